@@ -1,0 +1,1 @@
+//! From a checkpoint to a graph, quantized and lowered for a backend.

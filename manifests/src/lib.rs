@@ -1,0 +1,9 @@
+//! Every file that people write or read as data, and the words that those files share.
+
+mod digest;
+pub mod document;
+pub mod export;
+mod variant;
+
+pub use digest::{Digest, Hasher};
+pub use variant::{Backend, Calibration, Precision};

@@ -1,0 +1,1 @@
+//! Gets a pinned runtime, builds the runner against it and drives it.

@@ -1,0 +1,1 @@
+//! Judges binaries and model files: audits, smoke tests and their reports.
