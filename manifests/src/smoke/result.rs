@@ -1,0 +1,92 @@
+//! What the smoke test of one artifact found.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Floors, Limits};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SmokeResult {
+    /// The implementation that the artifact was compared with.
+    pub reference: String,
+    /// The floors that were applied, built-in ones included.
+    pub floors: Floors,
+    /// The limits that the manifest set.
+    pub limits: Limits,
+    pub checks: Vec<Check>,
+    /// Absent if the artifact did not get far enough to be measured.
+    pub quality: Option<Quality>,
+    pub cost: Option<Cost>,
+}
+
+impl SmokeResult {
+    /// Whether the artifact was measured and failed nothing.
+    pub fn passed(&self) -> bool {
+        self.quality.is_some() && self.with(Outcome::Fail).next().is_none()
+    }
+
+    pub fn with(&self, outcome: Outcome) -> impl Iterator<Item = &Check> {
+        self.checks.iter().filter(move |check| check.outcome == outcome)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub outcome: Outcome,
+    /// What was measured, what went wrong, or why the check was not run.
+    pub detail: String,
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.detail)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Pass,
+    Fail,
+    NotRun,
+}
+
+/// How close an artifact came to its reference.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Quality {
+    Cosine { mean: f64, min: f64 },
+    Divergence { kl: f64, top1: Option<f64> },
+}
+
+impl fmt::Display for Quality {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match *self {
+            Self::Cosine { mean, min } => format!("cosine {mean:.6}, min {min:.6}"),
+            Self::Divergence { kl, top1: Some(top1) } => format!("KL {kl:.4}, top-1 {:.0}%", top1 * 100.0),
+            Self::Divergence { kl, top1: None } => format!("KL {kl:.4}"),
+        })
+    }
+}
+
+/// What running an artifact took on the machine that tested it. It is never a gate.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Cost {
+    pub load_ms: f64,
+    /// The median time of one call with `tokens` tokens: an embedder's input, or a decoder's single step.
+    pub latency_ms: f64,
+    pub tokens: usize,
+    pub threads: usize,
+    pub peak_memory_bytes: u64,
+}
+
+impl fmt::Display for Cost {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self.tokens {
+            1 => format!("{:.1} ms/token", self.latency_ms),
+            tokens => format!("{:.1} ms/{tokens} tokens", self.latency_ms),
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! How close an artifact must come to its reference, and what running it may cost.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::Precision;
+use crate::export::{ExportRecord, Interface};
+
+/// Quality floors. Cosines apply to embedders; the other two to decoders.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Floors {
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_cosine: Option<f64>,
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub mean_cosine: Option<f64>,
+    /// The most that the mean KL divergence from the reference may be, in nats.
+    #[serde(deserialize_with = "positive", skip_serializing_if = "Option::is_none")]
+    pub max_kl: Option<f64>,
+    /// The least share of positions at which the artifact picks the reference's clear favourite.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_top1: Option<f64>,
+}
+
+impl Floors {
+    /// The built-in floors, which follow the narrowest precision that any layer was given.
+    pub fn standard(label: Precision, export: &ExportRecord) -> Self {
+        let narrowest = export.layers.iter().map(|layer| layer.precision).fold(label, Precision::max);
+        let (min_cosine, mean_cosine, max_kl, min_top1) = match narrowest {
+            Precision::Fp32 => (0.99999, None, 1e-4, 0.99),
+            Precision::Fp16 => (0.9999, None, 1e-3, 0.99),
+            Precision::Int8 => (0.99, None, 0.15, 0.9),
+            Precision::Int4 if export.calibration.is_some() => (0.94, Some(0.98), 0.3, 0.8),
+            Precision::Int4 => (0.8, Some(0.96), 0.8, 0.6),
+        };
+        match export.interface {
+            Interface::TextEmbedding { .. } => Self { min_cosine: Some(min_cosine), mean_cosine, ..Self::default() },
+            Interface::TextGeneration { .. } => {
+                Self { max_kl: Some(max_kl), min_top1: Some(min_top1), ..Self::default() }
+            }
+        }
+    }
+
+    /// These floors, with those left unset taken from `fallback`.
+    pub fn or(self, fallback: Self) -> Self {
+        Self {
+            min_cosine: self.min_cosine.or(fallback.min_cosine),
+            mean_cosine: self.mean_cosine.or(fallback.mean_cosine),
+            max_kl: self.max_kl.or(fallback.max_kl),
+            min_top1: self.min_top1.or(fallback.min_top1),
+        }
+    }
+}
+
+fn fraction<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(input)? {
+        value if (0.0..=1.0).contains(&value) => Ok(Some(value)),
+        value => Err(D::Error::custom(format!("{value} is not a fraction between 0 and 1"))),
+    }
+}
+
+fn positive<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error> {
+    match f64::deserialize(input)? {
+        value if value > 0.0 && value.is_finite() => Ok(Some(value)),
+        value => Err(D::Error::custom(format!("{value} is not a number above 0"))),
+    }
+}
+
+/// Bounds on the process that runs an artifact. One that is unset follows the file's size, or the machine.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// For the whole test of one artifact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deadline_seconds: Option<NonZeroU32>,
+    /// For loading, and for each call.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call_seconds: Option<NonZeroU32>,
+    /// Resident memory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_mb: Option<NonZeroU32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub threads: Option<NonZeroUsize>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_that_would_switch_a_gate_off_are_refused() {
+        for text in ["min_cosine = 99", "mean_cosine = nan", "min_top1 = -1.0", "max_kl = inf", "max_kl = 0"] {
+            assert!(toml::from_str::<Floors>(text).is_err(), "{text}");
+        }
+        assert!(toml::from_str::<Limits>("deadline_seconds = 0").is_err());
+        assert_eq!(toml::from_str::<Floors>("min_top1 = 1").unwrap().min_top1, Some(1.0));
+    }
+}
