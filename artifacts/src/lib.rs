@@ -1,4 +1,10 @@
 //! Bytes: downloads and their cache, archives, model files and bundles.
 
+pub mod bundle;
+pub mod disk;
+mod error;
+pub mod fetch;
 pub mod progress;
 pub mod pte;
+
+pub use error::{AtPath, Error};

@@ -3,6 +3,8 @@
 mod digest;
 pub mod document;
 pub mod export;
+pub mod manifest;
+pub mod release;
 pub mod runtime;
 pub mod smoke;
 mod variant;

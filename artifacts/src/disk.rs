@@ -1,0 +1,115 @@
+//! Ways to touch the disk that survive a kill, a second process and a hostile file name.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{Read, Write};
+use std::path::{Path, PathBuf};
+
+use modelcut_manifests::Digest;
+use tempfile::TempDir;
+
+use crate::progress::{Progress, Task, Unit};
+use crate::{AtPath, Error};
+
+/// A folder to work in, removed when dropped or, after a kill, by the next one made beside it.
+pub struct Scratch {
+    path: PathBuf,
+    _holder: TempDir,
+    _lock: File,
+}
+
+impl Scratch {
+    const PREFIX: &str = ".modelcut-scratch-";
+
+    /// What is made here can be renamed into `parent`, which is on the same file system.
+    pub fn within(parent: &Path) -> Result<Self, Error> {
+        fs::create_dir_all(parent).at(parent)?;
+        Self::sweep(parent);
+        let holder = TempDir::with_prefix_in(Self::PREFIX, parent).at(parent)?;
+        // The lock is held before it has the name that a sweep looks for.
+        let claim = holder.path().join("claim");
+        let lock = File::create(&claim).at(&claim)?;
+        lock.lock().and_then(|()| fs::rename(&claim, holder.path().join("lock"))).at(&claim)?;
+        let path = holder.path().join("work");
+        fs::create_dir(&path).at(&path)?;
+        Ok(Self { path, _holder: holder, _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Best effort: what cannot be removed costs only space.
+    fn sweep(parent: &Path) {
+        for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+            let unlocked = || {
+                let lock = File::options().write(true).open(entry.path().join("lock"));
+                lock.is_ok_and(|lock| lock.try_lock().is_ok())
+            };
+            if entry.file_name().to_string_lossy().starts_with(Self::PREFIX) && unlocked() {
+                fs::remove_dir_all(entry.path()).ok();
+            }
+        }
+    }
+}
+
+/// Takes an exclusive lock, which lasts until the file is dropped or the process ends.
+pub(crate) fn lock(path: &Path, progress: &dyn Progress) -> Result<File, Error> {
+    create_parent(path)?;
+    let file = File::options().create(true).append(true).open(path).at(path)?;
+    match file.try_lock() {
+        Ok(()) => {}
+        Err(TryLockError::WouldBlock) => {
+            let _waiting = progress.start("Waiting for another process that uses the cache", None, Unit::Steps);
+            file.lock().at(path)?;
+        }
+        Err(TryLockError::Error(error)) => return Err(Error::io(path, error)),
+    }
+    Ok(file)
+}
+
+/// Creates the folder that `path` is to be in, and returns it.
+pub fn create_parent(path: &Path) -> Result<&Path, Error> {
+    let parent = path.parent().unwrap_or(Path::new(""));
+    fs::create_dir_all(parent).at(parent)?;
+    Ok(parent)
+}
+
+/// Writes a whole file or nothing, by way of a sibling in `staging`, which is on the same file system.
+pub(crate) fn replace(path: &Path, contents: &[u8], staging: &Path) -> Result<(), Error> {
+    create_parent(path)?;
+    let scratch = Scratch::within(staging)?;
+    let draft = scratch.path().join("draft");
+    File::create(&draft).and_then(|mut file| file.write_all(contents)).and_then(|()| fs::rename(&draft, path)).at(path)
+}
+
+/// Refuses to begin writing `bytes` into a folder that has no room for them.
+pub fn require_space(folder: &Path, bytes: u64) -> Result<(), Error> {
+    match fs4::available_space(folder) {
+        Ok(free) if free < bytes => Err(Error::new(
+            folder.display(),
+            format!("{} MB are needed, and {} MB are free", bytes.div_ceil(1_000_000), free / 1_000_000),
+            "free some disk space and run again",
+        )),
+        // Some file systems cannot tell; the write itself then reports a full disk.
+        _ => Ok(()),
+    }
+}
+
+/// Whether a `/`-separated path from an untrusted source stays inside the folder it is joined to, on any system.
+pub(crate) fn stays_inside(path: &str) -> bool {
+    let plain = |part: &str| !matches!(part, "" | "." | "..");
+    path.split('/').all(plain) && !path.contains(|c: char| c == '\\' || c == ':' || c.is_control())
+}
+
+pub fn sha256(path: &Path, task: &dyn Task) -> Result<Digest, Error> {
+    File::open(path).and_then(|file| Digest::of_reader(Counted(file, task))).at(path)
+}
+
+/// A reader that advances a task.
+pub(crate) struct Counted<'a, R>(pub R, pub &'a dyn Task);
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1.advance(count as u64))
+    }
+}

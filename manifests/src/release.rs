@@ -1,0 +1,97 @@
+//! `release.json`: what a bundle holds, where it came from, and what it was shown to do.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::export::ExportRecord;
+use crate::runtime::RuntimeRecord;
+use crate::smoke::SmokeResult;
+use crate::{Backend, Digest, Precision};
+
+/// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
+pub const VERSION: u32 = 1;
+
+pub const FILE_NAME: &str = "release.json";
+
+// The files in each model's folder.
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const SMOKE_CASES: &str = "smoke.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Release {
+    pub version: u32,
+    pub tag: String,
+    /// The name and version of what made the release.
+    pub tool: String,
+    pub created: Timestamp,
+    /// The digest of the manifest's text.
+    pub manifest: Digest,
+    pub runtime: RuntimeRecord,
+    pub models: Vec<ModelRecord>,
+    /// Every other file of the bundle, by its path there.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ModelRecord {
+    /// Also the name of its folder in the bundle.
+    pub name: String,
+    pub source: SourceRecord,
+    pub variants: Vec<VariantRecord>,
+}
+
+impl ModelRecord {
+    /// The path in the bundle of a file that the model's variants share.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceRecord {
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// The files of the checkpoint that the export could read.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Origin {
+    Hub {
+        id: String,
+        commit: String,
+    },
+    /// Its path is left out: it would say nothing to a reader, and may be private.
+    Folder,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VariantRecord {
+    pub backend: Backend,
+    pub precision: Precision,
+    /// The artifact's path in the bundle.
+    pub file: String,
+    pub sha256: Digest,
+    pub bytes: u64,
+    pub export: ExportRecord,
+    /// `None` if the test was not run.
+    pub smoke: Option<SmokeResult>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FileRecord {
+    pub sha256: Digest,
+    pub bytes: u64,
+}
+
+/// The path in a bundle of one variant's artifact.
+pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
+    let extension = match backend {
+        Backend::Xnnpack => "pte",
+    };
+    format!("{model}/{backend}/{model}_{backend}_{precision}.{extension}")
+}
