@@ -1,1 +1,32 @@
-fn main() {}
+//! The command line, and the pipeline: the one place that knows the order of a release's steps.
+
+mod commands;
+mod status;
+mod summary;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::commands::Command;
+use crate::terminal::Terminal;
+
+/// Cuts verified, smoke-tested releases of on-device models.
+#[derive(Parser)]
+#[command(name = "modelcut", bin_name = "modelcut", version, after_help = status::HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn main() -> ExitCode {
+    let terminal = Terminal::new();
+    match Cli::parse().command.run(&terminal) {
+        Ok(status) => status.into(),
+        Err(error) => {
+            terminal.note(format!("error: {error:#}"));
+            status::of_error(&error)
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! All that is shown to people: results on stdout, and progress and errors on stderr.
+
+mod progress;
+mod table;
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use indicatif::MultiProgress;
+use serde::Serialize;
+
+pub use self::table::Table;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone)]
+pub struct Terminal {
+    bars: MultiProgress,
+}
+
+impl Terminal {
+    pub fn new() -> Self {
+        Self { bars: MultiProgress::new() }
+    }
+
+    /// A line on stderr.
+    pub fn note(&self, text: impl Display) {
+        // With stderr gone, there is nowhere left to complain.
+        self.bars.suspend(|| writeln!(io::stderr(), "{}", inert(&text.to_string()))).ok();
+    }
+
+    /// A result on stdout, ended by one newline.
+    pub fn print(&self, text: impl Display) -> Result<()> {
+        let text = inert(text.to_string().trim_end_matches('\n'));
+        match self.bars.suspend(|| writeln!(io::stdout(), "{text}")) {
+            // A reader such as `head` has seen enough.
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            written => written.context("could not write the result to stdout"),
+        }
+    }
+
+    pub fn report(&self, format: Format, data: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
+        match format {
+            Format::Text => self.print(text()),
+            Format::Json => self.print(serde_json::to_string_pretty(data)?),
+        }
+    }
+}
+
+/// A size in decimal units.
+pub fn bytes(count: u64) -> String {
+    match count as f64 {
+        size if size >= 999.95e6 => format!("{:.2} GB", size / 1e9),
+        size if size >= 999.95e3 => format!("{:.1} MB", size / 1e6),
+        size if size >= 1e3 => format!("{:.1} kB", size / 1e3),
+        _ => format!("{count} B"),
+    }
+}
+
+/// Spells out the characters that could move the cursor or reorder a line, in a way that keeps JSON valid.
+fn inert(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || c.is_control() && !matches!(c, '\n' | '\t') {
+            shown += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
