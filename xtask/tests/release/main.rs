@@ -1,0 +1,25 @@
+//! The product as its users meet it: the command line, real artifacts and the real runtime.
+
+mod downloads;
+mod hub;
+mod server;
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+#[track_caller]
+fn assert_holds<const N: usize>(text: impl Display, parts: [&str; N]) {
+    let text = text.to_string();
+    for part in parts {
+        assert!(text.contains(part), "expected {part:?} in:\n{text}");
+    }
+}
+
+/// Sorted, and empty if there is no such folder.
+fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
