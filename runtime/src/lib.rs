@@ -1,1 +1,18 @@
 //! Gets a pinned runtime, builds the runner against it and drives it.
+//!
+//! [`Runtime::build`] turns a pin into a runner. [`Runtime::load`] starts that runner on one file, as a [`Session`]
+//! that calls methods on tensors. [`Embedder`] and [`Decoder`] know what those methods mean.
+
+mod decoder;
+mod driver;
+mod embedder;
+mod runner;
+mod sdk;
+pub mod text;
+
+pub use decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
+pub use driver::{Failure, Output, Session, Tensor, Value};
+pub use embedder::Embedder;
+pub use modelcut_artifacts::Error;
+pub use runner::Runtime;
+pub use sdk::Sdk;

@@ -19,7 +19,7 @@ pub struct Cases {
 #[serde(rename_all = "kebab-case")]
 pub enum Suite {
     TextEmbedding(EmbeddingCases),
-    TextGeneration(GenerationCases),
+    TextGeneration(Box<GenerationCases>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -41,6 +41,7 @@ pub struct EmbeddingCase {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct GenerationCases {
+    pub vocabulary: usize,
     pub passage: Prompt,
     /// The passage's tokens, repeated until they fill the context.
     pub tokens: Vec<u32>,

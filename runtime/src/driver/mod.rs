@@ -1,0 +1,140 @@
+//! Runs one program in a child process, so that its crash or hang is a result and not our own end.
+
+mod memory;
+mod process;
+mod wire;
+
+use std::num::NonZeroU32;
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use modelcut_manifests::smoke::Limits;
+
+use self::process::{Bounds, Process};
+use crate::Runtime;
+
+/// Why a program gave no answer. The caller knows the file and the input, and names them.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// This one says nothing about the program.
+    #[error("cannot start the runner: {0}")]
+    CannotStart(String),
+    #[error("the runner crashed ({status}){stderr}")]
+    Crashed { status: String, stderr: String },
+    #[error("the runtime refused it{stderr}")]
+    Refused { stderr: String },
+    #[error("the runner was stopped at the deadline of {seconds} s (`{setting}`){stderr}")]
+    Hung { seconds: u64, setting: &'static str, stderr: String },
+    #[error("the runner was stopped at {used_mb} MB of memory, over the cap of {cap_mb} MB (`memory_mb`)")]
+    OverMemory { used_mb: u64, cap_mb: u64 },
+    /// The program, or the call, breaks the contract of its task.
+    #[error("{0}")]
+    Contract(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Tensor {
+    F32 { shape: Vec<usize>, data: Vec<f32> },
+    I64 { shape: Vec<usize>, data: Vec<i64> },
+}
+
+impl Tensor {
+    /// An `i64[1, n]` tensor, as token ids and masks are passed.
+    pub fn row(values: impl IntoIterator<Item = u32>) -> Self {
+        let data: Vec<i64> = values.into_iter().map(i64::from).collect();
+        Self::I64 { shape: vec![1, data.len()], data }
+    }
+}
+
+/// One result of a method. A boolean arrives as an integer.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Value {
+    Tensor(Tensor),
+    Int(i64),
+    Text(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output<T = Vec<Value>> {
+    pub values: T,
+    /// As measured inside the runner, without the transfer.
+    pub elapsed: Duration,
+}
+
+impl Output {
+    /// The only result, which must be an `f32[1, n]` tensor.
+    pub fn into_row(self) -> Result<Output<Vec<f32>>, Failure> {
+        match <[Value; 1]>::try_from(self.values) {
+            Ok([Value::Tensor(Tensor::F32 { shape, data })]) if shape == [1, data.len()] => {
+                Ok(Output { values: data, elapsed: self.elapsed })
+            }
+            _ => Err(Failure::Contract("the result is not one f32[1, n] tensor".to_owned())),
+        }
+    }
+}
+
+/// A loaded program. Dropping it, or any failure of a call, ends its process.
+pub struct Session {
+    process: Process,
+    methods: Vec<Value>,
+    pub load_time: Duration,
+    pub threads: usize,
+}
+
+impl Runtime {
+    pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
+        // Phones have about four fast cores, and more threads than that rarely help.
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+        let threads = limits.threads.map_or_else(cores, usize::from);
+        let mut command = Command::new(&self.runner);
+        command.arg(program).arg(threads.to_string()).args(&self.backends).env_remove("DYLD_LIBRARY_PATH");
+
+        let mut process = Process::start(command, bounds(limits, program))?;
+        let loaded = process.exchange(Vec::new())?;
+        Ok(Session { process, methods: loaded.values, load_time: loaded.elapsed, threads })
+    }
+}
+
+/// Fills in the limits that are unset, with room for a slow and busy machine.
+fn bounds(limits: &Limits, program: &Path) -> Bounds {
+    let file_mb = program.metadata().map_or(0, |file| file.len() / memory::MB);
+    let or = |limit: Option<NonZeroU32>, default: u64| limit.map_or(default, |limit| limit.get().into());
+    Bounds {
+        total: Duration::from_secs(or(limits.deadline_seconds, 600 + file_mb)),
+        call: Duration::from_secs(or(limits.call_seconds, 60 + file_mb / 20)),
+        memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb),
+    }
+}
+
+impl Session {
+    pub fn call(&mut self, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
+        if !self.has_method(method) {
+            return Err(Failure::Contract(format!("the program has no method `{method}`")));
+        }
+        self.process.exchange(wire::request(method, inputs))
+    }
+
+    pub fn has_method(&self, method: &str) -> bool {
+        self.methods.iter().any(|name| matches!(name, Value::Text(name) if name == method))
+    }
+
+    /// The results of a metadata method, such as `get_eos_ids`.
+    pub fn integers<T: TryFrom<i64>>(&mut self, method: &str) -> Result<Vec<T>, Failure> {
+        let integer = |value| match value {
+            Value::Int(value) => T::try_from(value).ok(),
+            _ => None,
+        };
+        let integers: Option<Vec<T>> = self.call(method, &[])?.values.into_iter().map(integer).collect();
+        integers.ok_or_else(|| Failure::Contract(format!("`{method}` does not return integers in range")))
+    }
+
+    /// The most resident memory seen so far, in bytes.
+    pub fn peak_memory(&self) -> u64 {
+        self.process.peak_memory
+    }
+
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+}

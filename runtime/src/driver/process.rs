@@ -1,0 +1,143 @@
+//! The runner as a supervised child: one exchange at a time, within a deadline and a memory cap.
+
+use std::collections::VecDeque;
+use std::io::{self, BufReader, Read, Write};
+use std::process::{Child, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::memory::{self, MB};
+use super::{Failure, Output, wire};
+
+/// How often a call in progress is checked against its bounds.
+const PATROL: Duration = Duration::from_millis(20);
+/// How long a runner that has closed its pipes gets to finish dying.
+const GRACE: Duration = Duration::from_secs(2);
+const STDERR_BYTES: usize = 4096;
+const STDERR_LINES: usize = 8;
+
+pub struct Bounds {
+    pub total: Duration,
+    pub call: Duration,
+    pub memory_mb: u64,
+}
+
+pub struct Process {
+    child: Child,
+    requests: Sender<Vec<u8>>,
+    replies: Receiver<io::Result<Output>>,
+    stderr: Receiver<Vec<u8>>,
+    bounds: Bounds,
+    started: Instant,
+    pub peak_memory: u64,
+}
+
+impl Process {
+    pub fn start(mut command: Command, bounds: Bounds) -> Result<Self, Failure> {
+        let program = command.get_program().display().to_string();
+        let cannot_start = |error| Failure::CannotStart(format!("{program}: {error}"));
+        let (child_stdin, mut stdin) = io::pipe().map_err(cannot_start)?;
+        let (stdout, child_stdout) = io::pipe().map_err(cannot_start)?;
+        let (log, child_stderr) = io::pipe().map_err(cannot_start)?;
+        command.stdin(Stdio::from(child_stdin)).stdout(child_stdout).stderr(child_stderr);
+        let child = command.spawn().map_err(cannot_start)?;
+
+        // A write to a runner that hangs would block as surely as a read, so both happen on another thread.
+        let (requests, pending) = mpsc::channel::<Vec<u8>>();
+        let (answer, replies) = mpsc::channel();
+        thread::spawn(move || {
+            let mut stdout = BufReader::new(stdout);
+            let mut exchange = |request: Vec<u8>| stdin.write_all(&request).and_then(|()| wire::reply(&mut stdout));
+            pending.into_iter().try_for_each(|request| answer.send(exchange(request)))
+        });
+        let (last_words, stderr) = mpsc::channel();
+        thread::spawn(move || last_words.send(tail(log)));
+        Ok(Self { child, requests, replies, stderr, bounds, started: Instant::now(), peak_memory: 0 })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn exchange(&mut self, request: Vec<u8>) -> Result<Output, Failure> {
+        let sent = Instant::now();
+        if self.requests.send(request).is_err() {
+            return Err(self.post_mortem());
+        }
+        loop {
+            let reply = match self.replies.recv_timeout(PATROL) {
+                Ok(Ok(output)) => Some(output),
+                Err(RecvTimeoutError::Timeout) => None,
+                Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
+                    self.stop();
+                    return Err(Failure::Contract(error.to_string()));
+                }
+                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.post_mortem()),
+            };
+            self.enforce_bounds(sent)?;
+            if let Some(output) = reply {
+                return Ok(output);
+            }
+        }
+    }
+
+    fn enforce_bounds(&mut self, sent: Instant) -> Result<(), Failure> {
+        self.peak_memory = self.peak_memory.max(memory::resident(self.id()).unwrap_or(0));
+        if self.peak_memory > self.bounds.memory_mb * MB {
+            self.stop();
+            return Err(Failure::OverMemory { used_mb: self.peak_memory.div_ceil(MB), cap_mb: self.bounds.memory_mb });
+        }
+        let deadlines =
+            [(self.started, self.bounds.total, "deadline_seconds"), (sent, self.bounds.call, "call_seconds")];
+        if let Some((_, limit, setting)) = deadlines.into_iter().find(|(since, limit, _)| since.elapsed() > *limit) {
+            self.stop();
+            return Err(Failure::Hung { seconds: limit.as_secs(), setting, stderr: self.last_words() });
+        }
+        Ok(())
+    }
+
+    /// Why the runner stopped answering.
+    fn post_mortem(&mut self) -> Failure {
+        // Its stderr closes when it ends, so this waits for the true exit status before anything is killed.
+        let stderr = self.last_words();
+        let _ = self.child.kill();
+        match self.child.wait() {
+            Ok(status) if status.code() == Some(1) => Failure::Refused { stderr },
+            Ok(status) => Failure::Crashed { status: status.to_string(), stderr },
+            Err(error) => Failure::Crashed { status: error.to_string(), stderr },
+        }
+    }
+
+    /// The last lines of stderr, each indented on a line of its own.
+    fn last_words(&self) -> String {
+        let bytes = self.stderr.recv_timeout(GRACE).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        lines.iter().skip(lines.len().saturating_sub(STDERR_LINES)).flat_map(|line| ["\n  ", line]).collect()
+    }
+
+    fn stop(&mut self) {
+        // Either fails only if the runner has already gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+/// Reads to the end, and keeps only the last bytes however much is written.
+fn tail(log: impl Read) -> Vec<u8> {
+    let mut kept = VecDeque::with_capacity(STDERR_BYTES);
+    for byte in BufReader::new(log).bytes().map_while(Result::ok) {
+        if kept.len() == STDERR_BYTES {
+            kept.pop_front();
+        }
+        kept.push_back(byte);
+    }
+    kept.into()
+}

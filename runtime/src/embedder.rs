@@ -1,0 +1,31 @@
+//! Calls a text embedder: `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,D]`.
+
+use std::iter::repeat_n;
+
+use crate::{Failure, Output, Session, Tensor};
+
+pub struct Embedder {
+    pub session: Session,
+}
+
+impl Embedder {
+    pub fn new(session: Session) -> Self {
+        Self { session }
+    }
+
+    pub fn embed(&mut self, tokens: &[u32]) -> Result<Output<Vec<f32>>, Failure> {
+        self.embed_padded(tokens, 0, 0)
+    }
+
+    /// Appends `padding` copies of `pad_token`, and masks them out.
+    pub fn embed_padded(
+        &mut self,
+        tokens: &[u32],
+        pad_token: u32,
+        padding: usize,
+    ) -> Result<Output<Vec<f32>>, Failure> {
+        let ids = Tensor::row(tokens.iter().copied().chain(repeat_n(pad_token, padding)));
+        let mask = Tensor::row(repeat_n(1, tokens.len()).chain(repeat_n(0, padding)));
+        self.session.call("forward", &[ids, mask])?.into_row()
+    }
+}

@@ -1,0 +1,100 @@
+//! Chat templates, rendered as `transformers` renders them.
+
+use std::path::Path;
+
+use minijinja::syntax::SyntaxConfig;
+use minijinja::value::Serde;
+use minijinja::{Environment, ErrorKind};
+use modelcut_artifacts::Error;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{read_json, read_text, token_text};
+
+/// A template comes with the model, so its work is bounded. Real ones take a few hundred steps a message.
+const FUEL: u64 = 10_000_000;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Message {
+    pub role: Role,
+    pub content: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    System,
+    User,
+    Assistant,
+}
+
+/// A template in a file of its own wins over the one in `tokenizer_config.json`.
+pub fn find_template(folder: &Path, config: &Value) -> Result<Option<String>, Error> {
+    let (jinja, json) = (folder.join("chat_template.jinja"), folder.join("chat_template.json"));
+    if jinja.exists() {
+        return read_text(&jinja).map(Some);
+    }
+    match default_template(config) {
+        None if json.exists() => Ok(default_template(&read_json(&json)?)),
+        template => Ok(template),
+    }
+}
+
+fn default_template(config: &Value) -> Option<String> {
+    let template = match config.get("chat_template")? {
+        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?.get("template")?,
+        template => template,
+    };
+    template.as_str().map(str::to_owned)
+}
+
+pub fn render(template: &str, config: &Value, messages: &[Message]) -> Result<String, minijinja::Error> {
+    let mut environment = Environment::new();
+    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+    environment.set_fuel(Some(FUEL));
+    environment.add_function("raise_exception", |message: String| -> Result<String, _> {
+        Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+    });
+
+    // Reasoning is switched off where a template offers that, so that the answer comes first.
+    let mut context = json!({ "messages": messages, "add_generation_prompt": true, "enable_thinking": false });
+    for key in ["bos_token", "eos_token", "pad_token", "unk_token"] {
+        if let Some(token) = config.get(key).and_then(token_text) {
+            context[key] = token.into();
+        }
+    }
+    // Jinja reads every kind of line ending as a line feed.
+    environment.render_str(&template.replace("\r\n", "\n"), Serde(context))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn greet(template: &str) -> Result<String, minijinja::Error> {
+        let config = json!({ "bos_token": { "content": "<s>" }, "eos_token": "</s>" });
+        render(template, &config, &[Message { role: Role::User, content: " {{ 1 + 1 }} <b> ".to_owned() }])
+    }
+
+    #[test]
+    fn templates_get_python_methods_special_tokens_and_trimmed_blocks() {
+        let template = "{{ bos_token }}\n  {% for m in messages %}\n{{ m.role }}:{{ m.content.strip() }}{{ eos_token }}\n{% endfor %}";
+        assert_eq!(greet(template).unwrap(), "<s>\nuser:{{ 1 + 1 }} <b></s>\n");
+        assert_eq!(greet(&template.replace('\n', "\r\n")).unwrap(), greet(template).unwrap());
+    }
+
+    #[test]
+    fn a_template_can_refuse_and_cannot_run_for_ever() {
+        assert!(greet("{{ raise_exception('no users') }}").unwrap_err().to_string().contains("no users"));
+        let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{{ '' }}{% endfor %}{% endfor %}";
+        assert_eq!(greet(endless).unwrap_err().kind(), ErrorKind::OutOfFuel);
+    }
+
+    #[test]
+    fn the_default_is_chosen_from_named_templates() {
+        let named =
+            json!({ "chat_template": [{ "name": "tools", "template": "a" }, { "name": "default", "template": "b" }] });
+        assert_eq!(default_template(&named).as_deref(), Some("b"));
+    }
+}

@@ -1,0 +1,112 @@
+//! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
+
+mod chat;
+
+use std::path::{Path, PathBuf};
+
+use modelcut_artifacts::{AtPath, Error};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokenizers::TruncationParams;
+
+pub use self::chat::{Message, Role};
+
+pub struct Tokenizer {
+    folder: PathBuf,
+    inner: tokenizers::Tokenizer,
+    /// `tokenizer_config.json`, or null.
+    config: Value,
+    chat_template: Option<String>,
+}
+
+impl Tokenizer {
+    pub fn open(folder: &Path) -> Result<Self, Error> {
+        let config_file = folder.join("tokenizer_config.json");
+        let config = if config_file.exists() { read_json(&config_file)? } else { Value::Null };
+        let chat_template = chat::find_template(folder, &config)?;
+        let inner = read_json(&folder.join("tokenizer.json"))?;
+        let mut tokenizer = Self { folder: folder.to_owned(), inner, config, chat_template };
+        // Many files keep the padding and truncation that they were trained with.
+        tokenizer.inner.with_padding(None);
+        tokenizer.truncate_to(None)?;
+        Ok(tokenizer)
+    }
+
+    /// Makes [`Self::encode`] cut long texts short, keeping their special tokens.
+    pub fn truncate_to(&mut self, max_tokens: Option<usize>) -> Result<(), Error> {
+        let truncation = max_tokens.map(|max_length| TruncationParams { max_length, ..Default::default() });
+        match self.inner.with_truncation(truncation) {
+            Ok(_) => Ok(()),
+            Err(error) => Err(self.error(error)),
+        }
+    }
+
+    /// The tokens of a text, with the special tokens that the model expects around it.
+    pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.tokens(text, true)
+    }
+
+    /// The tokens of a text alone.
+    pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
+        self.tokens(text, false)
+    }
+
+    /// The tokens of a conversation, up to where the assistant's reply begins.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
+        let refuse =
+            |cause: String| Error::new(self.folder.display(), cause, "check `chat_template` in tokenizer_config.json");
+        let template = self.chat_template.as_deref().ok_or_else(|| refuse("there is no chat template".to_owned()))?;
+        let text = chat::render(template, &self.config, messages)
+            .map_err(|error| refuse(format!("cannot render the chat template: {error}")))?;
+        self.encode_plain(&text)
+    }
+
+    pub fn has_chat_template(&self) -> bool {
+        self.chat_template.is_some()
+    }
+
+    /// The text of some tokens, without the special ones.
+    pub fn decode(&self, tokens: &[u32]) -> Result<String, Error> {
+        self.inner.decode(tokens, true).map_err(|error| self.error(error))
+    }
+
+    /// Decodes token by token. Each call returns the text that is complete by then, since a character can span tokens.
+    pub fn stream(&self) -> impl FnMut(u32) -> Option<String> {
+        let mut stream = self.inner.decode_stream(true);
+        move |token| stream.step(token).ok().flatten()
+    }
+
+    /// The token that `tokenizer_config.json` names under a key such as `eos_token`.
+    pub fn named_token(&self, key: &str) -> Option<u32> {
+        self.inner.token_to_id(token_text(self.config.get(key)?)?)
+    }
+
+    pub fn is_special(&self, token: u32) -> bool {
+        self.inner.get_added_tokens_decoder().get(&token).is_some_and(|added| added.special)
+    }
+
+    fn tokens(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
+        let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(|error| self.error(error))?;
+        Ok(encoding.get_ids().to_vec())
+    }
+
+    fn error(&self, error: tokenizers::Error) -> Error {
+        Error::new(self.folder.join("tokenizer.json").display(), error, "use the tokenizer that came with the model")
+    }
+}
+
+/// A configuration names a token by its text, or by an object that holds the text.
+fn token_text(entry: &Value) -> Option<&str> {
+    entry.get("content").unwrap_or(entry).as_str()
+}
+
+/// Reads one of a model's JSON files. A tokenizer can be larger than any document that a person writes.
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
+    serde_json::from_str(&read_text(path)?)
+        .map_err(|error| Error::new(path.display(), error, "restore the file, or correct it at that place"))
+}
+
+fn read_text(path: &Path) -> Result<String, Error> {
+    let bytes = std::fs::read(path).at(path)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
