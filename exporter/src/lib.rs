@@ -1,1 +1,64 @@
 //! From a checkpoint to a graph, quantized and lowered for a backend.
+//!
+//! `checkpoint` reads the folder, `arch` turns it into a `graph`, `quant` decides and encodes the
+//! precision of each matrix, `calibrate` improves on that by running the graph in `eval`,
+//! and `lower` writes the file.
+
+mod arch;
+mod calibrate;
+mod checkpoint;
+mod error;
+mod eval;
+mod graph;
+mod lower;
+mod math;
+mod output;
+mod quant;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface};
+use modelcut_manifests::{Calibration, Precision};
+
+use calibrate::Source;
+use checkpoint::Checkpoint;
+pub use error::Error;
+use error::Result;
+use lower::Quantized;
+use output::Output;
+use quant::Plan;
+
+/// Refuses, without reading the weights, whatever [`export`] would refuse for its configuration.
+pub fn check(checkpoint: &Path, options: &ExportOptions) -> Result<Interface> {
+    prepare(checkpoint, options).map(|(quantized, _)| quantized.model.interface)
+}
+
+/// Exports the checkpoint in a folder. `out` appears whole or not at all.
+pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
+    let (mut quantized, text) = prepare(checkpoint, options)?;
+    let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
+    let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
+    lower::write(&quantized, options.backend, &output.file, out, progress)?;
+    output.keep()?;
+
+    let Quantized { model, plan, .. } = quantized;
+    Ok(ExportRecord {
+        weights: plan.shares(&model.weights),
+        architecture: model.architecture,
+        interface: model.interface,
+        layers: options.layers.clone(),
+        calibration,
+    })
+}
+
+fn prepare(folder: &Path, options: &ExportOptions) -> Result<(Quantized, Option<Source>)> {
+    let checkpoint = Checkpoint::open(folder)?;
+    let model = arch::build(&checkpoint, options)?;
+    let plan = Plan::new(&model.weights, options, folder)?;
+    let calibrated = options.calibration == Calibration::Auto && plan.uses(Precision::Int4);
+    let text =
+        calibrated.then(|| Source::choose(&checkpoint, &model, options.calibration_text.as_deref())).transpose()?;
+    Ok((Quantized { model, plan, rounded: BTreeMap::new() }, text))
+}

@@ -1,0 +1,103 @@
+//! A JSON configuration file, read key by key so that each error names its key.
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::read_json;
+use crate::error::{Error, Result};
+
+/// Above any real model, and low enough that the product of two sizes cannot overflow.
+const MAX_SIZE: usize = 1 << 24;
+
+#[derive(Clone)]
+pub struct Config {
+    path: PathBuf,
+    /// The keys that lead to this object, each with a dot after it.
+    scope: String,
+    values: Map<String, Value>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        Ok(Self { path: path.to_owned(), scope: String::new(), values: read_json(path)? })
+    }
+
+    pub fn read_if_present(path: &Path) -> Result<Self> {
+        if path.exists() {
+            return Self::read(path);
+        }
+        Ok(Self { path: path.to_owned(), scope: String::new(), values: Map::new() })
+    }
+
+    /// The object under `key`, which is empty if there is none.
+    pub fn section(&self, key: &str) -> Result<Self> {
+        let values = self.optional(key)?.unwrap_or_default();
+        Ok(Self { path: self.path.clone(), scope: format!("{}{key}.", self.scope), values })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
+    }
+
+    pub fn raw(&self, key: &str) -> Option<&Value> {
+        self.values.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn optional<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        let parse = |value| T::deserialize(value).map_err(|error| self.invalid(key, &format!("is wrong: {error}")));
+        self.raw(key).map(parse).transpose()
+    }
+
+    pub fn required<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.optional(key)?.ok_or_else(|| self.invalid(key, "is missing"))
+    }
+
+    pub fn or<T: DeserializeOwned>(&self, key: &str, default: T) -> Result<T> {
+        Ok(self.optional(key)?.unwrap_or(default))
+    }
+
+    /// A count or a dimension.
+    pub fn size(&self, key: &str) -> Result<usize> {
+        match self.required(key)? {
+            size @ 1..=MAX_SIZE => Ok(size),
+            size => Err(self.invalid(key, &format!("is {size}, not between 1 and {MAX_SIZE}"))),
+        }
+    }
+
+    pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
+        self.raw(key).map_or(Ok(default), |_| self.size(key))
+    }
+
+    /// A finite number above zero.
+    pub fn positive(&self, key: &str, default: Option<f32>) -> Result<f32> {
+        let number = default.map_or_else(|| self.required(key), |default| self.or(key, default))?;
+        if number > 0.0 && number.is_finite() { Ok(number) } else { Err(self.invalid(key, "must be above zero")) }
+    }
+
+    /// Refuses any value of `key` but the one that we implement. An absent key has that value.
+    pub fn expect(&self, key: &str, implemented: impl Into<Value>) -> Result<()> {
+        let implemented = implemented.into();
+        match self.raw(key) {
+            Some(value) if *value != implemented && (!value.is_number() || value.as_f64() != implemented.as_f64()) => {
+                Err(self.unsupported(key, &implemented.to_string()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The refusal of a value that would change the model's arithmetic.
+    pub fn unsupported(&self, key: &str, implemented: &str) -> Error {
+        let value: String = self.raw(key).unwrap_or(&Value::Null).to_string().chars().take(120).collect();
+        Error::new(
+            &self.path,
+            format!("`{}{key}` is {value}, which modelcut does not implement", self.scope),
+            format!("ignoring it would export a different model; use a checkpoint where it is {implemented}"),
+        )
+    }
+
+    pub fn invalid(&self, key: &str, complaint: &str) -> Error {
+        Error::new(&self.path, format!("`{}{key}` {complaint}", self.scope), "correct it, or save the model again")
+    }
+}

@@ -1,0 +1,77 @@
+//! A Hugging Face checkpoint in a folder: its configuration, tensors and tokenizer.
+
+mod config;
+mod tensors;
+
+use std::path::{Path, PathBuf};
+
+use modelcut_manifests::document::Document;
+use tokenizers::Tokenizer;
+
+pub use config::Config;
+pub use tensors::{Stored, Tensors, inside};
+
+use crate::error::{Error, Result};
+
+pub struct Checkpoint {
+    pub folder: PathBuf,
+    pub config: Config,
+    pub tensors: Tensors,
+    /// Absent from a checkpoint that holds only a model; most exports can do without.
+    pub tokenizer: Option<Tokenizer>,
+}
+
+impl Checkpoint {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let adapter = folder.join("adapter_config.json");
+        if adapter.exists() {
+            return Err(Error::new(
+                &adapter,
+                "adapters are not applied",
+                "merge the adapter into the model and save that",
+            ));
+        }
+        Ok(Self {
+            folder: folder.to_owned(),
+            config: Config::read(&folder.join("config.json"))?,
+            tensors: Tensors::open(folder)?,
+            tokenizer: read_tokenizer(&folder.join("tokenizer.json"))?,
+        })
+    }
+
+    /// A configuration file that a checkpoint may leave out; every key then has its default.
+    pub fn optional_config(&self, name: &str) -> Result<Config> {
+        Config::read_if_present(&self.folder.join(name))
+    }
+
+    /// A lookup past the end of a quantized table aborts the process that runs it.
+    pub fn check_vocabulary(&self, rows: usize) -> Result<()> {
+        match self.tokenizer.as_ref().and_then(|tokenizer| tokenizer.get_vocab(true).into_values().max()) {
+            Some(highest) if highest as usize >= rows => Err(Error::new(
+                &self.folder.join("tokenizer.json"),
+                format!("it has token id {highest}, but the model's word table has only {rows} rows"),
+                "use the tokenizer that the model was trained with, or resize the model's embeddings",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn read_tokenizer(path: &Path) -> Result<Option<Tokenizer>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let invalid = |cause: String| Error::new(path, cause, "download or save the tokenizer again");
+    let bytes = std::fs::read(path).map_err(|error| invalid(error.to_string()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    let mut tokenizer: Tokenizer = text.parse().map_err(|error| invalid(format!("not a tokenizer: {error}")))?;
+    // Saved tokenizers often carry the padding and truncation of their training run.
+    tokenizer.with_padding(None).with_truncation(None).map_err(|error| invalid(error.to_string()))?;
+    Ok(Some(tokenizer))
+}
+
+/// Reads a JSON file that a person may have edited.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(Document::read(path)?.text())
+        .map_err(|error| Error::new(path, error, "correct the JSON at that place"))
+}

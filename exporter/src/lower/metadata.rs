@@ -1,0 +1,51 @@
+//! The constant methods from which apps and runners learn how to call a file.
+
+use modelcut_artifacts::pte::write::{Method, Slot};
+use modelcut_manifests::export::Interface;
+use serde_json::json;
+
+use crate::graph::Model;
+
+pub fn methods(model: &Model) -> Vec<Method> {
+    match &model.interface {
+        &Interface::TextEmbedding { max_tokens, width } => {
+            vec![constant("get_model_schema", |method| vec![method.string(embedder_schema(max_tokens, width))])]
+        }
+        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
+            let numbers = [
+                // Despite its name, runners take this for the most tokens in one call.
+                ("get_max_seq_len", vec![*prefill_chunk as i64]),
+                ("get_max_context_len", vec![*context as i64]),
+                ("get_vocab_size", vec![*vocabulary as i64]),
+                ("get_bos_id", model.start_token.into_iter().map(i64::from).collect()),
+                ("get_eos_ids", stop_tokens.iter().copied().map(i64::from).collect()),
+            ];
+            let known = numbers.into_iter().filter(|(_, values)| !values.is_empty());
+            let flags = [("use_kv_cache", true), ("enable_dynamic_shape", true), ("use_sdpa_with_kv_cache", false)];
+            known
+                .map(|(name, values)| constant(name, |method| values.iter().map(|&value| method.int(value)).collect()))
+                .chain(flags.map(|(name, flag)| constant(name, |method| vec![method.bool(flag)])))
+                .collect()
+        }
+    }
+}
+
+fn constant(name: &str, values: impl FnOnce(&mut Method) -> Vec<Slot>) -> Method {
+    let mut method = Method::new(name);
+    values(&mut method).into_iter().for_each(|slot| method.output(slot));
+    method
+}
+
+/// Without this, react-native-executorch takes every dimension to be fixed at its bound.
+fn embedder_schema(max_tokens: usize, width: usize) -> String {
+    let fixed = |value: usize| json!({ "kind": "constant", "value": value });
+    let length = json!({ "kind": "range", "range": { "min": 1, "max": max_tokens, "step": 1 } });
+    let input = json!({ "kind": "Tensor", "dtype": "int64", "shape": [fixed(1), length] });
+    let length_of = |input: usize| json!({ "paramSide": "input", "tensorIdx": input, "dimIdx": 1 });
+    let forward = json!({
+        "inputs": [input, input],
+        "outputs": [{ "kind": "Tensor", "dtype": "float32", "shape": [fixed(1), fixed(width)] }],
+        "runtimeConstraints": [{ "kind": "equality", "dims": [length_of(0), length_of(1)] }],
+    });
+    json!({ "forward": forward }).to_string()
+}

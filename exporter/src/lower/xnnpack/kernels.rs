@@ -1,0 +1,119 @@
+//! What XNNPACK has no node for, as calls of the CPU kernels that every stock runtime holds.
+
+use modelcut_artifacts::pte::write::Extent::{self, Fixed};
+use modelcut_artifacts::pte::write::{Element, Slot};
+use modelcut_manifests::Precision;
+
+use super::emitter::{Emitter, Tensor};
+use crate::lower::store::Placed;
+
+impl Emitter<'_, '_> {
+    /// Calls a kernel that ends in an `out` argument, which it also returns.
+    fn call(&mut self, name: &'static str, arguments: &[Slot], element: Element, shape: &[Extent]) -> Tensor {
+        let out = self.method.tensor(element, shape);
+        self.kernel(name, [arguments, &[out, out]].concat());
+        self.outside(shape, out)
+    }
+
+    /// Calls a kernel whose first argument is `x` and whose result has the same shape.
+    pub fn map(&mut self, name: &'static str, x: Tensor, rest: &[Slot], element: Element) -> Tensor {
+        let (input, shape) = (self.slot(x), self.shape(x));
+        self.call(name, &[&[input], rest].concat(), element, &shape)
+    }
+
+    fn call_for_int(&mut self, name: &'static str, arguments: &[Slot]) -> Slot {
+        let result = self.method.int(0);
+        self.kernel(name, [arguments, &[result]].concat());
+        result
+    }
+
+    pub fn size(&mut self, x: Tensor, axis: i64) -> Slot {
+        let arguments = [self.slot(x), self.method.int(axis)];
+        self.call_for_int("aten::sym_size.int", &arguments)
+    }
+
+    /// The one integer that `x` holds.
+    pub fn item(&mut self, x: Tensor) -> Slot {
+        let x = self.slot(x);
+        self.call_for_int("aten::_local_scalar_dense", &[x])
+    }
+
+    pub fn int_sum(&mut self, a: Slot, b: Slot) -> Slot {
+        self.call_for_int("executorch_prim::add.Scalar", &[a, b])
+    }
+
+    pub fn range(&mut self, start: Slot, end: Slot, element: Element, length: Extent) -> Tensor {
+        let step = self.method.int(1);
+        self.call("aten::arange.start_out", &[start, end, step], element, &[length])
+    }
+
+    pub fn cast(&mut self, x: Tensor, element: Element) -> Tensor {
+        let (non_blocking, dim_order) = (self.method.bool(false), self.method.none());
+        self.map("dim_order_ops::_to_dim_order_copy.out", x, &[non_blocking, dim_order], element)
+    }
+
+    /// `[n]` and `[m]` to `[n, 1, m]`.
+    pub fn outer_product(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        let (n, m) = (self.shape(a)[0], self.shape(b)[0]);
+        let sizes = [-1, 1, 1].map(|size| self.method.int(size));
+        let arguments = [self.slot(a), self.method.int_list(&sizes)];
+        let column = self.call("aten::view_copy.out", &arguments, Element::F32, &[n, Fixed(1), Fixed(1)]);
+        let arguments = [self.slot(column), self.slot(b)];
+        self.call("aten::mul.out", &arguments, Element::F32, &[n, Fixed(1), m])
+    }
+
+    /// `[1, n, width]` to its last row, `[1, width]`.
+    pub fn last_row(&mut self, x: Tensor) -> Tensor {
+        let arguments = [self.slot(x), self.method.int(1), self.method.int(-1)];
+        self.call("aten::select_copy.int_out", &arguments, Element::F32, &[Fixed(1), Fixed(self.width(x))])
+    }
+
+    /// `[1, n, width]` to the largest of each column, `[1, width]`.
+    pub fn column_maxima(&mut self, x: Tensor) -> Tensor {
+        let axis = self.method.int(1);
+        let arguments = [self.slot(x), self.method.int_list(&[axis]), self.method.bool(false)];
+        self.call("aten::amax.out", &arguments, Element::F32, &[Fixed(1), Fixed(self.width(x))])
+    }
+
+    pub fn look_up(&mut self, table: Placed, ids: Tensor) -> Tensor {
+        let shape = [self.shape(ids), vec![Fixed(table.columns)]].concat();
+        let ids = self.slot(ids);
+        let element = match table.precision {
+            Precision::Fp32 => Element::F32,
+            Precision::Fp16 => Element::F16,
+            // The plan gives no table fewer than 8 bits.
+            Precision::Int8 | Precision::Int4 => Element::I8,
+        };
+        let method = &mut self.method;
+        let rows = method.constant(element, &[Fixed(table.rows), Fixed(table.columns)], table.data);
+        if element == Element::I8 {
+            let scales = method.constant(Element::F32, &[Fixed(table.rows)], table.scales);
+            let arguments = [rows, scales, method.none(), method.int(-128), method.int(127), ids];
+            return self.call("quantized_decomposed::embedding_byte.out", &arguments, Element::F32, &shape);
+        }
+        // The last three arguments concern training only.
+        let arguments = [rows, ids, method.int(-1), method.bool(false), method.bool(false)];
+        let found = self.call("aten::embedding.out", &arguments, element, &shape);
+        if element == Element::F32 { found } else { self.cast(found, Element::F32) }
+    }
+
+    /// Writes `rows` at `positions` of a new cache of `capacity` rows, and returns the cache up to row `end`.
+    ///
+    /// The result lies over the cache's own bytes. `empty` sets its length and touches nothing,
+    /// so the cost of a call does not grow with what is already cached.
+    pub fn remember(&mut self, rows: Tensor, positions: Tensor, end: Slot, capacity: usize) -> Tensor {
+        let width = self.width(rows);
+        let (rows, positions) = (self.slot(rows), self.slot(positions));
+        let method = &mut self.method;
+        let cache = method.state(Element::F32, &[Fixed(capacity), Fixed(width)]);
+        let write = vec![cache, method.optional_tensor_list(&[positions]), rows, method.bool(false), cache];
+
+        let shape = [Fixed(1), Extent::UpTo(capacity), Fixed(width)];
+        let window = method.window(Element::F32, &shape, cache);
+        let sizes = [method.int(1), end, method.int(width as i64)];
+        let resize = vec![method.int_list(&sizes), method.none(), window, window];
+        self.kernel("aten::index_put_", write);
+        self.kernel("aten::empty.out", resize);
+        self.outside(&shape, window)
+    }
+}

@@ -1,0 +1,159 @@
+//! A row-major matrix. Work is split by shape alone, never by the number of threads.
+
+use std::ops::Range;
+use std::slice::{ChunksExact, ChunksExactMut};
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+use rayon::prelude::*;
+
+use super::{add_scaled, dot, vectorized};
+
+/// Rows of a product in one piece of parallel work.
+const STRIPE: usize = 192;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Matrix {
+    columns: usize,
+    values: Vec<f32>,
+}
+
+impl Matrix {
+    pub fn new(columns: usize, values: Vec<f32>) -> Self {
+        Self { columns, values }
+    }
+
+    pub fn zeros(rows: usize, columns: usize) -> Self {
+        Self::new(columns, vec![0.0; rows * columns])
+    }
+
+    pub fn from_fn(rows: usize, columns: usize, value: impl Fn(usize, usize) -> f32 + Sync) -> Self {
+        let mut matrix = Self::zeros(rows, columns);
+        matrix.update_rows(|index, row| row.iter_mut().enumerate().for_each(|(column, x)| *x = value(index, column)));
+        matrix
+    }
+
+    pub fn rows(&self) -> usize {
+        self.values.len() / self.columns
+    }
+
+    pub fn columns(&self) -> usize {
+        self.columns
+    }
+
+    pub fn values(&self) -> &[f32] {
+        &self.values
+    }
+
+    pub fn values_mut(&mut self) -> &mut [f32] {
+        &mut self.values
+    }
+
+    pub fn row(&self, index: usize) -> &[f32] {
+        &self.values[index * self.columns..][..self.columns]
+    }
+
+    pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
+        &mut self.values[index * self.columns..][..self.columns]
+    }
+
+    pub fn iter_rows(&self) -> ChunksExact<'_, f32> {
+        self.values.chunks_exact(self.columns)
+    }
+
+    pub fn iter_rows_mut(&mut self) -> ChunksExactMut<'_, f32> {
+        self.values.chunks_exact_mut(self.columns)
+    }
+
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        Self::new(self.columns, self.values[rows.start * self.columns..rows.end * self.columns].to_vec())
+    }
+
+    pub fn view(&self) -> MatRef<'_, f32> {
+        MatRef::from_row_major_slice(&self.values, self.rows(), self.columns)
+    }
+
+    pub fn view_mut(&mut self) -> MatMut<'_, f32> {
+        let rows = self.rows();
+        row_major(&mut self.values, rows, self.columns)
+    }
+
+    /// Changes each row, given its index, in parallel.
+    pub fn update_rows(&mut self, update: impl Fn(usize, &mut [f32]) + Sync) {
+        let rows = self.values.par_chunks_exact_mut(self.columns).enumerate().with_min_len(16);
+        rows.for_each(|(index, row)| {
+            vectorized(
+                #[inline(always)]
+                || update(index, row),
+            )
+        });
+    }
+
+    pub fn add_to_rows(&mut self, addend: &[f32]) {
+        self.update_rows(|_, row| add_scaled(row, 1.0, addend));
+    }
+
+    /// `self += factor * other`
+    pub fn add_scaled(&mut self, factor: f32, other: &Self) {
+        self.update_rows(|index, row| add_scaled(row, factor, other.row(index)));
+    }
+
+    pub fn scale_rows(&mut self, factors: &[f32]) {
+        self.update_rows(|index, row| row.iter_mut().for_each(|x| *x *= factors[index]));
+    }
+
+    pub fn scale_columns(&mut self, factors: &[f32]) {
+        self.update_rows(|_, row| row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor));
+    }
+
+    /// Scales each row to length 1.
+    pub fn normalize_rows(&mut self) {
+        self.update_rows(|_, row| {
+            let scale = dot(row, row).sqrt().max(1e-12).recip();
+            row.iter_mut().for_each(|x| *x *= scale);
+        });
+    }
+
+    /// For each column, the mean of `map` over the rows, which count as much as `weights` says.
+    pub fn column_means(&self, weights: &[f32], map: impl Fn(f32) -> f32) -> Vec<f32> {
+        let total: f32 = weights.iter().sum();
+        let mut means = vec![0.0; self.columns];
+        for (row, weight) in self.iter_rows().zip(weights) {
+            let share = weight / total;
+            means.iter_mut().zip(row).for_each(|(mean, &x)| *mean += share * map(x));
+        }
+        means
+    }
+
+    pub fn product(a: MatRef<f32>, b: MatRef<f32>) -> Self {
+        Self::by_stripes(a.nrows(), b.ncols(), |rows, stripe| multiply_into(stripe, a.get(rows, ..), b))
+    }
+
+    /// The lower triangle of `selfᵀ * self`. What lies above it is unspecified.
+    pub fn lower_gram(&self) -> Self {
+        Self::by_stripes(self.columns, self.columns, |rows, stripe| {
+            let (x, needed) = (self.view(), ..rows.end);
+            multiply_into(stripe.get_mut(.., needed), x.transpose().get(rows, ..), x.get(.., needed));
+        })
+    }
+
+    fn by_stripes(rows: usize, columns: usize, fill: impl Fn(Range<usize>, MatMut<f32>) + Sync) -> Self {
+        let mut result = Self::zeros(rows, columns);
+        // Narrow enough that a small result still makes several pieces.
+        let height = STRIPE.min(rows.div_ceil(8).next_multiple_of(48));
+        result.values.par_chunks_mut(height * columns).enumerate().with_max_len(1).for_each(|(index, stripe)| {
+            let rows = index * height..index * height + stripe.len() / columns;
+            fill(rows.clone(), row_major(stripe, rows.len(), columns));
+        });
+        result
+    }
+}
+
+fn row_major(values: &mut [f32], rows: usize, columns: usize) -> MatMut<'_, f32> {
+    MatMut::from_column_major_slice_mut(values, columns, rows).transpose_mut()
+}
+
+/// `result = a * b`, on this thread.
+pub fn multiply_into(result: MatMut<f32>, a: MatRef<f32>, b: MatRef<f32>) {
+    matmul(result, Accum::Replace, a, b, 1.0, Par::Seq);
+}

@@ -1,0 +1,45 @@
+//! Eight bits: symmetric weights with a scale for each row, and what the runtime does to activations.
+
+use super::Encoded;
+use crate::math::{self, Matrix, vectorized};
+
+/// The runtime refuses a scale of zero, which a row of zeros would have.
+pub const SMALLEST_SCALE: f32 = 1e-20;
+
+pub fn encode(block: &Matrix) -> Encoded {
+    let mut encoded = Encoded { data: vec![0; block.values().len()], scales: Vec::new() };
+    vectorized(
+        #[inline(always)]
+        || {
+            for (row, bytes) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())) {
+                let scale = (math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
+                let inverse = 1.0 / scale;
+                bytes.iter_mut().zip(row).for_each(|(byte, weight)| *byte = math::round_to_byte(weight * inverse));
+                encoded.scales.extend(scale.to_le_bytes());
+            }
+        },
+    );
+    encoded
+}
+
+/// Rounds each row to 256 levels between its extremes, zero among them, as a quantized layer does to its input.
+pub fn round_activations(activations: &mut Matrix) {
+    activations.update_rows(|_, row| {
+        let range = math::max(row, |x| x).max(0.0) + math::max(row, |x| -x).max(0.0);
+        let step = (range / 255.0).max(SMALLEST_SCALE);
+        let inverse = 1.0 / step;
+        row.iter_mut().for_each(|x| *x = math::round(*x * inverse) * step);
+    });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_row_uses_its_whole_range_and_zeros_get_a_usable_scale() {
+        let encoded = encode(&Matrix::new(3, vec![-2.54, 1.0, 0.011, 0.0, 0.0, 0.0]));
+        assert_eq!(bytemuck::cast_slice::<u8, i8>(&encoded.data), [-127, 50, 1, 0, 0, 0]);
+        assert_eq!(encoded.scales, [2.54 / 127.0, SMALLEST_SCALE].map(f32::to_le_bytes).as_flattened());
+    }
+}
