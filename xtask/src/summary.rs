@@ -1,5 +1,6 @@
-//! The table that closes a release and a smoke test.
+//! Models and their test results, in words for people.
 
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::ModelRecord;
 use modelcut_manifests::smoke::Outcome;
 
@@ -30,4 +31,15 @@ pub fn variants(models: &[ModelRecord]) -> String {
         }
     }
     format!("{table}{remarks}").trim_end().to_owned()
+}
+
+pub fn interface(interface: &Interface) -> String {
+    match interface {
+        Interface::TextEmbedding { max_tokens, width } => {
+            format!("an embedder of up to {max_tokens} tokens, into {width} values")
+        }
+        Interface::TextGeneration { context, prefill_chunk, .. } => {
+            format!("a decoder with a context of {context} tokens, taking up to {prefill_chunk} a call")
+        }
+    }
 }

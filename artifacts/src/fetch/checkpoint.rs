@@ -21,7 +21,9 @@ pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
-const OPTIONAL: [&str; 7] = [
+const OPTIONAL: [&str; 8] = [
+    // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
+    "adapter_config.json",
     GENERATION_CONFIG,
     SENTENCE_CONFIG,
     "config_sentence_transformers.json",

@@ -1,0 +1,118 @@
+//! `modelcut export`
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::Result;
+use modelcut_artifacts::AtPath;
+use modelcut_artifacts::fetch::{Checkpoint, Freshness};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, LayerPrecision};
+use modelcut_manifests::manifest::{ModelSource, read_calibration_text};
+use modelcut_manifests::release::Origin;
+use modelcut_manifests::{Backend, Calibration, Precision};
+use serde::Serialize;
+
+use crate::status::Status;
+use crate::summary;
+use crate::terminal::{Format, Terminal, bytes};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
+    model: ModelSource,
+    /// What runs the model on the device: xnnpack
+    #[arg(long, default_value = "xnnpack")]
+    backend: Backend,
+    /// fp32, fp16, int8 or 8da4w
+    #[arg(long)]
+    precision: Precision,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// How 4-bit weights are rounded: auto (guided by text) or none (quick)
+    #[arg(long, default_value = "auto")]
+    calibration: Calibration,
+    /// Calibrate on this text, in place of the built-in or sampled one
+    #[arg(long, value_name = "FILE")]
+    calibration_text: Option<PathBuf>,
+    /// Give matching layers another precision, as in '*.down_proj=int8'; may be repeated, and the last match wins
+    #[arg(long = "layer", value_name = "PATTERN=PRECISION", value_parser = layer)]
+    layers: Vec<LayerPrecision>,
+    /// An embedder's longest input, or a decoder's context [default: the checkpoint's; for a decoder, 2048 at most]
+    #[arg(long, value_name = "N", visible_alias = "context")]
+    max_tokens: Option<NonZeroUsize>,
+    /// The most tokens that a decoder takes in one call
+    #[arg(long, value_name = "N")]
+    prefill_chunk: Option<NonZeroUsize>,
+    /// Ask the Hub where the branch points, even if it said so in the last ten minutes
+    #[arg(long)]
+    refresh: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report {
+    file: PathBuf,
+    bytes: u64,
+    source: Origin,
+    backend: Backend,
+    precision: Precision,
+    export: ExportRecord,
+    seconds: f64,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let started = Instant::now();
+    let mut options = ExportOptions {
+        calibration: args.calibration,
+        layers: args.layers,
+        max_tokens: args.max_tokens.map(NonZeroUsize::get),
+        prefill_chunk: args.prefill_chunk.map(NonZeroUsize::get),
+        ..ExportOptions::new(args.backend, args.precision)
+    };
+    options.calibration_text = args.calibration_text.map(|path| read_calibration_text(&path, &options)).transpose()?;
+
+    let freshness = if args.refresh { Freshness::Current } else { Freshness::Recent };
+    let checkpoint = Checkpoint::fetch(&args.model, freshness, terminal)?;
+    checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
+    checkpoint.refuse_as_output(&args.output)?;
+    let export = modelcut_exporter::export(&checkpoint.dir, &options, &args.output, terminal)?;
+
+    let report = Report {
+        bytes: fs::metadata(&args.output).at(&args.output)?.len(),
+        file: args.output,
+        source: checkpoint.origin,
+        backend: args.backend,
+        precision: args.precision,
+        export,
+        seconds: started.elapsed().as_secs_f64(),
+    };
+    terminal.report(args.format, &report, || text(&report))?;
+    Ok(Status::Passed)
+}
+
+fn layer(text: &str) -> Result<LayerPrecision, String> {
+    let (pattern, precision) = text.rsplit_once('=').ok_or("write a pattern, `=` and a precision")?;
+    Ok(LayerPrecision { pattern: pattern.to_owned(), precision: precision.parse()? })
+}
+
+fn text(report: &Report) -> String {
+    let Report { file, backend, precision, export, seconds, .. } = report;
+    let shares = Precision::ALL.iter().filter_map(|&precision| {
+        let share: f64 = export.weights.iter().filter(|part| part.precision == precision).map(|part| part.share).sum();
+        (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
+    });
+    let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {} tokens", record.tokens));
+    format!(
+        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}",
+        file.display(),
+        bytes(report.bytes),
+        export.architecture,
+        summary::interface(&export.interface),
+        shares.collect::<Vec<_>>().join(", "),
+        calibration.unwrap_or_default(),
+    )
+}
