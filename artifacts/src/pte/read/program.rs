@@ -1,0 +1,257 @@
+//! Walks the program: its segments, and each method's values, kernels and delegates.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::ops::Range;
+
+use planus::{ReadAsRoot, Vector, errors::ErrorKind};
+
+use super::blob::{Blob, NamedData};
+use super::budget::{Budget, entry};
+use super::source::{Input, Source, part};
+use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
+use crate::pte::tables::program::{
+    CallRef, DataLocation, DelegateRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
+};
+
+pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
+    let mut source = Source::new(input)?;
+    let header = source.header()?;
+    let all_segments = part(&(0..u64::MAX), header.segment_base, header.segment_bytes, "the last segment")?;
+    let bytes = source.read(0..header.program_bytes).map_err(|fault| match fault {
+        Fault::Truncated { expected, actual } => Fault::Truncated { expected: expected.max(all_segments.end), actual },
+        other => other,
+    })?;
+    let (root, budget) = (ProgramRef::read_as_root(&bytes)?, Budget::new());
+
+    let mut segments = Vec::new();
+    for segment in budget.list(root.segments()?)? {
+        let segment = segment?;
+        segments.push(part(&(header.segment_base..u64::MAX), segment.offset()?, segment.size()?, "a segment")?);
+    }
+    // A file can end before the aligned start of segments that hold nothing.
+    let ends = segments.iter().chain([&all_segments]).filter(|extent| !extent.is_empty()).map(|extent| extent.end);
+    let expected_bytes = ends.fold(header.program_bytes, u64::max);
+
+    let mut program = Program { root, bytes: &bytes, segments, named: NamedData::new(), budget: &budget };
+    for data in budget.list(root.named_data()?)? {
+        let data = data?;
+        let key = data.key()?.unwrap_or_default();
+        budget.spend(key.len() / 8)?;
+        program.named.insert(key, program.segment(data.segment_index()?)?);
+    }
+
+    let mut walk = Walk { program: &program, source, delegates: HashMap::new(), weights: Vec::new() };
+    let plans = budget.list(root.execution_plan()?)?;
+    let methods = plans.iter().map(|plan| walk.method(plan?)).collect::<Result<Vec<_>, _>>()?;
+    if methods.is_empty() {
+        return Err(Fault::damaged("it has no method"));
+    }
+    let mut seen = HashSet::new();
+    let mut weights: Vec<Weight> = walk.weights.iter().filter(|weight| seen.insert(*weight)).cloned().collect();
+    weights.sort_by_key(|weight| weight.extent.as_ref().map(|extent| extent.start));
+    Ok(Summary { file_bytes: walk.source.len, expected_bytes, methods, weights })
+}
+
+/// The program's tables, and where the data that they name lies in the file.
+struct Program<'a> {
+    root: ProgramRef<'a>,
+    bytes: &'a [u8],
+    segments: Vec<Range<u64>>,
+    named: NamedData<'a>,
+    budget: &'a Budget,
+}
+
+impl Program<'_> {
+    fn segment(&self, index: u32) -> Result<Range<u64>, Fault> {
+        let segment = self.segments.get(index as usize).cloned();
+        segment.ok_or_else(|| Fault::damaged("it refers to a segment that it does not have"))
+    }
+
+    /// Where data that is stored inside the program's own tables lies.
+    fn inline(&self, data: Option<&[u8]>) -> Range<u64> {
+        data.map_or(0..0, |data| {
+            let start = (data.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64;
+            start..start + data.len() as u64
+        })
+    }
+
+    fn blob(&self, delegate: DelegateRef) -> Result<Range<u64>, Fault> {
+        let data = delegate.processed()?.ok_or_else(|| Fault::damaged("a delegate has no data"))?;
+        match data.location()? {
+            DataLocation::Segment => self.segment(data.index()?),
+            DataLocation::Inline => {
+                Ok(self.inline(entry(self.root.backend_delegate_data()?, data.index()?, "delegate's data")??.data()?))
+            }
+        }
+    }
+
+    fn tensor_type(&self, tensor: TensorRef) -> Result<TensorType, Fault> {
+        Ok(TensorType {
+            dtype: scalar_type(tensor.scalar_type()?).0.to_owned(),
+            dims: self.budget.dims(tensor.sizes()?)?,
+            dynamic: tensor.shape_dynamism()? != Dynamism::Static,
+        })
+    }
+
+    fn values(&self, plan: ExecutionPlanRef, indices: Option<Vector<i32>>) -> Result<Vec<Value>, Fault> {
+        let value = |index| {
+            self.budget.spend(Budget::RECORD)?;
+            Ok(match entry(plan.values()?, index, "value")??.val()? {
+                Some(ValueKindRef::Tensor(tensor)) => Value::Tensor(self.tensor_type(tensor)?),
+                Some(ValueKindRef::Int(value)) => Value::Int(value.int_val()?),
+                Some(ValueKindRef::Bool(value)) => Value::Bool(value.bool_val()?),
+                Some(ValueKindRef::Double(value)) => Value::Double(value.double_val()?),
+                Some(ValueKindRef::String(value)) => Value::String(self.budget.text(value.string_val()?)?),
+                Some(ValueKindRef::Null(_)) | None => Value::Null,
+                Some(_) => Value::List,
+            })
+        };
+        self.budget.list(indices)?.iter().map(value).collect()
+    }
+
+    /// The weight that `tensor` is, unless it is planned or has no data.
+    fn constant(&self, tensor: TensorRef, reader: Option<&String>) -> Result<Option<Weight>, Fault> {
+        let index = tensor.data_buffer_idx()?;
+        let external =
+            tensor.extra_tensor_info()?.filter(|info| matches!(info.location(), Ok(TensorLocation::External)));
+        if tensor.allocation_info()?.is_some() || (index == 0 && external.is_none()) {
+            return Ok(None);
+        }
+        self.budget.spend(Budget::RECORD)?;
+        let TensorType { dtype, dims, .. } = self.tensor_type(tensor)?;
+        let size = dims.iter().fold(scalar_type(tensor.scalar_type()?).1, |size, &dim| size.saturating_mul(dim));
+        let (key, extent) = match (external, self.root.constant_segment()?) {
+            (Some(info), _) => (Some(self.budget.text(info.fully_qualified_name()?)?), None),
+            (None, Some(parts)) if parts.offsets()?.is_some_and(|offsets| !offsets.is_empty()) => {
+                let (segment, offset) =
+                    (self.segment(parts.segment_index()?)?, entry(parts.offsets()?, index, "constant")?);
+                (None, Some(part(&segment, offset, size, "a constant")?))
+            }
+            (None, _) => (None, Some(self.inline(entry(self.root.constant_buffer()?, index, "constant")??.storage()?))),
+        };
+        let usage = match reader {
+            Some(kernel) => Usage::Kernel(self.budget.text(Some(kernel))?),
+            None => Usage::Unread,
+        };
+        Ok(Some(Weight { usage, dtype, dims, group_size: None, key, extent }))
+    }
+}
+
+/// What is gathered on the way through the methods.
+struct Walk<'a, 'input> {
+    program: &'a Program<'a>,
+    source: Source<'input>,
+    /// Methods share blobs, so each is opened once.
+    delegates: HashMap<(String, Range<u64>), Delegate>,
+    weights: Vec<Weight>,
+}
+
+impl Walk<'_, '_> {
+    fn method(&mut self, plan: ExecutionPlanRef) -> Result<Method, Fault> {
+        let (program, budget) = (self.program, self.program.budget);
+        budget.spend(Budget::RECORD)?;
+        let mut names = Vec::new();
+        for operator in budget.list(plan.operators()?)? {
+            let operator = operator?;
+            let (name, overload) = (budget.text(operator.name()?)?, budget.text(operator.overload()?)?);
+            names.push(if overload.is_empty() { name } else { format!("{name}.{overload}") });
+        }
+
+        let (mut calls, mut readers, mut instructions) = (vec![0; names.len()], HashMap::new(), 0);
+        for chain in budget.list(plan.chains()?)? {
+            for instruction in budget.list(chain?.instructions()?)? {
+                instructions += 1;
+                match instruction?.instr_args() {
+                    Ok(Some(CallRef::KernelCall(call))) => {
+                        let index = usize::try_from(call.op_index()?).ok();
+                        let kernel = index.and_then(|index| names.get(index).zip(calls.get_mut(index)));
+                        let (name, count) =
+                            kernel.ok_or_else(|| Fault::damaged("it calls a kernel that it does not name"))?;
+                        *count += 1;
+                        for argument in budget.list(call.args()?)? {
+                            readers.entry(argument).or_insert(name);
+                        }
+                    }
+                    Ok(_) | Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { .. }, .. }) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+        }
+        for (index, value) in (0..).zip(budget.list(plan.values()?)?) {
+            if let Some(ValueKindRef::Tensor(tensor)) = value?.val()? {
+                self.weights.extend(program.constant(tensor, readers.get(&index).copied())?);
+            }
+        }
+
+        // The runtime resolves a kernel when it meets a call, so an unused name is not needed.
+        let mut kernels = BTreeMap::new();
+        for (name, count) in names.into_iter().zip(calls).filter(|(_, count)| *count > 0) {
+            *kernels.entry(name).or_default() += count;
+        }
+        let delegates = budget.list(plan.delegates()?)?.iter().map(|delegate| self.delegate(delegate?));
+        let delegates = delegates.collect::<Result<_, _>>()?;
+        // Entry 0 is not an arena.
+        let arenas = budget.list(plan.non_const_buffer_sizes()?)?.iter().skip(1);
+        let inputs = program.values(plan, plan.inputs()?)?;
+        Ok(Method {
+            name: budget.text(plan.name()?)?,
+            constant: inputs.is_empty() && instructions == 0,
+            inputs,
+            outputs: program.values(plan, plan.outputs()?)?,
+            kernels,
+            delegates,
+            planned_bytes: arenas.fold(0, |sum, size| sum.saturating_add(size.try_into().unwrap_or(0))),
+        })
+    }
+
+    fn delegate(&mut self, delegate: DelegateRef) -> Result<Delegate, Fault> {
+        let Program { named, budget, .. } = self.program;
+        budget.spend(Budget::RECORD)?;
+        let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
+        if let Some(known) = self.delegates.get(&key) {
+            let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
+            budget.spend(names.sum())?;
+            return Ok(known.clone());
+        }
+        let (backend, extent) = &key;
+        let source = &mut self.source;
+        let graph = match backend.as_str() {
+            _ if extent.end > source.len => None,
+            XNNPACK => Some(xnnpack::read(&Blob::open(source, extent, xnnpack::MAGIC, named, budget)?)?),
+            VULKAN => Some(vulkan::read(&Blob::open(source, extent, vulkan::MAGIC, named, budget)?)?),
+            _ => None,
+        };
+        let (operators, weights) = graph.map(|graph| (graph.operators, graph.weights)).unzip();
+        self.weights.extend(weights.unwrap_or_default());
+        let delegate = Delegate { backend: backend.clone(), operators };
+        self.delegates.insert(key, delegate.clone());
+        Ok(delegate)
+    }
+}
+
+/// The name and width in bytes of one of PyTorch's element types.
+fn scalar_type(number: i8) -> (&'static str, u64) {
+    match number {
+        0 => ("uint8", 1),
+        1 => ("int8", 1),
+        2 => ("int16", 2),
+        3 => ("int32", 4),
+        4 => ("int64", 8),
+        5 => ("fp16", 2),
+        6 => ("fp32", 4),
+        7 => ("fp64", 8),
+        11 => ("bool", 1),
+        12 => ("qint8", 1),
+        13 => ("quint8", 1),
+        14 => ("qint32", 4),
+        15 => ("bf16", 2),
+        16 => ("quint4x2", 1),
+        17 => ("quint2x4", 1),
+        22 => ("bits16", 2),
+        23..=26 => ("fp8", 1),
+        27 => ("uint16", 2),
+        28 => ("uint32", 4),
+        29 => ("uint64", 8),
+        _ => ("unknown", 0),
+    }
+}

@@ -1,0 +1,133 @@
+//! What a `.pte` file holds, as plain values.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::ops::Range;
+
+use serde::Serialize;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub file_bytes: u64,
+    /// Where the file's own tables say that it ends.
+    pub expected_bytes: u64,
+    pub methods: Vec<Method>,
+    /// Each constant once for each way that it is used, in the order of the file.
+    pub weights: Vec<Weight>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Method {
+    pub name: String,
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+    /// It takes nothing and runs nothing, so `outputs` holds its values.
+    pub constant: bool,
+    /// The CPU kernels that the runtime must have, with the number of calls to each.
+    pub kernels: BTreeMap<String, usize>,
+    pub delegates: Vec<Delegate>,
+    /// The arenas that the runtime allocates for it. What delegates allocate is not in the file.
+    pub planned_bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Value {
+    Tensor(TensorType),
+    Int(i64),
+    Bool(bool),
+    Double(f64),
+    String(String),
+    Null,
+    #[serde(serialize_with = "serialize_list")]
+    List,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct TensorType {
+    pub dtype: String,
+    /// Upper bounds if `dynamic`. The file does not say which of them vary.
+    pub dims: Vec<u64>,
+    pub dynamic: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Delegate {
+    pub backend: String,
+    /// XNNPACK node types or Vulkan operators, with the number of calls to each.
+    /// `None` for other backends, and for a graph that truncation took.
+    pub operators: Option<BTreeMap<String, usize>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Weight {
+    pub usage: Usage,
+    pub dtype: String,
+    pub dims: Vec<u64>,
+    /// How many columns share a scale, where they are quantized in groups.
+    pub group_size: Option<u64>,
+    /// The name of its segment, or of its entry in an external data file.
+    pub key: Option<String>,
+    /// Its bytes in the file; `None` if they are in an external data file.
+    pub extent: Option<Range<u64>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Usage {
+    /// An argument of this CPU kernel, the first that reads it.
+    Kernel(String),
+    /// The filter of an XNNPACK fully-connected node.
+    Filter,
+    /// The scales of a quantized XNNPACK tensor.
+    Scales,
+    /// Any other constant of an XNNPACK graph.
+    Xnnpack,
+    Vulkan,
+    /// A constant of the program that no kernel takes directly.
+    Unread,
+}
+
+impl Summary {
+    pub fn is_truncated(&self) -> bool {
+        self.file_bytes < self.expected_bytes
+    }
+
+    pub fn method(&self, name: &str) -> Option<&Method> {
+        self.methods.iter().find(|method| method.name == name)
+    }
+
+    pub fn delegates(&self) -> impl Iterator<Item = &Delegate> {
+        self.methods.iter().flat_map(|method| &method.delegates)
+    }
+
+    pub fn backends(&self) -> BTreeSet<&str> {
+        self.delegates().map(|delegate| delegate.backend.as_str()).collect()
+    }
+
+    pub fn kernels(&self) -> BTreeSet<&str> {
+        self.methods.iter().flat_map(|method| method.kernels.keys()).map(String::as_str).collect()
+    }
+
+    /// The bytes that weights of each type take. Bytes that two weights share count for the first.
+    pub fn bytes_by_dtype(&self) -> BTreeMap<&str, u64> {
+        let mut totals = BTreeMap::new();
+        let mut counted = 0;
+        for weight in &self.weights {
+            if let Some(extent) = weight.extent.as_ref().filter(|extent| extent.end > counted) {
+                *totals.entry(weight.dtype.as_str()).or_default() += extent.end - extent.start.max(counted);
+                counted = extent.end;
+            }
+        }
+        totals
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}{:?}", self.dtype, if self.dynamic { " up to " } else { "" }, self.dims)
+    }
+}
+
+fn serialize_list<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map([("kind", "list")])
+}
