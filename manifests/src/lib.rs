@@ -1,8 +1,10 @@
 //! Every file that people write or read as data, and the words that those files share.
 
+pub mod audit;
 mod digest;
 pub mod document;
 pub mod export;
+pub mod ledger;
 pub mod manifest;
 pub mod release;
 pub mod runtime;

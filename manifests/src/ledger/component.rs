@@ -1,0 +1,43 @@
+//! The inference runtimes that an audit recognises, as `components.toml` describes them.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Trace;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Component {
+    /// What the binary with the runtime's core holds.
+    pub core: Vec<Trace>,
+    pub backends: BTreeMap<String, ComponentBackend>,
+    /// Its backends are never libraries of their own.
+    #[serde(default)]
+    pub monolithic: bool,
+    /// What ships is patched, so no fix may be inferred from its version.
+    #[serde(default)]
+    pub forked: bool,
+    /// Functions that return its version and commit as constant text.
+    pub version_function: Option<String>,
+    pub commit_function: Option<String>,
+    /// The makers' own packages, whose version is the component's.
+    #[serde(default)]
+    pub distributions: Vec<String>,
+    /// Words in the names of the npm packages that ship it.
+    pub npm: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ComponentBackend {
+    /// What a model file calls it.
+    pub id: Option<String>,
+    pub marks: Vec<Trace>,
+}
+
+impl Component {
+    pub fn traces(&self) -> impl Iterator<Item = &Trace> {
+        self.core.iter().chain(self.backends.values().flat_map(|backend| &backend.marks))
+    }
+}

@@ -1,0 +1,56 @@
+//! A decision to ship without a fix: for a reason, and for a while.
+
+use std::path::Path;
+
+use jiff::civil::Date;
+use serde::{Deserialize, Deserializer, Serialize};
+use toml::Spanned;
+
+use super::{Ledger, wildcard_matches};
+use crate::document::{Document, Problem};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Waiver {
+    pub fix: String,
+    #[serde(deserialize_with = "words")]
+    pub reason: String,
+    /// The last day on which it holds, in UTC.
+    #[serde(deserialize_with = "super::date")]
+    pub expires: Date,
+    /// Limits it to the binaries whose reported path matches; `*` matches any run of characters.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WaiverFile {
+    version: Spanned<u32>,
+    #[serde(default)]
+    waivers: Vec<Spanned<Waiver>>,
+}
+
+impl Waiver {
+    /// Reads a file of `[[waivers]]`, each for a fix in `ledger`.
+    pub fn read_all(path: &Path, ledger: &Ledger) -> Result<Vec<Self>, Problem> {
+        let document = Document::read(path)?;
+        let file: WaiverFile = document.parse_toml()?;
+        super::check_version(&document, &file.version)?;
+        let known = |waiver: Spanned<Self>| match ledger.fix(&waiver.get_ref().fix) {
+            Ok(_) => Ok(waiver.into_inner()),
+            Err(cause) => Err(document.problem(waiver.span(), &cause, "name a fix of the ledger")),
+        };
+        file.waivers.into_iter().map(known).collect()
+    }
+
+    pub fn covers(&self, fix: &str, path: &str) -> bool {
+        self.fix.trim().eq_ignore_ascii_case(fix)
+            && self.path.as_ref().is_none_or(|pattern| wildcard_matches(pattern, path))
+    }
+}
+
+fn words<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    if text.trim().is_empty() { Err(serde::de::Error::custom("a waiver needs a reason")) } else { Ok(text) }
+}
