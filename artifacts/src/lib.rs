@@ -1,5 +1,6 @@
 //! Bytes: downloads and their cache, archives, model files and bundles.
 
+pub mod archive;
 pub mod bundle;
 pub mod disk;
 mod error;

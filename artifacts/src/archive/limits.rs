@@ -1,0 +1,123 @@
+//! How much an archive may expand to, and the account that holds one to it.
+
+use std::cell::{Cell, OnceCell};
+use std::io::{self, Read};
+
+const MIB: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// Layers of archive and compression around a file: a `.tar.gz` is two.
+    pub depth: u32,
+    pub entries: u64,
+    /// How many times its own size a file may expand, beyond the two allowances below.
+    pub ratio: u64,
+    /// What any file may expand to in all.
+    pub expanded_allowance: u64,
+    /// What one member of any file may take in memory.
+    pub member_allowance: u64,
+    /// What no member may exceed in memory.
+    pub member_bytes: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            depth: 12,
+            entries: 1_000_000,
+            ratio: 100,
+            expanded_allowance: 2048 * MIB,
+            member_allowance: 256 * MIB,
+            member_bytes: 2048 * MIB,
+        }
+    }
+}
+
+/// What is left of the limits for one file on disk.
+pub struct Account {
+    limits: Limits,
+    max_expanded: u64,
+    max_member: u64,
+    expanded: Cell<u64>,
+    entries: Cell<u64>,
+    /// Decoders rewrap errors, so a broken limit is remembered here to tell it from damage.
+    broken: OnceCell<String>,
+}
+
+impl Account {
+    pub fn new(limits: Limits, file_bytes: u64) -> Self {
+        let earned = file_bytes.saturating_mul(limits.ratio);
+        Self {
+            limits,
+            max_expanded: earned.saturating_add(limits.expanded_allowance),
+            max_member: earned.saturating_add(limits.member_allowance).min(limits.member_bytes),
+            expanded: Cell::new(0),
+            entries: Cell::new(0),
+            broken: OnceCell::new(),
+        }
+    }
+
+    pub fn broken(&self) -> Option<&String> {
+        self.broken.get()
+    }
+
+    pub fn require(&self, holds: bool, limit: impl FnOnce() -> String) -> io::Result<()> {
+        if holds { Ok(()) } else { Err(io::Error::other(self.broken.get_or_init(limit).clone())) }
+    }
+
+    pub fn descend(&self, depth: u32) -> io::Result<u32> {
+        self.require(depth < self.limits.depth, || format!("nested past the limit of {} layers", self.limits.depth))?;
+        Ok(depth + 1)
+    }
+
+    pub fn count_entry(&self, name: &str) -> io::Result<()> {
+        self.entries.update(|entries| entries + 1);
+        self.require(name.len() <= 4096, || "has a name past the limit of 4096 bytes".to_owned())?;
+        self.require(self.entries.get() <= self.limits.entries, || {
+            format!("past the limit of {} entries", self.limits.entries)
+        })
+    }
+
+    /// Refuses at once what a header announces and the account could not pay for.
+    pub fn foresee(&self, bytes: u64) -> io::Result<()> {
+        self.require(self.expanded.get().saturating_add(bytes) <= self.max_expanded, || {
+            format!("expands past the limit of {} MiB for a file of its size", self.max_expanded / MIB)
+        })
+    }
+
+    pub fn expand(&self, bytes: u64) -> io::Result<()> {
+        self.foresee(bytes)?;
+        self.expanded.update(|expanded| expanded + bytes);
+        Ok(())
+    }
+
+    /// Reads a member into memory. `size` is what its archive says that it has.
+    pub fn hold(&self, reader: impl Read, size: Option<u64>) -> io::Result<Vec<u8>> {
+        let fits = |size| {
+            self.require(size <= self.max_member, || {
+                format!("past the limit of {} MiB for one member", self.max_member / MIB)
+            })
+        };
+        fits(size.unwrap_or(0))?;
+        let mut bytes = Vec::new();
+        let reserved = bytes.try_reserve_exact(size.unwrap_or(0) as usize);
+        self.require(reserved.is_ok(), || "larger than the memory that this process may use".to_owned())?;
+        reader.take(size.unwrap_or(self.max_member) + 1).read_to_end(&mut bytes)?;
+        fits(bytes.len() as u64)?;
+        match size {
+            Some(size) if size != bytes.len() as u64 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok(bytes),
+        }
+    }
+}
+
+/// Tells `meter` how much each read gave; an error from it fails the read.
+pub struct Metered<R, F>(pub R, pub F);
+
+impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Metered<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        (self.1)(count as u64)?;
+        Ok(count)
+    }
+}

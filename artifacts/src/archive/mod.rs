@@ -1,0 +1,58 @@
+//! Finds the native binaries in a file or folder, through nested archives, without unpacking to disk.
+//!
+//! Formats go by their magic. Only binaries and nested zips are held in memory, each while it is in use.
+
+mod decompress;
+mod folder;
+mod limits;
+mod sniff;
+mod unpack;
+
+use std::fs::File;
+use std::path::Path;
+
+pub use limits::Limits;
+
+use crate::progress::Task;
+use crate::{AtPath, Error};
+
+/// A file's whole contents. Its path leads into archives with `!`, as in `a.tgz!b.aar!libx.so`.
+pub struct Member {
+    pub path: String,
+    pub bytes: Vec<u8>,
+}
+
+pub enum Found {
+    /// ELF, Mach-O, PE or a static archive.
+    Binary(Member),
+    /// A small file that the caller asked for by its path.
+    Wanted(Member),
+    /// Something that may hold a binary, and that is damaged or in a format that we cannot open.
+    Unreadable { path: String, cause: String },
+}
+
+pub struct Walker<'a> {
+    pub limits: Limits,
+    /// Chooses the files that are reported as [`Found::Wanted`].
+    pub wants: &'a dyn Fn(&str) -> bool,
+    /// Takes what is found. An error ends the walk.
+    pub sink: &'a mut dyn FnMut(Found) -> Result<(), Error>,
+    /// Advances by the bytes that are read from disk.
+    pub task: &'a dyn Task,
+}
+
+impl Walker<'_> {
+    /// Walks one file, which paths call `name`. It is an error if the file itself cannot be read.
+    pub fn file(&mut self, path: &Path, name: &str) -> Result<(), Error> {
+        if !path.metadata().at(path)?.is_file() {
+            return Err(Error::new(path.display(), "not a regular file", "name a file or a folder"));
+        }
+        match unpack::file(self, File::open(path).at(path)?, name, true) {
+            Ok(()) => Ok(()),
+            Err(unpack::Stop::Refused(error)) => Err(error),
+            Err(unpack::Stop::Unreadable(cause)) => {
+                Err(Error::new(name, cause, "check that this is the whole file, and the one you meant"))
+            }
+        }
+    }
+}

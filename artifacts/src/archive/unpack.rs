@@ -1,0 +1,192 @@
+//! Opens one layer after another of a file, until it comes to binaries or to things of no interest.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufReader, Cursor, Read, Seek};
+
+use super::limits::{Account, Metered};
+use super::sniff::{self, Format};
+use super::{Found, Member, Walker};
+use crate::Error;
+
+/// Far above any package's metadata.
+const MAX_WANTED_BYTES: u64 = 16 << 20;
+/// The most that a tar may have between two entries: long names, attributes and padding.
+const MAX_TAR_HEADER_BYTES: u64 = 16 << 20;
+
+pub enum Stop {
+    /// Ends the whole walk.
+    Refused(Error),
+    /// Concerns only the file at hand.
+    Unreadable(String),
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it is truncated".to_owned(),
+            _ => format!("it is truncated or damaged ({error})"),
+        })
+    }
+}
+
+impl From<zip::result::ZipError> for Stop {
+    fn from(error: zip::result::ZipError) -> Self {
+        Self::Unreadable(format!("it is truncated, damaged or not supported ({error})"))
+    }
+}
+
+/// Walks a file on disk. If it `is_target`, being of no known format is a fault too.
+pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) -> Result<(), Stop> {
+    let (size, task) = (file.metadata()?.len(), walker.task);
+    let account = Account::new(walker.limits, size);
+    let mut unpacker = Unpacker { walker, account: &account };
+    let format = sniff::format(&head(&mut file)?);
+    file.rewind()?;
+    // A zip is found from its end, so it may start with anything.
+    let is_zip = format == Format::Zip || (is_target && format == Format::Other && zip::ZipArchive::new(&file).is_ok());
+    let result = if is_zip {
+        unpacker.zip(path, BufReader::new(file), 0).inspect(|()| task.advance(size))
+    } else {
+        file.rewind()?;
+        let mut reader = Metered(BufReader::new(file), |bytes| {
+            task.advance(bytes);
+            Ok(())
+        });
+        unpacker.stream(path, &mut reader, Some(size), 0, is_target)
+    };
+    unpacker.check_limits(path, result)
+}
+
+struct Unpacker<'a, 'w> {
+    walker: &'a mut Walker<'w>,
+    account: &'a Account,
+}
+
+impl Unpacker<'_, '_> {
+    fn stream(
+        &mut self,
+        path: &str,
+        rest: &mut dyn Read,
+        size: Option<u64>,
+        depth: u32,
+        is_target: bool,
+    ) -> Result<(), Stop> {
+        let account = self.account;
+        let head = head(rest)?;
+        let mut reader = head.as_slice().chain(rest);
+        let member = |bytes| Member { path: path.to_owned(), bytes };
+        match sniff::format(&head) {
+            Format::Binary => self.report(Found::Binary(member(account.hold(reader, size)?))),
+            Format::Tar => self.tar(path, &mut reader, account.descend(depth)?),
+            Format::Zip => self.zip(path, Cursor::new(account.hold(reader, size)?), depth),
+            Format::Compressed(compression) => {
+                let depth = account.descend(depth)?;
+                let mut inner = Metered(compression.decoder(reader), |bytes| account.expand(bytes));
+                self.stream(path, &mut inner, None, depth, is_target)
+            }
+            Format::Unsupported(name) => Err(Stop::Unreadable(format!("it is {name}, which must be unpacked first"))),
+            Format::Other if is_target && head.is_empty() => Err(Stop::Unreadable("it is empty".to_owned())),
+            Format::Other if is_target => {
+                Err(Stop::Unreadable("it is neither a native binary nor an archive".to_owned()))
+            }
+            Format::Other if (self.walker.wants)(path) => match size {
+                Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(account.hold(reader, size)?))),
+                _ => Err(Stop::Unreadable("it is too large to be what its name says".to_owned())),
+            },
+            Format::Other => {
+                sniff::impostor(path, &head).map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
+            }
+        }
+    }
+
+    fn tar(&mut self, path: &str, reader: &mut dyn Read, depth: u32) -> Result<(), Stop> {
+        let account = self.account;
+        // The bytes read since the last entry's contents, or `None` within them.
+        let between = Cell::new(Some(0));
+        let mut archive = tar::Archive::new(Metered(reader, |bytes| {
+            between.update(|between| between.map(|between| between + bytes));
+            account.require(between.get() <= Some(MAX_TAR_HEADER_BYTES), || {
+                "has a header past the limit of 16 MiB".to_owned()
+            })
+        }));
+        // Some unpackers read on past the end marker, so what follows it may ship too.
+        archive.set_ignore_zeros(true);
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let (name, size) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+            let kind = entry.header().entry_type();
+            account.count_entry(&name)?;
+            if kind.is_gnu_sparse() {
+                account.expand(size)?
+            } else {
+                account.foresee(size)?
+            }
+            between.set(None);
+            if !(kind.is_dir() || kind.is_symlink() || kind.is_hard_link()) {
+                self.member(&format!("{path}!{}", name.trim_start_matches("./")), |this, path| {
+                    this.stream(path, &mut entry, Some(size), depth, false)
+                })?;
+            }
+            io::copy(&mut entry, &mut io::sink())?;
+            between.set(Some(0));
+        }
+        // Without the end marker, a download that stopped between two entries would look whole.
+        if between.get() < Some(512) { Err(io::Error::from(io::ErrorKind::UnexpectedEof).into()) } else { Ok(()) }
+    }
+
+    fn zip(&mut self, path: &str, reader: impl Read + Seek, depth: u32) -> Result<(), Stop> {
+        let depth = self.account.descend(depth)?;
+        let mut archive = zip::ZipArchive::new(reader)?;
+        // A truncated zip can end in the directory of a zip that is stored inside it.
+        if archive.offset() > 64 {
+            return Err(Stop::Unreadable("it is truncated, or its directory leaves part of it out".to_owned()));
+        }
+        if archive.has_duplicate_names() {
+            let cause = "it has two members of one name, and only one can be read".to_owned();
+            self.report(Found::Unreadable { path: path.to_owned(), cause })?;
+        }
+        for index in 0..archive.len() {
+            let (name, size, is_file) = {
+                let entry = archive.by_index_data(index)?;
+                (String::from_utf8_lossy(entry.name_raw()).replace('\\', "/"), entry.size(), !entry.is_symlink())
+            };
+            self.account.count_entry(&name)?;
+            self.account.expand(size)?;
+            if is_file && !(name.ends_with('/') && size == 0) {
+                self.member(&format!("{path}!{name}"), |this, path| {
+                    this.stream(path, &mut archive.by_index(index)?.take(size + 1), Some(size), depth, false)
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads one member of an archive. If that fails, its siblings are still read.
+    fn member(&mut self, path: &str, read: impl FnOnce(&mut Self, &str) -> Result<(), Stop>) -> Result<(), Stop> {
+        let result = read(self, path);
+        match self.check_limits(path, result) {
+            Err(Stop::Unreadable(cause)) => self.report(Found::Unreadable { path: path.to_owned(), cause }),
+            other => other,
+        }
+    }
+
+    fn check_limits(&self, path: &str, result: Result<(), Stop>) -> Result<(), Stop> {
+        match (result, self.account.broken()) {
+            (Ok(()) | Err(Stop::Unreadable(_)), Some(limit)) => {
+                Err(Stop::Refused(Error::new(path, limit, "if you trust the file, unpack it and audit its libraries")))
+            }
+            (result, _) => result,
+        }
+    }
+
+    fn report(&mut self, found: Found) -> Result<(), Stop> {
+        (self.walker.sink)(found).map_err(Stop::Refused)
+    }
+}
+
+fn head(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::with_capacity(sniff::HEAD_BYTES as usize);
+    reader.take(sniff::HEAD_BYTES).read_to_end(&mut head)?;
+    Ok(head)
+}
