@@ -29,3 +29,17 @@ impl Embedder {
         self.session.call("forward", &[ids, mask])?.into_row()
     }
 }
+
+/// The cosine of the angle between two embeddings; zero if either is.
+pub fn cosine(a: &[f32], b: &[f32]) -> f64 {
+    dot(a, b) / (length(a) * length(b))
+}
+
+/// An embedding's Euclidean length, kept above zero so that it can divide.
+pub fn length(vector: &[f32]) -> f64 {
+    dot(vector, vector).sqrt().max(f32::MIN_POSITIVE.into())
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}

@@ -12,7 +12,7 @@ pub mod text;
 
 pub use decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
 pub use driver::{Failure, Output, Session, Tensor, Value};
-pub use embedder::Embedder;
+pub use embedder::{Embedder, cosine, length};
 pub use modelcut_artifacts::Error;
 pub use runner::Runtime;
 pub use sdk::Sdk;

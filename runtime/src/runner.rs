@@ -63,7 +63,7 @@ impl Runtime {
 
         let inputs = (sdk.sha256, &compiler.words, &compiler.version, FLAGS, LINK_FLAGS, LIBRARIES, SOURCE);
         let folder = fetcher.cache.entry(RUNNERS, Digest::of(format!("{inputs:?}")), fetcher.progress, |folder| {
-            let _task = fetcher.progress.start("compiling the runner", None, Unit::Steps);
+            let _task = fetcher.progress.start("Compiling the runner", None, Unit::Steps);
             compiler.build(&sdk, folder)
         })?;
         Ok(Self {

@@ -1,0 +1,208 @@
+//! The BERT family's encoders: BERT, RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use candle_core::{D, Tensor};
+use modelcut_artifacts::Error;
+use modelcut_runtime::text::read_json;
+use serde::Deserialize;
+
+use super::layers::{Activation, Linear, attend, lookup, split_heads};
+use super::weights::Weights;
+use super::{Result, failed, unsupported};
+
+#[derive(Deserialize)]
+struct Config {
+    model_type: Family,
+    #[serde(alias = "n_layers")]
+    num_hidden_layers: usize,
+    #[serde(alias = "n_heads")]
+    num_attention_heads: NonZeroUsize,
+    hidden_act: Option<Activation>,
+    activation: Option<Activation>,
+    layer_norm_eps: Option<f64>,
+    pad_token_id: Option<u32>,
+    position_embedding_type: Option<String>,
+    #[serde(default)]
+    is_decoder: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Family {
+    Bert,
+    #[serde(alias = "xlm-roberta", alias = "camembert")]
+    Roberta,
+    Distilbert,
+}
+
+/// Where a family keeps its layers, and what it calls the parts of one.
+struct Names {
+    prefix: &'static str,
+    layers: &'static str,
+    linears: [&'static str; 6],
+    norms: [&'static str; 2],
+}
+
+const BERT: Names = Names {
+    prefix: "bert.",
+    layers: "encoder.layer",
+    linears: [
+        "attention.self.query",
+        "attention.self.key",
+        "attention.self.value",
+        "attention.output.dense",
+        "intermediate.dense",
+        "output.dense",
+    ],
+    norms: ["attention.output.LayerNorm", "output.LayerNorm"],
+};
+
+const DISTILBERT: Names = Names {
+    prefix: "distilbert.",
+    layers: "transformer.layer",
+    linears: ["attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin", "ffn.lin1", "ffn.lin2"],
+    norms: ["sa_layer_norm", "output_layer_norm"],
+};
+
+pub struct Encoder {
+    words: Tensor,
+    positions: Tensor,
+    token_types: Option<Tensor>,
+    norm: LayerNorm,
+    layers: Vec<Layer>,
+    family: Family,
+    activation: Activation,
+    head_size: usize,
+    pub vocabulary: usize,
+    pub pad_token: u32,
+}
+
+impl Encoder {
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        let file = folder.join("config.json");
+        let config: Config = read_json(&file)?;
+        if config.is_decoder || config.position_embedding_type.as_deref().is_some_and(|kind| kind != "absolute") {
+            return Err(unsupported(&file, "causal attention or relative positions in an encoder"));
+        }
+        let names = match config.model_type {
+            Family::Bert => BERT,
+            Family::Roberta => Names { prefix: "roberta.", ..BERT },
+            Family::Distilbert => DISTILBERT,
+        };
+        Self::assemble(&config, &names, &mut Weights::read(folder, names.prefix)?)
+            .map_err(|error| failed(folder, error))
+    }
+
+    fn assemble(config: &Config, names: &Names, weights: &mut Weights) -> Result<Self> {
+        let family = config.model_type;
+        let (activation, epsilon, token_types) = match family {
+            Family::Distilbert => (config.activation, None, None),
+            _ => (
+                config.hidden_act,
+                config.layer_norm_eps,
+                Some(weights.take("embeddings.token_type_embeddings.weight")?),
+            ),
+        };
+        let epsilon = epsilon.unwrap_or(1e-12);
+        let words = weights.take("embeddings.word_embeddings.weight")?;
+        let (vocabulary, width) = words.dims2()?;
+        Ok(Self {
+            words,
+            positions: weights.take("embeddings.position_embeddings.weight")?,
+            token_types,
+            norm: LayerNorm::load(weights, "embeddings.LayerNorm", epsilon)?,
+            layers: (0..config.num_hidden_layers)
+                .map(|index| Layer::load(weights, names, index, epsilon))
+                .collect::<Result<_>>()?,
+            family,
+            activation: activation.unwrap_or(Activation::Gelu),
+            head_size: width / config.num_attention_heads,
+            vocabulary,
+            pad_token: config.pad_token_id.unwrap_or(u32::from(family == Family::Roberta)),
+        })
+    }
+
+    /// The last hidden state of each token.
+    pub fn encode(&self, tokens: &[u32]) -> Result<Tensor> {
+        let mut x = (lookup(&self.words, tokens)? + lookup(&self.positions, &self.position_ids(tokens))?)?;
+        if let Some(token_types) = &self.token_types {
+            x = x.broadcast_add(&lookup(token_types, &[0])?)?;
+        }
+        self.layers.iter().try_fold(self.norm.apply(&x)?, |x, layer| layer.apply(&x, self.head_size, self.activation))
+    }
+
+    /// RoBERTa counts on from its pad token's id, and does not count pad tokens.
+    fn position_ids(&self, tokens: &[u32]) -> Vec<u32> {
+        if self.family != Family::Roberta {
+            return (0..).take(tokens.len()).collect();
+        }
+        let mut count = self.pad_token;
+        let position = |&token| {
+            if token == self.pad_token {
+                return self.pad_token;
+            }
+            count = count.saturating_add(1);
+            count
+        };
+        tokens.iter().map(position).collect()
+    }
+}
+
+struct Layer {
+    query: Linear,
+    key: Linear,
+    value: Linear,
+    output: Linear,
+    attention_norm: LayerNorm,
+    up: Linear,
+    down: Linear,
+    final_norm: LayerNorm,
+}
+
+impl Layer {
+    fn load(weights: &mut Weights, names: &Names, index: usize, epsilon: f64) -> Result<Self> {
+        let path = |name| format!("{}.{index}.{name}", names.layers);
+        let [query, key, value, output, up, down] = names.linears.map(|name| Linear::load(weights, &path(name), true));
+        let [attention_norm, final_norm] = names.norms.map(|name| LayerNorm::load(weights, &path(name), epsilon));
+        Ok(Self {
+            query: query?,
+            key: key?,
+            value: value?,
+            output: output?,
+            attention_norm: attention_norm?,
+            up: up?,
+            down: down?,
+            final_norm: final_norm?,
+        })
+    }
+
+    fn apply(&self, x: &Tensor, head_size: usize, activation: Activation) -> Result<Tensor> {
+        let project = |linear: &Linear| split_heads(&linear.apply(x)?, head_size);
+        let attended = attend(&project(&self.query)?, &project(&self.key)?, &project(&self.value)?, None)?;
+        let x = self.attention_norm.apply(&(x + self.output.apply(&attended)?)?)?;
+        let expanded = activation.apply(&self.up.apply(&x)?)?;
+        self.final_norm.apply(&(&x + self.down.apply(&expanded)?)?)
+    }
+}
+
+struct LayerNorm {
+    scale: Tensor,
+    shift: Tensor,
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    fn load(weights: &mut Weights, name: &str, epsilon: f64) -> Result<Self> {
+        let scale = weights.take_f32(&format!("{name}.weight"))?;
+        Ok(Self { scale, shift: weights.take_f32(&format!("{name}.bias"))?, epsilon })
+    }
+
+    /// Centres before it squares, which keeps the digits that a one-pass variance would lose.
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        let centred = x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?;
+        let deviation = (centred.sqr()?.mean_keepdim(D::Minus1)? + self.epsilon)?.sqrt()?;
+        centred.broadcast_div(&deviation)?.broadcast_mul(&self.scale)?.broadcast_add(&self.shift)
+    }
+}

@@ -1,0 +1,124 @@
+//! Chooses a decoder's inputs, and keeps only the questions that the reference can answer.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use modelcut_artifacts::Error;
+use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_manifests::smoke::{GenerationCases, Prompt, Question, Trial};
+use modelcut_runtime::text::Tokenizer;
+use modelcut_runtime::{Ending, LanguageModel};
+
+use super::prediction::{likelihood, mean, summarize};
+use super::reply::{self, STORY_TOKENS};
+use crate::reference::Decoder;
+use crate::smoke::texts::{FACTS, PASSAGE, STORY_OPENING, STORY_REQUEST};
+
+/// The positions on which quality is scored.
+const SCORED: usize = 256;
+/// The predictions that are compared after each prefill. One alone is too noisy to judge a quantized model by.
+const WINDOW: usize = 12;
+/// GPU kernels change their tiling at this many tokens.
+const TILE: usize = 32;
+const QUESTIONS: usize = 3;
+/// The tokens within which the reference must answer and stop, or, without a chat template, name the answer.
+const ANSWER_TOKENS: usize = 32;
+const COMPLETION_TOKENS: usize = 6;
+
+pub fn prepare(
+    checkpoint: &Path,
+    context: usize,
+    chunk: usize,
+    progress: &dyn Progress,
+) -> Result<GenerationCases, Error> {
+    let refuse = |cause| Error::new(checkpoint.display(), cause, "check the checkpoint's weights and tokenizer");
+    let _task = progress.start("Computing the reference", None, Unit::Steps);
+    let tokenizer = Tokenizer::open(checkpoint)?;
+    let mut model = Decoder::load(checkpoint, context)?;
+    model.stop_tokens.extend(tokenizer.named_token("eos_token"));
+    model.stop_tokens.sort_unstable();
+    model.stop_tokens.dedup();
+
+    // The passage repeats, so the last predictions hang on reading cache entries from far back.
+    let passage = Prompt { text: PASSAGE.to_owned(), chat: false, tokens: tokenizer.encode(PASSAGE)? };
+    let again = tokenizer.encode_plain(PASSAGE)?;
+    let tokens: Vec<u32> = passage.tokens.iter().chain(again.iter().cycle()).copied().take(context).collect();
+    let (scored, prefills) = (SCORED.min(context), prefills(context, chunk));
+    let wanted: BTreeSet<usize> = (1..=scored).chain(prefills.iter().flat_map(|(&start, &end)| start..=end)).collect();
+    let logits = model.read(&tokens, 0, |length| wanted.contains(&length))?;
+    let vocabulary =
+        logits.values().next().ok_or_else(|| refuse("the tokenizer makes no tokens of English text"))?.len();
+    if !logits.values().flatten().all(|logit| logit.is_finite()) {
+        return Err(refuse("the model itself gives a NaN or an infinity"));
+    }
+
+    let questions = questions(&mut model, &tokenizer)?;
+    let next_tokens = logits.range(..scored).filter_map(|(&length, logits)| likelihood(logits, *tokens.get(length)?));
+    let reads_english = -mean(&next_tokens.collect::<Vec<_>>()) < 0.75 * (vocabulary as f64).ln();
+    let story = match reads_english || matches!(questions, Trial::Fair(_)) {
+        true => story(&mut model, &tokenizer)?,
+        false => unfair("the reference predicts English little better than chance"),
+    };
+    let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
+    let stop_tokens = model.stop_tokens;
+    Ok(GenerationCases { vocabulary, passage, tokens, scored, prefills, predictions, stop_tokens, questions, story })
+}
+
+/// Lengths on both sides of a tile and of a chunk, and one whose window ends at the context's last position.
+fn prefills(context: usize, chunk: usize) -> BTreeMap<usize, usize> {
+    let edges = [TILE, chunk].into_iter().flat_map(|edge| edge.saturating_sub(1)..=edge + 1);
+    let lengths =
+        edges.chain([context.saturating_sub(WINDOW - 1).max(1)]).filter(|length| (1..=context).contains(length));
+    lengths.map(|length| (length, context.min(length + WINDOW - 1))).collect()
+}
+
+fn questions(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Vec<Question>>, Error> {
+    let (mut known, mut reason) = (Vec::new(), "the reference answers none of the questions".to_owned());
+    for fact in &FACTS {
+        if known.len() == QUESTIONS {
+            break;
+        }
+        let prompt = match prompt(model, tokenizer, fact.question, fact.opening) {
+            Trial::Fair(prompt) => prompt,
+            Trial::Unfair { reason: why } => {
+                reason = why;
+                continue;
+            }
+        };
+        let limit = if prompt.chat { ANSWER_TOKENS } else { COMPLETION_TOKENS };
+        let reply = model.generate(&prompt.tokens, limit, |_| {})?;
+        let complete = !prompt.chat || matches!(reply.ending, Ending::Stop(_));
+        if complete && reply::holds(&tokenizer.decode(&reply.tokens)?, fact.answer) {
+            known.push(Question { prompt, answer: fact.answer.to_owned() });
+        }
+    }
+    Ok(if known.is_empty() { unfair(reason) } else { Trial::Fair(known) })
+}
+
+fn story(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Prompt>, Error> {
+    let story = prompt(model, tokenizer, STORY_REQUEST, STORY_OPENING);
+    if let Trial::Fair(prompt) = &story
+        && reply::is_degenerate(&model.generate(&prompt.tokens, STORY_TOKENS, |_| {})?.tokens)
+    {
+        return Ok(unfair("the reference repeats itself too"));
+    }
+    Ok(story)
+}
+
+/// A request through the chat template if there is one, and otherwise an opening to continue.
+fn prompt(model: &Decoder, tokenizer: &Tokenizer, request: &str, opening: &str) -> Trial<Prompt> {
+    let chat = tokenizer.has_chat_template();
+    let text = if chat { request } else { opening };
+    match reply::encode(tokenizer, text, chat) {
+        Ok(tokens) if (1..model.context()).contains(&tokens.len()) => {
+            Trial::Fair(Prompt { text: text.to_owned(), chat, tokens })
+        }
+        Ok(_) => unfair("the prompt does not fit the context"),
+        // The error names the checkpoint's folder, which a bundle must not hold. `modelcut run` shows it.
+        Err(_) => unfair("modelcut cannot render this chat template"),
+    }
+}
+
+fn unfair<T>(reason: impl Into<String>) -> Trial<T> {
+    Trial::Unfair { reason: reason.into() }
+}

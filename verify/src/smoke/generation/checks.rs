@@ -1,0 +1,269 @@
+//! What a decoder must do with its cases.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use modelcut_manifests::smoke::{Cost, Floors, GenerationCases, Prediction, Prompt, Quality, Question, Trial};
+use modelcut_runtime::text::Tokenizer;
+use modelcut_runtime::{Decoder, Ending, LanguageModel, Output};
+
+use super::prediction::{agreement, divergence, mean, summarize};
+use super::reply::{self, STORY_TOKENS};
+use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
+
+/// A share of fewer positions than this says too little to gate on.
+const FEWEST_FAVOURITES: usize = 32;
+/// The mean over a short window strays further than the mean over the passage, on which the ceiling is set.
+const WINDOW_ALLOWANCE: f64 = 3.0;
+/// An artifact may be wordier than the reference, but it must stop.
+const REPLY_TOKENS: usize = 160;
+
+pub struct Test<'a> {
+    decoder: Decoder,
+    tokenizer: &'a Tokenizer,
+    cases: &'a GenerationCases,
+    floors: Floors,
+    /// What the artifact predicts after each length that is also prefilled, when it reads token by token.
+    stepped: BTreeMap<usize, Prediction>,
+    /// Its logits after the same lengths, when it prefills them.
+    prefilled: BTreeMap<usize, Vec<f32>>,
+    agreements: Vec<bool>,
+    kl: Option<f64>,
+    times: Vec<Duration>,
+}
+
+impl SmokeTest for Test<'_> {
+    fn steps() -> Vec<Step<Self>> {
+        vec![
+            ("tokenizer", Self::tokenizer),
+            ("stop-tokens", Self::stop_tokens),
+            ("divergence", Self::divergence),
+            ("top-1", Self::top1),
+            ("prompts", Self::prompts),
+            ("prefill", Self::prefill),
+            ("repeatable", Self::repeatable),
+            ("known-answer", Self::known_answer),
+            ("repetition", Self::repetition),
+        ]
+    }
+
+    fn quality(&self) -> Option<Quality> {
+        Some(Quality::Divergence { kl: self.kl?, top1: self.top1_share() })
+    }
+
+    fn cost(&self) -> Option<Cost> {
+        steps::cost(&self.decoder.session, 1, &self.times)
+    }
+}
+
+impl<'a> Test<'a> {
+    pub fn new(decoder: Decoder, tokenizer: &'a Tokenizer, cases: &'a GenerationCases, floors: Floors) -> Self {
+        let (stepped, prefilled, agreements, times) = Default::default();
+        Self { decoder, tokenizer, cases, floors, stepped, prefilled, agreements, kl: None, times }
+    }
+
+    fn tokenizer(&mut self) -> Result<Finding, Halt> {
+        let mut prompts = vec![("the passage", &self.cases.passage)];
+        if let Trial::Fair(questions) = &self.cases.questions {
+            prompts.extend(questions.iter().map(|question| ("a question", &question.prompt)));
+        }
+        if let Trial::Fair(story) = &self.cases.story {
+            prompts.push(("the story", story));
+        }
+        for (name, prompt) in &prompts {
+            let tokens =
+                reply::encode(self.tokenizer, &prompt.text, prompt.chat).map_err(|error| Halt::on(name, error))?;
+            if tokens != prompt.tokens {
+                let part = if prompt.chat { "chat template" } else { "tokenizer" };
+                return Ok(Finding::fail(format!("the bundled {part} and the checkpoint's disagree on {name}")));
+            }
+        }
+        let chats = prompts.iter().filter(|(_, prompt)| prompt.chat).count();
+        Ok(Finding::pass(format!(
+            "the checkpoint's tokens for {} of {0} texts, {chats} through the chat template",
+            prompts.len()
+        )))
+    }
+
+    /// The file may add special tokens to the checkpoint's, but a word of ordinary text must not end a reply.
+    fn stop_tokens(&mut self) -> Result<Finding, Halt> {
+        let (declared, named) = (self.decoder.stop_tokens(), &self.cases.stop_tokens);
+        if declared.is_empty() && named.is_empty() {
+            return Ok(Finding::not_run("the checkpoint names no stop token"));
+        }
+        let shares_one = declared.iter().any(|token| named.contains(token));
+        let all_fit = declared.iter().all(|&token| named.contains(&token) || self.tokenizer.is_special(token));
+        Ok(Finding::judge(
+            shares_one && all_fit,
+            format!("the file stops at {declared:?}; the checkpoint names {named:?}"),
+        ))
+    }
+
+    /// Reads the passage token by token, as far as is scored and past the longest prompt that is near a chunk.
+    fn divergence(&mut self) -> Result<Finding, Halt> {
+        let GenerationCases { scored, prefills, .. } = self.cases;
+        let near_chunk = prefills.range(..=self.decoder.prefill_chunk + 1).next_back().map_or(0, |(&length, _)| length);
+        let mut divergences = Vec::new();
+        for length in 1..=near_chunk.max(*scored) {
+            let Output { values: logits, elapsed } = self.feed(length - 1..length)?;
+            if length <= *scored {
+                divergences.push(divergence(self.expected(length)?, &logits));
+                self.agreements.extend(agreement(self.expected(length)?, &logits));
+                self.times.push(elapsed);
+            }
+            if prefills.contains_key(&length) {
+                self.stepped.insert(length, summarize(&logits));
+            }
+        }
+        let (kl, ceiling) = (mean(&divergences), self.ceiling());
+        self.kl = kl.is_finite().then_some(kl);
+        Ok(Finding::judge(
+            kl <= ceiling,
+            format!("mean KL {} over {scored} positions (ceiling {})", nats(kl), nats(ceiling)),
+        ))
+    }
+
+    fn top1(&mut self) -> Result<Finding, Halt> {
+        let (positions, floor) = (self.agreements.len(), self.floors.min_top1.unwrap_or(0.0));
+        Ok(match self.top1_share() {
+            Some(share) => Finding::judge(
+                share >= floor,
+                format!(
+                    "picks {:.1}% of the reference's {positions} clear favourites (floor {:.1}%)",
+                    share * 100.0,
+                    floor * 100.0
+                ),
+            ),
+            None => Finding::not_run(format!("the reference has a clear favourite at only {positions} positions")),
+        })
+    }
+
+    /// Prefills each length, decodes a few tokens after it, and compares all that with the reference.
+    fn prompts(&mut self) -> Result<Finding, Halt> {
+        let mut windows = Vec::new();
+        for (&start, &end) in &self.cases.prefills {
+            let logits = self.prefill_afresh(start)?;
+            let mut divergences = vec![divergence(self.expected(start)?, &logits)];
+            self.prefilled.insert(start, logits);
+            for length in start + 1..=end {
+                divergences.push(divergence(self.expected(length)?, &self.feed(length - 1..length)?.values));
+            }
+            windows.push((start, mean(&divergences)));
+        }
+        Ok(worst_prompt(&windows, "from the reference", self.ceiling() * WINDOW_ALLOWANCE))
+    }
+
+    /// Not the same bits: sums of another length round differently, and can tip activations to the next 8-bit step.
+    fn prefill(&mut self) -> Result<Finding, Halt> {
+        let compare = |(&length, stepped)| Some((length, divergence(stepped, self.prefilled.get(&length)?)));
+        let gaps: Vec<_> = self.stepped.iter().filter_map(compare).collect();
+        Ok(worst_prompt(&gaps, "from token-by-token decoding", self.ceiling()))
+    }
+
+    fn repeatable(&mut self) -> Result<Finding, Halt> {
+        let Some(&length) = self.stepped.keys().next_back() else { return Ok(Finding::not_run("no prompt was run")) };
+        let again = self.prefill_afresh(length)?;
+        let same = self.prefilled.get(&length).is_some_and(|first| same_bits(first, &again));
+        let bits = if same { "the same" } else { "other" };
+        Ok(Finding::judge(same, format!("a second run on a prompt of {length} tokens gives {bits} bits")))
+    }
+
+    /// Most answers must be right, since a small quantized model can lose a fact without being broken.
+    fn known_answer(&mut self) -> Result<Finding, Halt> {
+        let questions = match &self.cases.questions {
+            Trial::Fair(questions) => questions,
+            Trial::Unfair { reason } => return Ok(Finding::not_run(reason)),
+        };
+        let mut misses = Vec::new();
+        for Question { prompt, answer } in questions {
+            let (_, text, ending) = self.reply(prompt, if prompt.chat { REPLY_TOKENS } else { REPLY_TOKENS / 10 })?;
+            if !reply::holds(&text, answer) {
+                misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text)));
+            } else if prompt.chat && !matches!(ending, Ending::Stop(_)) {
+                misses.push(format!("; the reply to {:?} reaches no stop token", prompt.text));
+            }
+        }
+        let (right, asked) = (questions.len() - misses.len(), questions.len());
+        let manner = match questions.iter().all(|question| question.prompt.chat) {
+            true => "answers are right and end at a stop token",
+            false => "completions are right; with no chat template, stopping was not tried",
+        };
+        Ok(Finding::judge(2 * right > asked, format!("{right} of {asked} {manner}{}", misses.concat())))
+    }
+
+    fn repetition(&mut self) -> Result<Finding, Halt> {
+        let (tokens, text, _) = match &self.cases.story {
+            Trial::Fair(prompt) => self.reply(prompt, STORY_TOKENS)?,
+            Trial::Unfair { reason } => return Ok(Finding::not_run(reason)),
+        };
+        let looping = reply::is_degenerate(&tokens);
+        let verdict = if looping { "a loop" } else { "no loop" };
+        Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text))))
+    }
+
+    /// Reads some of the passage's positions, after those before them.
+    fn feed(&mut self, positions: Range<usize>) -> Result<Output<Vec<f32>>, Halt> {
+        let name = format!("tokens {} to {} of the passage", positions.start + 1, positions.end);
+        let tokens = self.cases.tokens.get(positions.clone()).ok_or_else(|| Halt::on(&name, "they are not stored"))?;
+        let output = self.decoder.feed(tokens, positions.start).map_err(|failure| Halt::on(&name, failure))?;
+        match output.values.len() == self.cases.vocabulary {
+            true => Ok(output),
+            false => {
+                Err(Halt::on(name, format!("there are {} logits, not {}", output.values.len(), self.cases.vocabulary)))
+            }
+        }
+    }
+
+    /// Overwrites the start of the cache first, or entries left by an earlier read would hide a prefill that wrote none.
+    fn prefill_afresh(&mut self, length: usize) -> Result<Vec<f32>, Halt> {
+        let stale = length.min(self.cases.scored.max(self.decoder.prefill_chunk + 1));
+        let highest: Vec<u32> = (0..self.cases.vocabulary as u32).rev().cycle().take(stale).collect();
+        self.decoder.feed(&highest, 0).map_err(|failure| Halt::on("the highest token ids", failure))?;
+        Ok(self.feed(0..length)?.values)
+    }
+
+    fn reply(&mut self, prompt: &Prompt, limit: usize) -> Result<(Vec<u32>, String, Ending), Halt> {
+        let name = format!("{:?}", prompt.text);
+        let reply = self.decoder.generate(&prompt.tokens, limit, |_| {}).map_err(|failure| Halt::on(&name, failure))?;
+        let text = self.tokenizer.decode(&reply.tokens).map_err(|error| Halt::on(&name, error))?;
+        Ok((reply.tokens, text, reply.ending))
+    }
+
+    fn expected(&self, length: usize) -> Result<&'a Prediction, Halt> {
+        self.cases
+            .predictions
+            .get(&length)
+            .ok_or_else(|| Halt(format!("the bundle stores no prediction after {length} tokens")))
+    }
+
+    fn ceiling(&self) -> f64 {
+        self.floors.max_kl.unwrap_or(0.0)
+    }
+
+    fn top1_share(&self) -> Option<f64> {
+        let agreed = self.agreements.iter().filter(|&&agrees| agrees).count();
+        (self.agreements.len() >= FEWEST_FAVOURITES).then(|| agreed as f64 / self.agreements.len() as f64)
+    }
+}
+
+/// Judges prompts, each a length and a divergence, by the one that strays furthest.
+fn worst_prompt(prompts: &[(usize, f64)], from: &str, ceiling: f64) -> Finding {
+    let Some(&(length, kl)) = prompts.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else {
+        return Finding::not_run("no prompt was run");
+    };
+    let lengths: Vec<usize> = prompts.iter().map(|prompt| prompt.0).collect();
+    let (kl_text, ceiling_text) = (nats(kl), nats(ceiling));
+    Finding::judge(
+        kl <= ceiling,
+        format!("KL {from} at most {kl_text} (ceiling {ceiling_text}), at {length} of {lengths:?} tokens"),
+    )
+}
+
+fn nats(kl: f64) -> String {
+    if kl < 1e-3 { format!("{kl:.1e}") } else { format!("{kl:.3}") }
+}
+
+fn excerpt(text: &str) -> String {
+    format!("{:?}", text.trim().chars().take(60).collect::<String>())
+}

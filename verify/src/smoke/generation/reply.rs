@@ -1,0 +1,26 @@
+//! How a reply is asked for and judged. The reference is held to the same rules as the artifact.
+
+use std::collections::HashSet;
+
+use modelcut_artifacts::Error;
+use modelcut_runtime::text::{Message, Role, Tokenizer};
+
+/// How many tokens of a story are searched for a loop.
+pub const STORY_TOKENS: usize = 48;
+
+pub fn encode(tokenizer: &Tokenizer, text: &str, chat: bool) -> Result<Vec<u32>, Error> {
+    match chat {
+        true => tokenizer.encode_chat(&[Message { role: Role::User, content: text.to_owned() }]),
+        false => tokenizer.encode(text),
+    }
+}
+
+pub fn holds(reply: &str, answer: &str) -> bool {
+    reply.to_lowercase().contains(&answer.to_lowercase())
+}
+
+/// Whether two thirds of the pairs of neighbouring tokens have been seen before.
+pub fn is_degenerate(tokens: &[u32]) -> bool {
+    let distinct: HashSet<&[u32]> = tokens.windows(2).collect();
+    3 * distinct.len() < tokens.windows(2).len()
+}

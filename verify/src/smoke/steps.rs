@@ -1,0 +1,90 @@
+//! A smoke test as a list of named steps on one loaded program.
+
+use std::time::Duration;
+
+use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_manifests::smoke::{Check, Cost, Outcome, Quality, SmokeResult};
+use modelcut_runtime::Session;
+
+pub struct Finding {
+    outcome: Outcome,
+    detail: String,
+}
+
+impl Finding {
+    pub fn pass(detail: impl Into<String>) -> Self {
+        Self::judge(true, detail)
+    }
+
+    pub fn fail(detail: impl Into<String>) -> Self {
+        Self::judge(false, detail)
+    }
+
+    pub fn judge(passed: bool, detail: impl Into<String>) -> Self {
+        Self { outcome: if passed { Outcome::Pass } else { Outcome::Fail }, detail: detail.into() }
+    }
+
+    pub fn not_run(reason: impl Into<String>) -> Self {
+        Self { outcome: Outcome::NotRun, detail: reason.into() }
+    }
+
+    pub fn named(self, name: &str) -> Check {
+        Check { name: name.to_owned(), outcome: self.outcome, detail: self.detail }
+    }
+}
+
+/// A failure after which no later step can run.
+pub struct Halt(pub String);
+
+impl Halt {
+    pub fn on(input: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self(format!("on {input}: {cause}"))
+    }
+}
+
+pub type Step<T> = (&'static str, fn(&mut T) -> Result<Finding, Halt>);
+
+pub trait SmokeTest: Sized {
+    /// In order: a step may use what an earlier one measured.
+    fn steps() -> Vec<Step<Self>>;
+
+    fn quality(&self) -> Option<Quality>;
+
+    fn cost(&self) -> Option<Cost>;
+}
+
+pub fn perform<T: SmokeTest>(mut test: T, result: &mut SmokeResult, label: &str, progress: &dyn Progress) {
+    let steps = T::steps();
+    let task = progress.start(label, Some(steps.len() as u64), Unit::Steps);
+    let mut halted_at = None;
+    for (name, step) in steps {
+        let finding = match halted_at {
+            Some(earlier) => Finding::not_run(format!("the test ended at `{earlier}`")),
+            None => step(&mut test).unwrap_or_else(|Halt(cause)| {
+                halted_at = Some(name);
+                Finding::fail(cause)
+            }),
+        };
+        result.checks.push(finding.named(name));
+        task.advance(1);
+    }
+    (result.quality, result.cost) = (test.quality(), test.cost());
+}
+
+/// Sums up a session in which calls of `tokens` tokens took `times`.
+pub fn cost(session: &Session, tokens: usize, times: &[Duration]) -> Option<Cost> {
+    let mut times = times.to_vec();
+    times.sort();
+    let milliseconds = |time: &Duration| time.as_micros() as f64 / 1000.0;
+    Some(Cost {
+        load_ms: milliseconds(&session.load_time),
+        latency_ms: milliseconds(times.get(times.len() / 2)?),
+        tokens,
+        threads: session.threads,
+        peak_memory_bytes: session.peak_memory(),
+    })
+}
+
+pub fn same_bits(a: &[f32], b: &[f32]) -> bool {
+    a.iter().map(|value| value.to_bits()).eq(b.iter().map(|value| value.to_bits()))
+}

@@ -1,0 +1,30 @@
+//! The texts that artifacts are judged on. They were written for this alone, and nothing is calibrated on them.
+
+/// One text a line, in many registers and scripts.
+pub const SENTENCES: &str = include_str!("sentences.txt");
+
+/// Plain English prose of about 450 tokens.
+pub const PASSAGE: &str = include_str!("passage.txt");
+
+/// A fact that even a very small language model knows.
+pub struct Fact {
+    /// For a model with a chat template.
+    pub question: &'static str,
+    /// For a model without one.
+    pub opening: &'static str,
+    pub answer: &'static str,
+}
+
+pub const FACTS: [Fact; 4] = [
+    Fact {
+        question: "What is the capital of France?",
+        opening: "The capital of France is the city of",
+        answer: "Paris",
+    },
+    Fact { question: "What is the capital of Japan?", opening: "The capital of Japan is the city of", answer: "Tokyo" },
+    Fact { question: "Which day comes after Monday?", opening: "The days are Sunday, Monday,", answer: "Tuesday" },
+    Fact { question: "What is the capital of Italy?", opening: "The capital of Italy is the city of", answer: "Rome" },
+];
+
+pub const STORY_REQUEST: &str = "Tell me a story about a fox who lives by the sea.";
+pub const STORY_OPENING: &str = "Once upon a time, a young fox lived by the sea. One morning,";
