@@ -37,8 +37,13 @@ impl Terminal {
 
     /// A result on stdout, ended by one newline.
     pub fn print(&self, text: impl Display) -> Result<()> {
-        let text = inert(text.to_string().trim_end_matches('\n'));
-        match self.bars.suspend(|| writeln!(io::stdout(), "{text}")) {
+        self.stream(&format!("{}\n", text.to_string().trim_end_matches('\n')))
+    }
+
+    /// A piece of a result on stdout, shown at once.
+    pub fn stream(&self, text: &str) -> Result<()> {
+        let mut stdout = io::stdout();
+        match self.bars.suspend(|| stdout.write_all(inert(text).as_bytes()).and_then(|()| stdout.flush())) {
             // A reader such as `head` has seen enough.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("could not write the result to stdout"),
