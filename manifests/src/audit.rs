@@ -157,6 +157,13 @@ pub struct Gap {
     pub component: Option<String>,
 }
 
+impl Gap {
+    /// Whether it could hold a binary of `component` or, without one, any binary at all.
+    pub fn may_hide(&self, component: Option<&str>) -> bool {
+        self.component.as_deref().zip(component).is_none_or(|(own, other)| own == other)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ModelCheck {
     pub path: String,
@@ -231,6 +238,12 @@ display! {
         VulkanOperator = "Vulkan operator", XnnpackNode = "XNNPACK node",
     }
     WaiverState { Used = "used", Unused = "unused", Expired = "expired" }
+}
+
+impl fmt::Display for Gap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.path, self.cause)
+    }
 }
 
 impl fmt::Display for Need {

@@ -50,9 +50,12 @@ impl Walker<'_> {
         match unpack::file(self, File::open(path).at(path)?, name, true) {
             Ok(()) => Ok(()),
             Err(unpack::Stop::Refused(error)) => Err(error),
-            Err(unpack::Stop::Unreadable(cause)) => {
-                Err(Error::new(name, cause, "check that this is the whole file, and the one you meant"))
-            }
+            Err(unpack::Stop::Unreadable(cause)) => Err(unreadable(name, &cause)),
         }
     }
+}
+
+/// The error for a target that cannot be read at all.
+pub fn unreadable(name: &str, cause: &str) -> Error {
+    Error::new(name, cause, "check that this is the whole file, and the one you meant")
 }

@@ -26,6 +26,9 @@ pub struct Component {
     pub distributions: Vec<String>,
     /// Words in the names of the npm packages that ship it.
     pub npm: Vec<String>,
+    /// The npm packages that, if they do not hold it, get it with an install script.
+    #[serde(default)]
+    pub installers: Vec<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

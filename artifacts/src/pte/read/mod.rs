@@ -54,6 +54,12 @@ impl Fault {
     }
 }
 
+impl From<Error> for crate::Error {
+    fn from(Error { file, fault }: Error) -> Self {
+        Self::new(file, &fault, fault.hint())
+    }
+}
+
 impl From<io::Error> for Fault {
     fn from(error: io::Error) -> Self {
         Self::Io(error)

@@ -1,0 +1,52 @@
+//! The header of a LiteRT-LM file: its version and its sections.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+
+use planus::ReadAsRoot;
+
+use super::{Outline, array, u32, u64};
+use crate::pte::tables::litertlm::HeaderRef;
+
+const TABLES_START: u64 = 32;
+/// Far above a real header, which fits in a few pages.
+const MAX_HEADER_BYTES: u64 = 4 << 20;
+
+/// In the order of the format's `AnySectionDataType`.
+const SECTION_TYPES: [&str; 8] = [
+    "none",
+    "binary data",
+    "deprecated",
+    "TFLite model",
+    "SentencePiece tokenizer",
+    "LLM metadata",
+    "Hugging Face tokenizer",
+    "TFLite weights",
+];
+
+pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
+    let file = &mut file;
+    array::<8>(file)?;
+    let version = format!("{}.{}.{}", u32(file)?, u32(file)?, u32(file)?);
+    let (_padding, header_end) = (u32(file)?, u64(file)?);
+    if !(TABLES_START..=MAX_HEADER_BYTES).contains(&header_end) {
+        return Err(io::Error::other(format!("it claims to end at byte {header_end}")));
+    }
+    let mut tables = vec![0; (header_end - TABLES_START) as usize];
+    file.read_exact(&mut tables)?;
+
+    let (mut parts, mut expected_bytes) = (Vec::new(), header_end);
+    let mut read_sections = || -> planus::Result<()> {
+        let sections = HeaderRef::read_as_root(&tables)?.section_metadata()?.map(|all| all.objects()).transpose()?;
+        for section in sections.flatten().into_iter().flatten() {
+            let section = section?;
+            let name = SECTION_TYPES.get(usize::from(section.data_type()?)).unwrap_or(&"other");
+            parts.push(((*name).to_owned(), section.end_offset()?.saturating_sub(section.begin_offset()?)));
+            expected_bytes = expected_bytes.max(section.end_offset()?);
+        }
+        Ok(())
+    };
+    read_sections().map_err(io::Error::other)?;
+    let properties = BTreeMap::from([("version", version)]);
+    Ok(Outline { format: "litertlm", runtime: "LiteRT-LM", properties, parts, file_bytes, expected_bytes })
+}

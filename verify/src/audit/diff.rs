@@ -1,0 +1,114 @@
+//! What moving a pin gains and loses, ABI by ABI.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use modelcut_artifacts::Error;
+use modelcut_manifests::audit::{Audit, Binary, Gap, LedgerRecord, Need, Status, TargetRecord, Verdict};
+use serde::Serialize;
+
+use super::{Facts, Package, Policy};
+use crate::compat;
+
+#[derive(Debug, Serialize)]
+pub struct Diff {
+    pub version: u32,
+    /// Undecided if either side could not be read whole, or has no runtime.
+    pub status: Status,
+    pub targets: Change<TargetRecord>,
+    pub ledger: LedgerRecord,
+    /// The checks whose verdict over the whole target differs.
+    pub checks: BTreeMap<String, Change<Verdict>>,
+    pub abis: BTreeMap<String, AbiDiff>,
+    pub gaps: Change<Vec<Gap>>,
+}
+
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Change<T> {
+    pub old: T,
+    pub new: T,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AbiDiff {
+    /// Of all its binaries; zero where the ABI is not there.
+    pub bytes: Change<u64>,
+    pub checks: BTreeMap<String, Change<Verdict>>,
+    /// As `ggml 0.29.0`.
+    pub components: Moves<String>,
+    pub backends: Moves<String>,
+    pub operators: Moves<Need>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Moves<T> {
+    pub gained: Vec<T>,
+    pub lost: Vec<T>,
+}
+
+impl<T> Change<T> {
+    fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
+        Change { old: change(&self.old), new: change(&self.new) }
+    }
+}
+
+impl Change<BTreeSet<String>> {
+    fn moves(&self) -> Moves<String> {
+        Moves {
+            gained: self.new.difference(&self.old).cloned().collect(),
+            lost: self.old.difference(&self.new).cloned().collect(),
+        }
+    }
+}
+
+impl Diff {
+    /// Both packages must have been scanned with the same ledger.
+    pub fn between(old: &Package, new: &Package) -> Result<Self, Error> {
+        let packages = Change { old, new };
+        let audits = Change { old: old.audit(&Policy::default())?, new: new.audit(&Policy::default())? };
+        let is_whole = |package: &Package| {
+            package.gaps.is_empty() && package.binaries.iter().any(|binary| !binary.parts.is_empty())
+        };
+        let names: BTreeSet<&String> =
+            audits.old.binaries.iter().chain(&audits.new.binaries).map(|binary| &binary.abi).collect();
+        Ok(Self {
+            version: 1,
+            status: if is_whole(old) && is_whole(new) { Status::Pass } else { Status::Undecided },
+            targets: audits.map(|audit| audit.target.clone()),
+            ledger: audits.new.ledger.clone(),
+            checks: changed(&audits, |check| audits.map(|audit| Verdict::worst(audit.checks.get(check).copied()))),
+            abis: names.into_iter().map(|abi| (abi.clone(), abi_diff(abi, &packages, &audits))).collect(),
+            gaps: audits.map(|audit| audit.gaps.clone()),
+        })
+    }
+}
+
+fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>) -> AbiDiff {
+    let binaries: Change<Vec<&Binary>> =
+        audits.map(|audit| audit.binaries.iter().filter(|binary| binary.abi == abi).collect());
+    let facts: Change<Vec<&Facts>> =
+        packages.map(|package| package.binaries.iter().filter(|binary| binary.abi.to_string() == abi).collect());
+    let verdicts = |check: &str| {
+        audits.map(|audit| {
+            Verdict::worst(
+                audit.findings(check).filter(|(binary, _)| binary.abi == abi).map(|(_, finding)| finding.verdict),
+            )
+        })
+    };
+    let label =
+        |(name, version): (&String, &String)| format!("{name} {version}").trim_end_matches(" unknown").to_owned();
+    AbiDiff {
+        bytes: binaries.map(|all| all.iter().map(|binary| binary.bytes).sum()),
+        checks: changed(audits, verdicts),
+        components: binaries.map(|all| all.iter().flat_map(|binary| &binary.components).map(label).collect()).moves(),
+        backends: binaries.map(|all| all.iter().flat_map(|binary| binary.backends.clone()).collect()).moves(),
+        operators: Moves {
+            gained: compat::only_in(&facts.new, &facts.old),
+            lost: compat::only_in(&facts.old, &facts.new),
+        },
+    }
+}
+
+fn changed(audits: &Change<Audit>, verdicts: impl Fn(&str) -> Change<Verdict>) -> BTreeMap<String, Change<Verdict>> {
+    let all = audits.new.checks.keys().map(|check| (check.clone(), verdicts(check)));
+    all.filter(|(_, change)| change.old != change.new).collect()
+}

@@ -1,0 +1,161 @@
+//! From findings to a status: which checks decide, what is waived, and what passes.
+
+use std::collections::BTreeMap;
+
+use jiff::civil::Date;
+use jiff::{Timestamp, tz::TimeZone};
+use modelcut_artifacts::Error;
+use modelcut_manifests::Backend;
+use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
+use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
+
+use super::{Model, Package};
+use crate::compat::{self, EXECUTORCH};
+
+#[derive(Default)]
+pub struct Policy {
+    /// If there are any, or any models, only these checks decide.
+    pub required: Vec<String>,
+    pub waivers: Vec<Waiver>,
+    pub models: Vec<Model>,
+    /// The ABIs that must have the models' backends.
+    pub abis: Vec<String>,
+    /// In a release, its variants' backends: a required fix that concerns none of them need not apply.
+    pub release_backends: Option<Vec<Backend>>,
+    /// The day that waivers are held against, if not today.
+    pub today: Option<Date>,
+}
+
+impl Policy {
+    /// The ids of the checks that it requires. An unknown one is an error.
+    pub fn required_checks(&self, ledger: &Ledger) -> Result<Vec<String>, Error> {
+        let id = |name: &String| match ledger.fix(name) {
+            Ok(fix) => Ok(fix.id.clone()),
+            Err(cause) => {
+                Err(Error::new("the ledger", cause, "name one of its fixes, or add a ledger folder of your own"))
+            }
+        };
+        self.waivers.iter().try_for_each(|waiver| id(&waiver.fix).map(drop))?;
+        let (compat, fixes): (Vec<_>, Vec<_>) =
+            self.required.iter().partition(|name| name.eq_ignore_ascii_case(MODEL_COMPAT));
+        if self.models.is_empty() && !compat.is_empty() {
+            return Err(Error::new(MODEL_COMPAT, "is required, but there is no model to check", "add --model FILE"));
+        }
+        let mut checks = fixes.into_iter().map(id).collect::<Result<Vec<_>, _>>()?;
+        checks.extend((!self.models.is_empty()).then(|| MODEL_COMPAT.to_owned()));
+        checks.sort();
+        checks.dedup();
+        Ok(checks)
+    }
+
+    /// Whether a required `fix` may turn out not to apply.
+    fn excuses(&self, fix: &Fix) -> bool {
+        let concerns = |backend: &Backend| {
+            fix.component.as_deref() == Some(EXECUTORCH)
+                && fix.backend.as_ref().is_none_or(|name| name == backend.name())
+        };
+        self.release_backends.as_ref().is_some_and(|backends| !backends.iter().any(concerns))
+    }
+}
+
+impl Package {
+    pub fn audit(&self, policy: &Policy) -> Result<Audit, Error> {
+        let ledger = &self.ledger;
+        let mut audit = Audit {
+            version: Audit::VERSION,
+            status: Status::Pass,
+            objections: Vec::new(),
+            target: self.target.clone(),
+            ledger: LedgerRecord {
+                sha256: ledger.digest(),
+                entries: ledger.fixes().count(),
+                reviewed: ledger.fixes().map(|fix| fix.reviewed).max(),
+            },
+            required: policy.required_checks(ledger)?,
+            checks: BTreeMap::new(),
+            rules: BTreeMap::new(),
+            binaries: self.judge(),
+            models: policy.models.iter().map(|model| compat::check(self, model, &policy.abis)).collect(),
+            gaps: self.gaps.clone(),
+            waivers: Vec::new(),
+        };
+        waive(&mut audit, policy);
+        let all_decide = audit.required.is_empty() && policy.release_backends.is_none();
+
+        for fix in ledger.fixes() {
+            // What could not be read may hold an unfixed copy, and no waiver speaks for it.
+            let doubt = self.gaps.iter().any(|gap| gap.may_hide(fix.component.as_deref())).then_some(Verdict::Unknown);
+            let findings = || audit.findings(&fix.id).map(|(_, finding)| finding);
+            let verdict = Verdict::worst(findings().map(|finding| finding.verdict).chain(doubt));
+            let unwaived = findings().map(|finding| if finding.waived { Verdict::Present } else { finding.verdict });
+            let unwaived = Verdict::worst(unwaived.chain(doubt));
+            let outcome = (all_decide || audit.required.contains(&fix.id))
+                .then(|| outcome(unwaived, all_decide || policy.excuses(fix)));
+            let Fix { title, upstream, symptom, devices, .. } = fix.clone();
+            record(
+                &mut audit,
+                &fix.id,
+                verdict,
+                unwaived,
+                Rule { title, upstream: Some(upstream), symptom, devices, outcome },
+            );
+        }
+        if !audit.models.is_empty() {
+            let verdict = Verdict::worst(audit.models.iter().map(|model| model.verdict));
+            let rule = Rule {
+                title: "The runtime has every name that the model needs".to_owned(),
+                upstream: None,
+                symptom: "The model does not load.".to_owned(),
+                devices: vec!["all".to_owned()],
+                outcome: Some(outcome(verdict, false)),
+            };
+            record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);
+        }
+        if all_decide && self.binaries.iter().all(|binary| binary.parts.is_empty()) {
+            audit.status = audit.status.max(Status::Undecided);
+            audit.objections.push("no inference runtime was recognised".to_owned());
+        }
+        Ok(audit)
+    }
+}
+
+fn outcome(verdict: Verdict, need_not_apply: bool) -> Status {
+    match verdict {
+        Verdict::Present => Status::Pass,
+        Verdict::NotApplicable if need_not_apply => Status::Pass,
+        Verdict::NotApplicable | Verdict::Unknown => Status::Undecided,
+        Verdict::Missing => Status::Fail,
+    }
+}
+
+fn record(audit: &mut Audit, check: &str, verdict: Verdict, unwaived: Verdict, rule: Rule) {
+    if let Some(outcome) = rule.outcome.filter(|outcome| *outcome != Status::Pass) {
+        audit.status = audit.status.max(outcome);
+        audit.objections.push(match unwaived {
+            Verdict::NotApplicable => format!("{check} is required, but nothing here has the code that it concerns"),
+            _ => format!("{check} is {unwaived}"),
+        });
+    }
+    audit.checks.insert(check.to_owned(), verdict);
+    audit.rules.insert(check.to_owned(), rule);
+}
+
+/// Marks the findings that waivers cover, and records what became of each waiver.
+fn waive(audit: &mut Audit, policy: &Policy) {
+    let today = policy.today.unwrap_or_else(|| Timestamp::now().to_zoned(TimeZone::UTC).date());
+    for waiver in &policy.waivers {
+        let mut state = if waiver.expires < today { WaiverState::Expired } else { WaiverState::Unused };
+        for binary in &mut audit.binaries {
+            for finding in &mut binary.findings {
+                if state != WaiverState::Expired
+                    && finding.verdict >= Verdict::Unknown
+                    && waiver.covers(&finding.check, &binary.path)
+                {
+                    finding.waived = true;
+                    state = WaiverState::Used;
+                }
+            }
+        }
+        audit.waivers.push(WaiverRecord { waiver: waiver.clone(), state });
+    }
+}

@@ -1,0 +1,95 @@
+//! A scanned target, and which of its binaries belong together.
+
+use std::collections::{BTreeMap, HashMap};
+
+use modelcut_manifests::Digest;
+use modelcut_manifests::audit::{Binary, Gap, TargetRecord};
+use modelcut_manifests::ledger::Ledger;
+
+use super::facts::{Facts, Part, Reading};
+use super::judge;
+use super::metadata::{folder_of, folders_around};
+use crate::binary::Abi;
+
+pub struct Package {
+    pub(super) target: TargetRecord,
+    pub(crate) ledger: Ledger,
+    pub(crate) binaries: Vec<Facts>,
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// For each component of one binary, the binaries that hold the core that it runs with.
+pub(super) type Cores<'a> = BTreeMap<&'a str, Vec<&'a Facts>>;
+
+impl Package {
+    pub fn sha256(&self) -> Digest {
+        self.target.sha256
+    }
+
+    /// Gives the target another name in reports.
+    pub fn renamed(mut self, name: impl Into<String>) -> Self {
+        self.target.name = name.into();
+        self
+    }
+
+    /// Each binary with its findings, none of them waived.
+    pub(super) fn judge(&self) -> Vec<Binary> {
+        let mut by_folder: HashMap<(&str, Abi, &str), Vec<&Facts>> = HashMap::new();
+        for binary in &self.binaries {
+            for (component, _) in binary.parts.iter().filter(|(_, part)| part.has_core) {
+                by_folder.entry((component, binary.abi, folder_of(&binary.path))).or_default().push(binary);
+            }
+        }
+        let record = |binary| {
+            let cores = cores(binary, &by_folder);
+            let values = |readings: fn(&Part) -> &Vec<Reading>| {
+                cores.iter().map(move |(&component, cores)| {
+                    let parts = cores.iter().filter_map(|core| core.parts.get(component));
+                    let mut values: Vec<&str> =
+                        parts.flat_map(readings).filter_map(|reading| reading.value.as_deref()).collect();
+                    values.sort_unstable();
+                    values.dedup();
+                    (component.to_owned(), values.join(", "))
+                })
+            };
+            let or_unknown = |(component, version): (String, String)| {
+                (component, if version.is_empty() { "unknown".to_owned() } else { version })
+            };
+            let backends = binary.parts.iter().flat_map(|(component, part)| {
+                part.backends.iter().map(move |backend| format!("{component}/{backend}"))
+            });
+            Binary {
+                path: binary.path.clone(),
+                sha256: binary.sha256,
+                bytes: binary.bytes,
+                format: binary.format.to_owned(),
+                abi: binary.abi.to_string(),
+                components: values(|part| &part.versions).map(or_unknown).collect(),
+                commits: values(|part| &part.commits).filter(|(_, commit)| !commit.is_empty()).collect(),
+                backends: backends.collect(),
+                findings: self.ledger.fixes().filter_map(|fix| judge::finding(fix, binary, &cores)).collect(),
+            }
+        };
+        self.binaries.iter().map(record).collect()
+    }
+}
+
+/// A backend runs with the core in its own file, or else in the nearest folder around it within its package.
+/// A core in a folder alongside is another build, and says nothing about this one.
+fn cores<'a>(binary: &'a Facts, by_folder: &HashMap<(&str, Abi, &str), Vec<&'a Facts>>) -> Cores<'a> {
+    let nearest = |component: &str| {
+        let folders = folders_around(&binary.path).take_while(|folder| folder.starts_with(&binary.home));
+        // Installed trees put loadable backends in `bin`, and the core in `lib`.
+        let mut folders = folders
+            .flat_map(|folder| {
+                [Some(folder.to_owned()), folder.strip_suffix("bin/").map(|prefix| format!("{prefix}lib/"))]
+            })
+            .flatten();
+        folders.find_map(|folder| by_folder.get(&(component, binary.abi, folder.as_str())).cloned()).unwrap_or_default()
+    };
+    binary
+        .parts
+        .iter()
+        .map(|(component, part)| (component.as_str(), if part.has_core { vec![binary] } else { nearest(component) }))
+        .collect()
+}

@@ -1,0 +1,170 @@
+//! Gets a target and whatever it pins, and reads them all into one package.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use modelcut_artifacts::fetch::Fetcher;
+use modelcut_artifacts::{AtPath, Error};
+use modelcut_manifests::audit::{Followed, Gap, TargetRecord};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::{Digest, Hasher};
+
+use super::contents::Contents;
+use super::install::{self, Pin};
+use super::metadata::Distribution;
+use super::search::Search;
+use super::{Facts, Package, Target, lockfile};
+
+/// Where the things that a target names come from.
+pub struct Sources<'a> {
+    pub fetcher: &'a Fetcher<'a>,
+    /// Stands in for the release that a package downloads its libraries from at install.
+    pub native_libs_url: Option<String>,
+    /// If not, such libraries leave their checks unknown.
+    pub follow_pins: bool,
+}
+
+impl<'a> Sources<'a> {
+    /// Takes `RNET_BASE_URL` as react-native-executorch's installer does.
+    pub fn new(fetcher: &'a Fetcher<'a>) -> Self {
+        Self {
+            fetcher,
+            native_libs_url: env::var("RNET_BASE_URL").ok().filter(|url| !url.is_empty()),
+            follow_pins: true,
+        }
+    }
+}
+
+impl Package {
+    /// Reads `target`, which must have the digest `pin` if there is one.
+    pub fn scan(target: &Target, pin: Option<Digest>, ledger: &Ledger, sources: &Sources) -> Result<Self, Error> {
+        let path = match target {
+            Target::Path(path) => path.clone(),
+            Target::Url(url) => sources.fetcher.url(url, pin)?.path,
+            Target::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
+            Target::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
+        };
+        let mut scan = Scan {
+            ledger,
+            sources,
+            search: Search::new(ledger)?,
+            binaries: Vec::new(),
+            gaps: Vec::new(),
+            followed: Vec::new(),
+        };
+        let sha256 = if path.metadata().at(&path)?.is_dir() {
+            scan.folder(&path)?
+        } else {
+            scan.package(&path, &path.file_name().unwrap_or_default().to_string_lossy(), &[])?
+        };
+        if let Some(pin) = pin.filter(|pin| *pin != sha256) {
+            let cause = format!("its sha256 is {sha256}, not the pinned {pin}");
+            return Err(Error::new(target, cause, "if the change is meant, update the pin"));
+        }
+        let Scan { binaries, gaps, followed, .. } = scan;
+        Ok(Self {
+            target: TargetRecord { name: target.to_string(), sha256, followed },
+            ledger: ledger.clone(),
+            binaries,
+            gaps,
+        })
+    }
+}
+
+struct Scan<'a> {
+    ledger: &'a Ledger,
+    sources: &'a Sources<'a>,
+    search: Search<'a>,
+    binaries: Vec<Facts>,
+    gaps: Vec<Gap>,
+    followed: Vec<Followed>,
+}
+
+impl Scan<'_> {
+    /// In a project, the lock file speaks for `node_modules`; the project's own files are read as they are.
+    fn folder(&mut self, folder: &Path) -> Result<Digest, Error> {
+        let Some(locked) = lockfile::read(folder, self.ledger)? else { return self.package(folder, "", &[".git"]) };
+        let mut digests = Hasher::default();
+        digests.update(self.package(folder, "", &[".git", "node_modules"])?.to_string());
+        for locked in locked {
+            let name = format!("{}@{}", locked.name, locked.version).trim_end_matches('@').to_owned();
+            let fetched = locked.fetch(folder, self.sources.fetcher);
+            let read = |path: PathBuf| {
+                let prefix = if path.is_dir() { format!("{name}!") } else { name.clone() };
+                self.package(&path, &prefix, &[".git", "node_modules"]).map_err(install::cause)
+            };
+            match fetched.and_then(read) {
+                Ok(sha256) => {
+                    digests.update(sha256.to_string());
+                    self.followed.push(Followed { name, sha256 });
+                }
+                Err(cause) => self.gaps.push(Gap { path: name, cause, component: None }),
+            }
+        }
+        Ok(digests.finish())
+    }
+
+    /// Reads a file or folder, then what the packages in it download at install.
+    fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
+        let (Contents { binaries, gaps, metadata }, sha256) = self.read(path, name, skip)?;
+        self.binaries.extend(binaries);
+        self.gaps.extend(gaps);
+        for package in &metadata.packages {
+            match Pin::of(package, metadata.artifact_lists.get(&package.root)) {
+                Some(pin) => self.follow(package, &pin),
+                None => self.doubt_installer(package),
+            }
+        }
+        Ok(sha256)
+    }
+
+    fn follow(&mut self, package: &Distribution, pin: &Pin) {
+        let gap = |path, cause| Gap { path, cause, component: Some(pin.component.to_owned()) };
+        let downloads = pin.download(self.sources).unwrap_or_else(|cause| {
+            let cause = format!(
+                "it downloads its libraries at install, from release {}, and they could not be had: {cause}",
+                pin.tag
+            );
+            self.gaps.push(gap(format!("{}package.json", package.root), cause));
+            Vec::new()
+        });
+        for (asset, file) in downloads {
+            let name = format!("{}/{asset}", pin.tag);
+            match file.and_then(|file| self.read(&file.path, &name, &[]).map_err(install::cause)) {
+                Ok((contents, sha256)) => {
+                    // The assets of a release are unpacked side by side.
+                    self.binaries.extend(
+                        contents.binaries.into_iter().map(|binary| Facts { home: format!("{}/", pin.tag), ..binary }),
+                    );
+                    self.gaps.extend(contents.gaps);
+                    self.followed.push(Followed { name, sha256 });
+                }
+                Err(cause) => self.gaps.push(gap(name, cause)),
+            }
+        }
+    }
+
+    /// A runtime's own package that runs a script at install, and has no such runtime, gets it somewhere else.
+    fn doubt_installer(&mut self, package: &Distribution) {
+        for (name, component) in self.ledger.components().iter().filter(|_| package.has_install_script) {
+            if component.installers.contains(&package.name)
+                && !self
+                    .binaries
+                    .iter()
+                    .any(|binary| binary.path.starts_with(&package.root) && binary.holds(name, None))
+            {
+                let cause =
+                    "it gets its runtime at install, in a way that cannot be followed; audit its installed folder";
+                self.gaps.push(Gap {
+                    path: format!("{}package.json", package.root),
+                    cause: cause.to_owned(),
+                    component: Some(name.clone()),
+                });
+            }
+        }
+    }
+
+    fn read(&self, path: &Path, name: &str, skip: &[&str]) -> Result<(Contents, Digest), Error> {
+        Contents::read(path, name, skip, &self.search, self.sources.fetcher.progress)
+    }
+}

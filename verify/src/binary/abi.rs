@@ -1,0 +1,68 @@
+//! The system and processor that a binary is for, which decide what it can be loaded with.
+
+use std::fmt;
+
+use object::Architecture;
+
+use super::platform::Platform;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Abi {
+    os: &'static str,
+    pub cpu: Cpu,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Cpu {
+    Arm64,
+    X86_64,
+    Other(&'static str),
+}
+
+impl Abi {
+    pub(super) fn new(platform: &Platform, architecture: Architecture, path: &str) -> Self {
+        let cpu = match architecture {
+            Architecture::Aarch64 => Cpu::Arm64,
+            Architecture::X86_64 => Cpu::X86_64,
+            Architecture::Arm => Cpu::Other("arm"),
+            Architecture::I386 => Cpu::Other("x86"),
+            Architecture::Riscv64 => Cpu::Other("riscv64"),
+            Architecture::Hexagon => return Self { os: "dsp", cpu: Cpu::Other("hexagon") },
+            _ => Cpu::Other("other"),
+        };
+        let path = path.to_lowercase();
+        let has_folder = |names: &[&str]| path.split(['/', '!']).any(|part| names.contains(&part));
+        let is_packaged_for_android = has_folder(&["arm64-v8a", "armeabi-v7a", "jnilibs"])
+            || [".apk!", ".aar!", ".aab!"].iter().any(|end| path.contains(end));
+        let os = platform.os.unwrap_or(match platform.likely_os {
+            "linux" | "elf" if is_packaged_for_android => "android",
+            "elf" if has_folder(&["android"]) => "android",
+            "elf" => "linux",
+            os => os,
+        });
+        Self { os, cpu }
+    }
+
+    pub fn is_64_bit_android(self) -> bool {
+        self.os == "android" && matches!(self.cpu, Cpu::Arm64 | Cpu::X86_64 | Cpu::Other("riscv64"))
+    }
+
+    /// Whether a person means this ABI by `name`. Android's may go by their usual names alone.
+    pub fn is_called(self, name: &str) -> bool {
+        let (own, name) = (self.to_string(), name.trim().to_lowercase());
+        own == name || own.strip_prefix("android-") == Some(&name)
+    }
+}
+
+impl fmt::Display for Abi {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cpu = match (self.os, self.cpu) {
+            ("android", Cpu::Arm64) => "arm64-v8a",
+            ("android", Cpu::Other("arm")) => "armeabi-v7a",
+            (_, Cpu::Arm64) => "arm64",
+            (_, Cpu::X86_64) => "x86_64",
+            (_, Cpu::Other(name)) => name,
+        };
+        write!(f, "{}-{cpu}", self.os)
+    }
+}

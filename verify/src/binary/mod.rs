@@ -1,0 +1,173 @@
+//! One view of ELF, Mach-O, PE and static archives: defined symbols, and the data that is loaded.
+//!
+//! Nothing here runs what it reads, and nothing outside this folder knows a file format.
+
+mod abi;
+mod container;
+mod demangle;
+pub mod getter;
+mod platform;
+
+use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionIndex, SectionKind};
+
+pub use self::abi::{Abi, Cpu};
+pub use self::container::images;
+pub use self::demangle::{MAX_NAME_BYTES, demangle};
+use self::platform::Platform;
+
+/// Why a binary proves nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(String);
+
+impl Unreadable {
+    fn damaged(what: impl std::fmt::Display) -> Self {
+        Self(format!("it is truncated or damaged ({what})"))
+    }
+}
+
+impl From<object::Error> for Unreadable {
+    fn from(error: object::Error) -> Self {
+        Self::damaged(error)
+    }
+}
+
+/// The code for one architecture: a linked binary, or all the objects of a static archive.
+pub struct Image<'a> {
+    pub format: &'static str,
+    /// Only what is defined here: an import says nothing about this binary's code.
+    pub symbols: Vec<Symbol<'a>>,
+    /// The sections where constants live. Debug information, symbol tables and bitcode are left out.
+    pub data: Vec<&'a [u8]>,
+    pub code: Vec<&'a [u8]>,
+    objects: Vec<object::File<'a>>,
+    platform: Platform,
+}
+
+pub struct Symbol<'a> {
+    /// Mangled, but without the underscore or the version that a format adds.
+    pub name: &'a [u8],
+    object: usize,
+    section: Option<SectionIndex>,
+    address: u64,
+}
+
+impl<'a> Image<'a> {
+    fn new(format: &'static str) -> Self {
+        let platform = Platform::default();
+        Self { format, symbols: Vec::new(), data: Vec::new(), code: Vec::new(), objects: Vec::new(), platform }
+    }
+
+    /// `path` settles what the binary does not say itself.
+    pub fn abi(&self, path: &str) -> Abi {
+        let cpu = self.objects.first().map_or(object::Architecture::Unknown, Object::architecture);
+        Abi::new(&self.platform, cpu, path)
+    }
+
+    /// The largest page that every segment of a linked ELF file can be mapped on.
+    pub fn load_alignment(&self) -> Option<u64> {
+        self.platform.load_alignment
+    }
+
+    fn add(&mut self, bytes: &'a [u8]) -> Result<(), Unreadable> {
+        let file = object::File::parse(bytes)?;
+        let platform = Platform::of(&file)?;
+        if platform.is_debug_companion {
+            return Ok(());
+        }
+        self.platform.merge(platform);
+        self.add_sections(&file, bytes.len())?;
+        self.add_symbols(&file, bytes.len())?;
+        self.objects.push(file);
+        Ok(())
+    }
+
+    fn add_sections(&mut self, file: &object::File<'a>, file_bytes: usize) -> Result<(), Unreadable> {
+        // Asking for the bytes is what finds a truncated file.
+        let segments = file.segments().map(|segment| segment.data()).collect::<Result<Vec<_>, _>>()?;
+        let (mut data, mut code) = (Vec::new(), Vec::new());
+        for section in file.sections() {
+            let bytes = section.data()?;
+            let is_bitcode = section.name_bytes() == Ok(b".llvmbc");
+            let is_apple_data =
+                matches!(section.segment_name(), Ok(Some(name)) if name.starts_with("__DATA") || name == "__TEXT");
+            match section.kind() {
+                SectionKind::Text => code.push(bytes),
+                SectionKind::Data
+                | SectionKind::ReadOnlyData
+                | SectionKind::ReadOnlyDataWithRel
+                | SectionKind::ReadOnlyString
+                    if !is_bitcode =>
+                {
+                    data.push(bytes);
+                }
+                SectionKind::Unknown if is_apple_data => data.push(bytes),
+                _ => {}
+            }
+        }
+        if file.sections().next().is_none() {
+            data = segments;
+        }
+        if data.iter().chain(&code).map(|bytes| bytes.len()).sum::<usize>() > file_bytes {
+            return Err(Unreadable::damaged("its sections overlap"));
+        }
+        // Compilers for 32-bit Arm put strings beside the code that uses them.
+        if file.architecture() == object::Architecture::Arm {
+            data.append(&mut code);
+        }
+        self.data.append(&mut data);
+        self.code.append(&mut code);
+        Ok(())
+    }
+
+    fn add_symbols(&mut self, file: &object::File<'a>, file_bytes: usize) -> Result<(), Unreadable> {
+        let object = self.objects.len();
+        // Names can share bytes, but far less than would make reading them slow.
+        let mut allowance = file_bytes.saturating_mul(16);
+        let mut add = |name: &'a [u8], section, address| {
+            allowance = allowance.checked_sub(name.len()).ok_or_else(|| Unreadable::damaged("its symbols overlap"))?;
+            self.symbols.push(Symbol { name: undecorated(file, name), object, section, address });
+            Ok::<(), Unreadable>(())
+        };
+        // Both tables: a hidden symbol is only in the first, and a stripped file has only the second.
+        for symbol in file.symbols().chain(file.dynamic_symbols()) {
+            let section = symbol.section_index().and_then(|index| file.section_by_index(index).ok());
+            // A file of debug information keeps the names of code that it does not have.
+            let has_body = section.is_some_and(|section| {
+                section.kind() != SectionKind::UninitializedData || symbol.kind() == object::SymbolKind::Data
+            });
+            if symbol.is_definition() && has_body {
+                add(symbol.name_bytes()?, symbol.section_index(), symbol.address())?;
+            }
+        }
+        if file.format() == object::BinaryFormat::Pe {
+            for export in file.exports()? {
+                let export = export?;
+                let object::ExportTarget::Address { address } = export.target() else { continue };
+                if let Some(std::borrow::Cow::Borrowed(name)) = export.into_name().into_name() {
+                    add(name, None, address)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn undecorated<'a>(file: &object::File, name: &'a [u8]) -> &'a [u8] {
+    match file.format() {
+        object::BinaryFormat::MachO => name.strip_prefix(b"_").unwrap_or(name),
+        object::BinaryFormat::Elf => memchr::memchr(b'@', name).and_then(|at| name.get(..at)).unwrap_or(name),
+        _ => name,
+    }
+}
+
+/// The runs of printable ASCII in `data` that are long enough to be taken for text.
+pub fn strings(data: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let runs = data.split(|byte| !(b' '..=b'~').contains(byte));
+    runs.filter(|run| run.len() >= modelcut_manifests::ledger::Probe::MIN_STRING_BYTES)
+}
+
+/// Where `part`, which is a slice of `file`, starts in it.
+pub fn offset_in(file: &[u8], part: &[u8]) -> Option<u64> {
+    part.as_ptr().addr().checked_sub(file.as_ptr().addr()).map(|offset| offset as u64)
+}

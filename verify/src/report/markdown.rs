@@ -1,0 +1,31 @@
+//! An audit for a pull request or a job's summary.
+
+use modelcut_manifests::audit::Audit;
+
+use super::section::code;
+use super::{marked_up, one_line, outline};
+
+pub fn markdown(audit: &Audit) -> String {
+    let checks = outline::checks(audit);
+    let mut lines = vec![
+        format!("# Audit of {}", code(&audit.target.name)),
+        String::new(),
+        format!("**{}**: {}", audit.status, outline::conclusion(audit)),
+        String::new(),
+    ];
+    lines.extend(outline::provenance(audit).iter().map(|(label, value)| format!("- {label}: {}", code(value))));
+    lines.push("\n| Verdict | Check | What it is | |\n|---|---|---|---|".to_owned());
+    for check in &checks {
+        let name = match &check.rule.upstream {
+            Some(link) => format!("[`{}`]({})", check.id, super::percent_encoded(link, b"/:#?=&%")),
+            None => format!("`{}`", check.id),
+        };
+        lines.push(format!("| {} | {name} | {} | {} |", check.verdict, prose(&check.rule.title), check.remark()));
+    }
+    format!("{}\n\n{}", lines.join("\n"), marked_up(&outline::details(audit, &checks)))
+}
+
+fn prose(text: &str) -> String {
+    let escape = |c: char| if "\\`*_[]<>|&~#!$".contains(c) { format!("\\{c}") } else { c.to_string() };
+    one_line(text).chars().map(escape).collect()
+}

@@ -1,0 +1,25 @@
+//! An audit, written for people and for the tools of CI. JSON is the record itself.
+
+mod junit;
+mod markdown;
+mod outline;
+mod sarif;
+mod section;
+mod text;
+
+pub use self::junit::junit;
+pub use self::markdown::markdown;
+pub use self::sarif::sarif;
+pub use self::section::{Section, marked_up, plain};
+pub use self::text::text;
+
+/// Text from an audited file, on one line, so that it cannot pass for a line of ours.
+fn one_line(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+/// Encodes every byte that is not unreserved in a URI, or among `kept`.
+fn percent_encoded(text: &str, kept: &[u8]) -> String {
+    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte);
+    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
+}

@@ -1,0 +1,156 @@
+//! What every report says of a check, before any format is chosen.
+
+use modelcut_manifests::audit::{Audit, Need, Rule, RuntimeCheck, Status, Verdict, WaiverRecord};
+use modelcut_manifests::ledger::MODEL_COMPAT;
+
+use super::{Section, one_line};
+
+pub struct Check<'a> {
+    pub id: &'a str,
+    pub verdict: Verdict,
+    pub rule: &'a Rule,
+    pub is_required: bool,
+    pub items: Vec<Item<'a>>,
+}
+
+/// One binary under a fix, or one runtime under a model.
+pub struct Item<'a> {
+    pub verdict: Verdict,
+    pub waived: bool,
+    pub abi: &'a str,
+    pub path: &'a str,
+    /// The reason, then the evidence.
+    pub lines: Vec<String>,
+}
+
+/// The worst first.
+pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
+    let mut checks: Vec<Check> = (audit.checks.iter().zip(audit.rules.values()))
+        .map(|((id, &verdict), rule)| Check {
+            id,
+            verdict,
+            rule,
+            is_required: audit.required.contains(id),
+            items: if id == MODEL_COMPAT { model_items(audit) } else { fix_items(audit, id) },
+        })
+        .collect();
+    checks.sort_by_key(|check| std::cmp::Reverse((check.is_required, check.verdict)));
+    checks
+}
+
+impl Check<'_> {
+    /// The items worth a person's time: all of a required check's, and otherwise those that decide against.
+    fn notable(&self) -> impl Iterator<Item = &Item<'_>> {
+        self.items
+            .iter()
+            .filter(|item| self.is_required || (self.rule.outcome.is_some() && item.verdict >= Verdict::Unknown))
+    }
+
+    pub fn remark(&self) -> &'static str {
+        let is_waived = self.verdict >= Verdict::Unknown && self.rule.outcome == Some(Status::Pass);
+        match (self.is_required, is_waived) {
+            (true, true) => "required, waived",
+            (true, false) => "required",
+            (false, true) => "waived",
+            (false, false) => "",
+        }
+    }
+}
+
+impl Item<'_> {
+    pub fn heading(&self) -> String {
+        let waived = if self.waived { " (waived)" } else { "" };
+        one_line(format!("{}{waived}  {}  {}", self.verdict, self.abi, self.path).trim_end())
+    }
+}
+
+fn fix_items<'a>(audit: &'a Audit, id: &'a str) -> Vec<Item<'a>> {
+    let items = audit.findings(id).map(|(binary, finding)| {
+        let lines = [finding.reason.clone()].into_iter().chain(finding.evidence.iter().map(ToString::to_string));
+        let lines = lines.map(|line| one_line(&line)).collect();
+        Item { verdict: finding.verdict, waived: finding.waived, abi: &binary.abi, path: &binary.path, lines }
+    });
+    items.collect()
+}
+
+fn model_items(audit: &Audit) -> Vec<Item<'_>> {
+    let mut items = Vec::new();
+    for model in &audit.models {
+        let line = |text: String| one_line(&format!("{}: {text}", model.path));
+        for RuntimeCheck { abi, path, verdict, missing, unknown } in &model.runtimes {
+            let each = |what: &'static str| move |need: &Need| line(format!("{what} {need}"));
+            let mut lines: Vec<String> = missing
+                .iter()
+                .map(each("it lacks"))
+                .chain(unknown.iter().map(each("its bytes do not show whether it has")))
+                .collect();
+            if lines.is_empty() {
+                lines.push(line("nothing missing, going by names".to_owned()));
+            }
+            items.push(Item {
+                verdict: *verdict,
+                waived: false,
+                abi,
+                path: path.as_deref().unwrap_or_default(),
+                lines,
+            });
+        }
+        if model.runtimes.iter().all(|runtime| runtime.verdict == Verdict::NotApplicable) {
+            let lines = vec![line("no ExecuTorch runtime with its backends was found".to_owned())];
+            items.push(Item { verdict: model.verdict, waived: false, abi: "every ABI", path: "", lines });
+        }
+    }
+    items
+}
+
+/// The evidence for each check that matters, then what could not be read, then the waivers.
+pub fn details(audit: &Audit, checks: &[Check]) -> Vec<Section> {
+    let evidence = |check: &Check| {
+        let Rule { upstream, symptom, devices, .. } = check.rule;
+        let about = upstream.iter().flat_map(|link| {
+            [link.clone(), format!("without it: {symptom}"), format!("devices: {}", devices.join("; "))]
+        });
+        let items = check
+            .notable()
+            .flat_map(|item| [item.heading()].into_iter().chain(item.lines.iter().map(|line| format!("    {line}"))));
+        Section::new(format!("{}: {}", check.id, check.verdict), about.chain(items))
+    };
+    let rest =
+        [Section::new("Could not be read", gaps(audit)), Section::new("Waivers", audit.waivers.iter().map(waiver))];
+    checks.iter().filter(|check| check.notable().next().is_some()).map(evidence).chain(rest).collect()
+}
+
+/// What was audited and by what, as labels and values.
+pub fn provenance(audit: &Audit) -> Vec<(&'static str, String)> {
+    let Audit { target, ledger, .. } = audit;
+    let reviewed = ledger.reviewed.map(|date| format!(", reviewed {date}")).unwrap_or_default();
+    let mut lines = vec![
+        ("target", format!("sha256 {} (binaries: {})", target.sha256, audit.binaries.len())),
+        ("ledger", format!("sha256 {} ({} fixes{reviewed})", ledger.sha256, ledger.entries)),
+    ];
+    let file = |sha256, name: &str| format!("sha256 {sha256} ({})", one_line(name));
+    lines.extend(target.followed.iter().map(|followed| ("pinned", file(followed.sha256, &followed.name))));
+    lines.extend(audit.models.iter().map(|model| ("model", file(model.sha256, &model.path))));
+    lines
+}
+
+pub fn gaps(audit: &Audit) -> Vec<String> {
+    audit.gaps.iter().map(|gap| one_line(&gap.to_string())).collect()
+}
+
+pub fn waiver(WaiverRecord { waiver, state }: &WaiverRecord) -> String {
+    let scope = waiver.path.as_ref().map(|path| format!(" in {path}")).unwrap_or_default();
+    one_line(&format!("{state} waiver for {}{scope}, until {}: {}", waiver.fix, waiver.expires, waiver.reason))
+}
+
+pub fn conclusion(audit: &Audit) -> String {
+    match (audit.status, audit.required.as_slice()) {
+        (Status::Pass, []) => "no check objects".to_owned(),
+        (Status::Pass, _) => "every required check is met".to_owned(),
+        _ if audit.objections.len() > 6 => {
+            let others = audit.objections.len() - 5;
+            format!("{}; and {others} more", audit.objections.iter().take(5).cloned().collect::<Vec<_>>().join("; "))
+        }
+        _ => audit.objections.join("; "),
+    }
+}
