@@ -1,7 +1,10 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
+mod diff;
 mod export;
 mod init;
+mod inspect;
+mod verify;
 
 use anyhow::Result;
 
@@ -14,6 +17,12 @@ pub enum Command {
     Init(init::Args),
     /// Export one model to one file, without testing it
     Export(export::Args),
+    /// Audit a shipped package for upstream fixes, and check models against it
+    Verify(verify::Args),
+    /// Explain a model file or a native package
+    Inspect(inspect::Args),
+    /// Show what moving a pin from one package to another gains and loses
+    Diff(diff::Args),
 }
 
 impl Command {
@@ -21,6 +30,9 @@ impl Command {
         match self {
             Self::Init(args) => init::run(args, terminal),
             Self::Export(args) => export::run(args, terminal),
+            Self::Verify(args) => verify::run(args, terminal),
+            Self::Inspect(args) => inspect::run(args, terminal),
+            Self::Diff(args) => diff::run(args, terminal),
         }
     }
 }

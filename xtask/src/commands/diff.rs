@@ -1,0 +1,108 @@
+//! `modelcut diff`
+
+use anyhow::Result;
+use modelcut_manifests::audit::{Need, Verdict};
+use modelcut_verify::audit::Target;
+use modelcut_verify::audit::diff::{AbiDiff, Change, Diff};
+use modelcut_verify::report::{self, Section};
+
+use super::verify::Reading;
+use crate::status::Status;
+use crate::terminal::{Terminal, bytes};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
+    old: Target,
+    /// What would be pinned
+    new: Target,
+    #[command(flatten)]
+    reading: Reading,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let ledger = args.reading.ledger()?;
+    let scan = |target| args.reading.scan(target, &ledger, terminal);
+    let diff = Diff::between(&scan(&args.old)?, &scan(&args.new)?)?;
+    terminal.print(match args.format {
+        Format::Text => report::plain(&sections(&diff)),
+        Format::Json => serde_json::to_string_pretty(&diff)?,
+        Format::Markdown => report::marked_up(&sections(&diff)),
+    })?;
+    Ok(diff.status.into())
+}
+
+fn sections(diff: &Diff) -> Vec<Section> {
+    let Change { old, new } = &diff.targets;
+    let digests = [("old", old.sha256), ("new", new.sha256), ("ledger", diff.ledger.sha256)];
+    let mut sections = vec![
+        Section::new(
+            format!("{} -> {}", old.name, new.name),
+            digests.map(|(label, digest)| format!("{label:6}  sha256 {digest}")),
+        ),
+        Section::new("Checks over the whole target", diff.checks.iter().map(check)),
+    ];
+    sections.extend(diff.abis.iter().map(|(abi, changes)| Section::new(abi, abi_lines(changes))));
+    let gaps = [("old", &diff.gaps.old), ("new", &diff.gaps.new)];
+    let gaps = gaps.into_iter().flat_map(|(side, gaps)| gaps.iter().map(move |gap| format!("{side}: {gap}")));
+    sections.push(Section::new("Could not be read", gaps));
+    if Status::from(diff.status) != Status::Passed {
+        sections.push(Section::new("UNDECIDED", ["one side has no runtime, or could not be read whole".to_owned()]));
+    }
+    sections
+}
+
+fn abi_lines(diff: &AbiDiff) -> Vec<String> {
+    let Change { old, new } = diff.bytes;
+    let sign = if new < old { '-' } else { '+' };
+    let size = if old == new {
+        format!("{}, unchanged", bytes(new))
+    } else {
+        format!("{} -> {} ({sign}{})", bytes(old), bytes(new), bytes(old.abs_diff(new)))
+    };
+    let mut lines = vec![format!("size  {size}")];
+    lines.extend(diff.checks.iter().map(check));
+    for (noun, moves) in [("runtime", &diff.components), ("backend", &diff.backends)] {
+        lines.extend(moves.gained.iter().map(|name| format!("gains {noun} {name}")));
+        lines.extend(moves.lost.iter().map(|name| format!("loses {noun} {name}")));
+    }
+    lines.extend(operators("gains", &diff.operators.gained, 8));
+    // Any one of these may be what a model needs.
+    lines.extend(operators("loses", &diff.operators.lost, 40));
+    lines
+}
+
+fn check((id, Change { old, new }): (&String, &Change<Verdict>)) -> String {
+    let verb = match (old, new) {
+        (_, Verdict::Present) => "gains",
+        (Verdict::Present, _) => "loses",
+        (_, Verdict::Missing) => "lacks",
+        _ => "check",
+    };
+    format!("{verb} {id}: {old} -> {new}")
+}
+
+/// A line for each kind, naming at most `most`; JSON has them all.
+fn operators(verb: &str, needs: &[Need], most: usize) -> Vec<String> {
+    let line = |needs: &[Need]| {
+        let names: Vec<&str> = needs.iter().take(most).map(|need| need.name.as_str()).collect();
+        let rest = if needs.len() > most { format!(" and {} more", needs.len() - most) } else { String::new() };
+        Some(format!(
+            "{verb} {}{} {}{rest}",
+            needs.first()?.kind,
+            if needs.len() == 1 { "" } else { "s" },
+            names.join(", ")
+        ))
+    };
+    needs.chunk_by(|a, b| a.kind == b.kind).filter_map(line).collect()
+}

@@ -1,0 +1,72 @@
+//! `modelcut inspect`
+
+mod package;
+mod pte;
+
+use anyhow::Result;
+use modelcut_artifacts::identify::{self, ModelFile, Outline};
+use modelcut_artifacts::pte::read::Summary;
+use modelcut_verify::audit::{Policy, Target};
+use modelcut_verify::report::{self, Section};
+
+use super::verify::Reading;
+use crate::status::Status;
+use crate::terminal::{Format, Table, Terminal, bytes};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .pte, GGUF, .task or .litertlm file, or a native package as `verify` takes it
+    file: Target,
+    #[command(flatten)]
+    reading: Reading,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let name = args.file.to_string();
+    let model = match &args.file {
+        Target::Path(path) if path.is_file() => identify::model_file(path)?.map(|model| (path, model)),
+        _ => None,
+    };
+    let (file_bytes, expected_bytes) = match model {
+        Some((path, ModelFile::Pte)) => {
+            let summary = Summary::read_partial(path)?;
+            terminal.report(args.format, &pte::json(&summary), || report::plain(&pte::sections(&name, &summary)))?;
+            (summary.file_bytes, summary.expected_bytes)
+        }
+        Some((_, ModelFile::Foreign(outline))) => {
+            terminal.report(args.format, &outline, || report::plain(&outline_sections(&name, &outline)))?;
+            (outline.file_bytes, outline.expected_bytes)
+        }
+        None => {
+            let audit = args.reading.scan(&args.file, &args.reading.ledger()?, terminal)?.audit(&Policy::default())?;
+            terminal.report(args.format, &package::json(&audit), || report::plain(&package::sections(&audit)))?;
+            return Ok(if audit.gaps.is_empty() && !audit.binaries.is_empty() {
+                Status::Passed
+            } else {
+                Status::Undecided
+            });
+        }
+    };
+    Ok(if file_bytes < expected_bytes { Status::Failed } else { Status::Passed })
+}
+
+fn outline_sections(name: &str, outline: &Outline) -> Vec<Section> {
+    let heading =
+        [format!("{} model for {}", outline.format, outline.runtime), size(outline.file_bytes, outline.expected_bytes)];
+    let properties = outline.properties.iter().map(|(key, value)| format!("{key}: {value}"));
+    let mut table = Table::new(["part", "size"]).right([1]);
+    for (part, size) in &outline.parts {
+        table.row([part.clone(), bytes(*size)]);
+    }
+    vec![Section::new(name, heading.into_iter().chain(properties)), Section::of_table("Contents", &table)]
+}
+
+fn size(file_bytes: u64, expected_bytes: u64) -> String {
+    if file_bytes < expected_bytes {
+        format!("TRUNCATED: it has {file_bytes} of {expected_bytes} bytes")
+    } else {
+        format!("{}, whole", bytes(file_bytes))
+    }
+}

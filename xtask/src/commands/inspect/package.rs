@@ -1,0 +1,50 @@
+//! What `inspect` says of a native package.
+
+use modelcut_manifests::audit::{Audit, Binary};
+use modelcut_verify::report::Section;
+use serde_json::json;
+
+use crate::terminal::{Table, bytes};
+
+pub fn json(audit: &Audit) -> serde_json::Value {
+    json!({ "format": "package", "target": audit.target, "ledger": audit.ledger, "binaries": audit.binaries, "gaps": audit.gaps })
+}
+
+pub fn sections(audit: &Audit) -> Vec<Section> {
+    let mut binaries = Vec::from_iter(&audit.binaries);
+    binaries.sort_by_key(|binary| (&binary.abi, binary.components.is_empty(), &binary.path));
+    let heading = [format!("sha256 {}", audit.target.sha256), format!("binaries: {}", binaries.len())];
+    let mut sections = vec![Section::new(&audit.target.name, heading)];
+    let is_one_file = is_one_file(audit);
+    for group in binaries.chunk_by(|a, b| a.abi == b.abi) {
+        let mut table = Table::new(["size", "format", "holds", "path"]).right([0]);
+        for binary in group {
+            // The outermost file is the target itself.
+            let path =
+                binary.path.split_once('!').filter(|_| is_one_file).map_or(binary.path.as_str(), |(_, inner)| inner);
+            table.row([bytes(binary.bytes), binary.format.clone(), holds(binary), path.to_owned()]);
+        }
+        sections.extend(group.first().map(|binary| Section::of_table(&binary.abi, &table)));
+    }
+    sections.push(Section::new("Could not be read", audit.gaps.iter().map(ToString::to_string)));
+    sections
+}
+
+fn is_one_file(audit: &Audit) -> bool {
+    audit.binaries.windows(2).all(|pair| matches!(pair, [a, b] if a.path.split('!').next() == b.path.split('!').next()))
+}
+
+/// As in `ggml 0.29.0 fe3e594 (vulkan)`.
+fn holds(binary: &Binary) -> String {
+    let component = |(name, version): (&String, &String)| {
+        let backends: Vec<&str> = binary
+            .backends
+            .iter()
+            .filter_map(|backend| backend.strip_prefix(name.as_str())?.strip_prefix('/'))
+            .collect();
+        let backends = (!backends.is_empty()).then(|| format!("({})", backends.join(", ")));
+        let words = [Some(name), Some(version), binary.commits.get(name), backends.as_ref()];
+        words.into_iter().flatten().filter(|word| *word != "unknown").cloned().collect::<Vec<_>>().join(" ")
+    };
+    binary.components.iter().map(component).collect::<Vec<_>>().join("; ")
+}

@@ -1,0 +1,108 @@
+//! What `inspect` says of a `.pte` file.
+
+use std::collections::BTreeMap;
+
+use modelcut_artifacts::pte::read::{Method, Summary, Value};
+use modelcut_verify::report::Section;
+use serde_json::json;
+
+use crate::terminal::{Table, bytes};
+
+/// Enough of a constant, such as a schema in JSON, to recognise it by.
+const MAX_CONSTANT_CHARS: usize = 80;
+
+pub fn json(summary: &Summary) -> serde_json::Value {
+    json!({
+        "format": "pte",
+        "file_bytes": summary.file_bytes,
+        "expected_bytes": summary.expected_bytes,
+        "truncated": summary.is_truncated(),
+        "backends": summary.backends(),
+        "kernels": summary.kernels(),
+        "bytes_by_precision": summary.bytes_by_dtype(),
+        "external_weights": external_weights(summary),
+        "methods": summary.methods,
+    })
+}
+
+pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
+    let mut heading = vec!["ExecuTorch program".to_owned(), super::size(summary.file_bytes, summary.expected_bytes)];
+    if let count @ 1.. = external_weights(summary) {
+        heading.push(format!("weights in an external data file: {count}"));
+    }
+    let (constants, methods): (Vec<&Method>, Vec<&Method>) = summary.methods.iter().partition(|method| method.constant);
+    let mut sections = vec![Section::new(name, heading)];
+    sections.extend(methods.into_iter().map(method));
+    let constant = |method: &&Method| format!("{}() = {}", method.name, list(&method.outputs, constant));
+    sections.push(Section::new("Constant methods", constants.iter().map(constant)));
+
+    let mut sizes = Vec::from_iter(summary.bytes_by_dtype());
+    sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
+    let rest = summary.expected_bytes.saturating_sub(sizes.iter().map(|(_, size)| size).sum());
+    let mut table = Table::new(["precision", "size", "share"]).right([1, 2]);
+    for (dtype, size) in sizes.into_iter().chain([("graphs and the rest", rest)]) {
+        table.row([
+            dtype.to_owned(),
+            bytes(size),
+            format!("{:.1}%", 100.0 * size as f64 / summary.expected_bytes as f64),
+        ]);
+    }
+    sections.push(Section::of_table("Bytes", &table));
+    sections
+}
+
+fn method(method: &Method) -> Section {
+    let mut lines = vec![format!("planned memory: {}", bytes(method.planned_bytes))];
+    let mut backends: BTreeMap<&str, (usize, BTreeMap<String, usize>)> = BTreeMap::new();
+    for delegate in &method.delegates {
+        let (count, operators) = backends.entry(&delegate.backend).or_default();
+        *count += 1;
+        for (name, calls) in delegate.operators.iter().flatten() {
+            *operators.entry(name.clone()).or_default() += calls;
+        }
+    }
+    let calls = |operators: &BTreeMap<String, usize>| {
+        operators.iter().map(|(name, calls)| format!("{calls:7}  {name}")).collect::<Vec<_>>()
+    };
+    for (backend, (count, operators)) in &backends {
+        lines.push(format!("{backend}, in {count} delegate{}", if *count == 1 { "" } else { "s" }));
+        lines.extend(calls(operators));
+    }
+    lines.extend((!method.kernels.is_empty()).then(|| "CPU kernels".to_owned()));
+    lines.extend(calls(&method.kernels));
+    Section::new(format!("{}({}) -> {}", method.name, list(&method.inputs, kind), list(&method.outputs, kind)), lines)
+}
+
+fn external_weights(summary: &Summary) -> usize {
+    summary.weights.iter().filter(|weight| weight.extent.is_none()).count()
+}
+
+fn list(values: &[Value], show: fn(&Value) -> String) -> String {
+    values.iter().map(show).collect::<Vec<_>>().join(", ")
+}
+
+fn kind(value: &Value) -> String {
+    match value {
+        Value::Tensor(tensor) => return tensor.to_string(),
+        Value::Int(_) => "int",
+        Value::Bool(_) => "bool",
+        Value::Double(_) => "double",
+        Value::String(_) => "string",
+        Value::Null => "none",
+        Value::List => "list",
+    }
+    .to_owned()
+}
+
+fn constant(value: &Value) -> String {
+    match value {
+        Value::Int(value) => value.to_string(),
+        Value::Bool(value) => value.to_string(),
+        Value::Double(value) => value.to_string(),
+        Value::String(text) if text.chars().count() > MAX_CONSTANT_CHARS => {
+            text.chars().take(MAX_CONSTANT_CHARS).chain("...".chars()).collect()
+        }
+        Value::String(text) => text.clone(),
+        other => kind(other),
+    }
+}
