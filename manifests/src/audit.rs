@@ -114,6 +114,27 @@ pub struct Binary {
     pub findings: Vec<Finding>,
 }
 
+impl Binary {
+    /// The version of a component that does not give one.
+    pub const UNKNOWN: &str = "unknown";
+
+    /// One of its components with as much as is known of it, as in `ggml 0.29.0 fe3e594`.
+    pub fn release_of(&self, component: &str) -> String {
+        let known = [&self.components, &self.commits].into_iter().filter_map(|values| values.get(component));
+        known
+            .filter(|value| *value != Self::UNKNOWN)
+            .fold(component.to_owned(), |text, value| format!("{text} {value}"))
+    }
+
+    pub fn backends_of<'a>(&'a self, component: &'a str) -> impl Iterator<Item = &'a str> {
+        self.backends.iter().filter_map(move |backend| backend.strip_prefix(component)?.strip_prefix('/'))
+    }
+
+    pub fn releases(&self) -> impl Iterator<Item = String> {
+        self.components.keys().map(|component| self.release_of(component))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub check: String,

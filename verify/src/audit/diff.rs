@@ -94,12 +94,10 @@ fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>) -> A
             )
         })
     };
-    let label =
-        |(name, version): (&String, &String)| format!("{name} {version}").trim_end_matches(" unknown").to_owned();
     AbiDiff {
         bytes: binaries.map(|all| all.iter().map(|binary| binary.bytes).sum()),
         checks: changed(audits, verdicts),
-        components: binaries.map(|all| all.iter().flat_map(|binary| &binary.components).map(label).collect()).moves(),
+        components: binaries.map(|all| all.iter().flat_map(|binary| binary.releases()).collect()).moves(),
         backends: binaries.map(|all| all.iter().flat_map(|binary| binary.backends.clone()).collect()).moves(),
         operators: Moves {
             gained: compat::only_in(&facts.new, &facts.old),

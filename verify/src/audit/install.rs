@@ -27,6 +27,7 @@ const EXECUTORCH_ASSETS: [&str; 12] = [
     "mlx-ios",
 ];
 
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Pin {
     pub component: &'static str,
     /// The release that holds the assets.

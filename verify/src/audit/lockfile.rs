@@ -1,7 +1,8 @@
 //! The inference packages that a project's `package-lock.json` pins.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
@@ -121,9 +122,8 @@ impl Locked {
     }
 }
 
-fn sha512(path: &Path) -> std::io::Result<String> {
-    use std::io::BufRead;
-    let (mut file, mut hasher) = (std::io::BufReader::new(fs::File::open(path)?), Sha512::new());
+fn sha512(path: &Path) -> io::Result<String> {
+    let (mut file, mut hasher) = (BufReader::new(File::open(path)?), Sha512::new());
     while let chunk @ [_, ..] = file.fill_buf()? {
         hasher.update(chunk);
         let read = chunk.len();

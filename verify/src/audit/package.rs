@@ -53,7 +53,7 @@ impl Package {
                 })
             };
             let or_unknown = |(component, version): (String, String)| {
-                (component, if version.is_empty() { "unknown".to_owned() } else { version })
+                (component, if version.is_empty() { Binary::UNKNOWN.to_owned() } else { version })
             };
             let backends = binary.parts.iter().flat_map(|(component, part)| {
                 part.backends.iter().map(move |backend| format!("{component}/{backend}"))

@@ -1,5 +1,6 @@
 //! Gets a target and whatever it pins, and reads them all into one package.
 
+use std::collections::HashSet;
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -14,6 +15,9 @@ use super::install::{self, Pin};
 use super::metadata::Distribution;
 use super::search::Search;
 use super::{Facts, Package, Target, lockfile};
+
+/// More releases than one app pins. Each costs a round of downloads.
+const MAX_PINS: usize = 8;
 
 /// Where the things that a target names come from.
 pub struct Sources<'a> {
@@ -51,6 +55,7 @@ impl Package {
             binaries: Vec::new(),
             gaps: Vec::new(),
             followed: Vec::new(),
+            pins: HashSet::new(),
         };
         let sha256 = if path.metadata().at(&path)?.is_dir() {
             scan.folder(&path)?
@@ -78,6 +83,7 @@ struct Scan<'a> {
     binaries: Vec<Facts>,
     gaps: Vec<Gap>,
     followed: Vec<Followed>,
+    pins: HashSet<Pin>,
 }
 
 impl Scan<'_> {
@@ -111,7 +117,8 @@ impl Scan<'_> {
         self.gaps.extend(gaps);
         for package in &metadata.packages {
             match Pin::of(package, metadata.artifact_lists.get(&package.root)) {
-                Some(pin) => self.follow(package, &pin),
+                Some(pin) if self.pins.insert(pin.clone()) => self.follow(package, &pin),
+                Some(_) => {}
                 None => self.doubt_installer(package),
             }
         }
@@ -120,7 +127,12 @@ impl Scan<'_> {
 
     fn follow(&mut self, package: &Distribution, pin: &Pin) {
         let gap = |path, cause| Gap { path, cause, component: Some(pin.component.to_owned()) };
-        let downloads = pin.download(self.sources).unwrap_or_else(|cause| {
+        let downloads = if self.pins.len() > MAX_PINS {
+            Err(format!("the limit is {MAX_PINS} releases"))
+        } else {
+            pin.download(self.sources)
+        };
+        let downloads = downloads.unwrap_or_else(|cause| {
             let cause = format!(
                 "it downloads its libraries at install, from release {}, and they could not be had: {cause}",
                 pin.tag

@@ -1,5 +1,7 @@
 //! What every report says of a check, before any format is chosen.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use modelcut_manifests::audit::{Audit, Need, Rule, RuntimeCheck, Status, Verdict, WaiverRecord};
 use modelcut_manifests::ledger::MODEL_COMPAT;
 
@@ -118,6 +120,24 @@ pub fn details(audit: &Audit, checks: &[Check]) -> Vec<Section> {
     let rest =
         [Section::new("Could not be read", gaps(audit)), Section::new("Waivers", audit.waivers.iter().map(waiver))];
     checks.iter().filter(|check| check.notable().next().is_some()).map(evidence).chain(rest).collect()
+}
+
+/// What was recognised, as in `linux-x86_64  ggml 0.29.0 (cpu, vulkan)`.
+pub fn runtimes(audit: &Audit) -> Section {
+    let mut backends: BTreeMap<(&str, String), BTreeSet<&str>> = BTreeMap::new();
+    for binary in &audit.binaries {
+        for component in binary.components.keys() {
+            backends
+                .entry((&binary.abi, binary.release_of(component)))
+                .or_default()
+                .extend(binary.backends_of(component));
+        }
+    }
+    let width = backends.keys().map(|(abi, _)| abi.len()).max().unwrap_or(0);
+    let line = |((abi, release), backends): ((&str, String), BTreeSet<&str>)| {
+        format!("{abi:width$}  {release} ({})", Vec::from_iter(backends).join(", ")).trim_end_matches(" ()").to_owned()
+    };
+    Section::new("Runtimes", backends.into_iter().map(line))
 }
 
 /// What was audited and by what, as labels and values.

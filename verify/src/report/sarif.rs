@@ -66,10 +66,7 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
             .waivers
             .iter()
             .filter(|record| record.state == WaiverState::Used && record.waiver.covers(check.id, item.path));
-        let suppressions = waivers
-            .filter(|_| item.waived)
-            .map(outline::waiver)
-            .collect::<Vec<_>>();
+        let suppressions = waivers.filter(|_| item.waived).map(outline::waiver).collect::<Vec<_>>();
         // A model's items share a binary, so its lines tell them apart.
         let identity = (check.id, item.abi, item.path, item.lines.first().filter(|_| check.id == MODEL_COMPAT));
         json!({

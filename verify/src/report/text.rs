@@ -12,7 +12,8 @@ pub fn text(audit: &Audit) -> String {
         let remark = if check.remark().is_empty() { String::new() } else { format!(" [{}]", check.remark()) };
         format!("{:14}  {:width$}  {}{remark}", check.verdict, check.id, check.rule.title)
     });
-    let mut sections = vec![Section::new(&audit.target.name, provenance), Section::new("Checks", rows)];
+    let mut sections =
+        vec![Section::new(&audit.target.name, provenance), outline::runtimes(audit), Section::new("Checks", rows)];
     sections.extend(outline::details(audit, &checks));
     format!("{}\n{}: {}\n", plain(&sections), audit.status.to_string().to_uppercase(), outline::conclusion(audit))
 }

@@ -36,15 +36,9 @@ fn is_one_file(audit: &Audit) -> bool {
 
 /// As in `ggml 0.29.0 fe3e594 (vulkan)`.
 fn holds(binary: &Binary) -> String {
-    let component = |(name, version): (&String, &String)| {
-        let backends: Vec<&str> = binary
-            .backends
-            .iter()
-            .filter_map(|backend| backend.strip_prefix(name.as_str())?.strip_prefix('/'))
-            .collect();
-        let backends = (!backends.is_empty()).then(|| format!("({})", backends.join(", ")));
-        let words = [Some(name), Some(version), binary.commits.get(name), backends.as_ref()];
-        words.into_iter().flatten().filter(|word| *word != "unknown").cloned().collect::<Vec<_>>().join(" ")
+    let describe = |component: &String| match binary.backends_of(component).collect::<Vec<_>>().as_slice() {
+        [] => binary.release_of(component),
+        backends => format!("{} ({})", binary.release_of(component), backends.join(", ")),
     };
-    binary.components.iter().map(component).collect::<Vec<_>>().join("; ")
+    binary.components.keys().map(describe).collect::<Vec<_>>().join("; ")
 }
