@@ -26,6 +26,7 @@ use calibrate::Source;
 use checkpoint::Checkpoint;
 pub use error::Error;
 use error::Result;
+use graph::Graph;
 use lower::Quantized;
 use output::Output;
 use quant::Plan;
@@ -40,6 +41,8 @@ pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: 
     let (mut quantized, text) = prepare(checkpoint, options)?;
     let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
     let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
+    // Only now: calibration needs every token in every layer.
+    quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
     lower::write(&quantized, options.backend, &output.file, out, progress)?;
     output.keep()?;
 

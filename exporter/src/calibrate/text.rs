@@ -14,7 +14,10 @@ use crate::graph::Model;
 const BUILT_IN: &str = include_str!("passages.txt");
 
 const ENCODER_TOKENS: usize = 16_384;
-const DECODER_TOKENS: usize = 8_192;
+const DECODER_TOKENS: usize = SAMPLED_TEXTS * SAMPLED_LENGTH;
+/// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
+const SAMPLED_TEXTS: usize = 48;
+const SAMPLED_LENGTH: usize = 170;
 /// With less, fitting to the text does more harm than good.
 const FEWEST_TOKENS: usize = 512;
 const LONGEST_TEXT: usize = 256;
@@ -72,9 +75,8 @@ impl Source {
         match self {
             Self::Given(texts, record) => Ok((texts, record)),
             Self::Sampled { prefix } => {
-                let length = longest_text(model);
-                let total = DECODER_TOKENS;
-                let texts = sample::write_texts(model, prefix, total / length, length, progress)?;
+                let length = longest_text(model).min(SAMPLED_LENGTH);
+                let texts = sample::write_texts(model, prefix, DECODER_TOKENS / length, length, progress)?;
                 Ok((texts, CalibrationText::Sampled { seed: sample::SEED }))
             }
         }

@@ -97,9 +97,21 @@ pub struct Stored {
 impl Stored {
     /// Reads a range of elements as finite `f32`s.
     pub fn read(&self, elements: Range<usize>) -> Result<Vec<f32>> {
+        math::vectorized(
+            #[inline(always)]
+            || self.read_finite(elements),
+        )
+    }
+
+    #[inline(always)]
+    fn read_finite(&self, elements: Range<usize>) -> Result<Vec<f32>> {
         let values = match self.dtype {
             Dtype::F16 => self.read_as::<f16>(elements)?.to_f32_vec(),
-            Dtype::BF16 => self.read_as::<bf16>(elements)?.into_iter().map(math::widen).collect(),
+            Dtype::BF16 => {
+                let mut values = Vec::new();
+                values.extend(self.read_as::<bf16>(elements)?.iter().copied().map(math::widen));
+                values
+            }
             _ => self.read_as::<f32>(elements)?,
         };
         // A fold, because a search that can stop early is not vectorized.

@@ -1,6 +1,7 @@
 //! A model as coarse operations on handles to weights. It knows no backend and no precision.
 
 mod builder;
+mod last_token;
 mod weight;
 
 use std::ops::{Index, IndexMut};

@@ -24,23 +24,13 @@ impl Lowering<'_, '_> {
     fn attend_to_all(&mut self, attention: &Attention, [q, k, v]: [Tensor; 3], mask: Tensor) -> Tensor {
         let bias = self.padding_bias(mask);
         let (shape, size) = (self.e.shape(q), self.e.width(q) / attention.heads);
-        let together = attention.heads;
-        let heads: Vec<Tensor> = (0..attention.heads / together)
-            .map(|head| {
-                let [q, k, v] = [q, k, v].map(|x| self.e.slice(x, 2, head * size * together, size * together));
-                if together == 1 {
-                    return self.mix([q, k, v], bias);
-                }
-                let [q, k, v] = [q, k, v].map(|x| {
-                    let x = self.e.reshape(x, &[self.tokens, Fixed(together), Fixed(size)]);
-                    self.e.swap_leading(x)
-                });
-                let mixed = self.mix([q, k, v], bias);
-                let mixed = self.e.swap_leading(mixed);
-                self.e.reshape(mixed, &[shape[0], shape[1], Fixed(size * together)])
-            })
-            .collect();
-        self.e.concatenate(&heads)
+        let by_head = [q, k, v].map(|x| {
+            let x = self.e.reshape(x, &[self.tokens, Fixed(attention.heads), Fixed(size)]);
+            self.e.swap_leading(x)
+        });
+        let mixed = self.mix(by_head, bias);
+        let mixed = self.e.swap_leading(mixed);
+        self.e.reshape(mixed, &shape)
     }
 
     /// Each key head has caches of its own, so that what is cached is never transposed or repeated.
