@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::audit::Audit;
 use crate::export::ExportRecord;
 use crate::runtime::RuntimeRecord;
 use crate::smoke::SmokeResult;
@@ -31,6 +32,8 @@ pub struct Release {
     pub manifest: Digest,
     pub runtime: RuntimeRecord,
     pub models: Vec<ModelRecord>,
+    /// The runtime, and then each package that ships.
+    pub audits: Vec<Audit>,
     /// Every other file of the bundle, by its path there.
     pub files: BTreeMap<String, FileRecord>,
 }

@@ -1,14 +1,29 @@
 //! The release manifest: which models to cut, in which variants, and the gates that they must pass.
+//!
+//! `written` is the file's shape, with the place of each value. `validate` turns that into the types here.
 
 mod calibration;
 mod complaints;
 mod source;
 mod starter;
+mod validate;
+mod written;
+
+use std::fmt::{self, Display};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 pub use self::calibration::{is_calibrated, read_calibration_text};
 pub use self::complaints::Complaints;
 pub use self::source::{HubModel, ModelSource, is_commit};
 pub use self::starter::starter;
+use crate::Digest;
+use crate::document::Document;
+use crate::export::ExportOptions;
+use crate::ledger::{Ledger, Waiver};
+use crate::runtime::RuntimePin;
+use crate::smoke::{Floors, Limits};
 
 pub const VERSION: i64 = 1;
 
@@ -17,5 +32,101 @@ pub const FILE_NAME: &str = "modelcut.toml";
 
 const BUILT_IN: &str = include_str!("../../default.toml");
 
-/// A range of bytes of the manifest's text.
-pub type Span = std::ops::Range<usize>;
+/// A range of bytes of the manifest's text, kept for faults that show only once a checkpoint is at hand.
+pub type Span = Range<usize>;
+
+/// A manifest that has been checked. Its paths are relative to the current folder.
+pub struct Manifest {
+    pub tag: Option<Tag>,
+    pub models: Vec<Model>,
+    pub runtime: RuntimePin,
+    /// The built-in ledger with the manifest's own folders.
+    pub ledger: Ledger,
+    /// The fixes that the runtime and every shipped package must hold.
+    pub required: Vec<String>,
+    pub waivers: Vec<Waiver>,
+    pub ships: Vec<Ship>,
+    pub limits: Limits,
+    document: Document,
+    folder: PathBuf,
+}
+
+pub struct Model {
+    pub name: String,
+    pub source: ModelSource,
+    pub variants: Vec<Variant>,
+}
+
+pub struct Variant {
+    pub options: ExportOptions,
+    /// Those left unset are the smoke test's own.
+    pub floors: Floors,
+    pub span: Span,
+    /// One for each of `options.layers`.
+    pub layer_spans: Vec<Span>,
+}
+
+/// A native package that will run the release's artifacts on devices.
+pub struct Ship {
+    /// As `verify` takes it.
+    pub package: String,
+    pub sha256: Option<Digest>,
+    /// The ABIs that must hold the artifacts' backends.
+    pub abis: Vec<String>,
+    /// Fixes that it must hold besides those required of every package.
+    pub required: Vec<String>,
+    pub span: Span,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self, Complaints> {
+        validate::manifest(Document::read(path)?, path.parent().unwrap_or(Path::new("")))
+    }
+
+    pub fn built_in() -> Result<Self, Complaints> {
+        validate::manifest(built_in_document(), Path::new(""))
+    }
+
+    pub fn name(&self) -> &str {
+        self.document.name()
+    }
+
+    /// What the manifest's own paths are relative to.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.document.text().replace("\r\n", "\n"))
+    }
+
+    /// Shows another error at the line of the manifest that led to it.
+    pub fn locate(&self, span: &Span, error: impl Display) -> Complaints {
+        Complaints::at(&self.document, span.clone(), error)
+    }
+}
+
+fn built_in_document() -> Document {
+    Document::new("the built-in default manifest", BUILT_IN)
+}
+
+/// The name of a release, and so of its folder.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Tag(String);
+
+impl FromStr for Tag {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if source::is_segment(text) && !text.to_lowercase().ends_with(".zip") {
+            return Ok(Self(text.to_owned()));
+        }
+        Err(format!("`{text}` cannot name a folder and its zip; use letters, digits and . _ - +, as in v1.2.0"))
+    }
+}
+
+impl Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

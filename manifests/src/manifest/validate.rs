@@ -1,0 +1,186 @@
+//! From a manifest as written to one that can be acted on, or to everything that is wrong with it.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use toml::Spanned;
+
+use super::source::{default_name, is_segment};
+use super::written::{self, Word};
+use super::{Complaints, HubModel, Manifest, Model, ModelSource, Ship, Span, VERSION, Variant, read_calibration_text};
+use crate::document::{Document, Problem};
+use crate::export::{ExportOptions, LayerPrecision};
+use crate::ledger::Ledger;
+use crate::{Calibration, release};
+
+pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
+    check_version(&document)?;
+    let written::Manifest { tag, models, mut runtime, audit, smoke: limits, .. } = document.parse_toml()?;
+    runtime.resolve_paths(folder);
+
+    let mut review = Review { document: &document, folder, complaints: Vec::new() };
+    let tag = tag.and_then(|tag| review.parse(&tag));
+    let models = review.models(&models);
+    let ledger_folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| review.folder(path)).collect();
+    let ledger = Ledger::load(&ledger_folders).map_err(Complaints::of)?;
+    // Saying nothing must not switch the audit off.
+    let standard = || super::built_in_document().parse_toml().map(|standard: written::Manifest| standard.audit.require);
+    let required = review.fixes(&audit.require.or(standard()?).unwrap_or_default(), &ledger);
+    for waiver in &audit.waivers {
+        review.accept(waiver.span(), ledger.fix(&waiver.get_ref().fix));
+    }
+    let waivers = audit.waivers.into_iter().map(Spanned::into_inner).collect();
+    let ships = audit.ships.into_iter().map(|ship| review.ship(ship, &ledger)).collect();
+
+    let Review { mut complaints, .. } = review;
+    complaints.sort_by_key(|(start, _)| *start);
+    Complaints::gather(complaints.into_iter().map(|(_, complaint)| Err::<(), _>(complaint)))?;
+    Ok(Manifest { tag, models, runtime, ledger, required, waivers, ships, limits, document, folder: folder.to_owned() })
+}
+
+fn check_version(document: &Document) -> Result<(), Problem> {
+    let hint = format!("begin the file with `version = {VERSION}`");
+    let Some(version) = document.parse_toml::<written::Versioned>()?.version else {
+        return Err(document.problem(0..0, "the manifest states no version", &hint));
+    };
+    match version.get_ref().as_integer() {
+        Some(VERSION) => Ok(()),
+        Some(newer) if newer > VERSION => {
+            Err(document.problem(version.span(), &format!("this build reads version {VERSION}"), "upgrade modelcut"))
+        }
+        _ => Err(document.problem(version.span(), "not a version of the manifest format", &hint)),
+    }
+}
+
+/// Its methods return `None`, or leave something out, only after a complaint.
+struct Review<'a> {
+    document: &'a Document,
+    folder: &'a Path,
+    complaints: Vec<(usize, Complaints)>,
+}
+
+impl Review<'_> {
+    fn models(&mut self, written: &[Spanned<written::Model>]) -> Vec<Model> {
+        if written.is_empty() {
+            self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
+        }
+        // Some file systems ignore letter case.
+        let mut taken = BTreeSet::from([release::FILE_NAME.to_owned()]);
+        let mut models = Vec::new();
+        for entry in written {
+            let Some(model) = self.model(entry.get_ref(), entry.span()) else { continue };
+            let span = entry.get_ref().name.as_ref().map_or(entry.span(), Spanned::span);
+            if !is_segment(&model.name) {
+                self.complain(span, "this name cannot name a folder; use letters, digits and . _ - +");
+            } else if !taken.insert(model.name.to_lowercase()) {
+                self.complain(span, format!("the name `{}` is taken; give this model a `name` of its own", model.name));
+            }
+            models.push(model);
+        }
+        models
+    }
+
+    fn model(&mut self, model: &written::Model, span: Span) -> Option<Model> {
+        if model.variants.is_empty() {
+            let example = r#"variants = [{ backend = "xnnpack", precision = "int8" }]"#;
+            self.complain(span.clone(), format!("this model has no variants; add `{example}`"));
+        }
+        let variants: Vec<Variant> = model.variants.iter().filter_map(|variant| self.variant(variant, model)).collect();
+        let mut labels = BTreeSet::new();
+        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in &variants {
+            if !labels.insert((backend, precision)) {
+                let advice = "remove one, or list the model again under another `name`";
+                self.complain(span.clone(), format!("{backend} {precision} is listed twice; {advice}"));
+            }
+        }
+        let source = self.source(model, span)?;
+        let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
+        Some(Model { name, source, variants })
+    }
+
+    fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {
+        match (&model.id, &model.revision, &model.path) {
+            (Some(id), Some(revision), None) if id.get_ref().contains('@') => {
+                self.complain(revision.span(), "the `id` already names a revision; remove one of the two");
+                None
+            }
+            (Some(id), revision, None) => {
+                let hub = id.get_ref().parse::<HubModel>().map_err(|cause| format!("{cause}; a folder goes in `path`"));
+                let hub = self.accept(id.span(), hub)?;
+                let Some(revision) = revision else { return Some(ModelSource::Hub(hub)) };
+                self.accept(revision.span(), hub.at(revision.get_ref().trim())).map(ModelSource::Hub)
+            }
+            (None, None, Some(path)) => self.folder(path).map(ModelSource::Folder),
+            (_, _, Some(path)) => {
+                self.complain(path.span(), "a model in a folder has no `id` or `revision`; remove them or the `path`");
+                None
+            }
+            (None, _, None) => {
+                self.complain(span, "this model has no source; add a Hugging Face `id` or a folder's `path`");
+                None
+            }
+        }
+    }
+
+    fn variant(&mut self, entry: &Spanned<written::Variant>, model: &written::Model) -> Option<Variant> {
+        let variant = entry.get_ref();
+        let (backend, precision) = (self.parse(&variant.backend), self.parse(&variant.precision));
+        let calibration = variant.calibration.as_ref().map_or(Some(Calibration::Auto), |word| self.parse(word));
+        let layers: Vec<Option<LayerPrecision>> = variant.layers.iter().map(|layer| self.layer(layer)).collect();
+        let mut options = ExportOptions {
+            calibration: calibration?,
+            layers: layers.into_iter().collect::<Option<_>>()?,
+            max_tokens: model.max_tokens.map(NonZeroUsize::get),
+            prefill_chunk: model.prefill_chunk.map(NonZeroUsize::get),
+            ..ExportOptions::new(backend?, precision?)
+        };
+        if let Some(path) = &variant.calibration_text {
+            let text = read_calibration_text(&self.folder.join(path.get_ref()), &options);
+            options.calibration_text = Some(self.accept(path.span(), text)?);
+        }
+        let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
+        Some(Variant { options, floors: variant.floors, span: entry.span(), layer_spans })
+    }
+
+    fn layer(&mut self, layer: &written::Layer) -> Option<LayerPrecision> {
+        Some(LayerPrecision { pattern: layer.pattern.get_ref().clone(), precision: self.parse(&layer.precision)? })
+    }
+
+    fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
+        Ship {
+            span: ship.package.span(),
+            package: ship.package.into_inner(),
+            sha256: ship.sha256.and_then(|word| self.parse(&word)),
+            abis: ship.abis,
+            required: self.fixes(&ship.require, ledger),
+        }
+    }
+
+    fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {
+        ids.iter().filter_map(|id| Some(self.accept(id.span(), ledger.fix(id.get_ref()))?.id.clone())).collect()
+    }
+
+    fn folder(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
+        let folder = self.folder.join(path.get_ref());
+        let missing = format!("there is no folder {}; paths are relative to the manifest", folder.display());
+        self.accept(path.span(), folder.is_dir().then_some(folder).ok_or(missing))
+    }
+
+    fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {
+        self.accept(word.span(), word.get_ref().parse())
+    }
+
+    fn accept<T>(&mut self, span: Span, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.complain(span, error)).ok()
+    }
+
+    fn complain(&mut self, span: Span, error: impl Display) {
+        // Drawing a line costs a pass over the text, and nobody reads more complaints than this.
+        if self.complaints.len() < 50 {
+            self.complaints.push((span.start, Complaints::at(self.document, span, error)));
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! A manifest as it is written. Values stay text here, so that one bad value does not hide the next.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::ledger::Waiver;
+use crate::runtime::RuntimePin;
+use crate::smoke::{Floors, Limits};
+
+pub type Word = Spanned<String>;
+
+/// Read first and alone: the other keys mean nothing until the version is known.
+#[derive(Deserialize)]
+pub struct Versioned {
+    pub version: Option<Spanned<toml::Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    #[serde(rename = "version")]
+    _version: i64,
+    pub tag: Option<Word>,
+    #[serde(default)]
+    pub models: Vec<Spanned<Model>>,
+    #[serde(default)]
+    pub runtime: RuntimePin,
+    #[serde(default)]
+    pub audit: Audit,
+    #[serde(default)]
+    pub smoke: Limits,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Model {
+    pub name: Option<Word>,
+    pub id: Option<Word>,
+    pub revision: Option<Word>,
+    pub path: Option<Spanned<PathBuf>>,
+    pub max_tokens: Option<NonZeroUsize>,
+    pub prefill_chunk: Option<NonZeroUsize>,
+    #[serde(default)]
+    pub variants: Vec<Spanned<Variant>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Variant {
+    pub backend: Word,
+    pub precision: Word,
+    pub calibration: Option<Word>,
+    pub calibration_text: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    pub layers: Vec<Layer>,
+    #[serde(default)]
+    pub floors: Floors,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Layer {
+    pub pattern: Word,
+    pub precision: Word,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Audit {
+    pub require: Option<Vec<Word>>,
+    pub ledgers: Vec<Spanned<PathBuf>>,
+    pub waivers: Vec<Spanned<Waiver>>,
+    pub ships: Vec<Ship>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Ship {
+    pub package: Word,
+    pub sha256: Option<Word>,
+    #[serde(default)]
+    pub abis: Vec<String>,
+    #[serde(default)]
+    pub require: Vec<Word>,
+}
