@@ -1,7 +1,8 @@
 //! Ways to touch the disk that survive a kill, a second process and a hostile file name.
 
-use std::fs::{self, File, TryLockError};
-use std::io::{Read, Write};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use modelcut_manifests::Digest;
@@ -10,7 +11,7 @@ use tempfile::TempDir;
 use crate::progress::{Progress, Task, Unit};
 use crate::{AtPath, Error};
 
-/// A folder to work in, removed when dropped or, after a kill, by the next one made beside it.
+/// A private folder to work in, removed when dropped or, after a kill, by the next one made beside it.
 pub struct Scratch {
     path: PathBuf,
     _holder: TempDir,
@@ -24,7 +25,9 @@ impl Scratch {
     pub fn within(parent: &Path) -> Result<Self, Error> {
         fs::create_dir_all(parent).at(parent)?;
         Self::sweep(parent);
-        let holder = TempDir::with_prefix_in(Self::PREFIX, parent).at(parent)?;
+        let private = Permissions::from_mode(0o700);
+        let holder =
+            tempfile::Builder::new().prefix(Self::PREFIX).permissions(private).tempdir_in(parent).at(parent)?;
         // The lock is held before it has the name that a sweep looks for.
         let claim = holder.path().join("claim");
         let lock = File::create(&claim).at(&claim)?;
@@ -79,7 +82,7 @@ pub(crate) fn replace(path: &Path, contents: &[u8], staging: &Path) -> Result<()
     create_parent(path)?;
     let scratch = Scratch::within(staging)?;
     let draft = scratch.path().join("draft");
-    File::create(&draft).and_then(|mut file| file.write_all(contents)).and_then(|()| fs::rename(&draft, path)).at(path)
+    fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path)).at(path)
 }
 
 /// Refuses to begin writing `bytes` into a folder that has no room for them.

@@ -5,18 +5,18 @@ mod tokenizer;
 mod zipped;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use modelcut_manifests::document::Document;
 use modelcut_manifests::release::{self, FileRecord, Release};
 use serde::Deserialize;
-use tempfile::TempDir;
 use walkdir::WalkDir;
 
 pub use self::draft::{Draft, Sealed};
+use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Unit};
-use crate::{AtPath, Error, disk};
+use crate::{AtPath, Error};
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -31,7 +31,7 @@ pub enum OpenError {
 pub struct Bundle {
     release: Release,
     root: PathBuf,
-    _unpacked: Option<TempDir>,
+    _unpacked: Option<Scratch>,
 }
 
 impl Bundle {
@@ -45,7 +45,7 @@ impl Bundle {
             let release = read_release(&Document::read(&index).map_err(Error::from)?)?;
             (Self { release, root: path.to_owned(), _unpacked: None }, list(path)?)
         } else {
-            let folder = TempDir::with_prefix("modelcut-bundle-").at(std::env::temp_dir())?;
+            let folder = Scratch::within(&env::temp_dir())?;
             let (release, found) = zipped::unpack(path, folder.path(), progress)?;
             (Self { release, root: folder.path().to_owned(), _unpacked: Some(folder) }, found)
         };

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::ModelSource;
@@ -77,6 +78,12 @@ impl Checkpoint {
             return Err(Error::new(path.display(), "is a file of the checkpoint", "write to another path"));
         }
         Ok(())
+    }
+
+    /// When each file was last written.
+    pub fn modified(&self) -> Result<Vec<SystemTime>, Error> {
+        let paths = self.files.keys().map(|file| self.dir.join(file));
+        paths.map(|path| fs::metadata(&path).and_then(|file| file.modified()).at(&path)).collect()
     }
 
     /// Hashes every file, and refuses one that has changed since it was downloaded.

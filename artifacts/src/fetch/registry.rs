@@ -27,7 +27,7 @@ struct Tool {
 }
 
 const NPM: Tool = Tool {
-    commands: &[&[if cfg!(windows) { "npm.cmd" } else { "npm" }]],
+    commands: &[&["npm"]],
     reads_project: true,
     destination_flag: "--pack-destination",
     install: "install Node.js, which brings npm (Debian: apt install npm; macOS: brew install node)",

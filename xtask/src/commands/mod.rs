@@ -4,6 +4,10 @@ mod diff;
 mod export;
 mod init;
 mod inspect;
+mod options;
+mod plan;
+mod release;
+mod runtime;
 mod verify;
 
 use anyhow::Result;
@@ -15,8 +19,15 @@ use crate::terminal::Terminal;
 pub enum Command {
     /// Write a starter manifest
     Init(init::Args),
+    /// Check a manifest, and show what a release would do
+    Plan(options::ReleaseOptions),
+    /// Export, audit, smoke-test and tag the models of a manifest
+    Release(options::ReleaseOptions),
     /// Export one model to one file, without testing it
     Export(export::Args),
+    /// Work with the pinned runtime
+    #[command(subcommand)]
+    Runtime(runtime::Action),
     /// Audit a shipped package for upstream fixes, and check models against it
     Verify(verify::Args),
     /// Explain a model file or a native package
@@ -29,7 +40,10 @@ impl Command {
     pub fn run(self, terminal: &Terminal) -> Result<Status> {
         match self {
             Self::Init(args) => init::run(args, terminal),
+            Self::Plan(options) => plan::run(options, terminal),
+            Self::Release(options) => release::run(options, terminal),
             Self::Export(args) => export::run(args, terminal),
+            Self::Runtime(action) => runtime::run(action, terminal),
             Self::Verify(args) => verify::run(args, terminal),
             Self::Inspect(args) => inspect::run(args, terminal),
             Self::Diff(args) => diff::run(args, terminal),

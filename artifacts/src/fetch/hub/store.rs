@@ -11,10 +11,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-#[cfg(unix)]
 use std::os::unix::fs::symlink;
-#[cfg(windows)]
-use std::os::windows::fs::symlink_file as symlink;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 

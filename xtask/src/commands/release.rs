@@ -1,0 +1,58 @@
+//! `modelcut release`
+
+use anyhow::Result;
+use modelcut_artifacts::fetch::Cache;
+use modelcut_manifests::audit::{self, Audit, Verdict};
+use modelcut_verify::report;
+
+use super::options::ReleaseOptions;
+use crate::pipeline::{self, Decision, Outcome};
+use crate::status::Status;
+use crate::summary;
+use crate::terminal::{Table, Terminal};
+
+pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
+    let outcome = pipeline::release(&options.plan(terminal)?, &Cache::from_env()?, terminal)?;
+    terminal.note("");
+    terminal.report(options.format, &outcome, || text(&outcome))?;
+    Ok(outcome.status)
+}
+
+/// The evidence against any package, then the tables, and last the decision, which stays on the screen.
+fn text(outcome: &Outcome) -> String {
+    let refused = outcome.audits.iter().filter(|audit| audit.status != audit::Status::Pass);
+    let mut sections: Vec<String> = refused.map(report::text).collect();
+    sections.push(packages(&outcome.audits));
+    if !outcome.models.is_empty() {
+        sections.push(summary::variants(&outcome.models));
+    }
+    sections.extend(outcome.warnings.iter().map(|warning| format!("warning: {warning}")));
+
+    let (tag, folder, zip) = (&outcome.destination.tag, &outcome.destination.folder, &outcome.destination.zip);
+    let places = format!("{} and {}", folder.display(), zip.display());
+    sections.push(match outcome.decision {
+        Decision::Tagged => format!("Tagged {tag}: {places}"),
+        Decision::Kept => format!("Kept {tag}, which already holds these artifacts: {places}"),
+        Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
+    });
+    sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn packages(audits: &[Audit]) -> String {
+    let mut table = Table::new(["package", "required checks", "verdict"]);
+    for audit in audits {
+        let counts = [Verdict::Present, Verdict::NotApplicable, Verdict::Unknown, Verdict::Missing].map(|verdict| {
+            let count = audit.required.iter().filter(|check| audit.checks.get(*check) == Some(&verdict)).count();
+            (count > 0).then(|| format!("{count} {verdict}"))
+        });
+        let verdict = match audit.status {
+            audit::Status::Pass if audit.waivers.iter().any(|waiver| waiver.state == audit::WaiverState::Used) => {
+                "pass, by waiver".to_owned()
+            }
+            audit::Status::Pass => "pass".to_owned(),
+            other => other.to_string().to_uppercase(),
+        };
+        table.row([audit.target.name.clone(), counts.into_iter().flatten().collect::<Vec<_>>().join(", "), verdict]);
+    }
+    table.to_string()
+}
