@@ -1,7 +1,16 @@
 //! The product as its users meet it: the command line, real artifacts and the real runtime.
 
+#[path = "../support/mod.rs"]
+mod support;
+
+mod bundles;
 mod downloads;
+mod export;
 mod hub;
+mod manifest;
+mod natives;
+mod pipeline;
+mod project;
 mod server;
 
 use std::fmt::Display;
