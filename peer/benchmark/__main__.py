@@ -1,0 +1,50 @@
+"""Compares modelcut with ExecuTorch's official Python exporter, side by side, and prints a Markdown table.
+
+Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
+
+    python peer/benchmark [audit] [embedder] [decoder] [large]
+"""
+
+import argparse
+import subprocess
+from pathlib import Path
+
+import exports
+from report import Report
+
+SUITES = ["audit", "embedder", "decoder", "large"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("--work", type=Path, default=Path("target/benchmark"), help="where the files go")
+    parser.add_argument("--modelcut", type=Path, help="the binary to measure (default: build this checkout's)")
+    parser.add_argument("--prose", type=Path, default=Path(__file__).with_name("prose.txt"), help="a passage a line")
+    parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
+    args = parser.parse_args()
+    suites = args.suites or SUITES
+    if unknown := set(suites) - set(SUITES):
+        parser.error(f"no suite is called {', '.join(unknown)}")
+    if args.modelcut is None:
+        subprocess.run(["cargo", "xtask", "--version"], check=True, stdout=subprocess.DEVNULL)
+    args.work.mkdir(parents=True, exist_ok=True)
+
+    report = Report()
+    bench = exports.Bench((args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report)
+    for suite in [] if args.no_export else suites:
+        getattr(bench, suite)()
+
+    # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
+    if suites := [suite for suite in suites if suite != "audit"]:
+        import runs
+
+        passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
+        race = runs.Race(bench.work, passages, report)
+        for suite in suites:
+            getattr(race, suite)()
+    raise SystemExit(report.finish())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,115 @@
+"""Whole commands, from start to exit: their time and their peak resident memory."""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import large
+from report import Report, figure
+
+EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
+DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDER_PRECISIONS = ["fp32", "int8", "8da4w"]
+PACKAGE = "react-native-executorch@0.9.2"
+PEER = Path(__file__).resolve().parent.parent
+
+BY_HAND = """
+tar -xzf "$1" -C "$2" && cd "$2" && shift 2
+for binary; do nm -DC "$binary" | grep -c register_barrier; strings "$binary" | grep -c no_op; done
+true
+"""
+
+Command = list[str | Path]
+
+
+@dataclass
+class Cost:
+    seconds: float
+    megabytes: float
+    output: str
+
+
+def measure(command: Command, status: int = 0) -> Cost:
+    # The official exporter looks for its own `flatc` on the path.
+    environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        child = subprocess.Popen(command, stdout=output, stderr=log, env=environment)
+        _, ended, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - started
+        child.returncode = os.waitstatus_to_exitcode(ended)
+        output.seek(0)
+        log.seek(0)
+        if child.returncode != status:
+            raise SystemExit(f"{' '.join(map(str, command))} ended with {child.returncode}:\n{log.read()[-2000:]}")
+        return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, output.read())
+
+
+def typical(command: Command, status: int = 0) -> Cost:
+    """For a command that takes a moment: one run to warm the caches, then the median of five."""
+    costs = [measure(command, status) for _ in range(6)][1:]
+    return Cost(statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs), costs[0].output)
+
+
+@dataclass
+class Bench:
+    modelcut: Path
+    work: Path
+    report: Report
+
+    def export(self, model: str | Path, precision: str, name: str, calibration: str = "auto") -> Command:
+        options = ["--precision", precision, "--calibration", calibration]
+        return [self.modelcut, "export", model, *options, "-o", self.work / f"{name}.pte"]
+
+    def compare(self, name: str, ours: Cost, peer: Cost, goals: tuple[float | None, float | None]) -> None:
+        self.report.cost(f"{name}, s", ours.seconds, peer.seconds, goals[0])
+        self.report.cost(f"{name}, peak MB", ours.megabytes, peer.megabytes, goals[1])
+
+    def sizes(self, name: str, stem: str, goal: float | None) -> None:
+        ours, peer = ((self.work / f"{stem}{whose}.pte").stat().st_size / 1e6 for whose in ["", "_peer"])
+        self.report.cost(f"{name} file, MB", ours, peer, goal)
+
+    def audit(self) -> None:
+        package = self.work / measure(["npm", "pack", "--pack-destination", self.work, PACKAGE]).output.split()[-1]
+        ours = typical([self.modelcut, "verify", package, "--require", "executorch-22147", "--format", "json"], 1)
+        binaries = [binary["path"].split("!")[1] for binary in json.loads(ours.output)["binaries"]]
+        with tempfile.TemporaryDirectory() as folder:
+            by_hand = typical(["sh", "-c", BY_HAND, "sh", package, folder, *binaries])
+        self.report.cost(f"Audit of {PACKAGE} (peer: tar, nm, strings), s", ours.seconds, by_hand.seconds, 8)
+        self.report.row("The same, peak MB", figure(ours.megabytes), "", "", "")
+
+    def embedder(self) -> None:
+        for precision in EMBEDDER_PRECISIONS:
+            stem, name = f"embedder_{precision}", f"MiniLM {precision}"
+            ours = (measure if precision == "8da4w" else typical)(self.export(EMBEDDER, precision, stem))
+            out = self.work / f"{stem}_peer.pte"
+            peer = measure([sys.executable, PEER / "export_embedding.py", EMBEDDER, "xnnpack", precision, out])
+            self.compare(f"{name} export", ours, peer, (100, 8) if precision == "int8" else (None, None))
+            self.sizes(name, stem, 1 / 1.02 if precision == "8da4w" else None)
+
+    def decoder(self) -> None:
+        quick = typical(self.export(DECODER, "8da4w", "decoder_quick", "none"))
+        calibrated = measure(self.export(DECODER, "8da4w", "decoder"))
+        peer = measure([sys.executable, PEER / "export_smollm2.py", self.work / "decoder_peer.pte"])
+        self.compare("SmolLM2 8da4w export, uncalibrated", quick, peer, (100, 8))
+        self.compare("SmolLM2 8da4w export, calibrated", calibrated, peer, (3, 2))
+        self.sizes("SmolLM2 8da4w", "decoder", 1 / 1.02)
+
+    def large(self) -> None:
+        folder = self.work / "large"
+        billions = large.write_checkpoint(folder) / 1e9
+        for precision in ["fp16", "8da4w"]:
+            cost = measure(self.export(folder, precision, f"large_{precision}", "none"))
+            size = (self.work / f"large_{precision}.pte").stat().st_size / 1e9
+            name = f"Generated {billions:.1f}B model as {precision} ({size:.1f} GB, {cost.seconds:.0f} s), peak MB"
+            self.report.row(
+                name, figure(cost.megabytes), "", "", self.report.judge("under 1000", cost.megabytes < 1000)
+            )
+        shutil.rmtree(folder)

@@ -1,0 +1,111 @@
+"""Both sides' files in the official Python runtime, on one thread: their speed, and their distance from PyTorch."""
+
+import importlib
+import statistics
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from executorch.extension.pybindings import portable_lib
+from exports import DECODER, EMBEDDER, EMBEDDER_PRECISIONS
+from report import Report
+from sentence_transformers import SentenceTransformer
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+# Only after `portable_lib`: in the other order, prefill is several times slower. The peer's decoder needs the second.
+importlib.import_module("executorch.kernels.quantized")
+importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
+
+Program = Any
+CHUNK = 128
+PASSAGE_TOKENS = 320
+
+
+def milliseconds(programs: list[Program], calls: list[list[torch.Tensor]], rounds: int) -> list[float]:
+    """Each program's median time for all of `calls`. They take turns, so that a slow moment hits them alike."""
+    times: list[list[float]] = [[] for _ in programs]
+    for _ in range(rounds + 1):
+        for program, taken in zip(programs, times, strict=True):
+            program.forward(calls[0])
+            started = time.perf_counter()
+            for call in calls:
+                program.forward(call)
+            taken.append(1000 * (time.perf_counter() - started))
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def feed(tokens: torch.Tensor, start: int, end: int, chunk: int = CHUNK) -> list[list[torch.Tensor]]:
+    """The calls that give a decoder `tokens[start:end]`."""
+    return [[tokens[None, at : min(at + chunk, end)], torch.tensor([at])] for at in range(start, end, chunk)]
+
+
+@dataclass
+class Race:
+    work: Path
+    passages: list[str]
+    report: Report
+
+    def load(self, stem: str) -> Program:
+        portable_lib._unsafe_reset_threadpool(1)
+        return portable_lib._load_for_executorch(str(self.work / f"{stem}.pte"))
+
+    def embedder(self) -> None:
+        model = SentenceTransformer(EMBEDDER, device="cpu")
+        sentences = [sentence for passage in self.passages for sentence in passage.split(". ")]
+        phrases = [" ".join(sentence.split()[: 1 + index % 6]) for index, sentence in enumerate(sentences[::2])]
+        texts = self.passages + sentences + phrases
+        expected = model.encode(texts, convert_to_tensor=True)
+        inputs = [model.tokenizer(text, truncation=True, return_tensors="pt").input_ids for text in texts]
+        longest = max(inputs, key=torch.numel).repeat(1, 254)
+
+        for precision in EMBEDDER_PRECISIONS:
+            programs = [self.load(f"embedder_{precision}{whose}") for whose in ["", "_peer"]]
+            for length, goal in [(16, 1), (64, 1), (254, 1.25)]:
+                ids = longest[:, :length].contiguous()
+                ours, peer = milliseconds(programs, [[ids, torch.ones_like(ids)]], 30)
+                self.report.cost(f"MiniLM {precision} at {length} tokens, ms", ours, peer, goal)
+
+            found = [torch.cat([p.forward([ids, torch.ones_like(ids)])[0] for ids in inputs]) for p in programs]
+            cosines = [torch.cosine_similarity(embeddings.double(), expected.double()) for embeddings in found]
+            mean, least = {"fp32": (0.99999, 0.99999), "int8": (0.99, 0.99), "8da4w": (0.98, 0.94)}[precision]
+            verdict = self.report.judge(
+                f"{mean} / {least}", bool(cosines[0].mean() >= mean and cosines[0].min() >= least)
+            )
+            cells = [f"{values.mean():.5f} / {values.min():.5f}" for values in cosines]
+            self.report.row(f"MiniLM {precision} cosine, mean / min of {len(texts)}", *cells, "", verdict)
+
+    @torch.no_grad()
+    def decoder(self) -> None:
+        tokenizer = AutoTokenizer.from_pretrained(DECODER)
+        passages = [torch.tensor(tokenizer.encode(passage)[:PASSAGE_TOKENS]) for passage in self.passages]
+        programs = [self.load("decoder"), self.load("decoder_peer")]
+
+        tokens = torch.cat(passages).repeat(2048)[:2048]
+        for length, rounds in [(128, 9), (1920, 1)]:
+            ours, peer = milliseconds(programs, feed(tokens, 0, length), rounds)
+            self.report.cost(f"SmolLM2 prefill of {length} tokens, ms", ours, peer, 1.4)
+        for position, goal in [(128, 1), (1920, 2)]:
+            ours, peer = milliseconds(programs, feed(tokens, position, position + 1), 50)
+            self.report.cost(f"SmolLM2 decode at position {position}, ms", ours, peer, goal)
+
+        model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32)
+        expected = torch.cat([model(passage[None]).logits[0] for passage in passages]).log_softmax(-1)
+        calls = [call for passage in passages for call in feed(passage, 0, len(passage), 1)]
+
+        def divergence(program: Program) -> float:
+            found = torch.cat([program.forward(call)[0].view(1, -1) for call in calls]).log_softmax(-1)
+            return float((expected.exp() * (expected - found)).sum(-1).mean())
+
+        ours, peer, quick = map(divergence, [*programs, self.load("decoder_quick")])
+        self.report.cost(f"SmolLM2 KL divergence over {len(calls)} tokens, uncalibrated", quick, peer)
+        self.report.cost("The same, calibrated", ours, peer, 2)
+
+    def large(self) -> None:
+        call = feed(torch.tensor([5, 128255, 70000]), 0, 3)[0]
+        small, wide = (self.load(f"large_{precision}").forward(call)[0] for precision in ["8da4w", "fp16"])
+        cosine = torch.cosine_similarity(small, wide).item()
+        # Unrelated logits score about 0, so this shows that the bytes past 4 GB are the right ones.
+        verdict = self.report.judge("over 0.5", cosine > 0.5)
+        self.report.row("Generated model, cosine of 8da4w to fp16 logits", f"{cosine:.3f}", "", "", verdict)
