@@ -40,6 +40,8 @@ pub fn check(checkpoint: &Path, options: &ExportOptions) -> Result<Interface> {
 pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
     let (mut quantized, text) = prepare(checkpoint, options)?;
     let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
+    let Quantized { model, plan, .. } = &mut quantized;
+    model.methods.iter_mut().try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan))?;
     let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
     // Only now: calibration needs every token in every layer.
     quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);

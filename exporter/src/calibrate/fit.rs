@@ -101,7 +101,7 @@ impl Input {
     fn of(activations: &Matrix, importance: Vec<f32>) -> Option<Self> {
         let mut tokens = activations.clone();
         quant::round_activations(&mut tokens);
-        let mean = tokens.column_means(&importance, |x| x);
+        let mean = tokens.column_means(&importance);
         tokens.update_rows(|index, row| {
             let scale = importance[index].sqrt();
             row.iter_mut().zip(&mean).for_each(|(x, mean)| *x = (*x - mean) * scale);
@@ -112,7 +112,7 @@ impl Input {
 
     fn fit(&self, weight: &Weight, target: &Matrix) -> Result<Fitted> {
         let apply = |weights: &Matrix| Matrix::product(self.tokens.view(), weights.view().transpose());
-        let centre = target.column_means(&self.importance, |x| x);
+        let centre = target.column_means(&self.importance);
         let mut weights = weight.read_all()?;
 
         let mut miss = apply(&weights);

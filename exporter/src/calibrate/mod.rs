@@ -1,9 +1,8 @@
 //! Chooses 4-bit weights by what they do to text that runs through the model.
 //!
-//! First the model is rewritten into an equal one that is easier to round (`rotate`, `balance`).
+//! First `rotate` rewrites the model into an equal one that is easier to round.
 //! Then `fit` rounds it layer by layer, each making up for the errors of those before.
 
-mod balance;
 mod fit;
 mod rotate;
 mod sample;
@@ -24,9 +23,6 @@ pub fn calibrate(quantized: &mut Quantized, source: Source, progress: &dyn Progr
     let batch = Batch::new(&texts, 0);
     for graph in &mut model.methods {
         rotate::rotate_residual_stream(graph, &mut model.weights, plan);
-        // A channel's energy shows in far fewer tokens than its correlations do.
-        let few: Vec<_> = texts.iter().step_by(5).cloned().collect();
-        balance::balance_channels(graph, &mut model.weights, &Batch::new(&few, 0), progress)?;
         rounded.extend(fit::round_layers(graph, &model.weights, plan, &batch, progress)?);
     }
     Ok(CalibrationRecord { text, tokens: batch.len(), cpu: cpu() })

@@ -44,7 +44,7 @@ pub fn rotate_residual_stream(graph: &mut Graph, weights: &mut Weights, plan: &m
     for (after, name, matrix) in [(stream.exit, "unrotate", inverse), (stream.entry, "rotate", (*rotation).clone())] {
         let weight = weights.add(Weight::auxiliary(name, matrix));
         plan.add(weight, Precision::Fp16);
-        graph.insert_after(Node { op: Op::Linear { weight, bias: None }, inputs: vec![after], width });
+        graph.insert(Node { op: Op::Linear { weight, bias: None }, inputs: vec![after], width }, |_| true);
     }
 }
 

@@ -82,6 +82,7 @@ impl<'a> Run<'a> {
             Op::Norm(norm) => self.in_place(graph, value, |x, _| ops::norm(x, norm)),
             Op::Activation(activation) => self.in_place(graph, value, |x, _| ops::activate(x, *activation)),
             Op::Normalize => self.in_place(graph, value, |x, _| x.normalize_rows()),
+            Op::Scale(factors) => self.in_place(graph, value, |x, _| x.scale_columns(factors)),
             Op::Add => self.in_place(graph, value, |a, b| a.add_scaled(1.0, b[0])),
             Op::Multiply => self.in_place(graph, value, |a, b| ops::multiply(a, b[0])),
             Op::Rope { frequencies } => {

@@ -14,7 +14,9 @@ impl Graph {
                 !readers[value.0].is_empty() && readers[value.0].iter().all(|reader| narrow[reader.0]);
             narrow[value.0] = match self[value].op {
                 Op::LastToken => true,
-                Op::Linear { .. } | Op::Norm(_) | Op::Activation(_) | Op::Add | Op::Multiply => only_narrow_readers,
+                Op::Linear { .. } | Op::Norm(_) | Op::Activation(_) | Op::Add | Op::Multiply | Op::Scale(_) => {
+                    only_narrow_readers
+                }
                 _ => false,
             };
         }

@@ -66,6 +66,8 @@ pub enum Op {
     Add,
     /// `a, b`
     Multiply,
+    /// `x`: each column times its factor.
+    Scale(Vec<f32>),
     /// `x, positions`: in each head, turns element `i` of both halves by `position * frequencies[i]`.
     Rope {
         frequencies: Vec<f32>,
@@ -157,11 +159,13 @@ impl Graph {
         readers
     }
 
-    /// Puts a node right after its first input, and makes that input's readers read the node instead.
-    pub fn insert_after(&mut self, node: Node) {
+    /// Puts a node right after its first input. That input's readers that are `redirected` read the node instead.
+    pub fn insert(&mut self, node: Node, redirected: impl Fn(&Node) -> bool) {
         let Value(place) = node.inputs[0];
-        let inputs = self.nodes.iter_mut().flat_map(|node| &mut node.inputs);
-        inputs.filter(|input| input.0 >= place).for_each(|input| input.0 += 1);
+        for reader in &mut self.nodes {
+            let first_moved = if redirected(reader) { place } else { place + 1 };
+            reader.inputs.iter_mut().filter(|input| input.0 >= first_moved).for_each(|input| input.0 += 1);
+        }
         self.nodes.insert(place + 1, node);
     }
 }

@@ -61,7 +61,6 @@ enum Source {
 
 /// A change that is applied whenever a weight is read.
 pub enum Edit {
-    ScaleRows(Vec<f32>),
     ScaleColumns(Vec<f32>),
     /// The layer now reads `rotation * x` where it read `x`.
     RotateInput(Arc<Matrix>),
@@ -106,11 +105,10 @@ impl Weight {
             Source::Stored(tensor) => {
                 Matrix::new(self.columns, tensor.read(rows.start * self.columns..rows.end * self.columns)?)
             }
-            Source::Computed(values) => values.slice(rows.clone()),
+            Source::Computed(values) => values.slice(rows),
         };
         for edit in &self.edits {
             match edit {
-                Edit::ScaleRows(factors) => block.scale_rows(&factors[rows.clone()]),
                 Edit::ScaleColumns(factors) => block.scale_columns(factors),
                 Edit::RotateInput(rotation) => block = Matrix::product(block.view(), rotation.view().transpose()),
                 Edit::RotateOutput(rotation) => block = Matrix::product(rotation.view(), block.view()),

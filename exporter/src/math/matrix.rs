@@ -98,10 +98,6 @@ impl Matrix {
         self.update_rows(|index, row| add_scaled(row, factor, other.row(index)));
     }
 
-    pub fn scale_rows(&mut self, factors: &[f32]) {
-        self.update_rows(|index, row| row.iter_mut().for_each(|x| *x *= factors[index]));
-    }
-
     pub fn scale_columns(&mut self, factors: &[f32]) {
         self.update_rows(|_, row| row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor));
     }
@@ -114,13 +110,12 @@ impl Matrix {
         });
     }
 
-    /// For each column, the mean of `map` over the rows, which count as much as `weights` says.
-    pub fn column_means(&self, weights: &[f32], map: impl Fn(f32) -> f32) -> Vec<f32> {
+    /// For each column, the mean of the rows, which count as much as `weights` says.
+    pub fn column_means(&self, weights: &[f32]) -> Vec<f32> {
         let total: f32 = weights.iter().sum();
         let mut means = vec![0.0; self.columns];
         for (row, weight) in self.iter_rows().zip(weights) {
-            let share = weight / total;
-            means.iter_mut().zip(row).for_each(|(mean, &x)| *mean += share * map(x));
+            add_scaled(&mut means, weight / total, row);
         }
         means
     }

@@ -1,6 +1,7 @@
 //! From floats to the bytes of each precision.
 
 mod compensated;
+mod equalize;
 mod int4;
 mod int8;
 mod plan;
@@ -10,6 +11,7 @@ use half::slice::HalfFloatSliceExt;
 use modelcut_manifests::Precision;
 
 pub use compensated::Curvature;
+pub use equalize::equalize_columns;
 pub use int4::GROUP;
 pub use int8::round_activations;
 pub use plan::Plan;

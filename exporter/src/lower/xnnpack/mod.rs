@@ -68,6 +68,10 @@ impl Lowering<'_, '_> {
             Op::Activation(activation) => self.activation(inputs[0], *activation),
             Op::Add => self.e.add(inputs[0], inputs[1]),
             Op::Multiply => self.e.multiply(inputs[0], inputs[1]),
+            Op::Scale(factors) => {
+                let factors = self.e.floats(factors);
+                self.e.multiply(inputs[0], factors)
+            }
             Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
             Op::Attention(attention) => self.attention(attention, [inputs[0], inputs[1], inputs[2]], inputs[3]),
             Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),

@@ -1,0 +1,77 @@
+//! Evens out the columns of layers that read a norm. It needs no text.
+//!
+//! Training leaves a few channels very loud, and gives them very small weights. Such a channel coarsens
+//! the 8-bit steps of all the others, and its own weights round badly. So each input channel is scaled by
+//! the size of its column, and the column is scaled back.
+
+use modelcut_manifests::Precision;
+use modelcut_manifests::export::WeightRole;
+use rayon::prelude::*;
+
+use super::Plan;
+use crate::error::Result;
+use crate::graph::{Edit, Graph, Node, Op, Weight, Weights};
+use crate::math;
+
+/// A column of zeros would otherwise be scaled without bound.
+const SMALLEST_FACTOR: f32 = 1.0 / 64.0;
+
+pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -> Result<()> {
+    let readers = graph.readers();
+    // From the end, so that a new node leaves the numbers of the norms still to come.
+    for value in graph.values().rev() {
+        if !matches!(&graph[value].op, Op::Norm(norm) if norm.gain.len() == graph[value].width) {
+            continue;
+        }
+        let quantized_layer = |node: &Node| match node.op {
+            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer => {
+                (plan.of(weight) >= Precision::Int8 && node.inputs == [value]).then_some(weight)
+            }
+            _ => None,
+        };
+        let layers: Vec<_> = graph.nodes.iter().filter_map(quantized_layer).collect();
+        if layers.is_empty() {
+            continue;
+        }
+        let factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;
+        for &layer in &layers {
+            weights[layer].edit(Edit::ScaleColumns(factors.iter().map(|factor| factor.recip()).collect()));
+        }
+        match &mut graph[value].op {
+            Op::Norm(norm) if layers.len() == readers[value.0].len() => {
+                let scale =
+                    |values: &mut Vec<f32>| values.iter_mut().zip(&factors).for_each(|(x, factor)| *x *= factor);
+                [&mut norm.gain].into_iter().chain(&mut norm.bias).for_each(scale);
+            }
+            // Something else reads the norm as it is, so the layers get a scaled copy.
+            _ => {
+                let scaled = Node { op: Op::Scale(factors), inputs: vec![value], width: graph[value].width };
+                graph.insert(
+                    scaled,
+                    |reader| matches!(reader.op, Op::Linear { weight, .. } if layers.contains(&weight)),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Each column's root mean square as a multiple of the whole's. Every row counts alike, since each has its own scale.
+fn column_sizes(layers: &[&Weight]) -> Result<Vec<f32>> {
+    let energies_of = |layer: &&Weight| {
+        let mut energies = vec![0.0; layer.columns];
+        for rows in layer.blocks() {
+            for row in layer.read(rows)?.iter_rows() {
+                let share = math::dot(row, row).max(1e-20).recip();
+                energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
+            }
+        }
+        Ok(energies)
+    };
+    let mut energies = vec![0.0; layers[0].columns];
+    for part in layers.par_iter().map(energies_of).collect::<Result<Vec<_>>>()? {
+        math::add_scaled(&mut energies, 1.0, &part);
+    }
+    let mean = math::sum(&energies, |energy| energy).max(1e-20) / energies.len() as f32;
+    Ok(energies.iter().map(|energy| (energy / mean).sqrt().max(SMALLEST_FACTOR)).collect())
+}
