@@ -1,5 +1,6 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
+mod bundle_options;
 mod diff;
 mod export;
 mod init;
@@ -7,7 +8,9 @@ mod inspect;
 mod options;
 mod plan;
 mod release;
+mod run;
 mod runtime;
+mod smoke;
 mod verify;
 
 use anyhow::Result;
@@ -30,6 +33,10 @@ pub enum Command {
     Runtime(runtime::Action),
     /// Audit a shipped package for upstream fixes, and check models against it
     Verify(verify::Args),
+    /// Check a bundle's hashes, and repeat its smoke test
+    Smoke(smoke::Args),
+    /// Try a variant of a bundle on your own input
+    Run(run::Args),
     /// Explain a model file or a native package
     Inspect(inspect::Args),
     /// Show what moving a pin from one package to another gains and loses
@@ -45,6 +52,8 @@ impl Command {
             Self::Export(args) => export::run(args, terminal),
             Self::Runtime(action) => runtime::run(action, terminal),
             Self::Verify(args) => verify::run(args, terminal),
+            Self::Smoke(args) => smoke::run(args, terminal),
+            Self::Run(args) => run::run(args, terminal),
             Self::Inspect(args) => inspect::run(args, terminal),
             Self::Diff(args) => diff::run(args, terminal),
         }

@@ -12,6 +12,7 @@ mod natives;
 mod pipeline;
 mod project;
 mod server;
+mod trying;
 
 use std::fmt::Display;
 use std::fs;

@@ -1,0 +1,86 @@
+//! `modelcut run`
+
+mod embed;
+mod generate;
+
+use std::io::{self, IsTerminal, Read};
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use anyhow::{Context, Result, anyhow, bail};
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::smoke::Limits;
+use modelcut_runtime::text::Tokenizer;
+use modelcut_runtime::{Decoder, Embedder, Failure};
+
+use super::bundle_options::BundleChoice;
+use crate::status::Status;
+use crate::terminal::{Format, Terminal};
+
+/// Far more than any context holds.
+const MAX_INPUT_BYTES: u64 = 16 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    bundle: BundleChoice,
+    /// Texts to embed and compare, or a decoder's prompt [default: from stdin; on a terminal, a decoder chats]
+    text: Vec<String>,
+    #[command(flatten)]
+    decoding: generate::Options,
+    /// Threads for the runtime [default: the cores, up to 4]
+    #[arg(long)]
+    threads: Option<NonZeroUsize>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let bundle = args.bundle.open(terminal)?;
+    let models = args.bundle.models(&bundle)?;
+    let [model] = &models[..] else {
+        let names: Vec<&str> = models.iter().map(|model| &*model.name).collect();
+        bail!("the bundle has several models: {}\nhint: choose one with --model", names.join(", "));
+    };
+    let variant = model.variants.iter().min_by_key(|variant| variant.bytes).context("the model has no variant")?;
+    let choice = if model.variants.len() > 1 { ", the smallest variant; --precision chooses another" } else { "" };
+    terminal.note(format!("Running {} {} {}{choice}", model.name, variant.backend, variant.precision));
+
+    // A person may take any time between calls, so only each call has a deadline.
+    let recorded = variant.smoke.as_ref().map(|smoke| smoke.limits).unwrap_or_default();
+    let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
+    let tokenizer = Tokenizer::open(&bundle.root().join(&model.name))?;
+    let (runtime, file) = (args.bundle.runtime(&bundle, terminal)?, bundle.file(&variant.file)?);
+    let attempt = || -> Result<()> {
+        let session = runtime.load(&file, &limits)?;
+        match variant.export.interface {
+            Interface::TextEmbedding { max_tokens, .. } => {
+                embed::run(Embedder::new(session), tokenizer, max_tokens, &args, terminal)
+            }
+            Interface::TextGeneration { .. } => generate::run(Decoder::new(session)?, &tokenizer, &args, terminal),
+        }
+    };
+    attempt().map_err(|error| match error.downcast_ref::<Failure>() {
+        Some(failure) => anyhow!("{}: {failure}\nhint: `modelcut smoke` tells whether the file is sound", variant.file),
+        None => error,
+    })?;
+    Ok(Status::Passed)
+}
+
+/// All of stdin, with its byte order mark dropped and its line ends made plain.
+fn read_stdin(terminal: &Terminal) -> Result<String> {
+    if io::stdin().is_terminal() {
+        terminal.note("Type the input, then Ctrl-D.");
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_INPUT_BYTES + 1).read_to_end(&mut bytes).context("stdin")?;
+    if bytes.len() as u64 > MAX_INPUT_BYTES {
+        bail!("stdin: larger than the limit of 16 MiB\nhint: pass less text at a time");
+    }
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (_, _, true) => bail!("stdin: not UTF-8 text\nhint: convert the input to UTF-8"),
+        (text, ..) if text.trim().is_empty() => {
+            bail!("there is no input\nhint: pass a text after the bundle, or on stdin")
+        }
+        (text, ..) => Ok(text.replace("\r\n", "\n")),
+    }
+}
