@@ -204,7 +204,10 @@ impl<'a> Test<'a> {
 
     /// Reads some of the passage's positions, after those before them.
     fn feed(&mut self, positions: Range<usize>) -> Result<Output<Vec<f32>>, Halt> {
-        let name = format!("tokens {} to {} of the passage", positions.start + 1, positions.end);
+        let name = match positions.len() {
+            1 => format!("token {} of the passage", positions.end),
+            length => format!("a prompt of {length} tokens"),
+        };
         let tokens = self.cases.tokens.get(positions.clone()).ok_or_else(|| Halt::on(&name, "they are not stored"))?;
         let output = self.decoder.feed(tokens, positions.start).map_err(|failure| Halt::on(&name, failure))?;
         match output.values.len() == self.cases.vocabulary {

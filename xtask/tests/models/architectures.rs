@@ -1,0 +1,71 @@
+//! Every architecture in every precision passes the smoke test at the built-in floors.
+
+use std::num::NonZeroUsize;
+
+use modelcut_manifests::export::{ExportOptions, LayerPrecision};
+use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::{Calibration, Precision};
+
+use crate::catalogue::{decoders, embedders};
+use crate::harness::{Artifact, assert_check, assert_passed, checkpoint, options};
+use crate::support::Tiny;
+
+fn passes_in_every_precision(catalogue: Vec<(&str, Tiny)>) {
+    let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
+    let variants: Vec<_> = Precision::ALL.iter().copied().map(options).chain([calibrated]).collect();
+    for (name, tiny) in catalogue {
+        let (folder, mut cases) = (checkpoint(&tiny), None);
+        for options in &variants {
+            let artifact = Artifact::from_folder(folder.path(), options);
+            let result = artifact.smoke_against(cases.get_or_insert_with(|| artifact.cases()));
+            let name = format!("{name} {} (calibration {})", options.precision, options.calibration);
+            assert_passed(&name, &result);
+            println!("{name:45} {}", result.quality.unwrap());
+        }
+    }
+}
+
+#[test]
+fn embedders_pass() {
+    passes_in_every_precision(embedders());
+}
+
+#[test]
+fn decoders_pass() {
+    passes_in_every_precision(decoders());
+}
+
+#[test]
+fn several_threads_pass() {
+    for model_type in ["bert", "llama"] {
+        let mut artifact = Artifact::of(&Tiny::new(model_type), Precision::Int8);
+        artifact.limits.threads = NonZeroUsize::new(3);
+        assert_passed(model_type, &artifact.smoke());
+    }
+}
+
+#[test]
+fn unusual_lengths_pass() {
+    for (max_tokens, prefill_chunk) in [(4, 4), (33, 1), (40, 7), (160, 160)] {
+        let options = ExportOptions {
+            max_tokens: Some(max_tokens),
+            prefill_chunk: Some(prefill_chunk),
+            ..options(Precision::Fp32)
+        };
+        let result = Artifact::with_options(&Tiny::new("llama"), &options).smoke();
+        assert_passed(&format!("a context of {max_tokens} in chunks of {prefill_chunk}"), &result);
+    }
+    for max_tokens in [3, 5, 13] {
+        let options = ExportOptions { max_tokens: Some(max_tokens), ..options(Precision::Fp32) };
+        assert_passed(&format!("{max_tokens} tokens"), &Artifact::with_options(&Tiny::new("bert"), &options).smoke());
+    }
+}
+
+#[test]
+fn layers_that_the_user_overrides_may_differ_from_the_label() {
+    let layers = vec![LayerPrecision { pattern: "*.down_proj".to_owned(), precision: Precision::Int8 }];
+    let result =
+        Artifact::with_options(&Tiny::new("llama"), &ExportOptions { layers, ..options(Precision::Int4) }).smoke();
+    assert_passed("overridden", &result);
+    assert_check(&result, "label", Outcome::Pass, "49152 of 61440 layer weights are 8da4w");
+}

@@ -1,0 +1,90 @@
+#!/usr/bin/env python3
+"""Stands between the driver and the real runner, and misbehaves as backends have in the field.
+
+usage: faulty_runner.py MODEL THREADS RUNNER FAULT
+"""
+
+import itertools
+import os
+import struct
+import subprocess
+import sys
+import time
+from typing import IO
+
+
+def integers(stream: IO[bytes], count: int) -> list[int]:
+    data = stream.read(8 * count)
+    if len(data) < 8 * count:
+        sys.exit(0)
+    return list(struct.unpack(f"{count}q", data))
+
+
+def pack(*values: int) -> bytes:
+    return struct.pack(f"{len(values)}q", *values)
+
+
+def read_sized(stream: IO[bytes]) -> bytes:
+    return stream.read(integers(stream, 1)[0])
+
+
+def read_tensor(stream: IO[bytes]) -> tuple[bytes, bytes]:
+    """A tensor's type and shape, and its data."""
+    kind, rank = integers(stream, 2)
+    return pack(kind, rank, *integers(stream, rank)), read_sized(stream)
+
+
+def read_reply(stream: IO[bytes]) -> bytearray:
+    elapsed, count = integers(stream, 2)
+    reply = bytearray(pack(elapsed, count))
+    for _ in range(count):
+        (tag,) = integers(stream, 1)
+        reply += pack(tag)
+        if tag == 1:
+            reply += stream.read(8)
+        else:
+            header, data = read_tensor(stream) if tag == 0 else (b"", read_sized(stream))
+            reply += header + pack(len(data)) + data
+    return reply
+
+
+def spoil(fault: str, ids: list[int], other: list[int]) -> None:
+    """Changes the inputs of `forward`. `other` is an embedder's mask, or a decoder's position."""
+    if fault == "ignores-the-mask":
+        other[:] = [1] * len(other)
+    elif fault == "wraps-high-ids":
+        ids[:] = [token % 263 for token in ids]
+    elif fault == "wrong-past-32-tokens":
+        ids[32:] = [7] * len(ids[32:])
+    elif fault == "wrong-far-into-the-context" and other[0] > 300:
+        other[0] %= 256
+    elif fault == "hangs-at-33-tokens" and len(ids) == 33:
+        time.sleep(60)
+    elif fault == "crashes-at-one-token" and len(ids) == 1:
+        print("assertion failed in a kernel", file=sys.stderr, flush=True)
+        os.abort()
+
+
+def main(model: str, threads: str, program: str, fault: str) -> None:
+    runner = subprocess.Popen([program, model, threads], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    assert runner.stdin and runner.stdout
+    for call in itertools.count():
+        reply = read_reply(runner.stdout)
+        if fault == "flaky" and call > 0 and len(reply) > 256:
+            reply[-4] = call % 251  # The lowest byte of a tensor's last float.
+        sys.stdout.buffer.write(reply)
+        sys.stdout.buffer.flush()
+
+        method = read_sized(sys.stdin.buffer)
+        tensors = [read_tensor(sys.stdin.buffer) for _ in range(integers(sys.stdin.buffer, 1)[0])]
+        values = [memoryview(data).cast("q").tolist() for _, data in tensors]
+        if method == b"forward":
+            spoil(fault, *values)
+        runner.stdin.write(pack(len(method)) + method + pack(len(tensors)))
+        for header, data in tensors:
+            runner.stdin.write(header + pack(len(data), *values.pop(0)))
+        runner.stdin.flush()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

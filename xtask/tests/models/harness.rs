@@ -1,0 +1,157 @@
+//! Exports a checkpoint and smoke-tests the result, with each part open to sabotage.
+
+use std::fs;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_artifacts::progress::Silent;
+use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::runtime::RuntimePin;
+use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
+use modelcut_manifests::{Backend, Calibration, Precision};
+use modelcut_runtime::{Runtime, Session};
+use modelcut_verify::smoke::{self, Subject};
+use tempfile::TempDir;
+
+use crate::support::Tiny;
+
+/// Kept between runs, so that the SDK is downloaded once.
+pub static CACHE: LazyLock<PathBuf> = LazyLock::new(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
+
+pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    let built = Runtime::build(&RuntimePin::default(), &Fetcher::new(&Cache::at(&*CACHE), &Silent));
+    built.unwrap_or_else(|error| panic!("{error}"))
+});
+
+pub struct Artifact {
+    pub file: PathBuf,
+    /// The checkpoint, which also serves as the folder of the shipped tokenizer.
+    pub checkpoint: PathBuf,
+    pub precision: Precision,
+    pub export: ExportRecord,
+    pub floors: Floors,
+    pub limits: Limits,
+    pub runtime: Runtime,
+    scratch: TempDir,
+}
+
+impl Artifact {
+    pub fn of(tiny: &Tiny, precision: Precision) -> Self {
+        Self::with_options(tiny, &options(precision))
+    }
+
+    pub fn with_options(tiny: &Tiny, options: &ExportOptions) -> Self {
+        let scratch = checkpoint(tiny);
+        Self::export(scratch.path().to_owned(), options, scratch)
+    }
+
+    pub fn from_folder(checkpoint: &Path, options: &ExportOptions) -> Self {
+        Self::export(checkpoint.to_owned(), options, tempfile::tempdir().unwrap())
+    }
+
+    fn export(checkpoint: PathBuf, options: &ExportOptions, scratch: TempDir) -> Self {
+        let file = scratch.path().join("model.pte");
+        let export =
+            modelcut_exporter::export(&checkpoint, options, &file, &Silent).unwrap_or_else(|error| panic!("{error}"));
+        // Idle threads of the runtime spin, which slows the tests that run beside this one.
+        let (floors, limits) = (Floors::default(), Limits { threads: NonZeroUsize::new(1), ..Limits::default() });
+        Self {
+            file,
+            checkpoint,
+            precision: options.precision,
+            export,
+            floors,
+            limits,
+            runtime: RUNTIME.clone(),
+            scratch,
+        }
+    }
+
+    pub fn load(&self) -> Session {
+        self.runtime.load(&self.file, &self.limits).unwrap()
+    }
+
+    /// Through JSON, as a bundle stores them.
+    pub fn cases(&self) -> Cases {
+        let cases =
+            smoke::prepare(&self.checkpoint, &self.export.interface, &Silent).unwrap_or_else(|error| panic!("{error}"));
+        let file = self.scratch.path().join("smoke.json");
+        fs::write(&file, serde_json::to_vec(&cases).unwrap()).unwrap();
+        smoke::read_cases(&file).unwrap()
+    }
+
+    pub fn smoke(&self) -> SmokeResult {
+        self.smoke_against(&self.cases())
+    }
+
+    pub fn smoke_against(&self, cases: &Cases) -> SmokeResult {
+        let Self { file, checkpoint, export, .. } = self;
+        let (precision, floors, limits) = (self.precision, self.floors, self.limits);
+        let subject = Subject { file, tokenizer: checkpoint, precision, export, cases, floors, limits };
+        smoke::run(&subject, &self.runtime, &Silent).unwrap()
+    }
+
+    /// Gives the runner a backend library that executes `statements` of C++ when it is opened.
+    pub fn with_backend(mut self, statements: &str) -> Self {
+        let (source, library) = (self.scratch.path().join("backend.cpp"), self.scratch.path().join("backend.so"));
+        let headers =
+            ["signal", "stdio", "stdlib", "string", "unistd"].map(|name| format!("#include <{name}.h>\n")).concat();
+        fs::write(&source, format!("{headers}__attribute__((constructor)) static void start() {{ {statements} }}"))
+            .unwrap();
+        assert!(
+            Command::new("c++").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
+        );
+        self.runtime.backends.push(library);
+        self
+    }
+
+    /// Puts `faulty_runner.py` in front of the real runner. It finds its own arguments where backends go.
+    pub fn with_fault(mut self, fault: &str) -> Self {
+        self.runtime.backends = vec![RUNTIME.runner.clone(), fault.into()];
+        self.runtime.runner = repository().join("xtask/tests/models/faulty_runner.py");
+        self
+    }
+}
+
+/// Without calibration, which takes most of a tiny model's time.
+pub fn options(precision: Precision) -> ExportOptions {
+    ExportOptions { calibration: Calibration::None, ..ExportOptions::new(Backend::Xnnpack, precision) }
+}
+
+pub fn checkpoint(tiny: &Tiny) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    tiny.write(&folder);
+    folder
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+#[track_caller]
+pub fn assert_passed(name: &str, result: &SmokeResult) {
+    assert!(result.passed(), "{name}: {:#?}", result.checks);
+}
+
+/// Asserts how one check came out, and that its detail holds `words`.
+#[track_caller]
+pub fn assert_check(result: &SmokeResult, name: &str, outcome: Outcome, words: &str) {
+    let found = result.with(outcome).any(|check| check.name == name && check.detail.contains(words));
+    assert!(found, "no {outcome:?} of `{name}` with {words:?} in {:#?}", result.checks);
+}
+
+#[track_caller]
+pub fn assert_failed(result: &SmokeResult, name: &str, words: &str) {
+    assert_check(result, name, Outcome::Fail, words);
+    assert!(!result.passed());
+}
+
+/// The largest error as a fraction of the largest expected value.
+pub fn relative_error(found: &[f32], expected: &[f32]) -> f32 {
+    assert_eq!(found.len(), expected.len());
+    let largest = |values: Vec<f32>| values.into_iter().map(f32::abs).max_by(f32::total_cmp).unwrap();
+    largest(found.iter().zip(expected).map(|(a, b)| a - b).collect()) / largest(expected.to_vec())
+}

@@ -1,0 +1,12 @@
+//! Models end to end: exported, run on the real runtime, and judged against the reference and `transformers`.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod architectures;
+mod catalogue;
+mod gates;
+mod harness;
+mod sdk;
+mod supervision;
+mod transformers;
