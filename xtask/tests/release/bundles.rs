@@ -14,6 +14,8 @@ use crate::project::Project;
 
 const INT8: &str = "tiny/xnnpack/tiny_xnnpack_int8.pte";
 
+type Edit = fn(&mut Value);
+
 fn released() -> Project {
     let project = Project::embedder();
     project.run("release", 0);
@@ -93,7 +95,7 @@ fn a_zip_that_was_cut_short_or_corrupted_does_not_open() {
 fn release_json_is_not_trusted() {
     let project = released();
     let release = project.json("dist/v1/release.json");
-    let edits: [(fn(&mut Value), &str); 5] = [
+    let edits: [(Edit, &str); 5] = [
         (|release| release["files"]["../outside"] = release["files"][INT8].clone(), "not a path inside"),
         (|release| release["models"][0]["name"] = json!("/tiny"), "not a path inside"),
         (|release| release["models"] = json!([]), "lists no artifact"),

@@ -1,7 +1,9 @@
 //! Downloads and the cache, against servers that fail in the ways that real ones do.
 
+use std::fs::{self, File};
+use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::{fs, thread};
+use std::thread;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::disk::Scratch;
@@ -9,7 +11,10 @@ use modelcut_artifacts::fetch::{Bucket, Cache, Fetched, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::Digest;
 use tempfile::TempDir;
+use zip::ZipWriter;
+use zip::write::SimpleFileOptions;
 
+use crate::project::{Project, run};
 use crate::server::{Reply, Request, Server};
 use crate::{assert_holds, names_in};
 
@@ -127,6 +132,29 @@ fn a_package_name_cannot_become_an_option_a_path_or_an_address() {
         assert_holds(fetcher.npm(name, version, None).unwrap_err(), ["not a package's name and version"]);
         assert_holds(fetcher.pypi(name, version, None, None).unwrap_err(), ["not a package's name and version"]);
     }
+}
+
+#[test]
+fn a_source_distribution_is_refused_and_its_script_never_runs() {
+    let project = Project::empty();
+    let script = format!("open({:?}, 'w')", project.path("ran"));
+    let mut sdist = ZipWriter::new(File::create(project.path("sample-1.0.zip")).unwrap());
+    sdist.start_file("sample-1.0/setup.py", SimpleFileOptions::default()).unwrap();
+    sdist.write_all(script.as_bytes()).unwrap();
+    sdist.finish().unwrap();
+
+    let mut verify = project.command("verify pypi:sample==1.0");
+    verify.env("PIP_NO_INDEX", "1").env("PIP_FIND_LINKS", project.path(""));
+    // `from versions: none` shows that pip did not even consider it.
+    assert_holds(run(&mut verify, 2).stderr, ["pypi:sample==1.0", "from versions: none"]);
+    assert!(!project.path("ran").exists());
+}
+
+#[test]
+fn without_npm_the_error_says_what_to_install() {
+    let project = Project::empty();
+    let ran = run(project.command("verify npm:sample@1.0.0").env("PATH", project.path("nothing")), 2);
+    assert_holds(ran.stderr, ["npm:sample@1.0.0", "install Node.js"]);
 }
 
 #[test]

@@ -46,9 +46,9 @@ fn a_waiver_lets_a_package_ship_until_it_expires_and_every_artifact_is_checked_a
     project.with_tables(&format!("{audit}{}", waiver("executorch-22147", "2020-01-01")));
     assert_holds(project.run("release", 1).stdout, ["expired"]);
 
-    let waivers = waiver("executorch-22147", "2999-01-01") + &waiver("executorch-18784", "2999-01-01");
+    let waivers = waiver("executorch-22147", "2999-01-01") + &waiver("executorch-18558", "2999-01-01");
     let outcome = project.with_tables(&format!("{audit}{waivers}")).run("release --format json", 0).json();
-    assert_eq!(outcome["warnings"], json!(["the waiver of executorch-18784 is unused"]));
+    assert_eq!(outcome["warnings"], json!(["the waiver of executorch-18558 is unused"]));
     let shipped = &project.json("dist/v1/release.json")["audits"][1];
     assert_eq!([&shipped["checks"]["executorch-22147"], &shipped["checks"]["model-compat"]], ["missing", "present"]);
     assert_eq!(shipped["models"].as_array().unwrap().len(), 2);
@@ -58,13 +58,12 @@ fn a_waiver_lets_a_package_ship_until_it_expires_and_every_artifact_is_checked_a
 #[test]
 fn a_package_that_lacks_a_required_abi_or_one_of_its_own_fixes_is_refused() {
     let project = Project::embedder();
-    for (keys, words) in [
-        (r#"abis = ["android-armeabi-v7a"]"#, "android-armeabi-v7a"),
-        (r#"require = ["executorch-22114"]"#, "executorch-22114"),
+    for (keys, check, evidence) in [
+        (r#"abis = ["android-armeabi-v7a"]"#, "model-compat", "android-armeabi-v7a"),
+        (r#"require = ["executorch-22114"]"#, "executorch-22114", "pull/22114"),
     ] {
-        let outcome =
-            project.with_tables(&format!("[audit]\nrequire = []\n{SHIP}{keys}")).run("release --format json", 1);
-        assert_holds(&outcome.json()["objections"], ["react-native-executorch", words]);
+        let report = project.with_tables(&format!("[audit]\nrequire = []\n{SHIP}{keys}")).run("release", 1).stdout;
+        assert_holds(report, [evidence, &format!("npm:react-native-executorch@0.9.2: {check} is missing")]);
         assert_eq!(names_in(&project.path("dist")), [""; 0]);
     }
 }
@@ -74,8 +73,8 @@ fn a_package_with_nothing_to_judge_or_with_other_bytes_than_its_pin_never_passes
     let project = Project::embedder();
     project.write("app/README.md", "The libraries are downloaded later.");
     assert_holds(project.with_tables("[[audit.ships]]\npackage = \"app\"").run("release", 3).stdout, ["UNDECIDED"]);
-    project.with_tables(&SHIP.replace("npm:react-native-executorch@0.9.2", "app/README.md"));
-    assert_holds(project.run("release", 2).stderr, ["1cf65d00"]);
+    project.with_tables(&SHIP.replace("npm:react-native-executorch@0.9.2", "app"));
+    assert_holds(project.run("release", 2).stderr, ["not the pinned 1cf65d00"]);
     assert_eq!(names_in(&project.path("dist")), [""; 0]);
 }
 

@@ -222,7 +222,7 @@ fn a_decoder_takes_its_settings_from_the_manifest_and_its_template_from_beside_t
     let release = project.json("dist/v1/release.json");
     let export = &variants(&release)[0]["export"];
     assert_eq!([&export["interface"]["context"], &export["interface"]["prefill_chunk"]], [96, 40]);
-    assert_eq!(export["calibration"]["text"], json!({ "source": "user", "sha256": Digest::of(text) }));
+    assert_eq!(export["calibration"]["text"], json!({ "source": "user", "sha256": Digest::of(text.trim_end()) }));
     let layers = export["weights"].as_array().unwrap().iter().filter(|share| share["role"] == "layer");
     assert_eq!(layers.map(|share| &share["precision"]).collect::<Vec<_>>(), ["int8", "8da4w"]);
 }
