@@ -35,7 +35,7 @@ pub struct Manifest {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a [[models]] table")]
 pub struct Model {
     pub name: Option<Word>,
     pub id: Option<Word>,
@@ -48,7 +48,7 @@ pub struct Model {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\" }")]
 pub struct Variant {
     pub backend: Word,
     pub precision: Word,
@@ -61,7 +61,7 @@ pub struct Variant {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "{ pattern = \"...\", precision = \"...\" }")]
 pub struct Layer {
     pub pattern: Word,
     pub precision: Word,
@@ -77,7 +77,7 @@ pub struct Audit {
 }
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "{ package = \"...\" }")]
 pub struct Ship {
     pub package: Word,
     pub sha256: Option<Word>,

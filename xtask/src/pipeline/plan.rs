@@ -36,14 +36,14 @@ impl Plan {
     pub fn check(&self, model: &Model, checkpoint: &Path) -> Result<Interface, Complaints> {
         let mut shared = None;
         for variant in &model.variants {
-            let interface = self.check_options(variant, checkpoint)?;
+            let interface = self.check_options(model, variant, checkpoint)?;
             check_floors(variant.floors, &interface).map_err(|error| self.manifest.locate(&variant.span, error))?;
             shared.get_or_insert(interface);
         }
         shared.ok_or_else(|| self.manifest.locate(&(0..0), "a model has no variants; add one"))
     }
 
-    fn check_options(&self, variant: &Variant, checkpoint: &Path) -> Result<Interface, Complaints> {
+    fn check_options(&self, model: &Model, variant: &Variant, checkpoint: &Path) -> Result<Interface, Complaints> {
         modelcut_exporter::check(checkpoint, &variant.options).map_err(|error| {
             // A layer's pattern is at fault if the options pass without it and those after it.
             let passes_before = |index: usize| {
@@ -51,6 +51,8 @@ impl Plan {
                 modelcut_exporter::check(checkpoint, &ExportOptions { layers, ..variant.options.clone() }).is_ok()
             };
             let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
+            // People know a model by its id, not by its place in the cache.
+            let error = error.to_string().replace(&checkpoint.display().to_string(), &model.source.to_string());
             self.manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
         })
     }
