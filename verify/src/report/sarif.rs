@@ -1,5 +1,7 @@
 //! An audit as SARIF 2.1.0, for code scanning.
 
+use std::collections::BTreeSet;
+
 use modelcut_manifests::audit::{Audit, Status, Verdict, WaiverState};
 use modelcut_manifests::{Digest, ledger::MODEL_COMPAT};
 use serde_json::{Value, json};
@@ -66,7 +68,7 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
             .waivers
             .iter()
             .filter(|record| record.state == WaiverState::Used && record.waiver.covers(check.id, item.path));
-        let suppressions = waivers.filter(|_| item.waived).map(outline::waiver).collect::<Vec<_>>();
+        let suppressions = waivers.filter(|_| item.waived).map(outline::waiver).collect::<BTreeSet<_>>();
         // A model's items share a binary, so its lines tell them apart.
         let identity = (check.id, item.abi, item.path, item.lines.first().filter(|_| check.id == MODEL_COMPAT));
         json!({

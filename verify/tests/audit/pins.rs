@@ -1,0 +1,191 @@
+//! Targets that name other things: URLs, install-time pins and lock files. The server is the test's own.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::thread;
+
+use base64::Engine;
+use modelcut_manifests::Digest;
+use modelcut_manifests::audit::Verdict::{Missing, NotApplicable, Present, Unknown};
+use modelcut_manifests::audit::{Audit, Status};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_verify::audit::{Policy, Target};
+use serde_json::json;
+use sha2::{Digest as _, Sha512};
+
+use crate::fixtures::*;
+use crate::{BARRIER, TILE, audit, requiring, scan, scan_with, verdict};
+
+type Site = HashMap<String, Vec<u8>>;
+
+const VULKAN_ASSET: &str = "vulkan-android-x86_64.tar.gz";
+
+struct Server(Arc<tiny_http::Server>);
+
+impl Server {
+    fn start(files: Site) -> Self {
+        let server = Arc::new(tiny_http::Server::http("127.0.0.1:0").unwrap());
+        let listener = Arc::clone(&server);
+        thread::spawn(move || {
+            for request in listener.incoming_requests() {
+                let file = files.get(request.url().split(['/', '?']).nth(1).unwrap());
+                let response = tiny_http::Response::from_data(file.cloned().unwrap_or_default());
+                request.respond(response.with_status_code(if file.is_some() { 200 } else { 404 })).ok();
+            }
+        });
+        Self(server)
+    }
+
+    fn url(&self) -> String {
+        format!("http://{}", self.0.server_addr())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.0.unblock();
+    }
+}
+
+fn publish(files: &mut Site, name: &str, bytes: Vec<u8>) {
+    files.insert(format!("{name}.sha256"), format!("{}\n", Digest::of(&bytes)).into_bytes());
+    files.insert(name.to_owned(), bytes);
+}
+
+/// A release as react-native-executorch's installer expects it, with the fix in both Vulkan libraries.
+fn release() -> Site {
+    let android = ["core", "xnnpack", "vulkan", "opencv"]
+        .map(|part| ["arm64-v8a", "x86_64"].map(|abi| format!("{part}-android-{abi}")));
+    let mut files = Site::new();
+    for name in
+        android.into_iter().flatten().chain(["core", "xnnpack", "coreml", "mlx"].map(|part| format!("{part}-ios")))
+    {
+        let contents: &[u8] = if name.starts_with("vulkan") { &FIXED } else { b"text" };
+        publish(&mut files, &format!("{name}.tar.gz"), tgz(&[(&name, contents)]));
+    }
+    files
+}
+
+fn follow(package: Files, release: Site, check: &str) -> Audit {
+    let (server, folder) = (Server::start(release), folder(&[("package.tgz", &tgz(package))]));
+    let target = Target::Path(folder.path().join("package.tgz"));
+    scan_with(&target, &Ledger::load(&[]).unwrap(), Some(&server.url())).unwrap().audit(&requiring(check)).unwrap()
+}
+
+fn follow_executorch(change: impl FnOnce(&mut Site)) -> Audit {
+    let mut files = release();
+    change(&mut files);
+    follow(
+        &[("package/package.json", br#"{"name":"react-native-executorch","nativeLibsVersion":"0.10.0"}"#)],
+        files,
+        BARRIER,
+    )
+}
+
+#[test]
+fn native_libs_version_is_followed_and_what_it_names_is_audited() {
+    let audit = follow_executorch(|_| {});
+    assert_eq!((audit.status, audit.target.followed.len(), audit.binaries.len()), (Status::Pass, 12, 2));
+    let audit = follow_executorch(|files| publish(files, VULKAN_ASSET, tgz(&[("libvulkan.so", &UNFIXED)])));
+    assert_eq!(audit.checks[BARRIER], Missing);
+    assert_eq!(audit.binaries[1].path, "v0.10.0-libs/vulkan-android-x86_64.tar.gz!libvulkan.so");
+}
+
+#[test]
+fn an_asset_that_cannot_be_had_or_trusted_leaves_the_verdict_unknown() {
+    let checksum = format!("{VULKAN_ASSET}.sha256");
+    let audits = [
+        (
+            follow_executorch(|files| drop(files.insert(checksum.clone(), Digest::of("other").to_string().into()))),
+            "sha256",
+        ),
+        (follow_executorch(|files| files.get_mut(&checksum).unwrap().extend(b"  name")), "bare sha256"),
+        (follow_executorch(|files| drop(files.remove(&checksum))), "404"),
+        (follow_executorch(|files| publish(files, VULKAN_ASSET, Vec::new())), "empty"),
+        (follow_executorch(Site::clear), "at install"),
+    ];
+    for (audit, cause) in audits {
+        assert_eq!((audit.checks[BARRIER], audit.checks[TILE], audit.gaps.len()), (Unknown, NotApplicable, 1));
+        assert!(audit.gaps[0].cause.contains(cause), "{cause}: {}", audit.gaps[0]);
+    }
+}
+
+#[test]
+fn llama_rn_pins_its_downloads_by_digest() {
+    let libraries = tgz(&[("librnllama.so", &library(&[&ggml_core("0.30.0"), GGML_VULKAN], &[]))]);
+    let cases = [
+        ("jni.tar.gz", Digest::of(&libraries), Present),
+        ("jni.tar.gz", Digest::of("other"), Unknown),
+        ("../jni.tar.gz", Digest::of(&libraries), Unknown),
+    ];
+    for (name, digest, expected) in cases {
+        let list = json!({ "artifacts": [{ "assetName": name, "sha256": digest }] }).to_string();
+        let package: Files = &[
+            ("p/package.json", br#"{"name":"llama.rn","version":"1.0.0"}"#),
+            ("p/install/native-artifacts.json", list.as_bytes()),
+        ];
+        assert_eq!(
+            follow(package, Site::from([("jni.tar.gz".into(), libraries.clone())]), TILE).checks[TILE],
+            expected
+        );
+    }
+}
+
+#[test]
+fn an_installer_that_cannot_be_followed_is_not_taken_for_an_empty_package() {
+    let package = br#"{"name":"llama.rn","scripts":{"postinstall":"node fetch.js"}}"#;
+    assert_eq!(verdict(&[("package.json", package)], TILE), Unknown);
+    assert_eq!(verdict(&[("package.json", b"{\"nativeLibsVersion\": \"0.1"), ("libx.so", &FIXED)], BARRIER), Unknown);
+}
+
+#[test]
+fn a_url_is_audited_and_its_query_stays_out_of_the_report() {
+    let server = Server::start(Site::from([("libs.zip".into(), zip(&[("libx.so", &UNFIXED)]))]));
+    let target = format!("{}/libs.zip?token=hunter2", server.url()).parse().unwrap();
+    let audit = scan_with(&target, &Ledger::load(&[]).unwrap(), None).unwrap().audit(&Policy::default()).unwrap();
+    assert_eq!((audit.checks[BARRIER], audit.binaries[0].path.as_str()), (Missing, "libs.zip!libx.so"));
+    assert!(!serde_json::to_string(&audit).unwrap().contains("hunter2"));
+}
+
+#[test]
+fn a_project_is_audited_by_its_lock_file() {
+    let version = json!({ "version": "3.22.3" });
+    let locks = [
+        json!({ "lockfileVersion": 3, "packages": { "": {}, "node_modules/left-pad": version, "node_modules/a/node_modules/@node-llama-cpp/win-arm64": version } }),
+        json!({ "lockfileVersion": 2, "packages": { "node_modules/alias": { "name": "@node-llama-cpp/win-arm64", "version": "3.22.3" } } }),
+        json!({ "lockfileVersion": 1, "dependencies": { "a": { "version": "1.0.0", "dependencies": { "@node-llama-cpp/win-arm64": version } } } }),
+    ];
+    for lock in locks {
+        let audit = audit(
+            &[("package-lock.json", lock.to_string().as_bytes()), ("node_modules/stale/libx.so", &UNFIXED)],
+            BARRIER,
+        );
+        let followed: Vec<&str> = audit.target.followed.iter().map(|followed| followed.name.as_str()).collect();
+        assert_eq!((followed, audit.checks[BARRIER]), (vec!["@node-llama-cpp/win-arm64@3.22.3"], NotApplicable));
+        assert!(
+            audit
+                .binaries
+                .iter()
+                .any(|binary| binary.components.get("ggml").is_some_and(|version| version == "0.29.0"))
+        );
+    }
+    assert!(scan(folder(&[("package-lock.json", b"{\"lockfileVersion\": 3, \"pack")]).path()).is_err());
+}
+
+#[test]
+fn a_locked_package_must_match_its_integrity() {
+    let tarball = tgz(&[("package/libx.so", &FIXED)]);
+    let server = Server::start(Site::from([("fork.tgz".into(), tarball.clone())]));
+    let integrity =
+        |bytes: &[u8]| format!("sha512-{}", base64::engine::general_purpose::STANDARD.encode(Sha512::digest(bytes)));
+    let url = format!("{}/fork.tgz", server.url());
+    for (resolved, integrity, expected) in [
+        (&*url, integrity(&tarball), Present),
+        (&url, integrity(b"other"), Unknown),
+        ("git+ssh://host/fork", String::new(), Unknown),
+    ] {
+        let entry = json!({ "version": "1.0.0", "resolved": resolved, "integrity": integrity });
+        let lock = json!({ "lockfileVersion": 3, "packages": { "node_modules/react-native-executorch": entry } });
+        assert_eq!(verdict(&[("package-lock.json", lock.to_string().as_bytes())], BARRIER), expected, "{resolved}");
+    }
+}

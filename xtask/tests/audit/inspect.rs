@@ -1,0 +1,76 @@
+//! `inspect` and `diff`.
+
+use std::fs;
+
+use serde_json::json;
+
+use crate::fixtures::*;
+use crate::{export, json, modelcut};
+
+#[test]
+fn inspect_explains_a_pte_and_says_when_it_is_truncated() {
+    let files = folder(&[]);
+    export(files.path(), "8da4w");
+    let text = modelcut(&files, "inspect 8da4w.pte", 0);
+    let signature = "forward(int64 up to [1, 48], int64 up to [1, 48]) -> fp32[1, 64]";
+    for expected in [
+        signature,
+        "planned memory: ",
+        "XnnpackBackend, in 1 delegate",
+        "XNNFullyConnected",
+        "embedding_byte",
+        "get_model_schema() = {",
+    ] {
+        assert!(text.contains(expected), "{expected}: {text}");
+    }
+    // Two layers, each of four 64 x 64 and two 64 x 96 matrices, at four bits a weight.
+    assert_eq!(json(&files, "inspect 8da4w.pte", 0)["bytes_by_precision"]["qbint4"], 4 * 64 * 64 + 2 * 64 * 96);
+
+    let bytes = fs::read(files.path().join("8da4w.pte")).unwrap();
+    fs::write(files.path().join("cut.pte"), &bytes[..bytes.len() - 1]).unwrap();
+    assert!(modelcut(&files, "inspect cut.pte", 1).contains(&format!(
+        "TRUNCATED: it has {} of {} bytes",
+        bytes.len() - 1,
+        bytes.len()
+    )));
+    assert!(modelcut(&files, "verify . --model cut.pte", 2).contains("cut.pte: truncated"));
+    for length in [0, 6, 100] {
+        fs::write(files.path().join("cut.pte"), &bytes[..length]).unwrap();
+        modelcut(&files, "inspect cut.pte", 2);
+    }
+}
+
+#[test]
+fn inspect_goes_by_contents() {
+    let gguf = [&b"GGUF\x03\0\0\0"[..], &[0; 16]].concat();
+    let task = [vec![0; 4], zip(&[("TF_LITE_PREFILL_DECODE", b"model")])].concat();
+    let package = zip(&[("libggml.so", &library(&[&ggml_core("0.29.0"), GGML_VULKAN], &[]))]);
+    let files = folder(&[("a", &gguf), ("b", &task), ("c", &package), ("d", &gguf[..20]), ("e", &task[..60])]);
+    for (name, format) in [("a", "gguf"), ("b", "task"), ("c", "package")] {
+        assert_eq!(json(&files, &format!("inspect {name}"), 0)["format"], format);
+    }
+    assert!(modelcut(&files, "inspect c", 0).contains("ggml 0.29.0 abc1234 (vulkan)  libggml.so"));
+    modelcut(&files, "inspect d", 2);
+    modelcut(&files, "inspect e", 2);
+}
+
+#[test]
+fn diff_shows_gains_and_losses_and_admits_what_it_could_not_read() {
+    let new = library(&[&ggml_core("0.29.0"), GGML_VULKAN], &[]);
+    let files = folder(&[("old/liba.so", &FIXED), ("new/liba.so", &new), ("cut/liba.so", &new), ("cut/libb.so", b"")]);
+    let text = modelcut(&files, "diff old new", 0);
+    for expected in [
+        "loses executorch-22147: present -> not-applicable",
+        "gains llama.cpp-30106",
+        "gains backend ggml/vulkan",
+        "loses backend executorch/vulkan",
+        "size  ",
+    ] {
+        assert!(text.contains(expected), "{expected}: {text}");
+    }
+    assert_eq!(
+        json(&files, "diff old new", 0)["checks"]["llama.cpp-30106"],
+        json!({ "old": "not-applicable", "new": "present" })
+    );
+    assert!(modelcut(&files, "diff old cut --format markdown", 3).contains("- `new: libb.so: it is empty`"));
+}
