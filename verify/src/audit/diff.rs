@@ -70,19 +70,21 @@ impl Diff {
         };
         let names: BTreeSet<&String> =
             audits.old.binaries.iter().chain(&audits.new.binaries).map(|binary| &binary.abi).collect();
+        // One ABI lists names that another has only as immediates.
+        let operators = &compat::operators(&old.binaries) | &compat::operators(&new.binaries);
         Ok(Self {
             version: 1,
             status: if is_whole(old) && is_whole(new) { Status::Pass } else { Status::Undecided },
             targets: audits.map(|audit| audit.target.clone()),
             ledger: audits.new.ledger.clone(),
             checks: changed(&audits, |check| audits.map(|audit| Verdict::worst(audit.checks.get(check).copied()))),
-            abis: names.into_iter().map(|abi| (abi.clone(), abi_diff(abi, &packages, &audits))).collect(),
+            abis: names.into_iter().map(|abi| (abi.clone(), abi_diff(abi, &packages, &audits, &operators))).collect(),
             gaps: audits.map(|audit| audit.gaps.clone()),
         })
     }
 }
 
-fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>) -> AbiDiff {
+fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>, operators: &BTreeSet<Need>) -> AbiDiff {
     let binaries: Change<Vec<&Binary>> =
         audits.map(|audit| audit.binaries.iter().filter(|binary| binary.abi == abi).collect());
     let facts: Change<Vec<&Facts>> =
@@ -94,14 +96,18 @@ fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>) -> A
             )
         })
     };
+    let moved = |old, new| {
+        let has = |need: &Need| facts.map(|all| compat::best(all.iter().copied(), need));
+        operators.iter().filter(|need| has(need) == Change { old, new }).cloned().collect()
+    };
     AbiDiff {
         bytes: binaries.map(|all| all.iter().map(|binary| binary.bytes).sum()),
         checks: changed(audits, verdicts),
         components: binaries.map(|all| all.iter().flat_map(|binary| binary.releases()).collect()).moves(),
         backends: binaries.map(|all| all.iter().flat_map(|binary| binary.backends.clone()).collect()).moves(),
         operators: Moves {
-            gained: compat::only_in(&facts.new, &facts.old),
-            lost: compat::only_in(&facts.old, &facts.new),
+            gained: moved(Verdict::Missing, Verdict::Present),
+            lost: moved(Verdict::Present, Verdict::Missing),
         },
     }
 }

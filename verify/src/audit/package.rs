@@ -1,6 +1,6 @@
 //! A scanned target, and which of its binaries belong together.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Gap, TargetRecord};
@@ -40,38 +40,40 @@ impl Package {
                 by_folder.entry((component, binary.abi, folder_of(&binary.path))).or_default().push(binary);
             }
         }
-        let record = |binary| {
-            let cores = cores(binary, &by_folder);
-            let values = |readings: fn(&Part) -> &Vec<Reading>| {
-                cores.iter().map(move |(&component, cores)| {
-                    let parts = cores.iter().filter_map(|core| core.parts.get(component));
-                    let mut values: Vec<&str> =
-                        parts.flat_map(readings).filter_map(|reading| reading.value.as_deref()).collect();
-                    values.sort_unstable();
-                    values.dedup();
-                    (component.to_owned(), values.join(", "))
-                })
-            };
-            let or_unknown = |(component, version): (String, String)| {
-                (component, if version.is_empty() { Binary::UNKNOWN.to_owned() } else { version })
-            };
-            let backends = binary.parts.iter().flat_map(|(component, part)| {
-                part.backends.iter().map(move |backend| format!("{component}/{backend}"))
-            });
-            Binary {
-                path: binary.path.clone(),
-                sha256: binary.sha256,
-                bytes: binary.bytes,
-                format: binary.format.to_owned(),
-                abi: binary.abi.to_string(),
-                components: values(|part| &part.versions).map(or_unknown).collect(),
-                commits: values(|part| &part.commits).filter(|(_, commit)| !commit.is_empty()).collect(),
-                backends: backends.collect(),
-                findings: self.ledger.fixes().filter_map(|fix| judge::finding(fix, binary, &cores)).collect(),
-            }
-        };
-        self.binaries.iter().map(record).collect()
+        self.binaries.iter().map(|binary| self.record(binary, &cores(binary, &by_folder))).collect()
     }
+
+    fn record(&self, binary: &Facts, cores: &Cores) -> Binary {
+        let (mut components, mut commits, mut backends) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for (component, own) in &binary.parts {
+            let of_cores =
+                cores.get(component.as_str()).into_iter().flatten().filter_map(|core| core.parts.get(component));
+            let parts: Vec<&Part> = of_cores.chain([own]).collect();
+            let version = distinct(parts.iter().flat_map(|part| &part.versions));
+            components.insert(component.clone(), version.unwrap_or_else(|| Binary::UNKNOWN.to_owned()));
+            commits.extend(
+                distinct(parts.iter().flat_map(|part| &part.commits)).map(|commit| (component.clone(), commit)),
+            );
+            backends.extend(own.backends.iter().map(|backend| format!("{component}/{backend}")));
+        }
+        Binary {
+            path: binary.path.clone(),
+            sha256: binary.sha256,
+            bytes: binary.bytes,
+            format: binary.format.to_owned(),
+            abi: binary.abi.to_string(),
+            components,
+            commits,
+            backends,
+            findings: self.ledger.fixes().filter_map(|fix| judge::finding(fix, binary, cores)).collect(),
+        }
+    }
+}
+
+/// The values that could be read, if there are any.
+fn distinct<'a>(readings: impl Iterator<Item = &'a Reading>) -> Option<String> {
+    let values: BTreeSet<&str> = readings.filter_map(|reading| reading.value.as_deref()).collect();
+    (!values.is_empty()).then(|| Vec::from_iter(values).join(", "))
 }
 
 /// A backend runs with the core in its own file, or else in the nearest folder around it within its package.

@@ -2,6 +2,7 @@
 //!
 //! Names are necessary, not sufficient: a pass means "nothing missing", never "will work".
 
+mod immediates;
 mod model;
 mod names;
 
@@ -133,14 +134,12 @@ impl Runtime<'_> {
 }
 
 /// The best that any of `binaries` has of `need`.
-fn best<'a>(binaries: impl IntoIterator<Item = &'a Facts>, need: &Need) -> Verdict {
+pub fn best<'a>(binaries: impl IntoIterator<Item = &'a Facts>, need: &Need) -> Verdict {
     let names = binaries.into_iter().filter_map(|binary| binary.names.as_ref());
     names.map(|names| names.has(need)).min().unwrap_or(Verdict::Missing)
 }
 
-/// The kernels, Vulkan operators and XNNPACK node types that `these` have and `those` surely lack.
-pub fn only_in(these: &[&Facts], those: &[&Facts]) -> Vec<Need> {
-    let all: BTreeSet<Need> =
-        these.iter().filter_map(|binary| binary.names.as_ref()).flat_map(Names::operators).collect();
-    all.into_iter().filter(|need| best(those.iter().copied(), need) == Verdict::Missing).collect()
+/// The kernels, Vulkan operators and XNNPACK node types that any of `binaries` can list.
+pub fn operators(binaries: &[Facts]) -> BTreeSet<Need> {
+    binaries.iter().filter_map(|binary| binary.names.as_ref()).flat_map(Names::operators).collect()
 }

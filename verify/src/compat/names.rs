@@ -1,21 +1,17 @@
 //! The kernels and operators that a binary registers with ExecuTorch, as far as its bytes show them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use memchr::memmem;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
+use modelcut_manifests::ledger::Probe;
 
 use super::EXECUTORCH;
+use super::immediates::{self, Immediates};
 use crate::audit::{Facts, search};
 use crate::binary::{self, Cpu, Image};
 
 const MAX_NAME_BYTES: usize = 256;
-/// A name this short is built from immediates on every processor, so no string shows it.
-const IMMEDIATE_BYTES: usize = 8;
-/// Other processors than arm64 may build a name of two immediates.
-const TWO_IMMEDIATES_BYTES: usize = 16;
-/// How near the two are in x86-64 code.
-const WINDOW_BYTES: usize = 24;
 /// Every build registers it, so it shows whether this one keeps operators' names as strings.
 const VULKAN_CONTROL: &str = "aten.view_copy.default";
 const XNNPACK_CONTROL: &str = "XNNFullyConnected";
@@ -30,8 +26,7 @@ pub struct Names {
 
 struct Vulkan {
     cpu: Cpu,
-    /// Each 8-byte immediate that could start a name, with the code around it.
-    immediates: BTreeSet<(Vec<u8>, Vec<u8>)>,
+    immediates: Immediates,
 }
 
 impl Names {
@@ -40,23 +35,16 @@ impl Names {
         if !facts.parts.contains_key(EXECUTORCH) && memmem::find(file, b"register_kernels").is_none() {
             return None;
         }
-        let tail = |text: &[u8]| {
-            text.iter().rev().take(MAX_NAME_BYTES).copied().take_while(|&byte| is_name_byte(byte)).collect::<Vec<u8>>()
-        };
-        let tails = image.data.iter().flat_map(|data| binary::strings(data)).map(tail);
+        let tails: HashSet<&[u8]> =
+            image.data.iter().flat_map(|data| binary::strings(data)).filter_map(last_name).collect();
         let handler =
             |(_, name): (_, String)| Some(format!("XNN{}", name.rsplit_once("::define")?.1.strip_suffix("Node")?));
         let cpu = facts.abi.cpu;
         Some(Self {
-            reversed: tails.filter(|tail| tail.len() > 3).collect(),
+            reversed: tails.into_iter().map(|tail| tail.iter().rev().copied().collect()).collect(),
             vulkan: facts.holds(EXECUTORCH, Some("vulkan")).then(|| Vulkan {
                 cpu,
-                immediates: image
-                    .code
-                    .iter()
-                    .filter(|_| cpu == Cpu::X86_64)
-                    .flat_map(|code| immediates(code))
-                    .collect(),
+                immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
             }),
             xnnpack: facts
                 .holds(EXECUTORCH, Some("xnnpack"))
@@ -96,34 +84,23 @@ impl Names {
         match self.reversed.range(reversed.clone()..).next() {
             Some(tail) if *tail == reversed => Verdict::Present,
             Some(tail) if tail.starts_with(&reversed) => Verdict::Unknown,
-            _ if name.len() > MAX_NAME_BYTES || !name.bytes().all(is_name_byte) => Verdict::Unknown,
+            _ if !(Probe::MIN_STRING_BYTES..MAX_NAME_BYTES).contains(&name.len())
+                || !name.bytes().all(is_name_byte) =>
+            {
+                Verdict::Unknown
+            }
             _ => Verdict::Missing,
         }
     }
 
     fn vulkan_operator(&self, vulkan: &Vulkan, name: &str) -> Verdict {
-        let Some((head, rest)) = name.as_bytes().split_at_checked(IMMEDIATE_BYTES).filter(|(_, rest)| !rest.is_empty())
-        else {
-            return Verdict::Unknown;
-        };
-        let mut windows =
-            vulkan.immediates.range((head.to_vec(), Vec::new())..).take_while(|(immediate, _)| immediate == head);
-        let ends_there = |window: &[u8], at: usize| {
-            !window.get(at + rest.len()).is_some_and(|byte| byte.is_ascii_lowercase() || b"._".contains(byte))
-        };
-        let is_built = windows.any(|(_, window)| memmem::find_iter(window, rest).any(|at| ends_there(window, at)));
-        match self.string(name) {
-            Verdict::Present => Verdict::Present,
-            // A rest of under four bytes could be there by chance.
-            _ if is_built => {
-                if rest.len() >= 4 {
-                    Verdict::Present
-                } else {
-                    Verdict::Unknown
-                }
+        match self.string(name).min(vulkan.immediates.spell(name.as_bytes())) {
+            // Every processor builds such a name from an immediate, and `add` as a string could be anything.
+            _ if name.len() <= immediates::BYTES => Verdict::Unknown,
+            Verdict::Missing if name.len() <= 2 * immediates::BYTES && matches!(vulkan.cpu, Cpu::Other(_)) => {
+                Verdict::Unknown
             }
-            _ if name.len() <= TWO_IMMEDIATES_BYTES && matches!(vulkan.cpu, Cpu::Other(_)) => Verdict::Unknown,
-            _ if self.string(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
+            Verdict::Missing if self.string(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
             verdict => verdict,
         }
     }
@@ -144,20 +121,14 @@ impl Names {
     }
 }
 
-fn is_name_byte(byte: u8) -> bool {
+pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
 }
 
-/// The operands of `movabs` that are eight bytes of a name.
-fn immediates(code: &[u8]) -> impl Iterator<Item = (Vec<u8>, Vec<u8>)> {
-    code.windows(2 + IMMEDIATE_BYTES).enumerate().filter_map(|(at, instruction)| match instruction {
-        [0x48 | 0x49, 0xb8..=0xbf, operand @ ..] if operand.iter().all(|&byte| is_name_byte(byte)) => {
-            let window =
-                code.get(at.saturating_sub(WINDOW_BYTES)..code.len().min(at + instruction.len() + WINDOW_BYTES))?;
-            Some((operand.to_vec(), window.to_vec()))
-        }
-        _ => None,
-    })
+/// The identifier that ends `text`, unless it is too short for any name.
+fn last_name(text: &[u8]) -> Option<&[u8]> {
+    let length = text.iter().rev().take(MAX_NAME_BYTES).take_while(|&&byte| is_name_byte(byte)).count();
+    text.get(text.len() - length..).filter(|name| name.len() >= Probe::MIN_STRING_BYTES)
 }
 
 /// Tells `aten::add.out`, `aten.add.Tensor` and `XNNAdd` from other strings.
@@ -166,6 +137,8 @@ fn kind_by_form(name: &str) -> Option<NeedKind> {
         ["aten", "et_vk", "etvk", "llama", "torchao", "dim_order_ops", "quantized_decomposed"];
     let is_word = |word: &str| !word.is_empty() && !word.contains([':', '.']);
     match (name.split_once("::"), name.split('.').collect::<Vec<_>>().as_slice()) {
+        // A label for the profiler.
+        _ if name.starts_with("native_call_") => None,
         (Some((namespace, _)), [_, overload]) if is_word(namespace) && is_word(overload) => Some(NeedKind::Kernel),
         (Some(("aten", operator)), [_]) if is_word(operator) => Some(NeedKind::Kernel),
         (None, [namespace, _, overload]) if VULKAN_NAMESPACES.contains(namespace) && is_word(overload) => {

@@ -48,9 +48,12 @@ fn no_registered_name_is_called_missing() {
     };
     assert_eq!((program.kernels.len(), program.vulkan.len()), (261, 142));
     let audit = check(&RNE_0_9_2, &program, &[]);
-    for abi in ANDROID {
+    // On x86-64, two more take their tail from a register.
+    let unseen: [&[&str]; 2] =
+        [&["add", "floordiv", "mul", "sub"], &["add", "aten.ge.Tensor", "aten.gt.Tensor", "floordiv", "mul", "sub"]];
+    for (abi, unseen) in ANDROID.into_iter().zip(unseen) {
         assert_eq!(on(&audit, abi).missing, [], "{abi}");
-        assert_eq!(listed(&on(&audit, abi).unknown), ["add", "floordiv", "mul", "sub"], "{abi}");
+        assert_eq!(listed(&on(&audit, abi).unknown), unseen, "{abi}");
     }
     assert_eq!((audit.checks[MODEL_COMPAT], audit.status), (Unknown, Status::Undecided));
 }

@@ -97,7 +97,7 @@ fn an_asset_that_cannot_be_had_or_trusted_leaves_the_verdict_unknown() {
     let audits = [
         (
             follow_executorch(|files| drop(files.insert(checksum.clone(), Digest::of("other").to_string().into()))),
-            "sha256",
+            "not the pinned",
         ),
         (follow_executorch(|files| files.get_mut(&checksum).unwrap().extend(b"  name")), "bare sha256"),
         (follow_executorch(|files| drop(files.remove(&checksum))), "404"),

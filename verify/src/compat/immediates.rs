@@ -1,0 +1,72 @@
+//! Names that x86-64 code builds from immediate operands, and that are therefore in no string.
+//!
+//! Up to 16 bytes take a `movabs` of the first eight, then a second store that overlaps it.
+
+use std::collections::BTreeMap;
+
+use memchr::memmem;
+use modelcut_manifests::audit::Verdict;
+
+use super::names::is_name_byte;
+
+/// The bytes of one immediate.
+pub const BYTES: usize = 8;
+/// How far apart the two stores of one name are, at most.
+const WINDOW_BYTES: usize = 24;
+/// How many positions are tested at once, in a loop that the compiler vectorizes.
+const BLOCK: usize = 64;
+
+/// Each operand that could be part of a name, with the code around each use of it.
+#[derive(Default)]
+pub struct Immediates(BTreeMap<[u8; BYTES], Vec<Vec<u8>>>);
+
+impl Immediates {
+    pub fn gather(sections: &[&[u8]]) -> Self {
+        let mut all = Self::default();
+        for code in sections {
+            for at in movabs_operands(code) {
+                if let Some(operand) = code.get(at..).and_then(<[u8]>::first_chunk::<BYTES>)
+                    && operand.iter().all(|&byte| is_name_byte(byte))
+                    && let Some(window) =
+                        code.get(at.saturating_sub(WINDOW_BYTES)..code.len().min(at + BYTES + WINDOW_BYTES))
+                {
+                    all.0.entry(*operand).or_default().push(window.to_vec());
+                }
+            }
+        }
+        all
+    }
+
+    pub fn spell(&self, name: &[u8]) -> Verdict {
+        let Some((head, rest)) = name.split_first_chunk::<BYTES>().filter(|(_, rest)| rest.len() <= BYTES) else {
+            return Verdict::Missing;
+        };
+        let Some(windows) = self.0.get(head) else { return Verdict::Missing };
+        let goes_on = |byte: &u8| byte.is_ascii_lowercase() || b"._".contains(byte);
+        let has_rest = |window: &Vec<u8>| {
+            memmem::find_iter(window, rest).any(|at| !window.get(at + rest.len()).is_some_and(goes_on))
+        };
+        if rest.len() >= 4 && windows.iter().any(has_rest) {
+            Verdict::Present
+        } else if rest.len() <= 4 || name.last_chunk().is_some_and(|tail| self.0.contains_key(tail)) {
+            // So short a rest is anywhere by chance, and a register may still hold an earlier name's tail.
+            Verdict::Unknown
+        } else {
+            Verdict::Missing
+        }
+    }
+}
+
+/// Where an operand follows a REX.W prefix and the opcode `B8+r`.
+fn movabs_operands(code: &[u8]) -> impl Iterator<Item = usize> {
+    let is_movabs = |(prefix, opcode): (&u8, &u8)| (prefix & 0xfe == 0x48) & (opcode & 0xf8 == 0xb8);
+    let blocks = code
+        .chunks(BLOCK)
+        .zip(code.get(1..).unwrap_or_default().chunks(BLOCK))
+        .map(|(prefixes, opcodes)| prefixes.iter().zip(opcodes));
+    let blocks =
+        blocks.enumerate().filter(move |(_, pairs)| pairs.clone().fold(false, |any, pair| any | is_movabs(pair)));
+    blocks.flat_map(move |(block, pairs)| {
+        pairs.enumerate().filter(move |(_, pair)| is_movabs(*pair)).map(move |(at, _)| block * BLOCK + at + 2)
+    })
+}
