@@ -1,8 +1,9 @@
 //! The choices that tell one variant of a model from another.
 
 /// Declares a closed set of words that parse in any letter case and suggest a near miss.
+/// A nickname after `|` is not accepted, but leads to the right suggestion.
 macro_rules! vocabulary {
-    ($(#[$doc:meta])* $name:ident, $noun:literal { $($(#[$case_doc:meta])* $case:ident = $word:literal,)+ }) => {
+    ($(#[$doc:meta])* $name:ident, $noun:literal { $($(#[$case_doc:meta])* $case:ident = $word:literal $(| $nickname:literal)*,)+ }) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(serde::Serialize, serde::Deserialize)]
@@ -27,7 +28,11 @@ macro_rules! vocabulary {
             fn from_str(word: &str) -> Result<Self, String> {
                 let found = Self::ALL.iter().find(|case| case.name().eq_ignore_ascii_case(word.trim()));
                 found.copied().ok_or_else(|| {
-                    let advice = crate::document::suggest(word, [$($word),+]);
+                    let meant = match word.to_lowercase().as_str() {
+                        $($($nickname => $word,)*)+
+                        _ => word,
+                    };
+                    let advice = crate::document::suggest(meant, [$($word),+]);
                     format!("unknown {} `{word}`; {advice}", $noun)
                 })
             }
@@ -71,7 +76,7 @@ vocabulary! {
         /// 8-bit weights with a scale a row, and activations quantized at run time.
         Int8 = "int8",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
-        Int4 = "8da4w",
+        Int4 = "8da4w" | "int4" | "q4" | "4bit",
     }
 }
 

@@ -5,8 +5,10 @@ mod support;
 
 mod architectures;
 mod catalogue;
+mod exporting;
 mod gates;
 mod harness;
+mod schemas;
 mod sdk;
 mod supervision;
 mod transformers;
