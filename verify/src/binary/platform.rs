@@ -6,6 +6,9 @@ use object::{File, Object, ObjectSection, SectionKind, elf, macho};
 
 use super::Unreadable;
 
+/// Several times what a linker writes. Segments may overlap, so reading all could take long.
+const MAX_SEGMENTS: usize = 64;
+
 #[derive(Default)]
 pub struct Platform {
     /// `None` where the headers do not say.
@@ -50,12 +53,21 @@ fn of_elf<Elf: FileHeader>(file: &ElfFile<Elf>) -> Result<Platform, Unreadable> 
     if load_alignment.is_none() && !is_relocatable {
         return Err(Unreadable::damaged("it has nothing to load"));
     }
+    // A download that was allocated first and never finished ends in zeros, where the table of sections should be.
+    if file.sections().next().is_some() && file.sections().all(|section| section.size() == 0) {
+        return Err(Unreadable::damaged("its table of sections is blank"));
+    }
 
     let needs = |name: &[u8]| {
         file.import_libraries().into_iter().flatten().map_while(Result::ok).any(|library| library.name() == name)
     };
-    let is_android =
-        file.section_by_name(".note.android.ident").is_some() || needs(b"liblog.so") || needs(b"libandroid.so");
+    let notes = file
+        .elf_program_headers()
+        .iter()
+        .take(MAX_SEGMENTS)
+        .filter_map(|header| header.notes(endian, file.data()).ok()?);
+    let has_android_note = notes.flat_map(|notes| notes.map_while(Result::ok)).any(|note| note.name() == b"Android");
+    let is_android = has_android_note || needs(b"liblog.so") || needs(b"libandroid.so");
     Ok(Platform {
         os: is_android.then_some("android"),
         likely_os: if needs(b"libc.so.6") { "linux" } else { "elf" },

@@ -191,7 +191,9 @@ fn trap_12_empty_and_truncated_files_never_pass() {
         }
     }
     let pointer = b"version https://git-lfs.github.com/spec/v1\n";
-    for broken in [&UNFIXED[..UNFIXED.len() / 2], b"", pointer, b"<html>Not Found</html>"] {
+    let mut zero_filled = UNFIXED.clone();
+    zero_filled[UNFIXED.len() / 2..].fill(0);
+    for broken in [&UNFIXED[..UNFIXED.len() / 2], &zero_filled, b"", pointer, b"<html>Not Found</html>"] {
         assert_eq!(verdict(&[("arm64/libx.so", &FIXED), ("x86/libx.so", broken)], BARRIER), Unknown);
     }
 }
@@ -240,4 +242,14 @@ fn mediapipe_and_litert_lm_are_told_apart_by_their_exports() {
         assert_eq!(audit.binaries[0].components.len(), backends.len());
         assert_eq!(audit.binaries[0].backends, backends);
     }
+}
+
+#[test]
+fn a_program_that_embeds_the_ledger_is_not_a_runtime() {
+    let data = [
+        include_str!("../../../manifests/components.toml"),
+        include_str!("../../../manifests/ledger/executorch-19270.toml"),
+    ];
+    let audit = audit(&[("tool", &library(&[&strings(&data)], &[]))], "executorch-19270");
+    assert!(audit.binaries[0].components.is_empty() && audit.binaries[0].findings.is_empty(), "{:?}", audit.binaries);
 }
