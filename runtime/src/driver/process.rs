@@ -113,7 +113,9 @@ impl Process {
     fn last_words(&self) -> String {
         let bytes = self.stderr.recv_timeout(GRACE).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
-        let lines: Vec<&str> = text.lines().filter(|line| !line.trim().is_empty()).collect();
+        // The runtime logs our own choice of threads on every start.
+        let telling = |line: &&str| !line.trim().is_empty() && !line.contains("Resetting threadpool");
+        let lines: Vec<&str> = text.lines().filter(telling).collect();
         lines.iter().skip(lines.len().saturating_sub(STDERR_LINES)).flat_map(|line| ["\n  ", line]).collect()
     }
 

@@ -222,7 +222,8 @@ impl<'a> Test<'a> {
     fn prefill_afresh(&mut self, length: usize) -> Result<Vec<f32>, Halt> {
         let stale = length.min(self.cases.scored.max(self.decoder.prefill_chunk + 1));
         let highest: Vec<u32> = (0..self.cases.vocabulary as u32).rev().cycle().take(stale).collect();
-        self.decoder.feed(&highest, 0).map_err(|failure| Halt::on("the highest token ids", failure))?;
+        let name = format!("a prompt of the {stale} highest token ids");
+        self.decoder.feed(&highest, 0).map_err(|failure| Halt::on(name, failure))?;
         Ok(self.feed(0..length)?.values)
     }
 

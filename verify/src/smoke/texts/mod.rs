@@ -8,7 +8,7 @@ pub const PASSAGE: &str = include_str!("passage.txt");
 
 /// A fact that even a very small language model knows.
 pub struct Fact {
-    /// For a model with a chat template.
+    /// For a model with a chat template. It asks for brevity, so that a reply that does not stop is a fault.
     pub question: &'static str,
     /// For a model without one.
     pub opening: &'static str,
@@ -17,13 +17,25 @@ pub struct Fact {
 
 pub const FACTS: [Fact; 4] = [
     Fact {
-        question: "What is the capital of France?",
+        question: "What is the capital of France? Answer in one sentence.",
         opening: "The capital of France is the city of",
         answer: "Paris",
     },
-    Fact { question: "What is the capital of Japan?", opening: "The capital of Japan is the city of", answer: "Tokyo" },
-    Fact { question: "Which day comes after Monday?", opening: "The days are Sunday, Monday,", answer: "Tuesday" },
-    Fact { question: "What is the capital of Italy?", opening: "The capital of Italy is the city of", answer: "Rome" },
+    Fact {
+        question: "What is the capital of Japan? Answer in one sentence.",
+        opening: "The capital of Japan is the city of",
+        answer: "Tokyo",
+    },
+    Fact {
+        question: "Which day comes after Monday? Answer in one sentence.",
+        opening: "The days are Sunday, Monday,",
+        answer: "Tuesday",
+    },
+    Fact {
+        question: "What is the capital of Italy? Answer in one sentence.",
+        opening: "The capital of Italy is the city of",
+        answer: "Rome",
+    },
 ];
 
 pub const STORY_REQUEST: &str = "Tell me a story about a fox who lives by the sea.";
