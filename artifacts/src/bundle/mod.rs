@@ -23,7 +23,7 @@ pub enum OpenError {
     /// It is a bundle, but its files are not those that were released.
     #[error("{0}")]
     Damaged(Error),
-    #[error("{0}")]
+    #[error(transparent)]
     Unreadable(#[from] Error),
 }
 

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 
 use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::ModelSource;
-use modelcut_manifests::release::{FileRecord, Origin, SourceRecord};
+use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -22,11 +22,17 @@ pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
-const OPTIONAL: [&str; 8] = [
+const OPTIONAL: &[&str] = &[
+    // A release needs it, but one file can be exported without.
+    TOKENIZER,
     // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
     "adapter_config.json",
     GENERATION_CONFIG,
     SENTENCE_CONFIG,
+    "sentence_roberta_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_camembert_config.json",
+    "sentence_xlm-roberta_config.json",
     "config_sentence_transformers.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -118,7 +124,6 @@ pub(super) fn select(
 ) -> Result<BTreeSet<String>, Error> {
     let mut selection = Selection { name, dir, obtain, files: BTreeSet::new() };
     selection.require("config.json", "name a model in the layout that `transformers` saves")?;
-    selection.require("tokenizer.json", "save the tokenizer with `AutoTokenizer.save_pretrained`, which writes it")?;
     for file in OPTIONAL {
         selection.take(file)?;
     }

@@ -68,7 +68,10 @@ fn decoder(checkpoint: &Checkpoint, lengths: Lengths, flavour: Flavour) -> Resul
     let mut b = Builder::new(tensors, &mut weights);
     let (tokens, start) = (b.input(Port::Tokens), b.input(Port::Start));
     let positions = b.apply(Op::Positions, &[tokens, start]);
-    let table = b.matrix("model.embed_tokens", WeightRole::Vocabulary, [generation.vocabulary, width])?;
+    // Of two tied tensors, a checkpoint may have kept either.
+    let only_head = config.or("tie_word_embeddings", false)? && !tensors.has("model.embed_tokens.weight");
+    let table_name = if only_head { "lm_head" } else { "model.embed_tokens" };
+    let table = b.matrix(table_name, WeightRole::Vocabulary, [generation.vocabulary, width])?;
     let mut x = b.embed(tokens, table);
 
     let attention = Attention { heads, key_heads, sight: Sight::Past { context: generation.context } };

@@ -64,7 +64,7 @@ impl Source {
             return Ok(Self::Given(within(running, budget), record));
         }
         // An embedder meets documents, sentences and bare phrases, and treats them differently.
-        let lines = spread(lines, budget);
+        let lines = spread(lines.iter().flat_map(|line| passages(&[line])).collect(), budget);
         let mut texts = within(running, budget / 4);
         texts.extend(within(cutter.windows(&lines).map_err(failed)?, budget / 2));
         texts.extend(within(cutter.windows(&phrases(&lines)).map_err(failed)?, budget / 4));
@@ -125,7 +125,7 @@ fn passages(lines: &[&str]) -> Vec<String> {
 }
 
 /// Runs of one to eight words.
-fn phrases(lines: &[&str]) -> Vec<String> {
+fn phrases(lines: &[String]) -> Vec<String> {
     let words: Vec<&str> = lines.iter().flat_map(|line| line.split_whitespace()).collect();
     words.chunks(8).zip((1..=8).cycle()).map(|(words, length)| words[..length.min(words.len())].join(" ")).collect()
 }

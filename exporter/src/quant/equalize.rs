@@ -23,14 +23,15 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -
         if !matches!(&graph[value].op, Op::Norm(norm) if norm.gain.len() == graph[value].width) {
             continue;
         }
-        let quantized_layer = |node: &Node| match node.op {
-            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer => {
-                (plan.of(weight) >= Precision::Int8 && node.inputs == [value]).then_some(weight)
+        let reading_layer = |node: &Node| match node.op {
+            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer && node.inputs == [value] => {
+                Some(weight)
             }
             _ => None,
         };
-        let layers: Vec<_> = graph.nodes.iter().filter_map(quantized_layer).collect();
-        if layers.is_empty() {
+        // Float layers go along with their quantized neighbours, so that the factors still fold into the norm.
+        let layers: Vec<_> = graph.nodes.iter().filter_map(reading_layer).collect();
+        if layers.iter().all(|&layer| plan.of(layer) < Precision::Int8) {
             continue;
         }
         let factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;

@@ -43,7 +43,7 @@ pub struct EmbeddingCase {
 pub struct GenerationCases {
     pub vocabulary: usize,
     pub passage: Prompt,
-    /// The passage's tokens, repeated until they fill the context.
+    /// The passage's tokens, repeated until they fill the context, which ends in the highest token ids.
     pub tokens: Vec<u32>,
     /// Quality is scored on the predictions after 1, 2, ... this many tokens.
     pub scored: usize,

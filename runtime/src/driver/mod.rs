@@ -9,6 +9,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use modelcut_artifacts::pte::read::Summary;
 use modelcut_manifests::smoke::Limits;
 
 use self::process::{Bounds, Process};
@@ -99,11 +100,14 @@ impl Runtime {
 /// Fills in the limits that are unset, with room for a slow and busy machine.
 fn bounds(limits: &Limits, program: &Path) -> Bounds {
     let file_mb = program.metadata().map_or(0, |file| file.len() / memory::MB);
+    // A long context makes the KV cache larger than the file.
+    let methods = Summary::read(program).map(|summary| summary.methods).unwrap_or_default();
+    let planned_mb: u64 = methods.iter().map(|method| method.planned_bytes / memory::MB).sum();
     let or = |limit: Option<NonZeroU32>, default: u64| limit.map_or(default, |limit| limit.get().into());
     Bounds {
         total: Duration::from_secs(or(limits.deadline_seconds, 600 + file_mb)),
         call: Duration::from_secs(or(limits.call_seconds, 60 + file_mb / 20)),
-        memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb),
+        memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb + planned_mb),
     }
 }
 

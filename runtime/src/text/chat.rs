@@ -65,7 +65,13 @@ pub fn render(template: &str, config: &Value, messages: &[Message]) -> Result<St
         }
     }
     // Jinja reads every kind of line ending as a line feed.
-    environment.render_str(&template.replace("\r\n", "\n"), Serde(context))
+    let mut template = template.replace("\r\n", "\n");
+    // `transformers` adds a block that marks the assistant's words for training, and renders as its contents.
+    for opening in ["{% ", "{%- "] {
+        template = template.replace(&format!("{opening}generation "), &format!("{opening}if true "));
+        template = template.replace(&format!("{opening}endgeneration "), &format!("{opening}endif "));
+    }
+    environment.render_str(&template, Serde(context))
 }
 
 #[cfg(test)]
@@ -82,6 +88,11 @@ mod tests {
         let template = "{{ bos_token }}\n  {% for m in messages %}\n{{ m.role }}:{{ m.content.strip() }}{{ eos_token }}\n{% endfor %}";
         assert_eq!(greet(template).unwrap(), "<s>\nuser:{{ 1 + 1 }} <b></s>\n");
         assert_eq!(greet(&template.replace('\n', "\r\n")).unwrap(), greet(template).unwrap());
+    }
+
+    #[test]
+    fn a_generation_block_renders_as_its_contents() {
+        assert_eq!(greet("a {%- generation %}b{% endgeneration -%} c").unwrap(), "abc");
     }
 
     #[test]

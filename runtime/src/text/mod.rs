@@ -85,6 +85,12 @@ impl Tokenizer {
         self.inner.get_added_tokens_decoder().get(&token).is_some_and(|added| added.special)
     }
 
+    /// The tokens that are text, highest first. Added ones are left out, since many were never trained.
+    pub fn highest_tokens(&self) -> impl Iterator<Item = u32> {
+        let added = self.inner.get_added_tokens_decoder();
+        (0..self.inner.get_vocab_size(false) as u32).rev().filter(move |token| !added.contains_key(token))
+    }
+
     fn tokens(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
         let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(|error| self.error(error))?;
         Ok(encoding.get_ids().to_vec())

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, Tag, Variant};
+use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::Floors;
 use modelcut_verify::audit::Target;
 
@@ -36,6 +37,10 @@ impl Plan {
     pub fn check(&self, model: &Model, checkpoint: &Path) -> Result<Interface, Complaints> {
         let mut shared = None;
         for variant in &model.variants {
+            if !checkpoint.join(TOKENIZER).is_file() {
+                let complaint = format!("the model has no {TOKENIZER}; `AutoTokenizer.save_pretrained` writes it");
+                return Err(self.manifest.locate(&variant.span, complaint));
+            }
             let interface = self.check_options(model, variant, checkpoint)?;
             check_floors(variant.floors, &interface).map_err(|error| self.manifest.locate(&variant.span, error))?;
             shared.get_or_insert(interface);

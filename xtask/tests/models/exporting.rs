@@ -3,15 +3,14 @@
 use std::fs;
 use std::path::Path;
 
-use candle_core::{Device, Tensor};
 use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::pte::read::Summary;
-use modelcut_manifests::export::{CalibrationText, ExportOptions, Interface, LayerPrecision};
+use modelcut_manifests::export::{CalibrationText, ExportOptions, Interface, LayerPrecision, WeightRole};
 use modelcut_manifests::{Calibration, Precision};
 use modelcut_runtime::Decoder;
 use serde_json::{Value, json};
 
-use crate::harness::{Artifact, assert_passed, checkpoint, options, relative_error};
+use crate::harness::{Artifact, assert_passed, change_tensors, checkpoint, options, relative_error, scale_tensors};
 use crate::support::{Module, Tiny, tokenizer};
 
 fn calibrated() -> ExportOptions {
@@ -34,20 +33,6 @@ fn set_key(file: &Path, key: &str, value: Value) {
     fs::write(file, config.to_string()).unwrap();
 }
 
-fn scale_tensors(folder: &Path, suffix: &str, factor: f64) {
-    change_tensors(folder, suffix, |tensor| tensor * factor);
-}
-
-fn change_tensors(folder: &Path, suffix: &str, change: impl Fn(&Tensor) -> candle_core::Result<Tensor>) {
-    let file = folder.join("model.safetensors");
-    let mut tensors = candle_core::safetensors::load(&file, &Device::Cpu).unwrap();
-    let chosen: Vec<&mut Tensor> =
-        tensors.iter_mut().filter(|(name, _)| name.ends_with(suffix)).map(|(_, t)| t).collect();
-    assert!(!chosen.is_empty());
-    chosen.into_iter().for_each(|tensor| *tensor = change(tensor).unwrap());
-    candle_core::safetensors::save(&tensors, file).unwrap();
-}
-
 #[test]
 fn settings_that_change_the_maths_are_refused_by_name() {
     let cases = [
@@ -63,6 +48,8 @@ fn settings_that_change_the_maths_are_refused_by_name() {
         ("bert", "1_Pooling/config.json", "pooling_mode", json!("weightedmean")),
         ("bert", "1_Pooling/config.json", "include_prompt", json!(false)),
         ("bert", "sentence_bert_config.json", "do_lower_case", json!(true)),
+        ("bert", "sentence_bert_config.json", "config_kwargs", json!({ "hidden_act": "relu" })),
+        ("roberta", "sentence_roberta_config.json", "do_lower_case", json!(true)),
         ("bert", "config_sentence_transformers.json", "truncate_dim", json!(32)),
         ("llama", "config.json", "rope_scaling", json!({ "rope_type": "yarn", "factor": 4.0 })),
         ("llama", "config.json", "rope_parameters", json!({ "rope_type": "dynamic", "factor": 2.0 })),
@@ -184,6 +171,23 @@ fn an_encoder_is_one_delegate_in_an_arena_that_does_not_grow_with_depth() {
     };
     assert_eq!(forward(1).0, 1);
     assert_eq!(forward(1), forward(6));
+}
+
+#[test]
+fn a_decoder_saved_without_its_tokenizer_exports_to_the_same_bytes() {
+    let folder = checkpoint(&Tiny::new("llama"));
+    let export = || fs::read(&Artifact::from_folder(folder.path(), &options(Precision::Int8)).file).unwrap();
+    let with_tokenizer = export();
+    fs::remove_file(folder.path().join("tokenizer.json")).unwrap();
+    assert!(export() == with_tokenizer);
+}
+
+#[test]
+fn a_float_layer_among_quantized_ones_leaves_the_rotation_in_place() {
+    let layers = vec![LayerPrecision { pattern: "*.v_proj".to_owned(), precision: Precision::Fp16 }];
+    let artifact = Artifact::with_options(&Tiny::new("llama"), &ExportOptions { layers, ..calibrated() });
+    assert!(artifact.export.weights.iter().any(|share| share.role == WeightRole::Auxiliary));
+    assert_passed("mixed", &artifact.smoke());
 }
 
 #[test]

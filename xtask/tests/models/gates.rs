@@ -2,13 +2,17 @@
 
 use std::fs;
 
-use candle_core::Device;
+use candle_core::{Device, Tensor};
+use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::pte::read::{Summary, Usage};
 use modelcut_manifests::Precision::{self, Fp32, Int4, Int8};
 use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision, WeightRole};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
+use modelcut_verify::smoke;
 
-use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, checkpoint, options};
+use crate::harness::{
+    Artifact, assert_check, assert_failed, assert_passed, change_tensors, checkpoint, options, scale_tensors,
+};
 use crate::support::tokenizer::{ASSISTANT, END, PAD, PARIS, byte};
 use crate::support::{Module, Tiny};
 
@@ -245,4 +249,39 @@ fn a_wrong_stop_token_fails() {
     let result = Artifact::from_folder(folder.path(), &options(Fp32)).smoke_against(&cases);
     assert_check(&result, "divergence", Pass, "");
     assert_failed(&result, "stop-tokens", "the file stops at [1]; the checkpoint names [2]");
+}
+
+#[test]
+fn an_end_of_turn_that_stops_nothing_and_a_broken_template_are_refused() {
+    let refusal = |artifact: &Artifact| {
+        smoke::prepare(&artifact.checkpoint, &artifact.export.interface, &Silent).map(drop).unwrap_err().to_string()
+    };
+    let runaway = Artifact::of(&decoder().reciting(&[(ASSISTANT, PARIS), (PARIS, ASSISTANT)]), Fp32);
+    assert!(refusal(&runaway).contains("token 5, which is not one of its stop tokens"));
+
+    let broken = Artifact::of(&geographer(), Fp32);
+    fs::write(broken.checkpoint.join("chat_template.jinja"), "{% for %}").unwrap();
+    assert!(refusal(&broken).contains("cannot render the chat template"));
+}
+
+#[test]
+fn wrong_weights_fail_even_where_all_embeddings_are_alike() {
+    let folder = checkpoint(&embedder());
+    scale_tensors(folder.path(), "1.output.LayerNorm.bias", 1000.0);
+    let cases = Artifact::from_folder(folder.path(), &options(Int8)).cases();
+    scale_tensors(folder.path(), "word_embeddings.weight", -1.0);
+    let result = Artifact::from_folder(folder.path(), &options(Int8)).smoke_against(&cases);
+    assert_check(&result, "cosine", Pass, "");
+    assert_failed(&result, "contrast", "floor");
+}
+
+#[test]
+fn a_decoder_whose_word_table_is_wrong_only_at_its_end_fails() {
+    let folder = checkpoint(&decoder());
+    let cases = Artifact::from_folder(folder.path(), &options(Fp32)).cases();
+    let sound = byte(250) as usize;
+    change_tensors(folder.path(), "embed_tokens.weight", |table| {
+        Tensor::cat(&[table.narrow(0, 0, sound)?, table.narrow(0, 0, table.dim(0)? - sound)?], 0)
+    });
+    assert_failed(&Artifact::from_folder(folder.path(), &options(Fp32)).smoke_against(&cases), "prompts", "");
 }

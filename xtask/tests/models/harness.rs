@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
+use candle_core::{Device, Tensor};
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
@@ -125,6 +126,20 @@ pub fn checkpoint(tiny: &Tiny) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     tiny.write(&folder);
     folder
+}
+
+pub fn scale_tensors(folder: &Path, suffix: &str, factor: f64) {
+    change_tensors(folder, suffix, |tensor| tensor * factor);
+}
+
+pub fn change_tensors(folder: &Path, suffix: &str, change: impl Fn(&Tensor) -> candle_core::Result<Tensor>) {
+    let file = folder.join("model.safetensors");
+    let mut tensors = candle_core::safetensors::load(&file, &Device::Cpu).unwrap();
+    let chosen: Vec<&mut Tensor> =
+        tensors.iter_mut().filter(|(name, _)| name.ends_with(suffix)).map(|(_, t)| t).collect();
+    assert!(!chosen.is_empty());
+    chosen.into_iter().for_each(|tensor| *tensor = change(tensor).unwrap());
+    candle_core::safetensors::save(&tensors, file).unwrap();
 }
 
 pub fn repository() -> &'static Path {

@@ -7,7 +7,7 @@ mod store;
 use std::time::Duration;
 
 use modelcut_manifests::manifest::HubModel;
-use modelcut_manifests::release::Origin;
+use modelcut_manifests::release::{Origin, TOKENIZER};
 
 use self::api::Api;
 pub use self::settings::Hub;
@@ -129,5 +129,5 @@ fn whole_snapshot(store: &Store, commit: &str) -> Option<Vec<String>> {
         true => settled(SENTENCE_CONFIG),
         false => files.contains(GENERATION_CONFIG) || settled(MODULES),
     };
-    whole.then(|| files.into_iter().collect())
+    (whole && settled(TOKENIZER)).then(|| files.into_iter().collect())
 }

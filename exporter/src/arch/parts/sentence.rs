@@ -49,7 +49,11 @@ impl Module {
 
 impl SentenceHead {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let encoder = checkpoint.optional_config("sentence_bert_config.json")?;
+        // Early versions of the library named this file after the model's family.
+        let names = ["bert", "roberta", "distilbert", "camembert", "xlm-roberta"]
+            .map(|family| format!("sentence_{family}_config.json"));
+        let name = names.iter().find(|name| checkpoint.folder.join(name).exists()).unwrap_or(&names[0]);
+        let encoder = checkpoint.optional_config(name)?;
         check_settings(checkpoint, &encoder)?;
         let list = checkpoint.folder.join("modules.json");
         if !list.exists() {
@@ -126,8 +130,18 @@ fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
     }
     encoder.expect("transformer_task", "feature-extraction")?;
     encoder.expect("module_output_name", "token_embeddings")?;
-    encoder.expect("processing_kwargs", json!({}))?;
-    encoder.expect("config_args", json!({}))?;
+    // Each of these overrides what the checkpoint's own files say.
+    for overrides in [
+        "config_args",
+        "config_kwargs",
+        "model_args",
+        "model_kwargs",
+        "tokenizer_args",
+        "processor_kwargs",
+        "processing_kwargs",
+    ] {
+        encoder.expect(overrides, json!({}))?;
+    }
     encoder.section("modality_config")?.section("text")?.expect("method_output_name", "last_hidden_state")?;
 
     // The bundle ships the tokenizer as it is, so it must do any lower-casing itself.

@@ -10,6 +10,8 @@ use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
 
 const TIMED_TOKENS: usize = 64;
 const TIMED_RUNS: usize = 15;
+/// Halfway between outputs that ignore their input and outputs that are exact.
+const MIN_CONTRAST: f64 = 0.5;
 
 pub struct Test<'a> {
     embedder: Embedder,
@@ -28,6 +30,7 @@ impl SmokeTest for Test<'_> {
             ("tokenizer", Self::tokenizer),
             ("outputs", Self::outputs),
             ("cosine", Self::cosine),
+            ("contrast", Self::contrast),
             ("magnitude", Self::magnitude),
             ("padding", Self::padding),
             ("repeatable", Self::repeatable),
@@ -87,6 +90,16 @@ impl<'a> Test<'a> {
             meets(min, min_cosine) && meets(mean, mean_cosine),
             format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine)),
         ))
+    }
+
+    /// Some models put every text in a narrow cone, where even a constant output meets the floors.
+    /// What tells texts apart is each output less the mean of them all.
+    fn contrast(&mut self) -> Result<Finding, Halt> {
+        let found = centred(self.outputs.iter().map(|(_, output)| &output[..]).collect());
+        let expected = centred(self.outputs.iter().map(|(case, _)| &case.expected[..]).collect());
+        let agreement = cosine(&found, &expected);
+        let detail = format!("cosine {agreement:.4} (floor {MIN_CONTRAST}) in what tells the inputs apart");
+        Ok(Finding::judge(agreement >= MIN_CONTRAST, detail))
     }
 
     /// A cosine cannot see a missing normalisation, or a mean over the wrong count.
@@ -157,6 +170,15 @@ impl<'a> Test<'a> {
 
 fn no_cases() -> Halt {
     Halt("the bundle stores no cases".to_owned())
+}
+
+/// The vectors end to end, each less their mean.
+fn centred(vectors: Vec<&[f32]>) -> Vec<f32> {
+    let mut mean = vec![0.0; vectors.first().map_or(0, |vector| vector.len())];
+    for vector in &vectors {
+        mean.iter_mut().zip(*vector).for_each(|(mean, value)| *mean += value / vectors.len() as f32);
+    }
+    vectors.iter().flat_map(|vector| vector.iter().zip(&mean).map(|(value, mean)| value - mean)).collect()
 }
 
 fn length_error(found: &[f32], expected: &[f32]) -> f64 {

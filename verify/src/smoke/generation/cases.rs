@@ -20,6 +20,8 @@ const SCORED: usize = 256;
 const WINDOW: usize = 12;
 /// GPU kernels change their tiling at this many tokens.
 const TILE: usize = 32;
+/// How many of the last window's tokens come from the far end of the word table.
+const HIGH_TOKENS: usize = 3;
 const QUESTIONS: usize = 3;
 /// The tokens within which the reference must answer and stop, or, without a chat template, name the answer.
 const ANSWER_TOKENS: usize = 32;
@@ -42,7 +44,9 @@ pub fn prepare(
     // The passage repeats, so the last predictions hang on reading cache entries from far back.
     let passage = Prompt { text: PASSAGE.to_owned(), chat: false, tokens: tokenizer.encode(PASSAGE)? };
     let again = tokenizer.encode_plain(PASSAGE)?;
-    let tokens: Vec<u32> = passage.tokens.iter().chain(again.iter().cycle()).copied().take(context).collect();
+    let mut tokens: Vec<u32> = passage.tokens.iter().chain(again.iter().cycle()).copied().take(context).collect();
+    // A word table that is cut short or wrapped round is right for all the common words.
+    tokens.iter_mut().rev().take(HIGH_TOKENS).zip(tokenizer.highest_tokens()).for_each(|(token, high)| *token = high);
     let (scored, prefills) = (SCORED.min(context), prefills(context, chunk));
     let wanted: BTreeSet<usize> = (1..=scored).chain(prefills.iter().flat_map(|(&start, &end)| start..=end)).collect();
     let logits = model.read(&tokens, 0, |length| wanted.contains(&length))?;
@@ -52,7 +56,7 @@ pub fn prepare(
         return Err(refuse("the model itself gives a NaN or an infinity"));
     }
 
-    let questions = questions(&mut model, &tokenizer)?;
+    let questions = questions(&mut model, &tokenizer, checkpoint)?;
     let next_tokens = logits.range(..scored).filter_map(|(&length, logits)| likelihood(logits, *tokens.get(length)?));
     let reads_english = -mean(&next_tokens.collect::<Vec<_>>()) < 0.75 * (vocabulary as f64).ln();
     let story = match reads_english || matches!(questions, Trial::Fair(_)) {
@@ -72,13 +76,13 @@ fn prefills(context: usize, chunk: usize) -> BTreeMap<usize, usize> {
     lengths.map(|length| (length, context.min(length + WINDOW - 1))).collect()
 }
 
-fn questions(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Vec<Question>>, Error> {
+fn questions(model: &mut Decoder, tokenizer: &Tokenizer, checkpoint: &Path) -> Result<Trial<Vec<Question>>, Error> {
     let (mut known, mut reason) = (Vec::new(), "the reference answers none of the questions".to_owned());
     for fact in &FACTS {
         if known.len() == QUESTIONS {
             break;
         }
-        let prompt = match prompt(model, tokenizer, fact.question, fact.opening) {
+        let prompt = match prompt(model, tokenizer, fact.question, fact.opening)? {
             Trial::Fair(prompt) => prompt,
             Trial::Unfair { reason: why } => {
                 reason = why;
@@ -87,6 +91,17 @@ fn questions(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Vec<Que
         };
         let limit = if prompt.chat { ANSWER_TOKENS } else { COMPLETION_TOKENS };
         let reply = model.generate(&prompt.tokens, limit, |_| {})?;
+        // Otherwise a model that never stops would only look like one that knows no answers.
+        let end_of_turn =
+            reply.tokens.iter().position(|&token| tokenizer.is_special(token) && !model.stop_tokens.contains(&token));
+        if let Some(end) = end_of_turn.filter(|_| prompt.chat)
+            && reply::holds(&tokenizer.decode(&reply.tokens[..end])?, fact.answer)
+        {
+            let token = reply.tokens[end];
+            let cause = format!("the model ends its answer with token {token}, which is not one of its stop tokens");
+            let hint = format!("add {token} to `eos_token_id` in generation_config.json");
+            return Err(Error::new(checkpoint.display(), cause, hint));
+        }
         let complete = !prompt.chat || matches!(reply.ending, Ending::Stop(_));
         if complete && reply::holds(&tokenizer.decode(&reply.tokens)?, fact.answer) {
             known.push(Question { prompt, answer: fact.answer.to_owned() });
@@ -96,7 +111,7 @@ fn questions(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Vec<Que
 }
 
 fn story(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Prompt>, Error> {
-    let story = prompt(model, tokenizer, STORY_REQUEST, STORY_OPENING);
+    let story = prompt(model, tokenizer, STORY_REQUEST, STORY_OPENING)?;
     if let Trial::Fair(prompt) = &story
         && reply::is_degenerate(&model.generate(&prompt.tokens, STORY_TOKENS, |_| {})?.tokens)
     {
@@ -106,17 +121,14 @@ fn story(model: &mut Decoder, tokenizer: &Tokenizer) -> Result<Trial<Prompt>, Er
 }
 
 /// A request through the chat template if there is one, and otherwise an opening to continue.
-fn prompt(model: &Decoder, tokenizer: &Tokenizer, request: &str, opening: &str) -> Trial<Prompt> {
+fn prompt(model: &Decoder, tokenizer: &Tokenizer, request: &str, opening: &str) -> Result<Trial<Prompt>, Error> {
     let chat = tokenizer.has_chat_template();
     let text = if chat { request } else { opening };
-    match reply::encode(tokenizer, text, chat) {
-        Ok(tokens) if (1..model.context()).contains(&tokens.len()) => {
-            Trial::Fair(Prompt { text: text.to_owned(), chat, tokens })
-        }
-        Ok(_) => unfair("the prompt does not fit the context"),
-        // The error names the checkpoint's folder, which a bundle must not hold. `modelcut run` shows it.
-        Err(_) => unfair("modelcut cannot render this chat template"),
-    }
+    let tokens = reply::encode(tokenizer, text, chat)?;
+    Ok(match (1..model.context()).contains(&tokens.len()) {
+        true => Trial::Fair(Prompt { text: text.to_owned(), chat, tokens }),
+        false => unfair("the prompt does not fit the context"),
+    })
 }
 
 fn unfair<T>(reason: impl Into<String>) -> Trial<T> {
