@@ -45,7 +45,7 @@ pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: 
     let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
     // Only now: calibration needs every token in every layer.
     quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
-    lower::write(&quantized, options.backend, &output.file, out, progress)?;
+    lower::write(&quantized, options, &output.file, out, progress)?;
     output.keep()?;
 
     let Quantized { model, plan, .. } = quantized;
@@ -65,5 +65,7 @@ fn prepare(folder: &Path, options: &ExportOptions) -> Result<(Quantized, Option<
     let calibrated = options.calibration == Calibration::Auto && plan.uses(Precision::Int4);
     let text =
         calibrated.then(|| Source::choose(&checkpoint, &model, options.calibration_text.as_deref())).transpose()?;
-    Ok((Quantized { model, plan, rounded: BTreeMap::new() }, text))
+    let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
+    lower::fit(&mut quantized, options, folder)?;
+    Ok((quantized, text))
 }

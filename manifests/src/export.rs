@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::gpu::GpuBudget;
 use crate::{Backend, Calibration, Digest, Precision};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
@@ -18,6 +19,8 @@ pub struct ExportOptions {
     pub max_tokens: Option<usize>,
     /// The most tokens that a decoder takes in one call, if not the default.
     pub prefill_chunk: Option<usize>,
+    /// Only Vulkan artifacts are held to it.
+    pub gpu: GpuBudget,
 }
 
 impl ExportOptions {
@@ -30,6 +33,7 @@ impl ExportOptions {
             layers: Vec::new(),
             max_tokens: None,
             prefill_chunk: None,
+            gpu: GpuBudget::default(),
         }
     }
 }

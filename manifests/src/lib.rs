@@ -4,6 +4,7 @@ pub mod audit;
 mod digest;
 pub mod document;
 pub mod export;
+pub mod gpu;
 pub mod ledger;
 pub mod manifest;
 pub mod release;

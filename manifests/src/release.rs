@@ -94,7 +94,7 @@ pub struct FileRecord {
 /// The path in a bundle of one variant's artifact.
 pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
     let extension = match backend {
-        Backend::Xnnpack => "pte",
+        Backend::Xnnpack | Backend::Vulkan => "pte",
     };
     format!("{model}/{backend}/{model}_{backend}_{precision}.{extension}")
 }

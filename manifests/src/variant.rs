@@ -63,7 +63,10 @@ macro_rules! vocabulary {
 vocabulary! {
     /// What executes the model on the device.
     Backend, "backend" {
+        /// The CPU.
         Xnnpack = "xnnpack",
+        /// The GPU of an Android phone.
+        Vulkan = "vulkan",
     }
 }
 
@@ -73,7 +76,7 @@ vocabulary! {
         Fp32 = "fp32",
         /// Half-precision weights; the arithmetic stays in fp32, so nothing overflows.
         Fp16 = "fp16",
-        /// 8-bit weights with a scale a row, and activations quantized at run time.
+        /// 8-bit weights with a scale a row. XNNPACK also quantizes the activations, at run time.
         Int8 = "int8",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
         Int4 = "8da4w" | "int4" | "q4" | "4bit",

@@ -1,5 +1,6 @@
 //! ExecuTorch's `.pte` container, and the delegate graphs inside it.
 
+pub mod gpu;
 pub mod read;
 pub mod write;
 

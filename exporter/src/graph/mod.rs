@@ -22,6 +22,7 @@ pub struct Model {
 }
 
 /// One method. Nodes are in an order that can run, and the last is the result.
+#[derive(Clone)]
 pub struct Graph {
     pub name: &'static str,
     /// The bound of the one dynamic dimension.

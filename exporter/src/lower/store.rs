@@ -1,6 +1,6 @@
 //! Gives each matrix its place in the file, once however often it is used, and streams it there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
@@ -12,6 +12,7 @@ use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
 use super::Quantized;
+use super::tiles::{Tile, Tiled};
 use crate::error::Result;
 use crate::graph::{Weight, WeightId};
 use crate::quant::{self, Encoded};
@@ -40,11 +41,17 @@ pub struct Store<'a> {
     pub program: Program,
     quantized: &'a Quantized,
     placed: BTreeMap<WeightId, Placed>,
+    /// Matrices whose tiles are not runs of their own bytes.
+    tiled: BTreeMap<WeightId, Tiled>,
 }
 
 impl<'a> Store<'a> {
     pub fn new(quantized: &'a Quantized) -> Self {
-        Self { program: Program::default(), quantized, placed: BTreeMap::new() }
+        Self { program: Program::default(), quantized, placed: BTreeMap::new(), tiled: BTreeMap::new() }
+    }
+
+    pub fn precision(&self, id: WeightId) -> Precision {
+        self.quantized.plan.of(id)
     }
 
     pub fn place(&mut self, id: WeightId) -> Placed {
@@ -56,46 +63,60 @@ impl<'a> Store<'a> {
         })
     }
 
+    /// The matrix in bands of rows, each cut into bands of columns, as the Vulkan backend stores them.
+    pub fn tiles(&mut self, id: WeightId) -> Vec<Vec<Tile>> {
+        let (weight, precision) = (&self.quantized.model.weights[id], self.quantized.plan.of(id));
+        if Tile::are_runs_of_rows(weight.columns, precision) {
+            let whole = self.place(id);
+            return Tile::parts_of(whole, &mut self.program);
+        }
+        self.tiled.entry(id).or_insert_with(|| Tiled::reserve(weight, precision, &mut self.program)).tiles()
+    }
+
     pub fn floats(&mut self, values: &[f32]) -> Blob {
         self.program.literal(bytemuck::cast_slice(values))
     }
 
     pub fn stream(self, file: &File, path: &Path, progress: &dyn Progress) -> Result<()> {
-        let Quantized { model, plan, rounded } = self.quantized;
+        let Self { program, quantized: Quantized { model, plan, rounded }, placed, mut tiled } = self;
         let task = progress.start("Writing weights", Some(plan.bytes(&model.weights)), Unit::Bytes);
-        let mut file = ProgramFile::create(self.program, file).at(path)?;
-        let mut append = |placed: &Placed, encoded: &Encoded| {
+        let ids: BTreeSet<WeightId> = placed.keys().chain(tiled.keys()).copied().collect();
+        let mut file = ProgramFile::create(program, file).at(path)?;
+        let mut append = |id: WeightId, encoded: &Encoded| {
             task.advance((encoded.data.len() + encoded.scales.len()) as u64);
-            file.append(placed.data, &encoded.data).and_then(|()| file.append(placed.scales, &encoded.scales))
+            if let Some(placed) = placed.get(&id) {
+                file.append(placed.data, &encoded.data)?;
+                file.append(placed.scales, &encoded.scales)?;
+            }
+            tiled.get_mut(&id).map_or(Ok(()), |tiled| tiled.append(encoded, &mut file))
         };
 
         let mut blocks = Vec::new();
-        for (&id, placed) in &self.placed {
+        for id in ids {
             match rounded.get(&id) {
-                Some(encoded) => append(placed, encoded).at(path)?,
-                None => blocks.extend(model.weights[id].blocks().into_iter().map(|rows| (id, placed, rows))),
+                Some(encoded) => append(id, encoded).at(path)?,
+                None => blocks.extend(model.weights[id].blocks().into_iter().map(|rows| (id, rows))),
             }
         }
-        let mut ready: Vec<(&Placed, Encoded)> = Vec::new();
+        let mut ready: Vec<(WeightId, Encoded)> = Vec::new();
         for batch in blocks.chunks(BLOCKS_IN_FLIGHT).chain([&[][..]]) {
-            let encode =
-                |(id, placed, rows): &(_, &Placed, Range<_>)| encode(&model.weights[*id], placed, rows.clone());
+            let encode = |(id, rows): &(_, Range<_>)| encode(&model.weights[*id], plan.of(*id), rows.clone());
             let (written, next) = rayon::join(
-                || ready.iter().try_for_each(|(placed, encoded)| append(placed, encoded)),
+                || ready.iter().try_for_each(|(id, encoded)| append(*id, encoded)),
                 || batch.par_iter().map(encode).collect::<Vec<_>>(),
             );
             written.at(path)?;
-            ready = batch.iter().zip(next).map(|(block, encoded)| Ok((block.1, encoded?))).collect::<Result<_>>()?;
+            ready = batch.iter().zip(next).map(|(block, encoded)| Ok((block.0, encoded?))).collect::<Result<_>>()?;
         }
         file.finish().at(path)?;
         Ok(())
     }
 }
 
-fn encode(weight: &Weight, placed: &Placed, rows: Range<usize>) -> Result<Encoded> {
-    quant::encode(&weight.read(rows)?, placed.precision).map_err(|magnitude| {
+fn encode(weight: &Weight, precision: Precision, rows: Range<usize>) -> Result<Encoded> {
+    quant::encode(&weight.read(rows)?, precision).map_err(|magnitude| {
         weight.error(
-            &format!("holds a weight of {magnitude}, which would overflow in {}", placed.precision),
+            &format!("holds a weight of {magnitude}, which would overflow in {precision}"),
             &format!("set the precision of `{}` to fp32 under `layers`", weight.name),
         )
     })

@@ -86,7 +86,7 @@ fn stored<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<Tally, String
             "fp32" => Precision::Fp32,
             "fp16" => Precision::Fp16,
             "int8" | "qcint8" => Precision::Int8,
-            "qbint4" => Precision::Int4,
+            "int4" | "qbint4" => Precision::Int4,
             other => return Err(format!("the file holds a matrix in {other}, which no label names")),
         };
         if seen.insert(&weight.extent) {

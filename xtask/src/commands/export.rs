@@ -1,7 +1,7 @@
 //! `modelcut export`
 
 use std::fs;
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use anyhow::Result;
 use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Checkpoint, Freshness};
 use modelcut_manifests::export::{ExportOptions, ExportRecord, LayerPrecision};
+use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, read_calibration_text};
 use modelcut_manifests::release::Origin;
 use modelcut_manifests::{Backend, Calibration, Precision};
@@ -22,7 +23,7 @@ use crate::terminal::{Format, Terminal, bytes};
 pub struct Args {
     /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
     model: ModelSource,
-    /// What runs the model on the device: xnnpack
+    /// What runs the model on the device: xnnpack (the CPU) or vulkan (the GPU)
     #[arg(long, default_value = "xnnpack")]
     backend: Backend,
     /// fp32, fp16, int8 or 8da4w
@@ -46,6 +47,12 @@ pub struct Args {
     /// The most tokens that a decoder takes in one call
     #[arg(long, value_name = "N")]
     prefill_chunk: Option<NonZeroUsize>,
+    /// The GPU memory that a Vulkan file may hold
+    #[arg(long, value_name = "MB", default_value_t = GpuBudget::PHONE.memory_mb)]
+    gpu_memory_mb: NonZeroU32,
+    /// The work that a Vulkan file may submit to the GPU at once
+    #[arg(long, value_name = "GFLOP", default_value_t = GpuBudget::PHONE.submission_gflop)]
+    gpu_submission_gflop: NonZeroU32,
     /// Ask the Hub where the branch points, even if it said so in the last ten minutes
     #[arg(long)]
     refresh: bool,
@@ -71,6 +78,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         layers: args.layers,
         max_tokens: args.max_tokens.map(NonZeroUsize::get),
         prefill_chunk: args.prefill_chunk.map(NonZeroUsize::get),
+        gpu: GpuBudget { memory_mb: args.gpu_memory_mb, submission_gflop: args.gpu_submission_gflop },
         ..ExportOptions::new(args.backend, args.precision)
     };
     options.calibration_text = args.calibration_text.map(|path| read_calibration_text(&path, &options)).transpose()?;

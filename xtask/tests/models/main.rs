@@ -12,3 +12,4 @@ mod schemas;
 mod sdk;
 mod supervision;
 mod transformers;
+mod vulkan;

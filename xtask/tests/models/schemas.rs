@@ -19,7 +19,7 @@ const SCHEMAS: [(&str, &str, &str); 3] = [
     ("vulkan.fbs", "Graph", "backends/vulkan/serialization/schema.fbs"),
 ];
 
-fn sdk() -> PathBuf {
+pub fn sdk() -> PathBuf {
     let cache = Cache::at(&*CACHE);
     Sdk::fetch(&RuntimePin::default(), Platform::host().unwrap(), &Fetcher::new(&cache, &Silent)).unwrap().root
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use super::budget::Budget;
 use super::source::{Source, integer, part};
 use super::{Fault, Usage, Weight};
+use crate::pte::gpu::Needs;
 
 const HEADER_BYTES: u64 = 30;
 
@@ -24,6 +25,7 @@ pub struct Blob<'a> {
 pub struct Graph {
     pub operators: BTreeMap<String, usize>,
     pub weights: Vec<Weight>,
+    pub gpu: Option<Needs>,
 }
 
 impl<'a> Blob<'a> {

@@ -210,7 +210,8 @@ impl Walk<'_, '_> {
         let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
         if let Some(known) = self.delegates.get(&key) {
             let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
-            budget.spend(names.sum())?;
+            budget
+                .spend(names.sum::<usize>() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len() * Budget::RECORD))?;
             return Ok(known.clone());
         }
         let (backend, extent) = &key;
@@ -221,9 +222,10 @@ impl Walk<'_, '_> {
             VULKAN => Some(vulkan::read(&Blob::open(source, extent, vulkan::MAGIC, named, budget)?)?),
             _ => None,
         };
+        let gpu = graph.as_ref().and_then(|graph| graph.gpu.clone());
         let (operators, weights) = graph.map(|graph| (graph.operators, graph.weights)).unzip();
         self.weights.extend(weights.unwrap_or_default());
-        let delegate = Delegate { backend: backend.clone(), operators };
+        let delegate = Delegate { backend: backend.clone(), operators, gpu };
         self.delegates.insert(key, delegate.clone());
         Ok(delegate)
     }

@@ -6,6 +6,8 @@ use std::ops::Range;
 
 use serde::Serialize;
 
+use crate::pte::gpu::Needs;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
     pub file_bytes: u64,
@@ -57,6 +59,9 @@ pub struct Delegate {
     /// XNNPACK node types or Vulkan operators, with the number of calls to each.
     /// `None` for other backends, and for a graph that truncation took.
     pub operators: Option<BTreeMap<String, usize>>,
+    /// What a Vulkan delegate asks of the GPU.
+    #[serde(skip)]
+    pub gpu: Option<Needs>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -76,12 +81,13 @@ pub struct Weight {
 pub enum Usage {
     /// An argument of this CPU kernel, the first that reads it.
     Kernel(String),
-    /// The filter of an XNNPACK fully-connected node.
+    /// The matrix of a linear layer, in either backend.
     Filter,
     /// The scales of a quantized XNNPACK tensor.
     Scales,
     /// Any other constant of an XNNPACK graph.
     Xnnpack,
+    /// Any other constant of a Vulkan graph.
     Vulkan,
     /// A constant of the program that no kernel takes directly.
     Unread,
@@ -102,6 +108,11 @@ impl Summary {
 
     pub fn backends(&self) -> BTreeSet<&str> {
         self.delegates().map(|delegate| delegate.backend.as_str()).collect()
+    }
+
+    /// What the file asks of a GPU once all its methods are loaded, if it has a Vulkan delegate.
+    pub fn gpu(&self) -> Option<Needs> {
+        self.delegates().filter_map(|delegate| delegate.gpu.clone()).reduce(Needs::and)
     }
 
     pub fn kernels(&self) -> BTreeSet<&str> {

@@ -1,35 +1,100 @@
-//! The operators and constants of a Vulkan delegate.
+//! The operators and constants of a Vulkan delegate, and what it asks of the GPU.
 
-use planus::{ReadAsRoot, errors::ErrorKind};
+use std::collections::BTreeSet;
+
+use planus::{ReadAsRoot, Vector, VectorRead, errors::ErrorKind};
 
 use super::blob::{Blob, Graph, Place};
-use super::budget::entry;
+use super::budget::{Budget, entry};
 use super::{Fault, Usage};
-use crate::pte::tables::vulkan::{GraphRef, ValueKindRef};
+use crate::pte::gpu::{self, Dtype, Family, Home, Needs, Storage, Value};
+use crate::pte::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
 
 pub const MAGIC: &[u8; 4] = b"VH00";
-
-/// In the order of `VkDataType`.
-const DTYPES: [&str; 8] = ["bool", "uint8", "int8", "int32", "fp16", "fp32", "fp64", "int64"];
+/// Twice what the backend takes. With a bound, a tensor costs the same each time that a call names it.
+const MAX_RANK: usize = 16;
 
 pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     blob.expect_identifier(b"VK")?;
     let (root, budget) = (GraphRef::read_as_root(&blob.graph)?, blob.budget);
-    let mut graph = Graph::default();
-    for call in budget.list(root.chain()?)? {
-        *graph.operators.entry(budget.text(call?.name()?)?).or_default() += 1;
+    let found = structure(root, budget)?;
+
+    let mut graph = Graph { gpu: Some(Needs::of(&found)), ..Graph::default() };
+    let mut filters = BTreeSet::new();
+    for call in &found.calls {
+        *graph.operators.entry(call.operator.clone()).or_default() += 1;
+        if Family::of(&call.operator) == Family::Linear {
+            let is_matrix =
+                |&id: &u32| found.tensor(id).is_some_and(|tensor| tensor.is_constant() && tensor.dims.len() == 2);
+            filters.extend(found.operands(call).find(is_matrix));
+        }
     }
-    for value in budget.list(root.values()?)? {
-        let tensor = match value?.value() {
-            Ok(Some(ValueKindRef::VkTensor(tensor))) if tensor.constant_id()? >= 0 => tensor,
-            Ok(_) | Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { .. }, .. }) => continue,
-            Err(error) => return Err(error.into()),
-        };
-        let constant = entry(root.constants()?, tensor.constant_id()?, "Vulkan constant")??;
+    for (id, value) in (0..).zip(&found.values) {
+        let Value::Tensor(gpu::Tensor { home: Home::Constant(index), dtype, dims, .. }) = value else { continue };
+        let constant = entry(root.constants()?, *index, "Vulkan constant")??;
         let place = Place { key: constant.named_key()?, offset: constant.offset()?, size: constant.length()? };
-        let dtype = usize::try_from(tensor.datatype()?).ok().and_then(|number| DTYPES.get(number));
-        let dtype = dtype.copied().unwrap_or("unknown").to_owned();
-        graph.weights.push(blob.weight(Usage::Vulkan, dtype, budget.dims(tensor.dims()?)?, place)?);
+        let (usage, dtype, dims) = match (filters.contains(&id), *dtype, &dims[..]) {
+            // Two weights to a byte.
+            (true, Dtype::U8, &[rows, bytes]) => (Usage::Filter, "int4", vec![rows, 2 * bytes]),
+            (true, ..) => (Usage::Filter, dtype.name(), dims.clone()),
+            (false, ..) => (Usage::Vulkan, dtype.name(), dims.clone()),
+        };
+        graph.weights.push(blob.weight(usage, dtype.to_owned(), dims, place)?);
     }
     Ok(graph)
+}
+
+/// The calls and tensors. No estimate depends on a scalar, so those read as `Null`.
+fn structure(root: GraphRef, budget: &Budget) -> Result<gpu::Graph, Fault> {
+    let (inputs, outputs) = (indices(root.input_ids()?, budget)?, indices(root.output_ids()?, budget)?);
+    let mut graph = gpu::Graph { inputs, outputs, ..gpu::Graph::default() };
+    for value in budget.list(root.values()?)? {
+        budget.spend(Budget::RECORD)?;
+        graph.values.push(match value?.value() {
+            Ok(Some(ValueKindRef::VkTensor(table))) => Value::Tensor(tensor(table, budget)?),
+            Ok(Some(ValueKindRef::ValueList(list))) => Value::List(indices(list.items()?, budget)?),
+            Ok(_) | Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { .. }, .. }) => Value::Null,
+            Err(error) => return Err(error.into()),
+        });
+    }
+    for call in budget.list(root.chain()?)? {
+        let call = call?;
+        let call = gpu::Call { operator: budget.text(call.name()?)?, arguments: indices(call.args()?, budget)? };
+        budget.spend(Budget::RECORD)?;
+        graph.operands(&call).try_for_each(|_| budget.spend(1))?;
+        graph.calls.push(call);
+    }
+    Ok(graph)
+}
+
+fn indices<'a, T>(list: Option<Vector<'a, T>>, budget: &Budget) -> Result<Vec<u32>, Fault>
+where
+    T: VectorRead<'a> + TryInto<u32> + 'a,
+{
+    let index = |index: T| index.try_into().map_err(|_| Fault::damaged("it refers to a value that it does not have"));
+    budget.list(list)?.iter().map(index).collect()
+}
+
+fn tensor(table: TensorRef, budget: &Budget) -> Result<gpu::Tensor, Fault> {
+    let dims = budget.dims(table.dims()?)?;
+    if dims.len() > MAX_RANK {
+        return Err(Fault::TooLarge("16 dimensions in a tensor"));
+    }
+    let home = match (u32::try_from(table.constant_id()?), u32::try_from(table.mem_obj_id()?)) {
+        (Ok(constant), _) => Home::Constant(constant),
+        (_, Ok(allocation)) => Home::Shared(allocation),
+        _ => Home::Own,
+    };
+    // Where the file leaves the choice open, the backend takes a 3-D texture that is packed by width.
+    let storage = match table.storage_type()? {
+        0 => Storage::Buffer,
+        2 => Storage::Texture2d,
+        _ => Storage::Texture3d,
+    };
+    let packed = match table.memory_layout()? {
+        1 => 1,
+        2 | 3 | 6 | 8 | 9 => 2,
+        _ => 0,
+    };
+    Ok(gpu::Tensor { dtype: Dtype(table.datatype()?), dims, storage, packed, home })
 }

@@ -41,7 +41,7 @@ impl<W: Write + Seek> ProgramFile<W> {
             self.out.seek(SeekFrom::Start(self.base + offset + *written))?;
             self.out.write_all(bytes)?;
         }
-        if self.layout.named.contains(&blob) {
+        if self.layout.hashed.contains(&blob) {
             hasher.update(bytes);
         }
         *written += bytes.len() as u64;
@@ -51,11 +51,15 @@ impl<W: Write + Seek> ProgramFile<W> {
     /// Writes all that depends on the keys: the delegates and the program itself.
     pub fn finish(self) -> io::Result<W> {
         let Self { mut out, layout, base, filled } = self;
-        if !filled.iter().map(|(written, _)| written).eq(&layout.program.lengths) {
+        let Program { lengths, parts, .. } = &layout.program;
+        if (0..lengths.len()).any(|blob| filled[blob].0 != lengths[blob] && !parts.contains_key(&Blob(blob))) {
             return Err(io::Error::other("a blob is shorter than the space reserved for it"));
         }
         let keys: Vec<Digest> = filled.into_iter().map(|(_, hasher)| hasher.finish()).collect();
-        let key = |blob: Blob| keys[blob.0];
+        let key = |blob: Blob| match parts.get(&blob) {
+            Some((whole, offset)) => Digest::of(format!("{} {offset} {}", keys[whole.0], lengths[blob.0])),
+            None => keys[blob.0],
+        };
 
         // With no delegate the file ends in the constant segment's padding, which nothing else writes.
         out.seek(SeekFrom::Start(base + layout.constant_bytes - 1))?;
@@ -79,6 +83,8 @@ struct Layout {
     /// Blobs that delegates find by key. One that kernels read as well is stored once:
     /// its segment lies inside the constant segment.
     named: BTreeSet<Blob>,
+    /// The named blobs, with each part replaced by its whole.
+    hashed: BTreeSet<Blob>,
     offsets: BTreeMap<Blob, u64>,
     delegate_segments: Vec<table::Segment>,
     bytes: u64,
@@ -89,6 +95,8 @@ impl Layout {
         let delegates = || program.methods.iter().flat_map(Method::delegates);
         let constants: BTreeSet<Blob> = program.methods.iter().flat_map(Method::constants).collect();
         let named: BTreeSet<Blob> = delegates().flat_map(Delegate::blobs).collect();
+        let hashed: BTreeSet<Blob> =
+            named.iter().map(|blob| program.parts.get(blob).map_or(*blob, |part| part.0)).collect();
 
         let mut bytes = 0;
         let mut place = |size: u64| {
@@ -100,12 +108,15 @@ impl Layout {
             constants.iter().map(|&blob| (blob, place(program.lengths[blob.0]))).collect();
         // Vector kernels may read a little past the last constant.
         let constant_bytes = place(SEGMENT_ALIGNMENT) + SEGMENT_ALIGNMENT;
-        offsets.extend(named.difference(&constants).map(|&blob| (blob, place(program.lengths[blob.0]))));
+        offsets.extend(hashed.difference(&constants).map(|&blob| (blob, place(program.lengths[blob.0]))));
+        for (&part, (whole, offset)) in program.parts.iter().filter(|(part, _)| named.contains(part)) {
+            offsets.insert(part, offsets[whole] + offset);
+        }
         let sizes = delegates().map(|delegate| delegate.serialize(&stand_in_key).len() as u64);
         let delegate_segments = sizes.map(|size| table::Segment { offset: place(size), size }).collect();
 
         let constants = constants.into_iter().collect();
-        Self { program, constants, constant_bytes, named, offsets, delegate_segments, bytes }
+        Self { program, constants, constant_bytes, named, hashed, offsets, delegate_segments, bytes }
     }
 
     fn delegates(&self) -> impl Iterator<Item = &dyn Delegate> {

@@ -37,6 +37,14 @@ impl Extent {
         let (Self::Fixed(bound) | Self::UpTo(bound)) = self;
         bound
     }
+
+    /// As a size in a view's shape, where -1 stands for whatever is left.
+    pub fn or_inferred(self) -> i64 {
+        match self {
+            Self::Fixed(size) => size as i64,
+            Self::UpTo(_) => -1,
+        }
+    }
 }
 
 /// A place in a method's table of values.
@@ -56,7 +64,7 @@ enum Storage {
 enum Value {
     Plain(ValueKind),
     Tensor { element: Element, shape: Vec<Extent>, storage: Storage },
-    TensorList(Vec<Slot>),
+    TensorList { items: Vec<Slot>, kind: fn(Box<table::TensorList>) -> ValueKind },
 }
 
 enum Callee {
@@ -107,8 +115,12 @@ impl Method {
         self.push(Value::Plain(ValueKind::IntList(Box::new(table::IntList { items }))))
     }
 
+    pub fn tensor_list(&mut self, items: &[Slot]) -> Slot {
+        self.push(Value::TensorList { items: items.to_vec(), kind: ValueKind::TensorList })
+    }
+
     pub fn optional_tensor_list(&mut self, items: &[Slot]) -> Slot {
-        self.push(Value::TensorList(items.to_vec()))
+        self.push(Value::TensorList { items: items.to_vec(), kind: ValueKind::OptionalTensorList })
     }
 
     pub fn tensor(&mut self, element: Element, shape: &[Extent]) -> Slot {
@@ -170,7 +182,7 @@ impl Method {
         for (time, (_, arguments)) in self.calls.iter().enumerate() {
             for slot in arguments {
                 match &self.values[slot.0] {
-                    Value::TensorList(items) => items.iter().for_each(|item| touch(item, time)),
+                    Value::TensorList { items, .. } => items.iter().for_each(|item| touch(item, time)),
                     _ => touch(slot, time),
                 }
             }
@@ -195,9 +207,7 @@ impl Method {
         let plan = memory::plan(&self.memory_requests());
         let value = |(slot, value): (usize, &Value)| match value {
             Value::Plain(kind) => kind.clone(),
-            Value::TensorList(items) => {
-                ValueKind::OptionalTensorList(Box::new(table::TensorList { items: indices(items) }))
-            }
+            Value::TensorList { items, kind } => kind(Box::new(table::TensorList { items: indices(items) })),
             Value::Tensor { element, shape, storage } => {
                 let mut tensor = tensor_table(*element, shape);
                 match *storage {
@@ -209,10 +219,12 @@ impl Method {
             }
         };
         let (chain, operators) = self.chain();
+        let spec =
+            |&(key, value): &(&str, &[u8])| table::CompileSpec { key: Some(key.into()), value: Some(value.into()) };
         let delegate = |(delegate, index): (&dyn Delegate, u32)| table::Delegate {
             id: Some(delegate.backend().to_owned()),
             processed: Some(Box::new(table::DelegateData { location: table::DataLocation::Segment, index })),
-            compile_specs: Some(Vec::new()),
+            compile_specs: Some(delegate.compile_specs().iter().map(spec).collect()),
         };
         table::ExecutionPlan {
             name: Some(self.name.clone()),

@@ -2,12 +2,8 @@
 
 use modelcut_manifests::Digest;
 
-use super::{Blob, Delegate, flatbuffer};
+use super::{Blob, Delegate, delegate_blob, flatbuffer};
 use crate::pte::tables::xnnpack as table;
-
-/// The header is 30 bytes; the graph follows it at the next multiple of 16.
-const HEADER_BYTES: u16 = 30;
-const GRAPH_OFFSET: u32 = 32;
 
 /// A graph whose constants are all named blobs of the program.
 #[derive(Default)]
@@ -53,15 +49,6 @@ impl Delegate for XnnpackGraph {
             constant_data: Some([Default::default()].into_iter().chain(self.constants.iter().map(named)).collect()),
             ..Default::default()
         };
-        let graph = flatbuffer(&graph, b"XN01", &[]);
-        let end = (GRAPH_OFFSET + graph.len() as u32).next_multiple_of(16);
-
-        let mut blob = [&[0; 4], b"XH00", &HEADER_BYTES.to_le_bytes()[..]].concat();
-        // The graph's offset and length, then the offset of inline data, of which there is none.
-        blob.extend([GRAPH_OFFSET, graph.len() as u32, end].map(u32::to_le_bytes).as_flattened());
-        blob.resize(GRAPH_OFFSET as usize, 0);
-        blob.extend(graph);
-        blob.resize(end as usize, 0);
-        blob
+        delegate_blob(b"XH00", &flatbuffer(&graph, b"XN01", &[]))
     }
 }

@@ -4,12 +4,10 @@ use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
 use modelcut_artifacts::pte::write::Element;
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
-use super::emitter::Tensor;
-use super::{Lowering, Shared};
+use super::Lowering;
 use crate::graph::{Attention, Sight};
-
-/// Added to a score to hide a token. It is finite, so a row that is all hidden gives no NaN.
-const HIDDEN: f32 = -1e9;
+use crate::lower::emitter::Tensor;
+use crate::lower::lowering::{HIDDEN, Shared};
 
 impl Lowering<'_, '_> {
     pub(super) fn attention(&mut self, attention: &Attention, [q, k, v]: [Tensor; 3], last: Tensor) -> Tensor {
@@ -43,7 +41,7 @@ impl Lowering<'_, '_> {
         context: usize,
     ) -> Tensor {
         let (size, repeats) = (self.e.width(q) / attention.heads, attention.heads / attention.key_heads);
-        let end = self.ends[&positions];
+        let end = self.spans[&positions].end;
         let bias = self.causal_bias(positions, repeats, context);
         let [k, v] = [k, v].map(|x| self.e.reshape(x, &[self.tokens, Fixed(attention.key_heads * size)]));
         let new: Vec<[Tensor; 2]> =
@@ -80,7 +78,7 @@ impl Lowering<'_, '_> {
     /// `[n * repeats, cached]`: 0 where the key is not after the query, else at most [`HIDDEN`].
     fn causal_bias(&mut self, positions: Tensor, repeats: usize, context: usize) -> Tensor {
         self.once(Shared::CausalBias { positions, repeats }, |this| {
-            let (queries, end) = (this.float(positions), this.ends[&positions]);
+            let (queries, end) = (this.float(positions), this.spans[&positions].end);
             let e = &mut this.e;
             let (start, zeros) = (e.method.int(0), e.floats(&vec![0.0; repeats]));
             let keys = e.range(start, end, Element::F32, UpTo(context));
@@ -97,14 +95,7 @@ impl Lowering<'_, '_> {
     pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32]) -> Tensor {
         let signed: Vec<f32> =
             frequencies.iter().map(|frequency| -frequency).chain(frequencies.iter().copied()).collect();
-        // On the CPU, whose sine stays accurate for angles in the thousands.
-        let [cos, sin] = ["aten::cos.out", "aten::sin.out"].map(|function| {
-            self.once(Shared::Rotary(function, positions, bytemuck::cast_slice(frequencies).to_vec()), |this| {
-                let (positions, signed) = (this.float(positions), this.e.floats(&signed));
-                let angles = this.e.outer_product(positions, signed);
-                this.e.map(function, angles, &[], Element::F32)
-            })
-        });
+        let [cos, sin] = self.rotary(positions, &signed);
         let e = &mut self.e;
         let (shape, half) = (e.shape(x), frequencies.len());
         let heads = e.reshape(x, &[self.tokens, Fixed(e.width(x) / (2 * half)), Fixed(2 * half)]);

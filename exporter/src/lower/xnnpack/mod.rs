@@ -3,54 +3,32 @@
 //! A value with a row for each token has the shape `[1, n, width]`; any other has `[1, width]`.
 
 mod attention;
-mod emitter;
-mod kernels;
 mod nodes;
 mod pooling;
 mod values;
 
-use std::collections::BTreeMap;
-
 use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
-use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_artifacts::pte::write::{Element, Method, Slot};
+use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_artifacts::pte::write::Method;
 use modelcut_manifests::Precision;
 
+use super::emitter::Tensor;
+use super::lowering::Shared;
 use super::store::Store;
-use crate::graph::{Activation, Graph, Node, Norm, Op, Port, WeightId};
-use emitter::{Emitter, Tensor};
+use crate::graph::{Activation, Graph, Node, Norm, Op, WeightId};
+use values::Xnnpack;
+
+type Emitter<'a, 'b> = super::emitter::Emitter<'a, 'b, Xnnpack>;
+type Lowering<'a, 'b> = super::lowering::Lowering<'a, 'b, Xnnpack>;
 
 pub fn lower(graph: &Graph, store: &mut Store) -> Method {
-    let e = Emitter::new(graph.name, store);
-    let mut lowering = Lowering { e, tokens: UpTo(graph.max_tokens), ends: BTreeMap::new(), shared: BTreeMap::new() };
+    let mut lowering = Lowering::new(Xnnpack, graph, store);
     let mut results: Vec<Tensor> = Vec::new();
     for node in &graph.nodes {
         let inputs: Vec<Tensor> = node.inputs.iter().map(|input| results[input.0]).collect();
         results.push(lowering.node(node, &inputs));
     }
-    lowering.e.finish(results[results.len() - 1])
-}
-
-struct Lowering<'a, 'b> {
-    e: Emitter<'a, 'b>,
-    tokens: Extent,
-    /// For each tensor of positions, the position after its last.
-    ends: BTreeMap<Tensor, Slot>,
-    shared: BTreeMap<Shared, Tensor>,
-}
-
-/// What several operations need, and is computed once.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-enum Shared {
-    Quantized(Tensor),
-    Float(Tensor),
-    PaddingBias(Tensor),
-    CausalBias {
-        positions: Tensor,
-        repeats: usize,
-    },
-    /// A function of the rotary angles at these positions, with the bits of their frequencies.
-    Rotary(&'static str, Tensor, Vec<u32>),
+    lowering.e.finish(results[results.len() - 1]).0
 }
 
 impl Lowering<'_, '_> {
@@ -59,10 +37,7 @@ impl Lowering<'_, '_> {
             Op::Input(port) => self.input(*port),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
-            Op::Embedding(table) => {
-                let table = self.e.store.place(*table);
-                self.e.look_up(table, inputs[0])
-            }
+            Op::Embedding(table) => self.embedding(*table, inputs[0]),
             Op::Linear { weight, bias } => self.linear(inputs[0], *weight, bias.as_deref()),
             Op::Norm(norm) => self.norm(inputs[0], norm),
             Op::Activation(activation) => self.activation(inputs[0], *activation),
@@ -81,57 +56,10 @@ impl Lowering<'_, '_> {
         }
     }
 
-    fn once(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
-        if let Some(&tensor) = self.shared.get(&key) {
-            return tensor;
-        }
-        let tensor = make(self);
-        self.shared.insert(key, tensor);
-        tensor
-    }
-
-    fn float(&mut self, integers: Tensor) -> Tensor {
-        self.once(Shared::Float(integers), |this| this.e.cast(integers, Element::F32))
-    }
-
-    fn input(&mut self, port: Port) -> Tensor {
-        let shape = if port == Port::Start { vec![Fixed(1)] } else { vec![Fixed(1), self.tokens] };
-        let slot = self.e.method.tensor(Element::I64, &shape);
-        self.e.method.input(slot);
-        self.e.outside(&shape, slot)
-    }
-
-    fn positions(&mut self, tokens: Tensor, start: Option<Tensor>) -> Tensor {
-        let count = self.e.size(tokens, 1);
-        let (start, end) = match start.map(|start| self.e.item(start)) {
-            Some(start) => (start, self.e.int_sum(start, count)),
-            None => (self.e.method.int(0), count),
-        };
-        let positions = self.e.range(start, end, Element::I64, self.tokens);
-        self.ends.insert(positions, end);
-        positions
-    }
-
-    fn positions_after_padding(&mut self, tokens: Tensor, padding: u32) -> Tensor {
-        let e = &mut self.e;
-        let (padding, one, same_type) = (e.method.int(padding.into()), e.method.int(1), e.method.none());
-        let real = e.map("aten::ne.Scalar_out", tokens, &[padding], Element::Bool);
-        let real = e.cast(real, Element::I64);
-        let counted = e.map("aten::cumsum.out", real, &[one, same_type], Element::I64);
-        let real = e.slot(real);
-        let skipping = e.map("aten::mul.out", counted, &[real], Element::I64);
-        e.map("aten::add.Scalar_out", skipping, &[padding, one], Element::I64)
-    }
-
     fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
         let filter = self.e.store.place(weight);
         if filter.precision >= Precision::Int8 {
-            // Rounded activations cannot leave the delegate that made them.
-            let key = Shared::Quantized(x);
-            if self.shared.get(&key).is_some_and(|&rounded| !self.e.in_open_delegate(rounded)) {
-                self.shared.remove(&key);
-            }
-            x = self.once(key, |this| this.e.quantize(x));
+            x = self.once_in_delegate(Shared::Quantized(x), |this| this.e.quantize(x));
         }
         self.e.fully_connected(x, filter, bias)
     }

@@ -4,8 +4,9 @@ use modelcut_artifacts::pte::tables::xnnpack::{self as table, NodeKind};
 use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_manifests::Precision;
 
-use super::emitter::{Emitter, Kind, Tensor};
-use super::values::NO_VALUE;
+use super::Emitter;
+use super::values::{Kind, NO_VALUE};
+use crate::lower::emitter::{Tensor, broadcast};
 use crate::lower::store::Placed;
 
 const TRANSPOSE_SECOND_FLAG: u32 = 1;
@@ -14,6 +15,13 @@ type UnaryNode = fn(Box<table::Unary>) -> NodeKind;
 type BinaryNode = fn(Box<table::Binary>) -> NodeKind;
 
 impl Emitter<'_, '_> {
+    /// Adds a node to the open delegate; `node` is given the id of its result.
+    fn node(&mut self, inputs: &[Tensor], kind: Kind, shape: &[Extent], node: impl FnOnce(u32) -> NodeKind) -> Tensor {
+        let result = self.result(kind, shape);
+        self.push(node(result.0), &[inputs, &[result]].concat());
+        result
+    }
+
     pub fn unary(&mut self, node: UnaryNode, x: Tensor) -> Tensor {
         self.unary_to(Kind::Float, node, x)
     }
@@ -66,9 +74,9 @@ impl Emitter<'_, '_> {
         shape.push(Fixed(filter.rows));
         let bias = bias.map(|bias| {
             let placed = self.float_row(bias);
-            self.packed(placed, &[Fixed(bias.len())])
+            self.held(Kind::Packed(placed), &[Fixed(bias.len())])
         });
-        let filter = self.packed(filter, &[Fixed(filter.rows), Fixed(filter.columns)]);
+        let filter = self.held(Kind::Packed(filter), &[Fixed(filter.rows), Fixed(filter.columns)]);
         let inputs: Vec<Tensor> = [x, filter].into_iter().chain(bias).collect();
         self.node(&inputs, Kind::Float, &shape, |output_id| {
             let bias_id = bias.map_or(NO_VALUE, |bias| bias.0);
@@ -145,10 +153,6 @@ impl Emitter<'_, '_> {
             node(Box::new(table::Concatenate { axis, input1_id, input2_id, input3_id, input4_id, output_id }))
         })
     }
-
-    pub fn width(&self, x: Tensor) -> usize {
-        self.shape(x).last().map_or(1, |extent| extent.bound())
-    }
 }
 
 /// XNNPACK works out a size that is given as 0.
@@ -158,15 +162,4 @@ fn sizes(shape: &[Extent]) -> Vec<u32> {
         UpTo(_) => 0,
     };
     shape.iter().map(size).collect()
-}
-
-fn broadcast(a: &[Extent], b: &[Extent]) -> Vec<Extent> {
-    let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = long.to_vec();
-    for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-        if *extent == Fixed(1) {
-            *extent = other;
-        }
-    }
-    shape
 }

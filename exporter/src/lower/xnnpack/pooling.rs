@@ -4,8 +4,8 @@ use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
 use modelcut_artifacts::pte::write::Extent::Fixed;
 
 use super::Lowering;
-use super::emitter::Tensor;
 use crate::graph::Pooling;
+use crate::lower::emitter::Tensor;
 
 impl Lowering<'_, '_> {
     pub(super) fn pool(&mut self, x: Tensor, mask: Tensor, pooling: Pooling) -> Tensor {

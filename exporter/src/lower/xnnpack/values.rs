@@ -1,10 +1,10 @@
 //! How XNNPACK is told of a tensor at each precision.
 
-use modelcut_artifacts::pte::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
-use modelcut_artifacts::pte::write::{Extent, XnnpackGraph};
+use modelcut_artifacts::pte::tables::xnnpack::{self as table, Datatype, NodeKind, Quantization, ValueKind};
+use modelcut_artifacts::pte::write::XnnpackGraph;
 use modelcut_manifests::Precision;
 
-use super::emitter::Kind;
+use crate::lower::emitter::{Argument, Backend, Member, Tensor};
 use crate::lower::store::Placed;
 use crate::quant::GROUP;
 
@@ -13,13 +13,32 @@ pub const NO_VALUE: u32 = u32::MAX;
 const INPUT_FLAG: u32 = 1;
 const OUTPUT_FLAG: u32 = 2;
 
-/// A tensor's place among the delegate's arguments.
-pub struct External {
-    pub position: u32,
-    pub is_output: bool,
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Float,
+    /// Activations that were rounded to 8 bits, with a scale for each row.
+    Quantized,
+    /// A filter or bias, which XNNPACK copies into a layout of its own at load.
+    Packed(Placed),
 }
 
-pub fn define(graph: &mut XnnpackGraph, id: u32, kind: Kind, shape: &[Extent], external: Option<External>) {
+pub struct Xnnpack;
+
+impl Backend for Xnnpack {
+    type Delegate = XnnpackGraph;
+    type Node = NodeKind;
+    type Kind = Kind;
+    const FLOAT: Kind = Kind::Float;
+
+    fn delegate(&mut self, nodes: Vec<NodeKind>, tensors: &[Member<Kind>]) -> XnnpackGraph {
+        let mut graph = XnnpackGraph::new(nodes);
+        tensors.iter().for_each(|member| define(&mut graph, member));
+        graph
+    }
+}
+
+/// A tensor's number is also its id in any delegate that uses it.
+fn define(graph: &mut XnnpackGraph, &Member { tensor: Tensor(id), kind, shape, argument }: &Member<Kind>) {
     let mut tensor = table::Tensor {
         datatype: Datatype::Fp32,
         num_dims: shape.len() as u32,
@@ -28,7 +47,7 @@ pub fn define(graph: &mut XnnpackGraph, id: u32, kind: Kind, shape: &[Extent], e
         id_out: id,
         ..Default::default()
     };
-    if let Some(External { position, is_output }) = external {
+    if let Some(Argument { position, is_output }) = argument {
         let (list, flags) = if is_output { (&mut graph.outputs, OUTPUT_FLAG) } else { (&mut graph.inputs, INPUT_FLAG) };
         list.push(id);
         (tensor.external_id, tensor.flags) = (position, flags);

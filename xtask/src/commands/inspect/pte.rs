@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use modelcut_artifacts::pte::gpu::{Needs, gflop};
 use modelcut_artifacts::pte::read::{Method, Summary, Value};
+use modelcut_manifests::gpu::GpuBudget;
 use modelcut_verify::report::Section;
 use serde_json::json;
 
@@ -21,6 +23,7 @@ pub fn json(summary: &Summary) -> serde_json::Value {
         "kernels": summary.kernels(),
         "bytes_by_precision": summary.bytes_by_dtype(),
         "external_weights": external_weights(summary),
+        "gpu": summary.gpu().map(|needs| gpu_json(&needs)),
         "methods": summary.methods,
     })
 }
@@ -48,7 +51,30 @@ pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
         ]);
     }
     sections.push(Section::of_table("Bytes", &table));
+    sections.extend(summary.gpu().iter().flat_map(gpu_sections));
     sections
+}
+
+fn gpu_json(needs: &Needs) -> serde_json::Value {
+    json!({
+        "memory_bytes": needs.memory.total(),
+        "memory": needs.memory,
+        "submission_flop": needs.submission_flop,
+        "budget": GpuBudget::PHONE,
+        "objections": needs.objections(&GpuBudget::PHONE),
+    })
+}
+
+fn gpu_sections(needs: &Needs) -> [Section; 2] {
+    let (memory, budget) = (needs.memory, GpuBudget::PHONE);
+    let mut table = Table::new(["", "estimate", "default budget"]).right([1, 2]);
+    table.row(["resident memory".to_owned(), bytes(memory.total()), bytes(budget.memory_bytes())]);
+    for (part, size) in memory.parts() {
+        table.row([format!("  {part}"), bytes(size), String::new()]);
+    }
+    table.row(["largest submission".to_owned(), gflop(needs.submission_flop), gflop(budget.submission_flop())]);
+    let title = "GPU, at the upper bounds";
+    [Section::of_table(title, &table), Section::new("UNFIT FOR A PHONE'S GPU", needs.objections(&budget))]
 }
 
 fn method(method: &Method) -> Section {

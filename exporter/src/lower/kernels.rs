@@ -1,13 +1,13 @@
-//! What XNNPACK has no node for, as calls of the CPU kernels that every stock runtime holds.
+//! What no delegate does, as calls of the CPU kernels that every stock runtime holds.
 
 use modelcut_artifacts::pte::write::Extent::{self, Fixed};
 use modelcut_artifacts::pte::write::{Element, Slot};
 use modelcut_manifests::Precision;
 
-use super::emitter::{Emitter, Tensor};
-use crate::lower::store::Placed;
+use super::emitter::{Backend, Emitter, Tensor};
+use super::store::Placed;
 
-impl Emitter<'_, '_> {
+impl<B: Backend> Emitter<'_, '_, B> {
     /// Calls a kernel that ends in an `out` argument, which it also returns.
     fn call(&mut self, name: &'static str, arguments: &[Slot], element: Element, shape: &[Extent]) -> Tensor {
         let out = self.method.tensor(element, shape);
@@ -52,12 +52,36 @@ impl Emitter<'_, '_> {
         self.map("dim_order_ops::_to_dim_order_copy.out", x, &[non_blocking, dim_order], element)
     }
 
+    /// A constant of the method. XNNPACK keeps only a pointer to what element-wise nodes read, and many
+    /// runtimes free a delegate's own constants after loading, so it must get them this way, as inputs.
+    pub fn floats(&mut self, values: &[f32]) -> Tensor {
+        let (blob, shape) = (self.store.floats(values), [Fixed(values.len())]);
+        let slot = self.method.constant(Element::F32, &shape, blob);
+        self.outside(&shape, slot)
+    }
+
+    /// At most one extent of `shape` may be dynamic.
+    pub fn rearranged(&mut self, x: Tensor, shape: &[Extent]) -> Tensor {
+        let sizes: Vec<Slot> = shape.iter().map(|extent| self.method.int(extent.or_inferred())).collect();
+        let arguments = [self.slot(x), self.method.int_list(&sizes)];
+        self.call("aten::view_copy.out", &arguments, Element::F32, shape)
+    }
+
+    /// Rows of `[1, width]`, side by side.
+    pub fn joined(&mut self, parts: &[Tensor]) -> Tensor {
+        if let [only] = parts {
+            return *only;
+        }
+        let slots: Vec<Slot> = parts.iter().map(|&part| self.slot(part)).collect();
+        let width = parts.iter().map(|&part| self.width(part)).sum();
+        let arguments = [self.method.tensor_list(&slots), self.method.int(1)];
+        self.call("aten::cat.out", &arguments, Element::F32, &[Fixed(1), Fixed(width)])
+    }
+
     /// `[n]` and `[m]` to `[n, 1, m]`.
     pub fn outer_product(&mut self, a: Tensor, b: Tensor) -> Tensor {
         let (n, m) = (self.shape(a)[0], self.shape(b)[0]);
-        let sizes = [-1, 1, 1].map(|size| self.method.int(size));
-        let arguments = [self.slot(a), self.method.int_list(&sizes)];
-        let column = self.call("aten::view_copy.out", &arguments, Element::F32, &[n, Fixed(1), Fixed(1)]);
+        let column = self.rearranged(a, &[n, Fixed(1), Fixed(1)]);
         let arguments = [self.slot(column), self.slot(b)];
         self.call("aten::mul.out", &arguments, Element::F32, &[n, Fixed(1), m])
     }
@@ -75,7 +99,19 @@ impl Emitter<'_, '_> {
         self.call("aten::amax.out", &arguments, Element::F32, &[Fixed(1), Fixed(self.width(x))])
     }
 
+    /// Makes the method fail unless each of `indices` is in `0..bound`, by looking them up in a column of that length.
+    pub fn require_below(&mut self, indices: Tensor, bound: usize) {
+        let (data, scales) = (self.store.floats(&vec![0.0; bound]), self.store.floats(&[]));
+        self.look_up(Placed { rows: bound, columns: 1, precision: Precision::Fp32, data, scales }, indices);
+    }
+
     pub fn look_up(&mut self, table: Placed, ids: Tensor) -> Tensor {
+        let found = self.look_up_unwidened(table, ids);
+        if table.precision == Precision::Fp16 { self.cast(found, Element::F32) } else { found }
+    }
+
+    /// The rows of an fp16 table stay in fp16.
+    pub fn look_up_unwidened(&mut self, table: Placed, ids: Tensor) -> Tensor {
         let shape = [self.shape(ids), vec![Fixed(table.columns)]].concat();
         let ids = self.slot(ids);
         let element = match table.precision {
@@ -93,8 +129,7 @@ impl Emitter<'_, '_> {
         }
         // The last three arguments concern training only.
         let arguments = [rows, ids, method.int(-1), method.bool(false), method.bool(false)];
-        let found = self.call("aten::embedding.out", &arguments, element, &shape);
-        if element == Element::F32 { found } else { self.cast(found, Element::F32) }
+        self.call("aten::embedding.out", &arguments, element, &shape)
     }
 
     /// Writes `rows` at `positions` of a new cache of `capacity` rows, and returns the cache up to row `end`.

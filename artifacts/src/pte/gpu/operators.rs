@@ -1,0 +1,100 @@
+//! What each kind of operator costs, from its name and its tensors in the order of its arguments.
+
+use super::graph::{Dtype, Storage, Tensor, product, sum};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// Copies a constant to the GPU, once, at load.
+    Upload,
+    Lookup,
+    /// A product with a matrix that has a row for each output.
+    Linear,
+    /// A product of the last two tensors before the result.
+    Product,
+    Convolution,
+    /// Queries `[1, n, heads, size]` over a cache `[1, context, key heads, size]`.
+    CachedAttention,
+    /// Queries `[batch, heads, n, size]` over keys `[batch, heads, m, size]`.
+    Attention,
+    Other,
+}
+
+impl Family {
+    pub fn of(operator: &str) -> Self {
+        let has = |part| operator.contains(part);
+        match operator {
+            "et_vk.prepack.default" => Self::Upload,
+            "aten.embedding.default" => Self::Lookup,
+            "aten.mm.default" | "aten.bmm.default" | "aten.addmm.default" => Self::Product,
+            "et_vk.sdpa.default" => Self::Attention,
+            _ if has("sdpa") => Self::CachedAttention,
+            _ if has("conv") => Self::Convolution,
+            _ if (has("linear") && !has("bilinear")) || has("pack_mm") => Self::Linear,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// Floating-point operations, a multiply-add being two. What only moves or maps data counts one an element.
+pub fn work(operator: &str, tensors: &[&Tensor]) -> u64 {
+    let [first, .., result] = tensors else { return 0 };
+    match Family::of(operator) {
+        Family::Upload => 0,
+        Family::Linear => product([2, result.elements(), first.size(0)]),
+        Family::Product => {
+            product([2, result.elements(), tensors.iter().rev().nth(1).map_or(1, |right| right.size(1))])
+        }
+        Family::Convolution => {
+            let filter = tensors.iter().filter(|tensor| tensor.is_constant()).map(|tensor| tensor.elements()).max();
+            let channels = if result.dims.len() == 3 { result.size(1) } else { result.size(2) };
+            product([2, result.elements() / channels.max(1), filter.unwrap_or(1)])
+        }
+        family @ (Family::CachedAttention | Family::Attention) => product([4, first.elements(), keys(family, tensors)]),
+        Family::Lookup => result.elements(),
+        Family::Other if operator == "update_cache.default" => first.elements(),
+        Family::Other => sum(tensors.iter().map(|tensor| tensor.elements())),
+    }
+}
+
+/// The bytes of a call's constants once it has packed them. Each call packs its own copy.
+pub fn weight_bytes(operator: &str, tensors: &[&Tensor]) -> u64 {
+    let constants = tensors.iter().filter(|tensor| tensor.is_constant());
+    let bytes = sum(constants.clone().map(|tensor| tensor.dense_bytes()));
+    match (Family::of(operator), constants.into_iter().find(|tensor| tensor.dims.len() == 2)) {
+        // An upload's copy is its result, which the file lists.
+        (Family::Upload, _) => 0,
+        (Family::Linear, Some(matrix)) => sum([bytes, padding(matrix)]),
+        _ => bytes,
+    }
+}
+
+/// A matrix becomes a 2-D texture, whose height drivers round up: to 128 texels, or a power of two below that.
+fn padding(matrix: &Tensor) -> u64 {
+    let height = if matrix.dtype == Dtype::U8 { matrix.size(1).div_ceil(8) } else { matrix.size(0).div_ceil(4) }.max(1);
+    let padded = height.next_power_of_two().min(height.next_multiple_of(128));
+    (matrix.dense_bytes() / height).saturating_mul(padded - height)
+}
+
+/// The tensors that the backend adds for one call, which the file does not list.
+pub fn temporaries(operator: &str, tensors: &[&Tensor]) -> Vec<Tensor> {
+    let Some(&first) = tensors.first() else { return Vec::new() };
+    let scores = |heads, queries, family| {
+        let dims = vec![first.size(3), heads, queries, keys(family, tensors).div_ceil(4).saturating_mul(4)];
+        // One before the softmax, and one after it.
+        vec![Tensor { dims, ..first.clone() }; 2]
+    };
+    match Family::of(operator) {
+        family @ Family::CachedAttention => scores(first.size(1), first.size(2).next_multiple_of(4), family),
+        family @ Family::Attention => scores(first.size(2), first.size(1), family),
+        Family::Linear if operator.contains("q8ca") || operator.contains("q8ta") => {
+            vec![Tensor { dtype: Dtype::I8, storage: Storage::Buffer, ..first.clone() }]
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The most keys that a query attends to.
+fn keys(family: Family, tensors: &[&Tensor]) -> u64 {
+    let axis = if family == Family::Attention { 1 } else { 2 };
+    tensors.iter().map(|tensor| tensor.size(axis)).max().unwrap_or(1)
+}

@@ -1,0 +1,77 @@
+//! Linear layers at each precision, a tile at a time.
+
+use modelcut_artifacts::pte::gpu::{Dtype, Value};
+use modelcut_artifacts::pte::write::Blob;
+use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_manifests::Precision;
+
+use super::calls::{NULL, Planned, arguments, with_width};
+use super::delegate::{Argument, Kind};
+use super::{Lowering, Pieces};
+use crate::graph::WeightId;
+use crate::lower::emitter::Tensor;
+use crate::lower::lowering::Shared;
+use crate::lower::tiles::Tile;
+use crate::quant::GROUP;
+
+impl Lowering<'_, '_> {
+    /// Each band of rows makes one piece of the result, as the sum over the pieces of `x`.
+    pub(super) fn linear(&mut self, x: &Pieces, weight: WeightId, bias: Option<&[f32]>) -> Pieces {
+        let mut pieces = Vec::new();
+        for band in self.e.store.tiles(weight) {
+            let mut sum = self.tile(x[0], &band[0], bias);
+            for (&x, tile) in x.iter().zip(&band).skip(1) {
+                let term = self.tile(x, tile, None);
+                sum = self.e.add(sum, term);
+            }
+            pieces.push(sum);
+        }
+        pieces
+    }
+
+    fn tile(&mut self, x: Tensor, tile: &Tile, bias: Option<&[f32]>) -> Tensor {
+        let (rows, columns) = (tile.rows.len(), tile.columns.len());
+        let bias = bias.map(|bias| self.e.constant(&bias[tile.rows.clone()]));
+        let shape = with_width(self.e.shape(x), rows);
+        let mut constant = |blob: Option<Blob>, dtype, dims: &[usize]| {
+            let shape: Vec<_> = dims.iter().copied().map(Fixed).collect();
+            blob.map(|blob| self.e.held(Kind::Constant(blob, dtype), &shape))
+        };
+        let (operator, arguments) = match tile.precision {
+            Precision::Fp32 | Precision::Fp16 => {
+                let dtype = if tile.precision == Precision::Fp16 { Dtype::F16 } else { Dtype::F32 };
+                ("aten.linear.default", arguments![x, constant(Some(tile.data), dtype, &[rows, columns]), bias])
+            }
+            Precision::Int8 => {
+                let levels = constant(Some(tile.data), Dtype::I8, &[rows, columns]);
+                ("et_vk.linear_q8csw.default", arguments![x, levels, constant(tile.scales, Dtype::F32, &[rows]), bias])
+            }
+            Precision::Int4 => {
+                let levels = constant(Some(tile.data), Dtype::U8, &[rows, columns / 2]);
+                let sums = constant(tile.sums, Dtype::I32, &tile.group_shape());
+                let scales = constant(tile.scales, Dtype::F32, &tile.group_shape());
+                ("et_vk.linear_dq8ca_q4gsw.default", arguments![x, levels, sums, scales, GROUP as i64, bias])
+            }
+        };
+        let call = Planned::new(operator, arguments, Kind::Texture, &shape);
+        if tile.precision == Precision::Int4 { self.with_rounded_input(x, call) } else { self.e.make(call) }
+    }
+
+    /// Makes `call` with the scale and zero point of each row of `x`, which must come from the same delegate.
+    fn with_rounded_input(&mut self, x: Tensor, mut call: Planned) -> Tensor {
+        let mut rows = self.e.shape(x);
+        rows.pop();
+        let block: Vec<i64> = rows.iter().map(|_| 1).chain([self.e.width(x) as i64]).collect();
+        let mapping = Argument::Plain(Value::Text("ASYMMETRIC"));
+        let choose = Planned {
+            operator: "torchao.choose_qparams_affine.default",
+            arguments: arguments![x, mapping, block, NULL, -128, 127, NULL, NULL, NULL, false],
+            results: vec![(Kind::Texture, rows.clone()), (Kind::ZeroPoints, rows)],
+        };
+        self.e.make_room(self.e.work(&choose) + self.e.work(&call));
+        let scales = self.once_in_delegate(Shared::Quantized(x), |this| this.e.emit(choose)[0]);
+        // A call's results are numbered in a row.
+        call.arguments.splice(1..1, arguments![scales, Tensor(scales.0 + 1)]);
+        self.e.emit(call)[0]
+    }
+}

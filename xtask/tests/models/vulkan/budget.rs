@@ -1,0 +1,112 @@
+//! How the exporter meets a GPU budget or refuses.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use modelcut_artifacts::progress::Silent;
+use modelcut_artifacts::pte::read::Summary;
+use modelcut_manifests::Precision::{Fp16, Int4, Int8};
+use modelcut_manifests::export::{ExportOptions, Interface};
+use modelcut_manifests::gpu::GpuBudget;
+use serde_json::json;
+use tempfile::TempDir;
+
+use super::{assert_says, long_decoder, long_embedder, options, tight};
+use crate::harness::{Artifact, checkpoint};
+use crate::support::Tiny;
+
+/// The message, which `check` and `export` must agree on, and after which no file may exist.
+fn refusal(folder: &Path, options: &ExportOptions) -> String {
+    let (message, out) = (modelcut_exporter::check(folder, options).unwrap_err().to_string(), folder.join("x.pte"));
+    assert_eq!(modelcut_exporter::export(folder, options, &out, &Silent).unwrap_err().to_string(), message);
+    assert!(!out.exists());
+    message
+}
+
+/// A Llama of 1.4 billion weights, all zero, in a file that takes no room on disk.
+fn large_decoder() -> TempDir {
+    let (width, inner, layers, vocabulary) = (2048, 8192, 20, 32_000);
+    let folder = checkpoint(&Tiny::new("llama"));
+    let file = folder.path().join("config.json");
+    let mut config: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    let sizes = json!({
+        "hidden_size": width, "intermediate_size": inner, "num_hidden_layers": layers, "vocab_size": vocabulary,
+        "num_attention_heads": 32, "num_key_value_heads": 32, "max_position_embeddings": 1024, "tie_word_embeddings": true,
+    });
+    config.as_object_mut().unwrap().extend(sizes.as_object().unwrap().clone());
+    fs::write(file, config.to_string()).unwrap();
+
+    let mut shapes = vec![("embed_tokens".to_owned(), vec![vocabulary, width]), ("norm".to_owned(), vec![width])];
+    for layer in 0..layers {
+        let attention = ["q", "k", "v", "o"].map(|name| (format!("self_attn.{name}_proj"), vec![width, width]));
+        let mlp = [("gate", [inner, width]), ("up", [inner, width]), ("down", [width, inner])];
+        let mlp = mlp.map(|(name, shape)| (format!("mlp.{name}_proj"), shape.to_vec()));
+        let norms = ["input", "post_attention"].map(|name| (format!("{name}_layernorm"), vec![width]));
+        let parts = attention.into_iter().chain(mlp).chain(norms);
+        shapes.extend(parts.map(|(name, shape)| (format!("layers.{layer}.{name}"), shape)));
+    }
+    let (mut header, mut end) = (json!({}), 0);
+    for (name, shape) in shapes {
+        let offsets = [end, end + 2 * shape.iter().product::<u64>()];
+        header[format!("model.{name}.weight")] = json!({ "dtype": "F16", "shape": shape, "data_offsets": offsets });
+        end = offsets[1];
+    }
+    let header = header.to_string();
+    let mut file = File::create(folder.path().join("model.safetensors")).unwrap();
+    file.write_all(&[&header.len().to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    file.set_len(8 + header.len() as u64 + end).unwrap();
+    folder
+}
+
+#[test]
+fn a_model_that_needs_3_6_gb_is_refused_with_what_to_change() {
+    let folder = large_decoder();
+    let message = refusal(folder.path(), &options(Fp16));
+    assert_says(&message, &["needs 35", "budget is 1200 MB", "precision (int8, 8da4w)", "xnnpack", "`memory_mb`"]);
+    assert!(!message.contains("max_tokens"), "the weights alone are too large: {message}");
+
+    // The advice works.
+    let memory_mb = NonZeroU32::new(3700).unwrap();
+    let raised = ExportOptions { gpu: GpuBudget { memory_mb, ..GpuBudget::PHONE }, ..options(Fp16) };
+    modelcut_exporter::check(folder.path(), &raised).unwrap();
+    assert_says(&refusal(folder.path(), &options(Int4)), &["budget is 1200 MB"]);
+}
+
+#[test]
+fn a_decoder_takes_shorter_chunks_rather_than_cuts_unless_the_user_chose_the_chunk() {
+    let shape = |options| {
+        let (tiny, options) = long_decoder(options);
+        let artifact = Artifact::with_options(&tiny, &options);
+        assert_eq!(modelcut_exporter::check(&artifact.checkpoint, &options).unwrap(), artifact.export.interface);
+        let Interface::TextGeneration { prefill_chunk, .. } = artifact.export.interface else { panic!() };
+        (prefill_chunk, Summary::read(&artifact.file).unwrap().delegates().count())
+    };
+    assert_eq!(shape(options(Fp16)), (128, 1));
+    assert_eq!(shape(tight(Fp16)), (64, 1));
+    assert_eq!(shape(ExportOptions { prefill_chunk: Some(128), ..tight(Fp16) }), (128, 2));
+    let gpu = GpuBudget { memory_mb: NonZeroU32::new(45).unwrap(), ..GpuBudget::PHONE };
+    assert_eq!(shape(ExportOptions { gpu, ..options(Fp16) }), (32, 1));
+}
+
+#[test]
+fn an_embedder_is_cut_only_as_far_as_the_budget_demands() {
+    let read = |options| Summary::read(&Artifact::with_options(&long_embedder(), &options).file).unwrap();
+    let (whole, cut, budget) = (read(options(Fp16)), read(tight(Fp16)), tight(Fp16).gpu);
+    assert_eq!((whole.delegates().count(), cut.delegates().count()), (1, 4));
+    assert_says(&whole.gpu().unwrap().objections(&budget).concat(), &["2.5 GFLOP in one submission"]);
+    assert!(cut.gpu().unwrap().objections(&budget).is_empty());
+}
+
+#[test]
+fn what_no_cut_can_mend_is_refused() {
+    let refuse = |tiny: Tiny, options| refusal(checkpoint(&tiny).path(), &options);
+    let too_long = refuse(long_embedder().set("max_position_embeddings", 2049), options(Fp16));
+    assert_says(&too_long, &["2049 texels long, and the limit is 2048", "lower `max_tokens` (--max-tokens) from 2049"]);
+    let one_call = refuse(long_embedder().set("hidden_size", 128), tight(Fp16));
+    assert_says(&one_call, &["1.1 GFLOP in one submission", "`submission_gflop`"]);
+    assert_says(&refuse(Tiny::new("llama").set("head_dim", 12), options(Fp16)), &["heads have size 12", "xnnpack"]);
+    assert_says(&refuse(Tiny::new("bert").set("intermediate_size", 98), options(Int8)), &["has 98 inputs"]);
+    assert_says(&refuse(Tiny::new("llama").set("head_dim", 1032), options(Fp16)), &["4128 wide"]);
+}

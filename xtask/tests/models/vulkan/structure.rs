@@ -1,0 +1,159 @@
+//! What can be checked with no backend: each graph as the SDK's own `flatc` reads it with the SDK's own schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use modelcut_artifacts::pte::read::{Summary, Usage};
+use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::{Calibration, Precision};
+use serde_json::{Value, json};
+
+use super::{awkward, options};
+use crate::catalogue::{decoders, embedders};
+use crate::harness::{Artifact, repository};
+use crate::schemas::sdk;
+use crate::support::Tiny;
+
+/// How many arguments the backend reads for each operator that we call, the result included.
+const ARITIES: [(usize, &[&str]); 7] = [
+    (2, &["relu", "rsqrt", "sigmoid", "sqrt", "tanh"]),
+    (3, &["bmm", "cat", "clone", "div", "mul", "permute_copy", "view_copy"]),
+    (4, &["_softmax", "add", "amax", "clamp", "linear", "update_cache"]),
+    (5, &["linear_q8csw", "mean", "sum"]),
+    (6, &["apply_rotary_emb_hf", "native_layer_norm", "slice_copy"]),
+    (9, &["custom_sdpa", "linear_dq8ca_q4gsw"]),
+    (11, &["choose_qparams_affine"]),
+];
+
+fn graphs(file: &Path) -> Vec<Value> {
+    let (bytes, folder) = (fs::read(file).unwrap(), tempfile::tempdir().unwrap());
+    let word = |at: usize| u32::from_le_bytes(bytes[at..at + 4].try_into().unwrap()) as usize;
+    let decode = |blob: usize| {
+        let graph = folder.path().join("graph.bin");
+        fs::write(&graph, &bytes[blob + word(blob + 10)..][..word(blob + 14)]).unwrap();
+        let mut flatc = Command::new(sdk().join("data/bin/flatc"));
+        flatc.args(["--json", "--strict-json", "--defaults-json", "-o"]).arg(folder.path());
+        let output = flatc.arg(sdk().join("backends/vulkan/serialization/schema.fbs")).arg("--").arg(&graph).output();
+        assert!(output.as_ref().unwrap().status.success(), "{output:?}");
+        serde_json::from_slice(&fs::read(graph.with_extension("json")).unwrap()).unwrap()
+    };
+    // Segments start at multiples of 128.
+    (0..bytes.len()).step_by(128).filter(|&at| bytes[at..].starts_with(b"\0\0\0\0VH00")).map(decode).collect()
+}
+
+fn numbers(list: &Value) -> Vec<usize> {
+    list.as_array().unwrap().iter().map(|item| item.as_u64().unwrap() as usize).collect()
+}
+
+/// Walks the calls as the backend would run them, and says what it would trip over.
+fn faults(graph: &Value) -> Vec<String> {
+    let mut faults = Vec::new();
+    let tensors_in = |id: usize| {
+        let value = &graph["values"][id];
+        let ids = if value["value_type"] == "ValueList" { numbers(&value["value"]["items"]) } else { vec![id] };
+        ids.into_iter().filter(|&id| graph["values"][id]["value_type"] == "VkTensor").collect::<Vec<_>>()
+    };
+    let field = |id: usize, name: &str| &graph["values"][id]["value"][name];
+    let allocation = |id: usize| field(id, "mem_obj_id").as_u64();
+
+    // For each allocation, the tensor that was written to it last.
+    let mut owners: BTreeMap<u64, usize> =
+        numbers(&graph["input_ids"]).into_iter().filter_map(|id| Some((allocation(id)?, id))).collect();
+    let is_intact = |owners: &BTreeMap<u64, usize>, id| allocation(id).is_none_or(|at| owners.get(&at) == Some(&id));
+    for call in graph["chain"].as_array().unwrap() {
+        let (name, arguments) = (call["name"].as_str().unwrap(), numbers(&call["args"]));
+        let is_named = |short: &&str| name.split('.').any(|part| part == *short);
+        if !ARITIES.iter().any(|(count, names)| *count == arguments.len() && names.iter().any(is_named)) {
+            faults.push(format!("{name} has {} arguments", arguments.len()));
+        }
+        let (&result, operands) = arguments.split_last().unwrap();
+        // Results are written while the operands are still being read.
+        owners.extend(tensors_in(result).into_iter().filter_map(|id| Some((allocation(id)?, id))));
+        let used = operands.iter().chain([&result]).flat_map(|&id| tensors_in(id));
+        faults.extend(used.filter(|&id| !is_intact(&owners, id)).map(|id| format!("{name} finds {id} overwritten")));
+    }
+    let lost = numbers(&graph["output_ids"]).into_iter().filter(|&id| !is_intact(&owners, id));
+    faults.extend(lost.map(|id| format!("the output {id} is overwritten")));
+    faults
+}
+
+fn assert_sound(name: &str, tiny: &Tiny, options: &ExportOptions, registry: &BTreeMap<String, BTreeSet<String>>) {
+    let (name, artifact) = (format!("{name} {}", options.precision), Artifact::with_options(tiny, options));
+    let (summary, graphs) = (Summary::read(&artifact.file).unwrap(), graphs(&artifact.file));
+    assert_eq!(graphs.len(), summary.delegates().count(), "{name}");
+    assert_eq!(graphs.len() > 1, name.starts_with("cut"), "{name}");
+    assert_eq!(graphs.iter().flat_map(faults).collect::<Vec<_>>(), [""; 0], "{name}");
+    assert_eq!(summary.gpu().unwrap().objections(&options.gpu), [""; 0], "{name}");
+
+    for weight in summary.weights.iter().filter(|weight| matches!(weight.usage, Usage::Filter | Usage::Vulkan)) {
+        let bits = [("int4", 4), ("int8", 8), ("fp16", 16)].iter().find(|(dtype, _)| weight.dtype == *dtype);
+        let bytes = weight.dims.iter().product::<u64>() * bits.map_or(32, |(_, bits)| *bits) / 8;
+        assert_eq!(weight.extent.as_ref().map(|extent| extent.end - extent.start), Some(bytes), "{name}: {weight:?}");
+    }
+    for operator in summary.delegates().flat_map(|delegate| delegate.operators.iter().flatten()) {
+        assert!(registry["vulkan_operators"].contains(operator.0), "{name}: {operator:?}");
+    }
+    assert!(summary.kernels().iter().all(|&kernel| registry["kernels"].contains(kernel)), "{name}");
+}
+
+#[test]
+fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registers() {
+    let registry = fs::read(repository().join("verify/tests/audit/rne-0.9.2-registry.json")).unwrap();
+    let registry = serde_json::from_slice(&registry).unwrap();
+    for &precision in Precision::ALL {
+        for (name, tiny) in embedders().into_iter().chain(decoders()) {
+            assert_sound(name, &tiny, &options(precision), &registry);
+        }
+        for (name, tiny, options) in awkward(precision) {
+            assert_sound(name, &tiny, &options, &registry);
+        }
+    }
+    let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
+    assert_sound("calibrated", &Tiny::new("llama"), &calibrated, &registry);
+}
+
+#[test]
+fn a_lost_argument_and_a_clash_in_memory_are_noticed() {
+    let sound = graphs(&Artifact::with_options(&Tiny::new("bert"), &options(Precision::Fp16)).file).remove(0);
+    let mut short = sound.clone();
+    short["chain"][0]["args"].as_array_mut().unwrap().remove(2);
+    assert_eq!(faults(&short), ["aten.add.Tensor has 3 arguments"]);
+
+    let mut crowded = sound;
+    let tensors = crowded["values"].as_array_mut().unwrap().iter_mut().map(|value| &mut value["value"]);
+    tensors.filter(|tensor| tensor["mem_obj_id"] == 1).for_each(|tensor| tensor["mem_obj_id"] = json!(0));
+    assert!(faults(&crowded)[0].ends_with("overwritten"));
+}
+
+#[test]
+fn a_tied_table_is_stored_once_though_the_gpu_takes_it_in_tiles() {
+    let tiny = Tiny::new("llama").set("vocab_size", 20_000).set("tie_word_embeddings", true);
+    let summary = Summary::read(&Artifact::with_options(&tiny, &options(Precision::Fp16)).file).unwrap();
+    assert_eq!(summary.weights.iter().filter(|weight| weight.usage == Usage::Filter).count(), 2 * 7 + 5);
+    assert!(summary.file_bytes < 20_000 * 64 * 2 * 5 / 4, "{}", summary.file_bytes);
+}
+
+#[test]
+fn only_activations_that_cannot_overflow_are_fp16() {
+    let count_halves = |artifact: Artifact| {
+        let graph = graphs(&artifact.file).remove(0);
+        let is_half =
+            |tensor: &&Value| tensor["datatype"] == "FLOAT16" && tensor["constant_id"] == -1 && tensor["dims"][2] == 64;
+        graph["values"].as_array().unwrap().iter().map(|value| &value["value"]).filter(is_half).count()
+    };
+    let export = |model_type, precision| Artifact::with_options(&Tiny::new(model_type), &options(precision));
+    let loud = tempfile::tempdir().unwrap();
+    Tiny::new("bert").write(&loud);
+    let file = loud.path().join("model.safetensors");
+    let mut tensors = candle_core::safetensors::load(&file, &candle_core::Device::Cpu).unwrap();
+    tensors.entry("embeddings.LayerNorm.weight".to_owned()).and_modify(|gain| *gain = (&*gain * 1e4).unwrap());
+    candle_core::safetensors::save(&tensors, file).unwrap();
+
+    // The words, and the four norms that layers read.
+    assert_eq!(count_halves(export("bert", Precision::Fp16)), 5);
+    assert_eq!(count_halves(Artifact::from_folder(loud.path(), &options(Precision::Fp16))), 4);
+    assert_eq!(count_halves(export("bert", Precision::Fp32)), 0);
+    assert_eq!(count_halves(export("llama", Precision::Fp16)), 0);
+}
