@@ -53,3 +53,9 @@ impl<T> AtPath<T> for io::Result<T> {
         self.map_err(|error| Error::io(path, error))
     }
 }
+
+/// Text from an audited file, on one line, so that it cannot pass for a line of ours. It is also valid in XML.
+pub fn one_line(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

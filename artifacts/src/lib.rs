@@ -9,4 +9,4 @@ pub mod identify;
 pub mod progress;
 pub mod pte;
 
-pub use error::{AtPath, Error};
+pub use error::{AtPath, Error, one_line};

@@ -70,6 +70,9 @@ pub struct TargetRecord {
     pub sha256: Digest,
     /// What the target pins, which was fetched and audited with it.
     pub followed: Vec<Followed>,
+    /// What was left unread by design, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub skipped: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

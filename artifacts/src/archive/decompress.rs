@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
+use flate2::bufread::GzDecoder;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -16,10 +17,33 @@ impl Compression {
     pub fn decoder<'a>(self, input: impl Read + 'a) -> Box<dyn Read + 'a> {
         let input = BufReader::with_capacity(1 << 16, input);
         match self {
-            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(input)),
+            Self::Gzip => Box::new(Gzip(Some(GzDecoder::new(input)))),
             Self::Zstd => Box::new(Zstd { input, frame: FrameDecoder::new(), in_frame: false }),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
         }
+    }
+}
+
+/// The library's own reader takes the zeros that pad a file to a whole block for a damaged member.
+struct Gzip<R>(Option<GzDecoder<R>>);
+
+impl<R: BufRead> Read for Gzip<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while let Some(member) = &mut self.0 {
+            let count = member.read(buffer)?;
+            if count > 0 || buffer.is_empty() {
+                return Ok(count);
+            }
+            if let Some(mut input) = self.0.take().map(GzDecoder::into_inner) {
+                while let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+                    input.consume(zeros);
+                }
+                if !input.fill_buf()?.is_empty() {
+                    self.0 = Some(GzDecoder::new(input));
+                }
+            }
+        }
+        Ok(0)
     }
 }
 

@@ -16,13 +16,18 @@ impl Walker<'_> {
         let root = root.canonicalize().at(root)?;
         let is_skipped = |path: &Path| skip.iter().any(|name| path.starts_with(root.join(name)));
         let is_walked = |path: &Path| path.starts_with(&root) && !is_skipped(path);
+        let path_of = |location: &Path| {
+            let parts = location.strip_prefix(&root).unwrap_or(location).iter().map(|part| part.to_string_lossy());
+            format!("{prefix}{}", parts.collect::<Vec<_>>().join("/"))
+        };
         for entry in WalkDir::new(&root).sort_by_file_name().into_iter().filter_entry(|entry| is_walked(entry.path())) {
             let location = entry.as_ref().map_or_else(|error| error.path().unwrap_or(&root), DirEntry::path);
-            let parts = location.strip_prefix(&root).unwrap_or(location).iter().map(|part| part.to_string_lossy());
-            let path = format!("{prefix}{}", parts.collect::<Vec<_>>().join("/"));
+            let path = path_of(location);
             let result = match &entry {
                 Ok(entry) if entry.file_type().is_file() => self.child(location, &path),
-                Ok(entry) if entry.path_is_symlink() => self.link(location, &path, is_walked),
+                Ok(entry) if entry.path_is_symlink() => {
+                    self.link(location, &path, |target| is_walked(target).then(|| path_of(target)))
+                }
                 Ok(_) => Ok(()),
                 Err(error) => Err(Stop::Unreadable(error.io_error().map_or(String::new(), ToString::to_string))),
             };
@@ -40,11 +45,13 @@ impl Walker<'_> {
     }
 
     /// What a link names ships too, so it is read unless the walk comes to it anyway.
-    fn link(&mut self, location: &Path, path: &str, is_walked: impl Fn(&Path) -> bool) -> Result<(), Stop> {
-        let cause = match fs::canonicalize(location) {
-            Ok(target) if is_walked(&target) => None,
-            Ok(target) if target.is_file() => return self.child(&target, path),
-            Ok(target) => target.is_dir().then_some("it links to a folder outside the target"),
+    fn link(&mut self, location: &Path, path: &str, walked_as: impl Fn(&Path) -> Option<String>) -> Result<(), Stop> {
+        let cause = match fs::canonicalize(location).map(|target| (walked_as(&target), target)) {
+            Ok((Some(target), _)) => {
+                return (self.sink)(Found::Link { path: path.to_owned(), target }).map_err(Stop::Refused);
+            }
+            Ok((None, target)) if target.is_file() => return self.child(&target, path),
+            Ok((None, target)) => target.is_dir().then_some("it links to a folder outside the target"),
             Err(_) => sniff::impostor(path, &[]).map(|_| "it is a link to nothing"),
         };
         cause.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))

@@ -4,6 +4,10 @@ use std::cell::{Cell, OnceCell};
 use std::io::{self, Read};
 
 const MIB: u64 = 1 << 20;
+/// Of a member's name with those of the archives around it.
+pub const MAX_PATH_BYTES: u64 = 4096;
+/// Of all the paths in one file, which are kept in order to follow its links.
+const MAX_PATHS_BYTES: u64 = 256 * MIB;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -40,6 +44,7 @@ pub struct Account {
     max_member: u64,
     expanded: Cell<u64>,
     entries: Cell<u64>,
+    paths: Cell<u64>,
     /// Decoders rewrap errors, so a broken limit is remembered here to tell it from damage.
     broken: OnceCell<String>,
 }
@@ -53,6 +58,7 @@ impl Account {
             max_member: earned.saturating_add(limits.member_allowance).min(limits.member_bytes),
             expanded: Cell::new(0),
             entries: Cell::new(0),
+            paths: Cell::new(0),
             broken: OnceCell::new(),
         }
     }
@@ -70,11 +76,21 @@ impl Account {
         Ok(depth + 1)
     }
 
-    pub fn count_entry(&self, name: &str) -> io::Result<()> {
+    pub fn count_entry(&self, path: &str) -> io::Result<()> {
         self.entries.update(|entries| entries + 1);
-        self.require(name.len() <= 4096, || "has a name past the limit of 4096 bytes".to_owned())?;
+        self.count_path(path)?;
         self.require(self.entries.get() <= self.limits.entries, || {
             format!("past the limit of {} entries", self.limits.entries)
+        })
+    }
+
+    pub fn count_path(&self, path: &str) -> io::Result<()> {
+        self.paths.update(|bytes| bytes + path.len() as u64);
+        self.require(path.len() as u64 <= MAX_PATH_BYTES, || {
+            format!("has a path past the limit of {MAX_PATH_BYTES} bytes")
+        })?;
+        self.require(self.paths.get() <= MAX_PATHS_BYTES, || {
+            format!("has paths past the limit of {} MiB in all", MAX_PATHS_BYTES / MIB)
         })
     }
 

@@ -5,6 +5,7 @@
 mod decompress;
 mod folder;
 mod limits;
+mod links;
 mod sniff;
 mod unpack;
 
@@ -12,9 +13,10 @@ use std::fs::File;
 use std::path::Path;
 
 pub use limits::Limits;
+pub(crate) use unpack::open_zip;
 
 use crate::progress::Task;
-use crate::{AtPath, Error};
+use crate::{AtPath, Error, one_line};
 
 /// A file's whole contents. Its path leads into archives with `!`, as in `a.tgz!b.aar!libx.so`.
 pub struct Member {
@@ -27,6 +29,8 @@ pub enum Found {
     Binary(Member),
     /// A small file that the caller asked for by its path.
     Wanted(Member),
+    /// Another name for the file at `target`, which is walked too.
+    Link { path: String, target: String },
     /// Something that may hold a binary, and that is damaged or in a format that we cannot open.
     Unreadable { path: String, cause: String },
 }
@@ -57,5 +61,5 @@ impl Walker<'_> {
 
 /// The error for a target that cannot be read at all.
 pub fn unreadable(name: &str, cause: &str) -> Error {
-    Error::new(name, cause, "check that this is the whole file, and the one you meant")
+    Error::new(name, one_line(cause), "check that this is the whole file, and the one you meant")
 }

@@ -16,7 +16,8 @@ pub enum Format {
     Other,
 }
 
-pub fn format(head: &[u8]) -> Format {
+pub fn format(path: &str, head: &[u8]) -> Format {
+    let is_named = |ending| path.to_lowercase().ends_with(ending);
     match head {
         // First, because a tar starts with a name, which can look like any magic.
         _ if is_tar(head) => Format::Tar,
@@ -36,6 +37,12 @@ pub fn format(head: &[u8]) -> Format {
         [b'R', b'a', b'r', b'!', 0x1a, 7, ..] => Format::Unsupported("RAR"),
         [0x04, 0x22, 0x4d, 0x18, ..] => Format::Unsupported("LZ4"),
         [0xed, 0xab, 0xee, 0xdb, ..] => Format::Unsupported("an RPM package"),
+        [b'0', b'7', b'0', b'7', b'0', b'1' | b'2' | b'7', rest @ ..] if is_cpio(rest) => Format::Unsupported("cpio"),
+        [b'x', b'a', b'r', b'!', ..] => Format::Unsupported("xar"),
+        [b'h', b's', b'q', b's', ..] => Format::Unsupported("SquashFS"),
+        // Office documents have an installer's magic, and an asar has none, so these two go by their names too.
+        [0xd0, 0xcf, 0x11, 0xe0, ..] if is_named(".msi") => Format::Unsupported("a Windows installer"),
+        [4, 0, 0, 0, ..] if is_named(".asar") => Format::Unsupported("an Electron archive"),
         _ => Format::Other,
     }
 }
@@ -45,6 +52,11 @@ fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.get(..512) else { return false };
     let sum = block.iter().enumerate().map(|(at, &byte)| if (148..156).contains(&at) { 32 } else { u32::from(byte) });
     tar::Header::from_byte_slice(block).cksum().is_ok_and(|stored| stored == sum.sum::<u32>())
+}
+
+/// After its magic, the shortest header has 70 digits.
+fn is_cpio(rest: &[u8]) -> bool {
+    rest.get(..70).is_some_and(|digits| digits.iter().all(u8::is_ascii_hexdigit))
 }
 
 fn is_pe(head: &[u8]) -> bool {
@@ -64,12 +76,19 @@ pub fn impostor(path: &str, head: &[u8]) -> Option<&'static str> {
         ".so", ".dylib", ".dll", ".pyd", ".aar", ".apk", ".aab", ".ipa", ".whl", ".conda", ".zip", ".tgz", ".tar.gz",
         ".tar.zst",
     ];
+    // Other files have these too, as `Makefile.lib` does, so they count only with the signs of a failed download.
+    const SHARED_ENDINGS: [&str; 10] =
+        [".node", ".a", ".lib", ".exe", ".jar", ".msi", ".asar", ".tar", ".tar.bz2", ".tar.xz"];
+    const LFS_POINTER: &[u8] = b"version https://git-lfs";
+    let is_failed = head.is_empty() || head.starts_with(LFS_POINTER) || head.trim_ascii_start().starts_with(b"<");
     let path = path.to_lowercase();
     let (folder, name) = path.rsplit_once(['/', '!']).unwrap_or(("", &path));
+    let bundle = folder.rsplit_once("/versions/").filter(|(_, version)| !version.contains('/'));
+    let folder = bundle.map_or(folder, |(bundle, _)| bundle);
     let unversioned = name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
     let named_as_code = ENDINGS.iter().any(|ending| name.ends_with(ending))
         || (name.starts_with("lib") && (name.ends_with(".a") || unversioned.ends_with(".so")))
-        || (name.ends_with(".node") && head.is_empty())
+        || (is_failed && SHARED_ENDINGS.iter().any(|ending| name.ends_with(ending)))
         || folder.strip_suffix(".framework").is_some_and(|framework| framework.rsplit(['/', '!']).next() == Some(name));
 
     let text = str::from_utf8(head).unwrap_or_default();
@@ -82,7 +101,7 @@ pub fn impostor(path: &str, head: &[u8]) -> Option<&'static str> {
         None
     } else if head.is_empty() {
         Some("it is empty")
-    } else if text.starts_with("version https://git-lfs") {
+    } else if head.starts_with(LFS_POINTER) {
         Some("it is a Git LFS pointer in place of the file")
     } else {
         Some("it is not what its name says")

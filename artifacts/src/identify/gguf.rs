@@ -35,6 +35,8 @@ pub fn outline(mut file: impl Read + Seek, file_bytes: u64) -> io::Result<Outlin
     }
 
     let (mut parts, mut data_bytes) = (BTreeMap::<&str, u64>::new(), 0);
+    // Where the last tensor starts, and whether its size is unknown. It alone settles where the file ends.
+    let mut last = (0, false);
     for _ in 0..tensors {
         skip_values(file, STRING, 1)?;
         let rank = u32(file)?;
@@ -42,9 +44,11 @@ pub fn outline(mut file: impl Read + Seek, file_bytes: u64) -> io::Result<Outlin
             return Err(io::Error::other(format!("a tensor has {rank} dimensions")));
         }
         let elements = (0..rank).try_fold(1u64, |elements, _| u64(file).map(|dim| elements.saturating_mul(dim)))?;
-        let (name, block, block_bytes) = tensor_type(u32(file)?);
+        let (known, offset) = (tensor_type(u32(file)?), u64(file)?);
+        let (name, block, block_bytes) = known.unwrap_or(("other types, at least", 8, 1));
+        last = last.max((offset, known.is_none()));
         let bytes = (elements / block).saturating_mul(block_bytes);
-        data_bytes = u64(file)?.saturating_add(bytes).max(data_bytes);
+        data_bytes = offset.saturating_add(bytes).max(data_bytes);
         let total = parts.entry(name).or_default();
         *total = total.saturating_add(bytes);
     }
@@ -58,6 +62,7 @@ pub fn outline(mut file: impl Read + Seek, file_bytes: u64) -> io::Result<Outlin
         parts: parts.into_iter().map(|(name, bytes)| (name.to_owned(), bytes)).collect(),
         file_bytes,
         expected_bytes: if tensors == 0 { header_bytes } else { data_start.saturating_add(data_bytes) },
+        is_exact: !last.1,
     })
 }
 
@@ -93,8 +98,8 @@ fn skip(file: &mut impl Read, bytes: u64) -> io::Result<()> {
 }
 
 /// A type's name, the elements in one of its blocks and that block's bytes.
-fn tensor_type(number: u32) -> (&'static str, u64, u64) {
-    match number {
+fn tensor_type(number: u32) -> Option<(&'static str, u64, u64)> {
+    Some(match number {
         0 => ("f32", 1, 4),
         1 => ("f16", 1, 2),
         2 => ("q4_0", 32, 18),
@@ -108,6 +113,6 @@ fn tensor_type(number: u32) -> (&'static str, u64, u64) {
         13 => ("q5_k", 256, 176),
         14 => ("q6_k", 256, 210),
         30 => ("bf16", 1, 2),
-        _ => ("other types, at least", 8, 1),
-    }
+        _ => return None,
+    })
 }

@@ -48,5 +48,13 @@ pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
     };
     read_sections().map_err(io::Error::other)?;
     let properties = BTreeMap::from([("version", version)]);
-    Ok(Outline { format: "litertlm", runtime: "LiteRT-LM", properties, parts, file_bytes, expected_bytes })
+    Ok(Outline {
+        format: "litertlm",
+        runtime: "LiteRT-LM",
+        properties,
+        parts,
+        file_bytes,
+        expected_bytes,
+        is_exact: true,
+    })
 }

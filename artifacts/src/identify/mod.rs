@@ -31,6 +31,8 @@ pub struct Outline {
     pub file_bytes: u64,
     /// Where its header says that it ends.
     pub expected_bytes: u64,
+    /// If not, `expected_bytes` is only the least that it could be, and the file is not known to be whole.
+    pub is_exact: bool,
 }
 
 /// Goes by contents, never by name. `None` for a file that is not a model.

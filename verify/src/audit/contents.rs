@@ -1,6 +1,6 @@
 //! Reads one file or folder into facts: one thread unpacks while another searches.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::panic;
 use std::path::Path;
 use std::sync::mpsc;
@@ -14,12 +14,12 @@ use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::{Digest, Hasher};
 
 use super::facts::{Facts, Reading};
-use super::metadata::{Distribution, Metadata, folders_around};
+use super::metadata::{Distribution, Metadata, folder_of, folders_around};
 use super::search::Search;
 
 /// How far unpacking may run ahead of the search. Memory is this and the largest member.
 const QUEUED_BYTES: usize = 32 << 20;
-/// Binaries, gaps and metadata files in one file or folder.
+/// Binaries, links, gaps and metadata files in one file or folder.
 const MAX_FOUND: usize = 100_000;
 
 #[derive(Default)]
@@ -27,6 +27,8 @@ pub struct Contents {
     pub binaries: Vec<Facts>,
     pub gaps: Vec<Gap>,
     pub metadata: Metadata,
+    /// The paths of links, by the path of the file that they lead to.
+    pub links: HashMap<String, Vec<String>>,
 }
 
 impl Contents {
@@ -59,7 +61,7 @@ impl Contents {
             let mut sink = move |found| {
                 count += 1;
                 if count > MAX_FOUND {
-                    let cause = format!("past the limit of {MAX_FOUND} binaries and packages");
+                    let cause = format!("past the limit of {MAX_FOUND} binaries, packages and links");
                     return Err(Error::new(path.display(), cause, "audit a part of it"));
                 }
                 in_flight += weight(&found);
@@ -74,6 +76,7 @@ impl Contents {
             let walked = if is_folder { walker.folder(path, name, skip) } else { walker.file(path, name) };
             drop(sink);
             let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
+            contents.settle_links();
             contents.settle_homes(search.ledger);
             match contents.gaps.as_slice() {
                 // The target is itself a binary, and a broken one.
@@ -95,12 +98,24 @@ impl Contents {
                 let read = self.metadata.add(&member).map(|()| Digest::of(&member.bytes));
                 (member.path, read)
             }
+            Found::Link { path, target } => return self.links.entry(target).or_default().push(path),
             Found::Unreadable { path, cause } => (path, Err(cause)),
         };
         match read {
             Ok(sha256) => listing.update(format!("{sha256}  {path}\n")),
             Err(cause) => self.gaps.push(Gap { path, cause, component: None }),
         }
+    }
+
+    /// A part of a runtime that is linked into another folder runs with what lies there, so it is judged there too.
+    fn settle_links(&mut self) {
+        let mut linked = Vec::new();
+        for binary in self.binaries.iter().filter(|binary| !binary.parts.is_empty() || binary.names.is_some()) {
+            let paths = self.links.get(&binary.path).into_iter().flatten();
+            let elsewhere = paths.filter(|path| folder_of(path) != folder_of(&binary.path));
+            linked.extend(elsewhere.map(|path| Facts { path: path.clone(), ..binary.clone() }));
+        }
+        self.binaries.append(&mut linked);
     }
 
     /// Tells each binary which package it is in, and the version that the package gives its component.
@@ -131,7 +146,7 @@ impl Contents {
 fn weight(found: &Found) -> usize {
     match found {
         Found::Binary(member) | Found::Wanted(member) => member.bytes.len(),
-        Found::Unreadable { .. } => 0,
+        Found::Link { .. } | Found::Unreadable { .. } => 0,
     }
 }
 

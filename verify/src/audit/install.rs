@@ -7,9 +7,9 @@ use std::thread;
 use modelcut_artifacts::fetch::{Fetched, redact};
 use modelcut_manifests::Digest;
 
-use super::Sources;
 use super::contents::joined;
 use super::metadata::{Artifact, Distribution};
+use super::{Facts, Sources};
 
 /// What react-native-executorch's installer fetches for all targets, but for the headers.
 const EXECUTORCH_ASSETS: [&str; 12] = [
@@ -58,6 +58,18 @@ impl Pin {
             repository: repository("llama.rn", "mybigday/llama.rn"),
             assets: artifacts?.iter().map(|artifact| (artifact.asset_name.clone(), Some(artifact.sha256))).collect(),
         })
+    }
+
+    /// What `binaries` lack of what the name of their `asset` promises. Without it, another asset would vouch.
+    pub fn lack(&self, asset: &str, binaries: &[Facts]) -> Option<String> {
+        let holds = |backend| binaries.iter().any(|binary| binary.holds(self.component, backend));
+        let lack = match asset.split('-').next().filter(|_| self.component == "executorch") {
+            Some("core") if !holds(None) => "no core of executorch".to_owned(),
+            Some(backend @ ("vulkan" | "xnnpack")) if !holds(Some(backend)) => format!("no {backend} backend"),
+            _ if binaries.is_empty() => "no binary".to_owned(),
+            _ => return None,
+        };
+        Some(format!("it holds {lack} that could be recognised"))
     }
 
     /// Fails if there is nowhere to look, or nothing there answers.

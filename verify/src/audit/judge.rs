@@ -4,7 +4,7 @@ use modelcut_manifests::audit::{Finding, Observation, Role, Verdict};
 use modelcut_manifests::ledger::{Evidence, Fix, Threshold, Trace, Traces};
 use semver::Version;
 
-use super::Facts;
+use super::facts::{self, Facts, Reading};
 use super::package::Cores;
 
 /// A verdict, its reason and its evidence.
@@ -25,13 +25,20 @@ pub fn finding(fix: &Fix, binary: &Facts, cores: &Cores) -> Option<Finding> {
         }
         Evidence::Version(threshold) => {
             let component = component.filter(|_| is_subject)?;
-            by_version(threshold, component, binary, cores.get(component)?)
+            by_version(threshold, component, fix.backend.as_deref(), binary, cores.get(component)?)
         }
         Evidence::AndroidPageSize(size) => {
             by_alignment(binary.load_alignment.filter(|_| binary.abi.is_64_bit_android())?, *size)
         }
     };
     Some(Finding { check: fix.id.clone(), verdict, reason, evidence, waived: false })
+}
+
+/// A backend must run on some core. If its package shows none for its ABI, another ABI's cannot stand in.
+pub fn without_core(fix: &Fix, has_no_core: impl Fn(&str) -> bool) -> Option<Finding> {
+    let component = fix.component.as_deref().filter(|component| fix.backend.is_none() && has_no_core(component))?;
+    let reason = format!("it has a backend of {component}, whose core was not recognised in this package and ABI");
+    Some(Finding { check: fix.id.clone(), verdict: Verdict::Unknown, reason, evidence: Vec::new(), waived: false })
 }
 
 fn by_traces(Traces { present, absent, control, only_with, .. }: &Traces, binary: &Facts) -> Judgement {
@@ -50,6 +57,14 @@ fn by_traces(Traces { present, absent, control, only_with, .. }: &Traces, binary
         (Verdict::Present, "it has what the fix leaves, and nothing that the fix removes")
     } else {
         (Verdict::Missing, "it has the code around the fix, but not what the fix adds")
+    };
+    let (verdict, reason) = match verdict {
+        Verdict::Present | Verdict::NotApplicable
+            if binary.doubts_any(absent) || (verdict == Verdict::NotApplicable && binary.doubts_any(only_with)) =>
+        {
+            (Verdict::Unknown, "a symbol that cannot be demangled may be a sign of the fault")
+        }
+        _ => (verdict, reason),
     };
     let roles = [
         (Role::AddedByFix, present),
@@ -78,11 +93,35 @@ fn observe(role: Role, trace: &Trace, binary: &Facts) -> Observation {
     }
 }
 
-/// The worst over every core that the binary may run with.
-fn by_version(threshold: &Threshold, component: &str, binary: &Facts, cores: &[&Facts]) -> Judgement {
+/// The worst over every core that the binary may run with. A core speaks only for backends of its own prefix.
+fn by_version(
+    threshold: &Threshold,
+    component: &str,
+    backend: Option<&str>,
+    binary: &Facts,
+    cores: &[&Facts],
+) -> Judgement {
+    let known = binary.parts.get(component).and_then(|part| match backend {
+        Some(backend) => part.backend_prefixes.get(backend),
+        None => Some(&part.core_prefixes),
+    });
+    let judge = |prefix| by_cores(threshold, component, prefix, binary, cores);
+    let judged = known.into_iter().flatten().map(|prefix| judge(Some(prefix.as_str())));
+    judged.max_by_key(|(verdict, ..)| *verdict).unwrap_or_else(|| judge(None))
+}
+
+fn by_cores(
+    threshold: &Threshold,
+    component: &str,
+    prefix: Option<&str>,
+    binary: &Facts,
+    cores: &[&Facts],
+) -> Judgement {
     let (mut verdicts, mut evidence) = (Vec::new(), Vec::new());
-    for core in cores {
-        let versions = core.parts.get(component).map(|part| part.versions.as_slice()).unwrap_or_default();
+    let parts = cores.iter().filter_map(|core| Some((core, core.parts.get(component)?)));
+    for (core, part) in parts.filter(|(_, part)| prefix.is_none_or(|prefix| part.serves(prefix))) {
+        let is_own = |reading: &&Reading| prefix.is_none() || facts::prefix(&reading.source, component) == prefix;
+        let versions: Vec<&Reading> = part.versions.iter().filter(is_own).collect();
         if versions.is_empty() {
             verdicts.push((Verdict::Unknown, format!("its {component} does not say which version it is")));
         }

@@ -1,12 +1,14 @@
 //! What the packages inside a target say about themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_artifacts::archive::Member;
 use modelcut_manifests::Digest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use super::lockfile;
 
 const NPM: &str = "package.json";
 const WHEEL: &str = ".dist-info/METADATA";
@@ -18,6 +20,8 @@ pub struct Metadata {
     pub packages: Vec<Distribution>,
     /// By the root of the package that holds the list.
     pub artifact_lists: BTreeMap<String, Vec<Artifact>>,
+    /// The names of the packages in each lock file, by its path.
+    pub locks: BTreeMap<String, BTreeSet<String>>,
 }
 
 pub struct Distribution {
@@ -44,7 +48,9 @@ struct ArtifactList {
 
 impl Metadata {
     pub fn is_wanted(path: &str) -> bool {
-        root_of(path, NPM).or(root_of(path, ARTIFACT_LIST)).is_some() || path.ends_with(WHEEL)
+        root_of(path, NPM).or(root_of(path, ARTIFACT_LIST)).is_some()
+            || path.ends_with(WHEEL)
+            || lockfile::is_unfollowed(path)
     }
 
     /// Fails if a file that may pin a download cannot be understood.
@@ -59,6 +65,8 @@ impl Metadata {
                 Err(cause) if text.contains("nativeLibsVersion") => return Err(cause),
                 Err(_) => {}
             }
+        } else if lockfile::is_unfollowed(path) {
+            self.locks.insert(path.clone(), lockfile::names(path, &text)?);
         } else {
             self.packages.extend(wheel(path, &text));
         }
@@ -67,7 +75,7 @@ impl Metadata {
 }
 
 /// npm tolerates a byte order mark.
-fn json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+pub fn json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
     serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| format!("it is damaged ({error})"))
 }
 

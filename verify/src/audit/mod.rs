@@ -18,6 +18,7 @@ mod target;
 
 pub(crate) use facts::Facts;
 pub use gate::Policy;
+pub(crate) use metadata::folder_of;
 pub use package::Package;
 pub use scan::Sources;
 pub use target::Target;

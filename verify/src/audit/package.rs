@@ -1,9 +1,9 @@
 //! A scanned target, and which of its binaries belong together.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::{Binary, Gap, TargetRecord};
+use modelcut_manifests::audit::{Binary, Finding, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
 
 use super::facts::{Facts, Part, Reading};
@@ -35,38 +35,45 @@ impl Package {
     /// Each binary with its findings, none of them waived.
     pub(super) fn judge(&self) -> Vec<Binary> {
         let mut by_folder: HashMap<(&str, Abi, &str), Vec<&Facts>> = HashMap::new();
+        let mut with_core = HashSet::new();
         for binary in &self.binaries {
             for (component, _) in binary.parts.iter().filter(|(_, part)| part.has_core) {
                 by_folder.entry((component, binary.abi, folder_of(&binary.path))).or_default().push(binary);
+                with_core.insert((component.as_str(), binary.abi, binary.home.as_str()));
             }
         }
-        self.binaries.iter().map(|binary| self.record(binary, &cores(binary, &by_folder))).collect()
+        let judge = |binary: &Facts| {
+            let has_no_core = |component: &str| {
+                binary.parts.contains_key(component) && !with_core.contains(&(component, binary.abi, &binary.home))
+            };
+            let cores = cores(binary, &by_folder);
+            let finding = |fix| judge::finding(fix, binary, &cores).or_else(|| judge::without_core(fix, has_no_core));
+            record(binary, &cores, self.ledger.fixes().filter_map(finding).collect())
+        };
+        self.binaries.iter().map(judge).collect()
     }
+}
 
-    fn record(&self, binary: &Facts, cores: &Cores) -> Binary {
-        let (mut components, mut commits, mut backends) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for (component, own) in &binary.parts {
-            let of_cores =
-                cores.get(component.as_str()).into_iter().flatten().filter_map(|core| core.parts.get(component));
-            let parts: Vec<&Part> = of_cores.chain([own]).collect();
-            let version = distinct(parts.iter().flat_map(|part| &part.versions));
-            components.insert(component.clone(), version.unwrap_or_else(|| Binary::UNKNOWN.to_owned()));
-            commits.extend(
-                distinct(parts.iter().flat_map(|part| &part.commits)).map(|commit| (component.clone(), commit)),
-            );
-            backends.extend(own.backends.iter().map(|backend| format!("{component}/{backend}")));
-        }
-        Binary {
-            path: binary.path.clone(),
-            sha256: binary.sha256,
-            bytes: binary.bytes,
-            format: binary.format.to_owned(),
-            abi: binary.abi.to_string(),
-            components,
-            commits,
-            backends,
-            findings: self.ledger.fixes().filter_map(|fix| judge::finding(fix, binary, cores)).collect(),
-        }
+fn record(binary: &Facts, cores: &Cores, findings: Vec<Finding>) -> Binary {
+    let (mut components, mut commits, mut backends) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+    for (component, own) in &binary.parts {
+        let of_cores = cores.get(component.as_str()).into_iter().flatten().filter_map(|core| core.parts.get(component));
+        let parts: Vec<&Part> = of_cores.chain([own]).collect();
+        let version = distinct(parts.iter().flat_map(|part| &part.versions));
+        components.insert(component.clone(), version.unwrap_or_else(|| Binary::UNKNOWN.to_owned()));
+        commits.extend(distinct(parts.iter().flat_map(|part| &part.commits)).map(|commit| (component.clone(), commit)));
+        backends.extend(own.backends.iter().map(|backend| format!("{component}/{backend}")));
+    }
+    Binary {
+        path: binary.path.clone(),
+        sha256: binary.sha256,
+        bytes: binary.bytes,
+        format: binary.format.to_owned(),
+        abi: binary.abi.to_string(),
+        components,
+        commits,
+        backends,
+        findings,
     }
 }
 
@@ -77,9 +84,17 @@ fn distinct<'a>(readings: impl Iterator<Item = &'a Reading>) -> Option<String> {
 }
 
 /// A backend runs with the core in its own file, or else in the nearest folder around it within its package.
-/// A core in a folder alongside is another build, and says nothing about this one.
+/// A core in a folder alongside is another build, and says nothing about this one. Nor does one with
+/// another prefix on its symbols.
 fn cores<'a>(binary: &'a Facts, by_folder: &HashMap<(&str, Abi, &str), Vec<&'a Facts>>) -> Cores<'a> {
-    let nearest = |component: &str| {
+    let nearest = |component: &str, part: &Part| {
+        let prefixes = || part.backend_prefixes.values().flatten();
+        let serves = |core: &Part| prefixes().next().is_none() || prefixes().any(|prefix| core.serves(prefix));
+        let cores_in = |folder: String| {
+            let cores = by_folder.get(&(component, binary.abi, folder.as_str()))?.iter().copied();
+            let cores: Vec<&Facts> = cores.filter(|core| core.parts.get(component).is_some_and(serves)).collect();
+            (!cores.is_empty()).then_some(cores)
+        };
         let folders = folders_around(&binary.path).take_while(|folder| folder.starts_with(&binary.home));
         // Installed trees put loadable backends in `bin`, and the core in `lib`.
         let mut folders = folders
@@ -87,11 +102,13 @@ fn cores<'a>(binary: &'a Facts, by_folder: &HashMap<(&str, Abi, &str), Vec<&'a F
                 [Some(folder.to_owned()), folder.strip_suffix("bin/").map(|prefix| format!("{prefix}lib/"))]
             })
             .flatten();
-        folders.find_map(|folder| by_folder.get(&(component, binary.abi, folder.as_str())).cloned()).unwrap_or_default()
+        folders.find_map(cores_in).unwrap_or_default()
     };
     binary
         .parts
         .iter()
-        .map(|(component, part)| (component.as_str(), if part.has_core { vec![binary] } else { nearest(component) }))
+        .map(|(component, part)| {
+            (component.as_str(), if part.has_core { vec![binary] } else { nearest(component, part) })
+        })
         .collect()
 }

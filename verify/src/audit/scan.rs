@@ -5,14 +5,14 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use modelcut_artifacts::fetch::Fetcher;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_artifacts::{AtPath, Error, one_line};
 use modelcut_manifests::audit::{Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::{Digest, Hasher};
 
 use super::contents::Contents;
 use super::install::{self, Pin};
-use super::metadata::Distribution;
+use super::metadata::{Distribution, Metadata, folder_of};
 use super::search::Search;
 use super::{Facts, Package, Target, lockfile};
 
@@ -24,7 +24,7 @@ pub struct Sources<'a> {
     pub fetcher: &'a Fetcher<'a>,
     /// Stands in for the release that a package downloads its libraries from at install.
     pub native_libs_url: Option<String>,
-    /// If not, such libraries leave their checks unknown.
+    /// If not, such libraries, and what a lock file takes from a URL, leave their checks unknown.
     pub follow_pins: bool,
 }
 
@@ -55,6 +55,7 @@ impl Package {
             binaries: Vec::new(),
             gaps: Vec::new(),
             followed: Vec::new(),
+            skipped: Vec::new(),
             pins: HashSet::new(),
         };
         let sha256 = if path.metadata().at(&path)?.is_dir() {
@@ -66,9 +67,9 @@ impl Package {
             let cause = format!("its sha256 is {sha256}, not the pinned {pin}");
             return Err(Error::new(target, cause, "if the change is meant, update the pin"));
         }
-        let Scan { binaries, gaps, followed, .. } = scan;
+        let Scan { binaries, gaps, followed, skipped, .. } = scan;
         Ok(Self {
-            target: TargetRecord { name: target.to_string(), sha256, followed },
+            target: TargetRecord { name: target.to_string(), sha256, followed, skipped },
             ledger: ledger.clone(),
             binaries,
             gaps,
@@ -83,18 +84,25 @@ struct Scan<'a> {
     binaries: Vec<Facts>,
     gaps: Vec<Gap>,
     followed: Vec<Followed>,
+    skipped: Vec<String>,
     pins: HashSet<Pin>,
 }
 
 impl Scan<'_> {
     /// In a project, the lock file speaks for `node_modules`; the project's own files are read as they are.
     fn folder(&mut self, folder: &Path) -> Result<Digest, Error> {
-        let Some(locked) = lockfile::read(folder, self.ledger)? else { return self.package(folder, "", &[".git"]) };
+        let Some(project) = lockfile::read(folder, self.ledger)? else { return self.package(folder, "", &[".git"]) };
         let mut digests = Hasher::default();
         digests.update(self.package(folder, "", &[".git", "node_modules"])?.to_string());
-        for locked in locked {
-            let name = format!("{}@{}", locked.name, locked.version).trim_end_matches('@').to_owned();
-            let fetched = locked.fetch(folder, self.sources.fetcher);
+        if folder.join("node_modules").exists() {
+            let note = "node_modules, but for bundled packages: the lock file speaks for it; name it to audit it";
+            self.skipped.push(note.to_owned());
+        }
+        for bundled in project.bundled {
+            digests.update(self.package(&folder.join(&bundled), &format!("{}/", one_line(&bundled)), &[])?.to_string());
+        }
+        for locked in project.packages {
+            let (name, fetched) = (locked.label(), locked.fetch(folder, self.sources));
             let read = |path: PathBuf| {
                 let prefix = if path.is_dir() { format!("{name}!") } else { name.clone() };
                 self.package(&path, &prefix, &[".git", "node_modules"]).map_err(install::cause)
@@ -112,9 +120,10 @@ impl Scan<'_> {
 
     /// Reads a file or folder, then what the packages in it download at install.
     fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
-        let (Contents { binaries, gaps, metadata }, sha256) = self.read(path, name, skip)?;
+        let (Contents { binaries, gaps, metadata, .. }, sha256) = self.read(path, name, skip)?;
         self.binaries.extend(binaries);
         self.gaps.extend(gaps);
+        self.doubt_locks(&metadata);
         for package in &metadata.packages {
             match Pin::of(package, metadata.artifact_lists.get(&package.root)) {
                 Some(pin) if self.pins.insert(pin.clone()) => self.follow(package, &pin),
@@ -144,6 +153,8 @@ impl Scan<'_> {
             let name = format!("{}/{asset}", pin.tag);
             match file.and_then(|file| self.read(&file.path, &name, &[]).map_err(install::cause)) {
                 Ok((contents, sha256)) => {
+                    let lack = pin.lack(&asset, &contents.binaries).filter(|_| contents.gaps.is_empty());
+                    self.gaps.extend(lack.map(|cause| gap(name.clone(), cause)));
                     // The assets of a release are unpacked side by side.
                     self.binaries.extend(
                         contents.binaries.into_iter().map(|binary| Facts { home: format!("{}/", pin.tag), ..binary }),
@@ -152,6 +163,21 @@ impl Scan<'_> {
                     self.followed.push(Followed { name, sha256 });
                 }
                 Err(cause) => self.gaps.push(gap(name, cause)),
+            }
+        }
+    }
+
+    /// A lock file that is not followed may pin an inference package that is not installed beside it.
+    fn doubt_locks(&mut self, Metadata { locks, packages, .. }: &Metadata) {
+        for (path, names) in locks {
+            for name in names {
+                let Some(component) = lockfile::component(self.ledger, name) else { continue };
+                let folder = format!("node_modules/{name}/");
+                let mut beside = packages.iter().filter(|package| package.root.starts_with(folder_of(path)));
+                if !beside.any(|package| package.name == *name || package.root.ends_with(&folder)) {
+                    let cause = format!("it pins {name}, which was not read; install it, or audit that package");
+                    self.gaps.push(Gap { path: path.clone(), cause, component: Some(component.clone()) });
+                }
             }
         }
     }

@@ -6,10 +6,14 @@ use cpp_demangle::{DemangleOptions, Symbol};
 
 /// Back references let a short symbol spell an enormous name.
 pub const MAX_NAME_BYTES: usize = 4096;
+/// In a conversion operator, each template parameter with arguments can double the time of parsing.
+const MAX_AMBIGUITIES: usize = 6;
 
-/// A C name is its own. `None` for a name that does not demangle, which then matches nothing.
+/// A C name is its own. `None` for a name that is refused or does not demangle, which then matches nothing.
 pub fn demangle(symbol: &str) -> Option<String> {
-    if symbol.starts_with("_Z") {
+    if symbol.len() > MAX_NAME_BYTES {
+        None
+    } else if symbol.starts_with("_Z") {
         itanium(symbol)
     } else if let Some(symbol) = symbol.strip_prefix('?') {
         microsoft(symbol)
@@ -19,6 +23,11 @@ pub fn demangle(symbol: &str) -> Option<String> {
 }
 
 fn itanium(symbol: &str) -> Option<String> {
+    let (_, conversion) = symbol.split_once("cv").unwrap_or_default();
+    let has_arguments = |rest: &&str| rest.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with("_I");
+    if conversion.split('T').filter(has_arguments).count() > MAX_AMBIGUITIES {
+        return None;
+    }
     // What follows a dot marks a compiler's copy of the function, such as `.cold`.
     let symbol = Symbol::new(symbol.split('.').next()?).ok()?;
     let mut name = Bounded(String::new());

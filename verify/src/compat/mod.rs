@@ -5,6 +5,7 @@
 mod immediates;
 mod model;
 mod names;
+mod runtimes;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -21,7 +22,7 @@ pub const EXECUTORCH: &str = "executorch";
 struct Runtime<'a> {
     package: &'a Package,
     core: Option<&'a Facts>,
-    libraries: &'a [&'a Facts],
+    libraries: Vec<&'a Facts>,
 }
 
 /// Judges each ABI that has the model's backends, and each of `required_abis` in any case.
@@ -32,24 +33,12 @@ pub fn check(package: &Package, model: &Model, required_abis: &[String]) -> Mode
     }
     groups.retain(|_, binaries| binaries.iter().any(|binary| binary.parts.contains_key(EXECUTORCH)));
 
+    let is_in_doubt = package.gaps.iter().any(|gap| gap.may_hide(Some(EXECUTORCH)));
     let mut runtimes = Vec::new();
     for ((abi, _), binaries) in &groups {
-        let (cores, libraries): (Vec<&Facts>, Vec<&Facts>) =
-            binaries.iter().partition(|binary| binary.holds(EXECUTORCH, None));
-        // Where some cores have backends built in, one that has none is a tool, not a runtime.
-        let has_backend = |core: &&Facts| core.parts.get(EXECUTORCH).is_some_and(|part| !part.backends.is_empty());
-        let any_has_backend = cores.iter().any(has_backend);
-        let mut cores: Vec<Option<&Facts>> =
-            cores.into_iter().filter(|core| has_backend(core) || !any_has_backend).map(Some).collect();
-        if cores.is_empty() {
-            cores.push(None);
-        }
         let is_required = required_abis.iter().any(|name| abi.is_called(name));
-        runtimes.extend(
-            cores
-                .into_iter()
-                .map(|core| Runtime { package, core, libraries: &libraries }.check(*abi, model, is_required)),
-        );
+        runtimes
+            .extend(runtimes::among(package, binaries).iter().map(|runtime| runtime.check(*abi, model, is_required)));
     }
     for name in required_abis.iter().filter(|name| !groups.keys().any(|(abi, _)| abi.is_called(name))) {
         let missing = vec![Need { kind: NeedKind::Runtime, name: EXECUTORCH.to_owned() }];
@@ -61,8 +50,14 @@ pub fn check(package: &Package, model: &Model, required_abis: &[String]) -> Mode
             unknown: Vec::new(),
         });
     }
+    // What could not be read may be the very runtime or backend that an ABI lacks.
+    for runtime in runtimes.iter_mut().filter(|runtime| is_in_doubt && runtime.verdict == Verdict::Missing) {
+        if runtime.missing.iter().all(|need| matches!(need.kind, NeedKind::Runtime | NeedKind::Backend)) {
+            runtime.verdict = Verdict::Unknown;
+            runtime.unknown.append(&mut runtime.missing);
+        }
+    }
 
-    let is_in_doubt = package.gaps.iter().any(|gap| gap.may_hide(Some(EXECUTORCH)));
     let verdict = match Verdict::worst(runtimes.iter().map(|runtime| runtime.verdict)) {
         Verdict::NotApplicable | Verdict::Present if is_in_doubt => Verdict::Unknown,
         Verdict::NotApplicable => Verdict::Missing,
@@ -115,7 +110,7 @@ impl Runtime<'_> {
             Some((name, _)) if self.binaries().any(|binary| binary.holds(EXECUTORCH, Some(name))) => Verdict::Present,
             Some((name, _)) if matches!(name.as_str(), "vulkan" | "xnnpack") => Verdict::Missing,
             // Its name alone may be an app's mention of it.
-            _ if self.binaries().filter_map(|binary| binary.names.as_ref()).any(|names| names.mention(id)) => {
+            _ if self.binaries().filter_map(|binary| binary.names.as_deref()).any(|names| names.mention(id)) => {
                 Verdict::Unknown
             }
             _ => Verdict::Missing,
@@ -135,11 +130,11 @@ impl Runtime<'_> {
 
 /// The best that any of `binaries` has of `need`.
 pub fn best<'a>(binaries: impl IntoIterator<Item = &'a Facts>, need: &Need) -> Verdict {
-    let names = binaries.into_iter().filter_map(|binary| binary.names.as_ref());
+    let names = binaries.into_iter().filter_map(|binary| binary.names.as_deref());
     names.map(|names| names.has(need)).min().unwrap_or(Verdict::Missing)
 }
 
 /// The kernels, Vulkan operators and XNNPACK node types that any of `binaries` can list.
 pub fn operators(binaries: &[Facts]) -> BTreeSet<Need> {
-    binaries.iter().filter_map(|binary| binary.names.as_ref()).flat_map(Names::operators).collect()
+    binaries.iter().filter_map(|binary| binary.names.as_deref()).flat_map(Names::operators).collect()
 }

@@ -7,16 +7,13 @@ mod sarif;
 mod section;
 mod text;
 
+use modelcut_artifacts::one_line;
+
 pub use self::junit::junit;
 pub use self::markdown::markdown;
 pub use self::sarif::sarif;
 pub use self::section::{Section, marked_up, plain};
 pub use self::text::text;
-
-/// Text from an audited file, on one line, so that it cannot pass for a line of ours.
-fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
-}
 
 /// Encodes every byte that is not unreserved in a URI, or among `kept`.
 fn percent_encoded(text: &str, kept: &[u8]) -> String {

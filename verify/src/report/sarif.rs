@@ -83,9 +83,10 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
     items.into_iter().map(result).collect()
 }
 
-/// Brackets would make links, and braces placeholders.
+/// Brackets would make links, and braces placeholders. A backslash would undo a bracket's escape.
 fn message(text: &str) -> Value {
-    json!({ "text": text.trim_end().replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}") })
+    let text = text.trim_end().replace('\\', "\\\\").replace('[', "\\[").replace(']', "\\]");
+    json!({ "text": text.replace('{', "{{").replace('}', "}}") })
 }
 
 /// A relative reference, whatever kind of name the target has.

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use ruzstd::encoding::{CompressionLevel, compress_to_vec};
 
 use crate::fixtures::*;
-use crate::{BARRIER, requiring, scan, scan_bytes, seeded, verdict};
+use crate::{BARRIER, TILE, audit, requiring, scan, scan_bytes, seeded, verdict};
 
 pub const LAYERS: usize = 6;
 
@@ -146,7 +146,9 @@ fn each_limit_refuses_and_names_itself() {
     assert!(refusal(&bomb("data", b"", 4096), defaults).contains("expands past the limit"));
     assert!(refusal(&bomb("libx.so", &FIXED, 1024), defaults).contains("for one member"));
     assert!(refusal(&wrap(0, b""), Limits { entries: 1, ..defaults }).contains("limit of 1 entries"));
-    assert!(refusal(&tar(&[(&"n".repeat(5000), b"")]), defaults).contains("name past the limit"));
+    assert!(refusal(&tar(&[(&"n".repeat(5000), b"")]), defaults).contains("path past the limit"));
+    let long = "n".repeat(3000);
+    assert!(refusal(&zip(&[(&long, &zip(&[(&long, b"")]))]), defaults).contains("path past the limit"));
 
     // No header announces these two.
     let zeros = gzip(&vec![0; 1 << 20]).repeat(32);
@@ -159,4 +161,93 @@ fn each_limit_refuses_and_names_itself() {
 fn a_file_of_another_kind_is_an_error_that_names_it() {
     let error = scan_bytes("notes.tgz", b"<html>Sign in</html>").err().unwrap().to_string();
     assert!(error.starts_with("notes.tgz: it is neither a native binary nor an archive\nhint: "), "{error}");
+}
+
+#[test]
+fn a_cut_zip_is_not_taken_for_the_one_inside_it() {
+    let inner = zip(&[("libx.so", &FIXED)]);
+    let whole = zip_with(&[("a.aar", &inner), ("libx.so", &UNFIXED)], zip::CompressionMethod::Stored);
+    for padding in [&[][..], &[0; 4]] {
+        assert!(walk(&[padding, &whole].concat(), Limits::default()).is_ok());
+        let cut = [padding, &whole[..inner.len() + 200]].concat();
+        assert!(refusal(&cut, Limits::default()).contains("truncated"));
+    }
+}
+
+#[test]
+fn zeros_after_a_gzip_member_are_padding_and_hide_nothing() {
+    let padded = [tgz(&[("a.so", &FIXED)]), vec![0; 100_000]].concat();
+    assert_eq!(verdict(&[("a.tgz", &padded)], BARRIER), Present);
+    assert_eq!(verdict(&[("a.tgz", &[padded, tgz(&[("b.so", &UNFIXED)])].concat())], BARRIER), Missing);
+}
+
+#[test]
+fn failed_downloads_and_closed_containers_are_gaps() {
+    let pointer = b"version https://git-lfs.github.com/spec/v1\n";
+    let (cpio, office) = (format!("070701{:0104}", 0), b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1");
+    let suspects: Files = &[
+        ("a.node", pointer),
+        ("b.node", b"\n<html>404</html>"),
+        ("vulkan.a", pointer),
+        ("a.jar", pointer),
+        ("X.framework/Versions/A/X", pointer),
+        ("a.lib", b""),
+        ("a.tar", b""),
+        ("a.tar.bz2", b""),
+        ("a.tar.xz", b""),
+        ("cpio", cpio.as_bytes()),
+        ("xar", b"xar!\0\x1c"),
+        ("squashfs", b"hsqs\0\0"),
+        ("a.msi", office),
+        ("a.asar", b"\x04\0\0\0 and more"),
+    ];
+    assert_eq!(audit(suspects, BARRIER).gaps.len(), suspects.len());
+    let innocents: Files = &[
+        ("Makefile.lib", b"all:"),
+        ("Dockerfile.node", b"FROM"),
+        ("a.doc", office),
+        ("a.png", pointer),
+        ("id", b"070701"),
+    ];
+    assert_eq!(audit(innocents, BARRIER).gaps, []);
+}
+
+#[test]
+fn links_in_archives_are_followed() {
+    use tar::EntryType::{Link, Symlink};
+    let (old, new) = (library(&[&ggml_core("0.26.0")], &[]), library(&[&ggml_core("0.29.0")], &[]));
+    let files: Files = &[("old/base", &old), ("new/base", &new), ("new/vulkan", &library(&[GGML_VULKAN], &[]))];
+    for (kind, name, target, expected) in [
+        (Link, "old/vulkan", "./new/vulkan", Missing),
+        (Symlink, "old/vulkan", "../current/vulkan", Missing),
+        (Symlink, "new/libx.so", "vulkan", Present),
+        (Symlink, "notes", "gone", Present),
+        (Symlink, "new/libx.so", "/home/ci/libx.so", Unknown),
+        (Symlink, "new/libx.so", "libx.so", Unknown),
+    ] {
+        let mut builder = tar::Builder::new(Vec::new());
+        for (kind, name, target) in [(kind, name, target), (Symlink, "current", "new")] {
+            let mut header = tar::Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_size(0);
+            builder.append_link(&mut header, name, target).unwrap();
+        }
+        let archive = [builder.get_ref().clone(), tar(files)].concat();
+        assert_eq!(verdict(&[("a.tar", &archive)], TILE), expected, "{name} to {target}");
+    }
+    let mut writer = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    writer.add_symlink("libx.so", "gone", zip::write::SimpleFileOptions::default()).unwrap();
+    assert_eq!(verdict(&[("a.zip", &writer.finish().unwrap().into_inner())], TILE), Unknown);
+    #[cfg(unix)]
+    {
+        let unpacked = folder(files);
+        std::os::unix::fs::symlink("../new/vulkan", unpacked.path().join("old/vulkan")).unwrap();
+        assert_eq!(scan(unpacked.path()).unwrap().audit(&requiring(TILE)).unwrap().checks[TILE], Missing);
+    }
+}
+
+#[test]
+fn a_members_name_cannot_forge_a_line_of_a_refusal() {
+    let error = refusal(&zip(&[("x\nPASS", &zip(&[]))]), Limits { depth: 1, ..Limits::default() });
+    assert!(error.starts_with("a!x\\nPASS: nested past"), "{error}");
 }

@@ -16,8 +16,6 @@ use crate::real::{RNE_0_8_5, RNE_0_9_2};
 use crate::scan;
 
 const ANDROID: [&str; 2] = ["android-arm64-v8a", "android-x86_64"];
-const CORE: &str =
-    "namespace executorch { namespace runtime { struct Program { void load(); }; void Program::load() {} } }";
 
 fn check(package: &Package, program: &Program, abis: &[&str]) -> Audit {
     let model = Model::read(&folder(&[("model", &program.bytes())]).path().join("model"), "model").unwrap();
@@ -133,4 +131,36 @@ fn kernels_count_only_in_libraries_that_register_them_with_this_runtime() {
             files[1].0
         );
     }
+}
+
+#[test]
+fn each_build_is_judged_with_its_own_libraries() {
+    let name = strings(&["house::fuse.out"]);
+    let (bare, backend) = (library(&[CORE], &[]), library(&[XNNPACK], &[]));
+    let (kernels, whole) =
+        (library(&[&name, "void register_kernels() {}"], &[]), library(&[CORE, XNNPACK, &name], &[]));
+    let cases: [(Files, _); 6] = [
+        (&[("debug/core", &bare), ("debug/kernels", &kernels), ("release/core", &bare)], Missing),
+        (&[("core", &bare), ("kernels", &kernels), ("debug/core", &bare)], Missing),
+        (&[("app/core", &bare), ("app/backend", &backend), ("tools/runner", &whole)], Missing),
+        (&[("app/core/a", &bare), ("app/backend/b", &backend), ("tools/runner", &whole)], Missing),
+        (&[("app/core", &bare), ("app/backend", &backend), ("app/kernels", &kernels), ("runner", &whole)], Present),
+        // As in the wheels, where a bare core is a tool.
+        (&[("tools/codegen", &bare), ("backends/other", &backend), ("lib/core", &whole)], Present),
+    ];
+    let program = Program { kernels: names(&["house::fuse.out"]), ..Program::default() };
+    for (index, (files, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(
+            check(&scan(folder(files).path()).unwrap(), &program, &[]).checks[MODEL_COMPAT],
+            expected,
+            "{index}"
+        );
+    }
+}
+
+#[test]
+fn an_abi_is_not_missing_from_what_was_not_read() {
+    let files = folder(&[("package.json", br#"{"name":"react-native-executorch","nativeLibsVersion":"0.10.0"}"#)]);
+    let audit = check(&scan(files.path()).unwrap(), &vulkan(&["aten.linear.default"]), &["arm64-v8a"]);
+    assert_eq!((audit.checks[MODEL_COMPAT], on(&audit, "arm64-v8a").verdict), (Unknown, Unknown));
 }

@@ -99,3 +99,18 @@ fn an_entry_that_could_prove_too_much_is_refused_with_its_line() {
     let error = Ledger::load(&[folder(&[("notes.txt", b"")]).path().to_owned()]).unwrap_err();
     assert!(error.to_string().contains("holds no ledger entry"));
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_symbol_that_is_too_costly_to_demangle_is_not_taken_for_absent() {
+    let traces = TRACES.replace("patterns = ['^old [^!]* text$']", r#"symbols = ["faulty::*"]"#);
+    let ledger = load(format!("{HEAD}{traces}").as_bytes()).unwrap();
+    let code = "namespace house { namespace engine { void run(int) {} } }";
+    for (namespace, expected) in [("faulty", Unknown), ("decent", Present)] {
+        let costly = format!(r#"extern "C" void _ZN6{namespace}cv{}_() {{}}"#, "T_I".repeat(22));
+        let files = folder(&[("libx.so", &library(&[code, &costly, &strings(&["first wording"])], &[]))]);
+        let package = scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap();
+        assert_eq!(package.audit(&requiring("house-1")).unwrap().checks["house-1"], expected, "{namespace}");
+    }
+    assert_eq!(modelcut_verify::binary::demangle("_ZN1acviEv").unwrap(), "a::operator int");
+}

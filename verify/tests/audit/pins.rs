@@ -1,7 +1,7 @@
 //! Targets that name other things: URLs, install-time pins and lock files. The server is the test's own.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use base64::Engine;
@@ -11,6 +11,7 @@ use modelcut_manifests::audit::{Audit, Status};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_verify::audit::{Policy, Target};
 use serde_json::json;
+use sha1::Sha1;
 use sha2::{Digest as _, Sha512};
 
 use crate::fixtures::*;
@@ -54,13 +55,14 @@ fn publish(files: &mut Site, name: &str, bytes: Vec<u8>) {
 
 /// A release as react-native-executorch's installer expects it, with the fix in both Vulkan libraries.
 fn release() -> Site {
+    static OTHERS: LazyLock<Vec<u8>> = LazyLock::new(|| library(&[CORE, XNNPACK], &[]));
     let android = ["core", "xnnpack", "vulkan", "opencv"]
         .map(|part| ["arm64-v8a", "x86_64"].map(|abi| format!("{part}-android-{abi}")));
     let mut files = Site::new();
     for name in
         android.into_iter().flatten().chain(["core", "xnnpack", "coreml", "mlx"].map(|part| format!("{part}-ios")))
     {
-        let contents: &[u8] = if name.starts_with("vulkan") { &FIXED } else { b"text" };
+        let contents: &[u8] = if name.starts_with("vulkan") { &FIXED } else { &OTHERS };
         publish(&mut files, &format!("{name}.tar.gz"), tgz(&[(&name, contents)]));
     }
     files
@@ -85,10 +87,10 @@ fn follow_executorch(change: impl FnOnce(&mut Site)) -> Audit {
 #[test]
 fn native_libs_version_is_followed_and_what_it_names_is_audited() {
     let audit = follow_executorch(|_| {});
-    assert_eq!((audit.status, audit.target.followed.len(), audit.binaries.len()), (Status::Pass, 12, 2));
+    assert_eq!((audit.status, audit.target.followed.len(), audit.binaries.len()), (Status::Pass, 12, 12));
     let audit = follow_executorch(|files| publish(files, VULKAN_ASSET, tgz(&[("libvulkan.so", &UNFIXED)])));
     assert_eq!(audit.checks[BARRIER], Missing);
-    assert_eq!(audit.binaries[1].path, "v0.10.0-libs/vulkan-android-x86_64.tar.gz!libvulkan.so");
+    assert_eq!(audit.binaries[7].path, "v0.10.0-libs/vulkan-android-x86_64.tar.gz!libvulkan.so");
 }
 
 #[test]
@@ -102,6 +104,13 @@ fn an_asset_that_cannot_be_had_or_trusted_leaves_the_verdict_unknown() {
         (follow_executorch(|files| files.get_mut(&checksum).unwrap().extend(b"  name")), "bare sha256"),
         (follow_executorch(|files| drop(files.remove(&checksum))), "404"),
         (follow_executorch(|files| publish(files, VULKAN_ASSET, Vec::new())), "empty"),
+        (
+            follow_executorch(|files| publish(files, VULKAN_ASSET, files["core-ios.tar.gz"].clone())),
+            "no vulkan backend",
+        ),
+        (follow_executorch(|files| publish(files, "core-ios.tar.gz", files[VULKAN_ASSET].clone())), "no core"),
+        (follow_executorch(|files| publish(files, "xnnpack-ios.tar.gz", files[VULKAN_ASSET].clone())), "no xnnpack"),
+        (follow_executorch(|files| publish(files, "mlx-ios.tar.gz", tgz(&[("readme", b"text")]))), "no binary"),
         (follow_executorch(Site::clear), "at install"),
     ];
     for (audit, cause) in audits {
@@ -172,20 +181,72 @@ fn a_project_is_audited_by_its_lock_file() {
     assert!(scan(folder(&[("package-lock.json", b"{\"lockfileVersion\": 3, \"pack")]).path()).is_err());
 }
 
+fn lock(folder: &str, entry: &serde_json::Value) -> Vec<u8> {
+    json!({ "lockfileVersion": 3, "packages": { format!("node_modules/{folder}"): entry } }).to_string().into()
+}
+
 #[test]
 fn a_locked_package_must_match_its_integrity() {
     let tarball = tgz(&[("package/libx.so", &FIXED)]);
     let server = Server::start(Site::from([("fork.tgz".into(), tarball.clone())]));
-    let integrity =
-        |bytes: &[u8]| format!("sha512-{}", base64::engine::general_purpose::STANDARD.encode(Sha512::digest(bytes)));
-    let url = format!("{}/fork.tgz", server.url());
-    for (resolved, integrity, expected) in [
-        (&*url, integrity(&tarball), Present),
-        (&url, integrity(b"other"), Unknown),
-        ("git+ssh://host/fork", String::new(), Unknown),
+    let integrity = |algorithm: &str, digest: &[u8]| {
+        format!("{algorithm}-{}", base64::engine::general_purpose::STANDARD.encode(digest))
+    };
+    let (sha512, sha1) = (integrity("sha512", &Sha512::digest(&tarball)), integrity("sha1", &Sha1::digest(&tarball)));
+    let (url, registry) = (format!("{}/fork.tgz", server.url()), format!("{}/fork/-/fork.tgz", server.url()));
+    for (resolved, integrity, follows, cause) in [
+        (&*url, sha512.clone(), true, None),
+        (&url, sha1.clone(), true, None),
+        (&url, format!("{sha1} {}", integrity("sha512", &Sha512::digest("other"))), true, Some("does not match")),
+        (&url, integrity("sha1", &Sha1::digest("other")), true, Some("does not match")),
+        (&url, "md5-AAAA".to_owned(), true, Some("no digest")),
+        (&url, sha512, false, Some("turned off")),
+        (&registry, String::new(), true, Some("no `integrity`")),
+        ("git+ssh://host/fork", String::new(), true, Some("from git")),
     ] {
-        let entry = json!({ "version": "1.0.0", "resolved": resolved, "integrity": integrity });
-        let lock = json!({ "lockfileVersion": 3, "packages": { "node_modules/react-native-executorch": entry } });
-        assert_eq!(verdict(&[("package-lock.json", lock.to_string().as_bytes())], BARRIER), expected, "{resolved}");
+        // Under an alias, which only its folder gives away.
+        let entry = json!({ "name": "@acme/rne", "version": "1.0.0", "resolved": resolved, "integrity": integrity });
+        let project = folder(&[("package-lock.json", &lock("react-native-executorch", &entry))]);
+        let package =
+            scan_with(&Target::Path(project.path().into()), &Ledger::load(&[]).unwrap(), follows.then_some(&*url));
+        let audit = package.unwrap().audit(&requiring(BARRIER)).unwrap();
+        assert_eq!(audit.checks[BARRIER], cause.map_or(Present, |_| Unknown), "{cause:?}");
+        assert!(cause.is_none_or(|cause| audit.gaps[0].cause.contains(cause)), "{:?}", audit.gaps);
     }
+}
+
+#[test]
+fn a_lock_file_hides_neither_bundled_packages_nor_what_it_left_out() {
+    let lock = lock("engine", &json!({ "version": "1.0.0", "inBundle": true }));
+    let files: Files =
+        &[("npm-shrinkwrap.json", &lock), ("libx.so", &FIXED), ("node_modules/engine/libx.so", &UNFIXED)];
+    let audit = audit(files, BARRIER);
+    assert_eq!(audit.checks[BARRIER], Missing);
+    assert!(modelcut_verify::report::text(&audit).contains("unread  node_modules"));
+}
+
+#[test]
+fn a_lock_file_that_is_not_followed_is_a_gap_until_it_is_installed() {
+    let npm = lock("react-native-executorch", &json!({ "version": "0.9.2" }));
+    let yarn = b"react-native-executorch@^0.9.2:\n";
+    let installed = ("node_modules/react-native-executorch/package.json", &br#"{"name":"@acme/rne"}"#[..]);
+    let cases: [(Files, _); 6] = [
+        (&[("apps/a/package-lock.json", &npm)], Unknown),
+        (&[("yarn.lock", yarn)], Unknown),
+        (&[("pnpm-lock.yaml", b"  '@acme/executorch@1.0.0':\n")], Unknown),
+        (&[("yarn.lock", yarn), installed], Present),
+        (&[("yarn.lock", b"left-pad@^1.0.0:\n")], Present),
+        (&[("node_modules/a/yarn.lock", yarn), ("a.tgz", &tgz(&[("yarn.lock", yarn)]))], Present),
+    ];
+    for (index, (files, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(verdict(&[files, &[("libx.so", &FIXED)]].concat(), BARRIER), expected, "{index}");
+    }
+}
+
+#[test]
+fn a_token_in_a_lock_file_stays_out_of_the_report() {
+    let entry = json!({ "version": "git+https://user:hunter2@example.invalid/a.git#abc" });
+    let lock = json!({ "lockfileVersion": 1, "dependencies": { "llama.rn": entry } }).to_string();
+    let report = serde_json::to_string(&audit(&[("package-lock.json", lock.as_bytes())], TILE)).unwrap();
+    assert!(report.contains("example.invalid/a.git") && !report.contains("hunter2"), "{report}");
 }

@@ -253,3 +253,35 @@ fn a_program_that_embeds_the_ledger_is_not_a_runtime() {
     let audit = audit(&[("tool", &library(&[&strings(&data)], &[]))], "executorch-19270");
     assert!(audit.binaries[0].components.is_empty() && audit.binaries[0].findings.is_empty(), "{:?}", audit.binaries);
 }
+
+#[test]
+fn a_core_speaks_only_for_backends_with_its_own_prefix() {
+    let prefixed = |prefix: &str, source: &str| source.replace("ggml_", &format!("{prefix}ggml_"));
+    let (core, vulkan) = (prefixed("lm_", &ggml_core("0.29.0")), prefixed("wsp_", GGML_VULKAN));
+    let (new, old) = (library(&[&core], &[]), library(&[&ggml_core("0.26.0")], &[]));
+    let (plain, own) = (library(&[GGML_VULKAN], &[]), library(&[&prefixed("lm_", GGML_VULKAN)], &[]));
+    let both = library(&[&core, &vulkan, r#"extern "C" void wsp_ggml_init() {}"#], &[]);
+    let cases: [(Files, _); 4] = [
+        (&[("core", &new), ("vulkan", &plain)], Unknown),
+        (&[("app", &both)], Unknown),
+        (&[("base", &old), ("a/core", &new), ("a/vulkan", &plain)], Missing),
+        (&[("base", &old), ("core", &new), ("vulkan", &own)], Present),
+    ];
+    for (index, (files, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(verdict(files, TILE), expected, "{index}");
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_core_does_not_vouch_for_an_abi_that_shows_none() {
+    const ARM64: u8 = 183;
+    let messages = [
+        "Program identifier '%.4s' != expected",
+        "Program schema version %u is newer than the highest this runtime supports",
+    ];
+    let (core, mut backend) = (library(&[CORE, &strings(&messages)], &[]), library(&[XNNPACK], &[]));
+    assert_eq!(verdict(&[("a/core", &core), ("b/backend", &backend)], "executorch-22114"), Present);
+    backend[18] = ARM64;
+    assert_eq!(verdict(&[("a/core", &core), ("b/backend", &backend)], "executorch-22114"), Unknown);
+}

@@ -53,7 +53,7 @@ pub struct Reading {
     /// Where the libraries are that a package downloads at install [default: $RNET_BASE_URL, or its own release]
     #[arg(long, value_name = "URL")]
     native_libs_url: Option<String>,
-    /// Do not fetch what a package downloads at install; its checks are then unknown
+    /// Do not fetch what a package downloads at install, or a lock file's URLs; their checks are then unknown
     #[arg(long, conflicts_with = "native_libs_url")]
     no_follow: bool,
 }

@@ -44,6 +44,12 @@ fn a_name_from_the_package_stays_text_in_markup() {
     let line = markdown.lines().find(|line| line.contains("<b>")).unwrap();
     assert!(line.starts_with("- `` missing") && line.ends_with(".so ``"), "{line}");
     assert!(!modelcut(&files, &format!("{LINE} --format junit"), 1).contains("<b>"));
+
+    let files = folder(&[("a.tgz", &tgz(&[("\u{fffe}\u{ffff}\\[click\\](x).so", &UNFIXED)]))]);
+    assert!(!modelcut(&files, &format!("{LINE} --format junit"), 1).contains(['\u{fffe}', '\u{ffff}']));
+    let sarif: Value = serde_json::from_str(&modelcut(&files, &format!("{LINE} --format sarif"), 1)).unwrap();
+    let message = sarif["runs"][0]["results"][0]["message"]["text"].as_str().unwrap();
+    assert!(message.contains(r"\\\[click\\\](x)"), "{message}");
 }
 
 #[test]

@@ -29,15 +29,15 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         Target::Path(path) if path.is_file() => identify::model_file(path)?.map(|model| (path, model)),
         _ => None,
     };
-    let (file_bytes, expected_bytes) = match model {
+    let (file_bytes, expected_bytes, is_exact) = match model {
         Some((path, ModelFile::Pte)) => {
             let summary = Summary::read_partial(path)?;
             terminal.report(args.format, &pte::json(&summary), || report::plain(&pte::sections(&name, &summary)))?;
-            (summary.file_bytes, summary.expected_bytes)
+            (summary.file_bytes, summary.expected_bytes, true)
         }
         Some((_, ModelFile::Foreign(outline))) => {
             terminal.report(args.format, &outline, || report::plain(&outline_sections(&name, &outline)))?;
-            (outline.file_bytes, outline.expected_bytes)
+            (outline.file_bytes, outline.expected_bytes, outline.is_exact)
         }
         None => {
             let audit = args.reading.scan(&args.file, &args.reading.ledger()?, terminal)?.audit(&Policy::default())?;
@@ -49,12 +49,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             });
         }
     };
-    Ok(if file_bytes < expected_bytes { Status::Failed } else { Status::Passed })
+    Ok(match is_exact {
+        _ if file_bytes < expected_bytes => Status::Failed,
+        true => Status::Passed,
+        false => Status::Undecided,
+    })
 }
 
 fn outline_sections(name: &str, outline: &Outline) -> Vec<Section> {
-    let heading =
-        [format!("{} model for {}", outline.format, outline.runtime), size(outline.file_bytes, outline.expected_bytes)];
+    let Outline { file_bytes, expected_bytes, .. } = *outline;
+    let extent = match outline.is_exact {
+        true => size(file_bytes, expected_bytes),
+        false if file_bytes < expected_bytes => format!("TRUNCATED: it ends early, after {file_bytes} bytes"),
+        false => format!("{}, which may not be all: its last tensor's type is of unknown size", bytes(file_bytes)),
+    };
+    let heading = [format!("{} model for {}", outline.format, outline.runtime), extent];
     let properties = outline.properties.iter().map(|(key, value)| format!("{key}: {value}"));
     let mut table = Table::new(["part", "size"]).right([1]);
     for (part, size) in &outline.parts {
