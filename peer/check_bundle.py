@@ -77,6 +77,11 @@ def main(root: Path) -> int:
     results = []
     for model in json.loads((root / "release.json").read_text())["models"]:
         ((task, suite),) = json.loads((root / model["name"] / "smoke.json").read_text())["suite"].items()
+        for variant in model["variants"]:
+            if variant["backend"] != "xnnpack":
+                untested = ", and it was released UNTESTED" if "untested" in variant else ""
+                print(f"skip  {Path(variant['file']).name}: the Python runtime lacks its backend{untested}")
+        model["variants"] = [variant for variant in model["variants"] if variant["backend"] == "xnnpack"]
         results += checks[task](root, model, suite)
     return 0 if results and all(results) else 1
 

@@ -81,8 +81,32 @@ pub struct VariantRecord {
     pub sha256: Digest,
     pub bytes: u64,
     pub export: ExportRecord,
-    /// `None` if the test was not run.
+    /// Why it was released without being run. Such a variant must never be anyone's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untested: Option<String>,
+    /// `None` if the test was not reached. For an untested variant, what its file alone shows.
     pub smoke: Option<SmokeResult>,
+}
+
+/// What a variant's smoke test comes to, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Passed,
+    /// It was not run, for a stated reason, and nothing is known against it.
+    Untested,
+    NotReached,
+    Failed,
+}
+
+impl VariantRecord {
+    pub fn standing(&self) -> Standing {
+        match &self.smoke {
+            None => Standing::NotReached,
+            Some(smoke) if smoke.passed() => Standing::Passed,
+            Some(smoke) if self.untested.is_some() && !smoke.failed() => Standing::Untested,
+            Some(_) => Standing::Failed,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -158,6 +158,16 @@ pub struct RuntimeRecord {
     pub platform: Platform,
     /// The first line of `--version` from the compiler that built the runner.
     pub compiler: String,
+    /// The user's own libraries, which the runner loaded beside the SDK's.
+    #[serde(default)]
+    pub backend_libraries: Vec<LibraryRecord>,
+}
+
+/// As with a wheel, where it came from is left out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LibraryRecord {
+    pub name: String,
+    pub sha256: Digest,
 }
 
 #[cfg(test)]
@@ -193,7 +203,8 @@ mod tests {
     #[test]
     fn a_record_keeps_digests_and_no_url() {
         let pin = toml::from_str("sdk.linux-arm64.url = 'https://example.com/a.whl?token=secret'").unwrap();
-        let record = RuntimeRecord { pin, platform: Platform::LinuxArm64, compiler: "c++".to_owned() };
+        let (platform, compiler) = (Platform::LinuxArm64, "c++".to_owned());
+        let record = RuntimeRecord { pin, platform, compiler, backend_libraries: Vec::new() };
         let json = serde_json::to_string(&record).unwrap();
         assert!(!json.contains("example.com"), "{json}");
         assert_eq!(serde_json::from_str::<RuntimeRecord>(&json).unwrap().pin, RuntimePin::default());

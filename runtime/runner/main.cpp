@@ -3,7 +3,8 @@
 //   runner MODEL THREADS [BACKEND_LIBRARY]...
 //
 // The first reply lists the methods. After that, each request names a method and its input tensors, and the reply
-// holds its outputs. src/driver/wire.rs describes the bytes. Any error ends the process with a line on stderr.
+// holds its outputs; a request that names none asks which GPU is in use. src/driver/wire.rs describes the bytes.
+// Any error ends the process with a line on stderr, and with status 1 unless a backend library is at fault.
 
 #include <dlfcn.h>
 #include <sys/resource.h>
@@ -13,6 +14,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <thread>
 #include <vector>
@@ -29,6 +31,9 @@ class ThreadPool {
 ThreadPool* get_threadpool();
 }  // namespace executorch::extension::threadpool
 
+// From gpu_probe.cpp.
+extern "C" const char* probed_gpu();
+
 namespace {
 
 namespace aten = executorch::aten;
@@ -38,11 +43,13 @@ using Clock = std::chrono::steady_clock;
 
 enum Tag : int64_t { kTensor, kInt, kString };
 
+constexpr int kRefused = 1, kBadLibrary = 78;
+
 FILE* replies;
 
-[[noreturn]] void fail(const std::string& message) {
+[[noreturn]] void fail(const std::string& message, int status = kRefused) {
   std::fprintf(stderr, "%s\n", message.c_str());
-  std::_Exit(1);
+  std::_Exit(status);
 }
 
 void check(runtime::Error error, const std::string& action) {
@@ -134,10 +141,15 @@ void serve(extension::Module& module) {
   for (auto& tensor : tensors) inputs.emplace_back(*(tensor = read_tensor()));
 
   const auto started = Clock::now();
-  const auto outputs = module.execute(method, inputs);
-  if (!outputs.ok()) check(outputs.error(), "run `" + method + "`");
-  begin_reply(started, outputs->size());
-  for (const auto& output : *outputs) write_value(output);
+  if (method.empty()) {
+    begin_reply(started, 1);
+    write_string(probed_gpu(), std::strlen(probed_gpu()));
+  } else {
+    const auto outputs = module.execute(method, inputs);
+    if (!outputs.ok()) check(outputs.error(), "run `" + method + "`");
+    begin_reply(started, outputs->size());
+    for (const auto& output : *outputs) write_value(output);
+  }
   std::fflush(replies);
 }
 
@@ -155,7 +167,7 @@ int main(int argc, char** argv) {
 
   // A backend registers itself when its library is loaded.
   for (int i = 3; i < argc; i++) {
-    if (!dlopen(argv[i], RTLD_NOW | RTLD_GLOBAL)) fail(dlerror());
+    if (!dlopen(argv[i], RTLD_NOW | RTLD_GLOBAL)) fail(dlerror(), kBadLibrary);
   }
   extension::threadpool::get_threadpool()->_unsafe_reset_threadpool(std::atoi(argv[2]));
 

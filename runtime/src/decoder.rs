@@ -1,6 +1,6 @@
 //! Calls a decoder, `forward(i64[1,n] tokens, i64[1] position) -> f32[1,V]`, and decodes from it.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::{Failure, Output, Session, Tensor};
 
@@ -90,10 +90,11 @@ impl Decoder {
                 self.context
             )));
         }
+        let asked = Instant::now();
         let mut total = Output { values: Vec::new(), elapsed: Duration::ZERO };
         for (chunk, start) in tokens.chunks(self.prefill_chunk).zip((position..).step_by(self.prefill_chunk)) {
             let inputs = [Tensor::row(chunk.iter().copied()), Tensor::I64 { shape: vec![1], data: vec![start as i64] }];
-            let output = self.session.call("forward", &inputs)?.into_row()?;
+            let output = self.session.call_for(asked, "forward", &inputs)?.into_row()?;
             total = Output { values: output.values, elapsed: total.elapsed + output.elapsed };
         }
         if !total.values.iter().all(|logit| logit.is_finite()) {

@@ -6,6 +6,7 @@
 mod decoder;
 mod driver;
 mod embedder;
+mod gpu;
 mod runner;
 mod sdk;
 pub mod text;

@@ -12,6 +12,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
 
 use crate::Sdk;
+use crate::gpu::{self, PROBE, PROBE_SOURCE};
 
 const RUNNERS: Bucket = Bucket::new("runners", 1);
 const SOURCE: &str = include_str!("../runner/main.cpp");
@@ -33,6 +34,13 @@ const LINK_FLAGS: &[&str] = if cfg!(target_os = "macos") {
     &["-Wl,-rpath,@loader_path"]
 } else {
     &["-Wl,--no-as-needed", "-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN", "-ldl"]
+};
+
+/// The runner links the probe too, and so shares one copy of it with the Vulkan loader.
+const PROBE_FLAGS: &[&str] = if cfg!(target_os = "macos") {
+    &["-shared", "-Wl,-install_name,@rpath/libgpu_probe.dylib"]
+} else {
+    &["-shared", "-fPIC"]
 };
 
 const INSTALL_COMPILER: &str = if cfg!(target_os = "macos") {
@@ -61,7 +69,8 @@ impl Runtime {
         let compiler = Compiler::find()?;
         let sdk = Sdk::fetch(pin, platform, fetcher)?;
 
-        let inputs = (sdk.sha256, &compiler.words, &compiler.version, FLAGS, LINK_FLAGS, LIBRARIES, SOURCE);
+        let probe = (PROBE_FLAGS, PROBE_SOURCE, gpu::layer_manifest());
+        let inputs = (sdk.sha256, &compiler.words, &compiler.version, FLAGS, LINK_FLAGS, LIBRARIES, SOURCE, probe);
         let folder = fetcher.cache.entry(RUNNERS, Digest::of(format!("{inputs:?}")), fetcher.progress, |folder| {
             let _task = fetcher.progress.start("Compiling the runner", None, Unit::Steps);
             compiler.build(&sdk, folder)
@@ -70,7 +79,12 @@ impl Runtime {
             runner: folder.join("runner"),
             libraries: library_files().map(|file| folder.join(file)).collect(),
             backends: Vec::new(),
-            record: RuntimeRecord { pin: pin.without_sources(), platform, compiler: compiler.version },
+            record: RuntimeRecord {
+                pin: pin.without_sources(),
+                platform,
+                compiler: compiler.version,
+                backend_libraries: Vec::new(),
+            },
         })
     }
 }
@@ -107,6 +121,7 @@ impl Compiler {
             let library = sdk.root.join("lib").join(&file);
             fs::copy(&library, folder.join(file)).at(&library)?;
         }
+        self.build_probe(folder)?;
         let source = folder.join("runner.cpp");
         fs::write(&source, SOURCE).at(&source)?;
 
@@ -119,12 +134,20 @@ impl Compiler {
             .arg("-isystem")
             .arg(include.join("executorch/runtime/core/portable_type/c10"));
         command.arg(&source).arg("-o").arg(folder.join("runner")).arg("-L").arg(folder);
-        command.args(LINK_FLAGS).args(LIBRARIES.map(|name| format!("-l{name}")));
+        command.args(LINK_FLAGS).args(LIBRARIES.map(|name| format!("-l{name}"))).arg(format!("-l{PROBE}"));
         run(
             &mut command,
             "the runner needs a C++17 compiler and the SDK of ExecuTorch 1.6 or later; CXX names the compiler",
         )?;
         Ok(())
+    }
+
+    fn build_probe(&self, folder: &Path) -> Result<(), Error> {
+        let (source, manifest) = (folder.join(format!("{PROBE}.cpp")), folder.join(format!("{PROBE}.json")));
+        fs::write(&source, PROBE_SOURCE).at(&source)?;
+        fs::write(&manifest, gpu::layer_manifest()).at(&manifest)?;
+        let library = folder.join(format!("lib{PROBE}{DLL_SUFFIX}"));
+        run(self.command().args(FLAGS).args(PROBE_FLAGS).arg(source).arg("-o").arg(library), INSTALL_COMPILER).map(drop)
     }
 }
 

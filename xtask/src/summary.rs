@@ -1,15 +1,17 @@
 //! Models and their test results, in words for people.
 
+use std::collections::BTreeSet;
+
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::release::ModelRecord;
+use modelcut_manifests::release::{ModelRecord, Standing};
 use modelcut_manifests::smoke::Outcome;
 
 use crate::terminal::{Table, bytes};
 
-/// One row a variant, then each check that failed or was not run.
+/// One row a variant, then each check that failed or was not run, each reason for not testing, and the GPU.
 pub fn variants(models: &[ModelRecord]) -> String {
     let mut table = Table::new(["model", "variant", "size", "quality", "latency", "verdict"]).right([2, 4]);
-    let mut remarks = String::new();
+    let (mut remarks, mut gpus) = (String::new(), BTreeSet::new());
     for model in models {
         for variant in &model.variants {
             let label = format!("{} {}", variant.backend, variant.precision);
@@ -21,8 +23,12 @@ pub fn variants(models: &[ModelRecord]) -> String {
                 bytes(variant.bytes),
                 cell(smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string())),
                 cell(smoke.and_then(|smoke| smoke.cost).map(|cost| cost.to_string())),
-                smoke.map_or("not run", |smoke| if smoke.passed() { "pass" } else { "FAIL" }).to_owned(),
+                verdict(variant.standing()).to_owned(),
             ]);
+            if let Some(reason) = &variant.untested {
+                remarks += &format!("\n{} {label}, released UNTESTED: {reason:?}", model.name);
+            }
+            gpus.extend(smoke.and_then(|smoke| smoke.gpu.as_ref()?.device.as_ref()).map(ToString::to_string));
             for (outcome, word) in [(Outcome::Fail, "failed"), (Outcome::NotRun, "not run")] {
                 for check in smoke.iter().flat_map(|smoke| smoke.with(outcome)) {
                     remarks += &format!("\n{} {label}, {word}: {check}", model.name);
@@ -30,7 +36,32 @@ pub fn variants(models: &[ModelRecord]) -> String {
             }
         }
     }
+    remarks.extend(gpus.iter().map(|gpu| format!("\nVulkan ran on {gpu}")));
     format!("{table}{remarks}").trim_end().to_owned()
+}
+
+fn verdict(standing: Standing) -> &'static str {
+    match standing {
+        Standing::Passed => "pass",
+        Standing::Untested => "UNTESTED",
+        Standing::NotReached => "not run",
+        Standing::Failed => "FAIL",
+    }
+}
+
+/// The files of the variants that stand untested.
+pub fn untested(models: &[ModelRecord]) -> Vec<String> {
+    let variants = models.iter().flat_map(|model| &model.variants);
+    variants.filter(|variant| variant.standing() == Standing::Untested).map(|variant| variant.file.clone()).collect()
+}
+
+/// Ends a verdict, so that the last line of a report never hides an untested variant.
+pub fn caveat(models: &[ModelRecord]) -> String {
+    match untested(models).len() {
+        0 => String::new(),
+        1 => ", with 1 variant UNTESTED".to_owned(),
+        count => format!(", with {count} variants UNTESTED"),
+    }
 }
 
 pub fn interface(interface: &Interface) -> String {

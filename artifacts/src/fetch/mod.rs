@@ -64,6 +64,12 @@ impl<'a> Fetcher<'a> {
         })
     }
 
+    /// A copy of a local file, which later changes to the original do not reach.
+    pub fn file(&self, path: &Path) -> Result<Fetched, Error> {
+        let copy = |folder: &Path| fs::copy(path, folder.join(path.file_name().unwrap_or_default())).map(drop).at(path);
+        self.store(&path.display().to_string(), None, copy)
+    }
+
     /// Reads a small file, such as a checksum, straight from its source.
     pub fn text(&self, url: &str) -> Result<String, Error> {
         let request = Request::parse(url)?;

@@ -21,6 +21,7 @@ pub use self::starter::starter;
 use crate::Digest;
 use crate::document::Document;
 use crate::export::ExportOptions;
+use crate::gpu::GpuBudget;
 use crate::ledger::{Ledger, Waiver};
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
@@ -40,6 +41,9 @@ pub struct Manifest {
     pub tag: Option<Tag>,
     pub models: Vec<Model>,
     pub runtime: RuntimePin,
+    /// What the runner loads beside the SDK, in this order.
+    pub backend_libraries: Vec<LibraryPin>,
+    pub gpu: GpuBudget,
     /// The built-in ledger with the manifest's own folders.
     pub ledger: Ledger,
     /// The fixes that the runtime and every shipped package must hold.
@@ -61,9 +65,23 @@ pub struct Variant {
     pub options: ExportOptions,
     /// Those left unset are the smoke test's own.
     pub floors: Floors,
+    /// Why it is to be released without being run.
+    pub untested: Option<String>,
     pub span: Span,
     /// One for each of `options.layers`.
     pub layer_spans: Vec<Span>,
+}
+
+/// A shared library that registers a backend with the SDK's runtime.
+pub struct LibraryPin {
+    pub source: LibrarySource,
+    pub sha256: Digest,
+}
+
+#[derive(Clone)]
+pub enum LibrarySource {
+    Path(PathBuf),
+    Url(String),
 }
 
 /// A native package that will run the release's artifacts on devices.

@@ -10,20 +10,26 @@ use toml::Spanned;
 
 use super::source::{default_name, is_segment};
 use super::written::{self, Word};
-use super::{Complaints, HubModel, Manifest, Model, ModelSource, Ship, Span, VERSION, Variant, read_calibration_text};
+use super::{
+    Complaints, HubModel, LibraryPin, LibrarySource, Manifest, Model, ModelSource, Ship, Span, VERSION, Variant,
+    read_calibration_text,
+};
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
+use crate::gpu::GpuBudget;
 use crate::ledger::Ledger;
-use crate::{Calibration, release};
+use crate::{Backend, Calibration, release};
 
 pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
     check_version(&document)?;
-    let written::Manifest { tag, models, mut runtime, audit, smoke: limits, .. } = document.parse_toml()?;
+    let written::Manifest { tag, models, mut runtime, backend_libraries, gpu, audit, smoke: limits, .. } =
+        document.parse_toml()?;
     runtime.resolve_paths(folder);
 
-    let mut review = Review { document: &document, folder, complaints: Vec::new() };
+    let mut review = Review { document: &document, folder, gpu, complaints: Vec::new() };
     let tag = tag.and_then(|tag| review.parse(&tag));
     let models = review.models(&models);
+    let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
     let ledger_folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| review.folder(path)).collect();
     let ledger = Ledger::load(&ledger_folders).map_err(Complaints::of)?;
     // Saying nothing must not switch the audit off.
@@ -38,7 +44,21 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let Review { mut complaints, .. } = review;
     complaints.sort_by_key(|(start, _)| *start);
     Complaints::gather(complaints.into_iter().map(|(_, complaint)| Err::<(), _>(complaint)))?;
-    Ok(Manifest { tag, models, runtime, ledger, required, waivers, ships, limits, document, folder: folder.to_owned() })
+    let folder = folder.to_owned();
+    Ok(Manifest {
+        tag,
+        models,
+        runtime,
+        backend_libraries,
+        gpu,
+        ledger,
+        required,
+        waivers,
+        ships,
+        limits,
+        document,
+        folder,
+    })
 }
 
 fn check_version(document: &Document) -> Result<(), Problem> {
@@ -59,6 +79,7 @@ fn check_version(document: &Document) -> Result<(), Problem> {
 struct Review<'a> {
     document: &'a Document,
     folder: &'a Path,
+    gpu: GpuBudget,
     complaints: Vec<(usize, Complaints)>,
 }
 
@@ -137,12 +158,38 @@ impl Review<'_> {
             prefill_chunk: model.prefill_chunk.map(NonZeroUsize::get),
             ..ExportOptions::new(backend?, precision?)
         };
+        // The options key the step cache, so a change of budget must leave the others' as they are.
+        if options.backend == Backend::Vulkan {
+            options.gpu = self.gpu;
+        }
         if let Some(path) = &variant.calibration_text {
             let text = read_calibration_text(&self.folder.join(path.get_ref()), &options);
             options.calibration_text = Some(self.accept(path.span(), text)?);
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
-        Some(Variant { options, floors: variant.floors, span: entry.span(), layer_spans })
+        let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));
+        Some(Variant { options, floors: variant.floors, untested, span: entry.span(), layer_spans })
+    }
+
+    fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
+        let verdict = match reason.get_ref().as_str().map(str::trim) {
+            _ if backend == Backend::Xnnpack => Err("an xnnpack variant can always be tested; remove `untested`"),
+            None | Some("") => Err(r#"`untested` takes the reason; write it as in `untested = "CI has no GPU"`"#),
+            Some(reason) => Ok(reason.to_owned()),
+        };
+        self.accept(reason.span(), verdict)
+    }
+
+    fn library(&mut self, entry: &Spanned<written::Library>) -> Option<LibraryPin> {
+        let written::Library { path, url, sha256 } = entry.get_ref();
+        let source = match (path, url) {
+            (Some(path), None) => self.existing(path, "file", Path::is_file).map(LibrarySource::Path),
+            (None, Some(url)) => Some(LibrarySource::Url(url.clone())),
+            _ => self.accept(entry.span(), Err("a library comes from one place; give either its `path` or its `url`")),
+        };
+        let unpinned = "this library is not pinned; add its `sha256`, as `sha256sum` prints it";
+        let sha256 = self.accept(entry.span(), sha256.as_ref().ok_or(unpinned)).and_then(|word| self.parse(word));
+        Some(LibraryPin { source: source?, sha256: sha256? })
     }
 
     fn layer(&mut self, layer: &written::Layer) -> Option<LayerPrecision> {
@@ -164,9 +211,13 @@ impl Review<'_> {
     }
 
     fn folder(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
-        let folder = self.folder.join(path.get_ref());
-        let missing = format!("there is no folder {}; paths are relative to the manifest", folder.display());
-        self.accept(path.span(), folder.is_dir().then_some(folder).ok_or(missing))
+        self.existing(path, "folder", Path::is_dir)
+    }
+
+    fn existing(&mut self, path: &Spanned<PathBuf>, kind: &str, is_there: fn(&Path) -> bool) -> Option<PathBuf> {
+        let full = self.folder.join(path.get_ref());
+        let missing = format!("there is no {kind} {}; paths are relative to the manifest", full.display());
+        self.accept(path.span(), is_there(&full).then_some(full).ok_or(missing))
     }
 
     fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {

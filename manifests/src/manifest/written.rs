@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::gpu::GpuBudget;
 use crate::ledger::Waiver;
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
@@ -28,6 +29,10 @@ pub struct Manifest {
     pub models: Vec<Spanned<Model>>,
     #[serde(default)]
     pub runtime: RuntimePin,
+    #[serde(default)]
+    pub backend_libraries: Vec<Spanned<Library>>,
+    #[serde(default)]
+    pub gpu: GpuBudget,
     #[serde(default)]
     pub audit: Audit,
     #[serde(default)]
@@ -58,6 +63,7 @@ pub struct Variant {
     pub layers: Vec<Layer>,
     #[serde(default)]
     pub floors: Floors,
+    pub untested: Option<Spanned<toml::Value>>,
 }
 
 #[derive(Deserialize)]
@@ -65,6 +71,14 @@ pub struct Variant {
 pub struct Layer {
     pub pattern: Word,
     pub precision: Word,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "{ path = \"...\", sha256 = \"...\" }")]
+pub struct Library {
+    pub path: Option<Spanned<PathBuf>>,
+    pub url: Option<String>,
+    pub sha256: Option<Word>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,11 +1,13 @@
 //! What a smoke test asks of an artifact, the cases that it runs, and what it found.
 
 mod cases;
+mod gpu;
 mod result;
 mod settings;
 
 pub use cases::{
     CASES_VERSION, Cases, EmbeddingCase, EmbeddingCases, GenerationCases, Prediction, Prompt, Question, Suite, Trial,
 };
+pub use gpu::{GpuDevice, GpuResult};
 pub use result::{Check, Cost, Outcome, Quality, SmokeResult};
 pub use settings::{Floors, Limits};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Floors, Limits};
+use super::{Floors, GpuResult, Limits};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SmokeResult {
@@ -12,18 +12,25 @@ pub struct SmokeResult {
     pub reference: String,
     /// The floors that were applied, built-in ones included.
     pub floors: Floors,
-    /// The limits that the manifest set.
+    /// The limits that the manifest set, and a GPU's deadline for the first token.
     pub limits: Limits,
     pub checks: Vec<Check>,
     /// Absent if the artifact did not get far enough to be measured.
     pub quality: Option<Quality>,
     pub cost: Option<Cost>,
+    /// Only for an artifact that uses a GPU.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<GpuResult>,
 }
 
 impl SmokeResult {
     /// Whether the artifact was measured and failed nothing.
     pub fn passed(&self) -> bool {
-        self.quality.is_some() && self.with(Outcome::Fail).next().is_none()
+        self.quality.is_some() && !self.failed()
+    }
+
+    pub fn failed(&self) -> bool {
+        self.with(Outcome::Fail).next().is_some()
     }
 
     pub fn with(&self, outcome: Outcome) -> impl Iterator<Item = &Check> {

@@ -78,6 +78,12 @@ pub struct Limits {
     /// For loading, and for each call.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call_seconds: Option<NonZeroU32>,
+    /// From an input to its first output, however many calls a prompt takes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_token_seconds: Option<NonZeroU32>,
+    /// How often the largest input is run again, to catch output that varies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub repeats: Option<NonZeroUsize>,
     /// Resident memory.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_mb: Option<NonZeroU32>,

@@ -7,13 +7,13 @@ mod wire;
 use std::num::NonZeroU32;
 use std::path::Path;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use modelcut_artifacts::pte::read::Summary;
-use modelcut_manifests::smoke::Limits;
+use modelcut_manifests::smoke::{GpuDevice, Limits};
 
 use self::process::{Bounds, Process};
-use crate::Runtime;
+use crate::{Runtime, gpu};
 
 /// Why a program gave no answer. The caller knows the file and the input, and names them.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -21,6 +21,9 @@ pub enum Failure {
     /// This one says nothing about the program.
     #[error("cannot start the runner: {0}")]
     CannotStart(String),
+    /// Nor does this one.
+    #[error("the runner cannot open a backend library{stderr}")]
+    BadLibrary { stderr: String },
     #[error("the runner crashed ({status}){stderr}")]
     Crashed { status: String, stderr: String },
     #[error("the runtime refused it{stderr}")]
@@ -90,9 +93,10 @@ impl Runtime {
         let threads = limits.threads.map_or_else(cores, usize::from);
         let mut command = Command::new(&self.runner);
         command.arg(program).arg(threads.to_string()).args(&self.backends).env_remove("DYLD_LIBRARY_PATH");
+        gpu::watch(&mut command, self.runner.parent().unwrap_or(Path::new("")));
 
         let mut process = Process::start(command, bounds(limits, program))?;
-        let loaded = process.exchange(Vec::new())?;
+        let loaded = process.exchange(Vec::new(), None)?;
         Ok(Session { process, methods: loaded.values, load_time: loaded.elapsed, threads })
     }
 }
@@ -107,16 +111,30 @@ fn bounds(limits: &Limits, program: &Path) -> Bounds {
     Bounds {
         total: Duration::from_secs(or(limits.deadline_seconds, 600 + file_mb)),
         call: Duration::from_secs(or(limits.call_seconds, 60 + file_mb / 20)),
+        first_token: limits.first_token_seconds.map_or(Duration::MAX, |limit| Duration::from_secs(limit.get().into())),
         memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb + planned_mb),
     }
 }
 
 impl Session {
     pub fn call(&mut self, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
+        self.call_for(Instant::now(), method, inputs)
+    }
+
+    /// One of the calls that an input needs before it has any output. The first began at `asked`.
+    pub(crate) fn call_for(&mut self, asked: Instant, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
         if !self.has_method(method) {
             return Err(Failure::Contract(format!("the program has no method `{method}`")));
         }
-        self.process.exchange(wire::request(method, inputs))
+        self.process.exchange(wire::request(method, inputs), Some(asked))
+    }
+
+    /// The Vulkan device that a backend has created, if one has.
+    pub fn gpu(&mut self) -> Result<Option<GpuDevice>, Failure> {
+        Ok(match self.process.exchange(wire::request("", &[]), None)?.values.as_slice() {
+            [Value::Text(description)] => gpu::device(description),
+            _ => None,
+        })
     }
 
     pub fn has_method(&self, method: &str) -> bool {

@@ -17,9 +17,14 @@ const GRACE: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 8;
 
+// The runner's exit statuses.
+const REFUSED: i32 = 1;
+const BAD_LIBRARY: i32 = 78;
+
 pub struct Bounds {
     pub total: Duration,
     pub call: Duration,
+    pub first_token: Duration,
     pub memory_mb: u64,
 }
 
@@ -60,7 +65,8 @@ impl Process {
         self.child.id()
     }
 
-    pub fn exchange(&mut self, request: Vec<u8>) -> Result<Output, Failure> {
+    /// `asked` is when the input that this request serves was given, if it serves one.
+    pub fn exchange(&mut self, request: Vec<u8>, asked: Option<Instant>) -> Result<Output, Failure> {
         let sent = Instant::now();
         if self.requests.send(request).is_err() {
             return Err(self.post_mortem());
@@ -75,14 +81,14 @@ impl Process {
                 }
                 Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.post_mortem()),
             };
-            self.enforce_bounds(sent)?;
+            self.enforce_bounds(sent, asked)?;
             if let Some(output) = reply {
                 return Ok(output);
             }
         }
     }
 
-    fn enforce_bounds(&mut self, sent: Instant) -> Result<(), Failure> {
+    fn enforce_bounds(&mut self, sent: Instant, asked: Option<Instant>) -> Result<(), Failure> {
         self.peak_memory = self.peak_memory.max(memory::resident(self.id()).unwrap_or(0));
         if self.peak_memory > self.bounds.memory_mb * MB {
             self.stop();
@@ -90,7 +96,9 @@ impl Process {
         }
         let deadlines =
             [(self.started, self.bounds.total, "deadline_seconds"), (sent, self.bounds.call, "call_seconds")];
-        if let Some((_, limit, setting)) = deadlines.into_iter().find(|(since, limit, _)| since.elapsed() > *limit) {
+        let first_token = asked.map(|asked| (asked, self.bounds.first_token, "first_token_seconds"));
+        let mut deadlines = deadlines.into_iter().chain(first_token);
+        if let Some((_, limit, setting)) = deadlines.find(|(since, limit, _)| since.elapsed() > *limit) {
             self.stop();
             return Err(Failure::Hung { seconds: limit.as_secs(), setting, stderr: self.last_words() });
         }
@@ -103,7 +111,8 @@ impl Process {
         let stderr = self.last_words();
         let _ = self.child.kill();
         match self.child.wait() {
-            Ok(status) if status.code() == Some(1) => Failure::Refused { stderr },
+            Ok(status) if status.code() == Some(REFUSED) => Failure::Refused { stderr },
+            Ok(status) if status.code() == Some(BAD_LIBRARY) => Failure::BadLibrary { stderr },
             Ok(status) => Failure::Crashed { status: status.to_string(), stderr },
             Err(error) => Failure::Crashed { status: error.to_string(), stderr },
         }

@@ -6,7 +6,7 @@
 //! tensor  = scalar-type rank size* bytes(data)
 //! bytes   = length byte*
 //! ```
-//! Every number is a native 64-bit integer.
+//! Every number is a native 64-bit integer. A request with an empty method gets the GPU probe's text.
 
 use std::io::{self, Read};
 use std::time::Duration;

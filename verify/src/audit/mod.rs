@@ -23,4 +23,4 @@ pub use package::Package;
 pub use scan::Sources;
 pub use target::Target;
 
-pub use crate::compat::Model;
+pub use crate::compat::{EXECUTORCH, Model};

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::{Binary, Finding, Gap, TargetRecord};
+use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
 
 use super::facts::{Facts, Part, Reading};
 use super::judge;
 use super::metadata::{folder_of, folders_around};
 use crate::binary::Abi;
+use crate::compat::EXECUTORCH;
 
 pub struct Package {
     pub(super) target: TargetRecord,
@@ -30,6 +31,20 @@ impl Package {
     pub fn renamed(mut self, name: impl Into<String>) -> Self {
         self.target.name = name.into();
         self
+    }
+
+    /// Adds a library that this package's runtime will load, so that the two are judged as one.
+    pub fn load(&mut self, library: Self) {
+        let Self { target: TargetRecord { name, sha256, .. }, binaries, gaps, .. } = library;
+        let core = self.binaries.iter().find(|binary| binary.holds(EXECUTORCH, None));
+        let home = core.map(|core| core.home.clone()).unwrap_or_default();
+        self.binaries.extend(binaries.into_iter().map(|binary| Facts {
+            path: name.clone(),
+            home: home.clone(),
+            ..binary
+        }));
+        self.gaps.extend(gaps);
+        self.target.followed.push(Followed { name, sha256 });
     }
 
     /// Each binary with its findings, none of them waived.

@@ -4,6 +4,7 @@
 
 mod embedding;
 mod generation;
+mod gpu;
 mod interface;
 mod label;
 mod steps;
@@ -14,11 +15,12 @@ use std::path::Path;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
 use modelcut_artifacts::pte::read::Summary;
-use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportRecord, Interface};
-use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, SmokeResult, Suite};
+use modelcut_manifests::gpu::GpuBudget;
+use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult, Suite};
+use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::text::{Tokenizer, read_json};
-use modelcut_runtime::{Decoder, Embedder, Failure, Runtime};
+use modelcut_runtime::{Decoder, Embedder, Failure, Runtime, Session};
 use serde::Deserialize;
 
 use self::steps::{Finding, perform};
@@ -30,22 +32,32 @@ pub struct Subject<'a> {
     pub file: &'a Path,
     /// The folder with the tokenizer files that ship beside it.
     pub tokenizer: &'a Path,
+    pub backend: Backend,
     pub precision: Precision,
     pub export: &'a ExportRecord,
     pub cases: &'a Cases,
     /// Those that are unset take their built-in values.
     pub floors: Floors,
     pub limits: Limits,
+    pub gpu: GpuBudget,
 }
 
 /// Chooses the inputs for a model, and has the reference compute what each should give.
-pub fn prepare(checkpoint: &Path, interface: &Interface, progress: &dyn Progress) -> Result<Cases, Error> {
-    let suite = match *interface {
+///
+/// `interfaces` are those of its variants, which differ at most in a decoder's prefill chunk.
+pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progress) -> Result<Cases, Error> {
+    let chunk = |interface: &Interface| match *interface {
+        Interface::TextGeneration { prefill_chunk, .. } => Some(prefill_chunk),
+        Interface::TextEmbedding { .. } => None,
+    };
+    let no_variant = || Error::new(checkpoint.display(), "there is no variant to test", "add one");
+    let suite = match *interfaces.first().ok_or_else(no_variant)? {
         Interface::TextEmbedding { max_tokens, .. } => {
             Suite::TextEmbedding(embedding::prepare(checkpoint, max_tokens, progress)?)
         }
-        Interface::TextGeneration { context, prefill_chunk, .. } => {
-            Suite::TextGeneration(Box::new(generation::prepare(checkpoint, context, prefill_chunk, progress)?))
+        Interface::TextGeneration { context, .. } => {
+            let chunks: Vec<usize> = interfaces.iter().filter_map(chunk).collect();
+            Suite::TextGeneration(Box::new(generation::prepare(checkpoint, context, &chunks, progress)?))
         }
     };
     Ok(Cases { version: CASES_VERSION, reference: reference::NAME.to_owned(), suite })
@@ -68,50 +80,96 @@ pub fn read_cases(file: &Path) -> Result<Cases, Error> {
 
 /// Whatever the artifact does, be it a crash or a hang, is a result. An error means that it could not be tried.
 pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Result<SmokeResult, Error> {
-    let mut floors = Floors::standard(subject.precision, subject.export);
-    if let Suite::TextGeneration(cases) = &subject.cases.suite {
-        floors.max_kl = floors.max_kl.map(|ceiling| generation::fitting_ceiling(cases, ceiling));
+    let (mut result, is_safe_to_run) = check_file(subject);
+    if !is_safe_to_run {
+        return Ok(result);
     }
-    let floors = subject.floors.or(floors);
-    let reference = subject.cases.reference.clone();
-    let mut result =
-        SmokeResult { reference, floors, limits: subject.limits, checks: vec![], quality: None, cost: None };
-
-    let summary = match Summary::read(subject.file) {
-        Ok(summary) => summary,
-        Err(error) => return Ok(halted(result, "file", error)),
-    };
-    result.checks.push(interface::check(&summary, &subject.export.interface).named("interface"));
-    result.checks.push(label::check(&summary.weights, subject.precision, subject.export).named("label"));
-
     let mut tokenizer = match Tokenizer::open(subject.tokenizer) {
         Ok(tokenizer) => tokenizer,
         Err(error) => return Ok(halted(result, "tokenizer", error)),
     };
-    let name = subject.file.file_name().unwrap_or_default().display();
-    let label = format!("Running {name}");
-    let session = match runtime.load(subject.file, &subject.limits) {
+    let session = match load(subject, runtime, &mut result) {
         Ok(session) => session,
         Err(failure @ Failure::CannotStart(_)) => {
             let hint = "delete the runner's folder from the cache, and it will be built again";
             return Err(Error::new(subject.file.display(), failure, hint));
         }
+        Err(failure @ Failure::BadLibrary { .. }) => {
+            let hint = "install the libraries that it needs, and build it against the pinned SDK";
+            return Err(Error::new(subject.file.file_name().unwrap_or_default().display(), failure, hint));
+        }
         Err(failure) => return Ok(halted(result, "load", failure)),
     };
+    let label = format!("Running {}", subject.file.file_name().unwrap_or_default().display());
+    let floors = result.floors;
+    let repeats = result.limits.repeats.map_or_else(|| gpu::repeats(result.gpu.as_ref()), usize::from);
     match &subject.cases.suite {
         Suite::TextEmbedding(cases) => {
             tokenizer.truncate_to(Some(cases.max_tokens))?;
-            let test = embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors);
+            let test = embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats);
             perform(test, &mut result, &label, progress);
         }
         Suite::TextGeneration(cases) => match Decoder::new(session) {
             Ok(decoder) => {
-                perform(generation::Test::new(decoder, &tokenizer, cases, floors), &mut result, &label, progress)
+                let test = generation::Test::new(decoder, &tokenizer, cases, floors, repeats);
+                perform(test, &mut result, &label, progress);
             }
             Err(failure) => return Ok(halted(result, "load", failure)),
         },
     }
     Ok(result)
+}
+
+/// The checks that need no runtime. They can fail an artifact, but never pass it.
+pub fn examine(subject: &Subject) -> SmokeResult {
+    check_file(subject).0
+}
+
+/// Also says whether the file may be run: one that is over its GPU budget could freeze this machine too.
+fn check_file(subject: &Subject) -> (SmokeResult, bool) {
+    let mut floors = Floors::standard(subject.precision, subject.export);
+    if let Suite::TextGeneration(cases) = &subject.cases.suite {
+        floors.max_kl = floors.max_kl.map(|ceiling| generation::fitting_ceiling(cases, ceiling));
+    }
+    let mut result = SmokeResult {
+        reference: subject.cases.reference.clone(),
+        floors: subject.floors.or(floors),
+        limits: subject.limits,
+        checks: Vec::new(),
+        quality: None,
+        cost: None,
+        gpu: None,
+    };
+    let summary = match Summary::read(subject.file) {
+        Ok(summary) => summary,
+        Err(error) => return (halted(result, "file", error), false),
+    };
+    result.checks.push(interface::check(&summary, &subject.export.interface).named("interface"));
+    result.checks.push(label::check(&summary.weights, subject.precision, subject.export).named("label"));
+
+    let needs = summary.gpu();
+    if needs.is_some() != (subject.backend == Backend::Vulkan) {
+        let cause = format!("the file's delegates are not those of a {} variant", subject.backend);
+        return (halted(result, "backend", cause), false);
+    }
+    let Some(needs) = needs else { return (result, true) };
+    let (finding, gpu) = gpu::budget(&needs, subject.gpu);
+    let budget = finding.named("gpu-budget");
+    let fits = budget.outcome == Outcome::Pass;
+    result.checks.push(budget);
+    result.gpu = Some(gpu);
+    result.limits.first_token_seconds = subject.limits.first_token_seconds.or(gpu::FIRST_TOKEN_SECONDS);
+    (result, fits)
+}
+
+/// Loads the artifact, and notes the GPU that its backend chose.
+fn load(subject: &Subject, runtime: &Runtime, result: &mut SmokeResult) -> Result<Session, Failure> {
+    let mut session = runtime.load(subject.file, &result.limits)?;
+    if let Some(gpu) = &mut result.gpu {
+        gpu.device = session.gpu()?;
+        result.checks.push(gpu::device(gpu.device.as_ref()).named("gpu"));
+    }
+    Ok(session)
 }
 
 /// Ends a test that cannot reach its first input.

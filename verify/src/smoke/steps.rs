@@ -85,6 +85,23 @@ pub fn cost(session: &Session, tokens: usize, times: &[Duration]) -> Option<Cost
     })
 }
 
+/// Runs `input` once and then `repeats` times more. `passed` says what has been shown to repeat before this.
+pub fn repeat(
+    input: &str,
+    repeats: usize,
+    passed: &str,
+    mut run: impl FnMut() -> Result<Vec<f32>, Halt>,
+) -> Result<Finding, Halt> {
+    let (first, mut others) = (run()?, 0);
+    for _ in 0..repeats {
+        others += usize::from(!same_bits(&run()?, &first));
+    }
+    Ok(match others {
+        0 => Finding::pass(format!("{passed}, and in {repeats} repeats of {input}")),
+        _ => Finding::fail(format!("{others} of {repeats} repeats of {input} give other bits than the first run")),
+    })
+}
+
 pub fn same_bits(a: &[f32], b: &[f32]) -> bool {
     a.iter().map(|value| value.to_bits()).eq(b.iter().map(|value| value.to_bits()))
 }

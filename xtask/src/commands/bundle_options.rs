@@ -1,16 +1,19 @@
 //! Arguments of the commands that run a bundle's artifacts.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
-use modelcut_manifests::release::{ModelRecord, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::Runtime;
 
+use super::library_option::LibraryOption;
+use crate::pipeline::libraries::{self, Library, VULKAN_FIX};
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
@@ -22,13 +25,25 @@ pub struct BundleChoice {
     model: Option<String>,
     /// Only variants for this backend
     #[arg(long)]
-    backend: Option<Backend>,
+    pub backend: Option<Backend>,
     /// Only variants of this precision
     #[arg(long)]
     precision: Option<Precision>,
     /// Take the ExecuTorch wheel that the bundle pins from this file, not through pip
     #[arg(long, value_name = "WHEEL")]
     sdk: Option<PathBuf>,
+    /// A library with a backend that the SDK lacks, as PATH or URL. Add #sha256=DIGEST unless the bundle records it
+    #[arg(long = "backend-library", value_name = "LIBRARY")]
+    libraries: Vec<LibraryOption>,
+}
+
+/// The runtime that a bundle was released on, built for this machine, with the backend libraries that were given.
+pub struct BundleRuntime<'a> {
+    pub runtime: Runtime,
+    /// The fixes that those libraries lack. Only a release is refused for that.
+    pub warnings: Vec<String>,
+    libraries: Vec<Library>,
+    release: &'a Release,
 }
 
 impl BundleChoice {
@@ -71,12 +86,46 @@ impl BundleChoice {
             && self.precision.is_none_or(|precision| precision == variant.precision)
     }
 
-    /// The runtime that the bundle was released on, built for this machine.
-    pub fn runtime(&self, bundle: &Bundle, terminal: &Terminal) -> Result<Runtime> {
-        let mut pin = bundle.release().runtime.pin.clone();
+    pub fn runtime<'a>(&self, bundle: &'a Bundle, terminal: &Terminal) -> Result<BundleRuntime<'a>> {
+        let (release, cache) = (bundle.release(), Cache::from_env()?);
+        let fetcher = Fetcher::new(&cache, terminal);
+        let libraries =
+            self.libraries.iter().map(|library| library.fetch(release, &fetcher)).collect::<Result<Vec<_>>>()?;
+        let mut pin = release.runtime.pin.clone();
         for wheel in pin.sdk.values_mut() {
             wheel.source = self.sdk.clone().map_or(WheelSource::Pip, WheelSource::Path);
         }
-        Ok(Runtime::build(&pin, &Fetcher::new(&Cache::from_env()?, terminal))?)
+        let mut runtime = Runtime::build(&pin, &fetcher)?;
+
+        let required = release.audits.iter().take(1).flat_map(|audit| &audit.required).map(String::as_str);
+        let required: BTreeSet<&str> = required.chain([VULKAN_FIX]).collect();
+        let mut warnings = Vec::new();
+        for library in &libraries {
+            library.add_to(&mut runtime);
+            let lack = |fix: &&str| Some(format!("{}: {fix} is {}", library.record.name, library.lacks(fix)?));
+            warnings.extend(required.iter().filter_map(lack));
+        }
+        warnings.iter().for_each(|warning| terminal.note(format!("warning: {warning}")));
+        Ok(BundleRuntime { runtime, warnings, libraries, release })
+    }
+}
+
+impl BundleRuntime<'_> {
+    pub fn can_run(&self, variant: &VariantRecord) -> bool {
+        libraries::can_run(variant.backend, &self.libraries)
+    }
+
+    pub fn require(&self, variant: &VariantRecord) -> Result<()> {
+        let recorded = self.release.runtime.backend_libraries.iter();
+        let recorded: String =
+            recorded.map(|it| format!("\n  it was released with {} ({})", it.name, it.sha256)).collect();
+        ensure!(
+            self.can_run(variant),
+            "{}: needs a {} backend, which the ExecuTorch SDK lacks{recorded}\n\
+             hint: pass a library that has one with --backend-library, or choose --backend xnnpack",
+            variant.file,
+            variant.backend
+        );
+        Ok(())
     }
 }

@@ -5,6 +5,7 @@ mod diff;
 mod export;
 mod init;
 mod inspect;
+mod library_option;
 mod options;
 mod plan;
 mod release;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use modelcut_artifacts::fetch::Checkpoint;
 use modelcut_manifests::export::{Interface, LayerPrecision};
+use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::{Complaints, Model, ModelSource, is_calibrated};
 use modelcut_manifests::runtime::RuntimePin;
@@ -13,7 +14,7 @@ use modelcut_manifests::{Backend, Calibration, Digest, Precision, release};
 use serde::Serialize;
 
 use super::options::ReleaseOptions;
-use crate::pipeline::Plan;
+use crate::pipeline::{Plan, libraries};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Table, Terminal};
@@ -28,9 +29,14 @@ struct Preview<'a> {
     exists: bool,
     models: Vec<ModelPreview<'a>>,
     runtime: &'a RuntimePin,
+    backend_libraries: Vec<LibraryPreview>,
+    /// `None` if no variant uses a GPU.
+    gpu: Option<GpuBudget>,
     required: &'a [String],
     waivers: &'a [Waiver],
     ships: Vec<ShipPreview<'a>>,
+    /// Why the release is sure to be refused.
+    objections: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -53,6 +59,15 @@ struct VariantPreview<'a> {
     own_calibration_text: bool,
     layers: &'a [LayerPrecision],
     floors: Floors,
+    untested: Option<&'a str>,
+    /// Only where it is not the model's.
+    interface: Option<Interface>,
+}
+
+#[derive(Serialize)]
+struct LibraryPreview {
+    source: String,
+    sha256: Digest,
 }
 
 #[derive(Serialize)]
@@ -68,8 +83,8 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
     let Plan { manifest, destination, .. } = &plan;
     let checkpoints = manifest.models.iter().map(|model| Checkpoint::at_hand(&model.source));
     let models = manifest.models.iter().zip(checkpoints.collect::<Result<Vec<_>, _>>()?).map(|(model, checkpoint)| {
-        let interface = checkpoint.map(|checkpoint| plan.check(model, &checkpoint.dir)).transpose()?;
-        Ok(model_preview(model, interface))
+        let interfaces = checkpoint.map(|checkpoint| plan.check(model, &checkpoint.dir)).transpose()?;
+        Ok(model_preview(model, &interfaces.unwrap_or_default()))
     });
     let ships = plan.ships().map(|(ship, target)| ShipPreview {
         package: target.to_string(),
@@ -77,6 +92,11 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
         abis: &ship.abis,
         required: &ship.required,
     });
+    let pins = manifest
+        .backend_libraries
+        .iter()
+        .map(|pin| LibraryPreview { source: libraries::location(&pin.source), sha256: pin.sha256 });
+    let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
     let preview = Preview {
         manifest: manifest.name(),
         tag: destination.tag.to_string(),
@@ -85,16 +105,22 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
         exists: destination.is_taken(),
         models: Complaints::gather(models)?,
         runtime: &manifest.runtime,
+        backend_libraries: pins.collect(),
+        gpu: variants.any(|variant| variant.options.backend == Backend::Vulkan).then_some(manifest.gpu),
         required: &manifest.required,
         waivers: &manifest.waivers,
         ships: ships.collect(),
+        // What a library holds shows only once it is fetched.
+        objections: plan
+            .unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty()),
     };
     terminal.report(options.format, &preview, || text(&preview))?;
-    Ok(Status::Passed)
+    Ok(if preview.objections.is_empty() { Status::Passed } else { Status::Failed })
 }
 
-fn model_preview(model: &Model, interface: Option<Interface>) -> ModelPreview<'_> {
-    let variants = model.variants.iter().map(|variant| {
+fn model_preview<'a>(model: &'a Model, interfaces: &[Interface]) -> ModelPreview<'a> {
+    let interface = interfaces.first();
+    let variants = model.variants.iter().enumerate().map(|(index, variant)| {
         let options = &variant.options;
         VariantPreview {
             backend: options.backend,
@@ -104,6 +130,8 @@ fn model_preview(model: &Model, interface: Option<Interface>) -> ModelPreview<'_
             own_calibration_text: options.calibration_text.is_some(),
             layers: &options.layers,
             floors: variant.floors,
+            untested: variant.untested.as_deref(),
+            interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),
         }
     });
     let floating = matches!(&model.source, ModelSource::Hub(hub) if !hub.is_pinned());
@@ -111,7 +139,7 @@ fn model_preview(model: &Model, interface: Option<Interface>) -> ModelPreview<'_
         name: &model.name,
         source: model.source.to_string(),
         floating,
-        interface,
+        interface: interface.cloned(),
         variants: variants.collect(),
     }
 }
@@ -140,10 +168,16 @@ fn text(preview: &Preview) -> String {
         lines.extend(table.to_string().lines().map(|line| format!("  {line}")));
     }
 
+    if let Some(GpuBudget { memory_mb, submission_gflop }) = preview.gpu {
+        lines.push(format!(
+            "\nHold each Vulkan file to {memory_mb} MB of GPU memory and {submission_gflop} GFLOP a submission"
+        ));
+    }
     lines.push(format!(
         "\nAudit, and check each artifact against\n  ExecuTorch {} ({:.8})",
         runtime.version, runtime.commit
     ));
+    lines.extend(preview.backend_libraries.iter().map(|it| format!("    with {} ({:.8})", it.source, it.sha256)));
     for ship in &preview.ships {
         let list = |label, items: &[String]| (!items.is_empty()).then(|| format!("; {label} {}", items.join(", ")));
         let extras = [list("on", ship.abis), list("also requires", ship.required)];
@@ -153,6 +187,9 @@ fn text(preview: &Preview) -> String {
     lines.extend(preview.required.iter().map(|fix| format!("  {fix}")));
     for Waiver { fix, expires, reason, .. } in preview.waivers {
         lines.push(format!("Waive {fix} until {expires}: {reason}"));
+    }
+    if !preview.objections.is_empty() {
+        lines.push(format!("\nThe release would be refused.\n  {}", preview.objections.join("\n  ")));
     }
     lines.join("\n")
 }
@@ -164,5 +201,7 @@ fn settings(variant: &VariantPreview) -> String {
     let layers = variant.layers.iter().map(|layer| format!("{} in {}", layer.pattern, layer.precision));
     let floors = [("cosine >=", min_cosine), ("mean >=", mean_cosine), ("KL <=", max_kl), ("top-1 >=", min_top1)];
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
-    calibration.into_iter().chain(layers).chain(floors).collect::<Vec<_>>().join(", ")
+    let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));
+    let interface = variant.interface.as_ref().map(summary::interface);
+    calibration.into_iter().chain(layers).chain(floors).chain(interface).chain(untested).collect::<Vec<_>>().join(", ")
 }

@@ -22,7 +22,9 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
 fn text(outcome: &Outcome) -> String {
     let refused = outcome.audits.iter().filter(|audit| audit.status != audit::Status::Pass);
     let mut sections: Vec<String> = refused.map(report::text).collect();
-    sections.push(packages(&outcome.audits));
+    if !outcome.audits.is_empty() {
+        sections.push(packages(&outcome.audits));
+    }
     if !outcome.models.is_empty() {
         sections.push(summary::variants(&outcome.models));
     }
@@ -30,9 +32,10 @@ fn text(outcome: &Outcome) -> String {
 
     let (tag, folder, zip) = (&outcome.destination.tag, &outcome.destination.folder, &outcome.destination.zip);
     let places = format!("{} and {}", folder.display(), zip.display());
+    let caveat = summary::caveat(&outcome.models);
     sections.push(match outcome.decision {
-        Decision::Tagged => format!("Tagged {tag}: {places}"),
-        Decision::Kept => format!("Kept {tag}, which already holds these artifacts: {places}"),
+        Decision::Tagged => format!("Tagged {tag}{caveat}: {places}"),
+        Decision::Kept => format!("Kept {tag}, which already holds these artifacts{caveat}: {places}"),
         Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
     });
     sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
@@ -40,7 +43,7 @@ fn text(outcome: &Outcome) -> String {
 
 fn packages(audits: &[Audit]) -> String {
     let mut table = Table::new(["package", "required checks", "verdict"]);
-    for audit in audits {
+    for (index, audit) in audits.iter().enumerate() {
         let counts = [Verdict::Present, Verdict::NotApplicable, Verdict::Unknown, Verdict::Missing].map(|verdict| {
             let count = audit.required.iter().filter(|check| audit.checks.get(*check) == Some(&verdict)).count();
             (count > 0).then(|| format!("{count} {verdict}"))
@@ -52,7 +55,10 @@ fn packages(audits: &[Audit]) -> String {
             audit::Status::Pass => "pass".to_owned(),
             other => other.to_string().to_uppercase(),
         };
-        table.row([audit.target.name.clone(), counts.into_iter().flatten().collect::<Vec<_>>().join(", "), verdict]);
+        let parts = [&audit.target.name].into_iter().chain(audit.target.followed.iter().map(|part| &part.name));
+        // The runtime comes first, and is named with the libraries that it loads.
+        let name = parts.take(if index == 0 { usize::MAX } else { 1 }).cloned().collect::<Vec<_>>().join(" + ");
+        table.row([name, counts.into_iter().flatten().collect::<Vec<_>>().join(", "), verdict]);
     }
     table.to_string()
 }

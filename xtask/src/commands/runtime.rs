@@ -37,7 +37,7 @@ pub fn run(Action::Build { manifest, format }: Action, terminal: &Terminal) -> R
     let Runtime { record, runner, libraries, .. } = Runtime::build(&manifest.runtime, &fetcher)?;
     let report = Report { record, runner, libraries };
     terminal.report(format, &report, || {
-        let RuntimeRecord { pin, platform, compiler } = &report.record;
+        let RuntimeRecord { pin, platform, compiler, .. } = &report.record;
         let runner = report.runner.display();
         format!(
             "ExecuTorch {} for {platform}\n  commit    {}\n  compiler  {compiler}\n  runner    {runner}",

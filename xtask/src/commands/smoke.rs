@@ -1,13 +1,13 @@
 //! `modelcut smoke`
 
 use anyhow::Result;
-use modelcut_manifests::release::{ModelRecord, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
-use modelcut_manifests::smoke::{Outcome, SmokeResult};
+use modelcut_manifests::smoke::Outcome;
 use serde::Serialize;
 
-use super::bundle_options::BundleChoice;
-use crate::pipeline::smoke_test;
+use super::bundle_options::{BundleChoice, BundleRuntime};
+use crate::pipeline::{Terms, smoke_test};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal};
@@ -27,6 +27,9 @@ pub struct Args {
 struct Report<'a> {
     status: Status,
     tag: &'a str,
+    /// The files that were not run.
+    untested: Vec<String>,
+    warnings: &'a [String],
     runtime: &'a RuntimeRecord,
     /// The bundle's records, with this run's results in place of the release's.
     models: &'a [ModelRecord],
@@ -35,27 +38,39 @@ struct Report<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let bundle = args.bundle.open(terminal)?;
     let mut models = args.bundle.models(&bundle)?;
-    let runtime = args.bundle.runtime(&bundle, terminal)?;
+    let host = args.bundle.runtime(&bundle, terminal)?;
+    // Whatever the release tested must be tested again, or a pass here would mean less than it seems to.
+    variants(&models).filter(|variant| variant.untested.is_none()).try_for_each(|variant| host.require(variant))?;
     for model in &mut models {
-        let recorded = |variant: &VariantRecord| variant.smoke.as_ref().map(|smoke| (smoke.floors, smoke.limits));
-        let bounds: Vec<_> = model.variants.iter().map(|variant| recorded(variant).unwrap_or_default()).collect();
-        smoke_test(bundle.root(), model, |index| bounds[index], &runtime, terminal)?;
+        let terms: Vec<Terms> = model.variants.iter().map(|variant| recorded_terms(variant, &host)).collect();
+        smoke_test(bundle.root(), model, &terms, &host.runtime, terminal)?;
     }
 
-    let passed =
-        models.iter().flat_map(|model| &model.variants).flat_map(|variant| &variant.smoke).all(SmokeResult::passed);
-    let status = if passed { Status::Passed } else { Status::Failed };
-    let report = Report { status, tag: &bundle.release().tag, runtime: &runtime.record, models: &models };
+    let any_is = |standing| variants(&models).any(|variant| variant.standing() == standing);
+    let (status, verdict) = match (any_is(Standing::Failed), any_is(Standing::Passed)) {
+        (true, _) => (Status::Failed, "FAILED"),
+        (false, true) => (Status::Passed, "passed"),
+        (false, false) => (Status::Undecided, "ran nothing in"),
+    };
+    let (tag, runtime, untested) = (&bundle.release().tag, &host.runtime.record, summary::untested(&models));
+    let report = Report { status, tag, untested, warnings: &host.warnings, runtime, models: &models };
     terminal.report(args.format, &report, || {
         let details = if args.verbose { every_check(&models) } else { String::new() };
-        let (version, verdict) = (&runtime.record.pin.version, if passed { "passed" } else { "FAILED" });
-        format!(
-            "{details}{}\n\n{} {verdict} its smoke test on ExecuTorch {version}.",
-            summary::variants(&models),
-            report.tag
-        )
+        let (table, version, caveat) = (summary::variants(&models), &runtime.pin.version, summary::caveat(&models));
+        format!("{details}{table}\n\n{tag} {verdict} its smoke test on ExecuTorch {version}{caveat}.")
     })?;
     Ok(status)
+}
+
+fn variants(models: &[ModelRecord]) -> impl Iterator<Item = &VariantRecord> {
+    models.iter().flat_map(|model| &model.variants)
+}
+
+fn recorded_terms(variant: &VariantRecord, host: &BundleRuntime) -> Terms {
+    let smoke = variant.smoke.as_ref();
+    let (floors, limits) = smoke.map(|smoke| (smoke.floors, smoke.limits)).unwrap_or_default();
+    let gpu = smoke.and_then(|smoke| smoke.gpu.as_ref()).map(|gpu| gpu.budget).unwrap_or_default();
+    Terms { floors, limits, gpu, is_run: host.can_run(variant) }
 }
 
 fn every_check(models: &[ModelRecord]) -> String {

@@ -13,6 +13,7 @@ use modelcut_runtime::Sdk;
 use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
 
 use super::Plan;
+use super::libraries::VULKAN_FIX;
 
 /// Packages are read once, and judged twice: before the exports, so that a bad pin fails at once, and with them.
 pub struct Natives<'a> {
@@ -21,9 +22,11 @@ pub struct Natives<'a> {
 }
 
 impl<'a> Natives<'a> {
-    pub fn scan(plan: &'a Plan, sdk: &Sdk, fetcher: &Fetcher) -> Result<Self> {
+    /// The runtime is the SDK with the user's backend `libraries`.
+    pub fn scan(plan: &'a Plan, sdk: &Sdk, libraries: Vec<Package>, fetcher: &Fetcher) -> Result<Self> {
         let (manifest, sources) = (&plan.manifest, Sources::new(fetcher));
-        let runtime = Package::scan(&Target::Path(sdk.root.clone()), None, &manifest.ledger, &sources)?;
+        let mut runtime = Package::scan(&Target::Path(sdk.root.clone()), None, &manifest.ledger, &sources)?;
+        libraries.into_iter().for_each(|library| runtime.load(library));
         let mut packages = vec![(runtime.renamed(format!("executorch-{}-sdk", manifest.runtime.version)), None)];
         for (ship, target) in plan.ships() {
             let package = Package::scan(target, ship.sha256, &manifest.ledger, &sources)?;
@@ -37,26 +40,39 @@ impl<'a> Natives<'a> {
         Ok(Self { manifest, packages })
     }
 
-    /// One audit a package. Each of the artifacts of `models`, which lie under `root`, is checked against each.
+    /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
     pub fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
+        let mut artifacts = Vec::new();
+        for variant in models.iter().flat_map(|model| &model.variants) {
+            artifacts.push((Model::read(&root.join(&variant.file), &variant.file)?, variant.untested.is_none()));
+        }
+        let audit = |(package, ship): &(Package, Option<&Ship>)| Ok(package.audit(&self.policy(*ship, &artifacts))?);
+        self.packages.iter().map(audit).collect()
+    }
+
+    /// A package that ships answers for every variant; the runtime, only for those that are tested on it.
+    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)]) -> Policy {
         let manifest = self.manifest;
+        let answers_for = |is_tested: bool| is_tested || ship.is_some();
         let variants = manifest.models.iter().flat_map(|model| &model.variants);
+        let variants = variants.filter(|variant| answers_for(variant.untested.is_none()));
         let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
-        let files = models.iter().flat_map(|model| &model.variants).map(|variant| &variant.file);
-        let mut policy = Policy {
+        let also_required = match ship {
+            Some(ship) => ship.required.clone(),
+            None => Vec::from_iter((!manifest.backend_libraries.is_empty()).then(|| VULKAN_FIX.to_owned())),
+        };
+        Policy {
+            required: [manifest.required.clone(), also_required].concat(),
             waivers: manifest.waivers.clone(),
-            models: files.map(|file| Model::read(&root.join(file), file)).collect::<Result<_, _>>()?,
+            models: artifacts
+                .iter()
+                .filter(|(_, tested)| answers_for(*tested))
+                .map(|(model, _)| model.clone())
+                .collect(),
+            abis: ship.map(|ship| ship.abis.clone()).unwrap_or_default(),
             release_backends: Some(backends.into_iter().collect()),
             ..Policy::default()
-        };
-        let mut audits = Vec::new();
-        for (package, ship) in &self.packages {
-            policy.required =
-                manifest.required.iter().chain(ship.iter().flat_map(|ship| &ship.required)).cloned().collect();
-            policy.abis = ship.map(|ship| ship.abis.clone()).unwrap_or_default();
-            audits.push(package.audit(&policy)?);
         }
-        Ok(audits)
     }
 }
 

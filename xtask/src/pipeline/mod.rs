@@ -4,6 +4,7 @@
 //! run on it, before its audit has passed.
 
 mod audit;
+pub mod libraries;
 mod outcome;
 mod plan;
 mod smoke;
@@ -15,23 +16,26 @@ use jiff::Timestamp;
 use modelcut_artifacts::bundle::Draft;
 use modelcut_artifacts::fetch::{Cache, Checkpoint, Fetcher, Freshness};
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::manifest::{Complaints, Model};
+use modelcut_manifests::manifest::{Complaints, LibraryPin, Model, Variant};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::{Runtime, Sdk};
 
 use self::audit::Natives;
+use self::libraries::Library;
 pub use self::outcome::{Decision, Outcome};
 pub use self::plan::Plan;
-pub use self::smoke::smoke_test;
+pub use self::smoke::{Terms, smoke_test};
 use self::steps::{Input, Steps};
 use self::tag::Existing;
+use crate::summary;
 use crate::terminal::Terminal;
 
 /// Runs a release. A gate that fails is an `Outcome`; an error means that the release could not run.
 pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     let mut run = Run { plan, fetcher: Fetcher::new(cache, terminal), terminal, outcome: Outcome::new(plan) };
     run.outcome.decision = run.decide()?;
+    run.outcome.untested = summary::untested(&run.outcome.models);
     Ok(run.outcome)
 }
 
@@ -49,14 +53,21 @@ impl Run<'_> {
             Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
         let mut draft = Draft::within(&destination.out)?;
         let inputs = self.fetch()?;
+        let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.ledger, &self.fetcher);
+        let (libraries, scans): (Vec<_>, Vec<_>) =
+            manifest.backend_libraries.iter().map(fetch).collect::<Result<_>>()?;
+        if !self.outcome.admits(self.plan.unrunnable(|backend| libraries::can_run(backend, &libraries))) {
+            return Ok(Decision::Refused);
+        }
 
         self.terminal.note(format!("Auditing ExecuTorch {}", manifest.runtime.version));
         let sdk = Sdk::fetch(&manifest.runtime, platform, &self.fetcher)?;
-        let natives = Natives::scan(self.plan, &sdk, &self.fetcher)?;
+        let natives = Natives::scan(self.plan, &sdk, scans, &self.fetcher)?;
         if !self.outcome.admits_audits(natives.judge(&[], draft.root())?) {
             return Ok(Decision::Refused);
         }
-        let runtime = Runtime::build(&manifest.runtime, &self.fetcher)?;
+        let mut runtime = Runtime::build(&manifest.runtime, &self.fetcher)?;
+        libraries.iter().for_each(|library| library.add_to(&mut runtime));
 
         let steps = Steps::new(self.fetcher.cache, self.terminal)?;
         for (model, input) in manifest.models.iter().zip(inputs) {
@@ -72,8 +83,16 @@ impl Run<'_> {
             return Ok(Decision::Refused);
         }
         for (model, record) in manifest.models.iter().zip(&mut self.outcome.models) {
-            let bounds = |index: usize| (model.variants[index].floors, manifest.limits);
-            smoke_test(draft.root(), record, bounds, &runtime, self.terminal)?;
+            let (limits, gpu) = (manifest.limits, manifest.gpu);
+            let terms =
+                |variant: &Variant| Terms { floors: variant.floors, limits, gpu, is_run: variant.untested.is_none() };
+            smoke_test(
+                draft.root(),
+                record,
+                &Vec::from_iter(model.variants.iter().map(terms)),
+                &runtime,
+                self.terminal,
+            )?;
         }
         if !self.outcome.admits_variants() {
             return Ok(Decision::Refused);
@@ -84,7 +103,7 @@ impl Run<'_> {
         }
     }
 
-    fn fetch(&self) -> Result<Vec<(Input, Interface)>> {
+    fn fetch(&self) -> Result<Vec<(Input, Vec<Interface>)>> {
         let models = &self.plan.manifest.models;
         let mut checkpoints = Vec::new();
         for model in models {
@@ -96,29 +115,38 @@ impl Run<'_> {
         let checks = models.iter().zip(&checkpoints).map(|(model, checkpoint)| self.plan.check(model, &checkpoint.dir));
         let interfaces = Complaints::gather(checks)?;
         let inputs = checkpoints.into_iter().map(|checkpoint| Input::hash(checkpoint, self.terminal));
-        inputs.zip(interfaces).map(|(input, interface)| Ok((input?, interface))).collect()
+        inputs.zip(interfaces).map(|(input, interfaces)| Ok((input?, interfaces))).collect()
     }
 
     /// Fills one model's folder of the bundle.
     fn export(
         &self,
         model: &Model,
-        (input, interface): (Input, Interface),
+        (input, interfaces): (Input, Vec<Interface>),
         steps: &Steps,
         draft: &mut Draft,
     ) -> Result<ModelRecord> {
         let mut record = ModelRecord { name: model.name.clone(), source: input.source.clone(), variants: Vec::new() };
-        for options in model.variants.iter().map(|variant| &variant.options) {
+        for Variant { options, untested, .. } in &model.variants {
             let (backend, precision) = (options.backend, options.precision);
             let export = steps.export(&format!("{} {backend} {precision}", model.name), &input, options)?;
             let file = release::artifact_path(&model.name, backend, precision);
             let FileRecord { sha256, bytes } = draft.copy(&file, &export.file)?;
-            let export = export.record;
-            record.variants.push(VariantRecord { backend, precision, file, sha256, bytes, export, smoke: None });
+            let (export, untested) = (export.record, untested.clone());
+            record.variants.push(VariantRecord {
+                backend,
+                precision,
+                file,
+                sha256,
+                bytes,
+                export,
+                untested,
+                smoke: None,
+            });
         }
         draft.add_tokenizer(&model.name, &input.checkpoint.dir)?;
         input.ensure_unchanged()?;
-        let cases = steps.smoke_cases(&model.name, &input, &interface)?;
+        let cases = steps.smoke_cases(&model.name, &input, &interfaces)?;
         draft.copy(&record.file(release::SMOKE_CASES), &cases.file)?;
         Ok(record)
     }

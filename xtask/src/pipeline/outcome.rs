@@ -1,8 +1,7 @@
 //! What a release came to, and why.
 
 use modelcut_manifests::audit::Audit;
-use modelcut_manifests::release::{ModelRecord, VariantRecord};
-use modelcut_manifests::smoke::SmokeResult;
+use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
 use serde::Serialize;
 
 use super::tag::Destination;
@@ -18,6 +17,8 @@ pub struct Outcome {
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
+    /// The files that were not run, at the manifest's word.
+    pub untested: Vec<String>,
     /// Empty if the release was refused before anything was exported.
     pub models: Vec<ModelRecord>,
     pub audits: Vec<Audit>,
@@ -41,6 +42,7 @@ impl Outcome {
             destination: plan.destination.clone(),
             objections: Vec::new(),
             warnings: Vec::new(),
+            untested: Vec::new(),
             models: Vec::new(),
             audits: Vec::new(),
         }
@@ -69,7 +71,7 @@ impl Outcome {
         for model in &self.models {
             let label = |variant: &VariantRecord| format!("{} {} {}", model.name, variant.backend, variant.precision);
             for (index, variant) in model.variants.iter().enumerate() {
-                if !variant.smoke.as_ref().is_some_and(SmokeResult::passed) {
+                if variant.standing() > Standing::Untested {
                     objections.push(format!("{} failed its smoke test", label(variant)));
                 }
                 if let Some(twin) = model.variants[..index].iter().find(|twin| twin.sha256 == variant.sha256) {
@@ -80,7 +82,7 @@ impl Outcome {
         self.admits(objections)
     }
 
-    fn admits(&mut self, objections: Vec<String>) -> bool {
+    pub(super) fn admits(&mut self, objections: Vec<String>) -> bool {
         if !objections.is_empty() {
             self.status = Status::Failed;
         }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, Tag, Variant};
 use modelcut_manifests::release::TOKENIZER;
@@ -10,6 +11,13 @@ use modelcut_manifests::smoke::Floors;
 use modelcut_verify::audit::Target;
 
 use super::tag::Destination;
+
+const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and no backend library of the manifest has one
+  hint: build ExecuTorch's Vulkan backend as a shared library for this machine, and add it to the manifest:
+      [[backend_libraries]]
+      path = "libvulkan_backend.so"    # or url = "https://..."
+      sha256 = "..."
+    or release the variant without running it, by giving it a reason: untested = "CI has no GPU""#;
 
 pub struct Plan {
     pub manifest: Manifest,
@@ -31,21 +39,32 @@ impl Plan {
         self.manifest.ships.iter().zip(&self.targets)
     }
 
+    /// Objects to each variant that is to be tested on a backend that the runner will not have, and says what to do.
+    pub fn unrunnable(&self, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
+        let mut objections = Vec::new();
+        for Model { name, variants, .. } in &self.manifest.models {
+            let tested = variants.iter().filter(|variant| variant.untested.is_none()).map(|variant| &variant.options);
+            let stranded = tested.filter(|options| !can_run(options.backend));
+            objections.extend(stranded.map(|it| format!("{name} {} {} cannot be tested", it.backend, it.precision)));
+        }
+        objections.extend((!objections.is_empty()).then(|| SUPPLY_A_RUNTIME.to_owned()));
+        objections
+    }
+
     /// Finds, in a moment, whatever an export of `model` would refuse, and shows it at its line.
     ///
-    /// Returns the interface that the model's variants share.
-    pub fn check(&self, model: &Model, checkpoint: &Path) -> Result<Interface, Complaints> {
-        let mut shared = None;
-        for variant in &model.variants {
+    /// Returns the interface of each variant. A GPU budget may have shortened a decoder's prefill chunk.
+    pub fn check(&self, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
+        let check = |variant: &Variant| {
             if !checkpoint.join(TOKENIZER).is_file() {
                 let complaint = format!("the model has no {TOKENIZER}; `AutoTokenizer.save_pretrained` writes it");
                 return Err(self.manifest.locate(&variant.span, complaint));
             }
             let interface = self.check_options(model, variant, checkpoint)?;
             check_floors(variant.floors, &interface).map_err(|error| self.manifest.locate(&variant.span, error))?;
-            shared.get_or_insert(interface);
-        }
-        shared.ok_or_else(|| self.manifest.locate(&(0..0), "a model has no variants; add one"))
+            Ok(interface)
+        };
+        model.variants.iter().map(check).collect()
     }
 
     fn check_options(&self, model: &Model, variant: &Variant, checkpoint: &Path) -> Result<Interface, Complaints> {

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Result;
+use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::release::{ModelRecord, SMOKE_CASES};
 use modelcut_manifests::smoke::{Floors, Limits};
 use modelcut_runtime::Runtime;
@@ -10,30 +11,45 @@ use modelcut_verify::smoke::{self, Subject};
 
 use crate::terminal::Terminal;
 
+/// What one variant is held to.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub floors: Floors,
+    pub limits: Limits,
+    pub gpu: GpuBudget,
+    /// If not, only its file is examined.
+    pub is_run: bool,
+}
+
 /// Tests every variant of `model` with nothing but the bundle under `root`, and puts the results in its record.
 ///
-/// `bounds` gives the floors and limits for the variant at an index.
+/// `terms` are for each variant in turn.
 pub fn smoke_test(
     root: &Path,
     model: &mut ModelRecord,
-    bounds: impl Fn(usize) -> (Floors, Limits),
+    terms: &[Terms],
     runtime: &Runtime,
     terminal: &Terminal,
 ) -> Result<()> {
     let cases = smoke::read_cases(&root.join(model.file(SMOKE_CASES)))?;
-    for (index, variant) in model.variants.iter_mut().enumerate() {
-        terminal.note(format!("Smoke-testing {} {} {}", model.name, variant.backend, variant.precision));
-        let (floors, limits) = bounds(index);
+    for (variant, &Terms { floors, limits, gpu, is_run }) in model.variants.iter_mut().zip(terms) {
         let subject = Subject {
             file: &root.join(&variant.file),
             tokenizer: &root.join(&model.name),
+            backend: variant.backend,
             precision: variant.precision,
             export: &variant.export,
             cases: &cases,
             floors,
             limits,
+            gpu,
         };
-        variant.smoke = Some(smoke::run(&subject, runtime, terminal)?);
+        variant.smoke = Some(if is_run {
+            terminal.note(format!("Smoke-testing {} {} {}", model.name, variant.backend, variant.precision));
+            smoke::run(&subject, runtime, terminal)?
+        } else {
+            smoke::examine(&subject)
+        });
     }
     Ok(())
 }

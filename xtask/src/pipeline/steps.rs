@@ -79,9 +79,11 @@ impl<'a> Steps<'a> {
     }
 
     /// The smoke test's inputs, with what the reference implementation makes of them.
-    pub fn smoke_cases(&self, model: &str, input: &Input, interface: &Interface) -> Result<Output<()>> {
-        self.cached(&format!("Running the reference for {model}"), CASES, input, interface, |out| {
-            let cases = smoke::prepare(&input.checkpoint.dir, interface, self.terminal)?;
+    pub fn smoke_cases(&self, model: &str, input: &Input, interfaces: &[Interface]) -> Result<Output<()>> {
+        let mut interfaces = interfaces.to_vec();
+        interfaces.dedup();
+        self.cached(&format!("Running the reference for {model}"), CASES, input, &interfaces, |out| {
+            let cases = smoke::prepare(&input.checkpoint.dir, &interfaces, self.terminal)?;
             Ok(fs::write(out, serde_json::to_vec(&cases)?).at(out)?)
         })
     }

@@ -60,6 +60,8 @@ def spoil(fault: str, ids: list[int], other: list[int]) -> None:
         other[0] %= 256
     elif fault == "hangs-at-33-tokens" and len(ids) == 33:
         time.sleep(60)
+    elif fault == "slow":
+        time.sleep(0.2)
     elif fault == "crashes-at-one-token" and len(ids) == 1:
         print("assertion failed in a kernel", file=sys.stderr, flush=True)
         os.abort()

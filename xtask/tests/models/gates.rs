@@ -254,7 +254,8 @@ fn a_wrong_stop_token_fails() {
 #[test]
 fn an_end_of_turn_that_stops_nothing_and_a_broken_template_are_refused() {
     let refusal = |artifact: &Artifact| {
-        smoke::prepare(&artifact.checkpoint, &artifact.export.interface, &Silent).map(drop).unwrap_err().to_string()
+        let interfaces = std::slice::from_ref(&artifact.export.interface);
+        smoke::prepare(&artifact.checkpoint, interfaces, &Silent).map(drop).unwrap_err().to_string()
     };
     let runaway = Artifact::of(&decoder().reciting(&[(ASSISTANT, PARIS), (PARIS, ASSISTANT)]), Fp32);
     assert!(refusal(&runaway).contains("token 5, which is not one of its stop tokens"));

@@ -1,15 +1,16 @@
 //! Exports a checkpoint and smoke-tests the result, with each part open to sabotage.
 
-use std::fs;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
+use std::{fs, slice};
 
 use candle_core::{Device, Tensor};
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Calibration, Precision};
@@ -31,10 +32,12 @@ pub struct Artifact {
     pub file: PathBuf,
     /// The checkpoint, which also serves as the folder of the shipped tokenizer.
     pub checkpoint: PathBuf,
+    pub backend: Backend,
     pub precision: Precision,
     pub export: ExportRecord,
     pub floors: Floors,
     pub limits: Limits,
+    pub gpu: GpuBudget,
     pub runtime: Runtime,
     scratch: TempDir,
 }
@@ -62,10 +65,12 @@ impl Artifact {
         Self {
             file,
             checkpoint,
+            backend: options.backend,
             precision: options.precision,
             export,
             floors,
             limits,
+            gpu: options.gpu,
             runtime: RUNTIME.clone(),
             scratch,
         }
@@ -77,8 +82,8 @@ impl Artifact {
 
     /// Through JSON, as a bundle stores them.
     pub fn cases(&self) -> Cases {
-        let cases =
-            smoke::prepare(&self.checkpoint, &self.export.interface, &Silent).unwrap_or_else(|error| panic!("{error}"));
+        let cases = smoke::prepare(&self.checkpoint, slice::from_ref(&self.export.interface), &Silent)
+            .unwrap_or_else(|error| panic!("{error}"));
         let file = self.scratch.path().join("smoke.json");
         fs::write(&file, serde_json::to_vec(&cases).unwrap()).unwrap();
         smoke::read_cases(&file).unwrap()
@@ -89,9 +94,8 @@ impl Artifact {
     }
 
     pub fn smoke_against(&self, cases: &Cases) -> SmokeResult {
-        let Self { file, checkpoint, export, .. } = self;
-        let (precision, floors, limits) = (self.precision, self.floors, self.limits);
-        let subject = Subject { file, tokenizer: checkpoint, precision, export, cases, floors, limits };
+        let Self { ref file, ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
+        let subject = Subject { file, tokenizer: checkpoint, backend, precision, export, cases, floors, limits, gpu };
         smoke::run(&subject, &self.runtime, &Silent).unwrap()
     }
 

@@ -4,10 +4,11 @@ use std::num::NonZeroU32;
 use std::process::Command;
 
 use modelcut_manifests::Precision::{Fp32, Int8};
+use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::smoke::Outcome;
 use modelcut_runtime::{Decoder, Embedder, Failure};
 
-use crate::harness::{Artifact, assert_check, assert_failed, assert_passed};
+use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, options};
 use crate::support::Tiny;
 use crate::support::tokenizer::VOCABULARY;
 
@@ -59,6 +60,16 @@ fn a_hang_fails_at_either_deadline() {
     let mut artifact = Artifact::of(&Tiny::new("llama"), Fp32).with_fault("hangs-at-33-tokens");
     artifact.limits.call_seconds = NonZeroU32::new(5);
     assert_failed(&artifact.smoke(), "prompts", "the runner was stopped at the deadline of 5 s (`call_seconds`)");
+}
+
+#[test]
+fn a_prompt_that_is_slow_as_a_whole_fails_though_no_call_is() {
+    let options = ExportOptions { prefill_chunk: Some(4), ..options(Fp32) };
+    let mut artifact = Artifact::with_options(&Tiny::new("llama"), &options).with_fault("slow");
+    artifact.limits.first_token_seconds = NonZeroU32::new(3);
+    let mut decoder = Decoder::new(artifact.load()).unwrap();
+    assert!(decoder.feed(&[7; 4], 0).is_ok());
+    assert!(matches!(decoder.feed(&[7; 160], 0), Err(Failure::Hung { setting: "first_token_seconds", .. })));
 }
 
 #[test]

@@ -12,7 +12,9 @@ mod natives;
 mod pipeline;
 mod project;
 mod server;
+mod stand_in;
 mod trying;
+mod vulkan;
 
 use std::fmt::Display;
 use std::fs;

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::project::{Project, example, run};
 use crate::{assert_holds, names_in};
 
-const SHIP: &str = r#"[[audit.ships]]
+pub const SHIP: &str = r#"[[audit.ships]]
 package = "npm:react-native-executorch@0.9.2"
 sha256 = "1cf65d00bbfc825fb8f31723f98afd3bb9b3f58f8c9f24b5fe77031dcc0ac08c"
 "#;
@@ -26,7 +26,7 @@ strings = ["Program is not signed by us"]
 strings = ["Program identifier '%.4s'"]
 "#;
 
-fn waiver(fix: &str, expires: &str) -> String {
+pub fn waiver(fix: &str, expires: &str) -> String {
     format!("[[audit.waivers]]\nfix = \"{fix}\"\nreason = \"only XNNPACK files ship\"\nexpires = {expires}\n")
 }
 

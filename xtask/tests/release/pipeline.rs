@@ -30,7 +30,7 @@ fn the_built_in_manifest_releases_minilm() {
 }
 
 #[test]
-#[ignore = "takes minutes: cargo test --release --workspace --test release -- --ignored smollm2"]
+#[ignore = "takes minutes: cargo test --release --workspace --test release -- --ignored smollm2_example"]
 fn the_smollm2_example_is_released() {
     let outcome = run(Project::empty().command("release --format json").arg(example("smollm2.toml")), 0).json();
     assert_eq!((outcome["decision"].as_str(), variants(&outcome).len()), (Some("tagged"), 3));

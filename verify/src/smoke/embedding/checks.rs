@@ -18,6 +18,7 @@ pub struct Test<'a> {
     tokenizer: &'a Tokenizer,
     suite: &'a EmbeddingCases,
     floors: Floors,
+    repeats: usize,
     /// Each case with what the artifact made of it.
     outputs: Vec<(&'a EmbeddingCase, Vec<f32>)>,
     quality: Option<Quality>,
@@ -47,8 +48,14 @@ impl SmokeTest for Test<'_> {
 }
 
 impl<'a> Test<'a> {
-    pub fn new(embedder: Embedder, tokenizer: &'a Tokenizer, suite: &'a EmbeddingCases, floors: Floors) -> Self {
-        Self { embedder, tokenizer, suite, floors, outputs: Vec::new(), quality: None, times: Vec::new() }
+    pub fn new(
+        embedder: Embedder,
+        tokenizer: &'a Tokenizer,
+        suite: &'a EmbeddingCases,
+        floors: Floors,
+        repeats: usize,
+    ) -> Self {
+        Self { embedder, tokenizer, suite, floors, repeats, outputs: Vec::new(), quality: None, times: Vec::new() }
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -146,7 +153,9 @@ impl<'a> Test<'a> {
         if !runs.array_windows().all(|[a, b]| same_bits(&a.values, &b.values)) {
             return Ok(Finding::fail(format!("{TIMED_RUNS} runs on one input do not all give the same bits")));
         }
-        Ok(Finding::pass(format!("the same bits for every input twice, and for one {TIMED_RUNS} times")))
+        let (name, longest) = ("the longest input", self.longest_input());
+        let passed = format!("the same bits for every input twice, for one {TIMED_RUNS} times");
+        steps::repeat(name, self.repeats, &passed, || Ok(self.embed(name, longest, 0)?.values))
     }
 
     fn embed(&mut self, name: &str, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {
@@ -157,9 +166,12 @@ impl<'a> Test<'a> {
         }
     }
 
+    fn longest_input(&self) -> &'a [u32] {
+        self.suite.cases.iter().map(|case| &case.tokens[..]).max_by_key(|tokens| tokens.len()).unwrap_or_default()
+    }
+
     fn timed_input(&self) -> &'a [u32] {
-        let longest = self.suite.cases.iter().map(|case| &case.tokens[..]).max_by_key(|tokens| tokens.len());
-        longest.and_then(|tokens| tokens.chunks(TIMED_TOKENS).next()).unwrap_or_default()
+        self.longest_input().chunks(TIMED_TOKENS).next().unwrap_or_default()
     }
 
     /// The relative distance between two equally long vectors whose cosine is at the floor.

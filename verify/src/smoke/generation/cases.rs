@@ -30,7 +30,7 @@ const COMPLETION_TOKENS: usize = 6;
 pub fn prepare(
     checkpoint: &Path,
     context: usize,
-    chunk: usize,
+    chunks: &[usize],
     progress: &dyn Progress,
 ) -> Result<GenerationCases, Error> {
     let refuse = |cause| Error::new(checkpoint.display(), cause, "check the checkpoint's weights and tokenizer");
@@ -47,7 +47,7 @@ pub fn prepare(
     let mut tokens: Vec<u32> = passage.tokens.iter().chain(again.iter().cycle()).copied().take(context).collect();
     // A word table that is cut short or wrapped round is right for all the common words.
     tokens.iter_mut().rev().take(HIGH_TOKENS).zip(tokenizer.highest_tokens()).for_each(|(token, high)| *token = high);
-    let (scored, prefills) = (SCORED.min(context), prefills(context, chunk));
+    let (scored, prefills) = (SCORED.min(context), prefills(context, chunks));
     let wanted: BTreeSet<usize> = (1..=scored).chain(prefills.iter().flat_map(|(&start, &end)| start..=end)).collect();
     let logits = model.read(&tokens, 0, |length| wanted.contains(&length))?;
     let vocabulary =
@@ -68,9 +68,9 @@ pub fn prepare(
     Ok(GenerationCases { vocabulary, passage, tokens, scored, prefills, predictions, stop_tokens, questions, story })
 }
 
-/// Lengths on both sides of a tile and of a chunk, and one whose window ends at the context's last position.
-fn prefills(context: usize, chunk: usize) -> BTreeMap<usize, usize> {
-    let edges = [TILE, chunk].into_iter().flat_map(|edge| edge.saturating_sub(1)..=edge + 1);
+/// Lengths on both sides of a tile and of each chunk, and one whose window ends at the context's last position.
+fn prefills(context: usize, chunks: &[usize]) -> BTreeMap<usize, usize> {
+    let edges = chunks.iter().chain(&[TILE]).flat_map(|&edge| edge.saturating_sub(1)..=edge + 1);
     let lengths =
         edges.chain([context.saturating_sub(WINDOW - 1).max(1)]).filter(|length| (1..=context).contains(length));
     lengths.map(|length| (length, context.min(length + WINDOW - 1))).collect()

@@ -24,6 +24,7 @@ pub struct Test<'a> {
     tokenizer: &'a Tokenizer,
     cases: &'a GenerationCases,
     floors: Floors,
+    repeats: usize,
     /// What the artifact predicts after each length that is also prefilled, when it reads token by token.
     stepped: BTreeMap<usize, Prediction>,
     /// Its logits after the same lengths, when it prefills them.
@@ -58,9 +59,15 @@ impl SmokeTest for Test<'_> {
 }
 
 impl<'a> Test<'a> {
-    pub fn new(decoder: Decoder, tokenizer: &'a Tokenizer, cases: &'a GenerationCases, floors: Floors) -> Self {
+    pub fn new(
+        decoder: Decoder,
+        tokenizer: &'a Tokenizer,
+        cases: &'a GenerationCases,
+        floors: Floors,
+        repeats: usize,
+    ) -> Self {
         let (stepped, prefilled, agreements, times) = Default::default();
-        Self { decoder, tokenizer, cases, floors, stepped, prefilled, agreements, kl: None, times }
+        Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, agreements, kl: None, times }
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -164,9 +171,12 @@ impl<'a> Test<'a> {
     fn repeatable(&mut self) -> Result<Finding, Halt> {
         let Some(&length) = self.stepped.keys().next_back() else { return Ok(Finding::not_run("no prompt was run")) };
         let again = self.prefill_afresh(length)?;
-        let same = self.prefilled.get(&length).is_some_and(|first| same_bits(first, &again));
-        let bits = if same { "the same" } else { "other" };
-        Ok(Finding::judge(same, format!("a second run on a prompt of {length} tokens gives {bits} bits")))
+        if !self.prefilled.get(&length).is_some_and(|first| same_bits(first, &again)) {
+            return Ok(Finding::fail(format!("a second run on a prompt of {length} tokens gives other bits")));
+        }
+        let chunk = self.decoder.prefill_chunk;
+        let passed = format!("the same bits for a prompt of {length} tokens twice");
+        steps::repeat(&format!("a call with {chunk} tokens"), self.repeats, &passed, || Ok(self.feed(0..chunk)?.values))
     }
 
     /// Most answers must be right, since a small quantized model can lose a fact without being broken.

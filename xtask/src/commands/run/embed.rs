@@ -12,7 +12,9 @@ const SHOWN_VALUES: usize = 3;
 const SHOWN_CHARACTERS: usize = 48;
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untested: Option<&'a str>,
     embeddings: Vec<Embedding>,
 }
 
@@ -30,6 +32,7 @@ pub fn run(
     mut embedder: Embedder,
     mut tokenizer: Tokenizer,
     max_tokens: usize,
+    untested: Option<&str>,
     args: &Args,
     terminal: &Terminal,
 ) -> Result<()> {
@@ -65,7 +68,7 @@ pub fn run(
             values: output.values,
         });
     }
-    let report = Report { embeddings };
+    let report = Report { untested, embeddings };
     terminal.report(args.format, &report, || table(&report.embeddings))
 }
 

@@ -29,6 +29,8 @@ pub struct Options {
 
 #[derive(Serialize)]
 struct Reply {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untested: Option<String>,
     text: String,
     prompt_tokens: usize,
     new_tokens: usize,
@@ -38,7 +40,13 @@ struct Reply {
     total_ms: f64,
 }
 
-pub fn run(mut decoder: Decoder, tokenizer: &Tokenizer, args: &Args, terminal: &Terminal) -> Result<()> {
+pub fn run(
+    mut decoder: Decoder,
+    tokenizer: &Tokenizer,
+    untested: Option<&str>,
+    args: &Args,
+    terminal: &Terminal,
+) -> Result<()> {
     let chat = tokenizer.has_chat_template() && !args.decoding.raw;
     if !chat && args.decoding.system.is_some() {
         bail!("--system needs a chat template, and this model has none\nhint: put the text in the prompt");
@@ -52,7 +60,7 @@ pub fn run(mut decoder: Decoder, tokenizer: &Tokenizer, args: &Args, terminal: &
         } else {
             tokenizer.encode(&text)?
         };
-        let reply = reply(&mut decoder, tokenizer, &prompt, args, terminal)?;
+        let reply = reply(&mut decoder, tokenizer, &prompt, untested, args, terminal)?;
         history.push(Message { role: Role::Assistant, content: reply.text });
         Ok(())
     };
@@ -71,6 +79,7 @@ fn reply(
     decoder: &mut Decoder,
     tokenizer: &Tokenizer,
     prompt: &[u32],
+    untested: Option<&str>,
     args: &Args,
     terminal: &Terminal,
 ) -> Result<Reply> {
@@ -101,7 +110,8 @@ fn reply(
     };
     let (text, new_tokens) = (tokenizer.decode(&generation.tokens)?, generation.tokens.len());
     let first_token_ms = first_token_ms.unwrap_or(total_ms);
-    let reply = Reply { text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
+    let untested = untested.map(str::to_owned);
+    let reply = Reply { untested, text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
     // As text, the reply is already on the screen and lacks only its newline.
     terminal.report(args.format, &reply, String::new)?;
     let decoding_ms = total_ms - first_token_ms;

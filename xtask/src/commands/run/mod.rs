@@ -6,13 +6,14 @@ mod generate;
 use std::io::{self, IsTerminal, Read};
 use std::num::{NonZeroU32, NonZeroUsize};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use modelcut_manifests::export::Interface;
+use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Decoder, Embedder, Failure};
 
-use super::bundle_options::BundleChoice;
+use super::bundle_options::{BundleChoice, BundleRuntime};
 use crate::status::Status;
 use crate::terminal::{Format, Terminal};
 
@@ -41,22 +42,31 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         let names: Vec<&str> = models.iter().map(|model| &*model.name).collect();
         bail!("the bundle has several models: {}\nhint: choose one with --model", names.join(", "));
     };
-    let variant = model.variants.iter().min_by_key(|variant| variant.bytes).context("the model has no variant")?;
-    let choice = if model.variants.len() > 1 { ", the smallest variant; --precision chooses another" } else { "" };
+    let host = args.bundle.runtime(&bundle, terminal)?;
+    let variant = choose(model, &host, args.bundle.backend.is_some())?;
+    let choice = match model.variants.len() {
+        1 => "",
+        _ => ", the smallest that can run here; --backend and --precision choose another",
+    };
     terminal.note(format!("Running {} {} {}{choice}", model.name, variant.backend, variant.precision));
+    let untested = variant.untested.as_deref();
+    untested.iter().for_each(|reason| terminal.note(format!("warning: it was released UNTESTED: {reason:?}")));
 
     // A person may take any time between calls, so only each call has a deadline.
     let recorded = variant.smoke.as_ref().map(|smoke| smoke.limits).unwrap_or_default();
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
     let tokenizer = Tokenizer::open(&bundle.root().join(&model.name))?;
-    let (runtime, file) = (args.bundle.runtime(&bundle, terminal)?, bundle.file(&variant.file)?);
+    let file = bundle.file(&variant.file)?;
     let attempt = || -> Result<()> {
-        let session = runtime.load(&file, &limits)?;
+        let mut session = host.runtime.load(&file, &limits)?;
+        session.gpu()?.iter().for_each(|gpu| terminal.note(format!("On {gpu}")));
         match variant.export.interface {
             Interface::TextEmbedding { max_tokens, .. } => {
-                embed::run(Embedder::new(session), tokenizer, max_tokens, &args, terminal)
+                embed::run(Embedder::new(session), tokenizer, max_tokens, untested, &args, terminal)
             }
-            Interface::TextGeneration { .. } => generate::run(Decoder::new(session)?, &tokenizer, &args, terminal),
+            Interface::TextGeneration { .. } => {
+                generate::run(Decoder::new(session)?, &tokenizer, untested, &args, terminal)
+            }
         }
     };
     attempt().map_err(|error| match error.downcast_ref::<Failure>() {
@@ -64,6 +74,20 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         None => error,
     })?;
     Ok(Status::Passed)
+}
+
+/// The smallest variant that was tested and can run here. An untested one is run only if its backend is asked for.
+fn choose<'a>(model: &'a ModelRecord, host: &BundleRuntime, is_backend_named: bool) -> Result<&'a VariantRecord> {
+    let rank = |variant: &&VariantRecord| (variant.untested.is_some(), !host.can_run(variant), variant.bytes);
+    let variant = model.variants.iter().min_by_key(rank).context("the model has no variant")?;
+    ensure!(
+        variant.untested.is_none() || is_backend_named,
+        "{}: was released UNTESTED, and so is never a default\nhint: ask for it with --backend {}",
+        variant.file,
+        variant.backend
+    );
+    host.require(variant)?;
+    Ok(variant)
 }
 
 /// All of stdin, with its byte order mark dropped and its line ends made plain.

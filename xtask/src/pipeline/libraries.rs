@@ -1,0 +1,87 @@
+//! The user's own backend libraries: pinned, read by the audit, and only then given to the runner.
+
+use anyhow::{Result, ensure};
+use modelcut_artifacts::fetch::{Fetched, Fetcher, redact};
+use modelcut_manifests::audit::{Audit, Verdict};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::manifest::LibrarySource;
+use modelcut_manifests::runtime::{LibraryRecord, Platform};
+use modelcut_manifests::{Backend, Digest};
+use modelcut_runtime::Runtime;
+use modelcut_verify::audit::{EXECUTORCH, Package, Policy, Sources, Target};
+
+/// Without it a Vulkan backend gives zeros on some phones and right answers here, so no manifest can leave it out.
+pub const VULKAN_FIX: &str = "executorch-22147";
+
+/// A copy in the cache, so that the bytes that were hashed and audited are the ones that run.
+pub struct Library {
+    file: Fetched,
+    pub record: LibraryRecord,
+    /// What it is and holds, by itself.
+    findings: Audit,
+}
+
+impl Library {
+    /// Gets a library for this machine, which must have the digest `pin` if there is one.
+    ///
+    /// Also gives its scan, for an audit of the runtime as a whole.
+    pub fn fetch(
+        source: &LibrarySource,
+        pin: Option<Digest>,
+        ledger: &Ledger,
+        fetcher: &Fetcher,
+    ) -> Result<(Self, Package)> {
+        let file = match source {
+            LibrarySource::Path(path) => fetcher.file(path)?,
+            LibrarySource::Url(url) => fetcher.url(url, pin)?,
+        };
+        let (shown, sha256) = (location(source), file.sha256);
+        if let Some(pin) = pin {
+            ensure!(
+                sha256 == pin,
+                "{shown}: its sha256 is {sha256}, not the pinned {pin}\nhint: if the change is meant, update the pin"
+            );
+        }
+        let name = shown.rsplit('/').next().unwrap_or_default().to_owned();
+        let scanned = Package::scan(&Target::Path(file.path.clone()), None, ledger, &Sources::new(fetcher))?;
+        let findings = scanned.audit(&Policy::default())?;
+
+        let hint = "name a shared library for this machine; a phone's belongs under [[audit.ships]]";
+        let abis: Vec<&str> =
+            findings.binaries.iter().filter(|binary| binary.sha256 == sha256).map(|binary| &*binary.abi).collect();
+        ensure!(!abis.is_empty(), "{shown}: is not itself a library\nhint: {hint}");
+        ensure!(
+            Platform::host().is_some_and(|host| abis.contains(&&*host.to_string())),
+            "{shown}: is built for {}, which this machine cannot load\nhint: {hint}",
+            abis.join(", ")
+        );
+        let scanned = scanned.renamed(&name);
+        Ok((Self { file, record: LibraryRecord { name, sha256 }, findings }, scanned))
+    }
+
+    pub fn add_to(&self, runtime: &mut Runtime) {
+        runtime.backends.push(self.file.path.clone());
+        runtime.record.backend_libraries.push(self.record.clone());
+    }
+
+    /// The verdict on a fix, if it is against the library. Alone, it leaves the core's fixes unknown and is no worse.
+    pub fn lacks(&self, fix: &str) -> Option<Verdict> {
+        let bar = if fix == VULKAN_FIX { Verdict::Unknown } else { Verdict::Missing };
+        self.findings.checks.get(fix).copied().filter(|verdict| *verdict >= bar)
+    }
+}
+
+/// Whether the runner can run files for `backend`, with the SDK's own libraries and these.
+pub fn can_run(backend: Backend, libraries: &[Library]) -> bool {
+    let binaries = libraries.iter().flat_map(|library| &library.findings.binaries);
+    backend == Backend::Xnnpack
+        || binaries.flat_map(|binary| binary.backends_of(EXECUTORCH)).any(|name| name == backend.name())
+}
+
+/// Without a URL's password or query.
+pub fn location(source: &LibrarySource) -> String {
+    match source {
+        LibrarySource::Path(path) => path.display().to_string(),
+        LibrarySource::Url(url) => redact(url),
+    }
+}
