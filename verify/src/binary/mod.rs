@@ -7,6 +7,7 @@ mod container;
 mod demangle;
 pub mod getter;
 mod platform;
+mod text;
 
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionIndex, SectionKind};
 
@@ -14,6 +15,7 @@ pub use self::abi::{Abi, Cpu};
 pub use self::container::images;
 pub use self::demangle::{MAX_NAME_BYTES, demangle};
 use self::platform::Platform;
+pub use self::text::strings;
 
 /// Why a binary proves nothing.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -159,12 +161,6 @@ fn undecorated<'a>(file: &object::File, name: &'a [u8]) -> &'a [u8] {
         object::BinaryFormat::Elf => memchr::memchr(b'@', name).and_then(|at| name.get(..at)).unwrap_or(name),
         _ => name,
     }
-}
-
-/// The runs of printable ASCII in `data` that are long enough to be taken for text.
-pub fn strings(data: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let runs = data.split(|byte| !(b' '..=b'~').contains(byte));
-    runs.filter(|run| run.len() >= modelcut_manifests::ledger::Probe::MIN_STRING_BYTES)
 }
 
 /// Where `part`, which is a slice of `file`, starts in it.
