@@ -46,7 +46,8 @@ impl Source {
             return Err(Error::new(&tokenizer_path, "it is missing, and calibration needs it", hint));
         };
 
-        let lines: Vec<&str> = own.unwrap_or(BUILT_IN).lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let lines: Vec<&str> =
+            own.unwrap_or(BUILT_IN).split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
         let record = match own {
             Some(_) => CalibrationText::User { sha256: Digest::of(lines.join("\n")) },
             None => CalibrationText::BuiltIn,

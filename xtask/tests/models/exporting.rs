@@ -143,6 +143,13 @@ fn stop_tokens_are_checked_against_the_tokenizer() {
     };
     assert_eq!(stop_tokens, [tokenizer::ASSISTANT, tokenizer::END]);
 
+    set_key(&folder.path().join("tokenizer_config.json"), "eos_token", Value::Null);
+    set_key(&folder.path().join("special_tokens_map.json"), "eos_token", json!({ "content": "<|user|>" }));
+    let interface = modelcut_exporter::check(folder.path(), &calibrated()).unwrap();
+    assert!(
+        matches!(interface, Interface::TextGeneration { stop_tokens, .. } if stop_tokens == [tokenizer::ASSISTANT, 4])
+    );
+
     for (id, words) in [(tokenizer::byte(b'a'), "ordinary text"), (151_643, "the model has only")] {
         set_key(&generation, "eos_token_id", json!(id));
         assert_refused(folder.path(), &options(Precision::Fp32), words);
@@ -159,6 +166,7 @@ fn the_context_is_2048_at_most_unless_raised_and_never_beyond_the_model() {
         assert!(decoder.feed(&[5], context).is_err());
     }
     assert_refused(folder.path(), &with(Some(5001)), "5000 positions");
+    assert_refused(checkpoint(&Tiny::new("bert")).path(), &with(Some(2)), "leaves no room");
 }
 
 #[test]

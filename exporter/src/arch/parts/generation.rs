@@ -37,12 +37,13 @@ impl Generation {
         let context =
             length_within(checkpoint, lengths.max_tokens, DEFAULT_CONTEXT, config.size("max_position_embeddings")?)?;
         let generation = checkpoint.optional_config("generation_config.json")?;
-        let start_token = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
+        // Some configurations write -1 for none.
+        let start_token: Option<i64> = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
         Ok(Self {
             context,
             prefill_chunk: length_within(checkpoint, lengths.prefill_chunk, DEFAULT_PREFILL_CHUNK, context)?,
             vocabulary,
-            start_token: start_token.filter(|&id: &u32| (id as usize) < vocabulary),
+            start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
             stop_tokens: stop_tokens(checkpoint, &generation, vocabulary)?,
         })
     }
@@ -89,7 +90,10 @@ fn end_token(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Option<u3
         Described { content: String },
     }
 
-    let config = checkpoint.optional_config("tokenizer_config.json")?;
+    let mut config = checkpoint.optional_config("tokenizer_config.json")?;
+    if config.raw("eos_token").is_none() {
+        config = checkpoint.optional_config("special_tokens_map.json")?;
+    }
     let Some(Token::Text(text) | Token::Described { content: text }) = config.optional("eos_token")? else {
         return Ok(None);
     };

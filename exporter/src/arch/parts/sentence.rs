@@ -106,7 +106,15 @@ impl SentenceHead {
         // A tokenizer without a limit says 1e30, which is not an integer to JSON.
         let tokenizer_limit = checkpoint.optional_config("tokenizer_config.json")?.or("model_max_length", f64::MAX)?;
         let default = self.encoder.size_or("max_seq_length", tokenizer_limit as usize)?;
-        length_within(checkpoint, lengths.max_tokens, default, positions)
+        let length = length_within(checkpoint, lengths.max_tokens, default, positions)?;
+        let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("", true).ok());
+        match frame.map_or(0, |frame| frame.len()) {
+            special if special < length => Ok(length),
+            special => {
+                let cause = format!("a length of {length} leaves no room beside the {special} special tokens");
+                Err(Error::new(&checkpoint.folder, cause, "ask for more tokens"))
+            }
+        }
     }
 
     pub fn build(&self, b: &mut Builder, tokens: Value, mask: Value) -> Result<Value> {
