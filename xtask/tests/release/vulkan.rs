@@ -260,7 +260,7 @@ fn smollm2_is_released_on_a_real_backend() {
     let variants = on_the_real_backend(
         r#"id = "HuggingFaceTB/SmolLM2-135M-Instruct"
         revision = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-        max_tokens = 56
+        max_tokens = 96
         prefill_chunk = 32
         variants = [
             { backend = "vulkan", precision = "fp16" },
