@@ -108,17 +108,20 @@ impl Account {
     }
 
     /// Reads a member into memory. `size` is what its archive says that it has.
-    pub fn hold(&self, reader: impl Read, size: Option<u64>) -> io::Result<Vec<u8>> {
+    pub fn hold(&self, mut reader: impl Read, size: Option<u64>) -> io::Result<Vec<u8>> {
         let fits = |size| {
             self.require(size <= self.max_member, || {
                 format!("past the limit of {} MiB for one member", self.max_member / MIB)
             })
         };
         fits(size.unwrap_or(0))?;
-        let mut bytes = Vec::new();
-        let reserved = bytes.try_reserve_exact(size.unwrap_or(0) as usize);
-        self.require(reserved.is_ok(), || "larger than the memory that this process may use".to_owned())?;
-        reader.take(size.unwrap_or(self.max_member) + 1).read_to_end(&mut bytes)?;
+        let stated = size.unwrap_or(0) as usize;
+        let has_room = Vec::<u8>::new().try_reserve_exact(stated).is_ok();
+        self.require(has_room, || "larger than the memory that this process may use".to_owned())?;
+        // Fresh pages are zero already, and inflating in one read is faster than in many small ones.
+        let mut bytes = vec![0; stated];
+        reader.read_exact(&mut bytes)?;
+        reader.take(if size.is_some() { 1 } else { self.max_member + 1 }).read_to_end(&mut bytes)?;
         fits(bytes.len() as u64)?;
         match size {
             Some(size) if size != bytes.len() as u64 => Err(io::ErrorKind::UnexpectedEof.into()),

@@ -20,7 +20,8 @@ fn modelcut(folder: impl AsRef<Path>, line: &str, status: i32) -> String {
 }
 
 fn expect(command: &mut Command, status: i32) -> String {
-    let output = command.env("MODELCUT_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")).output().unwrap();
+    let output = command.env("MODELCUT_CACHE", Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache")).output();
+    let output = output.unwrap_or_else(|error| panic!("{command:?} cannot run; is it installed? {error}"));
     let (stdout, stderr) = (String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap());
     assert_eq!(output.status.code(), Some(status), "{command:?}\n{stdout}{stderr}");
     if status == 2 { stderr } else { stdout }
