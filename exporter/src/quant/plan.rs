@@ -6,6 +6,7 @@ use std::path::Path;
 use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{ExportOptions, WeightRole, WeightShare};
+use modelcut_manifests::ledger::wildcard_matches;
 
 use super::{GROUP, encoded_bytes};
 use crate::error::{Error, Result};
@@ -17,7 +18,7 @@ impl Plan {
     pub fn new(weights: &Weights, options: &ExportOptions, folder: &Path) -> Result<Self> {
         let of_checkpoint = || weights.iter().map(|(_, weight)| weight).filter(|w| w.role != WeightRole::Auxiliary);
         for layer in &options.layers {
-            if !of_checkpoint().any(|weight| matches(&layer.pattern, &weight.name)) {
+            if !of_checkpoint().any(|weight| wildcard_matches(&layer.pattern, &weight.name)) {
                 let advice = suggest(&layer.pattern, of_checkpoint().take(8).map(|weight| weight.name.as_str()));
                 let hint = format!("a pattern covers a whole name, and `*` stands for any part of it; {advice}");
                 return Err(Error::new(folder, format!("the pattern `{}` matches no layer", layer.pattern), hint));
@@ -26,7 +27,7 @@ impl Plan {
 
         let mut plan = BTreeMap::new();
         for (id, weight) in weights.iter() {
-            let asked = options.layers.iter().rfind(|layer| matches(&layer.pattern, &weight.name));
+            let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
             let refuse = |cause: String| {
                 let hint = format!("set the precision of `{}` to int8 under `layers`", weight.name);
                 Err(Error::new(folder, format!("`{}` cannot be 8da4w: {cause}", weight.name), hint))
@@ -72,8 +73,4 @@ impl Plan {
         let share = |((role, precision), count)| WeightShare { role, precision, count, share: count as f64 / total };
         counts.into_iter().map(share).collect()
     }
-}
-
-fn matches(pattern: &str, name: &str) -> bool {
-    wildmatch::WildMatch::new(pattern).matches(name)
 }
