@@ -1,7 +1,7 @@
 //! Ways to touch the disk that survive a kill, a second process and a hostile file name.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -42,16 +42,39 @@ impl Scratch {
     }
 
     /// Best effort: what cannot be removed costs only space.
-    fn sweep(parent: &Path) {
+    pub(crate) fn sweep(parent: &Path) {
         for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
             let unlocked = || {
-                let lock = File::options().write(true).open(entry.path().join("lock"));
-                lock.is_ok_and(|lock| lock.try_lock().is_ok())
+                match File::options().write(true).open(entry.path().join("lock")) {
+                    Ok(lock) => lock.try_lock().is_ok(),
+                    // Its maker was killed before locking it, or while removing it, or is about to lock it.
+                    Err(error) => error.kind() == ErrorKind::NotFound && is_old(&entry.path()),
+                }
             };
             if entry.file_name().to_string_lossy().starts_with(Self::PREFIX) && unlocked() {
                 fs::remove_dir_all(entry.path()).ok();
             }
         }
+    }
+}
+
+fn is_old(path: &Path) -> bool {
+    let age = fs::metadata(path).and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+    age.is_some_and(|age| age.as_secs() > 3600)
+}
+
+/// Takes a file's or a folder's name away at once, so that a kill cannot leave half of it there.
+pub(crate) fn remove(path: &Path) -> Result<(), Error> {
+    // A rename needs no room, and a full disk is when this matters most.
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let doomed = path.with_file_name(format!("{}{name}", Scratch::PREFIX));
+    if path.is_dir() && !path.is_symlink() {
+        fs::remove_dir_all(&doomed).ok();
+        fs::rename(path, &doomed).at(path)?;
+        // A sweep may be removing it too.
+        fs::remove_dir_all(&doomed).or_else(|error| if doomed.exists() { Err(error) } else { Ok(()) }).at(&doomed)
+    } else {
+        fs::remove_file(path).at(path)
     }
 }
 
@@ -78,7 +101,7 @@ pub fn create_parent(path: &Path) -> Result<&Path, Error> {
 }
 
 /// Writes a whole file or nothing, by way of a sibling in `staging`, which is on the same file system.
-pub(crate) fn replace(path: &Path, contents: &[u8], staging: &Path) -> Result<(), Error> {
+pub fn replace(path: &Path, contents: &[u8], staging: &Path) -> Result<(), Error> {
     create_parent(path)?;
     let scratch = Scratch::within(staging)?;
     let draft = scratch.path().join("draft");
@@ -99,7 +122,7 @@ pub fn require_space(folder: &Path, bytes: u64) -> Result<(), Error> {
 }
 
 /// Whether a `/`-separated path from an untrusted source stays inside the folder it is joined to, on any system.
-pub(crate) fn stays_inside(path: &str) -> bool {
+pub fn stays_inside(path: &str) -> bool {
     let plain = |part: &str| !matches!(part, "" | "." | "..");
     path.split('/').all(plain) && !path.contains(|c: char| c == '\\' || c == ':' || c.is_control())
 }

@@ -6,9 +6,11 @@ pub mod document;
 pub mod export;
 pub mod gpu;
 pub mod ledger;
+pub mod lock;
 pub mod manifest;
 pub mod release;
 pub mod runtime;
+pub mod share;
 pub mod smoke;
 mod variant;
 

@@ -51,6 +51,10 @@ impl ModelRecord {
     pub fn file(&self, name: &str) -> String {
         format!("{}/{name}", self.name)
     }
+
+    pub fn has_artifact(&self, path: &str) -> bool {
+        self.variants.iter().any(|variant| variant.file == path)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -113,6 +117,13 @@ impl VariantRecord {
 pub struct FileRecord {
     pub sha256: Digest,
     pub bytes: u64,
+}
+
+/// Whether the same inputs must give this file of a bundle again, byte for byte.
+///
+/// The files at the root give an account of one run. Expected outputs are sums of floats, which CPUs round differently.
+pub fn is_payload(path: &str) -> bool {
+    path.rsplit_once('/').is_some_and(|(_, name)| name != SMOKE_CASES)
 }
 
 /// The path in a bundle of one variant's artifact.

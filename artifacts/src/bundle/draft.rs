@@ -46,6 +46,10 @@ impl Draft {
         self.add(name, &mut source)
     }
 
+    pub fn write(&mut self, name: &str, contents: impl AsRef<[u8]>) -> Result<FileRecord, Error> {
+        self.add(name, &mut contents.as_ref())
+    }
+
     /// Adds the tokenizer of the checkpoint in `checkpoint` to the folder of `model`.
     pub fn add_tokenizer(&mut self, model: &str, checkpoint: &Path) -> Result<(), Error> {
         self.copy(&format!("{model}/{}", release::TOKENIZER), &checkpoint.join(release::TOKENIZER))?;

@@ -137,7 +137,7 @@ fn list(root: &Path) -> Result<BTreeSet<String>, Error> {
 }
 
 /// What a file browser leaves in a folder that it has shown or zipped.
-fn is_litter(name: &str) -> bool {
+pub fn is_litter(name: &str) -> bool {
     name.starts_with("__MACOSX/") || matches!(name.rsplit('/').next(), Some(".DS_Store" | "Thumbs.db"))
 }
 

@@ -1,6 +1,10 @@
 //! The cache of downloads and step results. An entry is a folder that arrives whole, by one rename.
 
+use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{self, Path, PathBuf};
+use std::sync::Mutex;
+use std::time::SystemTime;
 use std::{env, fs};
 
 use modelcut_manifests::Digest;
@@ -60,10 +64,10 @@ impl Cache {
         read: impl Fn(&Path) -> Option<T>,
         fill: impl FnOnce(&Path) -> Result<(), E>,
     ) -> Result<T, E> {
-        let entry = self.path(bucket, key);
-        if let Some(value) = read(&entry) {
+        if let Some(value) = self.find(bucket, key, &read) {
             return Ok(value);
         }
+        let entry = self.path(bucket, key);
         let _lock = disk::lock(&entry.with_extension("lock"), progress)?;
         if let Some(value) = read(&entry) {
             return Ok(value);
@@ -76,6 +80,44 @@ impl Cache {
         fs::rename(scratch.path(), &entry).at(&entry)?;
         let unreadable = || Error::new(entry.display(), "does not read back as it was written", "check the disk");
         Ok(read(&entry).ok_or_else(unreadable)?)
+    }
+
+    /// What `read` makes of the entry for `key`, which need not be there.
+    pub fn find<T>(&self, bucket: Bucket, key: Digest, read: impl Fn(&Path) -> Option<T>) -> Option<T> {
+        self.claim();
+        let entry = self.path(bucket, key);
+        // Pruning goes by this time. A cache may be mounted read-only.
+        read(&entry).inspect(|_| drop(File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()))))
+    }
+
+    /// Only for a bucket whose entries are read at once, and not handed out as paths.
+    pub fn forget(&self, bucket: Bucket, key: Digest, progress: &dyn Progress) -> Result<(), Error> {
+        let Some(entry) = self.find(bucket, key, |entry| entry.exists().then(|| entry.to_owned())) else {
+            return Ok(());
+        };
+        let _lock = disk::lock(&entry.with_extension("lock"), progress)?;
+        if entry.exists() { disk::remove(&entry) } else { Ok(()) }
+    }
+
+    /// Holds off pruning. Entries are handed out as paths, so the claim lasts as long as the process.
+    fn claim(&self) {
+        static CLAIMS: Mutex<BTreeMap<PathBuf, Option<File>>> = Mutex::new(BTreeMap::new());
+        let take = |path: &PathBuf| {
+            fs::create_dir_all(&self.root).ok();
+            let file = File::options().create(true).read(true).append(true).open(path).or_else(|_| File::open(path));
+            file.ok().filter(|file| file.lock_shared().is_ok())
+        };
+        if let Ok(mut claims) = CLAIMS.lock() {
+            claims.entry(self.claim_path()).or_insert_with_key(take);
+        }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(super) fn claim_path(&self) -> PathBuf {
+        self.root.join("in-use.lock")
     }
 
     pub(super) fn folder(&self, bucket: Bucket) -> PathBuf {

@@ -7,6 +7,7 @@ mod checkpoint;
 mod download;
 mod http;
 mod hub;
+mod prune;
 mod registry;
 
 use std::fs;
@@ -20,6 +21,7 @@ use self::download::{Checksum, Expected};
 pub use self::http::redact;
 use self::http::{Http, Request};
 pub use self::hub::{Freshness, Hub};
+pub use self::prune::{Retention, Stored};
 pub use self::registry::WheelTarget;
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};

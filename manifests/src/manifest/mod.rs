@@ -4,11 +4,13 @@
 
 mod calibration;
 mod complaints;
+mod review;
 mod source;
 mod starter;
 mod validate;
 mod written;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -51,8 +53,11 @@ pub struct Manifest {
     pub waivers: Vec<Waiver>,
     pub ships: Vec<Ship>,
     pub limits: Limits,
+    /// The files and folders that it names, other than checkpoints and packages, for the lock to pin.
+    pub inputs: BTreeSet<PathBuf>,
     document: Document,
     folder: PathBuf,
+    lock: PathBuf,
 }
 
 pub struct Model {
@@ -98,7 +103,8 @@ pub struct Ship {
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Complaints> {
-        validate::manifest(Document::read(path)?, path.parent().unwrap_or(Path::new("")))
+        let manifest = validate::manifest(Document::read(path)?, path.parent().unwrap_or(Path::new("")))?;
+        Ok(Self { lock: path.with_extension("lock"), ..manifest })
     }
 
     pub fn built_in() -> Result<Self, Complaints> {
@@ -116,6 +122,19 @@ impl Manifest {
 
     pub fn digest(&self) -> Digest {
         Digest::of(self.document.text().replace("\r\n", "\n"))
+    }
+
+    /// Where its lock is, or would be: `NAME.lock` for `NAME.toml`.
+    pub fn lock_path(&self) -> &Path {
+        &self.lock
+    }
+
+    /// A digest of what each top-level table says, whatever its comments and layout. The tag only names the result.
+    pub fn table_digests(&self) -> Result<BTreeMap<String, Digest>, Complaints> {
+        let mut tables: serde_json::Map<String, serde_json::Value> = self.document.parse_toml()?;
+        tables.retain(|key, _| key != "tag" && key != "version");
+        tables.values_mut().for_each(serde_json::Value::sort_all_objects);
+        Ok(tables.into_iter().map(|(key, table)| (key, Digest::of(table.to_string()))).collect())
     }
 
     /// Shows another error at the line of the manifest that led to it.

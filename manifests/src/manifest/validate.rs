@@ -1,13 +1,12 @@
 //! From a manifest as written to one that can be acted on, or to everything that is wrong with it.
 
 use std::collections::BTreeSet;
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use toml::Spanned;
 
+use super::review::Review;
 use super::source::{default_name, is_segment};
 use super::written::{self, Word};
 use super::{
@@ -16,9 +15,8 @@ use super::{
 };
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
-use crate::gpu::GpuBudget;
 use crate::ledger::Ledger;
-use crate::{Backend, Calibration, release};
+use crate::{Backend, Calibration, lock, release};
 
 pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
     check_version(&document)?;
@@ -26,7 +24,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
         document.parse_toml()?;
     runtime.resolve_paths(folder);
 
-    let mut review = Review { document: &document, folder, gpu, complaints: Vec::new() };
+    let mut review = Review::new(&document, folder, gpu);
     let tag = tag.and_then(|tag| review.parse(&tag));
     let models = review.models(&models);
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
@@ -41,9 +39,8 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let waivers = audit.waivers.into_iter().map(Spanned::into_inner).collect();
     let ships = audit.ships.into_iter().map(|ship| review.ship(ship, &ledger)).collect();
 
-    let Review { mut complaints, .. } = review;
-    complaints.sort_by_key(|(start, _)| *start);
-    Complaints::gather(complaints.into_iter().map(|(_, complaint)| Err::<(), _>(complaint)))?;
+    let inputs = review.finish()?;
+    let lock = folder.join(lock::FILE_NAME);
     let folder = folder.to_owned();
     Ok(Manifest {
         tag,
@@ -56,8 +53,10 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
         waivers,
         ships,
         limits,
+        inputs,
         document,
         folder,
+        lock,
     })
 }
 
@@ -75,21 +74,13 @@ fn check_version(document: &Document) -> Result<(), Problem> {
     }
 }
 
-/// Its methods return `None`, or leave something out, only after a complaint.
-struct Review<'a> {
-    document: &'a Document,
-    folder: &'a Path,
-    gpu: GpuBudget,
-    complaints: Vec<(usize, Complaints)>,
-}
-
 impl Review<'_> {
     fn models(&mut self, written: &[Spanned<written::Model>]) -> Vec<Model> {
         if written.is_empty() {
             self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
         }
         // Some file systems ignore letter case.
-        let mut taken = BTreeSet::from([release::FILE_NAME.to_owned()]);
+        let mut taken = BTreeSet::from([release::FILE_NAME, lock::FILE_NAME].map(str::to_owned));
         let mut models = Vec::new();
         for entry in written {
             let Some(model) = self.model(entry.get_ref(), entry.span()) else { continue };
@@ -134,7 +125,8 @@ impl Review<'_> {
                 let Some(revision) = revision else { return Some(ModelSource::Hub(hub)) };
                 self.accept(revision.span(), hub.at(revision.get_ref().trim())).map(ModelSource::Hub)
             }
-            (None, None, Some(path)) => self.folder(path).map(ModelSource::Folder),
+            // The lock pins only those files of a checkpoint that an export reads.
+            (None, None, Some(path)) => self.unpinned(path, "folder", Path::is_dir).map(ModelSource::Folder),
             (_, _, Some(path)) => {
                 self.complain(path.span(), "a model in a folder has no `id` or `revision`; remove them or the `path`");
                 None
@@ -163,7 +155,7 @@ impl Review<'_> {
             options.gpu = self.gpu;
         }
         if let Some(path) = &variant.calibration_text {
-            let text = read_calibration_text(&self.folder.join(path.get_ref()), &options);
+            let text = read_calibration_text(&self.file(path)?, &options);
             options.calibration_text = Some(self.accept(path.span(), text)?);
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
@@ -183,7 +175,7 @@ impl Review<'_> {
     fn library(&mut self, entry: &Spanned<written::Library>) -> Option<LibraryPin> {
         let written::Library { path, url, sha256 } = entry.get_ref();
         let source = match (path, url) {
-            (Some(path), None) => self.existing(path, "file", Path::is_file).map(LibrarySource::Path),
+            (Some(path), None) => self.file(path).map(LibrarySource::Path),
             (None, Some(url)) => Some(LibrarySource::Url(url.clone())),
             _ => self.accept(entry.span(), Err("a library comes from one place; give either its `path` or its `url`")),
         };
@@ -208,30 +200,5 @@ impl Review<'_> {
 
     fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {
         ids.iter().filter_map(|id| Some(self.accept(id.span(), ledger.fix(id.get_ref()))?.id.clone())).collect()
-    }
-
-    fn folder(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
-        self.existing(path, "folder", Path::is_dir)
-    }
-
-    fn existing(&mut self, path: &Spanned<PathBuf>, kind: &str, is_there: fn(&Path) -> bool) -> Option<PathBuf> {
-        let full = self.folder.join(path.get_ref());
-        let missing = format!("there is no {kind} {}; paths are relative to the manifest", full.display());
-        self.accept(path.span(), is_there(&full).then_some(full).ok_or(missing))
-    }
-
-    fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {
-        self.accept(word.span(), word.get_ref().parse())
-    }
-
-    fn accept<T>(&mut self, span: Span, result: Result<T, impl Display>) -> Option<T> {
-        result.map_err(|error| self.complain(span, error)).ok()
-    }
-
-    fn complain(&mut self, span: Span, error: impl Display) {
-        // Drawing a line costs a pass over the text, and nobody reads more complaints than this.
-        if self.complaints.len() < 50 {
-            self.complaints.push((span.start, Complaints::at(self.document, span, error)));
-        }
     }
 }

@@ -27,6 +27,10 @@ impl Package {
         self.target.sha256
     }
 
+    pub fn target(&self) -> &TargetRecord {
+        &self.target
+    }
+
     /// Gives the target another name in reports.
     pub fn renamed(mut self, name: impl Into<String>) -> Self {
         self.target.name = name.into();

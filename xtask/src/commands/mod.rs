@@ -1,17 +1,20 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
 mod bundle_options;
+mod cache;
 mod diff;
 mod export;
 mod init;
 mod inspect;
 mod library_option;
+mod merge;
 mod options;
 mod plan;
 mod release;
 mod run;
 mod runtime;
 mod smoke;
+mod update;
 mod verify;
 
 use anyhow::Result;
@@ -24,9 +27,13 @@ pub enum Command {
     /// Write a starter manifest
     Init(init::Args),
     /// Check a manifest, and show what a release would do
-    Plan(options::ReleaseOptions),
+    Plan(plan::Args),
     /// Export, audit, smoke-test and tag the models of a manifest
-    Release(options::ReleaseOptions),
+    Release(release::Args),
+    /// Make a tag of the shares that `release --share` built
+    Merge(merge::Args),
+    /// Pin a manifest's inputs in its lock, and show what moved
+    Update(update::Args),
     /// Export one model to one file, without testing it
     Export(export::Args),
     /// Work with the pinned runtime
@@ -42,14 +49,19 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Show what moving a pin from one package to another gains and loses
     Diff(diff::Args),
+    /// Look into the cache, or prune it
+    #[command(subcommand)]
+    Cache(cache::Action),
 }
 
 impl Command {
     pub fn run(self, terminal: &Terminal) -> Result<Status> {
         match self {
             Self::Init(args) => init::run(args, terminal),
-            Self::Plan(options) => plan::run(options, terminal),
-            Self::Release(options) => release::run(options, terminal),
+            Self::Plan(args) => plan::run(args, terminal),
+            Self::Release(args) => release::run(args, terminal),
+            Self::Merge(args) => merge::run(args, terminal),
+            Self::Update(args) => update::run(args, terminal),
             Self::Export(args) => export::run(args, terminal),
             Self::Runtime(action) => runtime::run(action, terminal),
             Self::Verify(args) => verify::run(args, terminal),
@@ -57,6 +69,7 @@ impl Command {
             Self::Run(args) => run::run(args, terminal),
             Self::Inspect(args) => inspect::run(args, terminal),
             Self::Diff(args) => diff::run(args, terminal),
+            Self::Cache(action) => cache::run(action, terminal),
         }
     }
 }

@@ -1,11 +1,12 @@
 //! Arguments that several commands share.
 
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use modelcut_manifests::manifest::{FILE_NAME, Manifest, Tag};
 
-use crate::pipeline::Plan;
+use crate::pipeline::{Budget, Options, Plan};
 use crate::terminal::{Format, Terminal};
 
 #[derive(clap::Args)]
@@ -38,13 +39,33 @@ pub struct ReleaseOptions {
     tag: Option<Tag>,
     /// The folder that gets TAG/ and TAG.zip
     #[arg(long, value_name = "DIR", default_value = "dist")]
-    out: PathBuf,
+    pub out: PathBuf,
+    /// Refuse any input that is not as the lock pins it, and never write the lock
+    #[arg(long)]
+    locked: bool,
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
 }
 
 impl ReleaseOptions {
-    pub fn plan(&self, terminal: &Terminal) -> Result<Plan> {
-        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), self.out.clone())
+    pub fn plan(&self, options: Options, terminal: &Terminal) -> Result<Plan> {
+        let options = Options { locked: self.locked, ..options };
+        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), self.out.clone(), options)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct BudgetOptions {
+    /// The most steps to run at once [default: one for each core]
+    #[arg(long, short, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// The memory that steps which run at once may take together [default: three quarters of what is free]
+    #[arg(long, value_name = "MB")]
+    memory_mb: Option<NonZeroU32>,
+}
+
+impl BudgetOptions {
+    pub fn budget(&self) -> Budget {
+        Budget { jobs: self.jobs, memory_bytes: self.memory_mb.map(|mb| u64::from(mb.get()) * 1_000_000) }
     }
 }

@@ -3,18 +3,38 @@
 use anyhow::Result;
 use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::audit::{self, Audit, Verdict};
+use modelcut_manifests::share::Share;
 use modelcut_verify::report;
 
-use super::options::ReleaseOptions;
-use crate::pipeline::{self, Decision, Outcome};
+use super::options::{BudgetOptions, ReleaseOptions};
+use crate::pipeline::{self, Decision, Options, Outcome};
 use crate::status::Status;
 use crate::summary;
-use crate::terminal::{Table, Terminal};
+use crate::terminal::{Format, Table, Terminal};
 
-pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
-    let outcome = pipeline::release(&options.plan(terminal)?, &Cache::from_env()?, terminal)?;
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    release: ReleaseOptions,
+    /// Export and test only this share of the variants, as in 2/3, for `modelcut merge` to finish
+    #[arg(long, value_name = "K/N")]
+    share: Option<Share>,
+    /// Run each smoke test, even one that has passed on this machine before
+    #[arg(long)]
+    retest: bool,
+    #[command(flatten)]
+    budget: BudgetOptions,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let options = Options { retest: args.retest, budget: args.budget.budget(), ..Options::default() };
+    let plan = args.release.plan(options, terminal)?.only(args.share)?;
+    report(&pipeline::release(&plan, &Cache::from_env()?, terminal)?, args.release.format, terminal)
+}
+
+pub fn report(outcome: &Outcome, format: Format, terminal: &Terminal) -> Result<Status> {
     terminal.note("");
-    terminal.report(options.format, &outcome, || text(&outcome))?;
+    terminal.report(format, outcome, || text(outcome))?;
     Ok(outcome.status)
 }
 
@@ -31,11 +51,15 @@ fn text(outcome: &Outcome) -> String {
     sections.extend(outcome.warnings.iter().map(|warning| format!("warning: {warning}")));
 
     let (tag, folder, zip) = (&outcome.destination.tag, &outcome.destination.folder, &outcome.destination.zip);
-    let places = format!("{} and {}", folder.display(), zip.display());
+    let places = match &outcome.share {
+        Some(share) => share.display().to_string(),
+        None => format!("{} and {}", folder.display(), zip.display()),
+    };
     let caveat = summary::caveat(&outcome.models);
     sections.push(match outcome.decision {
         Decision::Tagged => format!("Tagged {tag}{caveat}: {places}"),
         Decision::Kept => format!("Kept {tag}, which already holds these artifacts{caveat}: {places}"),
+        Decision::Shared => format!("Built a share of {tag}{caveat}, for `modelcut merge`: {places}"),
         Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
     });
     sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")

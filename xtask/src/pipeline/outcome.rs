@@ -1,12 +1,18 @@
 //! What a release came to, and why.
 
+use std::fmt;
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
 use modelcut_manifests::audit::Audit;
-use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
+use modelcut_manifests::lock::Move;
+use modelcut_manifests::release::ModelRecord;
 use serde::Serialize;
 
 use super::tag::Destination;
-use super::{Plan, audit};
+use super::{Plan, natives};
 use crate::status::Status;
+use crate::summary;
 
 #[derive(Serialize)]
 pub struct Outcome {
@@ -14,9 +20,14 @@ pub struct Outcome {
     pub decision: Decision,
     #[serde(flatten)]
     pub destination: Destination,
+    /// The folder that a share was saved in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub share: Option<PathBuf>,
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
+    /// The inputs that are not those of the lock beside the manifest.
+    pub moved: Vec<Move>,
     /// The files that were not run, at the manifest's word.
     pub untested: Vec<String>,
     /// Empty if the release was refused before anything was exported.
@@ -30,63 +41,65 @@ pub enum Decision {
     Tagged,
     /// The tag was there already, with these very artifacts, and they passed again.
     Kept,
+    /// One share passed, and waits for `merge`.
+    Shared,
     Refused,
 }
 
-/// Each `admits_` method is a gate: it records what it is shown, and says whether the release may go on.
+/// Carries a refusal out through the stages, as `?` carries an error. Its reasons are in the outcome.
+#[derive(Debug)]
+struct Refusal;
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a gate refused the release")
+    }
+}
+
 impl Outcome {
     pub(super) fn new(plan: &Plan) -> Self {
         Self {
             status: Status::Passed,
             decision: Decision::Refused,
             destination: plan.destination.clone(),
+            share: None,
             objections: Vec::new(),
             warnings: Vec::new(),
+            moved: Vec::new(),
             untested: Vec::new(),
             models: Vec::new(),
             audits: Vec::new(),
         }
     }
 
-    pub(super) fn admits_audits(&mut self, audits: Vec<Audit>) -> bool {
-        for audit in &audits {
-            self.status = self.status.max(audit.status.into());
-            self.objections.extend(audit.objections.iter().map(|reason| format!("{}: {reason}", audit.target.name)));
-        }
-        self.warnings = audit::idle_waivers(&audits);
-        self.audits = audits;
-        self.status == Status::Passed
-    }
-
-    /// Takes the ways in which an existing tag differs from this release.
-    pub(super) fn admits_changes(&mut self, differences: Vec<String>) -> bool {
-        let rule =
-            format!("{} is taken, and a tag is never overwritten; choose another with --tag", self.destination.tag);
-        let rule = (!differences.is_empty()).then_some(rule);
-        self.admits(differences.into_iter().chain(rule).collect())
-    }
-
-    pub(super) fn admits_variants(&mut self) -> bool {
-        let mut objections = Vec::new();
-        for model in &self.models {
-            let label = |variant: &VariantRecord| format!("{} {} {}", model.name, variant.backend, variant.precision);
-            for (index, variant) in model.variants.iter().enumerate() {
-                if variant.standing() > Standing::Untested {
-                    objections.push(format!("{} failed its smoke test", label(variant)));
-                }
-                if let Some(twin) = model.variants[..index].iter().find(|twin| twin.sha256 == variant.sha256) {
-                    objections.push(format!("{} has the same bytes as {}", label(variant), label(twin)));
-                }
-            }
-        }
-        self.admits(objections)
-    }
-
-    pub(super) fn admits(&mut self, objections: Vec<String>) -> bool {
+    /// A gate: ends the release if there is any objection.
+    pub(super) fn admit(&mut self, objections: Vec<String>) -> Result<()> {
         if !objections.is_empty() {
             self.status = Status::Failed;
         }
         self.objections.extend(objections);
-        self.status == Status::Passed
+        ensure!(self.status == Status::Passed, Refusal);
+        Ok(())
+    }
+
+    /// A gate: records the audits in place of any earlier ones, and ends the release unless all passed.
+    pub(super) fn admit_audits(&mut self, audits: Vec<Audit>) -> Result<()> {
+        for audit in &audits {
+            self.status = self.status.max(audit.status.into());
+            self.objections.extend(audit.objections.iter().map(|reason| format!("{}: {reason}", audit.target.name)));
+        }
+        self.audits = audits;
+        self.admit(Vec::new())
+    }
+
+    /// Takes how the stages ended, and gives back only an error that is no refusal.
+    pub(super) fn conclude(&mut self, ending: Result<Decision>) -> Result<()> {
+        self.decision = match ending {
+            Err(error) if error.is::<Refusal>() => Decision::Refused,
+            ending => ending?,
+        };
+        self.warnings.extend(natives::idle_waivers(&self.audits));
+        self.untested = summary::untested(&self.models);
+        Ok(())
     }
 }

@@ -1,16 +1,15 @@
 //! Decides what a release will do, without the network and without writing anything.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use modelcut_manifests::Backend;
-use modelcut_manifests::export::{ExportOptions, Interface};
-use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, Tag, Variant};
-use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::smoke::Floors;
-use modelcut_verify::audit::Target;
+use modelcut_manifests::lock::Lock;
+use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
+use modelcut_manifests::share::Share;
 
 use super::tag::Destination;
+use super::{Budget, preflight};
 
 const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and no backend library of the manifest has one
   hint: build ExecuTorch's Vulkan backend as a shared library for this machine, and add it to the manifest:
@@ -21,22 +20,60 @@ const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and 
 
 pub struct Plan {
     pub manifest: Manifest,
+    /// The one beside the manifest, if there is one.
+    pub lock: Option<Lock>,
     pub destination: Destination,
-    /// What each of the manifest's `ships` names.
-    targets: Vec<Target>,
+    /// `None` for the whole release.
+    pub share: Option<Share>,
+    pub options: Options,
+}
+
+/// How a release is run. None of it changes an artifact.
+#[derive(Default)]
+pub struct Options {
+    /// Refuse inputs that are not the lock's.
+    pub locked: bool,
+    /// Run the smoke tests that have passed before.
+    pub retest: bool,
+    pub budget: Budget,
 }
 
 impl Plan {
-    pub fn new(manifest: Manifest, tag: Option<Tag>, out: PathBuf) -> Result<Self> {
+    pub fn new(manifest: Manifest, tag: Option<Tag>, out: PathBuf, options: Options) -> Result<Self> {
         let Some(tag) = tag.or(manifest.tag.clone()) else {
             bail!("{}: names no tag\nhint: add `tag = \"v0.1.0\"` below its version, or pass --tag", manifest.name());
         };
-        let targets = Complaints::gather(manifest.ships.iter().map(|ship| target(&manifest, ship)))?;
-        Ok(Self { manifest, destination: Destination::new(out, tag), targets })
+        preflight::targets(&manifest)?;
+        let lock = Lock::read(manifest.lock_path())?;
+        ensure!(
+            lock.is_some() || !options.locked,
+            "{}: there is no such lock, and --locked needs one\nhint: write it with `modelcut update`, and commit it",
+            manifest.lock_path().display()
+        );
+        Ok(Self { manifest, lock, destination: Destination::new(out, tag), share: None, options })
     }
 
-    pub fn ships(&self) -> impl Iterator<Item = (&Ship, &Target)> {
-        self.manifest.ships.iter().zip(&self.targets)
+    /// The same plan for one share, or for the whole.
+    pub fn only(self, share: Option<Share>) -> Result<Self> {
+        let (name, most) = (self.manifest.name(), self.variants(None).count());
+        let count = share.map_or(1, |share| usize::from(share.count()));
+        ensure!(count <= most, "{name}: has too few variants for {count} shares\nhint: ask for {most} at most");
+        Ok(Self { share, ..self })
+    }
+
+    /// The variants of a share, or all, each with the index of its model.
+    pub fn variants(&self, share: Option<Share>) -> impl Iterator<Item = (usize, &Model, &Variant)> {
+        let models = &self.manifest.models;
+        let total = models.iter().map(|model| model.variants.len()).sum();
+        let all = models.iter().enumerate();
+        let all = all.flat_map(|(index, model)| model.variants.iter().map(move |variant| (index, model, variant)));
+        let taken = all.enumerate().filter(move |(position, _)| share.is_none_or(|it| it.takes(*position, total)));
+        taken.map(|(_, variant)| variant)
+    }
+
+    /// Whether this run makes any variant of the model at `index`.
+    pub fn builds_model(&self, index: usize) -> bool {
+        self.variants(self.share).any(|(model, ..)| model == index)
     }
 
     /// Objects to each variant that is to be tested on a backend that the runner will not have, and says what to do.
@@ -49,59 +86,5 @@ impl Plan {
         }
         objections.extend((!objections.is_empty()).then(|| SUPPLY_A_RUNTIME.to_owned()));
         objections
-    }
-
-    /// Finds, in a moment, whatever an export of `model` would refuse, and shows it at its line.
-    ///
-    /// Returns the interface of each variant. A GPU budget may have shortened a decoder's prefill chunk.
-    pub fn check(&self, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
-        let check = |variant: &Variant| {
-            if !checkpoint.join(TOKENIZER).is_file() {
-                let complaint = format!("the model has no {TOKENIZER}; `AutoTokenizer.save_pretrained` writes it");
-                return Err(self.manifest.locate(&variant.span, complaint));
-            }
-            let interface = self.check_options(model, variant, checkpoint)?;
-            check_floors(variant.floors, &interface).map_err(|error| self.manifest.locate(&variant.span, error))?;
-            Ok(interface)
-        };
-        model.variants.iter().map(check).collect()
-    }
-
-    fn check_options(&self, model: &Model, variant: &Variant, checkpoint: &Path) -> Result<Interface, Complaints> {
-        modelcut_exporter::check(checkpoint, &variant.options).map_err(|error| {
-            // A layer's pattern is at fault if the options pass without it and those after it.
-            let passes_before = |index: usize| {
-                let layers = variant.options.layers[..index].to_vec();
-                modelcut_exporter::check(checkpoint, &ExportOptions { layers, ..variant.options.clone() }).is_ok()
-            };
-            let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
-            // People know a model by its id, not by its place in the cache.
-            let error = error.to_string().replace(&checkpoint.display().to_string(), &model.source.to_string());
-            self.manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
-        })
-    }
-}
-
-fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
-    match ship.package.parse().map_err(|error| manifest.locate(&ship.span, error))? {
-        Target::Path(path) if manifest.folder().join(&path).exists() => Ok(Target::Path(manifest.folder().join(path))),
-        Target::Path(_) => Err(manifest.locate(
-            &ship.span,
-            "there is no such file or folder; write a path relative to the manifest, npm:NAME@VERSION or a URL",
-        )),
-        target => Ok(target),
-    }
-}
-
-/// A floor that cannot apply would look like a gate and be none.
-fn check_floors(floors: Floors, interface: &Interface) -> Result<(), &'static str> {
-    match interface {
-        Interface::TextEmbedding { .. } if floors.max_kl.or(floors.min_top1).is_some() => {
-            Err("this model is an embedder, and these floors are a decoder's; use `min_cosine` and `mean_cosine`")
-        }
-        Interface::TextGeneration { .. } if floors.min_cosine.or(floors.mean_cosine).is_some() => {
-            Err("this model is a decoder, and these floors are an embedder's; use `max_kl` and `min_top1`")
-        }
-        _ => Ok(()),
     }
 }

@@ -1,24 +1,26 @@
 //! The costly steps, whose results are cached under a digest of everything that decides them.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 use std::{env, fs};
 
-use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::{Bucket, Cache, Checkpoint};
-use modelcut_artifacts::progress::Silent;
+use anyhow::Result;
+use modelcut_artifacts::fetch::{Bucket, Cache};
+use modelcut_artifacts::progress::{Progress, Silent, Task, Unit};
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface};
-use modelcut_manifests::release::SourceRecord;
+use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::manifest::Model;
+use modelcut_manifests::smoke::SmokeResult;
 use modelcut_verify::smoke;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::fetch::Input;
 use crate::terminal::Terminal;
 
 const EXPORTS: Bucket = Bucket::new("exports", 1);
 const CASES: Bucket = Bucket::new("smoke-cases", 1);
+const PASSES: Bucket = Bucket::new("smoke-passes", 1);
 
 // The two files of an entry.
 const OUTPUT: &str = "output";
@@ -29,29 +31,6 @@ pub struct Steps<'a> {
     terminal: &'a Terminal,
     /// The digest of this program. A version number would miss a change to the exporter between releases of it.
     build: Digest,
-}
-
-/// A checkpoint on disk, and the digests that stand for it in a key.
-pub struct Input {
-    pub checkpoint: Checkpoint,
-    pub source: SourceRecord,
-    modified: Vec<SystemTime>,
-}
-
-impl Input {
-    pub fn hash(checkpoint: Checkpoint, terminal: &Terminal) -> Result<Self> {
-        Ok(Self { modified: checkpoint.modified()?, source: checkpoint.record(terminal)?, checkpoint })
-    }
-
-    /// Training may save over a checkpoint at any time, and what was made of the new files must not take the old key.
-    pub fn ensure_unchanged(&self) -> Result<()> {
-        let dir = self.checkpoint.dir.display();
-        ensure!(
-            self.checkpoint.modified()? == self.modified,
-            "{dir}: was written to during the release\nhint: run again once it is at rest"
-        );
-        Ok(())
-    }
 }
 
 /// A file in the cache, and the step's record of making it.
@@ -72,20 +51,47 @@ impl<'a> Steps<'a> {
         Ok(Self { cache, terminal, build })
     }
 
-    pub fn export(&self, variant: &str, input: &Input, options: &ExportOptions) -> Result<Output<ExportRecord>> {
+    pub fn export(&self, model: &str, input: &Input, options: &ExportOptions) -> Result<Output<ExportRecord>> {
+        let variant = format!("{model} {} {}", options.backend, options.precision);
         self.cached(&format!("Exporting {variant}"), EXPORTS, input, options, |out| {
-            Ok(modelcut_exporter::export(&input.checkpoint.dir, options, out, self.terminal)?)
+            Ok(modelcut_exporter::export(&input.checkpoint.dir, options, out, &Named(&variant, self.terminal))?)
         })
     }
 
     /// The smoke test's inputs, with what the reference implementation makes of them.
-    pub fn smoke_cases(&self, model: &str, input: &Input, interfaces: &[Interface]) -> Result<Output<()>> {
-        let mut interfaces = interfaces.to_vec();
+    pub fn smoke_cases(&self, model: &Model, input: &Input) -> Result<Output<()>> {
+        let mut interfaces = input.interfaces.clone();
         interfaces.dedup();
-        self.cached(&format!("Running the reference for {model}"), CASES, input, &interfaces, |out| {
-            let cases = smoke::prepare(&input.checkpoint.dir, &interfaces, self.terminal)?;
+        self.cached(&format!("Running the reference for {}", model.name), CASES, input, &interfaces, |out| {
+            let cases = smoke::prepare(&input.checkpoint.dir, &interfaces, &Named(&model.name, self.terminal))?;
             Ok(fs::write(out, serde_json::to_vec(&cases)?).at(out)?)
         })
+    }
+
+    /// What `run` finds or, with `reuse`, the pass that it last found for the same `test`. A failure is never kept.
+    pub fn smoke_result(
+        &self,
+        title: &str,
+        test: &str,
+        reuse: bool,
+        run: impl FnOnce() -> Result<Option<SmokeResult>>,
+    ) -> Result<Option<SmokeResult>> {
+        let key = Digest::of(format!("{} {test}", self.build));
+        let passed = |entry: &Path| serde_json::from_slice(&fs::read(intact::<()>(entry)?.file).ok()?).ok();
+        if let Some(result) = self.cache.find(PASSES, key, passed).filter(|_| reuse) {
+            self.terminal.note(format!("{title}: passed before, taken from the cache"));
+            return Ok(Some(result));
+        }
+        // Whatever this run finds, an earlier pass no longer speaks for the test.
+        self.cache.forget(PASSES, key, self.terminal)?;
+        let result = run()?;
+        if let Some(result) = result.as_ref().filter(|result| result.passed()) {
+            self.cache.checked_entry(PASSES, key, self.terminal, intact::<()>, |entry| {
+                fs::write(entry.join(OUTPUT), serde_json::to_vec(result)?).at(entry)?;
+                write_receipt(entry, ())
+            })?;
+        }
+        Ok(result)
     }
 
     fn cached<T: Serialize + DeserializeOwned>(
@@ -97,23 +103,43 @@ impl<'a> Steps<'a> {
         make: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<Output<T>> {
         let key = Digest::of(serde_json::to_vec(&(self.build, &input.source.files, settings))?);
-        let read = |entry: &Path| {
-            let receipt: Receipt<T> = serde_json::from_slice(&fs::read(entry.join(RECEIPT)).ok()?).ok()?;
-            let file = entry.join(OUTPUT);
-            (disk::sha256(&file, &Silent).ok()? == receipt.sha256).then_some((file, receipt.record))
-        };
         let mut reused = true;
-        let (file, record) = self.cache.checked_entry(bucket, key, self.terminal, read, |entry| -> Result<()> {
+        let output = self.cache.checked_entry(bucket, key, self.terminal, intact, |entry| {
             reused = false;
             self.terminal.note(title);
             let record = make(&entry.join(OUTPUT))?;
             input.ensure_unchanged()?;
-            let receipt = Receipt { sha256: disk::sha256(&entry.join(OUTPUT), &Silent)?, record };
-            Ok(fs::write(entry.join(RECEIPT), serde_json::to_vec(&receipt)?).at(entry)?)
+            write_receipt(entry, record)
         })?;
         if reused {
             self.terminal.note(format!("{title}: unchanged, taken from the cache"));
         }
-        Ok(Output { file, record })
+        Ok(output)
+    }
+}
+
+impl<T> Output<T> {
+    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Output<U> {
+        Output { file: self.file, record: change(self.record) }
+    }
+}
+
+fn write_receipt(entry: &Path, record: impl Serialize) -> Result<()> {
+    let receipt = Receipt { sha256: disk::sha256(&entry.join(OUTPUT), &Silent)?, record };
+    Ok(fs::write(entry.join(RECEIPT), serde_json::to_vec(&receipt)?).at(entry)?)
+}
+
+fn intact<T: DeserializeOwned>(entry: &Path) -> Option<Output<T>> {
+    let Receipt { sha256, record } = serde_json::from_slice(&fs::read(entry.join(RECEIPT)).ok()?).ok()?;
+    let file = entry.join(OUTPUT);
+    (disk::sha256(&file, &Silent).ok()? == sha256).then_some(Output { file, record })
+}
+
+/// Says whose each task is, as several steps report at once.
+struct Named<'a>(&'a str, &'a Terminal);
+
+impl Progress for Named<'_> {
+    fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
+        self.1.start(&format!("{}: {label}", self.0), total, unit)
     }
 }

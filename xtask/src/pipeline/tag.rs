@@ -1,15 +1,20 @@
 //! Where a release goes, and the rule that a tag once made is never changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use modelcut_artifacts::bundle::{Bundle, Draft, Sealed};
 use modelcut_artifacts::progress::Progress;
-use modelcut_manifests::Digest;
+use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::manifest::Tag;
-use modelcut_manifests::release::{FileRecord, SMOKE_CASES};
+use modelcut_manifests::release::{self, FileRecord, Release};
+use modelcut_manifests::runtime::RuntimeRecord;
 use serde::Serialize;
+
+use super::{Decision, Outcome, Plan, Run};
+use crate::terminal::Terminal;
 
 #[derive(Clone, Serialize)]
 pub struct Destination {
@@ -25,6 +30,49 @@ pub struct Existing {
     forms: Vec<(PathBuf, Bundle)>,
 }
 
+/// Gives the tag of this name if there is one, and refuses if it holds other artifacts.
+pub fn compare(run: &mut Run) -> Result<Option<Existing>> {
+    // A share has too little to compare.
+    let existing = if run.plan.share.is_some() { None } else { run.plan.destination.existing(run.terminal)? };
+    if let Some(existing) = &existing {
+        existing.require_same(run.draft.files(), run.outcome)?;
+    }
+    Ok(existing)
+}
+
+/// The release as it stands, for the files that give an account of it.
+pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
+    Ok(Release {
+        version: release::VERSION,
+        tag: run.plan.destination.tag.to_string(),
+        tool: run.lock.tool.clone(),
+        created: Timestamp::from_second(Timestamp::now().as_second())?,
+        manifest: run.plan.manifest.digest(),
+        runtime,
+        models: run.outcome.models.clone(),
+        audits: run.outcome.audits.clone(),
+        files: run.draft.files().clone(),
+    })
+}
+
+/// Seals the draft and gives it the tag's name.
+pub fn create(run: Run, release: Release) -> Result<Decision> {
+    let Run { plan, draft, outcome, terminal, .. } = run;
+    let release = Release { files: draft.files().clone(), ..release };
+    if plan.destination.create(&draft.seal(&release, terminal)?)? {
+        return Ok(Decision::Tagged);
+    }
+    let rival = plan.destination.existing(terminal)?;
+    let rival = rival.context("the tag appeared and vanished during this run\nhint: run again")?;
+    rival.require_same(&release.files, outcome)?;
+    rival.keep(plan, &release.files, outcome, terminal)
+}
+
+/// Leaves a tag with the same artifacts as it is.
+pub fn keep(run: &mut Run, existing: &Existing) -> Result<Decision> {
+    existing.keep(run.plan, run.draft.files(), run.outcome, run.terminal)
+}
+
 impl Destination {
     pub fn new(out: PathBuf, tag: Tag) -> Self {
         Self { folder: out.join(tag.to_string()), zip: out.join(format!("{tag}.zip")), tag, out }
@@ -35,7 +83,7 @@ impl Destination {
     }
 
     /// Fails if the name is taken by anything but an intact bundle.
-    pub fn existing(&self, progress: &dyn Progress) -> Result<Option<Existing>> {
+    fn existing(&self, progress: &dyn Progress) -> Result<Option<Existing>> {
         let mut forms = Vec::new();
         for path in [&self.folder, &self.zip].into_iter().filter(|path| path.exists()) {
             let refusal = || format!("the tag {} is taken, and a tag is never overwritten", self.tag);
@@ -45,7 +93,7 @@ impl Destination {
     }
 
     /// The folder's rename makes the tag. Returns `false`, having changed nothing, if another release got there first.
-    pub fn create(&self, sealed: &Sealed) -> Result<bool> {
+    fn create(&self, sealed: &Sealed) -> Result<bool> {
         let created = !self.is_taken() && sealed.place_folder(&self.folder)?;
         if created {
             // If the name is taken, a rerun has just packed this same folder.
@@ -55,7 +103,7 @@ impl Destination {
     }
 
     /// Makes whichever form is absent from the one that is there, as after a kill between the two renames.
-    pub fn complete(&self, existing: &Existing, progress: &dyn Progress) -> Result<()> {
+    fn complete(&self, existing: &Existing, progress: &dyn Progress) -> Result<()> {
         if let [(_, bundle)] = existing.forms.as_slice() {
             let sealed = Draft::reseal(bundle, &self.out, progress)?;
             sealed.place_folder(&self.folder)?;
@@ -66,20 +114,12 @@ impl Destination {
 }
 
 impl Existing {
-    pub fn was_cut_from(&self, manifest: Digest) -> bool {
-        self.forms.iter().all(|(_, bundle)| bundle.release().manifest == manifest)
-    }
-
-    /// How the files that an app would load differ from `files`; empty if they are the same.
-    pub fn differences(&self, files: &BTreeMap<String, FileRecord>) -> Vec<String> {
+    fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
         let mut differences = BTreeMap::new();
         for (path, bundle) in &self.forms {
-            let tagged = &bundle.release().files;
-            let names: BTreeSet<&String> = tagged.keys().chain(files.keys()).collect();
-            // Expected outputs are sums of floats, which another CPU rounds differently.
-            for name in names.into_iter().filter(|name| name.rsplit('/').next() != Some(SMOKE_CASES)) {
-                let change = match (tagged.get(name), files.get(name)) {
-                    (old, new) if old == new => continue,
+            let changes = differing(&bundle.release().files, files).filter(|(name, ..)| release::is_payload(name));
+            for (name, tagged, ours) in changes {
+                let change = match (tagged, ours) {
                     (None, _) => "lacks",
                     (_, None) => "also holds",
                     _ => "holds other bytes for",
@@ -87,6 +127,29 @@ impl Existing {
                 differences.entry(name).or_insert_with(|| format!("{} {change} {name}", path.display()));
             }
         }
-        differences.into_values().collect()
+        let tag = &outcome.destination.tag;
+        let rule = format!("{tag} is taken, and a tag is never overwritten; choose another with --tag");
+        let rule = (!differences.is_empty()).then_some(rule);
+        outcome.admit(differences.into_values().chain(rule).collect())
+    }
+
+    fn keep(
+        &self,
+        plan: &Plan,
+        files: &BTreeMap<String, FileRecord>,
+        outcome: &mut Outcome,
+        terminal: &Terminal,
+    ) -> Result<Decision> {
+        plan.destination.complete(self, terminal)?;
+        let mut releases = self.forms.iter().map(|(_, bundle)| bundle.release());
+        let warning = if releases.clone().any(|release| release.manifest != plan.manifest.digest()) {
+            Some("the tag was cut from another manifest, and its release.json records that one's gates")
+        } else if releases.any(|release| release.files.get(lock::FILE_NAME) != files.get(lock::FILE_NAME)) {
+            Some("the tag was cut from other inputs, and its records and reports are of those")
+        } else {
+            None
+        };
+        outcome.warnings.extend(warning.map(str::to_owned));
+        Ok(Decision::Kept)
     }
 }

@@ -45,7 +45,7 @@ fn a_tag_holds_the_artifacts_and_an_account_of_them() {
 
     let release = project.json("out/v2/release.json");
     let files = release["files"].as_object().unwrap();
-    let shared = ["tiny/smoke.json", "tiny/tokenizer.json", "tiny/tokenizer_config.json"];
+    let shared = ["modelcut.lock", "tiny/smoke.json", "tiny/tokenizer.json", "tiny/tokenizer_config.json"];
     assert!(files.keys().eq(shared.into_iter().chain(["tiny/xnnpack/tiny_xnnpack_fp32.pte", INT8])), "{files:?}");
     for (name, file) in files {
         assert_eq!(file["sha256"], json!(Digest::of(project.read(&format!("out/v2/{name}")))), "{name}");
@@ -96,7 +96,7 @@ fn a_rerun_keeps_a_tag_with_the_same_artifacts_and_refuses_to_change_it() {
 
     let rerun = project.run("release", 0);
     assert_holds(rerun.stdout, ["Kept v1"]);
-    assert_eq!(rerun.stderr.matches("taken from the cache").count(), 3, "{}", rerun.stderr);
+    assert_eq!(rerun.stderr.matches("taken from the cache").count(), 5, "{}", rerun.stderr);
 
     project.with_variant(r#"precision = "int8", floors = { min_cosine = 0.9999999 }"#).run("release", 1);
     let fewer = project.with_variant(r#"precision = "fp16""#).run("release", 1).stdout;

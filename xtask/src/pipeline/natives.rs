@@ -3,45 +3,50 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::Result;
-use modelcut_artifacts::fetch::Fetcher;
+use anyhow::{Context, Result};
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
-use modelcut_manifests::manifest::{Manifest, Ship};
+use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::release::ModelRecord;
+use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
 use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
 
-use super::Plan;
-use super::libraries::VULKAN_FIX;
+use super::Run;
+use super::libraries::{self, Library, VULKAN_FIX};
 
 /// Packages are read once, and judged twice: before the exports, so that a bad pin fails at once, and with them.
 pub struct Natives<'a> {
     manifest: &'a Manifest,
+    /// The user's backend libraries. With the SDK, they are the runtime.
+    pub libraries: Vec<Library>,
     packages: Vec<(Package, Option<&'a Ship>)>,
 }
 
 impl<'a> Natives<'a> {
-    /// The runtime is the SDK with the user's backend `libraries`.
-    pub fn scan(plan: &'a Plan, sdk: &Sdk, libraries: Vec<Package>, fetcher: &Fetcher) -> Result<Self> {
-        let (manifest, sources) = (&plan.manifest, Sources::new(fetcher));
-        let mut runtime = Package::scan(&Target::Path(sdk.root.clone()), None, &manifest.ledger, &sources)?;
-        libraries.into_iter().for_each(|library| runtime.load(library));
-        let mut packages = vec![(runtime.renamed(format!("executorch-{}-sdk", manifest.runtime.version)), None)];
-        for (ship, target) in plan.ships() {
-            let package = Package::scan(target, ship.sha256, &manifest.ledger, &sources)?;
-            // Where a file lay on this machine is no part of a release.
-            let file_name = if let Target::Path(path) = target { path.file_name() } else { None };
-            packages.push(match file_name {
-                Some(name) => (package.renamed(name.to_string_lossy()), Some(ship)),
-                None => (package, Some(ship)),
-            });
-        }
-        Ok(Self { manifest, packages })
+    /// Gets the runtime, and requires the manifest's fixes of it and of the packages that `ship`.
+    pub fn audit(run: &mut Run<'a>, ship: Vec<Package>) -> Result<Self> {
+        let (manifest, fetcher) = (&run.plan.manifest, run.fetcher);
+        let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.ledger, fetcher);
+        let (libraries, scans): (Vec<_>, Vec<_>) =
+            manifest.backend_libraries.iter().map(fetch).collect::<Result<_>>()?;
+        run.outcome.admit(run.plan.unrunnable(|backend| libraries::can_run(backend, &libraries)))?;
+
+        let mut packages = vec![(scan_runtime(run, scans)?, None)];
+        packages.extend(ship.into_iter().zip(manifest.ships.iter().map(Some)));
+        let natives = Self { manifest, libraries, packages };
+        run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
+        Ok(natives)
+    }
+
+    /// Requires of each package what the artifacts need of it.
+    pub fn check_artifacts(&self, run: &mut Run) -> Result<()> {
+        let audits = self.judge(&run.outcome.models, run.draft.root())?;
+        run.outcome.admit_audits(audits)
     }
 
     /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
-    pub fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
+    fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
         let mut artifacts = Vec::new();
         for variant in models.iter().flat_map(|model| &model.variants) {
             artifacts.push((Model::read(&root.join(&variant.file), &variant.file)?, variant.untested.is_none()));
@@ -74,6 +79,18 @@ impl<'a> Natives<'a> {
             ..Policy::default()
         }
     }
+}
+
+/// The SDK, with the backend `libraries` that it will load.
+fn scan_runtime(run: &Run, libraries: Vec<Package>) -> Result<Package> {
+    let Manifest { runtime: pin, ledger, .. } = &run.plan.manifest;
+    let platform =
+        Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
+    run.terminal.note(format!("Auditing ExecuTorch {}", pin.version));
+    let sdk = Sdk::fetch(pin, platform, run.fetcher)?;
+    let mut runtime = Package::scan(&Target::Path(sdk.root), None, ledger, &Sources::new(run.fetcher))?;
+    libraries.into_iter().for_each(|library| runtime.load(library));
+    Ok(runtime.renamed(format!("executorch-{}-sdk", pin.version)))
 }
 
 /// A waiver that excuses nothing in any package is stale, or misses what it was written for.

@@ -1,5 +1,8 @@
 //! `modelcut plan`
 
+mod matrix;
+
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -7,17 +10,31 @@ use modelcut_artifacts::fetch::Checkpoint;
 use modelcut_manifests::export::{Interface, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
+use modelcut_manifests::lock::Move;
 use modelcut_manifests::manifest::{Complaints, Model, ModelSource, is_calibrated};
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
 use modelcut_manifests::{Backend, Calibration, Digest, Precision, release};
 use serde::Serialize;
 
+use self::matrix::Matrix;
 use super::options::ReleaseOptions;
-use crate::pipeline::{Plan, libraries};
+use crate::pipeline::{Options, Plan, libraries, lock, preflight};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Table, Terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    release: ReleaseOptions,
+    /// Print only the jobs of a GitHub Actions matrix, as one line of JSON
+    #[arg(long)]
+    matrix: bool,
+    /// The most jobs to split the release into [default: one for each variant]
+    #[arg(long, value_name = "N", requires = "matrix")]
+    shares: Option<NonZeroU16>,
+}
 
 #[derive(Serialize)]
 struct Preview<'a> {
@@ -35,6 +52,8 @@ struct Preview<'a> {
     required: &'a [String],
     waivers: &'a [Waiver],
     ships: Vec<ShipPreview<'a>>,
+    /// What has moved from the lock, as far as that shows without fetching anything.
+    moved: Vec<Move>,
     /// Why the release is sure to be refused.
     objections: Vec<String>,
 }
@@ -43,7 +62,7 @@ struct Preview<'a> {
 struct ModelPreview<'a> {
     name: &'a str,
     source: String,
-    /// Whether the source is a branch, which can move.
+    /// Whether the source is a branch, which can move, and no lock holds it.
     floating: bool,
     /// `None` until the checkpoint is on this machine, where the variants are checked against it.
     interface: Option<Interface>,
@@ -78,15 +97,16 @@ struct ShipPreview<'a> {
     required: &'a [String],
 }
 
-pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
-    let plan = options.plan(terminal)?;
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let plan = args.release.plan(Options::default(), terminal)?;
     let Plan { manifest, destination, .. } = &plan;
-    let checkpoints = manifest.models.iter().map(|model| Checkpoint::at_hand(&model.source));
+    let pinned = |model| lock::pinned_source(plan.lock.as_ref(), model);
+    let checkpoints = manifest.models.iter().map(|it| Checkpoint::at_hand(pinned(it).as_ref().unwrap_or(&it.source)));
     let models = manifest.models.iter().zip(checkpoints.collect::<Result<Vec<_>, _>>()?).map(|(model, checkpoint)| {
-        let interfaces = checkpoint.map(|checkpoint| plan.check(model, &checkpoint.dir)).transpose()?;
-        Ok(model_preview(model, &interfaces.unwrap_or_default()))
+        let interfaces = checkpoint.map(|it| preflight::interfaces(manifest, model, &it.dir)).transpose()?;
+        Ok(model_preview(model, pinned(model), &interfaces.unwrap_or_default()))
     });
-    let ships = plan.ships().map(|(ship, target)| ShipPreview {
+    let ships = manifest.ships.iter().zip(preflight::targets(manifest)?).map(|(ship, target)| ShipPreview {
         package: target.to_string(),
         sha256: ship.sha256,
         abis: &ship.abis,
@@ -97,6 +117,11 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
         .iter()
         .map(|pin| LibraryPreview { source: libraries::location(&pin.source), sha256: pin.sha256 });
     let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
+    // What a library holds shows only once it is fetched.
+    let mut objections =
+        plan.unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty());
+    let moved = lock::moved_at_hand(&plan)?;
+    objections.extend(lock::objections(&plan, &moved));
     let preview = Preview {
         manifest: manifest.name(),
         tag: destination.tag.to_string(),
@@ -110,15 +135,18 @@ pub fn run(options: ReleaseOptions, terminal: &Terminal) -> Result<Status> {
         required: &manifest.required,
         waivers: &manifest.waivers,
         ships: ships.collect(),
-        // What a library holds shows only once it is fetched.
-        objections: plan
-            .unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty()),
+        moved,
+        objections,
     };
-    terminal.report(options.format, &preview, || text(&preview))?;
+    match (args.matrix, preview.objections.is_empty()) {
+        (false, _) => terminal.report(args.release.format, &preview, || text(&preview))?,
+        (true, true) => terminal.print(serde_json::to_string(&Matrix::of(&plan, args.shares))?)?,
+        (true, false) => terminal.note(refusal(&preview.objections)),
+    }
     Ok(if preview.objections.is_empty() { Status::Passed } else { Status::Failed })
 }
 
-fn model_preview<'a>(model: &'a Model, interfaces: &[Interface]) -> ModelPreview<'a> {
+fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: &[Interface]) -> ModelPreview<'a> {
     let interface = interfaces.first();
     let variants = model.variants.iter().enumerate().map(|(index, variant)| {
         let options = &variant.options;
@@ -134,10 +162,11 @@ fn model_preview<'a>(model: &'a Model, interfaces: &[Interface]) -> ModelPreview
             interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),
         }
     });
-    let floating = matches!(&model.source, ModelSource::Hub(hub) if !hub.is_pinned());
+    let source = pinned.as_ref().unwrap_or(&model.source);
+    let floating = matches!(source, ModelSource::Hub(hub) if !hub.is_pinned());
     ModelPreview {
         name: &model.name,
-        source: model.source.to_string(),
+        source: source.to_string(),
         floating,
         interface: interface.cloned(),
         variants: variants.collect(),
@@ -189,9 +218,16 @@ fn text(preview: &Preview) -> String {
         lines.push(format!("Waive {fix} until {expires}: {reason}"));
     }
     if !preview.objections.is_empty() {
-        lines.push(format!("\nThe release would be refused.\n  {}", preview.objections.join("\n  ")));
+        lines.push(format!("\n{}", refusal(&preview.objections)));
+    } else if !preview.moved.is_empty() {
+        lines.push("\nUpdate the lock".into());
+        lines.extend(preview.moved.iter().map(|moved| format!("  {moved}")));
     }
     lines.join("\n")
+}
+
+fn refusal(objections: &[String]) -> String {
+    format!("The release would be refused.\n  {}", objections.join("\n  "))
 }
 
 fn settings(variant: &VariantPreview) -> String {

@@ -1,0 +1,72 @@
+//! What the checking of every table has in common: complaints at their lines, and the files that the manifest names.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use toml::Spanned;
+
+use super::written::Word;
+use super::{Complaints, Span};
+use crate::document::Document;
+use crate::gpu::GpuBudget;
+
+/// Its methods return `None`, or leave something out, only after a complaint.
+pub(super) struct Review<'a> {
+    pub document: &'a Document,
+    pub folder: &'a Path,
+    pub gpu: GpuBudget,
+    complaints: Vec<(usize, Complaints)>,
+    inputs: BTreeSet<PathBuf>,
+}
+
+impl<'a> Review<'a> {
+    pub fn new(document: &'a Document, folder: &'a Path, gpu: GpuBudget) -> Self {
+        Self { document, folder, gpu, complaints: Vec::new(), inputs: BTreeSet::new() }
+    }
+
+    /// The files and folders that were declared, or else every complaint in the order of the text.
+    pub fn finish(mut self) -> Result<BTreeSet<PathBuf>, Complaints> {
+        self.complaints.sort_by_key(|(start, _)| *start);
+        Complaints::gather(self.complaints.into_iter().map(|(_, complaint)| Err::<(), _>(complaint)))?;
+        Ok(self.inputs)
+    }
+
+    /// A file that the manifest names. It must be there, and the lock pins it.
+    pub fn file(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
+        self.unpinned(path, "file", Path::is_file).inspect(|path| self.declare(path))
+    }
+
+    /// As [`Self::file`], for a folder and all that is in it.
+    pub fn folder(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
+        self.unpinned(path, "folder", Path::is_dir).inspect(|path| self.declare(path))
+    }
+
+    /// Has the lock pin a file or a folder.
+    pub fn declare(&mut self, path: &Path) {
+        self.inputs.insert(path.to_owned());
+    }
+
+    /// Only for what the lock pins in another way.
+    pub fn unpinned(&mut self, path: &Spanned<PathBuf>, kind: &str, is_there: fn(&Path) -> bool) -> Option<PathBuf> {
+        let full = self.folder.join(path.get_ref());
+        let missing = format!("there is no {kind} {}; paths are relative to the manifest", full.display());
+        self.accept(path.span(), is_there(&full).then_some(full).ok_or(missing))
+    }
+
+    pub fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {
+        self.accept(word.span(), word.get_ref().parse())
+    }
+
+    pub fn accept<T>(&mut self, span: Span, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.complain(span, error)).ok()
+    }
+
+    pub fn complain(&mut self, span: Span, error: impl Display) {
+        // Drawing a line costs a pass over the text, and nobody reads more complaints than this.
+        if self.complaints.len() < 50 {
+            self.complaints.push((span.start, Complaints::at(self.document, span, error)));
+        }
+    }
+}

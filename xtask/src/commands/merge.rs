@@ -1,0 +1,28 @@
+//! `modelcut merge`
+
+use std::path::PathBuf;
+use std::slice;
+
+use anyhow::Result;
+use modelcut_artifacts::fetch::Cache;
+
+use super::options::ReleaseOptions;
+use super::release;
+use crate::pipeline::{self, Options};
+use crate::status::Status;
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    release: ReleaseOptions,
+    /// A share, or a folder with shares in it; may be repeated [default: the folder of --out]
+    #[arg(long, value_name = "DIR")]
+    shares: Vec<PathBuf>,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let plan = args.release.plan(Options::default(), terminal)?;
+    let folders = if args.shares.is_empty() { slice::from_ref(&args.release.out) } else { &args.shares };
+    release::report(&pipeline::merge(&plan, folders, &Cache::from_env()?, terminal)?, args.release.format, terminal)
+}

@@ -1,0 +1,86 @@
+//! `modelcut update`
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_manifests::document::suggest;
+use modelcut_manifests::lock::{Lock, Move};
+use modelcut_manifests::manifest::Manifest;
+use serde::Serialize;
+
+use super::options::ManifestChoice;
+use crate::pipeline::fetch::Inputs;
+use crate::pipeline::lock;
+use crate::status::Status;
+use crate::terminal::{Format, Table, Terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    manifest: ManifestChoice,
+    /// Move only this model's branch, and leave the others at their commits; may be repeated
+    #[arg(long = "model", value_name = "NAME")]
+    models: Vec<String>,
+    /// Write nothing, and exit with 1 if anything would move
+    #[arg(long)]
+    check: bool,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    status: Status,
+    lock: &'a Path,
+    written: bool,
+    moved: Vec<Move>,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let (manifest, cache) = (args.manifest.load(terminal)?, Cache::from_env()?);
+    let old = Lock::read(manifest.lock_path())?.unwrap_or_else(|| Lock::new(lock::TOOL));
+    let held = (!args.models.is_empty()).then(|| without_models(&old, &args.models, &manifest)).transpose()?;
+    let inputs = Inputs::fetch(&manifest, held.as_ref(), |_| false, &Fetcher::new(&cache, terminal), terminal)?;
+    if let Some(caveat) = inputs.models.iter().flatten().find_map(|input| input.checkpoint.caveat.as_ref()) {
+        bail!("{caveat}\nhint: only the Hub can say where a branch points now; run again when it can be asked");
+    }
+
+    let moved = old.moves_to(&inputs.lock);
+    let written = !moved.is_empty() && !args.check;
+    if written {
+        lock::write(&manifest, &inputs.lock)?;
+    }
+    let status = if moved.is_empty() || written { Status::Passed } else { Status::Failed };
+    let report = Report { status, lock: manifest.lock_path(), written, moved };
+    terminal.report(args.format, &report, || text(&report))?;
+    Ok(status)
+}
+
+fn without_models(old: &Lock, names: &[String], manifest: &Manifest) -> Result<Lock> {
+    let mut held = old.clone();
+    for name in names {
+        let model = manifest.models.iter().find(|model| model.name.eq_ignore_ascii_case(name)).with_context(|| {
+            let advice = suggest(name, manifest.models.iter().map(|model| &*model.name));
+            format!("{}: no model is named `{name}`\nhint: {advice}", manifest.name())
+        })?;
+        held.inputs.remove(&lock::name_of(model));
+    }
+    Ok(held)
+}
+
+fn text(report: &Report) -> String {
+    let path = report.lock.display();
+    if report.moved.is_empty() {
+        return format!("Nothing has moved: {path} is up to date.");
+    }
+    let mut table = Table::new(["input", "from", "to", "parts that differ"]);
+    for Move { input, from, to, parts, .. } in &report.moved {
+        let cell = |pin: &Option<String>| pin.clone().unwrap_or_else(|| "-".to_owned());
+        table.row([input.clone(), cell(from), cell(to), parts.join(", ")]);
+    }
+    let replaced = report.moved.iter().filter(|moved| moved.replaced);
+    let warnings = replaced.map(|moved| format!("warning: {} has other bytes under the same name\n", moved.input));
+    let verdict = if report.written { format!("Wrote {path}.") } else { format!("{path} is out of date.") };
+    format!("{table}\n{}{verdict}", String::from_iter(warnings))
+}

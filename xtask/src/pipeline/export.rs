@@ -1,0 +1,77 @@
+//! Fills the draft with each model's artifacts, the files beside them, and the smoke test's cases.
+
+use anyhow::{Context, Result};
+use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
+use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
+
+use super::fetch::Input;
+use super::machine::MB;
+use super::steps::{Output, Steps};
+use super::{Run, parallel};
+
+/// A step that needs no other's result.
+#[derive(Clone, Copy)]
+enum Job<'a> {
+    Export(&'a Model, &'a Input, &'a ExportOptions),
+    Reference(&'a Model, &'a Input),
+}
+
+/// Does the costly steps side by side, and then copies their results in the manifest's order.
+pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
+    let (plan, steps) = (run.plan, run.steps);
+    let mut models = Vec::new();
+    for (index, (model, input)) in plan.manifest.models.iter().zip(inputs).enumerate() {
+        let variants = plan.variants(plan.share).filter(|(owner, ..)| *owner == index);
+        let variants: Vec<&Variant> = variants.map(|(.., variant)| variant).collect();
+        models.extend(input.as_ref().filter(|_| !variants.is_empty()).map(|input| (model, input, variants)));
+    }
+    let mut jobs = Vec::new();
+    for (model, input, variants) in &models {
+        jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
+        jobs.push(Job::Reference(model, input));
+    }
+    let mut outputs = parallel::map(&jobs, plan.options.budget, Job::memory, |job| job.perform(steps))?.into_iter();
+
+    for (model, input, variants) in models {
+        let mut next = || outputs.next().context("a step gave no result");
+        let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
+        let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), variants };
+        run.draft.add_tokenizer(&model.name, &input.checkpoint.dir)?;
+        input.ensure_unchanged()?;
+        run.draft.copy(&record.file(release::SMOKE_CASES), &next()?.file)?;
+        run.outcome.models.push(record);
+    }
+    Ok(())
+}
+
+fn exported(
+    run: &mut Run,
+    model: &Model,
+    variant: &Variant,
+    output: Output<Option<ExportRecord>>,
+) -> Result<VariantRecord> {
+    let ExportOptions { backend, precision, .. } = variant.options;
+    let file = release::artifact_path(&model.name, backend, precision);
+    let FileRecord { sha256, bytes } = run.draft.copy(&file, &output.file)?;
+    let (export, untested) = (output.record.context("an export gave no record")?, variant.untested.clone());
+    Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None })
+}
+
+impl Job<'_> {
+    /// Above what was measured: a plain export streams its weights, and the reference holds them all in fp32.
+    fn memory(&self) -> u64 {
+        match self {
+            Self::Export(_, input, options) if is_calibrated(options) => 500 * MB + input.bytes(),
+            Self::Export(..) => 150 * MB,
+            Self::Reference(_, input) => 500 * MB + 3 * input.bytes(),
+        }
+    }
+
+    fn perform(self, steps: &Steps) -> Result<Output<Option<ExportRecord>>> {
+        match self {
+            Self::Export(model, input, options) => Ok(steps.export(&model.name, input, options)?.map(Some)),
+            Self::Reference(model, input) => Ok(steps.smoke_cases(model, input)?.map(|()| None)),
+        }
+    }
+}
