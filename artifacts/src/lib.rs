@@ -5,6 +5,7 @@ pub mod bundle;
 pub mod disk;
 mod error;
 pub mod fetch;
+pub mod gguf;
 pub mod identify;
 pub mod progress;
 pub mod pte;

@@ -2,13 +2,14 @@
 //!
 //! `checkpoint` reads the folder, `arch` turns it into a `graph`, `quant` decides and encodes the
 //! precision of each matrix, `calibrate` improves on that by running the graph in `eval`,
-//! and `lower` writes the file.
+//! and `lower` writes a `.pte`. `gguf` writes the same weights for llama.cpp, which has graphs of its own.
 
 mod arch;
 mod calibrate;
 mod checkpoint;
 mod error;
 mod eval;
+mod gguf;
 mod graph;
 mod lower;
 mod math;
@@ -19,8 +20,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_artifacts::progress::Progress;
-use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface};
-use modelcut_manifests::{Calibration, Precision};
+use modelcut_manifests::export::{CalibrationRecord, ExportOptions, ExportRecord, Interface};
+use modelcut_manifests::{Backend, Calibration, Precision};
 
 use calibrate::Source;
 use checkpoint::Checkpoint;
@@ -33,11 +34,17 @@ use quant::Plan;
 
 /// Refuses, without reading the weights, whatever [`export`] would refuse for its configuration.
 pub fn check(checkpoint: &Path, options: &ExportOptions) -> Result<Interface> {
+    if options.backend == Backend::Gguf {
+        return Ok(gguf::Conversion::prepare(checkpoint, options)?.into_interface());
+    }
     prepare(checkpoint, options).map(|(quantized, _)| quantized.model.interface)
 }
 
 /// Exports the checkpoint in a folder. `out` appears whole or not at all.
 pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
+    if options.backend == Backend::Gguf {
+        return gguf::Conversion::prepare(checkpoint, options)?.export(out, progress);
+    }
     let (mut quantized, text) = prepare(checkpoint, options)?;
     let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
     let Quantized { model, plan, .. } = &mut quantized;
@@ -47,15 +54,18 @@ pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: 
     quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
     lower::write(&quantized, options, &output.file, out, progress)?;
     output.keep()?;
+    Ok(record(quantized, options, calibration))
+}
 
+fn record(quantized: Quantized, options: &ExportOptions, calibration: Option<CalibrationRecord>) -> ExportRecord {
     let Quantized { model, plan, .. } = quantized;
-    Ok(ExportRecord {
+    ExportRecord {
         weights: plan.shares(&model.weights),
         architecture: model.architecture,
         interface: model.interface,
         layers: options.layers.clone(),
         calibration,
-    })
+    }
 }
 
 fn prepare(folder: &Path, options: &ExportOptions) -> Result<(Quantized, Option<Source>)> {

@@ -128,8 +128,5 @@ pub fn is_payload(path: &str) -> bool {
 
 /// The path in a bundle of one variant's artifact.
 pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
-    let extension = match backend {
-        Backend::Xnnpack | Backend::Vulkan => "pte",
-    };
-    format!("{model}/{backend}/{model}_{backend}_{precision}.{extension}")
+    format!("{model}/{backend}/{model}_{backend}_{precision}.{}", backend.extension())
 }

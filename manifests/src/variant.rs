@@ -67,6 +67,36 @@ vocabulary! {
         Xnnpack = "xnnpack",
         /// The GPU of an Android phone.
         Vulkan = "vulkan",
+        /// llama.cpp, on whatever the app gives it. The others are ExecuTorch's.
+        Gguf = "gguf" | "llama.cpp" | "llama-cpp" | "ggml",
+    }
+}
+
+impl Backend {
+    /// Of its files.
+    pub fn extension(self) -> &'static str {
+        if self == Self::Gguf { "gguf" } else { "pte" }
+    }
+
+    /// Those that its variants can have, from the widest to the narrowest.
+    pub fn precisions(self) -> &'static [Precision] {
+        match self {
+            Self::Xnnpack | Self::Vulkan => &[Precision::Fp32, Precision::Fp16, Precision::Int8, Precision::Int4],
+            Self::Gguf => &[Precision::Fp16, Precision::Q8_0, Precision::Q4_0],
+        }
+    }
+
+    pub fn accepts(self, precision: Precision) -> Result<(), String> {
+        if self.precisions().contains(&precision) {
+            return Ok(());
+        }
+        let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();
+        Err(format!("the {self} backend has no {precision}; use one of {}", names.join(", ")))
+    }
+
+    /// A single layer can always stay in fp32.
+    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), String> {
+        if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
     }
 }
 
@@ -75,11 +105,24 @@ vocabulary! {
     Precision, "precision" {
         Fp32 = "fp32",
         /// Half-precision weights; the arithmetic stays in fp32, so nothing overflows.
-        Fp16 = "fp16",
+        Fp16 = "fp16" | "f16",
         /// 8-bit weights with a scale a row. XNNPACK also quantizes the activations, at run time.
         Int8 = "int8",
+        /// GGUF's 8 bits, with a scale for each 32 columns.
+        Q8_0 = "q8_0" | "q8",
+        /// GGUF's 6 bits. No variant has this label: it is what the output table of a `q4_0` file gets.
+        Q6K = "q6_k",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
         Int4 = "8da4w" | "int4" | "q4" | "4bit",
+        /// GGUF's 4 bits, with a scale for each 32 columns.
+        Q4_0 = "q4_0" | "q4_k_m",
+    }
+}
+
+impl Precision {
+    /// These are the ones that calibration improves.
+    pub fn is_four_bit(self) -> bool {
+        matches!(self, Self::Int4 | Self::Q4_0)
     }
 }
 

@@ -39,13 +39,15 @@ pub struct Outline {
 pub fn model_file(path: &Path) -> Result<Option<ModelFile>, Error> {
     let file = File::open(path).at(path)?;
     let file_bytes = file.metadata().at(path)?.len();
-    from_reader(BufReader::new(file), file_bytes).map_err(|error| {
-        let cause = match error.kind() {
-            io::ErrorKind::UnexpectedEof => "its header is truncated".to_owned(),
-            _ => format!("its header is damaged ({error})"),
-        };
-        Error::new(path.display(), cause, "copy or download the file again, and compare its digest")
-    })
+    from_reader(BufReader::new(file), file_bytes).map_err(|error| damaged(path, &error))
+}
+
+pub(crate) fn damaged(path: &Path, error: &io::Error) -> Error {
+    let cause = match error.kind() {
+        io::ErrorKind::UnexpectedEof => "its header is truncated".to_owned(),
+        _ => format!("its header is damaged ({error})"),
+    };
+    Error::new(path.display(), cause, "copy or download the file again, and compare its digest")
 }
 
 /// As [`model_file`], for a file of `file_bytes` that is open at its start.

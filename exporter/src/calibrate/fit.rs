@@ -23,7 +23,7 @@ pub fn round_layers(
     progress: &dyn Progress,
 ) -> Result<BTreeMap<WeightId, Encoded>> {
     let four_bit = |value: Value| match graph[value].op {
-        Op::Linear { weight, .. } if plan.of(weight) == Precision::Int4 => Some(weight),
+        Op::Linear { weight, .. } if plan.of(weight).is_four_bit() => Some(weight),
         _ => None,
     };
     let layers: Vec<_> = graph.values().map(four_bit).collect();
@@ -47,15 +47,20 @@ pub fn round_layers(
             Some(stream) => aim_at_sum(&mut target, &exact[stream], &lossy[stream]),
             None => vec![1.0; target.rows()],
         };
+        // A GGUF file has no place for a bias that its architecture lacks.
+        let precision = plan.of(id);
+        let biased = precision == Precision::Int4 || matches!(graph[value].op, Op::Linear { bias: Some(_), .. });
         // Layers that read one value follow each other, and share its statistics.
         let input = match statistics.take() {
-            Some((shared, input)) if shared == source && input.importance == importance => input,
-            _ => Input::of(&lossy[source], importance).ok_or_else(|| {
+            Some((shared, input)) if shared == source && input.importance == importance && input.biased == biased => {
+                input
+            }
+            _ => Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| {
                 weights[id].error("gets inputs that overflow in fp32", "check that the checkpoint runs in transformers")
             })?,
         };
-        let fitted = input.fit(&weights[id], &target)?;
-        graph[value].op = Op::Linear { weight: id, bias: Some(fitted.bias) };
+        let fitted = input.fit(&weights[id], &target, precision)?;
+        graph[value].op = Op::Linear { weight: id, bias: biased.then_some(fitted.bias) };
         lossy.set(graph, value, fitted.output);
         rounded.insert(id, fitted.encoded);
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
@@ -84,8 +89,9 @@ fn aim_at_sum(target: &mut Matrix, exact: &Matrix, lossy: &Matrix) -> Vec<f32> {
 
 /// What a layer will really read, and its statistics.
 struct Input {
-    /// Less their mean, which the bias can answer for exactly, and scaled by the root of their importance.
+    /// Less their mean, if there is a bias to answer for it exactly, and scaled by the root of their importance.
     tokens: Matrix,
+    biased: bool,
     mean: Vec<f32>,
     importance: Vec<f32>,
     curvature: Curvature,
@@ -98,21 +104,21 @@ struct Fitted {
 }
 
 impl Input {
-    fn of(activations: &Matrix, importance: Vec<f32>) -> Option<Self> {
+    fn of(activations: &Matrix, importance: Vec<f32>, precision: Precision, biased: bool) -> Option<Self> {
         let mut tokens = activations.clone();
-        quant::round_activations(&mut tokens);
-        let mean = tokens.column_means(&importance);
+        quant::round_activations(&mut tokens, precision);
+        let mean = if biased { tokens.column_means(&importance) } else { vec![0.0; tokens.columns()] };
         tokens.update_rows(|index, row| {
             let scale = importance[index].sqrt();
             row.iter_mut().zip(&mean).for_each(|(x, mean)| *x = (*x - mean) * scale);
         });
         let curvature = Curvature::of(&tokens)?;
-        Some(Self { tokens, mean, importance, curvature })
+        Some(Self { tokens, biased, mean, importance, curvature })
     }
 
-    fn fit(&self, weight: &Weight, target: &Matrix) -> Result<Fitted> {
+    fn fit(&self, weight: &Weight, target: &Matrix, precision: Precision) -> Result<Fitted> {
         let apply = |weights: &Matrix| Matrix::product(self.tokens.view(), weights.view().transpose());
-        let centre = target.column_means(&self.importance);
+        let centre = if self.biased { target.column_means(&self.importance) } else { vec![0.0; target.columns()] };
         let mut weights = weight.read_all()?;
 
         let mut miss = apply(&weights);
@@ -123,7 +129,7 @@ impl Input {
         let correction = self.curvature.solve(Matrix::product(miss.view().transpose(), self.tokens.view()));
         drop(miss);
         weights.add_scaled(0.7, &correction);
-        let encoded = self.curvature.round(&mut weights);
+        let encoded = self.curvature.round(&mut weights, precision);
 
         let mut output = apply(&weights);
         output.update_rows(|index, row| {

@@ -9,6 +9,7 @@ mod sample;
 mod text;
 
 use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::Precision;
 use modelcut_manifests::export::CalibrationRecord;
 
 pub use text::Source;
@@ -22,7 +23,10 @@ pub fn calibrate(quantized: &mut Quantized, source: Source, progress: &dyn Progr
     let (texts, text) = source.texts(model, progress)?;
     let batch = Batch::new(&texts, 0);
     for graph in &mut model.methods {
-        rotate::rotate_residual_stream(graph, &mut model.weights, plan);
+        // The ends of a rotation are matrices of their own, for which a GGUF file has no place.
+        if plan.uses(Precision::Int4) {
+            rotate::rotate_residual_stream(graph, &mut model.weights, plan);
+        }
         rounded.extend(fit::round_layers(graph, &model.weights, plan, &batch, progress)?);
     }
     Ok(CalibrationRecord { text, tokens: batch.len(), cpu: cpu() })

@@ -118,7 +118,7 @@ impl<B: Backend> Emitter<'_, '_, B> {
             Precision::Fp32 => Element::F32,
             Precision::Fp16 => Element::F16,
             // The plan gives no table fewer than 8 bits.
-            Precision::Int8 | Precision::Int4 => Element::I8,
+            _ => Element::I8,
         };
         let method = &mut self.method;
         let rows = method.constant(element, &[Fixed(table.rows), Fixed(table.columns)], table.data);

@@ -33,7 +33,7 @@ pub struct Quantized {
 /// Refuses a model that the backend cannot take, or makes its calls shorter so that it can.
 pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
     match options.backend {
-        Backend::Xnnpack => Ok(()),
+        Backend::Xnnpack | Backend::Gguf => Ok(()),
         Backend::Vulkan => vulkan::fit(quantized, options, folder),
     }
 }
@@ -49,6 +49,7 @@ pub fn write(
     let mut store = Store::new(quantized);
     let graphs = &quantized.model.methods;
     let methods: Vec<_> = match options.backend {
+        Backend::Gguf => unreachable!("GGUF has no graph to lower"),
         Backend::Xnnpack => graphs.iter().map(|graph| xnnpack::lower(graph, &mut store)).collect(),
         Backend::Vulkan => {
             let lowered = vulkan::lower(graphs, &options.gpu, &mut store);

@@ -100,7 +100,8 @@ impl<'a> Store<'a> {
         }
         let mut ready: Vec<(WeightId, Encoded)> = Vec::new();
         for batch in blocks.chunks(BLOCKS_IN_FLIGHT).chain([&[][..]]) {
-            let encode = |(id, rows): &(_, Range<_>)| encode(&model.weights[*id], plan.of(*id), rows.clone());
+            let encode =
+                |(id, rows): &(_, Range<_>)| quant::encode_rows(&model.weights[*id], plan.of(*id), rows.clone());
             let (written, next) = rayon::join(
                 || ready.iter().try_for_each(|(id, encoded)| append(*id, encoded)),
                 || batch.par_iter().map(encode).collect::<Vec<_>>(),
@@ -111,13 +112,4 @@ impl<'a> Store<'a> {
         file.finish().at(path)?;
         Ok(())
     }
-}
-
-fn encode(weight: &Weight, precision: Precision, rows: Range<usize>) -> Result<Encoded> {
-    quant::encode(&weight.read(rows)?, precision).map_err(|magnitude| {
-        weight.error(
-            &format!("holds a weight of {magnitude}, which would overflow in {precision}"),
-            &format!("set the precision of `{}` to fp32 under `layers`", weight.name),
-        )
-    })
 }

@@ -5,10 +5,11 @@ use std::ops::Range;
 
 use faer::linalg::solvers::{Llt, Solve};
 use faer::{Mat, Side};
+use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
-use super::Encoded;
 use super::int4::{self, GROUP};
+use super::{Encoded, q4_0};
 use crate::math::{Matrix, add_scaled, multiply_into, vectorized};
 
 /// Rows that are rounded together, one to a vector lane.
@@ -67,14 +68,14 @@ impl Curvature {
         correlations
     }
 
-    /// Replaces `weights` with their rounded values, and returns those as bytes.
-    pub fn round(&self, weights: &mut Matrix) -> Encoded {
+    /// Replaces `weights` with their rounded values, and returns those as bytes of a 4-bit `precision`.
+    pub fn round(&self, weights: &mut Matrix, precision: Precision) -> Encoded {
         let pieces = weights.values_mut().par_chunks_mut(ROWS_AT_ONCE * self.order.len());
         let pieces: Vec<Encoded> = pieces
             .map(|rows| {
                 vectorized(
                     #[inline(always)]
-                    || self.round_rows(rows),
+                    || self.round_rows(rows, precision == Precision::Q4_0),
                 )
             })
             .collect();
@@ -85,13 +86,17 @@ impl Curvature {
     }
 
     #[inline(always)]
-    fn round_rows(&self, rows: &mut [f32]) -> Encoded {
+    fn round_rows(&self, rows: &mut [f32], is_gguf: bool) -> Encoded {
         let width = self.order.len();
         let (height, groups) = (rows.len() / width, width / GROUP);
         let importance = self.importance.as_chunks::<GROUP>().0;
         let mut scales = Vec::with_capacity(height * groups);
         for (group, importance) in rows.as_chunks::<GROUP>().0.iter().zip(importance.iter().cycle()) {
-            scales.push(int4::search_scale(group, importance));
+            scales.push(if is_gguf {
+                q4_0::search_scale(group, importance)
+            } else {
+                int4::search_scale(group, importance)
+            });
         }
 
         // Transposed and ranked: row `rank` holds that column's error in each row of weights.
@@ -117,7 +122,11 @@ impl Curvature {
 
         let mut encoded = Encoded::default();
         for (group, &scale) in rows.as_chunks::<GROUP>().0.iter().zip(&scales) {
-            int4::push_group(&mut encoded, group, scale);
+            if is_gguf {
+                q4_0::push_group(&mut encoded, group, scale)
+            } else {
+                int4::push_group(&mut encoded, group, scale)
+            }
         }
         encoded
     }
@@ -153,7 +162,7 @@ mod tests {
     fn compensation_beats_plain_rounding_on_unseen_inputs() {
         let weights = noise(100, 128, 1);
         let mut rounded = weights.clone();
-        let encoded = Curvature::of(&inputs(10)).unwrap().round(&mut rounded);
+        let encoded = Curvature::of(&inputs(10)).unwrap().round(&mut rounded, Precision::Int4);
         assert_eq!(decode(&encoded), rounded.values());
 
         let plain = output_error(&inputs(20), &weights, decode(&int4::encode(&weights)));
@@ -172,7 +181,7 @@ mod tests {
     #[test]
     fn silent_inputs_still_round() {
         let mut weights = noise(3, 64, 4);
-        Curvature::of(&Matrix::zeros(10, 64)).unwrap().round(&mut weights);
+        Curvature::of(&Matrix::zeros(10, 64)).unwrap().round(&mut weights, Precision::Int4);
         assert!(weights.values().iter().zip(noise(3, 64, 4).values()).all(|(a, b)| (a - b).abs() < 0.3));
     }
 }

@@ -26,6 +26,12 @@ pub fn storable(scale: f32) -> f32 {
 /// The scale with the least squared error, where each column's error counts as `importance` says.
 #[inline(always)]
 pub fn search_scale(group: &[f32; GROUP], importance: &[f32; GROUP]) -> f32 {
+    search_among(group, importance, storable)
+}
+
+/// The same among the positive scales that `storable` gives.
+#[inline(always)]
+pub fn search_among(group: &[f32; GROUP], importance: &[f32; GROUP], storable: impl Fn(f32) -> f32) -> f32 {
     let spanning = math::max(group, |x| if x < 0.0 { x * (-1.0 / 8.0) } else { x * (1.0 / 7.0) });
     let mut best = (f32::INFINITY, storable(spanning));
     // One candidate to a lane, so that no sum crosses lanes.
@@ -61,12 +67,17 @@ pub fn encode(block: &Matrix) -> Encoded {
     encoded
 }
 
-/// Two levels to a byte, the even column in the low half, each with 8 added.
+/// Each level with 8 added.
+#[inline(always)]
+pub fn nibbles(group: &[f32; GROUP], scale: f32) -> [u8; GROUP] {
+    let inverse = 1.0 / scale;
+    group.map(|weight| math::round_to_byte(level(weight * inverse) + 8.0))
+}
+
+/// Two levels to a byte, the even column in the low half.
 #[inline(always)]
 pub fn push_group(encoded: &mut Encoded, group: &[f32; GROUP], scale: f32) {
-    let inverse = 1.0 / scale;
-    let nibbles = group.map(|weight| math::round_to_byte(level(weight * inverse) + 8.0));
-    encoded.data.extend(nibbles.as_chunks::<2>().0.iter().map(|[even, odd]| even | odd << 4));
+    encoded.data.extend(nibbles(group, scale).as_chunks::<2>().0.iter().map(|[even, odd]| even | odd << 4));
     encoded.scales.extend(bf16::from_f32(scale).to_le_bytes());
 }
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{ExportOptions, WeightRole, WeightShare};
 use modelcut_manifests::ledger::wildcard_matches;
+use modelcut_manifests::{Backend, Precision};
 
-use super::{GROUP, encoded_bytes};
+use super::{encoded_bytes, group_length};
 use crate::error::{Error, Result};
 use crate::graph::{WeightId, Weights};
 
@@ -16,6 +16,12 @@ pub struct Plan(BTreeMap<WeightId, Precision>);
 
 impl Plan {
     pub fn new(weights: &Weights, options: &ExportOptions, folder: &Path) -> Result<Self> {
+        let backend = options.backend;
+        let accepted = backend.accepts(options.precision);
+        let accepted =
+            options.layers.iter().fold(accepted, |all, layer| all.and(backend.accepts_for_a_layer(layer.precision)));
+        accepted.map_err(|cause| Error::new(folder, cause, "choose a precision that the backend has"))?;
+
         let of_checkpoint = || weights.iter().map(|(_, weight)| weight).filter(|w| w.role != WeightRole::Auxiliary);
         for layer in &options.layers {
             if !of_checkpoint().any(|weight| wildcard_matches(&layer.pattern, &weight.name)) {
@@ -28,18 +34,22 @@ impl Plan {
         let mut plan = BTreeMap::new();
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
-            let refuse = |cause: String| {
-                let hint = format!("set the precision of `{}` to int8 under `layers`", weight.name);
-                Err(Error::new(folder, format!("`{}` cannot be 8da4w: {cause}", weight.name), hint))
+            let refuse = |precision: Precision, cause: String| {
+                let wider = if backend == Backend::Gguf { Precision::Fp16 } else { Precision::Int8 };
+                let hint = format!("set the precision of `{}` to {wider} under `layers`", weight.name);
+                Err(Error::new(folder, format!("`{}` cannot be {precision}: {cause}", weight.name), hint))
             };
             let precision = match (weight.role, asked.map(|layer| layer.precision)) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
-                (WeightRole::Vocabulary, Some(Precision::Int4)) => return refuse("word tables need 8 bits".to_owned()),
-                (WeightRole::Vocabulary, None) => options.precision.min(Precision::Int8),
+                (WeightRole::Vocabulary, Some(asked)) if asked.is_four_bit() => {
+                    return refuse(asked, "word tables need more bits".to_owned());
+                }
+                (WeightRole::Vocabulary, None) => table_precision(weights, id, options.precision),
                 (_, asked) => asked.unwrap_or(options.precision),
             };
-            if precision == Precision::Int4 && !weight.columns.is_multiple_of(GROUP) {
-                return refuse(format!("its {} inputs do not make whole groups of {GROUP}", weight.columns));
+            let (columns, group) = (weight.columns, group_length(precision));
+            if !columns.is_multiple_of(group) {
+                return refuse(precision, format!("its {columns} inputs do not make whole groups of {group}"));
             }
             plan.insert(id, precision);
         }
@@ -59,6 +69,10 @@ impl Plan {
         self.0.values().any(|&planned| planned == precision)
     }
 
+    pub fn has_four_bits(&self) -> bool {
+        self.0.values().any(|planned| planned.is_four_bit())
+    }
+
     pub fn bytes(&self, weights: &Weights) -> u64 {
         let sizes = weights.iter().map(|(id, weight)| encoded_bytes(weight.rows, weight.columns, self.of(id)));
         sizes.map(|(data, scales)| data + scales).sum()
@@ -72,5 +86,18 @@ impl Plan {
         let total = counts.values().sum::<u64>() as f64;
         let share = |((role, precision), count)| WeightShare { role, precision, count, share: count as f64 / total };
         counts.into_iter().map(share).collect()
+    }
+}
+
+/// What a word table or an output projection gets under a label.
+fn table_precision(weights: &Weights, table: WeightId, label: Precision) -> Precision {
+    // GGUF's are as llama.cpp's own quantizer makes them, so that the file is no larger than people expect.
+    let is_only_looked_up = || weights.iter().any(|(id, other)| id > table && other.role == WeightRole::Vocabulary);
+    match label {
+        Precision::Int4 => Precision::Int8,
+        Precision::Q4_0 if is_only_looked_up() => Precision::Q4_0,
+        Precision::Q4_0 if weights[table].columns.is_multiple_of(group_length(Precision::Q6K)) => Precision::Q6K,
+        Precision::Q4_0 => Precision::Q8_0,
+        _ => label,
     }
 }

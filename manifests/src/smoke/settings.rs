@@ -31,9 +31,9 @@ impl Floors {
         let (min_cosine, mean_cosine, max_kl, min_top1) = match narrowest {
             Precision::Fp32 => (0.99999, None, 1e-4, 0.99),
             Precision::Fp16 => (0.9999, None, 1e-3, 0.99),
-            Precision::Int8 => (0.99, None, 0.12, 0.9),
-            Precision::Int4 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8),
-            Precision::Int4 => (0.8, Some(0.96), 0.6, 0.6),
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9),
+            Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8),
+            Precision::Int4 | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6),
         };
         match export.interface {
             Interface::TextEmbedding { .. } => Self { min_cosine: Some(min_cosine), mean_cosine, ..Self::default() },

@@ -23,10 +23,10 @@ use crate::terminal::{Format, Terminal, bytes};
 pub struct Args {
     /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
     model: ModelSource,
-    /// What runs the model on the device: xnnpack (the CPU) or vulkan (the GPU)
+    /// What runs the model on the device: xnnpack (the CPU), vulkan (the GPU) or gguf (llama.cpp)
     #[arg(long, default_value = "xnnpack")]
     backend: Backend,
-    /// fp32, fp16, int8 or 8da4w
+    /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0 or q4_0
     #[arg(long)]
     precision: Precision,
     /// The file to write

@@ -58,7 +58,7 @@ fn inspect_goes_by_contents() {
 fn inspect_calls_whole_only_what_it_can_measure() {
     // One tensor of 256 elements, named "w", of a type whose size is not known.
     let [one, elements, offset] = [1u64, 256, 0].map(u64::to_le_bytes);
-    let tensor = [&one[..], b"w\x01\0\0\0", &elements, &20u32.to_le_bytes(), &offset].concat();
+    let tensor = [&one[..], b"w\x01\0\0\0", &elements, &999u32.to_le_bytes(), &offset].concat();
     let gguf = [&b"GGUF\x03\0\0\0"[..], &one, &[0; 8], &tensor, &[0; 60]].concat();
     let inner = zip(&[("a.tflite", b"model")]);
     let task = zip_with(&[("hand.task", &inner), ("b.tflite", &[7; 999])], zip::CompressionMethod::Stored);

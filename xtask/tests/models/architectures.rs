@@ -12,7 +12,8 @@ use crate::support::Tiny;
 
 fn passes_in_every_precision(catalogue: Vec<(&str, Tiny)>) {
     let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
-    let variants: Vec<_> = Precision::ALL.iter().copied().map(options).chain([calibrated]).collect();
+    let variants: Vec<_> =
+        modelcut_manifests::Backend::Xnnpack.precisions().iter().copied().map(options).chain([calibrated]).collect();
     for (name, tiny) in catalogue {
         let (folder, mut cases) = (checkpoint(&tiny), None);
         for options in &variants {

@@ -77,8 +77,13 @@ impl Lowered {
         let (too_large, too_long) =
             (memory.total() > budget, self.needs.submission_flop > options.gpu.submission_flop());
         let mut remedies = Vec::new();
-        let narrower: Vec<_> =
-            Precision::ALL.iter().filter(|&&other| other > options.precision).map(|other| other.name()).collect();
+        let narrower: Vec<_> = options
+            .backend
+            .precisions()
+            .iter()
+            .filter(|&&other| other > options.precision)
+            .map(|other| other.name())
+            .collect();
         if too_large && !narrower.is_empty() {
             remedies.push(format!("choose a narrower precision ({})", narrower.join(", ")));
         }

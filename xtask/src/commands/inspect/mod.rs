@@ -1,9 +1,11 @@
 //! `modelcut inspect`
 
+mod gguf;
 mod package;
 mod pte;
 
 use anyhow::Result;
+use modelcut_artifacts::gguf::Header;
 use modelcut_artifacts::identify::{self, ModelFile, Outline};
 use modelcut_artifacts::pte::read::Summary;
 use modelcut_verify::audit::{Policy, Target};
@@ -34,6 +36,13 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             let summary = Summary::read_partial(path)?;
             terminal.report(args.format, &pte::json(&summary), || report::plain(&pte::sections(&name, &summary)))?;
             (summary.file_bytes, summary.expected_bytes, true)
+        }
+        Some((path, ModelFile::Foreign(outline))) if outline.format == "gguf" => {
+            let header = Header::read(path)?;
+            let sections = || outline_sections(&name, &outline).into_iter().chain(gguf::sections(&header));
+            terminal
+                .report(args.format, &gguf::json(&outline, &header), || report::plain(&Vec::from_iter(sections())))?;
+            (outline.file_bytes, outline.expected_bytes, outline.is_exact)
         }
         Some((_, ModelFile::Foreign(outline))) => {
             terminal.report(args.format, &outline, || report::plain(&outline_sections(&name, &outline)))?;

@@ -49,7 +49,7 @@ fn assert_agree(name: &str, folder: &Path, options: &ExportOptions) {
         // The GELU is an approximation, and an embedder's norms may be stored as fp16.
         Precision::Fp32 | Precision::Fp16 => 0.003,
         // XNNPACK always rounds activations to 8 bits; Vulkan does so only for several tokens of 8da4w.
-        Precision::Int8 | Precision::Int4 => 0.05,
+        _ => 0.05,
     };
     println!("{name:20} {:6} {error:.6}", options.precision);
     assert!(error < tolerance, "{name} {}: {error}", options.precision);

@@ -102,7 +102,7 @@ fn assert_sound(name: &str, tiny: &Tiny, options: &ExportOptions, registry: &BTr
 fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registers() {
     let registry = fs::read(repository().join("verify/tests/audit/rne-0.9.2-registry.json")).unwrap();
     let registry = serde_json::from_slice(&registry).unwrap();
-    for &precision in Precision::ALL {
+    for &precision in modelcut_manifests::Backend::Vulkan.precisions() {
         for (name, tiny) in embedders().into_iter().chain(decoders()) {
             assert_sound(name, &tiny, &options(precision), &registry);
         }

@@ -1,0 +1,166 @@
+//! A tokenizer as GGUF metadata.
+//!
+//! llama.cpp does not read `tokenizer.json`: it has a few algorithms of its own, and a name for each way to split a
+//! text. So the tokenizer's steps are compared with what each of those does, and one that fits none is refused.
+
+mod byte_level;
+mod chat;
+mod sentencepiece;
+mod special;
+mod steps;
+mod word_piece;
+
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::path::PathBuf;
+
+use modelcut_artifacts::gguf::{Metadata, Value, keys};
+use serde::Deserialize;
+use tokenizers::{ModelWrapper, Tokenizer};
+
+use self::steps::Steps;
+use crate::checkpoint::Checkpoint;
+use crate::error::{Error, Result};
+use crate::graph::Model;
+
+/// `rows` is the length of the word table, which may have more rows than there are tokens.
+pub fn describe(checkpoint: &Checkpoint, model: &Model, rows: usize) -> Result<Metadata> {
+    let file = checkpoint.folder.join("tokenizer.json");
+    let Some(tokenizer) = &checkpoint.tokenizer else {
+        let hint = "save the tokenizer with the model; `AutoTokenizer.save_pretrained` writes this file";
+        return Err(Error::new(&file, "it is missing, and a GGUF file holds its tokenizer", hint));
+    };
+    let (tokens, steps) = (tokens(tokenizer, rows), Steps::of(tokenizer));
+    let mut vocabulary = Vocabulary { file, tokenizer, steps, tokens, metadata: Metadata::default() };
+    match tokenizer.get_model() {
+        ModelWrapper::BPE(bpe) => {
+            let mut affixes = bpe.continuing_subword_prefix.iter().chain(&bpe.end_of_word_suffix);
+            if affixes.any(|affix| !affix.is_empty()) || bpe.dropout.is_some_and(|chance| chance > 0.0) {
+                return Err(vocabulary.unknown("BPE with dropout, or with marks on the parts of a word"));
+            }
+            match bpe.byte_fallback && !vocabulary.steps.is_byte_level() {
+                true => sentencepiece::merging(&mut vocabulary, bpe)?,
+                false => byte_level::describe(&mut vocabulary, bpe)?,
+            }
+        }
+        ModelWrapper::Unigram(unigram) => sentencepiece::unigram(&mut vocabulary, unigram)?,
+        ModelWrapper::WordPiece(word_piece) => word_piece::describe(&mut vocabulary, word_piece)?,
+        ModelWrapper::WordLevel(_) => return Err(vocabulary.unknown("whole words only")),
+    }
+    special::describe(&mut vocabulary, checkpoint, model)?;
+    chat::describe(&mut vocabulary.metadata, checkpoint)?;
+    vocabulary.finish()
+}
+
+struct Vocabulary<'a> {
+    file: PathBuf,
+    tokenizer: &'a Tokenizer,
+    steps: Steps,
+    /// By id.
+    tokens: Vec<Token>,
+    metadata: Metadata,
+}
+
+struct Token {
+    text: String,
+    kind: Kind,
+}
+
+/// With llama.cpp's numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    /// Matched whole in a text only if the app asks for that, and never shown.
+    Control = 3,
+    /// Always matched whole.
+    Added = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+fn tokens(tokenizer: &Tokenizer, rows: usize) -> Vec<Token> {
+    let added = tokenizer.get_added_tokens_decoder();
+    let token = |id: u32| match (added.get(&id), tokenizer.id_to_token(id)) {
+        (Some(added), _) => {
+            // Some tokenizers forget to call their markers special, which would let a user's text forge them.
+            let is_marker = added.special || added.content.starts_with("<|") && added.content.ends_with("|>");
+            Token { text: added.content.clone(), kind: if is_marker { Kind::Control } else { Kind::Added } }
+        }
+        (None, Some(text)) => Token { text, kind: Kind::Normal },
+        (None, None) => Token { text: format!("[PAD{id}]"), kind: Kind::Unused },
+    };
+    (0..rows as u32).map(token).collect()
+}
+
+impl Vocabulary<'_> {
+    fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.metadata.set(&format!("tokenizer.ggml.{key}"), value);
+    }
+
+    /// Names one of llama.cpp's algorithms, and its way to split a text.
+    fn choose(&mut self, algorithm: &str, pre_tokenizer: &str) {
+        self.metadata.set(keys::TOKENIZER, algorithm);
+        self.metadata.set(keys::PRE_TOKENIZER, pre_tokenizer);
+    }
+
+    fn set_unknown_token(&mut self, id: Option<u32>) {
+        if let Some((id, token)) = id.and_then(|id| Some((id, self.tokens.get_mut(id as usize)?))) {
+            token.kind = Kind::Unknown;
+            self.set("unknown_token_id", id);
+        }
+    }
+
+    /// The parts of the file that the tokenizer library keeps to itself.
+    fn hidden(&self) -> Result<Hidden> {
+        #[derive(Deserialize)]
+        struct File {
+            model: Hidden,
+        }
+        let invalid = |cause: &dyn Display| Error::new(&self.file, cause, "download or save the tokenizer again");
+        let bytes = std::fs::read(&self.file).map_err(|error| invalid(&error))?;
+        let file: File = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| invalid(&error))?;
+        Ok(file.model)
+    }
+
+    fn unknown(&self, what: impl Display) -> Error {
+        let cause = format!("llama.cpp is not known to tokenize as this does: {what}");
+        let hint = "a near match would give the model other tokens than it knows; export it for xnnpack or vulkan";
+        Error::new(&self.file, cause, hint)
+    }
+
+    fn finish(mut self) -> Result<Metadata> {
+        let mut seen = HashSet::new();
+        if let Some(twin) = self.tokens.iter().find(|token| !seen.insert(&token.text)) {
+            return Err(self.unknown(format!("two tokens would both be {:?}, on which it aborts", twin.text)));
+        }
+        let (texts, kinds) = std::mem::take(&mut self.tokens).into_iter().map(|it| (it.text, it.kind as i32)).unzip();
+        self.metadata.set(keys::TOKENS, Value::Texts(texts));
+        self.set("token_type", Value::I32s(kinds));
+        Ok(self.metadata)
+    }
+}
+
+#[derive(Deserialize)]
+struct Hidden {
+    #[serde(default)]
+    merges: Vec<Merge>,
+    unk_id: Option<u32>,
+}
+
+/// Older files join the two parts with a space.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Merge {
+    Joined(String),
+    Pair(String, String),
+}
+
+impl Merge {
+    fn parts(&self) -> (&str, &str) {
+        match self {
+            Self::Joined(both) => both.split_once(' ').unwrap_or((both, "")),
+            Self::Pair(left, right) => (left, right),
+        }
+    }
+}

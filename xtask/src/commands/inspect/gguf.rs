@@ -1,0 +1,68 @@
+//! What `inspect` says of a GGUF file beyond its outline: its metadata and its tensors.
+
+use std::collections::BTreeMap;
+
+use modelcut_artifacts::gguf::{Entry, Header, Tensor};
+use modelcut_artifacts::identify::Outline;
+use modelcut_verify::report::Section;
+use serde_json::{Map, Value, json};
+
+use crate::terminal::{Table, bytes};
+
+/// Enough of a text, such as a chat template, to recognise it by.
+const MAX_TEXT_CHARS: usize = 60;
+
+pub fn json(outline: &Outline, header: &Header) -> Value {
+    let tensor = |tensor: &Tensor| {
+        json!({
+            "name": tensor.name,
+            "dims": tensor.dims,
+            "type": tensor.dtype.to_string(),
+            "offset": header.data_start.saturating_add(tensor.offset),
+            "bytes": tensor.bytes(),
+        })
+    };
+    let mut report = json!(outline);
+    report["metadata"] = Map::from_iter(header.metadata.iter().map(|(key, entry)| (key.clone(), json!(entry)))).into();
+    report["tensors"] = header.tensors.iter().map(tensor).collect();
+    report
+}
+
+pub fn sections(header: &Header) -> Vec<Section> {
+    let mut metadata = Table::new(["key", "value"]);
+    header.metadata.iter().for_each(|(key, entry)| metadata.row([key.clone(), show(entry)]));
+
+    // A model repeats one block, so its tensors are listed once for all the blocks in which they are alike.
+    let mut alike = BTreeMap::<_, (usize, u64)>::new();
+    for tensor in &header.tensors {
+        let (count, size) = alike.entry((without_numbers(&tensor.name), &tensor.dims, tensor.dtype)).or_default();
+        (*count, *size) = (*count + 1, size.saturating_add(tensor.least_bytes()));
+    }
+    let mut tensors = Table::new(["name", "count", "dimensions", "type", "size"]).right([1, 4]);
+    for ((name, dims, dtype), (count, size)) in alike {
+        let size = if dtype.block().is_some() { bytes(size) } else { "unknown".to_owned() };
+        tensors.row([name, count.to_string(), format!("{dims:?}"), dtype.to_string(), size]);
+    }
+    vec![Section::of_table("Metadata", &metadata), Section::of_table("Tensors", &tensors)]
+}
+
+fn without_numbers(name: &str) -> String {
+    let parts = name.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part });
+    parts.collect::<Vec<_>>().join(".")
+}
+
+fn show(entry: &Entry) -> String {
+    match entry {
+        Entry::Unsigned(number) => number.to_string(),
+        Entry::Signed(number) => number.to_string(),
+        // Most were 32 bits in the file, and widening them adds digits that mean nothing.
+        Entry::Float(number) if f64::from(*number as f32) == *number => format!("{:?}", *number as f32),
+        Entry::Float(number) => format!("{number:?}"),
+        Entry::Bool(flag) => flag.to_string(),
+        Entry::Text(text) if text.chars().count() > MAX_TEXT_CHARS => {
+            format!("{}... ({} bytes)", text.chars().take(MAX_TEXT_CHARS).collect::<String>(), text.len())
+        }
+        Entry::Text(text) => text.clone(),
+        Entry::Array { length } => format!("[{length} values]"),
+    }
+}
