@@ -7,7 +7,9 @@ mod error;
 pub mod fetch;
 pub mod gguf;
 pub mod identify;
+pub mod media;
 pub mod progress;
 pub mod pte;
+pub mod settings;
 
 pub use error::{AtPath, Error, one_line};

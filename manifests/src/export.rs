@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::GpuBudget;
+pub use crate::interface::{ImageSize, Interface};
 use crate::{Backend, Calibration, Digest, Precision};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
@@ -54,16 +55,6 @@ pub struct ExportRecord {
     /// The exceptions to the variant's precision that the user asked for.
     pub layers: Vec<LayerPrecision>,
     pub calibration: Option<CalibrationRecord>,
-}
-
-/// How an artifact is called.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(tag = "task", rename_all = "kebab-case")]
-pub enum Interface {
-    /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,width]`, with `L` up to `max_tokens`.
-    TextEmbedding { max_tokens: usize, width: usize },
-    /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, with `n` up to `prefill_chunk`.
-    TextGeneration { context: usize, prefill_chunk: usize, vocabulary: usize, stop_tokens: Vec<u32> },
 }
 
 /// How many of a file's matrix weights have one role and one precision.

@@ -5,6 +5,7 @@ mod digest;
 pub mod document;
 pub mod export;
 pub mod gpu;
+mod interface;
 pub mod ledger;
 pub mod lock;
 pub mod manifest;

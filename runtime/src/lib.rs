@@ -1,7 +1,8 @@
 //! Gets a pinned runtime, builds the runner against it and drives it.
 //!
 //! [`Runtime::build`] turns a pin into a runner. [`Runtime::load`] starts that runner on one file, as a [`Session`]
-//! that calls methods on tensors. [`Embedder`] and [`Decoder`] know what those methods mean.
+//! that calls methods on tensors. [`Embedder`], [`Decoder`], [`ImageModel`] and [`Transcriber`] know what those methods
+//! mean.
 
 mod decoder;
 mod driver;
@@ -9,7 +10,9 @@ mod embedder;
 mod gpu;
 mod runner;
 mod sdk;
+mod speech;
 pub mod text;
+mod vision;
 
 pub use decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
 pub use driver::{Failure, Output, Session, Tensor, Value};
@@ -17,3 +20,5 @@ pub use embedder::{Embedder, cosine, length};
 pub use modelcut_artifacts::Error;
 pub use runner::Runtime;
 pub use sdk::Sdk;
+pub use speech::{Listener, Protocol, Transcriber, Transcript, split_at_pauses};
+pub use vision::{ImageModel, Viewer, find_image};

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use modelcut_artifacts::media::SAMPLE_RATE;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, Standing};
 use modelcut_manifests::smoke::Outcome;
@@ -71,6 +72,17 @@ pub fn interface(interface: &Interface) -> String {
         }
         Interface::TextGeneration { context, prefill_chunk, .. } => {
             format!("a decoder with a context of {context} tokens, taking up to {prefill_chunk} a call")
+        }
+        Interface::ImageClassification { image, classes } => {
+            format!("a classifier of {image} images, into {classes} classes")
+        }
+        Interface::ImageEmbedding { image, width } => format!("an embedder of {image} images, into {width} values"),
+        Interface::SpeechToText { max_samples, context, .. } => {
+            let seconds = *max_samples as f64 / SAMPLE_RATE as f64;
+            format!("a transcriber of up to {seconds} s of speech, into up to {context} tokens")
+        }
+        Interface::VisionLanguage { image, image_tokens, context, .. } => {
+            format!("a decoder with a context of {context} tokens, which sees a {image} image as {image_tokens}")
         }
     }
 }

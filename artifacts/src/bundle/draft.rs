@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::{Bundle, OpenError, tokenizer, zipped};
+use super::{Bundle, OpenError, zipped};
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};
 use crate::{AtPath, Error};
@@ -48,13 +48,6 @@ impl Draft {
 
     pub fn write(&mut self, name: &str, contents: impl AsRef<[u8]>) -> Result<FileRecord, Error> {
         self.add(name, &mut contents.as_ref())
-    }
-
-    /// Adds the tokenizer of the checkpoint in `checkpoint` to the folder of `model`.
-    pub fn add_tokenizer(&mut self, model: &str, checkpoint: &Path) -> Result<(), Error> {
-        self.copy(&format!("{model}/{}", release::TOKENIZER), &checkpoint.join(release::TOKENIZER))?;
-        let config = tokenizer::self_contained_config(checkpoint)?;
-        self.add(&format!("{model}/{}", release::TOKENIZER_CONFIG), &mut config.as_bytes()).map(drop)
     }
 
     /// Writes `release.json`, checks that no file has changed since it was added, and packs the zip.

@@ -1,7 +1,7 @@
 //! A release's files, as a folder or as a zip of the same tree, with `release.json` listing all the others.
 
+mod companions;
 mod draft;
-mod tokenizer;
 mod zipped;
 
 use std::collections::BTreeSet;

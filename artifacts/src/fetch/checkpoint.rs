@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::download::Checksum;
 use super::{Freshness, Hub};
 use crate::progress::{Progress, Silent, Unit};
-use crate::{AtPath, Error, disk};
+use crate::{AtPath, Error, disk, settings};
 
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
@@ -38,6 +38,8 @@ const OPTIONAL: &[&str] = &[
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
+    settings::PREPROCESSOR,
+    settings::PROCESSOR,
 ];
 
 /// A checkpoint whose files are on this machine.

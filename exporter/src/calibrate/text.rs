@@ -85,9 +85,7 @@ impl Source {
 }
 
 fn longest_text(model: &Model) -> usize {
-    let (Interface::TextEmbedding { max_tokens: limit, .. } | Interface::TextGeneration { context: limit, .. }) =
-        model.interface;
-    limit.min(LONGEST_TEXT)
+    model.interface.max_tokens().unwrap_or_default().min(LONGEST_TEXT)
 }
 
 struct Cutter<'a> {

@@ -27,6 +27,7 @@ pub fn methods(model: &Model) -> Vec<Method> {
                 .chain(flags.map(|(name, flag)| constant(name, |method| vec![method.bool(flag)])))
                 .collect()
         }
+        _ => Vec::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 //! `written` is the file's shape, with the place of each value. `validate` turns that into the types here.
 
 mod calibration;
+mod cases;
 mod complaints;
 mod review;
 mod source;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 pub use self::calibration::{is_calibrated, read_calibration_text};
+pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
 pub use self::source::{HubModel, ModelSource, is_commit};
 pub use self::starter::starter;
@@ -64,6 +66,7 @@ pub struct Model {
     pub name: String,
     pub source: ModelSource,
     pub variants: Vec<Variant>,
+    pub cases: Vec<SmokeCase>,
 }
 
 pub struct Variant {

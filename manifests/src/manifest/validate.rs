@@ -108,9 +108,10 @@ impl Review<'_> {
                 self.complain(span.clone(), format!("{backend} {precision} is listed twice; {advice}"));
             }
         }
+        let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
         let source = self.source(model, span)?;
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
-        Some(Model { name, source, variants })
+        Some(Model { name, source, variants, cases })
     }
 
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {

@@ -50,6 +50,8 @@ pub struct Model {
     pub prefill_chunk: Option<NonZeroUsize>,
     #[serde(default)]
     pub variants: Vec<Spanned<Variant>>,
+    #[serde(default)]
+    pub smoke: Vec<Spanned<super::cases::Written>>,
 }
 
 #[derive(Deserialize)]

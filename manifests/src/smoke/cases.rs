@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::{ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
+
 pub const CASES_VERSION: u32 = 1;
 
 /// The cases of one model, shared by its variants.
@@ -13,6 +15,15 @@ pub struct Cases {
     /// The implementation that computed the expected outputs.
     pub reference: String,
     pub suite: Suite,
+    /// Those that the manifest adds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own: Vec<OwnCase>,
+}
+
+impl Cases {
+    pub fn new(reference: impl Into<String>, suite: Suite) -> Self {
+        Self { version: CASES_VERSION, reference: reference.into(), suite, own: Vec::new() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +31,10 @@ pub struct Cases {
 pub enum Suite {
     TextEmbedding(EmbeddingCases),
     TextGeneration(Box<GenerationCases>),
+    ImageClassification(ImageCases),
+    ImageEmbedding(ImageCases),
+    SpeechToText(SpeechCases),
+    VisionLanguage(Box<VisionLanguageCases>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -57,6 +72,12 @@ pub struct GenerationCases {
     pub questions: Trial<Vec<Question>>,
     /// An opening that the reference continues without repeating itself.
     pub story: Trial<Prompt>,
+}
+
+impl GenerationCases {
+    pub fn scored_predictions(&self) -> impl Iterator<Item = &Prediction> {
+        self.predictions.range(..=self.scored).map(|(_, prediction)| prediction)
+    }
 }
 
 /// A case that is fair only if the reference itself passes it.

@@ -2,6 +2,8 @@
 
 mod cases;
 mod gpu;
+mod media;
+mod own;
 mod result;
 mod settings;
 
@@ -9,5 +11,7 @@ pub use cases::{
     CASES_VERSION, Cases, EmbeddingCase, EmbeddingCases, GenerationCases, Prediction, Prompt, Question, Suite, Trial,
 };
 pub use gpu::{GpuDevice, GpuResult};
+pub use media::{Clip, ImageCase, ImageCases, Media, Reading, SpeechCases, View, VisionLanguageCases};
+pub use own::{Expected, Input, OwnCase};
 pub use result::{Check, Cost, Outcome, Quality, SmokeResult};
 pub use settings::{Floors, Limits};

@@ -82,7 +82,7 @@ impl fmt::Display for Quality {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cost {
     pub load_ms: f64,
-    /// The median time of one call with `tokens` tokens: an embedder's input, or a decoder's single step.
+    /// The median time of one call with `tokens` tokens: an embedder's input, a decoder's single step, or 0 for an image.
     pub latency_ms: f64,
     pub tokens: usize,
     pub threads: usize,
@@ -92,6 +92,7 @@ pub struct Cost {
 impl fmt::Display for Cost {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self.tokens {
+            0 => format!("{:.1} ms/call", self.latency_ms),
             1 => format!("{:.1} ms/token", self.latency_ms),
             tokens => format!("{:.1} ms/{tokens} tokens", self.latency_ms),
         })

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::Precision;
 use crate::export::{ExportRecord, Interface};
 
-/// Quality floors. Cosines apply to embedders; the other two to decoders.
+/// Quality floors. Which of them apply depends on the task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Floors {
@@ -22,24 +22,53 @@ pub struct Floors {
     /// The least share of positions at which the artifact picks the reference's clear favourite.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub min_top1: Option<f64>,
+    /// The most words of a transcript that may differ from the reference's, as a share of those.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub max_wer: Option<f64>,
 }
 
 impl Floors {
     /// The built-in floors, which follow the narrowest precision that any layer was given.
     pub fn standard(label: Precision, export: &ExportRecord) -> Self {
         let narrowest = export.layers.iter().map(|layer| layer.precision).fold(label, Precision::max);
-        let (min_cosine, mean_cosine, max_kl, min_top1) = match narrowest {
-            Precision::Fp32 => (0.99999, None, 1e-4, 0.99),
-            Precision::Fp16 => (0.9999, None, 1e-3, 0.99),
-            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9),
-            Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8),
-            Precision::Int4 | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6),
+        let (min_cosine, mean_cosine, max_kl, min_top1, max_wer) = match narrowest {
+            Precision::Fp32 => (0.99999, None, 1e-4, 0.99, 0.0),
+            Precision::Fp16 => (0.9999, None, 1e-3, 0.99, 0.0),
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9, 0.05),
+            Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8, 0.1),
+            Precision::Int4 | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
-        match export.interface {
-            Interface::TextEmbedding { .. } => Self { min_cosine: Some(min_cosine), mean_cosine, ..Self::default() },
-            Interface::TextGeneration { .. } => {
-                Self { max_kl: Some(max_kl), min_top1: Some(min_top1), ..Self::default() }
+        let [min_cosine, max_kl, min_top1, max_wer] = [min_cosine, max_kl, min_top1, max_wer].map(Some);
+        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer }.applying_to(&export.interface).0
+    }
+
+    /// Refuses a floor that cannot apply, which would look like a gate and be none.
+    pub fn check(self, interface: &Interface) -> Result<(), &'static str> {
+        let (applying, advice) = self.applying_to(interface);
+        if applying == self { Ok(()) } else { Err(advice) }
+    }
+
+    /// Those that a task is judged by, and what to tell someone who set others.
+    fn applying_to(self, interface: &Interface) -> (Self, &'static str) {
+        let Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer } = self;
+        let (vectors, tokens) =
+            (Self { min_cosine, mean_cosine, ..Self::default() }, Self { max_kl, min_top1, ..Self::default() });
+        match interface {
+            Interface::TextEmbedding { .. } | Interface::ImageEmbedding { .. } => (
+                vectors,
+                "this model is an embedder, and these floors are a decoder's; use `min_cosine` and `mean_cosine`",
+            ),
+            Interface::TextGeneration { .. } | Interface::VisionLanguage { .. } => {
+                (tokens, "this model is a decoder, and these floors are another kind's; use `max_kl` and `min_top1`")
             }
+            Interface::ImageClassification { .. } => (
+                Self { min_top1, ..vectors },
+                "this model is a classifier, and these floors are a decoder's; use `min_cosine`, `mean_cosine` and `min_top1`",
+            ),
+            Interface::SpeechToText { .. } => (
+                Self { max_wer, ..tokens },
+                "this model transcribes, and these floors are an embedder's; use `max_kl`, `min_top1` and `max_wer`",
+            ),
         }
     }
 
@@ -50,6 +79,7 @@ impl Floors {
             mean_cosine: self.mean_cosine.or(fallback.mean_cosine),
             max_kl: self.max_kl.or(fallback.max_kl),
             min_top1: self.min_top1.or(fallback.min_top1),
+            max_wer: self.max_wer.or(fallback.max_wer),
         }
     }
 }

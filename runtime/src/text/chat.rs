@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
@@ -13,6 +14,10 @@ use super::{read_json, read_text, token_text};
 
 /// A template comes with the model, so its work is bounded. Real ones take a few hundred steps a message.
 const FUEL: u64 = 10_000_000;
+
+/// What a template takes for today unless it is told, so that stored tokens stay right: 26 July 2024, which is also
+/// the date that Llama's templates fall back on.
+pub const FIXED_DATE: Timestamp = Timestamp::constant(1_721_952_000, 0);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Message {
@@ -28,16 +33,29 @@ pub enum Role {
     Assistant,
 }
 
-/// A template in a file of its own wins over the one in `tokenizer_config.json`.
+/// A template in a file of its own wins over the one in `tokenizer_config.json`; a `.json` one only for a processor.
 pub fn find_template(folder: &Path, config: &Value) -> Result<Option<String>, Error> {
     let (jinja, json) = (folder.join("chat_template.jinja"), folder.join("chat_template.json"));
     if jinja.exists() {
         return read_text(&jinja).map(Some);
     }
-    match default_template(config) {
-        None if json.exists() => Ok(default_template(&read_json(&json)?)),
-        template => Ok(template),
+    let own = default_template(config);
+    let has_processor =
+        ["processor_config.json", "preprocessor_config.json"].iter().any(|file| folder.join(file).exists());
+    match json.exists() && (has_processor || own.is_none()) {
+        true => Ok(default_template(&read_json(&json)?).or(own)),
+        false => Ok(own),
     }
+}
+
+/// Messages as a vision-language model's template takes them: as lists of parts. An image opens the user's first.
+pub fn in_parts(messages: &[Message], mut has_image: bool) -> Value {
+    let message = |Message { role, content }: &Message| {
+        let image = (*role == Role::User && std::mem::take(&mut has_image)).then(|| json!({ "type": "image" }));
+        let parts: Vec<Value> = image.into_iter().chain([json!({ "type": "text", "text": content })]).collect();
+        json!({ "role": role, "content": parts })
+    };
+    messages.iter().map(message).collect()
 }
 
 fn default_template(config: &Value) -> Option<String> {
@@ -48,13 +66,17 @@ fn default_template(config: &Value) -> Option<String> {
     template.as_str().map(str::to_owned)
 }
 
-pub fn render(template: &str, config: &Value, messages: &[Message]) -> Result<String, minijinja::Error> {
+pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -> Result<String, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.set_fuel(Some(FUEL));
     environment.add_function("raise_exception", |message: String| -> Result<String, _> {
         Err(minijinja::Error::new(ErrorKind::InvalidOperation, message))
+    });
+    environment.add_function("strftime_now", move |format: String| {
+        jiff::fmt::strtime::format(format, now)
+            .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
     });
 
     // Reasoning is switched off where a template offers that, so that the answer comes first.
@@ -80,7 +102,12 @@ mod tests {
 
     fn greet(template: &str) -> Result<String, minijinja::Error> {
         let config = json!({ "bos_token": { "content": "<s>" }, "eos_token": "</s>" });
-        render(template, &config, &[Message { role: Role::User, content: " {{ 1 + 1 }} <b> ".to_owned() }])
+        render(template, &config, json!([{ "role": "user", "content": " {{ 1 + 1 }} <b> " }]), FIXED_DATE)
+    }
+
+    #[test]
+    fn a_template_can_ask_for_the_date() {
+        assert_eq!(greet("{{ strftime_now('%d %b %Y, %B %-d') }}").unwrap(), "26 Jul 2024, July 26");
     }
 
     #[test]

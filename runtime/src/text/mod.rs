@@ -4,12 +4,18 @@ mod chat;
 
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use modelcut_artifacts::{AtPath, Error};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokenizers::TruncationParams;
 
 pub use self::chat::{Message, Role};
+
+// Idefics3 and SmolVLM write an image as a run of placeholders, after a tag and between two marks.
+const PLACEHOLDER: &str = "<image>";
+const WHOLE_IMAGE: &str = "<global-img>";
+const AROUND_IMAGE: &str = "<fake_token_around_image>";
 
 pub struct Tokenizer {
     folder: PathBuf,
@@ -17,6 +23,8 @@ pub struct Tokenizer {
     /// `tokenizer_config.json`, or null.
     config: Value,
     chat_template: Option<String>,
+    /// What a chat template is told that the time is, in UTC. It starts as a fixed date.
+    pub now: Timestamp,
 }
 
 impl Tokenizer {
@@ -25,7 +33,7 @@ impl Tokenizer {
         let config = if config_file.exists() { read_json(&config_file)? } else { Value::Null };
         let chat_template = chat::find_template(folder, &config)?;
         let inner = read_json(&folder.join("tokenizer.json"))?;
-        let mut tokenizer = Self { folder: folder.to_owned(), inner, config, chat_template };
+        let mut tokenizer = Self { folder: folder.to_owned(), inner, config, chat_template, now: chat::FIXED_DATE };
         // Many files keep the padding and truncation that they were trained with.
         tokenizer.inner.with_padding(None);
         tokenizer.truncate_to(None)?;
@@ -53,12 +61,30 @@ impl Tokenizer {
 
     /// The tokens of a conversation, up to where the assistant's reply begins.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
-        let refuse =
-            |cause: String| Error::new(self.folder.display(), cause, "check `chat_template` in tokenizer_config.json");
-        let template = self.chat_template.as_deref().ok_or_else(|| refuse("there is no chat template".to_owned()))?;
-        let text = chat::render(template, &self.config, messages)
-            .map_err(|error| refuse(format!("cannot render the chat template: {error}")))?;
-        self.encode_plain(&text)
+        let takes_parts = self.image_token().is_ok();
+        self.encode_plain(&self.render(if takes_parts { chat::in_parts(messages, false) } else { json!(messages) })?)
+    }
+
+    /// As [`Self::encode_chat`], with one whole image, of `image_tokens` tokens, before the user's first words.
+    pub fn encode_chat_about_image(&self, messages: &[Message], image_tokens: usize) -> Result<Vec<u32>, Error> {
+        if messages.iter().any(|message| message.content.contains(PLACEHOLDER)) {
+            return Err(Error::new(
+                "the prompt",
+                format!("holds {PLACEHOLDER}, which marks an image"),
+                "leave that out",
+            ));
+        }
+        let text = self.render(chat::in_parts(messages, true))?;
+        let (before, after) =
+            text.split_once(PLACEHOLDER).ok_or_else(|| self.bad_template("the chat template leaves the image out"))?;
+        let run = PLACEHOLDER.repeat(image_tokens);
+        self.encode_plain(&[before, AROUND_IMAGE, WHOLE_IMAGE, &run, AROUND_IMAGE, after].concat())
+    }
+
+    /// The token that stands for a part of an image.
+    pub fn image_token(&self) -> Result<u32, Error> {
+        let token = self.inner.token_to_id(AROUND_IMAGE).and(self.inner.token_to_id(PLACEHOLDER));
+        token.ok_or_else(|| self.error(format!("lacks {PLACEHOLDER} or {AROUND_IMAGE}").into()))
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -89,6 +115,16 @@ impl Tokenizer {
     pub fn highest_tokens(&self) -> impl Iterator<Item = u32> {
         let added = self.inner.get_added_tokens_decoder();
         (0..self.inner.get_vocab_size(false) as u32).rev().filter(move |token| !added.contains_key(token))
+    }
+
+    fn render(&self, messages: Value) -> Result<String, Error> {
+        let template = self.chat_template.as_deref().ok_or_else(|| self.bad_template("there is no chat template"))?;
+        chat::render(template, &self.config, messages, self.now)
+            .map_err(|error| self.bad_template(&format!("cannot render the chat template: {error}")))
+    }
+
+    fn bad_template(&self, cause: &str) -> Error {
+        Error::new(self.folder.display(), cause, "check `chat_template` in tokenizer_config.json")
     }
 
     fn tokens(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {

@@ -1,14 +1,14 @@
-//! The BERT family's encoders: BERT, RoBERTa, XLM-RoBERTa, CamemBERT and DistilBERT.
+//! The BERT family's encoders: BERT, RoBERTa, XLM-RoBERTa, CamemBERT, DistilBERT and MPNet.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use candle_core::{D, Tensor};
+use candle_core::Tensor;
 use modelcut_artifacts::Error;
 use modelcut_runtime::text::read_json;
 use serde::Deserialize;
 
-use super::layers::{Activation, Linear, attend, lookup, split_heads};
+use super::layers::{Activation, LayerNorm, Linear, attend, lookup, split_heads};
 use super::weights::Weights;
 use super::{Result, failed, unsupported};
 
@@ -35,6 +35,7 @@ enum Family {
     #[serde(alias = "xlm-roberta", alias = "camembert")]
     Roberta,
     Distilbert,
+    Mpnet,
 }
 
 /// Where a family keeps its layers, and what it calls the parts of one.
@@ -66,10 +67,26 @@ const DISTILBERT: Names = Names {
     norms: ["sa_layer_norm", "output_layer_norm"],
 };
 
+const MPNET: Names = Names {
+    prefix: "mpnet.",
+    linears: [
+        "attention.attn.q",
+        "attention.attn.k",
+        "attention.attn.v",
+        "attention.attn.o",
+        "intermediate.dense",
+        "output.dense",
+    ],
+    norms: ["attention.LayerNorm", "output.LayerNorm"],
+    ..BERT
+};
+
 pub struct Encoder {
     words: Tensor,
     positions: Tensor,
     token_types: Option<Tensor>,
+    /// MPNet adds to each head's scores a value for the bucket of the distance between two tokens.
+    distances: Option<Tensor>,
     norm: LayerNorm,
     layers: Vec<Layer>,
     family: Family,
@@ -90,6 +107,7 @@ impl Encoder {
             Family::Bert => BERT,
             Family::Roberta => Names { prefix: "roberta.", ..BERT },
             Family::Distilbert => DISTILBERT,
+            Family::Mpnet => MPNET,
         };
         Self::assemble(&config, &names, &mut Weights::read(folder, names.prefix)?)
             .map_err(|error| failed(folder, error))
@@ -99,6 +117,7 @@ impl Encoder {
         let family = config.model_type;
         let (activation, epsilon, token_types) = match family {
             Family::Distilbert => (config.activation, None, None),
+            Family::Mpnet => (config.hidden_act, config.layer_norm_eps, None),
             _ => (
                 config.hidden_act,
                 config.layer_norm_eps,
@@ -112,6 +131,9 @@ impl Encoder {
             words,
             positions: weights.take("embeddings.position_embeddings.weight")?,
             token_types,
+            distances: (family == Family::Mpnet)
+                .then(|| weights.take("encoder.relative_attention_bias.weight"))
+                .transpose()?,
             norm: LayerNorm::load(weights, "embeddings.LayerNorm", epsilon)?,
             layers: (0..config.num_hidden_layers)
                 .map(|index| Layer::load(weights, names, index, epsilon))
@@ -120,7 +142,10 @@ impl Encoder {
             activation: activation.unwrap_or(Activation::Gelu),
             head_size: width / config.num_attention_heads,
             vocabulary,
-            pad_token: config.pad_token_id.unwrap_or(u32::from(family == Family::Roberta)),
+            pad_token: match family {
+                Family::Mpnet => 1,
+                _ => config.pad_token_id.unwrap_or(u32::from(family == Family::Roberta)),
+            },
         })
     }
 
@@ -130,12 +155,14 @@ impl Encoder {
         if let Some(token_types) = &self.token_types {
             x = x.broadcast_add(&lookup(token_types, &[0])?)?;
         }
-        self.layers.iter().try_fold(self.norm.apply(&x)?, |x, layer| layer.apply(&x, self.head_size, self.activation))
+        let bias = self.distances.as_ref().map(|table| distance_bias(table, tokens.len())).transpose()?;
+        let apply = |x, layer: &Layer| layer.apply(&x, self.head_size, self.activation, bias.as_ref());
+        self.layers.iter().try_fold(self.norm.apply(&x)?, apply)
     }
 
-    /// RoBERTa counts on from its pad token's id, and does not count pad tokens.
+    /// RoBERTa and MPNet count on from the pad token's id, and do not count pad tokens.
     fn position_ids(&self, tokens: &[u32]) -> Vec<u32> {
-        if self.family != Family::Roberta {
+        if !matches!(self.family, Family::Roberta | Family::Mpnet) {
             return (0..).take(tokens.len()).collect();
         }
         let mut count = self.pad_token;
@@ -148,6 +175,20 @@ impl Encoder {
         };
         tokens.iter().map(position).collect()
     }
+}
+
+/// `[heads, queries, keys]`. Each direction has 16 buckets: 8 exact ones, then 8 that widen up to a distance of 128.
+fn distance_bias(table: &Tensor, length: usize) -> Result<Tensor> {
+    let bucket = |query: usize, key: usize| {
+        let within = match query.abs_diff(key) {
+            near @ ..8 => near as u32,
+            // Eight steps for a factor of 16 are one for each doubling of the square.
+            far => (8 + (far * far / 64).ilog2()).min(15),
+        };
+        within + if key > query { 16 } else { 0 }
+    };
+    let buckets: Vec<u32> = (0..length * length).map(|pair| bucket(pair / length, pair % length)).collect();
+    lookup(table, &buckets)?.t()?.reshape(((), length, length))
 }
 
 struct Layer {
@@ -178,31 +219,11 @@ impl Layer {
         })
     }
 
-    fn apply(&self, x: &Tensor, head_size: usize, activation: Activation) -> Result<Tensor> {
+    fn apply(&self, x: &Tensor, head_size: usize, activation: Activation, bias: Option<&Tensor>) -> Result<Tensor> {
         let project = |linear: &Linear| split_heads(&linear.apply(x)?, head_size);
-        let attended = attend(&project(&self.query)?, &project(&self.key)?, &project(&self.value)?, None)?;
+        let attended = attend(&project(&self.query)?, &project(&self.key)?, &project(&self.value)?, bias)?;
         let x = self.attention_norm.apply(&(x + self.output.apply(&attended)?)?)?;
         let expanded = activation.apply(&self.up.apply(&x)?)?;
         self.final_norm.apply(&(&x + self.down.apply(&expanded)?)?)
-    }
-}
-
-struct LayerNorm {
-    scale: Tensor,
-    shift: Tensor,
-    epsilon: f64,
-}
-
-impl LayerNorm {
-    fn load(weights: &mut Weights, name: &str, epsilon: f64) -> Result<Self> {
-        let scale = weights.take_f32(&format!("{name}.weight"))?;
-        Ok(Self { scale, shift: weights.take_f32(&format!("{name}.bias"))?, epsilon })
-    }
-
-    /// Centres before it squares, which keeps the digits that a one-pass variance would lose.
-    fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let centred = x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?;
-        let deviation = (centred.sqr()?.mean_keepdim(D::Minus1)? + self.epsilon)?.sqrt()?;
-        centred.broadcast_div(&deviation)?.broadcast_mul(&self.scale)?.broadcast_add(&self.shift)
     }
 }

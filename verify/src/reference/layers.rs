@@ -1,6 +1,8 @@
 //! The pieces that the architectures share. Activations are `[tokens, width]`, with no batch.
 
-use candle_core::{DType, Device, Tensor};
+use std::ops::Range;
+
+use candle_core::{D, DType, Device, Tensor};
 use serde::Deserialize;
 
 use super::Result;
@@ -12,6 +14,8 @@ pub enum Activation {
     Gelu,
     #[serde(rename = "gelu_new", alias = "gelu_pytorch_tanh", alias = "gelu_fast")]
     GeluTanh,
+    #[serde(rename = "quick_gelu")]
+    QuickGelu,
     #[serde(rename = "relu")]
     Relu,
     #[serde(rename = "silu", alias = "swish")]
@@ -23,6 +27,7 @@ impl Activation {
         match self {
             Self::Gelu => x.gelu_erf(),
             Self::GeluTanh => x.gelu(),
+            Self::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
             Self::Relu => x.relu(),
             Self::Silu => x.silu(),
         }
@@ -47,6 +52,38 @@ impl Linear {
             None => Ok(y),
         }
     }
+}
+
+pub struct LayerNorm {
+    scale: Tensor,
+    shift: Tensor,
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    pub fn load(weights: &mut Weights, name: &str, epsilon: f64) -> Result<Self> {
+        let scale = weights.take_f32(&format!("{name}.weight"))?;
+        Ok(Self { scale, shift: weights.take_f32(&format!("{name}.bias"))?, epsilon })
+    }
+
+    /// Centres before it squares, which keeps the digits that a one-pass variance would lose.
+    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        let centred = x.broadcast_sub(&x.mean_keepdim(D::Minus1)?)?;
+        let deviation = (centred.sqr()?.mean_keepdim(D::Minus1)? + self.epsilon)?.sqrt()?;
+        centred.broadcast_div(&deviation)?.broadcast_mul(&self.scale)?.broadcast_add(&self.shift)
+    }
+}
+
+/// Each row at a length of one.
+pub fn normalize(x: &Tensor) -> Result<Tensor> {
+    x.broadcast_div(&x.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?)
+}
+
+/// Hides from the token at each of these positions those that follow it.
+pub fn causal_mask(positions: Range<usize>) -> Result<Tensor> {
+    let (queries, keys) = (positions.len(), positions.end);
+    let visible = |query| (0..keys).map(move |key| if key <= query { 0.0 } else { f32::NEG_INFINITY });
+    Tensor::from_vec(positions.flat_map(visible).collect(), (queries, keys), &Device::Cpu)
 }
 
 pub fn lookup(table: &Tensor, rows: &[u32]) -> Result<Tensor> {

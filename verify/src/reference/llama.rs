@@ -4,18 +4,18 @@ use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use candle_core::{Device, Tensor};
+use candle_core::Tensor;
 use candle_nn::ops::rms_norm;
 use modelcut_artifacts::Error;
-use modelcut_runtime::LanguageModel;
 use modelcut_runtime::text::read_json;
+use modelcut_runtime::{LanguageModel, find_image};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::layers::{Activation, Linear, attend, lookup, split_heads};
+use super::layers::{Activation, Linear, attend, causal_mask, lookup, split_heads};
 use super::rope::{Rope, Rotation};
 use super::weights::Weights;
-use super::{Result, failed, unsupported};
+use super::{Result, failed, parse, unsupported};
 
 /// Long inputs are read this many tokens at a time, which bounds the attention scores in memory.
 const CHUNK: usize = 256;
@@ -53,24 +53,36 @@ pub struct Decoder {
     context: usize,
     /// Starts as the `eos_token_id` of `config.json` and of `generation_config.json`.
     pub stop_tokens: Vec<u32>,
+    /// The embeddings of an image, which take the place of as many of this token in a row.
+    pub(super) image: Option<(u32, Tensor)>,
 }
 
 impl Decoder {
     pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
+        Self::assemble(folder, &read_json(&folder.join("config.json"))?, context, || Weights::read(folder, "model."))
+    }
+
+    /// `json` is the decoder's configuration, which may be one part of a larger model's.
+    pub(super) fn assemble(
+        folder: &Path,
+        json: &Value,
+        context: usize,
+        weights: impl FnOnce() -> Result<Weights, Error>,
+    ) -> Result<Self, Error> {
         let (file, generation_file) = (folder.join("config.json"), folder.join("generation_config.json"));
-        let (config, json): (Config, Value) = (read_json(&file)?, read_json(&file)?);
+        let config: Config = parse(folder, json)?;
         let windowed = config.use_sliding_window && config.max_window_layers.unwrap_or(0) < config.num_hidden_layers;
         if windowed && config.sliding_window.is_some_and(|window| window < context) {
             return Err(unsupported(&file, "sliding-window attention"));
         }
         let rope =
-            Rope::from_config(&json).map_err(|error| unsupported(&file, format!("this RoPE scaling: {error}")))?;
-        let network = Network::load(&config, rope, &mut Weights::read(folder, "model.")?);
+            Rope::from_config(json).map_err(|error| unsupported(&file, format!("this RoPE scaling: {error}")))?;
+        let network = Network::load(&config, rope, &mut weights()?);
 
         let generation = if generation_file.exists() { read_json(&generation_file)? } else { Value::Null };
-        let stop_tokens = [&json, &generation].into_iter().flat_map(|config| token_list(&config["eos_token_id"]));
+        let stop_tokens = [json, &generation].into_iter().flat_map(|config| token_list(&config["eos_token_id"]));
         let network = network.map_err(|error| failed(folder, error))?;
-        Ok(Self { folder: folder.to_owned(), network, context, stop_tokens: stop_tokens.collect() })
+        Ok(Self { folder: folder.to_owned(), network, context, stop_tokens: stop_tokens.collect(), image: None })
     }
 
     /// Reads `tokens` from `position` on. Returns the logits after each length that is `wanted`, by length.
@@ -80,14 +92,27 @@ impl Decoder {
         position: usize,
         wanted: impl Fn(usize) -> bool,
     ) -> Result<BTreeMap<usize, Vec<f32>>, Error> {
+        let embeddings = self.embed(tokens).map_err(|error| failed(&self.folder, error))?;
         let mut logits = BTreeMap::new();
         for (chunk, start) in tokens.chunks(CHUNK).zip((position..).step_by(CHUNK)) {
             let lengths = (0..).zip(start + 1..=start + chunk.len());
             let (rows, lengths): (Vec<u32>, Vec<usize>) = lengths.filter(|&(_, length)| wanted(length)).unzip();
-            let predicted = self.network.predict(chunk, start, &rows).map_err(|error| failed(&self.folder, error))?;
+            let chunk = embeddings.narrow(0, start - position, chunk.len());
+            let predicted = chunk.and_then(|chunk| self.network.predict(chunk, start, &rows));
+            let predicted = predicted.map_err(|error| failed(&self.folder, error))?;
             logits.extend(lengths.into_iter().zip(predicted));
         }
         Ok(logits)
+    }
+
+    fn embed(&self, tokens: &[u32]) -> Result<Tensor> {
+        let words = lookup(&self.network.words, tokens)?;
+        let Some((placeholder, image)) = &self.image else { return Ok(words) };
+        let (rows, width) = image.dims2()?;
+        match find_image(tokens, *placeholder, rows) {
+            Some(start) => words.slice_assign(&[start..start + rows, 0..width], image),
+            None => Ok(words),
+        }
     }
 }
 
@@ -141,14 +166,11 @@ impl Network {
         })
     }
 
-    /// The logits after some `rows` of `tokens`.
-    fn predict(&mut self, tokens: &[u32], start: usize, rows: &[u32]) -> Result<Vec<Vec<f32>>> {
-        let end = start + tokens.len();
-        let visible = |query| (0..end).map(move |key| if key <= query { 0.0 } else { f32::NEG_INFINITY });
-        let mask = Tensor::from_vec((start..end).flat_map(visible).collect(), (tokens.len(), end), &Device::Cpu)?;
+    /// The logits after some `rows` of the embeddings `x`.
+    fn predict(&mut self, mut x: Tensor, start: usize, rows: &[u32]) -> Result<Vec<Vec<f32>>> {
+        let end = start + x.dim(0)?;
+        let mask = causal_mask(start..end)?;
         let rotation = self.rope.at(start..end, self.layers.first().map_or(0, |layer| layer.head_size))?;
-
-        let mut x = lookup(&self.words, tokens)?;
         for layer in &mut self.layers {
             x = layer.apply(&x, start, &rotation, &mask)?;
         }

@@ -8,10 +8,11 @@ use modelcut_runtime::text::read_json;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::bert::Encoder;
-use super::layers::Linear;
+use super::bert;
+use super::clip;
+use super::layers::{Linear, normalize};
 use super::weights::Weights;
-use super::{Result, failed, unsupported};
+use super::{Result, failed, model_type, unsupported};
 
 pub struct Embedder {
     folder: PathBuf,
@@ -21,8 +22,18 @@ pub struct Embedder {
     pub lower_case: bool,
 }
 
+enum Encoder {
+    Bert(bert::Encoder),
+    /// It pools by itself.
+    Clip(clip::TextEncoder),
+}
+
 impl Embedder {
     pub fn load(folder: &Path) -> Result<Self, Error> {
+        if model_type(folder)?.starts_with("clip") {
+            let (encoder, modules) = (Encoder::Clip(clip::TextEncoder::load(folder)?), vec![Module::Normalize]);
+            return Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case: false });
+        }
         let (list, settings) = (folder.join("modules.json"), folder.join("sentence_bert_config.json"));
         let mut modules = Vec::new();
         if list.exists() {
@@ -43,20 +54,31 @@ impl Embedder {
             return Err(unsupported(&list, "an embedder that does not pool first"));
         }
         let lower_case = settings.exists() && read_json::<Value>(&settings)?["do_lower_case"] == true;
-        Ok(Self { folder: folder.to_owned(), encoder: Encoder::load(folder)?, modules, lower_case })
+        let encoder = Encoder::Bert(bert::Encoder::load(folder)?);
+        Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case })
     }
 
     pub fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>, Error> {
-        let compute = || self.modules.iter().try_fold(self.encoder.encode(tokens)?, |x, module| module.apply(&x));
+        let encoded = match &self.encoder {
+            Encoder::Bert(encoder) => encoder.encode(tokens),
+            Encoder::Clip(encoder) => encoder.encode(tokens),
+        };
+        let compute = || self.modules.iter().try_fold(encoded?, |x, module| module.apply(&x));
         compute().and_then(|row| row.squeeze(0)?.to_vec1()).map_err(|error| failed(&self.folder, error))
     }
 
     pub fn vocabulary(&self) -> usize {
-        self.encoder.vocabulary
+        match &self.encoder {
+            Encoder::Bert(encoder) => encoder.vocabulary,
+            Encoder::Clip(encoder) => encoder.vocabulary,
+        }
     }
 
     pub fn pad_token(&self) -> u32 {
-        self.encoder.pad_token
+        match &self.encoder {
+            Encoder::Bert(encoder) => encoder.pad_token,
+            Encoder::Clip(encoder) => encoder.end_token,
+        }
     }
 }
 
@@ -139,7 +161,7 @@ impl Module {
             }
             Self::Dense { linear, tanh: true } => linear.apply(x)?.tanh(),
             Self::Dense { linear, tanh: false } => linear.apply(x),
-            Self::Normalize => x.broadcast_div(&x.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?),
+            Self::Normalize => normalize(x),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 
 use candle_core::{DType, Device, Tensor};
+use candle_nn::VarBuilder;
 use modelcut_artifacts::Error;
 use modelcut_runtime::text::read_json;
 use serde::Deserialize;
@@ -41,6 +42,17 @@ impl Weights {
         }
         let widen = tensors.values().map(Tensor::elem_count).sum::<usize>() <= WIDEN_UP_TO;
         Ok(Self { tensors, widen })
+    }
+
+    /// Splits off the tensors whose names begin with `prefix`, and drops it from them.
+    pub fn take_all(&mut self, prefix: &str) -> Self {
+        let taken = self.tensors.extract_if(|name, _| name.starts_with(prefix));
+        Self { tensors: taken.map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect(), widen: self.widen }
+    }
+
+    /// As candle's own models take them.
+    pub fn into_builder(self) -> VarBuilder<'static> {
+        VarBuilder::from_tensors(self.tensors, DType::F32, &Device::Cpu)
     }
 
     pub fn take_f32(&mut self, name: &str) -> Result<Tensor> {

@@ -1,40 +1,73 @@
 //! Whether a file takes, gives and declares what its record says.
 
 use modelcut_artifacts::pte::read::{Summary, Value};
-use modelcut_manifests::export::Interface;
+use modelcut_manifests::export::{ImageSize, Interface};
 
 use super::steps::Finding;
 
 pub fn check(file: &Summary, interface: &Interface) -> Finding {
-    let (signature, declarations) = match interface {
-        Interface::TextEmbedding { max_tokens, width } => (
-            format!("forward(int64[1, {max_tokens}], int64[1, {max_tokens}]) -> fp32[1, {width}]"),
-            vec![("get_model_schema's longest input", schema_bound(file), max_tokens.to_string())],
-        ),
-        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
-            let stop_tokens: Vec<String> = stop_tokens.iter().map(u32::to_string).collect();
-            let declared =
-                |method, recorded| (method, file.method(method).map(|method| list(&method.outputs)), recorded);
-            (
-                format!("forward(int64[1, {prefill_chunk}], int64[1]) -> fp32[1, {vocabulary}]"),
-                vec![
-                    declared("get_max_seq_len", prefill_chunk.to_string()),
-                    declared("get_max_context_len", context.to_string()),
-                    declared("get_eos_ids", stop_tokens.join(", ")),
-                ],
-            )
-        }
+    let signatures = signatures(interface);
+    let signature = |recorded: &String| {
+        let method = recorded.split_once('(').and_then(|(name, _)| file.method(name));
+        let found = method.map(|it| format!("{}({}) -> {}", it.name, list(&it.inputs), list(&it.outputs)));
+        ("the signature", found, recorded.clone())
     };
-    let forward =
-        file.method("forward").map(|method| format!("forward({}) -> {}", list(&method.inputs), list(&method.outputs)));
-    for (what, found, recorded) in [("the signature", forward, signature.clone())].into_iter().chain(declarations) {
+    for (what, found, recorded) in signatures.iter().map(signature).chain(declarations(file, interface)) {
         let found = found.unwrap_or_default();
         if found != recorded {
             let found = if found.is_empty() { "absent" } else { &found };
             return Finding::fail(format!("{what} is {found} in the file, and {recorded} in its record"));
         }
     }
-    Finding::pass(signature)
+    Finding::pass(signatures.join("; "))
+}
+
+/// Each method, at its upper bounds.
+fn signatures(interface: &Interface) -> Vec<String> {
+    let pixels = |ImageSize { height, width }| format!("fp32[1, 3, {height}, {width}]");
+    match *interface {
+        Interface::TextEmbedding { max_tokens, width } => {
+            vec![format!("forward(int64[1, {max_tokens}], int64[1, {max_tokens}]) -> fp32[1, {width}]")]
+        }
+        Interface::TextGeneration { prefill_chunk, vocabulary, .. } => {
+            vec![format!("forward(int64[1, {prefill_chunk}], int64[1]) -> fp32[1, {vocabulary}]")]
+        }
+        Interface::ImageClassification { image, classes: width } | Interface::ImageEmbedding { image, width } => {
+            vec![format!("forward({}) -> fp32[1, {width}]", pixels(image))]
+        }
+        Interface::SpeechToText { max_samples, frames, width, vocabulary, .. } => vec![
+            format!("encode(fp32[{max_samples}]) -> fp32[1, {frames}, {width}]"),
+            format!("decode(int64[1, 1], int64[1], fp32[1, {frames}, {width}]) -> fp32[1, 1, {vocabulary}]"),
+        ],
+        Interface::VisionLanguage { image, image_tokens, width, prefill_chunk, vocabulary, .. } => vec![
+            format!("vision_encoder({}) -> fp32[1, {image_tokens}, {width}]", pixels(image)),
+            format!("token_embedding(int64[1, {prefill_chunk}]) -> fp32[1, {prefill_chunk}, {width}]"),
+            format!("text_decoder(fp32[1, {prefill_chunk}, {width}], int64[1]) -> fp32[1, {vocabulary}]"),
+        ],
+    }
+}
+
+/// What apps ask a file about itself, each with its answer and the record's.
+fn declarations(file: &Summary, interface: &Interface) -> Vec<(&'static str, Option<String>, String)> {
+    let longest = |dimension, bound: &usize| {
+        vec![("get_model_schema's longest input", schema_bound(file, dimension), bound.to_string())]
+    };
+    match interface {
+        Interface::TextEmbedding { max_tokens, .. } => longest("forward/inputs/0/shape/1", max_tokens),
+        Interface::SpeechToText { max_samples, .. } => longest("encode/inputs/0/shape/0", max_samples),
+        Interface::TextGeneration { context, prefill_chunk, stop_tokens, .. }
+        | Interface::VisionLanguage { context, prefill_chunk, stop_tokens, .. } => {
+            let stop_tokens: Vec<String> = stop_tokens.iter().map(u32::to_string).collect();
+            let declared =
+                |method, recorded| (method, file.method(method).map(|method| list(&method.outputs)), recorded);
+            vec![
+                declared("get_max_seq_len", prefill_chunk.to_string()),
+                declared("get_max_context_len", context.to_string()),
+                declared("get_eos_ids", stop_tokens.join(", ")),
+            ]
+        }
+        _ => Vec::new(),
+    }
 }
 
 fn list(values: &[Value]) -> String {
@@ -47,8 +80,8 @@ fn list(values: &[Value]) -> String {
 }
 
 /// The length at which react-native-executorch cuts its input.
-fn schema_bound(file: &Summary) -> Option<String> {
+fn schema_bound(file: &Summary, dimension: &str) -> Option<String> {
     let [Value::String(json)] = &file.method("get_model_schema")?.outputs[..] else { return None };
     let schema: serde_json::Value = serde_json::from_str(json).ok()?;
-    Some(schema.pointer("/forward/inputs/0/shape/1/range/max")?.to_string())
+    Some(schema.pointer(&format!("/{dimension}/range/max"))?.to_string())
 }

@@ -5,32 +5,43 @@
 mod embedding;
 mod generation;
 mod gpu;
+mod images;
 mod interface;
 mod label;
+mod media;
+mod own;
+mod prediction;
+mod reading;
+mod speech;
 mod steps;
+mod suites;
 mod texts;
+mod vectors;
+mod vision;
+mod words;
 
 use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
 use modelcut_artifacts::pte::read::Summary;
-use modelcut_manifests::export::{ExportRecord, Interface};
+use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult, Suite};
+use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::text::{Tokenizer, read_json};
-use modelcut_runtime::{Decoder, Embedder, Failure, Runtime, Session};
+use modelcut_runtime::text::read_json;
+use modelcut_runtime::{Failure, Runtime, Session};
 use serde::Deserialize;
 
-use self::steps::{Finding, perform};
-use crate::reference;
+pub use self::own::own_case;
+use self::steps::{Finding, Halt, Performance};
+pub use self::suites::prepare;
 
 /// An artifact, what is claimed about it, and what is asked of it.
 #[derive(Clone, Copy)]
 pub struct Subject<'a> {
     pub file: &'a Path,
-    /// The folder with the tokenizer files that ship beside it.
+    /// The folder with the tokenizer files and settings that ship beside it.
     pub tokenizer: &'a Path,
     pub backend: Backend,
     pub precision: Precision,
@@ -40,27 +51,6 @@ pub struct Subject<'a> {
     pub floors: Floors,
     pub limits: Limits,
     pub gpu: GpuBudget,
-}
-
-/// Chooses the inputs for a model, and has the reference compute what each should give.
-///
-/// `interfaces` are those of its variants, which differ at most in a decoder's prefill chunk.
-pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progress) -> Result<Cases, Error> {
-    let chunk = |interface: &Interface| match *interface {
-        Interface::TextGeneration { prefill_chunk, .. } => Some(prefill_chunk),
-        Interface::TextEmbedding { .. } => None,
-    };
-    let no_variant = || Error::new(checkpoint.display(), "there is no variant to test", "add one");
-    let suite = match *interfaces.first().ok_or_else(no_variant)? {
-        Interface::TextEmbedding { max_tokens, .. } => {
-            Suite::TextEmbedding(embedding::prepare(checkpoint, max_tokens, progress)?)
-        }
-        Interface::TextGeneration { context, .. } => {
-            let chunks: Vec<usize> = interfaces.iter().filter_map(chunk).collect();
-            Suite::TextGeneration(Box::new(generation::prepare(checkpoint, context, &chunks, progress)?))
-        }
-    };
-    Ok(Cases { version: CASES_VERSION, reference: reference::NAME.to_owned(), suite })
 }
 
 pub fn read_cases(file: &Path) -> Result<Cases, Error> {
@@ -84,10 +74,6 @@ pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Res
     if !is_safe_to_run {
         return Ok(result);
     }
-    let mut tokenizer = match Tokenizer::open(subject.tokenizer) {
-        Ok(tokenizer) => tokenizer,
-        Err(error) => return Ok(halted(result, "tokenizer", error)),
-    };
     let session = match load(subject, runtime, &mut result) {
         Ok(session) => session,
         Err(failure @ Failure::CannotStart(_)) => {
@@ -101,23 +87,11 @@ pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Res
         Err(failure) => return Ok(halted(result, "load", failure)),
     };
     let label = format!("Running {}", subject.file.file_name().unwrap_or_default().display());
-    let floors = result.floors;
     let repeats = result.limits.repeats.map_or_else(|| gpu::repeats(result.gpu.as_ref()), usize::from);
-    match &subject.cases.suite {
-        Suite::TextEmbedding(cases) => {
-            tokenizer.truncate_to(Some(cases.max_tokens))?;
-            let test = embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats);
-            perform(test, &mut result, &label, progress);
-        }
-        Suite::TextGeneration(cases) => match Decoder::new(session) {
-            Ok(decoder) => {
-                let test = generation::Test::new(decoder, &tokenizer, cases, floors, repeats);
-                perform(test, &mut result, &label, progress);
-            }
-            Err(failure) => return Ok(halted(result, "load", failure)),
-        },
-    }
-    Ok(result)
+    Ok(match suites::perform(subject, session, repeats, Performance::new(&mut result, &label, progress)) {
+        Ok(()) => result,
+        Err((check, Halt(cause))) => halted(result, check, cause),
+    })
 }
 
 /// The checks that need no runtime. They can fail an artifact, but never pass it.
@@ -128,9 +102,7 @@ pub fn examine(subject: &Subject) -> SmokeResult {
 /// Also says whether the file may be run: one that is over its GPU budget could freeze this machine too.
 fn check_file(subject: &Subject) -> (SmokeResult, bool) {
     let mut floors = Floors::standard(subject.precision, subject.export);
-    if let Suite::TextGeneration(cases) = &subject.cases.suite {
-        floors.max_kl = floors.max_kl.map(|ceiling| generation::fitting_ceiling(cases, ceiling));
-    }
+    floors.max_kl = floors.max_kl.map(|ceiling| suites::fitting_ceiling(&subject.cases.suite, ceiling));
     let mut result = SmokeResult {
         reference: subject.cases.reference.clone(),
         floors: subject.floors.or(floors),

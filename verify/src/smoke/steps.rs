@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::{Progress, Unit};
-use modelcut_manifests::smoke::{Check, Cost, Outcome, Quality, SmokeResult};
-use modelcut_runtime::Session;
+use modelcut_manifests::smoke::{Check, Cost, Floors, Outcome, Quality, SmokeResult};
+use modelcut_runtime::{Failure, Session};
 
 pub struct Finding {
     outcome: Outcome,
@@ -40,6 +41,22 @@ impl Halt {
     pub fn on(input: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
         Self(format!("on {input}: {cause}"))
     }
+
+    pub fn no_cases() -> Self {
+        Self("the bundle's stored cases are incomplete".to_owned())
+    }
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self(failure.to_string())
+    }
 }
 
 pub type Step<T> = (&'static str, fn(&mut T) -> Result<Finding, Halt>);
@@ -53,25 +70,46 @@ pub trait SmokeTest: Sized {
     fn cost(&self) -> Option<Cost>;
 }
 
-pub fn perform<T: SmokeTest>(mut test: T, result: &mut SmokeResult, label: &str, progress: &dyn Progress) {
-    let steps = T::steps();
-    let task = progress.start(label, Some(steps.len() as u64), Unit::Steps);
-    let mut halted_at = None;
-    for (name, step) in steps {
-        let finding = match halted_at {
+/// Adds checks to a result, and runs none after one has halted.
+pub struct Performance<'a> {
+    result: &'a mut SmokeResult,
+    label: &'a str,
+    progress: &'a dyn Progress,
+    halted_at: Option<String>,
+}
+
+impl<'a> Performance<'a> {
+    pub fn new(result: &'a mut SmokeResult, label: &'a str, progress: &'a dyn Progress) -> Self {
+        Self { result, label, progress, halted_at: None }
+    }
+
+    pub fn floors(&self) -> Floors {
+        self.result.floors
+    }
+
+    pub fn run<T: SmokeTest>(&mut self, test: &mut T) {
+        let steps = T::steps();
+        let task = self.progress.start(self.label, Some(steps.len() as u64), Unit::Steps);
+        for (name, step) in steps {
+            self.check(name, || step(test));
+            task.advance(1);
+        }
+        (self.result.quality, self.result.cost) = (test.quality(), test.cost());
+    }
+
+    pub fn check(&mut self, name: &str, step: impl FnOnce() -> Result<Finding, Halt>) {
+        let finding = match &self.halted_at {
             Some(earlier) => Finding::not_run(format!("the test ended at `{earlier}`")),
-            None => step(&mut test).unwrap_or_else(|Halt(cause)| {
-                halted_at = Some(name);
+            None => step().unwrap_or_else(|Halt(cause)| {
+                self.halted_at = Some(name.to_owned());
                 Finding::fail(cause)
             }),
         };
-        result.checks.push(finding.named(name));
-        task.advance(1);
+        self.result.checks.push(finding.named(name));
     }
-    (result.quality, result.cost) = (test.quality(), test.cost());
 }
 
-/// Sums up a session in which calls of `tokens` tokens took `times`.
+/// Sums up a session in which calls of `tokens` tokens, or of none, took `times`.
 pub fn cost(session: &Session, tokens: usize, times: &[Duration]) -> Option<Cost> {
     let mut times = times.to_vec();
     times.sort();

@@ -4,11 +4,13 @@ use anyhow::{Context, Result};
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
+use modelcut_manifests::smoke::Cases;
+use modelcut_verify::smoke::read_cases;
 
 use super::fetch::Input;
 use super::machine::MB;
 use super::steps::{Output, Steps};
-use super::{Run, parallel};
+use super::{Run, parallel, preflight};
 
 /// A step that needs no other's result.
 #[derive(Clone, Copy)]
@@ -37,9 +39,12 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         let mut next = || outputs.next().context("a step gave no result");
         let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
         let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), variants };
-        run.draft.add_tokenizer(&model.name, &input.checkpoint.dir)?;
+        let (checkpoint, interface) = (&input.checkpoint.dir, input.interfaces.first().context("there is no variant")?);
+        run.draft.add_companions(&model.name, checkpoint, interface)?;
+        let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
-        run.draft.copy(&record.file(release::SMOKE_CASES), &next()?.file)?;
+        let cases = Cases { own, ..read_cases(&next()?.file)? };
+        run.draft.write(&record.file(release::SMOKE_CASES), serde_json::to_vec(&cases)?)?;
         run.outcome.models.push(record);
     }
     Ok(())

@@ -3,25 +3,41 @@
 use std::path::Path;
 
 use modelcut_manifests::export::{ExportOptions, Interface};
-use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, Variant};
+use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::smoke::Floors;
+use modelcut_manifests::smoke::OwnCase;
 use modelcut_verify::audit::Target;
+use modelcut_verify::smoke;
 
 /// Refuses whatever an export of `model` would refuse.
 ///
 /// Returns the interface of each variant. A GPU budget may have shortened a decoder's prefill chunk.
 pub fn interfaces(manifest: &Manifest, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
     let check = |variant: &Variant| {
-        if !checkpoint.join(TOKENIZER).is_file() {
+        let interface = check_options(manifest, model, variant, checkpoint)?;
+        if interface.max_tokens().is_some() && !checkpoint.join(TOKENIZER).is_file() {
             let complaint = format!("the model has no {TOKENIZER}; `AutoTokenizer.save_pretrained` writes it");
             return Err(manifest.locate(&variant.span, complaint));
         }
-        let interface = check_options(manifest, model, variant, checkpoint)?;
-        check_floors(variant.floors, &interface).map_err(|error| manifest.locate(&variant.span, error))?;
+        variant.floors.check(&interface).map_err(|error| manifest.locate(&variant.span, error))?;
         Ok(interface)
     };
-    model.variants.iter().map(check).collect()
+    let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
+    interfaces.first().map(|interface| own_cases(manifest, model, checkpoint, interface)).transpose()?;
+    Ok(interfaces)
+}
+
+/// The manifest's smoke cases for `model`, with their files read.
+pub fn own_cases(
+    manifest: &Manifest,
+    model: &Model,
+    checkpoint: &Path,
+    interface: &Interface,
+) -> Result<Vec<OwnCase>, Complaints> {
+    Complaints::gather(model.cases.iter().map(|SmokeCase { case, span }| {
+        case.fits(interface).map_err(|advice| manifest.locate(span, advice))?;
+        smoke::own_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))
+    }))
 }
 
 fn check_options(
@@ -56,18 +72,5 @@ fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
             "there is no such file or folder; write a path relative to the manifest, npm:NAME@VERSION or a URL",
         )),
         target => Ok(target),
-    }
-}
-
-/// A floor that cannot apply would look like a gate and be none.
-fn check_floors(floors: Floors, interface: &Interface) -> Result<(), &'static str> {
-    match interface {
-        Interface::TextEmbedding { .. } if floors.max_kl.or(floors.min_top1).is_some() => {
-            Err("this model is an embedder, and these floors are a decoder's; use `min_cosine` and `mean_cosine`")
-        }
-        Interface::TextGeneration { .. } if floors.min_cosine.or(floors.mean_cosine).is_some() => {
-            Err("this model is a decoder, and these floors are an embedder's; use `max_kl` and `min_top1`")
-        }
-        _ => Ok(()),
     }
 }

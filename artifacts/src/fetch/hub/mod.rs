@@ -6,6 +6,7 @@ mod store;
 
 use std::time::Duration;
 
+use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::HubModel;
 use modelcut_manifests::release::{Origin, TOKENIZER};
 
@@ -15,6 +16,7 @@ use self::store::{Listing, Store};
 use super::checkpoint::{self, Checkpoint, GENERATION_CONFIG, MODULES, SENTENCE_CONFIG};
 use crate::Error;
 use crate::progress::Progress;
+use crate::settings::{PREPROCESSOR, PROCESSOR};
 
 /// How old an answer to "where does this branch point?" may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -121,13 +123,20 @@ fn listing(api: &Api, store: &Store, commit: &str) -> Result<Listing, Error> {
 /// The files of a snapshot that another client left without a listing, if nothing that matters can be missing.
 ///
 /// `transformers` downloads an embedder without the files that say how to pool, and an export of that would be wrong.
+/// So would that of an image model without its preprocessor.
 fn whole_snapshot(store: &Store, commit: &str) -> Option<Vec<String>> {
     let dir = store.snapshot(commit);
     let files = checkpoint::select("", &dir, |file| Ok(dir.join(file).is_file())).ok()?;
     let settled = |file: &str| files.contains(file) || store.known_absent(commit, file);
+    let config = Document::read(&dir.join("config.json")).ok()?;
+    let config: serde_json::Value = serde_json::from_str(config.text()).ok()?;
+    let sees = config.get("image_size").or(config.get("vision_config")).is_some();
+    if sees && !files.contains(PROCESSOR) && !settled(PREPROCESSOR) {
+        return None;
+    }
     let whole = match files.contains(MODULES) {
         true => settled(SENTENCE_CONFIG),
         false => files.contains(GENERATION_CONFIG) || settled(MODULES),
     };
-    (whole && settled(TOKENIZER)).then(|| files.into_iter().collect())
+    (config.get("image_size").is_some() || whole && settled(TOKENIZER)).then(|| files.into_iter().collect())
 }

@@ -88,9 +88,8 @@ impl Lowered {
             remedies.push(format!("choose a narrower precision ({})", narrower.join(", ")));
         }
         if (Memory { tensors: 0, transfers: 0, ..memory }).total() < budget {
-            let (Interface::TextEmbedding { max_tokens: length, .. }
-            | Interface::TextGeneration { context: length, .. }) = model.interface;
-            remedies.push(format!("lower `max_tokens` (--max-tokens) from {length}"));
+            let length = model.interface.max_tokens();
+            remedies.extend(length.map(|length| format!("lower `max_tokens` (--max-tokens) from {length}")));
             remedies.extend(
                 options.prefill_chunk.map(|chunk| format!("lower `prefill_chunk` (--prefill-chunk) from {chunk}")),
             );

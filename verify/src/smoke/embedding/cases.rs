@@ -8,6 +8,7 @@ use modelcut_manifests::smoke::{EmbeddingCase, EmbeddingCases};
 use modelcut_runtime::text::Tokenizer;
 
 use crate::reference;
+use crate::smoke::prediction::require_finite;
 use crate::smoke::texts::{PASSAGE, SENTENCES};
 
 /// How many tokens the cases that probe the word table take from it.
@@ -25,14 +26,11 @@ pub fn prepare(checkpoint: &Path, max_tokens: usize, progress: &dyn Progress) ->
     let task = progress.start("Computing the reference", Some(inputs.len() as u64), Unit::Steps);
     let complete = |Input { name, text, tokens }| {
         let expected = model.embed(&tokens)?;
-        if !expected.iter().all(|value| value.is_finite()) {
-            let cause = format!("the model itself gives a NaN or an infinity for {name}");
-            return Err(Error::new(checkpoint.display(), cause, "check the checkpoint's weights"));
-        }
+        require_finite(&expected, checkpoint, &name)?;
         task.advance(1);
         Ok(EmbeddingCase { name, text, tokens, expected })
     };
-    let cases = inputs.into_iter().map(complete).collect::<Result<_, _>>()?;
+    let cases = inputs.into_iter().map(complete).collect::<Result<_, Error>>()?;
     Ok(EmbeddingCases { max_tokens, pad_token: model.pad_token(), cases })
 }
 

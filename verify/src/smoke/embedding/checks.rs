@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use modelcut_manifests::smoke::{Cost, EmbeddingCase, EmbeddingCases, Floors, Quality};
+use modelcut_manifests::smoke::{Cost, EmbeddingCase, EmbeddingCases, Floors, Input, Quality};
 use modelcut_runtime::text::Tokenizer;
-use modelcut_runtime::{Embedder, Output, cosine, length};
+use modelcut_runtime::{Embedder, Output, length};
 
+use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
+use crate::smoke::vectors::{self, Pair};
 
 const TIMED_TOKENS: usize = 64;
 const TIMED_RUNS: usize = 15;
-/// Halfway between outputs that ignore their input and outputs that are exact.
-const MIN_CONTRAST: f64 = 0.5;
 
 pub struct Test<'a> {
     embedder: Embedder,
@@ -19,8 +19,8 @@ pub struct Test<'a> {
     suite: &'a EmbeddingCases,
     floors: Floors,
     repeats: usize,
-    /// Each case with what the artifact made of it.
-    outputs: Vec<(&'a EmbeddingCase, Vec<f32>)>,
+    /// What the artifact made of each case.
+    pairs: Vec<Pair>,
     quality: Option<Quality>,
     times: Vec<Duration>,
 }
@@ -31,8 +31,8 @@ impl SmokeTest for Test<'_> {
             ("tokenizer", Self::tokenizer),
             ("outputs", Self::outputs),
             ("cosine", Self::cosine),
-            ("contrast", Self::contrast),
-            ("magnitude", Self::magnitude),
+            ("contrast", |test| Ok(vectors::contrast(&test.pairs))),
+            ("magnitude", |test| vectors::magnitude(&test.pairs, test.floors)),
             ("padding", Self::padding),
             ("repeatable", Self::repeatable),
         ]
@@ -47,6 +47,13 @@ impl SmokeTest for Test<'_> {
     }
 }
 
+impl Respondent for Test<'_> {
+    fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
+        let Input::Text(text) = input else { return Ok(None) };
+        Ok(Some(Answer::Embedding(self.embedder.embed(&self.tokenizer.encode(text)?)?.values)))
+    }
+}
+
 impl<'a> Test<'a> {
     pub fn new(
         embedder: Embedder,
@@ -55,7 +62,7 @@ impl<'a> Test<'a> {
         floors: Floors,
         repeats: usize,
     ) -> Self {
-        Self { embedder, tokenizer, suite, floors, repeats, outputs: Vec::new(), quality: None, times: Vec::new() }
+        Self { embedder, tokenizer, suite, floors, repeats, pairs: Vec::new(), quality: None, times: Vec::new() }
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -74,53 +81,20 @@ impl<'a> Test<'a> {
     fn outputs(&mut self) -> Result<Finding, Halt> {
         for case in &self.suite.cases {
             let output = self.embed(&case.name, &case.tokens, 0)?.values;
-            if output.len() != case.expected.len() {
-                let cause =
-                    format!("the output has {} values, and the reference's {}", output.len(), case.expected.len());
-                return Err(Halt::on(&case.name, cause));
-            }
-            self.outputs.push((case, output));
+            self.pairs.push(Pair::new(&case.name, output, &case.expected)?);
         }
-        Ok(Finding::pass(format!("finite for {} inputs of up to {} tokens", self.outputs.len(), self.suite.max_tokens)))
+        Ok(Finding::pass(format!("finite for {} inputs of up to {} tokens", self.pairs.len(), self.suite.max_tokens)))
     }
 
     fn cosine(&mut self) -> Result<Finding, Halt> {
-        let cosines = || self.outputs.iter().map(|(case, output)| (cosine(output, &case.expected), &case.name));
-        let (min, worst) = cosines().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(no_cases)?;
-        let mean = cosines().map(|(cosine, _)| cosine).sum::<f64>() / self.outputs.len() as f64;
-        self.quality = Some(Quality::Cosine { mean, min });
-
-        let meets = |value, floor: Option<f64>| floor.is_none_or(|floor| value >= floor);
-        let floor = |floor: Option<f64>| floor.map(|floor| format!(" (floor {floor})")).unwrap_or_default();
-        let Floors { min_cosine, mean_cosine, .. } = self.floors;
-        Ok(Finding::judge(
-            meets(min, min_cosine) && meets(mean, mean_cosine),
-            format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine)),
-        ))
-    }
-
-    /// Some models put every text in a narrow cone, where even a constant output meets the floors.
-    /// What tells texts apart is each output less the mean of them all.
-    fn contrast(&mut self) -> Result<Finding, Halt> {
-        let found = centred(self.outputs.iter().map(|(_, output)| &output[..]).collect());
-        let expected = centred(self.outputs.iter().map(|(case, _)| &case.expected[..]).collect());
-        let agreement = cosine(&found, &expected);
-        let detail = format!("cosine {agreement:.4} (floor {MIN_CONTRAST}) in what tells the inputs apart");
-        Ok(Finding::judge(agreement >= MIN_CONTRAST, detail))
-    }
-
-    /// A cosine cannot see a missing normalisation, or a mean over the wrong count.
-    fn magnitude(&mut self) -> Result<Finding, Halt> {
-        let errors = self.outputs.iter().map(|(case, output)| (length_error(output, &case.expected), &case.name));
-        let (error, worst) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(no_cases)?;
-        let limit = self.tolerance();
-        let detail = format!("off by at most {:.2}% (limit {:.2}%), on {worst}", error * 100.0, limit * 100.0);
-        Ok(Finding::judge(error <= limit, detail))
+        let (finding, quality) = vectors::cosines(&self.pairs, self.floors)?;
+        self.quality = Some(quality);
+        Ok(finding)
     }
 
     /// Pads the shortest cases by a little and to the full length, where a mask that leaks weighs most.
     fn padding(&mut self) -> Result<Finding, Halt> {
-        let mut shortest = self.outputs.clone();
+        let mut shortest = self.outputs_by_case();
         shortest.retain(|(case, _)| case.text.is_some() && case.tokens.len() < self.suite.max_tokens);
         shortest.sort_by_key(|(case, _)| case.tokens.len());
         let mut worst: Option<(f64, String)> = None;
@@ -134,7 +108,7 @@ impl<'a> Test<'a> {
         }
         let Some((change, name)) = worst else { return Ok(Finding::not_run("no text leaves room for padding")) };
         // Not zero: a longer sum rounds differently, and can tip an activation to the next 8-bit step.
-        let limit = self.tolerance() / 2.0;
+        let limit = vectors::tolerance(self.floors) / 2.0;
         let detail =
             format!("moves the output by at most {:.2}% (limit {:.2}%), on {name}", change * 100.0, limit * 100.0);
         Ok(Finding::judge(change <= limit, detail))
@@ -142,7 +116,7 @@ impl<'a> Test<'a> {
 
     /// Goes backwards, so that each case follows another length than before and stale memory would show.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
-        for (case, first) in self.outputs.clone().iter().rev() {
+        for (case, first) in self.outputs_by_case().iter().rev() {
             if !same_bits(&self.embed(&case.name, &case.tokens, 0)?.values, first) {
                 return Ok(Finding::fail(format!("a second run on {} gives other bits", case.name)));
             }
@@ -174,27 +148,9 @@ impl<'a> Test<'a> {
         self.longest_input().chunks(TIMED_TOKENS).next().unwrap_or_default()
     }
 
-    /// The relative distance between two equally long vectors whose cosine is at the floor.
-    fn tolerance(&self) -> f64 {
-        (2.0 * (1.0 - self.floors.min_cosine.unwrap_or(0.0))).sqrt()
+    fn outputs_by_case(&self) -> Vec<(&'a EmbeddingCase, Vec<f32>)> {
+        self.suite.cases.iter().zip(self.pairs.iter().map(|pair| pair.found.clone())).collect()
     }
-}
-
-fn no_cases() -> Halt {
-    Halt("the bundle stores no cases".to_owned())
-}
-
-/// The vectors end to end, each less their mean.
-fn centred(vectors: Vec<&[f32]>) -> Vec<f32> {
-    let mut mean = vec![0.0; vectors.first().map_or(0, |vector| vector.len())];
-    for vector in &vectors {
-        mean.iter_mut().zip(*vector).for_each(|(mean, value)| *mean += value / vectors.len() as f32);
-    }
-    vectors.iter().flat_map(|vector| vector.iter().zip(&mean).map(|(value, mean)| value - mean)).collect()
-}
-
-fn length_error(found: &[f32], expected: &[f32]) -> f64 {
-    (length(found) / length(expected) - 1.0).abs()
 }
 
 fn distance(found: &[f32], expected: &[f32]) -> f64 {

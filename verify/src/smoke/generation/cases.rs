@@ -9,9 +9,9 @@ use modelcut_manifests::smoke::{GenerationCases, Prompt, Question, Trial};
 use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Ending, LanguageModel};
 
-use super::prediction::{likelihood, mean, summarize};
 use super::reply::{self, STORY_TOKENS};
 use crate::reference::Decoder;
+use crate::smoke::prediction::{likelihood, mean, require_finite, summarize};
 use crate::smoke::texts::{FACTS, PASSAGE, STORY_OPENING, STORY_REQUEST};
 
 /// The positions on which quality is scored.
@@ -29,14 +29,14 @@ const COMPLETION_TOKENS: usize = 6;
 
 pub fn prepare(
     checkpoint: &Path,
-    context: usize,
+    model: &mut Decoder,
     chunks: &[usize],
     progress: &dyn Progress,
 ) -> Result<GenerationCases, Error> {
     let refuse = |cause| Error::new(checkpoint.display(), cause, "check the checkpoint's weights and tokenizer");
     let _task = progress.start("Computing the reference", None, Unit::Steps);
     let tokenizer = Tokenizer::open(checkpoint)?;
-    let mut model = Decoder::load(checkpoint, context)?;
+    let context = model.context();
     model.stop_tokens.extend(tokenizer.named_token("eos_token"));
     model.stop_tokens.sort_unstable();
     model.stop_tokens.dedup();
@@ -52,19 +52,17 @@ pub fn prepare(
     let logits = model.read(&tokens, 0, |length| wanted.contains(&length))?;
     let vocabulary =
         logits.values().next().ok_or_else(|| refuse("the tokenizer makes no tokens of English text"))?.len();
-    if !logits.values().flatten().all(|logit| logit.is_finite()) {
-        return Err(refuse("the model itself gives a NaN or an infinity"));
-    }
+    logits.values().try_for_each(|logits| require_finite(logits, checkpoint, "the passage"))?;
 
-    let questions = questions(&mut model, &tokenizer, checkpoint)?;
+    let questions = questions(model, &tokenizer, checkpoint)?;
     let next_tokens = logits.range(..scored).filter_map(|(&length, logits)| likelihood(logits, *tokens.get(length)?));
     let reads_english = -mean(&next_tokens.collect::<Vec<_>>()) < 0.75 * (vocabulary as f64).ln();
     let story = match reads_english || matches!(questions, Trial::Fair(_)) {
-        true => story(&mut model, &tokenizer)?,
+        true => story(model, &tokenizer)?,
         false => unfair("the reference predicts English little better than chance"),
     };
     let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
-    let stop_tokens = model.stop_tokens;
+    let stop_tokens = model.stop_tokens.clone();
     Ok(GenerationCases { vocabulary, passage, tokens, scored, prefills, predictions, stop_tokens, questions, story })
 }
 
@@ -101,6 +99,9 @@ fn questions(model: &mut Decoder, tokenizer: &Tokenizer, checkpoint: &Path) -> R
             let cause = format!("the model ends its answer with token {token}, which is not one of its stop tokens");
             let hint = format!("add {token} to `eos_token_id` in generation_config.json");
             return Err(Error::new(checkpoint.display(), cause, hint));
+        }
+        if prompt.chat && reply.ending == Ending::ContextFull {
+            reason = "the context has no room for an answer".to_owned();
         }
         let complete = !prompt.chat || matches!(reply.ending, Ending::Stop(_));
         if complete && reply::holds(&tokenizer.decode(&reply.tokens)?, fact.answer) {

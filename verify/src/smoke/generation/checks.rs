@@ -4,32 +4,31 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
-use modelcut_manifests::smoke::{Cost, Floors, GenerationCases, Prediction, Prompt, Quality, Question, Trial};
+use modelcut_manifests::smoke::{Cost, Floors, GenerationCases, Input, Prediction, Prompt, Quality, Question, Trial};
 use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Decoder, Ending, LanguageModel, Output};
 
-use super::prediction::{agreement, divergence, mean, summarize};
 use super::reply::{self, STORY_TOKENS};
+use crate::smoke::own::{Answer, Respondent};
+use crate::smoke::prediction::{agreement, divergence, mean, nats, summarize};
+use crate::smoke::reading::{Picks, SHORT_ALLOWANCE};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
+use crate::smoke::words::excerpt;
 
-/// A share of fewer positions than this says too little to gate on.
-const FEWEST_FAVOURITES: usize = 32;
-/// The mean over a short window strays further than the mean over the passage, on which the ceiling is set.
-const WINDOW_ALLOWANCE: f64 = 3.0;
 /// An artifact may be wordier than the reference, but it must stop.
-const REPLY_TOKENS: usize = 160;
+pub const REPLY_TOKENS: usize = 160;
 
 pub struct Test<'a> {
-    decoder: Decoder,
-    tokenizer: &'a Tokenizer,
+    pub decoder: Decoder,
+    pub tokenizer: &'a Tokenizer,
     cases: &'a GenerationCases,
     floors: Floors,
-    repeats: usize,
+    pub repeats: usize,
     /// What the artifact predicts after each length that is also prefilled, when it reads token by token.
     stepped: BTreeMap<usize, Prediction>,
     /// Its logits after the same lengths, when it prefills them.
     prefilled: BTreeMap<usize, Vec<f32>>,
-    agreements: Vec<bool>,
+    picks: Picks,
     kl: Option<f64>,
     times: Vec<Duration>,
 }
@@ -40,7 +39,7 @@ impl SmokeTest for Test<'_> {
             ("tokenizer", Self::tokenizer),
             ("stop-tokens", Self::stop_tokens),
             ("divergence", Self::divergence),
-            ("top-1", Self::top1),
+            ("top-1", |test| Ok(test.picks.judge(test.floors.min_top1))),
             ("prompts", Self::prompts),
             ("prefill", Self::prefill),
             ("repeatable", Self::repeatable),
@@ -50,11 +49,20 @@ impl SmokeTest for Test<'_> {
     }
 
     fn quality(&self) -> Option<Quality> {
-        Some(Quality::Divergence { kl: self.kl?, top1: self.top1_share() })
+        Some(Quality::Divergence { kl: self.kl?, top1: self.picks.share() })
     }
 
     fn cost(&self) -> Option<Cost> {
         steps::cost(&self.decoder.session, 1, &self.times)
+    }
+}
+
+impl Respondent for Test<'_> {
+    fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
+        let Input::Text(text) = input else { return Ok(None) };
+        let prompt = reply::encode(self.tokenizer, text, self.tokenizer.has_chat_template())?;
+        let reply = self.decoder.generate(&prompt, REPLY_TOKENS, |_| {})?;
+        Ok(Some(Answer::Words(self.tokenizer.decode(&reply.tokens)?)))
     }
 }
 
@@ -66,8 +74,8 @@ impl<'a> Test<'a> {
         floors: Floors,
         repeats: usize,
     ) -> Self {
-        let (stepped, prefilled, agreements, times) = Default::default();
-        Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, agreements, kl: None, times }
+        let (stepped, prefilled, picks, times) = Default::default();
+        Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, picks, kl: None, times }
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -116,7 +124,7 @@ impl<'a> Test<'a> {
             let Output { values: logits, elapsed } = self.feed(length - 1..length)?;
             if length <= *scored {
                 divergences.push(divergence(self.expected(length)?, &logits));
-                self.agreements.extend(agreement(self.expected(length)?, &logits));
+                self.picks.0.extend(agreement(self.expected(length)?, &logits));
                 self.times.push(elapsed);
             }
             if prefills.contains_key(&length) {
@@ -131,21 +139,6 @@ impl<'a> Test<'a> {
         ))
     }
 
-    fn top1(&mut self) -> Result<Finding, Halt> {
-        let (positions, floor) = (self.agreements.len(), self.floors.min_top1.unwrap_or(0.0));
-        Ok(match self.top1_share() {
-            Some(share) => Finding::judge(
-                share >= floor,
-                format!(
-                    "picks {:.1}% of the reference's {positions} clear favourites (floor {:.1}%)",
-                    share * 100.0,
-                    floor * 100.0
-                ),
-            ),
-            None => Finding::not_run(format!("the reference has a clear favourite at only {positions} positions")),
-        })
-    }
-
     /// Prefills each length, decodes a few tokens after it, and compares all that with the reference.
     fn prompts(&mut self) -> Result<Finding, Halt> {
         let mut windows = Vec::new();
@@ -158,7 +151,7 @@ impl<'a> Test<'a> {
             }
             windows.push((start, mean(&divergences)));
         }
-        Ok(worst_prompt(&windows, "from the reference", self.ceiling() * WINDOW_ALLOWANCE))
+        Ok(worst_prompt(&windows, "from the reference", self.ceiling() * SHORT_ALLOWANCE))
     }
 
     /// Not the same bits: sums of another length round differently, and can tip activations to the next 8-bit step.
@@ -188,9 +181,14 @@ impl<'a> Test<'a> {
         let mut misses = Vec::new();
         for Question { prompt, answer } in questions {
             let (_, text, ending) = self.reply(prompt, if prompt.chat { REPLY_TOKENS } else { REPLY_TOKENS / 10 })?;
-            if !reply::holds(&text, answer) {
-                misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text)));
-            } else if prompt.chat && !matches!(ending, Ending::Stop(_)) {
+            if prompt.chat && ending == Ending::ContextFull {
+                let context = self.decoder.context();
+                let advice = "a larger `max_tokens` would show whether it stops";
+                misses
+                    .push(format!("; the reply to {:?} fills the context of {context} tokens ({advice})", prompt.text));
+            } else if !reply::holds(&text, answer) {
+                misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text, 60)));
+            } else if prompt.chat && ending == Ending::Limit {
                 misses.push(format!("; the reply to {:?} reaches no stop token", prompt.text));
             }
         }
@@ -209,7 +207,7 @@ impl<'a> Test<'a> {
         };
         let looping = reply::is_degenerate(&tokens);
         let verdict = if looping { "a loop" } else { "no loop" };
-        Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text))))
+        Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text, 60))))
     }
 
     /// Reads some of the passage's positions, after those before them.
@@ -251,13 +249,8 @@ impl<'a> Test<'a> {
             .ok_or_else(|| Halt(format!("the bundle stores no prediction after {length} tokens")))
     }
 
-    fn ceiling(&self) -> f64 {
+    pub fn ceiling(&self) -> f64 {
         self.floors.max_kl.unwrap_or(0.0)
-    }
-
-    fn top1_share(&self) -> Option<f64> {
-        let agreed = self.agreements.iter().filter(|&&agrees| agrees).count();
-        (self.agreements.len() >= FEWEST_FAVOURITES).then(|| agreed as f64 / self.agreements.len() as f64)
     }
 }
 
@@ -272,12 +265,4 @@ fn worst_prompt(prompts: &[(usize, f64)], from: &str, ceiling: f64) -> Finding {
         kl <= ceiling,
         format!("KL {from} at most {kl_text} (ceiling {ceiling_text}), at {length} of {lengths:?} tokens"),
     )
-}
-
-fn nats(kl: f64) -> String {
-    if kl < 1e-3 { format!("{kl:.1e}") } else { format!("{kl:.3}") }
-}
-
-fn excerpt(text: &str) -> String {
-    format!("{:?}", text.trim().chars().take(60).collect::<String>())
 }

@@ -1,12 +1,12 @@
-//! Embeds a person's texts, and shows how close each is to the first.
+//! Embeds a person's texts or images, and shows how close each is to the first.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use modelcut_runtime::text::Tokenizer;
-use modelcut_runtime::{Embedder, cosine};
+use modelcut_runtime::{Embedder, ImageModel, Output, cosine};
 use serde::Serialize;
 
-use super::{Args, read_stdin};
-use crate::terminal::{Table, Terminal};
+use super::{Trial, read_stdin};
+use crate::terminal::Table;
 
 const SHOWN_VALUES: usize = 3;
 const SHOWN_CHARACTERS: usize = 48;
@@ -20,70 +20,78 @@ struct Report<'a> {
 
 #[derive(Serialize)]
 struct Embedding {
-    text: String,
-    tokens: usize,
-    truncated: bool,
+    #[serde(flatten)]
+    input: Input,
     milliseconds: f64,
     cosine_to_first: f64,
     values: Vec<f32>,
 }
 
-pub fn run(
-    mut embedder: Embedder,
-    mut tokenizer: Tokenizer,
-    max_tokens: usize,
-    untested: Option<&str>,
-    args: &Args,
-    terminal: &Terminal,
-) -> Result<()> {
-    if args.decoding != Default::default() {
-        bail!(
-            "--system, --raw and --max-new-tokens are for decoders, and this model is an embedder\nhint: leave them out"
-        );
-    }
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Input {
+    Text { text: String, tokens: usize, truncated: bool },
+    Image { image: String },
+}
+
+pub fn texts(mut embedder: Embedder, max_tokens: usize, trial: &Trial) -> Result<()> {
+    let Trial { args, terminal, .. } = *trial;
     let texts = match args.text.is_empty() {
         true => read_stdin(terminal)?.lines().filter(|line| !line.trim().is_empty()).map(str::to_owned).collect(),
         false => args.text.clone(),
     };
+    let mut tokenizer = Tokenizer::open(trial.folder)?;
     let lengths = texts.iter().map(|text| Ok(tokenizer.encode(text)?.len())).collect::<Result<Vec<_>>>()?;
     tokenizer.truncate_to(Some(max_tokens))?;
 
-    let mut embeddings: Vec<Embedding> = Vec::new();
+    let mut outputs = Vec::new();
     for (text, length) in texts.into_iter().zip(lengths) {
         let truncated = length > max_tokens;
         if truncated {
-            terminal.note(format!(
-                "warning: text {} has {length} tokens, and is cut to {max_tokens}",
-                embeddings.len() + 1
-            ));
+            terminal
+                .note(format!("warning: text {} has {length} tokens, and is cut to {max_tokens}", outputs.len() + 1));
         }
         let tokens = tokenizer.encode(&text)?;
-        let output = embedder.embed(&tokens)?;
-        embeddings.push(Embedding {
-            text,
-            tokens: tokens.len(),
-            truncated,
-            milliseconds: output.elapsed.as_secs_f64() * 1e3,
-            cosine_to_first: cosine(embeddings.first().map_or(&output.values, |first| &first.values), &output.values),
-            values: output.values,
-        });
+        outputs.push((Input::Text { text, tokens: tokens.len(), truncated }, embedder.embed(&tokens)?));
     }
-    let report = Report { untested, embeddings };
-    terminal.report(args.format, &report, || table(&report.embeddings))
+    show(outputs, trial)
+}
+
+pub fn images(mut model: ImageModel, trial: &Trial) -> Result<()> {
+    let embed = |(name, image): &(String, _)| Ok((Input::Image { image: name.clone() }, model.run(image)?));
+    show(trial.inputs.images.iter().map(embed).collect::<Result<_>>()?, trial)
+}
+
+fn show(outputs: Vec<(Input, Output<Vec<f32>>)>, trial: &Trial) -> Result<()> {
+    let first = outputs.first().map(|(_, output)| output.values.clone()).unwrap_or_default();
+    let embedding = |(input, Output { values, elapsed }): (Input, Output<Vec<f32>>)| Embedding {
+        input,
+        milliseconds: elapsed.as_secs_f64() * 1e3,
+        cosine_to_first: cosine(&first, &values),
+        values,
+    };
+    let report = Report { untested: trial.untested, embeddings: outputs.into_iter().map(embedding).collect() };
+    trial.terminal.report(trial.args.format, &report, || table(&report.embeddings))
 }
 
 fn table(embeddings: &[Embedding]) -> String {
-    let mut table = Table::new(["tokens", "ms", "embedding", "cosine to first", "text"]).right([0, 1, 3]);
-    for Embedding { text, tokens, milliseconds, cosine_to_first, values, .. } in embeddings {
+    let mut texts = Table::new(["tokens", "ms", "embedding", "cosine to first", "text"]).right([0, 1, 3]);
+    let mut images = None;
+    for Embedding { input, milliseconds, cosine_to_first, values } in embeddings {
         let start: String = values.iter().take(SHOWN_VALUES).map(|value| format!("{value:+.4} ")).collect();
-        let excerpt: String = text.chars().take(SHOWN_CHARACTERS).collect();
-        table.row([
-            tokens.to_string(),
-            format!("{milliseconds:.1}"),
-            format!("{start}... ({})", values.len()),
-            format!("{cosine_to_first:.4}"),
-            if excerpt.len() < text.len() { excerpt + "..." } else { excerpt },
-        ]);
+        let (time, cosine) = (format!("{milliseconds:.1}"), format!("{cosine_to_first:.4}"));
+        let values = format!("{start}... ({})", values.len());
+        match input {
+            Input::Text { text, tokens, .. } => {
+                let excerpt: String = text.chars().take(SHOWN_CHARACTERS).collect();
+                let excerpt = if excerpt.len() < text.len() { excerpt + "..." } else { excerpt };
+                texts.row([tokens.to_string(), time, values, cosine, excerpt]);
+            }
+            Input::Image { image } => {
+                let heading = || Table::new(["ms", "embedding", "cosine to first", "image"]).right([0, 2]);
+                images.get_or_insert_with(heading).row([time, values, cosine, image.clone()]);
+            }
+        }
     }
-    table.to_string()
+    images.map_or_else(|| texts.to_string(), |images| images.to_string())
 }

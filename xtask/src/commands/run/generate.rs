@@ -5,11 +5,13 @@ use std::num::NonZeroUsize;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
+use modelcut_artifacts::one_line;
 use modelcut_runtime::text::{Message, Role, Tokenizer};
-use modelcut_runtime::{Decoder, Ending, LanguageModel};
+use modelcut_runtime::{Decoder, Ending, LanguageModel, Viewer};
 use serde::Serialize;
 
-use super::{Args, read_stdin};
+use super::{Args, Trial, read_stdin};
 use crate::terminal::{Format, Terminal};
 
 const NEW_TOKENS: usize = 256;
@@ -20,7 +22,7 @@ pub struct Options {
     #[arg(long, conflicts_with = "raw")]
     system: Option<String>,
     /// Continue the text as it is, without the chat template
-    #[arg(long)]
+    #[arg(long, conflicts_with = "image")]
     raw: bool,
     /// The longest reply [default: 256]
     #[arg(long, value_name = "N")]
@@ -40,27 +42,31 @@ struct Reply {
     total_ms: f64,
 }
 
-pub fn run(
-    mut decoder: Decoder,
-    tokenizer: &Tokenizer,
-    untested: Option<&str>,
-    args: &Args,
-    terminal: &Terminal,
-) -> Result<()> {
+/// An image, which a vision-language model sees as `image_tokens` tokens, opens the conversation.
+pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<()> {
+    let Trial { args, terminal, untested, .. } = *trial;
+    let mut tokenizer = Tokenizer::open(trial.folder)?;
+    tokenizer.now = Timestamp::now();
     let chat = tokenizer.has_chat_template() && !args.decoding.raw;
     if !chat && args.decoding.system.is_some() {
         bail!("--system needs a chat template, and this model has none\nhint: put the text in the prompt");
     }
+    let image = trial.inputs.images.first();
+    if let Some((name, image)) = image {
+        let started = Instant::now();
+        decoder.look(image, tokenizer.image_token()?)?;
+        terminal.note(format!("{}: encoded in {} ms", one_line(name), started.elapsed().as_millis()));
+    }
     let mut history: Vec<Message> =
         args.decoding.system.iter().map(|text| Message { role: Role::System, content: text.clone() }).collect();
     let mut take_turn = |text: String| -> Result<()> {
-        let prompt = if chat {
-            history.push(Message { role: Role::User, content: text });
-            tokenizer.encode_chat(&history)?
-        } else {
-            tokenizer.encode(&text)?
+        history.push(Message { role: Role::User, content: text.clone() });
+        let prompt = match (image, chat) {
+            (Some(_), _) => tokenizer.encode_chat_about_image(&history, image_tokens)?,
+            (None, true) => tokenizer.encode_chat(&history)?,
+            (None, false) => tokenizer.encode(&text)?,
         };
-        let reply = reply(&mut decoder, tokenizer, &prompt, untested, args, terminal)?;
+        let reply = reply(&mut decoder, &tokenizer, &prompt, untested, args, terminal)?;
         history.push(Message { role: Role::Assistant, content: reply.text });
         Ok(())
     };

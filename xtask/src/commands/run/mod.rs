@@ -1,18 +1,23 @@
 //! `modelcut run`
 
+mod classify;
 mod embed;
 mod generate;
+mod inputs;
+mod transcribe;
 
 use std::io::{self, IsTerminal, Read};
 use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use modelcut_artifacts::settings;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
-use modelcut_runtime::text::Tokenizer;
-use modelcut_runtime::{Decoder, Embedder, Failure};
+use modelcut_runtime::{Decoder, Embedder, Failure, ImageModel, Transcriber};
 
+use self::inputs::Inputs;
 use super::bundle_options::{BundleChoice, BundleRuntime};
 use crate::status::Status;
 use crate::terminal::{Format, Terminal};
@@ -24,8 +29,18 @@ const MAX_INPUT_BYTES: u64 = 16 << 20;
 pub struct Args {
     #[command(flatten)]
     bundle: BundleChoice,
-    /// Texts to embed and compare, or a decoder's prompt [default: from stdin; on a terminal, a decoder chats]
+    /// Texts to embed and compare, a decoder's prompt, or the files for a model that reads no text [default: from stdin; on a terminal, a decoder chats]
+    #[arg(value_name = "INPUT")]
     text: Vec<String>,
+    /// A PNG, JPEG or WebP file to classify, embed or ask about; may be repeated
+    #[arg(long, value_name = "FILE")]
+    image: Vec<PathBuf>,
+    /// A WAV, FLAC, MP3 or Ogg Vorbis file to transcribe; may be repeated
+    #[arg(long, value_name = "FILE")]
+    audio: Vec<PathBuf>,
+    /// The language that is spoken, such as en or de [default: the model decides]
+    #[arg(long, value_name = "CODE")]
+    language: Option<String>,
     #[command(flatten)]
     decoding: generate::Options,
     /// Threads for the runtime [default: the cores, up to 4]
@@ -33,6 +48,16 @@ pub struct Args {
     threads: Option<NonZeroUsize>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+/// What a person asked of one artifact.
+struct Trial<'a> {
+    /// The model's, in the bundle.
+    folder: &'a Path,
+    inputs: Inputs,
+    untested: Option<&'a str>,
+    args: &'a Args,
+    terminal: &'a Terminal,
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
@@ -55,17 +80,25 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A person may take any time between calls, so only each call has a deadline.
     let recorded = variant.smoke.as_ref().map(|smoke| smoke.limits).unwrap_or_default();
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
-    let tokenizer = Tokenizer::open(&bundle.root().join(&model.name))?;
+    let folder = &bundle.root().join(&model.name);
+    let inputs = Inputs::read(&args, &variant.export.interface, folder)?;
+    let trial = Trial { folder, inputs, untested, args: &args, terminal };
     let file = bundle.file(&variant.file)?;
     let attempt = || -> Result<()> {
         let mut session = host.runtime.load(&file, &limits)?;
         session.gpu()?.iter().for_each(|gpu| terminal.note(format!("On {gpu}")));
         match variant.export.interface {
-            Interface::TextEmbedding { max_tokens, .. } => {
-                embed::run(Embedder::new(session), tokenizer, max_tokens, untested, &args, terminal)
+            Interface::TextEmbedding { max_tokens, .. } => embed::texts(Embedder::new(session), max_tokens, &trial),
+            Interface::TextGeneration { .. } => generate::run(Decoder::new(session)?, 0, &trial),
+            Interface::VisionLanguage { image_tokens, .. } => {
+                generate::run(Decoder::new(session)?, image_tokens, &trial)
             }
-            Interface::TextGeneration { .. } => {
-                generate::run(Decoder::new(session)?, &tokenizer, untested, &args, terminal)
+            Interface::ImageEmbedding { .. } => embed::images(ImageModel::new(session), &trial),
+            Interface::ImageClassification { classes, .. } => {
+                classify::run(ImageModel::new(session), &settings::labels(folder, classes)?, &trial)
+            }
+            Interface::SpeechToText { max_samples, context, .. } => {
+                transcribe::run(Transcriber::new(session, context), max_samples, &trial)
             }
         }
     };

@@ -38,6 +38,7 @@ fn outputs(artifact: &Artifact) -> Vec<f32> {
             let feed = |(start, end): (usize, usize)| decoder.feed(&tokens[start..end], start).unwrap().values;
             [(0, 6), (6, 7), (7, 8), (8, 15), (15, 16), (16, 17), (3, 7), (0, 1)].into_iter().flat_map(feed).collect()
         }
+        _ => panic!("not a model of text"),
     }
 }
 

@@ -1,5 +1,8 @@
 //! Next-token distributions, cut down to what a bundle can store, and the distance to them.
 
+use std::path::Path;
+
+use modelcut_artifacts::Error;
 use modelcut_manifests::smoke::Prediction;
 use modelcut_runtime::best_token;
 
@@ -51,6 +54,19 @@ pub fn likelihood(logits: &[f32], token: u32) -> Option<f64> {
 /// NaN for no values, which meets no floor.
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
+}
+
+pub fn nats(kl: f64) -> String {
+    if kl < 1e-3 { format!("{kl:.1e}") } else { format!("{kl:.3}") }
+}
+
+/// Refuses what the reference made of `input` if nothing could be compared with it.
+pub fn require_finite(values: &[f32], checkpoint: &Path, input: &str) -> Result<(), Error> {
+    if values.iter().all(|value| value.is_finite()) {
+        return Ok(());
+    }
+    let cause = format!("the model itself gives a NaN or an infinity for {input}");
+    Err(Error::new(checkpoint.display(), cause, "check the checkpoint's weights"))
 }
 
 fn log_sum(logs: impl Iterator<Item = f32> + Clone) -> f64 {

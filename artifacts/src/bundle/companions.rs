@@ -1,0 +1,40 @@
+//! The files that ship beside a model's artifacts: what an app needs to make their input and read their output.
+
+use std::path::Path;
+
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
+use serde_json::Value;
+
+use super::Draft;
+use crate::{Error, settings};
+
+impl Draft {
+    /// Adds to the folder of `model` what its task needs of `checkpoint`.
+    pub fn add_companions(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
+        if interface.max_tokens().is_some() {
+            self.add_tokenizer(model, checkpoint)?;
+        }
+        if interface.image().is_some() {
+            self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
+        }
+        match *interface {
+            Interface::ImageClassification { classes, .. } => {
+                self.add_json(model, settings::LABELS, settings::labels(checkpoint, classes)?.into())
+            }
+            Interface::SpeechToText { .. } => {
+                self.add_json(model, settings::GENERATION, settings::generation(checkpoint)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub fn add_tokenizer(&mut self, model: &str, checkpoint: &Path) -> Result<(), Error> {
+        self.copy(&format!("{model}/{TOKENIZER}"), &checkpoint.join(TOKENIZER))?;
+        self.add_json(model, TOKENIZER_CONFIG, settings::tokenizer(checkpoint)?)
+    }
+
+    fn add_json(&mut self, model: &str, name: &str, contents: Value) -> Result<(), Error> {
+        self.write(&format!("{model}/{name}"), format!("{contents:#}\n")).map(drop)
+    }
+}

@@ -1,0 +1,96 @@
+//! A model's own smoke cases, from `[[models.smoke]]` tables.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Span;
+use super::review::Review;
+use super::written::Word;
+use crate::smoke::{Expected, Input, OwnCase};
+
+/// Whether it fits the model shows only once the checkpoint is at hand.
+pub struct SmokeCase {
+    pub case: OwnCase<PathBuf>,
+    pub span: Span,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[models.smoke]] table")]
+pub struct Written {
+    text: Option<String>,
+    image: Option<Spanned<PathBuf>>,
+    audio: Option<Spanned<PathBuf>>,
+    language: Option<Word>,
+    expect: Option<Spanned<Phrases>>,
+    closer_to: Option<Word>,
+    #[serde(default)]
+    than: Vec<Word>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "`expect` is a text in quotes, or a list of them")]
+enum Phrases {
+    One(String),
+    All(Vec<String>),
+}
+
+impl Review<'_> {
+    pub(super) fn smoke_case(&mut self, entry: &Spanned<Written>) -> Option<SmokeCase> {
+        let (input, expected) = (self.case_input(entry), self.case_answer(entry));
+        Some(SmokeCase { case: OwnCase { input: input?, expected: expected? }, span: entry.span() })
+    }
+
+    fn case_input(&mut self, entry: &Spanned<Written>) -> Option<Input<PathBuf>> {
+        let Written { text, image, audio, language, .. } = entry.get_ref();
+        if let (Some(language), None) = (language, audio) {
+            self.complain(language.span(), "only a case with `audio` has a language; remove this");
+        }
+        let (text, language) = (text.as_deref().map(plain), language.as_ref().map(|code| code.get_ref().clone()));
+        match (text, image, audio) {
+            (Some(text), None, None) => Some(Input::Text(text)),
+            (question, Some(image), None) => Some(Input::Image { image: self.file(image)?, question }),
+            (None, None, Some(audio)) => Some(Input::Audio { audio: self.file(audio)?, language }),
+            _ => self
+                .accept(entry.span(), Err("a case has one input; give it `text`, `image`, both of those, or `audio`")),
+        }
+    }
+
+    fn case_answer(&mut self, entry: &Spanned<Written>) -> Option<Expected<PathBuf>> {
+        let Written { image, expect, closer_to, than, .. } = entry.get_ref();
+        match (expect, closer_to, &than[..]) {
+            (Some(expect), None, []) => {
+                let phrases = match expect.get_ref() {
+                    Phrases::One(phrase) => vec![phrase.clone()],
+                    Phrases::All(phrases) => phrases.clone(),
+                };
+                let has_words = !phrases.is_empty() && phrases.iter().all(|it| it.contains(char::is_alphanumeric));
+                let wordless = "this expects no word; write what the answer must hold";
+                self.accept(expect.span(), has_words.then_some(Expected::Words(phrases)).ok_or(wordless))
+            }
+            (None, Some(to), [_, ..]) => {
+                // An image is compared with other images.
+                let mut input = |word: &Word| match image {
+                    Some(_) => {
+                        let image = self.file(&Spanned::new(word.span(), word.get_ref().into()))?;
+                        Some(Input::Image { image, question: None })
+                    }
+                    None => Some(Input::Text(plain(word.get_ref()))),
+                };
+                let (to, than): (_, Vec<_>) = (input(to), than.iter().map(input).collect());
+                Some(Expected::Closer { to: to?, than: than.into_iter().collect::<Option<_>>()? })
+            }
+            _ => {
+                let advice =
+                    "a case has one answer; give it `expect`, or for an embedder `closer_to` and a list `than`";
+                self.accept(entry.span(), Err(advice))
+            }
+        }
+    }
+}
+
+/// A text of several lines keeps the line ends that the manifest was saved with.
+fn plain(text: &str) -> String {
+    text.replace("\r\n", "\n")
+}

@@ -1,0 +1,129 @@
+//! Which cases each task gets, and which test runs them.
+
+use std::path::Path;
+
+use modelcut_artifacts::Error;
+use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::smoke::{Cases, Suite};
+use modelcut_runtime::text::Tokenizer;
+use modelcut_runtime::{Decoder, Embedder, ImageModel, Protocol, Session, Transcriber};
+
+use super::own::{self, Respondent};
+use super::steps::{Halt, Performance, SmokeTest};
+use super::{Subject, embedding, generation, images, prediction, speech, vision};
+use crate::reference;
+
+/// Chooses the inputs for a model, and has the reference compute what each should give.
+///
+/// `interfaces` are those of its variants, which differ at most in a decoder's prefill chunk.
+pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progress) -> Result<Cases, Error> {
+    let no_variant = || Error::new(checkpoint.display(), "there is no variant to test", "add one");
+    let interface = interfaces.first().ok_or_else(no_variant)?;
+    let chunks: Vec<usize> = interfaces.iter().filter_map(Interface::prefill_chunk).collect();
+    let suite = match *interface {
+        Interface::TextEmbedding { max_tokens, .. } => {
+            Suite::TextEmbedding(embedding::prepare(checkpoint, max_tokens, progress)?)
+        }
+        Interface::TextGeneration { context, .. } => {
+            let mut model = reference::Decoder::load(checkpoint, context)?;
+            Suite::TextGeneration(Box::new(generation::prepare(checkpoint, &mut model, &chunks, progress)?))
+        }
+        Interface::ImageClassification { image, classes } => {
+            Suite::ImageClassification(images::prepare(checkpoint, image, classes, progress)?)
+        }
+        Interface::ImageEmbedding { image, .. } => {
+            Suite::ImageEmbedding(images::prepare(checkpoint, image, 0, progress)?)
+        }
+        Interface::SpeechToText { max_samples, context, .. } => {
+            Suite::SpeechToText(speech::prepare(checkpoint, max_samples, context, progress)?)
+        }
+        Interface::VisionLanguage { image, image_tokens, context, .. } => {
+            let mut model = reference::VisionLanguage::load(checkpoint, context)?;
+            let text = generation::prepare(checkpoint, &mut model.decoder, &chunks, progress)?;
+            let cases = vision::prepare(checkpoint, &mut model, text, image, image_tokens, progress)?;
+            Suite::VisionLanguage(Box::new(cases))
+        }
+    };
+    Ok(Cases::new(reference::name(interface), suite))
+}
+
+/// Lowers a ceiling on the KL divergence for a model so undecided that any weights at all would stay under it.
+/// An artifact must then be twice as close to the reference as blind guessing is.
+pub fn fitting_ceiling(suite: &Suite, ceiling: f64) -> f64 {
+    let (vocabulary, predictions): (usize, Vec<_>) = match suite {
+        Suite::TextGeneration(cases) => (cases.vocabulary, cases.scored_predictions().collect()),
+        Suite::VisionLanguage(cases) => (cases.text.vocabulary, cases.text.scored_predictions().collect()),
+        Suite::SpeechToText(cases) => {
+            (cases.vocabulary, cases.clips.iter().flat_map(|clip| clip.reading.predictions.values()).collect())
+        }
+        _ => return ceiling,
+    };
+    let blind = vec![0.0; vocabulary];
+    let divergences: Vec<f64> = predictions.into_iter().map(|it| prediction::divergence(it, &blind)).collect();
+    ceiling.min(prediction::mean(&divergences) / 2.0)
+}
+
+/// Runs the model's suite and then the manifest's own cases. An error names the check at which it could not begin.
+pub fn perform(
+    subject: &Subject,
+    session: Session,
+    repeats: usize,
+    mut performance: Performance,
+) -> Result<(), (&'static str, Halt)> {
+    let (folder, floors) = (subject.tokenizer, performance.floors());
+    let unreadable = |error: Error| ("tokenizer", error.into());
+    let tokenizer = || Tokenizer::open(folder).map_err(unreadable);
+    let decoder = |session| Decoder::new(session).map_err(|failure| ("load", failure.into()));
+    match &subject.cases.suite {
+        Suite::TextEmbedding(cases) => {
+            let mut tokenizer = tokenizer()?;
+            tokenizer.truncate_to(Some(cases.max_tokens)).map_err(unreadable)?;
+            finish(
+                embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats),
+                subject,
+                performance,
+            );
+        }
+        Suite::TextGeneration(cases) => {
+            finish(
+                generation::Test::new(decoder(session)?, &tokenizer()?, cases, floors, repeats),
+                subject,
+                performance,
+            );
+        }
+        Suite::ImageClassification(cases) => {
+            let mut test = images::Test::new(ImageModel::new(session), folder, cases, floors, repeats);
+            performance.run(&mut test);
+            performance.check("labels", || test.labels());
+            performance.check("top-1", || test.top1());
+            own_cases(&mut test, subject, performance);
+        }
+        Suite::ImageEmbedding(cases) => {
+            finish(images::Test::new(ImageModel::new(session), folder, cases, floors, repeats), subject, performance);
+        }
+        Suite::SpeechToText(cases) => {
+            let (tokenizer, protocol) = (tokenizer()?, Protocol::read(folder).map_err(unreadable)?);
+            let transcriber = Transcriber::new(session, cases.context);
+            finish(speech::Test::new(transcriber, &tokenizer, &protocol, cases, floors, repeats), subject, performance);
+        }
+        Suite::VisionLanguage(cases) => {
+            let tokenizer = tokenizer()?;
+            let mut text = generation::Test::new(decoder(session)?, &tokenizer, &cases.text, floors, repeats);
+            performance.run(&mut text);
+            finish(vision::Test::new(text, folder, cases), subject, performance);
+        }
+    }
+    Ok(())
+}
+
+fn finish(mut test: impl SmokeTest + Respondent, subject: &Subject, mut performance: Performance) {
+    performance.run(&mut test);
+    own_cases(&mut test, subject, performance);
+}
+
+fn own_cases(test: &mut impl Respondent, subject: &Subject, mut performance: Performance) {
+    for (case, number) in subject.cases.own.iter().zip(1..) {
+        performance.check(&format!("case-{number}"), || own::check(case, test));
+    }
+}
