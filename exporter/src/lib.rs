@@ -45,11 +45,11 @@ pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: 
     if options.backend == Backend::Gguf {
         return gguf::Conversion::prepare(checkpoint, options)?.export(out, progress);
     }
-    let (mut quantized, text) = prepare(checkpoint, options)?;
+    let (mut quantized, source) = prepare(checkpoint, options)?;
     let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
     let Quantized { model, plan, .. } = &mut quantized;
     model.methods.iter_mut().try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan))?;
-    let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
+    let calibration = source.map(|source| calibrate::calibrate(&mut quantized, source, progress)).transpose()?;
     // Only now: calibration needs every token in every layer.
     quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
     lower::write(&quantized, options, &output.file, out, progress)?;
@@ -65,6 +65,7 @@ fn record(quantized: Quantized, options: &ExportOptions, calibration: Option<Cal
         interface: model.interface,
         layers: options.layers.clone(),
         calibration,
+        on_cpu: options.on_cpu.clone(),
     }
 }
 
@@ -73,9 +74,8 @@ fn prepare(folder: &Path, options: &ExportOptions) -> Result<(Quantized, Option<
     let model = arch::build(&checkpoint, options)?;
     let plan = Plan::new(&model.weights, options, folder)?;
     let calibrated = options.calibration == Calibration::Auto && plan.uses(Precision::Int4);
-    let text =
-        calibrated.then(|| Source::choose(&checkpoint, &model, options.calibration_text.as_deref())).transpose()?;
+    let source = calibrated.then(|| Source::choose(&checkpoint, &model, options)).transpose()?;
     let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
     lower::fit(&mut quantized, options, folder)?;
-    Ok((quantized, text))
+    Ok((quantized, source))
 }

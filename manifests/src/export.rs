@@ -1,9 +1,12 @@
 //! What an export is asked for, and its record of what it made.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::GpuBudget;
 pub use crate::interface::{ImageSize, Interface};
+pub use crate::variant::Encoder;
 use crate::{Backend, Calibration, Digest, Precision};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
@@ -14,14 +17,28 @@ pub struct ExportOptions {
     pub calibration: Calibration,
     /// The user's own text to calibrate on, in place of the built-in or sampled text.
     pub calibration_text: Option<String>,
+    /// The user's own images or recordings to calibrate on.
+    pub calibration_media: Vec<MediaFile>,
     /// Exceptions to `precision`. Where several match a layer, the last wins.
     pub layers: Vec<LayerPrecision>,
     /// An embedder's longest input or a decoder's context, if not the checkpoint's default.
     pub max_tokens: Option<usize>,
     /// The most tokens that a decoder takes in one call, if not the default.
     pub prefill_chunk: Option<usize>,
+    /// For a checkpoint that holds two.
+    pub encoder: Option<Encoder>,
+    /// The methods of a Vulkan artifact that run on XNNPACK.
+    pub on_cpu: Vec<String>,
     /// Only Vulkan artifacts are held to it.
     pub gpu: GpuBudget,
+}
+
+/// It is known by its contents, wherever it lies.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct MediaFile {
+    #[serde(skip)]
+    pub path: PathBuf,
+    pub sha256: Digest,
 }
 
 impl ExportOptions {
@@ -31,9 +48,12 @@ impl ExportOptions {
             precision,
             calibration: Calibration::Auto,
             calibration_text: None,
+            calibration_media: Vec::new(),
             layers: Vec::new(),
             max_tokens: None,
             prefill_chunk: None,
+            encoder: None,
+            on_cpu: Vec::new(),
             gpu: GpuBudget::default(),
         }
     }
@@ -55,6 +75,9 @@ pub struct ExportRecord {
     /// The exceptions to the variant's precision that the user asked for.
     pub layers: Vec<LayerPrecision>,
     pub calibration: Option<CalibrationRecord>,
+    /// The methods of a Vulkan artifact that run on XNNPACK.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub on_cpu: Vec<String>,
 }
 
 /// How many of a file's matrix weights have one role and one precision.
@@ -72,18 +95,39 @@ pub struct WeightShare {
 pub enum WeightRole {
     /// The checkpoint's linear layers: what a variant's precision names.
     Layer,
-    /// Tables with a row for each token: the word table and a decoder's output projection.
+    /// Tables with a row for each token: the word table, a decoder's output projection, and a classifier's.
     Vocabulary,
-    /// Position tables, and matrices that the exporter adds, such as a rotation.
+    /// Position tables, the convolutions that first read an image or sound, and matrices that the exporter adds, such as a rotation.
     Auxiliary,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CalibrationRecord {
-    pub text: CalibrationText,
+    /// `None` for a model that takes no text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<CalibrationText>,
     pub tokens: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub media: Option<CalibrationMedia>,
     /// Calibrated bytes repeat on this kind of CPU; another may round sums differently.
     pub cpu: String,
+}
+
+impl CalibrationRecord {
+    /// As in "calibrated on …".
+    pub fn amount(&self) -> String {
+        let media = self.media.iter().map(|media| format!("{} images or clips", media.own + media.built_in));
+        media.chain(self.text.iter().map(|_| format!("{} tokens", self.tokens))).collect::<Vec<_>>().join(" and ")
+    }
+}
+
+/// How many images or clips a tower was calibrated on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CalibrationMedia {
+    pub own: usize,
+    pub built_in: usize,
+    /// Of the digests of the user's files, if there were any.
+    pub sha256: Option<Digest>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

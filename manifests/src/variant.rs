@@ -127,6 +127,14 @@ impl Precision {
 }
 
 vocabulary! {
+    /// Which half of a model such as CLIP, whose encoders each become a file.
+    Encoder, "encoder" {
+        Image = "image" | "vision",
+        Text = "text",
+    }
+}
+
+vocabulary! {
     /// How 4-bit weights are rounded.
     Calibration, "calibration" {
         /// Compensate rounding errors, guided by text that is run through the model.

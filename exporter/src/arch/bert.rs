@@ -2,28 +2,36 @@
 
 use modelcut_manifests::export::{Interface, WeightRole};
 
-use super::Lengths;
-use super::parts::{self, SentenceHead};
-use crate::checkpoint::Checkpoint;
+use super::Request;
+use super::parts::{SentenceHead, Stack};
+use crate::checkpoint::{Checkpoint, Tensors};
 use crate::error::Result;
-use crate::graph::{Attention, Builder, Model, Op, Port, Sight, Weight, Weights};
+use crate::graph::{Attention, Builder, DistanceBias, Model, Op, Port, Sight, Weight, Weights};
 use crate::math::Matrix;
 
-/// What a family calls the same things.
-struct Names {
+/// What a family calls the same things, and the little else in which it differs.
+pub struct Family {
     /// Starts every tensor's name if the model was saved with a head.
-    prefix: &'static str,
+    pub prefix: &'static str,
     /// Configuration keys for the width, the feed-forward width, heads, layers and the activation.
-    keys: [&'static str; 5],
-    layers: &'static str,
-    attention: [&'static str; 5],
-    feed_forward: [&'static str; 3],
-    token_types: bool,
+    pub keys: [&'static str; 5],
+    pub layers: &'static str,
+    pub attention: [&'static str; 5],
+    pub feed_forward: [&'static str; 3],
+    pub token_types: bool,
+    /// For norms that ignore the configuration.
+    pub epsilon: Option<f32>,
+    /// Positions count from just after this token's id, as RoBERTa's do.
+    pub padding: Option<u32>,
+    pub bias: Option<ReadBias>,
 }
 
-const BERT: Names = Names {
+/// Given the tensors, their prefix, the number of heads and the most tokens.
+type ReadBias = fn(&Tensors, &str, usize, usize) -> Result<DistanceBias>;
+
+pub const BERT: Family = Family {
     prefix: "bert.",
-    keys: ["hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers", "hidden_act"],
+    keys: Stack::KEYS,
     layers: "encoder.layer",
     attention: [
         "attention.self.query",
@@ -34,64 +42,54 @@ const BERT: Names = Names {
     ],
     feed_forward: ["intermediate.dense", "output.dense", "output.LayerNorm"],
     token_types: true,
+    epsilon: None,
+    padding: None,
+    bias: None,
 };
 
-const DISTILBERT: Names = Names {
+const DISTILBERT: Family = Family {
     prefix: "distilbert.",
     keys: ["dim", "hidden_dim", "n_heads", "n_layers", "activation"],
     layers: "transformer.layer",
     attention: ["attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin", "sa_layer_norm"],
     feed_forward: ["ffn.lin1", "ffn.lin2", "output_layer_norm"],
     token_types: false,
+    epsilon: Some(1e-12),
+    ..BERT
 };
 
-const DEFAULT_EPSILON: f32 = 1e-12;
-
-pub fn bert(checkpoint: &Checkpoint, lengths: Lengths) -> Result<Model> {
-    let epsilon = checkpoint.config.positive("layer_norm_eps", Some(DEFAULT_EPSILON))?;
-    encoder(checkpoint, lengths, &BERT, epsilon, None)
+pub fn bert(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+    encoder(checkpoint, request, &BERT)
 }
 
-pub fn roberta(checkpoint: &Checkpoint, lengths: Lengths) -> Result<Model> {
-    let epsilon = checkpoint.config.positive("layer_norm_eps", Some(DEFAULT_EPSILON))?;
-    let padding = checkpoint.config.or("pad_token_id", 1)?;
-    encoder(checkpoint, lengths, &Names { prefix: "roberta.", ..BERT }, epsilon, Some(padding))
+pub fn roberta(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+    let padding = Some(checkpoint.config.or("pad_token_id", 1)?);
+    encoder(checkpoint, request, &Family { prefix: "roberta.", padding, ..BERT })
 }
 
-pub fn distilbert(checkpoint: &Checkpoint, lengths: Lengths) -> Result<Model> {
-    encoder(checkpoint, lengths, &DISTILBERT, DEFAULT_EPSILON, None)
+pub fn distilbert(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+    encoder(checkpoint, request, &DISTILBERT)
 }
 
-/// With `padding`, positions count from just after that token's id, as RoBERTa's do.
-fn encoder(
-    checkpoint: &Checkpoint,
-    lengths: Lengths,
-    names: &Names,
-    epsilon: f32,
-    padding: Option<u32>,
-) -> Result<Model> {
+pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Result<Model> {
     let Checkpoint { config, tensors, .. } = checkpoint;
     config.expect("position_embedding_type", "absolute")?;
     config.expect("is_decoder", false)?;
     config.expect("is_causal", false)?;
     config.expect("add_cross_attention", false)?;
-    let [width_key, inner_key, heads_key, layers_key, activation_key] = names.keys;
-    let (width, inner, heads) = (config.size(width_key)?, config.size(inner_key)?, config.size(heads_key)?);
-    if width % heads != 0 {
-        return Err(config.invalid(heads_key, &format!("does not divide `{width_key}`")));
-    }
-    let activation = parts::activation(config, activation_key, "gelu")?;
+    let Stack { width, inner, heads, layers, activation, epsilon } = Stack::read(config, family.keys, "gelu", 1e-12)?;
+    let (epsilon, padding) = (family.epsilon.unwrap_or(epsilon), family.padding);
     let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
     let first_position = padding.map_or(0, |padding| padding as usize + 1);
     let head = SentenceHead::read(checkpoint)?;
-    let max_tokens = head.max_tokens(checkpoint, lengths, trained_positions.saturating_sub(first_position))?;
+    let max_tokens = head.max_tokens(checkpoint, request, trained_positions.saturating_sub(first_position))?;
     checkpoint.check_vocabulary(vocabulary)?;
 
-    let prefix = if tensors.has("embeddings.word_embeddings.weight") { "" } else { names.prefix };
+    let prefix = if tensors.has("embeddings.word_embeddings.weight") { "" } else { family.prefix };
     let embeddings = |part: &str| format!("{prefix}embeddings.{part}");
     let position_table = tensors.take(&embeddings("position_embeddings.weight"), &[trained_positions, width])?;
     let mut position_rows = Matrix::new(width, position_table.read(0..(first_position + max_tokens) * width)?);
-    if names.token_types {
+    if family.token_types {
         // A single sentence is all of type 0, so that row joins the positions.
         let shape = [config.size_or("type_vocab_size", 2)?, width];
         position_rows.add_to_rows(&tensors.take(&embeddings("token_type_embeddings.weight"), &shape)?.read(0..width)?);
@@ -107,25 +105,26 @@ fn encoder(
     let sum = b.add(words, places);
     let mut x = b.layer_norm(&embeddings("LayerNorm"), sum, epsilon)?;
 
-    let attention = Attention { heads, key_heads: heads, sight: Sight::AllButPadding };
-    for layer in 0..config.size(layers_key)? {
-        let name = |part: &str| format!("{prefix}{}.{layer}.{part}", names.layers);
+    let bias = family.bias.map(|read| read(tensors, prefix, heads, max_tokens)).transpose()?;
+    let attention = Attention { bias, ..Attention::new(heads, Sight::AllButPadding) };
+    for layer in 0..layers {
+        let name = |part: &str| format!("{prefix}{}.{layer}.{part}", family.layers);
 
-        let [query, key, value, output, norm] = names.attention.map(name);
+        let [query, key, value, output, norm] = family.attention.map(name);
         let [q, k, v] = [query, key, value].map(|name| b.linear(&name, x, width, true));
-        let mixed = b.apply(Op::Attention(attention), &[q?, k?, v?, mask]);
+        let mixed = b.apply(Op::Attention(attention.clone()), &[q?, k?, v?, mask]);
         let update = b.linear(&output, mixed, width, true)?;
         let sum = b.add(x, update);
         x = b.layer_norm(&norm, sum, epsilon)?;
 
-        let [up, down, norm] = names.feed_forward.map(name);
+        let [up, down, norm] = family.feed_forward.map(name);
         let wide = b.linear(&up, x, inner, true)?;
         let active = b.activate(wide, activation);
         let update = b.linear(&down, active, width, true)?;
         let sum = b.add(x, update);
         x = b.layer_norm(&norm, sum, epsilon)?;
     }
-    tensors.check_all_taken(|name| name.contains(names.layers))?;
+    tensors.check_all_taken(|name| name.contains(family.layers))?;
 
     let embedding = head.build(&mut b, x, mask)?;
     let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding) };

@@ -1,34 +1,56 @@
 //! From a checkpoint to a graph: one short file for each family, on the blocks in `parts`.
 
 mod bert;
+mod clip;
+mod gemma;
+mod lfm2;
 mod llama;
+mod mpnet;
 mod parts;
+mod smolvlm;
+mod vit;
+mod whisper;
 
-use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::Backend;
+use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::Model;
 
-/// The lengths that the user asked for; all that an architecture knows of the options.
+/// All that an architecture knows of the user's options.
 #[derive(Clone, Copy)]
-pub struct Lengths {
+pub struct Request {
     pub max_tokens: Option<usize>,
     pub prefill_chunk: Option<usize>,
+    pub encoder: Option<Encoder>,
 }
 
-type Build = fn(&Checkpoint, Lengths) -> Result<Model>;
+type Build = fn(&Checkpoint, Request) -> Result<Model>;
 
 /// By `model_type`.
 const ARCHITECTURES: &[(&str, Build)] = &[
     ("bert", bert::bert),
     ("camembert", bert::roberta),
+    ("clip", clip::either),
+    ("clip_text_model", clip::text),
+    ("clip_vision_model", clip::image),
     ("distilbert", bert::distilbert),
+    ("gemma3_text", gemma::gemma3),
+    ("gemma4", gemma::gemma4),
+    ("gemma4_text", gemma::gemma4_text),
+    ("idefics3", smolvlm::smolvlm),
+    ("lfm2", lfm2::text),
+    ("lfm2_vl", lfm2::multimodal),
     ("llama", llama::llama),
+    ("mpnet", mpnet::mpnet),
     ("qwen2", llama::qwen2),
     ("qwen3", llama::qwen3),
     ("roberta", bert::roberta),
+    ("smolvlm", smolvlm::smolvlm),
+    ("vit", vit::classifier),
+    ("whisper", whisper::whisper),
     ("xlm-roberta", bert::roberta),
 ];
 
@@ -43,5 +65,19 @@ pub fn build(checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> 
     config.expect("auto_map", Value::Null)?;
     config.expect("quantization_config", Value::Null)?;
     config.expect("pruned_heads", json!({}))?;
-    build(checkpoint, Lengths { max_tokens: options.max_tokens, prefill_chunk: options.prefill_chunk })
+    let &ExportOptions { max_tokens, prefill_chunk, encoder, .. } = options;
+    let model = build(checkpoint, Request { max_tokens, prefill_chunk, encoder })?;
+
+    let unused = [
+        ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
+        ("prefill chunk", prefill_chunk.is_some() && model.interface.prefill_chunk().is_none()),
+        ("GPU part to keep on the CPU", !options.on_cpu.is_empty() && options.backend != Backend::Vulkan),
+        ("choice of encoder", encoder.is_some() && model_type != "clip"),
+    ];
+    match unused.into_iter().find(|(_, is_unused)| *is_unused) {
+        Some((setting, _)) => {
+            Err(Error::new(&checkpoint.folder, format!("this variant has no {setting}"), "leave that setting out"))
+        }
+        None => Ok(model),
+    }
 }

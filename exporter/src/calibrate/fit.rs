@@ -14,14 +14,18 @@ use crate::graph::{Graph, Op, Value, Weight, WeightId, Weights};
 use crate::math::{self, Matrix};
 use crate::quant::{self, Curvature, Encoded, Plan};
 
+/// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
+const MOST_INPUTS_PER_ROW: usize = 16;
+
 /// Returns the 4-bit matrices, and gives their nodes the biases that go with them.
-pub fn round_layers(
+/// Also returns the exact model's run, which has got as far as the last of them.
+pub fn round_layers<'a>(
     graph: &mut Graph,
     weights: &Weights,
     plan: &Plan,
-    batch: &Batch,
+    batch: &'a Batch,
     progress: &dyn Progress,
-) -> Result<BTreeMap<WeightId, Encoded>> {
+) -> Result<(BTreeMap<WeightId, Encoded>, Run<'a>)> {
     let four_bit = |value: Value| match graph[value].op {
         Op::Linear { weight, .. } if plan.of(weight).is_four_bit() => Some(weight),
         _ => None,
@@ -37,7 +41,8 @@ pub fn round_layers(
     let mut rounded = BTreeMap::new();
     for (value, layer) in graph.values().zip(layers).take(needed) {
         exact.step(graph, weights, value)?;
-        let Some(id) = layer else {
+        let is_seen_enough = |id: &WeightId| weights[*id].columns <= MOST_INPUTS_PER_ROW * exact[value].rows();
+        let Some(id) = layer.filter(is_seen_enough) else {
             lossy.step(graph, weights, value)?;
             continue;
         };
@@ -66,7 +71,7 @@ pub fn round_layers(
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
         task.advance(weights[id].count());
     }
-    Ok(rounded)
+    Ok((rounded, exact))
 }
 
 /// The value that a layer's output is added to, if that is all that becomes of it.

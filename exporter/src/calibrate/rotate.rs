@@ -13,7 +13,7 @@ use modelcut_manifests::export::WeightRole;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::graph::{Edit, Graph, Node, Norm, Op, Value, Weight, WeightId, Weights};
+use crate::graph::{Edit, Graph, Node, Norm, Op, Port, Value, Weight, WeightId, Weights};
 use crate::math::Matrix;
 use crate::quant::Plan;
 
@@ -44,7 +44,7 @@ pub fn rotate_residual_stream(graph: &mut Graph, weights: &mut Weights, plan: &m
     for (after, name, matrix) in [(stream.exit, "unrotate", inverse), (stream.entry, "rotate", (*rotation).clone())] {
         let weight = weights.add(Weight::auxiliary(name, matrix));
         plan.add(weight, Precision::Fp16);
-        graph.insert(Node { op: Op::Linear { weight, bias: None }, inputs: vec![after], width }, |_| true);
+        graph.insert(Node::after(after, graph, Op::Linear { weight, bias: None }), |_| true);
     }
 }
 
@@ -64,7 +64,8 @@ impl Stream {
             Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer => Some(weight),
             _ => None,
         };
-        let entry = graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_)))?;
+        let entry =
+            graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_) | Op::Input(Port::Rows)))?;
         let exit = graph.values().find(|&value| matches!(graph[value].op, Op::LastToken))?;
         let mut stream = Self { entry, exit, readers: Vec::new(), writers: Vec::new() };
         let mut sums = BTreeSet::from([entry]);

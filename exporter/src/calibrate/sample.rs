@@ -5,8 +5,9 @@ use modelcut_manifests::export::Interface;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use super::feed::Feed;
 use crate::error::Result;
-use crate::eval::{Batch, Cache, Run};
+use crate::eval::{Cache, Run};
 use crate::graph::Model;
 use crate::math;
 
@@ -15,20 +16,20 @@ pub const SEED: u64 = 1;
 /// Samples `count` texts of `length` tokens side by side, at temperature 1.
 pub fn write_texts(
     model: &Model,
+    feed: &Feed,
     prefix: Option<u32>,
-    count: usize,
-    length: usize,
+    [count, length]: [usize; 2],
     progress: &dyn Progress,
 ) -> Result<Vec<Vec<u32>>> {
-    let (Interface::TextGeneration { vocabulary, .. }, [graph, ..]) = (&model.interface, &model.methods[..]) else {
-        return Ok(Vec::new());
-    };
+    let graph = &model.methods[model.methods.len() - 1];
+    let vocabulary = graph.nodes[graph.nodes.len() - 1].width;
+    let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
     let mut random = ChaCha8Rng::seed_from_u64(SEED);
     // From its start token alone a chat model writes only chat, so most texts open with a common word:
     // vocabularies list tokens roughly by frequency, after the special ones and single bytes.
     let common = (vocabulary / 100) as u32..=(vocabulary / 8) as u32;
     let opening = |index: usize| match prefix.or(model.start_token) {
-        Some(start) if index.is_multiple_of(4) => vec![start],
+        Some(start) if transcribes || index.is_multiple_of(4) => vec![start],
         _ => prefix.into_iter().chain([random.random_range(common.clone())]).collect(),
     };
     let mut texts: Vec<Vec<u32>> = (0..count).map(opening).collect();
@@ -36,7 +37,7 @@ pub fn write_texts(
     let task = progress.start("Sampling calibration text", Some(length as u64 - 1), Unit::Steps);
     let mut cache = Cache::new(length);
     for position in 0..length - 1 {
-        let batch = Batch::new(&texts.iter().map(|text| vec![text[position]]).collect::<Vec<_>>(), position);
+        let batch = feed.batch(model, &texts.iter().map(|text| vec![text[position]]).collect::<Vec<_>>(), position)?;
         let mut chances = Run::new(graph, &batch, Some(&mut cache)).complete(graph, &model.weights)?;
         chances.update_rows(|_, row| math::softmax(row, 1.0));
         for (text, chances) in texts.iter_mut().zip(chances.iter_rows()).filter(|(text, _)| text.len() == position + 1)

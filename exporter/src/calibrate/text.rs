@@ -5,6 +5,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::export::{CalibrationText, Interface};
 use tokenizers::{Encoding, Tokenizer, TruncationDirection};
 
+use super::feed::Feed;
 use super::sample;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
@@ -18,11 +19,13 @@ const DECODER_TOKENS: usize = SAMPLED_TEXTS * SAMPLED_LENGTH;
 /// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
 const SAMPLED_TEXTS: usize = 48;
 const SAMPLED_LENGTH: usize = 170;
+/// Half of a transcriber's text is its own transcripts. The other half keeps its other languages in view.
+const TRANSCRIBED_TOKENS: usize = 2048;
 /// With less, fitting to the text does more harm than good.
 const FEWEST_TOKENS: usize = 512;
 const LONGEST_TEXT: usize = 256;
 
-pub enum Source {
+pub enum Text {
     Given(Vec<Vec<u32>>, CalibrationText),
     /// The model is to write it, with this token before each text if its tokenizer puts one there.
     Sampled {
@@ -30,13 +33,14 @@ pub enum Source {
     },
 }
 
-impl Source {
+impl Text {
     /// Tokenizes any text now, so that a bad one is refused before the long work starts.
     pub fn choose(checkpoint: &Checkpoint, model: &Model, own: Option<&str>) -> Result<Self> {
         let tokenizer_path = checkpoint.folder.join("tokenizer.json");
         let failed = |error| Error::new(&tokenizer_path, format!("cannot tokenize: {error}"), "check the tokenizer");
-        let is_decoder = matches!(model.interface, Interface::TextGeneration { .. });
-        if is_decoder && own.is_none() {
+        let is_decoder = !matches!(model.interface, Interface::TextEmbedding { .. });
+        let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
+        if is_decoder && !transcribes && own.is_none() {
             let empty = checkpoint.tokenizer.as_ref().map(|tokenizer| tokenizer.encode("", true)).transpose();
             let prefix = empty.map_err(failed)?.and_then(|empty| empty.get_ids().first().copied());
             return Ok(Self::Sampled { prefix });
@@ -52,7 +56,11 @@ impl Source {
             Some(_) => CalibrationText::User { sha256: Digest::of(lines.join("\n")) },
             None => CalibrationText::BuiltIn,
         };
-        let budget = if is_decoder { DECODER_TOKENS } else { ENCODER_TOKENS };
+        let budget = match (transcribes, is_decoder) {
+            (true, _) => TRANSCRIBED_TOKENS,
+            (_, true) => DECODER_TOKENS,
+            _ => ENCODER_TOKENS,
+        };
         let cutter = Cutter { tokenizer, longest: longest_text(model) };
         let running = cutter.windows(&spread(passages(&lines), budget)).map_err(failed)?;
         let count = running.iter().map(Vec::len).sum::<usize>();
@@ -72,20 +80,32 @@ impl Source {
         Ok(Self::Given(texts, record))
     }
 
-    pub(super) fn texts(self, model: &Model, progress: &dyn Progress) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
+    pub(super) fn texts(
+        self,
+        model: &Model,
+        feed: &Feed,
+        progress: &dyn Progress,
+    ) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
+        let sample = |prefix, tokens: usize, length: usize| {
+            let length = longest_text(model).min(length);
+            sample::write_texts(model, feed, prefix, [tokens / length, length], progress)
+        };
         match self {
-            Self::Given(texts, record) => Ok((texts, record)),
+            Self::Given(mut texts, record) => {
+                if matches!(model.interface, Interface::SpeechToText { .. }) {
+                    texts.extend(sample(None, TRANSCRIBED_TOKENS, SAMPLED_LENGTH / 2)?);
+                }
+                Ok((texts, record))
+            }
             Self::Sampled { prefix } => {
-                let length = longest_text(model).min(SAMPLED_LENGTH);
-                let texts = sample::write_texts(model, prefix, DECODER_TOKENS / length, length, progress)?;
-                Ok((texts, CalibrationText::Sampled { seed: sample::SEED }))
+                Ok((sample(prefix, DECODER_TOKENS, SAMPLED_LENGTH)?, CalibrationText::Sampled { seed: sample::SEED }))
             }
         }
     }
 }
 
 fn longest_text(model: &Model) -> usize {
-    model.interface.max_tokens().unwrap_or_default().min(LONGEST_TEXT)
+    model.interface.max_tokens().map_or(LONGEST_TEXT, |limit| limit.min(LONGEST_TEXT))
 }
 
 struct Cutter<'a> {
@@ -139,7 +159,7 @@ fn within(texts: Vec<Vec<u32>>, tokens: usize) -> Vec<Vec<u32>> {
 }
 
 /// Keeps items from all over the list, until their sizes add up to about `budget`.
-fn thin<T>(mut items: Vec<T>, size: impl Fn(&T) -> usize, budget: usize) -> Vec<T> {
+pub(super) fn thin<T>(mut items: Vec<T>, size: impl Fn(&T) -> usize, budget: usize) -> Vec<T> {
     let total: usize = items.iter().map(&size).sum();
     let (mut seen, mut kept) = (0, 0);
     items.retain(|item| {

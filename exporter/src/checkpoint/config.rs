@@ -37,6 +37,15 @@ impl Config {
         Ok(Self { path: self.path.clone(), scope: format!("{}{key}.", self.scope), values })
     }
 
+    /// With the values that `transformers` assumes for keys that are left out.
+    pub fn with_defaults(&self, defaults: Value) -> Self {
+        let mut config = self.clone();
+        for (key, value) in defaults.as_object().into_iter().flatten().filter(|(key, _)| self.raw(key).is_none()) {
+            config.values.insert(key.clone(), value.clone());
+        }
+        config
+    }
+
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }
@@ -74,6 +83,15 @@ impl Config {
     pub fn positive(&self, key: &str, default: Option<f32>) -> Result<f32> {
         let number = default.map_or_else(|| self.required(key), |default| self.or(key, default))?;
         if number > 0.0 && number.is_finite() { Ok(number) } else { Err(self.invalid(key, "must be above zero")) }
+    }
+
+    /// Refuses a model that was saved from a class whose name has none of these endings.
+    pub fn expect_class(&self, endings: &[&str], implemented: &str) -> Result<()> {
+        let is_known = |class: &String| endings.iter().any(|ending| class.ends_with(ending));
+        match self.or("architectures", Vec::<String>::new())?.iter().all(is_known) {
+            true => Ok(()),
+            false => Err(self.unsupported("architectures", implemented)),
+        }
     }
 
     /// Refuses any value of `key` but the one that we implement. An absent key has that value.

@@ -44,6 +44,21 @@ impl Checkpoint {
         Config::read_if_present(&self.folder.join(name))
     }
 
+    /// How images or sound are prepared. A processor keeps that under `section`; otherwise it has its own file.
+    pub fn preprocessor(&self, section: &str) -> Result<Config> {
+        let nested = self.optional_config("processor_config.json")?.section(section)?;
+        let own = self.folder.join("preprocessor_config.json");
+        match (nested.is_empty(), own.exists()) {
+            (false, _) => Ok(nested),
+            (true, true) => Config::read(&own),
+            (true, false) => Err(Error::new(
+                &own,
+                "it is missing, and it says how the model's input is scaled",
+                "save the model's processor into this folder, or copy the file from the base model",
+            )),
+        }
+    }
+
     /// A lookup past the end of a quantized table aborts the process that runs it.
     pub fn check_vocabulary(&self, rows: usize) -> Result<()> {
         match self.tokenizer.as_ref().and_then(|tokenizer| tokenizer.get_vocab(true).into_values().max()) {

@@ -18,10 +18,12 @@ use serde::Deserialize;
 
 use super::read_json;
 use crate::error::{Error, Result};
-use crate::math;
+use crate::math::{self, Matrix};
 
 /// The limit of the format's reference reader.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+const DAMAGED: &str = "the checkpoint is damaged; download or train it again";
 
 /// Every tensor of a checkpoint, by name, and a note of which ones were asked for.
 pub struct Tensors {
@@ -66,6 +68,22 @@ impl Tensors {
         self.take(name, &[length])?.read(0..length)
     }
 
+    /// One number, which may be infinite for no bound at all.
+    pub fn bound(&self, name: &str) -> Result<f32> {
+        let tensor = self.take(name, &[])?;
+        match tensor.read_any(0..1)?[0] {
+            bound if bound.is_nan() => Err(tensor.error("is NaN", DAMAGED)),
+            bound => Ok(bound.clamp(f32::MIN, f32::MAX)),
+        }
+    }
+
+    /// A small tensor, with a row for each place along its first dimension.
+    pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
+        let tensor = self.take(name, shape)?;
+        let columns = shape[1..].iter().product();
+        Ok(Matrix::new(columns, tensor.read(0..shape[0] * columns)?))
+    }
+
     /// Refuses a tensor that `matters` and that nothing took: the model does something that we do not.
     pub fn check_all_taken(&self, matters: impl Fn(&str) -> bool) -> Result<()> {
         let taken = self.taken.borrow();
@@ -95,6 +113,11 @@ pub struct Stored {
 }
 
 impl Stored {
+    /// What follows its first `elements`.
+    pub fn after(&self, elements: usize) -> Self {
+        Self { offset: self.offset + (elements * self.dtype.bitsize() / 8) as u64, ..self.clone() }
+    }
+
     /// Reads a range of elements as finite `f32`s.
     pub fn read(&self, elements: Range<usize>) -> Result<Vec<f32>> {
         math::vectorized(
@@ -104,8 +127,8 @@ impl Stored {
     }
 
     #[inline(always)]
-    fn read_finite(&self, elements: Range<usize>) -> Result<Vec<f32>> {
-        let values = match self.dtype {
+    fn read_any(&self, elements: Range<usize>) -> Result<Vec<f32>> {
+        Ok(match self.dtype {
             Dtype::F16 => self.read_as::<f16>(elements)?.to_f32_vec(),
             Dtype::BF16 => {
                 let mut values = Vec::new();
@@ -113,12 +136,17 @@ impl Stored {
                 values
             }
             _ => self.read_as::<f32>(elements)?,
-        };
+        })
+    }
+
+    #[inline(always)]
+    fn read_finite(&self, elements: Range<usize>) -> Result<Vec<f32>> {
+        let values = self.read_any(elements)?;
         // A fold, because a search that can stop early is not vectorized.
         if values.iter().fold(true, |finite, value| finite & value.is_finite()) {
             Ok(values)
         } else {
-            Err(self.error("holds NaN or infinity", "the checkpoint is damaged; download or train it again"))
+            Err(self.error("holds NaN or infinity", DAMAGED))
         }
     }
 

@@ -1,6 +1,6 @@
 //! Attention over whole texts, and a token at a time for sampling.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 
 use half::bf16;
@@ -9,34 +9,58 @@ use rayon::prelude::*;
 use crate::graph::{Attention, Sight, Value};
 use crate::math::{self, Matrix, multiply_into, vectorized};
 
-pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], texts: &[Range<usize>]) -> Matrix {
+/// The spans of `queries` take the spans of `keys` in turn.
+pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize>], keys: &[Range<usize>]) -> Matrix {
     let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
     let scale = (size as f32).sqrt().recip();
-    let text = |tokens: &Range<usize>| {
-        let mut mixed = Matrix::zeros(tokens.len(), q.columns());
-        let mut scores = Matrix::zeros(tokens.len(), tokens.len());
+    let text = |(index, queries): (usize, &Range<usize>)| {
+        let keys = &keys[index % keys.len()];
+        let mut mixed = Matrix::zeros(queries.len(), q.columns());
+        let mut scores = Matrix::zeros(queries.len(), keys.len());
         for head in 0..shape.heads {
             let columns = |head: usize| head * size..(head + 1) * size;
-            let [k, v] = [k, v].map(|x| x.view().get(tokens.clone(), columns(head / repeats)));
-            multiply_into(scores.view_mut(), q.view().get(tokens.clone(), columns(head)), k.transpose());
-            scores.update_rows(|index, row| {
-                let (seen, unseen) =
-                    row.split_at_mut(if shape.sight == Sight::AllButPadding { tokens.len() } else { index + 1 });
-                math::softmax(seen, scale);
-                unseen.fill(0.0);
+            let [k, v] = [k, v].map(|x| x.view().get(keys.clone(), columns(head / repeats)));
+            multiply_into(scores.view_mut(), q.view().get(queries.clone(), columns(head)), k.transpose());
+            scores.update_rows(|query, row| {
+                shape.bias.iter().for_each(|bias| math::add_scaled(row, scale.recip(), bias.row(head, query)));
+                let seen = seen(shape.sight, query, keys.len());
+                math::softmax(&mut row[seen.clone()], scale);
+                row[..seen.start].fill(0.0);
+                row[seen.end..].fill(0.0);
             });
             multiply_into(mixed.view_mut().get_mut(.., columns(head)), scores.view(), v);
         }
         mixed
     };
-    let mixed: Vec<Matrix> = texts.par_iter().map(text).collect();
+    let mixed: Vec<Matrix> = queries.par_iter().enumerate().map(text).collect();
     Matrix::new(q.columns(), mixed.iter().map(Matrix::values).collect::<Vec<_>>().concat())
+}
+
+/// Which of `keys` keys a query sees.
+fn seen(sight: Sight, query: usize, keys: usize) -> Range<usize> {
+    match sight {
+        Sight::Past { window, .. } => window.map_or(0, |window| (query + 1).saturating_sub(window))..query + 1,
+        Sight::All | Sight::AllButPadding => 0..keys,
+    }
+}
+
+pub fn split_heads(x: &Matrix, heads: usize) -> Matrix {
+    let size = x.columns() / heads;
+    let own = |row: usize, column: usize| if column / size == row % heads { x.row(row / heads)[column] } else { 0.0 };
+    Matrix::from_fn(x.rows() * heads, x.columns(), own)
+}
+
+pub fn join_heads(x: &Matrix, heads: usize) -> Matrix {
+    let size = x.columns() / heads;
+    Matrix::from_fn(x.rows() / heads, x.columns(), |row, column| x.row(row * heads + column / size)[column])
 }
 
 /// The keys and values of texts that are being sampled: for each attention node, text and key head.
 pub struct Cache {
     tokens: usize,
     heads: BTreeMap<Value, Vec<Head>>,
+    /// For each node that looks back, the rows that it has yet to give.
+    delayed: BTreeMap<Value, VecDeque<Matrix>>,
 }
 
 /// In bf16, which is plenty for sampling and halves the largest thing that calibration holds.
@@ -48,7 +72,14 @@ struct Head {
 impl Cache {
     /// For texts of up to `tokens` tokens.
     pub fn new(tokens: usize) -> Self {
-        Self { tokens, heads: BTreeMap::new() }
+        Self { tokens, heads: BTreeMap::new(), delayed: BTreeMap::new() }
+    }
+
+    pub(super) fn delay(&mut self, node: Value, x: &Matrix, steps: usize) -> Matrix {
+        let waiting = self.delayed.entry(node).or_default();
+        waiting.push_back(x.clone());
+        let due = if waiting.len() > steps { waiting.pop_front() } else { None };
+        due.unwrap_or_else(|| Matrix::zeros(x.rows(), x.columns()))
     }
 
     pub(super) fn attend(&mut self, node: Value, shape: &Attention, [q, k, v]: [&Matrix; 3]) -> Matrix {
@@ -64,7 +95,7 @@ impl Cache {
             head.values.extend(v.values()[index * size..][..size].iter().copied().map(bf16::from_f32));
             vectorized(
                 #[inline(always)]
-                || head.replace_with_mixtures(queries, size, widened),
+                || head.replace_with_mixtures(queries, size, shape.sight, widened),
             );
         });
         mixed
@@ -73,11 +104,13 @@ impl Cache {
 
 impl Head {
     #[inline(always)]
-    fn replace_with_mixtures(&self, queries: &mut [f32], size: usize, widened: &mut Vec<f32>) {
+    fn replace_with_mixtures(&self, queries: &mut [f32], size: usize, sight: Sight, widened: &mut Vec<f32>) {
+        let count = self.keys.len() / size;
+        let first = seen(sight, count - 1, count).start * size;
         widened.clear();
-        widened.extend(self.keys.iter().copied().map(math::widen));
-        widened.extend(self.values.iter().copied().map(math::widen));
-        let (keys, values) = widened.split_at(self.keys.len());
+        widened.extend(self.keys[first..].iter().copied().map(math::widen));
+        widened.extend(self.values[first..].iter().copied().map(math::widen));
+        let (keys, values) = widened.split_at(self.keys.len() - first);
         let mut weights = vec![0.0; keys.len() / size];
         for query in queries.chunks_exact_mut(size) {
             for (weight, key) in weights.iter_mut().zip(keys.chunks_exact(size)) {

@@ -1,27 +1,32 @@
-//! Runs a graph in fp32, a node at a time over many texts, for calibration.
+//! Runs a graph in fp32, a node at a time over many inputs, for calibration.
 
 mod attention;
 mod ops;
+mod signal;
 
 use std::collections::BTreeMap;
 use std::ops::{Index, Range};
+use std::sync::Arc;
 
 use crate::error::Result;
-use crate::graph::{Graph, Op, Port, Value, Weights};
-use crate::math::Matrix;
+use crate::graph::{Graph, Op, Port, Rows, Sight, Value, Weights};
+use crate::math::{self, Matrix};
 pub use attention::Cache;
 
-/// Texts laid end to end, with no padding.
+/// Inputs laid end to end, with no padding.
+#[derive(Default)]
 pub struct Batch {
     tokens: Vec<u32>,
     texts: Vec<Range<usize>>,
     /// The position of each text's first token.
     start: usize,
+    /// The method's argument of floats. Where it holds fewer inputs than there are texts, the texts take turns.
+    floats: Option<Arc<Matrix>>,
 }
 
 impl Batch {
     pub fn new(texts: &[Vec<u32>], start: usize) -> Self {
-        let mut batch = Self { tokens: Vec::new(), texts: Vec::new(), start };
+        let mut batch = Self { start, ..Self::default() };
         for text in texts {
             batch.texts.push(batch.tokens.len()..batch.tokens.len() + text.len());
             batch.tokens.extend(text);
@@ -29,8 +34,22 @@ impl Batch {
         batch
     }
 
+    pub fn with(self, floats: impl Into<Arc<Matrix>>) -> Self {
+        Self { floats: Some(floats.into()), ..self }
+    }
+
     pub fn len(&self) -> usize {
         self.tokens.len()
+    }
+
+    /// Which of a value's `total` rows belong to each input.
+    fn spans(&self, rows: Rows, total: usize) -> Vec<Range<usize>> {
+        let evenly = |each: usize| (0..total).step_by(each).map(|start| start..start + each).collect();
+        match rows {
+            Rows::PerToken(each) => self.texts.iter().map(|text| text.start * each..text.end * each).collect(),
+            Rows::Fixed(each) => evenly(each),
+            Rows::One => evenly(1),
+        }
     }
 }
 
@@ -39,6 +58,8 @@ pub struct Run<'a> {
     batch: &'a Batch,
     values: BTreeMap<Value, Matrix>,
     last_readers: Vec<Option<Value>>,
+    /// How many nodes have run.
+    done: usize,
     /// With a cache, each text is one token that continues what the cache holds.
     cache: Option<&'a mut Cache>,
 }
@@ -46,12 +67,12 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(graph: &Graph, batch: &'a Batch, cache: Option<&'a mut Cache>) -> Self {
         let last_readers = graph.readers().iter().map(|readers| readers.last().copied()).collect();
-        Self { batch, values: BTreeMap::new(), last_readers, cache }
+        Self { batch, values: BTreeMap::new(), last_readers, done: 0, cache }
     }
 
-    /// Runs every node, and returns the result: a row for each text.
+    /// Runs the nodes that are left, and returns the result.
     pub fn complete(mut self, graph: &Graph, weights: &Weights) -> Result<Matrix> {
-        graph.values().try_for_each(|value| self.step(graph, weights, value))?;
+        graph.values().skip(self.done).try_for_each(|value| self.step(graph, weights, value))?;
         Ok(self.values.pop_last().map_or_else(|| Matrix::zeros(0, 1), |(_, result)| result))
     }
 
@@ -59,22 +80,51 @@ impl<'a> Run<'a> {
         let (node, batch) = (&graph[value], self.batch);
         let input = |index: usize| &self.values[&node.inputs[index]];
         let column = |values: Vec<u32>| Matrix::new(1, values.into_iter().map(|value| value as f32).collect());
+        let spans = |index: usize| batch.spans(graph[node.inputs[index]].rows, input(index).rows());
         let result = match &node.op {
             Op::Input(Port::Tokens) => column(batch.tokens.clone()),
             // The batch itself knows where texts begin and end.
             Op::Input(Port::Mask | Port::Start) => column(Vec::new()),
+            Op::Input(Port::Image(_) | Port::Samples | Port::Rows) => {
+                batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.width), Matrix::clone)
+            }
             Op::Positions => column(
                 batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
             ),
             Op::PositionsAfterPadding { padding } => column(ops::positions_after_padding(batch, *padding)),
+            Op::Indices(indices) => column(indices.to_vec()),
             Op::Embedding(table) => ops::look_up(&weights[*table], input(0))?,
             Op::Linear { weight, bias } => ops::linear(input(0), &weights[*weight], bias.as_deref())?,
             Op::Attention(shape) => {
                 let inputs = [input(0), input(1), input(2)];
-                match &mut self.cache {
-                    Some(cache) => cache.attend(value, shape, inputs),
-                    None => attention::attend(shape, inputs, &batch.texts),
+                match (&mut self.cache, shape.sight) {
+                    (Some(cache), Sight::Past { .. }) => cache.attend(value, shape, inputs),
+                    _ => attention::attend(shape, inputs, &spans(0), &spans(1)),
                 }
+            }
+            &Op::Earlier { steps, .. } => match &mut self.cache {
+                Some(cache) => cache.delay(value, input(0), steps),
+                None => ops::earlier(input(0), &batch.texts, steps),
+            },
+            Op::Columns { start } => {
+                Matrix::from_fn(input(0).rows(), node.width, |row, i| input(0).row(row)[start + i])
+            }
+            Op::Append(columns) => {
+                ops::concatenate(&[input(0), &Matrix::new(columns.len(), columns.repeat(input(0).rows()))])
+            }
+            &Op::Clamp { low, high } => {
+                self.in_place(graph, value, |x, _| x.values_mut().iter_mut().for_each(|x| *x = x.max(low).min(high)))
+            }
+            Op::SplitHeads { heads } => attention::split_heads(input(0), *heads),
+            Op::JoinHeads { heads } => attention::join_heads(input(0), *heads),
+            Op::EndRow { token } => ops::gather(input(0), ops::ends(batch, *token)),
+            Op::Gather(gather) => signal::gather(input(0), &spans(0), gather, node.width),
+            Op::Frames { hop } => signal::frames(input(0), *hop, node.width),
+            Op::Loudness => signal::loudness(input(0), &spans(0)),
+            Op::AddTable(table) => {
+                let table = weights[*table].read_all()?;
+                let add = |index: usize, row: &mut [f32]| math::add_scaled(row, 1.0, table.row(index % table.rows()));
+                self.in_place(graph, value, |x, _| x.update_rows(add))
             }
             Op::Pool(pooling) => ops::pool(input(0), &batch.texts, *pooling),
             Op::LastToken => ops::gather(input(0), batch.texts.iter().map(|text| text.end - 1)),
@@ -99,6 +149,7 @@ impl<'a> Run<'a> {
             self.values.remove(input);
         }
         self.values.insert(value, result);
+        self.done = value.0 + 1;
     }
 
     /// Applies `change` to the node's first input, which is copied only if something else still needs it.

@@ -24,6 +24,11 @@ pub fn positions_after_padding(batch: &Batch, padding: u32) -> Vec<u32> {
     batch.texts.iter().flat_map(positions).collect()
 }
 
+/// In each text, the first `token` or else the last of all.
+pub fn ends(batch: &Batch, token: u32) -> impl Iterator<Item = usize> {
+    batch.texts.iter().map(move |text| text.clone().find(|&index| batch.tokens[index] == token).unwrap_or(text.end - 1))
+}
+
 pub fn look_up(table: &Weight, ids: &Matrix) -> Result<Matrix> {
     let mut rows = Matrix::zeros(ids.rows(), table.columns);
     for (row, &id) in rows.iter_rows_mut().zip(ids.values()) {
@@ -77,6 +82,7 @@ pub fn activate(x: &mut Matrix, activation: Activation) {
         Activation::GeluTanh => {
             each(x, |x| gated(x, Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x * x * x)))
         }
+        Activation::QuickGelu => each(x, |x| gated(x, Activation::QUICK_SLOPE * x)),
         Activation::Relu => each(x, |x| x.max(0.0)),
         Activation::Silu => each(x, |x| gated(x, x)),
         Activation::Tanh => each(x, libm::tanhf),
@@ -94,7 +100,7 @@ pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32]) {
         turns.entry(position as usize).or_insert_with(turn);
     }
     x.update_rows(|index, row| {
-        let turn = &turns[&(positions.values()[index] as usize)];
+        let turn = &turns[&(positions.values()[index % positions.rows()] as usize)];
         for head in row.chunks_exact_mut(2 * frequencies.len()) {
             let (first, second) = head.split_at_mut(frequencies.len());
             for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turn) {
@@ -119,6 +125,15 @@ pub fn pool(x: &Matrix, texts: &[Range<usize>], pooling: Pooling) -> Matrix {
 
 pub fn gather(x: &Matrix, rows: impl Iterator<Item = usize>) -> Matrix {
     Matrix::new(x.columns(), rows.flat_map(|row| x.row(row)).copied().collect())
+}
+
+/// Within each text, the rows moved down by `steps`.
+pub fn earlier(x: &Matrix, texts: &[Range<usize>], steps: usize) -> Matrix {
+    let mut moved = Matrix::zeros(x.rows(), x.columns());
+    for row in texts.iter().flat_map(|text| text.start + steps..text.end) {
+        moved.row_mut(row).copy_from_slice(x.row(row - steps));
+    }
+    moved
 }
 
 pub fn concatenate(parts: &[&Matrix]) -> Matrix {

@@ -60,7 +60,7 @@ impl<'a> Conversion<'a> {
         let tokens = family(&checkpoint, &model, options)?.tokens;
         let vocabulary = vocabulary::describe(&checkpoint, &model, tokens)?;
         let text = (is_calibrated(options) && plan.has_four_bits())
-            .then(|| Source::choose(&checkpoint, &model, options.calibration_text.as_deref()))
+            .then(|| Source::choose(&checkpoint, &model, options))
             .transpose()?;
         let quantized = Quantized { model, plan, rounded: BTreeMap::new() };
         Ok(Self { checkpoint, options, family, quantized, vocabulary, text })

@@ -2,9 +2,10 @@
 
 use modelcut_manifests::export::WeightRole;
 
-use super::{Activation, Graph, Node, Norm, Op, Port, Value, Weight, WeightId, Weights};
+use super::{Activation, Gather, Graph, Node, Norm, Op, Port, Rows, Value, Weight, WeightId, Weights};
 use crate::checkpoint::Tensors;
 use crate::error::Result;
+use crate::math::Matrix;
 
 /// Builds one method, asking the checkpoint for each tensor by name and expected shape.
 pub struct Builder<'a> {
@@ -27,13 +28,49 @@ impl<'a> Builder<'a> {
         self.nodes[value.0].width
     }
 
+    /// An argument that holds integers.
     pub fn input(&mut self, port: Port) -> Value {
-        self.push(Op::Input(port), &[], 1)
+        self.shaped(Op::Input(port), &[], if port == Port::Start { Rows::One } else { Rows::TOKENS }, 1)
     }
 
-    /// An operation whose result is as wide as its first input.
+    /// An operation whose result has the shape that follows from its first input.
     pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Value {
-        self.push(op, inputs, self.width(inputs[0]))
+        let Node { rows, width, .. } = self.nodes[inputs[0].0];
+        let (rows, width) = match op {
+            Op::Positions => (rows, 1),
+            Op::Pool(_) | Op::LastToken | Op::EndRow { .. } => (Rows::One, width),
+            Op::SplitHeads { heads } => (Rows::PerToken(heads), width),
+            Op::JoinHeads { .. } => (Rows::TOKENS, width),
+            _ => (rows, width),
+        };
+        self.shaped(op, inputs, rows, width)
+    }
+
+    pub fn shaped(&mut self, op: Op, inputs: &[Value], rows: Rows, width: usize) -> Value {
+        self.nodes.push(Node { op, inputs: inputs.to_vec(), rows, width });
+        Value(self.nodes.len() - 1)
+    }
+
+    /// A row for each of `rows`, which lists the runs of `x` to lay end to end in it.
+    pub fn gather(&mut self, x: Value, run: usize, rows: &[Vec<Option<usize>>]) -> Value {
+        let picks = rows.iter().flatten().map(|pick| pick.map(|run| run as u32)).collect();
+        self.shaped(Op::Gather(Gather { run, picks }), &[x], Rows::Fixed(rows.len()), rows[0].len() * run)
+    }
+
+    pub fn first_row(&mut self, x: Value) -> Value {
+        let run = self.width(x);
+        self.shaped(Op::Gather(Gather { run, picks: [Some(0)].into() }), &[x], Rows::One, run)
+    }
+
+    pub fn add_table(&mut self, name: &str, x: Value, table: Matrix) -> Value {
+        let table = self.weights.add(Weight::auxiliary(name, table));
+        self.apply(Op::AddTable(table), &[x])
+    }
+
+    /// A layer that stays in fp32 at every precision.
+    pub fn exact_linear(&mut self, name: &str, x: Value, weights: Matrix, bias: Option<Vec<f32>>) -> Value {
+        let weight = self.weights.add(Weight::auxiliary(name, weights));
+        self.project(x, weight, bias)
     }
 
     pub fn add(&mut self, a: Value, b: Value) -> Value {
@@ -42,6 +79,23 @@ impl<'a> Builder<'a> {
 
     pub fn activate(&mut self, x: Value, activation: Activation) -> Value {
         self.apply(Op::Activation(activation), &[x])
+    }
+
+    pub fn scale(&mut self, x: Value, factor: f32) -> Value {
+        self.apply(Op::Scale(vec![factor]), &[x])
+    }
+
+    pub fn rope(&mut self, x: Value, positions: Value, frequencies: &[f32]) -> Value {
+        self.apply(Op::Rope { frequencies: frequencies.to_vec() }, &[x, positions])
+    }
+
+    pub fn columns(&mut self, x: Value, start: usize, width: usize) -> Value {
+        if width == self.width(x) { x } else { self.push(Op::Columns { start }, &[x], width) }
+    }
+
+    pub fn append(&mut self, x: Value, columns: Vec<f32>) -> Value {
+        let width = self.width(x) + columns.len();
+        self.push(Op::Append(columns), &[x], width)
     }
 
     pub fn concatenate(&mut self, parts: &[Value]) -> Value {
@@ -71,6 +125,30 @@ impl<'a> Builder<'a> {
         Ok(self.project(x, weight, bias))
     }
 
+    /// The same, as `count` layers that each give `width` of its outputs.
+    pub fn linear_parts(
+        &mut self,
+        name: &str,
+        x: Value,
+        [count, width]: [usize; 2],
+        biased: bool,
+    ) -> Result<Vec<Value>> {
+        let inputs = self.width(x);
+        let tensor = self.tensors.take(&format!("{name}.weight"), &[count * width, inputs])?;
+        let bias = biased.then(|| self.tensors.vector(&format!("{name}.bias"), count * width)).transpose()?;
+        let part = |first: usize| {
+            let weight = Weight::stored(name, WeightRole::Layer, tensor.after(first * inputs), [width, inputs]);
+            let weight = self.weights.add(weight);
+            self.project(x, weight, bias.as_ref().map(|bias| bias[first..first + width].to_vec()))
+        };
+        Ok((0..count * width).step_by(width).map(part).collect())
+    }
+
+    /// An RMS norm with no gain.
+    pub fn plain_norm(&mut self, x: Value, length: usize, epsilon: f32) -> Value {
+        self.apply(Op::Norm(Norm { centred: false, gain: vec![1.0; length], bias: None, epsilon }), &[x])
+    }
+
     pub fn layer_norm(&mut self, name: &str, x: Value, epsilon: f32) -> Result<Value> {
         // The first BERT checkpoints kept TensorFlow's names.
         let names = if self.tensors.has(&format!("{name}.gamma")) { ["gamma", "beta"] } else { ["weight", "bias"] };
@@ -85,7 +163,6 @@ impl<'a> Builder<'a> {
     }
 
     fn push(&mut self, op: Op, inputs: &[Value], width: usize) -> Value {
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), width });
-        Value(self.nodes.len() - 1)
+        self.shaped(op, inputs, self.nodes[inputs[0].0].rows, width)
     }
 }

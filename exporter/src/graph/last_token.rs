@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Graph, Node, Op, Value};
+use super::{Graph, Node, Op, Rows, Value};
 
 impl Graph {
     /// Takes the last token as early as possible, before every operation that treats each token by itself.
@@ -26,8 +26,11 @@ impl Graph {
         for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
             for input in &mut node.inputs {
                 let (needs_cut, new) = (narrow[index] && !narrow[input.0], renamed[input.0]);
-                let cut = || self.push(Node { op: Op::LastToken, inputs: vec![new], width: self[new].width });
+                let cut = || self.push(Node { rows: Rows::One, ..Node::after(new, self, Op::LastToken) });
                 *input = if needs_cut { *last_rows.entry(new).or_insert_with(cut) } else { new };
+            }
+            if narrow[index] {
+                node.rows = Rows::One;
             }
             renamed.push(if matches!(node.op, Op::LastToken) { node.inputs[0] } else { self.push(node) });
         }

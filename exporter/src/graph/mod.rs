@@ -2,6 +2,7 @@
 
 mod builder;
 mod last_token;
+mod op;
 mod weight;
 
 use std::ops::{Index, IndexMut};
@@ -9,6 +10,7 @@ use std::ops::{Index, IndexMut};
 use modelcut_manifests::export::Interface;
 
 pub use builder::Builder;
+pub use op::{Activation, Attention, DistanceBias, Gather, HIDDEN, Loudness, Norm, Op, Pooling, Port, Sight};
 pub use weight::{Edit, Weight, WeightId, Weights};
 
 pub struct Model {
@@ -25,7 +27,7 @@ pub struct Model {
 #[derive(Clone)]
 pub struct Graph {
     pub name: &'static str,
-    /// The bound of the one dynamic dimension.
+    /// The most tokens in one call; 0 for a method that takes none.
     pub max_tokens: usize,
     pub nodes: Vec<Node>,
 }
@@ -38,117 +40,47 @@ pub struct Value(pub usize);
 pub struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
-    /// The length of each row of the result. A row belongs to a token or, after pooling, to the whole input.
+    pub rows: Rows,
+    /// The length of each row of the result.
     pub width: usize,
 }
 
-/// Each case's comment starts with its inputs.
-#[derive(Clone, Debug)]
-pub enum Op {
-    Input(Port),
-    /// `tokens`, and `start` if it is not 0: each token's position.
-    Positions,
-    /// `tokens`: RoBERTa's positions, which count from `padding + 1` and skip that token.
-    PositionsAfterPadding {
-        padding: u32,
-    },
-    /// `ids`: their rows of a table.
-    Embedding(WeightId),
-    /// `x`
-    Linear {
-        weight: WeightId,
-        bias: Option<Vec<f32>>,
-    },
-    /// `x`
-    Norm(Norm),
-    /// `x`
-    Activation(Activation),
-    /// `a, b`
-    Add,
-    /// `a, b`
-    Multiply,
-    /// `x`: each column times its factor.
-    Scale(Vec<f32>),
-    /// `x, positions`: in each head, turns element `i` of both halves by `position * frequencies[i]`.
-    Rope {
-        frequencies: Vec<f32>,
-    },
-    /// `queries, keys, values`, then what the [`Sight`] needs.
-    Attention(Attention),
-    /// `x, mask`: one row for the whole input.
-    Pool(Pooling),
-    /// `x`: its last row.
-    LastToken,
-    /// Any number of values, side by side.
-    Concatenate,
-    /// `x`: scaled to length 1.
-    Normalize,
-}
-
-/// A method's arguments, which come in the order of their nodes.
+/// How many rows a value has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Port {
-    Tokens,
-    /// 1 for a token, 0 for padding.
-    Mask,
-    /// The position of the first token.
-    Start,
+pub enum Rows {
+    /// One for the whole input, which a method returns as `[1, width]`.
+    One,
+    /// So many for each token.
+    PerToken(usize),
+    Fixed(usize),
 }
 
-#[derive(Clone, Debug)]
-pub struct Norm {
-    /// Whether the mean is subtracted first: layer norm, as against RMS norm.
-    pub centred: bool,
-    /// A row is normalized in runs of this length, so a head's length makes a norm for each head.
-    pub gain: Vec<f32>,
-    pub bias: Option<Vec<f32>>,
-    pub epsilon: f32,
+impl Rows {
+    pub const TOKENS: Self = Self::PerToken(1);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Activation {
-    Gelu,
-    GeluTanh,
-    Relu,
-    Silu,
-    Tanh,
-}
-
-impl Activation {
-    /// `GeluTanh` is `x * sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x³))`.
-    pub const GELU_SLOPE: f32 = 1.595_769;
-    pub const GELU_CUBIC: f32 = 0.044_715;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Attention {
-    pub heads: usize,
-    /// A divisor of `heads`: neighbouring query heads share keys and values.
-    pub key_heads: usize,
-    pub sight: Sight,
-}
-
-/// Which tokens a token attends to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sight {
-    /// `mask`
-    AllButPadding,
-    /// `positions`: itself and those before it, which a cache of `context` tokens keeps between calls.
-    Past { context: usize },
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pooling {
-    First,
-    Max,
-    Mean,
-    /// The sum, divided by the square root of the number of tokens.
-    RootMean,
+impl Node {
+    /// An operation on `input` alone, whose result has its shape.
+    pub fn after(input: Value, graph: &Graph, op: Op) -> Self {
+        Self { op, inputs: vec![input], rows: graph[input].rows, width: graph[input].width }
+    }
 }
 
 impl Graph {
     pub fn values(&self) -> impl DoubleEndedIterator<Item = Value> + use<> {
         (0..self.nodes.len()).map(Value)
+    }
+
+    pub fn has_layers(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Linear { .. }))
+    }
+
+    /// The rows and the width of the result, for one token if they depend on the tokens.
+    pub fn result_shape(&self) -> (usize, usize) {
+        match self.nodes[self.nodes.len() - 1] {
+            Node { rows: Rows::One, width, .. } => (1, width),
+            Node { rows: Rows::PerToken(rows) | Rows::Fixed(rows), width, .. } => (rows, width),
+        }
     }
 
     /// For each value, the nodes that read it, in order.

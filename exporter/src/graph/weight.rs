@@ -56,6 +56,8 @@ pub struct Weight {
 
 enum Source {
     Stored(Stored),
+    /// A square tensor whose columns are the rows.
+    Transposed(Stored),
     Computed(Matrix),
 }
 
@@ -71,6 +73,11 @@ pub enum Edit {
 impl Weight {
     pub fn stored(name: &str, role: WeightRole, tensor: Stored, [rows, columns]: [usize; 2]) -> Self {
         Self { name: name.to_owned(), role, rows, columns, source: Source::Stored(tensor), edits: Vec::new() }
+    }
+
+    pub fn transposed(name: &str, tensor: Stored, side: usize) -> Self {
+        let (role, source) = (WeightRole::Layer, Source::Transposed(tensor));
+        Self { name: name.to_owned(), role, rows: side, columns: side, source, edits: Vec::new() }
     }
 
     pub fn auxiliary(name: &str, values: Matrix) -> Self {
@@ -105,6 +112,10 @@ impl Weight {
             Source::Stored(tensor) => {
                 Matrix::new(self.columns, tensor.read(rows.start * self.columns..rows.end * self.columns)?)
             }
+            Source::Transposed(tensor) => {
+                let stored = Matrix::new(self.rows, tensor.read(0..self.rows * self.columns)?);
+                Matrix::from_fn(self.rows, self.columns, |row, column| stored.row(column)[row])
+            }
             Source::Computed(values) => values.slice(rows),
         };
         for edit in &self.edits {
@@ -120,12 +131,13 @@ impl Weight {
     /// An error that names the file that the weight came from.
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
         match &self.source {
-            Source::Stored(tensor) => tensor.error(complaint, hint),
+            Source::Stored(tensor) | Source::Transposed(tensor) => tensor.error(complaint, hint),
             Source::Computed(_) => Error::new(self.name.as_ref(), complaint, hint),
         }
     }
 
     fn mixes_rows(&self) -> bool {
-        self.edits.iter().any(|edit| matches!(edit, Edit::RotateOutput(_)))
+        matches!(self.source, Source::Transposed(_))
+            || self.edits.iter().any(|edit| matches!(edit, Edit::RotateOutput(_)))
     }
 }

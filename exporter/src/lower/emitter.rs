@@ -139,6 +139,11 @@ impl<'a, 'b, B: Backend> Emitter<'a, 'b, B> {
         *slot.get_or_insert_with(|| self.method.tensor(B::element(*kind), shape))
     }
 
+    /// Whether it is an argument, a constant or the result of a kernel.
+    pub fn is_outside(&self, tensor: Tensor) -> bool {
+        self.entries[tensor.0 as usize].maker.is_none()
+    }
+
     pub fn in_open_delegate(&self, tensor: Tensor) -> bool {
         self.entries[tensor.0 as usize].maker == Some(self.closed)
     }

@@ -9,7 +9,7 @@ use super::store::Placed;
 
 impl<B: Backend> Emitter<'_, '_, B> {
     /// Calls a kernel that ends in an `out` argument, which it also returns.
-    fn call(&mut self, name: &'static str, arguments: &[Slot], element: Element, shape: &[Extent]) -> Tensor {
+    pub fn call(&mut self, name: &'static str, arguments: &[Slot], element: Element, shape: &[Extent]) -> Tensor {
         let out = self.method.tensor(element, shape);
         self.kernel(name, [arguments, &[out, out]].concat());
         self.outside(shape, out)
@@ -21,7 +21,7 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.call(name, &[&[input], rest].concat(), element, &shape)
     }
 
-    fn call_for_int(&mut self, name: &'static str, arguments: &[Slot]) -> Slot {
+    pub fn call_for_int(&mut self, name: &'static str, arguments: &[Slot]) -> Slot {
         let result = self.method.int(0);
         self.kernel(name, [arguments, &[result]].concat());
         result
@@ -55,9 +55,27 @@ impl<B: Backend> Emitter<'_, '_, B> {
     /// A constant of the method. XNNPACK keeps only a pointer to what element-wise nodes read, and many
     /// runtimes free a delegate's own constants after loading, so it must get them this way, as inputs.
     pub fn floats(&mut self, values: &[f32]) -> Tensor {
-        let (blob, shape) = (self.store.floats(values), [Fixed(values.len())]);
-        let slot = self.method.constant(Element::F32, &shape, blob);
-        self.outside(&shape, slot)
+        self.floats_shaped(values, &[Fixed(values.len())])
+    }
+
+    pub fn floats_shaped(&mut self, values: &[f32], shape: &[Extent]) -> Tensor {
+        let blob = self.store.floats(values);
+        let slot = self.method.constant(Element::F32, shape, blob);
+        self.outside(shape, slot)
+    }
+
+    /// From each row of `x`, the runs of `length` elements that start at every `step`th.
+    pub fn windows(&mut self, x: Tensor, length: Slot, step: usize, shape: &[Extent]) -> Tensor {
+        let arguments = [self.slot(x), self.method.int(1), length, self.method.int(step as i64)];
+        self.call("aten::unfold_copy.out", &arguments, Element::F32, shape)
+    }
+
+    /// The places along the second dimension of `x` that `indices` names.
+    pub fn select(&mut self, x: Tensor, indices: Tensor) -> Tensor {
+        let mut shape = self.shape(x);
+        shape[1] = self.shape(indices)[0];
+        let arguments = [self.slot(x), self.method.int(1), self.slot(indices)];
+        self.call("aten::index_select.out", &arguments, Element::F32, &shape)
     }
 
     /// At most one extent of `shape` may be dynamic.
@@ -67,15 +85,38 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.call("aten::view_copy.out", &arguments, Element::F32, shape)
     }
 
-    /// Rows of `[1, width]`, side by side.
+    pub fn indices(&mut self, indices: impl IntoIterator<Item = i64>) -> Tensor {
+        let indices: Vec<i64> = indices.into_iter().collect();
+        let (blob, shape) = (self.store.program.literal(bytemuck::cast_slice(&indices)), [Fixed(indices.len())]);
+        let slot = self.method.constant(Element::I64, &shape, blob);
+        self.outside(&shape, slot)
+    }
+
+    /// Of `[1, n, _]`.
+    pub fn columns(&mut self, x: Tensor, start: usize, width: usize) -> Tensor {
+        let [axis, start, end, step] = [2, start, start + width, 1].map(|value| self.method.int(value as i64));
+        let (arguments, rows) = ([self.slot(x), axis, start, end, step], self.shape(x)[1]);
+        self.call("aten::slice_copy.Tensor_out", &arguments, Element::F32, &[Fixed(1), rows, Fixed(width)])
+    }
+
+    /// Overwrites the rows of `state` at `places`.
+    pub fn put(&mut self, state: Slot, places: Tensor, rows: Tensor) {
+        let (places, rows) = (self.slot(places), self.slot(rows));
+        let arguments = vec![state, self.method.optional_tensor_list(&[places]), rows, self.method.bool(false), state];
+        self.kernel("aten::index_put_", arguments);
+    }
+
+    /// Side by side.
     pub fn joined(&mut self, parts: &[Tensor]) -> Tensor {
         if let [only] = parts {
             return *only;
         }
         let slots: Vec<Slot> = parts.iter().map(|&part| self.slot(part)).collect();
-        let width = parts.iter().map(|&part| self.width(part)).sum();
-        let arguments = [self.method.tensor_list(&slots), self.method.int(1)];
-        self.call("aten::cat.out", &arguments, Element::F32, &[Fixed(1), Fixed(width)])
+        let mut shape = self.shape(parts[0]);
+        shape.pop();
+        let arguments = [self.method.tensor_list(&slots), self.method.int(shape.len() as i64)];
+        shape.push(Fixed(parts.iter().map(|&part| self.width(part)).sum()));
+        self.call("aten::cat.out", &arguments, Element::F32, &shape)
     }
 
     /// `[n]` and `[m]` to `[n, 1, m]`.
@@ -138,16 +179,14 @@ impl<B: Backend> Emitter<'_, '_, B> {
     /// so the cost of a call does not grow with what is already cached.
     pub fn remember(&mut self, rows: Tensor, positions: Tensor, end: Slot, capacity: usize) -> Tensor {
         let width = self.width(rows);
-        let (rows, positions) = (self.slot(rows), self.slot(positions));
-        let method = &mut self.method;
-        let cache = method.state(Element::F32, &[Fixed(capacity), Fixed(width)]);
-        let write = vec![cache, method.optional_tensor_list(&[positions]), rows, method.bool(false), cache];
+        let cache = self.method.state(Element::F32, &[Fixed(capacity), Fixed(width)]);
+        self.put(cache, positions, rows);
 
+        let method = &mut self.method;
         let shape = [Fixed(1), Extent::UpTo(capacity), Fixed(width)];
         let window = method.window(Element::F32, &shape, cache);
         let sizes = [method.int(1), end, method.int(width as i64)];
         let resize = vec![method.int_list(&sizes), method.none(), window, window];
-        self.kernel("aten::index_put_", write);
         self.kernel("aten::empty.out", resize);
         self.outside(&shape, window)
     }

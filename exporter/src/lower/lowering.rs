@@ -7,10 +7,8 @@ use modelcut_artifacts::pte::write::{Element, Slot};
 
 use super::emitter::{Backend, Emitter, Tensor};
 use super::store::Store;
-use crate::graph::{Graph, Port, WeightId};
-
-/// Added to a score to hide a token. It is finite, so a row that is all hidden gives no NaN.
-pub const HIDDEN: f32 = -1e9;
+pub use crate::graph::HIDDEN;
+use crate::graph::{DistanceBias, Graph, Node, Port, Rows, WeightId};
 
 pub struct Lowering<'a, 'b, B: Backend> {
     pub e: Emitter<'a, 'b, B>,
@@ -36,12 +34,18 @@ pub enum Shared {
     /// With the dimensions that a backend's operator expects.
     Rearranged(Tensor),
     PaddingBias(Tensor),
+    DistanceBias,
+    /// The sum of those two.
+    ScoreBias,
     /// The first of these positions, once they are known to lie inside a cache.
     CheckedStart(Tensor),
     CausalBias {
         positions: Tensor,
         repeats: usize,
+        window: Option<usize>,
     },
+    /// What a cache holds of this tensor, or of one of its heads.
+    Cached(Tensor, usize),
     /// A function of the rotary angles at these positions, with the bits of their frequencies.
     Rotary(&'static str, Tensor, Vec<u32>),
 }
@@ -61,6 +65,15 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
         tensor
     }
 
+    pub fn has(&self, key: &Shared) -> bool {
+        self.shared.contains_key(key)
+    }
+
+    /// What [`Self::once`] has made.
+    pub fn made(&self, key: &Shared) -> Tensor {
+        self.shared[key]
+    }
+
     /// For what cannot leave the delegate that made it, such as rounded activations.
     pub fn once_in_delegate(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
         if self.shared.get(&key).is_some_and(|&made| !self.e.in_open_delegate(made)) {
@@ -73,9 +86,24 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
         self.once(Shared::Float(integers), |this| this.e.cast(integers, Element::F32))
     }
 
-    pub fn input(&mut self, port: Port) -> Tensor {
-        let shape = if port == Port::Start { vec![Fixed(1)] } else { vec![Fixed(1), self.tokens] };
-        let slot = self.e.method.tensor(Element::I64, &shape);
+    /// The shape of a node's result.
+    pub fn shape_of(&self, node: &Node) -> Vec<Extent> {
+        match node.rows {
+            Rows::One => vec![Fixed(1), Fixed(node.width)],
+            Rows::PerToken(each) => vec![Fixed(1), UpTo(self.tokens.bound() * each), Fixed(node.width)],
+            Rows::Fixed(rows) => vec![Fixed(1), Fixed(rows), Fixed(node.width)],
+        }
+    }
+
+    pub fn input(&mut self, port: Port, node: &Node) -> Tensor {
+        let (element, shape) = match port {
+            Port::Tokens | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
+            Port::Start => (Element::I64, vec![Fixed(1)]),
+            Port::Image(size) => (Element::F32, [1, 3, size.height, size.width].map(Fixed).to_vec()),
+            Port::Samples => (Element::F32, vec![UpTo(node.width)]),
+            Port::Rows => (Element::F32, self.shape_of(node)),
+        };
+        let slot = self.e.method.tensor(element, &shape);
         self.e.method.input(slot);
         self.e.outside(&shape, slot)
     }
@@ -105,6 +133,79 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     pub fn embedding(&mut self, table: WeightId, ids: Tensor) -> Tensor {
         let table = self.e.store.place(table);
         self.e.look_up(table, ids)
+    }
+
+    /// An auxiliary matrix, as `[1, rows, columns]`.
+    pub fn table(&mut self, table: WeightId) -> Tensor {
+        let table = self.e.store.place(table);
+        let shape = [1, table.rows, table.columns].map(Fixed);
+        let slot = self.e.method.constant(Element::F32, &shape, table.data);
+        self.e.outside(&shape, slot)
+    }
+
+    /// `[heads, n, n]`, for as many tokens as the method's argument `mask` has.
+    ///
+    /// Each row is a window on the same values, a step further back than the row before it.
+    pub fn distance_bias(&mut self, bias: &DistanceBias, mask: Tensor) -> Tensor {
+        self.once(Shared::DistanceBias, |this| {
+            let (e, tokens, heads, distances) = (&mut this.e, this.tokens, Fixed(bias.heads()), 2 * bias.reach + 1);
+            let values = e.floats_shaped(&bias.values, &[heads, Fixed(distances)]);
+            let (count, zero) = (e.size(mask, 1), e.method.int(0));
+            let windows = e.windows(values, count, 1, &[heads, UpTo(distances), tokens]);
+            let queries = e.range(zero, count, Element::I64, tokens);
+            let (reach, one) = (e.method.int(bias.reach as i64), e.method.int(1));
+            let starts = e.map("aten::rsub.Scalar_out", queries, &[reach, one], Element::I64);
+            e.select(windows, starts)
+        })
+    }
+
+    /// The cache starts with `reach` rows of zeros, and keeps every token, so that a caller may go back to any.
+    pub fn earlier(&mut self, x: Tensor, positions: Tensor, [steps, reach, context]: [usize; 3]) -> Tensor {
+        let (tokens, width) = (self.tokens, self.e.width(x));
+        let shifted = |this: &mut Self, by: usize| {
+            let arguments = [by as i64, 1].map(|value| this.e.method.int(value));
+            this.e.map("aten::add.Scalar_out", positions, &arguments, Element::I64)
+        };
+        let cache = self.once(Shared::Cached(x, 0), |this| {
+            let (places, e) = (shifted(this, reach), &mut this.e);
+            let slot = e.method.state(Element::F32, &[Fixed(reach + context), Fixed(width)]);
+            let (zeros, first) =
+                (e.floats_shaped(&vec![0.0; reach * width], &[Fixed(reach), Fixed(width)]), e.indices(0..reach as i64));
+            let rows = e.rearranged(x, &[tokens, Fixed(width)]);
+            e.put(slot, first, zeros);
+            e.put(slot, places, rows);
+            e.outside(&[Fixed(reach + context), Fixed(width)], slot)
+        });
+        let (places, e) = (shifted(self, reach - steps), &mut self.e);
+        let arguments = [e.slot(cache), e.method.int(0), e.slot(places)];
+        let rows = e.call("aten::index_select.out", &arguments, Element::F32, &[tokens, Fixed(width)]);
+        e.rearranged(rows, &[Fixed(1), tokens, Fixed(width)])
+    }
+
+    pub fn append(&mut self, x: Tensor, columns: &[f32]) -> Tensor {
+        let (e, width) = (&mut self.e, Fixed(columns.len()));
+        let (row, first) =
+            (e.floats_shaped(columns, &[Fixed(1), Fixed(1), width]), e.indices(vec![0; e.shape(x)[1].bound()]));
+        let rows = e.select(row, first);
+        e.joined(&[x, rows])
+    }
+
+    pub fn end_row(&mut self, x: Tensor, tokens: Tensor, token: u32) -> Tensor {
+        let e = &mut self.e;
+        let [token, zero, one] = [token.into(), 0, 1].map(|value| e.method.int(value));
+        let (same_type, keep_axis) = (e.method.none(), e.method.bool(false));
+        let ends = e.map("aten::eq.Scalar_out", tokens, &[token], Element::Bool);
+        let ends = e.cast(ends, Element::I64);
+        let (ends_so_far, ends) = (e.map("aten::cumsum.out", ends, &[one, same_type], Element::I64), e.slot(ends));
+        let ends_before = e.map("aten::sub.out", ends_so_far, &[ends, one], Element::I64);
+        let within = e.map("aten::eq.Scalar_out", ends_before, &[zero], Element::Bool);
+        let within = e.cast(within, Element::I64);
+        // The count of those within stops rising at the row that is wanted.
+        let counted = e.map("aten::cumsum.out", within, &[one, same_type], Element::I64);
+        let counted = e.slot(counted);
+        let index = e.call("aten::argmax.out", &[counted, one, keep_axis], Element::I64, &[Fixed(1)]);
+        let row = e.select(x, index);
+        e.rearranged(row, &[Fixed(1), Fixed(e.width(x))])
     }
 
     /// The cosines and sines of each position times each frequency, `[n, 1, frequencies]`.

@@ -2,16 +2,30 @@
 
 use modelcut_artifacts::pte::write::{Method, Slot};
 use modelcut_manifests::export::Interface;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::graph::Model;
 
 pub fn methods(model: &Model) -> Vec<Method> {
     match &model.interface {
         &Interface::TextEmbedding { max_tokens, width } => {
-            vec![constant("get_model_schema", |method| vec![method.string(embedder_schema(max_tokens, width))])]
+            let input = tensor("int64", [fixed(1), range(1, max_tokens)]);
+            let length_of = |input: usize| json!({ "paramSide": "input", "tensorIdx": input, "dimIdx": 1 });
+            let forward = json!({
+                "inputs": [input, input],
+                "outputs": [tensor("float32", [1, width].map(fixed))],
+                "runtimeConstraints": [{ "kind": "equality", "dims": [length_of(0), length_of(1)] }],
+            });
+            schema(json!({ "forward": forward }))
         }
-        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
+        &Interface::SpeechToText { max_samples, frames, width, .. } => schema(json!({ "encode": {
+            "inputs": [tensor("float32", [range(Interface::MIN_SAMPLES, max_samples)])],
+            "outputs": [tensor("float32", [1, frames, width].map(fixed))],
+            "runtimeConstraints": [],
+        }})),
+        Interface::ImageClassification { .. } | Interface::ImageEmbedding { .. } => Vec::new(),
+        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }
+        | Interface::VisionLanguage { context, prefill_chunk, vocabulary, stop_tokens, .. } => {
             let numbers = [
                 // Despite its name, runners take this for the most tokens in one call.
                 ("get_max_seq_len", vec![*prefill_chunk as i64]),
@@ -27,7 +41,6 @@ pub fn methods(model: &Model) -> Vec<Method> {
                 .chain(flags.map(|(name, flag)| constant(name, |method| vec![method.bool(flag)])))
                 .collect()
         }
-        _ => Vec::new(),
     }
 }
 
@@ -38,15 +51,18 @@ fn constant(name: &str, values: impl FnOnce(&mut Method) -> Vec<Slot>) -> Method
 }
 
 /// Without this, react-native-executorch takes every dimension to be fixed at its bound.
-fn embedder_schema(max_tokens: usize, width: usize) -> String {
-    let fixed = |value: usize| json!({ "kind": "constant", "value": value });
-    let length = json!({ "kind": "range", "range": { "min": 1, "max": max_tokens, "step": 1 } });
-    let input = json!({ "kind": "Tensor", "dtype": "int64", "shape": [fixed(1), length] });
-    let length_of = |input: usize| json!({ "paramSide": "input", "tensorIdx": input, "dimIdx": 1 });
-    let forward = json!({
-        "inputs": [input, input],
-        "outputs": [{ "kind": "Tensor", "dtype": "float32", "shape": [fixed(1), fixed(width)] }],
-        "runtimeConstraints": [{ "kind": "equality", "dims": [length_of(0), length_of(1)] }],
-    });
-    json!({ "forward": forward }).to_string()
+fn schema(methods: Value) -> Vec<Method> {
+    vec![constant("get_model_schema", |method| vec![method.string(methods.to_string())])]
+}
+
+fn tensor<const RANK: usize>(dtype: &str, shape: [Value; RANK]) -> Value {
+    json!({ "kind": "Tensor", "dtype": dtype, "shape": shape[..] })
+}
+
+fn fixed(value: usize) -> Value {
+    json!({ "kind": "constant", "value": value })
+}
+
+fn range(min: usize, max: usize) -> Value {
+    json!({ "kind": "range", "range": { "min": min, "max": max, "step": 1 } })
 }

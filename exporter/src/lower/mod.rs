@@ -4,6 +4,7 @@ mod emitter;
 mod kernels;
 mod lowering;
 mod metadata;
+mod signal;
 mod store;
 mod tiles;
 mod vulkan;
@@ -15,10 +16,11 @@ use std::path::Path;
 
 use modelcut_artifacts::progress::Progress;
 use modelcut_manifests::Backend;
+use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::ExportOptions;
 
-use crate::error::Result;
-use crate::graph::{Model, WeightId};
+use crate::error::{Error, Result};
+use crate::graph::{Graph, Model, WeightId};
 use crate::quant::{Encoded, Plan};
 use store::Store;
 
@@ -32,10 +34,33 @@ pub struct Quantized {
 
 /// Refuses a model that the backend cannot take, or makes its calls shorter so that it can.
 pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
+    let names = || quantized.model.methods.iter().map(|graph| graph.name);
+    if let Some(stray) = options.on_cpu.iter().find(|asked| names().all(|name| name != *asked)) {
+        return Err(Error::new(
+            folder,
+            format!("the model has no method `{stray}` to keep on the CPU"),
+            suggest(stray, names()),
+        ));
+    }
+    if !options.on_cpu.is_empty() && !gpu_methods(&quantized.model, options).iter().any(Graph::has_layers) {
+        return Err(Error::new(
+            folder,
+            "`on_cpu` leaves nothing for the GPU",
+            "use the xnnpack backend, or keep less on the CPU",
+        ));
+    }
     match options.backend {
         Backend::Xnnpack | Backend::Gguf => Ok(()),
         Backend::Vulkan => vulkan::fit(quantized, options, folder),
     }
+}
+
+fn is_on_gpu(graph: &Graph, options: &ExportOptions) -> bool {
+    options.backend == Backend::Vulkan && !options.on_cpu.iter().any(|name| name == graph.name)
+}
+
+fn gpu_methods(model: &Model, options: &ExportOptions) -> Vec<Graph> {
+    model.methods.iter().filter(|graph| is_on_gpu(graph, options)).cloned().collect()
 }
 
 /// Writes the `.pte` to `file`, which errors call `path`.
@@ -47,16 +72,14 @@ pub fn write(
     progress: &dyn Progress,
 ) -> Result<()> {
     let mut store = Store::new(quantized);
-    let graphs = &quantized.model.methods;
-    let methods: Vec<_> = match options.backend {
-        Backend::Gguf => unreachable!("GGUF has no graph to lower"),
-        Backend::Xnnpack => graphs.iter().map(|graph| xnnpack::lower(graph, &mut store)).collect(),
-        Backend::Vulkan => {
-            let lowered = vulkan::lower(graphs, &options.gpu, &mut store);
-            // Calibration may have added a little since the model was fitted.
-            lowered.within_budget(&quantized.model, options, path)?.methods
-        }
-    };
-    methods.into_iter().chain(metadata::methods(&quantized.model)).for_each(|method| store.program.add(method));
+    let model = &quantized.model;
+    let on_cpu = model.methods.iter().filter(|graph| !is_on_gpu(graph, options));
+    let mut methods: Vec<_> = on_cpu.map(|graph| xnnpack::lower(graph, &mut store)).collect();
+    if options.backend == Backend::Vulkan {
+        let lowered = vulkan::lower(&gpu_methods(model, options), &options.gpu, &mut store);
+        // Calibration may have added a little since the model was fitted.
+        methods.extend(lowered.within_budget(model, options, path)?.methods);
+    }
+    methods.into_iter().chain(metadata::methods(model)).for_each(|method| store.program.add(method));
     store.stream(file, path, progress)
 }

@@ -98,8 +98,12 @@ impl Matrix {
         self.update_rows(|index, row| add_scaled(row, factor, other.row(index)));
     }
 
+    /// By a factor for each, or one for all.
     pub fn scale_columns(&mut self, factors: &[f32]) {
-        self.update_rows(|_, row| row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor));
+        self.update_rows(|_, row| match factors {
+            [all] => row.iter_mut().for_each(|x| *x *= all),
+            _ => row.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor),
+        });
     }
 
     /// Scales each row to length 1.

@@ -46,7 +46,7 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -
             }
             // Something else reads the norm as it is, so the layers get a scaled copy.
             _ => {
-                let scaled = Node { op: Op::Scale(factors), inputs: vec![value], width: graph[value].width };
+                let scaled = Node::after(value, graph, Op::Scale(factors));
                 graph.insert(
                     scaled,
                     |reader| matches!(reader.op, Op::Linear { weight, .. } if layers.contains(&weight)),

@@ -1,11 +1,15 @@
-//! A user's own calibration text.
+//! A user's own calibration text, images and recordings.
 
+use std::fmt::Display;
+use std::fs::File;
 use std::path::Path;
+
+use walkdir::{DirEntry, WalkDir};
 
 use super::Complaints;
 use crate::document::Document;
-use crate::export::ExportOptions;
-use crate::{Calibration, Precision};
+use crate::export::{ExportOptions, MediaFile};
+use crate::{Calibration, Digest, Precision};
 
 /// Whether an export with `options` has any weights to calibrate.
 pub fn is_calibrated(options: &ExportOptions) -> bool {
@@ -15,12 +19,53 @@ pub fn is_calibrated(options: &ExportOptions) -> bool {
 
 /// Reads a user's calibration text, and refuses one that an export with `options` would not use.
 pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Complaints> {
-    let refuse = |cause, hint| Err(Complaints::of(format!("{}: {cause}\nhint: {hint}", path.display())));
-    if !is_calibrated(options) {
-        return refuse("would not be used: only 4-bit weights with calibration `auto` are calibrated", "leave it out");
-    }
+    require_use(path, options)?;
     match Document::read(path)?.text().replace("\r\n", "\n") {
-        text if text.trim().is_empty() => refuse("holds no text", "fill it with text like the model's real input"),
+        text if text.trim().is_empty() => {
+            Err(refusal(path, "holds no text", "fill it with text like the model's real input"))
+        }
         text => Ok(text),
     }
+}
+
+/// The images and recordings in a folder and below it, in the order of their digests.
+pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Complaints> {
+    const EXTENSIONS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
+    const MOST_FILES: usize = 10_000;
+    require_use(folder, options)?;
+    let unreadable =
+        |path: &Path, error: &dyn Display| refusal(path, &format!("cannot be read: {error}"), "check the path");
+    let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_visible) {
+        let path = entry.map_err(|error| unreadable(folder, &error))?.into_path();
+        if !path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known))) {
+            continue;
+        }
+        if files.len() == MOST_FILES {
+            return Err(refusal(folder, &format!("holds over {MOST_FILES} files"), "a few dozen are enough"));
+        }
+        files.push(MediaFile {
+            sha256: File::open(&path).and_then(Digest::of_reader).map_err(|error| unreadable(&path, &error))?,
+            path,
+        });
+    }
+    if files.is_empty() {
+        return Err(refusal(
+            folder,
+            "holds no image or recording",
+            &format!("add files that end in {}", EXTENSIONS.join(", ")),
+        ));
+    }
+    files.sort_by_key(|file| file.sha256.to_string());
+    Ok(files)
+}
+
+fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Complaints> {
+    let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated";
+    if is_calibrated(options) { Ok(()) } else { Err(refusal(path, unused, "leave it out")) }
+}
+
+fn refusal(path: &Path, cause: &str, hint: &str) -> Complaints {
+    Complaints::of(format!("{}: {cause}\nhint: {hint}", path.display()))
 }

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-pub use self::calibration::{is_calibrated, read_calibration_text};
+pub use self::calibration::{is_calibrated, list_calibration_media, read_calibration_text};
 pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
 pub use self::source::{HubModel, ModelSource, is_commit};

@@ -11,7 +11,7 @@ use super::source::{default_name, is_segment};
 use super::written::{self, Word};
 use super::{
     Complaints, HubModel, LibraryPin, LibrarySource, Manifest, Model, ModelSource, Ship, Span, VERSION, Variant,
-    read_calibration_text,
+    list_calibration_media, read_calibration_text,
 };
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
@@ -149,6 +149,8 @@ impl Review<'_> {
             layers: layers.into_iter().collect::<Option<_>>()?,
             max_tokens: model.max_tokens.map(NonZeroUsize::get),
             prefill_chunk: model.prefill_chunk.map(NonZeroUsize::get),
+            encoder: model.encoder.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
+            on_cpu: variant.on_cpu.iter().map(|method| method.get_ref().trim().to_lowercase()).collect(),
             ..ExportOptions::new(backend?, precision?)
         };
         // The options key the step cache, so a change of budget must leave the others' as they are.
@@ -158,6 +160,10 @@ impl Review<'_> {
         if let Some(path) = &variant.calibration_text {
             let text = read_calibration_text(&self.file(path)?, &options);
             options.calibration_text = Some(self.accept(path.span(), text)?);
+        }
+        if let Some(path) = &variant.calibration_media {
+            let media = list_calibration_media(&self.folder(path)?, &options);
+            options.calibration_media = self.accept(path.span(), media)?;
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
         let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));

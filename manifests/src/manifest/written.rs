@@ -48,6 +48,7 @@ pub struct Model {
     pub path: Option<Spanned<PathBuf>>,
     pub max_tokens: Option<NonZeroUsize>,
     pub prefill_chunk: Option<NonZeroUsize>,
+    pub encoder: Option<Word>,
     #[serde(default)]
     pub variants: Vec<Spanned<Variant>>,
     #[serde(default)]
@@ -61,6 +62,9 @@ pub struct Variant {
     pub precision: Word,
     pub calibration: Option<Word>,
     pub calibration_text: Option<Spanned<PathBuf>>,
+    pub calibration_media: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    pub on_cpu: Vec<Word>,
     #[serde(default)]
     pub layers: Vec<Layer>,
     #[serde(default)]

@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::Result;
 use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Checkpoint, Freshness};
-use modelcut_manifests::export::{ExportOptions, ExportRecord, LayerPrecision};
+use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::manifest::{ModelSource, read_calibration_text};
+use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
 use modelcut_manifests::{Backend, Calibration, Precision};
 use serde::Serialize;
@@ -38,6 +38,15 @@ pub struct Args {
     /// Calibrate on this text, in place of the built-in or sampled one
     #[arg(long, value_name = "FILE")]
     calibration_text: Option<PathBuf>,
+    /// Calibrate on the images or recordings in this folder, before the built-in ones
+    #[arg(long, value_name = "FOLDER")]
+    calibration_media: Option<PathBuf>,
+    /// Which half of a model such as CLIP: image or text
+    #[arg(long)]
+    encoder: Option<Encoder>,
+    /// Run this method of a Vulkan file on XNNPACK, as in vision_encoder; may be repeated
+    #[arg(long, value_name = "METHOD")]
+    on_cpu: Vec<String>,
     /// Give matching layers another precision, as in '*.down_proj=int8'; may be repeated, and the last match wins
     #[arg(long = "layer", value_name = "PATTERN=PRECISION", value_parser = layer)]
     layers: Vec<LayerPrecision>,
@@ -76,12 +85,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let mut options = ExportOptions {
         calibration: args.calibration,
         layers: args.layers,
+        encoder: args.encoder,
+        on_cpu: args.on_cpu,
         max_tokens: args.max_tokens.map(NonZeroUsize::get),
         prefill_chunk: args.prefill_chunk.map(NonZeroUsize::get),
         gpu: GpuBudget { memory_mb: args.gpu_memory_mb, submission_gflop: args.gpu_submission_gflop },
         ..ExportOptions::new(args.backend, args.precision)
     };
     options.calibration_text = args.calibration_text.map(|path| read_calibration_text(&path, &options)).transpose()?;
+    if let Some(folder) = &args.calibration_media {
+        options.calibration_media = list_calibration_media(folder, &options)?;
+    }
 
     let freshness = if args.refresh { Freshness::Current } else { Freshness::Recent };
     let checkpoint = Checkpoint::fetch(&args.model, freshness, terminal)?;
@@ -113,7 +127,7 @@ fn text(report: &Report) -> String {
         let share: f64 = export.weights.iter().filter(|part| part.precision == precision).map(|part| part.share).sum();
         (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
     });
-    let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {} tokens", record.tokens));
+    let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {}", record.amount()));
     format!(
         "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}",
         file.display(),

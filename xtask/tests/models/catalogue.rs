@@ -22,6 +22,10 @@ pub fn embedders() -> Vec<(&'static str, Tiny)> {
         ("camembert", Tiny::new("camembert").dtype(Dtype::Bf16).modules(&[Pooling(&["max_tokens"]), Normalize, plain])),
         ("distilbert", Tiny::new("distilbert").modules(&[Pooling(&["mean_tokens"]), tanh, plain, Normalize])),
         ("distilbert-relu", Tiny::new("distilbert").legacy_names().set("activation", "relu")),
+        ("mpnet", Tiny::new("mpnet")),
+        ("mpnet-prefixed", Tiny::new("mpnet").legacy_names().modules(&[]).set("num_attention_heads", 2)),
+        ("clip-text", Tiny::new("clip_text_model")),
+        ("clip-text-legacy", Tiny::new("clip_text_model").set("eos_token_id", 2).set("hidden_act", "gelu")),
     ]
 }
 
@@ -40,5 +44,42 @@ pub fn decoders() -> Vec<(&'static str, Tiny)> {
         ("qwen2", Tiny::new("qwen2").dtype(Dtype::F16)),
         ("qwen3", Tiny::new("qwen3").set("tie_word_embeddings", true)),
         ("qwen3-biased", Tiny::new("qwen3").set("attention_bias", true).shards(3)),
+    ]
+}
+
+/// Those that take an image or sound.
+pub fn towers() -> Vec<(&'static str, Tiny)> {
+    // Two pixels at the right and at the bottom belong to no patch.
+    let ragged = Tiny::new("smolvlm").set("vision_config.image_size", 26).set("vision_config.patch_size", 6);
+    vec![
+        ("vit", Tiny::new("vit")),
+        ("vit-unbiased", Tiny::new("vit").set("qkv_bias", false).set("patch_size", 16).dtype(Dtype::F16)),
+        ("clip-image", Tiny::new("clip_vision_model")),
+        ("whisper", Tiny::new("whisper")),
+        ("whisper-128", Tiny::new("whisper").set("num_mel_bins", 128).set("decoder_attention_heads", 2).shards(2)),
+        ("idefics3", Tiny::new("idefics3")),
+        ("smolvlm", ragged.set("scale_factor", 4).dtype(Dtype::Bf16)),
+    ]
+}
+
+/// Those whose layers are of several kinds.
+pub fn hybrids() -> Vec<(&'static str, Tiny)> {
+    let stretched = Tiny::new("gemma3_text").set("rope_scaling", json!({ "rope_type": "linear", "factor": 8.0 }));
+    let plain = Tiny::new("gemma4_text").set("hidden_size_per_layer_input", 0).set("num_kv_shared_layers", 0);
+    let standardized = Tiny::new("gemma4").set("vision_config.standardize", true);
+    vec![
+        ("gemma3", Tiny::new("gemma3_text").dtype(Dtype::Bf16)),
+        ("gemma3-stretched", stretched.set("final_logit_softcapping", 5.0).set("attention_bias", true)),
+        ("gemma4-text", Tiny::new("gemma4_text")),
+        ("gemma4-plain", plain.set("num_key_value_heads", 2)),
+        ("gemma4", Tiny::new("gemma4").dtype(Dtype::Bf16)),
+        ("gemma4-standardized", standardized.set("vision_config.use_clipped_linears", false).shards(2)),
+        ("lfm2", Tiny::new("lfm2")),
+        ("lfm2-biased", Tiny::new("lfm2").set("conv_bias", true).set("conv_L_cache", 4)),
+        ("lfm2-vl", Tiny::new("lfm2_vl")),
+        (
+            "lfm2-vl-shrunk",
+            Tiny::new("lfm2_vl").set("vision_config.num_patches", 49).set("projector_use_layernorm", false),
+        ),
     ]
 }

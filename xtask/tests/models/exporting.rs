@@ -242,7 +242,7 @@ fn the_users_text_is_used_however_its_lines_end_and_must_be_long_enough() {
     let with = |text: &str| ExportOptions { calibration_text: Some(text.to_owned()), ..calibrated() };
     let export = |text: &str| {
         let artifact = Artifact::from_folder(folder.path(), &with(text));
-        assert!(matches!(artifact.export.calibration.as_ref().unwrap().text, CalibrationText::User { .. }));
+        assert!(matches!(artifact.export.calibration.as_ref().unwrap().text, Some(CalibrationText::User { .. })));
         fs::read(&artifact.file).unwrap()
     };
     let text: String = (0..40).map(|order| format!("Order {order} left the depot at dawn.\n")).collect();

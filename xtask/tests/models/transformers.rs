@@ -7,13 +7,17 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use modelcut_artifacts::media::Image;
 use modelcut_manifests::Precision;
-use modelcut_runtime::{Decoder, Embedder, LanguageModel};
+use modelcut_manifests::export::{ImageSize, Interface};
+use modelcut_runtime::{Decoder, Embedder, ImageModel, LanguageModel, Listener, Transcriber, Viewer};
 use modelcut_verify::reference;
+use serde::Serialize;
 
-use crate::catalogue::{decoders, embedders};
+use crate::catalogue::{decoders, embedders, hybrids, towers};
 use crate::harness::{Artifact, checkpoint, options, relative_error, repository};
-use crate::support::tokenizer::{BEGIN, END, byte};
+use crate::support::Tiny;
+use crate::support::tokenizer::{BEGIN, END, END_OF_TEXT, IMAGE, byte};
 
 type Outputs = BTreeMap<String, Vec<f32>>;
 
@@ -23,30 +27,78 @@ fn recorded() -> Outputs {
     serde_json::from_str(include_str!("transformers.json")).unwrap()
 }
 
-/// A decoder's input is longer than one prefill chunk, and than the original context of the Llama 3 case.
-fn input(name: &str) -> Vec<u32> {
-    let text = "Pack my box with five dozen liquor jugs. ".bytes().map(byte);
-    match is_decoder(name) {
-        true => [BEGIN].into_iter().chain(text.cycle().take(149)).collect(),
-        false => [BEGIN].into_iter().chain(text).chain([END]).collect(),
-    }
+fn catalogue() -> impl Iterator<Item = (&'static str, Tiny)> {
+    embedders().into_iter().chain(decoders()).chain(towers()).chain(hybrids())
 }
 
-fn is_decoder(name: &str) -> bool {
-    decoders().iter().any(|decoder| decoder.0 == name)
+#[derive(Serialize)]
+struct Input {
+    tokens: Vec<u32>,
+    /// An image's planes, or a clip's samples.
+    floats: Vec<f32>,
+}
+
+/// A decoder's is longer than one prefill chunk, and than the original context of the Llama 3 case.
+/// MPNet's reaches its farthest bucket, and CLIP's goes on after its end.
+fn input(name: &str, interface: &Interface) -> Input {
+    let text = |length: usize| "Pack my box with five dozen liquor jugs. ".bytes().map(byte).cycle().take(length);
+    let rest: Vec<u32> = match *interface {
+        Interface::TextEmbedding { .. } if name.starts_with("clip") => text(41).chain([END_OF_TEXT; 3]).collect(),
+        Interface::TextEmbedding { max_tokens, .. } => {
+            text(if max_tokens > 48 { 140 } else { 41 }).chain([END]).collect()
+        }
+        Interface::VisionLanguage { image_tokens, .. } => {
+            text(5).chain(vec![IMAGE; image_tokens]).chain(text(80)).collect()
+        }
+        Interface::SpeechToText { .. } => text(20).collect(),
+        _ => text(149).collect(),
+    };
+    // A rising tone that fills the clip to its last sample, or stops short.
+    let chirp =
+        |time: usize| (0.3 * (1e-4 * (time * time) as f64).sin() + 0.01 * (time * time % 101) as f64 / 101.0) as f32;
+    let floats = match *interface {
+        Interface::SpeechToText { max_samples, .. } => {
+            (0..max_samples - usize::from(name == "whisper") * 4321).map(chirp).collect()
+        }
+        _ => interface.image().map(|size| image(size).planes()).unwrap_or_default(),
+    };
+    Input { tokens: [vec![BEGIN], rest].concat(), floats }
+}
+
+fn image(size: ImageSize) -> Image {
+    Image::draw(size, |x, y| [7 * x + y, 5 * x * y, 255 + x * x - 3 * y].map(|level| level as u8))
 }
 
 fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
-    let tokens = input(name);
-    let session = Artifact::from_folder(folder, &options(Precision::Fp32)).load();
-    let (from_reference, from_export) = match is_decoder(name) {
-        true => (
-            reference::Decoder::load(folder, tokens.len()).unwrap().logits(&tokens, 0).unwrap(),
-            Decoder::new(session).unwrap().logits(&tokens, 0).unwrap(),
-        ),
-        false => (
+    let artifact = Artifact::from_folder(folder, &options(Precision::Fp32));
+    let (session, interface) = (artifact.load(), &artifact.export.interface);
+    let Input { tokens, floats } = input(name, interface);
+    let (from_reference, from_export) = match *interface {
+        Interface::TextEmbedding { .. } => (
             reference::Embedder::load(folder).unwrap().embed(&tokens).unwrap(),
             Embedder::new(session).embed(&tokens).unwrap().values,
+        ),
+        Interface::ImageClassification { image: size, .. } | Interface::ImageEmbedding { image: size, .. } => (
+            reference::ImageModel::load(folder).unwrap().run(&image(size)).unwrap(),
+            ImageModel::new(session).run(&image(size)).unwrap().values,
+        ),
+        Interface::SpeechToText { context, .. } => {
+            let (mut reference, mut export) =
+                (reference::Whisper::load(folder).unwrap(), Transcriber::new(session, context));
+            reference.listen(&floats).unwrap();
+            export.listen(&floats).unwrap();
+            (reference.logits(&tokens, 0).unwrap(), export.logits(&tokens, 0).unwrap())
+        }
+        Interface::VisionLanguage { image: size, context, .. } => {
+            let mut reference = reference::VisionLanguage::load(folder, context).unwrap();
+            let mut export = Decoder::new(session).unwrap();
+            reference.look(&image(size), IMAGE).unwrap();
+            export.look(&image(size), IMAGE).unwrap();
+            (reference.logits(&tokens, 0).unwrap(), export.logits(&tokens, 0).unwrap())
+        }
+        _ => (
+            reference::Decoder::load(folder, tokens.len()).unwrap().logits(&tokens, 0).unwrap(),
+            Decoder::new(session).unwrap().logits(&tokens, 0).unwrap(),
         ),
     };
     for (who, found) in [("reference", from_reference), ("export", from_export)] {
@@ -59,7 +111,7 @@ fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
 #[test]
 fn the_reference_and_fp32_exports_match_the_recorded_outputs() {
     let recorded = recorded();
-    for (name, tiny) in embedders().into_iter().chain(decoders()) {
+    for (name, tiny) in catalogue() {
         assert_matches(name, checkpoint(&tiny).path(), &recorded[name]);
     }
 }
@@ -72,9 +124,10 @@ fn checkpoints_saved_by_transformers_match_it() {
     let work = Path::new(env!("CARGO_TARGET_TMPDIR")).join("transformers");
     fs::remove_dir_all(&work).ok();
     let mut inputs = BTreeMap::new();
-    for (name, tiny) in embedders().into_iter().chain(decoders()) {
-        tiny.write(work.join("original").join(name));
-        inputs.insert(name, input(name));
+    for (name, tiny) in catalogue() {
+        let folder = work.join("original").join(name);
+        tiny.write(&folder);
+        inputs.insert(name, input(name, &modelcut_exporter::check(&folder, &options(Precision::Fp32)).unwrap()));
     }
     fs::write(work.join("inputs.json"), serde_json::to_string(&inputs).unwrap()).unwrap();
     let script = repository().join("peer/tiny_outputs.py");

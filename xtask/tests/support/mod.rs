@@ -3,8 +3,10 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code)]
 
+mod hybrids;
 mod tensors;
 pub mod tokenizer;
+mod towers;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
@@ -13,9 +15,11 @@ use std::path::Path;
 use candle_core::{DType, Tensor};
 use serde_json::{Value, json};
 
+pub use self::hybrids::HYBRIDS;
 use self::tensors::Tensors;
+pub use self::towers::TOWERS;
 
-pub const ENCODERS: [&str; 5] = ["bert", "roberta", "xlm-roberta", "camembert", "distilbert"];
+pub const ENCODERS: [&str; 6] = ["bert", "roberta", "xlm-roberta", "camembert", "distilbert", "mpnet"];
 pub const DECODERS: [&str; 3] = ["llama", "qwen2", "qwen3"];
 
 #[derive(Clone, Copy, Debug)]
@@ -53,7 +57,28 @@ pub struct Tiny {
 impl Tiny {
     /// Two layers of width 64. An encoder takes 48 tokens, pools by mean and normalizes; a decoder holds 160.
     pub fn new(model_type: &str) -> Self {
+        Self {
+            config: match model_type {
+                _ if TOWERS.contains(&model_type) => towers::config(model_type),
+                _ if HYBRIDS.contains(&model_type) => hybrids::config(model_type),
+                _ => Self::text_config(model_type),
+            },
+            seed: 1,
+            dtype: Dtype::F32,
+            shards: 1,
+            legacy_names: false,
+            modules: vec![Module::Pooling(&["mean_tokens"]), Module::Normalize],
+            chat: true,
+            recital: vec![],
+        }
+    }
+
+    fn text_config(model_type: &str) -> Value {
         let mut config = match model_type {
+            "mpnet" => json!({
+                "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4,
+                "layer_norm_eps": 1e-5, "max_position_embeddings": 152,
+            }),
             "distilbert" => json!({
                 "dim": 64, "hidden_dim": 96, "n_layers": 2, "n_heads": 4, "activation": "gelu",
                 "max_position_embeddings": 48,
@@ -76,17 +101,7 @@ impl Tiny {
         if model_type == "qwen3" {
             config["head_dim"] = 32.into();
         }
-        let modules = vec![Module::Pooling(&["mean_tokens"]), Module::Normalize];
-        Self {
-            config,
-            seed: 1,
-            dtype: Dtype::F32,
-            shards: 1,
-            legacy_names: false,
-            modules,
-            chat: true,
-            recital: vec![],
-        }
+        config
     }
 
     pub fn seed(self, seed: u64) -> Self {
@@ -101,9 +116,9 @@ impl Tiny {
         Self { shards, ..self }
     }
 
-    /// Sets a key of `config.json`. The tensors follow it.
+    /// Sets a key of `config.json`, which may be `section.key`. The tensors follow it.
     pub fn set(mut self, key: &str, value: impl Into<Value>) -> Self {
-        self.config[key] = value.into();
+        *key.split('.').fold(&mut self.config, |section, key| &mut section[key]) = value.into();
         self
     }
 
@@ -130,7 +145,14 @@ impl Tiny {
         let folder = folder.as_ref();
         let is_decoder = DECODERS.iter().any(|name| self.config["model_type"] == *name);
         write_json(&folder.join("config.json"), &self.config);
-        tokenizer::write(folder, is_decoder, is_decoder && self.chat);
+        if TOWERS.iter().any(|name| self.config["model_type"] == *name) {
+            return self.write_weights(folder, towers::write(folder, self).named, self.shards);
+        }
+        if HYBRIDS.iter().any(|name| self.config["model_type"] == *name) {
+            return self.write_weights(folder, hybrids::write(folder, self).named, self.shards);
+        }
+        let template = (is_decoder && self.chat).then_some(tokenizer::CHAT_TEMPLATE);
+        tokenizer::write(folder, (!is_decoder).then_some(tokenizer::END), &[], template);
 
         let mut tensors = Tensors::new(self.seed);
         if is_decoder {

@@ -12,7 +12,7 @@ pub struct Tensors {
     random: ChaCha8Rng,
 }
 
-fn size(config: &Value, key: &str) -> usize {
+pub fn size(config: &Value, key: &str) -> usize {
     config[key].as_u64().unwrap_or_else(|| panic!("the configuration has no {key}")) as usize
 }
 
@@ -21,7 +21,7 @@ impl Tensors {
         Self { named: BTreeMap::new(), random: ChaCha8Rng::seed_from_u64(seed) }
     }
 
-    fn add(&mut self, name: String, shape: &[usize], mean: f32, deviation: f32) {
+    pub fn add(&mut self, name: String, shape: &[usize], mean: f32, deviation: f32) {
         let reach = deviation * 3f32.sqrt();
         let values = (0..shape.iter().product()).map(|_| mean + self.random.random_range(-reach..reach)).collect();
         self.named.insert(name, Tensor::from_vec::<_, f32>(values, shape, &Device::Cpu).unwrap());
@@ -35,11 +35,15 @@ impl Tensors {
         }
     }
 
-    fn norm(&mut self, name: &str, width: usize, bias: bool) {
+    pub fn norm(&mut self, name: &str, width: usize, bias: bool) {
         self.add(format!("{name}.weight"), &[width], 1.0, 0.15);
         if bias {
             self.add(format!("{name}.bias"), &[width], 0.0, 0.1);
         }
+    }
+
+    pub fn rename(&mut self, rename: impl Fn(String) -> String) {
+        self.named = std::mem::take(&mut self.named).into_iter().map(|(name, tensor)| (rename(name), tensor)).collect();
     }
 
     pub fn encoder(&mut self, config: &Value, legacy_names: bool) {
@@ -79,14 +83,25 @@ impl Tensors {
             self.norm(&path("output.LayerNorm", "output_layer_norm"), width, true);
         }
 
+        if config["model_type"] == "mpnet" {
+            let names = [
+                ("self.query", "attn.q"),
+                ("self.key", "attn.k"),
+                ("self.value", "attn.v"),
+                ("attention.output.dense", "attention.attn.o"),
+                ("attention.output.LayerNorm", "attention.LayerNorm"),
+            ];
+            self.rename(|name| names.iter().fold(name, |name, (bert, mpnet)| name.replace(bert, mpnet)));
+            let shape = [32, size(config, "num_attention_heads")];
+            self.add("encoder.relative_attention_bias.weight".to_owned(), &shape, 0.0, 1.0);
+        }
         if legacy_names {
-            let prefix =
-                config["model_type"].as_str().filter(|kind| ["bert", "distilbert"].contains(kind)).unwrap_or("roberta");
+            let own = config["model_type"].as_str().filter(|kind| ["bert", "distilbert", "mpnet"].contains(kind));
+            let prefix = own.unwrap_or("roberta");
             let rename = |name: String| {
                 name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
             };
-            let named = std::mem::take(&mut self.named).into_iter();
-            self.named = named.map(|(name, tensor)| (format!("{prefix}.{}", rename(name)), tensor)).collect();
+            self.rename(|name| format!("{prefix}.{}", rename(name)));
         }
     }
 

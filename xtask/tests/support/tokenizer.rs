@@ -12,30 +12,36 @@ pub const PAD: u32 = 1;
 pub const END: u32 = 2;
 pub const ASSISTANT: u32 = 5;
 pub const PARIS: u32 = 6;
+/// The first of a tokenizer's own words, which follow the bytes.
+pub const IMAGE: u32 = byte(255) + 1;
+pub const END_OF_TEXT: u32 = IMAGE;
 
 /// More rows than there are tokens, as many real tables have.
 pub const VOCABULARY: u32 = 272;
 
-const CHAT_TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}<|{{ message.role }}|>{{ message.content }}</s>\
+pub const CHAT_TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}<|{{ message.role }}|>{{ message.content }}</s>\
                              {% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}";
 
 pub const fn byte(byte: u8) -> u32 {
     WORDS.len() as u32 + byte as u32
 }
 
-/// Every text starts with `<s>`, and an encoder's ends with `</s>`.
-pub fn write(folder: &Path, is_decoder: bool, chat: bool) {
-    let names = WORDS.map(str::to_owned).into_iter().chain((0..=255).map(|byte| format!("<0x{byte:02X}>")));
-    let vocabulary: Map<String, Value> = names.zip(0..).map(|(name, id): (_, u32)| (name, id.into())).collect();
-    let added = (0..).zip(WORDS).map(|(id, word)| {
+/// Every text starts with `<s>`, and ends with `closing` if there is one.
+pub fn write(folder: &Path, closing: Option<u32>, own_words: &[&str], chat_template: Option<&str>) {
+    let bytes = (0..=255).map(|byte| format!("<0x{byte:02X}>"));
+    let names: Vec<String> =
+        WORDS.map(str::to_owned).into_iter().chain(bytes).chain(own_words.iter().map(|&word| word.into())).collect();
+    let vocabulary: Map<String, Value> = names.iter().cloned().zip((0..).map(|id: u32| id.into())).collect();
+    let (end, end_name) = (closing.unwrap_or(END), &names[closing.unwrap_or(END) as usize]);
+    let added = (0..).zip(WORDS).chain((IMAGE..).zip(own_words.iter().copied())).map(|(id, word)| {
         json!({
             "id": id, "content": word, "special": id != PARIS,
             "single_word": false, "lstrip": false, "rstrip": false, "normalized": false,
         })
     });
-    let special = |name| json!({ "SpecialToken": { "id": name, "type_id": 0 } });
+    let special = |name: &str| json!({ "SpecialToken": { "id": name, "type_id": 0 } });
     let mut template = vec![special("<s>"), json!({ "Sequence": { "id": "A", "type_id": 0 } })];
-    template.extend((!is_decoder).then(|| special("</s>")));
+    template.extend(closing.map(|_| special(end_name)));
     let tokenizer = json!({
         "version": "1.0",
         "added_tokens": added.collect::<Vec<_>>(),
@@ -43,7 +49,7 @@ pub fn write(folder: &Path, is_decoder: bool, chat: bool) {
             "type": "TemplateProcessing", "single": template, "pair": template,
             "special_tokens": {
                 "<s>": { "id": "<s>", "ids": [BEGIN], "tokens": ["<s>"] },
-                "</s>": { "id": "</s>", "ids": [END], "tokens": ["</s>"] },
+                end_name: { "id": end_name, "ids": [end], "tokens": [end_name] },
             },
         },
         "decoder": { "type": "Sequence", "decoders": [{ "type": "ByteFallback" }, { "type": "Fuse" }] },
@@ -55,8 +61,8 @@ pub fn write(folder: &Path, is_decoder: bool, chat: bool) {
         "tokenizer_class": "PreTrainedTokenizerFast",
         "bos_token": "<s>", "eos_token": "</s>", "pad_token": "<pad>", "unk_token": "<unk>",
     });
-    if chat {
-        config["chat_template"] = CHAT_TEMPLATE.into();
+    if let Some(template) = chat_template {
+        config["chat_template"] = template.into();
     }
     write_json(&folder.join("tokenizer_config.json"), &config);
 }

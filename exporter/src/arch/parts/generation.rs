@@ -1,64 +1,49 @@
 //! What a runner must know to generate text: lengths, and the tokens that start and stop it.
 
-use modelcut_manifests::export::Interface;
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
 use super::length_within;
-use crate::arch::Lengths;
+use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 const DEFAULT_CONTEXT: usize = 2048;
-const DEFAULT_PREFILL_CHUNK: usize = 128;
 
 pub struct Generation {
     pub context: usize,
     pub prefill_chunk: usize,
     pub vocabulary: usize,
     pub start_token: Option<u32>,
-    stop_tokens: Vec<u32>,
+    pub stop_tokens: Vec<u32>,
 }
 
 impl Generation {
-    pub fn read(checkpoint: &Checkpoint, lengths: Lengths) -> Result<Self> {
-        let config = &checkpoint.config;
-        if config.or("architectures", Vec::<String>::new())?.iter().any(|class| !class.ends_with("ForCausalLM")) {
-            return Err(config.unsupported("architectures", "a causal language model"));
-        }
-        let modules = checkpoint.folder.join("modules.json");
-        if modules.exists() {
-            let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
-            return Err(Error::new(&modules, cause, "use a BERT-family embedder, or remove the file to generate text"));
-        }
+    /// `config` is the decoder's own.
+    pub fn read(checkpoint: &Checkpoint, config: &Config, request: Request, default_chunk: usize) -> Result<Self> {
         let vocabulary = config.size("vocab_size")?;
         checkpoint.check_vocabulary(vocabulary)?;
 
         let context =
-            length_within(checkpoint, lengths.max_tokens, DEFAULT_CONTEXT, config.size("max_position_embeddings")?)?;
+            length_within(checkpoint, request.max_tokens, DEFAULT_CONTEXT, config.size("max_position_embeddings")?)?;
         let generation = checkpoint.optional_config("generation_config.json")?;
         // Some configurations write -1 for none.
         let start_token: Option<i64> = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
         Ok(Self {
             context,
-            prefill_chunk: length_within(checkpoint, lengths.prefill_chunk, DEFAULT_PREFILL_CHUNK, context)?,
+            prefill_chunk: length_within(checkpoint, request.prefill_chunk, default_chunk, context)?,
             vocabulary,
             start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
-            stop_tokens: stop_tokens(checkpoint, &generation, vocabulary)?,
+            stop_tokens: stop_tokens(checkpoint, [&generation, config], vocabulary)?,
         })
-    }
-
-    pub fn into_interface(self) -> Interface {
-        let Self { context, prefill_chunk, vocabulary, stop_tokens, .. } = self;
-        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }
     }
 }
 
 /// The ids that transformers would stop at, and the tokenizer's own end token: a fine-tuned model
 /// often names its end of turn only there.
-fn stop_tokens(checkpoint: &Checkpoint, generation: &Config, vocabulary: usize) -> Result<Vec<u32>> {
+fn stop_tokens(checkpoint: &Checkpoint, [generation, config]: [&Config; 2], vocabulary: usize) -> Result<Vec<u32>> {
     const KEY: &str = "eos_token_id";
-    let source = if generation.raw(KEY).is_some() { generation } else { &checkpoint.config };
+    let source = if generation.raw(KEY).is_some() { generation } else { config };
     let mut ids: Vec<u32> = match source.raw(KEY) {
         Some(list) if list.is_array() => source.required(KEY)?,
         _ => source.optional(KEY)?.into_iter().collect(),

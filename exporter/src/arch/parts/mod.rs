@@ -1,15 +1,26 @@
 //! What several architectures read from a checkpoint in the same way.
 
 mod generation;
+mod grouped;
+mod language;
+mod mel;
+mod patches;
 mod rope;
 mod sentence;
+mod stack;
 
 use modelcut_manifests::export::WeightRole;
 
-pub use generation::Generation;
-pub use rope::rope_frequencies;
+use generation::Generation;
+pub use grouped::{Heads, gated};
+pub use language::{Decoder, Language, Place};
+pub use mel::log_mel;
+pub use patches::{Patches, Stem};
+pub use rope::{plain_frequencies, rope_frequencies, scaled_frequencies};
 pub use sentence::SentenceHead;
+pub use stack::{Names, Stack};
 
+use super::Request;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::{Error, Result};
 use crate::graph::{Activation, Builder, Weight, WeightId};
@@ -18,16 +29,31 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
     match config.or(key, default.to_owned())?.as_str() {
         "gelu" | "gelu_python" => Ok(Activation::Gelu),
         "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Ok(Activation::GeluTanh),
+        "quick_gelu" => Ok(Activation::QuickGelu),
         "relu" => Ok(Activation::Relu),
         "silu" | "swish" => Ok(Activation::Silu),
-        _ => Err(config.unsupported(key, "gelu, gelu_new, gelu_pytorch_tanh, relu or silu")),
+        _ => Err(config.unsupported(key, "gelu, gelu_new, gelu_pytorch_tanh, quick_gelu, relu or silu")),
     }
 }
 
+/// For each layer, whether it is of the kind `special` and not of full attention. `usual` says so where no list does.
+pub fn layer_types(config: &Config, special: &str, usual: impl Fn(usize) -> bool) -> Result<Vec<bool>> {
+    let count = config.size("num_hidden_layers")?;
+    let Some(kinds) = config.optional::<Vec<String>>("layer_types")? else {
+        return Ok((0..count).map(usual).collect());
+    };
+    if kinds.len() != count || kinds.iter().any(|kind| kind != special && kind != "full_attention") {
+        return Err(
+            config.unsupported("layer_types", &format!("{special} or full_attention for each of {count} layers"))
+        );
+    }
+    Ok(kinds.iter().map(|kind| kind == special).collect())
+}
+
 /// The matrix that turns a decoder's last state into logits: the word table itself, if they are tied.
-pub fn output_projection(b: &mut Builder, config: &Config, name: &str, table: WeightId) -> Result<WeightId> {
+pub fn output_projection(b: &mut Builder, tied: bool, name: &str, table: WeightId) -> Result<WeightId> {
     let shape = [b.weights[table].rows, b.weights[table].columns];
-    if config.or("tie_word_embeddings", false)? {
+    if tied {
         let tensor = format!("{name}.weight");
         if !b.tensors.has(&tensor) {
             return Ok(table);
@@ -50,8 +76,21 @@ fn equal(a: &Weight, b: &Weight) -> Result<bool> {
     Ok(true)
 }
 
+/// An embedder's longest input, which must leave room for text.
+pub fn embedder_length(checkpoint: &Checkpoint, request: Request, default: usize, limit: usize) -> Result<usize> {
+    let length = length_within(checkpoint, request.max_tokens, default, limit)?;
+    let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("", true).ok());
+    match frame.map_or(0, |frame| frame.len()) {
+        special if special < length => Ok(length),
+        special => {
+            let cause = format!("a length of {length} leaves no room beside the {special} special tokens");
+            Err(Error::new(&checkpoint.folder, cause, "ask for more tokens"))
+        }
+    }
+}
+
 /// The length that the user asked for, or else `default`; neither may pass `limit`.
-fn length_within(checkpoint: &Checkpoint, asked: Option<usize>, default: usize, limit: usize) -> Result<usize> {
+pub fn length_within(checkpoint: &Checkpoint, asked: Option<usize>, default: usize, limit: usize) -> Result<usize> {
     match asked.unwrap_or(default.min(limit)) {
         length if (1..=limit).contains(&length) => Ok(length),
         length => Err(Error::new(

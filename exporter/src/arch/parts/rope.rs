@@ -6,23 +6,40 @@ use crate::checkpoint::Config;
 use crate::error::Result;
 
 pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
-    if head_size == 0 || !head_size.is_multiple_of(2) {
-        return Err(config.invalid("head_dim", "must be even"));
-    }
     // transformers 5 gathers everything in `rope_parameters`; `rope_scaling` still wins where both exist.
     let scaling = config.section("rope_scaling")?;
     let rope = if scaling.is_empty() { config.section("rope_parameters")? } else { scaling };
     config.expect("rope_interleaved", false)?;
     config.expect("partial_rotary_factor", 1.0)?;
-    rope.expect("partial_rotary_factor", 1.0)?;
+    scaled_frequencies(&rope, config.positive("rope_theta", Some(10_000.0))?, head_size)
+}
 
-    let theta = rope.positive("rope_theta", Some(config.positive("rope_theta", Some(10_000.0))?))?;
-    // In f32 and in transformers' order: the last bit shows at long positions.
-    let plain = (0..head_size / 2).map(|pair| 1.0 / libm::powf(theta, (2 * pair) as f32 / head_size as f32));
+/// For heads of `size`. In f32 and in transformers' order: the last bit shows at long positions.
+pub fn plain_frequencies(config: &Config, theta: f32, size: usize) -> Result<Vec<f32>> {
+    if size == 0 || !size.is_multiple_of(2) {
+        return Err(config.invalid("head_dim", "cannot be turned in pairs"));
+    }
+    Ok((0..size / 2).map(|pair| 1.0 / libm::powf(theta, (2 * pair) as f32 / size as f32)).collect())
+}
 
+/// By one set of rotary parameters, which may leave `rope_theta` to `default_theta`.
+pub fn scaled_frequencies(rope: &Config, default_theta: f32, head_size: usize) -> Result<Vec<f32>> {
+    let plain = plain_frequencies(rope, rope.positive("rope_theta", Some(default_theta))?, head_size)?.into_iter();
     let type_key = if rope.raw("rope_type").is_some() { "rope_type" } else { "type" };
-    match rope.or(type_key, "default".to_owned())?.as_str() {
+    let kind = rope.or(type_key, "default".to_owned())?;
+    if kind != "proportional" {
+        rope.expect("partial_rotary_factor", 1.0)?;
+    }
+    match kind.as_str() {
         "default" => Ok(plain.collect()),
+        "proportional" => {
+            let turning = (rope.or("partial_rotary_factor", 1.0)? * head_size as f64 / 2.0) as usize;
+            let factor = rope.positive("factor", Some(1.0))?;
+            Ok(plain
+                .enumerate()
+                .map(|(pair, frequency)| if pair < turning { frequency / factor } else { 0.0 })
+                .collect())
+        }
         "linear" => {
             let factor = rope.positive("factor", None)?;
             Ok(plain.map(|frequency| frequency / factor).collect())
@@ -42,6 +59,6 @@ pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
             };
             Ok(plain.map(stretch).collect())
         }
-        _ => Err(rope.unsupported(type_key, "default, linear or llama3")),
+        _ => Err(rope.unsupported(type_key, "default, linear, llama3 or proportional")),
     }
 }

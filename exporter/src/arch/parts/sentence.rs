@@ -6,8 +6,8 @@ use modelcut_manifests::export::WeightRole;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::length_within;
-use crate::arch::Lengths;
+use super::embedder_length;
+use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config, Tensors, inside, read_json};
 use crate::error::{Error, Result};
 use crate::graph::{Activation, Builder, Op, Pooling, Value, Weight};
@@ -57,11 +57,9 @@ impl SentenceHead {
         check_settings(checkpoint, &encoder)?;
         let list = checkpoint.folder.join("modules.json");
         if !list.exists() {
-            let classes = checkpoint.config.or("architectures", Vec::<String>::new())?;
-            if classes.iter().any(|class| !["Model", "MaskedLM", "PreTraining"].iter().any(|end| class.ends_with(end)))
-            {
-                return Err(checkpoint.config.unsupported("architectures", "a plain encoder, with no task head"));
-            }
+            checkpoint
+                .config
+                .expect_class(&["Model", "MaskedLM", "PreTraining"], "a plain encoder, with no task head")?;
             // What sentence-transformers does with a bare encoder.
             return Ok(Self { pooling: vec![Pooling::Mean], steps: Vec::new(), encoder });
         }
@@ -99,22 +97,11 @@ impl SentenceHead {
     }
 
     /// The longest input: where sentence-transformers would cut a text, unless the user says otherwise.
-    pub fn max_tokens(&self, checkpoint: &Checkpoint, lengths: Lengths, positions: usize) -> Result<usize> {
-        if lengths.prefill_chunk.is_some() {
-            return Err(Error::new(&checkpoint.folder, "an embedder has no prefill chunk", "leave that setting out"));
-        }
+    pub fn max_tokens(&self, checkpoint: &Checkpoint, request: Request, positions: usize) -> Result<usize> {
         // A tokenizer without a limit says 1e30, which is not an integer to JSON.
         let tokenizer_limit = checkpoint.optional_config("tokenizer_config.json")?.or("model_max_length", f64::MAX)?;
         let default = self.encoder.size_or("max_seq_length", tokenizer_limit as usize)?;
-        let length = length_within(checkpoint, lengths.max_tokens, default, positions)?;
-        let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("", true).ok());
-        match frame.map_or(0, |frame| frame.len()) {
-            special if special < length => Ok(length),
-            special => {
-                let cause = format!("a length of {length} leaves no room beside the {special} special tokens");
-                Err(Error::new(&checkpoint.folder, cause, "ask for more tokens"))
-            }
-        }
+        embedder_length(checkpoint, request, default, positions)
     }
 
     pub fn build(&self, b: &mut Builder, tokens: Value, mask: Value) -> Result<Value> {

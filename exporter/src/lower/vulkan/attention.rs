@@ -19,8 +19,8 @@ impl Lowering<'_, '_> {
     ) -> Tensor {
         let size = width / attention.heads;
         let mixed = match attention.sight {
-            Sight::AllButPadding => self.attend_to_all(inputs, last, size),
-            Sight::Past { context } => self.attend_to_past(inputs, last, size, context),
+            Sight::All | Sight::AllButPadding => self.attend_to_all(inputs, last, size),
+            Sight::Past { context, .. } => self.attend_to_past(inputs, last, size, context),
         };
         let mixed = self.e.reshape(mixed, &[Fixed(1), self.tokens, Fixed(width)]);
         self.e.stored_as(Kind::Texture, mixed)

@@ -8,10 +8,10 @@ use modelcut_manifests::export::{ExportOptions, Interface};
 
 use super::{Lowered, lower};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Model, Node, Op};
-use crate::lower::Quantized;
+use crate::graph::{Graph, Model, Node, Op, Sight};
 use crate::lower::store::Store;
 use crate::lower::tiles::SIDE;
+use crate::lower::{Quantized, gpu_methods};
 
 /// With fewer tokens in a call, reading a prompt is bound by fetching the weights.
 const SMALLEST_CHUNK: usize = 16;
@@ -20,7 +20,7 @@ const USE_THE_CPU: &str = "use the xnnpack backend for this model";
 /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
 /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
 pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
-    for graph in &quantized.model.methods {
+    for graph in &gpu_methods(&quantized.model, options) {
         if let Some(cause) = graph.nodes.iter().find_map(|node| obstacle(node, graph, quantized)) {
             return Err(Error::new(folder, format!("it cannot run on Vulkan: {cause}"), USE_THE_CPU));
         }
@@ -39,7 +39,7 @@ pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) ->
 }
 
 fn rehearse(quantized: &Quantized, options: &ExportOptions) -> Lowered {
-    let mut graphs = quantized.model.methods.clone();
+    let mut graphs = gpu_methods(&quantized.model, options);
     graphs.iter_mut().for_each(Graph::narrow_to_last_token);
     lower(&graphs, &options.gpu, &mut Store::new(quantized))
 }
@@ -51,6 +51,21 @@ fn obstacle(node: &Node, graph: &Graph, quantized: &Quantized) -> Option<String>
             let (name, columns) = (&quantized.model.weights[*weight].name, quantized.model.weights[*weight].columns);
             (quantized.plan.of(*weight) == Precision::Int8 && !columns.is_multiple_of(4))
                 .then(|| format!("`{name}` has {columns} inputs, and an int8 layer needs a multiple of 4"))
+        }
+        Op::Gather(_)
+        | Op::Frames { .. }
+        | Op::Earlier { .. }
+        | Op::Columns { .. }
+        | Op::Concatenate
+        | Op::SplitHeads { .. }
+            if !matches!(node.op, Op::Concatenate) || node.rows != crate::graph::Rows::One =>
+        {
+            Some("it has an operation that is not lowered".to_owned())
+        }
+        Op::Attention(attention)
+            if attention.bias.is_some() || matches!(attention.sight, Sight::Past { window: Some(_), .. }) =>
+        {
+            Some("it has a kind of attention that is not lowered".to_owned())
         }
         Op::Activation(_) | Op::Add | Op::Multiply => None,
         Op::Rope { frequencies } if !frequencies.len().is_multiple_of(4) => {

@@ -71,7 +71,7 @@ impl Lowering<'_, '_> {
             Op::Add => return pairs().map(|(&a, &b)| self.e.add(a, b)).collect(),
             Op::Multiply => return pairs().map(|(&a, &b)| self.e.multiply(a, b)).collect(),
 
-            Op::Input(port) => self.input(*port),
+            Op::Input(port) => self.input(*port, node),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
             Op::Embedding(table) if kind == Kind::Half => {
@@ -96,6 +96,7 @@ impl Lowering<'_, '_> {
             }
             Op::Concatenate => self.e.concatenate(&inputs),
             Op::Normalize => self.normalize(inputs[0]),
+            _ => unreachable!("`fit` refuses this operation"),
         };
         vec![whole]
     }

@@ -59,6 +59,10 @@ impl Lowering<'_, '_> {
             Activation::Relu => return e.unary("aten.relu.default", x),
             Activation::Tanh => return e.unary("aten.tanh.default", x),
             Activation::Silu => x,
+            Activation::QuickGelu => {
+                let slope = e.constant(&[Activation::QUICK_SLOPE]);
+                e.multiply(x, slope)
+            }
             // The backend's own GELU takes the tanh of a cube, which on Mali is NaN from about 13 on.
             Activation::Gelu | Activation::GeluTanh => {
                 let [linear, cubic] = if activation == Activation::Gelu { EXACT_GELU } else { TANH_GELU };

@@ -1,6 +1,6 @@
 //! Decomposes each operation of a graph into XNNPACK nodes and a few CPU kernels.
 //!
-//! A value with a row for each token has the shape `[1, n, width]`; any other has `[1, width]`.
+//! A value has the shape `[1, rows, width]`, or `[1, width]` once it is one row for the whole input.
 
 mod attention;
 mod nodes;
@@ -34,25 +34,44 @@ pub fn lower(graph: &Graph, store: &mut Store) -> Method {
 impl Lowering<'_, '_> {
     fn node(&mut self, node: &Node, inputs: &[Tensor]) -> Tensor {
         match &node.op {
-            Op::Input(port) => self.input(*port),
+            Op::Input(port) => self.input(*port, node),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
+            Op::Indices(indices) => self.e.indices(indices.iter().map(|&index| index.into())),
             Op::Embedding(table) => self.embedding(*table, inputs[0]),
             Op::Linear { weight, bias } => self.linear(inputs[0], *weight, bias.as_deref()),
             Op::Norm(norm) => self.norm(inputs[0], norm),
             Op::Activation(activation) => self.activation(inputs[0], *activation),
             Op::Add => self.e.add(inputs[0], inputs[1]),
+            Op::AddTable(table) => {
+                let table = self.table(*table);
+                self.e.add(inputs[0], table)
+            }
             Op::Multiply => self.e.multiply(inputs[0], inputs[1]),
             Op::Scale(factors) => {
                 let factors = self.e.floats(factors);
                 self.e.multiply(inputs[0], factors)
             }
+            &Op::Clamp { low, high } => {
+                let raised = self.e.with_scalar(NodeKind::XnnMaximum, inputs[0], low);
+                self.e.with_scalar(NodeKind::XnnMinimum, raised, high)
+            }
+            &Op::Earlier { steps, reach, context } => self.earlier(inputs[0], inputs[1], [steps, reach, context]),
             Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
-            Op::Attention(attention) => self.attention(attention, [inputs[0], inputs[1], inputs[2]], inputs[3]),
+            Op::Attention(attention) => self.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
+            Op::SplitHeads { heads } => self.split_heads(inputs[0], *heads),
+            Op::JoinHeads { heads } => self.join_heads(inputs[0], *heads),
             Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),
             Op::LastToken => self.e.last_row(inputs[0]),
+            Op::EndRow { token } => self.end_row(inputs[0], inputs[1], *token),
+            Op::Concatenate if inputs.iter().all(|&part| self.e.is_outside(part)) => self.e.joined(inputs),
             Op::Concatenate => self.e.concatenate(inputs),
+            Op::Columns { start } => self.e.columns(inputs[0], *start, node.width),
+            Op::Append(columns) => self.append(inputs[0], columns),
             Op::Normalize => self.normalize(inputs[0]),
+            Op::Gather(gather) => self.gather(inputs[0], gather, node),
+            Op::Frames { hop } => self.frames(inputs[0], *hop, node),
+            Op::Loudness => self.loudness(inputs[0]),
         }
     }
 
@@ -67,11 +86,8 @@ impl Lowering<'_, '_> {
     fn norm(&mut self, x: Tensor, norm: &Norm) -> Tensor {
         let e = &mut self.e;
         let (shape, length) = (e.shape(x), norm.gain.len());
-        let mut y = if length == e.width(x) {
-            x
-        } else {
-            e.reshape(x, &[self.tokens, Fixed(e.width(x) / length), Fixed(length)])
-        };
+        let mut y =
+            if length == e.width(x) { x } else { e.reshape(x, &[shape[1], Fixed(e.width(x) / length), Fixed(length)]) };
         if norm.centred {
             let mean = e.row_sums(y, 1.0 / length as f32, None);
             y = e.binary(NodeKind::XnnSubtract, y, mean);
@@ -98,6 +114,7 @@ impl Lowering<'_, '_> {
             Activation::Relu => return e.with_scalar(NodeKind::XnnMaximum, x, 0.0),
             Activation::Tanh => return e.unary(NodeKind::XnnTanh, x),
             Activation::Silu => x,
+            Activation::QuickGelu => e.with_scalar(NodeKind::XnnMultiply, x, Activation::QUICK_SLOPE),
             // Shipped runtimes lack the node for this; (1 + tanh(u)) / 2 is sigmoid(2u).
             Activation::GeluTanh => {
                 let squares = e.unary(NodeKind::XnnSquare, x);

@@ -1,0 +1,132 @@
+//! The methods of a model that writes text, with or without eyes, around a family's own layers.
+
+use modelcut_manifests::export::{ImageSize, Interface, WeightRole};
+
+use super::{Generation, output_projection};
+use crate::arch::Request;
+use crate::checkpoint::{Checkpoint, Config};
+use crate::error::{Error, Result};
+use crate::graph::{Builder, Model, Op, Port, Rows, Value, WeightId, Weights};
+
+const DEFAULT_PREFILL_CHUNK: usize = 128;
+
+/// Where a decoder's settings and tensors are.
+pub struct Language {
+    pub config: Config,
+    pub prefix: &'static str,
+    /// Whether the word table is also the output projection.
+    pub tied: bool,
+}
+
+/// The tokens of one call.
+#[derive(Clone, Copy)]
+pub struct Place {
+    pub positions: Value,
+    pub context: usize,
+}
+
+/// What a family of decoders does by itself.
+pub trait Decoder {
+    /// Anything else that goes with each token, beside its row of the word table.
+    fn extend_embedding(&self, _: &mut Builder, _: &Language, _tokens: Value, words: Value) -> Result<Value> {
+        Ok(words)
+    }
+
+    /// From the embeddings to the last token's normalized state.
+    fn last_state(&self, b: &mut Builder, language: &Language, x: Value, place: Place) -> Result<Value>;
+
+    fn adjust_logits(&self, _: &mut Builder, _: &Language, logits: Value) -> Result<Value> {
+        Ok(logits)
+    }
+}
+
+impl Language {
+    pub fn name(&self, part: &str) -> String {
+        format!("{}.{part}", self.prefix)
+    }
+
+    /// `forward`
+    pub fn text_model(&self, checkpoint: &Checkpoint, request: Request, decoder: &dyn Decoder) -> Result<Model> {
+        self.config.expect_class(&["ForCausalLM"], "a causal language model")?;
+        let modules = checkpoint.folder.join("modules.json");
+        if modules.exists() {
+            let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
+            return Err(Error::new(&modules, cause, "use a BERT-family embedder, or remove the file to generate text"));
+        }
+        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+            Generation::read(checkpoint, &self.config, request, DEFAULT_PREFILL_CHUNK)?;
+
+        let mut weights = Weights::default();
+        let mut b = Builder::new(&checkpoint.tensors, &mut weights);
+        let (tokens, start) = (b.input(Port::Tokens), b.input(Port::Start));
+        let positions = b.apply(Op::Positions, &[tokens, start]);
+        let (x, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
+        self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
+
+        let methods = vec![b.finish("forward", prefill_chunk)];
+        let interface = Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
+        Ok(Model { architecture: checkpoint.config.required("model_type")?, interface, start_token, weights, methods })
+    }
+
+    /// `vision_encoder`, `token_embedding` and `text_decoder`. `tower` builds the first, and returns its image's size.
+    pub fn vision_model(
+        &self,
+        checkpoint: &Checkpoint,
+        request: Request,
+        decoder: &dyn Decoder,
+        tower: impl FnOnce(&mut Builder) -> Result<ImageSize>,
+    ) -> Result<Model> {
+        let Checkpoint { config, tensors, folder, .. } = checkpoint;
+        config.expect_class(&["ForConditionalGeneration"], "a model that generates text")?;
+        // Upstream's multimodal runner feeds each piece of a prompt in one call, however long it is.
+        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+            Generation::read(checkpoint, &self.config, request, usize::MAX)?;
+        let mut weights = Weights::default();
+
+        let mut b = Builder::new(tensors, &mut weights);
+        let image = tower(&mut b)?;
+        let vision_encoder = b.finish("vision_encoder", 0);
+        let (image_tokens, width) = vision_encoder.result_shape();
+        if prefill_chunk < image_tokens {
+            let cause = format!("an image is {image_tokens} tokens, and a call would take only {prefill_chunk}");
+            return Err(Error::new(folder, cause, "raise `max_tokens` or `prefill_chunk`"));
+        }
+
+        let mut b = Builder::new(tensors, &mut weights);
+        let tokens = b.input(Port::Tokens);
+        let (_, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
+        let token_embedding = b.finish("token_embedding", prefill_chunk);
+
+        let mut b = Builder::new(tensors, &mut weights);
+        let (x, start) = (b.shaped(Op::Input(Port::Rows), &[], Rows::TOKENS, width), b.input(Port::Start));
+        let positions = b.apply(Op::Positions, &[x, start]);
+        self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
+
+        let methods = vec![vision_encoder, token_embedding, b.finish("text_decoder", prefill_chunk)];
+        let interface =
+            Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens };
+        Ok(Model { architecture: config.required("model_type")?, interface, start_token, weights, methods })
+    }
+
+    fn embed(&self, b: &mut Builder, decoder: &dyn Decoder, tokens: Value, rows: usize) -> Result<(Value, WeightId)> {
+        // Of two tied tensors, a checkpoint may have kept either.
+        let only_head = self.tied && !b.tensors.has(&self.name("embed_tokens.weight"));
+        let name = if only_head { "lm_head".to_owned() } else { self.name("embed_tokens") };
+        let table = b.matrix(&name, WeightRole::Vocabulary, [rows, self.config.size("hidden_size")?])?;
+        let words = b.embed(tokens, table);
+        Ok((decoder.extend_embedding(b, self, tokens, words)?, table))
+    }
+
+    fn predict(
+        &self,
+        b: &mut Builder,
+        decoder: &dyn Decoder,
+        (x, table): (Value, WeightId),
+        at: Place,
+    ) -> Result<Value> {
+        let last = decoder.last_state(b, self, x, at)?;
+        let head = output_projection(b, self.tied, "lm_head", table)?;
+        let logits = b.project(last, head, None);
+        decoder.adjust_logits(b, self, logits)
+    }
+}

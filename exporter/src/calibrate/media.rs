@@ -1,0 +1,84 @@
+//! The images or sound to calibrate a tower on: the user's, filled up with our own.
+
+use modelcut_artifacts::media::{Audio, Framing, Image};
+use modelcut_manifests::Digest;
+use modelcut_manifests::export::{CalibrationMedia, Interface, MediaFile};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use super::leaves;
+use super::text::thin;
+use crate::checkpoint::Checkpoint;
+use crate::error::{Error, Result};
+use crate::graph::{Model, Op, Rows};
+use crate::math::Matrix;
+
+/// Five sentences of Jane Austen's "Sense and Sensibility", from LibriVox's public-domain recording.
+/// No test or benchmark uses them.
+const SPEECH: &[u8] = include_bytes!("speech.ogg");
+
+/// Patches or frames in all: twice the inputs of a usual tower's widest layer.
+const TOWER_ROWS: usize = 6144;
+const SEED: u64 = 2;
+
+pub struct Media {
+    /// As the first method takes them, end to end.
+    pub inputs: Matrix,
+    pub record: CalibrationMedia,
+}
+
+impl Media {
+    /// `None` for a model that takes only text. Reads the files now, so that a bad one is refused before the long work.
+    pub fn choose(checkpoint: &Checkpoint, model: &Model, files: &[MediaFile]) -> Result<Option<Self>> {
+        let attending = model.methods[0].nodes.iter().find(|node| matches!(node.op, Op::Attention(_)));
+        let Some(Rows::Fixed(rows)) = attending.map(|node| node.rows) else {
+            let hint = "leave `calibration_media` out, or give `calibration_text`";
+            return files
+                .first()
+                .map_or(Ok(None), |file| Err(Error::new(&file.path, "the model takes only text", hint)));
+        };
+        let count = TOWER_ROWS.div_ceil(rows).clamp(4, 128);
+        let chosen = thin(files.iter().collect(), |_| 1, count);
+        let (mut random, width) = (ChaCha8Rng::seed_from_u64(SEED), model.methods[0].nodes[0].width);
+
+        let mut inputs: Vec<Vec<f32>> = Vec::new();
+        let own;
+        if let Some(size) = model.interface.image() {
+            let framing = Framing::read(&checkpoint.folder, size)?;
+            let white = if matches!(model.interface, Interface::VisionLanguage { .. }) { 255.0 } else { 1.0 };
+            let scaled = |image: Image| image.planes().iter().map(|value| value * white / 255.0).collect();
+            for file in chosen {
+                inputs.push(scaled(framing.apply(&Image::read(&file.path)?)));
+            }
+            own = inputs.len();
+            inputs.extend((own..count).map(|n| scaled(leaves::draw(size, (n % 6 + 1) as f32 / 6.0, &mut random))));
+        } else {
+            for file in &chosen {
+                let samples = Audio::read(&file.path)?.samples;
+                inputs.extend(samples.chunks(width).take(count / chosen.len()).map(<[f32]>::to_vec));
+            }
+            own = inputs.len();
+            let speech = Audio::decode("the built-in speech", SPEECH)?.samples;
+            // Apps send anything from a phrase to the most that fits.
+            inputs.extend((own..count).map(|n| voice(&speech, width / (1 + n % 3), &mut random)));
+            inputs.iter_mut().for_each(|clip| clip.resize(width, 0.0));
+        }
+
+        let digests = || Digest::of(files.iter().map(|file| file.sha256.to_string()).collect::<String>());
+        let record = CalibrationMedia { own, built_in: count - own, sha256: (own > 0).then(digests) };
+        Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), record }))
+    }
+}
+
+/// `length` samples of the speech, from some point on, at another pitch, loudness and level of noise.
+fn voice(speech: &[f32], length: usize, random: &mut ChaCha8Rng) -> Vec<f32> {
+    let (start, pace) = (random.random_range(0..speech.len()) as f64, random.random_range(0.8..1.4));
+    let gain = random.random_range(0.3..3.0);
+    let noise = gain * 0.02 * random.random::<f32>().powi(3);
+    let sample = |index: usize| {
+        let time = start + pace * index as f64;
+        let [before, after] = [0, 1].map(|step| speech[(time as usize + step) % speech.len()]);
+        gain * (before + (after - before) * time.fract() as f32) + noise * random.random_range(-1.0..1.0)
+    };
+    (0..length).map(sample).collect()
+}
