@@ -41,6 +41,11 @@ impl Scratch {
         &self.path
     }
 
+    /// Whether `path` has the name that one would have.
+    pub fn is_one(path: &Path) -> bool {
+        path.file_name().is_some_and(|name| name.to_string_lossy().starts_with(Self::PREFIX))
+    }
+
     /// Best effort: what cannot be removed costs only space.
     pub(crate) fn sweep(parent: &Path) {
         for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
@@ -51,7 +56,7 @@ impl Scratch {
                     Err(error) => error.kind() == ErrorKind::NotFound && is_old(&entry.path()),
                 }
             };
-            if entry.file_name().to_string_lossy().starts_with(Self::PREFIX) && unlocked() {
+            if Self::is_one(&entry.path()) && unlocked() {
                 fs::remove_dir_all(entry.path()).ok();
             }
         }

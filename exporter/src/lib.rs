@@ -34,10 +34,16 @@ use quant::Plan;
 
 /// Refuses, without reading the weights, whatever [`export`] would refuse for its configuration.
 pub fn check(checkpoint: &Path, options: &ExportOptions) -> Result<Interface> {
-    if options.backend == Backend::Gguf {
-        return Ok(gguf::Conversion::prepare(checkpoint, options)?.into_interface());
-    }
-    prepare(checkpoint, options).map(|(quantized, _)| quantized.model.interface)
+    preview(checkpoint, options).map(|record| record.interface)
+}
+
+/// As [`check`], giving the record of the export but for what calibration would add.
+pub fn preview(checkpoint: &Path, options: &ExportOptions) -> Result<ExportRecord> {
+    let quantized = match options.backend {
+        Backend::Gguf => gguf::Conversion::prepare(checkpoint, options)?.into_quantized(),
+        Backend::Xnnpack | Backend::Vulkan => prepare(checkpoint, options)?.0,
+    };
+    Ok(record(quantized, options, None))
 }
 
 /// Exports the checkpoint in a folder. `out` appears whole or not at all.

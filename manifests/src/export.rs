@@ -80,6 +80,21 @@ pub struct ExportRecord {
     pub on_cpu: Vec<String>,
 }
 
+impl ExportRecord {
+    /// Whether the weights that it states bear out `label`, as [`judge_label`] has it.
+    pub fn judge_label(&self, label: Precision) -> Result<String, String> {
+        let layers = || self.weights.iter().filter(|share| share.role == WeightRole::Layer);
+        let labelled = layers().filter(|share| share.precision == label).map(|share| u128::from(share.count)).sum();
+        judge_label(label, labelled, layers().map(|share| u128::from(share.count)).sum(), !self.layers.is_empty())
+    }
+}
+
+/// The rule for a label: all the layers' weights have its precision or, where exceptions were declared, most do.
+pub fn judge_label(label: Precision, labelled: u128, total: u128, has_exceptions: bool) -> Result<String, String> {
+    let share = format!("{labelled} of {total} layer weights are {label}");
+    if labelled * 2 > total && (labelled == total || has_exceptions) { Ok(share) } else { Err(format!("only {share}")) }
+}
+
 /// How many of a file's matrix weights have one role and one precision.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WeightShare {

@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use modelcut_manifests::Digest;
 
+use super::DOWNLOADS;
 use crate::disk::{self, Scratch};
 use crate::progress::Progress;
 use crate::{AtPath, Error};
@@ -29,6 +30,8 @@ impl Bucket {
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
+    /// Where all but the downloads are, if not under `root`.
+    results: Option<PathBuf>,
 }
 
 impl Cache {
@@ -41,7 +44,12 @@ impl Cache {
 
     pub fn at(root: impl AsRef<Path>) -> Self {
         // Entries are handed to child processes, which may run in another folder.
-        Self { root: path::absolute(&root).unwrap_or_else(|_| root.as_ref().to_owned()) }
+        Self { root: path::absolute(&root).unwrap_or_else(|_| root.as_ref().to_owned()), results: None }
+    }
+
+    /// A cache with these downloads, in which everything else must be made again, in `folder`.
+    pub fn afresh(&self, folder: &Path) -> Self {
+        Self { root: self.root.clone(), results: Some(Self::at(folder).root) }
     }
 
     /// The entry for `key`. If there is none, `fill` makes it in an empty folder while other processes wait.
@@ -121,7 +129,8 @@ impl Cache {
     }
 
     pub(super) fn folder(&self, bucket: Bucket) -> PathBuf {
-        self.root.join(format!("{}-v{}", bucket.name, bucket.version))
+        let root = self.results.as_ref().filter(|_| bucket.name != DOWNLOADS.name).unwrap_or(&self.root);
+        root.join(format!("{}-v{}", bucket.name, bucket.version))
     }
 
     pub(super) fn path(&self, bucket: Bucket, key: Digest) -> PathBuf {

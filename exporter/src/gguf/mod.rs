@@ -66,8 +66,8 @@ impl<'a> Conversion<'a> {
         Ok(Self { checkpoint, options, family, quantized, vocabulary, text })
     }
 
-    pub fn into_interface(self) -> Interface {
-        self.quantized.model.interface
+    pub fn into_quantized(self) -> Quantized {
+        self.quantized
     }
 
     pub fn export(self, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {

@@ -11,6 +11,7 @@ mod merge;
 mod options;
 mod plan;
 mod release;
+mod reproduce;
 mod run;
 mod runtime;
 mod smoke;
@@ -34,6 +35,8 @@ pub enum Command {
     Merge(merge::Args),
     /// Pin a manifest's inputs in its lock, and show what moved
     Update(update::Args),
+    /// Make a bundle's files again from its lock, and say whether they are the same
+    Reproduce(reproduce::Args),
     /// Export one model to one file, without testing it
     Export(export::Args),
     /// Work with the pinned runtime
@@ -61,6 +64,7 @@ impl Command {
             Self::Plan(args) => plan::run(args, terminal),
             Self::Release(args) => release::run(args, terminal),
             Self::Merge(args) => merge::run(args, terminal),
+            Self::Reproduce(args) => reproduce::run(args, terminal),
             Self::Update(args) => update::run(args, terminal),
             Self::Export(args) => export::run(args, terminal),
             Self::Runtime(action) => runtime::run(action, terminal),

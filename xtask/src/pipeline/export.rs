@@ -22,16 +22,12 @@ enum Job<'a> {
 /// Does the costly steps side by side, and then copies their results in the manifest's order.
 pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
     let (plan, steps) = (run.plan, run.steps);
-    let mut models = Vec::new();
-    for (index, (model, input)) in plan.manifest.models.iter().zip(inputs).enumerate() {
-        let variants = plan.variants(plan.share).filter(|(owner, ..)| *owner == index);
-        let variants: Vec<&Variant> = variants.map(|(.., variant)| variant).collect();
-        models.extend(input.as_ref().filter(|_| !variants.is_empty()).map(|input| (model, input, variants)));
-    }
+    let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
+    let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
     let mut jobs = Vec::new();
     for (model, input, variants) in &models {
         jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
-        jobs.push(Job::Reference(model, input));
+        jobs.extend((!plan.options.payload_only).then_some(Job::Reference(model, input)));
     }
     let mut outputs = parallel::map(&jobs, plan.options.budget, Job::memory, |job| job.perform(steps))?.into_iter();
 
@@ -43,8 +39,10 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         run.draft.add_companions(&model.name, checkpoint, interface)?;
         let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
-        let cases = Cases { own, ..read_cases(&next()?.file)? };
-        run.draft.write(&record.file(release::SMOKE_CASES), serde_json::to_vec(&cases)?)?;
+        if !plan.options.payload_only {
+            let cases = Cases { own, ..read_cases(&next()?.file)? };
+            run.draft.write(&record.file(release::SMOKE_CASES), serde_json::to_vec(&cases)?)?;
+        }
         run.outcome.models.push(record);
     }
     Ok(())

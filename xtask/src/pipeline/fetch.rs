@@ -36,7 +36,6 @@ pub(super) fn inputs(run: &Run, held: Option<&Lock>, is_needed: impl Fn(usize) -
 }
 
 impl Inputs {
-    /// A Hub model stays at the commit that `held` pins, and is then fetched only if its index `is_needed`.
     pub fn fetch(
         manifest: &Manifest,
         held: Option<&Lock>,
@@ -44,25 +43,33 @@ impl Inputs {
         fetcher: &Fetcher,
         terminal: &Terminal,
     ) -> Result<Self> {
-        let mut checkpoints = Vec::new();
-        for (index, model) in manifest.models.iter().enumerate() {
-            let pinned = lock::pinned_source(held, model);
-            let is_spared = pinned.is_some() && !is_needed(index);
-            checkpoints.push(if is_spared { None } else { Some(checkpoint(model, pinned, terminal)?) });
-        }
-        let checks = manifest.models.iter().zip(checkpoints).map(|(model, checkpoint)| {
-            let Some(checkpoint) = checkpoint else { return Ok(None) };
-            Ok(Some((preflight::interfaces(manifest, model, &checkpoint.dir)?, checkpoint)))
-        });
-        let hash = |(interfaces, checkpoint)| Input::hash(checkpoint, interfaces, terminal);
-        let models = Complaints::gather(checks)?.into_iter().map(|checked| checked.map(hash).transpose());
-        let models = models.collect::<Result<Vec<_>>>()?;
-
+        let models = models(manifest, held, is_needed, terminal)?;
         let ships = manifest.ships.iter().zip(preflight::targets(manifest)?);
         let packages =
             ships.map(|(ship, target)| scan(manifest, ship, &target, fetcher)).collect::<Result<Vec<_>>>()?;
         Ok(Self { lock: lock::of(manifest, &models, &packages, held)?, models, packages })
     }
+}
+
+/// A Hub model stays at the commit that `held` pins, and is then fetched only if its index `is_needed`.
+pub(super) fn models(
+    manifest: &Manifest,
+    held: Option<&Lock>,
+    is_needed: impl Fn(usize) -> bool,
+    terminal: &Terminal,
+) -> Result<Vec<Option<Input>>> {
+    let mut checkpoints = Vec::new();
+    for (index, model) in manifest.models.iter().enumerate() {
+        let pinned = lock::pinned_source(held, model);
+        let is_spared = pinned.is_some() && !is_needed(index);
+        checkpoints.push(if is_spared { None } else { Some(checkpoint(model, pinned, terminal)?) });
+    }
+    let checks = manifest.models.iter().zip(checkpoints).map(|(model, checkpoint)| {
+        let Some(checkpoint) = checkpoint else { return Ok(None) };
+        Ok(Some((preflight::interfaces(manifest, model, &checkpoint.dir)?, checkpoint)))
+    });
+    let hash = |(interfaces, checkpoint)| Input::hash(checkpoint, interfaces, terminal);
+    Complaints::gather(checks)?.into_iter().map(|checked| checked.map(hash).transpose()).collect()
 }
 
 fn checkpoint(model: &Model, pinned: Option<ModelSource>, terminal: &Terminal) -> Result<Checkpoint> {

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use modelcut_artifacts::bundle::is_litter;
+use modelcut_artifacts::disk::Scratch;
 use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
@@ -20,7 +21,10 @@ use crate::terminal::Terminal;
 
 pub const TOOL: &str = concat!("modelcut ", env!("CARGO_PKG_VERSION"));
 
-// How the names of two kinds of input begin.
+// The names of inputs, or how they begin.
+const MANIFEST: &str = "manifest";
+const LEDGER: &str = "ledger";
+const RUNTIME: &str = "runtime";
 const MODEL: &str = "model ";
 const PACKAGE: &str = "package ";
 
@@ -34,7 +38,7 @@ pub(super) fn settle(run: &mut Run, found: Lock) -> Result<()> {
     run.outcome.moved = moved;
     run.outcome.admit(objections)?;
     run.draft.write(FILE_NAME, found.to_string())?;
-    *run.lock = found;
+    run.outcome.lock = found;
     Ok(())
 }
 
@@ -50,15 +54,37 @@ pub fn objections(plan: &Plan, moved: &[Move]) -> Vec<String> {
 }
 
 /// What has moved, leaving out the models and the packages, which would have to be fetched.
-pub fn moved_at_hand(plan: &Plan) -> Result<Vec<Move>> {
-    let Some(lock) = &plan.lock else { return Ok(Vec::new()) };
-    let mut moved = lock.moves_to(&of(&plan.manifest, &[], &[], None)?);
-    moved.retain(|moved| !moved.input.starts_with(MODEL) && !moved.input.starts_with(PACKAGE));
+pub fn moved_at_hand(manifest: &Manifest, lock: &Lock) -> Result<Vec<Move>> {
+    let mut moved = lock.moves_to(&of(manifest, &[], &[], None)?);
+    moved.retain(|moved| !moved.input.starts_with(MODEL) && !is_package(moved));
     Ok(moved)
 }
 
+/// Hashes the manifest's files again, so that the lock never vouches for other bytes than those that were used.
+pub(super) fn confirm(run: &Run) -> Result<()> {
+    if let Some(moved) = moved_at_hand(&run.plan.manifest, &run.outcome.lock)?.first() {
+        bail!("{}: was written to during the release\nhint: run again once it is at rest", moved.input);
+    }
+    Ok(())
+}
+
+pub(super) fn is_package(moved: &Move) -> bool {
+    moved.input.starts_with(PACKAGE)
+}
+
+/// The others only judge a release.
+pub(super) fn may_change_files(moved: &Move) -> bool {
+    let only_judges =
+        |table: &String| ["audit", "backend_libraries", "defaults", "runtime", "smoke"].contains(&&**table);
+    match moved.input.as_str() {
+        MANIFEST => !moved.parts.iter().all(only_judges),
+        input => ![LEDGER, RUNTIME].contains(&input),
+    }
+}
+
 /// Brings the file beside the manifest up to date with a release that passed.
-pub(super) fn save(plan: &Plan, settled: &Lock, outcome: &mut Outcome, terminal: &Terminal) {
+pub(super) fn save(plan: &Plan, outcome: &mut Outcome, terminal: &Terminal) {
+    let settled = &outcome.lock;
     if !matches!(outcome.decision, Decision::Tagged | Decision::Kept) || plan.lock.as_ref() == Some(settled) {
         return;
     }
@@ -99,10 +125,10 @@ pub(super) fn of(
     held: Option<&Lock>,
 ) -> Result<Lock> {
     let mut lock = Lock::new(TOOL);
-    lock.add("manifest".to_owned(), Pin::of_parts(manifest.table_digests()?));
-    lock.add("ledger".to_owned(), Pin::of(manifest.ledger.digest()));
+    lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
+    lock.add(LEDGER.to_owned(), Pin::of(manifest.ledger.digest()));
     let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
-    lock.add("runtime".to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
+    lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
     for (model, input) in manifest.models.iter().zip(models) {
         let kept = || held?.inputs.get(&name_of(model)).cloned();
         if let Some(pin) = input.as_ref().map(|input| model_pin(model, input)).or_else(kept) {
@@ -146,7 +172,10 @@ fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
     let is_own_lock =
         |path: &Path| path.extension() == Some("lock".as_ref()) && fs::canonicalize(path).ok() == own_lock;
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder).into_iter().filter_entry(|entry| entry.file_name() != ".git") {
+    for entry in WalkDir::new(folder)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != ".git" && !Scratch::is_one(entry.path()))
+    {
         let path = entry.map_err(Into::into).at(folder)?.into_path();
         let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
         if is_litter(&name) || is_own_lock(&path) {

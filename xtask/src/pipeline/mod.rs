@@ -8,6 +8,7 @@ mod export;
 pub mod fetch;
 pub mod lock;
 mod natives;
+mod reproduce;
 mod runtimes;
 mod shares;
 mod smoke;
@@ -25,7 +26,8 @@ mod steps;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::runtime::RuntimeRecord;
 
@@ -33,6 +35,7 @@ use self::natives::Natives;
 pub use self::outcome::{Decision, Outcome};
 pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
+pub use self::reproduce::{Likeness, Reproduction};
 use self::run::Run;
 use self::shares::Shares;
 pub use self::smoke::{Terms, smoke_test};
@@ -50,6 +53,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
         smoke::variants(&mut run, &runtime, existing.is_some())?;
+        lock::confirm(&run)?;
         match plan.share {
             Some(share) => shares::save(&mut run, share, runtime.record),
             None => finish(run, runtime.record, existing),
@@ -70,6 +74,18 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
         natives.check_artifacts(&mut run)?;
         finish(run, runtime, existing)
     })
+}
+
+/// Makes the files of `bundle` again, at the commits of its own lock, and compares them. It tests nothing.
+pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Terminal) -> Result<Reproduction> {
+    let held = reproduce::lock_of(bundle)?;
+    let (made, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
+        let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
+        export::variants(&mut run, &models)?;
+        Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
+    })?;
+    let (found, files) = made.with_context(|| reproduce::refusal(&outcome))?;
+    Ok(Reproduction::of(bundle.release(), held.as_ref(), &found, &files, &outcome.models))
 }
 
 /// What needs every variant's results.

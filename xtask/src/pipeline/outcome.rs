@@ -5,12 +5,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use modelcut_manifests::audit::Audit;
-use modelcut_manifests::lock::Move;
+use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::ModelRecord;
 use serde::Serialize;
 
 use super::tag::Destination;
-use super::{Plan, natives};
+use super::{Plan, lock, natives};
 use crate::status::Status;
 use crate::summary;
 
@@ -26,6 +26,9 @@ pub struct Outcome {
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
+    /// Empty until the inputs are settled.
+    #[serde(skip)]
+    pub lock: Lock,
     /// The inputs that are not those of the lock beside the manifest.
     pub moved: Vec<Move>,
     /// The files that were not run, at the manifest's word.
@@ -65,6 +68,7 @@ impl Outcome {
             share: None,
             objections: Vec::new(),
             warnings: Vec::new(),
+            lock: Lock::new(lock::TOOL),
             moved: Vec::new(),
             untested: Vec::new(),
             models: Vec::new(),
@@ -92,14 +96,13 @@ impl Outcome {
         self.admit(Vec::new())
     }
 
-    /// Takes how the stages ended, and gives back only an error that is no refusal.
-    pub(super) fn conclude(&mut self, ending: Result<Decision>) -> Result<()> {
-        self.decision = match ending {
-            Err(error) if error.is::<Refusal>() => Decision::Refused,
-            ending => ending?,
-        };
+    /// Takes how the stages ended, and tells a refusal, which gives `None`, from an error.
+    pub(super) fn conclude<T>(&mut self, ending: Result<T>) -> Result<Option<T>> {
         self.warnings.extend(natives::idle_waivers(&self.audits));
         self.untested = summary::untested(&self.models);
-        Ok(())
+        match ending {
+            Err(error) if error.is::<Refusal>() => Ok(None),
+            ending => ending.map(Some),
+        }
     }
 }

@@ -35,6 +35,8 @@ pub struct Options {
     pub locked: bool,
     /// Run the smoke tests that have passed before.
     pub retest: bool,
+    /// Leave out the smoke test's cases.
+    pub payload_only: bool,
     pub budget: Budget,
 }
 
@@ -69,6 +71,15 @@ impl Plan {
         let all = all.flat_map(|(index, model)| model.variants.iter().map(move |variant| (index, model, variant)));
         let taken = all.enumerate().filter(move |(position, _)| share.is_none_or(|it| it.takes(*position, total)));
         taken.map(|(_, variant)| variant)
+    }
+
+    /// The models of which this run makes any variant, each with its index and those variants.
+    pub fn models(&self) -> impl Iterator<Item = (usize, &Model, Vec<&Variant>)> {
+        self.manifest.models.iter().enumerate().filter_map(|(index, model)| {
+            let own = self.variants(self.share).filter(|(owner, ..)| *owner == index);
+            let variants: Vec<&Variant> = own.map(|(.., variant)| variant).collect();
+            (!variants.is_empty()).then_some((index, model, variants))
+        })
     }
 
     /// Whether this run makes any variant of the model at `index`.

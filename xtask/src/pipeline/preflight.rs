@@ -46,17 +46,25 @@ fn check_options(
     variant: &Variant,
     checkpoint: &Path,
 ) -> Result<Interface, Complaints> {
-    modelcut_exporter::check(checkpoint, &variant.options).map_err(|error| {
+    check_export(checkpoint, &variant.options).map_err(|error| {
         // A layer's pattern is at fault if the options pass without it and those after it.
         let passes_before = |index: usize| {
             let layers = variant.options.layers[..index].to_vec();
-            modelcut_exporter::check(checkpoint, &ExportOptions { layers, ..variant.options.clone() }).is_ok()
+            check_export(checkpoint, &ExportOptions { layers, ..variant.options.clone() }).is_ok()
         };
         let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
         // People know a model by its id, not by its place in the cache.
-        let error = error.to_string().replace(&checkpoint.display().to_string(), &model.source.to_string());
+        let error = error.replace(&checkpoint.display().to_string(), &model.source.to_string());
         manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
     })
+}
+
+/// Also refuses exceptions with which the file would fail its `label` check.
+fn check_export(checkpoint: &Path, options: &ExportOptions) -> Result<Interface, String> {
+    let record = modelcut_exporter::preview(checkpoint, options).map_err(|error| error.to_string())?;
+    let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
+    record.judge_label(options.precision).map_err(|share| format!("with these `layers`, {share}\nhint: {hint}"))?;
+    Ok(record.interface)
 }
 
 /// What each of the manifest's `ships` names.

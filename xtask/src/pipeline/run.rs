@@ -3,7 +3,6 @@
 use anyhow::Result;
 use modelcut_artifacts::bundle::Draft;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_manifests::lock::Lock;
 
 use super::steps::Steps;
 use super::{Decision, Outcome, Plan, lock};
@@ -16,25 +15,33 @@ pub struct Run<'a> {
     pub terminal: &'a Terminal,
     /// The bundle so far, in a hidden folder that goes when the run ends.
     pub draft: Draft,
-    /// Empty until the inputs are settled.
-    pub lock: &'a mut Lock,
     pub outcome: &'a mut Outcome,
 }
 
 impl Run<'_> {
-    /// Runs `stages`, and tells a gate's refusal from an error.
+    /// Runs `stages` to a decision, and then brings the lock beside the manifest up to date.
     pub fn perform(
         plan: &Plan,
         cache: &Cache,
         terminal: &Terminal,
         stages: impl FnOnce(Run) -> Result<Decision>,
     ) -> Result<Outcome> {
-        let (fetcher, steps) = (&Fetcher::new(cache, terminal), &Steps::new(cache, terminal)?);
-        let (mut outcome, mut settled) = (Outcome::new(plan), Lock::new(lock::TOOL));
-        let draft = Draft::within(&plan.destination.out)?;
-        let ending = stages(Run { plan, fetcher, steps, terminal, draft, lock: &mut settled, outcome: &mut outcome });
-        outcome.conclude(ending)?;
-        lock::save(plan, &settled, &mut outcome, terminal);
+        let (decision, mut outcome) = Self::attempt(plan, cache, terminal, stages)?;
+        outcome.decision = decision.unwrap_or(Decision::Refused);
+        lock::save(plan, &mut outcome, terminal);
         Ok(outcome)
+    }
+
+    /// What `stages` come to, or `None` if a gate refused.
+    pub fn attempt<T>(
+        plan: &Plan,
+        cache: &Cache,
+        terminal: &Terminal,
+        stages: impl FnOnce(Run) -> Result<T>,
+    ) -> Result<(Option<T>, Outcome)> {
+        let (fetcher, steps) = (&Fetcher::new(cache, terminal), &Steps::new(cache, terminal)?);
+        let (draft, mut outcome) = (Draft::within(&plan.destination.out)?, Outcome::new(plan));
+        let ending = stages(Run { plan, fetcher, steps, terminal, draft, outcome: &mut outcome });
+        Ok((outcome.conclude(ending)?, outcome))
     }
 }

@@ -45,7 +45,7 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
     Ok(Release {
         version: release::VERSION,
         tag: run.plan.destination.tag.to_string(),
-        tool: run.lock.tool.clone(),
+        tool: run.outcome.lock.tool.clone(),
         created: Timestamp::from_second(Timestamp::now().as_second())?,
         manifest: run.plan.manifest.digest(),
         runtime,

@@ -81,10 +81,20 @@ fn the_manifests_limits_bind_the_smoke_test() {
 }
 
 #[test]
-fn one_file_under_two_labels_is_refused() {
+fn exceptions_that_would_defeat_a_label_are_refused_before_any_export() {
     let project = Project::embedder();
-    project.with_variant(r#"precision = "int8", layers = [{ pattern = "*", precision = "fp32" }]"#);
-    assert_holds(project.run("release", 1).stdout, ["int8 has the same bytes as tiny xnnpack fp32"]);
+    let layers = |pattern| format!(r#"layers = [{{ pattern = "{pattern}", precision = "fp32" }}]"#);
+    // One of the two layers is exactly half.
+    for variant in [r#""int8""#, r#""q8_0""#].map(|label| format!("precision = {label}, {}", layers("*.0.*"))) {
+        let backend = if variant.contains("q8_0") { "gguf" } else { "xnnpack" };
+        let manifest = MANIFEST.replace(r#""xnnpack", precision = "int8""#, &format!("{backend:?}, {variant}"));
+        for command in ["plan", "release"] {
+            let error = project.write("modelcut.toml", &manifest).run(command, 2).stderr;
+            assert!(!error.contains("Exporting"), "{error}");
+            assert_holds(error, ["modelcut.toml:8", "with these `layers`, only", "more than half"]);
+        }
+    }
+    project.with_variant(&format!(r#"precision = "int8", {}"#, layers("*.0.attention.*"))).run("plan", 0);
 }
 
 #[test]

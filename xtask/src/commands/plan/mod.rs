@@ -120,7 +120,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // What a library holds shows only once it is fetched.
     let mut objections =
         plan.unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty());
-    let moved = lock::moved_at_hand(&plan)?;
+    let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
     let preview = Preview {
         manifest: manifest.name(),
