@@ -2,12 +2,14 @@
 //!
 //! [`Runtime::build`] turns a pin into a runner. [`Runtime::load`] starts that runner on one file, as a [`Session`]
 //! that calls methods on tensors. [`Embedder`], [`Decoder`], [`ImageModel`] and [`Transcriber`] know what those methods
-//! mean.
+//! mean. [`llama`] gives a GGUF file the same methods.
 
+mod compiler;
 mod decoder;
 mod driver;
 mod embedder;
 mod gpu;
+pub mod llama;
 mod runner;
 mod sdk;
 mod speech;

@@ -3,7 +3,6 @@
 use std::env::consts::{ARCH, DLL_SUFFIX, OS};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use modelcut_artifacts::fetch::{Bucket, Fetcher};
 use modelcut_artifacts::progress::Unit;
@@ -12,7 +11,8 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
 
 use crate::Sdk;
-use crate::gpu::{self, PROBE, PROBE_SOURCE};
+use crate::compiler::Compiler;
+use crate::llama::Llama;
 
 const RUNNERS: Bucket = Bucket::new("runners", 1);
 const SOURCE: &str = include_str!("../runner/main.cpp");
@@ -26,28 +26,7 @@ const LIBRARIES: [&str; 5] = [
     "executorch_kernels_quantized",
 ];
 
-const FLAGS: [&str; 4] = ["-std=c++17", "-O2", "-pthread", "-DC10_USING_CUSTOM_GENERATED_MACROS"];
-
-/// Linux keeps libraries that nothing calls, and looks beside the runner before `LD_LIBRARY_PATH`, so that the
-/// libraries that were audited are the ones that run.
-const LINK_FLAGS: &[&str] = if cfg!(target_os = "macos") {
-    &["-Wl,-rpath,@loader_path"]
-} else {
-    &["-Wl,--no-as-needed", "-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN", "-ldl"]
-};
-
-/// The runner links the probe too, and so shares one copy of it with the Vulkan loader.
-const PROBE_FLAGS: &[&str] = if cfg!(target_os = "macos") {
-    &["-shared", "-Wl,-install_name,@rpath/libgpu_probe.dylib"]
-} else {
-    &["-shared", "-fPIC"]
-};
-
-const INSTALL_COMPILER: &str = if cfg!(target_os = "macos") {
-    "install a C++ compiler with `xcode-select --install`, or name one in CXX"
-} else {
-    "install a C++17 compiler (`apt install g++` or `dnf install gcc-c++`), or name one in CXX"
-};
+const DEFINES: &str = "-DC10_USING_CUSTOM_GENERATED_MACROS";
 
 /// A runner that is ready to load programs.
 #[derive(Clone, Debug)]
@@ -58,6 +37,8 @@ pub struct Runtime {
     /// Further libraries that the runner opens before it loads a program.
     pub backends: Vec<PathBuf>,
     pub record: RuntimeRecord,
+    /// What runs GGUF files, if there is a build of llama.cpp.
+    pub llama: Option<Llama>,
 }
 
 impl Runtime {
@@ -69,16 +50,16 @@ impl Runtime {
         let compiler = Compiler::find()?;
         let sdk = Sdk::fetch(pin, platform, fetcher)?;
 
-        let probe = (PROBE_FLAGS, PROBE_SOURCE, gpu::layer_manifest());
-        let inputs = (sdk.sha256, &compiler.words, &compiler.version, FLAGS, LINK_FLAGS, LIBRARIES, SOURCE, probe);
+        let inputs = (sdk.sha256, compiler.identity(), DEFINES, LIBRARIES, SOURCE);
         let folder = fetcher.cache.entry(RUNNERS, Digest::of(format!("{inputs:?}")), fetcher.progress, |folder| {
             let _task = fetcher.progress.start("Compiling the runner", None, Unit::Steps);
-            compiler.build(&sdk, folder)
+            compile(&compiler, &sdk, folder)
         })?;
         Ok(Self {
             runner: folder.join("runner"),
             libraries: library_files().map(|file| folder.join(file)).collect(),
             backends: Vec::new(),
+            llama: None,
             record: RuntimeRecord {
                 pin: pin.without_sources(),
                 platform,
@@ -93,72 +74,17 @@ fn library_files() -> impl Iterator<Item = String> {
     LIBRARIES.iter().map(|name| format!("lib{name}{DLL_SUFFIX}"))
 }
 
-struct Compiler {
-    /// `CXX` may hold several words, as in `ccache g++`.
-    words: Vec<String>,
-    version: String,
-}
-
-impl Compiler {
-    fn find() -> Result<Self, Error> {
-        let named = std::env::var("CXX").unwrap_or_default();
-        let mut compiler =
-            Self { words: named.split_whitespace().map(str::to_owned).collect(), version: String::new() };
-        let banner = run(compiler.command().arg("--version"), INSTALL_COMPILER)?;
-        compiler.version = banner.lines().next().unwrap_or_default().to_owned();
-        Ok(compiler)
+/// Leaves the runner in `folder` with its libraries beside it, so that the folder can move.
+fn compile(compiler: &Compiler, sdk: &Sdk, folder: &Path) -> Result<(), Error> {
+    for file in library_files() {
+        let library = sdk.root.join("lib").join(&file);
+        fs::copy(&library, folder.join(file)).at(&library)?;
     }
-
-    fn command(&self) -> Command {
-        let mut command = Command::new(self.words.first().map_or("c++", String::as_str));
-        command.args(self.words.iter().skip(1));
-        command
-    }
-
-    /// Leaves the runner in `folder` with its libraries beside it, so that the folder can move.
-    fn build(&self, sdk: &Sdk, folder: &Path) -> Result<(), Error> {
-        for file in library_files() {
-            let library = sdk.root.join("lib").join(&file);
-            fs::copy(&library, folder.join(file)).at(&library)?;
-        }
-        self.build_probe(folder)?;
-        let source = folder.join("runner.cpp");
-        fs::write(&source, SOURCE).at(&source)?;
-
-        let include = sdk.root.join("include");
-        let mut command = self.command();
-        command
-            .args(FLAGS)
-            .arg("-isystem")
-            .arg(&include)
-            .arg("-isystem")
-            .arg(include.join("executorch/runtime/core/portable_type/c10"));
-        command.arg(&source).arg("-o").arg(folder.join("runner")).arg("-L").arg(folder);
-        command.args(LINK_FLAGS).args(LIBRARIES.map(|name| format!("-l{name}"))).arg(format!("-l{PROBE}"));
-        run(
-            &mut command,
-            "the runner needs a C++17 compiler and the SDK of ExecuTorch 1.6 or later; CXX names the compiler",
-        )?;
-        Ok(())
-    }
-
-    fn build_probe(&self, folder: &Path) -> Result<(), Error> {
-        let (source, manifest) = (folder.join(format!("{PROBE}.cpp")), folder.join(format!("{PROBE}.json")));
-        fs::write(&source, PROBE_SOURCE).at(&source)?;
-        fs::write(&manifest, gpu::layer_manifest()).at(&manifest)?;
-        let library = folder.join(format!("lib{PROBE}{DLL_SUFFIX}"));
-        run(self.command().args(FLAGS).args(PROBE_FLAGS).arg(source).arg("-o").arg(library), INSTALL_COMPILER).map(drop)
-    }
-}
-
-/// Runs the compiler and returns what it printed.
-fn run(command: &mut Command, hint: &str) -> Result<String, Error> {
-    let program = command.get_program().display().to_string();
-    let output = command.output().map_err(|error| Error::new(&program, format!("cannot run it: {error}"), hint))?;
-    if !output.status.success() {
-        let complaints = String::from_utf8_lossy(&output.stderr);
-        let first: Vec<&str> = complaints.lines().take(20).collect();
-        return Err(Error::new(program, format!("{}\n{}", output.status, first.join("\n")).trim_end(), hint));
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    let hint = "the runner needs a C++17 compiler and the SDK of ExecuTorch 1.6 or later; CXX names the compiler";
+    let include = sdk.root.join("include");
+    compiler.build_runner(SOURCE, folder, hint, |command| {
+        command.arg(DEFINES).arg("-isystem").arg(&include);
+        command.arg("-isystem").arg(include.join("executorch/runtime/core/portable_type/c10"));
+        command.args(LIBRARIES.map(|name| format!("-l{name}")));
+    })
 }

@@ -119,6 +119,10 @@ pub struct Limits {
     pub memory_mb: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<NonZeroUsize>,
+    /// Whether a GGUF file must also run on llama.cpp's Vulkan backend, on a software driver if need be.
+    /// If unset, it does so where there is a GPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compare_vulkan: Option<bool>,
 }
 
 #[cfg(test)]

@@ -10,9 +10,12 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use modelcut_artifacts::pte::read::Summary;
+use modelcut_manifests::Backend;
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::{GpuDevice, Limits};
 
 use self::process::{Bounds, Process};
+use crate::llama::{Device, Usage};
 use crate::{Runtime, gpu};
 
 /// Why a program gave no answer. The caller knows the file and the input, and names them.
@@ -24,6 +27,9 @@ pub enum Failure {
     /// Nor does this one.
     #[error("the runner cannot open a backend library{stderr}")]
     BadLibrary { stderr: String },
+    /// Nor this one.
+    #[error("the runtime has no Vulkan backend, or finds no device for it")]
+    NoDevice,
     #[error("the runner crashed ({status}){stderr}")]
     Crashed { status: String, stderr: String },
     #[error("the runtime refused it{stderr}")]
@@ -110,35 +116,64 @@ pub struct Session {
 
 impl Runtime {
     pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
-        // Phones have about four fast cores, and more threads than that rarely help.
-        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
-        let threads = limits.threads.map_or_else(cores, usize::from);
-        let mut command = Command::new(&self.runner);
-        command.arg(program).arg(threads.to_string()).args(&self.backends).env_remove("DYLD_LIBRARY_PATH");
-        gpu::watch(&mut command, self.runner.parent().unwrap_or(Path::new("")));
+        let methods = Summary::read(program).map(|summary| summary.methods).unwrap_or_default();
+        let planned_bytes = methods.iter().fold(0u64, |sum, method| sum.saturating_add(method.planned_bytes));
+        Session::start(&self.runner, program, planned_bytes, limits, |command| {
+            command.args(&self.backends);
+        })
+    }
 
-        let mut process = Process::start(command, bounds(limits, program))?;
-        let loaded = process.exchange(Vec::new(), None)?;
-        Ok(Session { process, methods: loaded.values, load_time: loaded.elapsed, threads })
+    /// Loads a variant in the runtime of its backend. A GGUF file runs on the CPU.
+    pub fn open(
+        &self,
+        file: &Path,
+        backend: Backend,
+        interface: &Interface,
+        limits: &Limits,
+    ) -> Result<Session, Failure> {
+        match (backend, &self.llama) {
+            (Backend::Gguf, Some(llama)) => llama.load(file, &Usage::of(interface), Device::Cpu, limits),
+            (Backend::Gguf, None) => Err(Failure::CannotStart("there is no build of llama.cpp".to_owned())),
+            _ => self.load(file, limits),
+        }
     }
 }
 
 /// Fills in the limits that are unset, with room for a slow and busy machine.
-fn bounds(limits: &Limits, program: &Path) -> Bounds {
+fn bounds(limits: &Limits, program: &Path, planned_bytes: u64) -> Bounds {
     let file_mb = program.metadata().map_or(0, |file| file.len() / memory::MB);
-    // A long context makes the KV cache larger than the file.
-    let methods = Summary::read(program).map(|summary| summary.methods).unwrap_or_default();
-    let planned_mb: u64 = methods.iter().map(|method| method.planned_bytes / memory::MB).sum();
     let or = |limit: Option<NonZeroU32>, default: u64| limit.map_or(default, |limit| limit.get().into());
     Bounds {
         total: Duration::from_secs(or(limits.deadline_seconds, 600 + file_mb)),
         call: Duration::from_secs(or(limits.call_seconds, 60 + file_mb / 20)),
         first_token: limits.first_token_seconds.map_or(Duration::MAX, |limit| Duration::from_secs(limit.get().into())),
-        memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb + planned_mb),
+        memory_mb: or(limits.memory_mb, 2000 + 3 * file_mb + (planned_bytes / memory::MB).min(u32::MAX.into())),
     }
 }
 
 impl Session {
+    /// Starts `runner PROGRAM THREADS`, with whatever else `configure` gives it, and waits until it has loaded.
+    ///
+    /// `planned_bytes` is what the program needs beside its weights: a long context's cache can be larger than they are.
+    pub(crate) fn start(
+        runner: &Path,
+        program: &Path,
+        planned_bytes: u64,
+        limits: &Limits,
+        configure: impl FnOnce(&mut Command),
+    ) -> Result<Self, Failure> {
+        // Phones have about four fast cores, and more threads than that rarely help.
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(4));
+        let threads = limits.threads.map_or_else(cores, usize::from);
+        let mut command = Command::new(runner);
+        configure(command.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH"));
+        gpu::watch(&mut command, runner.parent().unwrap_or(Path::new("")));
+
+        let mut process = Process::start(command, bounds(limits, program, planned_bytes))?;
+        let loaded = process.exchange(Vec::new(), None)?;
+        Ok(Self { process, methods: loaded.values, load_time: loaded.elapsed, threads })
+    }
+
     pub fn call(&mut self, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
         self.call_for(Instant::now(), method, inputs)
     }

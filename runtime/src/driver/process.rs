@@ -19,6 +19,7 @@ const STDERR_LINES: usize = 8;
 
 // The runner's exit statuses.
 const REFUSED: i32 = 1;
+const NO_DEVICE: i32 = 69;
 const BAD_LIBRARY: i32 = 78;
 
 pub struct Bounds {
@@ -112,6 +113,7 @@ impl Process {
         let _ = self.child.kill();
         match self.child.wait() {
             Ok(status) if status.code() == Some(REFUSED) => Failure::Refused { stderr },
+            Ok(status) if status.code() == Some(NO_DEVICE) => Failure::NoDevice,
             Ok(status) if status.code() == Some(BAD_LIBRARY) => Failure::BadLibrary { stderr },
             Ok(status) => Failure::Crashed { status: status.to_string(), stderr },
             Err(error) => Failure::Crashed { status: error.to_string(), stderr },

@@ -1,6 +1,6 @@
 //! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
 
-mod chat;
+pub(crate) mod chat;
 
 use std::path::{Path, PathBuf};
 

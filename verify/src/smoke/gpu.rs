@@ -39,6 +39,10 @@ pub fn device(device: Option<&GpuDevice>) -> Finding {
 
 /// How often to run the largest input again, unless the manifest says.
 pub fn repeats(gpu: Option<&GpuResult>) -> usize {
-    let may_race = gpu.is_some_and(|gpu| gpu.device.as_ref().is_none_or(|device| !device.software));
-    if may_race { REPEATS_ON_A_GPU } else { REPEATS_ON_A_CPU }
+    gpu.map_or(REPEATS_ON_A_CPU, |gpu| repeats_on(gpu.device.as_ref()))
+}
+
+/// The same for a Vulkan device, which is taken for a GPU if it is unknown.
+pub fn repeats_on(device: Option<&GpuDevice>) -> usize {
+    if device.is_some_and(|device| device.software) { REPEATS_ON_A_CPU } else { REPEATS_ON_A_GPU }
 }

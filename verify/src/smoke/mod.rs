@@ -4,6 +4,7 @@
 
 mod embedding;
 mod generation;
+mod gguf;
 mod gpu;
 mod images;
 mod interface;
@@ -88,10 +89,14 @@ pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Res
     };
     let label = format!("Running {}", subject.file.file_name().unwrap_or_default().display());
     let repeats = result.limits.repeats.map_or_else(|| gpu::repeats(result.gpu.as_ref()), usize::from);
-    Ok(match suites::perform(subject, session, repeats, Performance::new(&mut result, &label, progress)) {
-        Ok(()) => result,
-        Err((check, Halt(cause))) => halted(result, check, cause),
-    })
+    let performance = Performance::new(&mut result, &label, progress);
+    if let Err((check, Halt(cause))) = suites::perform(subject, session, repeats, performance) {
+        return Ok(halted(result, check, cause));
+    }
+    if let (Backend::Gguf, Some(llama)) = (subject.backend, &runtime.llama) {
+        gguf::compare(subject, llama, &mut result, progress);
+    }
+    Ok(result)
 }
 
 /// The checks that need no runtime. They can fail an artifact, but never pass it.
@@ -112,6 +117,12 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         cost: None,
         gpu: None,
     };
+    if subject.backend == Backend::Gguf {
+        return match gguf::file_checks(subject) {
+            Ok(checks) => (SmokeResult { checks: checks.into(), ..result }, true),
+            Err(cause) => (halted(result, "file", cause), false),
+        };
+    }
     let summary = match Summary::read(subject.file) {
         Ok(summary) => summary,
         Err(error) => return (halted(result, "file", error), false),
@@ -136,7 +147,7 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
 
 /// Loads the artifact, and notes the GPU that its backend chose.
 fn load(subject: &Subject, runtime: &Runtime, result: &mut SmokeResult) -> Result<Session, Failure> {
-    let mut session = runtime.load(subject.file, &result.limits)?;
+    let mut session = runtime.open(subject.file, subject.backend, &subject.export.interface, &result.limits)?;
     if let Some(gpu) = &mut result.gpu {
         gpu.device = session.gpu()?;
         result.checks.push(gpu::device(gpu.device.as_ref()).named("gpu"));

@@ -2,6 +2,7 @@
 
 #[path = "../../../verify/tests/audit/fixtures/mod.rs"]
 mod fixtures;
+mod gguf;
 mod inspect;
 mod reports;
 #[path = "../support/mod.rs"]

@@ -94,9 +94,16 @@ impl Artifact {
     }
 
     pub fn smoke_against(&self, cases: &Cases) -> SmokeResult {
+        smoke::run(&self.subject(cases), &self.runtime, &Silent).unwrap()
+    }
+
+    pub fn examine(&self, cases: &Cases) -> SmokeResult {
+        smoke::examine(&self.subject(cases))
+    }
+
+    fn subject<'a>(&'a self, cases: &'a Cases) -> Subject<'a> {
         let Self { ref file, ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
-        let subject = Subject { file, tokenizer: checkpoint, backend, precision, export, cases, floors, limits, gpu };
-        smoke::run(&subject, &self.runtime, &Silent).unwrap()
+        Subject { file, tokenizer: checkpoint, backend, precision, export, cases, floors, limits, gpu }
     }
 
     /// Gives the runner a backend library that executes `statements` of C++ when it is opened.

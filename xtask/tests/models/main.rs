@@ -7,6 +7,7 @@ mod architectures;
 mod catalogue;
 mod exporting;
 mod gates;
+mod gguf;
 mod harness;
 mod schemas;
 mod sdk;

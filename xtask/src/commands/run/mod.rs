@@ -85,7 +85,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let trial = Trial { folder, inputs, untested, args: &args, terminal };
     let file = bundle.file(&variant.file)?;
     let attempt = || -> Result<()> {
-        let mut session = host.runtime.load(&file, &limits)?;
+        let mut session = host.runtime.open(&file, variant.backend, &variant.export.interface, &limits)?;
         session.gpu()?.iter().for_each(|gpu| terminal.note(format!("On {gpu}")));
         match variant.export.interface {
             Interface::TextEmbedding { max_tokens, .. } => embed::texts(Embedder::new(session), max_tokens, &trial),

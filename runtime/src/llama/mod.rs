@@ -1,0 +1,111 @@
+//! llama.cpp as a runtime. Its runner gives a GGUF file the methods of a `.pte`, so one [`Session`] drives both.
+
+mod build;
+mod text;
+
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
+
+use modelcut_artifacts::gguf::{Entry, Header, keys};
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::smoke::Limits;
+
+pub use self::text::FileTokenizer;
+use crate::{Failure, Session};
+
+/// Where ggml looks for the Vulkan devices to use. Without it, it passes over software drivers.
+const VISIBLE_DEVICES: &str = "GGML_VK_VISIBLE_DEVICES";
+/// A software driver compiles each shader on first use, and then reads about a token a second.
+const PATIENCE: u64 = 15;
+
+// For a file that comes with no record of how it is used.
+const CONTEXT: u64 = 2048;
+const BATCH: usize = 128;
+
+/// A runner that is ready to load GGUF files. Its folder is named by a digest of the libraries that it runs.
+#[derive(Clone, Debug)]
+pub struct Llama {
+    pub runner: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Device {
+    Cpu,
+    /// The GPU that llama.cpp chooses.
+    Vulkan,
+    /// The same or, if there is none, a software driver.
+    AnyVulkan,
+}
+
+/// What an app chooses when it loads a file. Whatever is unset follows the file.
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// A decoder's context, or an embedder's longest input.
+    pub context: Option<usize>,
+    /// The most tokens that a decoder reads at once. An embedder always reads its whole input.
+    pub batch: Option<usize>,
+    /// The tokens at which a reply should end. It ends at those of them at which llama.cpp would end it.
+    pub stop_tokens: Vec<u32>,
+}
+
+impl Usage {
+    pub fn of(interface: &Interface) -> Self {
+        match *interface {
+            Interface::TextGeneration { context, prefill_chunk, ref stop_tokens, .. } => {
+                Self { context: Some(context), batch: Some(prefill_chunk), stop_tokens: stop_tokens.clone() }
+            }
+            _ => Self { context: interface.max_tokens(), ..Self::default() },
+        }
+    }
+}
+
+impl Llama {
+    pub fn load(&self, file: &Path, usage: &Usage, device: Device, limits: &Limits) -> Result<Session, Failure> {
+        let header = Header::read(file).map_err(|error| Failure::Contract(error.to_string()))?;
+        let context = usage.context.unwrap_or(header.size("context_length").unwrap_or(CONTEXT).min(CONTEXT) as usize);
+        let (task, batch) = match header.entry(keys::NORMALIZE) {
+            _ if !header.is_embedder() => ("decoder", usage.batch.unwrap_or(BATCH).min(context)),
+            Some(Entry::Bool(true)) => ("normalized", context),
+            _ => ("embedder", context),
+        };
+        let start = |limits: &Limits, variable: Option<(&str, &str)>| {
+            Session::start(&self.runner, file, cache_bytes(&header, context), limits, |command| {
+                command.args([if device == Device::Cpu { "cpu" } else { "vulkan" }, task]).envs(variable);
+                command.args([context, batch].map(|length| length.to_string()));
+                command.args(usage.stop_tokens.iter().map(u32::to_string));
+            })
+        };
+        if device == Device::Cpu {
+            return start(limits, Some(("GGML_DISABLE_VULKAN", "1")));
+        }
+        // Whoever names a device may have named a software driver.
+        if std::env::var_os(VISIBLE_DEVICES).is_some() {
+            return start(&patient(limits, file), None);
+        }
+        match start(limits, None) {
+            Err(Failure::NoDevice) if device == Device::AnyVulkan => {
+                start(&patient(limits, file), Some((VISIBLE_DEVICES, "0")))
+            }
+            session => session,
+        }
+    }
+}
+
+/// About what a decoder's keys and values take, in fp16.
+fn cache_bytes(header: &Header, context: usize) -> u64 {
+    let size = |key| header.size(key).unwrap_or(0);
+    let heads_wide = size("attention.head_count_kv").saturating_mul(size("attention.key_length"));
+    let width = if heads_wide > 0 { heads_wide } else { size("embedding_length") };
+    [size("block_count"), width, context as u64].into_iter().fold(2 * 2, u64::saturating_mul)
+}
+
+/// The limits, with time for a software driver in those that are unset.
+fn patient(limits: &Limits, file: &Path) -> Limits {
+    let file_mb = file.metadata().map_or(0, |file| file.len() / 1_000_000);
+    let seconds = |usual: u64| NonZeroU32::new((PATIENCE * usual).try_into().unwrap_or(u32::MAX));
+    Limits {
+        deadline_seconds: limits.deadline_seconds.or(seconds(600 + file_mb)),
+        call_seconds: limits.call_seconds.or(seconds(60 + file_mb / 20)),
+        ..*limits
+    }
+}

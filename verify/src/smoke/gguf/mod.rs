@@ -1,0 +1,28 @@
+//! What is asked of a GGUF file beyond its task's suite, which runs on llama.cpp's CPU backend.
+//!
+//! An app on llama.cpp takes its tokens from the file and may run it on the GPU, so both are compared here.
+
+mod file;
+mod tokens;
+mod vulkan;
+
+use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::smoke::SmokeResult;
+use modelcut_runtime::llama::{Device, Llama, Usage};
+
+pub use self::file::checks as file_checks;
+use super::Subject;
+use super::steps::Performance;
+
+/// Adds to the `result` of the suite, in sessions of its own.
+pub fn compare(subject: &Subject, llama: &Llama, result: &mut SmokeResult, progress: &dyn Progress) {
+    let (limits, is_sound) = (result.limits, result.passed());
+    let usage = Usage::of(&subject.export.interface);
+    let load = |usage: &Usage, device| llama.load(subject.file, usage, device, &limits);
+    let mut performance = Performance::new(result, "", progress);
+    tokens::check(subject, || load(&usage, Device::Cpu), &mut performance);
+    // What is wrong on the CPU is no measure for the GPU.
+    if is_sound {
+        vulkan::check(subject, &limits, usage, load, &mut performance, progress);
+    }
+}

@@ -1,0 +1,120 @@
+//! llama.cpp's tokens, from the file's own tokenizer and chat template, against those of the Hugging Face tokenizer.
+
+use modelcut_artifacts::gguf::{Entry, Header};
+use modelcut_manifests::export::Interface;
+use modelcut_runtime::llama::FileTokenizer;
+use modelcut_runtime::text::{Message, Role, Tokenizer};
+use modelcut_runtime::{Failure, Session};
+
+use crate::smoke::Subject;
+use crate::smoke::steps::{Finding, Halt, Performance};
+use crate::smoke::texts::{FACTS, PASSAGE, SENTENCES};
+use crate::smoke::words::excerpt;
+
+/// Where the ways to split a text differ: long numbers, contractions, changes of case, and runs of spaces and lines.
+const AWKWARD: [&str; 5] = [
+    "",
+    "It's 12301230 or 3.210, and THEY'LL say that we'd've paid $1,000.20 (30%)!",
+    "at  sea,   east\tand\n\nwest.\n/net\r\nsat \n ten",
+    "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
+    "Tête-à-tête in a café, été 2012",
+];
+
+pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>, performance: &mut Performance) {
+    let mut comparison = None;
+    performance.check("token-ids", || {
+        let (ours, theirs) = (Tokenizer::open(subject.tokenizer)?, FileTokenizer::open(subject.file)?);
+        let strips_accents = Header::read(subject.file)?.entry(STRIPS_ACCENTS) == Some(&Entry::Bool(true));
+        comparison.insert(Comparison { session: load()?, ours, theirs, strips_accents }).texts()
+    });
+    let Some(mut comparison) = comparison else { return };
+    if comparison.strips_accents {
+        performance.check("token-scripts", || comparison.syllables());
+    }
+    if let Interface::TextGeneration { stop_tokens, .. } = &subject.export.interface {
+        performance.check("chat-template", || comparison.conversations());
+        performance.check("end-tokens", || {
+            let ends: Vec<u32> = comparison.session.integers("get_eos_ids")?;
+            let detail = format!("llama.cpp ends a reply at {ends:?} of the record's {stop_tokens:?}");
+            Ok(Finding::judge(stop_tokens.iter().all(|token| ends.contains(token)), detail))
+        });
+    }
+}
+
+const STRIPS_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
+
+/// Hangul, and the scripts of India. llama.cpp takes parts of their syllables for accents, whatever a file says.
+fn has_syllables(text: &str) -> bool {
+    text.chars().any(|letter| matches!(letter, '\u{900}'..='\u{dff}' | '\u{ac00}'..='\u{d7af}'))
+}
+
+struct Comparison {
+    session: Session,
+    ours: Tokenizer,
+    theirs: FileTokenizer,
+    strips_accents: bool,
+}
+
+impl Comparison {
+    fn texts(&mut self) -> Result<Finding, Halt> {
+        let mut texts: Vec<&str> = SENTENCES.lines().chain(AWKWARD).chain([PASSAGE]).collect();
+        texts.retain(|text| !(self.strips_accents && has_syllables(text)));
+        let differences = self.differences(&texts)?;
+        Ok(match differences.first() {
+            None => {
+                Finding::pass(format!("llama.cpp gives the Hugging Face tokenizer's ids for {} texts", texts.len()))
+            }
+            Some(first) => Finding::fail(format!("{} of {} texts differ; {first}", differences.len(), texts.len())),
+        })
+    }
+
+    /// No file can mend these, and an English model is none the worse. So they are shown, and neither pass nor fail.
+    fn syllables(&mut self) -> Result<Finding, Halt> {
+        let texts: Vec<&str> = SENTENCES.lines().filter(|text| has_syllables(text)).collect();
+        Ok(match self.differences(&texts)?.len() {
+            0 => Finding::pass("the same ids for Korean and Hindi"),
+            count => Finding::not_run(format!(
+                "llama.cpp strips accents in its own way, and gives other ids for {count} of {} texts in Korean and Hindi",
+                texts.len()
+            )),
+        })
+    }
+
+    fn differences(&mut self, texts: &[&str]) -> Result<Vec<String>, Halt> {
+        let mut differences = Vec::new();
+        for text in texts {
+            let name = excerpt(text, 32);
+            let found = self.theirs.encode(&mut self.session, text).map_err(|failure| Halt::on(&name, failure))?;
+            differences.extend(difference(&name, &found, &self.ours.encode(text)?));
+        }
+        Ok(differences)
+    }
+
+    fn conversations(&mut self) -> Result<Finding, Halt> {
+        match (self.ours.has_chat_template(), self.theirs.has_chat_template()) {
+            (true, true) => {}
+            (false, false) => return Ok(Finding::not_run("the model has no chat template")),
+            (true, false) => return Ok(Finding::fail("the file lacks the model's chat template")),
+            (false, true) => return Ok(Finding::fail("the file has a chat template, and the model has none")),
+        }
+        let turns =
+            [(Role::User, FACTS[0].question), (Role::Assistant, FACTS[0].answer), (Role::User, FACTS[1].question)];
+        let messages = turns.map(|(role, content)| Message { role, content: content.to_owned() });
+        for (name, messages) in [("a question", &messages[..1]), ("a second question", &messages[..])] {
+            let found = self.theirs.encode_chat(&mut self.session, messages)?;
+            if let Some(difference) = difference(name, &found, &self.ours.encode_chat(messages)?) {
+                return Ok(Finding::fail(difference));
+            }
+        }
+        Ok(Finding::pass("the file's own template and tokenizer give the same ids for 2 conversations"))
+    }
+}
+
+/// Where the two first part, and a little of what follows.
+fn difference(name: &str, found: &[u32], expected: &[u32]) -> Option<String> {
+    let shared = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
+    let rest = |tokens: &[u32]| format!("{:?}", tokens.iter().skip(shared).take(4).collect::<Vec<_>>());
+    (found != expected).then(|| {
+        format!("after {shared} tokens of {name}, llama.cpp gives {} and Hugging Face {}", rest(found), rest(expected))
+    })
+}

@@ -1,0 +1,166 @@
+//! On llama.cpp itself. `docs/gguf.md` has the command; `LLAMA_CPP` names a build's folder, with `lib` and `include`.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_artifacts::progress::Silent;
+use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
+use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::{Backend, Calibration};
+use modelcut_runtime::llama::Llama;
+
+use super::tokenizers::{Kind, PRE_TOKENIZERS, SMOLLM, UNCASED, edit};
+use super::{checkpoint, options};
+use crate::catalogue;
+use crate::harness::{Artifact, CACHE, assert_check, assert_failed, assert_passed, repository, scale_tensors};
+use crate::support::Module::Pooling;
+use crate::support::Tiny;
+
+static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
+    let build = PathBuf::from(std::env::var_os("LLAMA_CPP").expect("LLAMA_CPP names a build of llama.cpp"));
+    Llama::build(&build, &Fetcher::new(&Cache::at(&*CACHE), &Silent)).unwrap_or_else(|error| panic!("{error}"))
+});
+
+fn export_with(folder: &Path, options: &ExportOptions) -> Artifact {
+    let mut artifact = Artifact::from_folder(folder, options);
+    artifact.runtime.llama = Some(LLAMA.clone());
+    artifact.limits.compare_vulkan = Some(false);
+    artifact
+}
+
+fn export(folder: &Path, precision: Precision) -> Artifact {
+    export_with(folder, &options(precision))
+}
+
+/// Replaces some bytes of the file's header with as many others.
+fn patch(artifact: &Artifact, old: &[u8], new: &[u8]) {
+    let mut bytes = fs::read(&artifact.file).unwrap();
+    let place = bytes.windows(old.len()).position(|window| window == old).unwrap();
+    bytes[place..place + old.len()].copy_from_slice(new);
+    fs::write(&artifact.file, bytes).unwrap();
+}
+
+/// Puts `faulty_runner.py` between the driver and the runner whenever Vulkan is asked for, which the CPU then plays.
+fn with_faulty_gpu(mut artifact: Artifact, fault: &str) -> Artifact {
+    let (real, faulty) = (LLAMA.runner.display(), repository().join("xtask/tests/models/faulty_runner.py"));
+    let script = |name: &str, text: String| {
+        let file = artifact.file.with_file_name(name);
+        fs::write(&file, format!("#!/bin/sh\n{text}\n")).unwrap();
+        fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
+        file
+    };
+    let on_cpu = script("on_cpu", format!(r#"exec '{real}' "$1" "$2" cpu $USAGE"#));
+    let runner = script(
+        "runner",
+        format!(
+            r#"[ "$3" = cpu ] && exec '{real}' "$@"; model=$1; shift 3; USAGE="$*" exec '{}' "$model" 1 '{}' {fault}"#,
+            faulty.display(),
+            on_cpu.display()
+        ),
+    );
+    artifact.runtime.llama = Some(Llama { runner });
+    artifact.limits.compare_vulkan = Some(true);
+    artifact
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp"]
+fn every_family_passes_in_every_precision() {
+    let mut models: Vec<_> = catalogue::decoders().into_iter().map(|(name, tiny)| (name, tiny, SMOLLM)).collect();
+    models.retain(|(name, ..)| name.starts_with("llama") || ["qwen2", "qwen3"].contains(name));
+    models.extend([
+        ("wide", Tiny::new("llama").set("hidden_size", 256), SMOLLM),
+        ("bert", Tiny::new("bert"), UNCASED),
+        ("bert-cls", Tiny::new("bert").legacy_names().modules(&[Pooling(&["cls_token"])]), UNCASED),
+        ("distilbert", Tiny::new("distilbert"), UNCASED),
+        ("roberta", Tiny::new("roberta").legacy_names(), Kind::ByteLevel("gpt-2")),
+        ("xlm-roberta", Tiny::new("xlm-roberta"), Kind::Unigram),
+        ("camembert", Tiny::new("camembert"), Kind::Unigram),
+    ]);
+    for (name, tiny, kind) in models {
+        let folder = checkpoint(&tiny, kind);
+        let cases = export(folder.path(), Fp16).cases();
+        for &precision in Backend::Gguf.precisions() {
+            assert_passed(&format!("{name} {precision}"), &export(folder.path(), precision).smoke_against(&cases));
+        }
+        if ["llama-biased", "qwen2", "bert"].contains(&name) {
+            let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Q4_0) };
+            assert_passed(
+                &format!("{name} calibrated"),
+                &export_with(folder.path(), &calibrated).smoke_against(&cases),
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp"]
+fn every_tokenizer_gives_the_same_ids() {
+    let decoders =
+        PRE_TOKENIZERS.map(Kind::ByteLevel).into_iter().chain([Kind::SentencePiece]).map(|kind| ("llama", kind));
+    for (family, kind) in decoders.chain([("bert", Kind::WordPiece { lowercase: false })]) {
+        let result = export(checkpoint(&Tiny::new(family), kind).path(), Fp16).smoke();
+        assert_passed(&format!("{kind:?}"), &result);
+        assert_check(&result, "token-ids", Outcome::Pass, "texts");
+    }
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp"]
+fn a_wrong_tokenizer_template_stop_token_or_weight_fails() {
+    for (right, wrong) in [("smollm", "tekken"), ("qwen2", "gpt-2"), ("llama-bpe", "smaug-bpe"), ("gpt-4o", "tekken")] {
+        let folder = checkpoint(&Tiny::new("llama"), Kind::ByteLevel(right));
+        let artifact = export(folder.path(), Fp16);
+        patch(&artifact, right.as_bytes(), wrong.as_bytes());
+        assert_failed(&artifact.smoke(), "token-ids", "llama.cpp gives");
+    }
+    let folder = checkpoint(&Tiny::new("llama").set("eos_token_id", [2, 4]), SMOLLM);
+    for (old, new, check, words) in [
+        ("smollm", "smolln", "load", "unknown pre-tokenizer"),
+        ("{{ bos_token }}", "{{ eos_token }}", "chat-template", "after 0 tokens of a question"),
+        ("chat_template", "chat_templatf", "chat-template", "lacks"),
+        ("eot_token_id", "eox_token_id", "end-tokens", "at [2] of"),
+    ] {
+        let artifact = export(folder.path(), Q8_0);
+        patch(&artifact, old.as_bytes(), new.as_bytes());
+        assert_failed(&artifact.smoke(), check, words);
+    }
+    let cases = export(folder.path(), Q8_0).cases();
+    scale_tensors(folder.path(), "q_proj.weight", -1.0);
+    assert_failed(&export(folder.path(), Q8_0).smoke_against(&cases), "divergence", "mean KL");
+
+    let folder = checkpoint(&Tiny::new("bert"), UNCASED);
+    let artifact = export(folder.path(), Fp16);
+    edit(&folder.path().join("tokenizer.json"), |tokenizer| tokenizer["normalizer"]["lowercase"] = false.into());
+    assert_failed(&artifact.smoke(), "token-ids", "llama.cpp gives");
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp"]
+fn a_gpu_that_is_wrong_past_32_tokens_or_unsteady_fails() {
+    for (family, kind) in [("llama", SMOLLM), ("bert", UNCASED)] {
+        let folder = checkpoint(&Tiny::new(family), kind);
+        let smoke = |fault| with_faulty_gpu(export(folder.path(), Q8_0), fault).smoke();
+        assert_check(&smoke("none"), "vulkan-parity", Outcome::Pass, "[32, 33, ");
+        assert_failed(&smoke("wrong-past-32-tokens"), "vulkan-parity", "[32, 33, ");
+        assert_failed(&smoke("flaky"), "vulkan-repeatable", "other bits");
+    }
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp with Vulkan, and a driver"]
+fn vulkan_agrees_with_the_cpu() {
+    for (family, kind, precision) in [("qwen3", SMOLLM, Fp16), ("bert", UNCASED, Q8_0)] {
+        let folder = checkpoint(&Tiny::new(family), kind);
+        let mut artifact = export(folder.path(), precision);
+        artifact.limits.compare_vulkan = Some(true);
+        let result = artifact.smoke();
+        assert_passed(family, &result);
+        assert_check(&result, "vulkan", Outcome::Pass, "subgroup size");
+        assert_check(&result, "vulkan-parity", Outcome::Pass, "[32, 33, ");
+    }
+}
