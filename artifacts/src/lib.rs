@@ -1,6 +1,7 @@
 //! Bytes: downloads and their cache, archives, model files and bundles.
 
 pub mod archive;
+pub mod attest;
 pub mod bundle;
 pub mod disk;
 mod error;
@@ -10,6 +11,8 @@ pub mod identify;
 pub mod media;
 pub mod progress;
 pub mod pte;
+pub mod publish;
 pub mod settings;
+pub mod sign;
 
 pub use error::{AtPath, Error, one_line};

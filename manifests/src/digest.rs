@@ -17,6 +17,10 @@ impl Digest {
         Self(Sha256::digest(bytes).into())
     }
 
+    pub fn bytes(self) -> [u8; 32] {
+        self.0
+    }
+
     pub fn of_reader(reader: impl Read) -> io::Result<Self> {
         let mut hasher = Hasher::default();
         io::copy(&mut io::BufReader::with_capacity(1 << 18, reader), &mut hasher)?;

@@ -16,6 +16,14 @@ pub const VERSION: u32 = 1;
 
 pub const FILE_NAME: &str = "release.json";
 
+// Beside it, the release in others' formats.
+pub const BOM: &str = "bom.cdx.json";
+pub const PROVENANCE: &str = "provenance.intoto.json";
+pub const SUMS: &str = "SHA256SUMS";
+pub const SIGNATURE: &str = "model.sig";
+/// react-native-executorch's. There is also one in each backend's folder.
+pub const CONFIG: &str = "config.json";
+
 // The files in each model's folder.
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -34,7 +42,7 @@ pub struct Release {
     pub models: Vec<ModelRecord>,
     /// The runtime, and then each package that ships.
     pub audits: Vec<Audit>,
-    /// Every other file of the bundle, by its path there.
+    /// Every other file of the bundle but its signature, by its path there.
     pub files: BTreeMap<String, FileRecord>,
 }
 
@@ -43,6 +51,9 @@ pub struct ModelRecord {
     /// Also the name of its folder in the bundle.
     pub name: String,
     pub source: SourceRecord,
+    /// As the manifest or else the checkpoint's card declares it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub license: Option<String>,
     pub variants: Vec<VariantRecord>,
 }
 
@@ -119,11 +130,22 @@ pub struct FileRecord {
     pub bytes: u64,
 }
 
+impl FileRecord {
+    pub fn of(contents: impl AsRef<[u8]>) -> Self {
+        Self { sha256: Digest::of(&contents), bytes: contents.as_ref().len() as u64 }
+    }
+}
+
+/// Whether this is the `config.json` that describes the artifacts beside it.
+pub fn is_backend_config(path: &str) -> bool {
+    matches!(Vec::from_iter(path.split('/'))[..], [_model, _backend, CONFIG])
+}
+
 /// Whether the same inputs must give this file of a bundle again, byte for byte.
 ///
 /// The files at the root give an account of one run. Expected outputs are sums of floats, which CPUs round differently.
 pub fn is_payload(path: &str) -> bool {
-    path.rsplit_once('/').is_some_and(|(_, name)| name != SMOKE_CASES)
+    !is_backend_config(path) && path.rsplit_once('/').is_some_and(|(_, name)| name != SMOKE_CASES)
 }
 
 /// The path in a bundle of one variant's artifact.

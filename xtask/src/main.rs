@@ -19,11 +19,15 @@ use crate::terminal::Terminal;
 struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Show no progress, only results, warnings and errors
+    #[arg(long, short, global = true, display_order = 900)]
+    quiet: bool,
 }
 
 fn main() -> ExitCode {
-    let terminal = Terminal::new();
-    match Cli::parse().command.run(&terminal) {
+    let Cli { command, quiet } = Cli::parse();
+    let terminal = Terminal::new(quiet);
+    match command.run(&terminal) {
         Ok(status) => status.into(),
         Err(error) => {
             terminal.note(format!("error: {error:#}"));

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::{Bundle, OpenError, zipped};
+use super::{Bundle, OpenError, consumer, index, zipped};
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};
-use crate::{AtPath, Error};
+use crate::sign::{self, SigningKey};
+use crate::{AtPath, Error, attest};
 
 pub struct Draft {
     scratch: Scratch,
@@ -22,12 +23,13 @@ impl Draft {
         Ok(Self { scratch: Scratch::within(out)?, files: BTreeMap::new() })
     }
 
-    /// A draft with the very bytes of a bundle, `release.json` included, sealed again.
+    /// A draft with the very bytes of a bundle, `release.json` and its signature included, sealed again.
     pub fn reseal(bundle: &Bundle, out: &Path, progress: &dyn Progress) -> Result<Sealed, OpenError> {
         let mut draft = Self::within(out)?;
-        for name in bundle.release.files.keys().map(String::as_str).chain([release::FILE_NAME]) {
+        for name in bundle.files().keys() {
             draft.copy(name, &bundle.root.join(name))?;
         }
+        Bundle::open(draft.root(), progress)?;
         draft.pack(progress)
     }
 
@@ -50,17 +52,35 @@ impl Draft {
         self.add(name, &mut contents.as_ref())
     }
 
-    /// Writes `release.json`, checks that no file has changed since it was added, and packs the zip.
-    pub fn seal(mut self, release: &Release, progress: &dyn Progress) -> Result<Sealed, OpenError> {
-        let json = serde_json::to_string_pretty(release).map_err(io::Error::from).at(release::FILE_NAME)? + "\n";
-        self.add(release::FILE_NAME, &mut json.as_bytes())?;
+    /// Adds the documents that follow from `release`, and then `release.json`, which lists the draft's files. Checks
+    /// that no file has changed since it was added, and only then signs and packs.
+    pub fn seal(
+        mut self,
+        release: &Release,
+        key: Option<&SigningKey>,
+        progress: &dyn Progress,
+    ) -> Result<Sealed, OpenError> {
+        let listing = |draft: &Self| Release { files: draft.files.clone(), ..release.clone() };
+        for (name, text) in consumer::configs(&listing(&self), self.root()) {
+            self.write(&name, text)?;
+        }
+        self.write(release::BOM, format!("{:#}\n", attest::bill_of_materials(&listing(&self))))?;
+        self.write(release::PROVENANCE, format!("{:#}\n", attest::provenance(&listing(&self))))?;
+        self.write(release::SUMS, attest::sums(&self.files))?;
+        self.write(release::FILE_NAME, index::text(&listing(&self)).map_err(io::Error::from).at(release::FILE_NAME)?)?;
+
+        Bundle::open(self.root(), progress)?;
+        if let Some(key) = key {
+            // These digests were taken before the tests ran, and have just been found again.
+            let digests = self.files.iter().map(|(name, file)| (name.clone(), file.sha256)).collect();
+            self.write(release::SIGNATURE, sign::sign(&release.tag, &digests, key))?;
+        }
         self.pack(progress)
     }
 
     fn pack(self, progress: &dyn Progress) -> Result<Sealed, OpenError> {
-        let bundle = Bundle::open(self.root(), progress)?;
         let zip = self.root().with_extension("zip");
-        zipped::pack(self.root(), &bundle.release, &zip, progress)?;
+        zipped::pack(self.root(), &self.files, &zip, progress)?;
         Ok(Sealed { scratch: self.scratch, zip })
     }
 

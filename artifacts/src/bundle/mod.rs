@@ -1,22 +1,36 @@
 //! A release's files, as a folder or as a zip of the same tree, with `release.json` listing all the others.
 
 mod companions;
+pub(crate) mod consumer;
 mod draft;
+mod index;
+mod verification;
 mod zipped;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::env;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
-use modelcut_manifests::document::Document;
 use modelcut_manifests::release::{self, FileRecord, Release};
-use serde::Deserialize;
 use walkdir::WalkDir;
 
 pub use self::draft::{Draft, Sealed};
+use self::index::Index;
+pub use self::index::Written;
+pub use self::verification::{Check, Trust, Verification};
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Unit};
 use crate::{AtPath, Error};
+
+/// Above any `release.json` or signature, and above what the small files of a bundle gain from compression.
+const SMALL_BYTES: u64 = 64 << 20;
+
+/// Enough of a `release.json` to reach its `tool`.
+const OPENING_BYTES: u64 = 1024;
+
+const RESTORE: &str = "restore the bundle from where it was published";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -29,7 +43,9 @@ pub enum OpenError {
 
 /// A bundle whose every file has been checked against `release.json`.
 pub struct Bundle {
-    release: Release,
+    index: Index,
+    /// The text of its signature, which `open` does not check.
+    signature: Option<Vec<u8>>,
     root: PathBuf,
     _unpacked: Option<Scratch>,
 }
@@ -37,26 +53,51 @@ pub struct Bundle {
 impl Bundle {
     /// Opens a folder, or unpacks a zip to a temporary one.
     pub fn open(path: &Path, progress: &dyn Progress) -> Result<Self, OpenError> {
-        let (bundle, found) = if fs::metadata(path).at(path)?.is_dir() {
-            let index = path.join(release::FILE_NAME);
-            if !index.is_file() {
-                return Err(not_a_bundle(path, "holds no release.json").into());
-            }
-            let release = read_release(&Document::read(&index).map_err(Error::from)?)?;
-            (Self { release, root: path.to_owned(), _unpacked: None }, list(path)?)
-        } else {
-            let folder = Scratch::within(&env::temp_dir())?;
-            let (release, found) = zipped::unpack(path, folder.path(), progress)?;
-            (Self { release, root: folder.path().to_owned(), _unpacked: Some(folder) }, found)
-        };
+        let (bundle, found) = Self::load(path, progress)?;
         match bundle.faults(&found, progress)?.as_slice() {
             [] => Ok(bundle),
             faults => Err(damaged(path, faults)),
         }
     }
 
+    /// Whether `path` is a bundle, even a damaged one, as opposed to some package with a `release.json` of its own.
+    pub fn is_at(path: &Path) -> bool {
+        let opening = |name: &str| match path.is_dir() {
+            true => read_start(&path.join(name), OPENING_BYTES).ok(),
+            false => zipped::read_start(path, name, OPENING_BYTES),
+        };
+        let says = |name, words| opening(name).is_some_and(|text| String::from_utf8_lossy(&text).contains(words));
+        says(release::FILE_NAME, "\"modelcut ") || says(release::BOM, "\"modelcut\"")
+    }
+
+    /// Reads a bundle without checking its files, and returns it with the names of those that are there.
+    fn load(path: &Path, progress: &dyn Progress) -> Result<(Self, BTreeSet<String>), OpenError> {
+        let (index, found, root, unpacked) = if fs::metadata(path).at(path)?.is_dir() {
+            let file = path.join(release::FILE_NAME);
+            if !file.is_file() {
+                return Err(without_index(path));
+            }
+            (Index::read(&file, &file.display().to_string())?, list(path)?, path.to_owned(), None)
+        } else {
+            let folder = Scratch::within(&env::temp_dir())?;
+            let (index, found) = zipped::unpack(path, folder.path(), progress)?;
+            (index, found, folder.path().to_owned(), Some(folder))
+        };
+        let signature =
+            found.contains(release::SIGNATURE).then(|| read_small(&root.join(release::SIGNATURE))).transpose()?;
+        Ok((Self { index, signature, root, _unpacked: unpacked }, found))
+    }
+
     pub fn release(&self) -> &Release {
-        &self.release
+        &self.index.release
+    }
+
+    /// Those that `release.json` lists, itself, and the signature if there is one.
+    pub fn files(&self) -> BTreeMap<String, FileRecord> {
+        let mut files = self.release().files.clone();
+        files.insert(release::FILE_NAME.to_owned(), self.index.record);
+        files.extend(self.signature.as_ref().map(|text| (release::SIGNATURE.to_owned(), FileRecord::of(text))));
+        files
     }
 
     pub fn root(&self) -> &Path {
@@ -66,11 +107,11 @@ impl Bundle {
     /// Where a file that `release.json` lists is on disk.
     pub fn file(&self, name: &str) -> Result<PathBuf, Error> {
         let unlisted = || Error::new(name, "release.json lists no such file", "cut the release again");
-        self.release.files.contains_key(name).then(|| self.root.join(name)).ok_or_else(unlisted)
+        self.release().files.contains_key(name).then(|| self.root.join(name)).ok_or_else(unlisted)
     }
 
     fn faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
-        let files = &self.release.files;
+        let files = &self.release().files;
         let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
         let mut faults = Vec::new();
         for (name, listed) in files {
@@ -86,45 +127,38 @@ impl Bundle {
                 },
             }
         }
-        for variant in self.release.models.iter().flat_map(|model| &model.variants) {
+        for variant in self.release().models.iter().flat_map(|model| &model.variants) {
             if files.get(&variant.file) != Some(&FileRecord { sha256: variant.sha256, bytes: variant.bytes }) {
                 faults.push(format!("{} is not listed with the digest of its variant", variant.file));
             }
         }
-        let is_extra = |name: &&String| *name != release::FILE_NAME && !files.contains_key(*name) && !is_litter(name);
+        let known = self.files();
+        let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
         faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
         Ok(faults)
     }
 }
 
-fn read_release(document: &Document) -> Result<Release, Error> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
+fn read_small(path: &Path) -> Result<Vec<u8>, Error> {
+    match read_start(path, SMALL_BYTES + 1)? {
+        bytes if bytes.len() as u64 <= SMALL_BYTES => Ok(bytes),
+        _ => {
+            Err(Error::new(path.display(), "larger than the limit of 64 MiB", "check that this is the file you meant"))
+        }
     }
-
-    let malformed = |error| Error::new(document.name(), error, "restore the bundle from where it was published");
-    let Versioned { version } = serde_json::from_str(document.text()).map_err(malformed)?;
-    if version != release::VERSION {
-        let cause = format!("has version {version}, and this build reads {}", release::VERSION);
-        return Err(Error::new(document.name(), cause, "upgrade modelcut"));
-    }
-    let release: Release = serde_json::from_str(document.text()).map_err(malformed)?;
-    let mut paths = release.files.keys().chain(release.models.iter().map(|model| &model.name));
-    if let Some(path) = paths.find(|path| !disk::stays_inside(path)) {
-        return Err(Error::new(
-            document.name(),
-            format!("{path:?} is not a path inside the bundle"),
-            "do not trust it",
-        ));
-    }
-    if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
-        return Err(Error::new(document.name(), "lists no artifact for a model", "do not trust it"));
-    }
-    Ok(release)
 }
 
-fn list(root: &Path) -> Result<BTreeSet<String>, Error> {
+fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
+    // Opening a named pipe would wait for ever.
+    if !fs::metadata(path).at(path)?.is_file() {
+        return Err(Error::new(path.display(), "is not a plain file", "check the path"));
+    }
+    let mut bytes = Vec::new();
+    File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).at(path)?;
+    Ok(bytes)
+}
+
+pub(crate) fn list(root: &Path) -> Result<BTreeSet<String>, Error> {
     let mut names = BTreeSet::new();
     for entry in WalkDir::new(root).min_depth(1) {
         let entry = entry.map_err(Into::into).at(root)?;
@@ -141,8 +175,20 @@ pub fn is_litter(name: &str) -> bool {
     name.starts_with("__MACOSX/") || matches!(name.rsplit('/').next(), Some(".DS_Store" | "Thumbs.db"))
 }
 
+/// Litter, and what comes with a bundle that was cloned or downloaded from the Hub.
+pub(crate) fn is_overlooked(name: &str) -> bool {
+    is_litter(name) || name == ".gitattributes" || name.starts_with(".git/") || name.starts_with(".cache/huggingface/")
+}
+
 fn total_bytes<'a>(files: impl Iterator<Item = &'a FileRecord>) -> u64 {
     files.fold(0, |total, file| total.saturating_add(file.bytes))
+}
+
+fn without_index(path: &Path) -> OpenError {
+    match Bundle::is_at(path) {
+        true => OpenError::Damaged(Error::new(path.display(), "release.json is missing", RESTORE)),
+        false => not_a_bundle(path, "holds no release.json").into(),
+    }
 }
 
 fn not_a_bundle(path: &Path, cause: impl std::fmt::Display) -> Error {
@@ -156,5 +202,5 @@ fn damaged(path: &Path, faults: &[String]) -> OpenError {
     if faults.len() > SHOWN {
         cause += &format!("\n  and {} more", faults.len() - SHOWN);
     }
-    OpenError::Damaged(Error::new(path.display(), cause, "restore the bundle from where it was published"))
+    OpenError::Damaged(Error::new(path.display(), cause, RESTORE))
 }

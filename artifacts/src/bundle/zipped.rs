@@ -1,33 +1,36 @@
 //! The zip form of a bundle. One tree always gives the same bytes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
-use modelcut_manifests::document::Document;
-use modelcut_manifests::release::{self, Release};
+use modelcut_manifests::release::{self, FileRecord};
 use zip::result::{ZipError, ZipResult};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
-use super::{OpenError, damaged, is_litter, not_a_bundle, read_release, total_bytes};
+use super::{Index, OpenError, SMALL_BYTES, damaged, is_litter, not_a_bundle, total_bytes, without_index};
 use crate::disk::{self, Counted};
 use crate::progress::{Progress, Silent, Task, Unit};
 use crate::{AtPath, Error};
 
-/// Above any `release.json`, and above what the small files of a bundle gain from compression.
-const SLACK_BYTES: u64 = 64 << 20;
 /// Weights barely compress, so a zip that grows more than this is no bundle.
 const MAX_GROWTH: u64 = 20;
 
-pub(super) fn pack(root: &Path, release: &Release, out: &Path, progress: &dyn Progress) -> Result<(), Error> {
-    let bytes = total_bytes(release.files.values());
+pub(super) fn pack(
+    root: &Path,
+    files: &BTreeMap<String, FileRecord>,
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<(), Error> {
+    let bytes = total_bytes(files.values());
     disk::require_space(disk::create_parent(out)?, bytes)?;
     let task = progress.start("Packing the zip", Some(bytes), Unit::Bytes);
     let write = || -> ZipResult<()> {
         let mut zip = ZipWriter::new(BufWriter::with_capacity(1 << 18, File::create(out)?));
-        for name in [release::FILE_NAME].into_iter().chain(release.files.keys().map(String::as_str)) {
+        let others = files.keys().map(String::as_str).filter(|name| *name != release::FILE_NAME);
+        for name in [release::FILE_NAME].into_iter().chain(others) {
             let method = if name.ends_with(".json") { CompressionMethod::Deflated } else { CompressionMethod::Stored };
             let options = SimpleFileOptions::default()
                 .compression_method(method)
@@ -46,12 +49,23 @@ pub(super) fn pack(root: &Path, release: &Release, out: &Path, progress: &dyn Pr
     })
 }
 
-/// Writes the files that `release.json` lists into `into`, and returns it with the names of all the zip's files.
+/// The first bytes of a file at the root of a zip, or at the root of the one folder that the zip holds.
+pub(super) fn read_start(path: &Path, name: &str, limit: u64) -> Option<Vec<u8>> {
+    let mut zip = ZipArchive::new(BufReader::new(path.is_file().then(|| File::open(path))?.ok()?)).ok()?;
+    let names = zip.file_names().flatten().filter(|name| !is_litter(name));
+    let tops: BTreeSet<String> = names.filter_map(|name| Some(name.split_inclusive('/').next()?.to_owned())).collect();
+    let prefix = tops.first().filter(|top| tops.len() == 1 && top.ends_with('/')).map_or("", String::as_str);
+    let mut bytes = Vec::new();
+    zip.by_name(&format!("{prefix}{name}")).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
+    Some(bytes)
+}
+
+/// Writes a bundle's own files into `into`, and returns its index with the names of all the zip's files.
 pub(super) fn unpack(
     path: &Path,
     into: &Path,
     progress: &dyn Progress,
-) -> Result<(Release, BTreeSet<String>), OpenError> {
+) -> Result<(Index, BTreeSet<String>), OpenError> {
     let unreadable = |error: ZipError| not_a_bundle(path, format!("is not a whole zip file ({error})"));
     let mut zip = ZipArchive::new(BufReader::new(File::open(path).at(path)?)).map_err(unreadable)?;
     if zip.has_duplicate_names() {
@@ -63,7 +77,7 @@ pub(super) fn unpack(
     let prefixes =
         names.iter().filter(|name| !is_litter(name)).filter_map(|name| name.strip_suffix(release::FILE_NAME));
     let prefix = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('/')).min_by_key(|prefix| prefix.len());
-    let prefix = prefix.ok_or_else(|| not_a_bundle(path, "holds no release.json"))?;
+    let prefix = prefix.ok_or_else(|| without_index(path))?;
 
     let mut extract = |name: &str, limit: u64, task: &dyn Task| -> Result<(), OpenError> {
         let member = match zip.by_name(&format!("{prefix}{name}")) {
@@ -81,12 +95,13 @@ pub(super) fn unpack(
             result => Ok(result.at(&target)?),
         }
     };
-    extract(release::FILE_NAME, SLACK_BYTES, &Silent)?;
-    let text = Document::read(&into.join(release::FILE_NAME)).map_err(Error::from)?;
-    let release = read_release(&Document::new(format!("{}!{}", path.display(), release::FILE_NAME), text.text()))?;
+    extract(release::FILE_NAME, SMALL_BYTES, &Silent)?;
+    extract(release::SIGNATURE, SMALL_BYTES, &Silent)?;
+    let index = Index::read(&into.join(release::FILE_NAME), &format!("{}!{}", path.display(), release::FILE_NAME))?;
+    let release = &index.release;
 
     let bytes = total_bytes(release.files.values());
-    if bytes > fs::metadata(path).at(path)?.len().saturating_mul(MAX_GROWTH).saturating_add(SLACK_BYTES) {
+    if bytes > fs::metadata(path).at(path)?.len().saturating_mul(MAX_GROWTH).saturating_add(SMALL_BYTES) {
         return Err(damaged(path, &[format!("the files listed come to {bytes} bytes, far more than the zip holds")]));
     }
     disk::require_space(into, bytes)?;
@@ -96,5 +111,11 @@ pub(super) fn unpack(
         extract(name, listed.bytes + 1, task.as_ref())?;
     }
     let files = names.iter().filter(|name| !name.ends_with('/'));
-    Ok((release, files.map(|name| name.strip_prefix(prefix).unwrap_or(name).to_owned()).collect()))
+    // A file beside the zipped folder must not pass for the one of that name inside it.
+    let in_bundle = |name: &String| match name.strip_prefix(prefix) {
+        Some(inner) => inner.to_owned(),
+        None if is_litter(name) => name.clone(),
+        None => format!("../{name}"),
+    };
+    Ok((index, files.map(in_bundle).collect()))
 }

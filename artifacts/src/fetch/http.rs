@@ -25,7 +25,7 @@ pub fn redact(url: &str) -> String {
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
-pub(super) struct Request<'a> {
+pub(crate) struct Request<'a> {
     pub url: Url,
     /// The client drops it when a redirect leaves the URL's origin.
     pub token: Option<&'a str>,
@@ -42,13 +42,13 @@ impl Request<'_> {
     }
 }
 
-pub(super) struct Page {
+pub(crate) struct Page {
     pub headers: HeaderMap,
     pub body: Vec<u8>,
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(crate) enum Failure {
     #[error("the server answered {status}")]
     Refused { status: StatusCode, retry_after: Option<Duration> },
     #[error("{0}")]
@@ -63,6 +63,14 @@ impl Failure {
     pub fn network(error: &(dyn std::error::Error + 'static)) -> Self {
         let deepest = iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Self::Network(deepest.to_string())
+    }
+
+    pub fn unless_success(response: Response) -> Result<Response, Self> {
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
+        Err(Self::Refused { status: response.status(), retry_after: seconds.map(Duration::from_secs) })
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -96,7 +104,7 @@ impl Failure {
 }
 
 /// Counts the failures of one request, and pauses longer after each.
-pub(super) struct Retries {
+pub(crate) struct Retries {
     failures: u32,
     attempts: u32,
 }
@@ -120,7 +128,7 @@ impl Retries {
     }
 }
 
-pub(super) struct Http {
+pub(crate) struct Http {
     /// How long a server may stay silent.
     patience: Duration,
     /// Built on first use: loading the system's certificates takes longer than all of a cached fetch.
@@ -140,7 +148,7 @@ impl Http {
 
     /// One attempt at the body from byte `start` on. A server may ignore that and send all of it.
     pub fn get(&self, request: &Request, start: u64) -> Result<Response, Failure> {
-        let mut get = self.client.get_or_init(|| self.connect()).clone()?.get(request.url.clone());
+        let mut get = self.client()?.get(request.url.clone());
         if let Some(token) = request.token {
             get = get.bearer_auth(token);
         }
@@ -150,12 +158,11 @@ impl Http {
         if request.hurried {
             get = get.timeout(HURRIED_TIMEOUT);
         }
-        let response = get.send().map_err(|error| Failure::network(&error.without_url()))?;
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Failure::Refused { status: response.status(), retry_after: seconds.map(Duration::from_secs) })
+        Failure::unless_success(get.send().map_err(|error| Failure::network(&error.without_url()))?)
+    }
+
+    pub fn client(&self) -> Result<Client, Error> {
+        self.client.get_or_init(|| self.connect()).clone()
     }
 
     /// Reads a body of at most `limit` bytes into memory, with retries.

@@ -5,8 +5,9 @@
 mod cache;
 mod checkpoint;
 mod download;
-mod http;
+pub(crate) mod http;
 mod hub;
+mod license;
 mod prune;
 mod registry;
 
@@ -21,6 +22,7 @@ use self::download::{Checksum, Expected};
 pub use self::http::redact;
 use self::http::{Http, Request};
 pub use self::hub::{Freshness, Hub};
+pub(crate) use self::hub::{RemoteFile, RemoteFiles};
 pub use self::prune::{Retention, Stored};
 pub use self::registry::WheelTarget;
 use crate::disk::{self, Scratch};

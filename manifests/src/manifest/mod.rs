@@ -65,6 +65,8 @@ pub struct Manifest {
 pub struct Model {
     pub name: String,
     pub source: ModelSource,
+    /// In place of the one that the checkpoint's card declares.
+    pub license: Option<String>,
     pub variants: Vec<Variant>,
     pub cases: Vec<SmokeCase>,
 }

@@ -81,6 +81,8 @@ impl Review<'_> {
         }
         // Some file systems ignore letter case.
         let mut taken = BTreeSet::from([release::FILE_NAME, lock::FILE_NAME].map(str::to_owned));
+        let accounts = [release::BOM, release::CONFIG, release::PROVENANCE, release::SIGNATURE, release::SUMS];
+        taken.extend(accounts.map(str::to_lowercase));
         let mut models = Vec::new();
         for entry in written {
             let Some(model) = self.model(entry.get_ref(), entry.span()) else { continue };
@@ -111,7 +113,8 @@ impl Review<'_> {
         let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
         let source = self.source(model, span)?;
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
-        Some(Model { name, source, variants, cases })
+        let license = model.license.as_ref().map(|word| word.get_ref().trim().to_owned()).filter(|it| !it.is_empty());
+        Some(Model { name, source, license, variants, cases })
     }
 
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {

@@ -45,6 +45,7 @@ pub struct Model {
     pub name: Option<Word>,
     pub id: Option<Word>,
     pub revision: Option<Word>,
+    pub license: Option<Word>,
     pub path: Option<Spanned<PathBuf>>,
     pub max_tokens: Option<NonZeroUsize>,
     pub prefill_chunk: Option<NonZeroUsize>,

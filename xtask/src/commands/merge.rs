@@ -6,7 +6,7 @@ use std::slice;
 use anyhow::Result;
 use modelcut_artifacts::fetch::Cache;
 
-use super::options::ReleaseOptions;
+use super::options::{KeyOption, ReleaseOptions};
 use super::release;
 use crate::pipeline::{self, Options};
 use crate::status::Status;
@@ -16,13 +16,15 @@ use crate::terminal::Terminal;
 pub struct Args {
     #[command(flatten)]
     release: ReleaseOptions,
+    #[command(flatten)]
+    key: KeyOption,
     /// A share, or a folder with shares in it; may be repeated [default: the folder of --out]
     #[arg(long, value_name = "DIR")]
     shares: Vec<PathBuf>,
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let plan = args.release.plan(Options::default(), terminal)?;
+    let plan = args.release.plan(Options { key: args.key.read()?, ..Options::default() }, terminal)?;
     let folders = if args.shares.is_empty() { slice::from_ref(&args.release.out) } else { &args.shares };
     release::report(&pipeline::merge(&plan, folders, &Cache::from_env()?, terminal)?, args.release.format, terminal)
 }

@@ -2,7 +2,9 @@
 
 mod bundle_options;
 mod cache;
+mod completions;
 mod diff;
+mod doctor;
 mod export;
 mod init;
 mod inspect;
@@ -10,6 +12,7 @@ mod library_option;
 mod merge;
 mod options;
 mod plan;
+mod publish;
 mod release;
 mod reproduce;
 mod run;
@@ -17,6 +20,7 @@ mod runtime;
 mod smoke;
 mod update;
 mod verify;
+mod verify_bundle;
 
 use anyhow::Result;
 
@@ -42,8 +46,10 @@ pub enum Command {
     /// Work with the pinned runtime
     #[command(subcommand)]
     Runtime(runtime::Action),
-    /// Audit a shipped package for upstream fixes, and check models against it
+    /// Audit a shipped package for upstream fixes, or check a bundle's files and signature
     Verify(verify::Args),
+    /// Put a bundle that passed in a folder or on the Hugging Face Hub
+    Publish(publish::Args),
     /// Check a bundle's hashes, and repeat its smoke test
     Smoke(smoke::Args),
     /// Try a variant of a bundle on your own input
@@ -55,6 +61,10 @@ pub enum Command {
     /// Look into the cache, or prune it
     #[command(subcommand)]
     Cache(cache::Action),
+    /// Check that this machine has what a release needs
+    Doctor(doctor::Args),
+    /// Print the completions for a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -69,11 +79,14 @@ impl Command {
             Self::Export(args) => export::run(args, terminal),
             Self::Runtime(action) => runtime::run(action, terminal),
             Self::Verify(args) => verify::run(args, terminal),
+            Self::Publish(args) => publish::run(args, terminal),
             Self::Smoke(args) => smoke::run(args, terminal),
             Self::Run(args) => run::run(args, terminal),
             Self::Inspect(args) => inspect::run(args, terminal),
             Self::Diff(args) => diff::run(args, terminal),
             Self::Cache(action) => cache::run(action, terminal),
+            Self::Doctor(args) => doctor::run(args, terminal),
+            Self::Completions(args) => completions::run(args, terminal),
         }
     }
 }

@@ -4,6 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use modelcut_artifacts::sign::SigningKey;
 use modelcut_manifests::manifest::{FILE_NAME, Manifest, Tag};
 
 use crate::pipeline::{Budget, Options, Plan};
@@ -67,5 +68,19 @@ pub struct BudgetOptions {
 impl BudgetOptions {
     pub fn budget(&self) -> Budget {
         Budget { jobs: self.jobs, memory_bytes: self.memory_mb.map(|mb| u64::from(mb.get()) * 1_000_000) }
+    }
+}
+
+#[derive(clap::Args)]
+pub struct KeyOption {
+    /// Sign the tag with this private key: ECDSA, in a file or a pipe
+    // A key that is pasted here begins with hyphens, and clap would quote it in a complaint.
+    #[arg(long, value_name = "PEM", allow_hyphen_values = true)]
+    key: Option<PathBuf>,
+}
+
+impl KeyOption {
+    pub fn read(&self) -> Result<Option<SigningKey>> {
+        Ok(self.key.as_deref().map(SigningKey::read).transpose()?)
     }
 }

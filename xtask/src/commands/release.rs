@@ -6,7 +6,7 @@ use modelcut_manifests::audit::{self, Audit, Verdict};
 use modelcut_manifests::share::Share;
 use modelcut_verify::report;
 
-use super::options::{BudgetOptions, ReleaseOptions};
+use super::options::{BudgetOptions, KeyOption, ReleaseOptions};
 use crate::pipeline::{self, Decision, Options, Outcome};
 use crate::status::Status;
 use crate::summary;
@@ -16,8 +16,10 @@ use crate::terminal::{Format, Table, Terminal};
 pub struct Args {
     #[command(flatten)]
     release: ReleaseOptions,
+    #[command(flatten)]
+    key: KeyOption,
     /// Export and test only this share of the variants, as in 2/3, for `modelcut merge` to finish
-    #[arg(long, value_name = "K/N")]
+    #[arg(long, value_name = "K/N", conflicts_with = "key")]
     share: Option<Share>,
     /// Run each smoke test, even one that has passed on this machine before
     #[arg(long)]
@@ -27,7 +29,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let options = Options { retest: args.retest, budget: args.budget.budget(), ..Options::default() };
+    let options =
+        Options { key: args.key.read()?, retest: args.retest, budget: args.budget.budget(), ..Options::default() };
     let plan = args.release.plan(options, terminal)?.only(args.share)?;
     report(&pipeline::release(&plan, &Cache::from_env()?, terminal)?, args.release.format, terminal)
 }
@@ -55,7 +58,8 @@ fn text(outcome: &Outcome) -> String {
         Some(share) => share.display().to_string(),
         None => format!("{} and {}", folder.display(), zip.display()),
     };
-    let caveat = summary::caveat(&outcome.models);
+    let signed = outcome.signed_by.map(|key| format!(", signed by the key {key:.16}")).unwrap_or_default();
+    let caveat = summary::caveat(&outcome.models) + &signed;
     sections.push(match outcome.decision {
         Decision::Tagged => format!("Tagged {tag}{caveat}: {places}"),
         Decision::Kept => format!("Kept {tag}, which already holds these artifacts{caveat}: {places}"),

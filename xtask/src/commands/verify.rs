@@ -2,19 +2,21 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::audit;
 use modelcut_manifests::ledger::{Ledger, Waiver};
 use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
 use modelcut_verify::report;
 
+use super::verify_bundle::{self, Signer};
 use crate::status::Status;
-use crate::terminal::Terminal;
+use crate::terminal::{self, Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
+    /// A file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION; or a bundle, as a folder or a zip
     target: Target,
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
@@ -30,6 +32,11 @@ pub struct Args {
     waivers: Vec<PathBuf>,
     #[command(flatten)]
     reading: Reading,
+    #[command(flatten)]
+    signer: Signer,
+    /// A bundle's signature, if it is kept apart [default: the bundle's model.sig]
+    #[arg(long, value_name = "FILE", requires = "key")]
+    signature: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -73,6 +80,28 @@ impl Reading {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    // A question about fixes or models is for an audit, whatever the target looks like.
+    let asks_for_audit = !(args.require.is_empty() && args.model.is_empty() && args.waivers.is_empty());
+    match (&args.target, args.signer.key.is_some()) {
+        (Target::Path(path), has_key) if !asks_for_audit && (has_key || Bundle::is_at(path)) => {
+            let format = match args.format {
+                Format::Text => terminal::Format::Text,
+                Format::Json => terminal::Format::Json,
+                _ => bail!("{}: is a bundle, not a package\nhint: choose --format text or json", path.display()),
+            };
+            let (verification, _) = args.signer.verify(path, args.signature.as_deref(), terminal)?;
+            verify_bundle::report(path, &verification, format, terminal)
+        }
+        (target, true) => {
+            bail!(
+                "{target}: an audit checks no signature\nhint: give --key a bundle's folder or zip, and nothing to audit"
+            )
+        }
+        (_, false) => audit(args, terminal),
+    }
+}
+
+fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     let ledger = args.reading.ledger()?;
     let mut policy = Policy { required: args.require, abis: args.abi, ..Policy::default() };
     for file in &args.waivers {

@@ -34,7 +34,8 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
     for (model, input, variants) in models {
         let mut next = || outputs.next().context("a step gave no result");
         let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
-        let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), variants };
+        let license = license(run, model, input);
+        let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), license, variants };
         let (checkpoint, interface) = (&input.checkpoint.dir, input.interfaces.first().context("there is no variant")?);
         run.draft.add_companions(&model.name, checkpoint, interface)?;
         let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
@@ -46,6 +47,18 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         run.outcome.models.push(record);
     }
     Ok(())
+}
+
+/// A card that cannot be had stops no release: the bundle then states no licence.
+fn license(run: &mut Run, model: &Model, input: &Input) -> Option<String> {
+    model.license.clone().or_else(|| {
+        input.checkpoint.license().unwrap_or_else(|error| {
+            let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+            let advice = "`license` in the manifest states it";
+            run.outcome.warnings.push(format!("the licence of {} is unknown ({cause}); {advice}", model.name));
+            None
+        })
+    })
 }
 
 fn exported(

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::ModelRecord;
@@ -23,6 +24,9 @@ pub struct Outcome {
     /// The folder that a share was saved in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share: Option<PathBuf>,
+    /// The id of the key that the tag is signed with.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signed_by: Option<Digest>,
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
@@ -66,6 +70,7 @@ impl Outcome {
             decision: Decision::Refused,
             destination: plan.destination.clone(),
             share: None,
+            signed_by: None,
             objections: Vec::new(),
             warnings: Vec::new(),
             lock: Lock::new(lock::TOOL),

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
+use modelcut_artifacts::sign::SigningKey;
 use modelcut_manifests::Backend;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
@@ -38,6 +39,8 @@ pub struct Options {
     /// Leave out the smoke test's cases.
     pub payload_only: bool,
     pub budget: Budget,
+    /// What the tag is signed with.
+    pub key: Option<SigningKey>,
 }
 
 impl Plan {

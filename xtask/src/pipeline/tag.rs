@@ -58,14 +58,15 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
 /// Seals the draft and gives it the tag's name.
 pub fn create(run: Run, release: Release) -> Result<Decision> {
     let Run { plan, draft, outcome, terminal, .. } = run;
-    let release = Release { files: draft.files().clone(), ..release };
-    if plan.destination.create(&draft.seal(&release, terminal)?)? {
+    let (files, key) = (draft.files().clone(), plan.options.key.as_ref());
+    if plan.destination.create(&draft.seal(&release, key, terminal)?)? {
+        outcome.signed_by = key.map(|key| key.public().id());
         return Ok(Decision::Tagged);
     }
     let rival = plan.destination.existing(terminal)?;
     let rival = rival.context("the tag appeared and vanished during this run\nhint: run again")?;
-    rival.require_same(&release.files, outcome)?;
-    rival.keep(plan, &release.files, outcome, terminal)
+    rival.require_same(&files, outcome)?;
+    rival.keep(plan, &files, outcome, terminal)
 }
 
 /// Leaves a tag with the same artifacts as it is.
@@ -140,6 +141,14 @@ impl Existing {
         outcome: &mut Outcome,
         terminal: &Terminal,
     ) -> Result<Decision> {
+        if let Some(key) = plan.options.key.as_ref().map(|key| key.public()) {
+            let advice = "and a tag is never changed; choose another with --tag";
+            let unsigned = self.forms.iter().find(|(_, bundle)| !bundle.is_signed_by(key));
+            let objection =
+                unsigned.map(|(path, _)| format!("{} is not signed with this key, {advice}", path.display()));
+            outcome.admit(Vec::from_iter(objection))?;
+            outcome.signed_by = Some(key.id());
+        }
         plan.destination.complete(self, terminal)?;
         let mut releases = self.forms.iter().map(|(_, bundle)| bundle.release());
         let warning = if releases.clone().any(|release| release.manifest != plan.manifest.digest()) {

@@ -1,13 +1,14 @@
 //! All that is shown to people: results on stdout, and progress and errors on stderr.
 
 mod progress;
+mod style;
 mod table;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
-use indicatif::MultiProgress;
+use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 
 pub use self::table::Table;
@@ -22,17 +23,25 @@ pub enum Format {
 #[derive(Clone)]
 pub struct Terminal {
     bars: MultiProgress,
+    is_quiet: bool,
+    has_colour: bool,
 }
 
 impl Terminal {
-    pub fn new() -> Self {
-        Self { bars: MultiProgress::new() }
+    /// A quiet one shows results, warnings and errors, and no progress.
+    pub fn new(is_quiet: bool) -> Self {
+        let target = if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
+        Self { bars: MultiProgress::with_draw_target(target), is_quiet, has_colour: style::is_wanted_on_stderr() }
     }
 
     /// A line on stderr.
     pub fn note(&self, text: impl Display) {
-        // With stderr gone, there is nowhere left to complain.
-        self.bars.suspend(|| writeln!(io::stderr(), "{}", inert(&text.to_string()))).ok();
+        let text = inert(&text.to_string());
+        if !self.is_quiet || style::is_labelled(&text) {
+            let text = if self.has_colour { style::paint(&text) } else { text };
+            // With stderr gone, there is nowhere left to complain.
+            self.bars.suspend(|| writeln!(io::stderr(), "{text}")).ok();
+        }
     }
 
     /// A result on stdout, ended by one newline.

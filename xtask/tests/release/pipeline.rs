@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use modelcut_manifests::Digest;
+use modelcut_manifests::release::is_payload;
 use serde_json::{Value, json};
 
 use crate::project::{CACHE, MANIFEST, Project, example, run};
@@ -45,8 +46,10 @@ fn a_tag_holds_the_artifacts_and_an_account_of_them() {
 
     let release = project.json("out/v2/release.json");
     let files = release["files"].as_object().unwrap();
-    let shared = ["modelcut.lock", "tiny/smoke.json", "tiny/tokenizer.json", "tiny/tokenizer_config.json"];
-    assert!(files.keys().eq(shared.into_iter().chain(["tiny/xnnpack/tiny_xnnpack_fp32.pte", INT8])), "{files:?}");
+    let accounts = ["SHA256SUMS", "bom.cdx.json", "modelcut.lock", "provenance.intoto.json", "tiny/smoke.json"];
+    assert!(accounts.iter().all(|name| files.contains_key(*name)), "{files:?}");
+    let payload = ["tiny/tokenizer.json", "tiny/tokenizer_config.json", "tiny/xnnpack/tiny_xnnpack_fp32.pte", INT8];
+    assert!(files.keys().filter(|name| is_payload(name)).eq(payload), "{files:?}");
     for (name, file) in files {
         assert_eq!(file["sha256"], json!(Digest::of(project.read(&format!("out/v2/{name}")))), "{name}");
     }

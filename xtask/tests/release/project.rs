@@ -76,6 +76,10 @@ impl Project {
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_modelcut"));
         command.args(arguments.split(' ')).current_dir(&self.0).env("MODELCUT_CACHE", CACHE);
+        // No test may write to a real Hub. This is no address, and only `LocalHub::admit` puts one in its place.
+        if arguments.split(' ').any(|word| word == "publish") {
+            command.env("HF_ENDPOINT", "none");
+        }
         command
     }
 

@@ -1,6 +1,7 @@
 //! Fetches checkpoints from the Hugging Face Hub into the cache that its own clients use.
 
 mod api;
+mod lookup;
 mod settings;
 mod store;
 
@@ -11,6 +12,7 @@ use modelcut_manifests::manifest::HubModel;
 use modelcut_manifests::release::{Origin, TOKENIZER};
 
 use self::api::Api;
+pub(crate) use self::lookup::{RemoteFile, RemoteFiles};
 pub use self::settings::Hub;
 use self::store::{Listing, Store};
 use super::checkpoint::{self, Checkpoint, GENERATION_CONFIG, MODULES, SENTENCE_CONFIG};

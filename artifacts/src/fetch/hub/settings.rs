@@ -17,9 +17,11 @@ pub struct Hub {
 }
 
 impl Hub {
+    pub const PUBLIC: &str = "https://huggingface.co";
+
     /// The public Hub, without a token.
     pub fn new(cache: impl Into<PathBuf>) -> Self {
-        let endpoint = "https://huggingface.co".to_owned();
+        let endpoint = Self::PUBLIC.to_owned();
         Self { endpoint, cache: cache.into(), token: None, offline: false, timeout: Duration::from_secs(60) }
     }
 

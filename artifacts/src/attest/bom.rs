@@ -1,0 +1,162 @@
+//! The bill of materials, in CycloneDX 1.6: artifacts, the checkpoints behind them, and the native code that runs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use modelcut_manifests::Digest;
+use modelcut_manifests::audit::{Audit, Binary};
+use modelcut_manifests::release::{self, ModelRecord, Origin, Release, Standing, VariantRecord};
+use serde_json::{Value, json};
+
+use super::{checkpoint_url, license, package_url, sums};
+
+const ROOT: &str = "release";
+
+pub fn bill_of_materials(release: &Release) -> Value {
+    let mut bill = Bill::default();
+    release.models.iter().for_each(|model| bill.add_model(model));
+    for (name, file) in release.files.iter().filter(|(name, _)| release::is_payload(name)) {
+        bill.add(ROOT, format!("file:{name}"), json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
+    }
+    release.audits.iter().enumerate().for_each(|(index, audit)| bill.add_package(index, audit));
+
+    let (tool, version) = release.tool.split_once(' ').unwrap_or((&release.tool, ""));
+    let names: Vec<&str> = release.models.iter().map(|model| model.name.as_str()).collect();
+    let needs = |(component, needs)| json!({ "ref": component, "dependsOn": needs });
+    json!({
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": serial_number(release),
+        "version": 1,
+        "metadata": {
+            "timestamp": release.created,
+            "tools": { "components": [{ "type": "application", "name": tool, "version": version }] },
+            "component": {
+                "bom-ref": ROOT,
+                "type": "machine-learning-model",
+                "name": names.join(", "),
+                "version": release.tag,
+            },
+        },
+        "components": Vec::from_iter(bill.components.into_values()),
+        "dependencies": Vec::from_iter(bill.needs.into_iter().map(needs)),
+    })
+}
+
+/// Both are keyed by a component's `bom-ref`.
+#[derive(Default)]
+struct Bill {
+    components: BTreeMap<String, Value>,
+    needs: BTreeMap<String, BTreeSet<String>>,
+}
+
+impl Bill {
+    /// Notes that `user` needs a component. Its first description stands, less what is null in it.
+    fn add(&mut self, user: &str, reference: String, mut component: Value) {
+        if let Some(fields) = component.as_object_mut() {
+            fields.retain(|_, value| !value.is_null());
+            fields.shift_insert(0, "bom-ref".to_owned(), reference.clone().into());
+        }
+        self.needs.entry(user.to_owned()).or_default().insert(reference.clone());
+        self.components.entry(reference).or_insert(component);
+    }
+
+    fn add_model(&mut self, model: &ModelRecord) {
+        let (name, commit) = match &model.source.origin {
+            Origin::Hub { id, commit } => (id, Some(commit)),
+            _ => (&model.name, None),
+        };
+        let files = model.source.files.iter();
+        let files = files.map(|(name, file)| json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
+        let checkpoint = json!({
+            "type": "machine-learning-model",
+            "name": name,
+            "version": commit,
+            "purl": checkpoint_url(&model.source.origin),
+            "licenses": license::declared(model.license.as_deref()),
+            "properties": properties([("role", "checkpoint".to_owned())]),
+            "components": Vec::from_iter(files),
+        });
+        for variant in &model.variants {
+            let reference = format!("file:{}", variant.file);
+            self.add(&reference, format!("checkpoint:{}", model.name), checkpoint.clone());
+            self.add(ROOT, reference, artifact(model, variant));
+        }
+    }
+
+    /// The first package of a release is the runtime of its smoke test, and the others ship.
+    fn add_package(&mut self, index: usize, audit: &Audit) {
+        let reference = format!("package:{index}");
+        let role = ("role", if index == 0 { "tested-on" } else { "ships" }.to_owned());
+        let package = json!({
+            "type": "library",
+            "name": audit.target.name,
+            "purl": package_url(&audit.target.name),
+            "hashes": hashes(audit.target.sha256),
+            "properties": properties([role, ("audit", audit.status.to_string())]),
+        });
+        self.add(ROOT, reference.clone(), package);
+        audit.binaries.iter().for_each(|binary| self.add_binary(&reference, binary));
+    }
+
+    /// A binary may link anything, so the licence goes on each runtime that was found in it.
+    fn add_binary(&mut self, package: &str, binary: &Binary) {
+        let reference = format!("binary:{}#{}@{:.12}", binary.path, binary.abi, binary.sha256);
+        for (name, version) in &binary.components {
+            let runtime = json!({
+                "type": "framework",
+                "name": name,
+                "version": (version != Binary::UNKNOWN).then_some(version),
+                "licenses": license::of_runtime(name),
+            });
+            self.add(&reference, format!("runtime:{name}@{version}"), runtime);
+        }
+        let backends = binary.backends.iter().map(|backend| ("backend", backend.clone()));
+        let checks = binary.findings.iter().map(|finding| ("check", format!("{}: {}", finding.check, finding.verdict)));
+        let library = json!({
+            "type": "library",
+            "name": binary.path,
+            "hashes": hashes(binary.sha256),
+            "properties": properties([("abi", binary.abi.clone())].into_iter().chain(backends).chain(checks)),
+        });
+        self.add(package, reference, library);
+    }
+}
+
+fn artifact(model: &ModelRecord, variant: &VariantRecord) -> Value {
+    let smoke = if variant.standing() == Standing::Passed { "passed" } else { "untested" };
+    let quality = variant.smoke.as_ref().and_then(|smoke| smoke.quality.as_ref());
+    let facts = [
+        ("role", "artifact".to_owned()),
+        ("backend", variant.backend.to_string()),
+        ("precision", variant.precision.to_string()),
+        ("smoke-test", smoke.to_owned()),
+    ];
+    json!({
+        "type": "machine-learning-model",
+        "name": variant.file,
+        "hashes": hashes(variant.sha256),
+        "licenses": license::declared(model.license.as_deref()),
+        "modelCard": {
+            "modelParameters": {
+                "task": json!(variant.export.interface)["task"],
+                "architectureFamily": variant.export.architecture,
+            },
+        },
+        "properties": properties(facts.into_iter().chain(quality.map(|quality| ("quality", quality.to_string())))),
+    })
+}
+
+fn hashes(sha256: Digest) -> Value {
+    json!([{ "alg": "SHA-256", "content": sha256 }])
+}
+
+fn properties(pairs: impl IntoIterator<Item = (&'static str, String)>) -> Value {
+    pairs.into_iter().map(|(name, value)| json!({ "name": format!("modelcut:{name}"), "value": value })).collect()
+}
+
+/// A UUID of version 8, whose bits are ours to choose: one release always has the same.
+fn serial_number(release: &Release) -> String {
+    let digits = Digest::of(format!("{} {} {}", release.tag, release.created, sums(&release.files))).to_string();
+    let groups = [&digits[..8], &digits[8..12], &digits[13..16], &digits[17..20], &digits[20..32]];
+    format!("urn:uuid:{}-{}-8{}-8{}-{}", groups[0], groups[1], groups[2], groups[3], groups[4])
+}

@@ -1,0 +1,63 @@
+//! What was made from what: an in-toto statement with SLSA's provenance as its predicate.
+
+use modelcut_manifests::Digest;
+use modelcut_manifests::release::{self, Release};
+use serde_json::{Value, json};
+
+use super::{STATEMENT_TYPE, checkpoint_url, package_url};
+
+pub fn provenance(release: &Release) -> Value {
+    let (payload, accounts): (Vec<_>, Vec<_>) = release.files.iter().partition(|(name, _)| release::is_payload(name));
+    let [subject, byproducts] = [payload, accounts]
+        .map(|files| Value::from_iter(files.iter().map(|(name, it)| resource(name, it.sha256, None))));
+    let (tool, version) = release.tool.split_once(' ').unwrap_or((&release.tool, ""));
+    json!({
+        "_type": STATEMENT_TYPE,
+        "subject": subject,
+        "predicateType": "https://slsa.dev/provenance/v1",
+        "predicate": {
+            "buildDefinition": {
+                "buildType": "urn:modelcut:release:v1",
+                "externalParameters": { "tag": release.tag, "manifest": { "sha256": release.manifest } },
+                "internalParameters": { "platform": release.runtime.platform, "compiler": release.runtime.compiler },
+                "resolvedDependencies": inputs(release),
+            },
+            "runDetails": {
+                // The program speaks for itself. No build service vouches for it; the holder of the key does.
+                "builder": { "id": "urn:modelcut:self-attested", "version": { tool: version } },
+                "metadata": { "finishedOn": release.created },
+                "byproducts": byproducts,
+            },
+        },
+    })
+}
+
+fn inputs(release: &Release) -> Vec<Value> {
+    let mut inputs = Vec::new();
+    for model in &release.models {
+        let url = checkpoint_url(&model.source.origin);
+        inputs.extend(model.source.files.iter().map(|(name, file)| {
+            let url = url.as_ref().map(|url| format!("{url}#{name}"));
+            resource(&format!("checkpoint of {}: {name}", model.name), file.sha256, url)
+        }));
+    }
+    let (pin, platform) = (&release.runtime.pin, release.runtime.platform);
+    inputs.extend(pin.sdk.get(&platform).map(|wheel| {
+        let url = package_url(&format!("pypi:executorch=={}", pin.version));
+        resource(&format!("ExecuTorch SDK for {platform}"), wheel.sha256, url)
+    }));
+    inputs.extend(release.runtime.backend_libraries.iter().map(|it| resource(&it.name, it.sha256, None)));
+    for target in release.audits.iter().skip(1).map(|audit| &audit.target) {
+        inputs.push(resource(&target.name, target.sha256, package_url(&target.name)));
+        inputs.extend(target.followed.iter().map(|part| resource(&part.name, part.sha256, None)));
+    }
+    inputs.extend(release.audits.first().map(|audit| resource("ledger of fixes", audit.ledger.sha256, None)));
+    inputs
+}
+
+fn resource(name: &str, sha256: Digest, url: Option<String>) -> Value {
+    match url {
+        Some(url) => json!({ "name": name, "uri": url, "digest": { "sha256": sha256 } }),
+        None => json!({ "name": name, "digest": { "sha256": sha256 } }),
+    }
+}

@@ -1,0 +1,73 @@
+//! `release.json` as a file. It lists every other file, so only it can hold its own checksum: the digest of its text
+//! with zeros in that place.
+
+use std::path::Path;
+
+use modelcut_manifests::Digest;
+use modelcut_manifests::release::{self, FileRecord, Release};
+use serde::{Deserialize, Serialize};
+
+use super::{OpenError, RESTORE, read_small};
+use crate::{Error, disk};
+
+const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
+/// All that `release.json` holds.
+#[derive(Serialize)]
+pub struct Written<'a> {
+    #[serde(flatten)]
+    release: &'a Release,
+    /// The sha256 of this file with 64 zeros in place of these digits. Bundles without `SHA256SUMS` have none.
+    checksum: Option<&'a str>,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+    checksum: Option<String>,
+}
+
+pub(super) struct Index {
+    pub release: Release,
+    /// Of the very bytes that `release` was read from.
+    pub record: FileRecord,
+    pub is_intact: bool,
+}
+
+pub(super) fn text(release: &Release) -> serde_json::Result<String> {
+    let written = |checksum: &str| serde_json::to_string_pretty(&Written { release, checksum: Some(checksum) });
+    let checksum = Digest::of(written(BLANK)? + "\n");
+    Ok(written(&checksum.to_string())? + "\n")
+}
+
+impl Index {
+    /// Errors call the file `name`.
+    pub fn read(path: &Path, name: &str) -> Result<Self, OpenError> {
+        let bytes = read_small(path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let json = text.trim_start_matches('\u{feff}');
+        let damaged = |error| OpenError::Damaged(Error::new(name, error, RESTORE));
+
+        let Header { version, checksum } = serde_json::from_str(json).map_err(damaged)?;
+        if version != release::VERSION {
+            let cause = format!("has version {version}, and this build reads {}", release::VERSION);
+            return Err(Error::new(name, cause, "upgrade modelcut").into());
+        }
+        let holds = |checksum: &String| Digest::of(text.replacen(checksum, BLANK, 1)).to_string() == *checksum;
+        let checksum_holds = checksum.as_ref().map(holds);
+        let release: Release = serde_json::from_str(json).map_err(|error| match checksum_holds {
+            Some(true) => Error::new(name, error, "upgrade modelcut; a later one wrote this bundle").into(),
+            _ => damaged(error),
+        })?;
+
+        let mut paths = release.files.keys().chain(release.models.iter().map(|model| &model.name));
+        if let Some(path) = paths.find(|path| !disk::stays_inside(path)) {
+            return Err(Error::new(name, format!("{path:?} is not a path inside the bundle"), "do not trust it").into());
+        }
+        if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
+            return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
+        }
+        let is_intact = checksum_holds.unwrap_or(!release.files.contains_key(release::SUMS));
+        Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
+    }
+}

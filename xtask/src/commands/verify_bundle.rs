@@ -1,0 +1,75 @@
+//! `modelcut verify BUNDLE`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use modelcut_artifacts::bundle::{Bundle, Check, Trust, Verification};
+use modelcut_artifacts::one_line;
+use modelcut_artifacts::sign::PublicKey;
+use modelcut_manifests::audit::{self, Verdict};
+
+use crate::status::Status;
+use crate::terminal::{Format, Table, Terminal};
+
+/// Whose signature a bundle must have.
+#[derive(clap::Args)]
+pub struct Signer {
+    /// Require the bundle to be signed with the private half of this public key
+    #[arg(long, value_name = "PEM", allow_hyphen_values = true)]
+    pub key: Option<PathBuf>,
+}
+
+impl Signer {
+    pub fn verify(
+        &self,
+        bundle: &Path,
+        signature: Option<&Path>,
+        terminal: &Terminal,
+    ) -> Result<(Verification, Option<Bundle>)> {
+        let key = self.key.as_deref().map(PublicKey::read).transpose()?;
+        Ok(Verification::of(bundle, Trust { key: key.as_ref(), signature }, terminal)?)
+    }
+}
+
+pub fn report(bundle: &Path, verification: &Verification, format: Format, terminal: &Terminal) -> Result<Status> {
+    terminal.report(format, verification, || text(bundle, verification))?;
+    Ok(verification.status.into())
+}
+
+fn text(bundle: &Path, report: &Verification) -> String {
+    let mut table = Table::new(["check", "result"]);
+    for (check, verdict) in &report.checks {
+        let claim = match check {
+            Check::Files => "Every file has its digest, and there is no other",
+            Check::Record => "release.json is as it was written",
+            Check::Gates => "It records that every gate passed",
+            Check::Signature => "The key signed these files",
+        };
+        let result = match verdict {
+            Verdict::Present => "pass",
+            Verdict::Missing => "FAIL",
+            Verdict::Unknown | Verdict::NotApplicable => "not checked",
+        };
+        table.row([claim, result].map(String::from));
+    }
+    let mut sections = vec![table.to_string()];
+    sections.extend(listed("UNTESTED, at the manifest's word:", &report.untested));
+    sections.extend(listed("Overlooked, and vouched for by nothing:", &report.overlooked));
+
+    let name = format!("{} ({})", bundle.display(), one_line(report.tag.as_deref().unwrap_or("no tag")));
+    sections.extend(match (report.status, report.key, report.signed) {
+        (audit::Status::Pass, Some(key), _) => Some(format!("{name} is intact, and signed by the key {key:.16}.")),
+        (audit::Status::Pass, None, true) => Some(format!("{name} is intact. To learn who signed it, pass --key.")),
+        (audit::Status::Pass, None, false) => Some(format!("{name} is intact. It is not signed.")),
+        _ => listed(&format!("{} FAILED:", bundle.display()), &report.objections),
+    });
+    sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// A heading and the first of its lines, if there are any.
+pub fn listed(heading: &str, lines: &[String]) -> Option<String> {
+    const SHOWN: usize = 20;
+    let more = (lines.len() > SHOWN).then(|| format!("and {} more", lines.len() - SHOWN));
+    let shown = lines.iter().take(SHOWN).map(|line| one_line(line)).chain(more);
+    (!lines.is_empty()).then(|| shown.fold(heading.to_owned(), |text, line| format!("{text}\n  {line}")))
+}
