@@ -50,6 +50,8 @@ pub fn preprocessor(folder: &Path) -> Result<Value, Error> {
     let class = match json::<Value>(folder, CONFIG)?["model_type"].as_str() {
         Some("clip" | "clip_vision_model") => "CLIPImageProcessor",
         Some("idefics3" | "smolvlm") => "Idefics3ImageProcessor",
+        Some("gemma4") => "Gemma4ImageProcessor",
+        Some("lfm2_vl") => "Lfm2VlImageProcessor",
         _ => "ViTImageProcessor",
     };
     Ok(filled(config, [("image_processor_type".to_owned(), class.into())]))

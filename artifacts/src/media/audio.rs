@@ -1,5 +1,6 @@
 //! WAV, FLAC, MP3 and Ogg Vorbis files, at any rate and with any number of channels, read as 16 kHz mono.
 
+use std::borrow::Cow;
 use std::io::Cursor;
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -77,9 +78,26 @@ impl Audio {
 
 const TOO_LONG: &str = "too long";
 
+/// A WAV file that was written to a pipe claims gigabytes, as its writer could not go back. This puts that right.
+fn with_lengths(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let header = bytes.get(..bytes.len().min(4096)).filter(|header| header.starts_with(b"RIFF")).unwrap_or_default();
+    let mut chunks = header.array_windows::<8>().enumerate();
+    match chunks.find(|(_, chunk)| chunk.starts_with(b"data")) {
+        Some((data, &[.., a, b, c, d])) if u64::from(u32::from_le_bytes([a, b, c, d])) > super::MAX_FILE_BYTES => {
+            let mut bytes = bytes.to_vec();
+            for field in [4, data + 4] {
+                let rest = (bytes.len() - field - 4) as u32;
+                bytes[field..field + 4].copy_from_slice(&rest.to_le_bytes());
+            }
+            bytes.into()
+        }
+        _ => bytes.into(),
+    }
+}
+
 /// The mean of the channels, and its rate.
 fn mono(bytes: &[u8]) -> Result<(Vec<f32>, usize), Fault> {
-    let stream = MediaSourceStream::new(Box::new(Cursor::new(bytes)), Default::default());
+    let stream = MediaSourceStream::new(Box::new(Cursor::new(with_lengths(bytes))), Default::default());
     let mut file =
         symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())?;
     let track =

@@ -83,7 +83,7 @@ impl Framing {
             Some(2) => FilterType::Triangle,
             Some(3) => FilterType::CatmullRom,
             Some(other) => return Err(refuse(format!("`resample` is {other}, and only 0 to 3 are implemented"))),
-            None if is_clip => FilterType::CatmullRom,
+            None if is_clip || class.starts_with("Gemma4") => FilterType::CatmullRom,
             None if class.starts_with("Idefics3") || class.starts_with("SmolVLM") => FilterType::Lanczos3,
             None => FilterType::Triangle,
         };

@@ -79,6 +79,6 @@ pub struct View {
     pub prompt: Vec<u32>,
     /// The prompt, and then the reference's reply.
     pub reading: Reading,
-    /// The words that a reply must hold, if the reference's does.
-    pub answer: Trial<Vec<String>>,
+    /// A word that a reply must hold, if the reference's does.
+    pub answer: Trial<String>,
 }

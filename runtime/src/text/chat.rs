@@ -40,12 +40,14 @@ pub fn find_template(folder: &Path, config: &Value) -> Result<Option<String>, Er
         return read_text(&jinja).map(Some);
     }
     let own = default_template(config);
-    let has_processor =
-        ["processor_config.json", "preprocessor_config.json"].iter().any(|file| folder.join(file).exists());
-    match json.exists() && (has_processor || own.is_none()) {
+    match json.exists() && (has_processor(folder) || own.is_none()) {
         true => Ok(default_template(&read_json(&json)?).or(own)),
         false => Ok(own),
     }
+}
+
+pub fn has_processor(folder: &Path) -> bool {
+    ["processor_config.json", "preprocessor_config.json"].iter().any(|file| folder.join(file).exists())
 }
 
 /// Messages as a vision-language model's template takes them: as lists of parts. An image opens the user's first.

@@ -12,10 +12,23 @@ use tokenizers::TruncationParams;
 
 pub use self::chat::{Message, Role};
 
-// Idefics3 and SmolVLM write an image as a run of placeholders, after a tag and between two marks.
-const PLACEHOLDER: &str = "<image>";
-const WHOLE_IMAGE: &str = "<global-img>";
-const AROUND_IMAGE: &str = "<fake_token_around_image>";
+/// How a family writes one whole image: as a run of placeholders, between an opening and a closing.
+struct ImageMarks {
+    opening: &'static str,
+    placeholder: &'static str,
+    closing: &'static str,
+}
+
+/// Those of Idefics3 and SmolVLM, of Gemma 4 and of LFM2-VL.
+const IMAGE_MARKS: [ImageMarks; 3] = [
+    ImageMarks {
+        opening: "<fake_token_around_image><global-img>",
+        placeholder: "<image>",
+        closing: "<fake_token_around_image>",
+    },
+    ImageMarks { opening: "<|image>", placeholder: "<|image|>", closing: "<image|>" },
+    ImageMarks { opening: "<|image_start|>", placeholder: "<image>", closing: "<|image_end|>" },
+];
 
 pub struct Tokenizer {
     folder: PathBuf,
@@ -61,30 +74,30 @@ impl Tokenizer {
 
     /// The tokens of a conversation, up to where the assistant's reply begins.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
-        let takes_parts = self.image_token().is_ok();
+        // A model of text alone may share its vocabulary with one that sees.
+        let takes_parts = chat::has_processor(&self.folder) && self.image_marks().is_ok();
         self.encode_plain(&self.render(if takes_parts { chat::in_parts(messages, false) } else { json!(messages) })?)
     }
 
     /// As [`Self::encode_chat`], with one whole image, of `image_tokens` tokens, before the user's first words.
     pub fn encode_chat_about_image(&self, messages: &[Message], image_tokens: usize) -> Result<Vec<u32>, Error> {
-        if messages.iter().any(|message| message.content.contains(PLACEHOLDER)) {
+        let (&ImageMarks { opening, placeholder, closing }, _) = self.image_marks()?;
+        if messages.iter().any(|message| message.content.contains(placeholder)) {
             return Err(Error::new(
                 "the prompt",
-                format!("holds {PLACEHOLDER}, which marks an image"),
+                format!("holds {placeholder}, which marks an image"),
                 "leave that out",
             ));
         }
         let text = self.render(chat::in_parts(messages, true))?;
         let (before, after) =
-            text.split_once(PLACEHOLDER).ok_or_else(|| self.bad_template("the chat template leaves the image out"))?;
-        let run = PLACEHOLDER.repeat(image_tokens);
-        self.encode_plain(&[before, AROUND_IMAGE, WHOLE_IMAGE, &run, AROUND_IMAGE, after].concat())
+            text.split_once(placeholder).ok_or_else(|| self.bad_template("the chat template leaves the image out"))?;
+        self.encode_plain(&[before, opening, &placeholder.repeat(image_tokens), closing, after].concat())
     }
 
     /// The token that stands for a part of an image.
     pub fn image_token(&self) -> Result<u32, Error> {
-        let token = self.inner.token_to_id(AROUND_IMAGE).and(self.inner.token_to_id(PLACEHOLDER));
-        token.ok_or_else(|| self.error(format!("lacks {PLACEHOLDER} or {AROUND_IMAGE}").into()))
+        Ok(self.image_marks()?.1)
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -115,6 +128,13 @@ impl Tokenizer {
     pub fn highest_tokens(&self) -> impl Iterator<Item = u32> {
         let added = self.inner.get_added_tokens_decoder();
         (0..self.inner.get_vocab_size(false) as u32).rev().filter(move |token| !added.contains_key(token))
+    }
+
+    fn image_marks(&self) -> Result<(&'static ImageMarks, u32), Error> {
+        let placeholder =
+            |marks: &ImageMarks| self.inner.token_to_id(marks.closing).and(self.inner.token_to_id(marks.placeholder));
+        let known = IMAGE_MARKS.iter().find_map(|marks| Some((marks, placeholder(marks)?)));
+        known.ok_or_else(|| self.error("has no tokens that mark an image".into()))
     }
 
     fn render(&self, messages: Value) -> Result<String, Error> {

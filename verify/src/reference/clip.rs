@@ -1,24 +1,22 @@
 //! CLIP's two encoders. candle's own have one activation and one epsilon, and OpenCLIP's checkpoints use others.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
+use modelcut_runtime::text::Tokenizer;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::layers::{Activation, LayerNorm, Linear, causal_mask, lookup};
-use super::tower::{Design, Tower};
+use super::layers::{LayerNorm, Linear, causal_mask, lookup};
+use super::tower::{ClipStack, Tower};
 use super::weights::Weights;
 use super::{Result, failed, parse, section};
 
 #[derive(Deserialize)]
 struct Config {
-    num_hidden_layers: usize,
-    num_attention_heads: NonZeroUsize,
-    hidden_act: Activation,
-    layer_norm_eps: f64,
+    #[serde(flatten)]
+    stack: ClipStack,
     eos_token_id: u32,
 }
 
@@ -42,19 +40,10 @@ struct Trunk {
 
 impl Trunk {
     fn load(config: &Config, weights: &mut Weights, norm: &str, projection: &str) -> Result<Self> {
-        let design = Design {
-            attention_norm: "layer_norm1",
-            mlp_norm: "layer_norm2",
-            mlp: ["mlp.fc1", "mlp.fc2"],
-            has_key_bias: true,
-            heads: config.num_attention_heads,
-            activation: config.hidden_act,
-            epsilon: config.layer_norm_eps,
-        };
         Ok(Self {
             positions: weights.take_f32("embeddings.position_embedding.weight")?,
-            tower: Tower::load(weights, "encoder.layers", config.num_hidden_layers, design)?,
-            norm: LayerNorm::load(weights, norm, config.layer_norm_eps)?,
+            tower: config.stack.load(weights)?,
+            norm: LayerNorm::load(weights, norm, config.stack.layer_norm_eps)?,
             projection: Linear::load(weights, projection, false)?,
         })
     }
@@ -75,12 +64,14 @@ pub struct TextEncoder {
 impl TextEncoder {
     pub fn load(folder: &Path) -> Result<Self, Error> {
         let (config, mut weights) = (Config::read(folder, "text_config", 8)?, Weights::read(folder, "text_model.")?);
+        // The first configurations say 2, and mean the token with which their tokenizer ends every text.
+        let end_token = match config.eos_token_id {
+            2 => Tokenizer::open(folder)?.encode("")?.pop().unwrap_or(2),
+            token => token,
+        };
         let mut assemble = || {
             let words = weights.take("embeddings.token_embedding.weight")?;
             let vocabulary = words.dim(0)?;
-            // The first configurations say 2, and mean the highest token.
-            let end_token =
-                if config.eos_token_id == 2 { vocabulary.saturating_sub(1) as u32 } else { config.eos_token_id };
             let trunk = Trunk::load(&config, &mut weights, "final_layer_norm", "text_projection")?;
             Ok(Self { words, trunk, vocabulary, end_token })
         };
@@ -91,7 +82,7 @@ impl TextEncoder {
     pub fn encode(&self, tokens: &[u32]) -> Result<Tensor> {
         let x = (lookup(&self.words, tokens)? + self.trunk.positions.narrow(0, 0, tokens.len())?)?;
         let end = tokens.iter().position(|&token| token == self.end_token).unwrap_or(tokens.len().saturating_sub(1));
-        self.trunk.pool(x, Some(&causal_mask(0..tokens.len())?), end)
+        self.trunk.pool(x, Some(&causal_mask(0..tokens.len(), None)?), end)
     }
 }
 
@@ -111,7 +102,7 @@ impl ImageEncoder {
                 kernel: weights.take_f32("embeddings.patch_embedding.weight")?,
                 class: weights.take_f32("embeddings.class_embedding")?.unsqueeze(0)?,
                 // Misspelt in every checkpoint.
-                norm: LayerNorm::load(&mut weights, "pre_layrnorm", config.layer_norm_eps)?,
+                norm: LayerNorm::load(&mut weights, "pre_layrnorm", config.stack.layer_norm_eps)?,
                 trunk: Trunk::load(&config, &mut weights, "post_layernorm", "visual_projection")?,
             })
         };

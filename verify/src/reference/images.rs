@@ -30,7 +30,7 @@ impl ImageModel {
             "clip" | "clip_vision_model" => (Network::Clip(clip::ImageEncoder::load(folder)?), OPENAI_CLIP),
             other => return Err(unsupported(&folder.join("config.json"), format!("images through {other:?}"))),
         };
-        Ok(Self { folder: folder.to_owned(), pixels: Pixels::load(folder, statistics)?, network })
+        Ok(Self { folder: folder.to_owned(), pixels: Pixels::load(folder, Some(statistics))?, network })
     }
 
     /// The logits, or the embedding at unit length, of an image of the model's size.

@@ -79,10 +79,11 @@ pub fn normalize(x: &Tensor) -> Result<Tensor> {
     x.broadcast_div(&x.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?)
 }
 
-/// Hides from the token at each of these positions those that follow it.
-pub fn causal_mask(positions: Range<usize>) -> Result<Tensor> {
+/// Hides from the token at each of these positions those that follow it, and those a whole `window` before it.
+pub fn causal_mask(positions: Range<usize>, window: Option<usize>) -> Result<Tensor> {
     let (queries, keys) = (positions.len(), positions.end);
-    let visible = |query| (0..keys).map(move |key| if key <= query { 0.0 } else { f32::NEG_INFINITY });
+    let is_seen = move |query: usize, key| key <= query && window.is_none_or(|window| query - key < window);
+    let visible = |query| (0..keys).map(move |key| if is_seen(query, key) { 0.0 } else { f32::NEG_INFINITY });
     Tensor::from_vec(positions.flat_map(visible).collect(), (queries, keys), &Device::Cpu)
 }
 
@@ -93,6 +94,17 @@ pub fn lookup(table: &Tensor, rows: &[u32]) -> Result<Tensor> {
 /// `[tokens, heads * size]` to `[heads, tokens, size]`.
 pub fn split_heads(x: &Tensor, size: usize) -> Result<Tensor> {
     x.reshape((x.dim(0)?, (), size))?.transpose(0, 1)?.contiguous()
+}
+
+/// Keys and values, each `[heads, tokens, size]`.
+pub type Memory = [Tensor; 2];
+
+/// The first `start` tokens of `old`, and then `new`.
+pub fn extended(old: Option<Memory>, start: usize, mut new: Memory) -> Result<Memory> {
+    for (new, old) in new.iter_mut().zip(old.into_iter().flatten().filter(|_| start > 0)) {
+        *new = Tensor::cat(&[&old.narrow(1, 0, start)?, &*new], 1)?.contiguous()?;
+    }
+    Ok(new)
 }
 
 /// Scaled dot-product attention over split heads, of which `keys` and `values` may have fewer. The mask is added to

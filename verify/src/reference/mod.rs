@@ -5,41 +5,41 @@
 
 mod bert;
 mod clip;
-mod idefics3;
+mod decoder;
 mod images;
 mod layers;
-mod llama;
 mod mel;
 mod pixels;
 mod rope;
+mod rotary;
 mod sentence;
 mod tower;
+mod vision;
 mod weights;
 mod whisper;
 
 use std::path::Path;
 
 use modelcut_artifacts::Error;
-use modelcut_manifests::export::Interface;
 use modelcut_runtime::text::read_json;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::idefics3::VisionLanguage;
+pub use self::decoder::Decoder;
 pub use self::images::ImageModel;
-pub use self::llama::Decoder;
 pub use self::sentence::Embedder;
+pub use self::vision::VisionLanguage;
 pub use self::whisper::Whisper;
 
-/// What reports call the implementation that judges a task: whose code it is.
-pub fn name(interface: &Interface) -> &'static str {
-    match interface {
-        Interface::ImageClassification { .. } => "candle-transformers' ViT, in fp32",
-        Interface::VisionLanguage { .. } => {
+/// What reports call the implementation that judges a checkpoint: whose code it is.
+pub fn name(checkpoint: &Path) -> Result<&'static str, Error> {
+    Ok(match model_type(checkpoint)?.as_str() {
+        "vit" => "candle-transformers' ViT, in fp32",
+        "idefics3" | "smolvlm" => {
             "candle-transformers' SigLIP under modelcut's connector and decoder, in fp32 on candle"
         }
         _ => "modelcut's fp32 reference on candle",
-    }
+    })
 }
 
 /// Tensor code fails with candle's error, which gains the checkpoint's name on its way out of this module.
@@ -50,11 +50,15 @@ fn model_type(folder: &Path) -> Result<String, Error> {
 }
 
 /// The part of `config.json` under `key`, or all of it if it has none, over the defaults that `transformers` has.
-fn section(folder: &Path, key: &str, mut defaults: Value) -> Result<Value, Error> {
+fn section(folder: &Path, key: &str, defaults: Value) -> Result<Value, Error> {
     let config: Value = read_json(&folder.join("config.json"))?;
-    let written = config.get(key).unwrap_or(&config).as_object().into_iter().flatten();
-    written.filter(|(_, value)| !value.is_null()).for_each(|(key, value)| defaults[key] = value.clone());
-    Ok(defaults)
+    Ok(with_defaults(config.get(key).unwrap_or(&config), defaults))
+}
+
+fn with_defaults(config: &Value, mut defaults: Value) -> Value {
+    let written = config.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    written.for_each(|(key, value)| defaults[key] = value.clone());
+    defaults
 }
 
 fn parse<T: DeserializeOwned>(folder: &Path, config: &Value) -> Result<T, Error> {

@@ -14,6 +14,7 @@ use super::{Result, unsupported};
 /// A mean and a deviation for red, green and blue.
 pub type Statistics = [[f64; 3]; 2];
 
+const UNCHANGED: Statistics = [[0.0; 3], [1.0; 3]];
 pub const CENTRED: Statistics = [[0.5; 3]; 2];
 pub const OPENAI_CLIP: Statistics = [[0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]];
 
@@ -39,8 +40,8 @@ pub struct Pixels {
 }
 
 impl Pixels {
-    /// `usual` is what the family's preprocessor takes unless it is told.
-    pub fn load(folder: &Path, usual: Statistics) -> Result<Self, Error> {
+    /// `usual` is what the family's preprocessor takes unless it is told; `None` if it does not normalize.
+    pub fn load(folder: &Path, usual: Option<Statistics>) -> Result<Self, Error> {
         let (processor, file) = (folder.join("processor_config.json"), folder.join("preprocessor_config.json"));
         let nested =
             if processor.exists() { read_json::<Value>(&processor)?["image_processor"].take() } else { Value::Null };
@@ -55,9 +56,10 @@ impl Pixels {
             None => usual,
         };
         let scale = if config.do_rescale == Some(false) { 1.0 } else { config.rescale_factor.unwrap_or(1.0 / 255.0) };
-        let statistics = match config.do_normalize {
-            Some(false) => [[0.0; 3], [1.0; 3]],
-            _ => [each(config.image_mean, usual[0]), each(config.image_std, usual[1])],
+        let [means, deviations] = usual.unwrap_or(UNCHANGED);
+        let statistics = match config.do_normalize.unwrap_or(usual.is_some()) {
+            true => [each(config.image_mean, means), each(config.image_std, deviations)],
+            false => UNCHANGED,
         };
         Ok(Self { scale, statistics })
     }

@@ -1,11 +1,12 @@
-//! A stack of layers that normalize before each part, as CLIP and Whisper have them.
+//! A stack of layers that normalize before each part, as CLIP, SigLIP and Whisper have them.
 
 use std::num::NonZeroUsize;
 
 use candle_core::Tensor;
+use serde::Deserialize;
 
 use super::Result;
-use super::layers::{Activation, LayerNorm, Linear, attend, split_heads};
+use super::layers::{Activation, LayerNorm, Linear, Memory, attend, split_heads};
 use super::weights::Weights;
 
 /// What a family calls the parts of a layer, and how it computes them.
@@ -18,6 +19,30 @@ pub struct Design {
     pub heads: NonZeroUsize,
     pub activation: Activation,
     pub epsilon: f64,
+}
+
+/// The configuration of a tower whose parts have CLIP's names.
+#[derive(Deserialize)]
+pub struct ClipStack {
+    num_hidden_layers: usize,
+    num_attention_heads: NonZeroUsize,
+    hidden_act: Activation,
+    pub layer_norm_eps: f64,
+}
+
+impl ClipStack {
+    pub fn load(&self, weights: &mut Weights) -> Result<Tower> {
+        let design = Design {
+            attention_norm: "layer_norm1",
+            mlp_norm: "layer_norm2",
+            mlp: ["mlp.fc1", "mlp.fc2"],
+            has_key_bias: true,
+            heads: self.num_attention_heads,
+            activation: self.hidden_act,
+            epsilon: self.layer_norm_eps,
+        };
+        Tower::load(weights, "encoder.layers", self.num_hidden_layers, design)
+    }
 }
 
 pub struct Tower(Vec<(Attention, Mlp)>);
@@ -40,9 +65,6 @@ impl Tower {
         })
     }
 }
-
-/// Keys and values, each `[heads, tokens, size]`.
-pub type Memory = [Tensor; 2];
 
 pub struct Attention {
     pub norm: LayerNorm,

@@ -50,6 +50,12 @@ impl Weights {
         Self { tensors: taken.map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect(), widen: self.widen }
     }
 
+    /// Drops `prefix` from the names that have it.
+    pub fn drop_prefix(&mut self, prefix: &str) {
+        let renamed = self.take_all(prefix);
+        self.tensors.extend(renamed.tensors);
+    }
+
     /// As candle's own models take them.
     pub fn into_builder(self) -> VarBuilder<'static> {
         VarBuilder::from_tensors(self.tensors, DType::F32, &Device::Cpu)

@@ -9,9 +9,9 @@ use modelcut_runtime::{LanguageModel, Listener};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::layers::{Activation, LayerNorm, Linear, causal_mask, lookup};
+use super::layers::{Activation, LayerNorm, Linear, Memory, causal_mask, extended, lookup};
 use super::mel::log_spectrogram;
-use super::tower::{Attention, Design, Memory, Mlp, Tower};
+use super::tower::{Attention, Design, Mlp, Tower};
 use super::weights::Weights;
 use super::{Result, failed, parse, section};
 
@@ -172,13 +172,11 @@ impl Decoder {
         if self.heard.len() != self.layers.len() {
             candle_core::bail!("nothing has been encoded");
         }
-        let mask = causal_mask(start..start + tokens.len())?;
+        let mask = causal_mask(start..start + tokens.len(), None)?;
         let mut x = (lookup(&self.words, tokens)? + self.positions.narrow(0, start, tokens.len())?)?;
         for (layer, heard) in self.layers.iter_mut().zip(&self.heard) {
-            let mut memory = layer.reading.remember(&layer.reading.norm.apply(&x)?)?;
-            for (new, old) in memory.iter_mut().zip(layer.cache.iter().flatten().filter(|_| start > 0)) {
-                *new = Tensor::cat(&[&old.narrow(1, 0, start)?, &*new], 1)?.contiguous()?;
-            }
+            let new = layer.reading.remember(&layer.reading.norm.apply(&x)?)?;
+            let memory = extended(layer.cache.take(), start, new)?;
             x = layer.reading.add_to(&x, &memory, Some(&mask))?;
             x = layer.mlp.add_to(&layer.listening.add_to(&x, heard, None)?)?;
             layer.cache = Some(memory);

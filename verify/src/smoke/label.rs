@@ -31,8 +31,9 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Fin
 }
 
 fn judge(weights: &[Weight], label: Precision, record: &ExportRecord) -> Result<String, String> {
-    let filters = stored(weights.iter().filter(|weight| weight.usage == Usage::Filter))?;
-    let matrices = stored(weights.iter().filter(|weight| weight.usage == Usage::Filter || is_table(weight)))?;
+    let (filters, filters_used) = tally(weights.iter().filter(|weight| weight.usage == Usage::Filter))?;
+    let (matrices, matrices_used) =
+        tally(weights.iter().filter(|weight| weight.usage == Usage::Filter || is_table(weight)))?;
     let [layers, vocabulary, auxiliary] =
         [WeightRole::Layer, WeightRole::Vocabulary, WeightRole::Auxiliary].map(|role| {
             let mut tally = Tally::default();
@@ -47,7 +48,7 @@ fn judge(weights: &[Weight], label: Precision, record: &ExportRecord) -> Result<
     for &precision in Precision::ALL {
         let essential = layers.at(precision) + vocabulary.at(precision);
         let recorded = essential + auxiliary.at(precision);
-        let invented = layers.at(precision) > filters.at(precision) || essential > matrices.at(precision);
+        let invented = layers.at(precision) > filters_used.at(precision) || essential > matrices_used.at(precision);
         if invented || filters.at(precision) > recorded {
             let found = matrices.at(precision);
             return Err(format!(
@@ -77,9 +78,10 @@ fn is_table(weight: &Weight) -> bool {
     matches!(&weight.usage, Usage::Kernel(kernel) if kernel.contains("embedding"))
 }
 
-/// Counts a tied table once, and leaves out the one-row filters with which norms take a mean.
-fn stored<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<Tally, String> {
-    let (mut tally, mut seen) = (Tally::default(), HashSet::new());
+/// Counts the weights as they are stored, where equal matrices are one, and as they are used. A record lies between.
+/// The one-row filters with which norms take a mean are left out.
+fn tally<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<(Tally, Tally), String> {
+    let (mut stored, mut used, mut seen) = (Tally::default(), Tally::default(), HashSet::new());
     for weight in weights {
         let [rows @ (2..), columns] = weight.dims[..] else { continue };
         let precision = match weight.dtype.as_str() {
@@ -90,8 +92,9 @@ fn stored<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<Tally, String
             other => return Err(format!("the file holds a matrix in {other}, which no label names")),
         };
         if seen.insert(&weight.extent) {
-            tally.add(precision, rows.saturating_mul(columns));
+            stored.add(precision, rows.saturating_mul(columns));
         }
+        used.add(precision, rows.saturating_mul(columns).saturating_mul(weight.uses));
     }
-    Ok(tally)
+    Ok((stored, used))
 }

@@ -39,6 +39,8 @@ pub struct Scores {
     /// Each input's name, and the divergence of each of its predictions.
     inputs: Vec<(String, Vec<f64>)>,
     pub picks: Picks,
+    /// The first prediction of the first input.
+    pub first_logits: Vec<f32>,
 }
 
 impl Scores {
@@ -59,6 +61,9 @@ impl Scores {
             }
             divergences.push(divergence(expected, &logits));
             self.picks.0.extend(agreement(expected, &logits));
+            if self.first_logits.is_empty() {
+                self.first_logits = logits;
+            }
             position = length;
         }
         self.inputs.push((name.to_owned(), divergences));

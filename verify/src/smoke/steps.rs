@@ -123,19 +123,21 @@ pub fn cost(session: &Session, tokens: usize, times: &[Duration]) -> Option<Cost
     })
 }
 
-/// Runs `input` once and then `repeats` times more. `passed` says what has been shown to repeat before this.
+/// Runs `input` again, `repeats` times. `passed` lists what has been shown to repeat before this.
 pub fn repeat(
     input: &str,
+    first: &[f32],
     repeats: usize,
-    passed: &str,
+    passed: &[String],
     mut run: impl FnMut() -> Result<Vec<f32>, Halt>,
 ) -> Result<Finding, Halt> {
-    let (first, mut others) = (run()?, 0);
+    let mut others = 0;
     for _ in 0..repeats {
-        others += usize::from(!same_bits(&run()?, &first));
+        others += usize::from(!same_bits(&run()?, first));
     }
+    let passed: String = passed.iter().map(|shown| format!("for {shown}, ")).collect();
     Ok(match others {
-        0 => Finding::pass(format!("{passed}, and in {repeats} repeats of {input}")),
+        0 => Finding::pass(format!("the same bits {passed}in {repeats} repeats of {input}")),
         _ => Finding::fail(format!("{others} of {repeats} repeats of {input} give other bits than the first run")),
     })
 }

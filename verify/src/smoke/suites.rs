@@ -45,7 +45,7 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
             Suite::VisionLanguage(Box::new(cases))
         }
     };
-    Ok(Cases::new(reference::name(interface), suite))
+    Ok(Cases::new(reference::name(checkpoint)?, suite))
 }
 
 /// Lowers a ceiling on the KL divergence for a model so undecided that any weights at all would stay under it.

@@ -6,7 +6,7 @@ use modelcut_manifests::export::{ExportOptions, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Calibration, Precision};
 
-use crate::catalogue::{decoders, embedders};
+use crate::catalogue::{decoders, embedders, hybrids, towers};
 use crate::harness::{Artifact, assert_check, assert_passed, checkpoint, options};
 use crate::support::Tiny;
 
@@ -34,6 +34,25 @@ fn embedders_pass() {
 #[test]
 fn decoders_pass() {
     passes_in_every_precision(decoders());
+}
+
+#[test]
+fn towers_and_hybrids_pass_in_int8() {
+    for (name, tiny) in towers().into_iter().chain(hybrids()) {
+        assert_passed(name, &Artifact::of(&tiny, Precision::Int8).smoke());
+    }
+}
+
+#[test]
+#[ignore = "takes a minute or more; docs/smoke.md has the command"]
+fn towers_pass_in_every_precision() {
+    passes_in_every_precision(towers());
+}
+
+#[test]
+#[ignore = "takes a minute or more; docs/smoke.md has the command"]
+fn hybrids_pass_in_every_precision() {
+    passes_in_every_precision(hybrids());
 }
 
 #[test]

@@ -5,12 +5,14 @@ usage: faulty_runner.py MODEL THREADS RUNNER FAULT
 """
 
 import itertools
+import math
 import os
 import struct
 import subprocess
 import sys
 import time
-from typing import IO
+from array import array
+from typing import IO, Any
 
 
 def integers(stream: IO[bytes], count: int) -> list[int]:
@@ -32,6 +34,10 @@ def read_tensor(stream: IO[bytes]) -> tuple[bytes, bytes]:
     """A tensor's type and shape, and its data."""
     kind, rank = integers(stream, 2)
     return pack(kind, rank, *integers(stream, rank)), read_sized(stream)
+
+
+def is_float(header: bytes) -> bool:
+    return header.startswith(pack(6))
 
 
 def read_reply(stream: IO[bytes]) -> bytearray:
@@ -67,6 +73,19 @@ def spoil(fault: str, ids: list[int], other: list[int]) -> None:
         os.abort()
 
 
+def spoil_signal(fault: str, values: list[float]) -> list[float]:
+    """Changes an image's pixels, or a recording's samples."""
+    if fault == "hangs-on-media":
+        time.sleep(60)
+    elif fault == "reverses-media":
+        return values[::-1]
+    elif fault == "cuts-media-short":
+        return values[: len(values) // 2] + [0.0] * (len(values) - len(values) // 2)
+    elif fault == "overflows-on-silence" and not any(values):
+        return [math.nan] * len(values)
+    return values
+
+
 def main(model: str, threads: str, program: str, fault: str) -> None:
     runner = subprocess.Popen([program, model, threads], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     assert runner.stdin and runner.stdout
@@ -79,12 +98,16 @@ def main(model: str, threads: str, program: str, fault: str) -> None:
 
         method = read_sized(sys.stdin.buffer)
         tensors = [read_tensor(sys.stdin.buffer) for _ in range(integers(sys.stdin.buffer, 1)[0])]
-        values = [memoryview(data).cast("q").tolist() for _, data in tensors]
-        if method == b"forward":
+        values: list[Any] = [
+            memoryview(data).cast("f" if is_float(header) else "q").tolist() for header, data in tensors
+        ]
+        if method == b"forward" and len(values) == 2:
             spoil(fault, *values)
+        elif method in (b"forward", b"vision_encoder", b"encode"):
+            values = [spoil_signal(fault, *values)]
         runner.stdin.write(pack(len(method)) + method + pack(len(tensors)))
-        for header, data in tensors:
-            runner.stdin.write(header + pack(len(data), *values.pop(0)))
+        for (header, data), numbers in zip(tensors, values, strict=True):
+            runner.stdin.write(header + pack(len(data)) + array("f" if is_float(header) else "q", numbers).tobytes())
         runner.stdin.flush()
 
 

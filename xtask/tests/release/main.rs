@@ -13,6 +13,7 @@ mod mishaps;
 mod natives;
 mod pipeline;
 mod project;
+mod senses;
 mod server;
 mod shares;
 mod stand_in;

@@ -66,7 +66,7 @@ impl<'a> Blob<'a> {
             Some(key) => (Some(self.budget.text(Some(key))?), self.named.get(key).cloned()),
             None => (None, Some(part(&self.inline, place.offset, place.size, "a delegate's constant")?)),
         };
-        Ok(Weight { usage, dtype, dims, group_size: None, key, extent })
+        Ok(Weight { usage, dtype, dims, group_size: None, key, extent, uses: 1 })
     }
 }
 

@@ -1,6 +1,6 @@
 //! Walks the program: its segments, and each method's values, kernels and delegates.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use planus::{ReadAsRoot, Vector, errors::ErrorKind};
@@ -46,8 +46,15 @@ pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
     if methods.is_empty() {
         return Err(Fault::damaged("it has no method"));
     }
-    let mut seen = HashSet::new();
-    let mut weights: Vec<Weight> = walk.weights.iter().filter(|weight| seen.insert(*weight)).cloned().collect();
+    let (mut weights, mut places) = (Vec::<Weight>::new(), HashMap::new());
+    for weight in walk.weights {
+        let alike = Weight { uses: 0, ..weight };
+        let place = *places.entry(alike).or_insert_with_key(|alike| {
+            weights.push(alike.clone());
+            weights.len() - 1
+        });
+        weights[place].uses += weight.uses;
+    }
     weights.sort_by_key(|weight| weight.extent.as_ref().map(|extent| extent.start));
     Ok(Summary { file_bytes: walk.source.len, expected_bytes, methods, weights })
 }
@@ -133,7 +140,7 @@ impl Program<'_> {
             Some(kernel) => Usage::Kernel(self.budget.text(Some(kernel))?),
             None => Usage::Unread,
         };
-        Ok(Some(Weight { usage, dtype, dims, group_size: None, key, extent }))
+        Ok(Some(Weight { usage, dtype, dims, group_size: None, key, extent, uses: 1 }))
     }
 }
 
@@ -141,8 +148,8 @@ impl Program<'_> {
 struct Walk<'a, 'input> {
     program: &'a Program<'a>,
     source: Source<'input>,
-    /// Methods share blobs, so each is opened once.
-    delegates: HashMap<(String, Range<u64>), Delegate>,
+    /// Methods share blobs, so each is opened once. The range is that of its `weights`.
+    delegates: HashMap<(String, Range<u64>), (Delegate, Range<usize>)>,
     weights: Vec<Weight>,
 }
 
@@ -208,10 +215,12 @@ impl Walk<'_, '_> {
         let Program { named, budget, .. } = self.program;
         budget.spend(Budget::RECORD)?;
         let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
-        if let Some(known) = self.delegates.get(&key) {
+        if let Some((known, weights)) = self.delegates.get(&key) {
             let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
             budget
                 .spend(names.sum::<usize>() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len() * Budget::RECORD))?;
+            budget.spend(weights.len())?;
+            self.weights[weights.clone()].iter_mut().for_each(|weight| weight.uses += 1);
             return Ok(known.clone());
         }
         let (backend, extent) = &key;
@@ -224,9 +233,10 @@ impl Walk<'_, '_> {
         };
         let gpu = graph.as_ref().and_then(|graph| graph.gpu.clone());
         let (operators, weights) = graph.map(|graph| (graph.operators, graph.weights)).unzip();
+        let first = self.weights.len();
         self.weights.extend(weights.unwrap_or_default());
         let delegate = Delegate { backend: backend.clone(), operators, gpu };
-        self.delegates.insert(key, delegate.clone());
+        self.delegates.insert(key, (delegate.clone(), first..self.weights.len()));
         Ok(delegate)
     }
 }

@@ -75,6 +75,8 @@ pub struct Weight {
     pub key: Option<String>,
     /// Its bytes in the file; `None` if they are in an external data file.
     pub extent: Option<Range<u64>>,
+    /// How often the program names it. Equal bytes are stored once, so it can be several layers of the checkpoint.
+    pub uses: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

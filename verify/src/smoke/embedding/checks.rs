@@ -128,8 +128,9 @@ impl<'a> Test<'a> {
             return Ok(Finding::fail(format!("{TIMED_RUNS} runs on one input do not all give the same bits")));
         }
         let (name, longest) = ("the longest input", self.longest_input());
-        let passed = format!("the same bits for every input twice, for one {TIMED_RUNS} times");
-        steps::repeat(name, self.repeats, &passed, || Ok(self.embed(name, longest, 0)?.values))
+        let passed = ["every input twice".to_owned(), format!("one {TIMED_RUNS} times")];
+        let first = self.embed(name, longest, 0)?.values;
+        steps::repeat(name, &first, self.repeats, &passed, || Ok(self.embed(name, longest, 0)?.values))
     }
 
     fn embed(&mut self, name: &str, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {

@@ -168,8 +168,9 @@ impl<'a> Test<'a> {
             return Ok(Finding::fail(format!("a second run on a prompt of {length} tokens gives other bits")));
         }
         let chunk = self.decoder.prefill_chunk;
-        let passed = format!("the same bits for a prompt of {length} tokens twice");
-        steps::repeat(&format!("a call with {chunk} tokens"), self.repeats, &passed, || Ok(self.feed(0..chunk)?.values))
+        let (name, passed) = (format!("a call with {chunk} tokens"), [format!("a prompt of {length} tokens twice")]);
+        let first = self.feed(0..chunk)?.values;
+        steps::repeat(&name, &first, self.repeats, &passed, || Ok(self.feed(0..chunk)?.values))
     }
 
     /// Most answers must be right, since a small quantized model can lose a fact without being broken.

@@ -9,7 +9,7 @@ use modelcut_runtime::{ImageModel, best_token};
 
 use crate::smoke::media;
 use crate::smoke::own::{Answer, Respondent};
-use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
+use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step};
 use crate::smoke::vectors::{self, Pair};
 
 /// With fewer classes, one image's logits can all be near zero, where their direction is noise.
@@ -89,11 +89,8 @@ impl<'a> Test<'a> {
     /// The first image again, after all the others, so that stale memory would show.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
         let image = &self.suite.cases.first().ok_or_else(Halt::no_cases)?.image;
-        let again = self.run(image)?;
-        if !self.pairs.first().is_some_and(|first| same_bits(&first.found, &again)) {
-            return Ok(Finding::fail(format!("a second run on {} gives other bits", image.name)));
-        }
-        steps::repeat(&image.name, self.repeats, "the same bits after other images", || self.run(image))
+        let first = self.pairs.first().ok_or_else(Halt::no_cases)?.found.clone();
+        steps::repeat(&image.name, &first, self.repeats, &[], || self.run(image))
     }
 
     /// For a classifier alone, as is [`Self::top1`].

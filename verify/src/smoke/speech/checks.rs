@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::smoke::{Cost, Floors, Input, Quality, SpeechCases, Trial};
+use modelcut_manifests::smoke::{Clip, Cost, Floors, Input, Quality, SpeechCases, Trial};
 use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Ending, LanguageModel, Listener, Protocol, Transcriber, Transcript};
 
@@ -102,9 +102,8 @@ impl<'a> Test<'a> {
     }
 
     fn divergence(&mut self) -> Result<Finding, Halt> {
-        let speech = media::audio(&self.cases.recording)?.samples;
         for clip in &self.cases.clips {
-            let samples = cut(&speech, clip.samples.min(self.cases.max_samples));
+            let samples = self.cut(clip.samples)?;
             self.transcriber.listen(&samples).map_err(|failure| Halt::on(&clip.name, failure))?;
             self.scores.read(&clip.name, &clip.reading, self.cases.vocabulary, |tokens, position| {
                 let output = self.transcriber.feed(tokens, position)?;
@@ -119,19 +118,26 @@ impl<'a> Test<'a> {
     /// The logarithm of no power is where a front end overflows. What a model makes of it is arbitrary.
     fn silence(&mut self) -> Result<Finding, Halt> {
         let name = format!("{} samples of silence, the shortest input", Interface::MIN_SAMPLES);
-        self.first_logits(&name, &[0.0; Interface::MIN_SAMPLES])?;
+        self.first_logits(&name, &[0.0; Interface::MIN_SAMPLES], &self.cases.prompt)?;
         Ok(Finding::pass(format!("finite on {name}")))
     }
 
+    /// The first clip again, which is the longest, after all the others.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
-        let name = "the longest recording";
-        let longest = cut(&media::audio(&self.cases.recording)?.samples, self.cases.max_samples);
-        steps::repeat(name, self.repeats, "the same bits after silence", || self.first_logits(name, &longest))
+        let Clip { name, samples, reading } = self.cases.clips.first().ok_or_else(Halt::no_cases)?;
+        let prompt = reading.predictions.keys().next().and_then(|&length| reading.tokens.get(..length));
+        let (prompt, samples) = (prompt.ok_or_else(Halt::no_cases)?, self.cut(*samples)?);
+        let first = self.scores.first_logits.clone();
+        steps::repeat(name, &first, self.repeats, &[], || self.first_logits(name, &samples, prompt))
     }
 
-    fn first_logits(&mut self, name: &str, samples: &[f32]) -> Result<Vec<f32>, Halt> {
+    fn cut(&self, samples: usize) -> Result<Vec<f32>, Halt> {
+        Ok(cut(&media::audio(&self.cases.recording)?.samples, samples.min(self.cases.max_samples)))
+    }
+
+    fn first_logits(&mut self, name: &str, samples: &[f32], prompt: &[u32]) -> Result<Vec<f32>, Halt> {
         let heard = self.transcriber.listen(samples);
-        heard.and_then(|()| self.transcriber.logits(&self.cases.prompt, 0)).map_err(|failure| Halt::on(name, failure))
+        heard.and_then(|()| self.transcriber.logits(prompt, 0)).map_err(|failure| Halt::on(name, failure))
     }
 
     fn transcribe(

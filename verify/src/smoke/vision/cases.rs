@@ -13,7 +13,7 @@ use modelcut_runtime::{LanguageModel, Viewer};
 use crate::reference::VisionLanguage;
 use crate::smoke::media::{CAT, RED_CIRCLE, red_circle, store_image};
 use crate::smoke::prediction::{require_finite, summarize};
-use crate::smoke::words::lacking;
+use crate::smoke::words::holds;
 
 /// The tokens within which the reference must name the answer.
 const ANSWER_TOKENS: usize = 32;
@@ -27,14 +27,17 @@ pub fn prepare(
     progress: &dyn Progress,
 ) -> Result<VisionLanguageCases, Error> {
     let (tokenizer, framing) = (Tokenizer::open(checkpoint)?, Framing::read(checkpoint, size)?);
+    let (circle, cat) = (framing.apply(&red_circle()), framing.apply(&Image::decode(CAT.0, CAT.1)?));
+    // Asked for both at once, a small model names only the shape.
     let questions = [
-        (RED_CIRCLE, red_circle(), "Name the shape in this image and its color.", &["red", "circle"][..]),
-        (CAT.0, Image::decode(CAT.0, CAT.1)?, "Describe this image.", &["cat"]),
+        (RED_CIRCLE, &circle, "What shape is in this image?", "circle"),
+        (RED_CIRCLE, &circle, "What color is the shape in this image?", "red"),
+        (CAT.0, &cat, "Describe this image.", "cat"),
     ];
     let task = progress.start("Showing images to the reference", Some(questions.len() as u64), Unit::Steps);
-    let mut views = Vec::new();
-    for (name, image, question, words) in questions {
-        let (image, prompt) = (framing.apply(&image), ask(&tokenizer, question, image_tokens)?);
+    let mut views: Vec<View> = Vec::new();
+    for (name, image, question, word) in questions {
+        let prompt = ask(&tokenizer, question, image_tokens)?;
         if prompt.len() >= model.context() {
             let cause = format!("an image and a question take {} tokens, and leave no room for a reply", prompt.len());
             return Err(Error::new(
@@ -43,19 +46,20 @@ pub fn prepare(
                 format!("raise `max_tokens` from {}", model.context()),
             ));
         }
-        model.look(&image, tokenizer.image_token()?)?;
+        if views.last().is_none_or(|last| last.image.name != name) {
+            model.look(image, tokenizer.image_token()?)?;
+        }
         let reply = model.generate(&prompt, ANSWER_TOKENS, |_| {})?.tokens;
         let tokens: Vec<u32> = prompt.iter().chain(&reply).copied().take(model.context()).collect();
         let logits = model.decoder.read(&tokens, 0, |length| length >= prompt.len())?;
         logits.values().try_for_each(|logits| require_finite(logits, checkpoint, name))?;
 
-        let words: Vec<String> = words.iter().map(|&word| word.to_owned()).collect();
-        let answer = match lacking(&tokenizer.decode(&reply)?, &words) {
-            None => Trial::Fair(words),
-            Some(words) => Trial::Unfair { reason: format!("the reference does not say {words} of {name}") },
+        let answer = match holds(&tokenizer.decode(&reply)?, word) {
+            true => Trial::Fair(word.to_owned()),
+            false => Trial::Unfair { reason: format!("the reference does not say {word:?} of {name}") },
         };
         let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
-        let (image, reading) = (store_image(name, &image)?, Reading { tokens, predictions });
+        let (image, reading) = (store_image(name, image)?, Reading { tokens, predictions });
         views.push(View { image, question: question.to_owned(), prompt, reading, answer });
         task.advance(1);
     }

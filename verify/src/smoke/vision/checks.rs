@@ -1,7 +1,7 @@
 //! What a vision-language model must do with an image, on the runner that has just passed its text.
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use modelcut_manifests::smoke::{Cost, Input, Media, Quality, Trial, View, VisionLanguageCases};
 use modelcut_runtime::{LanguageModel, Viewer};
@@ -11,8 +11,8 @@ use crate::smoke::generation::{self, REPLY_TOKENS, is_degenerate};
 use crate::smoke::media;
 use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::reading::{SHORT_ALLOWANCE, Scores};
-use crate::smoke::steps::{Finding, Halt, SmokeTest, Step, same_bits};
-use crate::smoke::words::{excerpt, lacking};
+use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step};
+use crate::smoke::words::{excerpt, holds};
 
 /// Twice what the reference gets, since an artifact may be wordier.
 const ANSWER_TOKENS: usize = 64;
@@ -23,8 +23,6 @@ pub struct Test<'a> {
     folder: &'a Path,
     cases: &'a VisionLanguageCases,
     scores: Scores,
-    /// The logits after the first view's prompt.
-    first_logits: Option<Vec<f32>>,
 }
 
 impl SmokeTest for Test<'_> {
@@ -63,7 +61,7 @@ impl Respondent for Test<'_> {
 
 impl<'a> Test<'a> {
     pub fn new(text: generation::Test<'a>, folder: &'a Path, cases: &'a VisionLanguageCases) -> Self {
-        Self { text, folder, cases, scores: Scores::default(), first_logits: None }
+        Self { text, folder, cases, scores: Scores::default() }
     }
 
     fn preprocessor(&mut self) -> Result<Finding, Halt> {
@@ -82,35 +80,43 @@ impl<'a> Test<'a> {
 
     /// Also scores each image's predictions, so that the encoder runs once for it.
     fn answers(&mut self) -> Result<Finding, Halt> {
-        let (mut verdicts, mut remarks) = (Vec::new(), Vec::new());
+        let (mut verdicts, mut seen, mut slowest) = (Vec::new(), None, Duration::ZERO);
         for View { image, prompt, reading, answer, .. } in &self.cases.views {
-            let (name, shown, mut waited) = (&image.name, Instant::now(), None);
-            self.look(image).map_err(|Halt(cause)| Halt::on(name, cause))?;
+            let (name, mut asked) = (&image.name, Some(Instant::now()));
+            if seen.replace(image) != Some(image) {
+                self.look(image).map_err(|Halt(cause)| Halt::on(name, cause))?;
+            }
             self.scores.read(name, reading, self.cases.text.vocabulary, |tokens, position| {
                 let output = self.text.decoder.feed(tokens, position)?;
-                waited.get_or_insert_with(|| shown.elapsed());
-                self.first_logits.get_or_insert_with(|| output.values.clone());
+                slowest = slowest.max(asked.take().map_or(Duration::ZERO, |asked| asked.elapsed()));
                 Ok(output)
             })?;
-            let words = match answer {
-                Trial::Fair(words) => words,
-                Trial::Unfair { reason } => {
-                    remarks.push(reason.clone());
-                    continue;
-                }
-            };
-            let reply = self.text.decoder.generate(prompt, ANSWER_TOKENS, |_| {});
-            let reply = reply.map_err(|failure| Halt::on(name, failure))?.tokens;
-            let text = self.text.tokenizer.decode(&reply)?;
-            let fault = lacking(&text, words).map(|words| format!(", without {words}"));
-            let fault = fault.or(is_degenerate(&reply).then(|| ", which is a loop".to_owned()));
-            verdicts.push(fault.is_none());
-            let (seconds, fault) = (waited.unwrap_or_default().as_secs_f64(), fault.unwrap_or_default());
-            remarks.push(format!("{name} got {} after {seconds:.1} s{fault}", excerpt(&text, 60)));
+            if let Trial::Fair(word) = answer {
+                verdicts.push(self.reply(name, prompt, word)?);
+            }
         }
+        let unfair = self.cases.views.iter().filter_map(|view| match &view.answer {
+            Trial::Unfair { reason } => Some(reason.clone()),
+            Trial::Fair(_) => None,
+        });
+        let remarks: Vec<String> = verdicts.iter().map(|(_, remark)| remark.clone()).chain(unfair).collect();
+        let detail = format!("{}; each first token within {:.1} s", remarks.join("; "), slowest.as_secs_f64());
         Ok(match verdicts.is_empty() {
-            true => Finding::not_run(remarks.join("; ")),
-            false => Finding::judge(verdicts.iter().all(|&right| right), remarks.join("; ")),
+            true => Finding::not_run(detail),
+            false => Finding::judge(verdicts.iter().all(|(is_right, _)| *is_right), detail),
+        })
+    }
+
+    /// Whether the reply about the image in view holds `word`, and what it was.
+    fn reply(&mut self, image: &str, prompt: &[u32], word: &str) -> Result<(bool, String), Halt> {
+        let reply = self.text.decoder.generate(prompt, ANSWER_TOKENS, |_| {});
+        let tokens = reply.map_err(|failure| Halt::on(image, failure))?.tokens;
+        let text = self.text.tokenizer.decode(&tokens)?;
+        let got = format!("{image} got {}", excerpt(&text, 60));
+        Ok(match (holds(&text, word), is_degenerate(&tokens)) {
+            (false, _) => (false, format!("{got}, without {word:?}")),
+            (true, true) => (false, format!("{got}, which is a loop")),
+            (true, false) => (true, got),
         })
     }
 
@@ -121,13 +127,11 @@ impl<'a> Test<'a> {
     /// The first image again, after the other.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
         let View { image, prompt, .. } = self.cases.views.first().ok_or_else(Halt::no_cases)?;
-        let (name, repeats, mut others) = (&image.name, self.text.repeats, 0);
-        for _ in 0..repeats {
+        let (name, first) = (&image.name, self.scores.first_logits.clone());
+        steps::repeat(name, &first, self.text.repeats, &[], || {
             self.look(image).map_err(|Halt(cause)| Halt::on(name, cause))?;
-            let logits = self.text.decoder.logits(prompt, 0).map_err(|failure| Halt::on(name, failure))?;
-            others += usize::from(!self.first_logits.as_ref().is_some_and(|first| same_bits(first, &logits)));
-        }
-        Ok(Finding::judge(others == 0, format!("{others} of {repeats} repeats of {name} give other bits")))
+            self.text.decoder.logits(prompt, 0).map_err(|failure| Halt::on(name, failure))
+        })
     }
 
     fn look(&mut self, image: &Media) -> Result<(), Halt> {
