@@ -70,6 +70,7 @@ fn record(quantized: Quantized, options: &ExportOptions, calibration: Option<Cal
         architecture: model.architecture,
         interface: model.interface,
         layers: options.layers.clone(),
+        mixed: None,
         calibration,
         on_cpu: options.on_cpu.clone(),
     }

@@ -74,6 +74,9 @@ pub struct ExportRecord {
     pub weights: Vec<WeightShare>,
     /// The exceptions to the variant's precision that the user asked for.
     pub layers: Vec<LayerPrecision>,
+    /// Why some layers of a brought file have another precision than its label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mixed: Option<String>,
     pub calibration: Option<CalibrationRecord>,
     /// The methods of a Vulkan artifact that run on XNNPACK.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

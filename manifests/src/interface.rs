@@ -30,6 +30,8 @@ pub enum Interface {
         vocabulary: usize,
         stop_tokens: Vec<u32>,
     },
+    /// A file that was exported elsewhere, of which only the signatures are known.
+    Brought { methods: Vec<String> },
 }
 
 impl Interface {

@@ -72,7 +72,7 @@ impl ModelRecord {
 pub struct SourceRecord {
     #[serde(flatten)]
     pub origin: Origin,
-    /// The files of the checkpoint that the export could read.
+    /// The files of the checkpoint that the export could read, or those that came with a brought model.
     pub files: BTreeMap<String, FileRecord>,
 }
 
@@ -85,6 +85,8 @@ pub enum Origin {
     },
     /// Its path is left out: it would say nothing to a reader, and may be private.
     Folder,
+    /// There is no checkpoint: the artifacts were exported elsewhere.
+    Brought,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

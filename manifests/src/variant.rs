@@ -94,6 +94,12 @@ impl Backend {
         Err(format!("the {self} backend has no {precision}; use one of {}", names.join(", ")))
     }
 
+    /// Other tools write kinds of GGUF that modelcut does not.
+    pub fn accepts_brought(self, precision: Precision) -> Result<(), String> {
+        let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
+        if self == Self::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
+    }
+
     /// A single layer can always stay in fp32.
     pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), String> {
         if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
@@ -110,12 +116,16 @@ vocabulary! {
         Int8 = "int8",
         /// GGUF's 8 bits, with a scale for each 32 columns.
         Q8_0 = "q8_0" | "q8",
-        /// GGUF's 6 bits. No variant has this label: it is what the output table of a `q4_0` file gets.
+        /// GGUF's 6 bits. No export has this label: it is what the output table of a `q4_0` file gets.
         Q6K = "q6_k",
+        /// Like `q4_k`, only ever in a file that was exported elsewhere.
+        Q5K = "q5_k" | "q5_k_m" | "q5_k_s",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
         Int4 = "8da4w" | "int4" | "q4" | "4bit",
+        /// GGUF's 4 bits in blocks of 256 columns.
+        Q4K = "q4_k" | "q4_k_m" | "q4_k_s",
         /// GGUF's 4 bits, with a scale for each 32 columns.
-        Q4_0 = "q4_0" | "q4_k_m",
+        Q4_0 = "q4_0",
     }
 }
 

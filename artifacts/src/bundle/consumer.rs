@@ -67,6 +67,7 @@ fn capabilities(variant: &VariantRecord) -> Value {
     match json!(variant.export.interface)["task"].as_str() {
         Some("image-classification") => json!(["classification"]),
         Some("vision-language") => json!(["vision", "text-generation"]),
+        Some("brought") => json!([]),
         same_word => json!([same_word]),
     }
 }

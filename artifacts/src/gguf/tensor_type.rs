@@ -57,11 +57,13 @@ const TYPES: [(u32, &str, u64, u64); 44] = [
 ];
 
 /// Each precision's type, and the `general.file_type` of a file that is mostly of it.
-const PRECISIONS: [(Precision, TensorType, u32); 5] = [
+const PRECISIONS: [(Precision, TensorType, u32); 7] = [
     (Precision::Fp32, TensorType::F32, 0),
     (Precision::Fp16, TensorType(1), 1),
     (Precision::Q8_0, TensorType(8), 7),
     (Precision::Q6K, TensorType(14), 18),
+    (Precision::Q5K, TensorType(13), 17),
+    (Precision::Q4K, TensorType(12), 15),
     (Precision::Q4_0, TensorType(2), 2),
 ];
 

@@ -23,7 +23,9 @@ pub fn methods(model: &Model) -> Vec<Method> {
             "outputs": [tensor("float32", [1, frames, width].map(fixed))],
             "runtimeConstraints": [],
         }})),
-        Interface::ImageClassification { .. } | Interface::ImageEmbedding { .. } => Vec::new(),
+        Interface::ImageClassification { .. } | Interface::ImageEmbedding { .. } | Interface::Brought { .. } => {
+            Vec::new()
+        }
         Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }
         | Interface::VisionLanguage { context, prefill_chunk, vocabulary, stop_tokens, .. } => {
             let numbers = [

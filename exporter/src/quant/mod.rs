@@ -62,6 +62,7 @@ pub fn encode(block: &Matrix, precision: Precision) -> Result<Encoded, f32> {
         Precision::Q8_0 => q8_0::encode(block),
         Precision::Q6K => q6_k::encode(block),
         Precision::Q4_0 => q4_0::encode(block),
+        Precision::Q5K | Precision::Q4K => unreachable!("no backend exports these"),
     })
 }
 
@@ -79,7 +80,7 @@ fn group_length(precision: Precision) -> usize {
     match precision {
         Precision::Fp32 | Precision::Fp16 | Precision::Int8 => 1,
         Precision::Q8_0 | Precision::Int4 | Precision::Q4_0 => GROUP,
-        Precision::Q6K => q6_k::BLOCK,
+        Precision::Q6K | Precision::Q5K | Precision::Q4K => q6_k::BLOCK,
     }
 }
 
@@ -94,5 +95,6 @@ pub fn encoded_bytes(rows: usize, columns: usize, precision: Precision) -> (u64,
         Precision::Q8_0 => (count / GROUP as u64 * q8_0::BLOCK_BYTES as u64, 0),
         Precision::Q6K => (count / q6_k::BLOCK as u64 * q6_k::BLOCK_BYTES as u64, 0),
         Precision::Q4_0 => (count / GROUP as u64 * q4_0::BLOCK_BYTES as u64, 0),
+        Precision::Q5K | Precision::Q4K => unreachable!("no backend exports these"),
     }
 }

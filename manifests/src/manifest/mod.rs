@@ -2,6 +2,7 @@
 //!
 //! `written` is the file's shape, with the place of each value. `validate` turns that into the types here.
 
+mod brought;
 mod calibration;
 mod cases;
 mod complaints;
@@ -17,6 +18,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+pub use self::brought::{Brought, BroughtFile};
 pub use self::calibration::{is_calibrated, list_calibration_media, read_calibration_text};
 pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
@@ -43,6 +45,7 @@ pub type Span = Range<usize>;
 /// A manifest that has been checked. Its paths are relative to the current folder.
 pub struct Manifest {
     pub tag: Option<Tag>,
+    /// The brought ones come first.
     pub models: Vec<Model>,
     pub runtime: RuntimePin,
     /// What the runner loads beside the SDK, in this order.
@@ -64,15 +67,37 @@ pub struct Manifest {
 
 pub struct Model {
     pub name: String,
-    pub source: ModelSource,
+    pub source: Source,
     /// In place of the one that the checkpoint's card declares.
     pub license: Option<String>,
     pub variants: Vec<Variant>,
     pub cases: Vec<SmokeCase>,
 }
 
+pub enum Source {
+    Checkpoint(ModelSource),
+    Brought(Brought),
+}
+
+impl Model {
+    pub fn checkpoint(&self) -> Option<&ModelSource> {
+        if let Source::Checkpoint(source) = &self.source { Some(source) } else { None }
+    }
+}
+
+impl Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Checkpoint(source) => source.fmt(f),
+            Self::Brought(_) => f.write_str("files exported elsewhere"),
+        }
+    }
+}
+
 pub struct Variant {
+    /// Of a brought file, only the backend and the precision count.
     pub options: ExportOptions,
+    pub brought: Option<BroughtFile>,
     /// Those left unset are the smoke test's own.
     pub floors: Floors,
     /// Why it is to be released without being run.

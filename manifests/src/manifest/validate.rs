@@ -10,8 +10,8 @@ use super::review::Review;
 use super::source::{default_name, is_segment};
 use super::written::{self, Word};
 use super::{
-    Complaints, HubModel, LibraryPin, LibrarySource, Manifest, Model, ModelSource, Ship, Span, VERSION, Variant,
-    list_calibration_media, read_calibration_text,
+    Complaints, HubModel, LibraryPin, LibrarySource, Manifest, Model, ModelSource, Ship, Source, Span, VERSION,
+    Variant, list_calibration_media, read_calibration_text,
 };
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
@@ -20,13 +20,13 @@ use crate::{Backend, Calibration, lock, release};
 
 pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
     check_version(&document)?;
-    let written::Manifest { tag, models, mut runtime, backend_libraries, gpu, audit, smoke: limits, .. } =
+    let written::Manifest { tag, models, brought, mut runtime, backend_libraries, gpu, audit, smoke: limits, .. } =
         document.parse_toml()?;
     runtime.resolve_paths(folder);
 
     let mut review = Review::new(&document, folder, gpu);
     let tag = tag.and_then(|tag| review.parse(&tag));
-    let models = review.models(&models);
+    let models = review.models(&brought, &models);
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
     let ledger_folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| review.folder(path)).collect();
     let ledger = Ledger::load(&ledger_folders).map_err(Complaints::of)?;
@@ -75,18 +75,26 @@ fn check_version(document: &Document) -> Result<(), Problem> {
 }
 
 impl Review<'_> {
-    fn models(&mut self, written: &[Spanned<written::Model>]) -> Vec<Model> {
-        if written.is_empty() {
+    fn models(
+        &mut self,
+        brought: &[Spanned<super::brought::Written>],
+        written: &[Spanned<written::Model>],
+    ) -> Vec<Model> {
+        if brought.is_empty() && written.is_empty() {
             self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
         }
         // Some file systems ignore letter case.
         let mut taken = BTreeSet::from([release::FILE_NAME, lock::FILE_NAME].map(str::to_owned));
         let accounts = [release::BOM, release::CONFIG, release::PROVENANCE, release::SIGNATURE, release::SUMS];
         taken.extend(accounts.map(str::to_lowercase));
-        let mut models = Vec::new();
+        let mut named =
+            Vec::from_iter(brought.iter().filter_map(|it| Some((self.brought(it)?, it.get_ref().name.span()))));
         for entry in written {
-            let Some(model) = self.model(entry.get_ref(), entry.span()) else { continue };
             let span = entry.get_ref().name.as_ref().map_or(entry.span(), Spanned::span);
+            named.extend(self.model(entry.get_ref(), entry.span()).map(|model| (model, span)));
+        }
+        let mut models = Vec::new();
+        for (model, span) in named {
             if !is_segment(&model.name) {
                 self.complain(span, "this name cannot name a folder; use letters, digits and . _ - +");
             } else if !taken.insert(model.name.to_lowercase()) {
@@ -103,18 +111,22 @@ impl Review<'_> {
             self.complain(span.clone(), format!("this model has no variants; add `{example}`"));
         }
         let variants: Vec<Variant> = model.variants.iter().filter_map(|variant| self.variant(variant, model)).collect();
+        self.refuse_repeats(&variants);
+        let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
+        let source = self.source(model, span)?;
+        let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
+        let license = model.license.as_ref().map(|word| word.get_ref().trim().to_owned()).filter(|it| !it.is_empty());
+        Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
+    }
+
+    pub(super) fn refuse_repeats(&mut self, variants: &[Variant]) {
         let mut labels = BTreeSet::new();
-        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in &variants {
+        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in variants {
             if !labels.insert((backend, precision)) {
                 let advice = "remove one, or list the model again under another `name`";
                 self.complain(span.clone(), format!("{backend} {precision} is listed twice; {advice}"));
             }
         }
-        let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
-        let source = self.source(model, span)?;
-        let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
-        let license = model.license.as_ref().map(|word| word.get_ref().trim().to_owned()).filter(|it| !it.is_empty());
-        Some(Model { name, source, license, variants, cases })
     }
 
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {
@@ -170,10 +182,10 @@ impl Review<'_> {
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
         let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));
-        Some(Variant { options, floors: variant.floors, untested, span: entry.span(), layer_spans })
+        Some(Variant { options, brought: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
     }
 
-    fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
+    pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
         let verdict = match reason.get_ref().as_str().map(str::trim) {
             _ if backend == Backend::Xnnpack => Err("an xnnpack variant can always be tested; remove `untested`"),
             None | Some("") => Err(r#"`untested` takes the reason; write it as in `untested = "CI has no GPU"`"#),

@@ -28,6 +28,8 @@ pub struct Manifest {
     #[serde(default)]
     pub models: Vec<Spanned<Model>>,
     #[serde(default)]
+    pub brought: Vec<Spanned<super::brought::Written>>,
+    #[serde(default)]
     pub runtime: RuntimePin,
     #[serde(default)]
     pub backend_libraries: Vec<Spanned<Library>>,

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
+use super::{BroughtCases, ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
 
 pub const CASES_VERSION: u32 = 1;
 
@@ -35,6 +35,7 @@ pub enum Suite {
     ImageEmbedding(ImageCases),
     SpeechToText(SpeechCases),
     VisionLanguage(Box<VisionLanguageCases>),
+    Brought(BroughtCases),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

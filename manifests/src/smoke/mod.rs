@@ -1,5 +1,6 @@
 //! What a smoke test asks of an artifact, the cases that it runs, and what it found.
 
+mod brought;
 mod cases;
 mod gpu;
 mod media;
@@ -7,6 +8,7 @@ mod own;
 mod result;
 mod settings;
 
+pub use brought::{Array, BroughtCase, BroughtCases, Exchange, Operand, STORED_TENSORS};
 pub use cases::{
     CASES_VERSION, Cases, EmbeddingCase, EmbeddingCases, GenerationCases, Prediction, Prompt, Question, Suite, Trial,
 };

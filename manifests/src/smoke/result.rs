@@ -64,8 +64,19 @@ pub enum Outcome {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Quality {
-    Cosine { mean: f64, min: f64 },
-    Divergence { kl: f64, top1: Option<f64> },
+    Cosine {
+        mean: f64,
+        min: f64,
+    },
+    Divergence {
+        kl: f64,
+        top1: Option<f64>,
+    },
+    /// Of a brought file whose cases expect only words or whole numbers.
+    Answers {
+        right: usize,
+        asked: usize,
+    },
 }
 
 impl fmt::Display for Quality {
@@ -73,6 +84,7 @@ impl fmt::Display for Quality {
         f.pad(&match *self {
             Self::Cosine { mean, min } => format!("cosine {mean:.6}, min {min:.6}"),
             Self::Divergence { kl, top1: Some(top1) } => format!("KL {kl:.4}, top-1 {:.0}%", top1 * 100.0),
+            Self::Answers { right, asked } => format!("{right} of {asked} answers"),
             Self::Divergence { kl, top1: None } => format!("KL {kl:.4}"),
         })
     }

@@ -35,8 +35,9 @@ impl Floors {
             Precision::Fp32 => (0.99999, None, 1e-4, 0.99, 0.0),
             Precision::Fp16 => (0.9999, None, 1e-3, 0.99, 0.0),
             Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9, 0.05),
+            Precision::Q5K => (0.94, Some(0.98), 0.15, 0.8, 0.1),
             Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8, 0.1),
-            Precision::Int4 | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
+            Precision::Int4 | Precision::Q4K | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
         let [min_cosine, max_kl, min_top1, max_wer] = [min_cosine, max_kl, min_top1, max_wer].map(Some);
         Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer }.applying_to(&export.interface).0
@@ -65,6 +66,9 @@ impl Floors {
                 Self { min_top1, ..vectors },
                 "this model is a classifier, and these floors are a decoder's; use `min_cosine`, `mean_cosine` and `min_top1`",
             ),
+            Interface::Brought { .. } => {
+                (vectors, "a brought file is judged by cosines; use `min_cosine` and `mean_cosine`")
+            }
             Interface::SpeechToText { .. } => (
                 Self { max_wer, ..tokens },
                 "this model transcribes, and these floors are an embedder's; use `max_kl`, `min_top1` and `max_wer`",

@@ -45,8 +45,20 @@ pub enum Failure {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Tensor {
-    F32 { shape: Vec<usize>, data: Vec<f32> },
-    I64 { shape: Vec<usize>, data: Vec<i64> },
+    F32 {
+        shape: Vec<usize>,
+        data: Vec<f32>,
+    },
+    I64 {
+        shape: Vec<usize>,
+        data: Vec<i64>,
+    },
+    /// Of any of ExecuTorch's `ScalarType`s. Only files that were exported elsewhere have such inputs and outputs.
+    Other {
+        scalar_type: i64,
+        shape: Vec<usize>,
+        bytes: Vec<u8>,
+    },
 }
 
 impl Tensor {

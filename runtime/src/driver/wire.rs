@@ -25,6 +25,7 @@ pub fn request(method: &str, inputs: &[Tensor]) -> Vec<u8> {
         let (scalar_type, shape, data) = match tensor {
             Tensor::F32 { shape, data } => (FLOAT, shape, bytemuck::cast_slice(data)),
             Tensor::I64 { shape, data } => (LONG, shape, bytemuck::cast_slice(data)),
+            Tensor::Other { scalar_type, shape, bytes } => (*scalar_type, shape, bytes.as_slice()),
         };
         out.extend(scalar_type.to_ne_bytes());
         put_size(&mut out, shape.len());
@@ -65,7 +66,7 @@ fn tensor(input: &mut impl Read) -> io::Result<Tensor> {
     match scalar_type {
         FLOAT => Ok(Tensor::F32 { shape, data: data.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect() }),
         LONG => Ok(Tensor::I64 { shape, data: data.as_chunks().0.iter().copied().map(i64::from_ne_bytes).collect() }),
-        other => Err(invalid(format!("an output has scalar type {other}, which is neither f32 nor i64"))),
+        scalar_type => Ok(Tensor::Other { scalar_type, shape, bytes: data }),
     }
 }
 

@@ -1,18 +1,17 @@
 //! Whether a file takes, gives and declares what its record says.
 
-use modelcut_artifacts::pte::read::{Summary, Value};
+use modelcut_artifacts::pte::read::{Method, Summary, Value};
 use modelcut_manifests::export::{ImageSize, Interface};
 
 use super::steps::Finding;
 
 pub fn check(file: &Summary, interface: &Interface) -> Finding {
     let signatures = signatures(interface);
-    let signature = |recorded: &String| {
+    let compared = |recorded: &String| {
         let method = recorded.split_once('(').and_then(|(name, _)| file.method(name));
-        let found = method.map(|it| format!("{}({}) -> {}", it.name, list(&it.inputs), list(&it.outputs)));
-        ("the signature", found, recorded.clone())
+        ("the signature", method.map(signature), recorded.clone())
     };
-    for (what, found, recorded) in signatures.iter().map(signature).chain(declarations(file, interface)) {
+    for (what, found, recorded) in signatures.iter().map(compared).chain(declarations(file, interface)) {
         let found = found.unwrap_or_default();
         if found != recorded {
             let found = if found.is_empty() { "absent" } else { &found };
@@ -20,6 +19,10 @@ pub fn check(file: &Summary, interface: &Interface) -> Finding {
         }
     }
     Finding::pass(signatures.join("; "))
+}
+
+pub fn signature(method: &Method) -> String {
+    format!("{}({}) -> {}", method.name, list(&method.inputs), list(&method.outputs))
 }
 
 /// Each method, at its upper bounds.
@@ -35,6 +38,7 @@ fn signatures(interface: &Interface) -> Vec<String> {
         Interface::ImageClassification { image, classes: width } | Interface::ImageEmbedding { image, width } => {
             vec![format!("forward({}) -> fp32[1, {width}]", pixels(image))]
         }
+        Interface::Brought { ref methods } => methods.clone(),
         Interface::SpeechToText { max_samples, frames, width, vocabulary, .. } => vec![
             format!("encode(fp32[{max_samples}]) -> fp32[1, {frames}, {width}]"),
             format!("decode(int64[1, 1], int64[1], fp32[1, {frames}, {width}]) -> fp32[1, 1, {vocabulary}]"),

@@ -60,12 +60,7 @@ fn judge(weights: &[Weight], label: Precision, record: &ExportRecord) -> Result<
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
 
-    let (labelled, total) = (layers.at(label), layers.total());
-    let share = format!("{labelled} of {total} layer weights are {label}");
-    let overridden = !record.layers.is_empty();
-    if labelled * 2 <= total || (labelled < total && !overridden) {
-        return Err(format!("only {share}"));
-    }
+    let (share, overridden) = (record.judge_label(label)?, !record.layers.is_empty());
     // Tables are looked up by row, which takes 8 bits at the least.
     let table_precision = label.min(Precision::Int8);
     if !overridden && vocabulary.0.keys().any(|&precision| precision < table_precision) {
@@ -74,7 +69,17 @@ fn judge(weights: &[Weight], label: Precision, record: &ExportRecord) -> Result<
     Ok(share)
 }
 
-fn is_table(weight: &Weight) -> bool {
+pub fn precision_of(dtype: &str) -> Option<Precision> {
+    match dtype {
+        "fp32" => Some(Precision::Fp32),
+        "fp16" => Some(Precision::Fp16),
+        "int8" | "qint8" | "qcint8" => Some(Precision::Int8),
+        "int4" | "qbint4" | "qcint4" => Some(Precision::Int4),
+        _ => None,
+    }
+}
+
+pub fn is_table(weight: &Weight) -> bool {
     matches!(&weight.usage, Usage::Kernel(kernel) if kernel.contains("embedding"))
 }
 
@@ -84,13 +89,8 @@ fn tally<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<(Tally, Tally)
     let (mut stored, mut used, mut seen) = (Tally::default(), Tally::default(), HashSet::new());
     for weight in weights {
         let [rows @ (2..), columns] = weight.dims[..] else { continue };
-        let precision = match weight.dtype.as_str() {
-            "fp32" => Precision::Fp32,
-            "fp16" => Precision::Fp16,
-            "int8" | "qcint8" => Precision::Int8,
-            "int4" | "qbint4" => Precision::Int4,
-            other => return Err(format!("the file holds a matrix in {other}, which no label names")),
-        };
+        let unnamed = || format!("the file holds a matrix in {}, which no label names", weight.dtype);
+        let precision = precision_of(&weight.dtype).ok_or_else(unnamed)?;
         if seen.insert(&weight.extent) {
             stored.add(precision, rows.saturating_mul(columns));
         }

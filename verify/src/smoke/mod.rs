@@ -2,6 +2,7 @@
 //!
 //! [`prepare`] needs the checkpoint and is done once for a model. [`run`] needs only what a bundle holds.
 
+mod brought;
 mod embedding;
 mod generation;
 mod gguf;
@@ -28,12 +29,14 @@ use modelcut_artifacts::progress::Progress;
 use modelcut_artifacts::pte::read::Summary;
 use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult};
+use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult, Suite};
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::text::read_json;
 use modelcut_runtime::{Failure, Runtime, Session};
 use serde::Deserialize;
 
+use self::brought::Contents;
+pub use self::brought::describe as describe_brought;
 pub use self::own::own_case;
 use self::steps::{Finding, Halt, Performance};
 pub use self::suites::prepare;
@@ -117,8 +120,13 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         cost: None,
         gpu: None,
     };
+    let brought = if let Suite::Brought(cases) = &subject.cases.suite { Some(cases) } else { None };
     if subject.backend == Backend::Gguf {
-        return match gguf::file_checks(subject) {
+        let judge = |header| match brought {
+            Some(cases) => brought::examine(&Contents::Gguf(header), subject, cases),
+            None => gguf::file_checks(&header, subject),
+        };
+        return match gguf::whole_header(subject.file).map(judge) {
             Ok(checks) => (SmokeResult { checks: checks.into(), ..result }, true),
             Err(cause) => (halted(result, "file", cause), false),
         };
@@ -127,10 +135,15 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         Ok(summary) => summary,
         Err(error) => return (halted(result, "file", error), false),
     };
-    result.checks.push(interface::check(&summary, &subject.export.interface).named("interface"));
-    result.checks.push(label::check(&summary.weights, subject.precision, subject.export).named("label"));
-
     let needs = summary.gpu();
+    result.checks.extend(match brought {
+        Some(cases) => brought::examine(&Contents::Program(summary), subject, cases),
+        None => [
+            interface::check(&summary, &subject.export.interface).named("interface"),
+            label::check(&summary.weights, subject.precision, subject.export).named("label"),
+        ],
+    });
+
     if needs.is_some() != (subject.backend == Backend::Vulkan) {
         let cause = format!("the file's delegates are not those of a {} variant", subject.backend);
         return (halted(result, "backend", cause), false);

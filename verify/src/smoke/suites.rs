@@ -11,7 +11,7 @@ use modelcut_runtime::{Decoder, Embedder, ImageModel, Protocol, Session, Transcr
 
 use super::own::{self, Respondent};
 use super::steps::{Halt, Performance, SmokeTest};
-use super::{Subject, embedding, generation, images, prediction, speech, vision};
+use super::{Subject, brought, embedding, generation, images, prediction, speech, vision};
 use crate::reference;
 
 /// Chooses the inputs for a model, and has the reference compute what each should give.
@@ -43,6 +43,9 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
             let text = generation::prepare(checkpoint, &mut model.decoder, &chunks, progress)?;
             let cases = vision::prepare(checkpoint, &mut model, text, image, image_tokens, progress)?;
             Suite::VisionLanguage(Box::new(cases))
+        }
+        Interface::Brought { .. } => {
+            return Err(Error::new(checkpoint.display(), "a brought model has no reference", "bring its cases"));
         }
     };
     Ok(Cases::new(reference::name(checkpoint)?, suite))
@@ -98,6 +101,9 @@ pub fn perform(
             performance.check("labels", || test.labels());
             performance.check("top-1", || test.top1());
             own_cases(&mut test, subject, performance);
+        }
+        Suite::Brought(cases) => {
+            performance.run(&mut brought::Test::new(session, subject, cases, floors, repeats).map_err(unreadable)?);
         }
         Suite::ImageEmbedding(cases) => {
             finish(images::Test::new(ImageModel::new(session), folder, cases, floors, repeats), subject, performance);

@@ -62,7 +62,7 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     let ships = |registry| manifest.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
     let wheel = Platform::host().and_then(|host| manifest.runtime.sdk.get(&host));
     let needs_pip = ships("pypi:") || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip);
-    let hub_models = manifest.models.iter().filter_map(|model| match &model.source {
+    let hub_models = manifest.models.iter().filter_map(|model| match model.checkpoint()? {
         ModelSource::Hub(model) => Some(model),
         _ => None,
     });

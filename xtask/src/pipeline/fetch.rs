@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use modelcut_artifacts::fetch::{Checkpoint, Fetcher, Freshness};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::lock::Lock;
-use modelcut_manifests::manifest::{Complaints, Manifest, Model, ModelSource, Ship};
+use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
 use modelcut_manifests::release::SourceRecord;
 use modelcut_verify::audit::{Package, Sources, Target};
 
@@ -14,7 +14,7 @@ use super::{Run, lock, preflight};
 use crate::terminal::Terminal;
 
 pub struct Inputs {
-    /// For each model of the manifest; `None` if a lock spared its download.
+    /// For each model of the manifest; `None` if it is brought, or a lock spared its download.
     pub models: Vec<Option<Input>>,
     /// For each package that ships.
     pub packages: Vec<Package>,
@@ -61,8 +61,8 @@ pub(super) fn models(
     let mut checkpoints = Vec::new();
     for (index, model) in manifest.models.iter().enumerate() {
         let pinned = lock::pinned_source(held, model);
-        let is_spared = pinned.is_some() && !is_needed(index);
-        checkpoints.push(if is_spared { None } else { Some(checkpoint(model, pinned, terminal)?) });
+        let wanted = model.checkpoint().filter(|_| pinned.is_none() || is_needed(index));
+        checkpoints.push(wanted.map(|source| checkpoint(source, pinned, terminal)).transpose()?);
     }
     let checks = manifest.models.iter().zip(checkpoints).map(|(model, checkpoint)| {
         let Some(checkpoint) = checkpoint else { return Ok(None) };
@@ -72,12 +72,12 @@ pub(super) fn models(
     Complaints::gather(checks)?.into_iter().map(|checked| checked.map(hash).transpose()).collect()
 }
 
-fn checkpoint(model: &Model, pinned: Option<ModelSource>, terminal: &Terminal) -> Result<Checkpoint> {
-    terminal.note(format!("Fetching {}", model.source));
-    if let Some(ModelSource::Hub(hub)) = pinned.as_ref().filter(|pinned| **pinned != model.source) {
+fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Terminal) -> Result<Checkpoint> {
+    terminal.note(format!("Fetching {source}"));
+    if let Some(ModelSource::Hub(hub)) = pinned.as_ref().filter(|pinned| *pinned != source) {
         terminal.note(format!("note: the lock holds it at {:.12}; `modelcut update` moves it", hub.revision()));
     }
-    let checkpoint = Checkpoint::fetch(pinned.as_ref().unwrap_or(&model.source), Freshness::Current, terminal)?;
+    let checkpoint = Checkpoint::fetch(pinned.as_ref().unwrap_or(source), Freshness::Current, terminal)?;
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     Ok(checkpoint)
 }

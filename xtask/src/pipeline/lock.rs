@@ -110,7 +110,7 @@ pub fn name_of(model: &Model) -> String {
 
 /// The model's source at the commit that `lock` pins, unless the manifest has come to ask for something else.
 pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> {
-    let (ModelSource::Hub(hub), pin) = (&model.source, lock?.inputs.get(&name_of(model))?) else { return None };
+    let (ModelSource::Hub(hub), pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?) else { return None };
     let commit = pin.revision.as_deref().filter(|commit| is_commit(commit))?;
     let holds =
         pin.source == Some(hub.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
@@ -130,7 +130,7 @@ pub(super) fn of(
     let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
     lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
     for (model, input) in manifest.models.iter().zip(models) {
-        let kept = || held?.inputs.get(&name_of(model)).cloned();
+        let kept = || held.filter(|_| model.checkpoint().is_some())?.inputs.get(&name_of(model)).cloned();
         if let Some(pin) = input.as_ref().map(|input| model_pin(model, input)).or_else(kept) {
             lock.add(name_of(model), pin);
         }
@@ -149,12 +149,16 @@ pub(super) fn of(
 }
 
 fn model_pin(model: &Model, input: &Input) -> Pin {
-    let pin = Pin::of_parts(input.source.files.iter().map(|(name, file)| (name.clone(), file.sha256)));
+    let files = input.source.files.iter().map(|(name, file)| (name.clone(), file.sha256));
     match &input.source.origin {
         Origin::Hub { commit, .. } => {
-            Pin { source: Some(model.source.to_string()), revision: Some(commit.clone()), ..pin }
+            Pin { source: Some(model.source.to_string()), revision: Some(commit.clone()), ..Pin::of_parts(files) }
         }
-        _ => pin,
+        // No commit pins a folder's card, and the bundle states the licence that it declares.
+        _ => {
+            let license = input.checkpoint.license().ok().flatten();
+            Pin::of_parts(files.chain(license.map(|license| ("license".to_owned(), Digest::of(license)))))
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 //! run on it, before its audit has passed.
 
 // The stages.
+pub mod brought;
 mod export;
 pub mod fetch;
 pub mod lock;
@@ -49,6 +50,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let runtime = runtimes::build(&run, &natives)?;
+        brought::variants(&mut run)?;
         export::variants(&mut run, &inputs.models)?;
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
@@ -81,6 +83,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     let held = reproduce::lock_of(bundle)?;
     let (made, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
+        brought::variants(&mut run)?;
         export::variants(&mut run, &models)?;
         Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
     })?;

@@ -42,6 +42,13 @@ impl Repository {
     }
 }
 
+fn archive_of(text: &str) -> Vec<u8> {
+    let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
+    header.set_size(text.len() as u64);
+    archive.append_data(&mut header, "notes.txt", text.as_bytes()).unwrap();
+    archive.into_inner().unwrap()
+}
+
 fn inputs(moved: &Value) -> Vec<&str> {
     moved.as_array().unwrap().iter().map(|moved| moved["input"].as_str().unwrap()).collect()
 }
@@ -50,7 +57,10 @@ fn inputs(moved: &Value) -> Vec<&str> {
 fn each_input_that_changes_is_drift_and_nothing_else_is() {
     let project = Project::embedder();
     let ledger = include_str!("../../../manifests/ledger/executorch-22114.toml").replace("executorch-22114", "ours-1");
-    project.write("ours.txt", "Rain fell all night.").write("ledger/ours.toml", &ledger).write("app/notes.txt", "a");
+    project
+        .write("ours.txt", "Rain fell all night.\n".repeat(99))
+        .write("ledger/ours.toml", &ledger)
+        .write("app/notes.txt", "a");
     let manifest = MANIFEST.replace(r#""int8""#, r#""8da4w", calibration_text = "./ours.txt""#)
         + "[audit]\nledgers = [\"ledger\"]\nships = [{ package = \"app\" }]\n";
     assert_holds(project.write("modelcut.toml", &manifest).run("release --locked", 2).stderr, ["modelcut update"]);
@@ -59,7 +69,7 @@ fn each_input_that_changes_is_drift_and_nothing_else_is() {
     project.run("update", 0);
     let names = ["file ours.txt", "folder ledger", "ledger", "manifest", "model tiny", "package app", "runtime"];
     assert_eq!(Vec::from_iter(project.lock().inputs.keys()), names);
-    assert_eq!(project.lock().inputs["file ours.txt"].sha256, Digest::of("Rain fell all night."));
+    assert_eq!(project.lock().inputs["file ours.txt"].sha256, Digest::of("Rain fell all night.\n".repeat(99)));
 
     let restyled =
         format!("\u{feff}# A note.\n{}", manifest.replace("v1", "v2").replace(" = ", "=")).replace('\n', "\r\n");
@@ -67,9 +77,10 @@ fn each_input_that_changes_is_drift_and_nothing_else_is() {
     project.write("modelcut.toml", restyled).write("tiny/README.md", "unread").run("update --check", 0);
 
     let changes = [
-        ("ours.txt", "Snow fell.".to_owned(), &["file ours.txt"][..]),
+        ("ours.txt", "Snow fell all night.\n".repeat(99), &["file ours.txt"][..]),
         ("ledger/ours.toml", ledger.replace("ours-1", "ours-2"), &["folder ledger", "ledger"]),
         ("tiny/tokenizer_config.json", "{}".to_owned(), &["model tiny"]),
+        ("tiny/README.md", "---\nlicense: mit\n---\n".to_owned(), &["model tiny"]),
         ("app/notes.txt", "b".to_owned(), &["package app"]),
         ("modelcut.toml", manifest.replace("threads = 1", "threads = 2"), &["manifest"]),
     ];
@@ -80,7 +91,7 @@ fn each_input_that_changes_is_drift_and_nothing_else_is() {
         assert!(project.read("modelcut.lock") == before && names_in(&project.path("dist")).is_empty());
         assert_eq!(inputs(&project.run("update --format json", 0).json()["moved"]), moved);
     }
-    project.write("ours.txt", "Hail.");
+    project.write("ours.txt", "Hail fell all night.\n".repeat(99));
     assert_holds(project.run("plan --locked", 1).stdout, ["would be refused", "file ours.txt"]);
 }
 
@@ -109,13 +120,13 @@ fn a_branch_stays_at_its_locked_commit_until_an_update() {
 fn a_package_that_is_swapped_under_its_name_is_refused_even_without_locked() {
     let body = Arc::new(Mutex::new("first"));
     let (served, project) = (body.clone(), Project::embedder());
-    let server = Server::start(move |_| Reply::new(200, *served.lock().unwrap()));
+    let server = Server::start(move |_| Reply::new(200, archive_of(&served.lock().unwrap())));
     project
-        .with_tables(&format!("[[audit.ships]]\npackage = \"{}/libs.bin?token=secret\"", server.url))
+        .with_tables(&format!("[[audit.ships]]\npackage = \"{}/libs.tar?token=secret\"", server.url))
         .run("update", 0);
     assert!(!project.lock().to_string().contains("secret"));
     *body.lock().unwrap() = "second";
-    assert_holds(project.run("release", 1).stdout, ["libs.bin", "modelcut update"]);
+    assert_holds(project.run("release", 1).stdout, ["libs.tar", "modelcut update"]);
     assert_holds(project.run("update", 0).stdout, ["other bytes under the same name"]);
 }
 

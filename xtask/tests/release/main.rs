@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod brought;
 mod bundles;
 mod downloads;
 mod export;

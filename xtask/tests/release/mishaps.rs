@@ -106,13 +106,13 @@ fn strike(fault: &str, points: Option<usize>) {
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs LD_PRELOAD")]
 fn after_a_kill_the_next_release_succeeds() {
-    strike("kill", Some(4));
+    strike("kill", Some(3));
 }
 
 #[test]
 #[cfg_attr(not(target_os = "linux"), ignore = "needs LD_PRELOAD")]
 fn a_full_disk_is_named_and_the_next_release_succeeds() {
-    strike("full", Some(4));
+    strike("full", Some(3));
 }
 
 #[test]
@@ -163,7 +163,7 @@ fn a_dropped_download_is_finished_by_the_next_release() {
         None => Reply::file(&weights, request).cut_after(2000),
         Some(_) => Reply::new(503, "").header("Retry-After", "0"),
     });
-    assert_holds(error, ["model.safetensors", "503"]);
+    assert_holds(error, ["org/model", "503"]);
 }
 
 #[test]

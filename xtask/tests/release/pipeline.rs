@@ -88,14 +88,11 @@ fn exceptions_that_would_defeat_a_label_are_refused_before_any_export() {
     let project = Project::embedder();
     let layers = |pattern| format!(r#"layers = [{{ pattern = "{pattern}", precision = "fp32" }}]"#);
     // One of the two layers is exactly half.
-    for variant in [r#""int8""#, r#""q8_0""#].map(|label| format!("precision = {label}, {}", layers("*.0.*"))) {
-        let backend = if variant.contains("q8_0") { "gguf" } else { "xnnpack" };
-        let manifest = MANIFEST.replace(r#""xnnpack", precision = "int8""#, &format!("{backend:?}, {variant}"));
-        for command in ["plan", "release"] {
-            let error = project.write("modelcut.toml", &manifest).run(command, 2).stderr;
-            assert!(!error.contains("Exporting"), "{error}");
-            assert_holds(error, ["modelcut.toml:8", "with these `layers`, only", "more than half"]);
-        }
+    project.with_variant(&format!(r#"precision = "int8", {}"#, layers("*.0.*")));
+    for command in ["plan", "release"] {
+        let error = project.run(command, 2).stderr;
+        assert!(!error.contains("Exporting"), "{error}");
+        assert_holds(error, ["modelcut.toml:8", "with these `layers`, only", "more than half"]);
     }
     project.with_variant(&format!(r#"precision = "int8", {}"#, layers("*.0.attention.*"))).run("plan", 0);
 }

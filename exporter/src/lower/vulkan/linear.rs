@@ -42,7 +42,9 @@ impl Lowering<'_, '_> {
                 let dtype = if tile.precision == Precision::Fp16 { Dtype::F16 } else { Dtype::F32 };
                 ("aten.linear.default", arguments![x, constant(Some(tile.data), dtype, &[rows, columns]), bias])
             }
-            Precision::Q8_0 | Precision::Q6K | Precision::Q4_0 => unreachable!("only GGUF is planned in these"),
+            Precision::Q8_0 | Precision::Q6K | Precision::Q5K | Precision::Q4K | Precision::Q4_0 => {
+                unreachable!("only GGUF is planned in these")
+            }
             Precision::Int8 => {
                 let levels = constant(Some(tile.data), Dtype::I8, &[rows, columns]);
                 ("et_vk.linear_q8csw.default", arguments![x, levels, constant(tile.scales, Dtype::F32, &[rows]), bias])

@@ -75,7 +75,9 @@ fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) 
     tensor.constant_buffer_idx = graph.constant(placed.data, data_bytes);
     let quantization;
     (tensor.datatype, quantization) = match placed.precision {
-        Precision::Q8_0 | Precision::Q6K | Precision::Q4_0 => unreachable!("only GGUF is planned in these"),
+        Precision::Q8_0 | Precision::Q6K | Precision::Q5K | Precision::Q4K | Precision::Q4_0 => {
+            unreachable!("only GGUF is planned in these")
+        }
         Precision::Fp32 => (Datatype::Fp32, None),
         Precision::Fp16 => (Datatype::Fp16, None),
         Precision::Int8 => {

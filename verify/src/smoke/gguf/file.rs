@@ -3,29 +3,32 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_artifacts::AtPath;
 use modelcut_artifacts::gguf::{Header, Tensor, TensorType, keys};
+use modelcut_artifacts::{AtPath, Error};
 use modelcut_manifests::Precision;
-use modelcut_manifests::export::{ExportRecord, Interface, WeightRole};
+use modelcut_manifests::export::{ExportRecord, Interface, WeightRole, judge_label};
 use modelcut_manifests::smoke::Check;
 
 use crate::smoke::Subject;
 use crate::smoke::steps::Finding;
 
-/// An error means that the file must not be run.
-pub fn checks(subject: &Subject) -> Result<[Check; 2], String> {
-    let header = whole_header(subject.file)?;
+pub fn checks(header: &Header, subject: &Subject) -> [Check; 2] {
     let [interface, label] =
-        [interface(&header, &subject.export.interface), label(&header, subject.precision, subject.export)]
+        [interface(header, &subject.export.interface), label(header, subject.precision, subject.export)]
             .map(|verdict| verdict.map_or_else(Finding::fail, Finding::pass));
-    Ok([interface.named("interface"), label.named("label")])
+    [interface.named("interface"), label.named("label")]
 }
 
-fn whole_header(file: &Path) -> Result<Header, String> {
-    let header = Header::read(file).map_err(|error| error.to_string())?;
-    let (bytes, (expected, _)) =
-        (file.metadata().at(file).map_err(|error| error.to_string())?.len(), header.expected_bytes());
-    if bytes < expected { Err(format!("it is truncated: it has {bytes} of {expected} bytes")) } else { Ok(header) }
+/// An error means that the file must not be run.
+pub fn whole_header(file: &Path) -> Result<Header, Error> {
+    let header = Header::read(file)?;
+    let (bytes, (expected, _)) = (file.metadata().at(file)?.len(), header.expected_bytes());
+    let cause = format!("truncated: it has {bytes} of {expected} bytes");
+    if bytes < expected {
+        Err(Error::new(file.display(), cause, "copy or download the file again"))
+    } else {
+        Ok(header)
+    }
 }
 
 fn interface(header: &Header, interface: &Interface) -> Result<String, String> {
@@ -65,11 +68,8 @@ fn label(header: &Header, label: Precision, record: &ExportRecord) -> Result<Str
     let tables = counted(header, Tensor::is_vocabulary, WeightRole::Vocabulary, record)?;
     let sum = |counts: &BTreeMap<Precision, u64>| counts.values().map(|&count| u128::from(count)).sum::<u128>();
     let (labelled, total) = (u128::from(layers.get(&label).copied().unwrap_or(0)), sum(&layers));
-    let share = format!("{labelled} of {total} layer weights are {label}");
     let is_overridden = !record.layers.is_empty();
-    if labelled * 2 <= total || (labelled < total && !is_overridden) {
-        return Err(format!("only {share}"));
-    }
+    let share = judge_label(label, labelled, total, is_overridden)?;
     let widest = label.min(Precision::Q8_0);
     if !is_overridden && tables.keys().any(|&precision| precision < widest) {
         return Err(format!("the vocabulary is stored wider than {widest}"));

@@ -7,10 +7,10 @@ mod tokens;
 mod vulkan;
 
 use modelcut_artifacts::progress::Progress;
-use modelcut_manifests::smoke::SmokeResult;
+use modelcut_manifests::smoke::{SmokeResult, Suite};
 use modelcut_runtime::llama::{Device, Llama, Usage};
 
-pub use self::file::checks as file_checks;
+pub use self::file::{checks as file_checks, whole_header};
 use super::Subject;
 use super::steps::Performance;
 
@@ -20,7 +20,10 @@ pub fn compare(subject: &Subject, llama: &Llama, result: &mut SmokeResult, progr
     let usage = Usage::of(&subject.export.interface);
     let load = |usage: &Usage, device| llama.load(subject.file, usage, device, &limits);
     let mut performance = Performance::new(result, "", progress);
-    tokens::check(subject, || load(&usage, Device::Cpu), &mut performance);
+    // A brought file has only its own tokenizer.
+    if !matches!(subject.cases.suite, Suite::Brought(_)) {
+        tokens::check(subject, || load(&usage, Device::Cpu), &mut performance);
+    }
     // What is wrong on the CPU is no measure for the GPU.
     if is_sound {
         vulkan::check(subject, &limits, usage, load, &mut performance, progress);

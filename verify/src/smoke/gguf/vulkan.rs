@@ -10,7 +10,7 @@ use modelcut_runtime::{Decoder, Embedder, Failure, LanguageModel, Session, best_
 
 use crate::smoke::prediction::{agreement, divergence, mean, nats, summarize};
 use crate::smoke::steps::{self, Finding, Halt, Performance};
-use crate::smoke::{Subject, gpu};
+use crate::smoke::{Subject, brought, gpu};
 
 const LENGTHS: [usize; 3] = [32, 33, LONGEST];
 const LONGEST: usize = 64;
@@ -58,6 +58,10 @@ pub fn check(
             [Ok(cpu), Ok(gpu)] => decoders([cpu, gpu], cases, floors, repeats, performance),
             [Err(failure), _] | [_, Err(failure)] => performance.check("vulkan-parity", || Err(failure.into())),
         },
+        Suite::Brought(cases) => performance.check("vulkan-outputs", || {
+            let [_, on_gpu] = sessions;
+            brought::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs()
+        }),
         _ => {}
     }
 }

@@ -19,7 +19,7 @@ use serde::Serialize;
 
 use self::matrix::Matrix;
 use super::options::ReleaseOptions;
-use crate::pipeline::{Options, Plan, libraries, lock, preflight};
+use crate::pipeline::{Options, Plan, brought, libraries, lock, preflight};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Table, Terminal};
@@ -62,6 +62,8 @@ struct Preview<'a> {
 struct ModelPreview<'a> {
     name: &'a str,
     source: String,
+    /// Whether its files were exported elsewhere.
+    brought: bool,
     /// Whether the source is a branch, which can move, and no lock holds it.
     floating: bool,
     /// `None` until the checkpoint is on this machine, where the variants are checked against it.
@@ -79,6 +81,8 @@ struct VariantPreview<'a> {
     layers: &'a [LayerPrecision],
     floors: Floors,
     untested: Option<&'a str>,
+    /// Where a brought file is.
+    from: Option<String>,
     /// Only where it is not the model's.
     interface: Option<Interface>,
 }
@@ -100,8 +104,9 @@ struct ShipPreview<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let plan = args.release.plan(Options::default(), terminal)?;
     let Plan { manifest, destination, .. } = &plan;
-    let pinned = |model| lock::pinned_source(plan.lock.as_ref(), model);
-    let checkpoints = manifest.models.iter().map(|it| Checkpoint::at_hand(pinned(it).as_ref().unwrap_or(&it.source)));
+    let pinned = |model: &Model| lock::pinned_source(plan.lock.as_ref(), model);
+    let at_hand = |model: &Model| pinned(model).as_ref().or(model.checkpoint()).map_or(Ok(None), Checkpoint::at_hand);
+    let checkpoints = manifest.models.iter().map(at_hand);
     let models = manifest.models.iter().zip(checkpoints.collect::<Result<Vec<_>, _>>()?).map(|(model, checkpoint)| {
         let interfaces = checkpoint.map(|it| preflight::interfaces(manifest, model, &it.dir)).transpose()?;
         Ok(model_preview(model, pinned(model), &interfaces.unwrap_or_default()))
@@ -122,6 +127,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         plan.unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty());
     let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
+    objections.extend(brought::objections_at_hand(manifest)?);
     let preview = Preview {
         manifest: manifest.name(),
         tag: destination.tag.to_string(),
@@ -159,14 +165,16 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
             layers: &options.layers,
             floors: variant.floors,
             untested: variant.untested.as_deref(),
+            from: variant.brought.as_ref().map(|file| libraries::location(&file.source)),
             interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),
         }
     });
-    let source = pinned.as_ref().unwrap_or(&model.source);
-    let floating = matches!(source, ModelSource::Hub(hub) if !hub.is_pinned());
+    let source = pinned.as_ref().or(model.checkpoint());
+    let floating = matches!(source, Some(ModelSource::Hub(hub)) if !hub.is_pinned());
     ModelPreview {
         name: &model.name,
-        source: source.to_string(),
+        source: source.map_or_else(|| model.source.to_string(), ToString::to_string),
+        brought: source.is_none(),
         floating,
         interface: interface.cloned(),
         variants: variants.collect(),
@@ -182,13 +190,16 @@ fn text(preview: &Preview) -> String {
         );
     }
     for model in &preview.models {
-        lines.push(format!("\nExport and smoke-test {}, from {}", model.name, model.source));
+        let verb = if model.brought { "Check" } else { "Export" };
+        lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
         if model.floating {
             lines.push("  This revision can move; a commit would pin it.".into());
         }
-        lines.push(match &model.interface {
-            Some(interface) => format!("  {}", summary::interface(interface)),
-            None => "  Not downloaded yet, so the variants are not checked against it.".into(),
+        lines.extend(match &model.interface {
+            Some(interface) => Some(format!("  {}", summary::interface(interface))),
+            None => {
+                (!model.brought).then(|| "  Not downloaded yet, so the variants are not checked against it.".into())
+            }
         });
         let mut table = Table::new(["variant", "file", "settings"]);
         for variant in &model.variants {
@@ -245,5 +256,6 @@ fn settings(variant: &VariantPreview) -> String {
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
     let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));
     let interface = variant.interface.as_ref().map(summary::interface);
-    calibration.into_iter().chain(layers).chain(floors).chain(interface).chain(untested).collect::<Vec<_>>().join(", ")
+    let from = variant.from.iter().map(|source| format!("from {source}"));
+    from.chain(calibration).chain(layers).chain(floors).chain(interface).chain(untested).collect::<Vec<_>>().join(", ")
 }

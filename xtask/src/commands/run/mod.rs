@@ -93,6 +93,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             Interface::VisionLanguage { image_tokens, .. } => {
                 generate::run(Decoder::new(session)?, image_tokens, &trial)
             }
+            // Its inputs were refused above.
+            Interface::Brought { .. } => Ok(()),
             Interface::ImageEmbedding { .. } => embed::images(ImageModel::new(session), &trial),
             Interface::ImageClassification { classes, .. } => {
                 classify::run(ImageModel::new(session), &settings::labels(folder, classes)?, &trial)

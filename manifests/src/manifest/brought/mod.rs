@@ -1,0 +1,167 @@
+//! Models that were exported elsewhere, from `[[brought]]` tables.
+
+mod cases;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::review::Review;
+use super::source::is_segment;
+use super::written::Word;
+use super::{LibrarySource, Model, Source, Span, Variant};
+use crate::export::{ExportOptions, Interface};
+use crate::release::{SMOKE_CASES, TOKENIZER};
+use crate::smoke::{BroughtCases, Exchange, Floors, Operand, STORED_TENSORS};
+use crate::{Backend, Calibration, Digest, Precision};
+
+/// What the variants of a brought model share.
+pub struct Brought {
+    /// What computed the expected outputs, in the user's words.
+    pub reference: String,
+    pub cases: BroughtCases,
+    /// The files to ship beside the artifacts, by their names in the model's folder.
+    pub companions: BTreeMap<String, PathBuf>,
+}
+
+/// One variant's artifact.
+pub struct BroughtFile {
+    pub source: LibrarySource,
+    pub sha256: Option<Digest>,
+    /// Why some of its layers have another precision than its label.
+    pub mixed: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[brought]] table")]
+pub struct Written {
+    pub name: Word,
+    license: Option<Word>,
+    cases: Spanned<PathBuf>,
+    tensors: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    files: Vec<Spanned<PathBuf>>,
+    #[serde(default)]
+    variants: Vec<Spanned<WrittenVariant>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\", path = \"...\" }")]
+struct WrittenVariant {
+    backend: Word,
+    precision: Word,
+    path: Option<Spanned<PathBuf>>,
+    url: Option<String>,
+    sha256: Option<Word>,
+    mixed: Option<Word>,
+    #[serde(default)]
+    floors: Floors,
+    untested: Option<Spanned<toml::Value>>,
+}
+
+impl Review<'_> {
+    pub(super) fn brought(&mut self, entry: &Spanned<Written>) -> Option<Model> {
+        let written = entry.get_ref();
+        let variants: Vec<Variant> = written.variants.iter().filter_map(|it| self.brought_variant(it)).collect();
+        if written.variants.is_empty() {
+            let example = r#"variants = [{ backend = "xnnpack", precision = "int8", path = "model.pte" }]"#;
+            self.complain(entry.span(), format!("this model has no variants; add `{example}`"));
+        }
+        self.refuse_repeats(&variants);
+        let companions = self.companions(written);
+        let cases = cases::read(&self.file(&written.cases)?);
+        let (reference, cases) = self.accept(written.cases.span(), cases)?;
+        let brought = Brought { reference, cases, companions };
+        for variant in &variants {
+            self.accept(variant.span.clone(), brought.fits(variant));
+        }
+        let license = written.license.as_ref().map(|word| word.get_ref().trim().to_owned()).filter(|it| !it.is_empty());
+        Some(Model {
+            name: written.name.get_ref().clone(),
+            source: Source::Brought(brought),
+            license,
+            variants,
+            cases: vec![],
+        })
+    }
+
+    fn companions(&mut self, written: &Written) -> BTreeMap<String, PathBuf> {
+        let mut companions = BTreeMap::new();
+        for entry in &written.files {
+            let Some(path) = self.file(entry) else { continue };
+            let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            // Some file systems ignore letter case.
+            let is_taken = |other: &str| other.eq_ignore_ascii_case(&name);
+            let ours =
+                Backend::ALL.iter().map(|backend| backend.name()).chain([SMOKE_CASES, STORED_TENSORS, "README.md"]);
+            if !is_segment(&name) || ours.chain(companions.keys().map(String::as_str)).any(is_taken) {
+                self.complain(
+                    entry.span(),
+                    format!("the name `{name}` is taken or unfit for a bundle; rename the file"),
+                );
+            }
+            companions.insert(name, path);
+        }
+        let tensors = written.tensors.as_ref().and_then(|path| self.file(path));
+        companions.extend(tensors.map(|path| (STORED_TENSORS.to_owned(), path)));
+        companions
+    }
+
+    fn brought_variant(&mut self, entry: &Spanned<WrittenVariant>) -> Option<Variant> {
+        let (written, span) = (entry.get_ref(), entry.span());
+        let (backend, precision) = (self.parse(&written.backend), self.parse(&written.precision));
+        let (source, sha256) = (self.brought_source(written, span.clone()), written.sha256.as_ref());
+        let sha256 = sha256.and_then(|word| self.parse(word));
+        let mixed = written.mixed.as_ref().and_then(|reason| {
+            let text = Some(reason.get_ref().trim().to_owned()).filter(|text| !text.is_empty());
+            self.accept(reason.span(), text.ok_or("`mixed` takes the reason; say which layers differ, and why"))
+        });
+        let (backend, precision): (Backend, Precision) = (backend?, precision?);
+        self.accept(written.precision.span(), backend.accepts_brought(precision));
+        Some(Variant {
+            options: ExportOptions { calibration: Calibration::None, ..ExportOptions::new(backend, precision) },
+            brought: Some(BroughtFile { source: source?, sha256, mixed }),
+            floors: written.floors,
+            untested: written.untested.as_ref().and_then(|reason| self.untested(reason, backend)),
+            span,
+            layer_spans: Vec::new(),
+        })
+    }
+
+    fn brought_source(&mut self, written: &WrittenVariant, span: Span) -> Option<LibrarySource> {
+        match (&written.path, &written.url, &written.sha256) {
+            (Some(path), None, _) => self.file(path).map(LibrarySource::Path),
+            (None, Some(url), Some(_)) => Some(LibrarySource::Url(url.clone())),
+            _ => self.accept(span, Err("a file comes from one place; give its `path`, or its `url` and `sha256`")),
+        }
+    }
+}
+
+impl Brought {
+    /// Refuses cases that the variant could not be given, and floors that none of them would be held to.
+    fn fits(&self, variant: &Variant) -> Result<(), String> {
+        variant.floors.check(&Interface::Brought { methods: Vec::new() })?;
+        if variant.floors != Floors::default() && !self.cases.has_numbers() {
+            return Err("every case is a prompt, so no floor applies; remove `floors`".to_owned());
+        }
+        let is_gguf = variant.options.backend == Backend::Gguf;
+        for case in &self.cases.cases {
+            let fault = match &case.exchange {
+                Exchange::Call { .. } if is_gguf => "calls a method, and a GGUF has none; use `text` or `prompt`",
+                Exchange::Call { inputs, outputs, .. } => {
+                    let is_stored = inputs.iter().chain(outputs).any(|it| matches!(it, Operand::Stored(_)));
+                    if !is_stored || self.companions.contains_key(STORED_TENSORS) {
+                        continue;
+                    }
+                    "names a stored tensor; give the model `tensors`, a safetensors file that holds it"
+                }
+                _ if is_gguf || self.companions.contains_key(TOKENIZER) => continue,
+                _ => "has a text, which a .pte cannot tokenize; add tokenizer.json to the model's `files`",
+            };
+            return Err(format!("{} {fault}", case.name));
+        }
+        Ok(())
+    }
+}

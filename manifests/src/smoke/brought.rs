@@ -1,0 +1,67 @@
+//! The inputs and expected outputs that come with a file which was exported elsewhere.
+
+use serde::{Deserialize, Serialize};
+
+/// In the model's folder: the tensors that its cases name.
+pub const STORED_TENSORS: &str = "smoke.safetensors";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BroughtCases {
+    /// Whether a call changes what the next one gives, so that a repeat may differ.
+    pub stateful: bool,
+    /// They run in this order, on one loaded file.
+    pub cases: Vec<BroughtCase>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BroughtCase {
+    pub name: String,
+    pub exchange: Exchange,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exchange {
+    /// Any method of a `.pte`. The file's own signature gives each tensor its type.
+    Call {
+        method: String,
+        inputs: Vec<Operand>,
+        outputs: Vec<Operand>,
+    },
+    Embedding {
+        text: String,
+        embedding: Array,
+    },
+    Reply {
+        prompt: String,
+        /// Whether `prompt` is a user's turn in the chat template, or plain text to continue.
+        chat: bool,
+        /// The reply holds each of these.
+        expect: Vec<String>,
+        /// Whether it must also end by itself.
+        stops: bool,
+        max_tokens: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Operand {
+    Given(Array),
+    /// By its name in [`STORED_TENSORS`].
+    Stored(String),
+}
+
+/// A tensor of no particular type.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Array {
+    pub shape: Vec<usize>,
+    pub values: Vec<f64>,
+}
+
+impl BroughtCases {
+    /// Whether any case is judged by its cosine, as opposed to its words.
+    pub fn has_numbers(&self) -> bool {
+        self.cases.iter().any(|case| !matches!(case.exchange, Exchange::Reply { .. }))
+    }
+}
