@@ -50,7 +50,9 @@ fn vit(folder: &Path) -> Result<vit::Model, Error> {
         "qkv_bias": true,
     });
     let config: vit::Config = parse(folder, &section(folder, "", defaults)?)?;
-    let weights = Weights::read(folder, "")?.into_builder();
-    let classes = weights.get_unchecked("classifier.weight").and_then(|weight| weight.dim(0));
-    classes.and_then(|classes| vit::Model::new(&config, classes, weights)).map_err(|error| failed(folder, error))
+    let assemble = |weights: Weights| {
+        let weights = weights.into_builder()?;
+        vit::Model::new(&config, weights.get_unchecked("classifier.weight")?.dim(0)?, weights)
+    };
+    assemble(Weights::read(folder, "")?).map_err(|error| failed(folder, error))
 }

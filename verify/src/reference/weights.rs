@@ -1,12 +1,17 @@
-//! A checkpoint's tensors, by name.
+//! A checkpoint's tensors, by name. Each is read when it is taken, so a part that is not needed costs no memory.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use modelcut_artifacts::Error;
 use modelcut_runtime::text::read_json;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
 use super::Result;
@@ -16,8 +21,15 @@ use super::Result;
 const WIDEN_UP_TO: usize = 1_000_000_000;
 
 pub struct Weights {
-    tensors: HashMap<String, Tensor>,
+    tensors: HashMap<String, Stored>,
     widen: bool,
+}
+
+struct Stored {
+    file: Arc<File>,
+    /// Where the file's header ends.
+    base: u64,
+    info: TensorInfo,
 }
 
 #[derive(Deserialize)]
@@ -36,11 +48,12 @@ impl Weights {
         };
         let mut tensors = HashMap::new();
         for file in files.iter().map(|file| folder.join(file)) {
-            let shard = candle_core::safetensors::load(&file, &Device::Cpu)
+            let shard = list(&file)
                 .map_err(|error| Error::new(file.display(), error, "download or save the checkpoint again"))?;
             tensors.extend(shard.into_iter().map(|(name, tensor)| (modern_name(&name, prefix), tensor)));
         }
-        let widen = tensors.values().map(Tensor::elem_count).sum::<usize>() <= WIDEN_UP_TO;
+        let widen =
+            tensors.values().map(|stored| stored.info.shape.iter().product::<usize>()).sum::<usize>() <= WIDEN_UP_TO;
         Ok(Self { tensors, widen })
     }
 
@@ -57,8 +70,9 @@ impl Weights {
     }
 
     /// As candle's own models take them.
-    pub fn into_builder(self) -> VarBuilder<'static> {
-        VarBuilder::from_tensors(self.tensors, DType::F32, &Device::Cpu)
+    pub fn into_builder(self) -> Result<VarBuilder<'static>> {
+        let tensors = self.tensors.into_iter().map(|(name, stored)| Ok((name, stored.read()?)));
+        Ok(VarBuilder::from_tensors(tensors.collect::<Result<_>>()?, DType::F32, &Device::Cpu))
     }
 
     pub fn take_f32(&mut self, name: &str) -> Result<Tensor> {
@@ -68,11 +82,34 @@ impl Weights {
     /// A tensor that may still need widening.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
         match self.tensors.remove(name) {
-            Some(tensor) if self.widen => tensor.to_dtype(DType::F32),
-            Some(tensor) => Ok(tensor),
+            Some(stored) if self.widen => stored.read()?.to_dtype(DType::F32),
+            Some(stored) => stored.read(),
             None => Err(candle_core::Error::CannotFindTensor { path: name.to_owned() }),
         }
     }
+}
+
+impl Stored {
+    fn read(&self) -> Result<Tensor> {
+        let (start, end) = self.info.data_offsets;
+        let mut bytes = vec![0; end - start];
+        self.file.read_exact_at(&mut bytes, self.base + start as u64)?;
+        Tensor::from_raw_buffer(&bytes, self.info.dtype.try_into()?, &self.info.shape, &Device::Cpu)
+    }
+}
+
+/// The tensors of one safetensors file: a length, a header of that length, and the data.
+fn list(path: &Path) -> io::Result<Vec<(String, Stored)>> {
+    let (file, mut length) = (Arc::new(File::open(path)?), [0; 8]);
+    (&*file).read_exact(&mut length)?;
+    let length = u64::from_le_bytes(length);
+    let header: Metadata = serde_json::from_reader(io::BufReader::new((&*file).take(length)))?;
+    let base = length.saturating_add(8);
+    if file.metadata()?.len() != base.saturating_add(header.data_len() as u64) {
+        return Err(io::Error::other("its length is not the one that its header implies"));
+    }
+    let stored = |(name, info): (String, &TensorInfo)| (name, Stored { file: file.clone(), base, info: info.clone() });
+    Ok(header.tensors().into_iter().map(stored).collect())
 }
 
 fn modern_name(name: &str, prefix: &str) -> String {

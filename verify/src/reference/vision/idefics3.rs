@@ -25,7 +25,7 @@ impl Idefics3 {
         let defaults = json!({ "hidden_size": 1152, "num_attention_heads": 16, "patch_size": 32 });
         let config: siglip::VisionConfig = parse(folder, &section(folder, "vision_config", defaults)?)?;
         let mut assemble = || {
-            let encoder = siglip::VisionModel::new(&config, false, weights.take_all("vision_model.").into_builder())?;
+            let encoder = siglip::VisionModel::new(&config, false, weights.take_all("vision_model.").into_builder()?)?;
             Ok(Self { encoder, merged, connector: Linear::load(weights, "connector.modality_projection.proj", false)? })
         };
         assemble().map_err(|error| failed(folder, error))

@@ -28,10 +28,10 @@ pub fn prepare(
 ) -> Result<VisionLanguageCases, Error> {
     let (tokenizer, framing) = (Tokenizer::open(checkpoint)?, Framing::read(checkpoint, size)?);
     let (circle, cat) = (framing.apply(&red_circle()), framing.apply(&Image::decode(CAT.0, CAT.1)?));
-    // Asked for both at once, a small model names only the shape.
+    // A small model that reads the word "shape" is apt to name the shape, whatever else it is asked.
     let questions = [
         (RED_CIRCLE, &circle, "What shape is in this image?", "circle"),
-        (RED_CIRCLE, &circle, "What color is the shape in this image?", "red"),
+        (RED_CIRCLE, &circle, "What color is the circle?", "red"),
         (CAT.0, &cat, "Describe this image.", "cat"),
     ];
     let task = progress.start("Showing images to the reference", Some(questions.len() as u64), Unit::Steps);
@@ -56,7 +56,7 @@ pub fn prepare(
 
         let answer = match holds(&tokenizer.decode(&reply)?, word) {
             true => Trial::Fair(word.to_owned()),
-            false => Trial::Unfair { reason: format!("the reference does not say {word:?} of {name}") },
+            false => Trial::Unfair { reason: format!("the reference does not say {word:?}") },
         };
         let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
         let (image, reading) = (store_image(name, image)?, Reading { tokens, predictions });

@@ -100,11 +100,12 @@ impl<'a> Test<'a> {
             Trial::Fair(_) => None,
         });
         let remarks: Vec<String> = verdicts.iter().map(|(_, remark)| remark.clone()).chain(unfair).collect();
-        let detail = format!("{}; each first token within {:.1} s", remarks.join("; "), slowest.as_secs_f64());
-        Ok(match verdicts.is_empty() {
-            true => Finding::not_run(detail),
-            false => Finding::judge(verdicts.iter().all(|(is_right, _)| *is_right), detail),
-        })
+        let remarks = remarks.join("; ");
+        if verdicts.is_empty() {
+            return Ok(Finding::not_run(remarks));
+        }
+        let detail = format!("{remarks}; each first token within {:.1} s", slowest.as_secs_f64());
+        Ok(Finding::judge(verdicts.iter().all(|(is_right, _)| *is_right), detail))
     }
 
     /// Whether the reply about the image in view holds `word`, and what it was.

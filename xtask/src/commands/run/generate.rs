@@ -52,11 +52,8 @@ pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<(
         bail!("--system needs a chat template, and this model has none\nhint: put the text in the prompt");
     }
     let image = trial.inputs.images.first();
-    if let Some((name, image)) = image {
-        let started = Instant::now();
-        decoder.look(image, tokenizer.image_token()?)?;
-        terminal.note(format!("{}: encoded in {} ms", one_line(name), started.elapsed().as_millis()));
-    }
+    // Not before the first question: the deadline for its first token counts from when the image is shown.
+    let mut unseen = image;
     let mut history: Vec<Message> =
         args.decoding.system.iter().map(|text| Message { role: Role::System, content: text.clone() }).collect();
     let mut take_turn = |text: String| -> Result<()> {
@@ -66,6 +63,11 @@ pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<(
             (None, true) => tokenizer.encode_chat(&history)?,
             (None, false) => tokenizer.encode(&text)?,
         };
+        if let Some((name, image)) = unseen.take() {
+            let started = Instant::now();
+            decoder.look(image, tokenizer.image_token()?)?;
+            terminal.note(format!("{}: encoded in {} ms", one_line(name), started.elapsed().as_millis()));
+        }
         let reply = reply(&mut decoder, &tokenizer, &prompt, untested, args, terminal)?;
         history.push(Message { role: Role::Assistant, content: reply.text });
         Ok(())
