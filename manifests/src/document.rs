@@ -63,6 +63,26 @@ impl Document {
         })
     }
 
+    /// Reads JSON whose `version` must be this one. `hint` is the advice if it is malformed.
+    pub fn parse_versioned_json<T: DeserializeOwned>(&self, version: u32, hint: &str) -> Result<T, Problem> {
+        #[derive(serde::Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let malformed = |error: serde_json::Error| self.refusal(&error.to_string(), hint);
+        match serde_json::from_str::<Versioned>(&self.text).map_err(malformed)?.version {
+            found if found == version => serde_json::from_str(&self.text).map_err(malformed),
+            found => {
+                Err(self.refusal(&format!("has version {found}, and this build reads {version}"), "upgrade modelcut"))
+            }
+        }
+    }
+
+    /// An error about the whole of it.
+    pub fn refusal(&self, cause: &str, hint: &str) -> Problem {
+        Problem(format!("{}: {cause}\nhint: {hint}", self.name))
+    }
+
     /// An error that shows the line holding `span`, a range of bytes of the text.
     pub fn problem(&self, span: Range<usize>, cause: &str, hint: &str) -> Problem {
         let snippet = Snippet::source(&self.text).path(&self.name).annotation(AnnotationKind::Primary.span(span));

@@ -4,6 +4,7 @@ pub mod audit;
 mod digest;
 pub mod document;
 pub mod export;
+pub mod fleet;
 pub mod gpu;
 mod interface;
 pub mod ledger;

@@ -24,6 +24,10 @@ pub const SIGNATURE: &str = "model.sig";
 /// react-native-executorch's. There is also one in each backend's folder.
 pub const CONFIG: &str = "config.json";
 
+// And for people.
+pub const REPORT: &str = "report.html";
+pub const CARD: &str = "README.md";
+
 // The files in each model's folder.
 pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
@@ -61,6 +65,11 @@ impl ModelRecord {
     /// The path in the bundle of a file that the model's variants share.
     pub fn file(&self, name: &str) -> String {
         format!("{}/{name}", self.name)
+    }
+
+    /// Whether an app needs this file of the bundle beside any of the model's variants, as it does a tokenizer.
+    pub fn needs(&self, path: &str) -> bool {
+        path.strip_prefix(&self.file("")).is_some_and(|name| !name.contains('/') && !name.starts_with("smoke."))
     }
 
     pub fn has_artifact(&self, path: &str) -> bool {

@@ -1,6 +1,7 @@
-//! Judges binaries and model files: audits, smoke tests and their reports.
+//! Judges binaries and model files: audits, smoke tests, timing runs and their reports.
 
 pub mod audit;
+pub mod bench;
 pub mod binary;
 mod compat;
 pub mod reference;

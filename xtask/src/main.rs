@@ -1,6 +1,7 @@
 //! The command line, and the pipeline: the one place that knows the order of a release's steps.
 
 mod commands;
+mod pages;
 mod pipeline;
 mod status;
 mod summary;

@@ -105,7 +105,7 @@ fn entry_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// Reads a date written bare, as TOML allows, or in quotes.
-fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil::Date, D::Error> {
+pub(crate) fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil::Date, D::Error> {
     let text = match serde::Deserialize::deserialize(deserializer)? {
         toml::Value::String(text) => text,
         other => other.to_string(),
@@ -113,7 +113,7 @@ fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil
     text.trim().parse().map_err(|_| serde::de::Error::custom(format!("`{text}` is not a date such as 2027-03-31")))
 }
 
-fn check_version(document: &Document, version: &toml::Spanned<u32>) -> Result<(), Problem> {
+pub(crate) fn check_version(document: &Document, version: &toml::Spanned<u32>) -> Result<(), Problem> {
     match version.get_ref() {
         1 => Ok(()),
         other => Err(document.problem(

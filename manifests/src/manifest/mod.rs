@@ -6,6 +6,7 @@ mod brought;
 mod calibration;
 mod cases;
 mod complaints;
+mod defaults;
 mod review;
 mod source;
 mod starter;
@@ -22,6 +23,7 @@ pub use self::brought::{Brought, BroughtFile};
 pub use self::calibration::{is_calibrated, list_calibration_media, read_calibration_text};
 pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
+pub use self::defaults::Defaults;
 pub use self::source::{HubModel, ModelSource, is_commit};
 pub use self::starter::starter;
 use crate::Digest;
@@ -58,6 +60,7 @@ pub struct Manifest {
     pub waivers: Vec<Waiver>,
     pub ships: Vec<Ship>,
     pub limits: Limits,
+    pub defaults: Defaults,
     /// The files and folders that it names, other than checkpoints and packages, for the lock to pin.
     pub inputs: BTreeSet<PathBuf>,
     document: Document,

@@ -15,13 +15,24 @@ use super::{
 };
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
+use crate::fleet::table;
 use crate::ledger::Ledger;
 use crate::{Backend, Calibration, lock, release};
 
 pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
     check_version(&document)?;
-    let written::Manifest { tag, models, brought, mut runtime, backend_libraries, gpu, audit, smoke: limits, .. } =
-        document.parse_toml()?;
+    let written::Manifest {
+        tag,
+        models,
+        brought,
+        mut runtime,
+        backend_libraries,
+        gpu,
+        audit,
+        smoke: limits,
+        defaults,
+        ..
+    } = document.parse_toml()?;
     runtime.resolve_paths(folder);
 
     let mut review = Review::new(&document, folder, gpu);
@@ -38,6 +49,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     }
     let waivers = audit.waivers.into_iter().map(Spanned::into_inner).collect();
     let ships = audit.ships.into_iter().map(|ship| review.ship(ship, &ledger)).collect();
+    let defaults = review.defaults(&defaults, &ledger)?;
 
     let inputs = review.finish()?;
     let lock = folder.join(lock::FILE_NAME);
@@ -53,6 +65,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
         waivers,
         ships,
         limits,
+        defaults,
         inputs,
         document,
         folder,
@@ -87,6 +100,8 @@ impl Review<'_> {
         let mut taken = BTreeSet::from([release::FILE_NAME, lock::FILE_NAME].map(str::to_owned));
         let accounts = [release::BOM, release::CONFIG, release::PROVENANCE, release::SIGNATURE, release::SUMS];
         taken.extend(accounts.map(str::to_lowercase));
+        let documents = [table::FILE_NAME, table::SCHEMA_FILE_NAME, release::REPORT, release::CARD];
+        taken.extend(documents.map(str::to_lowercase));
         let mut named =
             Vec::from_iter(brought.iter().filter_map(|it| Some((self.brought(it)?, it.get_ref().name.span()))));
         for entry in written {

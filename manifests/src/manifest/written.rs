@@ -39,6 +39,8 @@ pub struct Manifest {
     pub audit: Audit,
     #[serde(default)]
     pub smoke: Limits,
+    #[serde(default)]
+    pub(super) defaults: super::defaults::Written,
 }
 
 #[derive(Deserialize)]

@@ -46,7 +46,7 @@ pub struct Moves<T> {
 }
 
 impl<T> Change<T> {
-    fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
+    pub fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
         Change { old: change(&self.old), new: change(&self.new) }
     }
 }

@@ -25,7 +25,8 @@ pub fn markdown(audit: &Audit) -> String {
     format!("{}\n\n{}", lines.join("\n"), marked_up(&outline::details(audit, &checks)))
 }
 
-fn prose(text: &str) -> String {
+/// Text in which no markup is live.
+pub fn prose(text: &str) -> String {
     let escape = |c: char| if "\\`*_[]<>|&~#!$".contains(c) { format!("\\{c}") } else { c.to_string() };
     one_line(text).chars().map(escape).collect()
 }

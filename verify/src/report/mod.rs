@@ -1,18 +1,19 @@
-//! An audit, written for people and for the tools of CI. JSON is the record itself.
+//! An audit, written for people and for the tools of CI, and the changes between two tags. JSON is the record itself.
 
 mod junit;
 mod markdown;
-mod outline;
+pub mod outline;
 mod sarif;
 mod section;
+pub mod tags;
 mod text;
 
 use modelcut_artifacts::one_line;
 
 pub use self::junit::junit;
-pub use self::markdown::markdown;
+pub use self::markdown::{markdown, prose};
 pub use self::sarif::sarif;
-pub use self::section::{Section, marked_up, plain};
+pub use self::section::{Section, code, marked_up, plain};
 pub use self::text::text;
 
 /// Encodes every byte that is not unreserved in a URI, or among `kept`.

@@ -2,7 +2,7 @@
 //!
 //! [`prepare`] needs the checkpoint and is done once for a model. [`run`] needs only what a bundle holds.
 
-mod brought;
+pub(crate) mod brought;
 mod embedding;
 mod generation;
 mod gguf;
@@ -10,10 +10,10 @@ mod gpu;
 mod images;
 mod interface;
 mod label;
-mod media;
+pub(crate) mod media;
 mod own;
-mod prediction;
-mod reading;
+pub(crate) mod prediction;
+pub(crate) mod reading;
 mod speech;
 mod steps;
 mod suites;

@@ -1,8 +1,10 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
+mod bench;
 mod bundle_options;
 mod cache;
 mod completions;
+mod defaults;
 mod diff;
 mod doctor;
 mod export;
@@ -14,9 +16,11 @@ mod options;
 mod plan;
 mod publish;
 mod release;
+mod report;
 mod reproduce;
 mod run;
 mod runtime;
+mod select;
 mod smoke;
 mod update;
 mod verify;
@@ -54,9 +58,17 @@ pub enum Command {
     Smoke(smoke::Args),
     /// Try a variant of a bundle on your own input
     Run(run::Args),
+    /// Time every variant of a bundle on this machine
+    Bench(bench::Args),
+    /// Compare benchmark results, and decide each device's default variant
+    Defaults(defaults::Args),
+    /// Say which variant one device gets, and why
+    Select(select::Args),
+    /// Draw a bundle's report or model card again
+    Report(report::Args),
     /// Explain a model file or a native package
     Inspect(inspect::Args),
-    /// Show what moving a pin from one package to another gains and loses
+    /// Show what changed between two tags, or what moving a pin gains and loses
     Diff(diff::Args),
     /// Look into the cache, or prune it
     #[command(subcommand)]
@@ -82,6 +94,10 @@ impl Command {
             Self::Publish(args) => publish::run(args, terminal),
             Self::Smoke(args) => smoke::run(args, terminal),
             Self::Run(args) => run::run(args, terminal),
+            Self::Bench(args) => bench::run(args, terminal),
+            Self::Defaults(args) => defaults::run(args, terminal),
+            Self::Select(args) => select::run(args, terminal),
+            Self::Report(args) => report::run(args, terminal),
             Self::Inspect(args) => inspect::run(args, terminal),
             Self::Diff(args) => diff::run(args, terminal),
             Self::Cache(action) => cache::run(action, terminal),

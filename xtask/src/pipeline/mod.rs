@@ -5,10 +5,12 @@
 
 // The stages.
 pub mod brought;
+pub mod defaults;
 mod export;
 pub mod fetch;
 pub mod lock;
 mod natives;
+mod reports;
 mod reproduce;
 mod runtimes;
 mod shares;
@@ -93,9 +95,11 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
 
 /// What needs every variant's results.
 fn finish(mut run: Run, runtime: RuntimeRecord, existing: Option<Existing>) -> Result<Decision> {
+    let release = tag::record(&run, runtime)?;
+    let decision = defaults::add(&mut run, &release)?;
     if let Some(existing) = existing {
         return tag::keep(&mut run, &existing);
     }
-    let release = tag::record(&run, runtime)?;
+    reports::add(&mut run, &release, &decision)?;
     tag::create(run, release)
 }

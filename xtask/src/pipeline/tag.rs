@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use modelcut_artifacts::bundle::{Bundle, Draft, Sealed};
 use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::fleet::table;
 use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord, Release};
@@ -69,8 +70,9 @@ pub fn create(run: Run, release: Release) -> Result<Decision> {
     rival.keep(plan, &files, outcome, terminal)
 }
 
-/// Leaves a tag with the same artifacts as it is.
+/// Leaves a tag with the same artifacts and defaults as it is.
 pub fn keep(run: &mut Run, existing: &Existing) -> Result<Decision> {
+    existing.require_same(run.draft.files(), run.outcome)?;
     existing.keep(run.plan, run.draft.files(), run.outcome, run.terminal)
 }
 
@@ -118,7 +120,10 @@ impl Existing {
     fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
         let mut differences = BTreeMap::new();
         for (path, bundle) in &self.forms {
-            let changes = differing(&bundle.release().files, files).filter(|(name, ..)| release::is_payload(name));
+            // Defaults are decided last, and early tags have none.
+            let has_defaults = [&bundle.release().files, files].iter().all(|side| side.contains_key(table::FILE_NAME));
+            let is_binding = |name: &str| release::is_payload(name) || has_defaults && name == table::FILE_NAME;
+            let changes = differing(&bundle.release().files, files).filter(|(name, ..)| is_binding(name));
             for (name, tagged, ours) in changes {
                 let change = match (tagged, ours) {
                     (None, _) => "lacks",

@@ -78,7 +78,7 @@ pub fn bytes(count: u64) -> String {
 }
 
 /// Spells out the characters that could move the cursor or reorder a line, in a way that keeps JSON valid.
-fn inert(text: &str) -> String {
+pub fn inert(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
         let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

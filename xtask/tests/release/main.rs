@@ -7,6 +7,7 @@ mod brought;
 mod bundles;
 mod downloads;
 mod export;
+mod fleet;
 mod hub;
 mod locking;
 mod manifest;

@@ -17,7 +17,7 @@ use crate::smoke::words::{excerpt, lacking};
 const SHOWN_CHARACTERS: usize = 160;
 
 pub struct Test<'a> {
-    artifact: Artifact,
+    pub artifact: Artifact,
     cases: &'a BroughtCases,
     floors: Floors,
     repeats: usize,

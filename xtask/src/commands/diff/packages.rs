@@ -1,48 +1,13 @@
-//! `modelcut diff`
+//! `modelcut diff` between two native packages.
 
-use anyhow::Result;
 use modelcut_manifests::audit::{Need, Verdict};
-use modelcut_verify::audit::Target;
 use modelcut_verify::audit::diff::{AbiDiff, Change, Diff};
-use modelcut_verify::report::{self, Section};
+use modelcut_verify::report::Section;
 
-use super::verify::Reading;
 use crate::status::Status;
-use crate::terminal::{Terminal, bytes};
+use crate::terminal::bytes;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// What is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
-    old: Target,
-    /// What would be pinned
-    new: Target,
-    #[command(flatten)]
-    reading: Reading,
-    #[arg(long, value_enum, default_value_t, ignore_case = true)]
-    format: Format,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Format {
-    #[default]
-    Text,
-    Json,
-    Markdown,
-}
-
-pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let ledger = args.reading.ledger()?;
-    let scan = |target| args.reading.scan(target, &ledger, terminal);
-    let diff = Diff::between(&scan(&args.old)?, &scan(&args.new)?)?;
-    terminal.print(match args.format {
-        Format::Text => report::plain(&sections(&diff)),
-        Format::Json => serde_json::to_string_pretty(&diff)?,
-        Format::Markdown => report::marked_up(&sections(&diff)),
-    })?;
-    Ok(diff.status.into())
-}
-
-fn sections(diff: &Diff) -> Vec<Section> {
+pub fn sections(diff: &Diff) -> Vec<Section> {
     let Change { old, new } = &diff.targets;
     let digests = [("old", old.sha256), ("new", new.sha256), ("ledger", diff.ledger.sha256)];
     let mut sections = vec![

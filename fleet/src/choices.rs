@@ -1,0 +1,118 @@
+//! A model's ordered rows: what each measured device prefers, and then what any device may have.
+
+use modelcut_manifests::fleet::table::Choice;
+use modelcut_manifests::fleet::{Band, Test, When, fact};
+
+use crate::contest::{Contest, Entry, Merit, rank};
+use crate::device::Device;
+use crate::evidence::Dossier;
+use crate::offer::Offer;
+
+pub fn of(dossier: &Dossier, devices: &[Device], band: Band) -> Vec<Choice> {
+    let offers = &dossier.model.offers;
+    let (mut preferred, mut last_resorts) = (Vec::new(), Vec::new());
+    for (&device, contests) in &dossier.contests {
+        let device = &devices[device];
+        let tested = |contest: &Contest| Contest {
+            length: contest.length,
+            entries: contest.entries.iter().copied().filter(|entry| offers[entry.offer].untested.is_none()).collect(),
+        };
+        let contests = Vec::from_iter(contests.iter().map(tested));
+        let rows = Rows { offers, device, band };
+        preferred.extend(rows.by_length(&contests));
+        preferred.extend(rows.at_any_length(&contests));
+        last_resorts.extend(rows.unpaired(&contests));
+    }
+    let general = offers.iter().filter(|offer| offer.is_fallback()).map(|offer| Choice {
+        when: When::default(),
+        variant: offer.id(),
+        why: "no measurement on this device favours another, and it is the first CPU variant that no limit denies"
+            .to_owned(),
+    });
+    preferred.into_iter().chain(general).chain(last_resorts).collect()
+}
+
+struct Rows<'a> {
+    offers: &'a [Offer],
+    device: &'a Device,
+    band: Band,
+}
+
+impl Rows<'_> {
+    /// Each measured length speaks for those that are nearest to it, by ratio.
+    fn by_length(&self, contests: &[Contest]) -> Vec<Choice> {
+        let lengths = Vec::from_iter(contests.iter().filter_map(|contest| Some((contest.length?, contest))));
+        let between = |a: u64, b: u64| ((a as f64 * b as f64).sqrt().ceil() as u64).max(a.min(b) + 1);
+        let mut choices = Vec::new();
+        for (index, &(length, contest)) in
+            lengths.iter().enumerate().filter(|(_, (_, contest))| self.is_paired(&contest.entries))
+        {
+            let border = |other: Option<usize>| Some(between(length, lengths.get(other?)?.0));
+            let (from, below) = (border(index.checked_sub(1)), border(Some(index + 1)));
+            choices.extend(self.ranked(contest, |offer| {
+                // A GPU's fixed costs weigh more as inputs shorten, so its win does not reach far below the shortest.
+                let from = from.or(offer.engine.is_gpu.then_some(length.div_ceil(2)));
+                self.device.exactly().and(fact::LENGTH, Test::range(from.or(Some(0)), below))
+            }));
+        }
+        choices
+    }
+
+    /// For an app that gives no length: results that state none, or else what loses least at its worst length.
+    fn at_any_length(&self, contests: &[Contest]) -> Vec<Choice> {
+        let paired = Vec::from_iter(contests.iter().filter(|contest| self.is_paired(&contest.entries)));
+        let Some(first) = paired.first() else { return Vec::new() };
+        if first.length.is_none() || paired.len() == 1 {
+            return self.ranked(first, |_| self.device.exactly());
+        }
+        let worst = |entry: &Entry| {
+            paired.iter().try_fold(Entry { median_ms: 1.0, ..*entry }, |worst, contest| {
+                let own = contest.entries.iter().find(|own| own.offer == entry.offer)?;
+                let lag =
+                    contest.entries.iter().map(|other| own.median_ms / other.median_ms).fold(worst.median_ms, f64::max);
+                Some(Entry { median_ms: lag, peak_mb: own.peak_mb.zip(worst.peak_mb).map(|(a, b)| a.max(b)), ..worst })
+            })
+        };
+        let lags = Vec::from_iter(first.entries.iter().filter_map(worst));
+        let choice = |(entry, _): (Entry, _)| Choice {
+            when: self.device.exactly(),
+            variant: self.offers[entry.offer].id(),
+            why: format!(
+                "on {}, at its worst length it takes {:.2}x the time of the fastest",
+                self.device.name, entry.median_ms
+            ),
+        };
+        let ranked = rank(&lags, self.offers, self.band).into_iter().filter(|_| self.is_paired(&lags));
+        ranked.map(choice).collect()
+    }
+
+    /// A GPU variant that ran, but beat nothing, is only for when the CPU's are all denied.
+    fn unpaired(&self, contests: &[Contest]) -> Vec<Choice> {
+        let alone = contests.iter().filter(|contest| !self.is_paired(&contest.entries));
+        let mut offers = Vec::new();
+        for (entry, _) in alone.flat_map(|contest| rank(&contest.entries, self.offers, self.band)) {
+            if self.offers[entry.offer].engine.is_gpu && !offers.contains(&entry.offer) {
+                offers.push(entry.offer);
+            }
+        }
+        let why = format!("it ran on {}, and no CPU variant is left", self.device.name);
+        let choice =
+            |offer: usize| Choice { when: self.device.exactly(), variant: self.offers[offer].id(), why: why.clone() };
+        offers.into_iter().map(choice).collect()
+    }
+
+    fn ranked(&self, contest: &Contest, when: impl Fn(&Offer) -> When) -> Vec<Choice> {
+        let at = contest.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
+        let choice = |(entry, merit): (Entry, Merit)| Choice {
+            when: when(&self.offers[entry.offer]),
+            variant: self.offers[entry.offer].id(),
+            why: format!("on {}{at}: {}", self.device.name, merit.explain(&entry, self.offers)),
+        };
+        rank(&contest.entries, self.offers, self.band).into_iter().map(choice).collect()
+    }
+
+    /// A preference needs a rival, and the CPU among the two.
+    fn is_paired(&self, entries: &[Entry]) -> bool {
+        entries.len() > 1 && entries.iter().any(|entry| !self.offers[entry.offer].engine.is_gpu)
+    }
+}

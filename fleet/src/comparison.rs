@@ -1,0 +1,156 @@
+//! The GPU against the CPU on each measured device, and the models whose winner changes.
+
+use std::collections::BTreeSet;
+
+use modelcut_manifests::fleet::{Band, Table, fact, fold, table};
+use serde::Serialize;
+
+use crate::contest::{Contest, Entry, rank};
+use crate::device::Device;
+use crate::evidence::Dossier;
+use crate::select;
+
+/// One model on one device, at one length.
+#[derive(Serialize)]
+pub struct Comparison {
+    pub model: String,
+    pub device: String,
+    pub length: Option<u64>,
+    /// The fastest CPU variant, or the one of the precision that was asked for.
+    pub baseline: Option<Side>,
+    /// The fastest GPU variant.
+    pub gpu: Option<Side>,
+    /// The GPU's time over the baseline's.
+    pub ratio: Option<f64>,
+    pub winner: Option<Winner>,
+    /// Every variant that ran, in the order that the measurements alone give.
+    pub ranking: Vec<Side>,
+    /// The variants that failed on this device.
+    pub failed: Vec<String>,
+    /// What this device gets, with the limits applied.
+    pub default: Option<String>,
+    pub why: Option<String>,
+    /// The limits that deny a variant which ranks above the default.
+    pub held_back_by: BTreeSet<String>,
+}
+
+#[derive(Serialize)]
+pub struct Side {
+    pub variant: String,
+    pub precision: String,
+    pub median_ms: f64,
+    pub load_ms: Option<f64>,
+    pub peak_mb: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Winner {
+    Cpu,
+    Gpu,
+    Tie,
+}
+
+#[derive(Serialize)]
+pub struct Flip {
+    pub model: String,
+    pub between_devices: bool,
+    pub between_lengths: bool,
+}
+
+pub(crate) struct Judge<'a> {
+    pub table: &'a Table,
+    pub devices: &'a [Device],
+    pub band: Band,
+    pub baseline: Option<&'a str>,
+}
+
+impl Judge<'_> {
+    /// A device on which everything failed gets a comparison too, of nothing.
+    pub fn compare(&self, dossier: &Dossier, rows: &table::Model) -> Vec<Comparison> {
+        let devices: BTreeSet<usize> =
+            dossier.contests.keys().copied().chain(dossier.failures.keys().map(|key| key.0)).collect();
+        let nothing = [Contest { length: None, entries: Vec::new() }];
+        let on_device = |device: usize| {
+            let contests = dossier
+                .contests
+                .get(&device)
+                .filter(|contests| !contests.is_empty())
+                .map_or(&nothing[..], |contests| contests);
+            contests.iter().map(move |contest| self.one(dossier, rows, device, contest))
+        };
+        devices.into_iter().flat_map(on_device).collect()
+    }
+
+    fn one(&self, dossier: &Dossier, rows: &table::Model, device: usize, contest: &Contest) -> Comparison {
+        let offers = &dossier.model.offers;
+        let side = |&Entry { offer, median_ms, load_ms, peak_mb }: &Entry| Side {
+            variant: offers[offer].id(),
+            precision: offers[offer].precision.clone(),
+            median_ms,
+            load_ms,
+            peak_mb,
+        };
+        let fastest = |is_gpu: bool, precision: Option<&str>| {
+            let fits = |entry: &&Entry| {
+                let offer = &offers[entry.offer];
+                offer.engine.is_gpu == is_gpu
+                    && precision.is_none_or(|precision| fold(precision) == fold(&offer.precision))
+            };
+            contest.entries.iter().filter(fits).min_by(|a, b| a.median_ms.total_cmp(&b.median_ms)).map(side)
+        };
+        let (baseline, gpu) = (fastest(false, self.baseline), fastest(true, None));
+        let ratio = gpu.as_ref().zip(baseline.as_ref()).map(|(gpu, cpu)| gpu.median_ms / cpu.median_ms);
+        let winner = ratio.map(|ratio| match self.band.ties(ratio, 1.0) {
+            true => Winner::Tie,
+            false if ratio < 1.0 => Winner::Gpu,
+            false => Winner::Cpu,
+        });
+
+        let mut facts = self.devices[device].facts.clone();
+        facts.extend(contest.length.map(|length| (fact::LENGTH.to_owned(), length.to_string())));
+        let selection = select(self.table, rows, &facts);
+        let default = selection.variant.map(|variant| variant.id.clone());
+        let ranking = Vec::from_iter(rank(&contest.entries, offers, self.band).iter().map(|(entry, _)| side(entry)));
+        let above =
+            Vec::from_iter(ranking.iter().map(|side| &side.variant).take_while(|id| Some(*id) != default.as_ref()));
+        let limits = selection.limits.iter().map(|applied| applied.limit);
+        let holds_back =
+            limits.filter(|limit| limit.effect.deny && limit.variants.iter().any(|id| above.contains(&id)));
+        Comparison {
+            model: rows.name.clone(),
+            device: self.devices[device].name.clone(),
+            length: contest.length,
+            baseline,
+            gpu,
+            ratio,
+            winner,
+            held_back_by: holds_back.map(|limit| limit.rule.clone()).collect(),
+            ranking,
+            failed: dossier.failures.range((device, 0)..(device + 1, 0)).map(|(key, _)| offers[key.1].id()).collect(),
+            default,
+            why: selection.why.map(str::to_owned),
+        }
+    }
+}
+
+impl Flip {
+    /// Takes one model's comparisons. Rules play no part: a flip is in the measurements.
+    pub(crate) fn among(comparisons: &[Comparison]) -> Option<Self> {
+        let won_by = |winner| comparisons.iter().filter(move |comparison| comparison.winner == Some(winner));
+        let pairs = || won_by(Winner::Gpu).flat_map(|gpu| won_by(Winner::Cpu).map(move |cpu| (gpu, cpu)));
+        let (first, _) = pairs().next()?;
+        let between_lengths = pairs().any(|(a, b)| a.device == b.device);
+        // Where both differ, it is the devices that are known to.
+        let between_devices = !between_lengths || pairs().any(|(a, b)| a.device != b.device && a.length == b.length);
+        Some(Self { model: first.model.clone(), between_devices, between_lengths })
+    }
+
+    pub fn between(&self) -> &'static str {
+        match (self.between_devices, self.between_lengths) {
+            (true, true) => "devices and lengths",
+            (true, false) => "devices",
+            (false, _) => "lengths",
+        }
+    }
+}

@@ -1,0 +1,215 @@
+//! Sorts results into times that can be compared, failures, and rows that decide nothing.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use modelcut_manifests::fleet::bench::{is_steady, median_and_spread};
+use modelcut_manifests::fleet::results::{Measurement, Outcome, Results, SetAside, Timing, WORK};
+use modelcut_manifests::fleet::rules::Rules;
+use modelcut_manifests::fleet::task::Task;
+use modelcut_manifests::fleet::{fact, fold};
+
+use crate::contest::{Contest, Entry};
+use crate::device::Device;
+use crate::offer::{Model, Offer};
+
+/// Published sizes are rounded, and are in MiB as often as in MB.
+const SIZE_SLACK: f64 = 0.06;
+
+pub struct Evidence {
+    pub devices: Vec<Device>,
+    pub dossiers: Vec<Dossier>,
+    pub set_aside: Vec<SetAside>,
+}
+
+/// All that is known of one model. Devices and offers are named by their indices.
+pub struct Dossier {
+    pub model: Model,
+    /// By device, and then by length.
+    pub contests: BTreeMap<usize, Vec<Contest>>,
+    /// The first error of each device and offer.
+    pub failures: BTreeMap<(usize, usize), String>,
+}
+
+/// A measurement, with its place among all the rows and the index of its device.
+#[derive(Clone, Copy)]
+struct Row<'a> {
+    place: usize,
+    device: usize,
+    of: &'a Measurement,
+}
+
+/// A timed row, with the index of its offer.
+#[derive(Clone, Copy)]
+struct Timed<'a> {
+    row: Row<'a>,
+    offer: usize,
+    timing: Timing,
+}
+
+impl Evidence {
+    pub fn sift(results: &Results, released: Option<Vec<Model>>, rules: &Rules) -> Self {
+        let (devices, places) = Device::gather(&results.measurements, rules);
+        let mut by_name: BTreeMap<String, Vec<Row>> = BTreeMap::new();
+        for (place, (of, device)) in results.measurements.iter().zip(places).enumerate() {
+            by_name.entry(fold(&of.model)).or_default().push(Row { place, device, of });
+        }
+        let models: Vec<(Model, Vec<Row>)> = match released {
+            Some(models) => {
+                let rows =
+                    Vec::from_iter(models.iter().map(|model| by_name.remove(&fold(&model.name)).unwrap_or_default()));
+                models.into_iter().zip(rows).collect()
+            }
+            None => std::mem::take(&mut by_name).into_values().flat_map(measured_models).collect(),
+        };
+        let mut sieve = Sieve { devices: &devices, set_aside: BTreeMap::new() };
+        by_name.values().flatten().for_each(|row| sieve.reject(row, "the bundle has no such model"));
+        let dossiers = models.into_iter().map(|(model, rows)| sieve.dossier(model, &rows)).collect();
+        let set_aside = sieve.set_aside.into_values().chain(results.unread.iter().cloned()).collect();
+        Self { devices, dossiers, set_aside }
+    }
+}
+
+/// Rows of one name are one model, unless they are of several tasks, as a detector and a segmenter may be.
+fn measured_models(rows: Vec<Row>) -> Vec<(Model, Vec<Row>)> {
+    let task = |row: &Row| Some(Task::named(row.of.task.as_ref()?)?.name);
+    let is_shared = rows.iter().filter_map(task).collect::<BTreeSet<_>>().len() > 1;
+    let mut by_task: BTreeMap<Option<&str>, Vec<Row>> = BTreeMap::new();
+    rows.into_iter().for_each(|row| by_task.entry(task(&row).filter(|_| is_shared)).or_default().push(row));
+    let models = by_task.into_iter().filter_map(|(task, rows)| {
+        let name = &rows.first()?.of.model;
+        let name = task.map_or_else(|| name.clone(), |task| format!("{task}/{name}"));
+        Some((Model::measured(name, &Vec::from_iter(rows.iter().map(|row| row.of))), rows))
+    });
+    models.collect()
+}
+
+struct Sieve<'a> {
+    devices: &'a [Device],
+    /// In the order of the files.
+    set_aside: BTreeMap<usize, SetAside>,
+}
+
+impl Sieve<'_> {
+    fn reject(&mut self, row: &Row, why: impl Into<String>) {
+        self.set_aside.insert(row.place, row.of.set_aside(why));
+    }
+
+    fn dossier(&mut self, model: Model, rows: &[Row]) -> Dossier {
+        let offers: BTreeMap<_, _> =
+            (0..).zip(&model.offers).map(|(index, offer)| ((offer.engine, fold(&offer.precision)), index)).collect();
+        let offer_of = |row: &Row| offers.get(&(row.of.engine, fold(&row.of.precision))).copied();
+        // Without a bundle, the bytes that were measured last are taken as the current ones.
+        let latest: BTreeMap<usize, _> = rows.iter().filter_map(|row| Some((offer_of(row)?, row.of.sha256?))).collect();
+
+        let (mut timed, mut failures) = (Vec::new(), BTreeMap::new());
+        for &row in rows {
+            let Some(offer) = offer_of(&row) else {
+                self.reject(&row, "the bundle has no such variant");
+                continue;
+            };
+            let current = model.offers[offer].file.as_ref().map(|file| file.sha256).or(latest.get(&offer).copied());
+            match (row.of.sha256.zip(current), &row.of.outcome) {
+                (Some((its, current)), _) if its != current => {
+                    self.reject(
+                        &row,
+                        format!("stale digest: it measured {its:.12}, and the file is now {current:.12}"),
+                    );
+                }
+                (None, _) if is_another_size(row.of, &model, &model.offers[offer]) => {
+                    self.reject(&row, "stale file: it has no digest, and its size is not that of the bundle's file");
+                }
+                (_, Outcome::Void(why)) => self.reject(&row, why),
+                (_, Outcome::Failed(error)) => _ = failures.entry((row.device, offer)).or_insert_with(|| error.clone()),
+                (_, &Outcome::Timed(timing)) => timed.push(Timed { row, offer, timing }),
+            }
+        }
+
+        let mut groups: BTreeMap<(usize, Option<u64>), Vec<Timed>> = BTreeMap::new();
+        for run in timed {
+            match self.objection(&run, &failures) {
+                Some(why) => self.reject(&run.row, why),
+                None => groups.entry((run.row.device, run.row.of.length)).or_default().push(run),
+            }
+        }
+        let mut contests: BTreeMap<usize, Vec<Contest>> = BTreeMap::new();
+        for ((device, length), runs) in groups {
+            let alike = self.alike(runs, &model.offers);
+            let entries = self.entries(&alike);
+            contests.entry(device).or_default().extend((!entries.is_empty()).then_some(Contest { length, entries }));
+        }
+        Dossier { model, contests, failures }
+    }
+
+    fn objection(&self, run: &Timed, failures: &BTreeMap<(usize, usize), String>) -> Option<String> {
+        let Timed { row, offer, timing } = run;
+        let gpus = row.of.facts.get(fact::GPU).zip(self.devices[row.device].facts.get(fact::GPU));
+        if failures.contains_key(&(row.device, *offer)) {
+            Some("another run of it failed on this device".to_owned())
+        } else if let Some((its, usual)) = gpus.filter(|(its, usual)| fold(its) != fold(usual)) {
+            Some(format!("its GPU is {its}, where this device has {usual}; give it a device name of its own"))
+        } else {
+            noise(timing.median_ms, timing.iqr_ms?)
+                .map(|share| format!("too noisy: its spread is {share} of its median"))
+        }
+    }
+
+    /// Keeps, for each condition, the runs under the value that covers the most variants. Between equals, the value
+    /// with a CPU run wins, since nothing is compared without one, and then the later.
+    fn alike<'a>(&mut self, mut runs: Vec<Timed<'a>>, offers: &[Offer]) -> Vec<Timed<'a>> {
+        let conditions: BTreeSet<&String> = runs.iter().flat_map(|run| run.row.of.conditions.keys()).collect();
+        for condition in conditions {
+            let mut camps: BTreeMap<&String, (BTreeSet<usize>, usize)> = BTreeMap::new();
+            for (value, run) in runs.iter().filter_map(|run| Some((run.row.of.conditions.get(condition)?, run))) {
+                let (members, latest) = camps.entry(value).or_default();
+                members.insert(run.offer);
+                *latest = run.row.place;
+            }
+            let has_cpu = |members: &BTreeSet<usize>| members.iter().any(|&offer| !offers[offer].engine.is_gpu);
+            let largest =
+                camps.into_iter().max_by_key(|(_, (members, latest))| (members.len(), has_cpu(members), *latest));
+            let Some((usual, _)) = largest else { continue };
+            runs.retain(|run| {
+                let Some(its) = run.row.of.conditions.get(condition).filter(|its| *its != usual) else { return true };
+                let what = if condition == WORK { "other work done".to_owned() } else { format!("other {condition}") };
+                self.reject(&run.row, format!("{what}: {its}, where the others have {usual}"));
+                false
+            });
+        }
+        runs
+    }
+
+    /// One entry an offer: the median of its repeats, with the highest of their peaks.
+    fn entries(&mut self, runs: &[Timed]) -> Vec<Entry> {
+        let mut by_offer: BTreeMap<usize, Vec<&Timed>> = BTreeMap::new();
+        runs.iter().for_each(|run| by_offer.entry(run.offer).or_default().push(run));
+        let entry = |(offer, repeats): (usize, Vec<&Timed>)| {
+            let timings = || repeats.iter().map(|run| run.timing);
+            let (median_ms, spread) = median_and_spread(timings().map(|timing| timing.median_ms))?;
+            if let Some(share) = noise(median_ms, spread) {
+                let why = format!("too noisy: the spread of its {} repeats is {share} of their median", repeats.len());
+                repeats.iter().for_each(|run| self.reject(&run.row, &why));
+                return None;
+            }
+            let load_ms = median_and_spread(timings().filter_map(|timing| timing.load_ms)).map(|(median, _)| median);
+            Some(Entry {
+                offer,
+                median_ms,
+                load_ms,
+                peak_mb: timings().filter_map(|timing| timing.peak_mb).reduce(f64::max),
+            })
+        };
+        by_offer.into_iter().filter_map(entry).collect()
+    }
+}
+
+/// The spread as a percentage, if it is too wide.
+fn noise(median: f64, spread: f64) -> Option<String> {
+    (!is_steady(median, spread)).then(|| format!("{:.0}%", 100.0 * spread / median))
+}
+
+/// A download's size may count the tokenizer or not.
+fn is_another_size(row: &Measurement, model: &Model, offer: &Offer) -> bool {
+    let Some((measured, file)) = row.bytes.zip(offer.file.as_ref()) else { return false };
+    let (least, shared) = (file.bytes as f64, model.files.iter().map(|file| file.bytes as f64).sum::<f64>());
+    !(least * (1.0 - SIZE_SLACK) - 1e6..=(least + shared) * (1.0 + SIZE_SLACK) + 1e6).contains(&measured)
+}

@@ -1,0 +1,153 @@
+//! What holds a model's variants back: no test, a failed run, or a rule. What a release knows is settled here, and
+//! only what depends on the device is left for the app.
+
+use std::collections::BTreeMap;
+
+use modelcut_manifests::audit::Verdict;
+use modelcut_manifests::fleet::rules::{Allowance, FAILED_RUN, Rule, Rules, UNTESTED};
+use modelcut_manifests::fleet::table::{Effect, Limit};
+use modelcut_manifests::fleet::{Facts, Test, Truth, When, fact};
+use modelcut_manifests::ledger::Evidence;
+
+use crate::device::Device;
+use crate::evidence::Dossier;
+
+pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
+    let offers = &dossier.model.offers;
+    let denial = |rule: &str, offer: usize, when, why| Limit {
+        rule: rule.to_owned(),
+        variants: vec![offers[offer].id()],
+        when,
+        effect: Effect { deny: true, ..Effect::default() },
+        why,
+        source: None,
+    };
+    let untested = offers.iter().enumerate().filter_map(|(index, offer)| {
+        Some(denial(
+            UNTESTED,
+            index,
+            When::default(),
+            format!("it was released untested: {}", offer.untested.as_ref()?),
+        ))
+    });
+    let failed = dossier.failures.iter().map(|(&(device, offer), error)| {
+        denial(FAILED_RUN, offer, devices[device].by_name(), format!("it failed on {}: {error}", devices[device].name))
+    });
+    let memory = Memory { dossier, devices };
+    let mut limits =
+        Vec::from_iter(untested.chain(failed).chain(rules.rules.iter().flat_map(|rule| by_rule(rule, &memory))));
+    let is_lost = |limit: &&Limit| !limits.contains(limit) && rules.rules.iter().all(|rule| rule.id != limit.rule);
+    let kept = Vec::from_iter(dossier.model.earlier_limits.iter().filter(is_lost).cloned());
+    limits.extend(kept);
+    limits
+}
+
+/// One limit for all the variants that the rule treats alike.
+fn by_rule(rule: &Rule, memory: &Memory) -> Vec<Limit> {
+    let model = &memory.dossier.model;
+    let mut variants: BTreeMap<(String, When), Vec<String>> = BTreeMap::new();
+    for (index, offer) in model.offers.iter().enumerate() {
+        let Some((when, caveat)) = settle(rule, &model.facts(offer)) else { continue };
+        let cases = match rule.memory {
+            Some(allowance) => memory.shortages(index, allowance),
+            None => vec![(When::default(), String::new())],
+        };
+        for (more, detail) in cases {
+            let when = When(when.0.clone().into_iter().chain(more.0).collect());
+            variants.entry((format!("{}{detail}{caveat}", rule.why), when)).or_default().push(offer.id());
+        }
+    }
+    let limit = |((why, when), variants)| Limit {
+        rule: rule.id.clone(),
+        variants,
+        when,
+        effect: rule.effect.clone(),
+        why,
+        source: Some(rule.source.clone()),
+    };
+    variants.into_iter().map(limit).collect()
+}
+
+/// The tests that are left for the device, and a remark on what was assumed. `None` if the variant is not concerned.
+fn settle(rule: &Rule, facts: &Facts) -> Option<(When, String)> {
+    let is_settled = |name: &String| fact::OF_A_VARIANT.contains(&name.as_str()) || facts.contains_key(name);
+    let (settled, left) = rule.when.0.clone().into_iter().partition(|(name, _)| is_settled(name));
+    let caveat = match When(settled).judge(facts) {
+        Truth::No => return None,
+        Truth::Yes => String::new(),
+        Truth::Unknown(facts) => format!("; an unknown {} counts as affected", facts.join(" or ")),
+    };
+    let mut when = When(left);
+    if let Some(fix) = &rule.lifted_by {
+        when = when.and(&fact::fix(&fix.id), Test { not: vec![Verdict::Present.to_string()], ..Test::default() });
+        // An app can read such a runtime's version for itself, and needs no audit.
+        if let (Evidence::Version(threshold), Some(runtime)) = (&fix.binary, &fix.component) {
+            when.0.entry(fact::version_of(runtime)).or_default().below.get_or_insert(threshold.fixed.to_string());
+        }
+    }
+    Some((when, caveat))
+}
+
+/// How much memory each variant takes.
+struct Memory<'a> {
+    dossier: &'a Dossier,
+    devices: &'a [Device],
+}
+
+impl Memory<'_> {
+    /// Where the variant does not fit, each with the figures.
+    fn shortages(&self, offer: usize, allowance: Allowance) -> Vec<(When, String)> {
+        let offers = &self.dossier.model.offers;
+        // An unknown memory must leave an answer: the variant that is likeliest to fit.
+        let fallbacks = (0..offers.len()).filter(|&offer| offers[offer].is_fallback());
+        let lightest =
+            fallbacks.filter_map(|offer| Some((offer, self.peak(offer, None)?.0))).min_by(|a, b| a.1.total_cmp(&b.1));
+        let shortage = |device: Option<usize>| {
+            let (peak_mb, basis) = self.peak(offer, device)?;
+            let needed = allowance.device_mb(peak_mb);
+            let known = needed <= allowance.smallest_device_mb.into()
+                || lightest.is_some_and(|(lightest, _)| lightest == offer);
+            let when = device.map(|device| self.devices[device].by_name()).unwrap_or_default();
+            let test = Test { known, ..Test::range(None::<u64>, Some(needed)) };
+            Some((
+                when.and(fact::MEMORY, test),
+                format!("; this one takes {peak_mb:.0} MB ({basis}), and so needs a device of {needed} MB"),
+            ))
+        };
+        match offers[offer].engine.is_gpu {
+            // Only a device that ran it can get it.
+            true => self
+                .dossier
+                .contests
+                .keys()
+                .filter(|&&device| self.entries(device, offer).next().is_some())
+                .filter_map(|&device| shortage(Some(device)))
+                .collect(),
+            false => Vec::from_iter(shortage(None)),
+        }
+    }
+
+    /// A CPU variant's highest peak serves every device. A GPU's serves `device`, and failing that, its vendor's others.
+    fn peak(&self, offer: usize, device: Option<usize>) -> Option<(f64, String)> {
+        let highest = |serves: &dyn Fn(usize) -> bool| {
+            let measured = self.dossier.contests.keys().copied().filter(|&other| serves(other));
+            let peaks = measured.flat_map(|other| self.entries(other, offer).flatten().map(move |peak| (peak, other)));
+            peaks
+                .max_by(|a, b| a.0.total_cmp(&b.0))
+                .map(|(peak, other)| (peak, format!("measured on {}", self.devices[other].name)))
+        };
+        let family = |device: usize| self.devices[device].family();
+        let measured = match device {
+            None => highest(&|_| true),
+            Some(device) => highest(&|other| other == device)
+                .or_else(|| highest(&|other| family(device).is_some() && family(other) == family(device))),
+        };
+        measured.or_else(|| Some((self.dossier.model.offers[offer].estimate_mb?, "estimated from its file".to_owned())))
+    }
+
+    /// The peak, if there is one, of each length at which the offer ran on the device.
+    fn entries(&self, device: usize, offer: usize) -> impl Iterator<Item = Option<f64>> {
+        let entries = self.dossier.contests.get(&device).into_iter().flatten().flat_map(|contest| &contest.entries);
+        entries.filter(move |entry| entry.offer == offer).map(|entry| entry.peak_mb)
+    }
+}

@@ -1,0 +1,168 @@
+//! What there is to choose from: each model's variants, as a release has them or as results name them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use modelcut_manifests::fleet::results::Measurement;
+use modelcut_manifests::fleet::table::{File, Limit, Variant};
+use modelcut_manifests::fleet::task::Task;
+use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
+use modelcut_manifests::release::{FileRecord, ModelRecord, Standing, VariantRecord};
+use modelcut_manifests::smoke::Outcome;
+
+/// What an app holds before it loads a model, going by the baselines of react-native-executorch's benchmark.
+const APP_MB: f64 = 300.0;
+/// A runtime repacks weights as it reads them, and holds some of them twice meanwhile.
+const REPACKING: f64 = 1.5;
+
+pub struct Model {
+    pub(crate) name: String,
+    pub(crate) task: Option<&'static Task>,
+    pub(crate) files: Vec<File>,
+    /// In the manifest's order, which is the order of preference where nothing is measured.
+    pub(crate) offers: Vec<Offer>,
+    pub(crate) earlier_limits: Vec<Limit>,
+}
+
+/// One file on one processor.
+pub(crate) struct Offer {
+    pub engine: Engine,
+    pub precision: String,
+    pub architecture: Option<String>,
+    pub file: Option<File>,
+    /// Its peak memory in an app, for want of a measurement.
+    pub estimate_mb: Option<f64>,
+    /// Why its release did not prove it.
+    pub untested: Option<String>,
+}
+
+/// What only a variant's file can tell.
+pub struct Traits {
+    pub architecture: Option<String>,
+    /// Activations and caches, at their upper bounds.
+    pub working_bytes: u64,
+}
+
+impl Model {
+    /// `files` are the bundle's, and `traits` are for each variant in turn.
+    pub fn released(record: &ModelRecord, files: &BTreeMap<String, FileRecord>, traits: &[Traits]) -> Self {
+        let file =
+            |(path, file): (&String, &FileRecord)| File { path: path.clone(), sha256: file.sha256, bytes: file.bytes };
+        Self {
+            name: record.name.clone(),
+            task: record.variants.first().and_then(|variant| Task::of(&variant.export.interface)),
+            files: files.iter().filter(|(path, _)| record.needs(path)).map(file).collect(),
+            offers: record.variants.iter().zip(traits).flat_map(Offer::released).collect(),
+            earlier_limits: Vec::new(),
+        }
+    }
+
+    /// A bundle holds neither the rules nor the results that it was cut with, so its limits must outlive them.
+    pub fn keeping_limits(self, earlier: &Table) -> Self {
+        Self { earlier_limits: earlier.model(&self.name).map(|model| model.limits.clone()).unwrap_or_default(), ..self }
+    }
+
+    /// The model that these rows are of, with its smallest variant first.
+    pub(crate) fn measured(name: String, rows: &[&Measurement]) -> Self {
+        let architectures: BTreeSet<String> =
+            rows.iter().filter_map(|row| Some(row.architecture.as_ref()?.to_lowercase())).collect();
+        let architecture = architectures.first().filter(|_| architectures.len() == 1);
+        let mut offers = BTreeMap::new();
+        for row in rows {
+            let offer = offers.entry((row.engine, fold(&row.precision))).or_insert_with(|| Offer {
+                engine: row.engine,
+                precision: row.precision.clone(),
+                architecture: architecture.cloned(),
+                file: None,
+                estimate_mb: None,
+                untested: None,
+            });
+            offer.estimate_mb =
+                offer.estimate_mb.into_iter().chain(row.bytes.map(|bytes| estimate(bytes, 0.0))).reduce(f64::max);
+        }
+        let mut offers = Vec::from_iter(offers.into_values());
+        offers.sort_by_key(|offer| {
+            (offer.engine.is_gpu, offer.estimate_mb.map_or(u64::MAX, |size| size as u64), offer.bits())
+        });
+        Self {
+            name,
+            task: rows.iter().find_map(|row| Task::named(row.task.as_ref()?)),
+            files: Vec::new(),
+            offers,
+            earlier_limits: Vec::new(),
+        }
+    }
+
+    /// What rules may ask of a variant. An input's kind is among them only if the model takes no other.
+    pub(crate) fn facts(&self, offer: &Offer) -> Facts {
+        let facts = [
+            (fact::MODEL, Some(self.name.as_str())),
+            (fact::TASK, self.task.map(|task| task.name)),
+            (fact::INPUT, self.task.and_then(|task| task.input)),
+            (fact::ARCHITECTURE, offer.architecture.as_deref()),
+            (fact::RUNTIME, Some(offer.engine.runtime)),
+            (fact::BACKEND, Some(offer.engine.name)),
+            (fact::PROCESSOR, Some(offer.engine.processor())),
+            (fact::PRECISION, Some(offer.precision.as_str())),
+        ];
+        facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
+    }
+}
+
+impl Offer {
+    fn released((variant, traits): (&VariantRecord, &Traits)) -> impl Iterator<Item = Self> {
+        Engine::of(variant.backend).map(move |engine| Self {
+            engine,
+            precision: variant.precision.to_string(),
+            architecture: traits.architecture.clone(),
+            file: Some(File { path: variant.file.clone(), sha256: variant.sha256, bytes: variant.bytes }),
+            estimate_mb: Some(estimate(variant.bytes as f64, traits.working_bytes as f64)),
+            untested: untested(variant, engine),
+        })
+    }
+
+    pub fn id(&self) -> String {
+        format!("{} {}", self.engine, self.precision)
+    }
+
+    pub fn variant(&self) -> Variant {
+        Variant {
+            id: self.id(),
+            backend: self.engine.to_string(),
+            precision: self.precision.clone(),
+            processor: self.engine.processor().to_owned(),
+            file: self.file.clone(),
+        }
+    }
+
+    /// Whether a device that nobody has measured may get it.
+    pub fn is_fallback(&self) -> bool {
+        !self.engine.is_gpu && self.untested.is_none()
+    }
+
+    /// Lower for the one that is less likely to go wrong: the CPU before a GPU, and then the wider weights.
+    pub fn risk(&self) -> (bool, i32) {
+        (self.engine.is_gpu, -self.bits())
+    }
+
+    /// The width of a weight, as names such as `fp16`, `8da4w` and `q4_0` give it.
+    fn bits(&self) -> i32 {
+        let weights = self.precision.rsplit("da").next().unwrap_or_default();
+        weights.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u8>().ok()).map_or(0, i32::from)
+    }
+}
+
+/// A GGUF file is tested on the CPU, and compared with that on a GPU only where the release had one.
+fn untested(variant: &VariantRecord, engine: Engine) -> Option<String> {
+    let mut passed = variant.smoke.iter().flat_map(|smoke| smoke.with(Outcome::Pass));
+    if variant.standing() != Standing::Passed {
+        Some(variant.untested.clone().unwrap_or_else(|| "it did not pass its smoke test".to_owned()))
+    } else if engine == Engine::GGUF_VULKAN && !passed.any(|check| check.name == "vulkan-parity") {
+        Some("its output through Vulkan was not compared with the CPU's".to_owned())
+    } else {
+        None
+    }
+}
+
+fn estimate(file_bytes: f64, working_bytes: f64) -> f64 {
+    APP_MB + (REPACKING * file_bytes + working_bytes) / 1e6
+}

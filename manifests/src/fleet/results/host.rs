@@ -1,0 +1,61 @@
+//! The results of `modelcut bench`.
+
+use serde::Deserialize;
+
+use super::{Measurement, Outcome, Results, Timing, WORK, stated};
+use crate::document::{Document, Problem};
+use crate::fleet::bench::{self, Bench, Machine};
+use crate::fleet::fact;
+
+pub fn is_ours(document: &Document) -> bool {
+    #[derive(Deserialize)]
+    struct Marked {
+        kind: String,
+    }
+    serde_json::from_str(document.text()).is_ok_and(|Marked { kind }| kind == bench::KIND)
+}
+
+pub fn read(document: &Document) -> Result<Results, Problem> {
+    let Bench { machine: Machine { name, platform, cpu, cores, memory_mb, gpu }, runs, .. } = Bench::parse(document)?;
+    let driver = gpu.as_ref().map(|gpu| gpu.driver.clone()).filter(|driver| !driver.is_empty());
+    let facts = stated([
+        (fact::PLATFORM, Some(platform)),
+        (fact::MEMORY, memory_mb.map(|size| size.to_string())),
+        (fact::GPU, gpu.as_ref().map(|gpu| gpu.name.clone())),
+        (fact::DRIVER, driver.clone()),
+        (fact::SUBGROUP_SIZE, gpu.as_ref().map(|gpu| gpu.subgroup_size.to_string())),
+    ]);
+    let measurement = |(number, run): (usize, bench::Run)| {
+        let (outcome, threads) = match run.outcome {
+            bench::Outcome::Error { error } => (Outcome::Failed(error), None),
+            bench::Outcome::Ok(timed) if timed.median_ms <= 0.0 => (Outcome::Void("it took no time".to_owned()), None),
+            bench::Outcome::Ok(bench::Timed { median_ms, iqr_ms, load_ms, peak_mb, threads, .. }) => {
+                let timing = Timing { median_ms, iqr_ms: Some(iqr_ms), load_ms: Some(load_ms), peak_mb: Some(peak_mb) };
+                (Outcome::Timed(timing), Some(threads.to_string()))
+            }
+        };
+        Measurement {
+            origin: format!("{}, run {number}", document.name()),
+            conditions: stated([
+                (WORK, Some(run.work)),
+                ("benchmark", Some("modelcut bench".to_owned())),
+                ("CPU", Some(format!("{cpu}, {cores} cores"))),
+                ("threads", threads),
+                ("driver", driver.clone().filter(|_| run.backend.is_gpu)),
+                (run.backend.runtime, Some(run.runtime)),
+            ]),
+            model: run.model,
+            task: run.task,
+            architecture: run.architecture,
+            engine: run.backend,
+            precision: run.precision,
+            device: name.clone(),
+            facts: facts.clone(),
+            length: run.length,
+            sha256: Some(run.sha256),
+            bytes: Some(run.bytes as f64),
+            outcome,
+        }
+    };
+    Ok(Results { measurements: (1..).zip(runs).map(measurement).collect(), ..Results::default() })
+}

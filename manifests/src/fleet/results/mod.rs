@@ -1,0 +1,141 @@
+//! Benchmark results, from whichever kind of file, as one list of measurements.
+
+mod harness;
+mod host;
+mod numbers;
+mod sheet;
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{Engine, Facts};
+use crate::Digest;
+use crate::document::{Document, Problem};
+
+#[derive(Clone, Debug, Default)]
+pub struct Results {
+    pub measurements: Vec<Measurement>,
+    /// Rows that do not say what they measured.
+    pub unread: Vec<SetAside>,
+    /// What a person should know, such as a column that may be misspelt.
+    pub notes: Vec<String>,
+}
+
+/// One variant on one device, at one length.
+#[derive(Clone, Debug)]
+pub struct Measurement {
+    /// As `phones.csv:12`.
+    pub origin: String,
+    pub model: String,
+    pub task: Option<String>,
+    pub architecture: Option<String>,
+    pub engine: Engine,
+    pub precision: String,
+    pub device: String,
+    /// What the file says of the device, besides its name.
+    pub facts: Facts,
+    pub length: Option<u64>,
+    pub sha256: Option<Digest>,
+    /// Of the download, which may count the tokenizer, and may be rounded.
+    pub bytes: Option<f64>,
+    /// What two runs must share for their times to be compared, by the words that name it.
+    pub conditions: BTreeMap<String, String>,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Outcome {
+    Timed(Timing),
+    /// Evidence against the variant on this device, with the error.
+    Failed(String),
+    /// Evidence of nothing, with the reason.
+    Void(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Timing {
+    /// Above zero.
+    pub median_ms: f64,
+    pub iqr_ms: Option<f64>,
+    pub load_ms: Option<f64>,
+    pub peak_mb: Option<f64>,
+}
+
+/// A row that decides nothing.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct SetAside {
+    pub origin: String,
+    pub subject: String,
+    pub why: String,
+}
+
+/// The name of the condition that says how much a run did.
+pub const WORK: &str = "work";
+
+const THROTTLED: &str = "the device was throttled";
+
+impl Results {
+    /// Adds the rows of one file: `bench`'s JSON, the JSONL or JSON of react-native-executorch's harness, or CSV.
+    pub fn add(&mut self, document: &Document) -> Result<(), Problem> {
+        let name = document.name().to_lowercase();
+        let is_json =
+            name.ends_with(".json") || name.ends_with(".jsonl") || document.text().trim_start().starts_with('{');
+        let found = match is_json {
+            true if host::is_ours(document) => host::read(document)?,
+            true => harness::read(document)?,
+            false => sheet::read(document)?,
+        };
+        if found.measurements.is_empty() {
+            return Err(document.refusal("holds no measurement", "check that the benchmark ran, and wrote this file"));
+        }
+        self.measurements.extend(found.measurements);
+        self.unread.extend(found.unread);
+        self.notes.extend(found.notes);
+        Ok(())
+    }
+}
+
+impl Measurement {
+    pub fn set_aside(&self, why: impl Into<String>) -> SetAside {
+        let Self { origin, model, engine, precision, device, .. } = self;
+        SetAside {
+            origin: origin.clone(),
+            subject: format!("{model} {engine} {precision} on {device}"),
+            why: why.into(),
+        }
+    }
+}
+
+/// The pairs that have a value.
+fn stated<const N: usize>(pairs: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
+    pairs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+/// Counts lines as a reader moves through a text, whichever way they end.
+struct Lines<'a> {
+    document: &'a Document,
+    offset: usize,
+    line: usize,
+}
+
+impl<'a> Lines<'a> {
+    fn new(document: &'a Document) -> Self {
+        Self { document, offset: 0, line: 1 }
+    }
+
+    /// Names the line of the first thing at or after `offset`, which never goes back.
+    fn origin(&mut self, offset: usize) -> String {
+        let text = self.document.text().as_bytes();
+        while let Some(&byte) = text.get(self.offset).filter(|byte| self.offset < offset || b"\r\n ".contains(byte)) {
+            self.offset += 1;
+            self.line += usize::from(byte == b'\n' || (byte == b'\r' && text.get(self.offset) != Some(&b'\n')));
+        }
+        format!("{}:{}", self.document.name(), self.line)
+    }
+}
+
+/// For a fault in a row, which may be too long to show.
+fn fault(origin: &str, cause: &str, hint: &str) -> Problem {
+    Document::new(origin, "").refusal(cause, hint)
+}

@@ -1,0 +1,215 @@
+//! A file of rules as it is written. A misspelt word would make a rule that never matches, so each is checked.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::civil::Date;
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::{Allowance, GpuFamily, KnownDevice, Rule, Rules};
+use crate::document::{Document, Problem, suggest};
+use crate::fleet::condition::numeral;
+use crate::fleet::table::Effect;
+use crate::fleet::task::{INPUTS, TASKS};
+use crate::fleet::{Engine, Test, When, fact, fold};
+use crate::ledger::{self, Ledger};
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct File {
+    version: Spanned<u32>,
+    #[serde(default)]
+    pub rules: Vec<Entry>,
+    #[serde(default)]
+    devices: Vec<Spanned<KnownDevice>>,
+    #[serde(default)]
+    gpu_families: Vec<Spanned<GpuFamily>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[rules]] table")]
+pub struct Entry {
+    id: Spanned<String>,
+    why: Spanned<String>,
+    source: Spanned<String>,
+    #[serde(rename = "reviewed", deserialize_with = "ledger::date")]
+    _reviewed: Date,
+    #[serde(default)]
+    when: BTreeMap<Spanned<String>, Value>,
+    lifted_by: Option<Spanned<String>>,
+    replaces: Option<Spanned<String>>,
+    #[serde(default)]
+    deny: bool,
+    #[serde(default)]
+    on_cpu: Vec<String>,
+    #[serde(default)]
+    caps: BTreeMap<String, u32>,
+    memory: Option<Spanned<Allowance>>,
+}
+
+impl File {
+    pub fn parse(document: &Document) -> Result<Self, Problem> {
+        let file: Self = document.parse_toml()?;
+        ledger::check_version(document, &file.version)?;
+        let devices = file.devices.iter().map(|device| (device.span(), &device.get_ref().names));
+        let families = file.gpu_families.iter().map(|family| (family.span(), &family.get_ref().marks));
+        let is_blank = |names: &[String]| names.is_empty() || names.iter().any(|name| fold(name).is_empty());
+        match devices.chain(families).find(|(_, names)| is_blank(names)) {
+            Some((span, _)) => Err(document.problem(span, "a name is empty, or none is given", "write it in")),
+            None => Ok(file),
+        }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = KnownDevice> {
+        self.devices.iter().map(|device| device.get_ref().clone())
+    }
+
+    pub fn gpu_families(&self) -> impl Iterator<Item = GpuFamily> {
+        self.gpu_families.iter().map(|family| family.get_ref().clone())
+    }
+}
+
+pub struct Reader<'a> {
+    pub document: &'a Document,
+    pub ledger: &'a Ledger,
+    pub so_far: &'a Rules,
+    pub is_built_in: bool,
+}
+
+/// A cause and a hint.
+type Complaint = (String, String);
+
+impl Reader<'_> {
+    /// The rule, and the id of the one that it replaces.
+    pub fn rule(&self, entry: Entry, ids: &mut BTreeSet<String>) -> Result<(Rule, Option<String>), Problem> {
+        let refuse = |word: &Spanned<String>, cause: &str, hint: &str| self.document.problem(word.span(), cause, hint);
+        let text = |word: &Spanned<String>| match word.get_ref().trim() {
+            "" => Err(refuse(word, "this is empty", "a rule needs an id, a reason and a source")),
+            text => Ok(text.to_owned()),
+        };
+        let id = text(&entry.id)?.to_lowercase();
+        if !ids.insert(id.clone()) {
+            return Err(refuse(
+                &entry.id,
+                &format!("`{id}` is taken"),
+                "choose another id; `replaces` takes a rule's place",
+            ));
+        }
+        let effect = Effect { deny: entry.deny || entry.memory.is_some(), on_cpu: entry.on_cpu, caps: entry.caps };
+        if effect == Effect::default() && entry.replaces.is_none() {
+            return Err(refuse(&entry.id, "this rule does nothing", "add `deny = true`, `on_cpu`, `caps` or `memory`"));
+        }
+
+        let mut when = When::default();
+        for (name, value) in &entry.when {
+            let fact = name.get_ref().trim().to_lowercase();
+            let test = self.test(&fact, value).map_err(|(cause, hint)| refuse(name, &cause, &hint))?;
+            when.0.insert(fact, test);
+        }
+        if let Some(memory) = &entry.memory {
+            let share = memory.get_ref().share;
+            if !(0.01..=1.0).contains(&share) || when.0.contains_key(fact::MEMORY) {
+                let hint = "give a `share` from 0.01 to 1, and do not test `memory_mb` in `when`";
+                return Err(self.document.problem(memory.span(), "not an allowance of memory", hint));
+            }
+        }
+
+        let fix = |word: &Spanned<String>| {
+            let found = self.ledger.fix(word.get_ref());
+            found.cloned().map_err(|cause| refuse(word, &cause, "name a fix of the ledger"))
+        };
+        let replaced = |word: &Spanned<String>| {
+            let (id, known) = (text(word)?.to_lowercase(), || self.so_far.rules.iter().map(|rule| rule.id.as_str()));
+            match known().any(|known| known == id) {
+                true => Ok(id),
+                false => Err(refuse(word, &format!("there is no rule `{id}`"), &suggest(&id, known()))),
+            }
+        };
+        let rule = Rule {
+            id,
+            why: text(&entry.why)?,
+            source: text(&entry.source)?,
+            when,
+            lifted_by: entry.lifted_by.as_ref().map(fix).transpose()?,
+            effect,
+            memory: entry.memory.map(Spanned::into_inner),
+            is_built_in: self.is_built_in,
+        };
+        Ok((rule, entry.replaces.as_ref().map(replaced).transpose()?))
+    }
+
+    /// A value or a list of them stands for `{ is = ... }`.
+    fn test(&self, fact: &str, value: &Value) -> Result<Test, Complaint> {
+        let versions: Vec<String> = self.ledger.components().keys().map(|name| fact::version_of(name)).collect();
+        let facts =
+            || fact::OF_A_VARIANT.into_iter().chain(fact::OF_A_DEVICE).chain(versions.iter().map(String::as_str));
+        if !facts().any(|known| known == fact) {
+            return Err((format!("unknown fact `{fact}`"), suggest(fact, facts())));
+        }
+        let mut test = Test::default();
+        match value {
+            Value::Table(parts) => {
+                for (key, value) in parts {
+                    match key.as_str() {
+                        "is" => test.is = words(value)?,
+                        "not" => test.not = words(value)?,
+                        "contains" => test.contains = words(value)?,
+                        "from" => test.from = Some(bound(value)?),
+                        "below" => test.below = Some(bound(value)?),
+                        _ => {
+                            let hint = suggest(key, ["is", "not", "contains", "from", "below"]);
+                            return Err((format!("unknown test `{key}`"), hint));
+                        }
+                    }
+                }
+            }
+            value => test.is = words(value)?,
+        }
+        if test == Test::default() {
+            return Err((format!("nothing is asked of `{fact}`"), "give a value, or remove it".to_owned()));
+        }
+        let choices = self.choices(fact);
+        let is_stray = |word: &&String| !choices.is_empty() && choices.iter().all(|choice| fold(choice) != fold(word));
+        match test.is.iter().chain(&test.not).find(is_stray) {
+            Some(word) => Err((format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
+            None => Ok(test),
+        }
+    }
+
+    /// The values that a fact can have; empty if it can have any.
+    fn choices(&self, fact: &str) -> Vec<&str> {
+        match fact {
+            fact::BACKEND => Engine::ALL.iter().map(|engine| engine.name).collect(),
+            fact::RUNTIME => self.ledger.components().keys().map(String::as_str).collect(),
+            fact::PROCESSOR => vec!["cpu", "gpu"],
+            fact::TASK => TASKS.iter().map(|task| task.name).collect(),
+            fact::INPUT => INPUTS.to_vec(),
+            fact::GPU_FAMILY => self.so_far.gpu_families.iter().map(|family| family.name.as_str()).collect(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+fn words(value: &Value) -> Result<Vec<String>, Complaint> {
+    match value {
+        Value::Array(values) if !values.is_empty() => values.iter().map(word).collect(),
+        value => Ok(vec![word(value)?]),
+    }
+}
+
+fn word(value: &Value) -> Result<String, Complaint> {
+    match value {
+        Value::String(text) if !fold(text).is_empty() => Ok(text.trim().to_owned()),
+        Value::Integer(number) => Ok(number.to_string()),
+        // As a number, version 0.10 would be 0.1.
+        _ => Err((format!("{value} is neither a word nor a whole number"), "put a version in quotes".to_owned())),
+    }
+}
+
+fn bound(value: &Value) -> Result<String, Complaint> {
+    let text = word(value)?;
+    match numeral(&text) {
+        Some(_) => Ok(text),
+        None => Err((format!("`{text}` has no order"), r#"write a number or a version, as in "0.28.0""#.to_owned())),
+    }
+}

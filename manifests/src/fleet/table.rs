@@ -1,0 +1,164 @@
+//! `defaults.json`: which variant an app should load, as ordered rows that it can evaluate by itself.
+//!
+//! The comments on these types are also the descriptions in the file's schema.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Band, Facts, When, fact, fold};
+use crate::Digest;
+use crate::document::{Document, Problem};
+
+/// Raised by any change that would make an older app choose wrongly, such as a new kind of test.
+pub const VERSION: u32 = 1;
+
+pub const FILE_NAME: &str = "defaults.json";
+pub const SCHEMA_FILE_NAME: &str = "defaults.schema.json";
+
+/// Which variant of each model to load on a device. Complete the device's facts by `inferences`, collect the
+/// model's `limits` that may apply, and take the first of its `choices` that holds and that no limit denies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "modelcut defaults")]
+pub struct Table {
+    /// A reader must refuse a version that it does not know.
+    #[schemars(range(min = 1, max = 1))]
+    pub version: u32,
+    /// Times within this ratio were taken as ties.
+    pub band: Band,
+    pub inferences: Vec<Inference>,
+    pub models: Vec<Model>,
+}
+
+/// In order: where `when` is known to hold, each fact of `then` that has no value yet gets this one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Inference {
+    pub when: When,
+    pub then: Facts,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Model {
+    pub name: String,
+    /// What every variant needs beside its own file, such as the tokenizer.
+    pub files: Vec<File>,
+    pub variants: Vec<Variant>,
+    pub choices: Vec<Choice>,
+    pub limits: Vec<Limit>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct File {
+    /// From the root of the bundle.
+    pub path: String,
+    #[schemars(with = "String", regex(pattern = "^[0-9a-f]{64}$"))]
+    pub sha256: Digest,
+    pub bytes: u64,
+}
+
+/// One way to run a model. A GGUF file is two: on the CPU, and on the GPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Variant {
+    pub id: String,
+    pub backend: String,
+    pub precision: String,
+    /// `cpu` or `gpu`.
+    pub processor: String,
+    /// Absent from a table that was made without a bundle.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<File>,
+}
+
+/// It holds only where `when` is known to hold.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Choice {
+    pub when: When,
+    pub variant: String,
+    pub why: String,
+}
+
+/// It applies unless `when` is known to fail: an unknown fact counts as affected.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Limit {
+    /// The id of its rule; or `untested`, or `failed-run`.
+    pub rule: String,
+    pub variants: Vec<String>,
+    pub when: When,
+    #[serde(flatten)]
+    pub effect: Effect,
+    pub why: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Effect {
+    /// The variants must not be loaded.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deny: bool,
+    /// Parts of the model that must run on the CPU.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub on_cpu: Vec<String>,
+    /// The most that each setting may be; 0 switches it off. Of several caps, the lowest counts.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub caps: BTreeMap<String, u32>,
+}
+
+impl Table {
+    pub fn parse(document: &Document) -> Result<Self, Problem> {
+        document.parse_versioned_json(VERSION, "restore the file from its bundle")
+    }
+
+    pub fn model(&self, name: &str) -> Option<&Model> {
+        let exact = self.models.iter().find(|model| model.name == name);
+        exact.or_else(|| self.models.iter().find(|model| fold(&model.name) == fold(name)))
+    }
+
+    pub fn gpu_families(&self) -> BTreeSet<&str> {
+        self.inferences
+            .iter()
+            .filter_map(|inference| inference.then.get(fact::GPU_FAMILY))
+            .map(String::as_str)
+            .collect()
+    }
+
+    /// The ids of the fixes that lift a limit.
+    pub fn fixes(&self) -> BTreeSet<&str> {
+        let tested = self.models.iter().flat_map(|model| &model.limits).flat_map(|limit| limit.when.0.keys());
+        tested.filter_map(|name| name.strip_prefix(&fact::fix(""))).collect()
+    }
+
+    pub fn to_json(&self) -> String {
+        format!("{:#}\n", serde_json::json!(self))
+    }
+
+    pub fn schema() -> String {
+        format!("{:#}\n", schemars::schema_for!(Self).as_value())
+    }
+}
+
+impl Model {
+    pub fn variant(&self, id: &str) -> Option<&Variant> {
+        self.variants.iter().find(|variant| variant.id == id)
+    }
+
+    /// The variant that a device gets if nothing but its ample memory is known.
+    pub fn general_choice(&self) -> Option<&str> {
+        self.choices.iter().find(|choice| choice.when == When::default()).map(|choice| choice.variant.as_str())
+    }
+}
+
+impl fmt::Display for Effect {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cap = |(setting, cap): (&String, &u32)| match cap {
+            0 => format!("{setting} off"),
+            _ => format!("{setting} at most {cap}"),
+        };
+        let moves = self.on_cpu.iter().map(|part| format!("{part} on the CPU"));
+        let parts = self.deny.then(|| "denied".to_owned()).into_iter().chain(moves).chain(self.caps.iter().map(cap));
+        f.pad(&Vec::from_iter(parts).join(", "))
+    }
+}

@@ -1,0 +1,29 @@
+//! Changes in how an artifact is called.
+
+use std::collections::BTreeSet;
+
+use modelcut_manifests::export::Interface;
+use serde_json::{Value, json};
+
+use super::{Aspect, TagDiff};
+
+/// An app that kept within the old value is within a larger one too.
+const UPPER_BOUNDS: [&str; 4] = ["max_tokens", "context", "prefill_chunk", "max_samples"];
+
+impl TagDiff {
+    /// Goes by the fields as `release.json` has them, so that a new task needs nothing here.
+    pub(super) fn interface(&mut self, name: &str, old: &Interface, new: &Interface) {
+        let (old, new) = (json!(old), json!(new));
+        let fields = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
+        for field in BTreeSet::from_iter(fields) {
+            let [was, is] = [&old, &new].map(|side| side.get(field).unwrap_or(&Value::Null));
+            let detail = format!("{name}: {field} {was} -> {is}");
+            let has_grown = was.as_u64().zip(is.as_u64()).is_some_and(|(was, is)| is > was);
+            if has_grown && UPPER_BOUNDS.contains(&field.as_str()) {
+                self.changes.push(detail);
+            } else if was != is {
+                self.regress(Aspect::Interface, detail);
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! `modelcut bench`
+
+use std::fs::Permissions;
+use std::io::Write;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use modelcut_artifacts::{AtPath, disk};
+use modelcut_fleet::milliseconds;
+use modelcut_manifests::fleet::Engine;
+use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
+use modelcut_manifests::ledger::wildcard_matches;
+use modelcut_manifests::release::{ModelRecord, VariantRecord};
+use modelcut_verify::bench::{Entrant, Findings, Settings, race, this_machine};
+use modelcut_verify::report::{self, Section};
+
+use super::bundle_options::BundleChoice;
+use crate::pipeline::defaults;
+use crate::status::Status;
+use crate::terminal::{Format, Table, Terminal};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    bundle: BundleChoice,
+    /// Only the variants that match, as in int8, minilm/xnnpack or 'smol*/gguf-vulkan'
+    #[arg(long, value_name = "PATTERN", value_delimiter = ',')]
+    only: Vec<String>,
+    /// Input lengths, each cut to what a model has room for [default: 16,64,256]
+    #[arg(long, value_name = "TOKENS", value_delimiter = ',')]
+    lengths: Vec<NonZeroUsize>,
+    /// Runs of each variant at each length that are not counted
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    warmup: u16,
+    /// Runs that are counted
+    #[arg(long, value_name = "N", default_value_t = 9, value_parser = clap::value_parser!(u16).range(3..))]
+    repeats: u16,
+    /// [default: the machine's cores, up to 4]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// What the results call this machine [default: its CPU's name]
+    #[arg(long, value_name = "NAME")]
+    device: Option<String>,
+    /// Also write the results as JSON, which `defaults` and `diff` read
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let bundle = args.bundle.open(terminal)?;
+    let models = args.bundle.models(&bundle)?;
+    let all = || models.iter().flat_map(|model| offers(model).map(move |offer| words(model, offer)));
+    if let Some(pattern) = args.only.iter().find(|pattern| !all().any(|words| matches(pattern, &words))) {
+        let known = Vec::from_iter(all().map(|words| words.join("/"))).join(", ");
+        bail!("--only: `{pattern}` matches no variant\nhint: the bundle has {known}");
+    }
+    // A place that cannot be written fails now, and not after the runs.
+    let output = args.output.as_deref().map(|path| anyhow::Ok((path, draft_beside(path)?))).transpose()?;
+
+    let host = args.bundle.runtime(&bundle, terminal)?;
+    let (warmup, repeats) = (args.warmup.into(), args.repeats.into());
+    let settings = Settings {
+        lengths: args.lengths.iter().map(|length| length.get()).collect(),
+        warmup,
+        repeats,
+        threads: args.threads,
+    };
+    let (started, mut findings) = (Timestamp::from_second(Timestamp::now().as_second())?, Findings::default());
+    for model in &models {
+        let is_wanted =
+            |offer: &_| args.only.is_empty() || args.only.iter().any(|pattern| matches(pattern, &words(model, *offer)));
+        let mut entrants = Vec::new();
+        for (variant, engine) in offers(model).filter(is_wanted) {
+            let architecture = defaults::traits(variant, &bundle.file(&variant.file)?)?.architecture;
+            let entrant = Entrant { variant, engine, architecture, runtime: host.runtime.record.pin.version.clone() };
+            match host.can_run(variant) {
+                true => entrants.push(entrant),
+                false => findings
+                    .skipped
+                    .push(format!("{}: no runtime for it was given; `smoke` says how", entrant.name(model))),
+            }
+        }
+        if !entrants.is_empty() {
+            race((bundle.root(), model), &entrants, &host.runtime, &settings, terminal, &mut findings)?;
+        }
+    }
+
+    let Findings { runs, skipped, gpu } = findings;
+    let (kind, tag, machine) =
+        (bench::KIND.to_owned(), bundle.release().tag.clone(), this_machine(args.device.clone(), gpu));
+    let bench = Bench { kind, version: bench::VERSION, tag, started, machine, warmup, runs, skipped };
+    terminal.report(args.format, &bench, || text(&bench))?;
+    if let Some((path, mut draft)) = output {
+        writeln!(draft, "{}", serde_json::to_string_pretty(&bench)?).at(path)?;
+        draft.persist(path).map_err(|refusal| refusal.error).at(path)?;
+    }
+    Ok(match bench.runs.iter().any(|run| matches!(run.outcome, Outcome::Error { .. })) {
+        true => Status::Failed,
+        false if bench.runs.is_empty() => Status::Undecided,
+        false => Status::Passed,
+    })
+}
+
+fn offers(model: &ModelRecord) -> impl Iterator<Item = (&VariantRecord, Engine)> {
+    model.variants.iter().flat_map(|variant| Engine::of(variant.backend).map(move |engine| (variant, engine)))
+}
+
+fn words(model: &ModelRecord, (variant, engine): (&VariantRecord, Engine)) -> [String; 3] {
+    [model.name.to_lowercase(), engine.to_string(), variant.precision.to_string()]
+}
+
+/// Each part of the pattern must be the model, the backend or the precision.
+fn matches(pattern: &str, words: &[String]) -> bool {
+    pattern.trim().to_lowercase().split(['/', ' ']).all(|part| words.iter().any(|word| wildcard_matches(part, word)))
+}
+
+fn draft_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
+    let (folder, usual) = (disk::create_parent(path)?, Permissions::from_mode(0o666));
+    Ok(tempfile::Builder::new().prefix(".modelcut-").permissions(usual).tempfile_in(folder.join(".")).at(path)?)
+}
+
+fn text(Bench { tag, machine, runs, skipped, .. }: &Bench) -> String {
+    let mut table = Table::new(["model", "variant", "tokens", "median", "spread", "load", "peak memory"]).right(2..7);
+    let mut failures = Vec::new();
+    for run in runs {
+        let (variant, length) = (
+            format!("{} {}", run.backend, run.precision),
+            run.length.map_or_else(|| "-".to_owned(), |it| it.to_string()),
+        );
+        let [median, spread, load, peak] = match &run.outcome {
+            Outcome::Ok(timed) => [
+                milliseconds(timed.median_ms),
+                format!(
+                    "{}{:.0}%",
+                    if timed.is_steady() { "" } else { "NOISY " },
+                    100.0 * timed.iqr_ms / timed.median_ms
+                ),
+                milliseconds(timed.load_ms),
+                format!("{:.0} MB", timed.peak_mb),
+            ],
+            Outcome::Error { error } => {
+                failures.push(format!("{} {variant} ({}): {error}", run.model, run.work));
+                ["FAILED", "-", "-", "-"].map(String::from)
+            }
+        };
+        table.row([run.model.clone(), variant, length, median, spread, load, peak]);
+    }
+    let memory = machine.memory_mb.map(|size| format!(", {size} MB")).unwrap_or_default();
+    let hardware = [format!("{}, {} cores{memory}", machine.cpu, machine.cores)]
+        .into_iter()
+        .chain(machine.gpu.iter().map(ToString::to_string));
+    let remarks = report::plain(&[
+        Section::new("Failed", failures),
+        Section::new("Not run", skipped.iter().cloned()),
+        Section::new(format!("Timed {tag} on {}, with each output checked", machine.name), hardware),
+    ]);
+    format!("{table}\n{remarks}")
+}

@@ -1,0 +1,77 @@
+//! `modelcut diff`
+
+mod packages;
+mod tags;
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+use modelcut_artifacts::bundle::Bundle;
+use modelcut_verify::audit::Target;
+use modelcut_verify::audit::diff::Diff;
+use modelcut_verify::report;
+
+use super::verify::Reading;
+use crate::status::Status;
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A bundle, or what is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
+    old: Target,
+    /// The next bundle, or what would be pinned
+    new: Target,
+    #[arg(long, value_enum, default_value_t, ignore_case = true)]
+    format: Format,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    gates: tags::Gates,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum Format {
+    #[default]
+    Text,
+    Json,
+    Markdown,
+}
+
+pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    let (status, json, sections) = match (bundle(&args.old), bundle(&args.new)) {
+        (Some(old), Some(new)) => {
+            let report = args.gates.compare(old, new, terminal)?;
+            (report.status, serde_json::to_string_pretty(&report)?, args.gates.sections(&report))
+        }
+        (Some(path), None) | (None, Some(path)) => {
+            bail!(
+                "{}: only one of the two is a bundle\nhint: check the other's path, and name two bundles or two packages",
+                path.display()
+            )
+        }
+        (None, None) if args.gates.is_asked_for() => {
+            bail!(
+                "--fail-on and --bench apply between two bundles, and these are none\nhint: check the paths, or gate a package with `modelcut verify`"
+            )
+        }
+        (None, None) => {
+            let ledger = args.reading.ledger()?;
+            let scan = |target| args.reading.scan(target, &ledger, terminal);
+            let diff = Diff::between(&scan(&args.old)?, &scan(&args.new)?)?;
+            (diff.status.into(), serde_json::to_string_pretty(&diff)?, packages::sections(&diff))
+        }
+    };
+    terminal.print(match args.format {
+        Format::Text => report::plain(&sections),
+        Format::Json => json,
+        Format::Markdown => report::marked_up(&sections),
+    })?;
+    Ok(status)
+}
+
+fn bundle(target: &Target) -> Option<&Path> {
+    match target {
+        Target::Path(path) if Bundle::is_at(path) => Some(path),
+        _ => None,
+    }
+}

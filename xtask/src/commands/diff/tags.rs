@@ -1,0 +1,160 @@
+//! `modelcut diff` between two bundles.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use modelcut_artifacts::bundle::Bundle;
+use modelcut_fleet::milliseconds;
+use modelcut_manifests::document::Document;
+use modelcut_manifests::fleet::Band;
+use modelcut_manifests::fleet::bench::Bench;
+use modelcut_manifests::smoke::Quality;
+use modelcut_verify::report::Section;
+use modelcut_verify::report::tags::{Aspect, Change, Finding, TagDiff, Tolerances, check_benches};
+use serde::Serialize;
+
+use crate::status::Status;
+use crate::terminal::{Table, Terminal, bytes};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Between two bundles")]
+pub struct Gates {
+    /// Exit with 1 on a regression of these kinds, and with 3 if one cannot be ruled out
+    #[arg(long, value_name = "KIND", value_enum, value_delimiter = ',', ignore_case = true)]
+    fail_on: Vec<Kind>,
+    /// How much a file may grow
+    #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = share)]
+    max_growth: f64,
+    /// How much the error may grow: the KL divergence, or 1 less the mean cosine
+    #[arg(long, value_name = "PERCENT", default_value = "25", value_parser = share)]
+    max_error_growth: f64,
+    /// How many times longer a run may take
+    #[arg(long, value_name = "RATIO", default_value_t)]
+    max_slowdown: Band,
+    /// The results of `bench` for each tag, from one machine
+    #[arg(long, num_args = 2, value_names = ["OLD", "NEW"], action = clap::ArgAction::Set)]
+    bench: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Size,
+    Quality,
+    Speed,
+    Interface,
+    Fixes,
+    Any,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    version: u32,
+    pub status: Status,
+    #[serde(flatten)]
+    diff: TagDiff,
+}
+
+fn share(percent: &str) -> Result<f64, String> {
+    let number =
+        percent.trim().trim_end_matches('%').parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0);
+    number.map(|number| number / 100.0).ok_or_else(|| "write a percentage of 0 or more, as in 5".to_owned())
+}
+
+impl Gates {
+    pub fn is_asked_for(&self) -> bool {
+        !(self.fail_on.is_empty() && self.bench.is_empty())
+    }
+
+    pub fn compare(&self, old: &Path, new: &Path, terminal: &Terminal) -> Result<Report> {
+        let (old, new) = (Bundle::open(old, terminal)?, Bundle::open(new, terminal)?);
+        let releases = Change { old: old.release(), new: new.release() };
+        let mut benches = None;
+        if let [old, new] = self.bench.as_slice() {
+            let read = |path| Bench::parse(&Document::read(path)?);
+            check_benches(&releases, benches.insert(Change { old: read(old)?, new: read(new)? })).map_err(|cause| {
+                anyhow!("{} and {}: {cause}\nhint: run `modelcut bench` on each tag, on one machine, and name the old first", old.display(), new.display())
+            })?;
+        }
+        let tolerances =
+            Tolerances { growth: self.max_growth, error_growth: self.max_error_growth, slowdown: self.max_slowdown };
+        let diff = TagDiff::between(&releases, benches.as_ref(), tolerances);
+        let status = match (self.gated(&diff.regressions).next(), self.gated(&diff.unproved).next()) {
+            (Some(_), _) => Status::Failed,
+            (None, Some(_)) => Status::Undecided,
+            (None, None) => Status::Passed,
+        };
+        Ok(Report { version: 1, status, diff })
+    }
+
+    fn gated<'a>(&self, findings: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
+        findings.iter().filter(|finding| self.fail_on.iter().any(|kind| kind.covers(finding.aspect)))
+    }
+
+    pub fn sections(&self, Report { status, diff, .. }: &Report) -> Vec<Section> {
+        let line =
+            |finding: &Finding| format!("{}: {}", format!("{:?}", finding.aspect).to_lowercase(), finding.detail);
+        let (title, verdict) = match status {
+            Status::Failed => ("FAILED", "there is a regression of a kind that --fail-on names"),
+            Status::Undecided => {
+                ("UNDECIDED", "a regression cannot be ruled out; speed needs --bench OLD.json NEW.json")
+            }
+            Status::Passed if diff.regressions.is_empty() => ("Passed", "no regression was found"),
+            Status::Passed => ("Passed", "only the regressions that --fail-on names would fail"),
+        };
+        vec![
+            Section::of_table(format!("{} -> {}", diff.tags.old, diff.tags.new), &variants(diff)),
+            Section::new(
+                "Times, from a bench of each tag",
+                diff.timings.iter().map(|timing| {
+                    let at = timing.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
+                    let Change { old, new } = timing.median_ms;
+                    format!("{}{at}: {} -> {} ({:.2}x)", timing.name, milliseconds(old), milliseconds(new), new / old)
+                }),
+            ),
+            Section::new("Other changes", diff.changes.iter().cloned()),
+            Section::new("Regressions", diff.regressions.iter().map(line)),
+            Section::new("Not ruled out", self.gated(&diff.unproved).map(line)),
+            Section::new(title, [verdict.to_owned()]),
+        ]
+    }
+}
+
+impl Kind {
+    fn covers(self, aspect: Aspect) -> bool {
+        match self {
+            Self::Size => aspect == Aspect::Size,
+            Self::Quality => aspect == Aspect::Quality,
+            Self::Speed => aspect == Aspect::Speed,
+            Self::Interface => aspect == Aspect::Interface,
+            Self::Fixes => aspect == Aspect::Fixes,
+            Self::Any => true,
+        }
+    }
+}
+
+fn variants(diff: &TagDiff) -> Table<5> {
+    let mut table = Table::new(["variant", "bytes", "size", "quality", "latency in the smoke tests"]);
+    for variant in &diff.variants {
+        let state = match variant.bytes {
+            Change { old: None, .. } => "new",
+            Change { new: None, .. } => "gone",
+            _ if variant.same_bytes => "same",
+            _ => "differ",
+        };
+        let headline = |quality: Quality| quality.to_string().split(", ").next().unwrap_or_default().to_owned();
+        table.row([
+            variant.name.clone(),
+            state.to_owned(),
+            arrow(&variant.bytes, bytes),
+            arrow(&variant.quality, headline),
+            arrow(&variant.cost, |cost| cost.to_string()),
+        ]);
+    }
+    table
+}
+
+/// One value if both sides show the same.
+fn arrow<T: Copy>(change: &Change<Option<T>>, show: impl Fn(T) -> String) -> String {
+    let Change { old, new } = change.map(|side| side.map_or_else(|| "-".to_owned(), &show));
+    if old == new { new } else { format!("{old} -> {new}") }
+}

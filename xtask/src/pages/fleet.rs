@@ -1,0 +1,153 @@
+//! Measurements and defaults, as both pages show them.
+
+use std::collections::BTreeMap;
+
+use modelcut_fleet::{Comparison, Decision, Side, Winner, milliseconds};
+use modelcut_manifests::fleet::table::{Choice, Limit};
+use modelcut_manifests::fleet::{Band, Facts, Table, When, fact};
+use serde_json::{Value, json};
+
+use super::chart::{Axis, Chart, Point, Series};
+
+/// A win of each of these ratios takes a deeper colour.
+const SHADES: [f64; 2] = [2.0, 3.0];
+
+/// The heat map, the charts against length, and the rows behind them.
+pub fn measurements(decision: &Decision) -> Value {
+    let Decision { band, devices, comparisons, flips, flip_details, failures, set_aside, .. } = decision;
+    let is_shown = |facts: &&Facts| comparisons.iter().any(|it| Some(&it.device) == facts.get(fact::DEVICE));
+    let devices = Vec::from_iter(devices.iter().filter(is_shown));
+    let (mut rows, mut charts) = (Vec::new(), Vec::new());
+    for of_model in comparisons.chunk_by(|a, b| a.model == b.model) {
+        let mut by_length: BTreeMap<_, BTreeMap<&String, &Comparison>> = BTreeMap::new();
+        for it in of_model {
+            by_length.entry((&it.model, it.length)).or_default().insert(&it.device, it);
+        }
+        rows.extend(by_length.into_iter().map(|((model, length), cells)| {
+            let cells = devices.iter().map(|facts| Some(cell(cells.get(facts.get(fact::DEVICE)?)?)));
+            json!({ "model": model, "length": length, "flips": flips.contains(model), "cells": Vec::from_iter(cells) })
+        }));
+        let by_device = Vec::from_iter(of_model.chunk_by(|a, b| a.device == b.device));
+        charts.extend(ratio_chart(&by_device, *band).into_iter().chain(by_device.into_iter().filter_map(time_chart)));
+    }
+    let count = |winner| comparisons.iter().filter(|it| it.winner == Some(winner)).count();
+    let device = |facts: &&Facts| json!({ "name": facts.get(fact::DEVICE), "gpu": facts.get(fact::GPU) });
+    json!({
+        "band": band.to_string().replace('x', "×"),
+        "models": comparisons.chunk_by(|a, b| a.model == b.model).count(),
+        "wins": { "gpu": count(Winner::Gpu), "tie": count(Winner::Tie), "cpu": count(Winner::Cpu) },
+        "flips": Vec::from_iter(flip_details.iter().map(|flip| json!({ "model": flip.model, "between": flip.between() }))),
+        "devices": Vec::from_iter(devices.iter().map(device)),
+        "rows": rows,
+        "charts": charts,
+        "failures": failures,
+        "set_aside": set_aside,
+    })
+}
+
+fn cell(it: &Comparison) -> Value {
+    let timed = |side: &Side| format!("{}: {}", side.variant, milliseconds(side.median_ms));
+    let depth =
+        it.ratio.map_or(0, |ratio| 1 + SHADES.iter().filter(|&&shade| ratio.max(ratio.recip()) >= shade).count());
+    let shade = match it.winner {
+        Some(Winner::Gpu) => format!("gpu-{depth}"),
+        Some(Winner::Cpu) => format!("cpu-{depth}"),
+        Some(Winner::Tie) => "tie".to_owned(),
+        None if it.failed.is_empty() => "alone".to_owned(),
+        None => "failed".to_owned(),
+    };
+    let (figure, against) = match (it.ratio, it.baseline.as_ref().or(it.gpu.as_ref())) {
+        (Some(ratio), Some(baseline)) => (format!("{ratio:.2}×"), format!("vs {}", baseline.precision)),
+        (None, Some(only)) => (milliseconds(only.median_ms), only.precision.clone()),
+        (_, None) => ("no time".to_owned(), String::new()),
+    };
+    json!({
+        "shade": shade,
+        "figure": figure,
+        "against": against,
+        "failed": it.failed,
+        "default": it.default,
+        "held_back_by": it.held_back_by,
+        "tooltip": Vec::from_iter(it.ranking.iter().map(timed)).join("; "),
+    })
+}
+
+/// Takes one model's comparisons, device by device.
+fn ratio_chart(by_device: &[&[Comparison]], band: Band) -> Option<Value> {
+    let point = |it: &Comparison| {
+        let (length, ratio) = (it.length?, it.ratio?);
+        Some(Point {
+            x: length as f64,
+            y: ratio,
+            label: None,
+            tooltip: format!("{}, {length} tokens: {ratio:.2}×", it.device),
+        })
+    };
+    let line = |rows: &&[Comparison]| {
+        Some(Series { name: rows.first()?.device.clone(), points: rows.iter().filter_map(point).collect() })
+    };
+    let title = format!("{}: the GPU against the CPU", by_device.first()?.first()?.model);
+    let band = Some((band.ratio().recip(), band.ratio(), "tie"));
+    against_length(title, "GPU time ÷ CPU time", by_device.iter().filter_map(line), band)
+}
+
+/// Takes one model's comparisons on one device.
+fn time_chart(rows: &[Comparison]) -> Option<Value> {
+    let mut lines: BTreeMap<&String, Vec<Point>> = BTreeMap::new();
+    for (length, side) in rows
+        .iter()
+        .filter_map(|it| Some((it.length?, &it.ranking)))
+        .flat_map(|(length, sides)| sides.iter().map(move |side| (length, side)))
+    {
+        let tooltip = format!("{}, {length} tokens: {}", side.variant, milliseconds(side.median_ms));
+        lines.entry(&side.variant).or_default().push(Point {
+            x: length as f64,
+            y: side.median_ms,
+            label: None,
+            tooltip,
+        });
+    }
+    let lines = lines.into_iter().map(|(name, points)| Series { name: name.clone(), points });
+    against_length(format!("{} on {}", rows.first()?.model, rows.first()?.device), "time, ms", lines, None)
+}
+
+/// `None` unless a line has two points.
+fn against_length(
+    title: String,
+    y: &'static str,
+    lines: impl Iterator<Item = Series>,
+    band: Option<(f64, f64, &'static str)>,
+) -> Option<Value> {
+    let series = Vec::from_iter(lines.filter(|line| !line.points.is_empty()));
+    let chart = Chart { title, x: Axis::plain("input length, tokens"), y: Axis::plain(y), series, joined: true, band };
+    chart.series.iter().any(|line| line.points.len() > 1).then(|| chart.draw())
+}
+
+/// Each model's choices and limits, in words. Choices that follow each other under one condition share a row.
+pub fn rows(table: &Table) -> Value {
+    let condition = |when: &When| (*when != When::default()).then(|| when.to_string());
+    let step = |choices: &[Choice]| {
+        let order = Vec::from_iter(choices.iter().map(|choice| &choice.variant));
+        Some(json!({ "when": condition(&choices.first()?.when), "order": order, "why": choices.first()?.why }))
+    };
+    let limit = |limit: &Limit| {
+        json!({
+            "rule": limit.rule,
+            "variants": limit.variants,
+            "when": condition(&limit.when),
+            "effect": limit.effect.to_string(),
+            "tone": if limit.effect.deny { "bad" } else { "warn" },
+            "why": limit.why,
+            "source": limit.source,
+        })
+    };
+    let models = table.models.iter().map(|model| {
+        json!({
+            "name": model.name,
+            "general": model.general_choice(),
+            "choices": Vec::from_iter(model.choices.chunk_by(|a, b| a.when == b.when).filter_map(step)),
+            "limits": Vec::from_iter(model.limits.iter().map(limit)),
+        })
+    });
+    Value::Array(models.collect())
+}

@@ -1,0 +1,122 @@
+//! A model's part of the report: its variants, their checks, and quality against size and speed.
+
+use std::collections::BTreeMap;
+
+use modelcut_fleet::milliseconds;
+use modelcut_manifests::fleet::Table;
+use modelcut_manifests::release::{ModelRecord, Origin, Standing, VariantRecord};
+use modelcut_manifests::smoke::{Outcome, Quality};
+use modelcut_verify::report::tags::error_of;
+use serde_json::{Value, json};
+
+use super::chart::{Axis, Chart, Point, Series, figure};
+use crate::summary;
+use crate::terminal::bytes;
+
+/// Less error than this is the rounding of fp32 itself, and is drawn here.
+const LEAST_ERROR: f64 = 1e-7;
+
+pub fn model(model: &ModelRecord, table: &Table) -> Value {
+    let largest = model.variants.iter().map(|variant| variant.bytes).max().unwrap_or(0).max(1);
+    let general = table.model(&model.name).and_then(|rows| rows.general_choice());
+    let variant = |variant: &VariantRecord| {
+        let smoke = variant.smoke.as_ref();
+        let cost = smoke.and_then(|smoke| smoke.cost);
+        let (tone, verdict) = standing(variant);
+        let checks = smoke.iter().flat_map(|smoke| &smoke.checks).map(|check| {
+            let (tone, outcome) = match check.outcome {
+                Outcome::Pass => ("good", "pass"),
+                Outcome::Fail => ("bad", "fail"),
+                Outcome::NotRun => ("warn", "not run"),
+            };
+            json!({ "name": check.name, "tone": tone, "outcome": outcome, "detail": check.detail })
+        });
+        json!({
+            "id": id(variant),
+            "is_general": general == Some(&id(variant)),
+            "size": bytes(variant.bytes),
+            "percent": (100.0 * variant.bytes as f64 / largest as f64).round(),
+            "quality": smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string()),
+            "latency": cost.map(|cost| cost.to_string()),
+            "load": cost.map(|cost| milliseconds(cost.load_ms)),
+            "peak": cost.map(|cost| bytes(cost.peak_memory_bytes)),
+            "tone": tone,
+            "verdict": verdict,
+            "file": variant.file,
+            "sha256": variant.sha256,
+            "reference": smoke.map(|smoke| &smoke.reference),
+            "checks": Vec::from_iter(checks),
+        })
+    };
+    let size = |variant: &VariantRecord| Some(variant.bytes as f64 / 1e6);
+    let latency = |variant: &VariantRecord| Some(variant.smoke.as_ref()?.cost?.latency_ms);
+    let plots = [
+        plot(model, "Quality against size", "file size, MB", size),
+        plot(model, "Quality against speed", "latency on the test machine, ms", latency),
+    ];
+    json!({
+        "name": model.name,
+        "about": about(model),
+        "license": model.license,
+        "source": hub_source(model).map(|(id, commit)| json!({ "name": format!("{id}@{commit:.10}"), "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
+        "variants": Vec::from_iter(model.variants.iter().map(variant)),
+        "plots": Vec::from_iter(plots.into_iter().flatten()),
+    })
+}
+
+pub fn id(variant: &VariantRecord) -> String {
+    format!("{} {}", variant.backend, variant.precision)
+}
+
+pub fn about(model: &ModelRecord) -> String {
+    model.variants.first().map(|variant| summary::interface(&variant.export.interface)).unwrap_or_default()
+}
+
+/// The checkpoint's id and commit.
+pub fn hub_source(model: &ModelRecord) -> Option<(&String, &String)> {
+    match &model.source.origin {
+        Origin::Hub { id, commit } => Some((id, commit)),
+        _ => None,
+    }
+}
+
+/// A tone and a word.
+pub fn standing(variant: &VariantRecord) -> (&'static str, &'static str) {
+    match variant.standing() {
+        Standing::Passed => ("good", "pass"),
+        Standing::Untested => ("warn", "untested"),
+        Standing::NotReached => ("bad", "not run"),
+        Standing::Failed => ("bad", "fail"),
+    }
+}
+
+/// `None` with fewer than two points, which is no comparison.
+fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRecord) -> Option<f64>) -> Option<Value> {
+    let measured = model
+        .variants
+        .iter()
+        .filter_map(|variant| Some((variant, x(variant).filter(|&x| x > 0.0)?, variant.smoke.as_ref()?.quality?)));
+    let measured = Vec::from_iter(measured);
+    let y = match measured.get(1)?.2 {
+        Quality::Cosine { .. } => Axis { title: "mean cosine with the reference", label: cosine, reversed: true },
+        Quality::Divergence { .. } => Axis { title: "KL divergence from the reference", label: figure, reversed: true },
+        Quality::Answers { .. } => return None,
+    };
+    let mut by_backend: BTreeMap<_, Vec<Point>> = BTreeMap::new();
+    for (variant, x, quality) in measured {
+        let (label, tooltip) = (Some(variant.precision.to_string()), format!("{}: {quality}", id(variant)));
+        by_backend.entry(variant.backend).or_default().push(Point {
+            x,
+            y: error_of(quality).max(LEAST_ERROR),
+            label,
+            tooltip,
+        });
+    }
+    let series = by_backend.into_iter().map(|(backend, points)| Series { name: backend.to_string(), points }).collect();
+    Some(Chart { title: title.to_owned(), x: Axis::plain(across), y, series, joined: false, band: None }.draw())
+}
+
+fn cosine(error: f64) -> String {
+    let decimals = (-(error.log10() + 1e-9).floor()).max(0.0) as usize;
+    if decimals > 6 { "1".to_owned() } else { format!("{:.decimals$}", 1.0 - error) }
+}

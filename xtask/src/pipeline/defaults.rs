@@ -1,0 +1,104 @@
+//! Decides each device's default variant, for a release and for the commands that take a bundle.
+
+use std::path::Path;
+
+use anyhow::Result;
+use modelcut_artifacts::bundle::Bundle;
+use modelcut_artifacts::gguf::Header;
+use modelcut_artifacts::pte::read::Summary;
+use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
+use modelcut_manifests::Backend;
+use modelcut_manifests::audit::Audit;
+use modelcut_manifests::document::Document;
+use modelcut_manifests::fleet::results::Results;
+use modelcut_manifests::fleet::rules::Rules;
+use modelcut_manifests::fleet::{Band, Table, table};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::manifest::Defaults;
+use modelcut_manifests::release::{Release, VariantRecord};
+
+use super::Run;
+
+/// What apps give a GGUF file whose context the release does not set.
+const USUAL_CONTEXT: usize = 2048;
+
+/// Writes `defaults.json` and its schema. No time or date goes in, so a rebuilt bundle gives the same bytes.
+pub fn add(run: &mut Run, release: &Release) -> Result<Decision> {
+    let Defaults { band, results, rules } = &run.plan.manifest.defaults;
+    let models = Some(offered(release, run.draft.root())?);
+    let decision = decide(Inputs { results, rules, band: *band, baseline: None, models, audits: shipped(release) });
+    run.draft.write(table::FILE_NAME, decision.table.to_json())?;
+    run.draft.write(table::SCHEMA_FILE_NAME, Table::schema())?;
+    run.outcome.warnings.extend(results.notes.iter().cloned().chain(warnings(&decision, rules)));
+    Ok(decision)
+}
+
+/// Results and rules that were given in vain, and models that an app may be unable to load.
+fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
+    let models = || decision.table.models.iter();
+    let set_aside = decision.set_aside.first().map(|first| {
+        let count = decision.set_aside.len();
+        format!("results set aside: {count}, which report.html lists; the first is {}: {}", first.origin, first.why)
+    });
+    let is_used = |id: &String| models().flat_map(|model| &model.limits).any(|limit| limit.rule == *id);
+    let idle =
+        rules.rules.iter().filter(|rule| !rule.is_built_in && rule.effect != Default::default() && !is_used(&rule.id));
+    let stranded = models().filter(|model| model.general_choice().is_none());
+    (set_aside.into_iter())
+        .chain(idle.map(|rule| format!("the rule {} concerns no variant of this release", rule.id)))
+        .chain(
+            stranded.map(|model| {
+                format!("{} has no tested CPU variant, so an unmeasured device gets no default", model.name)
+            }),
+        )
+        .collect()
+}
+
+/// The bundle's own table. One that was cut before there were any gets what the built-in rules alone give.
+pub fn of_bundle(bundle: &Bundle) -> Result<Table> {
+    let release = bundle.release();
+    if release.files.contains_key(table::FILE_NAME) {
+        return Ok(Table::parse(&Document::read(&bundle.file(table::FILE_NAME)?)?)?);
+    }
+    let (results, rules) = (&Results::default(), &Rules::load(&[], &Ledger::load(&[])?)?);
+    let models = Some(offered(release, bundle.root())?);
+    Ok(decide(Inputs { results, rules, band: Band::default(), baseline: None, models, audits: shipped(release) }).table)
+}
+
+/// The first audit is of the runtime that the tests ran on. No device has that one, so it lifts no rule.
+pub fn shipped(release: &Release) -> &[Audit] {
+    release.audits.get(1..).unwrap_or_default()
+}
+
+/// The release's models, whose files lie under `root`.
+pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
+    let models = release.models.iter().map(|model| {
+        let traits = model.variants.iter().map(|variant| traits(variant, &root.join(&variant.file)));
+        Ok(Model::released(model, &release.files, &traits.collect::<Result<Vec<_>>>()?))
+    });
+    models.collect()
+}
+
+pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
+    if variant.backend == Backend::Gguf {
+        let header = Header::read(file)?;
+        let working_bytes = cache_bytes(&header, variant.export.interface.max_tokens().unwrap_or(USUAL_CONTEXT));
+        return Ok(Traits { architecture: header.architecture().map(str::to_owned), working_bytes });
+    }
+    let summary = Summary::read(file)?;
+    let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
+    // The GPU's share counts the weights, which the file's size counts already.
+    let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
+    let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
+    Ok(Traits { architecture, working_bytes: planned.saturating_add(on_gpu) })
+}
+
+/// About what llama.cpp's keys and values take, in fp16.
+fn cache_bytes(header: &Header, context: usize) -> u64 {
+    let size = |key| header.size(key).unwrap_or(0);
+    let width =
+        Some(size("attention.head_count_kv").saturating_mul(size("attention.key_length"))).filter(|&width| width > 0);
+    [size("block_count"), width.unwrap_or(size("embedding_length")), context as u64]
+        .into_iter()
+        .fold(2 * 2, u64::saturating_mul)
+}

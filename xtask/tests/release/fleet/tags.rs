@@ -1,0 +1,89 @@
+//! `diff` between two tags.
+
+use serde_json::{Value, json};
+
+use super::{RELEASED, column};
+use crate::assert_holds;
+use crate::project::Project;
+
+/// Copies the shared release to `old`, and to `new` with `edit` made to its records.
+fn two_tags(edit: impl FnOnce(&mut Value)) -> Project {
+    let (project, mut release) = (Project::empty(), RELEASED.json("dist/v1/release.json"));
+    project.write("old.zip", RELEASED.read("dist/v1.zip"));
+    for name in release["files"].as_object().unwrap().keys() {
+        project.write(&format!("new/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
+    }
+    edit(&mut release);
+    project.write("new/release.json", release.to_string());
+    project
+}
+
+#[test]
+fn a_tag_has_no_regression_from_itself_and_is_not_compared_with_a_package() {
+    let project = two_tags(|_| {});
+    assert_holds(project.run("diff old.zip new --fail-on any", 0).stdout, ["tiny vulkan fp16   same", "no regression"]);
+    assert_holds(project.run("diff old.zip new/tiny", 2).stderr, ["only one", "is a bundle"]);
+    assert_holds(project.run("diff new/tiny new/tiny --fail-on size", 2).stderr, ["between two bundles"]);
+}
+
+#[test]
+fn each_kind_of_regression_fails_its_own_gate_and_no_other() {
+    let kinds = ["size", "quality", "interface", "fixes"];
+    for (pointer, value, kind, detail) in [
+        ("/models/0/variants/1/smoke/quality/cosine/mean", json!(0.9), "quality", "to cosine 0.900000"),
+        ("/models/0/variants/1/smoke/quality", Value::Null, "quality", "now untested"),
+        ("/models/0/variants/0/export/interface/max_tokens", json!(3), "interface", "max_tokens"),
+        ("/models/0/variants/0/export/interface/width", json!(9999), "interface", "-> 9999"),
+        ("/models/0/variants/1/precision", json!("int8"), "interface", "tiny vulkan fp16 is gone"),
+        ("/audits/0/checks/executorch-22147", json!("unknown"), "fixes", "present -> unknown"),
+    ] {
+        let project = two_tags(|release| *release.pointer_mut(pointer).unwrap() = value);
+        assert_holds(project.run(&format!("diff old.zip new --fail-on {kind}"), 1).stdout, [detail, "FAILED"]);
+        let others = Vec::from_iter(kinds.into_iter().filter(|other| *other != kind)).join(",");
+        let report = project.run(&format!("diff old.zip new --format json --fail-on {others}"), 0).json();
+        assert_eq!(column(&report["regressions"], "aspect"), json!([kind]));
+    }
+    let longer =
+        two_tags(|release| release["models"][0]["variants"][0]["export"]["interface"]["max_tokens"] = json!(9999));
+    assert_holds(longer.run("diff old.zip new --fail-on any", 0).stdout, ["Other changes", "-> 9999"]);
+}
+
+#[test]
+fn a_file_that_grew_fails_on_size_and_its_speed_is_undecided_without_a_bench() {
+    let project = two_tags(|release| {
+        let variants = release["models"][0]["variants"].as_array_mut().unwrap();
+        // The fp32 file takes the place of the fp16 one.
+        for key in ["file", "sha256", "bytes"] {
+            variants[1][key] = variants[0][key].clone();
+        }
+    });
+    assert_holds(project.run("diff old.zip new --fail-on size", 1).stdout, ["tiny vulkan fp16 grew by"]);
+    project.run("diff old.zip new --fail-on size --max-growth 500%", 0);
+    assert_holds(project.run("diff old.zip new --fail-on speed", 3).stdout, ["UNDECIDED", "--bench"]);
+
+    let release = project.json("new/release.json");
+    let bench = |cpu: &str, median: f64, spread: f64, sha256: &Value| {
+        let run = json!({
+            "model": "tiny", "backend": "vulkan", "precision": "fp16", "sha256": sha256, "bytes": 1, "runtime": "1",
+            "length": 16, "work": "w", "status": "ok", "median_ms": median, "iqr_ms": spread, "samples_ms": [],
+            "load_ms": 1, "peak_mb": 1, "threads": 1, "check": "",
+        });
+        let machine = json!({ "name": "ci", "platform": "linux", "cpu": cpu, "cores": 2 });
+        let about = json!({ "kind": "modelcut-bench", "version": 1, "tag": "v1", "started": "2026-01-01T00:00:00Z",
+                            "machine": machine, "warmup": 1, "runs": [run], "skipped": [] });
+        about.to_string()
+    };
+    let (ours, foreign) = (&release["models"][0]["variants"][0]["sha256"], &json!("0".repeat(64)));
+    project.write("old.json", bench("a", 10.0, 1.0, ours));
+    for (new, status, words) in [
+        (bench("a", 13.0, 1.0, ours), 0, "10.0 ms -> 13.0 ms (1.30x)"),
+        (bench("a", 15.0, 1.0, ours), 1, "takes 1.50x the time at 16 tokens"),
+        (bench("a", 10.0, 9.0, ours), 3, "no steady time"),
+        (bench("b", 10.0, 1.0, ours), 2, "one was timed on"),
+        (bench("a", 10.0, 1.0, foreign), 2, "the digest that was timed"),
+    ] {
+        let ran =
+            project.write("new.json", new).run("diff old.zip new --fail-on speed --bench old.json new.json", status);
+        assert_holds(ran.stdout + &ran.stderr, [words]);
+    }
+}
