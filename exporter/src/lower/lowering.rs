@@ -33,12 +33,18 @@ pub enum Shared {
     Float(Tensor),
     /// With the dimensions that a backend's operator expects.
     Rearranged(Tensor),
+    /// With a matrix for each head, and whether those are transposed.
+    ByHead(Tensor, bool),
     PaddingBias(Tensor),
     DistanceBias,
     /// The sum of those two.
     ScoreBias,
     /// The first of these positions, once they are known to lie inside a cache.
     CheckedStart(Tensor),
+    /// The first position that a call sees through a window of this length.
+    WindowStart(usize),
+    /// The position after a call's last token.
+    End,
     CausalBias {
         positions: Tensor,
         repeats: usize,

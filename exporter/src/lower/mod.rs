@@ -76,9 +76,7 @@ pub fn write(
     let on_cpu = model.methods.iter().filter(|graph| !is_on_gpu(graph, options));
     let mut methods: Vec<_> = on_cpu.map(|graph| xnnpack::lower(graph, &mut store)).collect();
     if options.backend == Backend::Vulkan {
-        let lowered = vulkan::lower(&gpu_methods(model, options), &options.gpu, &mut store);
-        // Calibration may have added a little since the model was fitted.
-        methods.extend(lowered.within_budget(model, options, path)?.methods);
+        methods.extend(vulkan::lower(quantized, options, &mut store, path)?);
     }
     methods.into_iter().chain(metadata::methods(model)).for_each(|method| store.program.add(method));
     store.stream(file, path, progress)

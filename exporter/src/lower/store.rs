@@ -64,13 +64,13 @@ impl<'a> Store<'a> {
     }
 
     /// The matrix in bands of rows, each cut into bands of columns, as the Vulkan backend stores them.
-    pub fn tiles(&mut self, id: WeightId) -> Vec<Vec<Tile>> {
+    pub fn tiles(&mut self, id: WeightId, with_sums: bool) -> Vec<Vec<Tile>> {
         let (weight, precision) = (&self.quantized.model.weights[id], self.quantized.plan.of(id));
         if Tile::are_runs_of_rows(weight.columns, precision) {
             let whole = self.place(id);
             return Tile::parts_of(whole, &mut self.program);
         }
-        self.tiled.entry(id).or_insert_with(|| Tiled::reserve(weight, precision, &mut self.program)).tiles()
+        self.tiled.entry(id).or_insert_with(|| Tiled::reserve(weight, precision, with_sums, &mut self.program)).tiles()
     }
 
     pub fn floats(&mut self, values: &[f32]) -> Blob {

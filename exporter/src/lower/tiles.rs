@@ -31,7 +31,7 @@ pub struct Tile {
     pub data: Blob,
     /// Floats: one a row for 8 bits, [`Tile::group_shape`] for 4.
     pub scales: Option<Blob>,
-    /// For 4 bits, each group's sum of levels, which cancels the activations' zero point.
+    /// For 4 bits, each group's sum of levels, which cancels the zero point of activations that are rounded.
     pub sums: Option<Blob>,
 }
 
@@ -79,13 +79,13 @@ struct Filling {
 }
 
 impl Tiled {
-    pub fn reserve(weight: &Weight, precision: Precision, program: &mut Program) -> Self {
+    pub fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
         let mut filling = |rows: Range<usize>, columns: Range<usize>| {
             let data = program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0);
             let mut tile = Tile { rows, columns, precision, data, scales: None, sums: None };
             let bytes = tile.scale_bytes() as u64;
             tile.scales = (precision >= Precision::Int8).then(|| program.reserve(bytes));
-            tile.sums = (precision == Precision::Int4).then(|| program.reserve(bytes));
+            tile.sums = (precision == Precision::Int4 && with_sums).then(|| program.reserve(bytes));
             Filling { tile, data: Vec::new(), scales: Vec::new(), sums: Vec::new() }
         };
         let band = |rows: Range<usize>| bands(weight.columns).map(|columns| filling(rows.clone(), columns)).collect();

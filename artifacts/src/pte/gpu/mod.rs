@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use graph::sum;
 pub use graph::{Call, Dtype, Graph, Home, Storage, Tensor, Value};
+pub use limits::TEXTURE_3D;
 pub use operators::{Family, work};
 
 /// The backend submits after at most this many dispatches, whatever they cost. A call makes at least one.

@@ -1,6 +1,9 @@
-//! The backend's operators, each with the shape of its result, and the cuts that keep a submission within budget.
+//! The backend's operators, each with the shape of its result.
 
-use modelcut_artifacts::pte::gpu::{self, Dtype, SUBMISSION_CALLS};
+use std::ops::Range;
+
+use modelcut_artifacts::pte::gpu::{self, Dtype};
+use modelcut_artifacts::pte::write::Blob;
 use modelcut_artifacts::pte::write::Extent::{self, Fixed};
 
 use super::Emitter;
@@ -36,15 +39,6 @@ impl Emitter<'_, '_> {
         gpu::work(call.operator, &Vec::from_iter(&tensors))
     }
 
-    /// Starts a new delegate if `work` could share a submission with more than the budget allows.
-    /// A delegate waits for its work to end, so nothing before the cut counts after it.
-    pub fn make_room(&mut self, work: u64) {
-        let before: u64 = self.open_nodes().iter().rev().take(SUBMISSION_CALLS - 1).map(|call| call.work).sum();
-        if before > 0 && before + work > self.backend.submission_flop {
-            self.close();
-        }
-    }
-
     /// Adds the call to the open delegate, for which room has been made.
     pub fn emit(&mut self, call: Planned) -> Vec<Tensor> {
         let work = self.work(&call);
@@ -74,15 +68,23 @@ impl Emitter<'_, '_> {
 
     pub fn constant(&mut self, values: &[f32]) -> Tensor {
         let blob = self.store.floats(values);
-        self.held(Kind::Constant(blob, Dtype::F32), &[Fixed(values.len())])
+        self.stored_constant(blob, &[Fixed(values.len())])
+    }
+
+    pub fn stored_constant(&mut self, floats: Blob, shape: &[Extent]) -> Tensor {
+        self.held(Kind::Constant(floats, Dtype::F32), shape)
     }
 
     pub fn unary(&mut self, operator: &'static str, x: Tensor) -> Tensor {
-        self.like(x, operator, arguments![x], &self.shape(x))
+        self.unary_as(self.kind(x), operator, x)
     }
 
-    pub fn at_least(&mut self, x: Tensor, floor: f32) -> Tensor {
-        self.like(x, "aten.clamp.default", arguments![x, floor, NULL], &self.shape(x))
+    pub fn unary_as(&mut self, kind: Kind, operator: &'static str, x: Tensor) -> Tensor {
+        self.make(Planned::new(operator, arguments![x], kind, &self.shape(x)))
+    }
+
+    pub fn clamp(&mut self, x: Tensor, low: f32, high: Option<f32>) -> Tensor {
+        self.like(x, "aten.clamp.default", arguments![x, low, high.map_or(NULL, Argument::from)], &self.shape(x))
     }
 
     /// `a + factor * b`
@@ -99,13 +101,26 @@ impl Emitter<'_, '_> {
         self.like(a, "aten.mul.Tensor", arguments![a, b], &broadcast(&self.shape(a), &self.shape(b)))
     }
 
+    /// By one factor, or by one for each column.
+    pub fn scale(&mut self, x: Tensor, factors: &[f32]) -> Tensor {
+        let factors = self.constant(factors);
+        self.multiply(x, factors)
+    }
+
     pub fn divide(&mut self, a: Tensor, b: Tensor) -> Tensor {
         self.like(a, "aten.div.Tensor", arguments![a, b], &broadcast(&self.shape(a), &self.shape(b)))
     }
 
-    /// The sum or the mean of each row, as a row of one.
+    /// The sum or the mean along `axis`, which keeps a length of 1.
+    pub fn reduce(&mut self, operator: &'static str, x: Tensor, axis: usize) -> Tensor {
+        let mut shape = self.shape(x);
+        let from_last = axis as i64 - shape.len() as i64;
+        shape[axis] = Fixed(1);
+        self.like(x, operator, arguments![x, vec![from_last], true, NULL], &shape)
+    }
+
     pub fn reduce_rows(&mut self, operator: &'static str, x: Tensor) -> Tensor {
-        self.like(x, operator, arguments![x, vec![-1], true, NULL], &with_width(self.shape(x), 1))
+        self.reduce(operator, x, self.shape(x).len() - 1)
     }
 
     /// `[1, n, width]` to the largest of each column, `[1, 1, width]`.
@@ -113,10 +128,17 @@ impl Emitter<'_, '_> {
         self.like(x, "aten.amax.default", arguments![x, vec![1], true], &[Fixed(1), Fixed(1), Fixed(self.width(x))])
     }
 
-    /// `[1, n, width]` to its first or last row, `[1, 1, width]`.
-    pub fn end_row(&mut self, x: Tensor, last: bool) -> Tensor {
-        let arguments = if last { arguments![x, 1, -1, NULL, 1] } else { arguments![x, 1, 0, 1, 1] };
-        self.like(x, "aten.slice_copy.Tensor", arguments, &[Fixed(1), Fixed(1), Fixed(self.width(x))])
+    pub fn slice(&mut self, x: Tensor, axis: usize, range: Range<usize>) -> Tensor {
+        let mut shape = self.shape(x);
+        shape[axis] = Fixed(range.len());
+        let arguments = arguments![x, axis as i64, range.start as i64, range.end as i64, 1];
+        self.like(x, "aten.slice_copy.Tensor", arguments, &shape)
+    }
+
+    /// `[1, n, width]` to `[1, 1, width]`.
+    pub fn last_of_rows(&mut self, x: Tensor) -> Tensor {
+        let shape = [Fixed(1), Fixed(1), Fixed(self.width(x))];
+        self.like(x, "aten.slice_copy.Tensor", arguments![x, 1, -1, NULL, 1], &shape)
     }
 
     pub fn softmax(&mut self, x: Tensor) -> Tensor {
@@ -131,11 +153,12 @@ impl Emitter<'_, '_> {
 
     /// At most one extent of `shape` may be dynamic.
     pub fn reshape(&mut self, x: Tensor, shape: &[Extent]) -> Tensor {
-        if self.shape(x) == shape {
-            return x;
-        }
+        if self.shape(x) == shape { x } else { self.reshape_as(self.kind(x), x, shape) }
+    }
+
+    pub fn reshape_as(&mut self, kind: Kind, x: Tensor, shape: &[Extent]) -> Tensor {
         let sizes: Vec<i64> = shape.iter().map(|extent| extent.or_inferred()).collect();
-        self.like(x, "aten.view_copy.default", arguments![x, sizes], shape)
+        self.make(Planned::new("aten.view_copy.default", arguments![x, sizes], kind, shape))
     }
 
     pub fn permute(&mut self, x: Tensor, order: [usize; 3]) -> Tensor {
@@ -143,10 +166,14 @@ impl Emitter<'_, '_> {
         self.like(x, "aten.permute_copy.default", arguments![x, axes.to_vec()], &shape)
     }
 
-    /// Rows of `[1, width]`, side by side.
-    pub fn concatenate(&mut self, parts: &[Tensor]) -> Tensor {
-        let shape = [Fixed(1), Fixed(parts.iter().map(|&part| self.width(part)).sum())];
-        self.like(parts[0], "aten.cat.default", arguments![Argument::Tensors(parts.to_vec()), 1], &shape)
+    /// Along an `axis` whose length is fixed.
+    pub fn concatenate(&mut self, parts: &[Tensor], axis: usize) -> Tensor {
+        if let [only] = parts {
+            return *only;
+        }
+        let mut shape = self.shape(parts[0]);
+        shape[axis] = Fixed(parts.iter().map(|&part| self.shape(part)[axis].bound()).sum());
+        self.like(parts[0], "aten.cat.default", arguments![Argument::Tensors(parts.to_vec()), axis as i64], &shape)
     }
 
     pub fn stored_as(&mut self, kind: Kind, x: Tensor) -> Tensor {

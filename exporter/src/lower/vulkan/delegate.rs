@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use modelcut_artifacts::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
 use modelcut_artifacts::pte::write::{Blob, Element, Extent, VulkanGraph};
 
+use super::pacing::Pace;
 use crate::lower::emitter::{Backend, Member, Tensor};
 
 pub struct Vulkan {
-    pub submission_flop: u64,
+    pub pace: Pace,
     /// Of each delegate that has been built.
     pub needs: Vec<Needs>,
 }

@@ -1,114 +1,126 @@
-//! Whether a model can run on a phone's GPU, decided before any weight is read.
+//! How a model meets the budget of a phone's GPU, or why it cannot: decided before any weight is read.
 
 use std::path::Path;
 
-use modelcut_artifacts::pte::gpu::Memory;
-use modelcut_manifests::Precision;
+use modelcut_artifacts::pte::gpu::{Memory, Needs};
+use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, Interface};
 
-use super::{Lowered, lower};
+use super::halves::Halves;
+use super::pacing::Pace;
+use super::{method, obstacles};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Model, Node, Op, Sight};
+use crate::graph::Graph;
 use crate::lower::store::Store;
-use crate::lower::tiles::SIDE;
 use crate::lower::{Quantized, gpu_methods};
 
 /// With fewer tokens in a call, reading a prompt is bound by fetching the weights.
 const SMALLEST_CHUNK: usize = 16;
+/// Cuts may take up one part in so many of the budget's memory.
+const SHARE_FOR_CUTS: u64 = 8;
 const USE_THE_CPU: &str = "use the xnnpack backend for this model";
 
 /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
 /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
 pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
-    for graph in &gpu_methods(&quantized.model, options) {
-        if let Some(cause) = graph.nodes.iter().find_map(|node| obstacle(node, graph, quantized)) {
-            return Err(Error::new(folder, format!("it cannot run on Vulkan: {cause}"), USE_THE_CPU));
-        }
-    }
-    let mut lowered = rehearse(quantized, options);
-    while let Interface::TextGeneration { prefill_chunk, .. } = &mut quantized.model.interface
-        && options.prefill_chunk.is_none()
-        && *prefill_chunk / 2 >= SMALLEST_CHUNK
-        && (lowered.delegates > 1 || !lowered.needs.objections(&options.gpu).is_empty())
-    {
-        *prefill_chunk /= 2;
-        quantized.model.methods.iter_mut().for_each(|graph| graph.max_tokens /= 2);
-        lowered = rehearse(quantized, options);
-    }
-    lowered.within_budget(&quantized.model, options, folder).map(drop)
-}
-
-fn rehearse(quantized: &Quantized, options: &ExportOptions) -> Lowered {
-    let mut graphs = gpu_methods(&quantized.model, options);
-    graphs.iter_mut().for_each(Graph::narrow_to_last_token);
-    lower(&graphs, &options.gpu, &mut Store::new(quantized))
-}
-
-fn obstacle(node: &Node, graph: &Graph, quantized: &Quantized) -> Option<String> {
-    let widest = node.inputs.iter().map(|&input| graph[input].width).fold(node.width, usize::max);
-    match &node.op {
-        Op::Linear { weight, .. } => {
-            let (name, columns) = (&quantized.model.weights[*weight].name, quantized.model.weights[*weight].columns);
-            (quantized.plan.of(*weight) == Precision::Int8 && !columns.is_multiple_of(4))
-                .then(|| format!("`{name}` has {columns} inputs, and an int8 layer needs a multiple of 4"))
-        }
-        Op::Gather(_)
-        | Op::Frames { .. }
-        | Op::Earlier { .. }
-        | Op::Columns { .. }
-        | Op::Concatenate
-        | Op::SplitHeads { .. }
-            if !matches!(node.op, Op::Concatenate) || node.rows != crate::graph::Rows::One =>
-        {
-            Some("it has an operation that is not lowered".to_owned())
-        }
-        Op::Attention(attention)
-            if attention.bias.is_some() || matches!(attention.sight, Sight::Past { window: Some(_), .. }) =>
-        {
-            Some("it has a kind of attention that is not lowered".to_owned())
-        }
-        Op::Activation(_) | Op::Add | Op::Multiply => None,
-        Op::Rope { frequencies } if !frequencies.len().is_multiple_of(4) => {
-            Some(format!("its heads have size {}, and rotary positions need a multiple of 8", 2 * frequencies.len()))
-        }
-        _ => (widest > SIDE)
-            .then(|| format!("it is {widest} wide outside its feed-forward layers, and the limit is {SIDE}")),
+    let halves = &Halves::default();
+    loop {
+        let mut graphs = gpu_methods(&quantized.model, options);
+        graphs.iter_mut().for_each(Graph::narrow_to_last_token);
+        let rehearsal = Rehearsal { graphs: &graphs, halves, quantized, options };
+        rehearsal.refuse_obstacles(folder)?;
+        let shorter = halved(&quantized.model.interface).filter(|_| options.prefill_chunk.is_none());
+        let Some(shorter) = shorter.filter(|_| rehearsal.gains_by_shorter_calls()) else {
+            return rehearsal.choose_pace(folder).map(drop);
+        };
+        quantized.model.interface = shorter;
+        // The decoder comes last.
+        quantized.model.methods.last_mut().into_iter().for_each(|graph| graph.max_tokens /= 2);
     }
 }
 
-impl Lowered {
-    pub fn within_budget(self, model: &Model, options: &ExportOptions, subject: &Path) -> Result<Self> {
-        let objections = self.needs.objections(&options.gpu);
+/// With half the prefill chunk, if it has one that can be halved. An image goes through the decoder in one call.
+fn halved(interface: &Interface) -> Option<Interface> {
+    let mut halved = interface.clone();
+    let (chunk, least) = match &mut halved {
+        Interface::TextGeneration { prefill_chunk, .. } => (prefill_chunk, SMALLEST_CHUNK),
+        Interface::VisionLanguage { prefill_chunk, image_tokens, .. } => {
+            (prefill_chunk, SMALLEST_CHUNK.max(*image_tokens))
+        }
+        _ => return None,
+    };
+    *chunk /= 2;
+    (*chunk >= least).then_some(halved)
+}
+
+/// Lowers the GPU's methods into a file that is never written, to see what they need.
+pub struct Rehearsal<'a> {
+    pub graphs: &'a [Graph],
+    pub halves: &'a Halves,
+    pub quantized: &'a Quantized,
+    pub options: &'a ExportOptions,
+}
+
+impl Rehearsal<'_> {
+    /// The one with the most cuts that there is memory to spare for.
+    pub fn choose_pace(&self, subject: &Path) -> Result<Pace> {
+        let (budget, leanest) = (&self.options.gpu, Pace::never_cutting(&self.options.gpu));
+        let needs = self.needs(self.graphs, leanest);
+        let objections = needs.objections(budget);
         if objections.is_empty() {
-            return Ok(self);
+            let most = (needs.memory.total() + budget.memory_bytes() / SHARE_FOR_CUTS).min(budget.memory_bytes());
+            let is_affordable = |pace: &Pace| self.needs(self.graphs, *pace).memory.total() <= most;
+            return Ok(Pace::with_cuts(budget).find(is_affordable).unwrap_or(leanest));
         }
         let cause = format!("it does not fit a phone's GPU: {}", objections.join("; "));
-        Err(Error::new(subject, cause, self.remedies(model, options).join(", or ")))
+        Err(Error::new(subject, cause, self.remedies(&needs).join(", or ")))
+    }
+
+    fn refuse_obstacles(&self, folder: &Path) -> Result<()> {
+        for graph in self.graphs {
+            let Some(cause) = obstacles::first(graph, self.quantized) else { continue };
+            let aside = (self.graphs.len() > 1).then(|| keep_on_cpu(graph));
+            let hint = Vec::from_iter(aside.into_iter().chain([USE_THE_CPU.to_owned()])).join(", or ");
+            return Err(Error::new(folder, format!("it cannot run on Vulkan: {cause}"), hint));
+        }
+        Ok(())
+    }
+
+    fn gains_by_shorter_calls(&self) -> bool {
+        let budget = &self.options.gpu;
+        let [cutting, leanest] = [Pace::always_cutting, Pace::never_cutting].map(|pace| pace(budget));
+        let with_tokens = || self.graphs.iter().filter(|graph| graph.max_tokens > 0);
+        let count = |pace| with_tokens().map(|graph| self.delegates(graph, pace).len()).sum::<usize>();
+        let fewest = count(leanest);
+        fewest > 0 && (count(cutting) > fewest || !self.needs(self.graphs, leanest).objections(budget).is_empty())
+    }
+
+    fn delegates(&self, graph: &Graph, pace: Pace) -> Vec<Needs> {
+        method(graph, self.halves, pace, &mut Store::new(self.quantized)).1
+    }
+
+    fn needs<'g>(&self, graphs: impl IntoIterator<Item = &'g Graph>, pace: Pace) -> Needs {
+        graphs.into_iter().flat_map(|graph| self.delegates(graph, pace)).fold(Needs::default(), Needs::and)
     }
 
     /// Only those that would help.
-    fn remedies(&self, model: &Model, options: &ExportOptions) -> Vec<String> {
-        let (memory, budget) = (self.needs.memory, options.gpu.memory_bytes());
-        let (too_large, too_long) =
-            (memory.total() > budget, self.needs.submission_flop > options.gpu.submission_flop());
+    fn remedies(&self, needs: &Needs) -> Vec<String> {
+        let options = self.options;
+        let too_large = needs.memory.total() > options.gpu.memory_bytes();
+        let too_long = needs.submission_flop > options.gpu.submission_flop();
         let mut remedies = Vec::new();
-        let narrower: Vec<_> = options
-            .backend
-            .precisions()
-            .iter()
-            .filter(|&&other| other > options.precision)
-            .map(|other| other.name())
-            .collect();
+        let narrower = Backend::Vulkan.precisions().iter().filter(|&&other| other > options.precision);
+        let narrower: Vec<_> = narrower.map(|other| other.name()).collect();
         if too_large && !narrower.is_empty() {
             remedies.push(format!("choose a narrower precision ({})", narrower.join(", ")));
         }
-        if (Memory { tensors: 0, transfers: 0, ..memory }).total() < budget {
-            let length = model.interface.max_tokens();
-            remedies.extend(length.map(|length| format!("lower `max_tokens` (--max-tokens) from {length}")));
+        if let Some(length) = self.quantized.model.interface.max_tokens().filter(|_| self.has_too_many_tokens()) {
+            remedies.push(format!("lower `max_tokens` (--max-tokens) from {length}"));
             remedies.extend(
                 options.prefill_chunk.map(|chunk| format!("lower `prefill_chunk` (--prefill-chunk) from {chunk}")),
             );
         }
+        remedies.extend(self.graphs.iter().filter(|graph| self.fits_without(graph)).map(keep_on_cpu));
         remedies.push(USE_THE_CPU.to_owned());
         for (over, key, flag) in
             [(too_large, "memory_mb", "memory-mb"), (too_long, "submission_gflop", "submission-gflop")]
@@ -117,4 +129,24 @@ impl Lowered {
         }
         remedies
     }
+
+    /// Whether all would fit, but for the activations of the methods that take several tokens in a call.
+    fn has_too_many_tokens(&self) -> bool {
+        let (budget, pace) = (&self.options.gpu, Pace::never_cutting(&self.options.gpu));
+        let (reading, fixed): (Vec<_>, Vec<_>) = self.graphs.iter().partition(|graph| graph.max_tokens > 1);
+        let weights = self.needs(reading, pace).memory.weights;
+        let shortest = Needs { memory: Memory { weights, ..Memory::default() }, ..Needs::default() };
+        shortest.and(self.needs(fixed, pace)).objections(budget).is_empty()
+    }
+
+    /// Whether the other methods fit, and leave the GPU something to do.
+    fn fits_without(&self, graph: &Graph) -> bool {
+        let others = self.graphs.iter().filter(|other| other.name != graph.name);
+        let needs = self.needs(others, Pace::never_cutting(&self.options.gpu));
+        needs != Needs::default() && needs.objections(&self.options.gpu).is_empty()
+    }
+}
+
+fn keep_on_cpu(graph: &Graph) -> String {
+    format!("keep `{}` on the CPU with `on_cpu` (--on-cpu)", graph.name)
 }

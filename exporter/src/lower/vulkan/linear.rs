@@ -18,7 +18,11 @@ impl Lowering<'_, '_> {
     /// Each band of rows makes one piece of the result, as the sum over the pieces of `x`.
     pub(super) fn linear(&mut self, x: &Pieces, weight: WeightId, bias: Option<&[f32]>) -> Pieces {
         let mut pieces = Vec::new();
-        for band in self.e.store.tiles(weight) {
+        // Before its PR 21444, which 1.4.1 lacks, the backend overran a buffer if it rounded more rows than columns.
+        let rounds =
+            |&x: &Tensor| self.e.shape(x).iter().rev().nth(1).is_none_or(|rows| rows.bound() <= self.e.width(x));
+        let rounds_input = x.iter().all(rounds);
+        for band in self.e.store.tiles(weight, rounds_input) {
             let mut sum = self.tile(x[0], &band[0], bias);
             for (&x, tile) in x.iter().zip(&band).skip(1) {
                 let term = self.tile(x, tile, None);
@@ -51,13 +55,17 @@ impl Lowering<'_, '_> {
             }
             Precision::Int4 => {
                 let levels = constant(Some(tile.data), Dtype::U8, &[rows, columns / 2]);
-                let sums = constant(tile.sums, Dtype::I32, &tile.group_shape());
-                let scales = constant(tile.scales, Dtype::F32, &tile.group_shape());
-                ("et_vk.linear_dq8ca_q4gsw.default", arguments![x, levels, sums, scales, GROUP as i64, bias])
+                let (scales, group) = (constant(tile.scales, Dtype::F32, &tile.group_shape()), GROUP as i64);
+                match constant(tile.sums, Dtype::I32, &tile.group_shape()) {
+                    Some(sums) => {
+                        ("et_vk.linear_dq8ca_q4gsw.default", arguments![x, levels, sums, scales, group, bias])
+                    }
+                    None => ("et_vk.linear_q4gsw.default", arguments![x, levels, scales, group, bias]),
+                }
             }
         };
         let call = Planned::new(operator, arguments, Kind::Texture, &shape);
-        if tile.precision == Precision::Int4 { self.with_rounded_input(x, call) } else { self.e.make(call) }
+        if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.e.make(call) }
     }
 
     /// Makes `call` with the scale and zero point of each row of `x`, which must come from the same delegate.

@@ -3,74 +3,96 @@
 //!
 //! Shapes are as for XNNPACK. Activations live in textures, whose shaders compute in fp32 and can read any type of
 //! float. So they are fp32 at every precision, except where `halves` proves that fp16 cannot overflow.
-//! Lookups stay on the CPU: it has no limit on a
-//! table's size, and refuses an id that is out of range.
+//! Lookups stay on the CPU, which has no limit on a table's size and refuses an id that is out of range.
 
 mod attention;
+mod cache;
 mod calls;
 mod delegate;
 mod fit;
 mod halves;
 mod linear;
+mod obstacles;
+mod pacing;
+mod pieces;
 mod rows;
+
+use std::path::Path;
 
 use modelcut_artifacts::pte::gpu::Needs;
 use modelcut_artifacts::pte::write::Extent::Fixed;
 use modelcut_artifacts::pte::write::Method;
-use modelcut_manifests::gpu::GpuBudget;
+use modelcut_manifests::export::ExportOptions;
 
 use super::emitter::Tensor;
 use super::store::Store;
-use crate::graph::{Graph, Node, Op};
+use super::tiles::bands;
+use super::{Quantized, gpu_methods};
+use crate::error::Result;
+use crate::graph::{Graph, Node, Op, Rows};
 use delegate::{Kind, Vulkan};
+use fit::Rehearsal;
 pub use fit::fit;
+use halves::Halves;
+use pacing::Pace;
+use pieces::Pieces;
 
 type Emitter<'a, 'b> = super::emitter::Emitter<'a, 'b, Vulkan>;
 type Lowering<'a, 'b> = super::lowering::Lowering<'a, 'b, Vulkan>;
 
-/// A value's columns, in the bands of [`super::tiles::bands`]. Most values have one.
-type Pieces = Vec<Tensor>;
-
-pub struct Lowered {
-    pub methods: Vec<Method>,
-    delegates: usize,
-    needs: Needs,
+/// The methods that are not kept on the CPU, for the file that errors call `path`.
+pub fn lower(quantized: &Quantized, options: &ExportOptions, store: &mut Store, path: &Path) -> Result<Vec<Method>> {
+    let graphs = gpu_methods(&quantized.model, options);
+    let halves = Halves::measure(&graphs, quantized)?;
+    // Calibration may have added a little since the model was fitted.
+    let pace = Rehearsal { graphs: &graphs, halves: &halves, quantized, options }.choose_pace(path)?;
+    Ok(graphs.iter().map(|graph| method(graph, &halves, pace, store).0).collect())
 }
 
-pub fn lower(graphs: &[Graph], budget: &GpuBudget, store: &mut Store) -> Lowered {
-    let mut backend = Vulkan { submission_flop: budget.submission_flop(), needs: Vec::new() };
-    let mut methods = Vec::new();
-    for graph in graphs {
-        let kinds = halves::kinds(graph, store);
-        let mut lowering = Lowering::new(backend, graph, store);
-        let mut results: Vec<Pieces> = Vec::new();
-        for (node, kind) in graph.nodes.iter().zip(kinds) {
-            let inputs: Vec<&Pieces> = node.inputs.iter().map(|input| &results[input.0]).collect();
-            results.push(lowering.node(node, &inputs, kind));
-        }
-        let result = lowering.e.joined(&results[results.len() - 1]);
-        let method;
-        (method, backend) = lowering.e.finish(result);
-        methods.push(method);
+/// Also returns what each of the method's delegates needs.
+fn method(graph: &Graph, halves: &Halves, pace: Pace, store: &mut Store) -> (Method, Vec<Needs>) {
+    let kinds = halves.kinds(graph, store);
+    let mut lowering = Lowering::new(Vulkan { pace, needs: Vec::new() }, graph, store);
+    let mut results: Vec<Pieces> = Vec::new();
+    for (node, kind) in graph.nodes.iter().zip(kinds) {
+        let inputs = node.inputs.iter().map(|input| results[input.0].clone()).collect();
+        results.push(lowering.node(node, inputs, kind));
     }
-    Lowered {
-        methods,
-        delegates: backend.needs.len(),
-        needs: backend.needs.into_iter().fold(Needs::default(), Needs::and),
-    }
+    let result = lowering.e.joined(&results[results.len() - 1]);
+    let (method, backend) = lowering.e.finish(result);
+    (method, backend.needs)
 }
 
 impl Lowering<'_, '_> {
-    fn node(&mut self, node: &Node, pieces: &[&Pieces], kind: Kind) -> Pieces {
-        let pairs = || pieces[0].iter().zip(pieces[1]);
-        // `fit` has made sure that only the four operations that handle pieces ever meet more than one.
-        let inputs: Vec<Tensor> = pieces.iter().map(|pieces| pieces[0]).collect();
-        let whole = match &node.op {
-            Op::Linear { weight, bias } => return self.linear(pieces[0], *weight, bias.as_deref()),
-            Op::Activation(activation) => return pieces[0].iter().map(|&x| self.activation(x, *activation)).collect(),
-            Op::Add => return pairs().map(|(&a, &b)| self.e.add(a, b)).collect(),
-            Op::Multiply => return pairs().map(|(&a, &b)| self.e.multiply(a, b)).collect(),
+    fn node(&mut self, node: &Node, mut pieces: Vec<Pieces>, kind: Kind) -> Pieces {
+        if !matches!(node.op, Op::Rope { .. } | Op::Attention(_)) {
+            pieces.iter_mut().flatten().for_each(|x| *x = self.plain(*x));
+        }
+        let (each, pairs) = (|| pieces[0].iter().copied(), || pieces[0].iter().zip(&pieces[1]));
+        match &node.op {
+            Op::Linear { weight, bias } => self.linear(&pieces[0], *weight, bias.as_deref()),
+            &Op::Activation(function) => each().map(|x| self.activation(x, function, kind)).collect(),
+            &Op::Clamp { low, high } => each().map(|x| self.e.clamp(x, low, Some(high))).collect(),
+            Op::Scale(factors) => {
+                let own = |band| if factors.len() == 1 { &factors[..] } else { &factors[band] };
+                each().zip(bands(node.width)).map(|(x, band)| self.e.scale(x, own(band))).collect()
+            }
+            Op::Add => pairs().map(|(&a, &b)| self.e.add(a, b)).collect(),
+            Op::Multiply => pairs().map(|(&a, &b)| self.e.multiply(a, b)).collect(),
+            _ => {
+                // `obstacles` has made sure that only those that run on the CPU meet several pieces.
+                let inputs: Vec<Tensor> = pieces.iter().map(|pieces| self.e.joined(pieces)).collect();
+                let whole = self.whole(node, &inputs, kind);
+                if matches!(node.op, Op::Gather(_) | Op::Frames { .. }) { self.e.in_pieces(whole) } else { vec![whole] }
+            }
+        }
+    }
 
+    fn whole(&mut self, node: &Node, inputs: &[Tensor], kind: Kind) -> Tensor {
+        match &node.op {
+            Op::Linear { .. } | Op::Activation(_) | Op::Clamp { .. } | Op::Scale(_) | Op::Add | Op::Multiply => {
+                unreachable!("it is lowered piece by piece")
+            }
             Op::Input(port) => self.input(*port, node),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
@@ -80,24 +102,35 @@ impl Lowering<'_, '_> {
                 self.e.taken_as(kind, rows)
             }
             Op::Embedding(table) => self.embedding(*table, inputs[0]),
+            Op::EndRow { token } => self.end_row(inputs[0], inputs[1], *token),
+            // The class row, which is not worth leaving the GPU for.
+            Op::Gather(gather) if node.rows == Rows::One && *gather.picks == [Some(0)] => self.row(inputs[0], false),
+            Op::Gather(gather) => self.gather(inputs[0], gather, node),
+            Op::Frames { hop } => self.frames(inputs[0], *hop, node),
+            Op::Indices(indices) => self.e.indices(indices.iter().map(|&index| index.into())),
+            &Op::Earlier { steps, reach, context } => self.earlier(inputs[0], inputs[1], [steps, reach, context]),
+            Op::Columns { start } => self.e.columns(inputs[0], *start, node.width),
+            Op::Append(columns) => self.append(inputs[0], columns),
+            Op::Concatenate if inputs.iter().all(|&part| self.e.is_outside(part)) => self.e.joined(inputs),
+            Op::Loudness => {
+                let unfolded = self.e.rearranged(inputs[0], &self.shape_of(node));
+                self.loudness(unfolded)
+            }
+
             Op::Norm(norm) => self.norm(inputs[0], norm, kind),
-            Op::Scale(factors) => {
-                let factors = self.e.constant(factors);
-                self.e.multiply(inputs[0], factors)
+            Op::AddTable(table) => {
+                let table = self.e.store.place(*table);
+                let table = self.e.stored_constant(table.data, &[table.rows, table.columns].map(Fixed));
+                self.e.add(inputs[0], table)
             }
             Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
-            Op::Attention(attention) => {
-                self.attention(attention, [inputs[0], inputs[1], inputs[2]], inputs[3], node.width)
-            }
+            Op::Attention(attention) => self.attention(attention, inputs, node, kind),
+            Op::SplitHeads { heads } => self.split_heads(inputs[0], *heads, node),
+            Op::JoinHeads { heads } => self.join_heads(inputs[0], *heads, node),
             Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),
-            Op::LastToken => {
-                let row = self.e.end_row(inputs[0], true);
-                self.e.reshape(row, &[Fixed(1), Fixed(node.width)])
-            }
-            Op::Concatenate => self.e.concatenate(&inputs),
+            Op::LastToken => self.row(inputs[0], true),
+            Op::Concatenate => self.e.concatenate(inputs, self.e.shape(inputs[0]).len() - 1),
             Op::Normalize => self.normalize(inputs[0]),
-            _ => unreachable!("`fit` refuses this operation"),
-        };
-        vec![whole]
+        }
     }
 }

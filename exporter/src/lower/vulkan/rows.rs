@@ -17,7 +17,7 @@ impl Lowering<'_, '_> {
         let (shape, length) = (self.e.shape(x), norm.gain.len());
         let runs = match self.e.width(x) / length {
             1 => x,
-            runs => self.e.reshape(x, &[self.tokens, Fixed(runs), Fixed(length)]),
+            runs => self.e.reshape(x, &[shape[shape.len() - 2], Fixed(runs), Fixed(length)]),
         };
         let normed = if norm.centred { self.layer_norm(runs, norm, kind) } else { self.rms_norm(runs, norm) };
         self.e.reshape(normed, &shape)
@@ -43,8 +43,7 @@ impl Lowering<'_, '_> {
         let scale = e.unary("aten.rsqrt.default", variance);
         let mut y = e.multiply(x, scale);
         if norm.gain.iter().any(|&gain| gain != 1.0) {
-            let gain = e.constant(&norm.gain);
-            y = e.multiply(y, gain);
+            y = e.scale(y, &norm.gain);
         }
         if let Some(bias) = &norm.bias {
             let bias = e.constant(bias);
@@ -53,16 +52,13 @@ impl Lowering<'_, '_> {
         y
     }
 
-    pub(super) fn activation(&mut self, x: Tensor, activation: Activation) -> Tensor {
+    pub(super) fn activation(&mut self, x: Tensor, activation: Activation, kind: Kind) -> Tensor {
         let e = &mut self.e;
         let gate = match activation {
-            Activation::Relu => return e.unary("aten.relu.default", x),
-            Activation::Tanh => return e.unary("aten.tanh.default", x),
+            Activation::Relu => return e.unary_as(kind, "aten.relu.default", x),
+            Activation::Tanh => return e.unary_as(kind, "aten.tanh.default", x),
             Activation::Silu => x,
-            Activation::QuickGelu => {
-                let slope = e.constant(&[Activation::QUICK_SLOPE]);
-                e.multiply(x, slope)
-            }
+            Activation::QuickGelu => e.scale(x, &[Activation::QUICK_SLOPE]),
             // The backend's own GELU takes the tanh of a cube, which on Mali is NaN from about 13 on.
             Activation::Gelu | Activation::GeluTanh => {
                 let [linear, cubic] = if activation == Activation::Gelu { EXACT_GELU } else { TANH_GELU };
@@ -71,13 +67,14 @@ impl Lowering<'_, '_> {
                 e.multiply(slope, x)
             }
         };
-        let gate = e.unary("aten.sigmoid.default", gate);
+        // The first operand decides the type of the product.
+        let gate = e.unary_as(kind, "aten.sigmoid.default", gate);
         e.multiply(gate, x)
     }
 
     pub(super) fn pool(&mut self, x: Tensor, mask: Tensor, pooling: Pooling) -> Tensor {
         let pooled = match pooling {
-            Pooling::First => self.e.end_row(x, false),
+            Pooling::First => return self.row(x, false),
             Pooling::Max => {
                 let bias = self.padding_bias(mask);
                 let bias = self.e.reshape(bias, &[self.tokens, Fixed(1)]);
@@ -89,7 +86,7 @@ impl Lowering<'_, '_> {
                 let e = &mut self.e;
                 let mask = e.reshape(mask, &[Fixed(1), Fixed(1), self.tokens]);
                 let (sum, count) = (e.matmul(mask, x), e.reduce_rows("aten.sum.dim_IntList", mask));
-                let count = e.at_least(count, 1e-9);
+                let count = e.clamp(count, 1e-9, None);
                 let divisor = if pooling == Pooling::Mean { count } else { e.unary("aten.sqrt.default", count) };
                 e.divide(sum, divisor)
             }
@@ -97,12 +94,18 @@ impl Lowering<'_, '_> {
         self.e.reshape(pooled, &[Fixed(1), Fixed(self.e.width(x))])
     }
 
+    /// `[1, n, width]` to its first or last row, `[1, width]`.
+    pub(super) fn row(&mut self, x: Tensor, last: bool) -> Tensor {
+        let row = if last { self.e.last_of_rows(x) } else { self.e.slice(x, 1, 0..1) };
+        self.e.reshape(row, &[Fixed(1), Fixed(self.e.width(x))])
+    }
+
     pub(super) fn normalize(&mut self, x: Tensor) -> Tensor {
         let e = &mut self.e;
         let squares = e.multiply(x, x);
         let sum = e.reduce_rows("aten.sum.dim_IntList", squares);
         let length = e.unary("aten.sqrt.default", sum);
-        let length = e.at_least(length, 1e-12);
+        let length = e.clamp(length, 1e-12, None);
         e.divide(x, length)
     }
 }

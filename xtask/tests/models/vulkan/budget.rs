@@ -13,7 +13,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{assert_says, long_decoder, long_embedder, options, tight};
+use super::{assert_says, cramped, long_decoder, long_embedder, options, tight};
 use crate::harness::{Artifact, checkpoint};
 use crate::support::Tiny;
 
@@ -94,9 +94,32 @@ fn a_decoder_takes_shorter_chunks_rather_than_cuts_unless_the_user_chose_the_chu
 fn an_embedder_is_cut_only_as_far_as_the_budget_demands() {
     let read = |options| Summary::read(&Artifact::with_options(&long_embedder(), &options).file).unwrap();
     let (whole, cut, budget) = (read(options(Fp16)), read(tight(Fp16)), tight(Fp16).gpu);
-    assert_eq!((whole.delegates().count(), cut.delegates().count()), (1, 4));
+    assert_eq!((whole.delegates().count(), cut.delegates().count()), (1, 3));
     assert_says(&whole.gpu().unwrap().objections(&budget).concat(), &["2.5 GFLOP in one submission"]);
     assert!(cut.gpu().unwrap().objections(&budget).is_empty());
+}
+
+#[test]
+fn calls_are_spaced_out_where_memory_allows_no_cut() {
+    let read = |options| Summary::read(&Artifact::with_options(&long_embedder(), &options).file).unwrap();
+    let (cut, spaced, budget) = (read(tight(Fp16)), read(cramped(Fp16)), cramped(Fp16).gpu);
+    assert_says(&cut.gpu().unwrap().objections(&budget).concat(), &["the budget is 80 MB"]);
+    assert_eq!(spaced.delegates().count(), 1);
+    assert_eq!(spaced.gpu().unwrap().objections(&budget), [""; 0]);
+}
+
+#[test]
+fn a_tower_that_does_not_fit_can_stay_on_the_cpu() {
+    let tower = |side: usize| Tiny::new("idefics3").set("vision_config.image_size", side).set("scale_factor", 8);
+    let gpu = GpuBudget { memory_mb: NonZeroU32::new(20).unwrap(), ..GpuBudget::PHONE };
+    for (side, gpu, cause) in [(384, GpuBudget::PHONE, "2304 positions at once"), (256, gpu, "the budget is 20 MB")] {
+        let (folder, options) = (checkpoint(&tower(side)), ExportOptions { gpu, ..options(Fp16) });
+        let message = refusal(folder.path(), &options);
+        assert_says(&message, &[cause, "keep `vision_encoder` on the CPU with `on_cpu`"]);
+        assert!(!message.contains("text_decoder") && !message.contains("max_tokens"), "{message}");
+        let advised = ExportOptions { on_cpu: vec!["vision_encoder".to_owned()], ..options };
+        modelcut_exporter::check(folder.path(), &advised).unwrap();
+    }
 }
 
 #[test]
@@ -104,7 +127,7 @@ fn what_no_cut_can_mend_is_refused() {
     let refuse = |tiny: Tiny, options| refusal(checkpoint(&tiny).path(), &options);
     let too_long = refuse(long_embedder().set("max_position_embeddings", 2049), options(Fp16));
     assert_says(&too_long, &["2049 texels long, and the limit is 2048", "lower `max_tokens` (--max-tokens) from 2049"]);
-    let one_call = refuse(long_embedder().set("hidden_size", 128), tight(Fp16));
+    let one_call = refuse(long_embedder().set("hidden_size", 128).set("num_attention_heads", 1), tight(Fp16));
     assert_says(&one_call, &["1.1 GFLOP in one submission", "`submission_gflop`"]);
     assert_says(&refuse(Tiny::new("llama").set("head_dim", 12), options(Fp16)), &["heads have size 12", "xnnpack"]);
     assert_says(&refuse(Tiny::new("bert").set("intermediate_size", 98), options(Int8)), &["has 98 inputs"]);

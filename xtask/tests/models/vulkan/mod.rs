@@ -5,13 +5,16 @@ mod estimate;
 mod running;
 mod structure;
 
+use std::fs;
 use std::num::NonZeroU32;
 
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::{Backend, Precision};
+use tempfile::TempDir;
 
-use crate::harness;
+use crate::catalogue::{decoders, embedders, hybrids, towers};
+use crate::harness::{self, checkpoint};
 use crate::support::Module::{Dense, Pooling};
 use crate::support::Tiny;
 
@@ -35,17 +38,56 @@ fn long_decoder(options: ExportOptions) -> (Tiny, ExportOptions) {
     (Tiny::new("llama").set("max_position_embeddings", context), ExportOptions { max_tokens: Some(context), ..options })
 }
 
-/// Shapes that take their own paths on Vulkan: tiles, sizes that fill no texel, and cuts.
-fn awkward(precision: Precision) -> Vec<(&'static str, Tiny, ExportOptions)> {
+/// Too little memory for a cut in [`long_embedder`].
+fn cramped(precision: Precision) -> ExportOptions {
+    let gpu = GpuBudget { memory_mb: NonZeroU32::new(80).unwrap(), ..tight(precision).gpu };
+    ExportOptions { gpu, ..options(precision) }
+}
+
+/// It hears 22 seconds, which is more frames than a texture has rows, and its heads take turns.
+fn long_whisper() -> TempDir {
+    let folder = checkpoint(&Tiny::new("whisper").set("max_source_positions", 1100).set("encoder_layers", 1));
+    fs::write(folder.path().join("preprocessor_config.json"), r#"{ "feature_size": 80, "chunk_length": 22 }"#).unwrap();
+    folder
+}
+
+fn every_architecture() -> impl Iterator<Item = (&'static str, Tiny)> {
+    embedders().into_iter().chain(decoders()).chain(towers()).chain(hybrids())
+}
+
+/// Shapes that take their own paths on Vulkan: tiles, sizes that fill no texel, cuts, and long encoders.
+fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> {
     let wide = |model_type| Tiny::new(model_type).set("num_hidden_layers", 1).set("intermediate_size", 4160);
     let odd_head = [Pooling(&["mean_tokens"]), Dense { outputs: 13, activation: "Tanh", bias: true }];
-    let (decoder, chunked) = long_decoder(ExportOptions { prefill_chunk: Some(128), ..tight(precision) });
-    vec![
+    let chunked = ExportOptions { prefill_chunk: Some(128), ..tight(precision) };
+    let (decoder, long) = long_decoder(chunked.clone());
+    let sharing = Tiny::new("gemma4_text").set("max_position_embeddings", 12_288).set("num_kv_shared_layers", 3);
+    let kinds = ["sliding", "full", "full", "sliding", "full"].map(|kind| format!("{kind}_attention"));
+    let merging = Tiny::new("idefics3").set("vision_config.image_size", 36).set("vision_config.patch_size", 2);
+    let mixed = ExportOptions { on_cpu: vec!["vision_encoder".to_owned()], ..options(precision) };
+    let cases = [
         ("tiled embedder", wide("bert").set("num_attention_heads", 32).modules(&odd_head), options(precision)),
         ("tiled decoder", wide("llama").set("vocab_size", 8195).set("tie_word_embeddings", true), options(precision)),
+        ("tiled transcriber", Tiny::new("whisper").set("vocab_size", 4099), options(precision)),
+        (
+            "tiled logit cap",
+            Tiny::new("gemma4_text").set("vocab_size", 4099).set("vocab_size_per_layer_input", 4099),
+            options(precision),
+        ),
+        ("tiled connector", merging.set("scale_factor", 9), options(precision)),
         ("cut embedder", long_embedder(), tight(precision)),
-        ("cut decoder", decoder, chunked),
-    ]
+        ("cut decoder", decoder, long),
+        (
+            "cut shared cache",
+            sharing.set("layer_types", kinds.to_vec()),
+            ExportOptions { max_tokens: Some(12_288), ..chunked },
+        ),
+        ("spaced embedder", long_embedder(), cramped(precision)),
+        ("long mpnet", Tiny::new("mpnet").set("max_position_embeddings", 1026), options(precision)),
+        ("tower on the CPU", Tiny::new("idefics3"), mixed),
+    ];
+    let written = cases.into_iter().map(|(name, tiny, options)| (name, checkpoint(&tiny), options));
+    written.chain([("long whisper", long_whisper(), options(precision))]).collect()
 }
 
 #[track_caller]

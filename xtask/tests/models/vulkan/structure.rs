@@ -10,9 +10,8 @@ use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::{Calibration, Precision};
 use serde_json::{Value, json};
 
-use super::{awkward, options};
-use crate::catalogue::{decoders, embedders};
-use crate::harness::{Artifact, repository};
+use super::{awkward, every_architecture, options};
+use crate::harness::{Artifact, checkpoint, repository, scale_tensors};
 use crate::schemas::sdk;
 use crate::support::Tiny;
 
@@ -22,7 +21,7 @@ const ARITIES: [(usize, &[&str]); 7] = [
     (3, &["bmm", "cat", "clone", "div", "mul", "permute_copy", "view_copy"]),
     (4, &["_softmax", "add", "amax", "clamp", "linear", "update_cache"]),
     (5, &["linear_q8csw", "mean", "sum"]),
-    (6, &["apply_rotary_emb_hf", "native_layer_norm", "slice_copy"]),
+    (6, &["apply_rotary_emb_hf", "linear_q4gsw", "native_layer_norm", "slice_copy", "zeros"]),
     (9, &["custom_sdpa", "linear_dq8ca_q4gsw"]),
     (11, &["choose_qparams_affine"]),
 ];
@@ -68,6 +67,10 @@ fn faults(graph: &Value) -> Vec<String> {
         if !ARITIES.iter().any(|(count, names)| *count == arguments.len() && names.iter().any(is_named)) {
             faults.push(format!("{name} has {} arguments", arguments.len()));
         }
+        let dims = |id| numbers(field(id, "dims"));
+        if is_named(&"linear_dq8ca_q4gsw") && matches!(dims(arguments[0])[..], [.., rows, columns] if rows > columns) {
+            faults.push(format!("{name} has more rows than columns, which backends up to 1.4.1 get wrong"));
+        }
         let (&result, operands) = arguments.split_last().unwrap();
         // Results are written while the operands are still being read.
         owners.extend(tensors_in(result).into_iter().filter_map(|id| Some((allocation(id)?, id))));
@@ -79,20 +82,21 @@ fn faults(graph: &Value) -> Vec<String> {
     faults
 }
 
-fn assert_sound(name: &str, tiny: &Tiny, options: &ExportOptions, registry: &BTreeMap<String, BTreeSet<String>>) {
-    let (name, artifact) = (format!("{name} {}", options.precision), Artifact::with_options(tiny, options));
+fn assert_sound(name: &str, folder: &Path, options: &ExportOptions, registry: &BTreeMap<String, BTreeSet<String>>) {
+    let (name, artifact) = (format!("{name} {}", options.precision), Artifact::from_folder(folder, options));
     let (summary, graphs) = (Summary::read(&artifact.file).unwrap(), graphs(&artifact.file));
-    assert_eq!(graphs.len(), summary.delegates().count(), "{name}");
-    assert_eq!(graphs.len() > 1, name.starts_with("cut"), "{name}");
+    let on_gpu = || summary.delegates().filter(|delegate| delegate.gpu.is_some());
+    assert_eq!(graphs.len(), on_gpu().count(), "{name}");
+    assert!(graphs.len() > 1 || !name.starts_with("cut"), "{name}");
     assert_eq!(graphs.iter().flat_map(faults).collect::<Vec<_>>(), [""; 0], "{name}");
     assert_eq!(summary.gpu().unwrap().objections(&options.gpu), [""; 0], "{name}");
 
     for weight in summary.weights.iter().filter(|weight| matches!(weight.usage, Usage::Filter | Usage::Vulkan)) {
-        let bits = [("int4", 4), ("int8", 8), ("fp16", 16)].iter().find(|(dtype, _)| weight.dtype == *dtype);
+        let bits = [("int4", 4), ("int8", 8), ("fp16", 16)].iter().find(|(dtype, _)| weight.dtype.ends_with(dtype));
         let bytes = weight.dims.iter().product::<u64>() * bits.map_or(32, |(_, bits)| *bits) / 8;
         assert_eq!(weight.extent.as_ref().map(|extent| extent.end - extent.start), Some(bytes), "{name}: {weight:?}");
     }
-    for operator in summary.delegates().flat_map(|delegate| delegate.operators.iter().flatten()) {
+    for operator in on_gpu().flat_map(|delegate| delegate.operators.iter().flatten()) {
         assert!(registry["vulkan_operators"].contains(operator.0), "{name}: {operator:?}");
     }
     assert!(summary.kernels().iter().all(|&kernel| registry["kernels"].contains(kernel)), "{name}");
@@ -102,16 +106,48 @@ fn assert_sound(name: &str, tiny: &Tiny, options: &ExportOptions, registry: &BTr
 fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registers() {
     let registry = fs::read(repository().join("verify/tests/audit/rne-0.9.2-registry.json")).unwrap();
     let registry = serde_json::from_slice(&registry).unwrap();
-    for &precision in modelcut_manifests::Backend::Vulkan.precisions() {
-        for (name, tiny) in embedders().into_iter().chain(decoders()) {
-            assert_sound(name, &tiny, &options(precision), &registry);
-        }
-        for (name, tiny, options) in awkward(precision) {
-            assert_sound(name, &tiny, &options, &registry);
-        }
+    let precisions = [Precision::Fp16, Precision::Int8, Precision::Int4];
+    for (name, tiny) in every_architecture() {
+        let folder = checkpoint(&tiny);
+        precisions.into_iter().for_each(|precision| assert_sound(name, folder.path(), &options(precision), &registry));
+    }
+    for (name, folder, options) in [Precision::Fp16, Precision::Int4].into_iter().flat_map(awkward) {
+        assert_sound(name, folder.path(), &options, &registry);
     }
     let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
-    assert_sound("calibrated", &Tiny::new("llama"), &calibrated, &registry);
+    for (name, options) in [("llama", &calibrated), ("whisper", &options(Precision::Fp32))] {
+        assert_sound(name, checkpoint(&Tiny::new(name)).path(), options, &registry);
+    }
+}
+
+#[test]
+fn a_method_leaves_the_gpu_only_for_what_the_cpu_must_do() {
+    for (model_type, delegates) in [
+        ("bert", 1),
+        ("mpnet", 1),
+        ("llama", 1),
+        ("gemma4_text", 1),
+        ("vit", 1),
+        // Before and after the search for the end token.
+        ("clip_text_model", 2),
+        // The tower, the connector and the decoder.
+        ("idefics3", 3),
+        // The spectrum, the first convolution, the rest of the encoder, and the decoder.
+        ("whisper", 4),
+        // Two convolutions keep their past on the CPU.
+        ("lfm2", 3),
+    ] {
+        let artifact = Artifact::with_options(&Tiny::new(model_type), &options(Precision::Fp16));
+        assert_eq!(Summary::read(&artifact.file).unwrap().delegates().count(), delegates, "{model_type}");
+    }
+}
+
+#[test]
+fn layers_that_share_keys_share_their_cache() {
+    let graph = graphs(&Artifact::with_options(&Tiny::new("gemma4_text"), &options(Precision::Fp16)).file).remove(0);
+    let updates = graph["chain"].as_array().unwrap().iter().filter(|call| call["name"] == "update_cache.default");
+    // Three of the five layers have keys and values of their own.
+    assert_eq!(updates.count(), 2 * 3);
 }
 
 #[test]
@@ -137,23 +173,22 @@ fn a_tied_table_is_stored_once_though_the_gpu_takes_it_in_tiles() {
 
 #[test]
 fn only_activations_that_cannot_overflow_are_fp16() {
-    let count_halves = |artifact: Artifact| {
-        let graph = graphs(&artifact.file).remove(0);
+    let halves = |model_type, precision, (louder, factor)| {
+        let folder = checkpoint(&Tiny::new(model_type));
+        scale_tensors(folder.path(), louder, factor);
+        let graph = graphs(&Artifact::from_folder(folder.path(), &options(precision)).file).remove(0);
         let is_half =
-            |tensor: &&Value| tensor["datatype"] == "FLOAT16" && tensor["constant_id"] == -1 && tensor["dims"][2] == 64;
+            |tensor: &&Value| tensor["datatype"] == "FLOAT16" && tensor["constant_id"] == -1 && tensor["dims"][2] != 1;
         graph["values"].as_array().unwrap().iter().map(|value| &value["value"]).filter(is_half).count()
     };
-    let export = |model_type, precision| Artifact::with_options(&Tiny::new(model_type), &options(precision));
-    let loud = tempfile::tempdir().unwrap();
-    Tiny::new("bert").write(&loud);
-    let file = loud.path().join("model.safetensors");
-    let mut tensors = candle_core::safetensors::load(&file, &candle_core::Device::Cpu).unwrap();
-    tensors.entry("embeddings.LayerNorm.weight".to_owned()).and_modify(|gain| *gain = (&*gain * 1e4).unwrap());
-    candle_core::safetensors::save(&tensors, file).unwrap();
-
-    // The words, and the four norms that layers read.
-    assert_eq!(count_halves(export("bert", Precision::Fp16)), 5);
-    assert_eq!(count_halves(Artifact::from_folder(loud.path(), &options(Precision::Fp16))), 4);
-    assert_eq!(count_halves(export("bert", Precision::Fp32)), 0);
-    assert_eq!(count_halves(export("llama", Precision::Fp16)), 0);
+    let (bert, as_it_is) = (|louder| halves("bert", Precision::Fp16, louder), ("weight", 1.0));
+    // The words, and in each of two layers: two norms, the attention, and the GELU with its gate.
+    assert_eq!(bert(as_it_is), 1 + 2 * 5);
+    // That norm, and the attention whose values come from it.
+    assert_eq!(bert(("embeddings.LayerNorm.weight", 1e4)), 11 - 2);
+    assert_eq!(bert(("0.attention.self.value.weight", 1e4)), 11 - 1);
+    assert_eq!(bert(("0.intermediate.dense.weight", 1e4)), 11 - 2);
+    assert_eq!(bert(("intermediate.dense.bias", 1e6)), 11 - 4);
+    assert_eq!(halves("bert", Precision::Fp32, as_it_is), 0);
+    assert_eq!(halves("llama", Precision::Fp16, as_it_is), 0);
 }

@@ -1,6 +1,6 @@
 //! Releasing Vulkan variants: on the user's own backend library, within a GPU budget, or openly untested.
 
-use std::{env, fs};
+mod real_backend;
 
 use modelcut_manifests::Digest;
 use serde_json::{Value, json};
@@ -219,53 +219,4 @@ fn an_artifact_over_the_gpu_budget_is_refused_even_untested() {
     let library = format!("--backend-library backend.so#sha256={}", Digest::of(&*FIXED));
     let report = project.run(&format!("smoke dist/v1 --format json {library}"), 1).json();
     assert_eq!(vulkan(&report)["smoke"]["checks"].as_array().unwrap().last().unwrap()["name"], "gpu-budget");
-}
-
-/// Releases one model on the library that `VULKAN_BACKEND` names, and returns its variants.
-fn on_the_real_backend(model: &str) -> Vec<Value> {
-    let library = env::var("VULKAN_BACKEND").expect("set VULKAN_BACKEND to the path of a Vulkan backend library");
-    let project = Project::empty();
-    // A software driver is a hundred times slower than a phone.
-    let smoke = "[smoke]\ndeadline_seconds = 7200\ncall_seconds = 600\nfirst_token_seconds = 1200\nthreads = 1\n";
-    let (library, waiver) = (project.pin(&fs::read(library).unwrap()), waiver("executorch-22147", "2999-01-01"));
-    project.write("modelcut.toml", format!("version = 1\ntag = \"v1\"\n[[models]]\n{model}\n{smoke}{library}{waiver}"));
-    println!("{}", project.run("release", 0).stdout);
-    let variants = project.json("dist/v1/release.json")["models"][0]["variants"].as_array().unwrap().clone();
-    assert!(variants.iter().all(|variant| check(variant, "gpu")["outcome"] == "pass"));
-    variants
-}
-
-#[test]
-#[ignore = "needs a backend: VULKAN_BACKEND=LIBRARY cargo test --release --workspace --test release -- --ignored real_backend"]
-fn minilm_is_released_on_a_real_backend() {
-    let variants = on_the_real_backend(
-        r#"id = "sentence-transformers/all-MiniLM-L6-v2"
-        revision = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"
-        max_tokens = 64
-        variants = [
-            { backend = "vulkan", precision = "fp16" },
-            { backend = "vulkan", precision = "int8" },
-            { backend = "vulkan", precision = "8da4w" },
-        ]"#,
-    );
-    assert_eq!(variants.len(), 3);
-    for (variant, floor) in variants.iter().zip([0.999, 0.99, 0.94]) {
-        assert!(variant["smoke"]["quality"]["cosine"]["min"].as_f64().unwrap() >= floor, "{variant}");
-    }
-}
-
-#[test]
-#[ignore = "needs a backend: VULKAN_BACKEND=LIBRARY cargo test --release --workspace --test release -- --ignored real_backend"]
-fn smollm2_is_released_on_a_real_backend() {
-    let variants = on_the_real_backend(
-        r#"id = "HuggingFaceTB/SmolLM2-135M-Instruct"
-        revision = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
-        max_tokens = 96
-        prefill_chunk = 32
-        variants = [
-            { backend = "vulkan", precision = "fp16" },
-            { backend = "vulkan", precision = "8da4w", calibration = "none" },
-        ]"#,
-    );
-    assert_eq!(Vec::from_iter(variants.iter().map(|variant| &check(variant, "known-answer")["outcome"])), ["pass"; 2]);
 }
