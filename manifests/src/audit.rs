@@ -27,6 +27,8 @@ pub struct Audit {
     pub models: Vec<ModelCheck>,
     pub gaps: Vec<Gap>,
     pub waivers: Vec<WaiverRecord>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub receipts: Vec<ReceiptRecord>,
 }
 
 impl Audit {
@@ -79,6 +81,17 @@ pub struct TargetRecord {
 pub struct Followed {
     pub name: String,
     pub sha256: Digest,
+}
+
+/// A build's receipt that was taken as evidence.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReceiptRecord {
+    pub name: String,
+    pub sha256: Digest,
+    /// How many of the target's binaries have a digest that it records.
+    pub binaries: usize,
+    /// The checks whose verdict on one of those is the receipt's.
+    pub settled: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -170,6 +183,7 @@ pub enum Role {
     Control,
     FaultyCode,
     Measured,
+    Receipt,
 }
 
 /// A part of the target that could not be read, and might hold anything.
@@ -255,7 +269,7 @@ display! {
     Status { Pass = "pass", Undecided = "undecided", Fail = "fail" }
     Role {
         AddedByFix = "the fix adds", RemovedByFix = "the fix removes", Control = "control",
-        FaultyCode = "the faulty code has", Measured = "measured",
+        FaultyCode = "the faulty code has", Measured = "measured", Receipt = "receipt",
     }
     NeedKind {
         Runtime = "runtime", Backend = "backend", Kernel = "kernel",
@@ -270,6 +284,13 @@ impl fmt::Display for Gap {
     }
 }
 
+impl fmt::Display for ReceiptRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}; binaries that it records: {}", self.name, self.binaries)?;
+        if self.settled.is_empty() { Ok(()) } else { write!(f, "; the evidence for {}", self.settled.join(", ")) }
+    }
+}
+
 impl fmt::Display for Need {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind, self.name)
@@ -281,7 +302,7 @@ impl fmt::Display for Observation {
         write!(f, "{} {}: ", self.role, self.probe)?;
         match (&self.found, self.count) {
             (None, _) => f.write_str("not found")?,
-            (Some(value), _) if self.role == Role::Measured => f.write_str(value)?,
+            (Some(value), _) if matches!(self.role, Role::Measured | Role::Receipt) => f.write_str(value)?,
             (Some(_), None) => f.write_str("defined")?,
             (Some(_), Some(1)) => f.write_str("found")?,
             (Some(first), Some(count)) => write!(f, "{count} found, the first \"{first}\"")?,

@@ -10,6 +10,8 @@ mod interface;
 pub mod ledger;
 pub mod lock;
 pub mod manifest;
+pub mod receipt;
+pub mod recipe;
 pub mod release;
 pub mod runtime;
 pub mod share;

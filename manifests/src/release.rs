@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::audit::Audit;
 use crate::export::ExportRecord;
+use crate::receipt::Receipt;
+use crate::recipe::Role;
 use crate::runtime::RuntimeRecord;
 use crate::smoke::SmokeResult;
 use crate::{Backend, Digest, Precision};
@@ -43,11 +45,27 @@ pub struct Release {
     /// The digest of the manifest's text.
     pub manifest: Digest,
     pub runtime: RuntimeRecord,
+    /// Each target that was built from source.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<BuildRecord>,
     pub models: Vec<ModelRecord>,
     /// The runtime, and then each package that ships.
     pub audits: Vec<Audit>,
     /// Every other file of the bundle but its signature, by its path there.
     pub files: BTreeMap<String, FileRecord>,
+}
+
+impl Release {
+    /// The build that its smoke tests ran on in this role.
+    pub fn smoke_build(&self, role: Role) -> Option<&BuildRecord> {
+        self.builds.iter().find(|build| build.receipt.smoke == Some(role))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BuildRecord {
+    pub receipt: Receipt,
+    pub audit: Audit,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

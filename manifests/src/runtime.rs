@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::Digest;
 
 const STOCK_VERSION: &str = "1.6.0";
+/// Stands where the version would in the record of a runtime that was built from source.
+const FROM_SOURCE: &str = "from source";
 const STOCK_COMMIT: &str = "4776f71b6f0daa5dfc7d758d5836fc1cc0d40154";
 const STOCK_WHEELS: [(Platform, &str); 3] = [
     (Platform::LinuxX64, "b63361e9d0b4702f4ff9a4e01471595f3913aa40e05160ae164ad7594dccc72f"),
@@ -71,6 +73,11 @@ pub enum WheelSource {
 }
 
 impl RuntimePin {
+    /// What a release records in place of an SDK. `commit` may be an archive's digest.
+    pub fn of_source(commit: String) -> Self {
+        Self { version: FROM_SOURCE.to_owned(), commit, sdk: BTreeMap::new() }
+    }
+
     /// Makes paths relative to `folder`, which holds the manifest.
     pub fn resolve_paths(&mut self, folder: &Path) {
         for wheel in self.sdk.values_mut() {
@@ -153,14 +160,26 @@ impl TryFrom<WrittenPin> for RuntimePin {
 /// The runtime that a release was smoke-tested on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RuntimeRecord {
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "recorded_pin")]
     pub pin: RuntimePin,
+    /// If it was built from source, a digest of that build's outputs. Its receipt is among the release's `builds`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub build: Option<Digest>,
     pub platform: Platform,
     /// The first line of `--version` from the compiler that built the runner.
     pub compiler: String,
     /// The user's own libraries, which the runner loaded beside the SDK's.
     #[serde(default)]
     pub backend_libraries: Vec<LibraryRecord>,
+}
+
+fn recorded_pin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RuntimePin, D::Error> {
+    match WrittenPin::deserialize(deserializer)? {
+        WrittenPin { version: Some(version), commit: Some(commit), .. } if version == FROM_SOURCE => {
+            Ok(RuntimePin::of_source(commit))
+        }
+        written => written.try_into().map_err(serde::de::Error::custom),
+    }
 }
 
 /// As with a wheel, where it came from is left out.
@@ -204,7 +223,7 @@ mod tests {
     fn a_record_keeps_digests_and_no_url() {
         let pin = toml::from_str("sdk.linux-arm64.url = 'https://example.com/a.whl?token=secret'").unwrap();
         let (platform, compiler) = (Platform::LinuxArm64, "c++".to_owned());
-        let record = RuntimeRecord { pin, platform, compiler, backend_libraries: Vec::new() };
+        let record = RuntimeRecord { pin, build: None, platform, compiler, backend_libraries: Vec::new() };
         let json = serde_json::to_string(&record).unwrap();
         assert!(!json.contains("example.com"), "{json}");
         assert_eq!(serde_json::from_str::<RuntimeRecord>(&json).unwrap().pin, RuntimePin::default());

@@ -12,6 +12,7 @@ mod gpu;
 pub mod llama;
 mod runner;
 mod sdk;
+pub mod source;
 mod speech;
 pub mod text;
 mod vision;

@@ -3,6 +3,7 @@
 //! Formats go by their magic. Only binaries and nested zips are held in memory, each while it is in use.
 
 mod decompress;
+mod extract;
 mod folder;
 mod limits;
 mod links;
@@ -12,6 +13,7 @@ mod unpack;
 use std::fs::File;
 use std::path::Path;
 
+pub use extract::{extract, pack_tarball};
 pub use limits::Limits;
 pub(crate) use unpack::open_zip;
 

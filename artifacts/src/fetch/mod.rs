@@ -10,6 +10,7 @@ mod hub;
 mod license;
 mod prune;
 mod registry;
+mod source_package;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Gets packages with npm and pip, in ways that run none of a package's own code.
+//! Gets packages with npm, pip and cargo, in ways that run none of a package's own code.
 
 use std::io::ErrorKind;
 use std::path::Path;
@@ -22,22 +22,32 @@ struct Tool {
     commands: &'static [&'static [&'static str]],
     /// Whether it runs in the user's folder. npm reads a project's `.npmrc` there; Python would import code from it.
     reads_project: bool,
-    destination_flag: &'static str,
+    /// `None` if it downloads only to its own cache.
+    destination_flag: Option<&'static str>,
     install: &'static str,
 }
 
 const NPM: Tool = Tool {
     commands: &[&["npm"]],
     reads_project: true,
-    destination_flag: "--pack-destination",
+    destination_flag: Some("--pack-destination"),
     install: "install Node.js, which brings npm (Debian: apt install npm; macOS: brew install node)",
 };
 
 const PIP: Tool = Tool {
     commands: &[&["python3", "-m", "pip"], &["pip3"], &["pip"]],
     reads_project: false,
-    destination_flag: "--dest",
+    destination_flag: Some("--dest"),
     install: "install Python 3 with pip (Debian: apt install python3-pip; macOS: brew install python)",
+};
+
+const PIP_FOR_SOURCES: Tool = Tool { commands: &[&["python3", "-c", include_str!("sdist.py")]], ..PIP };
+
+const CARGO: Tool = Tool {
+    commands: &[&["cargo"]],
+    reads_project: false,
+    destination_flag: None,
+    install: "install Rust, which brings cargo",
 };
 
 /// One package, and the call that downloads it.
@@ -80,11 +90,27 @@ impl Client {
         Ok(Self { package, tool: PIP, arguments })
     }
 
+    pub fn sdist(name: &str, version: &str) -> Result<Self, Error> {
+        let arguments = vec![name.to_owned(), version.to_owned()];
+        Ok(Self { tool: PIP_FOR_SOURCES, arguments, ..Self::pip(name, version, None)? })
+    }
+
+    pub fn cargo(name: &str, version: &str) -> Result<Self, Error> {
+        let package = format!("crate:{name}@{version}");
+        if !is_word(name) || !is_word(version) {
+            return Err(Error::new(package, "not a package's name and version", "write crate:NAME@1.2.3"));
+        }
+        Ok(Self { package, tool: CARGO, arguments: vec!["info".to_owned(), format!("{name}@{version}")] })
+    }
+
     pub fn download(&self, folder: &Path, progress: &dyn Progress) -> Result<(), Error> {
         let _task = progress.start(&format!("Fetching {}", self.package), None, Unit::Steps);
         for (program, prefix) in self.tool.commands.iter().filter_map(|command| command.split_first()) {
             let mut command = Command::new(program);
-            command.args(prefix).args(&self.arguments).arg(self.tool.destination_flag).arg(folder);
+            command.args(prefix).args(&self.arguments);
+            if let Some(flag) = self.tool.destination_flag {
+                command.arg(flag).arg(folder);
+            }
             if !self.tool.reads_project {
                 command.current_dir(folder);
             }

@@ -12,6 +12,9 @@ pub struct Component {
     /// What the binary with the runtime's core holds.
     pub core: Vec<Trace>,
     pub backends: BTreeMap<String, ComponentBackend>,
+    /// A source with any of these files is this runtime's.
+    #[serde(default)]
+    pub sources: Vec<String>,
     /// Its backends are never libraries of their own.
     #[serde(default)]
     pub monolithic: bool,

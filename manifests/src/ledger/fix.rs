@@ -7,7 +7,7 @@ use semver::Version;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Component, Trace};
+use super::{Component, SourceEvidence, Trace};
 use crate::document::{Document, Problem, suggest};
 
 #[derive(Clone, Debug)]
@@ -19,11 +19,13 @@ pub struct Fix {
     /// Without one, the fix is in the component's core.
     pub backend: Option<String>,
     pub upstream: String,
+    /// Where it was merged upstream.
     pub commit: Option<String>,
     pub symptom: String,
     pub devices: Vec<String>,
     pub reviewed: Date,
     pub binary: Evidence,
+    pub source: Option<SourceEvidence>,
 }
 
 /// How a binary shows whether it has the fix.
@@ -33,6 +35,8 @@ pub enum Evidence {
     Version(Threshold),
     /// Every 64-bit Android binary must load on pages of this many bytes.
     AndroidPageSize(u64),
+    /// It leaves no trace, so only the receipt of a source build can tell.
+    Receipt,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +76,8 @@ struct Entry {
     devices: Vec<String>,
     #[serde(deserialize_with = "super::date")]
     reviewed: Date,
-    binary: Spanned<BinaryTable>,
+    binary: Option<Spanned<BinaryTable>>,
+    source: Option<SourceEvidence>,
 }
 
 #[derive(Default, Deserialize)]
@@ -119,15 +124,23 @@ impl Fix {
             (Some(name), None) => return Err(document.problem(name.span(), "a backend of nothing", "add `component`")),
             (None, _) => None,
         };
-        let span = entry.binary.span();
-        let binary = entry.binary.into_inner().validate(component.as_ref().map(|(_, component)| *component));
+        // A name such as `main` could move, and so proves nothing.
+        let is_hash = |commit: &String| commit.len() >= 7 && commit.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let commit = entry.commit.map(|commit| commit.trim().to_lowercase()).filter(is_hash);
+        let span = entry.binary.as_ref().map_or(entry.id.span(), Spanned::span);
+        let binary = match entry.binary {
+            Some(table) => table.into_inner().validate(component.as_ref().map(|(_, component)| *component)),
+            None if commit.is_some() || entry.source.is_some() => Ok(Evidence::Receipt),
+            None => Err(("nothing here could show this fix", "add [binary], [source], or the hash of its `commit`")),
+        };
         Ok(Self {
             id,
             title: entry.title,
             component: component.map(|(name, _)| name),
             backend,
             upstream: upstream.to_owned(),
-            commit: entry.commit,
+            commit,
+            source: entry.source,
             symptom: entry.symptom,
             devices: entry.devices,
             reviewed: entry.reviewed,
@@ -135,12 +148,16 @@ impl Fix {
         })
     }
 
+    pub fn shows_in_source(&self) -> bool {
+        self.commit.is_some() || self.source.is_some()
+    }
+
     pub fn traces(&self) -> Vec<&Trace> {
         match &self.binary {
             Evidence::Traces(Traces { present, absent, control, only_with, .. }) => {
                 [present, absent, control, only_with].into_iter().flatten().collect()
             }
-            Evidence::Version(_) | Evidence::AndroidPageSize(_) => Vec::new(),
+            Evidence::Version(_) | Evidence::AndroidPageSize(_) | Evidence::Receipt => Vec::new(),
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The ledger: upstream fixes, and the evidence that each leaves in a binary.
+//! The ledger: upstream fixes, and the evidence that each leaves in a binary or in a source.
 
 mod component;
 mod fix;
+mod source;
 mod trace;
 mod waiver;
 
@@ -10,6 +11,7 @@ use std::path::{Path, PathBuf};
 
 pub use component::{Component, ComponentBackend};
 pub use fix::{Evidence, Fix, Threshold, Traces};
+pub use source::{SourceEvidence, SourceTrace};
 pub use trace::{Probe, Trace, wildcard_matches};
 pub use waiver::Waiver;
 

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use jiff::civil::Date;
+use jiff::{Timestamp, tz::TimeZone};
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
@@ -42,6 +43,11 @@ impl Waiver {
             Err(cause) => Err(document.problem(waiver.span(), &cause, "name a fix of the ledger")),
         };
         file.waivers.into_iter().map(known).collect()
+    }
+
+    /// The day that `expires` is held against.
+    pub fn today() -> Date {
+        Timestamp::now().to_zoned(TimeZone::UTC).date()
     }
 
     pub fn covers(&self, fix: &str, path: &str) -> bool {

@@ -3,6 +3,7 @@
 //! `written` is the file's shape, with the place of each value. `validate` turns that into the types here.
 
 mod brought;
+mod builds;
 mod calibration;
 mod cases;
 mod complaints;
@@ -31,6 +32,8 @@ use crate::document::Document;
 use crate::export::ExportOptions;
 use crate::gpu::GpuBudget;
 use crate::ledger::{Ledger, Waiver};
+use crate::receipt::Receipt;
+use crate::recipe::{Recipe, Role};
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
 
@@ -50,6 +53,7 @@ pub struct Manifest {
     /// The brought ones come first.
     pub models: Vec<Model>,
     pub runtime: RuntimePin,
+    pub builds: Vec<Recipe>,
     /// What the runner loads beside the SDK, in this order.
     pub backend_libraries: Vec<LibraryPin>,
     pub gpu: GpuBudget,
@@ -59,6 +63,8 @@ pub struct Manifest {
     pub required: Vec<String>,
     pub waivers: Vec<Waiver>,
     pub ships: Vec<Ship>,
+    /// Of builds that were made elsewhere, as evidence for the packages that ship.
+    pub receipts: Vec<Receipt>,
     pub limits: Limits,
     pub defaults: Defaults,
     /// The files and folders that it names, other than checkpoints and packages, for the lock to pin.
@@ -123,6 +129,7 @@ pub enum LibrarySource {
 }
 
 /// A native package that will run the release's artifacts on devices.
+#[derive(Clone, Default)]
 pub struct Ship {
     /// As `verify` takes it.
     pub package: String,
@@ -168,6 +175,11 @@ impl Manifest {
         tables.retain(|key, _| key != "tag" && key != "version");
         tables.values_mut().for_each(serde_json::Value::sort_all_objects);
         Ok(tables.into_iter().map(|(key, table)| (key, Digest::of(table.to_string()))).collect())
+    }
+
+    /// The build that smoke tests run on in this role.
+    pub fn smoke_build(&self, role: Role) -> Option<&Recipe> {
+        self.builds.iter().find(|recipe| recipe.smoke == Some(role))
     }
 
     /// Shows another error at the line of the manifest that led to it.

@@ -26,6 +26,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
         models,
         brought,
         mut runtime,
+        builds,
         backend_libraries,
         gpu,
         audit,
@@ -37,7 +38,9 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
 
     let mut review = Review::new(&document, folder, gpu);
     let tag = tag.and_then(|tag| review.parse(&tag));
-    let models = review.models(&brought, &models);
+    // `runtime build` needs no model.
+    let only_builds = brought.is_empty() && models.is_empty() && !builds.is_empty();
+    let models = if only_builds { Vec::new() } else { review.models(&brought, &models) };
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
     let ledger_folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| review.folder(path)).collect();
     let ledger = Ledger::load(&ledger_folders).map_err(Complaints::of)?;
@@ -47,6 +50,8 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     for waiver in &audit.waivers {
         review.accept(waiver.span(), ledger.fix(&waiver.get_ref().fix));
     }
+    let builds = review.builds(&builds, &runtime, &ledger);
+    let receipts = audit.receipts.iter().filter_map(|path| review.receipt(path)).collect();
     let waivers = audit.waivers.into_iter().map(Spanned::into_inner).collect();
     let ships = audit.ships.into_iter().map(|ship| review.ship(ship, &ledger)).collect();
     let defaults = review.defaults(&defaults, &ledger)?;
@@ -58,6 +63,8 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
         tag,
         models,
         runtime,
+        builds,
+        receipts,
         backend_libraries,
         gpu,
         ledger,
@@ -235,7 +242,7 @@ impl Review<'_> {
         }
     }
 
-    fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {
+    pub(super) fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {
         ids.iter().filter_map(|id| Some(self.accept(id.span(), ledger.fix(id.get_ref()))?.id.clone())).collect()
     }
 }

@@ -32,6 +32,8 @@ pub struct Manifest {
     #[serde(default)]
     pub runtime: RuntimePin,
     #[serde(default)]
+    pub builds: Vec<super::builds::Build>,
+    #[serde(default)]
     pub backend_libraries: Vec<Spanned<Library>>,
     #[serde(default)]
     pub gpu: GpuBudget,
@@ -99,6 +101,7 @@ pub struct Audit {
     pub ledgers: Vec<Spanned<PathBuf>>,
     pub waivers: Vec<Spanned<Waiver>>,
     pub ships: Vec<Ship>,
+    pub receipts: Vec<Spanned<PathBuf>>,
 }
 
 #[derive(Deserialize)]

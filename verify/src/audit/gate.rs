@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
-use jiff::{Timestamp, tz::TimeZone};
 use modelcut_artifacts::Error;
 use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
@@ -78,7 +77,9 @@ impl Package {
             models: policy.models.iter().map(|model| compat::check(self, model, &policy.abis)).collect(),
             gaps: self.gaps.clone(),
             waivers: Vec::new(),
+            receipts: Vec::new(),
         };
+        audit.receipts = self.receipts.records(&audit.binaries);
         waive(&mut audit, policy);
         let all_decide = audit.required.is_empty() && policy.release_backends.is_none();
 
@@ -142,7 +143,7 @@ fn record(audit: &mut Audit, check: &str, verdict: Verdict, unwaived: Verdict, r
 
 /// Marks the findings that waivers cover, and records what became of each waiver.
 fn waive(audit: &mut Audit, policy: &Policy) {
-    let today = policy.today.unwrap_or_else(|| Timestamp::now().to_zoned(TimeZone::UTC).date());
+    let today = policy.today.unwrap_or_else(Waiver::today);
     for waiver in &policy.waivers {
         let mut state = if waiver.expires < today { WaiverState::Expired } else { WaiverState::Unused };
         for binary in &mut audit.binaries {

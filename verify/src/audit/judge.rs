@@ -6,6 +6,7 @@ use semver::Version;
 
 use super::facts::{self, Facts, Reading};
 use super::package::Cores;
+use super::receipts;
 
 /// A verdict, its reason and its evidence.
 type Judgement = (Verdict, String, Vec<Observation>);
@@ -30,6 +31,7 @@ pub fn finding(fix: &Fix, binary: &Facts, cores: &Cores) -> Option<Finding> {
         Evidence::AndroidPageSize(size) => {
             by_alignment(binary.load_alignment.filter(|_| binary.abi.is_64_bit_android())?, *size)
         }
+        Evidence::Receipt => return is_subject.then(|| receipts::traceless(fix)),
     };
     Some(Finding { check: fix.id.clone(), verdict, reason, evidence, waived: false })
 }

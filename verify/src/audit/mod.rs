@@ -12,6 +12,7 @@ mod judge;
 mod lockfile;
 mod metadata;
 mod package;
+mod receipts;
 mod scan;
 pub(crate) mod search;
 mod target;

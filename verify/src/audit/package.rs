@@ -5,10 +5,12 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::receipt::Receipt;
 
 use super::facts::{Facts, Part, Reading};
 use super::judge;
 use super::metadata::{folder_of, folders_around};
+use super::receipts::Receipts;
 use crate::binary::Abi;
 use crate::compat::EXECUTORCH;
 
@@ -17,6 +19,7 @@ pub struct Package {
     pub(crate) ledger: Ledger,
     pub(crate) binaries: Vec<Facts>,
     pub(crate) gaps: Vec<Gap>,
+    pub(super) receipts: Receipts,
 }
 
 /// For each component of one binary, the binaries that hold the core that it runs with.
@@ -35,6 +38,18 @@ impl Package {
     pub fn renamed(mut self, name: impl Into<String>) -> Self {
         self.target.name = name.into();
         self
+    }
+
+    /// Takes a build's receipt as evidence for the binaries whose digests it records.
+    pub fn trust(&mut self, receipt: &Receipt) {
+        self.receipts.add(receipt);
+    }
+
+    /// As [`Self::trust`], for a receipt that may be of some other package.
+    pub fn trust_if_recorded(&mut self, receipt: &Receipt) {
+        if self.binaries.iter().any(|binary| receipt.records(binary.sha256)) {
+            self.trust(receipt);
+        }
     }
 
     /// Adds a library that this package's runtime will load, so that the two are judged as one.
@@ -66,7 +81,10 @@ impl Package {
                 binary.parts.contains_key(component) && !with_core.contains(&(component, binary.abi, &binary.home))
             };
             let cores = cores(binary, &by_folder);
-            let finding = |fix| judge::finding(fix, binary, &cores).or_else(|| judge::without_core(fix, has_no_core));
+            let finding = |fix| {
+                let own = judge::finding(fix, binary, &cores);
+                self.receipts.settle(fix, binary, own).or_else(|| judge::without_core(fix, has_no_core))
+            };
             record(binary, &cores, self.ledger.fixes().filter_map(finding).collect())
         };
         self.binaries.iter().map(judge).collect()

@@ -13,6 +13,7 @@ use modelcut_manifests::{Digest, Hasher};
 use super::contents::Contents;
 use super::install::{self, Pin};
 use super::metadata::{Distribution, Metadata, folder_of};
+use super::receipts::Receipts;
 use super::search::Search;
 use super::{Facts, Package, Target, lockfile};
 
@@ -73,6 +74,7 @@ impl Package {
             ledger: ledger.clone(),
             binaries,
             gaps,
+            receipts: Receipts::default(),
         })
     }
 }

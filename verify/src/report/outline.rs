@@ -150,6 +150,7 @@ pub fn provenance(audit: &Audit) -> Vec<(&'static str, String)> {
     ];
     let file = |sha256, name: &str| format!("sha256 {sha256} ({})", one_line(name));
     lines.extend(target.followed.iter().map(|followed| ("pinned", file(followed.sha256, &followed.name))));
+    lines.extend(audit.receipts.iter().map(|it| ("receipt", file(it.sha256, &it.to_string()))));
     lines.extend(target.skipped.iter().map(|skipped| ("unread", one_line(skipped))));
     lines.extend(audit.models.iter().map(|model| ("model", file(model.sha256, &model.path))));
     lines

@@ -7,11 +7,13 @@ use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
+use modelcut_manifests::recipe::Role;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::Runtime;
 
+use super::built_option::BuiltOption;
 use super::library_option::LibraryOption;
 use crate::pipeline::libraries::{self, Library, VULKAN_FIX};
 use crate::terminal::Terminal;
@@ -32,6 +34,8 @@ pub struct BundleChoice {
     /// Take the ExecuTorch wheel that the bundle pins from this file, not through pip
     #[arg(long, value_name = "WHEEL")]
     sdk: Option<PathBuf>,
+    #[command(flatten)]
+    built: BuiltOption,
     /// A library with a backend that the SDK lacks, as PATH or URL. Add #sha256=DIGEST unless the bundle records it
     #[arg(long = "backend-library", value_name = "LIBRARY")]
     libraries: Vec<LibraryOption>,
@@ -95,7 +99,10 @@ impl BundleChoice {
         for wheel in pin.sdk.values_mut() {
             wheel.source = self.sdk.clone().map_or(WheelSource::Pip, WheelSource::Path);
         }
-        let mut runtime = Runtime::build(&pin, &fetcher)?;
+        let mut runtime = match self.built.open(Role::Executorch, release, terminal)? {
+            Some(built) => Runtime::from_source(&built, &fetcher)?,
+            None => Runtime::build(&pin, &fetcher)?,
+        };
 
         let required = release.audits.iter().take(1).flat_map(|audit| &audit.required).map(String::as_str);
         let required: BTreeSet<&str> = required.chain([VULKAN_FIX]).collect();
@@ -112,7 +119,9 @@ impl BundleChoice {
 
 impl BundleRuntime<'_> {
     pub fn can_run(&self, variant: &VariantRecord) -> bool {
+        let built = self.release.smoke_build(Role::Executorch);
         libraries::can_run(variant.backend, &self.libraries)
+            || built.is_some_and(|build| libraries::has_backend(&build.audit, variant.backend))
     }
 
     pub fn require(&self, variant: &VariantRecord) -> Result<()> {

@@ -1,6 +1,7 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
 mod bench;
+mod built_option;
 mod bundle_options;
 mod cache;
 mod completions;

@@ -43,10 +43,11 @@ pub fn report(outcome: &Outcome, format: Format, terminal: &Terminal) -> Result<
 
 /// The evidence against any package, then the tables, and last the decision, which stays on the screen.
 fn text(outcome: &Outcome) -> String {
-    let refused = outcome.audits.iter().filter(|audit| audit.status != audit::Status::Pass);
+    let audits: Vec<Audit> = outcome.all_audits().cloned().collect();
+    let refused = audits.iter().filter(|audit| audit.status != audit::Status::Pass);
     let mut sections: Vec<String> = refused.map(report::text).collect();
-    if !outcome.audits.is_empty() {
-        sections.push(packages(&outcome.audits));
+    if !audits.is_empty() {
+        sections.push(packages(&audits));
     }
     if !outcome.models.is_empty() {
         sections.push(summary::variants(&outcome.models));

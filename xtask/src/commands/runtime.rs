@@ -1,48 +1,173 @@
 //! `modelcut runtime build`
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_manifests::audit::{self, Verdict};
+use modelcut_manifests::document::suggest;
+use modelcut_manifests::manifest::Manifest;
+use modelcut_manifests::receipt;
+use modelcut_manifests::recipe::{Recipe, Role};
+use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
-use modelcut_runtime::Runtime;
+use modelcut_runtime::{Runtime, source};
+use modelcut_verify::report;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
+use crate::pipeline::builds::{Builds, SourceCheck};
 use crate::status::Status;
-use crate::terminal::{Format, Terminal};
+use crate::terminal::{self, Format, Table, Terminal};
 
 #[derive(clap::Subcommand)]
 pub enum Action {
-    /// Fetch the pinned SDK, check its commit, and compile the runner against it
-    Build {
-        #[command(flatten)]
-        manifest: ManifestChoice,
-        #[arg(long, value_enum, default_value_t)]
-        format: Format,
-    },
+    /// Build the manifest's runtimes from source, or fetch its SDK, and compile the runner
+    Build(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    manifest: ManifestChoice,
+    /// Only this target of the manifest's [[builds]], such as host or android-arm64-v8a
+    #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
+    targets: Vec<String>,
+    /// The folder that gets each build's outputs and receipt, as NAME/TARGET/
+    #[arg(long, value_name = "DIR", default_value = "dist/runtime")]
+    out: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<'a> {
+    status: Status,
+    objections: &'a [String],
+    sources: &'a [SourceCheck],
+    builds: Vec<BuildReport>,
+    /// Each folder of files to download.
+    packs: Vec<PathBuf>,
+    #[serde(flatten)]
+    runner: Option<RunnerReport>,
+}
+
+#[derive(Serialize)]
+struct BuildReport {
+    /// `None` after a refusal.
+    folder: Option<PathBuf>,
+    #[serde(flatten)]
+    record: BuildRecord,
+}
+
+#[derive(Serialize)]
+struct RunnerReport {
     #[serde(flatten)]
     record: RuntimeRecord,
     runner: PathBuf,
     libraries: Vec<PathBuf>,
 }
 
-pub fn run(Action::Build { manifest, format }: Action, terminal: &Terminal) -> Result<Status> {
+pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, terminal: &Terminal) -> Result<Status> {
     let (manifest, cache) = (manifest.load(terminal)?, Cache::from_env()?);
     let fetcher = Fetcher::new(&cache, terminal);
-    let Runtime { record, runner, libraries, .. } = Runtime::build(&manifest.runtime, &fetcher)?;
-    let report = Report { record, runner, libraries };
-    terminal.report(format, &report, || {
-        let RuntimeRecord { pin, platform, compiler, .. } = &report.record;
-        let runner = report.runner.display();
-        format!(
-            "ExecuTorch {} for {platform}\n  commit    {}\n  compiler  {compiler}\n  runner    {runner}",
-            pin.version, pin.commit
-        )
+    let known: BTreeSet<&str> = manifest.builds.iter().flat_map(|it| &it.targets).map(|it| &*it.name).collect();
+    for name in &targets {
+        let hint = suggest(name, known.iter().copied());
+        ensure!(known.contains(&**name), "{}: no build has the target `{name}`\nhint: {hint}", manifest.name());
+    }
+    let builds = Builds::make(&manifest, |_, target| targets.is_empty() || targets.contains(&target.name), &fetcher)?;
+    let Builds { status, objections, sources, .. } = &builds;
+    let mut report =
+        Report { status: *status, objections, sources, builds: Vec::new(), packs: Vec::new(), runner: None };
+    let has_passed = *status == Status::Passed;
+    for recipe in manifest.builds.iter().filter(|_| has_passed) {
+        report.packs.extend(save_pack(&builds, recipe, &out, &fetcher)?);
+    }
+    for made in &builds.targets {
+        let folder = has_passed.then(|| out.join(&made.recipe.name).join(&made.built.receipt.target));
+        folder.iter().try_for_each(|folder| made.built.copy_to(folder))?;
+        report.builds.push(BuildReport { folder, record: made.record() });
+    }
+    let runtime = match builds.host(Role::Executorch).filter(|_| has_passed) {
+        Some(made) => Some(Runtime::from_source(&made.built, &fetcher)?),
+        None if has_passed && targets.is_empty() && needs_sdk(&manifest) => {
+            Some(Runtime::build(&manifest.runtime, &fetcher)?)
+        }
+        None => None,
+    };
+    report.runner = runtime.map(|Runtime { record, runner, libraries, .. }| RunnerReport { record, runner, libraries });
+    terminal.report(format, &report, || text(&report))?;
+    Ok(*status)
+}
+
+/// A manifest that builds from source needs it only to test `.pte` files.
+fn needs_sdk(manifest: &Manifest) -> bool {
+    let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
+    manifest.builds.is_empty() || variants.any(|variant| variant.options.backend.extension() == "pte")
+}
+
+fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) -> Result<Option<PathBuf>> {
+    let files = builds.pack(recipe, fetcher)?;
+    let Some(layout) = recipe.pack.filter(|_| !files.is_empty()) else { return Ok(None) };
+    let place = out.join(&recipe.name).join(layout.to_string());
+    source::replace_folder(&place, |folder| {
+        files.iter().try_for_each(|(name, path)| fs::copy(path, folder.join(name)).map(drop).at(place.join(name)))?;
+        builds.of(recipe).filter(|made| made.is_packed()).map(|made| &made.built.receipt).try_for_each(|receipt| {
+            fs::write(folder.join(format!("{}.{}", receipt.target, receipt::FILE_NAME)), receipt.to_json()).at(&place)
+        })
     })?;
-    Ok(Status::Passed)
+    Ok(Some(place))
+}
+
+fn text(report: &Report) -> String {
+    let audits = report.builds.iter().map(|build| &build.record.audit);
+    let mut sections: Vec<String> = audits.filter(|it| it.status != audit::Status::Pass).map(report::text).collect();
+    sections.extend(report.sources.iter().map(source_text));
+    if !report.builds.is_empty() {
+        sections.push(builds_text(&report.builds));
+    }
+    sections.extend(report.packs.iter().map(|folder| format!("Packed for download in {}", folder.display())));
+    if let Some(RunnerReport { record: RuntimeRecord { pin, platform, compiler, .. }, runner, .. }) = &report.runner {
+        let (version, commit, runner) = (&pin.version, &pin.commit, runner.display());
+        sections.push(format!(
+            "ExecuTorch {version} for {platform}\n  commit    {commit}\n  compiler  {compiler}\n  runner    {runner}"
+        ));
+    }
+    if report.status != Status::Passed {
+        let when = if report.builds.is_empty() { "before compiling" } else { "by the audit" };
+        sections.push(format!("Refused {when}; nothing was written.\n  {}", report.objections.join("\n  ")));
+    }
+    Vec::from_iter(sections.iter().map(|section| section.trim_end())).join("\n\n")
+}
+
+fn source_text(SourceCheck { name, source, fixes, waived }: &SourceCheck) -> String {
+    let mut table = Table::new(["required fix", "in the source", "because"]);
+    for (id, proof) in fixes {
+        let waived = if waived.contains(id) { ", waived" } else { "" };
+        table.row([id.clone(), format!("{}{waived}", proof.verdict), proof.reason.clone()]);
+    }
+    let rows = if fixes.is_empty() { "no required fix concerns this source".to_owned() } else { table.to_string() };
+    rows.lines().fold(format!("{name}, from {source}"), |text, row| format!("{text}\n  {row}"))
+}
+
+fn builds_text(builds: &[BuildReport]) -> String {
+    let mut table = Table::new(["build", "holds", "size", "audit", "folder"]).right([2]);
+    for BuildReport { folder, record: BuildRecord { receipt, audit } } in builds {
+        let runtimes: BTreeSet<String> = audit.binaries.iter().flat_map(|binary| binary.releases()).collect();
+        let holds =
+            if runtimes.is_empty() { "no known runtime".to_owned() } else { Vec::from_iter(runtimes).join(", ") };
+        let present = audit.required.iter().filter(|id| audit.checks.get(*id) == Some(&Verdict::Present)).count();
+        table.row([
+            receipt.label(),
+            holds,
+            terminal::bytes(receipt.outputs.values().map(|output| output.bytes).sum()),
+            format!("{}, {present} present", audit.status),
+            folder.as_ref().map(|folder| folder.display().to_string()).unwrap_or_default(),
+        ]);
+    }
+    table.to_string()
 }

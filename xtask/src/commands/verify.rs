@@ -7,6 +7,7 @@ use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::audit;
 use modelcut_manifests::ledger::{Ledger, Waiver};
+use modelcut_manifests::receipt::Receipt;
 use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
 use modelcut_verify::report;
 
@@ -57,6 +58,9 @@ pub struct Reading {
     /// A folder of your own ledger entries, added to the built-in ones
     #[arg(long, value_name = "DIR")]
     ledger: Vec<PathBuf>,
+    /// The receipt.json of a source build, as evidence for the binaries whose digests it records
+    #[arg(long, value_name = "FILE")]
+    receipt: Vec<PathBuf>,
     /// Where the libraries are that a package downloads at install [default: $RNET_BASE_URL, or its own release]
     #[arg(long, value_name = "URL")]
     native_libs_url: Option<String>,
@@ -75,7 +79,11 @@ impl Reading {
         let fetcher = Fetcher::new(&cache, terminal);
         let defaults = Sources::new(&fetcher);
         let native_libs_url = self.native_libs_url.clone().or(defaults.native_libs_url);
-        Ok(Package::scan(target, None, ledger, &Sources { native_libs_url, follow_pins: !self.no_follow, ..defaults })?)
+        let receipts = self.receipt.iter().map(|path| Receipt::read(path)).collect::<Result<Vec<_>, _>>()?;
+        let sources = Sources { native_libs_url, follow_pins: !self.no_follow, ..defaults };
+        let mut package = Package::scan(target, None, ledger, &sources)?;
+        receipts.iter().for_each(|receipt| package.trust(receipt));
+        Ok(package)
     }
 }
 

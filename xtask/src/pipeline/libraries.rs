@@ -73,9 +73,11 @@ impl Library {
 
 /// Whether the runner can run files for `backend`, with the SDK's own libraries and these.
 pub fn can_run(backend: Backend, libraries: &[Library]) -> bool {
-    let binaries = libraries.iter().flat_map(|library| &library.findings.binaries);
-    backend == Backend::Xnnpack
-        || binaries.flat_map(|binary| binary.backends_of(EXECUTORCH)).any(|name| name == backend.name())
+    backend == Backend::Xnnpack || libraries.iter().any(|library| has_backend(&library.findings, backend))
+}
+
+pub fn has_backend(audit: &Audit, backend: Backend) -> bool {
+    audit.binaries.iter().flat_map(|binary| binary.backends_of(EXECUTORCH)).any(|name| name == backend.name())
 }
 
 /// Without a URL's password or query.

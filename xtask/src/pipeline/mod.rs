@@ -5,6 +5,7 @@
 
 // The stages.
 pub mod brought;
+pub mod builds;
 pub mod defaults;
 mod export;
 pub mod fetch;
@@ -54,6 +55,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         let runtime = runtimes::build(&run, &natives)?;
         brought::variants(&mut run)?;
         export::variants(&mut run, &inputs.models)?;
+        builds::add_to_bundle(&mut run, &natives.builds, &runtime.record)?;
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
         smoke::variants(&mut run, &runtime, existing.is_some())?;
@@ -74,6 +76,7 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let runtime = shares.unite(&mut run)?;
+        builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
         finish(run, runtime, existing)
@@ -87,6 +90,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
         brought::variants(&mut run)?;
         export::variants(&mut run, &models)?;
+        builds::reproduce(&mut run)?;
         Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
     })?;
     let (found, files) = made.with_context(|| reproduce::refusal(&outcome))?;

@@ -7,12 +7,14 @@ use anyhow::{Context, Result};
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
+use modelcut_manifests::recipe::{HOST, Recipe, Role};
 use modelcut_manifests::release::ModelRecord;
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
 use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
 
 use super::Run;
+use super::builds::{self, Builds};
 use super::libraries::{self, Library, VULKAN_FIX};
 
 /// Packages are read once, and judged twice: before the exports, so that a bad pin fails at once, and with them.
@@ -20,7 +22,9 @@ pub struct Natives<'a> {
     manifest: &'a Manifest,
     /// The user's backend libraries. With the SDK, they are the runtime.
     pub libraries: Vec<Library>,
-    packages: Vec<(Package, Option<&'a Ship>)>,
+    pub builds: Builds<'a>,
+    /// The runtime, and then what ships.
+    packages: Vec<(Package, Option<Ship>)>,
 }
 
 impl<'a> Natives<'a> {
@@ -30,11 +34,31 @@ impl<'a> Natives<'a> {
         let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.ledger, fetcher);
         let (libraries, scans): (Vec<_>, Vec<_>) =
             manifest.backend_libraries.iter().map(fetch).collect::<Result<_>>()?;
-        run.outcome.admit(run.plan.unrunnable(|backend| libraries::can_run(backend, &libraries)))?;
+        // A share needs only what its tests run on.
+        let is_whole = run.plan.share.is_none();
+        let builds = Builds::make(
+            manifest,
+            |it: &Recipe, target| is_whole || it.smoke.is_some() && target.name == HOST,
+            fetcher,
+        )?;
+        run.outcome.admit_builds(&builds)?;
+        let built = builds.host(Role::Executorch);
+        let is_built_with = |backend| built.is_some_and(|made| libraries::has_backend(&made.audit, backend));
+        run.outcome
+            .admit(run.plan.unrunnable(|backend| libraries::can_run(backend, &libraries) || is_built_with(backend)))?;
 
-        let mut packages = vec![(scan_runtime(run, scans)?, None)];
-        packages.extend(ship.into_iter().zip(manifest.ships.iter().map(Some)));
-        let natives = Self { manifest, libraries, packages };
+        let mut runtime = built.map_or_else(|| scan_sdk(run), |made| builds::scan(manifest, &made.built, fetcher))?;
+        scans.into_iter().for_each(|library| runtime.load(library));
+        let mut packages = vec![(runtime, None)];
+        packages.extend(ship.into_iter().zip(manifest.ships.iter().cloned().map(Some)));
+        for made in builds.targets.iter().filter(|made| made.is_packed()) {
+            packages.push((builds::scan(manifest, &made.built, fetcher)?, Some(Ship::default())));
+        }
+        for (package, _) in &mut packages {
+            let own = builds.targets.iter().map(|made| &made.built.receipt);
+            manifest.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
+        }
+        let natives = Self { manifest, libraries, builds, packages };
         run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
         Ok(natives)
     }
@@ -51,7 +75,8 @@ impl<'a> Natives<'a> {
         for variant in models.iter().flat_map(|model| &model.variants) {
             artifacts.push((Model::read(&root.join(&variant.file), &variant.file)?, variant.untested.is_none()));
         }
-        let audit = |(package, ship): &(Package, Option<&Ship>)| Ok(package.audit(&self.policy(*ship, &artifacts))?);
+        let audit =
+            |(package, ship): &(Package, Option<Ship>)| Ok(package.audit(&self.policy(ship.as_ref(), &artifacts))?);
         self.packages.iter().map(audit).collect()
     }
 
@@ -64,7 +89,10 @@ impl<'a> Natives<'a> {
         let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
         let also_required = match ship {
             Some(ship) => ship.required.clone(),
-            None => Vec::from_iter((!manifest.backend_libraries.is_empty()).then(|| VULKAN_FIX.to_owned())),
+            None => {
+                let is_users = !manifest.backend_libraries.is_empty() || self.builds.host(Role::Executorch).is_some();
+                Vec::from_iter(is_users.then(|| VULKAN_FIX.to_owned()))
+            }
         };
         Policy {
             required: [manifest.required.clone(), also_required].concat(),
@@ -81,21 +109,19 @@ impl<'a> Natives<'a> {
     }
 }
 
-/// The SDK, with the backend `libraries` that it will load.
-fn scan_runtime(run: &Run, libraries: Vec<Package>) -> Result<Package> {
+fn scan_sdk(run: &Run) -> Result<Package> {
     let Manifest { runtime: pin, ledger, .. } = &run.plan.manifest;
     let platform =
         Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
     run.terminal.note(format!("Auditing ExecuTorch {}", pin.version));
     let sdk = Sdk::fetch(pin, platform, run.fetcher)?;
-    let mut runtime = Package::scan(&Target::Path(sdk.root), None, ledger, &Sources::new(run.fetcher))?;
-    libraries.into_iter().for_each(|library| runtime.load(library));
+    let runtime = Package::scan(&Target::Path(sdk.root), None, ledger, &Sources::new(run.fetcher))?;
     Ok(runtime.renamed(format!("executorch-{}-sdk", pin.version)))
 }
 
 /// A waiver that excuses nothing in any package is stale, or misses what it was written for.
-pub fn idle_waivers(audits: &[Audit]) -> Vec<String> {
-    let records = || audits.iter().flat_map(|audit| &audit.waivers);
+pub fn idle_waivers<'a>(audits: impl Iterator<Item = &'a Audit> + Clone) -> Vec<String> {
+    let records = || audits.clone().flat_map(|audit| &audit.waivers);
     let is_used =
         |waiver: &Waiver| records().any(|record| record.waiver == *waiver && record.state == WaiverState::Used);
     let idle = records().filter(|record| !is_used(&record.waiver));

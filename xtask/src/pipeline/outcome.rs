@@ -7,9 +7,10 @@ use anyhow::{Result, ensure};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
-use modelcut_manifests::release::ModelRecord;
+use modelcut_manifests::release::{BuildRecord, ModelRecord};
 use serde::Serialize;
 
+use super::builds::{Builds, Made};
 use super::tag::Destination;
 use super::{Plan, lock, natives};
 use crate::status::Status;
@@ -40,6 +41,8 @@ pub struct Outcome {
     /// Empty if the release was refused before anything was exported.
     pub models: Vec<ModelRecord>,
     pub audits: Vec<Audit>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<BuildRecord>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
@@ -78,7 +81,14 @@ impl Outcome {
             untested: Vec::new(),
             models: Vec::new(),
             audits: Vec::new(),
+            builds: Vec::new(),
         }
+    }
+
+    /// Those of the runtime and of what ships, and then those of the builds that are neither.
+    pub fn all_audits(&self) -> impl Iterator<Item = &Audit> + Clone {
+        let is_other = |own: &&Audit| self.audits.iter().all(|audit| audit.target.name != own.target.name);
+        self.audits.iter().chain(self.builds.iter().map(|build| &build.audit).filter(is_other))
     }
 
     /// A gate: ends the release if there is any objection.
@@ -101,9 +111,17 @@ impl Outcome {
         self.admit(Vec::new())
     }
 
+    /// A gate: records the builds, and ends the release unless their sources and binaries passed.
+    pub(super) fn admit_builds(&mut self, builds: &Builds) -> Result<()> {
+        self.status = self.status.max(builds.status);
+        self.objections.extend(builds.objections.iter().cloned());
+        self.builds = builds.targets.iter().map(Made::record).collect();
+        self.admit(Vec::new())
+    }
+
     /// Takes how the stages ended, and tells a refusal, which gives `None`, from an error.
     pub(super) fn conclude<T>(&mut self, ending: Result<T>) -> Result<Option<T>> {
-        self.warnings.extend(natives::idle_waivers(&self.audits));
+        self.warnings.extend(natives::idle_waivers(self.all_audits()));
         self.untested = summary::untested(&self.models);
         match ending {
             Err(error) if error.is::<Refusal>() => Ok(None),

@@ -48,6 +48,11 @@ impl Plan {
         let Some(tag) = tag.or(manifest.tag.clone()) else {
             bail!("{}: names no tag\nhint: add `tag = \"v0.1.0\"` below its version, or pass --tag", manifest.name());
         };
+        ensure!(
+            !manifest.models.is_empty(),
+            "{}: names no model\nhint: add a [[models]] table, or build its runtimes with `modelcut runtime build`",
+            manifest.name()
+        );
         preflight::targets(&manifest)?;
         let lock = Lock::read(manifest.lock_path())?;
         ensure!(

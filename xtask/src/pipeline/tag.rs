@@ -52,6 +52,7 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
         runtime,
         models: run.outcome.models.clone(),
         audits: run.outcome.audits.clone(),
+        builds: run.outcome.builds.clone(),
         files: run.draft.files().clone(),
     })
 }

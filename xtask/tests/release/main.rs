@@ -4,6 +4,7 @@
 mod support;
 
 mod brought;
+mod building;
 mod bundles;
 mod downloads;
 mod export;

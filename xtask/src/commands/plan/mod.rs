@@ -1,5 +1,6 @@
 //! `modelcut plan`
 
+mod builds;
 mod matrix;
 
 use std::num::NonZeroU16;
@@ -12,11 +13,13 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::lock::Move;
 use modelcut_manifests::manifest::{Complaints, Model, ModelSource, is_calibrated};
+use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
 use modelcut_manifests::{Backend, Calibration, Digest, Precision, release};
 use serde::Serialize;
 
+use self::builds::BuildPreview;
 use self::matrix::Matrix;
 use super::options::ReleaseOptions;
 use crate::pipeline::{Options, Plan, brought, libraries, lock, preflight};
@@ -45,7 +48,9 @@ struct Preview<'a> {
     /// Whether the tag is there already.
     exists: bool,
     models: Vec<ModelPreview<'a>>,
-    runtime: &'a RuntimePin,
+    /// `None` if ExecuTorch is built from source.
+    runtime: Option<&'a RuntimePin>,
+    builds: Vec<BuildPreview<'a>>,
     backend_libraries: Vec<LibraryPreview>,
     /// `None` if no variant uses a GPU.
     gpu: Option<GpuBudget>,
@@ -122,9 +127,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         .iter()
         .map(|pin| LibraryPreview { source: libraries::location(&pin.source), sha256: pin.sha256 });
     let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
+    let is_built = manifest.smoke_build(Role::Executorch).is_some();
     // What a library holds shows only once it is fetched.
-    let mut objections =
-        plan.unrunnable(|backend| libraries::can_run(backend, &[]) || !manifest.backend_libraries.is_empty());
+    let mut objections = plan
+        .unrunnable(|backend| libraries::can_run(backend, &[]) || is_built || !manifest.backend_libraries.is_empty());
     let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
     objections.extend(brought::objections_at_hand(manifest)?);
@@ -135,7 +141,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         zip: &destination.zip,
         exists: destination.is_taken(),
         models: Complaints::gather(models)?,
-        runtime: &manifest.runtime,
+        runtime: (!is_built).then_some(&manifest.runtime),
+        builds: manifest.builds.iter().map(BuildPreview::of).collect(),
         backend_libraries: pins.collect(),
         gpu: variants.any(|variant| variant.options.backend == Backend::Vulkan).then_some(manifest.gpu),
         required: &manifest.required,
@@ -189,6 +196,7 @@ fn text(preview: &Preview) -> String {
             "  The tag exists. It is kept if the artifacts come out the same; else the release is refused.".into(),
         );
     }
+    lines.extend(preview.builds.iter().map(BuildPreview::text));
     for model in &preview.models {
         let verb = if model.brought { "Check" } else { "Export" };
         lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
@@ -213,10 +221,8 @@ fn text(preview: &Preview) -> String {
             "\nHold each Vulkan file to {memory_mb} MB of GPU memory and {submission_gflop} GFLOP a submission"
         ));
     }
-    lines.push(format!(
-        "\nAudit, and check each artifact against\n  ExecuTorch {} ({:.8})",
-        runtime.version, runtime.commit
-    ));
+    let runtime = runtime.map_or("as built above".to_owned(), |pin| format!("{} ({:.8})", pin.version, pin.commit));
+    lines.push(format!("\nAudit, and check each artifact against\n  ExecuTorch {runtime}"));
     lines.extend(preview.backend_libraries.iter().map(|it| format!("    with {} ({:.8})", it.source, it.sha256)));
     for ship in &preview.ships {
         let list = |label, items: &[String]| (!items.is_empty()).then(|| format!("; {label} {}", items.join(", ")));

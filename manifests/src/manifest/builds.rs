@@ -1,0 +1,265 @@
+//! `[[builds]]` as it is written, and its checking.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use toml::{Spanned, Value};
+
+use super::Span;
+use super::review::Review;
+use super::source::{is_commit, is_segment};
+use super::written::Word;
+use crate::document::suggest;
+use crate::ledger::Ledger;
+use crate::receipt::Receipt;
+use crate::recipe::{
+    ArchiveLocation, BUILD_FOLDER, Git, HOST, Layout, Location, Recipe, Role, SOURCE_FOLDER, Settings, Source, Target,
+    is_within,
+};
+use crate::runtime::RuntimePin;
+
+/// The builder's own hook, by which it keeps paths out of binaries.
+const RESERVED_OPTION: &str = "CMAKE_PROJECT_INCLUDE_BEFORE";
+
+type Options = BTreeMap<String, Spanned<Value>>;
+type Outputs = BTreeMap<String, Spanned<Patterns>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [[builds]] table")]
+pub struct Build {
+    name: Word,
+    source: Spanned<WrittenSource>,
+    #[serde(default)]
+    patches: Vec<Spanned<PathBuf>>,
+    #[serde(default)]
+    require: Vec<Word>,
+    #[serde(default)]
+    environment: Vec<Word>,
+    smoke: Option<Spanned<Role>>,
+    pack: Option<Spanned<Layout>>,
+    // What its targets have in common.
+    #[serde(default)]
+    options: Options,
+    #[serde(default)]
+    build: Vec<Word>,
+    #[serde(default)]
+    outputs: Outputs,
+    #[serde(default)]
+    targets: BTreeMap<Word, WrittenTarget>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "{ git = \"...\", commit = \"...\" }, or an archive with its sha256")]
+struct WrittenSource {
+    git: Option<Word>,
+    commit: Option<Word>,
+    submodules: Option<Vec<Word>>,
+    #[serde(default)]
+    mirrors: BTreeMap<Word, Word>,
+    path: Option<Spanned<PathBuf>>,
+    url: Option<String>,
+    package: Option<Word>,
+    sha256: Option<Word>,
+    folder: Option<Word>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a [builds.targets.NAME] table")]
+struct WrittenTarget {
+    preset: Option<String>,
+    toolchain: Option<Spanned<PathBuf>>,
+    #[serde(default)]
+    options: Options,
+    build: Option<Vec<Word>>,
+    #[serde(default)]
+    outputs: Outputs,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a pattern such as \"build/*.so\", or a list of them")]
+enum Patterns {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Review<'_> {
+    pub fn builds(&mut self, builds: &[Build], sdk: &RuntimePin, ledger: &Ledger) -> Vec<Recipe> {
+        let (mut names, mut roles) = (BTreeSet::new(), BTreeSet::new());
+        for Build { name, smoke, .. } in builds {
+            self.own_folder(name, &mut names);
+            let Some(role) = smoke else { continue };
+            if !roles.insert(role.get_ref().component()) {
+                self.complain(role.span(), "another build is this runtime already; remove `smoke` from one of them");
+            } else if *role.get_ref() == Role::Executorch && *sdk != RuntimePin::default() {
+                self.complain(role.span(), "this build takes the place of the SDK; remove the [runtime] table");
+            }
+        }
+        builds.iter().filter_map(|build| self.recipe(build, ledger)).collect()
+    }
+
+    pub fn receipt(&mut self, path: &Spanned<PathBuf>) -> Option<Receipt> {
+        let receipt = Receipt::read(&self.file(path)?);
+        self.accept(path.span(), receipt)
+    }
+
+    fn recipe(&mut self, build: &Build, ledger: &Ledger) -> Option<Recipe> {
+        self.check_targets(build);
+        let shared = (self.options(&build.options), self.outputs(&build.outputs));
+        let target = |(name, target): (&Word, &WrittenTarget)| {
+            let (mut options, mut outputs) = shared.clone();
+            options.extend(self.options(&target.options));
+            outputs.extend(self.outputs(&target.outputs));
+            if build.outputs.is_empty() && target.outputs.is_empty() {
+                self.complain(name.span(), r#"this target keeps nothing; add `outputs = { "lib/" = "build/*.so" }`"#);
+            }
+            let goals = target.build.as_ref().unwrap_or(&build.build).iter().filter_map(|goal| self.word(goal));
+            let settings = Settings { preset: target.preset.clone(), options, build: goals.collect() };
+            let toolchain = target.toolchain.as_ref().and_then(|path| self.toolchain(path));
+            Target { name: name.get_ref().clone(), toolchain, settings, outputs }
+        };
+        Some(Recipe {
+            name: build.name.get_ref().clone(),
+            targets: build.targets.iter().map(target).collect(),
+            folder: build.source.get_ref().folder.as_ref().and_then(|folder| self.inner_path(folder)),
+            patches: build.patches.iter().filter_map(|patch| self.file(patch)).collect(),
+            required: self.fixes(&build.require, ledger),
+            environment: build.environment.iter().filter_map(|name| self.word(name)).collect(),
+            smoke: build.smoke.clone().map(Spanned::into_inner),
+            pack: build.pack.clone().map(Spanned::into_inner),
+            source: self.build_source(build.source.get_ref(), build.source.span())?,
+        })
+    }
+
+    fn check_targets(&mut self, Build { name, smoke, pack, targets, .. }: &Build) {
+        let mut taken = BTreeSet::from_iter(pack.iter().map(|layout| layout.get_ref().to_string()));
+        targets.keys().for_each(|target| self.own_folder(target, &mut taken));
+        let has = |wanted: &str| targets.keys().any(|target| target.get_ref() == wanted);
+        if targets.is_empty() {
+            self.complain(name.span(), "this build has no target; add [builds.targets.host]");
+        } else if let Some(role) = smoke.as_ref().filter(|_| !has(HOST)) {
+            self.complain(role.span(), "a smoke runtime runs on this machine; add [builds.targets.host]");
+        }
+        let Some(layout) = pack else { return };
+        let known = layout.get_ref().targets();
+        for target in targets.keys().filter(|target| ![known, &[HOST]].concat().contains(&target.get_ref().as_str())) {
+            let advice = suggest(target.get_ref(), known.iter().copied());
+            self.complain(target.span(), format!("{} downloads no such target; {advice}", layout.get_ref()));
+        }
+        if targets.len() == 1 && has(HOST) {
+            self.complain(layout.span(), format!("there is nothing to pack; add a target from {}", known.join(", ")));
+        }
+    }
+
+    /// Some file systems ignore letter case.
+    fn own_folder(&mut self, name: &Word, taken: &mut BTreeSet<String>) {
+        if !is_segment(name.get_ref()) {
+            self.complain(name.span(), "this name cannot name a folder; use letters, digits and . _ - +");
+        } else if !taken.insert(name.get_ref().to_lowercase()) {
+            self.complain(name.span(), format!("the name `{}` is taken; choose another", name.get_ref()));
+        }
+    }
+
+    fn build_source(&mut self, source: &WrittenSource, span: Span) -> Option<Source> {
+        let location = match (&source.git, &source.path, &source.url, &source.package) {
+            (Some(git), None, None, None) if source.sha256.is_none() => return self.git(git, source).map(Source::Git),
+            (None, Some(path), None, None) if self.folder.join(path.get_ref()).is_dir() => {
+                self.accept(path.span(), Err("`path` names an archive; give a repository as `git`, with its `commit`"))
+            }
+            (None, Some(path), None, None) => self.unpinned(path, "file", Path::is_file).map(ArchiveLocation::Path),
+            (None, None, Some(url), None) => Some(ArchiveLocation::Url(url.clone())),
+            (None, None, None, Some(package)) => self.parse(package).map(ArchiveLocation::Package),
+            _ => {
+                let forms = "give `git` with `commit`, or one of `path`, `url` and `package` with `sha256`";
+                self.accept(span.clone(), Err(format!("a source comes from one place, and has one pin; {forms}")))
+            }
+        }?;
+        if source.commit.is_some() || source.submodules.is_some() || !source.mirrors.is_empty() {
+            self.complain(span.clone(), "an archive has no commit and no submodules; give a repository as `git`");
+        }
+        let unpinned = "this archive is not pinned; add its `sha256`, as `sha256sum` prints it";
+        let sha256 = self.accept(span, source.sha256.as_ref().ok_or(unpinned))?;
+        Some(Source::Archive { location, sha256: self.parse(sha256)? })
+    }
+
+    fn git(&mut self, repository: &Word, source: &WrittenSource) -> Option<Git> {
+        let advice = "give all 40 digits of the `commit`, as `git rev-parse` prints them";
+        let commit = match source.commit.as_ref().map(|word| (word.span(), word.get_ref().trim())) {
+            Some((_, commit)) if is_commit(commit) => Some(commit.to_lowercase()),
+            Some((span, name)) => {
+                self.accept(span, Err(format!("`{name}` is no full commit, and a branch or a tag can move; {advice}")))
+            }
+            None => self.accept(repository.span(), Err(format!("this repository is not pinned; {advice}"))),
+        };
+        let paths = |paths: &Vec<Word>| paths.iter().filter_map(|path| self.inner_path(path)).collect();
+        let submodules = source.submodules.as_ref().map(paths);
+        let mirror = |(path, place): (&Word, &Word)| Some((self.inner_path(path)?, self.location(place)?));
+        let mirrors = source.mirrors.iter().filter_map(mirror).collect();
+        Some(Git { repository: self.location(repository)?, commit: commit?, submodules, mirrors })
+    }
+
+    fn location(&mut self, word: &Word) -> Option<Location> {
+        let text = word.get_ref().trim();
+        match Location::parse(text, self.folder) {
+            Location::Path(_) => {
+                self.unpinned(&Spanned::new(word.span(), text.into()), "folder", Path::is_dir).map(Location::Path)
+            }
+            url => Some(url),
+        }
+    }
+
+    fn toolchain(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
+        if path.get_ref().to_string_lossy().starts_with('$') { Some(path.get_ref().clone()) } else { self.file(path) }
+    }
+
+    fn options(&mut self, options: &Options) -> BTreeMap<String, String> {
+        let option = |(name, value): (&String, &Spanned<Value>)| {
+            let text = match value.get_ref() {
+                _ if name.split(':').next() == Some(RESERVED_OPTION) => {
+                    Err("modelcut sets this option itself; use CMAKE_PROJECT_INCLUDE")
+                }
+                _ if name.is_empty() || name.starts_with('-') || name.contains(['=', ' ']) => {
+                    Err("this is not the name of a CMake variable; write NAME = value, without -D")
+                }
+                Value::Boolean(is_on) => Ok(if *is_on { "ON" } else { "OFF" }.to_owned()),
+                Value::Integer(number) => Ok(number.to_string()),
+                Value::String(text) => Ok(text.clone()),
+                _ => Err("an option is text, a whole number, true or false; put it in quotes"),
+            };
+            Some((name.clone(), self.accept(value.span(), text)?))
+        };
+        options.iter().filter_map(option).collect()
+    }
+
+    fn outputs(&mut self, outputs: &Outputs) -> BTreeMap<String, Vec<String>> {
+        let is_rooted = |pattern: &String| [BUILD_FOLDER, SOURCE_FOLDER].iter().any(|root| pattern.starts_with(root));
+        let output = |(place, written): (&String, &Spanned<Patterns>)| {
+            let patterns = match written.get_ref() {
+                Patterns::One(pattern) => vec![pattern.clone()],
+                Patterns::Several(patterns) => patterns.clone(),
+            };
+            let checked = if place != "./" && !is_within(place.strip_suffix('/').unwrap_or(place)) {
+                Err(format!("`{place}` is no place among the outputs; write a folder such as lib/, or a file's path"))
+            } else if patterns.is_empty() || !patterns.iter().all(|pattern| is_rooted(pattern) && is_within(pattern)) {
+                Err("an output is in the build tree or in the source; begin each with build/ or source/".to_owned())
+            } else {
+                Ok(patterns)
+            };
+            Some((place.clone(), self.accept(written.span(), checked)?))
+        };
+        outputs.iter().filter_map(output).collect()
+    }
+
+    fn inner_path(&mut self, path: &Word) -> Option<String> {
+        let text = path.get_ref().trim().trim_start_matches("./").trim_end_matches('/');
+        let outside = "this is not a path within the source; write it from the source's top, with / between folders";
+        self.accept(path.span(), is_within(text).then(|| text.to_owned()).ok_or(outside))
+    }
+
+    /// A name that no program could take for an option.
+    fn word(&mut self, word: &Word) -> Option<String> {
+        let text = word.get_ref().trim();
+        let is_name = !text.is_empty() && !text.starts_with('-') && !text.contains(['=', ' ']);
+        self.accept(word.span(), is_name.then(|| text.to_owned()).ok_or("this is not a name; list each name by itself"))
+    }
+}

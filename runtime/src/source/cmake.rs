@@ -1,0 +1,102 @@
+//! Configures and compiles one target, and asks CMake what it used.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::{env, fs, thread};
+
+use modelcut_artifacts::progress::{Progress, Silent, Unit};
+use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_manifests::recipe::{BUILD_FOLDER, Settings};
+use serde_json::Value;
+
+use super::log::{self, Log};
+use super::pattern;
+use super::tools::{Tools, Used};
+
+pub const PRELUDE: &str = include_str!("prelude.cmake");
+
+/// Where CMake's file API takes questions and leaves answers.
+const API: &str = ".cmake/api/v1";
+const QUERIES: [&str; 2] = ["toolchains-v1", "cmakeFiles-v1"];
+
+const BUILD_TYPE: &str = "CMAKE_BUILD_TYPE";
+
+/// Builds `project`, which lies in `work`, into the build folder there.
+pub fn run(
+    project: &Path,
+    work: &Path,
+    settings: &Settings,
+    tools: &Tools,
+    log: &mut Log,
+    progress: &dyn Progress,
+) -> Result<Used, Error> {
+    let (build, prelude) = (work.join(BUILD_FOLDER), work.join("prelude.cmake"));
+    fs::write(&prelude, PRELUDE).at(&prelude)?;
+    for query in QUERIES.map(|name| build.join(API).join("query").join(name)) {
+        disk::create_parent(&query)?;
+        fs::write(&query, "").at(&query)?;
+    }
+    let cmake = || {
+        let mut command = tools.command("cmake");
+        // A project that asks git for its version must not find a repository that the cache happens to lie in.
+        command.current_dir(work).env("GIT_CEILING_DIRECTORIES", work);
+        command
+    };
+
+    let mut configure = cmake();
+    // Defaults go through the environment, where a preset or an option overrides them.
+    configure.env(BUILD_TYPE, "Release").envs(tools.version("ninja").map(|_| ("CMAKE_GENERATOR", "Ninja")));
+    configure.arg("-S").arg(project).arg("-B").arg(&build);
+    configure.args(settings.preset.iter().map(|preset| format!("--preset={preset}")));
+    configure.arg(define("CMAKE_PROJECT_INCLUDE_BEFORE", &prelude));
+    configure.args(tools.toolchain.iter().map(|(path, _)| define("CMAKE_TOOLCHAIN_FILE", path)));
+    configure.args(settings.options.iter().map(|(name, value)| format!("-D{name}={value}")));
+    let label = log.label.clone();
+    log.run("configuring", configure, work, &*progress.start(&format!("Configuring {label}"), None, Unit::Steps))?;
+
+    let mut compile = cmake();
+    let build_type = settings.options.get(BUILD_TYPE).map_or("Release", String::as_str);
+    compile.arg("--build").arg(&build).args(["--config", build_type]);
+    if env::var_os("CMAKE_BUILD_PARALLEL_LEVEL").is_none() {
+        compile.arg("--parallel").arg(thread::available_parallelism().map_or(1, usize::from).to_string());
+    }
+    compile.args(settings.build.iter().flat_map(|goal| ["--target", goal]));
+    log.run(
+        "compiling",
+        compile,
+        work,
+        &*progress.start(&format!("Compiling {label}"), Some(log::STEPS), Unit::Steps),
+    )?;
+    used(&build, work, tools)
+}
+
+fn define(name: &str, path: &Path) -> OsString {
+    OsString::from_iter([format!("-D{name}=").into(), path.as_os_str().to_owned()])
+}
+
+fn used(build: &Path, work: &Path, tools: &Tools) -> Result<Used, Error> {
+    let answer = |query: &str, list: &str| -> Result<Vec<Value>, Error> {
+        let files = pattern::files(&build.join(API), &format!("reply/{query}-*.json"));
+        let reply = files.values().find_map(|path| super::read_json::<Value>(path));
+        let silent = || Error::new("cmake", "did not say which tools it used", "install CMake 3.22 or later");
+        reply.and_then(|reply| reply[list].as_array().cloned()).ok_or_else(silent)
+    };
+    let outside =
+        |path: &Value| path.as_str().map(PathBuf::from).filter(|path| path.is_absolute() && !path.starts_with(work));
+    let compiler = |toolchain: &Value| {
+        let path = outside(&toolchain["compiler"]["path"])?;
+        let version = tools.version(&path)?;
+        Some((toolchain["language"].as_str()?.to_owned(), (path, version)))
+    };
+    let file = |input: &Value| {
+        // CMake's own modules change only with its version.
+        let path = outside(&input["path"]).filter(|_| input["isCMake"] != true)?;
+        let sha256 = disk::sha256(&path, &Silent).ok()?;
+        Some((path, sha256))
+    };
+    let [toolchains, cmake_files] = QUERIES;
+    Ok(Used {
+        compilers: answer(toolchains, "toolchains")?.iter().filter_map(compiler).collect(),
+        files: answer(cmake_files, "inputs")?.iter().filter_map(file).collect(),
+    })
+}

@@ -1,0 +1,116 @@
+//! Runs a build's commands into its log, and reads its progress from what they print.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use modelcut_artifacts::progress::Task;
+use modelcut_artifacts::{AtPath, Error, one_line};
+
+pub const FILE_NAME: &str = "build.log";
+
+/// What a whole command advances its task by.
+pub const STEPS: u64 = 1000;
+
+/// How much of the log an error shows.
+const SHOWN_LINES: usize = 12;
+const SHOWN_CHARACTERS: usize = 240;
+
+pub struct Log {
+    pub label: String,
+    path: PathBuf,
+    file: File,
+}
+
+impl Log {
+    pub fn create(path: &Path, label: &str) -> Result<Self, Error> {
+        Ok(Self { label: label.to_owned(), path: path.to_owned(), file: File::create(path).at(path)? })
+    }
+
+    /// `step` is what an error calls the command. Errors show the paths in `work` from there, as it will be gone.
+    pub fn run(&mut self, step: &str, command: Command, work: &Path, task: &dyn Task) -> Result<(), Error> {
+        let (mut meter, mut excerpt) = (Meter::default(), Excerpt::default());
+        let status = self.follow(command, |line| {
+            task.advance(meter.read(line));
+            excerpt.add(line);
+        });
+        match status.at(&self.path)? {
+            status if status.success() => Ok(()),
+            status => {
+                let shown = |line: &String| {
+                    let line = line.replace(&format!("{}/", work.display()), "");
+                    format!("\n  {:.SHOWN_CHARACTERS$}", one_line(&line))
+                };
+                let cause = format!("{step} failed ({status}){}", String::from_iter(excerpt.lines.iter().map(shown)));
+                Err(Error::new(&self.label, cause, format!("the whole log is {}", self.path.display())))
+            }
+        }
+    }
+
+    fn follow(&mut self, mut command: Command, mut watch: impl FnMut(&str)) -> io::Result<ExitStatus> {
+        let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
+        writeln!(self.file, "$ {}", Vec::from_iter(words).join(" "))?;
+        let (reader, writer) = io::pipe()?;
+        let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
+        // It holds the pipe open.
+        drop(command);
+        let copied = BufReader::new(reader).split(b'\n').try_for_each(|line| {
+            let line = String::from_utf8_lossy(&line?).into_owned();
+            watch(&line);
+            writeln!(self.file, "{line}")
+        });
+        copied.and(child.wait())
+    }
+}
+
+/// The lines from the first error on, or else the last ones: a parallel build prints much after it has failed.
+#[derive(Default)]
+struct Excerpt {
+    lines: VecDeque<String>,
+    has_error: bool,
+}
+
+impl Excerpt {
+    fn add(&mut self, line: &str) {
+        let is_error = ["error:", "CMake Error", "undefined reference"].iter().any(|mark| line.contains(mark));
+        if is_error && !self.has_error {
+            self.lines.clear();
+            self.has_error = true;
+        }
+        if !self.has_error && self.lines.len() == SHOWN_LINES {
+            self.lines.pop_front();
+        }
+        if self.lines.len() < SHOWN_LINES && !line.trim().is_empty() {
+            self.lines.push_back(line.to_owned());
+        }
+    }
+}
+
+/// Follows Ninja's `[12/340]` and Make's `[ 12%]`.
+#[derive(Default)]
+struct Meter {
+    reached: u64,
+    largest_total: u64,
+}
+
+impl Meter {
+    /// How many steps further the line shows the build to be.
+    fn read(&mut self, line: &str) -> u64 {
+        let Some((done, total)) = fraction(line) else { return 0 };
+        self.largest_total = self.largest_total.max(total);
+        // A small build nested in this one counts its own steps.
+        let steps = if total < self.largest_total / 2 { 0 } else { (done.min(total) * STEPS) / total.max(1) };
+        let further = steps.saturating_sub(self.reached);
+        self.reached += further;
+        further
+    }
+}
+
+fn fraction(line: &str) -> Option<(u64, u64)> {
+    let (mark, _) = line.strip_prefix('[')?.split_once(']')?;
+    let (done, total) = mark.split_once('/').or_else(|| Some((mark.strip_suffix('%')?, "100")))?;
+    let number = |text: &str| text.trim().parse::<u32>().ok().map(u64::from);
+    number(done).zip(number(total))
+}

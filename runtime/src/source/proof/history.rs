@@ -1,0 +1,110 @@
+//! Whether a repository took a fix's commit, and kept it.
+
+use modelcut_artifacts::Error;
+use modelcut_manifests::ledger::Fix;
+use modelcut_manifests::receipt::Basis;
+
+use super::Answer;
+use super::change::{Change, Fate};
+use crate::source::git::Git;
+use crate::source::tree::Checkout;
+
+pub(super) struct Account {
+    pub answer: Answer,
+    /// The fix's own lines are seen to have been taken out again, whatever else is there.
+    pub is_undone: bool,
+}
+
+/// Asks the repository and then each submodule, until one knows the commit.
+pub(super) fn account(fix: &Fix, commit: &str, checkouts: &[Checkout], is_required: bool) -> Result<Account, Error> {
+    let unsure = |reason| Ok(Account { answer: Answer::Unsure(reason), is_undone: false });
+    let Some(top) = checkouts.first() else {
+        return unsure(format!("an archive has no history in which to find commit {commit:.12}"));
+    };
+    if is_required && !checkouts.iter().any(|checkout| checkout.git.has_commit(commit)) {
+        top.look_for(commit);
+    }
+    for checkout in checkouts {
+        let carrier = carrier(&checkout.git, commit);
+        let known = checkout.git.has_commit(commit).then_some(commit).or(carrier.as_deref());
+        // At the edge of a shallow clone, or in a partial one, a commit is there and its change is not.
+        if let Some(change) = known.and_then(|known| Change::of(&checkout.git, known)) {
+            return judge(fix, commit, carrier.as_deref(), &change, &checkout.git);
+        }
+    }
+    unsure(format!("the repository does not show what commit {commit:.12} changed, so it cannot be looked for"))
+}
+
+fn judge(fix: &Fix, commit: &str, carrier: Option<&str>, change: &Change, git: &Git) -> Result<Account, Error> {
+    let (committed, patched) = (change.fates_in_commit(git), change.fates_on_disk(&git.folder)?);
+    let revert = carrier.and_then(|carrier| revert(git, fix, commit, carrier));
+    let file_with = |fate| change.files().zip(&patched).find(|(_, now)| **now == fate).map(|(file, _)| file);
+    let is_whole = |fates: &[Fate]| !fates.is_empty() && fates.iter().all(|fate| *fate == Fate::Intact);
+    let is_alive = patched.is_empty() || patched.iter().any(|fate| *fate <= Fate::Edited);
+    let mut harmed = change.files().zip(committed.iter().zip(&patched)).filter(|(_, (was, now))| now > was);
+    let origin = match carrier {
+        Some(carrier) if carrier == commit => {
+            (Basis::Ancestry, format!("commit {commit:.12} is an ancestor of the pin"))
+        }
+        Some(carrier) => (Basis::CherryPick, format!("commit {commit:.12} was cherry-picked as {carrier:.12}")),
+        None => (Basis::CherryPick, format!("the source has every change of commit {commit:.12}")),
+    };
+
+    let undone = |reason| Account { answer: Answer::No(reason), is_undone: true };
+    if let Some((file, _)) = harmed.clone().find(|(_, (was, now))| **was <= Fate::Edited && **now == Fate::Undone) {
+        return Ok(undone(format!("a patch reverts what commit {commit:.12} did to {file}")));
+    }
+    let answer = if is_whole(&patched) && !is_whole(&committed) {
+        Answer::Yes(Basis::Patch, format!("with its patches, the source has every change of commit {commit:.12}"))
+    } else if is_whole(&patched) {
+        Answer::Yes(origin.0, origin.1)
+    } else if carrier.is_none() {
+        Answer::No(format!("commit {commit:.12} is not an ancestor of the pin, and the source lacks its changes"))
+    } else if let Some(revert) = revert {
+        let answer = Answer::No(format!("commit {commit:.12} was reverted by {revert:.12}"));
+        return Ok(Account { answer, is_undone: !is_alive && file_with(Fate::Undone).is_some() });
+    } else if let Some(file) = file_with(Fate::Undone) {
+        let answer = Answer::No(format!("{}, but what it did to {file} was reverted", origin.1));
+        return Ok(Account { answer, is_undone: !is_alive });
+    } else if let Some((file, _)) = harmed.find(|(_, (_, now))| **now == Fate::Gone) {
+        Answer::Unsure(format!("{}, but a patch rewrites what it did to {file}", origin.1))
+    } else if is_alive {
+        Answer::Yes(origin.0, origin.1)
+    } else {
+        Answer::Unsure(format!("{}, but none of its lines is left", origin.1))
+    };
+    Ok(Account { answer, is_undone: false })
+}
+
+/// The commit by which the fix came into the pin's history: itself, one that names it, or one with the same change.
+fn carrier(git: &Git, commit: &str) -> Option<String> {
+    if git.run(["merge-base", "--is-ancestor", commit, "HEAD"]).is_ok() {
+        return Some(commit.to_owned());
+    }
+    let named = mentions(git, "HEAD", &[format!("cherry picked from commit {commit}")]).into_iter().next();
+    named.or_else(|| {
+        let (range, parents) = (format!("{commit}...HEAD"), format!("{commit}^@"));
+        let marked = git.run(["rev-list", "--cherry-mark", "--right-only", &range, "--not", &parents]).ok()?;
+        marked.lines().find_map(|line| line.strip_prefix('=')).map(str::to_owned)
+    })
+}
+
+/// A later commit that says that it reverts the fix, in git's words or in GitHub's, and that was not reverted itself.
+fn revert(git: &Git, fix: &Fix, commit: &str, carrier: &str) -> Option<String> {
+    let reverts = |commit: &str| format!("This reverts commit {commit}");
+    let pull = fix.upstream.strip_prefix("https://github.com/").and_then(|path| path.split_once("/pull/"));
+    let pull = pull.map(|(repository, number)| format!("Reverts {repository}#{number}([^0-9]|$)"));
+    let phrases = Vec::from_iter([reverts(commit), reverts(carrier)].into_iter().chain(pull));
+    let stands = |revert: &String| {
+        let again = |last: &String| mentions(git, &format!("{last}..HEAD"), &[reverts(last)]).into_iter().next();
+        std::iter::successors(Some(revert.clone()), again).count() % 2 == 1
+    };
+    mentions(git, &format!("{carrier}..HEAD"), &phrases).into_iter().find(stands)
+}
+
+/// The commits whose message matches any of the regular expressions, the newest first.
+fn mentions(git: &Git, range: &str, phrases: &[String]) -> Vec<String> {
+    let searches = phrases.iter().map(|phrase| format!("--grep={phrase}"));
+    let arguments = ["rev-list", "--extended-regexp", range].map(String::from).into_iter().chain(searches);
+    git.run(arguments).unwrap_or_default().lines().map(str::to_owned).collect()
+}
