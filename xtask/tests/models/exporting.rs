@@ -13,13 +13,13 @@ use serde_json::{Value, json};
 use crate::harness::{Artifact, assert_passed, change_tensors, checkpoint, options, relative_error, scale_tensors};
 use crate::support::{Module, Tiny, tokenizer};
 
-fn calibrated() -> ExportOptions {
+pub fn calibrated() -> ExportOptions {
     ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) }
 }
 
 /// Asserts that the export is refused in `words`, with a hint, and leaves nothing.
 #[track_caller]
-fn assert_refused(folder: &Path, options: &ExportOptions, words: &str) {
+pub fn assert_refused(folder: &Path, options: &ExportOptions, words: &str) {
     let out = tempfile::tempdir().unwrap();
     let result = modelcut_exporter::export(folder, options, &out.path().join("model.pte"), &Silent);
     let message = result.expect_err(words).to_string();
@@ -27,7 +27,7 @@ fn assert_refused(folder: &Path, options: &ExportOptions, words: &str) {
     assert_eq!(out.path().read_dir().unwrap().count(), 0);
 }
 
-fn set_key(file: &Path, key: &str, value: Value) {
+pub fn set_key(file: &Path, key: &str, value: Value) {
     let mut config = fs::read(file).map_or(json!({}), |bytes| serde_json::from_slice(&bytes).unwrap());
     config[key] = value;
     fs::write(file, config.to_string()).unwrap();
@@ -210,7 +210,7 @@ fn a_tied_table_is_stored_once() {
 
 #[test]
 fn calibrated_bytes_do_not_depend_on_the_thread_count() {
-    for model_type in ["bert", "qwen3"] {
+    for model_type in ["bert", "qwen3", "idefics3"] {
         let folder = checkpoint(&Tiny::new(model_type));
         let export = |threads| {
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
