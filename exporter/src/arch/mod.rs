@@ -11,7 +11,6 @@ mod smolvlm;
 mod vit;
 mod whisper;
 
-use modelcut_manifests::Backend;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
@@ -71,12 +70,11 @@ pub fn build(checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> 
     let unused = [
         ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
         ("prefill chunk", prefill_chunk.is_some() && model.interface.prefill_chunk().is_none()),
-        ("GPU part to keep on the CPU", !options.on_cpu.is_empty() && options.backend != Backend::Vulkan),
         ("choice of encoder", encoder.is_some() && model_type != "clip"),
     ];
     match unused.into_iter().find(|(_, is_unused)| *is_unused) {
         Some((setting, _)) => {
-            Err(Error::new(&checkpoint.folder, format!("this variant has no {setting}"), "leave that setting out"))
+            Err(Error::new(&checkpoint.folder, format!("this model has no {setting}"), "leave that setting out"))
         }
         None => Ok(model),
     }
