@@ -19,8 +19,8 @@ pub enum Interface {
     /// `decode(i64[1,1] token, i64[1] position, f32[1,frames,width]) -> f32[1,1,vocabulary]`, from position 0 on.
     SpeechToText { max_samples: usize, frames: usize, width: usize, context: usize, vocabulary: usize },
     /// `vision_encoder(f32[1,3,H,W] from 0 to 255) -> f32[1,image_tokens,width]`,
-    /// `token_embedding(i64[1,n]) -> f32[1,n,width]` and
-    /// `text_decoder(f32[1,n,width], i64[1] position) -> f32[1,vocabulary]`, with `n` up to `prefill_chunk`.
+    /// `token_embedding(i64[1,n]) -> f32[1,n,width]`, with `n` up to `context`, and
+    /// `text_decoder(f32[1,n,width], i64[1 or n] positions) -> f32[1,vocabulary]`, up to `prefill_chunk`.
     VisionLanguage {
         image: ImageSize,
         image_tokens: usize,

@@ -139,7 +139,8 @@ pub(super) fn select(
     }
     if !selection.take(WEIGHTS)? {
         if !selection.take(SHARD_INDEX)? {
-            let hint = "convert the weights to safetensors; pickled files can run code, so they are not read";
+            let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, or name the \
+                        pull request in which the Hub has, as in `@refs/pr/15`";
             return Err(Error::new(name, format!("has no {WEIGHTS} and no {SHARD_INDEX}"), hint));
         }
         for shard in selection.read::<ShardIndex>(SHARD_INDEX)?.weight_map.into_values().collect::<BTreeSet<_>>() {

@@ -36,7 +36,7 @@ pub fn image(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
         "image_size": 224, "patch_size": 32,
     }));
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
-    let patches = Patches::read(checkpoint, &config, 1.0)?;
+    let patches = Patches::read(checkpoint, &config, 1)?;
 
     let mut weights = Weights::default();
     let mut b = Builder::new(&checkpoint.tensors, &mut weights);

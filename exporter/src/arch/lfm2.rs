@@ -114,7 +114,7 @@ fn tower(b: &mut Builder, checkpoint: &Checkpoint, width: usize) -> Result<Image
     vision.expect("model_type", "siglip2_vision_model")?;
     config.expect("vision_feature_layer", -1)?;
     let stack = Stack::read(&vision, Stack::KEYS, "gelu_pytorch_tanh", 1e-6)?;
-    let patches = Patches::sized(checkpoint, &vision, [tile; 2], 255.0)?;
+    let patches = Patches::sized(checkpoint, &vision, [tile; 2], 255)?;
     let nested = b.tensors.has("model.vision_tower.vision_model.post_layernorm.weight");
     let name = |part: &str| format!("model.vision_tower.{}{part}", if nested { "vision_model." } else { "" });
 

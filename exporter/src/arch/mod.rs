@@ -11,6 +11,8 @@ mod smolvlm;
 mod vit;
 mod whisper;
 
+use std::collections::BTreeMap;
+
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
@@ -60,8 +62,14 @@ pub fn build(checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> 
         let names: Vec<_> = ARCHITECTURES.iter().map(|(name, _)| *name).collect();
         return Err(config.unsupported("model_type", &format!("one of {}", names.join(", "))));
     };
-    // `auto_map` swaps in the publisher's own code, which may compute anything.
-    config.expect("auto_map", Value::Null)?;
+    // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
+    let classes: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
+    let is_adopted = |class: &Value| {
+        model_type == "lfm2_vl" && class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"))
+    };
+    if !classes.values().all(is_adopted) {
+        return Err(config.unsupported("auto_map", "absent"));
+    }
     config.expect("quantization_config", Value::Null)?;
     config.expect("pruned_heads", json!({}))?;
     let &ExportOptions { max_tokens, prefill_chunk, encoder, .. } = options;

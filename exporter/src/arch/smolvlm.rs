@@ -32,7 +32,7 @@ pub fn smolvlm(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
 
     language.vision_model(checkpoint, request, &llama, |b| {
         let stack = Stack::read(&vision, Stack::KEYS, "gelu_pytorch_tanh", 1e-6)?;
-        let patches = Patches::read(checkpoint, &vision, 255.0)?;
+        let patches = Patches::read(checkpoint, &vision, 255)?;
         let x = patches.embed(b, &STEM, stack.width)?;
         let attention = Attention::new(stack.heads, Sight::All);
         let x = stack.build(b, "model.vision_model.encoder.layers", &Names::CLIP, (&attention, None), x)?;

@@ -31,7 +31,7 @@ pub fn classifier(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
     let config = &checkpoint.config.with_defaults(json!({ "image_size": 224, "patch_size": 16 }));
     config.expect_class(&["ForImageClassification"], "an image classifier")?;
     let stack = Stack::read(config, Stack::KEYS, "gelu", 1e-12)?;
-    let patches = Patches::read(checkpoint, config, 1.0)?;
+    let patches = Patches::read(checkpoint, config, 1)?;
     let classes = match config.or("id2label", Map::<String, Value>::new())?.len() {
         0 => config.size_or("num_labels", 2)?,
         named => named,

@@ -11,20 +11,26 @@ use crate::math::Matrix;
 
 /// Where an image stands in a text, as after the opening of a user's turn.
 const IMAGE_START: usize = 4;
+/// Of a longer image, each text gets another stretch, so that there is room for text after it.
+const LONGEST_IMAGE: usize = 80;
 /// One text in so many holds an image.
 const TEXTS_PER_IMAGE: usize = 4;
 
-/// Holds the tower's result, if the model has a tower.
-pub struct Feed(pub Option<Arc<Matrix>>);
+#[derive(Default)]
+pub struct Feed {
+    /// The tower's result, if the model has a tower.
+    pub sensed: Option<Arc<Matrix>>,
+}
 
 impl Feed {
     /// `start` is the position of each text's first token.
     pub fn batch(&self, model: &Model, texts: &[Vec<u32>], start: usize) -> Result<Batch> {
         let batch = Batch::new(texts, start);
-        let Some(sensed) = &self.0 else { return Ok(batch) };
+        let Some(sensed) = &self.sensed else { return Ok(batch) };
         let Interface::VisionLanguage { image_tokens, .. } = model.interface else {
             return Ok(batch.with(sensed.clone()));
         };
+        let image_tokens = image_tokens.min(LONGEST_IMAGE);
         let token_embedding = &model.methods[1];
         let mut rows = Run::new(token_embedding, &batch, None).complete(token_embedding, &model.weights)?;
         let places =

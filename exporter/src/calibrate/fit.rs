@@ -14,23 +14,15 @@ use crate::graph::{Graph, Op, Value, Weight, WeightId, Weights};
 use crate::math::{self, Matrix};
 use crate::quant::{self, Curvature, Encoded, Plan};
 
-/// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
-const MOST_INPUTS_PER_ROW: usize = 16;
-
 /// Returns the 4-bit matrices, and gives their nodes the biases that go with them.
-/// Also returns the exact model's run, which has got as far as the last of them.
-pub fn round_layers<'a>(
+pub fn round_layers(
     graph: &mut Graph,
     weights: &Weights,
     plan: &Plan,
-    batch: &'a Batch,
+    batch: &Batch,
     progress: &dyn Progress,
-) -> Result<(BTreeMap<WeightId, Encoded>, Run<'a>)> {
-    let four_bit = |value: Value| match graph[value].op {
-        Op::Linear { weight, .. } if plan.of(weight).is_four_bit() => Some(weight),
-        _ => None,
-    };
-    let layers: Vec<_> = graph.values().map(four_bit).collect();
+) -> Result<BTreeMap<WeightId, Encoded>> {
+    let layers: Vec<_> = graph.nodes.iter().map(|node| plan.four_bit_layer(node)).collect();
     let needed = layers.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
     let work = layers.iter().flatten().map(|&id| weights[id].count()).sum();
     let task = progress.start("Calibrating layers", Some(work), Unit::Steps);
@@ -41,8 +33,7 @@ pub fn round_layers<'a>(
     let mut rounded = BTreeMap::new();
     for (value, layer) in graph.values().zip(layers).take(needed) {
         exact.step(graph, weights, value)?;
-        let is_seen_enough = |id: &WeightId| weights[*id].columns <= MOST_INPUTS_PER_ROW * exact[value].rows();
-        let Some(id) = layer.filter(is_seen_enough) else {
+        let Some(id) = layer else {
             lossy.step(graph, weights, value)?;
             continue;
         };
@@ -60,9 +51,9 @@ pub fn round_layers<'a>(
             Some((shared, input)) if shared == source && input.importance == importance && input.biased == biased => {
                 input
             }
-            _ => Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| {
-                weights[id].error("gets inputs that overflow in fp32", "check that the checkpoint runs in transformers")
-            })?,
+            _ => {
+                Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| super::overflow(&weights[id]))?
+            }
         };
         let fitted = input.fit(&weights[id], &target, precision)?;
         graph[value].op = Op::Linear { weight: id, bias: biased.then_some(fitted.bias) };
@@ -71,7 +62,7 @@ pub fn round_layers<'a>(
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
         task.advance(weights[id].count());
     }
-    Ok((rounded, exact))
+    Ok(rounded)
 }
 
 /// The value that a layer's output is added to, if that is all that becomes of it.
@@ -117,7 +108,7 @@ impl Input {
             let scale = importance[index].sqrt();
             row.iter_mut().zip(&mean).for_each(|(x, mean)| *x = (*x - mean) * scale);
         });
-        let curvature = Curvature::of(&tokens)?;
+        let curvature = Curvature::of(&tokens, 0.0)?;
         Some(Self { tokens, biased, mean, importance, curvature })
     }
 

@@ -2,7 +2,7 @@
 
 use modelcut_artifacts::media::{Audio, Framing, Image};
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{CalibrationMedia, Interface, MediaFile};
+use modelcut_manifests::export::{CalibrationMedia, MediaFile};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -10,15 +10,15 @@ use super::leaves;
 use super::text::thin;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::graph::{Model, Op, Rows};
+use crate::graph::{Model, Op, Port, Rows};
 use crate::math::Matrix;
 
 /// Five sentences of Jane Austen's "Sense and Sensibility", from LibriVox's public-domain recording.
 /// No test or benchmark uses them.
 const SPEECH: &[u8] = include_bytes!("speech.ogg");
 
-/// Patches or frames in all: twice the inputs of a usual tower's widest layer.
-const TOWER_ROWS: usize = 6144;
+/// Patches or frames in all: as many as the inputs of a usual tower's widest layer.
+const TOWER_ROWS: usize = 3072;
 const SEED: u64 = 2;
 
 pub struct Media {
@@ -43,10 +43,9 @@ impl Media {
 
         let mut inputs: Vec<Vec<f32>> = Vec::new();
         let own;
-        if let Some(size) = model.interface.image() {
+        if let Op::Input(Port::Image { size, white }) = model.methods[0].nodes[0].op {
             let framing = Framing::read(&checkpoint.folder, size)?;
-            let white = if matches!(model.interface, Interface::VisionLanguage { .. }) { 255.0 } else { 1.0 };
-            let scaled = |image: Image| image.planes().iter().map(|value| value * white / 255.0).collect();
+            let scaled = |image: Image| image.planes().iter().map(|value| value * f32::from(white) / 255.0).collect();
             for file in chosen {
                 inputs.push(scaled(framing.apply(&Image::read(&file.path)?)));
             }

@@ -2,9 +2,11 @@
 //!
 //! First `rotate` rewrites the model into an equal one that is easier to round.
 //! Then `fit` rounds it layer by layer, each making up for the errors of those before.
+//! An image or audio tower goes before that, through `guide`, which trusts its inputs less.
 
 mod feed;
 mod fit;
+mod guide;
 mod leaves;
 mod media;
 mod rotate;
@@ -22,8 +24,8 @@ use self::media::Media;
 use self::text::Text;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::eval::{Batch, Run};
-use crate::graph::Model;
+use crate::eval::Batch;
+use crate::graph::{Model, Weight};
 use crate::lower::Quantized;
 
 /// What a model is calibrated on: its first method on the media, and its last on the text.
@@ -48,31 +50,30 @@ impl Source {
 
 pub fn calibrate(quantized: &mut Quantized, source: Source, progress: &dyn Progress) -> Result<CalibrationRecord> {
     let mut record = CalibrationRecord { text: None, tokens: 0, media: None, cpu: cpu() };
-    let mut feed = Feed(None);
+    let Quantized { model, plan, rounded } = quantized;
+    let mut feed = Feed::default();
     if let Some(media) = source.media {
         let batch = Batch::default().with(media.inputs);
-        let exact = round(quantized, 0, &batch, progress)?;
-        feed = Feed(Some(Arc::new(exact.complete(&quantized.model.methods[0], &quantized.model.weights)?)));
-        record.media = Some(media.record);
+        let (layers, sensed) = guide::round_layers(&model.methods[0], &model.weights, plan, &batch, progress)?;
+        rounded.extend(layers);
+        (feed.sensed, record.media) = (Some(Arc::new(sensed)), Some(media.record));
     }
     if let Some(text) = source.text {
-        let (texts, text) = text.texts(&quantized.model, &feed, progress)?;
-        let batch = feed.batch(&quantized.model, &texts, 0)?;
-        round(quantized, quantized.model.methods.len() - 1, &batch, progress)?;
+        let (texts, text) = text.texts(model, &feed, progress)?;
+        let (batch, last) = (feed.batch(model, &texts, 0)?, model.methods.len() - 1);
+        let Model { methods, weights, .. } = model;
+        // The ends of a rotation are matrices of their own, for which a GGUF file has no place.
+        if plan.uses(Precision::Int4) {
+            rotate::rotate_residual_stream(&mut methods[last], weights, plan);
+        }
+        rounded.extend(fit::round_layers(&mut methods[last], weights, plan, &batch, progress)?);
         (record.text, record.tokens) = (Some(text), batch.len());
     }
     Ok(record)
 }
 
-fn round<'a>(quantized: &mut Quantized, method: usize, batch: &'a Batch, progress: &dyn Progress) -> Result<Run<'a>> {
-    let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
-    // The ends of a rotation are matrices of their own, for which a GGUF file has no place.
-    if plan.uses(Precision::Int4) {
-        rotate::rotate_residual_stream(&mut methods[method], weights, plan);
-    }
-    let (layers, exact) = fit::round_layers(&mut methods[method], weights, plan, batch, progress)?;
-    rounded.extend(layers);
-    Ok(exact)
+fn overflow(layer: &Weight) -> Error {
+    layer.error("gets inputs that overflow in fp32", "check that the checkpoint runs in transformers")
 }
 
 /// Matrix products are summed in an order that depends on the CPU's vectors and caches.

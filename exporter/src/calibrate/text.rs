@@ -93,7 +93,8 @@ impl Text {
         match self {
             Self::Given(mut texts, record) => {
                 if matches!(model.interface, Interface::SpeechToText { .. }) {
-                    texts.extend(sample(None, TRANSCRIBED_TOKENS, SAMPLED_LENGTH / 2)?);
+                    // First, so that each meets the clip that it was written for.
+                    texts.splice(..0, sample(None, TRANSCRIBED_TOKENS, SAMPLED_LENGTH / 2)?);
                 }
                 Ok((texts, record))
             }

@@ -61,7 +61,13 @@ impl Checkpoint {
 
     /// A lookup past the end of a quantized table aborts the process that runs it.
     pub fn check_vocabulary(&self, rows: usize) -> Result<()> {
-        match self.tokenizer.as_ref().and_then(|tokenizer| tokenizer.get_vocab(true).into_values().max()) {
+        self.check_vocabulary_but(None, rows)
+    }
+
+    /// The caller must keep the `spared` token from the table.
+    pub fn check_vocabulary_but(&self, spared: Option<&str>, rows: usize) -> Result<()> {
+        let tokens = self.tokenizer.iter().flat_map(|tokenizer| tokenizer.get_vocab(true));
+        match tokens.filter(|(text, _)| Some(text.as_str()) != spared).map(|(_, id)| id).max() {
             Some(highest) if highest as usize >= rows => Err(Error::new(
                 &self.folder.join("tokenizer.json"),
                 format!("it has token id {highest}, but the model's word table has only {rows} rows"),

@@ -62,7 +62,8 @@ impl<'a> Conversion<'a> {
         let text = (is_calibrated(options) && plan.has_four_bits())
             .then(|| Source::choose(&checkpoint, &model, options))
             .transpose()?;
-        let quantized = Quantized { model, plan, rounded: BTreeMap::new() };
+        let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
+        crate::lower::fit(&mut quantized, options, folder)?;
         Ok(Self { checkpoint, options, family, quantized, vocabulary, text })
     }
 

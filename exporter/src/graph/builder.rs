@@ -30,7 +30,12 @@ impl<'a> Builder<'a> {
 
     /// An argument that holds integers.
     pub fn input(&mut self, port: Port) -> Value {
-        self.shaped(Op::Input(port), &[], if port == Port::Start { Rows::One } else { Rows::TOKENS }, 1)
+        self.shaped(
+            Op::Input(port),
+            &[],
+            if matches!(port, Port::Start | Port::Starts) { Rows::One } else { Rows::TOKENS },
+            1,
+        )
     }
 
     /// An operation whose result has the shape that follows from its first input.
@@ -125,7 +130,16 @@ impl<'a> Builder<'a> {
         Ok(self.project(x, weight, bias))
     }
 
-    /// The same, as `count` layers that each give `width` of its outputs.
+    /// The same, as if the checkpoint's `[width, inputs]` were filled up with zeros to `padded` outputs and to `x`.
+    pub fn padded_linear(&mut self, name: &str, x: Value, [width, inputs]: [usize; 2], padded: usize) -> Result<Value> {
+        let tensor = self.tensors.take(&format!("{name}.weight"), &[width, inputs])?;
+        let weight = self.weights.add(Weight::padded(name, tensor, [width, inputs], [padded, self.width(x)]));
+        let mut bias = self.tensors.vector(&format!("{name}.bias"), width)?;
+        bias.resize(padded, 0.0);
+        Ok(self.project(x, weight, Some(bias)))
+    }
+
+    /// As [`Self::linear`], in `count` layers that each give `width` of its outputs.
     pub fn linear_parts(
         &mut self,
         name: &str,

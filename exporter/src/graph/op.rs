@@ -95,12 +95,20 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     Tokens,
+    /// Tokens, of which one that is not below this makes the call fail.
+    TokensBelow(usize),
     /// 1 for a token, 0 for padding.
     Mask,
     /// The position of the first token.
     Start,
+    /// The same, which the caller may follow with the position of each other token.
+    Starts,
     /// The red, green and blue planes, with a row for each line of pixels.
-    Image(ImageSize),
+    Image {
+        size: ImageSize,
+        /// The value of full brightness.
+        white: u8,
+    },
     /// One row of sound, which the caller may cut short.
     Samples,
     /// What another method returned.

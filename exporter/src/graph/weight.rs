@@ -58,6 +58,8 @@ enum Source {
     Stored(Stored),
     /// A square tensor whose columns are the rows.
     Transposed(Stored),
+    /// A tensor of this shape, with zeros below it and to its right.
+    Padded(Stored, [usize; 2]),
     Computed(Matrix),
 }
 
@@ -78,6 +80,11 @@ impl Weight {
     pub fn transposed(name: &str, tensor: Stored, side: usize) -> Self {
         let (role, source) = (WeightRole::Layer, Source::Transposed(tensor));
         Self { name: name.to_owned(), role, rows: side, columns: side, source, edits: Vec::new() }
+    }
+
+    pub fn padded(name: &str, tensor: Stored, stored: [usize; 2], shape: [usize; 2]) -> Self {
+        let plain = Self::stored(name, WeightRole::Layer, tensor.clone(), shape);
+        if stored == shape { plain } else { Self { source: Source::Padded(tensor, stored), ..plain } }
     }
 
     pub fn auxiliary(name: &str, values: Matrix) -> Self {
@@ -116,6 +123,15 @@ impl Weight {
                 let stored = Matrix::new(self.rows, tensor.read(0..self.rows * self.columns)?);
                 Matrix::from_fn(self.rows, self.columns, |row, column| stored.row(column)[row])
             }
+            &Source::Padded(ref tensor, [height, width]) => {
+                let stored = tensor.read(rows.start.min(height) * width..rows.end.min(height) * width)?;
+                let mut block = Matrix::zeros(rows.len(), self.columns);
+                block
+                    .iter_rows_mut()
+                    .zip(stored.chunks(width))
+                    .for_each(|(row, stored)| row[..width].copy_from_slice(stored));
+                block
+            }
             Source::Computed(values) => values.slice(rows),
         };
         for edit in &self.edits {
@@ -131,7 +147,9 @@ impl Weight {
     /// An error that names the file that the weight came from.
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
         match &self.source {
-            Source::Stored(tensor) | Source::Transposed(tensor) => tensor.error(complaint, hint),
+            Source::Stored(tensor) | Source::Transposed(tensor) | Source::Padded(tensor, _) => {
+                tensor.error(complaint, hint)
+            }
             Source::Computed(_) => Error::new(self.name.as_ref(), complaint, hint),
         }
     }

@@ -92,6 +92,13 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.outside(&shape, slot)
     }
 
+    /// Of a list of integers.
+    pub fn first(&mut self, x: Tensor) -> Tensor {
+        let [zero, one] = [0, 1].map(|value| self.method.int(value));
+        let arguments = [self.slot(x), zero, zero, one, one];
+        self.call("aten::slice_copy.Tensor_out", &arguments, Element::I64, &[Fixed(1)])
+    }
+
     /// Of `[1, n, _]`.
     pub fn columns(&mut self, x: Tensor, start: usize, width: usize) -> Tensor {
         let [axis, start, end, step] = [2, start, start + width, 1].map(|value| self.method.int(value as i64));

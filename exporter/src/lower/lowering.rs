@@ -103,15 +103,20 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
 
     pub fn input(&mut self, port: Port, node: &Node) -> Tensor {
         let (element, shape) = match port {
-            Port::Tokens | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
+            Port::Tokens | Port::TokensBelow(_) | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
             Port::Start => (Element::I64, vec![Fixed(1)]),
-            Port::Image(size) => (Element::F32, [1, 3, size.height, size.width].map(Fixed).to_vec()),
+            Port::Starts => (Element::I64, vec![self.tokens]),
+            Port::Image { size, .. } => (Element::F32, [1, 3, size.height, size.width].map(Fixed).to_vec()),
             Port::Samples => (Element::F32, vec![UpTo(node.width)]),
             Port::Rows => (Element::F32, self.shape_of(node)),
         };
         let slot = self.e.method.tensor(element, &shape);
         self.e.method.input(slot);
-        self.e.outside(&shape, slot)
+        let input = self.e.outside(&shape, slot);
+        if let Port::TokensBelow(bound) = port {
+            self.e.require_below(input, bound);
+        }
+        if port == Port::Starts { self.e.first(input) } else { input }
     }
 
     pub fn positions(&mut self, tokens: Tensor, start: Option<Tensor>) -> Tensor {

@@ -34,6 +34,9 @@ pub struct Quantized {
 
 /// Refuses a model that the backend cannot take, or makes its calls shorter so that it can.
 pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
+    if !options.on_cpu.is_empty() && options.backend != Backend::Vulkan {
+        return Err(Error::new(folder, "only a vulkan variant has parts to keep on the CPU", "leave `on_cpu` out"));
+    }
     let names = || quantized.model.methods.iter().map(|graph| graph.name);
     if let Some(stray) = options.on_cpu.iter().find(|asked| names().all(|name| name != *asked)) {
         return Err(Error::new(

@@ -31,7 +31,9 @@ pub struct Curvature {
 
 impl Curvature {
     /// From inputs with a row for each token. `None` if they are not finite.
-    pub fn of(inputs: &Matrix) -> Option<Self> {
+    ///
+    /// `doubt` is for inputs that only resemble real ones: so many times the energy of a loud column is granted to all.
+    pub fn of(inputs: &Matrix, doubt: f32) -> Option<Self> {
         let moments = inputs.lower_gram();
         let width = inputs.columns();
         let energy = |column: usize| moments.row(column)[column];
@@ -42,9 +44,10 @@ impl Curvature {
         // It follows the median: one loud channel would make the mean drown all the others.
         let damping = 0.25 * width as f32 / inputs.rows() as f32 + 0.001;
         let typical = energy(order[width / 2]).max(energy(order[width - 1]) * 1e-6).max(1e-12);
+        let granted = doubt * energy(order[width * 9 / 10]);
         let damped = Mat::from_fn(width, width, |i, j| {
             let (a, b) = (order[i].max(order[j]), order[i].min(order[j]));
-            moments.row(a)[b] + if i == j { damping * typical + 1e-3 * energy(a) } else { 0.0 }
+            moments.row(a)[b] + if i == j { damping * typical + granted + 1e-3 * energy(a) } else { 0.0 }
         });
         let factor = damped.llt(Side::Lower).ok()?;
 
@@ -162,7 +165,7 @@ mod tests {
     fn compensation_beats_plain_rounding_on_unseen_inputs() {
         let weights = noise(100, 128, 1);
         let mut rounded = weights.clone();
-        let encoded = Curvature::of(&inputs(10)).unwrap().round(&mut rounded, Precision::Int4);
+        let encoded = Curvature::of(&inputs(10), 0.0).unwrap().round(&mut rounded, Precision::Int4);
         assert_eq!(decode(&encoded), rounded.values());
 
         let plain = output_error(&inputs(20), &weights, decode(&int4::encode(&weights)));
@@ -174,14 +177,14 @@ mod tests {
     fn solving_finds_the_weights_that_made_the_outputs() {
         let (x, weights) = (noise(4000, 64, 2), noise(5, 64, 3));
         let y = Matrix::product(x.view(), weights.view().transpose());
-        let found = Curvature::of(&x).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
+        let found = Curvature::of(&x, 0.0).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
         assert!(found.values().iter().zip(weights.values()).all(|(a, b)| (a - b).abs() < 0.05));
     }
 
     #[test]
     fn silent_inputs_still_round() {
         let mut weights = noise(3, 64, 4);
-        Curvature::of(&Matrix::zeros(10, 64)).unwrap().round(&mut weights, Precision::Int4);
+        Curvature::of(&Matrix::zeros(10, 64), 0.0).unwrap().round(&mut weights, Precision::Int4);
         assert!(weights.values().iter().zip(noise(3, 64, 4).values()).all(|(a, b)| (a - b).abs() < 0.3));
     }
 }

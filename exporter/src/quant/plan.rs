@@ -10,7 +10,7 @@ use modelcut_manifests::{Backend, Precision};
 
 use super::{encoded_bytes, group_length};
 use crate::error::{Error, Result};
-use crate::graph::{WeightId, Weights};
+use crate::graph::{Node, Op, WeightId, Weights};
 
 pub struct Plan(BTreeMap<WeightId, Precision>);
 
@@ -58,6 +58,14 @@ impl Plan {
 
     pub fn of(&self, weight: WeightId) -> Precision {
         self.0[&weight]
+    }
+
+    /// The node's weights, if it is a layer that gets 4 bits.
+    pub fn four_bit_layer(&self, node: &Node) -> Option<WeightId> {
+        match node.op {
+            Op::Linear { weight, .. } if self.of(weight).is_four_bit() => Some(weight),
+            _ => None,
+        }
     }
 
     /// Plans a matrix that was added to the model later.

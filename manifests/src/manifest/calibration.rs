@@ -39,11 +39,17 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_visible) {
         let path = entry.map_err(|error| unreadable(folder, &error))?.into_path();
-        if !path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known))) {
+        if !path.is_file()
+            || !path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
+        {
             continue;
         }
         if files.len() == MOST_FILES {
-            return Err(refusal(folder, &format!("holds over {MOST_FILES} files"), "a few dozen are enough"));
+            return Err(refusal(
+                folder,
+                &format!("holds over {MOST_FILES} files"),
+                "keep a few dozen: no more are used",
+            ));
         }
         files.push(MediaFile {
             sha256: File::open(&path).and_then(Digest::of_reader).map_err(|error| unreadable(&path, &error))?,

@@ -43,10 +43,10 @@ fn signatures(interface: &Interface) -> Vec<String> {
             format!("encode(fp32[{max_samples}]) -> fp32[1, {frames}, {width}]"),
             format!("decode(int64[1, 1], int64[1], fp32[1, {frames}, {width}]) -> fp32[1, 1, {vocabulary}]"),
         ],
-        Interface::VisionLanguage { image, image_tokens, width, prefill_chunk, vocabulary, .. } => vec![
+        Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, .. } => vec![
             format!("vision_encoder({}) -> fp32[1, {image_tokens}, {width}]", pixels(image)),
-            format!("token_embedding(int64[1, {prefill_chunk}]) -> fp32[1, {prefill_chunk}, {width}]"),
-            format!("text_decoder(fp32[1, {prefill_chunk}, {width}], int64[1]) -> fp32[1, {vocabulary}]"),
+            format!("token_embedding(int64[1, {context}]) -> fp32[1, {context}, {width}]"),
+            format!("text_decoder(fp32[1, {prefill_chunk}, {width}], int64[{prefill_chunk}]) -> fp32[1, {vocabulary}]"),
         ],
     }
 }

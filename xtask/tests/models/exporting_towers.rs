@@ -7,7 +7,7 @@ use modelcut_artifacts::media::{Audio, Image};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, Interface};
 use modelcut_manifests::manifest::list_calibration_media;
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{Decoder, ImageModel};
+use modelcut_runtime::{Decoder, Failure, ImageModel, Tensor};
 use serde_json::json;
 
 use crate::exporting::{assert_refused, calibrated, set_key};
@@ -25,6 +25,7 @@ fn settings_that_change_the_maths_are_refused_by_name() {
         ("vit", "config.json", "architectures", json!(["ViTModel"])),
         ("vit", "config.json", "num_channels", json!(1)),
         ("vit", "config.json", "image_size", json!([32, 1 << 20])),
+        ("gemma3_text", "config.json", "num_hidden_layers", json!(1 << 24)),
         ("vit", "preprocessor_config.json", "image_std", json!([0.5, 0.0, 0.5])),
         ("vit", "preprocessor_config.json", "image_mean", json!(null)),
         ("whisper", "preprocessor_config.json", "sampling_rate", json!(8000)),
@@ -87,7 +88,7 @@ fn options_that_would_do_nothing_are_refused() {
         ("whisper", ExportOptions { prefill_chunk: Some(8), ..calibrated() }, "no prefill chunk"),
         ("bert", ExportOptions { encoder: Some(Encoder::Text), ..calibrated() }, "no choice of encoder"),
         ("idefics3", ExportOptions { prefill_chunk: Some(3), ..calibrated() }, "an image is 4 tokens"),
-        ("idefics3", ExportOptions { backend: Backend::Xnnpack, ..on_gpu(&["vision_encoder"]) }, "no GPU part"),
+        ("idefics3", ExportOptions { backend: Backend::Xnnpack, ..on_gpu(&["vision_encoder"]) }, "only a vulkan variant"),
         ("idefics3", on_gpu(&["vision_encodr"]), "did you mean `vision_encoder`"),
         ("idefics3", on_gpu(&["vision_encoder", "text_decoder"]), "leaves nothing for the GPU"),
     ];
@@ -154,4 +155,52 @@ fn any_cutting_of_a_prompt_gives_the_same_logits_and_a_caller_may_go_back() {
         assert!(relative_error(&decoder.feed(&text[..14], 30).unwrap().values, &whole) > 0.01);
         assert!(relative_error(&decoder.feed(&text[30..], 30).unwrap().values, &whole) < 1e-5, "{model_type}");
     }
+}
+
+#[test]
+fn a_tower_whose_width_is_no_multiple_of_a_group_still_takes_four_bits() {
+    let tiny = Tiny::new("vit").set("intermediate_size", 80);
+    for options in [options(Precision::Fp32), calibrated()] {
+        assert!(Artifact::with_options(&tiny, &options).smoke().passed());
+    }
+}
+
+#[test]
+fn gemmas_token_without_a_row_fails_the_call_and_not_the_process() {
+    let folder = checkpoint(&Tiny::new("gemma3_text").set("vocab_size", tokenizer::IMAGE));
+    tokenizer::write(folder.path(), None, &["<image_soft_token>"], Some(tokenizer::CHAT_TEMPLATE));
+    let artifact = Artifact::from_folder(folder.path(), &options(Precision::Int8));
+    assert!(artifact.smoke().passed());
+    let failure = Decoder::new(artifact.load()).unwrap().feed(&[tokenizer::IMAGE], 0).unwrap_err();
+    assert!(matches!(failure, Failure::Refused { .. }), "{failure:?}");
+
+    tokenizer::write(folder.path(), None, &["<other>"], None);
+    assert_refused(folder.path(), &options(Precision::Int8), "word table has only");
+}
+
+#[test]
+fn a_multimodal_decoder_takes_one_position_or_all_and_its_outer_stop_tokens() {
+    let tiny = Tiny::new("idefics3").set("eos_token_id", json!([tokenizer::END, tokenizer::ASSISTANT]));
+    let artifact = Artifact::with_options(&tiny, &ExportOptions { prefill_chunk: Some(8), ..options(Precision::Fp32) });
+    assert!(matches!(&artifact.export.interface, Interface::VisionLanguage { stop_tokens, .. } if stop_tokens.len() == 2));
+
+    let mut session = artifact.load();
+    session.call("token_embedding", &[Tensor::row(10..110)]).unwrap();
+    let (shape, rows) = session.call("token_embedding", &[Tensor::row(10..14)]).unwrap().into_floats(3).unwrap();
+    let [from_first, from_all] = [vec![0], vec![0, 1, 2, 3]].map(|data| {
+        let inputs = [Tensor::F32 { shape: shape.clone(), data: rows.values.clone() }, Tensor::I64 { shape: vec![data.len()], data }];
+        session.call("text_decoder", &inputs).unwrap().values
+    });
+    assert_eq!(from_first, from_all);
+}
+
+#[test]
+fn masks_of_a_long_context_take_no_planned_memory() {
+    let tiny = Tiny::new("gemma4").set("text_config.max_position_embeddings", 8192);
+    let artifact = Artifact::with_options(&tiny, &ExportOptions { max_tokens: Some(8192), ..options(Precision::Fp32) });
+    let mut decoder = Decoder::new(artifact.load()).unwrap();
+    let text: Vec<u32> = (10..50).collect();
+    let mut short = Decoder::new(Artifact::of(&tiny.set("text_config.max_position_embeddings", 64), Precision::Fp32).load()).unwrap();
+    assert!(relative_error(&decoder.feed(&text, 0).unwrap().values, &short.feed(&text, 0).unwrap().values) < 1e-5);
+    assert!(decoder.session.peak_memory() < 200 << 20, "{}", decoder.session.peak_memory());
 }

@@ -29,7 +29,7 @@ pub fn tower(b: &mut Builder, checkpoint: &Checkpoint, text_width: usize) -> Res
     let processor = checkpoint.preprocessor("image_processor")?.with_defaults(json!({ "do_normalize": false }));
     let across = processor.size_or("max_soft_tokens", 280)?.isqrt() * config.size("pooling_kernel_size")?;
     let side = across.saturating_mul(config.size("patch_size")?);
-    let patches = Patches::scaled_by(&processor, &config, [side; 2], 255.0)?.rescaled(2.0, -1.0);
+    let patches = Patches::scaled_by(&processor, &config, [side; 2], 255)?.rescaled(2.0, -1.0);
     let trained = config.size("position_embedding_size")?;
     let axes = b.tensors.take(&format!("{TOWER}.patch_embedder.position_embedding_table"), &[2, trained, width])?;
     if across > trained {

@@ -7,13 +7,17 @@ use super::length_within;
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
+use crate::graph::Port;
 
-const DEFAULT_CONTEXT: usize = 2048;
+/// The Gemma 3 models that take only text have this in their tokenizer, and no row for it.
+const STRAY_TOKEN: &str = "<image_soft_token>";
+pub const DEFAULT_CONTEXT: usize = 2048;
 
 pub struct Generation {
     pub context: usize,
     pub prefill_chunk: usize,
     pub vocabulary: usize,
+    pub tokens: Port,
     pub start_token: Option<u32>,
     pub stop_tokens: Vec<u32>,
 }
@@ -22,7 +26,9 @@ impl Generation {
     /// `config` is the decoder's own.
     pub fn read(checkpoint: &Checkpoint, config: &Config, request: Request, default_chunk: usize) -> Result<Self> {
         let vocabulary = config.size("vocab_size")?;
-        checkpoint.check_vocabulary(vocabulary)?;
+        checkpoint.check_vocabulary_but(Some(STRAY_TOKEN), vocabulary)?;
+        let stray = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token_to_id(STRAY_TOKEN));
+        let is_guarded = stray.is_some_and(|id| id as usize >= vocabulary);
 
         let context =
             length_within(checkpoint, request.max_tokens, DEFAULT_CONTEXT, config.size("max_position_embeddings")?)?;
@@ -33,6 +39,7 @@ impl Generation {
             context,
             prefill_chunk: length_within(checkpoint, request.prefill_chunk, default_chunk, context)?,
             vocabulary,
+            tokens: if is_guarded { Port::TokensBelow(vocabulary) } else { Port::Tokens },
             start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
             stop_tokens: stop_tokens(checkpoint, [&generation, config], vocabulary)?,
         })
@@ -43,7 +50,8 @@ impl Generation {
 /// often names its end of turn only there.
 fn stop_tokens(checkpoint: &Checkpoint, [generation, config]: [&Config; 2], vocabulary: usize) -> Result<Vec<u32>> {
     const KEY: &str = "eos_token_id";
-    let source = if generation.raw(KEY).is_some() { generation } else { config };
+    let source =
+        [generation, &checkpoint.config].into_iter().find(|source| source.raw(KEY).is_some()).unwrap_or(config);
     let mut ids: Vec<u32> = match source.raw(KEY) {
         Some(list) if list.is_array() => source.required(KEY)?,
         _ => source.optional(KEY)?.into_iter().collect(),

@@ -2,6 +2,7 @@
 
 use modelcut_manifests::export::{ImageSize, Interface, WeightRole};
 
+use super::generation::DEFAULT_CONTEXT;
 use super::{Generation, output_projection};
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
@@ -53,12 +54,12 @@ impl Language {
             let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
             return Err(Error::new(&modules, cause, "use a BERT-family embedder, or remove the file to generate text"));
         }
-        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+        let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
             Generation::read(checkpoint, &self.config, request, DEFAULT_PREFILL_CHUNK)?;
 
         let mut weights = Weights::default();
         let mut b = Builder::new(&checkpoint.tensors, &mut weights);
-        let (tokens, start) = (b.input(Port::Tokens), b.input(Port::Start));
+        let (tokens, start) = (b.input(tokens), b.input(Port::Start));
         let positions = b.apply(Op::Positions, &[tokens, start]);
         let (x, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
         self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
@@ -79,8 +80,8 @@ impl Language {
         let Checkpoint { config, tensors, folder, .. } = checkpoint;
         config.expect_class(&["ForConditionalGeneration"], "a model that generates text")?;
         // Upstream's multimodal runner feeds each piece of a prompt in one call, however long it is.
-        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request, usize::MAX)?;
+        let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
+            Generation::read(checkpoint, &self.config, request, DEFAULT_CONTEXT)?;
         let mut weights = Weights::default();
 
         let mut b = Builder::new(tensors, &mut weights);
@@ -93,12 +94,13 @@ impl Language {
         }
 
         let mut b = Builder::new(tensors, &mut weights);
-        let tokens = b.input(Port::Tokens);
+        let tokens = b.input(tokens);
         let (_, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
-        let token_embedding = b.finish("token_embedding", prefill_chunk);
+        // react-native-executorch 0.9 embeds a whole prompt at once, and gives the decoder a position for each token.
+        let token_embedding = b.finish("token_embedding", context);
 
         let mut b = Builder::new(tensors, &mut weights);
-        let (x, start) = (b.shaped(Op::Input(Port::Rows), &[], Rows::TOKENS, width), b.input(Port::Start));
+        let (x, start) = (b.shaped(Op::Input(Port::Rows), &[], Rows::TOKENS, width), b.input(Port::Starts));
         let positions = b.apply(Op::Positions, &[x, start]);
         self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
 

@@ -38,7 +38,11 @@ pub fn activation(config: &Config, key: &str, default: &str) -> Result<Activatio
 
 /// For each layer, whether it is of the kind `special` and not of full attention. `usual` says so where no list does.
 pub fn layer_types(config: &Config, special: &str, usual: impl Fn(usize) -> bool) -> Result<Vec<bool>> {
+    const MOST_LAYERS: usize = 1024;
     let count = config.size("num_hidden_layers")?;
+    if count > MOST_LAYERS {
+        return Err(config.unsupported("num_hidden_layers", &format!("at most {MOST_LAYERS}")));
+    }
     let Some(kinds) = config.optional::<Vec<String>>("layer_types")? else {
         return Ok((0..count).map(usual).collect());
     };

@@ -13,6 +13,7 @@ const LONGEST_SIDE: usize = 4096;
 pub struct Patches {
     pub image: ImageSize,
     side: usize,
+    white: u8,
     /// For each channel, what the preprocessor would multiply the method's input by, and then add.
     scaling: [(f32, f32); CHANNELS],
 }
@@ -31,7 +32,7 @@ pub struct Stem<'a> {
 
 impl Patches {
     /// For an input in which `white` stands for full brightness.
-    pub fn read(checkpoint: &Checkpoint, config: &Config, white: f32) -> Result<Self> {
+    pub fn read(checkpoint: &Checkpoint, config: &Config, white: u8) -> Result<Self> {
         let size = match config.raw("image_size") {
             Some(pair) if pair.is_array() => config.required("image_size")?,
             _ => [config.size("image_size")?; 2],
@@ -40,19 +41,21 @@ impl Patches {
     }
 
     /// For a tower that takes images of any size.
-    pub fn sized(checkpoint: &Checkpoint, config: &Config, size: [usize; 2], white: f32) -> Result<Self> {
+    pub fn sized(checkpoint: &Checkpoint, config: &Config, size: [usize; 2], white: u8) -> Result<Self> {
         Self::scaled_by(&checkpoint.preprocessor("image_processor")?, config, size, white)
     }
 
-    pub fn scaled_by(processor: &Config, config: &Config, [height, width]: [usize; 2], white: f32) -> Result<Self> {
+    pub fn scaled_by(processor: &Config, config: &Config, [height, width]: [usize; 2], white: u8) -> Result<Self> {
         config.expect("num_channels", CHANNELS)?;
         let side = config.size("patch_size")?;
         if [height, width].iter().any(|length| !(side..=LONGEST_SIDE).contains(length)) {
-            return Err(config.invalid("image_size", &format!("is not between `patch_size` and {LONGEST_SIDE}")));
+            let complaint =
+                format!("does not suit an image of {width}x{height}: `image_size` may be up to {LONGEST_SIDE}");
+            return Err(config.invalid("patch_size", &complaint));
         }
 
         let rescale = processor.positive("rescale_factor", Some(1.0 / 255.0))?;
-        let factor = 255.0 / white * if processor.or("do_rescale", true)? { rescale } else { 1.0 };
+        let factor = 255.0 / f32::from(white) * if processor.or("do_rescale", true)? { rescale } else { 1.0 };
         let by_channel = |key: &str| match processor.raw(key) {
             Some(list) if list.is_array() => processor.required::<[f32; CHANNELS]>(key),
             _ => processor.required(key).map(|all| [all; CHANNELS]),
@@ -65,7 +68,7 @@ impl Patches {
             return Err(processor.invalid("image_std", "holds a zero"));
         }
         let scaling = [0, 1, 2].map(|channel| (factor / deviation[channel], -mean[channel] / deviation[channel]));
-        Ok(Self { image: ImageSize { height, width }, side, scaling })
+        Ok(Self { image: ImageSize { height, width }, side, white, scaling })
     }
 
     /// For a model that scales the preprocessor's result once more.
@@ -138,7 +141,12 @@ impl Patches {
     /// Each patch's pixels in the order of a filter's weights, after a row of zeros if `blank_first`.
     fn cut(&self, b: &mut Builder, blank_first: bool) -> Value {
         let (ImageSize { height, width }, side, [down, across]) = (self.image, self.side, self.grid());
-        let image = b.shaped(Op::Input(Port::Image(self.image)), &[], Rows::Fixed(CHANNELS * height), width);
+        let image = b.shaped(
+            Op::Input(Port::Image { size: self.image, white: self.white }),
+            &[],
+            Rows::Fixed(CHANNELS * height),
+            width,
+        );
         let run = (1..=side).rfind(|run| side % run == 0 && width % run == 0).unwrap_or(1);
         let patch = |index: usize| {
             let (top, left) = (index / across * side, index % across * side);

@@ -16,8 +16,8 @@ pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
 
 /// For heads of `size`. In f32 and in transformers' order: the last bit shows at long positions.
 pub fn plain_frequencies(config: &Config, theta: f32, size: usize) -> Result<Vec<f32>> {
-    if size == 0 || !size.is_multiple_of(2) {
-        return Err(config.invalid("head_dim", "cannot be turned in pairs"));
+    if !(1..=4096).contains(&size) || !size.is_multiple_of(2) {
+        return Err(config.invalid("head_dim", "must be even, and at most 4096"));
     }
     Ok((0..size / 2).map(|pair| 1.0 / libm::powf(theta, (2 * pair) as f32 / size as f32)).collect())
 }

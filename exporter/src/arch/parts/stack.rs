@@ -5,6 +5,9 @@ use crate::checkpoint::Config;
 use crate::error::Result;
 use crate::graph::{Activation, Attention, Builder, Op, Value};
 
+/// Large SigLIP towers are 4304 wide inside. Zeros change nothing, and give such layers whole groups of columns.
+const ALIGNMENT: usize = 32;
+
 pub struct Stack {
     pub width: usize,
     pub inner: usize,
@@ -93,9 +96,9 @@ impl Stack {
     pub fn feed_forward(&self, b: &mut Builder, layer: &str, names: &Names, x: Value) -> Result<Value> {
         let [norm, up, down] = names.feed_forward.map(|part| format!("{layer}.{part}"));
         let normed = b.layer_norm(&norm, x, self.epsilon)?;
-        let wide = b.linear(&up, normed, self.inner, true)?;
+        let wide = b.padded_linear(&up, normed, [self.inner, self.width], self.inner.next_multiple_of(ALIGNMENT))?;
         let active = b.activate(wide, self.activation);
-        let update = b.linear(&down, active, self.width, true)?;
+        let update = b.padded_linear(&down, active, [self.width, self.inner], self.width)?;
         Ok(b.add(x, update))
     }
 }
