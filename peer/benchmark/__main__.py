@@ -2,7 +2,7 @@
 
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
-    python peer/benchmark [audit] [embedder] [decoder] [large]
+    python peer/benchmark [audit] [embedder] [decoder] [large] [gemma]
 """
 
 import argparse
@@ -12,7 +12,7 @@ from pathlib import Path
 import exports
 from report import Report
 
-SUITES = ["audit", "embedder", "decoder", "large"]
+SUITES = ["audit", "embedder", "decoder", "large", "gemma"]
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import large
+import generated
 from report import Report, figure
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -104,7 +104,7 @@ class Bench:
 
     def large(self) -> None:
         folder = self.work / "large"
-        billions = large.write_checkpoint(folder) / 1e9
+        billions = generated.llama_3b().write(folder) / 1e9
         for precision in ["fp16", "8da4w"]:
             cost = measure(self.export(folder, precision, f"large_{precision}", "none"))
             size = (self.work / f"large_{precision}.pte").stat().st_size / 1e9
@@ -112,4 +112,14 @@ class Bench:
             self.report.row(
                 name, figure(cost.megabytes), "", "", self.report.judge("under 1000", cost.megabytes < 1000)
             )
+        shutil.rmtree(folder)
+
+    def gemma(self) -> None:
+        folder = self.work / "gemma"
+        billions = generated.gemma_4_e2b().write(folder) / 1e9
+        export = self.export(folder, "8da4w", "gemma", "none")
+        cost = measure(export)
+        size = (self.work / "gemma.pte").stat().st_size / 1e9
+        name = f"Generated Gemma 4 E2B ({billions:.1f}B) as 8da4w ({size:.1f} GB, {cost.seconds:.0f} s), peak MB"
+        self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 2000", cost.megabytes < 2000))
         shutil.rmtree(folder)

@@ -109,3 +109,18 @@ class Race:
         # Unrelated logits score about 0, so this shows that the bytes past 4 GB are the right ones.
         verdict = self.report.judge("over 0.5", cosine > 0.5)
         self.report.row("Generated model, cosine of 8da4w to fp16 logits", f"{cosine:.3f}", "", "", verdict)
+
+    def gemma(self) -> None:
+        program = self.load("gemma")
+
+        def call(method: str, *inputs: torch.Tensor) -> torch.Tensor:
+            return program.run_method(method, list(inputs))[0].clone()
+
+        # The highest id lies more than 2 GB into its table.
+        words, start = call("token_embedding", torch.tensor([[2, 105, 262143]])), torch.tensor([0])
+        started = time.perf_counter()
+        seen = call("vision_encoder", 255 * torch.rand(1, 3, 768, 768, generator=torch.Generator().manual_seed(1)))
+        shown = call("text_decoder", torch.cat([words, seen, words], 1), start)
+        name = f"The same: cosine of its logits with and without an image ({time.perf_counter() - started:.0f} s)"
+        cosine = torch.cosine_similarity(shown, call("text_decoder", torch.cat([words, words], 1), start)).item()
+        self.report.row(name, f"{cosine:.3f}", "", "", self.report.judge("finite, under 0.99", cosine < 0.99))

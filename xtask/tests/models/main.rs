@@ -6,6 +6,7 @@ mod support;
 mod architectures;
 mod catalogue;
 mod exporting;
+mod exporting_towers;
 mod gates;
 mod gguf;
 mod harness;
