@@ -14,7 +14,10 @@ fn sources(folder: impl AsRef<Path>) -> Vec<(PathBuf, String)> {
         None => sources(path),
         Some(extension) if extension == "rs" => {
             let text = fs::read_to_string(&path).unwrap();
-            vec![(path, text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n"))]
+            vec![(
+                path,
+                text.lines().filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n"),
+            )]
         }
         Some(_) => Vec::new(),
     };
@@ -39,7 +42,8 @@ fn each_crate_uses_exactly_the_crates_that_the_page_allows() {
         let row = page.lines().find(|line| line.starts_with(&format!("| `{folder}/`"))).expect("a row for each crate");
         let allowed = row.trim_end_matches([' ', '|']).rsplit("| ").next().unwrap();
         let manifest = fs::read_to_string(repository().join(&folder).join("Cargo.toml")).unwrap();
-        let mut used: Vec<&str> = manifest.lines().filter_map(|line| line.strip_prefix("modelcut-")?.split(['.', ' ']).next()).collect();
+        let mut used: Vec<&str> =
+            manifest.lines().filter_map(|line| line.strip_prefix("modelcut-")?.split(['.', ' ']).next()).collect();
         let mut allowed: Vec<&str> = allowed.split(", ").filter(|name| *name != "nothing").collect();
         used.sort();
         allowed.sort();

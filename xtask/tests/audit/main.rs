@@ -4,6 +4,7 @@
 mod fixtures;
 mod gguf;
 mod inspect;
+mod layout;
 mod reports;
 #[path = "../support/mod.rs"]
 mod support;

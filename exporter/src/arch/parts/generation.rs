@@ -11,7 +11,7 @@ use crate::graph::Port;
 
 /// The Gemma 3 models that take only text have this in their tokenizer, and no row for it.
 const STRAY_TOKEN: &str = "<image_soft_token>";
-pub const DEFAULT_CONTEXT: usize = 2048;
+const DEFAULT_CONTEXT: usize = 2048;
 
 pub struct Generation {
     pub context: usize,

@@ -2,7 +2,6 @@
 
 use modelcut_manifests::export::{ImageSize, Interface, WeightRole};
 
-use super::generation::DEFAULT_CONTEXT;
 use super::{Generation, output_projection};
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
@@ -10,6 +9,8 @@ use crate::error::{Error, Result};
 use crate::graph::{Builder, Model, Op, Port, Rows, Value, WeightId, Weights};
 
 const DEFAULT_PREFILL_CHUNK: usize = 128;
+/// Upstream's multimodal runner feeds each piece of a prompt in one call, and runtimes allocate for the longest.
+const DEFAULT_MULTIMODAL_CHUNK: usize = 1024;
 
 /// Where a decoder's settings and tensors are.
 pub struct Language {
@@ -79,9 +80,8 @@ impl Language {
     ) -> Result<Model> {
         let Checkpoint { config, tensors, folder, .. } = checkpoint;
         config.expect_class(&["ForConditionalGeneration"], "a model that generates text")?;
-        // Upstream's multimodal runner feeds each piece of a prompt in one call, however long it is.
         let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request, DEFAULT_CONTEXT)?;
+            Generation::read(checkpoint, &self.config, request, DEFAULT_MULTIMODAL_CHUNK)?;
         let mut weights = Weights::default();
 
         let mut b = Builder::new(tensors, &mut weights);

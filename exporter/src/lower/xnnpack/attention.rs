@@ -9,9 +9,6 @@ use crate::graph::{Attention, Sight};
 use crate::lower::emitter::Tensor;
 use crate::lower::lowering::{HIDDEN, Shared};
 
-/// A mask that passes between delegates takes memory for its largest size. Within one, it takes what the call needs.
-const LARGEST_SHARED_MASK: usize = 1 << 22;
-
 impl Lowering<'_, '_> {
     pub(super) fn attention(&mut self, attention: &Attention, [q, k, v]: [Tensor; 3], rest: &[Tensor]) -> Tensor {
         let head_size = self.e.width(q) / attention.heads;
@@ -122,7 +119,7 @@ impl Lowering<'_, '_> {
 
     /// `[n * repeats, cached]`: 0 where the query sees the key, else at most [`HIDDEN`].
     fn causal_bias(&mut self, positions: Tensor, repeats: usize, context: usize, window: Option<usize>) -> Tensor {
-        let make = |this: &mut Self| {
+        self.once(Shared::CausalBias { positions, repeats, window }, |this| {
             let (queries, end) = (this.float(positions), this.spans[&positions].end);
             let e = &mut this.e;
             let (start, zeros) = (e.method.int(0), e.floats(&vec![0.0; repeats]));
@@ -138,9 +135,7 @@ impl Lowering<'_, '_> {
             }
             let ahead = e.with_scalar(NodeKind::XnnMinimum, lead, 0.0);
             e.with_scalar(NodeKind::XnnMultiply, ahead, -HIDDEN)
-        };
-        let (key, size) = (Shared::CausalBias { positions, repeats, window }, self.tokens.bound() * repeats * context);
-        if size <= LARGEST_SHARED_MASK { self.once(key, make) } else { self.once_in_delegate(key, make) }
+        })
     }
 
     /// `x * cos + swapped(x) * sin`. The first half's angles are negated, which gives `sin` its sign there.
