@@ -20,7 +20,7 @@ use super::Run;
 use crate::status::Status;
 
 /// The folder of a bundle that holds what was built for devices.
-const NATIVE: &str = "native";
+pub const NATIVE: &str = "native";
 
 /// A target of one of these names must be built for it.
 const ABIS: [&str; 5] = ["android-arm64-v8a", "android-armeabi-v7a", "android-x86_64", "linux-arm64", "linux-x86_64"];

@@ -94,7 +94,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
         Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
     })?;
     let (found, files) = made.with_context(|| reproduce::refusal(&outcome))?;
-    Ok(Reproduction::of(bundle.release(), held.as_ref(), &found, &files, &outcome.models))
+    Ok(Reproduction::of(bundle.release(), held.as_ref(), &found, &files, &outcome))
 }
 
 /// What needs every variant's results.

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_manifests::lock::{self as lock_file, Lock, Move};
+use modelcut_manifests::receipt::Receipt;
 use modelcut_manifests::release::{FileRecord, ModelRecord, Release, is_payload};
 use serde::Serialize;
 
+use super::builds::NATIVE;
 use super::{Outcome, lock};
 use crate::status::Status;
 
@@ -44,13 +46,13 @@ pub fn refusal(outcome: &Outcome) -> String {
 }
 
 impl Reproduction {
-    /// Compares a release and its lock with the `files` and `models` that were made from the inputs `found` now.
+    /// Compares a release and its lock with the `files` that a `rebuild` made from the inputs `found` now.
     pub(super) fn of(
         release: &Release,
         locked: Option<&Lock>,
         found: &Lock,
         files: &BTreeMap<String, FileRecord>,
-        models: &[ModelRecord],
+        rebuild: &Outcome,
     ) -> Self {
         let likeness = |name: &String| match (release.files.get(name), files.get(name)) {
             (Some(theirs), Some(ours)) if theirs == ours => Likeness::Same,
@@ -69,12 +71,10 @@ impl Reproduction {
         let mut doubts: Vec<String> =
             moved.iter().filter(|it| lock::may_change_files(it)).map(Move::to_string).collect();
         doubts.extend(locked.is_none().then(|| "the bundle holds no lock, so its inputs are not all known".to_owned()));
-        let other_cpu = |name: &&String| {
-            let (theirs, ours) = (calibrated_on(&release.models, name)?, calibrated_on(models, name)?);
-            (theirs != ours).then(|| format!("{name} was calibrated on {theirs}, and this CPU is {ours}"))
-        };
-        // Another CPU excuses only the files that were calibrated on it.
-        doubts.extend(unlike.iter().map(other_cpu).collect::<Option<Vec<_>>>().unwrap_or_default());
+        let excuse =
+            |name: &&String| other_cpu(release, rebuild, name).or_else(|| other_toolchain(release, rebuild, name));
+        // Another CPU or compiler excuses only the files that it made.
+        doubts.extend(unlike.iter().map(excuse).collect::<Option<Vec<_>>>().unwrap_or_default());
         let (status, doubts) = match (unlike.is_empty(), doubts.is_empty()) {
             (true, _) => (Status::Passed, Vec::new()),
             (false, true) => (Status::Failed, doubts),
@@ -82,6 +82,21 @@ impl Reproduction {
         };
         Self { status, tag: release.tag.clone(), files, moved, doubts }
     }
+}
+
+fn other_cpu(release: &Release, rebuild: &Outcome, file: &str) -> Option<String> {
+    let (theirs, ours) = (calibrated_on(&release.models, file)?, calibrated_on(&rebuild.models, file)?);
+    (theirs != ours).then(|| format!("{file} was calibrated on {theirs}, and this CPU is {ours}"))
+}
+
+fn other_toolchain(release: &Release, rebuild: &Outcome, file: &str) -> Option<String> {
+    let receipts = release.builds.iter().map(|build| &build.receipt);
+    let mut theirs = receipts.filter(|receipt| file.starts_with(&format!("{NATIVE}/{}/", receipt.name)));
+    let differs = |theirs: &Receipt| {
+        let mut ours = rebuild.builds.iter().map(|build| &build.receipt);
+        ours.any(|ours| ours.label() == theirs.label() && ours.toolchain != theirs.toolchain)
+    };
+    theirs.any(differs).then(|| format!("{file} was compiled by another toolchain, which its receipt names"))
 }
 
 fn calibrated_on<'a>(models: &'a [ModelRecord], file: &str) -> Option<&'a str> {

@@ -25,8 +25,8 @@ pub struct Terms {
 
 /// Tests the variants one at a time, so that none slows another, and refuses unless all pass.
 ///
-/// A pass is reused where this machine has seen the very same test. A GPU's driver can change unseen, so its pass
-/// serves only a release that `is_tagged` already, and so claims nothing new.
+/// A pass is reused where this machine has seen the very same test. A GPU's driver can change unseen, so a test
+/// that may use one is spared only if the release `is_tagged` already, and so claims nothing new.
 pub fn variants(run: &mut Run, runtime: &Runtime, is_tagged: bool) -> Result<()> {
     let (plan, machine) = (run.plan, machine::identity());
     let mut variants = plan.variants(plan.share);
@@ -39,7 +39,7 @@ pub fn variants(run: &mut Run, runtime: &Runtime, is_tagged: bool) -> Result<()>
             let terms = Terms { floors: variant.floors, limits, gpu, is_run: variant.untested.is_none() };
             let title = format!("Smoke-testing {} {} {}", alone.name, record.backend, record.precision);
             let test = format!("{:?}", (&machine, runtime, &files, &record, terms));
-            let reuse = !plan.options.retest && (record.backend != Backend::Vulkan || is_tagged);
+            let reuse = !plan.options.retest && (record.backend == Backend::Xnnpack || is_tagged);
             record.smoke = run.steps.smoke_result(&title, &test, reuse, || {
                 let mut model = ModelRecord { variants: vec![record.clone()], ..alone.clone() };
                 smoke_test(run.draft.root(), &mut model, &[terms], runtime, run.terminal)?;

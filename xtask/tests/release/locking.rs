@@ -1,7 +1,8 @@
 //! The lock: what it pins, what `--locked` refuses, and whether a bundle can be made again from it.
 
 use std::fs;
-use std::process::Command;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use modelcut_manifests::Digest;
@@ -42,6 +43,10 @@ impl Repository {
     }
 }
 
+fn own_fix(id: &str) -> String {
+    include_str!("../../../manifests/ledger/executorch-22114.toml").replace("executorch-22114", id)
+}
+
 fn archive_of(text: &str) -> Vec<u8> {
     let (mut archive, mut header) = (tar::Builder::new(Vec::new()), tar::Header::new_ustar());
     header.set_size(text.len() as u64);
@@ -56,11 +61,10 @@ fn inputs(moved: &Value) -> Vec<&str> {
 #[test]
 fn each_input_that_changes_is_drift_and_nothing_else_is() {
     let project = Project::embedder();
-    let ledger = include_str!("../../../manifests/ledger/executorch-22114.toml").replace("executorch-22114", "ours-1");
     project
         .write("ours.txt", "Rain fell all night.\n".repeat(99))
-        .write("ledger/ours.toml", &ledger)
-        .write("app/notes.txt", "a");
+        .write("ledger/ours.toml", own_fix("ours-1"))
+        .write("app/package.json", r#"{"name":"app","version":"1.0.0"}"#);
     let manifest = MANIFEST.replace(r#""int8""#, r#""8da4w", calibration_text = "./ours.txt""#)
         + "[audit]\nledgers = [\"ledger\"]\nships = [{ package = \"app\" }]\n";
     assert_holds(project.write("modelcut.toml", &manifest).run("release --locked", 2).stderr, ["modelcut update"]);
@@ -78,10 +82,10 @@ fn each_input_that_changes_is_drift_and_nothing_else_is() {
 
     let changes = [
         ("ours.txt", "Snow fell all night.\n".repeat(99), &["file ours.txt"][..]),
-        ("ledger/ours.toml", ledger.replace("ours-1", "ours-2"), &["folder ledger", "ledger"]),
+        ("ledger/ours.toml", own_fix("ours-2"), &["folder ledger", "ledger"]),
         ("tiny/tokenizer_config.json", "{}".to_owned(), &["model tiny"]),
         ("tiny/README.md", "---\nlicense: mit\n---\n".to_owned(), &["model tiny"]),
-        ("app/notes.txt", "b".to_owned(), &["package app"]),
+        ("app/package.json", r#"{"name":"app","version":"2.0.0"}"#.to_owned(), &["package app"]),
         ("modelcut.toml", manifest.replace("threads = 1", "threads = 2"), &["manifest"]),
     ];
     for (file, contents, moved) in changes {
@@ -93,6 +97,18 @@ fn each_input_that_changes_is_drift_and_nothing_else_is() {
     }
     project.write("ours.txt", "Hail fell all night.\n".repeat(99));
     assert_holds(project.run("plan --locked", 1).stdout, ["would be refused", "file ours.txt"]);
+}
+
+#[test]
+fn a_file_that_is_saved_over_during_a_release_is_not_vouched_for() {
+    let project = Project::embedder();
+    project.write("ledger/ours.toml", own_fix("ours-1")).with_tables("[audit]\nledgers = [\"ledger\"]");
+    let mut child = project.command("release").stderr(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("Auditing")));
+    project.write("ledger/ours.toml", own_fix("ours-2"));
+    assert_holds(lines.collect::<String>(), ["folder ledger: was written to during the release"]);
+    assert_eq!((child.wait().unwrap().code(), names_in(&project.path("dist"))), (Some(2), vec![]));
 }
 
 #[test]

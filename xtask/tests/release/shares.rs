@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+use modelcut_manifests::Digest;
 use modelcut_manifests::release::is_payload;
 use serde_json::{Value, json};
 
@@ -103,6 +104,12 @@ fn merge_takes_only_whole_tested_shares_of_one_lock() {
     refused("int8.pte is not the file that was tested");
     fs::remove_file(project.path(file)).unwrap();
     refused("int8.pte is missing");
+
+    let fp32 = project.read("dist/v1.share-1-of-2/tiny/xnnpack/tiny_xnnpack_fp32.pte");
+    let twin = record.to_string().replace(&Digest::of(&bytes).to_string(), &Digest::of(&fp32).to_string());
+    let twin = twin.replace(&format!(r#""bytes":{}"#, bytes.len()), &format!(r#""bytes":{}"#, fp32.len()));
+    project.write(file, fp32).write(index, twin);
+    refused("int8 has the same bytes as tiny xnnpack fp32");
     project.write(file, bytes);
 
     let edited = |pointer: &str, value: Value| {
