@@ -1,6 +1,7 @@
 # Builds a release in shares and merges them into one tag. Copy it to .github/workflows/, beside a committed
 # modelcut.toml and modelcut.lock, and set two variables of the repository: MODELCUT_GIT, the URL of modelcut's own
-# repository, and MODELCUT_REV, the commit of it to use.
+# repository, and MODELCUT_REV, the commit of it to use. The secret MODELCUT_SIGNING_KEY holds the private key.
+# GitHub keeps a tag's caches for that tag alone, so they serve its reruns.
 name: Release
 on:
   push:
@@ -92,17 +93,18 @@ jobs:
         with:
           pattern: share-*
           path: ${{ runner.temp }}/shares
-      - name: Merge, and sign if there is a key
+      # A step of its own keeps the key out of the environment of npm, pip and CMake.
+      # To release unsigned, remove this step and --key.
+      - name: Save the signing key
         env:
           KEY: ${{ secrets.MODELCUT_SIGNING_KEY }}
         run: |
+          umask 077
+          printf '%s\n' "${KEY:?set the secret MODELCUT_SIGNING_KEY}" > "$RUNNER_TEMP/key.pem"
+      - name: Merge and sign
+        run: |
           chmod +x "$RUNNER_TEMP/bin/modelcut"
-          signing=()
-          if [ -n "$KEY" ]; then
-            (umask 077 && printf '%s\n' "$KEY" > "$RUNNER_TEMP/key.pem")
-            signing=(--key "$RUNNER_TEMP/key.pem")
-          fi
-          "$RUNNER_TEMP/bin/modelcut" merge --locked --tag "$TAG" --shares "$RUNNER_TEMP/shares" "${signing[@]}"
+          "$RUNNER_TEMP/bin/modelcut" merge --locked --tag "$TAG" --shares "$RUNNER_TEMP/shares" --key "$RUNNER_TEMP/key.pem"
       - uses: actions/upload-artifact@v4
         with:
           name: bundle

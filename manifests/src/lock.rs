@@ -16,6 +16,9 @@ pub const VERSION: u32 = 1;
 /// The lock's name in a bundle, and beside `modelcut.toml`.
 pub const FILE_NAME: &str = "modelcut.lock";
 
+/// The part of a package's pin that is the package. Its other parts are what it downloads.
+pub const ITSELF: &str = "(itself)";
+
 const HEADER: &str = "# Written by modelcut. Commit it with the manifest, and change it with `modelcut update`.\n";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -140,12 +143,15 @@ impl Move {
         let same_origin = both.is_some_and(|(old, new)| (&old.source, &old.revision) == (&new.source, &new.revision));
         let show = |pin: &Pin| pin.origin().filter(|_| !same_origin).unwrap_or_else(|| format!("{:.12}", pin.sha256));
         let parts: Vec<_> = both.iter().flat_map(|(old, new)| differing(&old.parts, &new.parts)).collect();
-        let is_served = new.is_some_and(|pin| pin.source.is_some());
+        // However a package is pinned, what it downloads comes from a server.
+        let has_same_package =
+            new.is_some_and(|pin| pin.parts.contains_key(ITSELF)) && parts.iter().all(|it| it.0 != ITSELF);
+        let is_served = has_same_package || same_origin && new.is_some_and(|pin| pin.source.is_some());
         Self {
             input: input.to_owned(),
             from: old.map(show),
             to: new.map(show),
-            replaced: same_origin && is_served && parts.iter().any(|(_, old, new)| old.and(*new).is_some()),
+            replaced: is_served && parts.iter().any(|(_, old, new)| old.and(*new).is_some()),
             parts: parts.into_iter().map(|(name, ..)| name.to_owned()).collect(),
         }
     }

@@ -41,6 +41,9 @@ pub struct Release {
     pub tag: String,
     /// The name and version of what made the release.
     pub tool: String,
+    /// The digest of the program that exported it, since two builds can have one version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Digest>,
     pub created: Timestamp,
     /// The digest of the manifest's text.
     pub manifest: Digest,

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
+use crate::receipt::Receipt;
 use crate::release::{FileRecord, ModelRecord};
 use crate::runtime::RuntimeRecord;
 
@@ -82,7 +84,11 @@ pub struct ShareRecord {
     pub version: u32,
     pub tag: String,
     pub share: Share,
+    /// The digest of the modelcut program that built it.
+    pub program: Digest,
     pub runtime: RuntimeRecord,
+    /// Of the source builds that its tests ran on.
+    pub receipts: Vec<Receipt>,
     /// With only the variants of this share.
     pub models: Vec<ModelRecord>,
     /// Every other file of the share, by its path there and in the bundle.

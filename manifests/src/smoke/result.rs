@@ -21,6 +21,9 @@ pub struct SmokeResult {
     /// Only for an artifact that uses a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuResult>,
+    /// Whether all of this is from an earlier run of the very same test on the same machine.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reused: bool,
 }
 
 impl SmokeResult {

@@ -119,6 +119,7 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         quality: None,
         cost: None,
         gpu: None,
+        reused: false,
     };
     let brought = if let Suite::Brought(cases) = &subject.cases.suite { Some(cases) } else { None };
     if subject.backend == Backend::Gguf {

@@ -9,7 +9,7 @@ use modelcut_artifacts::disk::Scratch;
 use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
-use modelcut_manifests::lock::{FILE_NAME, Lock, Move, Pin};
+use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
 use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_commit};
 use modelcut_manifests::release::Origin;
 use modelcut_verify::audit::{Package, Target};
@@ -167,7 +167,7 @@ fn package_pin(ship: &Ship, package: &Package) -> Pin {
     let target = package.target();
     let followed = target.followed.iter().map(|part| (part.name.clone(), part.sha256));
     let is_served = ship.sha256.is_none() && !matches!(ship.package.parse(), Ok(Target::Path(_)));
-    let pin = Pin::of_parts(followed.chain([("package".to_owned(), target.sha256)]));
+    let pin = Pin::of_parts(followed.chain([(ITSELF.to_owned(), target.sha256)]));
     Pin { source: is_served.then(|| target.name.clone()), ..pin }
 }
 

@@ -71,7 +71,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
 pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     Run::perform(plan, cache, terminal, |mut run| {
         let shares = Shares::find(&mut run, folders)?;
-        let inputs = fetch::inputs(&run, shares.lock(), |_| false)?;
+        let inputs = fetch::inputs(&run, plan.lock.as_ref().or(shares.lock()), |_| false)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;

@@ -31,6 +31,9 @@ pub struct Outcome {
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
+    /// The digest of the program that makes the artifacts.
+    #[serde(skip)]
+    pub program: Digest,
     /// Empty until the inputs are settled.
     #[serde(skip)]
     pub lock: Lock,
@@ -67,7 +70,7 @@ impl fmt::Display for Refusal {
 }
 
 impl Outcome {
-    pub(super) fn new(plan: &Plan) -> Self {
+    pub(super) fn new(plan: &Plan, program: Digest) -> Self {
         Self {
             status: Status::Passed,
             decision: Decision::Refused,
@@ -76,6 +79,7 @@ impl Outcome {
             signed_by: None,
             objections: Vec::new(),
             warnings: Vec::new(),
+            program,
             lock: Lock::new(lock::TOOL),
             moved: Vec::new(),
             untested: Vec::new(),

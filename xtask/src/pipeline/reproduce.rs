@@ -71,6 +71,8 @@ impl Reproduction {
         let mut doubts: Vec<String> =
             moved.iter().filter(|it| lock::may_change_files(it)).map(Move::to_string).collect();
         doubts.extend(locked.is_none().then(|| "the bundle holds no lock, so its inputs are not all known".to_owned()));
+        let is_other_build = release.program != Some(rebuild.program);
+        doubts.extend(is_other_build.then(|| "another build of modelcut made the bundle".to_owned()));
         let excuse =
             |name: &&String| other_cpu(release, rebuild, name).or_else(|| other_toolchain(release, rebuild, name));
         // Another CPU or compiler excuses only the files that it made.

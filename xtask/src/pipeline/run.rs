@@ -40,7 +40,7 @@ impl Run<'_> {
         stages: impl FnOnce(Run) -> Result<T>,
     ) -> Result<(Option<T>, Outcome)> {
         let (fetcher, steps) = (&Fetcher::new(cache, terminal), &Steps::new(cache, terminal)?);
-        let (draft, mut outcome) = (Draft::within(&plan.destination.out)?, Outcome::new(plan));
+        let (draft, mut outcome) = (Draft::within(&plan.destination.out)?, Outcome::new(plan, steps.build));
         let ending = stages(Run { plan, fetcher, steps, terminal, draft, outcome: &mut outcome });
         Ok((outcome.conclude(ending)?, outcome))
     }

@@ -7,21 +7,30 @@ use anyhow::{Context, Result, anyhow, ensure};
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::lock::{self, Lock};
+use modelcut_manifests::receipt::Receipt;
 use modelcut_manifests::release::{FileRecord, ModelRecord, SMOKE_CASES, VariantRecord, artifact_path};
-use modelcut_manifests::runtime::RuntimeRecord;
+use modelcut_manifests::runtime::{Platform, RuntimeRecord};
 use modelcut_manifests::share::{self, Share, ShareRecord};
 use walkdir::WalkDir;
 
-use super::{Decision, Run, smoke};
+use super::{Decision, Outcome, Run, smoke};
 
 /// A CI system puts each job's files in a folder of their own, and those in one that the user names.
 const MAX_DEPTH: usize = 4;
 
 /// Gives the draft the share's name, by one rename. It replaces an older share, which is no tag.
 pub fn save(run: &mut Run, share: Share, runtime: RuntimeRecord) -> Result<Decision> {
-    let (destination, models, files) = (&run.plan.destination, run.outcome.models.clone(), run.draft.files().clone());
-    let record =
-        ShareRecord { version: share::VERSION, tag: destination.tag.to_string(), share, runtime, models, files };
+    let destination = &run.plan.destination;
+    let record = ShareRecord {
+        version: share::VERSION,
+        tag: destination.tag.to_string(),
+        share,
+        program: run.outcome.program,
+        runtime,
+        receipts: run.outcome.builds.iter().map(|build| build.receipt.clone()).collect(),
+        models: run.outcome.models.clone(),
+        files: run.draft.files().clone(),
+    };
     run.draft.write(share::FILE_NAME, serde_json::to_string_pretty(&record)? + "\n")?;
 
     let folder = destination.out.join(format!("{}.{}", destination.tag, share.name()));
@@ -95,22 +104,26 @@ impl Shares {
 
     /// Copies the shares into the draft, and refuses unless the very files that they tested arrive there.
     pub fn unite(&self, run: &mut Run) -> Result<RuntimeRecord> {
-        let runtime = self.0.first().context("there is no share")?.record.runtime.clone();
+        let first = &self.0.first().context("there is no share")?.record;
+        run.outcome.program = first.program;
         let mut objections = Vec::new();
         for share in &self.0 {
-            let (number, theirs) = (share.record.share, &share.record.runtime);
+            let number = share.record.share;
             run.terminal.note(format!("Merging share {number}"));
-            if (RuntimeRecord { compiler: runtime.compiler.clone(), ..theirs.clone() }) != runtime {
-                objections.push(format!("share {number} was tested on another runtime or platform than the first"));
-            } else if theirs.compiler != runtime.compiler {
-                run.outcome.warnings.push(format!("the runner of share {number} was built by {}", theirs.compiler));
+            if !share.ran_on_what_was_audited(&first.runtime, run.outcome) {
+                objections
+                    .push(format!("share {number} was tested on another runtime or platform than this merge audits"));
+            }
+            if share.record.program != first.program || share.record.runtime.compiler != first.runtime.compiler {
+                let warning = "was made with another build of modelcut, or another compiler, than release.json records";
+                run.outcome.warnings.push(format!("share {number} {warning}"));
             }
             objections.extend(share.copy(run)?.into_iter().map(|fault| format!("share {number}: {fault}")));
             share.record.models.iter().for_each(|model| add(&mut run.outcome.models, model));
         }
         objections.extend(smoke::objections(&run.outcome.models));
         run.outcome.admit(objections)?;
-        Ok(runtime)
+        Ok(first.runtime.clone())
     }
 }
 
@@ -132,6 +145,15 @@ impl Saved {
         ensure!(record.files.keys().all(|name| disk::stays_inside(name)), refuse("names a path outside the share"));
         let lock = Lock::read(&folder.join(lock::FILE_NAME))?.ok_or_else(|| refuse("has no lock beside it"))?;
         Ok(Self { folder, record, lock })
+    }
+
+    /// The tag records the audits of this machine's SDK and source builds, beside the runtime of the `first` share.
+    fn ran_on_what_was_audited(&self, first: &RuntimeRecord, outcome: &Outcome) -> bool {
+        let ShareRecord { runtime, receipts, .. } = &self.record;
+        let is_built = |theirs: &Receipt| outcome.builds.iter().any(|ours| ours.receipt.outputs == theirs.outputs);
+        Some(runtime.platform) == Platform::host()
+            && RuntimeRecord { compiler: first.compiler.clone(), ..runtime.clone() } == *first
+            && receipts.iter().all(is_built)
     }
 
     /// Returns what is wrong with the share.

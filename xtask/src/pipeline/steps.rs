@@ -30,7 +30,7 @@ pub struct Steps<'a> {
     cache: &'a Cache,
     terminal: &'a Terminal,
     /// The digest of this program. A version number would miss a change to the exporter between releases of it.
-    build: Digest,
+    pub build: Digest,
 }
 
 /// A file in the cache, and the step's record of making it.
@@ -80,7 +80,7 @@ impl<'a> Steps<'a> {
         let passed = |entry: &Path| serde_json::from_slice(&fs::read(intact::<()>(entry)?.file).ok()?).ok();
         if let Some(result) = self.cache.find(PASSES, key, passed).filter(|_| reuse) {
             self.terminal.note(format!("{title}: passed before, taken from the cache"));
-            return Ok(Some(result));
+            return Ok(Some(SmokeResult { reused: true, ..result }));
         }
         // Whatever this run finds, an earlier pass no longer speaks for the test.
         self.cache.forget(PASSES, key, self.terminal)?;

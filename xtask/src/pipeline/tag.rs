@@ -47,6 +47,7 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
         version: release::VERSION,
         tag: run.plan.destination.tag.to_string(),
         tool: run.outcome.lock.tool.clone(),
+        program: Some(run.outcome.program),
         created: Timestamp::from_second(Timestamp::now().as_second())?,
         manifest: run.plan.manifest.digest(),
         runtime,

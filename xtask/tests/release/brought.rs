@@ -167,6 +167,12 @@ fn outputs_that_are_not_those_expected_fail_and_the_case_is_named() {
     with_first("outputs", json!([[scaled(2.0)]])).assert_refused("release", ["times as long"]);
     with_first("outputs", json!([[[1.0, 0.0]]])).assert_refused("release", ["has the shape [1, 64]"]);
 
+    let loose = INT8.replace(" }", ", floors = { min_cosine = 0.0 } }");
+    with_first("outputs", good[2]["outputs"].clone())
+        .bringing(&loose)
+        .assert_refused("release", ["do not follow the inputs"]);
+    project.bringing(INT8);
+
     with_first("method", json!("encode")).assert_refused("plan", ["calls \"encode\", which the file lacks"]);
     with_first("inputs", json!([[[1.5]], [[1]]])).assert_refused("plan", ["1.5, which is no int64"]);
     with_first("inputs", json!([[1], [1]])).assert_refused("plan", ["the shape [1] as input 1"]);

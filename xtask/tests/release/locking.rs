@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::lock::Lock;
+use modelcut_manifests::lock::{ITSELF, Lock, Pin};
 use serde_json::{Value, json};
 
 use crate::project::{MANIFEST, Project, run};
@@ -121,12 +121,19 @@ fn a_branch_stays_at_its_locked_commit_until_an_update() {
     assert_eq!(project.read("modelcut.lock"), project.read("dist/v1/modelcut.lock"));
     assert_eq!(project.lock().inputs["model tiny"].revision, Some(old.commit()));
 
+    run(&mut project.on_hub(&hub, "release --tag v2 --share 1/1"), 0);
     *main.lock().unwrap() = new.clone();
     assert_holds(run(&mut project.on_hub(&hub, "release --locked"), 0).stdout, ["Kept v1"]);
     let unasked = run(project.on_hub(&hub, "update").env("HF_HUB_OFFLINE", "1"), 2);
     assert_holds(unasked.stderr, ["only the Hub can say"]);
     let shown = run(&mut project.on_hub(&hub, "update"), 0).stdout;
     assert_holds(shown, ["model tiny", &old.commit()[..12], &new.commit()[..12], "model.safetensors"]);
+
+    assert_holds(
+        run(&mut project.on_hub(&hub, "merge --tag v2"), 1).stdout,
+        ["share 1/1 is of another lock: model tiny"],
+    );
+    assert_eq!(project.lock().inputs["model tiny"].revision, Some(new.commit()));
 
     // The bundle's own lock leads back to the old commit.
     assert_holds(run(&mut project.on_hub(&hub, "reproduce dist/v1.zip"), 0).stdout, ["v1 reproduces"]);
@@ -144,6 +151,18 @@ fn a_package_that_is_swapped_under_its_name_is_refused_even_without_locked() {
     *body.lock().unwrap() = "second";
     assert_holds(project.run("release", 1).stdout, ["libs.tar", "modelcut update"]);
     assert_holds(project.run("update", 0).stdout, ["other bytes under the same name"]);
+}
+
+#[test]
+fn what_a_pinned_package_downloads_may_change_only_with_the_package() {
+    let lock = |package: &str, library: &str| {
+        let parts = [(ITSELF, package), ("core.tar.gz", library)].map(|(name, it)| (name.to_owned(), Digest::of(it)));
+        let mut lock = Lock::new("modelcut");
+        lock.add("package app.tgz".to_owned(), Pin::of_parts(parts));
+        lock
+    };
+    let is_replaced = |new| lock("1.0", "fixed").moves_to(&new)[0].replaced;
+    assert_eq!([lock("1.0", "swapped"), lock("2.0", "newer")].map(is_replaced), [true, false]);
 }
 
 #[test]
@@ -174,6 +193,12 @@ fn reproduce_tells_a_forged_artifact_from_a_changed_input() {
     let index = index.replace(&Digest::of(&original).to_string(), &Digest::of(&forged).to_string());
     project.write(&format!("dist/v1/{INT8}"), forged).write("dist/v1/release.json", index);
     assert_holds(project.run("reproduce dist/v1", 1).stdout, ["DIFFERS", "does NOT reproduce"]);
+    let mut release = project.json("dist/v1/release.json");
+    release["program"] = json!(Digest::of("another"));
+    assert_holds(
+        project.write("dist/v1/release.json", release.to_string()).run("reproduce dist/v1", 3).stdout,
+        ["another build"],
+    );
 
     Tiny::new("bert").seed(2).write(project.path("tiny"));
     assert_holds(project.run("reproduce dist/v1.zip", 3).stdout, ["Cannot tell", "model tiny", "model.safetensors"]);

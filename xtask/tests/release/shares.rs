@@ -138,6 +138,9 @@ fn an_unchanged_release_repeats_no_work_unless_it_is_asked_to() {
     };
     // Two exports, the reference and two smoke tests.
     assert_eq!(["release", "release --tag v2", "release --retest"].map(reused), [0, 5, 3]);
+    let is_reused =
+        |tag| project.json(&format!("dist/{tag}/release.json"))["models"][0]["variants"][0]["smoke"]["reused"] == true;
+    assert_eq!(["v1", "v2"].map(is_reused), [false, true]);
     project.with_variant(r#"precision = "int8", floors = { min_cosine = 0.9 }"#);
     assert_eq!(reused("release --tag v3"), 4);
 }

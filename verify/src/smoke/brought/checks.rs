@@ -1,6 +1,7 @@
 //! Runs a brought file's cases, and compares what it gives with what its maker expects.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use modelcut_artifacts::Error;
@@ -49,7 +50,7 @@ impl<'a> Test<'a> {
     }
 
     pub fn outputs(&mut self) -> Result<Finding, Halt> {
-        let (mut tally, mut given, mut wanted) = (Tally::default(), Vec::new(), Vec::new());
+        let (mut tally, mut pairs) = (Tally::default(), Vec::new());
         for case in &self.cases.cases {
             let (answer, elapsed) = self.artifact.answer(case)?;
             let expected = self.artifact.expected(case)?;
@@ -57,18 +58,18 @@ impl<'a> Test<'a> {
             tally.faults.extend(verdict.err().map(|fault| format!("on {}: {fault}", case.name)));
             self.times.push(elapsed);
             if !expected.is_empty() {
-                given.push(answer.values());
-                wanted.push(expected);
+                let wanted = expected.iter().flat_map(|array| narrow(&array.values)).collect();
+                pairs.push([answer.values(), wanted].map(|values| self.as_judged(values)));
             }
         }
-        // Expected outputs can lie so close together that one constant would meet the floor for them all.
-        let is_constant = given.windows(2).all(|it| it[0] == it[1]) && wanted.windows(2).any(|it| it[0] != it[1]);
         let (count, mean) = (self.cases.cases.len(), mean(&tally.cosines));
         let finding = match (tally.faults.first(), mean.zip(self.floors.mean_cosine)) {
             (Some(first), _) => {
                 Finding::fail(format!("{} of {count} cases fail, the first {first}", tally.faults.len()))
             }
-            _ if is_constant => Finding::fail("every case gives the very same output, whatever its input"),
+            _ if !tells_apart(&pairs) => {
+                Finding::fail("the outputs do not follow the inputs: one constant for all would do nearly as well")
+            }
             (_, Some((mean, floor))) if mean < floor => {
                 Finding::fail(format!("the mean cosine is {mean:.6}, and the floor is {floor}"))
             }
@@ -97,15 +98,23 @@ impl<'a> Test<'a> {
                 }
             }
             (_, Answer::Outputs(outputs)) if outputs.len() == expected.len() => {
-                // llama.cpp leaves it to the app whether to scale an embedding.
-                let has_scale = matches!(self.artifact.contents, Contents::Program(_));
                 outputs.iter().zip(expected).zip(1..).try_for_each(|((found, expected), number)| {
-                    compare(found, expected, self.floors.min_cosine.unwrap_or(1.0), has_scale, cosines)
+                    compare(found, expected, self.floors.min_cosine.unwrap_or(1.0), self.has_scale(), cosines)
                         .map_err(|fault| format!("output {number} {fault}"))
                 })
             }
             _ => Err(format!("the file does not give {} outputs", expected.len())),
         }
+    }
+
+    /// llama.cpp leaves it to the app whether to scale an embedding.
+    fn has_scale(&self) -> bool {
+        matches!(self.artifact.contents, Contents::Program(_))
+    }
+
+    fn as_judged(&self, values: Vec<f32>) -> Vec<f64> {
+        let scale = if self.has_scale() { 1.0 } else { length(&values) };
+        values.into_iter().map(|value| f64::from(value) / scale).collect()
     }
 
     fn repeat(&mut self) -> Result<Finding, Halt> {
@@ -144,6 +153,22 @@ impl SmokeTest for Test<'_> {
 
 fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// Whether what was given is twice as close to what was wanted as the best constant is, among cases of each size.
+///
+/// Outputs with a large offset in common, as images and logits have, meet a cosine floor whatever the input.
+fn tells_apart(pairs: &[[Vec<f64>; 2]]) -> bool {
+    let gap = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    let mut groups = BTreeMap::<usize, Vec<_>>::new();
+    pairs.iter().for_each(|pair| groups.entry(pair[1].len()).or_default().push(pair));
+    groups.into_iter().all(|(size, group)| {
+        let centre = |at| group.iter().filter_map(|[_, wanted]| wanted.get(at)).sum::<f64>() / group.len() as f64;
+        let centre: Vec<f64> = (0..size).map(centre).collect();
+        let error: f64 = group.iter().map(|[given, wanted]| gap(given, wanted)).sum();
+        let spread: f64 = group.iter().map(|[_, wanted]| gap(wanted, &centre)).sum();
+        group.windows(2).all(|it| it[0][1] == it[1][1]) || 4.0 * error <= spread
+    })
 }
 
 fn compare(found: &Found, expected: &Array, floor: f64, has_scale: bool, cosines: &mut Vec<f64>) -> Result<(), String> {
