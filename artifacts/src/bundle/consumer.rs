@@ -13,7 +13,7 @@ const SCHEMA: &str =
     "https://huggingface.co/software-mansion/react-native-executorch-spec/resolve/main/config.schema.json";
 
 /// The text of each, by its path in the bundle at `root`.
-pub(crate) fn configs(release: &Release, root: &Path) -> BTreeMap<String, String> {
+pub(super) fn configs(release: &Release, root: &Path) -> BTreeMap<String, String> {
     let names: Vec<&str> = release.models.iter().map(|model| model.name.as_str()).collect();
     let mut configs = BTreeMap::from([(CONFIG.to_owned(), json!({ "modelName": names.join(", ") }))]);
     for model in &release.models {

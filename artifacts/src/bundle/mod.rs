@@ -1,7 +1,7 @@
 //! A release's files, as a folder or as a zip of the same tree, with `release.json` listing all the others.
 
 mod companions;
-pub(crate) mod consumer;
+mod consumer;
 mod draft;
 mod index;
 mod verification;
@@ -110,6 +110,14 @@ impl Bundle {
         self.release().files.contains_key(name).then(|| self.root.join(name)).ok_or_else(unlisted)
     }
 
+    /// What publishing adds to a bundle from before bundles held their `config.json` files.
+    pub(crate) fn later_configs(&self) -> BTreeMap<String, String> {
+        match self.release().files.contains_key(release::CONFIG) {
+            true => BTreeMap::new(),
+            false => consumer::configs(self.release(), &self.root),
+        }
+    }
+
     fn faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
         let files = &self.release().files;
         let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
@@ -132,7 +140,11 @@ impl Bundle {
                 faults.push(format!("{} is not listed with the digest of its variant", variant.file));
             }
         }
-        let known = self.files();
+        let mut known = self.files();
+        if found.contains(release::CONFIG) {
+            let is_there = |(name, text): &(String, String)| read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes());
+            known.extend(self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))));
+        }
         let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
         faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
         Ok(faults)

@@ -51,7 +51,9 @@ pub(super) fn pack(
 
 /// The first bytes of a file at the root of a zip, or at the root of the one folder that the zip holds.
 pub(super) fn read_start(path: &Path, name: &str, limit: u64) -> Option<Vec<u8>> {
-    let mut zip = ZipArchive::new(BufReader::new(path.is_file().then(|| File::open(path))?.ok()?)).ok()?;
+    // The library would search all of any other file for a zip's directory.
+    super::read_start(path, 2).ok().filter(|magic| magic == b"PK")?;
+    let mut zip = ZipArchive::new(BufReader::new(File::open(path).ok()?)).ok()?;
     let names = zip.file_names().flatten().filter(|name| !is_litter(name));
     let tops: BTreeSet<String> = names.filter_map(|name| Some(name.split_inclusive('/').next()?.to_owned())).collect();
     let prefix = tops.first().filter(|top| tops.len() == 1 && top.ends_with('/')).map_or("", String::as_str);

@@ -7,7 +7,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord};
 
-use crate::bundle::{Bundle, consumer};
+use crate::bundle::Bundle;
 use crate::disk::{self, Scratch};
 use crate::{AtPath, Error};
 
@@ -40,13 +40,11 @@ impl Tree {
         let mut files: Vec<File> = bundle.files().into_iter().map(|(name, it)| file(name, bundle.root(), it)).collect();
 
         let added = Scratch::within(&env::temp_dir())?;
-        if !bundle.release().files.contains_key(release::CONFIG) {
-            for (name, text) in consumer::configs(bundle.release(), bundle.root()) {
-                let config = file(name, added.path(), FileRecord::of(&text));
-                disk::create_parent(&config.source)?;
-                fs::write(&config.source, text).at(&config.source)?;
-                files.push(config);
-            }
+        for (name, text) in bundle.later_configs().into_iter().filter(|(name, _)| !bundle.release().files.contains_key(name)) {
+            let config = file(name, added.path(), FileRecord::of(&text));
+            disk::create_parent(&config.source)?;
+            fs::write(&config.source, text).at(&config.source)?;
+            files.push(config);
         }
         files.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(Self { tag, files, bundle, _added: added })

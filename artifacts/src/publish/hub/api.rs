@@ -111,16 +111,15 @@ impl<'a> Api<'a> {
         }
     }
 
-    pub fn require_token(&self) -> Result<(), Error> {
-        let hint = "set HF_TOKEN to a token with write access, or run `hf auth login`";
-        self.hub.token.as_ref().map(drop).ok_or_else(|| self.error("publishing needs a token, and there is none", hint))
+    pub fn has_token(&self) -> bool {
+        self.hub.token.is_some()
     }
 
     /// `None` if there is no such repository. Without a token, a private one looks the same.
     pub fn refs(&self) -> Result<Option<Refs>, Error> {
         match self.call(&Call::get(self.api_url(["refs"]), true), parse) {
             Err(Refusal { status: Some(404), .. }) => Ok(None),
-            Err(Refusal { status: Some(401), .. }) if self.hub.token.is_none() => Ok(None),
+            Err(Refusal { status: Some(401), .. }) if !self.has_token() => Ok(None),
             refs => Ok(Some(refs?)),
         }
     }
@@ -246,6 +245,7 @@ impl<'a> Api<'a> {
             Some(401 | 403) if request.token.is_some() => {
                 "check that HF_TOKEN is valid, and may write to the repository"
             }
+            Some(400 | 413 | 422) => "the Hub will not take this as it is; mend what it names, and publish a new tag",
             Some(_) => "run the same command again; what has arrived is not sent twice",
         };
         let cause = reason.map_or(failure.to_string(), |reason| format!("{failure}: {reason}"));

@@ -122,12 +122,13 @@ impl Site for HubRepository<'_> {
             let cause = format!("cannot have a tag named {tag}: git forbids the name, or reads it as something else");
             return Err(self.api.error(cause, "release under another --tag"));
         }
+        let no_token = (!self.api.has_token()).then(|| "there is no token, so nothing private shows and nothing can be sent".to_owned());
         let Some(refs) = refs else {
             let warning = match self.options.public {
-                true => "the repository does not exist, and will be made public",
-                false => "the repository does not exist, and will be made private; --public opens it to apps",
+                true => "there is no such repository; it will be made public",
+                false => "there is no such repository; it will be made private, and --public would open it to apps",
             };
-            return Ok(Survey { warnings: vec![warning.to_owned()], ..Survey::default() });
+            return Ok(Survey { warnings: no_token.into_iter().chain([warning.to_owned()]).collect(), ..Survey::default() });
         };
 
         let revision = self.api.revision(if refs.has_tag(tag) { tag } else { BRANCH })?;
@@ -139,6 +140,7 @@ impl Site for HubRepository<'_> {
             self.head = Some(revision.sha.clone());
             self.survey_branch(tree, &revision.sha)?
         };
+        survey.warnings.extend(no_token.filter(|_| !survey.is_tagged));
         if self.is_restricted {
             let warning =
                 "the repository is private or gated, so apps need a token; its settings on the Hub change that";
@@ -148,7 +150,10 @@ impl Site for HubRepository<'_> {
     }
 
     fn deliver(&mut self, tree: &Tree, survey: &mut Survey) -> Result<bool, Error> {
-        self.api.require_token()?;
+        if !self.api.has_token() {
+            let hint = "set HF_TOKEN to a token with write access, or run `hf auth login`";
+            return Err(self.api.error("publishing needs a token, and there is none", hint));
+        }
         if self.head.is_none() {
             *survey = self.create(tree)?;
             if survey.is_tagged || !survey.objections.is_empty() {

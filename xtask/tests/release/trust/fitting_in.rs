@@ -1,10 +1,11 @@
-//! `doctor`, completions, and what a log gets.
+//! `doctor`, completions, what a log gets, and what a package holds.
 
+use std::path::Path;
 use std::process::Command;
 
 use super::local_hub::LocalHub;
-use super::signed;
-use crate::assert_holds;
+use super::{files_in, signed};
+use crate::{assert_holds, names_in};
 use crate::project::{MANIFEST, Project, run};
 
 #[test]
@@ -52,4 +53,24 @@ fn a_log_gets_plain_lines_and_a_quiet_one_only_what_went_wrong() {
     assert!(!log.stderr.is_empty() && !(log.stdout + &log.stderr).contains(['\x1b', '\r']));
     assert_eq!(project.run("plan --quiet", 0).stderr, "");
     assert!(project.run("-q plan absent.toml", 2).stderr.starts_with("error: "));
+}
+
+/// A package holds only its own folder, so anything else would fail to build after `cargo package`.
+#[test]
+fn every_embedded_file_lies_inside_its_own_package() {
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().canonicalize().unwrap();
+    let packages = names_in(&workspace).into_iter().map(|name| workspace.join(name));
+    let mut embedded = 0;
+    for package in packages.filter(|folder| folder.join("Cargo.toml").is_file()) {
+        assert!(package.join("LICENSE-MIT").is_file() && package.join("LICENSE-APACHE").is_file(), "{package:?}");
+        for (name, source) in files_in(&package.join("src")).iter().filter(|(name, _)| name.ends_with(".rs")) {
+            let (file, source) = (package.join("src").join(name), String::from_utf8_lossy(source));
+            let uses = ["include_str!(\"", "include_bytes!(\"", "#[path = \""].map(|start| source.split(start).skip(1));
+            for path in uses.into_iter().flatten().filter_map(|rest| rest.split('"').next()) {
+                assert!(file.with_file_name("").join(path).canonicalize().unwrap().starts_with(&package), "{file:?}: {path}");
+                embedded += 1;
+            }
+        }
+    }
+    assert!(embedded > 5);
 }

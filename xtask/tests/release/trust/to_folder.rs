@@ -77,4 +77,6 @@ fn an_older_bundle_gains_its_configs() {
     assert_eq!(project.json("site/v1/config.json"), json!({ "modelName": "tiny" }));
     assert_eq!(project.json("site/v1/tiny/xnnpack/config.json")["license"], "unknown");
     assert_holds(project.run("publish old --folder site", 0).stdout, ["Kept v1"]);
+    project.run("verify site/v1", 0);
+    assert_holds(project.write("site/v1/config.json", "{}").run("verify site/v1", 1).stdout, ["config.json is not listed"]);
 }
