@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Audit, Binary};
-use modelcut_manifests::release::{self, ModelRecord, Origin, Release, Standing, VariantRecord};
+use modelcut_manifests::release::{self, BuildRecord, ModelRecord, Origin, Release, Standing, VariantRecord};
 use serde_json::{Value, json};
 
-use super::{checkpoint_url, license, package_url, sums};
+use super::{checkpoint_url, license, package, package_url, sums};
 
 const ROOT: &str = "release";
 
@@ -17,7 +17,14 @@ pub fn bill_of_materials(release: &Release) -> Value {
     for (name, file) in release.files.iter().filter(|(name, _)| release::is_payload(name)) {
         bill.add(ROOT, format!("file:{name}"), json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
     }
-    release.audits.iter().enumerate().for_each(|(index, audit)| bill.add_package(index, audit));
+    // The first audit is of the runtime that the smoke tests ran on, and the others are of packages that ship.
+    for (index, audit) in release.audits.iter().enumerate() {
+        let package = if index == 0 { test_runtime(release, audit) } else { shipped(audit) };
+        bill.add_package(format!("package:{index}"), package, audit);
+    }
+    for (index, build) in release.builds.iter().enumerate() {
+        bill.add_package(format!("build:{index}"), built(build), &build.audit);
+    }
 
     let (tool, version) = release.tool.split_once(' ').unwrap_or((&release.tool, ""));
     let names: Vec<&str> = release.models.iter().map(|model| model.name.as_str()).collect();
@@ -83,24 +90,14 @@ impl Bill {
         }
     }
 
-    /// The first package of a release is the runtime of its smoke test, and the others ship.
-    fn add_package(&mut self, index: usize, audit: &Audit) {
-        let reference = format!("package:{index}");
-        let role = ("role", if index == 0 { "tested-on" } else { "ships" }.to_owned());
-        let package = json!({
-            "type": "library",
-            "name": audit.target.name,
-            "purl": package_url(&audit.target.name),
-            "hashes": hashes(audit.target.sha256),
-            "properties": properties([role, ("audit", audit.status.to_string())]),
-        });
+    fn add_package(&mut self, reference: String, package: Value, audit: &Audit) {
         self.add(ROOT, reference.clone(), package);
         audit.binaries.iter().for_each(|binary| self.add_binary(&reference, binary));
     }
 
     /// A binary may link anything, so the licence goes on each runtime that was found in it.
     fn add_binary(&mut self, package: &str, binary: &Binary) {
-        let reference = format!("binary:{}#{}@{:.12}", binary.path, binary.abi, binary.sha256);
+        let reference = format!("{package}!{}#{}", binary.path, binary.abi);
         for (name, version) in &binary.components {
             let runtime = json!({
                 "type": "framework",
@@ -108,7 +105,7 @@ impl Bill {
                 "version": (version != Binary::UNKNOWN).then_some(version),
                 "licenses": license::of_runtime(name),
             });
-            self.add(&reference, format!("runtime:{name}@{version}"), runtime);
+            self.add(&reference, format!("{package}/{name}@{version}"), runtime);
         }
         let backends = binary.backends.iter().map(|backend| ("backend", backend.clone()));
         let checks = binary.findings.iter().map(|finding| ("check", format!("{}: {}", finding.check, finding.verdict)));
@@ -143,6 +140,44 @@ fn artifact(model: &ModelRecord, variant: &VariantRecord) -> Value {
             },
         },
         "properties": properties(facts.into_iter().chain(quality.map(|quality| ("quality", quality.to_string())))),
+    })
+}
+
+fn test_runtime(release: &Release, audit: &Audit) -> Value {
+    let pin = &release.runtime.pin;
+    let wheel = pin.sdk.get(&release.runtime.platform);
+    json!({
+        "type": "library",
+        "name": "executorch",
+        "version": wheel.map_or(&pin.commit, |_| &pin.version),
+        "purl": wheel.and_then(|_| package_url(&format!("pypi:executorch=={}", pin.version))),
+        "hashes": hashes(wheel.map_or(audit.target.sha256, |wheel| wheel.sha256)),
+        "licenses": license::of_runtime("executorch"),
+        "properties": properties([("role", "tested-on".to_owned()), ("commit", pin.commit.clone())]),
+    })
+}
+
+fn shipped(audit: &Audit) -> Value {
+    let target = &audit.target;
+    let (name, version) = package(&target.name).map(|(_, name, version)| (name, version)).unzip();
+    json!({
+        "type": "library",
+        "name": name.unwrap_or(&target.name),
+        "version": version,
+        "purl": package_url(&target.name),
+        "hashes": hashes(target.sha256),
+        "properties": properties([("role", "ships".to_owned())]),
+    })
+}
+
+fn built(BuildRecord { receipt, .. }: &BuildRecord) -> Value {
+    let facts = [("role", "built".to_owned()), ("target", receipt.target.clone())];
+    let patches = receipt.patches.iter().map(|patch| ("patch", format!("{} {}", patch.sha256, patch.name)));
+    json!({
+        "type": "library",
+        "name": receipt.name,
+        "version": receipt.source.pin(),
+        "properties": properties(facts.into_iter().chain(patches)),
     })
 }
 

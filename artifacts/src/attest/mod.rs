@@ -24,14 +24,20 @@ fn checkpoint_url(origin: &Origin) -> Option<String> {
     Some(format!("pkg:huggingface/{}@{commit}", escape(id)))
 }
 
-/// The package URL of what `verify` calls `npm:NAME@VERSION` or `pypi:NAME==VERSION`.
-fn package_url(target: &str) -> Option<String> {
+/// The registry, the name and the version of what `verify` calls `npm:NAME@VERSION` or `pypi:NAME==VERSION`.
+fn package(target: &str) -> Option<(&str, &str, &str)> {
     let (registry, package) = target.split_once(':')?;
     let (name, version) = match registry {
-        "npm" => package.rsplit_once('@').map(|(name, version)| (name.to_owned(), version))?,
-        "pypi" => package.split_once("==").map(|(name, version)| (name.to_lowercase().replace('_', "-"), version))?,
+        "npm" => package.rsplit_once('@')?,
+        "pypi" => package.split_once("==")?,
         _ => return None,
     };
+    Some((registry, name, version))
+}
+
+fn package_url(target: &str) -> Option<String> {
+    let (registry, name, version) = package(target)?;
+    let name = if registry == "pypi" { name.to_lowercase().replace('_', "-") } else { name.to_owned() };
     Some(format!("pkg:{registry}/{}@{}", escape(&name), escape(version)))
 }
 

@@ -1,6 +1,7 @@
 //! What was made from what: an in-toto statement with SLSA's provenance as its predicate.
 
 use modelcut_manifests::Digest;
+use modelcut_manifests::receipt::{NamedFile, Receipt, SourceRecord};
 use modelcut_manifests::release::{self, Release};
 use serde_json::{Value, json};
 
@@ -51,8 +52,26 @@ fn inputs(release: &Release) -> Vec<Value> {
         inputs.push(resource(&target.name, target.sha256, package_url(&target.name)));
         inputs.extend(target.followed.iter().map(|part| resource(&part.name, part.sha256, None)));
     }
+    for receipt in release.builds.iter().map(|build| &build.receipt) {
+        inputs.extend(sources(receipt).into_iter().filter(|source| !inputs.contains(source)).collect::<Vec<_>>());
+    }
     inputs.extend(release.audits.first().map(|audit| resource("ledger of fixes", audit.ledger.sha256, None)));
     inputs
+}
+
+fn sources(receipt: &Receipt) -> Vec<Value> {
+    let file = |file: &NamedFile| resource(&format!("{}: {}", receipt.name, file.name), file.sha256, None);
+    let commit = |name: String, commit: &str| json!({ "name": name, "digest": { "gitCommit": commit } });
+    let mut sources = Vec::new();
+    match &receipt.source {
+        SourceRecord::Archive(archive) => sources.push(file(archive)),
+        SourceRecord::Git { commit: root, submodules, .. } => {
+            sources.push(commit(receipt.name.clone(), root));
+            sources.extend(submodules.iter().map(|(path, id)| commit(format!("{}: {path}", receipt.name), id)));
+        }
+    }
+    sources.extend(receipt.patches.iter().chain(&receipt.toolchain.file).map(file));
+    sources
 }
 
 fn resource(name: &str, sha256: Digest, url: Option<String>) -> Value {

@@ -142,8 +142,12 @@ impl Bundle {
         }
         let mut known = self.files();
         if found.contains(release::CONFIG) {
-            let is_there = |(name, text): &(String, String)| read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes());
-            known.extend(self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))));
+            let is_there = |(name, text): &(String, String)| {
+                read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes())
+            };
+            known.extend(
+                self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))),
+            );
         }
         let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
         faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));

@@ -145,7 +145,8 @@ impl Bundle {
         let release = self.release();
         let variants = release.models.iter().flat_map(|model| &model.variants);
         let variants = variants.filter(|variant| variant.standing() > Standing::Untested);
-        let audits = release.audits.iter().filter(|audit| audit.status != Status::Pass);
+        let audits = release.audits.iter().chain(release.builds.iter().map(|build| &build.audit));
+        let audits = audits.filter(|audit| audit.status != Status::Pass);
         (variants.map(|variant| format!("{} did not pass its smoke test", variant.file)))
             .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
             .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use modelcut_artifacts::disk::{self, Scratch};
 use modelcut_artifacts::fetch::{Cache, Hub, redact};
 use modelcut_manifests::manifest::{Manifest, ModelSource};
+use modelcut_manifests::recipe::{Role, Source};
 use modelcut_manifests::runtime::{Platform, WheelSource};
 use serde::Serialize;
 
@@ -62,6 +63,7 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     let ships = |registry| manifest.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
     let wheel = Platform::host().and_then(|host| manifest.runtime.sdk.get(&host));
     let needs_pip = ships("pypi:") || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip);
+    let needs_git = manifest.builds.iter().any(|it| matches!(it.source, Source::Git(_)) || !it.patches.is_empty());
     let hub_models = manifest.models.iter().filter_map(|model| match model.checkpoint()? {
         ModelSource::Hub(model) => Some(model),
         _ => None,
@@ -79,6 +81,13 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
         Prerequisite::new("C++17 compiler", true, compiler(), "install g++ or clang++, or name one in CXX"),
         Prerequisite::new("pip", needs_pip, pip, "install Python 3 with pip; it downloads the SDK"),
         Prerequisite::new("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
+        Prerequisite::new(
+            "cmake",
+            !manifest.builds.is_empty(),
+            version(&["cmake"]),
+            "install CMake for the [[builds]]",
+        ),
+        Prerequisite::new("git", needs_git, version(&["git"]), "install git; it fetches and patches sources"),
         Prerequisite::new("cache", true, cache(), "set MODELCUT_CACHE"),
         Prerequisite::new("Hugging Face", !hub_models.is_empty(), hub(), "set HF_HOME"),
     ];
@@ -107,6 +116,9 @@ impl Prerequisite {
 
 fn platform(manifest: &Manifest) -> Result<String> {
     let host = Platform::host().with_context(|| format!("ExecuTorch has no SDK for {OS} on {ARCH}"))?;
+    if manifest.smoke_build(Role::Executorch).is_some() {
+        return Ok(format!("{host}, with ExecuTorch from source"));
+    }
     let hint = format!("hint: set `runtime.sdk.{host}.sha256`");
     ensure!(manifest.runtime.sdk.contains_key(&host), "the manifest pins no SDK for {host}\n{hint}");
     Ok(format!("{host}, with ExecuTorch {}", manifest.runtime.version))

@@ -122,13 +122,17 @@ impl Site for HubRepository<'_> {
             let cause = format!("cannot have a tag named {tag}: git forbids the name, or reads it as something else");
             return Err(self.api.error(cause, "release under another --tag"));
         }
-        let no_token = (!self.api.has_token()).then(|| "there is no token, so nothing private shows and nothing can be sent".to_owned());
+        let no_token = (!self.api.has_token())
+            .then(|| "there is no token, so nothing private shows and nothing can be sent".to_owned());
         let Some(refs) = refs else {
             let warning = match self.options.public {
                 true => "there is no such repository; it will be made public",
                 false => "there is no such repository; it will be made private, and --public would open it to apps",
             };
-            return Ok(Survey { warnings: no_token.into_iter().chain([warning.to_owned()]).collect(), ..Survey::default() });
+            return Ok(Survey {
+                warnings: no_token.into_iter().chain([warning.to_owned()]).collect(),
+                ..Survey::default()
+            });
         };
 
         let revision = self.api.revision(if refs.has_tag(tag) { tag } else { BRANCH })?;
