@@ -40,7 +40,10 @@ impl Site for Folder<'_> {
         let root = if is_tagged { tag } else { self.workshop(tree).join("tree") };
         let task = self.progress.start("Comparing with what is there", Some(tree.bytes()), Unit::Bytes);
         let holds = |file: &File| Ok(hash(&root.join(&file.name), task.as_ref())?.map(|sha256| sha256 == file.sha256));
-        let survey = Survey::of_tag(tree, holds)?;
+        let mut survey = Survey::of_tag(tree, holds)?;
+        if is_tagged && survey.objections.is_empty() {
+            survey.note_extras(tree, &bundle::list(&root)?);
+        }
         Ok(if is_tagged { survey } else { Survey { present: survey.present, ..Survey::default() } })
     }
 

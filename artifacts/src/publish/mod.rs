@@ -13,7 +13,8 @@ use serde::Serialize;
 pub use self::folder::Folder;
 pub use self::hub::{HubOptions, HubRepository};
 pub use self::tree::{File, Tree};
-use crate::Error;
+use crate::bundle::is_overlooked;
+use crate::{Error, one_line};
 use crate::progress::{Progress, Task, Unit};
 
 /// A place that holds tags, and never changes one.
@@ -153,6 +154,12 @@ fn read_back(
 }
 
 impl Survey {
+    /// Warns of each of a tag's files that is not the bundle's.
+    fn note_extras<'a>(&mut self, tree: &Tree, names: impl IntoIterator<Item = &'a String>) {
+        let extras = names.into_iter().filter(|name| !tree.has(name) && !is_overlooked(name));
+        self.warnings.extend(extras.map(|name| format!("{} is no part of the bundle, so `verify` will fail a download", one_line(name))));
+    }
+
     /// Of a tag that exists. `holds` says whether it has a file's bytes, or `None` if it has no such file.
     fn of_tag(tree: &Tree, holds: impl Fn(&File) -> Result<Option<bool>, Error>) -> Result<Self, Error> {
         let mut survey = Self { is_tagged: true, ..Self::default() };

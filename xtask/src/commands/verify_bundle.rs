@@ -40,6 +40,7 @@ fn text(bundle: &Path, report: &Verification) -> String {
     let mut table = Table::new(["check", "result"]);
     for (check, verdict) in &report.checks {
         let claim = match check {
+            Check::Files if !report.overlooked.is_empty() => "Every file has its digest, but for those overlooked",
             Check::Files => "Every file has its digest, and there is no other",
             Check::Record => "release.json is as it was written",
             Check::Gates => "It records that every gate passed",

@@ -12,10 +12,9 @@ use modelcut_manifests::release::{self, Release};
 
 use self::api::{Api, BRANCH};
 use super::{File, Site, Survey, Tree};
-use crate::bundle::is_overlooked;
 use crate::fetch::{Cache, Hub, RemoteFile, RemoteFiles};
 use crate::progress::{Progress, Silent, Task};
-use crate::{Error, one_line};
+use crate::Error;
 
 #[derive(Clone, Copy, Default)]
 pub struct HubOptions {
@@ -63,14 +62,8 @@ impl<'a> HubRepository<'a> {
         if !survey.objections.is_empty() {
             survey.objections.push("check the repository's name; --overwrite replaces such files".to_owned());
         }
-        for name in remote.keys().filter(|name| !tree.has(name) && !is_overlooked(name)) {
-            if ours.contains(name) {
-                survey.superseded.push(name.clone());
-            } else {
-                let name = one_line(name);
-                survey.warnings.push(format!("{name} stays on {BRANCH}, so `verify` will find it extra in a download"));
-            }
-        }
+        survey.superseded = ours.iter().filter(|name| !tree.has(name)).cloned().collect();
+        survey.note_extras(tree, remote.keys().filter(|name| !ours.contains(*name)));
         Ok(survey)
     }
 
@@ -139,7 +132,11 @@ impl Site for HubRepository<'_> {
         self.is_restricted = revision.is_restricted();
         let mut survey = if refs.has_tag(tag) {
             let remote = self.api.files(&revision.sha)?;
-            Survey { commit: Some(revision.sha), ..Survey::of_tag(tree, |file| holds(&remote, file))? }
+            let mut survey = Survey::of_tag(tree, |file| holds(&remote, file))?;
+            if survey.objections.is_empty() {
+                survey.note_extras(tree, remote.keys());
+            }
+            Survey { commit: Some(revision.sha), ..survey }
         } else {
             self.head = Some(revision.sha.clone());
             self.survey_branch(tree, &revision.sha)?
@@ -149,6 +146,8 @@ impl Site for HubRepository<'_> {
             let warning =
                 "the repository is private or gated, so apps need a token; its settings on the Hub change that";
             survey.warnings.push(warning.to_owned());
+        } else if !self.options.public && !survey.is_tagged {
+            survey.warnings.push("the repository is public, so anyone can download this release".to_owned());
         }
         Ok(survey)
     }

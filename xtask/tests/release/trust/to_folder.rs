@@ -20,6 +20,7 @@ fn a_folder_gets_the_bundles_tree_once_and_keeps_it() {
     assert_holds(project.run("publish dist/v2 --folder site", 1).stdout, ["never moved", "release.json"]);
     assert!(files_in(&project.path("site/v1")) == files_in(&project.path("dist/v1")));
     assert_eq!(names_in(&project.path("site")), ["v1"]);
+    assert_holds(project.write("site/v1/extra", "x").run("publish dist/v1 --folder site", 0).stdout, ["extra is no part"]);
     assert_holds(project.run("publish dist/v1 --folder dist/v1/site", 2).stderr, ["inside the bundle"]);
 }
 
@@ -78,5 +79,8 @@ fn an_older_bundle_gains_its_configs() {
     assert_eq!(project.json("site/v1/tiny/xnnpack/config.json")["license"], "unknown");
     assert_holds(project.run("publish old --folder site", 0).stdout, ["Kept v1"]);
     project.run("verify site/v1", 0);
-    assert_holds(project.write("site/v1/config.json", "{}").run("verify site/v1", 1).stdout, ["config.json is not listed"]);
+    assert_holds(
+        project.write("site/v1/config.json", "{}").run("verify site/v1", 1).stdout,
+        ["config.json is not listed"],
+    );
 }

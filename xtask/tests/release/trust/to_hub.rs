@@ -69,7 +69,7 @@ fn a_tag_is_never_moved_and_the_next_one_replaces_only_what_a_release_wrote() {
 
     let report = publish(&project, &hub, "dist/v2 --overwrite --format json", 0).json();
     assert!(report["superseded"].as_array().unwrap().contains(&json!(FP32)));
-    assert_holds(&report["warnings"], ["NOTES.md stays"]);
+    assert_holds(&report["warnings"], ["NOTES.md is no part of the bundle"]);
     assert_eq!(paths_written(&hub, "storage"), [""; 0]);
     project.write("dist/v2/NOTES.md", "ours");
     assert!(hub.state().tagged("v2") == files_in(&project.path("dist/v2")));
@@ -160,4 +160,5 @@ fn without_a_good_token_or_a_private_repository_nothing_is_sent() {
     });
     assert_holds(publish(&project, &hub, "dist/v1", 2).stderr, ["was to be private"]);
     assert_eq!(paths_written(&hub, ""), ["/api/repos/create"]);
+    assert_holds(publish(&project, &hub, "dist/v1 --dry-run", 0).stdout, ["the repository is public"]);
 }

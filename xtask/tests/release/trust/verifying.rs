@@ -65,7 +65,9 @@ fn a_changed_byte_in_any_file_a_removed_file_an_added_file_and_a_wrong_key_each_
     for name in [INT8, "release.json", "model.sig"] {
         assert_fails(&project, key, |files| drop(files.remove(name)), &format!("{name} is missing"));
     }
-    assert_fails(&project, key, |files| drop(files.insert("tiny/a.pte".into(), vec![])), "tiny/a.pte is not listed");
+    for name in ["tiny/a.pte", "__MACOSX/a.pte", ".git/config", ".cache/huggingface/a.pte"] {
+        assert_fails(&project, key, |files| drop(files.insert(name.into(), vec![])), &format!("{name} is not listed"));
+    }
     assert_fails(&project, " --key other.pub", |_| {}, "is from the key");
 }
 
