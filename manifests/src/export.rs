@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::GpuBudget;
@@ -10,7 +11,7 @@ pub use crate::variant::Encoder;
 use crate::{Backend, Calibration, Digest, Precision};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct ExportOptions {
     pub backend: Backend,
     pub precision: Precision,
@@ -34,7 +35,7 @@ pub struct ExportOptions {
 }
 
 /// It is known by its contents, wherever it lies.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct MediaFile {
     #[serde(skip)]
     pub path: PathBuf,
@@ -59,14 +60,14 @@ impl ExportOptions {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LayerPrecision {
     /// A layer's name in the checkpoint, without `.weight`; `*` matches any run of characters.
     pub pattern: String,
     pub precision: Precision,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ExportRecord {
     /// The checkpoint's `model_type`.
     pub architecture: String,
@@ -99,7 +100,7 @@ pub fn judge_label(label: Precision, labelled: u128, total: u128, has_exceptions
 }
 
 /// How many of a file's matrix weights have one role and one precision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WeightShare {
     pub role: WeightRole,
     pub precision: Precision,
@@ -108,7 +109,7 @@ pub struct WeightShare {
     pub share: f64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum WeightRole {
     /// The checkpoint's linear layers: what a variant's precision names.
@@ -119,7 +120,7 @@ pub enum WeightRole {
     Auxiliary,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CalibrationRecord {
     /// `None` for a model that takes no text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -140,7 +141,7 @@ impl CalibrationRecord {
 }
 
 /// How many images or clips a tower was calibrated on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CalibrationMedia {
     pub own: usize,
     pub built_in: usize,
@@ -148,7 +149,7 @@ pub struct CalibrationMedia {
     pub sha256: Option<Digest>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "source", rename_all = "kebab-case")]
 pub enum CalibrationText {
     BuiltIn,

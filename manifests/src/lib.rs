@@ -14,8 +14,10 @@ pub mod receipt;
 pub mod recipe;
 pub mod release;
 pub mod runtime;
+pub mod schema;
 pub mod share;
 pub mod smoke;
+mod spanned;
 mod variant;
 
 pub use digest::{Digest, Hasher};

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use toml::Spanned;
 
@@ -21,7 +22,7 @@ pub const ITSELF: &str = "(itself)";
 
 const HEADER: &str = "# Written by modelcut. Commit it with the manifest, and change it with `modelcut update`.\n";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Lock {
     pub version: u32,
     /// The name and version of the exporter, which decides the artifacts' bytes too.
@@ -30,7 +31,7 @@ pub struct Lock {
     pub inputs: BTreeMap<String, Pin>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Pin {
     /// What was asked of a server, if its answer could change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -44,7 +45,7 @@ pub struct Pin {
 }
 
 /// One input that differs between two locks.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Move {
     pub input: String,
     /// The source and revision if they differ, else the digest. `None` where the lock has no such input.

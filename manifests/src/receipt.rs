@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
@@ -15,7 +16,7 @@ use crate::release::FileRecord;
 pub const FILE_NAME: &str = "receipt.json";
 
 /// It holds no date and no path of the machine, so the same build gives the same receipt.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub version: u32,
     pub name: String,
@@ -33,7 +34,7 @@ pub struct Receipt {
     pub outputs: BTreeMap<String, FileRecord>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum SourceRecord {
     Git {
@@ -46,13 +47,13 @@ pub enum SourceRecord {
     Archive(NamedFile),
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NamedFile {
     pub name: String,
     pub sha256: Digest,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Toolchain {
     /// The first line of `--version`, as for the compilers.
     pub cmake: String,
@@ -62,7 +63,7 @@ pub struct Toolchain {
 }
 
 /// Whether a source holds one fix.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Proof {
     pub verdict: Verdict,
     /// Only for a fix that is present.
@@ -72,7 +73,7 @@ pub struct Proof {
     pub upstream: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     Ancestry,

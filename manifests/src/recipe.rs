@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
@@ -33,7 +34,7 @@ pub struct Recipe {
 }
 
 /// The runtime that a build's `host` target is in smoke tests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Role {
     #[serde(rename = "executorch")]
     Executorch,
@@ -42,7 +43,7 @@ pub enum Role {
 }
 
 /// How a consumer downloads its native libraries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Layout {
     ReactNativeExecutorch,
@@ -103,7 +104,7 @@ pub struct Target {
 }
 
 /// What CMake is told.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
     pub preset: Option<String>,
     pub options: BTreeMap<String, String>,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Audit;
@@ -35,7 +36,7 @@ pub const TOKENIZER: &str = "tokenizer.json";
 pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub const SMOKE_CASES: &str = "smoke.json";
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Release {
     pub version: u32,
     pub tag: String,
@@ -44,6 +45,7 @@ pub struct Release {
     /// The digest of the program that exported it, since two builds can have one version.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<Digest>,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub created: Timestamp,
     /// The digest of the manifest's text.
     pub manifest: Digest,
@@ -65,13 +67,13 @@ impl Release {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct BuildRecord {
     pub receipt: Receipt,
     pub audit: Audit,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModelRecord {
     /// Also the name of its folder in the bundle.
     pub name: String,
@@ -98,7 +100,7 @@ impl ModelRecord {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SourceRecord {
     #[serde(flatten)]
     pub origin: Origin,
@@ -106,7 +108,7 @@ pub struct SourceRecord {
     pub files: BTreeMap<String, FileRecord>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 pub enum Origin {
     Hub {
@@ -119,7 +121,7 @@ pub enum Origin {
     Brought,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct VariantRecord {
     pub backend: Backend,
     pub precision: Precision,
@@ -156,7 +158,7 @@ impl VariantRecord {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FileRecord {
     pub sha256: Digest,
     pub bytes: u64,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
@@ -19,7 +20,7 @@ const STOCK_WHEELS: [(Platform, &str); 3] = [
 ];
 
 /// A host for which upstream publishes the SDK.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub enum Platform {
     #[serde(rename = "linux-x86_64")]
     LinuxX64,
@@ -47,7 +48,7 @@ impl fmt::Display for Platform {
 }
 
 /// The manifest's `[runtime]` table, with whatever it leaves out taken from the stock SDK.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "WrittenPin")]
 pub struct RuntimePin {
     pub version: String,
@@ -57,7 +58,7 @@ pub struct RuntimePin {
 }
 
 /// The Python wheel that holds one platform's headers and libraries.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Wheel {
     pub sha256: Digest,
     /// Never written out: a path or a URL may be private, and a bundle must not choose where code comes from.
@@ -103,7 +104,7 @@ impl Default for RuntimePin {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WrittenPin {
     version: Option<String>,
@@ -112,7 +113,7 @@ struct WrittenPin {
     sdk: BTreeMap<Platform, WrittenWheel>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WrittenWheel {
     sha256: Option<Digest>,
@@ -158,7 +159,7 @@ impl TryFrom<WrittenPin> for RuntimePin {
 }
 
 /// The runtime that a release was smoke-tested on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RuntimeRecord {
     #[serde(flatten, deserialize_with = "recorded_pin")]
     pub pin: RuntimePin,
@@ -183,7 +184,7 @@ fn recorded_pin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Run
 }
 
 /// As with a wheel, where it came from is left out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LibraryRecord {
     pub name: String,
     pub sha256: Digest,

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use modelcut_artifacts::bundle::OpenError;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub const HELP: &str = "Exit status: 0 passed, 1 a check failed, 2 could not run, 3 could not decide.";
@@ -10,7 +11,7 @@ pub const HELP: &str = "Exit status: 0 passed, 1 a check failed, 2 could not run
 const COULD_NOT_RUN: u8 = 2;
 
 /// The verdict of a command that ran, from the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 pub enum Status {
     #[serde(rename = "pass")]
     Passed,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::release::{self, FileRecord, Release};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{OpenError, RESTORE, read_small};
@@ -13,7 +14,7 @@ use crate::{Error, disk};
 const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
 /// All that `release.json` holds.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Written<'a> {
     #[serde(flatten)]
     release: &'a Release,

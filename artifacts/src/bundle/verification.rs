@@ -6,6 +6,7 @@ use std::path::Path;
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Status, Verdict};
 use modelcut_manifests::release::{self, Standing};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Bundle, OpenError, is_overlooked, read_small};
@@ -14,7 +15,7 @@ use crate::sign::{Digests, PublicKey, Signature};
 use crate::{Error, attest, one_line};
 
 /// What `verify` reports of a bundle, in the words that it uses for a package.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Verification {
     pub version: u32,
     pub status: Status,
@@ -35,7 +36,7 @@ pub struct Verification {
     pub binaries: Vec<Binary>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Check {
     /// Every listed file has its digest, and there is no other.

@@ -8,14 +8,15 @@ mod tree;
 use std::collections::BTreeSet;
 
 use modelcut_manifests::Digest;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::folder::Folder;
 pub use self::hub::{HubOptions, HubRepository};
 pub use self::tree::{File, Tree};
 use crate::bundle::is_overlooked;
-use crate::{Error, one_line};
 use crate::progress::{Progress, Task, Unit};
+use crate::{Error, one_line};
 
 /// A place that holds tags, and never changes one.
 pub trait Site {
@@ -47,7 +48,7 @@ pub struct Survey {
 }
 
 /// What publishing came to or, in a dry run, would.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Publication {
     pub decision: Decision,
     pub tag: String,
@@ -69,7 +70,7 @@ impl Publication {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decision {
     Published,
@@ -82,7 +83,7 @@ pub enum Decision {
     Damaged,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct PublishedFile {
     pub path: String,
     pub address: String,
@@ -157,7 +158,9 @@ impl Survey {
     /// Warns of each of a tag's files that is not the bundle's.
     fn note_extras<'a>(&mut self, tree: &Tree, names: impl IntoIterator<Item = &'a String>) {
         let extras = names.into_iter().filter(|name| !tree.has(name) && !is_overlooked(name));
-        self.warnings.extend(extras.map(|name| format!("{} is no part of the bundle, so `verify` will fail a download", one_line(name))));
+        self.warnings.extend(
+            extras.map(|name| format!("{} is no part of the bundle, so `verify` will fail a download", one_line(name))),
+        );
     }
 
     /// Of a tag that exists. `holds` says whether it has a file's bytes, or `None` if it has no such file.

@@ -4,13 +4,14 @@ use std::path::Path;
 
 use jiff::civil::Date;
 use jiff::{Timestamp, tz::TimeZone};
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
 use super::{Ledger, wildcard_matches};
 use crate::document::{Document, Problem};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Waiver {
     pub fix: String,
@@ -18,6 +19,7 @@ pub struct Waiver {
     pub reason: String,
     /// The last day on which it holds, in UTC.
     #[serde(deserialize_with = "super::date")]
+    #[schemars(with = "String")]
     pub expires: Date,
     /// Limits it to the binaries whose reported path matches; `*` matches any run of characters.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::{Spanned, Value};
+use toml::Value;
 
 use super::Span;
 use super::review::Review;
@@ -18,6 +19,7 @@ use crate::recipe::{
     is_within,
 };
 use crate::runtime::RuntimePin;
+use crate::spanned::Spanned;
 
 /// The builder's own hook, by which it keeps paths out of binaries.
 const RESERVED_OPTION: &str = "CMAKE_PROJECT_INCLUDE_BEFORE";
@@ -25,7 +27,7 @@ const RESERVED_OPTION: &str = "CMAKE_PROJECT_INCLUDE_BEFORE";
 type Options = BTreeMap<String, Spanned<Value>>;
 type Outputs = BTreeMap<String, Spanned<Patterns>>;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[builds]] table")]
 pub struct Build {
     name: Word,
@@ -40,6 +42,7 @@ pub struct Build {
     pack: Option<Spanned<Layout>>,
     // What its targets have in common.
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     options: Options,
     #[serde(default)]
     build: Vec<Word>,
@@ -49,7 +52,7 @@ pub struct Build {
     targets: BTreeMap<Word, WrittenTarget>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ git = \"...\", commit = \"...\" }, or an archive with its sha256")]
 struct WrittenSource {
     git: Option<Word>,
@@ -64,19 +67,20 @@ struct WrittenSource {
     folder: Option<Word>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [builds.targets.NAME] table")]
 struct WrittenTarget {
     preset: Option<String>,
     toolchain: Option<Spanned<PathBuf>>,
     #[serde(default)]
+    #[schemars(with = "BTreeMap<String, serde_json::Value>")]
     options: Options,
     build: Option<Vec<Word>>,
     #[serde(default)]
     outputs: Outputs,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a pattern such as \"build/*.so\", or a list of them")]
 enum Patterns {
     One(String),

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::Span;
 use super::review::Review;
 use super::written::Word;
 use crate::smoke::{Expected, Input, OwnCase};
+use crate::spanned::Spanned;
 
 /// Whether it fits the model shows only once the checkpoint is at hand.
 pub struct SmokeCase {
@@ -16,7 +17,7 @@ pub struct SmokeCase {
     pub span: Span,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[models.smoke]] table")]
 pub struct Written {
     text: Option<String>,
@@ -29,7 +30,7 @@ pub struct Written {
     than: Vec<Word>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "`expect` is a text in quotes, or a list of them")]
 enum Phrases {
     One(String),

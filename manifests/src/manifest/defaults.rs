@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::Complaints;
 use super::review::Review;
@@ -12,8 +12,9 @@ use crate::fleet::Band;
 use crate::fleet::results::Results;
 use crate::fleet::rules::Rules;
 use crate::ledger::Ledger;
+use crate::spanned::Spanned;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Written {
     band: Band,

@@ -188,12 +188,17 @@ impl Manifest {
     }
 }
 
+/// It says which keys there are, and of what type. Only reading a manifest checks their values against each other.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(written::Manifest)
+}
+
 fn built_in_document() -> Document {
     Document::new("the built-in default manifest", BUILT_IN)
 }
 
 /// The name of a release, and so of its folder.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub struct Tag(String);
 
 impl FromStr for Tag {

@@ -5,12 +5,11 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use toml::Spanned;
-
 use super::written::Word;
 use super::{Complaints, Span};
 use crate::document::Document;
 use crate::gpu::GpuBudget;
+use crate::spanned::Spanned;
 
 /// Its methods return `None`, or leave something out, only after a complaint.
 pub(super) struct Review<'a> {

@@ -4,8 +4,6 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use toml::Spanned;
-
 use super::review::Review;
 use super::source::{default_name, is_segment};
 use super::written::{self, Word};
@@ -17,6 +15,7 @@ use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, LayerPrecision};
 use crate::fleet::table;
 use crate::ledger::Ledger;
+use crate::spanned::Spanned;
 use crate::{Backend, Calibration, lock, release};
 
 pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Complaints> {

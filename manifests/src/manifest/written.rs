@@ -3,13 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use crate::gpu::GpuBudget;
 use crate::ledger::Waiver;
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
+use crate::spanned::Spanned;
 
 pub type Word = Spanned<String>;
 
@@ -19,10 +20,11 @@ pub struct Versioned {
     pub version: Option<Spanned<toml::Value>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     #[serde(rename = "version")]
+    #[schemars(extend("const" = super::VERSION))]
     _version: i64,
     pub tag: Option<Word>,
     #[serde(default)]
@@ -45,7 +47,7 @@ pub struct Manifest {
     pub(super) defaults: super::defaults::Written,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[models]] table")]
 pub struct Model {
     pub name: Option<Word>,
@@ -55,6 +57,7 @@ pub struct Model {
     pub path: Option<Spanned<PathBuf>>,
     pub max_tokens: Option<NonZeroUsize>,
     pub prefill_chunk: Option<NonZeroUsize>,
+    #[schemars(with = "Option<crate::variant::Encoder>")]
     pub encoder: Option<Word>,
     #[serde(default)]
     pub variants: Vec<Spanned<Variant>>,
@@ -62,11 +65,14 @@ pub struct Model {
     pub smoke: Vec<Spanned<super::cases::Written>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\" }")]
 pub struct Variant {
+    #[schemars(with = "crate::variant::Backend")]
     pub backend: Word,
+    #[schemars(with = "crate::variant::Precision")]
     pub precision: Word,
+    #[schemars(with = "Option<crate::variant::Calibration>")]
     pub calibration: Option<Word>,
     pub calibration_text: Option<Spanned<PathBuf>>,
     pub calibration_media: Option<Spanned<PathBuf>>,
@@ -76,17 +82,19 @@ pub struct Variant {
     pub layers: Vec<Layer>,
     #[serde(default)]
     pub floors: Floors,
+    #[schemars(with = "Option<String>")]
     pub untested: Option<Spanned<toml::Value>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ pattern = \"...\", precision = \"...\" }")]
 pub struct Layer {
     pub pattern: Word,
+    #[schemars(with = "crate::variant::Precision")]
     pub precision: Word,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ path = \"...\", sha256 = \"...\" }")]
 pub struct Library {
     pub path: Option<Spanned<PathBuf>>,
@@ -94,7 +102,7 @@ pub struct Library {
     pub sha256: Option<Word>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub require: Option<Vec<Word>>,
@@ -104,7 +112,7 @@ pub struct Audit {
     pub receipts: Vec<Spanned<PathBuf>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ package = \"...\" }")]
 pub struct Ship {
     pub package: Word,

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::gpu::GpuBudget;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuResult {
     pub budget: GpuBudget,
     /// Estimated from the file, at its upper bounds.
@@ -17,7 +18,7 @@ pub struct GpuResult {
 }
 
 /// A Vulkan device, as its driver describes it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuDevice {
     pub name: String,
     /// Whether it is the CPU in disguise.

@@ -2,6 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
+use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -9,7 +10,7 @@ use crate::Precision;
 use crate::export::{ExportRecord, Interface};
 
 /// Quality floors. Which of them apply depends on the task.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Floors {
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
@@ -103,7 +104,7 @@ fn positive<'de, D: Deserializer<'de>>(input: D) -> Result<Option<f64>, D::Error
 }
 
 /// Bounds on the process that runs an artifact. One that is unset follows the file's size, or the machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// For the whole test of one artifact.

@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_artifacts::Error;
 use modelcut_manifests::audit::{Audit, Binary, Gap, LedgerRecord, Need, Status, TargetRecord, Verdict};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Facts, Package, Policy};
 use crate::compat;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Diff {
     pub version: u32,
     /// Undecided if either side could not be read whole, or has no runtime.
@@ -22,13 +23,13 @@ pub struct Diff {
     pub gaps: Change<Vec<Gap>>,
 }
 
-#[derive(Debug, PartialEq, Eq, Serialize)]
+#[derive(Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Change<T> {
     pub old: T,
     pub new: T,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct AbiDiff {
     /// Of all its binaries; zero where the ABI is not there.
     pub bytes: Change<u64>,
@@ -39,7 +40,7 @@ pub struct AbiDiff {
     pub operators: Moves<Need>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Moves<T> {
     pub gained: Vec<T>,
     pub lost: Vec<T>,

@@ -11,6 +11,7 @@ use modelcut_artifacts::fetch::{Cache, Hub, redact};
 use modelcut_manifests::manifest::{Manifest, ModelSource};
 use modelcut_manifests::recipe::{Role, Source};
 use modelcut_manifests::runtime::{Platform, WheelSource};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
@@ -33,14 +34,14 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     version: u32,
     status: Status,
     prerequisites: Vec<Prerequisite>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Prerequisite {
     name: String,
     /// Whether a release of this manifest needs it.

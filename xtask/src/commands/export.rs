@@ -13,6 +13,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
 use modelcut_manifests::{Backend, Calibration, Precision};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::status::Status;
@@ -69,8 +70,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Report {
+#[derive(Serialize, JsonSchema)]
+pub struct Report {
     file: PathBuf,
     bytes: u64,
     source: Origin,

@@ -21,6 +21,7 @@ mod report;
 mod reproduce;
 mod run;
 mod runtime;
+mod schema;
 mod select;
 mod smoke;
 mod update;
@@ -78,6 +79,8 @@ pub enum Command {
     Doctor(doctor::Args),
     /// Print the completions for a shell
     Completions(completions::Args),
+    /// Print the JSON Schema of a file or of a report
+    Schema(schema::Args),
 }
 
 impl Command {
@@ -103,6 +106,7 @@ impl Command {
             Self::Diff(args) => diff::run(args, terminal),
             Self::Cache(action) => cache::run(action, terminal),
             Self::Doctor(args) => doctor::run(args, terminal),
+            Self::Schema(args) => schema::run(args, terminal),
             Self::Completions(args) => completions::run(args, terminal),
         }
     }

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use modelcut_artifacts::fetch::{Cache, Hub};
 use modelcut_artifacts::publish::{self, Decision, Folder, HubOptions, HubRepository, Publication, Site, Tree};
 use modelcut_manifests::manifest::HubModel;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::verify_bundle::{Signer, listed};
@@ -41,7 +42,7 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     version: u32,
     status: Status,

@@ -4,6 +4,7 @@ use anyhow::Result;
 use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_manifests::smoke::Outcome;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::bundle_options::{BundleChoice, BundleRuntime};
@@ -23,8 +24,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     status: Status,
     tag: &'a str,
     /// The files that were not run.

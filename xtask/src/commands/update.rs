@@ -7,6 +7,7 @@ use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::manifest::Manifest;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
@@ -29,8 +30,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     status: Status,
     lock: &'a Path,
     written: bool,

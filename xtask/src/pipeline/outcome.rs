@@ -8,6 +8,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::{BuildRecord, ModelRecord};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::builds::{Builds, Made};
@@ -16,7 +17,7 @@ use super::{Plan, lock, natives};
 use crate::status::Status;
 use crate::summary;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Outcome {
     pub status: Status,
     pub decision: Decision,
@@ -48,7 +49,7 @@ pub struct Outcome {
     pub builds: Vec<BuildRecord>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decision {
     Tagged,

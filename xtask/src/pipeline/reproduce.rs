@@ -7,13 +7,14 @@ use modelcut_artifacts::bundle::Bundle;
 use modelcut_manifests::lock::{self as lock_file, Lock, Move};
 use modelcut_manifests::receipt::Receipt;
 use modelcut_manifests::release::{FileRecord, ModelRecord, Release, is_payload};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::builds::NATIVE;
 use super::{Outcome, lock};
 use crate::status::Status;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Reproduction {
     pub status: Status,
     pub tag: String,
@@ -25,7 +26,7 @@ pub struct Reproduction {
     pub doubts: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Likeness {
     Same,

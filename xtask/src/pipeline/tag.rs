@@ -12,12 +12,13 @@ use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord, Release};
 use modelcut_manifests::runtime::RuntimeRecord;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Decision, Outcome, Plan, Run};
 use crate::terminal::Terminal;
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, JsonSchema)]
 pub struct Destination {
     pub tag: Tag,
     #[serde(skip)]

@@ -20,6 +20,7 @@ mod senses;
 mod server;
 mod shares;
 mod stand_in;
+mod trust;
 mod trying;
 mod vulkan;
 

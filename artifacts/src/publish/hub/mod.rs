@@ -12,9 +12,9 @@ use modelcut_manifests::release::{self, Release};
 
 use self::api::{Api, BRANCH};
 use super::{File, Site, Survey, Tree};
+use crate::Error;
 use crate::fetch::{Cache, Hub, RemoteFile, RemoteFiles};
 use crate::progress::{Progress, Silent, Task};
-use crate::Error;
 
 #[derive(Clone, Copy, Default)]
 pub struct HubOptions {

@@ -5,8 +5,8 @@ mod cases;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::review::Review;
 use super::source::is_segment;
@@ -15,6 +15,7 @@ use super::{LibrarySource, Model, Source, Span, Variant};
 use crate::export::{ExportOptions, Interface};
 use crate::release::{SMOKE_CASES, TOKENIZER};
 use crate::smoke::{BroughtCases, Exchange, Floors, Operand, STORED_TENSORS};
+use crate::spanned::Spanned;
 use crate::{Backend, Calibration, Digest, Precision};
 
 /// What the variants of a brought model share.
@@ -34,7 +35,7 @@ pub struct BroughtFile {
     pub mixed: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[brought]] table")]
 pub struct Written {
     pub name: Word,
@@ -47,10 +48,12 @@ pub struct Written {
     variants: Vec<Spanned<WrittenVariant>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\", path = \"...\" }")]
 struct WrittenVariant {
+    #[schemars(with = "crate::variant::Backend")]
     backend: Word,
+    #[schemars(with = "crate::variant::Precision")]
     precision: Word,
     path: Option<Spanned<PathBuf>>,
     url: Option<String>,
@@ -58,6 +61,7 @@ struct WrittenVariant {
     mixed: Option<Word>,
     #[serde(default)]
     floors: Floors,
+    #[schemars(with = "Option<String>")]
     untested: Option<Spanned<toml::Value>>,
 }
 

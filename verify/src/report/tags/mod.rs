@@ -10,6 +10,7 @@ use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::fleet::{Band, table};
 use modelcut_manifests::release::{Release, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Cost, Quality};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::speed::{Timing, check_benches};
@@ -18,7 +19,7 @@ pub use crate::audit::diff::Change;
 /// An error that grows by less than this is within the rounding of another CPU.
 const NEGLIGIBLE_ERROR: f64 = 1e-5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Aspect {
     Size,
@@ -36,7 +37,7 @@ pub struct Tolerances {
     pub slowdown: Band,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct TagDiff {
     pub tags: Change<String>,
     /// Those of the old tag in its order, and then the new ones.
@@ -50,14 +51,14 @@ pub struct TagDiff {
     pub unproved: Vec<Finding>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Finding {
     pub aspect: Aspect,
     pub detail: String,
 }
 
 /// A side is `None` where the tag lacks the variant, or did not measure it.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct VariantDiff {
     pub name: String,
     pub same_bytes: bool,

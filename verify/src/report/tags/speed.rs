@@ -3,11 +3,12 @@
 use modelcut_manifests::fleet::Band;
 use modelcut_manifests::fleet::bench::{Bench, Outcome, Run};
 use modelcut_manifests::release::Release;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Aspect, Change, Finding, TagDiff};
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Timing {
     pub name: String,
     pub length: Option<u64>,

@@ -1,7 +1,7 @@
 //! `modelcut diff`
 
 mod packages;
-mod tags;
+pub mod tags;
 
 use std::path::Path;
 

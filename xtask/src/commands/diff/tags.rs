@@ -11,6 +11,7 @@ use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::smoke::Quality;
 use modelcut_verify::report::Section;
 use modelcut_verify::report::tags::{Aspect, Change, Finding, TagDiff, Tolerances, check_benches};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::status::Status;
@@ -46,7 +47,7 @@ enum Kind {
     Any,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Report {
     version: u32,
     pub status: Status,

@@ -2,9 +2,10 @@
 
 use modelcut_manifests::recipe::{Layout, Recipe, Role, Source};
 use modelcut_runtime::source;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct BuildPreview<'a> {
     name: &'a str,
     source: String,

@@ -17,6 +17,7 @@ use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
 use modelcut_manifests::{Backend, Calibration, Digest, Precision, release};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::builds::BuildPreview;
@@ -39,8 +40,8 @@ pub struct Args {
     shares: Option<NonZeroU16>,
 }
 
-#[derive(Serialize)]
-struct Preview<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Preview<'a> {
     manifest: &'a str,
     tag: String,
     folder: &'a PathBuf,
@@ -63,7 +64,7 @@ struct Preview<'a> {
     objections: Vec<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct ModelPreview<'a> {
     name: &'a str,
     source: String,
@@ -76,7 +77,7 @@ struct ModelPreview<'a> {
     variants: Vec<VariantPreview<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct VariantPreview<'a> {
     backend: Backend,
     precision: Precision,
@@ -92,13 +93,13 @@ struct VariantPreview<'a> {
     interface: Option<Interface>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct LibraryPreview {
     source: String,
     sha256: Digest,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct ShipPreview<'a> {
     package: String,
     sha256: Option<Digest>,

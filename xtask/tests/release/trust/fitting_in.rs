@@ -5,8 +5,8 @@ use std::process::Command;
 
 use super::local_hub::LocalHub;
 use super::{files_in, signed};
-use crate::{assert_holds, names_in};
 use crate::project::{MANIFEST, Project, run};
+use crate::{assert_holds, names_in};
 
 #[test]
 fn the_doctor_names_what_this_manifest_needs_and_the_machine_lacks() {
@@ -67,7 +67,10 @@ fn every_embedded_file_lies_inside_its_own_package() {
             let (file, source) = (package.join("src").join(name), String::from_utf8_lossy(source));
             let uses = ["include_str!(\"", "include_bytes!(\"", "#[path = \""].map(|start| source.split(start).skip(1));
             for path in uses.into_iter().flatten().filter_map(|rest| rest.split('"').next()) {
-                assert!(file.with_file_name("").join(path).canonicalize().unwrap().starts_with(&package), "{file:?}: {path}");
+                assert!(
+                    file.with_file_name("").join(path).canonicalize().unwrap().starts_with(&package),
+                    "{file:?}: {path}"
+                );
                 embedded += 1;
             }
         }

@@ -3,6 +3,7 @@
 mod fitting_in;
 mod local_hub;
 mod official;
+mod schemas;
 mod to_folder;
 mod to_hub;
 mod verifying;

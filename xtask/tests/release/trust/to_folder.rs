@@ -20,7 +20,10 @@ fn a_folder_gets_the_bundles_tree_once_and_keeps_it() {
     assert_holds(project.run("publish dist/v2 --folder site", 1).stdout, ["never moved", "release.json"]);
     assert!(files_in(&project.path("site/v1")) == files_in(&project.path("dist/v1")));
     assert_eq!(names_in(&project.path("site")), ["v1"]);
-    assert_holds(project.write("site/v1/extra", "x").run("publish dist/v1 --folder site", 0).stdout, ["extra is no part"]);
+    assert_holds(
+        project.write("site/v1/extra", "x").run("publish dist/v1 --folder site", 0).stdout,
+        ["extra is no part"],
+    );
     assert_holds(project.run("publish dist/v1 --folder dist/v1/site", 2).stderr, ["inside the bundle"]);
 }
 

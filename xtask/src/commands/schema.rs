@@ -1,0 +1,78 @@
+//! `modelcut schema`
+
+use anyhow::Result;
+use clap::ValueEnum;
+use modelcut_artifacts::bundle::{Verification, Written};
+use modelcut_manifests::audit::Audit;
+use modelcut_manifests::fleet::Table;
+use modelcut_manifests::lock::Lock;
+use modelcut_manifests::schema::{self, report, stored};
+use modelcut_verify::audit::diff::Diff;
+use schemars::Schema;
+
+use super::{diff, doctor, export, plan, publish, smoke, update};
+use crate::pipeline::{Outcome, Reproduction};
+use crate::status::Status;
+use crate::terminal::Terminal;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file's format, or a command, for what it prints with --format json
+    #[arg(value_enum, ignore_case = true)]
+    name: Name,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Name {
+    Manifest,
+    Lock,
+    #[value(name = "release.json")]
+    ReleaseJson,
+    #[value(name = "defaults.json")]
+    DefaultsJson,
+    Plan,
+    #[value(alias = "merge")]
+    Release,
+    Reproduce,
+    Update,
+    Export,
+    Verify,
+    VerifyBundle,
+    Smoke,
+    Diff,
+    DiffBundles,
+    Publish,
+    Doctor,
+}
+
+impl Name {
+    fn schema(self) -> Schema {
+        match self {
+            Self::Manifest => schema::manifest(),
+            Self::Lock => stored::<Lock>(),
+            Self::ReleaseJson => stored::<Written>(),
+            Self::DefaultsJson => stored::<Table>(),
+            Self::Plan => report::<plan::Preview>(),
+            Self::Release => report::<Outcome>(),
+            Self::Reproduce => report::<Reproduction>(),
+            Self::Update => report::<update::Report>(),
+            Self::Export => report::<export::Report>(),
+            Self::Verify => report::<Audit>(),
+            Self::VerifyBundle => report::<Verification>(),
+            Self::Smoke => report::<smoke::Report>(),
+            Self::Diff => report::<Diff>(),
+            Self::DiffBundles => report::<diff::tags::Report>(),
+            Self::Publish => report::<publish::Report>(),
+            Self::Doctor => report::<doctor::Report>(),
+        }
+    }
+}
+
+pub fn run(Args { name }: Args, terminal: &Terminal) -> Result<Status> {
+    let mut schema = name.schema();
+    if let Some(word) = name.to_possible_value() {
+        schema.insert("title".to_owned(), format!("modelcut {}", word.get_name()).into());
+    }
+    terminal.print(format!("{:#}", schema.as_value()))?;
+    Ok(Status::Passed)
+}
