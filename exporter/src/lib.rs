@@ -54,7 +54,11 @@ pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: 
     let (mut quantized, source) = prepare(checkpoint, options)?;
     let output = Output::create(out, quantized.plan.bytes(&quantized.model.weights))?;
     let Quantized { model, plan, .. } = &mut quantized;
-    model.methods.iter_mut().try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan))?;
+    let rounds_inputs = options.backend == Backend::Xnnpack;
+    model
+        .methods
+        .iter_mut()
+        .try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan, rounds_inputs))?;
     let calibration = source.map(|source| calibrate::calibrate(&mut quantized, source, progress)).transpose()?;
     // Only now: calibration needs every token in every layer.
     quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);

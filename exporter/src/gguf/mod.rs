@@ -77,7 +77,10 @@ impl<'a> Conversion<'a> {
         let Quantized { model, plan, .. } = &mut quantized;
         // Only a decoder's norms can take up the factors, and only four bits gain by them.
         if plan.has_four_bits() && matches!(model.interface, Interface::TextGeneration { .. }) {
-            model.methods.iter_mut().try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan))?;
+            model
+                .methods
+                .iter_mut()
+                .try_for_each(|graph| quant::equalize_columns(graph, &mut model.weights, plan, false))?;
         }
         let calibration = text.map(|text| calibrate::calibrate(&mut quantized, text, progress)).transpose()?;
 

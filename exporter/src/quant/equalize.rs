@@ -3,6 +3,8 @@
 //! Training leaves a few channels very loud, and gives them very small weights. Such a channel coarsens
 //! the 8-bit steps of all the others, and its own weights round badly. So each input channel is scaled by
 //! the size of its column, and the column is scaled back.
+//!
+//! In an encoder, some channels also burst out on single tokens. The feed-forward rows that write them give them away.
 
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole;
@@ -10,13 +12,14 @@ use rayon::prelude::*;
 
 use super::Plan;
 use crate::error::Result;
-use crate::graph::{Edit, Graph, Node, Op, Weight, Weights};
+use crate::graph::{Edit, Graph, Node, Op, Value, Weight, Weights};
 use crate::math;
 
 /// A column of zeros would otherwise be scaled without bound.
 const SMALLEST_FACTOR: f32 = 1.0 / 64.0;
 
-pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -> Result<()> {
+/// `rounds_inputs` says whether the backend rounds the inputs of int8 layers.
+pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs: bool) -> Result<()> {
     let readers = graph.readers();
     // From the end, so that a new node leaves the numbers of the norms still to come.
     for value in graph.values().rev() {
@@ -34,7 +37,14 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -
         if layers.iter().all(|&layer| plan.of(layer) < Precision::Int8) {
             continue;
         }
-        let factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;
+        let mut factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;
+        // Four bits have no accuracy to spare for the activations' sake.
+        let is_int8 = rounds_inputs && layers.iter().all(|&layer| plan.of(layer) == Precision::Int8);
+        if let Some(writer) =
+            last_feed_forward(graph, weights, value).filter(|_| is_int8 && layers.len() < readers[value.0].len())
+        {
+            factors.iter_mut().zip(bursts(writer)?).for_each(|(factor, burst)| *factor /= burst.sqrt());
+        }
         for &layer in &layers {
             weights[layer].edit(Edit::ScaleColumns(factors.iter().map(|factor| factor.recip()).collect()));
         }
@@ -55,6 +65,26 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan) -
         }
     }
     Ok(())
+}
+
+/// The latest layer before `norm` that narrows its input to that norm's width.
+fn last_feed_forward<'a>(graph: &Graph, weights: &'a Weights, norm: Value) -> Option<&'a Weight> {
+    let layer = |node: &Node| if let Op::Linear { weight, .. } = node.op { Some(&weights[weight]) } else { None };
+    let mut layers = graph.nodes[..norm.0].iter().rev().filter_map(layer);
+    layers
+        .find(|layer| layer.role == WeightRole::Layer && layer.rows == graph[norm].width && layer.columns > layer.rows)
+}
+
+/// Each row's largest weight as a multiple of the median row's, and at least 1.
+fn bursts(layer: &Weight) -> Result<Vec<f32>> {
+    let mut largest = Vec::new();
+    for rows in layer.blocks() {
+        largest.extend(layer.read(rows)?.iter_rows().map(|row| math::max(row, f32::abs)));
+    }
+    let mut sorted = largest.clone();
+    sorted.sort_by(f32::total_cmp);
+    let median = sorted[sorted.len() / 2].max(1e-20);
+    Ok(largest.iter().map(|largest| (largest / median).clamp(1.0, SMALLEST_FACTOR.recip())).collect())
 }
 
 /// Each column's root mean square as a multiple of the whole's. Every row counts alike, since each has its own scale.
