@@ -104,6 +104,12 @@ def lfm2_vl(case: Case) -> torch.Tensor:
     return model(case.ids, pixel_values=cut, spatial_shapes=shapes, pixel_attention_mask=mask).logits[0, -1]
 
 
+def qwen3_5(case: Case) -> torch.Tensor:
+    model = case.model(transformers.AutoModelForImageTextToText)
+    cut = case.companion(transformers.Qwen2VLImageProcessorPil)(case.image(), return_tensors="pt")
+    return model(case.ids, **cut, mm_token_type_ids=(case.ids == model.config.image_token_id).int()).logits[0, -1]
+
+
 RUNS = {
     "clip_text_model": clip_text,
     "clip_vision_model": clip_image,
@@ -116,6 +122,8 @@ RUNS = {
     "llama": decoder,
     "qwen2": decoder,
     "qwen3": decoder,
+    "qwen3_5": qwen3_5,
+    "qwen3_5_text": decoder,
     "smolvlm": vision_language,
     "vit": classifier,
     "whisper": transcriber,

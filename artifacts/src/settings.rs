@@ -51,6 +51,7 @@ pub fn preprocessor(folder: &Path) -> Result<Value, Error> {
         Some("clip" | "clip_vision_model") => "CLIPImageProcessor",
         Some("idefics3" | "smolvlm") => "Idefics3ImageProcessor",
         Some("gemma4") => "Gemma4ImageProcessor",
+        Some("qwen3_5") => "Qwen2VLImageProcessor",
         Some("lfm2_vl") => "Lfm2VlImageProcessor",
         _ => "ViTImageProcessor",
     };

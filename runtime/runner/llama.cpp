@@ -1,9 +1,10 @@
 // Loads one GGUF file in llama.cpp, and gives it the methods that a .pte of the same task has.
 //
-//   runner MODEL THREADS cpu|vulkan decoder|embedder|normalized CONTEXT BATCH [STOP_TOKEN]...
+//   runner MODEL THREADS cpu|vulkan decoder|embedder|normalized CONTEXT BATCH PROJECTOR|'' [STOP_TOKEN]...
 //
 //   forward(ids, mask)            an embedder's vector; masked tokens are another text in the same batch
 //   forward(tokens, position)     a decoder's logits, after it has forgotten everything from `position` on
+//   vision_encoder(pixels)        an image's embeddings, which `forward` takes in place of tokens
 //   get_max_seq_len, get_max_context_len
 //   get_eos_ids                   the STOP_TOKENs at which llama.cpp ends a reply or, without any, all at which it does
 //   tokenize(bytes, is_framed)    with the file's own tokenizer
@@ -13,9 +14,11 @@
 #include <cmath>
 #include <filesystem>
 #include <map>
+#include <optional>
 
 #include <llama.h>
 
+#include "projector.h"
 #include "wire.h"
 
 // Its successor is missing from all but the newest versions of llama.cpp, and a pin may be older.
@@ -78,14 +81,22 @@ class Model {
     }
     if (!(context_ = llama_init_from_model(model_, settings))) wire::fail("cannot make a context for the model");
 
-    std::transform(argv + 7, argv + argc, std::back_inserter(stop_tokens_), std::atoi);
+    if (*argv[7]) projector_.emplace(argv[7], model_, settings.n_threads, log_errors);
+    std::transform(argv + 8, argv + argc, std::back_inserter(stop_tokens_), std::atoi);
   }
 
   void forward(const wire::Request& request, wire::Clock::time_point started) {
-    auto row = task_ == "decoder" ? predict(numbers(request, 0), numbers(request, 1).at(0))
-                                  : embed(numbers(request, 0), numbers(request, 1));
+    auto row = task_ == "decoder" ? predict(request) : embed(numbers(request, 0), numbers(request, 1));
     wire::begin_reply(started, 1);
     wire::reply_tensor(wire::kFloat, {1, static_cast<int64_t>(row.size())}, row.data(), row.size() * sizeof row[0]);
+  }
+
+  void look(const wire::Request& request, wire::Clock::time_point started) {
+    if (!projector_) wire::fail("the model has no image projector");
+    const auto rows = projector_->encode(request.inputs.at(0));
+    const int64_t width = llama_model_n_embd_inp(model_), count = rows.size() / width;
+    wire::begin_reply(started, 1);
+    wire::reply_tensor(wire::kFloat, {1, count, width}, rows.data(), rows.size() * sizeof rows[0]);
   }
 
   Numbers tokenize(const Numbers& bytes, bool is_framed) const {
@@ -111,8 +122,21 @@ class Model {
   }
 
  private:
-  std::vector<float> predict(Numbers tokens, llama_pos start) {
+  std::vector<float> predict(const wire::Request& request) {
+    // The caller counts tokens, and an image may take fewer positions than it has tokens.
+    const auto first = numbers(request, 1).at(0);
+    if (first < image_end_) image_end_ = spared_ = 0;
+    const llama_pos start = first - spared_;
     if (!llama_memory_seq_rm(llama_get_memory(context_), 0, start, -1)) wire::fail("cannot rewind the model's memory");
+
+    if (auto part = request.inputs.at(0); part.type == wire::kFloat && projector_) {
+      const auto end = projector_->read(part, context_, start, batch_);
+      image_end_ = first + part.shape.at(1);
+      spared_ = image_end_ - end;
+      // No prompt ends in an image, so llama.cpp computes nothing after one.
+      return std::vector<float>(llama_vocab_n_tokens(vocabulary_));
+    }
+    auto tokens = numbers(request, 0);
     const Numbers sequences(tokens.size(), 0);
     decode(std::move(tokens), sequences, start);
     const float* logits = llama_get_logits_ith(context_, -1);
@@ -161,6 +185,9 @@ class Model {
   llama_model* model_;
   const llama_vocab* vocabulary_;
   llama_context* context_;
+  std::optional<Projector> projector_;
+  // The token after the last image, and by how much positions lag behind tokens from there on.
+  int32_t image_end_ = 0, spared_ = 0;
 };
 
 void reply(wire::Clock::time_point started, const Numbers& values) {
@@ -171,7 +198,7 @@ void reply(wire::Clock::time_point started, const Numbers& values) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc < 7) wire::fail("usage: runner MODEL THREADS DEVICE TASK CONTEXT BATCH [STOP_TOKEN]...");
+  if (argc < 8) wire::fail("usage: runner MODEL THREADS DEVICE TASK CONTEXT BATCH PROJECTOR [STOP_TOKEN]...");
   wire::connect();
   llama_log_set(log_errors, nullptr);
   // A build may keep its backends as modules. Only those among its own libraries were audited.
@@ -182,8 +209,8 @@ int main(int argc, char** argv) {
   auto started = wire::Clock::now();
   Model model(argc, argv);
   const auto constants = model.constants();
-  wire::begin_reply(started, 3 + constants.size());
-  for (const auto* name : {"forward", "tokenize", "detokenize"}) wire::reply_string(name);
+  wire::begin_reply(started, 4 + constants.size());
+  for (const auto* name : {"forward", "vision_encoder", "tokenize", "detokenize"}) wire::reply_string(name);
   for (const auto& [name, values] : constants) wire::reply_string(name);
 
   for (;;) {
@@ -191,6 +218,8 @@ int main(int argc, char** argv) {
     started = wire::Clock::now();
     if (request.method == "forward") {
       model.forward(request, started);
+    } else if (request.method == "vision_encoder") {
+      model.look(request, started);
     } else if (request.method == "tokenize") {
       reply(started, model.tokenize(numbers(request, 0), numbers(request, 1).at(0)));
     } else if (request.method == "detokenize") {

@@ -128,13 +128,14 @@ impl Tensor {
         self.bytes().unwrap_or(self.elements() / 8)
     }
 
-    /// Whether it is a matrix of one of the repeated blocks.
+    /// Whether it is a linear layer's matrix, and not a convolution's few taps.
     pub fn is_layer(&self) -> bool {
-        self.dims.len() > 1 && self.name.contains("blk.")
+        let is_among = |parts: [&str; 2]| parts.iter().any(|part| self.name.contains(part));
+        self.dims.len() > 1 && is_among(["blk.", "per_layer_model_proj"]) && !is_among([".conv.", "conv1d"])
     }
 
     /// Whether it has a row for each token.
     pub fn is_vocabulary(&self) -> bool {
-        matches!(self.name.as_str(), "token_embd.weight" | "output.weight")
+        matches!(self.name.as_str(), "token_embd.weight" | "per_layer_token_embd.weight" | "output.weight")
     }
 }

@@ -11,6 +11,7 @@ pub enum Value {
     F32(f32),
     Bool(bool),
     Text(String),
+    Bools(Vec<bool>),
     Bytes(Vec<u8>),
     I32s(Vec<i32>),
     F32s(Vec<f32>),
@@ -106,6 +107,7 @@ impl Output {
                 self.u32(kind::STRING);
                 self.text(text);
             }
+            Value::Bools(flags) => self.array(kind::BOOL, flags, |out, flag| out.0.push(u8::from(*flag))),
             Value::Bytes(bytes) => self.array(kind::U8, bytes, |out, byte| out.0.push(*byte)),
             Value::I32s(numbers) => self.array(kind::I32, numbers, |out, number| out.0.extend(number.to_le_bytes())),
             Value::F32s(numbers) => self.array(kind::F32, numbers, |out, number| out.0.extend(number.to_le_bytes())),

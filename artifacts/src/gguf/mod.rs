@@ -5,6 +5,9 @@ mod layout;
 mod reader;
 mod tensor_type;
 
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
 pub use header::{Entry, Header, Tensor};
 pub use layout::{Layout, Metadata, Value};
 pub use tensor_type::TensorType;
@@ -12,6 +15,13 @@ pub use tensor_type::TensorType;
 const MAGIC: [u8; 4] = *b"GGUF";
 /// Of the data and of each tensor in it, unless `general.alignment` says otherwise.
 const ALIGNMENT: u64 = 32;
+
+/// Where the image projector of the model in `file` lies. llama.cpp's tools know one by the start of its name.
+pub fn projector_path(file: &Path) -> PathBuf {
+    let mut name = OsString::from("mmproj-");
+    name.push(file.file_name().unwrap_or_default());
+    file.with_file_name(name)
+}
 
 /// The keys that both the exporter and the judges of a file need.
 pub mod keys {

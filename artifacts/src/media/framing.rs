@@ -63,6 +63,8 @@ impl Framing {
         let is_clip = class.starts_with("CLIP");
 
         let scaling = match (config.size, config.do_center_crop.unwrap_or(is_clip)) {
+            // Its "edges" are areas.
+            _ if class.starts_with("Qwen") => Scaling::Stretch(size),
             (Some(WrittenSize::Edges { shortest_edge: Some(edge) }), _) => Scaling::ShortestEdge(edge),
             (Some(WrittenSize::Side(edge)), true) if is_clip => Scaling::ShortestEdge(edge),
             (Some(WrittenSize::Side(side)), true) => Scaling::Stretch(ImageSize { height: side, width: side }),
@@ -83,7 +85,7 @@ impl Framing {
             Some(2) => FilterType::Triangle,
             Some(3) => FilterType::CatmullRom,
             Some(other) => return Err(refuse(format!("`resample` is {other}, and only 0 to 3 are implemented"))),
-            None if is_clip || class.starts_with("Gemma4") => FilterType::CatmullRom,
+            None if is_clip || class.starts_with("Gemma4") || class.starts_with("Qwen") => FilterType::CatmullRom,
             None if class.starts_with("Idefics3") || class.starts_with("SmolVLM") => FilterType::Lanczos3,
             None => FilterType::Triangle,
         };

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
+pub use self::parts::{Generation, layer_types};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;
@@ -28,7 +29,7 @@ pub struct Request {
     pub encoder: Option<Encoder>,
 }
 
-type Build = fn(&Checkpoint, Request) -> Result<Model>;
+pub type Build = fn(&Checkpoint, Request) -> Result<Model>;
 
 /// By `model_type`.
 const ARCHITECTURES: &[(&str, Build)] = &[
@@ -60,8 +61,17 @@ pub fn build(checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> 
     let model_type: String = config.required("model_type")?;
     let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| *name == model_type) else {
         let names: Vec<_> = ARCHITECTURES.iter().map(|(name, _)| *name).collect();
-        return Err(config.unsupported("model_type", &format!("one of {}", names.join(", "))));
+        return Err(
+            config.unsupported("model_type", &format!("one of {}; Qwen3.5 needs the gguf backend", names.join(", ")))
+        );
     };
+    build_by(*build, checkpoint, options)
+}
+
+/// Refuses what no architecture implements, and the options that this one does not use.
+pub fn build_by(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> {
+    let config = &checkpoint.config;
+    let model_type: String = config.required("model_type")?;
     // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
     let classes: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
     let is_adopted = |class: &Value| {

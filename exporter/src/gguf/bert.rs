@@ -4,11 +4,11 @@ use modelcut_artifacts::gguf::keys;
 use modelcut_manifests::export::{ExportOptions, Interface};
 
 use super::beyond_llama_cpp;
-use super::contents::{Contents, Layer, RowOrder, operations};
+use super::contents::{Contents, Order};
+use super::graph::{Layer, activates_only_by, operations};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::graph::{Activation, Model, Norm, Op, Pooling};
-use crate::math::Matrix;
 
 const LAYERS: [&str; 6] = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"];
 const NORMS: [&str; 2] = ["attn_output_norm", "layer_output_norm"];
@@ -44,9 +44,7 @@ fn encoder(
 ) -> Result<Contents> {
     let (pooling, is_normalized) = head(checkpoint, model)?;
     // Its GELU is the one with tanh, which differs from the exact one by less than fp16 does.
-    if operations(model)
-        .any(|op| matches!(op, Op::Activation(it) if ![Activation::Gelu, Activation::GeluTanh].contains(it)))
-    {
+    if !activates_only_by(model, &[Activation::Gelu, Activation::GeluTanh]) {
         return Err(beyond_llama_cpp(
             &checkpoint.folder.join("config.json"),
             "an encoder whose activation is not GELU",
@@ -58,14 +56,13 @@ fn encoder(
     else {
         return Err(beyond_llama_cpp(&checkpoint.folder, "this encoder"));
     };
-    let words = Layer::named(model, "word_embeddings")?;
 
-    let mut file = Contents::new("bert", model.weights[words.weight].rows, options);
+    let mut file = Contents::new("bert", "model", options.precision);
     file.set_sizes([
         ("block_count", norms.len() / NORMS.len()),
         ("context_length", max_tokens),
         ("embedding_length", width),
-        ("feed_forward_length", model.weights[Layer::named(model, layers[4])?.weight].rows),
+        ("feed_forward_length", Layer::named(model, layers[4])?.rows),
         ("attention.head_count", heads),
     ]);
     file.set("attention.layer_norm_epsilon", first_norm.epsilon);
@@ -74,16 +71,17 @@ fn encoder(
     file.metadata.set(keys::NORMALIZE, is_normalized);
     file.metadata.set("tokenizer.ggml.token_type_count", 1);
 
-    file.layer("token_embd", &words, RowOrder::Kept);
+    file.layer("token_embd", Layer::named(model, "word_embeddings")?, Order::Kept);
     // The row of a single sentence's token type is already in the positions, and RoBERTa's first rows are never read.
-    let positions = &model.weights[Layer::named(model, "position_embeddings")?.weight];
-    file.table("position_embd", positions.read(positions.rows - max_tokens..positions.rows)?);
-    file.table("token_types", Matrix::zeros(1, width));
+    let positions = &model.weights[Layer::named(model, "position_embeddings")?.parts[0]];
+    let positions = positions.read(positions.rows - max_tokens..positions.rows)?;
+    file.floats("position_embd.weight", &[width, max_tokens], positions.values().to_vec());
+    file.floats("token_types.weight", &[width, 1], vec![0.0; width]);
     add_norm(&mut file, "token_embd_norm", first_norm);
     for (block, norms) in norms.chunks(NORMS.len()).enumerate() {
         for (theirs, ours) in LAYERS.into_iter().zip(layers) {
             let layer = Layer::named(model, &format!(".layer.{block}.{ours}"))?;
-            file.layer(&format!("blk.{block}.{theirs}"), &layer, RowOrder::Kept);
+            file.layer(&format!("blk.{block}.{theirs}"), layer, Order::Kept);
         }
         NORMS.iter().zip(norms).for_each(|(name, norm)| add_norm(&mut file, &format!("blk.{block}.{name}"), norm));
     }

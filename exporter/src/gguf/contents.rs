@@ -1,63 +1,95 @@
 //! What a file holds of a model, under llama.cpp's names.
 
 use modelcut_artifacts::gguf::{Metadata, TensorType, Value, keys};
-use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::Precision;
 
-use crate::error::{Error, Result};
-use crate::graph::{Model, Node, Op, WeightId};
-use crate::math::Matrix;
+use super::graph::Layer;
+use crate::graph::WeightId;
 
 /// Of the layouts of quantized blocks. It has not changed since 2023.
 const QUANTIZATION_VERSION: u32 = 2;
 
 pub struct Contents {
     architecture: &'static str,
-    /// The rows of the word table.
-    pub tokens: usize,
     pub metadata: Metadata,
     pub tensors: Vec<(String, Tensor)>,
+    /// The second file of a model that sees.
+    pub projector: Option<Box<Contents>>,
 }
 
 pub enum Tensor {
-    /// At its planned precision.
-    Weight(WeightId, RowOrder),
-    // These are small, and stay in fp32.
-    Vector(Vec<f32>),
-    Table(Matrix),
+    /// The rows of these weights one after another, at their planned precision.
+    Weights(Vec<WeightId>, Order),
+    /// Small enough to hold, and to stay in fp32. The length of a row is the first of its dimensions.
+    Floats { dims: Vec<usize>, values: Vec<f32> },
 }
 
 #[derive(Clone, Copy)]
-pub enum RowOrder {
+pub enum Order {
     Kept,
     /// In each head of this size, the two halves alternate: for RoPE that turns neighbours, where the checkpoint's
     /// turns an element of each half.
     Interleaved(usize),
+    /// Each row is heads, of whole quantized blocks.
+    TiledColumns(Tiling),
 }
 
-impl RowOrder {
+impl Order {
     /// The rows that move among themselves.
     pub fn period(self) -> usize {
         if let Self::Interleaved(head) = self { head } else { 1 }
     }
 
     /// Reorders whole periods of rows, each `length` long.
-    pub fn apply<T: Copy>(self, values: &[T], length: usize) -> Vec<T> {
-        let Self::Interleaved(head) = self else { return values.to_vec() };
-        let source = |row: usize| row - row % head + row % head / 2 + row % 2 * (head / 2);
-        (0..values.len() / length).flat_map(|row| &values[source(row) * length..][..length]).copied().collect()
+    pub fn apply<T: Copy>(self, values: Vec<T>, length: usize) -> Vec<T> {
+        match self {
+            Self::Kept => values,
+            Self::Interleaved(head) => {
+                let halves = Tiling { groups: 2, members: head / 2 };
+                values.chunks(head * length).map(|head| halves.apply(head)).collect::<Vec<_>>().concat()
+            }
+            Self::TiledColumns(tiling) => {
+                values.chunks(length).map(|row| tiling.apply(row)).collect::<Vec<_>>().concat()
+            }
+        }
+    }
+}
+
+/// From heads that lie group by group, to the first of each group, then the second of each, and so on.
+#[derive(Clone, Copy)]
+pub struct Tiling {
+    pub groups: usize,
+    pub members: usize,
+}
+
+impl Tiling {
+    pub fn heads(self) -> usize {
+        self.groups * self.members
+    }
+
+    /// Where each head comes from.
+    pub fn order(self) -> impl Iterator<Item = usize> {
+        (0..self.heads()).map(move |index| index % self.groups * self.members + index / self.groups)
+    }
+
+    /// For values of which each head has an equal run.
+    pub fn apply<T: Copy>(self, values: &[T]) -> Vec<T> {
+        let length = values.len() / self.heads();
+        self.order().map(|head| &values[head * length..][..length]).collect::<Vec<_>>().concat()
     }
 }
 
 impl Contents {
-    pub fn new(architecture: &'static str, tokens: usize, options: &ExportOptions) -> Self {
+    /// `kind` is `model`, or `mmproj` for an image projector.
+    pub fn new(architecture: &'static str, kind: &str, label: Precision) -> Self {
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, architecture);
-        metadata.set("general.type", "model");
-        if let Some(file_type) = TensorType::of(options.precision).and_then(TensorType::file_type) {
+        metadata.set("general.type", kind);
+        if let Some(file_type) = TensorType::of(label).and_then(TensorType::file_type) {
             metadata.set(keys::FILE_TYPE, file_type);
         }
         metadata.set("general.quantization_version", QUANTIZATION_VERSION);
-        Self { architecture, tokens, metadata, tensors: Vec::new() }
+        Self { architecture, metadata, tensors: Vec::new(), projector: None }
     }
 
     /// Sets a key under the architecture's name.
@@ -70,55 +102,26 @@ impl Contents {
         sizes.into_iter().for_each(|(key, size)| self.set(key, size as u32));
     }
 
-    pub fn vector(&mut self, name: &str, values: Vec<f32>) {
-        self.tensors.push((name.to_owned(), Tensor::Vector(values)));
-    }
-
-    pub fn table(&mut self, name: &str, values: Matrix) {
-        self.tensors.push((format!("{name}.weight"), Tensor::Table(values)));
-    }
-
-    pub fn layer(&mut self, name: &str, layer: &Layer, order: RowOrder) {
-        self.tensors.push((format!("{name}.weight"), Tensor::Weight(layer.weight, order)));
-        layer.bias.iter().for_each(|bias| self.vector(&format!("{name}.bias"), order.apply(bias, 1)));
-    }
-}
-
-/// A matrix with the vectors that calibration may change along with it, and that so come from the graph.
-pub struct Layer<'a> {
-    pub weight: WeightId,
-    pub bias: Option<&'a [f32]>,
-    /// Of the norm that it reads; empty if it reads none.
-    pub input_gain: &'a [f32],
-}
-
-impl<'a> Layer<'a> {
-    /// The one whose name in the checkpoint is `name`, after whatever prefix the model was saved with.
-    pub fn find(model: &'a Model, name: &str) -> Option<Self> {
-        let (weight, _) = model.weights.iter().find(|(_, weight)| weight.name.ends_with(name))?;
-        let mut layer = Self { weight, bias: None, input_gain: &[] };
-        for graph in &model.methods {
-            for node in &graph.nodes {
-                if let Node { op: Op::Linear { weight: id, bias }, inputs, .. } = node
-                    && *id == weight
-                {
-                    layer.bias = bias.as_deref();
-                    if let Op::Norm(norm) = &graph[inputs[0]].op {
-                        layer.input_gain = &norm.gain;
-                    }
-                }
-            }
+    /// The same for a size of each block, which is one number if they are all alike.
+    pub fn set_each(&mut self, key: &str, sizes: impl IntoIterator<Item = usize>) {
+        match &sizes.into_iter().map(|size| size as i32).collect::<Vec<_>>()[..] {
+            [first, rest @ ..] if rest.iter().all(|other| other == first) => self.set(key, *first as u32),
+            sizes => self.set(key, Value::I32s(sizes.to_vec())),
         }
-        Some(layer)
     }
 
-    pub fn named(model: &'a Model, name: &str) -> Result<Self> {
-        let hint = "check that config.json belongs to these weights";
-        Self::find(model, name).ok_or_else(|| Error::new(name.as_ref(), "the model has no such layer", hint))
+    pub fn vector(&mut self, name: &str, values: Vec<f32>) {
+        self.floats(name, &[values.len()], values);
     }
-}
 
-/// Every operation of the model, from which a family learns what its settings came to.
-pub fn operations(model: &Model) -> impl Iterator<Item = &Op> {
-    model.methods.iter().flat_map(|graph| &graph.nodes).map(|node| &node.op)
+    pub fn floats(&mut self, name: &str, dims: &[usize], values: Vec<f32>) {
+        self.tensors.push((name.to_owned(), Tensor::Floats { dims: dims.to_vec(), values }));
+    }
+
+    pub fn layer(&mut self, name: &str, layer: Layer, order: Order) {
+        self.tensors.push((format!("{name}.weight"), Tensor::Weights(layer.parts, order)));
+        if !layer.bias.is_empty() {
+            self.vector(&format!("{name}.bias"), order.apply(layer.bias, 1));
+        }
+    }
 }

@@ -100,7 +100,7 @@ impl Plan {
 /// What a word table or an output projection gets under a label.
 fn table_precision(weights: &Weights, table: WeightId, label: Precision) -> Precision {
     // GGUF's are as llama.cpp's own quantizer makes them, so that the file is no larger than people expect.
-    let is_only_looked_up = || weights.iter().any(|(id, other)| id > table && other.role == WeightRole::Vocabulary);
+    let is_only_looked_up = || weights.iter().any(|(id, other)| id != table && other.name == "lm_head");
     match label {
         Precision::Int4 => Precision::Int8,
         Precision::Q4_0 if is_only_looked_up() => Precision::Q4_0,

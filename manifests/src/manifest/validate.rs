@@ -189,6 +189,10 @@ impl Review<'_> {
             on_cpu: variant.on_cpu.iter().map(|method| method.get_ref().trim().to_lowercase()).collect(),
             ..ExportOptions::new(backend?, precision?)
         };
+        self.accept(variant.precision.span(), options.backend.accepts(options.precision))?;
+        for (written, layer) in variant.layers.iter().zip(&options.layers) {
+            self.accept(written.precision.span(), options.backend.accepts_for_a_layer(layer.precision))?;
+        }
         // The options key the step cache, so a change of budget must leave the others' as they are.
         if options.backend == Backend::Vulkan {
             options.gpu = self.gpu;

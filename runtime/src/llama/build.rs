@@ -15,6 +15,7 @@ use crate::compiler::Compiler;
 
 const RUNNERS: Bucket = Bucket::new("llama-runners", 1);
 const SOURCE: &str = include_str!("../../runner/llama.cpp");
+const PROJECTOR_SOURCE: &str = include_str!("../../runner/projector.h");
 
 /// Those that the runner calls. They bring in the backends.
 const LIBRARIES: [&str; 3] = ["llama", "ggml", "ggml-base"];
@@ -37,13 +38,21 @@ impl Llama {
         let linked = linked.collect::<Result<Vec<_>, _>>()?;
         let digests = files.iter().map(|file| disk::sha256(file, &Silent)).collect::<Result<Vec<_>, _>>()?;
 
-        let key = Digest::of(format!("{:?}", (&files, digests, compiler.identity(), SEARCH_PATH, SOURCE)));
+        let key =
+            Digest::of(format!("{:?}", (&files, digests, compiler.identity(), SEARCH_PATH, SOURCE, PROJECTOR_SOURCE)));
         let folder = fetcher.cache.entry(RUNNERS, key, fetcher.progress, |folder| {
             let _task = fetcher.progress.start("Compiling the llama.cpp runner", None, Unit::Steps);
             symlink(&lib, folder.join("lib")).at(folder)?;
-            compiler.build_runner(SOURCE, folder, HINT, |command| {
-                command.arg("-isystem").arg(build.join("include")).args(&linked).arg(SEARCH_PATH);
-            })
+            fs::write(folder.join("projector.h"), PROJECTOR_SOURCE).at(folder)?;
+            let compile = |images: Option<&PathBuf>| {
+                compiler.build_runner(SOURCE, folder, HINT, |command| {
+                    command.arg("-isystem").arg(build.join("include")).args(&linked).arg(SEARCH_PATH);
+                    command.args(images).args(images.map(|_| "-DWITH_MTMD"));
+                })
+            };
+            // The library for images is optional, and changes its interface often. Text must not depend on it.
+            let images = files.iter().find(|file| is_shared_library(file, "mtmd"));
+            if images.is_some() && compile(images).is_ok() { Ok(()) } else { compile(None) }
         })?;
         Ok(Self { runner: folder.join("runner") })
     }
@@ -52,7 +61,7 @@ impl Llama {
 /// llama.cpp's and ggml's files in a folder, in order.
 fn libraries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut files: Vec<PathBuf> = fs::read_dir(folder).at(folder)?.flatten().map(|entry| entry.path()).collect();
-    files.retain(|file| file_name(file).starts_with("libggml") || file_name(file).starts_with("libllama."));
+    files.retain(|file| ["libggml", "libllama.", "libmtmd."].iter().any(|name| file_name(file).starts_with(name)));
     files.sort();
     Ok(files)
 }

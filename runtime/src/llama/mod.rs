@@ -6,7 +6,7 @@ mod text;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::gguf::{Entry, Header, keys};
+use modelcut_artifacts::gguf::{Entry, Header, keys, projector_path};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 
@@ -46,15 +46,23 @@ pub struct Usage {
     pub batch: Option<usize>,
     /// The tokens at which a reply should end. It ends at those of them at which llama.cpp would end it.
     pub stop_tokens: Vec<u32>,
+    /// Whether to load the image projector that lies beside the file. It always runs on the CPU.
+    pub sees: bool,
 }
 
 impl Usage {
     pub fn of(interface: &Interface) -> Self {
-        match *interface {
-            Interface::TextGeneration { context, prefill_chunk, ref stop_tokens, .. } => {
-                Self { context: Some(context), batch: Some(prefill_chunk), stop_tokens: stop_tokens.clone() }
+        let stop_tokens = match interface {
+            Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
+                stop_tokens.clone()
             }
-            _ => Self { context: interface.max_tokens(), ..Self::default() },
+            _ => Vec::new(),
+        };
+        Self {
+            context: interface.max_tokens(),
+            batch: interface.prefill_chunk(),
+            stop_tokens,
+            sees: interface.image().is_some(),
         }
     }
 }
@@ -72,6 +80,7 @@ impl Llama {
             Session::start(&self.runner, file, cache_bytes(&header, context), limits, |command| {
                 command.args([if device == Device::Cpu { "cpu" } else { "vulkan" }, task]).envs(variable);
                 command.args([context, batch].map(|length| length.to_string()));
+                command.arg(if usage.sees { projector_path(file) } else { PathBuf::new() });
                 command.args(usage.stop_tokens.iter().map(u32::to_string));
             })
         };

@@ -19,8 +19,8 @@ struct ImageMarks {
     closing: &'static str,
 }
 
-/// Those of Idefics3 and SmolVLM, of Gemma 4 and of LFM2-VL.
-const IMAGE_MARKS: [ImageMarks; 3] = [
+/// Those of Idefics3 and SmolVLM, of Gemma 4, of LFM2-VL, and of Qwen3.5, whose template writes the marks.
+const IMAGE_MARKS: [ImageMarks; 4] = [
     ImageMarks {
         opening: "<fake_token_around_image><global-img>",
         placeholder: "<image>",
@@ -28,6 +28,7 @@ const IMAGE_MARKS: [ImageMarks; 3] = [
     },
     ImageMarks { opening: "<|image>", placeholder: "<|image|>", closing: "<image|>" },
     ImageMarks { opening: "<|image_start|>", placeholder: "<image>", closing: "<|image_end|>" },
+    ImageMarks { opening: "", placeholder: "<|image_pad|>", closing: "" },
 ];
 
 pub struct Tokenizer {
@@ -131,8 +132,11 @@ impl Tokenizer {
     }
 
     fn image_marks(&self) -> Result<(&'static ImageMarks, u32), Error> {
-        let placeholder =
-            |marks: &ImageMarks| self.inner.token_to_id(marks.closing).and(self.inner.token_to_id(marks.placeholder));
+        let placeholder = |marks: &ImageMarks| {
+            self.inner
+                .token_to_id(marks.placeholder)
+                .filter(|_| marks.closing.is_empty() || self.inner.token_to_id(marks.closing).is_some())
+        };
         let known = IMAGE_MARKS.iter().find_map(|marks| Some((marks, placeholder(marks)?)));
         known.ok_or_else(|| self.error("has no tokens that mark an image".into()))
     }

@@ -127,7 +127,7 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
             Some(cases) => brought::examine(&Contents::Gguf(header), subject, cases),
             None => gguf::file_checks(&header, subject),
         };
-        return match gguf::whole_header(subject.file).map(judge) {
+        return match gguf::header(subject).map(judge) {
             Ok(checks) => (SmokeResult { checks: checks.into(), ..result }, true),
             Err(cause) => (halted(result, "file", cause), false),
         };

@@ -8,6 +8,7 @@ use std::time::Instant;
 use anyhow::Result;
 use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Checkpoint, Freshness};
+use modelcut_artifacts::gguf::projector_path;
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
@@ -74,6 +75,9 @@ pub struct Args {
 pub struct Report {
     file: PathBuf,
     bytes: u64,
+    /// The second file of a GGUF model that sees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    projector: Option<PathBuf>,
     source: Origin,
     backend: Backend,
     precision: Precision,
@@ -106,6 +110,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
     let report = Report {
         bytes: fs::metadata(&args.output).at(&args.output)?.len(),
+        projector: (args.backend == Backend::Gguf && export.interface.image().is_some())
+            .then(|| projector_path(&args.output)),
         file: args.output,
         source: checkpoint.origin,
         backend: args.backend,
@@ -129,13 +135,15 @@ fn text(report: &Report) -> String {
         (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
     });
     let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {}", record.amount()));
+    let projector = report.projector.as_ref().map(|file| format!("\n  image projector: {}", file.display()));
     format!(
-        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}",
+        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{}",
         file.display(),
         bytes(report.bytes),
         export.architecture,
         summary::interface(&export.interface),
         shares.collect::<Vec<_>>().join(", "),
         calibration.unwrap_or_default(),
+        projector.unwrap_or_default(),
     )
 }

@@ -5,6 +5,7 @@ use std::{env, fs};
 
 use anyhow::Result;
 use modelcut_artifacts::fetch::{Bucket, Cache};
+use modelcut_artifacts::gguf::projector_path;
 use modelcut_artifacts::progress::{Progress, Silent, Task, Unit};
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
@@ -42,6 +43,8 @@ pub struct Output<T> {
 #[derive(Serialize, Deserialize)]
 struct Receipt<T> {
     sha256: Digest,
+    /// Of the image projector that a GGUF export may leave beside its output.
+    projector: Option<Digest>,
     record: T,
 }
 
@@ -125,14 +128,19 @@ impl<T> Output<T> {
 }
 
 fn write_receipt(entry: &Path, record: impl Serialize) -> Result<()> {
-    let receipt = Receipt { sha256: disk::sha256(&entry.join(OUTPUT), &Silent)?, record };
+    let receipt = Receipt { sha256: disk::sha256(&entry.join(OUTPUT), &Silent)?, projector: projector(entry), record };
     Ok(fs::write(entry.join(RECEIPT), serde_json::to_vec(&receipt)?).at(entry)?)
 }
 
 fn intact<T: DeserializeOwned>(entry: &Path) -> Option<Output<T>> {
-    let Receipt { sha256, record } = serde_json::from_slice(&fs::read(entry.join(RECEIPT)).ok()?).ok()?;
+    let Receipt { sha256, projector: recorded, record } =
+        serde_json::from_slice(&fs::read(entry.join(RECEIPT)).ok()?).ok()?;
     let file = entry.join(OUTPUT);
-    (disk::sha256(&file, &Silent).ok()? == sha256).then_some(Output { file, record })
+    (disk::sha256(&file, &Silent).ok()? == sha256 && projector(entry) == recorded).then_some(Output { file, record })
+}
+
+fn projector(entry: &Path) -> Option<Digest> {
+    disk::sha256(&projector_path(&entry.join(OUTPUT)), &Silent).ok()
 }
 
 /// Says whose each task is, as several steps report at once.

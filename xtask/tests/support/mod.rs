@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod hybrids;
+pub mod qwen35;
 mod tensors;
 pub mod tokenizer;
 mod towers;
@@ -61,6 +62,7 @@ impl Tiny {
             config: match model_type {
                 _ if TOWERS.contains(&model_type) => towers::config(model_type),
                 _ if HYBRIDS.contains(&model_type) => hybrids::config(model_type),
+                _ if qwen35::QWEN35.contains(&model_type) => qwen35::config(model_type),
                 _ => Self::text_config(model_type),
             },
             seed: 1,
@@ -150,6 +152,9 @@ impl Tiny {
         }
         if HYBRIDS.iter().any(|name| self.config["model_type"] == *name) {
             return self.write_weights(folder, hybrids::write(folder, self).named, self.shards);
+        }
+        if qwen35::QWEN35.iter().any(|name| self.config["model_type"] == *name) {
+            return self.write_weights(folder, qwen35::write(folder, self).named, self.shards);
         }
         let template = (is_decoder && self.chat).then_some(tokenizer::CHAT_TEMPLATE);
         tokenizer::write(folder, (!is_decoder).then_some(tokenizer::END), &[], template);

@@ -11,7 +11,7 @@ mod stack;
 
 use modelcut_manifests::export::WeightRole;
 
-use generation::Generation;
+pub use generation::Generation;
 pub use grouped::{Heads, gated};
 pub use language::{Decoder, Language, Place};
 pub use mel::log_mel;

@@ -15,6 +15,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use modelcut_artifacts::gguf::{Metadata, Value, keys};
+use modelcut_manifests::export::WeightRole;
 use serde::Deserialize;
 use tokenizers::{ModelWrapper, Tokenizer};
 
@@ -23,13 +24,15 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;
 
-/// `rows` is the length of the word table, which may have more rows than there are tokens.
-pub fn describe(checkpoint: &Checkpoint, model: &Model, rows: usize) -> Result<Metadata> {
+pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
     let file = checkpoint.folder.join("tokenizer.json");
     let Some(tokenizer) = &checkpoint.tokenizer else {
         let hint = "save the tokenizer with the model; `AutoTokenizer.save_pretrained` writes this file";
         return Err(Error::new(&file, "it is missing, and a GGUF file holds its tokenizer", hint));
     };
+    // The word table may have more rows than there are tokens.
+    let table = model.weights.iter().find(|(_, weight)| weight.role == WeightRole::Vocabulary);
+    let rows = table.map_or(0, |(_, table)| table.rows);
     let (tokens, steps) = (tokens(tokenizer, rows), Steps::of(tokenizer));
     let mut vocabulary = Vocabulary { file, tokenizer, steps, tokens, metadata: Metadata::default() };
     match tokenizer.get_model() {
@@ -79,13 +82,21 @@ enum Kind {
     Byte = 6,
 }
 
+/// Gemma 4's, which llama.cpp must show for an app to find thoughts and calls of tools in a reply.
+const SHOWN_MARKERS: [&str; 7] =
+    ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", "<|\"|>"];
+
 fn tokens(tokenizer: &Tokenizer, rows: usize) -> Vec<Token> {
     let added = tokenizer.get_added_tokens_decoder();
     let token = |id: u32| match (added.get(&id), tokenizer.id_to_token(id)) {
         (Some(added), _) => {
             // Some tokenizers forget to call their markers special, which would let a user's text forge them.
             let is_marker = added.special || added.content.starts_with("<|") && added.content.ends_with("|>");
-            Token { text: added.content.clone(), kind: if is_marker { Kind::Control } else { Kind::Added } }
+            let is_shown = SHOWN_MARKERS.contains(&added.content.as_str());
+            Token {
+                text: added.content.clone(),
+                kind: if is_marker && !is_shown { Kind::Control } else { Kind::Added },
+            }
         }
         (None, Some(text)) => Token { text, kind: Kind::Normal },
         (None, None) => Token { text: format!("[PAD{id}]"), kind: Kind::Unused },

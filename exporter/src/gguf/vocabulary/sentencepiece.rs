@@ -16,7 +16,7 @@ const SPACE: &str = "▁";
 /// Below the score of any real token.
 const NEVER: f32 = -1e9;
 
-/// BPE that falls back on bytes, as in Llama 2.
+/// BPE that falls back on bytes, as in Llama 2 and Gemma.
 pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
     let marks_spaces =
         |step: &Step| *step == Step::Replace { pattern: Pattern::String(" ".to_owned()), content: SPACE.to_owned() };
@@ -24,6 +24,12 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
         _ if bpe.ignore_merges => return Err(vocabulary.unknown("BPE with byte fallback and `ignore_merges`")),
         [Step::Prepend { prepend }, replace] if prepend == SPACE && marks_spaces(replace) => true,
         [replace] if marks_spaces(replace) => false,
+        // Gemma's splits at spaces when none is left.
+        [replace, Step::Split { pattern: Pattern::String(at), invert: false, .. }]
+            if marks_spaces(replace) && at == " " =>
+        {
+            false
+        }
         [Step::Metaspace { replacement: '▁', prepend_scheme, split: false }] => prepend_scheme != "never",
         _ => return Err(vocabulary.unknown(format!("BPE with byte fallback after {}", vocabulary.steps))),
     };
@@ -37,6 +43,9 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
         }
     }
     let scores = scores_of_merges(vocabulary, &vocabulary.hidden()?.merges)?;
+    // Runs of spaces are added tokens that the merges also make. Only an ordinary token is shown with its spaces.
+    let runs = vocabulary.tokens.iter_mut().filter(|token| token.kind == Kind::Added && token.text.contains(SPACE));
+    runs.for_each(|token| token.kind = Kind::Normal);
     vocabulary.set("scores", Value::F32s(scores));
     Ok(())
 }

@@ -26,7 +26,9 @@ pub fn describe(vocabulary: &mut Vocabulary, checkpoint: &Checkpoint, model: &Mo
         entry.get("content").or(Some(entry)).and_then(Value::as_str).and_then(|text| tokenizer.token_to_id(text))
     };
     let stop_tokens = match &model.interface {
-        Interface::TextGeneration { stop_tokens, .. } => &stop_tokens[..],
+        Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
+            &stop_tokens[..]
+        }
         _ => &[],
     };
     let end = closing.or(named("eos_token")).or(stop_tokens.first().copied());

@@ -3,6 +3,7 @@
 mod gemma;
 mod lfm2;
 mod llama;
+mod qwen35;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,9 @@ const CHUNK: usize = 256;
 trait Network {
     /// The last hidden states, normalized, of the embeddings `x` from position `start` on. A row of an image has no token.
     fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor>;
+
+    /// Shows all the tokens of a read, before they are applied a chunk at a time.
+    fn foresee(&mut self, _tokens: &[Option<u32>], _start: usize) {}
 
     /// What the word table's rows are multiplied by.
     fn word_scale(&self) -> f64 {
@@ -59,6 +63,7 @@ impl Decoder {
         let family = match whole["model_type"].as_str() {
             Some("gemma4") => "gemma4_text",
             Some("lfm2_vl") => "lfm2",
+            Some("qwen3_5") => "qwen3_5_text",
             _ => "llama",
         };
         let config = section(folder, "text_config", json!({ "model_type": family }))?;
@@ -68,6 +73,7 @@ impl Decoder {
             "llama" | "qwen2" | "qwen3" => (Box::new(llama::Llama::load(folder, &config, context, weights)?), false),
             "gemma3_text" | "gemma4_text" => (Box::new(gemma::Gemma::load(folder, &config, weights)?), true),
             "lfm2" => (Box::new(lfm2::Lfm2::load(folder, &config, weights)?), true),
+            "qwen3_5_text" => (Box::new(qwen35::Qwen::load(folder, &config, weights)?), false),
             other => return Err(unsupported(&folder.join("config.json"), format!("the decoder {other:?}"))),
         };
 
@@ -96,6 +102,7 @@ impl Decoder {
     ) -> Result<BTreeMap<usize, Vec<f32>>, Error> {
         let mut read = || {
             let ((embeddings, tokens), mut logits) = (self.embed(tokens)?, BTreeMap::new());
+            self.network.foresee(&tokens, position);
             for (chunk, start) in tokens.chunks(CHUNK).zip((position..).step_by(CHUNK)) {
                 let states = self.network.apply(embeddings.narrow(0, start - position, chunk.len())?, chunk, start)?;
                 let lengths = (0..).zip(start + 1..=start + chunk.len());

@@ -3,6 +3,7 @@
 mod gemma;
 mod idefics3;
 mod lfm2;
+mod qwen35;
 
 use std::path::{Path, PathBuf};
 
@@ -12,7 +13,7 @@ use modelcut_artifacts::media::Image;
 use modelcut_runtime::{LanguageModel, Viewer};
 
 use super::decoder::Decoder;
-use super::pixels::{CENTRED, Pixels};
+use super::pixels::{CENTRED, OPENAI_CLIP, Pixels};
 use super::weights::Weights;
 use super::{Result, failed, model_type, unsupported};
 
@@ -35,6 +36,7 @@ impl VisionLanguage {
             "idefics3" | "smolvlm" => (Box::new(idefics3::Idefics3::load(folder, weights)?), Some(CENTRED)),
             "lfm2_vl" => (Box::new(lfm2::Lfm2::load(folder, weights)?), Some(CENTRED)),
             "gemma4" => (Box::new(gemma::Gemma::load(folder, weights)?), None),
+            "qwen3_5" => (Box::new(qwen35::Qwen::load(folder, weights)?), Some(OPENAI_CLIP)),
             other => return Err(unsupported(&folder.join("config.json"), format!("images through {other:?}"))),
         };
         let (decoder, pixels) = (Decoder::take(folder, context, weights)?, Pixels::load(folder, statistics)?);

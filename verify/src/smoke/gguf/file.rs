@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_artifacts::gguf::{Header, Tensor, TensorType, keys};
+use modelcut_artifacts::gguf::{Header, Tensor, TensorType, keys, projector_path};
 use modelcut_artifacts::{AtPath, Error};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportRecord, Interface, WeightRole, judge_label};
@@ -20,7 +20,18 @@ pub fn checks(header: &Header, subject: &Subject) -> [Check; 2] {
 }
 
 /// An error means that the file must not be run.
-pub fn whole_header(file: &Path) -> Result<Header, Error> {
+pub fn header(subject: &Subject) -> Result<Header, Error> {
+    let header = whole_header(subject.file)?;
+    if subject.export.interface.image().is_some() {
+        let projector = projector_path(subject.file);
+        if whole_header(&projector)?.size("vision.projection_dim") != header.size("embedding_length") {
+            return Err(Error::new(projector.display(), "is for a model of another width", "export the model again"));
+        }
+    }
+    Ok(header)
+}
+
+fn whole_header(file: &Path) -> Result<Header, Error> {
     let header = Header::read(file)?;
     let (bytes, (expected, _)) = (file.metadata().at(file)?.len(), header.expected_bytes());
     let cause = format!("truncated: it has {bytes} of {expected} bytes");
@@ -45,7 +56,10 @@ fn interface(header: &Header, interface: &Interface) -> Result<String, String> {
             agree("the width", header.size("embedding_length"), width, false)?;
             Ok(format!("{architecture}, from up to {max_tokens} tokens to {width} values"))
         }
-        Interface::TextGeneration { context: recorded, vocabulary, ref stop_tokens, .. } if !header.is_embedder() => {
+        Interface::TextGeneration { context: recorded, vocabulary, ref stop_tokens, .. }
+        | Interface::VisionLanguage { context: recorded, vocabulary, ref stop_tokens, .. }
+            if !header.is_embedder() =>
+        {
             agree("the context", context, recorded, true)?;
             agree("the number of tokens", header.integer(keys::TOKENS), vocabulary, false)?;
             match header.integer(keys::END_TOKEN) {

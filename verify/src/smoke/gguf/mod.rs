@@ -10,14 +10,14 @@ use modelcut_artifacts::progress::Progress;
 use modelcut_manifests::smoke::{SmokeResult, Suite};
 use modelcut_runtime::llama::{Device, Llama, Usage};
 
-pub use self::file::{checks as file_checks, whole_header};
+pub use self::file::{checks as file_checks, header};
 use super::Subject;
 use super::steps::Performance;
 
 /// Adds to the `result` of the suite, in sessions of its own.
 pub fn compare(subject: &Subject, llama: &Llama, result: &mut SmokeResult, progress: &dyn Progress) {
     let (limits, is_sound) = (result.limits, result.passed());
-    let usage = Usage::of(&subject.export.interface);
+    let usage = Usage { sees: false, ..Usage::of(&subject.export.interface) };
     let load = |usage: &Usage, device| llama.load(subject.file, usage, device, &limits);
     let mut performance = Performance::new(result, "", progress);
     // A brought file has only its own tokenizer.

@@ -31,7 +31,9 @@ pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>,
     if comparison.strips_accents {
         performance.check("token-scripts", || comparison.syllables());
     }
-    if let Interface::TextGeneration { stop_tokens, .. } = &subject.export.interface {
+    if let Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } =
+        &subject.export.interface
+    {
         performance.check("chat-template", || comparison.conversations());
         performance.check("end-tokens", || {
             let ends: Vec<u32> = comparison.session.integers("get_eos_ids")?;

@@ -52,17 +52,22 @@ pub fn check(
         Ok(gpu::device(device.as_ref()))
     });
     let (Some((sessions, repeats)), floors) = (loaded, performance.floors()) else { return };
-    match &subject.cases.suite {
-        Suite::TextEmbedding(cases) => embedders(sessions.map(Embedder::new), cases, floors, repeats, performance),
-        Suite::TextGeneration(cases) => match sessions.map(Decoder::new) {
-            [Ok(cpu), Ok(gpu)] => decoders([cpu, gpu], cases, floors, repeats, performance),
-            [Err(failure), _] | [_, Err(failure)] => performance.check("vulkan-parity", || Err(failure.into())),
-        },
-        Suite::Brought(cases) => performance.check("vulkan-outputs", || {
+    let cases = match &subject.cases.suite {
+        Suite::TextEmbedding(cases) => {
+            return embedders(sessions.map(Embedder::new), cases, floors, repeats, performance);
+        }
+        Suite::TextGeneration(cases) => &**cases,
+        Suite::VisionLanguage(cases) => &cases.text,
+        Suite::Brought(cases) => {
             let [_, on_gpu] = sessions;
-            brought::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs()
-        }),
-        _ => {}
+            let outputs = || brought::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs();
+            return performance.check("vulkan-outputs", outputs);
+        }
+        _ => return,
+    };
+    match sessions.map(Decoder::new) {
+        [Ok(cpu), Ok(gpu)] => decoders([cpu, gpu], cases, floors, repeats, performance),
+        [Err(failure), _] | [_, Err(failure)] => performance.check("vulkan-parity", || Err(failure.into())),
     }
 }
 

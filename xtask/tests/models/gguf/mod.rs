@@ -1,6 +1,8 @@
 //! GGUF files: read back and run by candle, which needs nothing installed, and on request run by llama.cpp itself.
 
 mod files;
+mod qwen35;
+mod releasing;
 mod running;
 mod tokenizers;
 mod vocabulary;
@@ -23,7 +25,10 @@ fn options(precision: Precision) -> ExportOptions {
 
 /// With a tokenizer of a kind that llama.cpp has.
 fn checkpoint(tiny: &Tiny, kind: Kind) -> TempDir {
-    let folder = harness::checkpoint(&tiny.clone().set("vocab_size", tokenizers::ROWS));
+    let sized = ["vocab_size", "vocab_size_per_layer_input"]
+        .iter()
+        .fold(tiny.clone(), |tiny, key| tiny.set(key, tokenizers::ROWS));
+    let folder = harness::checkpoint(&sized);
     tokenizers::replace(folder.path(), kind);
     folder
 }

@@ -12,6 +12,7 @@ use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Backend, Calibration};
 use modelcut_runtime::llama::Llama;
+use serde_json::json;
 
 use super::tokenizers::{Kind, PRE_TOKENIZERS, SMOLLM, UNCASED, edit};
 use super::{checkpoint, options};
@@ -25,7 +26,7 @@ static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
     Llama::build(&build, &Fetcher::new(&Cache::at(&*CACHE), &Silent)).unwrap_or_else(|error| panic!("{error}"))
 });
 
-fn export_with(folder: &Path, options: &ExportOptions) -> Artifact {
+pub fn export_with(folder: &Path, options: &ExportOptions) -> Artifact {
     let mut artifact = Artifact::from_folder(folder, options);
     artifact.runtime.llama = Some(LLAMA.clone());
     artifact.limits.compare_vulkan = Some(false);
@@ -53,11 +54,11 @@ fn with_faulty_gpu(mut artifact: Artifact, fault: &str) -> Artifact {
         fs::set_permissions(&file, fs::Permissions::from_mode(0o755)).unwrap();
         file
     };
-    let on_cpu = script("on_cpu", format!(r#"exec '{real}' "$1" "$2" cpu $USAGE"#));
+    let on_cpu = script("on_cpu", format!(r#"exec '{real}' "$1" "$2" cpu $USAGE ''"#));
     let runner = script(
         "runner",
         format!(
-            r#"[ "$3" = cpu ] && exec '{real}' "$@"; model=$1; shift 3; USAGE="$*" exec '{}' "$model" 1 '{}' {fault}"#,
+            r#"[ "$3" = cpu ] && exec '{real}' "$@"; USAGE="$4 $5 $6" exec '{}' "$1" 1 '{}' {fault}"#,
             faulty.display(),
             on_cpu.display()
         ),
@@ -72,7 +73,13 @@ fn with_faulty_gpu(mut artifact: Artifact, fault: &str) -> Artifact {
 fn every_family_passes_in_every_precision() {
     let mut models: Vec<_> = catalogue::decoders().into_iter().map(|(name, tiny)| (name, tiny, SMOLLM)).collect();
     models.retain(|(name, ..)| name.starts_with("llama") || ["qwen2", "qwen3"].contains(name));
+    let hybrids = catalogue::hybrids()
+        .into_iter()
+        .filter(|(name, _)| ["gemma3", "gemma4-text", "gemma4-plain", "lfm2"].contains(name));
+    models.extend(hybrids.map(|(name, tiny)| (name, tiny, SMOLLM)));
+    let stretched = Tiny::new("gemma3_text").set("rope_scaling", json!({ "rope_type": "linear", "factor": 8.0 }));
     models.extend([
+        ("gemma3-stretched", stretched.set("final_logit_softcapping", 5.0), SMOLLM),
         ("wide", Tiny::new("llama").set("hidden_size", 256), SMOLLM),
         ("bert", Tiny::new("bert"), UNCASED),
         ("bert-cls", Tiny::new("bert").legacy_names().modules(&[Pooling(&["cls_token"])]), UNCASED),
@@ -87,7 +94,7 @@ fn every_family_passes_in_every_precision() {
         for &precision in Backend::Gguf.precisions() {
             assert_passed(&format!("{name} {precision}"), &export(folder.path(), precision).smoke_against(&cases));
         }
-        if ["llama-biased", "qwen2", "bert"].contains(&name) {
+        if ["llama-biased", "qwen2", "gemma4-text", "lfm2", "bert"].contains(&name) {
             let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Q4_0) };
             assert_passed(
                 &format!("{name} calibrated"),

@@ -34,9 +34,12 @@ pub const PRE_TOKENIZERS: [&str; 8] = ["gpt-2", "smollm", "llama-bpe", "dbrx", "
 pub fn replace(folder: &Path, kind: Kind) {
     edit(&folder.join("tokenizer.json"), |tokenizer| {
         let added = tokenizer["added_tokens"].as_array().unwrap().iter();
-        let added: Vec<String> = added.map(|token| token["content"].as_str().unwrap().to_owned()).collect();
+        // A model's own words lie after the bytes, and stay there.
+        let (added, own): (Vec<&Value>, Vec<&Value>) = added.partition(|token| token["id"].as_u64() < Some(256));
+        let [added, own] =
+            [added, own].map(|list| Vec::from_iter(list.iter().map(|it| it["content"].as_str().unwrap().to_owned())));
         let parts = match kind {
-            Kind::ByteLevel(name) => byte_level(name, added),
+            Kind::ByteLevel(name) => byte_level(name, added, own),
             Kind::SentencePiece => sentencepiece(added),
             Kind::Unigram => unigram(added),
             Kind::WordPiece { lowercase } => word_piece(lowercase, added),
@@ -66,7 +69,7 @@ fn byte_character(byte: u8) -> String {
     char::from_u32(code).unwrap().to_string()
 }
 
-fn byte_level(name: &str, added: Vec<String>) -> Value {
+fn byte_level(name: &str, added: Vec<String>, own: Vec<String>) -> Value {
     let words = |digits| format!(r"{CONTRACTION}|{LEAD}\p{{L}}+|{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}");
     let cased = |ending, digits| {
         format!(
@@ -90,8 +93,11 @@ fn byte_level(name: &str, added: Vec<String>) -> Value {
 
     let merges = pairs(&PAIRED.bytes().map(byte_character).collect::<Vec<_>>());
     // No merge makes the last token, so only `ignore_merges` gives it.
-    let tokens =
-        (0..=255).map(byte_character).chain(merges.iter().map(|pair| pair.concat())).chain(["Ġthe".to_owned()]);
+    let tokens = (0..=255)
+        .map(byte_character)
+        .chain(own)
+        .chain(merges.iter().map(|pair| pair.concat()))
+        .chain(["Ġthe".to_owned()]);
     json!({
         "normalizer": name.starts_with("qwen").then(|| json!({ "type": "NFC" })),
         "pre_tokenizer": { "type": "Sequence", "pretokenizers": split.into_iter().chain(digits).chain([bytes.clone()]).collect::<Value>() },

@@ -1,0 +1,42 @@
+//! GGUF variants in a release that has no llama.cpp to run them on.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use super::qwen35::checkpoint;
+use crate::harness::CACHE;
+
+/// Returns all that it printed.
+#[track_caller]
+fn modelcut(folder: &Path, line: &str, status: i32) -> String {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_modelcut"));
+    let output = command.args(line.split(' ')).current_dir(folder).env("MODELCUT_CACHE", &*CACHE).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{line}\n{text}");
+    text
+}
+
+#[test]
+fn a_variant_is_released_only_as_untested_and_with_its_projector() {
+    let (model, project) = (checkpoint("qwen3_5"), tempfile::tempdir().unwrap());
+    let write_manifest = |variant: &str| {
+        let head = format!("version = 1\ntag = 'v1'\n[[models]]\nname = 'qwen'\npath = '{}'", model.path().display());
+        fs::write(
+            project.path().join("modelcut.toml"),
+            format!("{head}\nvariants = [{{ backend = 'gguf', {variant} }}]"),
+        )
+        .unwrap();
+    };
+    write_manifest("precision = 'int8'");
+    assert!(modelcut(project.path(), "plan", 2).contains("use one of fp16, q8_0, q4_0"));
+    write_manifest("precision = 'q8_0'");
+    assert!(modelcut(project.path(), "release", 1).contains(r#"smoke = "llama.cpp""#));
+
+    write_manifest("precision = 'q8_0', untested = 'no llama.cpp here'");
+    modelcut(project.path(), "release", 0);
+    let files = fs::read_to_string(project.path().join("dist/v1/SHA256SUMS")).unwrap();
+    assert!(files.contains("qwen/gguf/qwen_gguf_q8_0.gguf") && files.contains("qwen/gguf/mmproj-qwen_gguf_q8_0.gguf"));
+    assert!(modelcut(project.path(), "smoke dist/v1", 3).contains("ran nothing"));
+    assert!(modelcut(project.path(), "run dist/v1 --backend gguf hello", 2).contains("needs llama.cpp"));
+}
