@@ -50,7 +50,8 @@ impl Policy {
     /// Whether a required `fix` may turn out not to apply.
     fn excuses(&self, fix: &Fix) -> bool {
         let concerns = |backend: &Backend| {
-            fix.component.as_deref() == Some(EXECUTORCH)
+            *backend != Backend::Gguf
+                && fix.component.as_deref() == Some(EXECUTORCH)
                 && fix.backend.as_ref().is_none_or(|name| name == backend.name())
         };
         self.release_backends.as_ref().is_some_and(|backends| !backends.iter().any(concerns))

@@ -12,6 +12,7 @@ use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::Runtime;
+use modelcut_runtime::llama::Llama;
 
 use super::built_option::BuiltOption;
 use super::library_option::LibraryOption;
@@ -47,6 +48,8 @@ pub struct BundleRuntime<'a> {
     /// The fixes that those libraries lack. Only a release is refused for that.
     pub warnings: Vec<String>,
     libraries: Vec<Library>,
+    /// Why there is no llama.cpp. It matters only once a GGUF variant is to run.
+    no_llama: Option<anyhow::Error>,
     release: &'a Release,
 }
 
@@ -104,6 +107,9 @@ impl BundleChoice {
             None => Runtime::build(&pin, &fetcher)?,
         };
 
+        let llama = self.built.open(Role::LlamaCpp, release, terminal);
+        runtime.llama = llama.iter().flatten().next().map(|built| Llama::build(&built.folder, &fetcher)).transpose()?;
+
         let required = release.audits.iter().take(1).flat_map(|audit| &audit.required).map(String::as_str);
         let required: BTreeSet<&str> = required.chain([VULKAN_FIX]).collect();
         let mut warnings = Vec::new();
@@ -113,18 +119,26 @@ impl BundleChoice {
             warnings.extend(required.iter().filter_map(lack));
         }
         warnings.iter().for_each(|warning| terminal.note(format!("warning: {warning}")));
-        Ok(BundleRuntime { runtime, warnings, libraries, release })
+        Ok(BundleRuntime { runtime, warnings, libraries, no_llama: llama.err(), release })
     }
 }
 
 impl BundleRuntime<'_> {
     pub fn can_run(&self, variant: &VariantRecord) -> bool {
+        if variant.backend == Backend::Gguf {
+            return self.runtime.llama.is_some();
+        }
         let built = self.release.smoke_build(Role::Executorch);
         libraries::can_run(variant.backend, &self.libraries)
             || built.is_some_and(|build| libraries::has_backend(&build.audit, variant.backend))
     }
 
     pub fn require(&self, variant: &VariantRecord) -> Result<()> {
+        if variant.backend == Backend::Gguf && self.runtime.llama.is_none() {
+            let hint =
+                "needs llama.cpp\nhint: build it with `modelcut runtime build`, and pass its folder with --runtime";
+            bail!("{}: {}", variant.file, self.no_llama.as_ref().map_or(hint.to_owned(), ToString::to_string));
+        }
         let recorded = self.release.runtime.backend_libraries.iter();
         let recorded: String =
             recorded.map(|it| format!("\n  it was released with {} ({})", it.name, it.sha256)).collect();

@@ -1,6 +1,9 @@
 //! `modelcut smoke`
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
+use modelcut_manifests::Backend;
 use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_manifests::smoke::Outcome;
@@ -58,7 +61,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     terminal.report(args.format, &report, || {
         let details = if args.verbose { every_check(&models) } else { String::new() };
         let (table, version, caveat) = (summary::variants(&models), &runtime.pin.version, summary::caveat(&models));
-        format!("{details}{table}\n\n{tag} {verdict} its smoke test on ExecuTorch {version}{caveat}.")
+        let name = |it: &VariantRecord| {
+            if it.backend == Backend::Gguf { "llama.cpp".to_owned() } else { format!("ExecuTorch {version}") }
+        };
+        let runtimes = Vec::from_iter(BTreeSet::from_iter(variants(&models).map(name))).join(" and ");
+        format!("{details}{table}\n\n{tag} {verdict} its smoke test on {runtimes}{caveat}.")
     })?;
     Ok(status)
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
@@ -72,7 +73,8 @@ impl<'a> Natives<'a> {
     /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
     fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
         let mut artifacts = Vec::new();
-        for variant in models.iter().flat_map(|model| &model.variants) {
+        // A GGUF file names no operators to look for.
+        for variant in models.iter().flat_map(|model| &model.variants).filter(|it| it.backend != Backend::Gguf) {
             artifacts.push((Model::read(&root.join(&variant.file), &variant.file)?, variant.untested.is_none()));
         }
         let audit =

@@ -1,5 +1,6 @@
 //! Decides what a release will do, without the network and without writing anything.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -7,10 +8,15 @@ use modelcut_artifacts::sign::SigningKey;
 use modelcut_manifests::Backend;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
+use modelcut_manifests::recipe::Role;
 use modelcut_manifests::share::Share;
 
 use super::tag::Destination;
 use super::{Budget, preflight};
+
+const SUPPLY_LLAMA_CPP: &str = r#"GGUF files are tested on llama.cpp, and the manifest does not build it
+  hint: add a [[builds]] table with smoke = "llama.cpp", as in manifests/examples/llama-cpp.toml,
+    or release the variant without running it, by giving it a reason: untested = "tested in the app's own CI""#;
 
 const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and no backend library of the manifest has one
   hint: build ExecuTorch's Vulkan backend as a shared library for this machine, and add it to the manifest:
@@ -97,13 +103,22 @@ impl Plan {
 
     /// Objects to each variant that is to be tested on a backend that the runner will not have, and says what to do.
     pub fn unrunnable(&self, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
-        let mut objections = Vec::new();
+        let has_llama = self.manifest.smoke_build(Role::LlamaCpp).is_some();
+        let (mut objections, mut remedies) = (Vec::new(), BTreeSet::new());
         for Model { name, variants, .. } in &self.manifest.models {
-            let tested = variants.iter().filter(|variant| variant.untested.is_none()).map(|variant| &variant.options);
-            let stranded = tested.filter(|options| !can_run(options.backend));
-            objections.extend(stranded.map(|it| format!("{name} {} {} cannot be tested", it.backend, it.precision)));
+            for options in variants.iter().filter(|variant| variant.untested.is_none()).map(|variant| &variant.options)
+            {
+                let (is_runnable, remedy) = match options.backend {
+                    Backend::Gguf => (has_llama, SUPPLY_LLAMA_CPP),
+                    backend => (can_run(backend), SUPPLY_A_RUNTIME),
+                };
+                if !is_runnable {
+                    objections.push(format!("{name} {} {} cannot be tested", options.backend, options.precision));
+                    remedies.insert(remedy);
+                }
+            }
         }
-        objections.extend((!objections.is_empty()).then(|| SUPPLY_A_RUNTIME.to_owned()));
+        objections.extend(remedies.into_iter().map(str::to_owned));
         objections
     }
 }

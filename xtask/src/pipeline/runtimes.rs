@@ -3,6 +3,7 @@
 use anyhow::Result;
 use modelcut_manifests::recipe::Role;
 use modelcut_runtime::Runtime;
+use modelcut_runtime::llama::Llama;
 
 use super::{Natives, Run};
 
@@ -12,5 +13,6 @@ pub fn build(run: &Run, natives: &Natives) -> Result<Runtime> {
         None => Runtime::build(&run.plan.manifest.runtime, run.fetcher)?,
     };
     natives.libraries.iter().for_each(|library| library.add_to(&mut runtime));
-    Ok(runtime)
+    let llama = natives.builds.host(Role::LlamaCpp).map(|made| Llama::build(&made.built.folder, run.fetcher));
+    Ok(Runtime { llama: llama.transpose()?, ..runtime })
 }
