@@ -3,6 +3,7 @@
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
     python peer/benchmark [audit] [embedder] [decoder] [large] [gemma]
+    python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity]
 """
 
 import argparse
@@ -10,22 +11,28 @@ import subprocess
 from pathlib import Path
 
 import exports
+import llama_cpp
 from report import Report
 
 SUITES = ["audit", "embedder", "decoder", "large", "gemma"]
+GGUF_SUITES = ["gguf", "perplexity"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES)} (default: all)")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES + GGUF_SUITES)} (default: all)")
     parser.add_argument("--work", type=Path, default=Path("target/benchmark"), help="where the files go")
     parser.add_argument("--modelcut", type=Path, help="the binary to measure (default: build this checkout's)")
     parser.add_argument("--prose", type=Path, default=Path(__file__).with_name("prose.txt"), help="a passage a line")
+    parser.add_argument("--llama-cpp", type=Path, help="llama.cpp's source, without which GGUF is left out")
+    parser.add_argument("--text", type=Path, help="to measure perplexity on (default: Python's language reference)")
     parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
     args = parser.parse_args()
-    suites = args.suites or SUITES
-    if unknown := set(suites) - set(SUITES):
+    suites = args.suites or SUITES + (GGUF_SUITES if args.llama_cpp else [])
+    if unknown := set(suites) - set(SUITES + GGUF_SUITES):
         parser.error(f"no suite is called {', '.join(unknown)}")
+    if set(suites) & set(GGUF_SUITES) and not args.llama_cpp:
+        parser.error("the GGUF suites need --llama-cpp")
     if args.modelcut is None:
         subprocess.run(["cargo", "xtask", "--version"], check=True, stdout=subprocess.DEVNULL)
     args.work.mkdir(parents=True, exist_ok=True)
@@ -33,10 +40,10 @@ def main() -> None:
     report = Report()
     bench = exports.Bench((args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report)
     for suite in [] if args.no_export else suites:
-        getattr(bench, suite)()
+        getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
 
     # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
-    if suites := [suite for suite in suites if suite != "audit"]:
+    if suites := [suite for suite in suites if suite not in ["audit", *GGUF_SUITES]]:
         import runs
 
         passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]

@@ -72,7 +72,16 @@ class Converter:
         text = self.text or self.bench.work / "python_reference.txt"
         if self.text is None:
             text.write_text("\n".join(topics[topic] for topic in sorted(topics)), encoding="utf-8")
-        options = ["--ctx-size", str(CONTEXT), "--batch-size", str(CONTEXT), "--chunks", str(CHUNKS), "--device", "none"]
+        options = [
+            "--ctx-size",
+            str(CONTEXT),
+            "--batch-size",
+            str(CONTEXT),
+            "--chunks",
+            str(CHUNKS),
+            "--device",
+            "none",
+        ]
         output = measure(["llama-perplexity", "--model", self.file(name), "--file", text, *options]).output
         # It prints the perplexity so far after each chunk.
         return float(re.findall(r"\[\d+\]([\d.]+)", output)[-1])
