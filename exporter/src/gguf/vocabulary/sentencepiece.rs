@@ -79,7 +79,8 @@ pub fn unigram(vocabulary: &mut Vocabulary, unigram: &Unigram) -> Result<()> {
             Step::Precompiled { precompiled_charsmap } if character_map.is_none() => {
                 character_map = BASE64_STANDARD.decode(precompiled_charsmap).ok();
             }
-            Step::WhitespaceSplit => joins_spaces = true,
+            // llama.cpp splits only at spaces, into which the map has turned tabs and line breaks.
+            Step::WhitespaceSplit if character_map.is_some() => joins_spaces = true,
             Step::Replace { pattern: Pattern::Regex(regex), content }
                 if regex == " {2,}" && [" ", SPACE].contains(&&**content) =>
             {

@@ -31,7 +31,7 @@ pub fn header(subject: &Subject) -> Result<Header, Error> {
     Ok(header)
 }
 
-fn whole_header(file: &Path) -> Result<Header, Error> {
+pub fn whole_header(file: &Path) -> Result<Header, Error> {
     let header = Header::read(file)?;
     let (bytes, (expected, _)) = (file.metadata().at(file)?.len(), header.expected_bytes());
     let cause = format!("truncated: it has {bytes} of {expected} bytes");

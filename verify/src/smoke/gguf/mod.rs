@@ -10,7 +10,7 @@ use modelcut_artifacts::progress::Progress;
 use modelcut_manifests::smoke::{SmokeResult, Suite};
 use modelcut_runtime::llama::{Device, Llama, Usage};
 
-pub use self::file::{checks as file_checks, header};
+pub use self::file::{checks as file_checks, header, whole_header};
 use super::Subject;
 use super::steps::Performance;
 

@@ -134,7 +134,11 @@ fn unigram(added: Vec<String>) -> Value {
     let joined = pairs(&letters()).into_iter().filter(|[_, right]| right != "▁").map(|pair| pair.concat());
     let tokens = added.into_iter().chain(letters()).chain(joined);
     let scored = tokens.zip(1..).map(|(token, index): (_, i32)| json!([token, -5.0 - f64::from(index).sin()]));
+    // SentencePiece's trie in base64, of 256 nodes. It turns a tab, a line feed and a carriage return into a space.
+    let nodes = "AAQAAAAAAAAAAACAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAkhAAAKLQAAAAAAAAAAAAANMQAA";
+    let character_map = format!("{nodes}{}AAAgAA==", "A".repeat(1288));
     json!({
+        "normalizer": { "type": "Precompiled", "precompiled_charsmap": character_map },
         "pre_tokenizer": { "type": "Sequence", "pretokenizers": [
             { "type": "WhitespaceSplit" },
             { "type": "Metaspace", "replacement": "▁", "add_prefix_space": true },

@@ -46,6 +46,7 @@ fn a_tokenizer_that_llama_cpp_would_only_approximate_is_refused() {
         (SMOLLM, "/model/ignore_merges", json!(true), "`ignore_merges`"),
         (Kind::SentencePiece, "/model/merges", json!(["e t"]), "never merges"),
         (Kind::Unigram, "/model/unk_id", json!(null), "Unigram"),
+        (Kind::Unigram, "/normalizer", json!(null), "Unigram"),
         (UNCASED, "/normalizer/handle_chinese_chars", json!(false), "WordPiece"),
         (UNCASED, "/post_processor", json!(null), "a token on each side"),
     ] {
