@@ -3,8 +3,10 @@
 mod build;
 mod text;
 
+use std::env;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use modelcut_artifacts::gguf::{Entry, Header, keys, projector_path};
 use modelcut_manifests::export::Interface;
@@ -15,6 +17,7 @@ use crate::{Failure, Session};
 
 /// Where ggml looks for the Vulkan devices to use. Without it, it passes over software drivers.
 const VISIBLE_DEVICES: &str = "GGML_VK_VISIBLE_DEVICES";
+const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// A software driver compiles each shader on first use, and then reads about a token a second.
 const PATIENCE: u64 = 15;
 
@@ -78,6 +81,7 @@ impl Llama {
         };
         let start = |limits: &Limits, variable: Option<(&str, &str)>| {
             Session::start(&self.runner, file, cache_bytes(&header, context), limits, |command| {
+                isolate(command, &self.runner);
                 command.args([if device == Device::Cpu { "cpu" } else { "vulkan" }, task]).envs(variable);
                 command.args([context, batch].map(|length| length.to_string()));
                 command.arg(if usage.sees { projector_path(file) } else { PathBuf::new() });
@@ -88,7 +92,7 @@ impl Llama {
             return start(limits, Some(("GGML_DISABLE_VULKAN", "1")));
         }
         // Whoever names a device may have named a software driver.
-        if std::env::var_os(VISIBLE_DEVICES).is_some() {
+        if env::var_os(VISIBLE_DEVICES).is_some() {
             return start(&patient(limits, file), None);
         }
         match start(limits, None) {
@@ -96,6 +100,21 @@ impl Llama {
                 start(&patient(limits, file), Some((VISIBLE_DEVICES, "0")))
             }
             session => session,
+        }
+    }
+}
+
+/// Keeps the environment from swapping in backends that were not audited, or other kernels than an app gets.
+fn isolate(command: &mut Command, runner: &Path) {
+    // libggml's own search path yields to this one, which the user's driver may need.
+    let mut folders = runner.with_file_name("lib").into_os_string();
+    if let Some(others) = env::var_os(LIBRARY_PATH).filter(|others| !others.is_empty()) {
+        folders.extend([":".as_ref(), others.as_os_str()]);
+    }
+    command.env(LIBRARY_PATH, folders);
+    for (name, _) in env::vars_os() {
+        if name != VISIBLE_DEVICES && name.as_encoded_bytes().starts_with(b"GGML_") {
+            command.env_remove(name);
         }
     }
 }

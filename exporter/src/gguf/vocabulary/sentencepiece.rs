@@ -30,7 +30,8 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
         {
             false
         }
-        [Step::Metaspace { replacement: '▁', prepend_scheme, split: false }] => prepend_scheme != "never",
+        // With another scheme it adds no space before a space, where llama.cpp would.
+        [Step::Metaspace { replacement: '▁', prepend_scheme, split: false }] if prepend_scheme == "never" => false,
         _ => return Err(vocabulary.unknown(format!("BPE with byte fallback after {}", vocabulary.steps))),
     };
     vocabulary.choose("llama", "default");

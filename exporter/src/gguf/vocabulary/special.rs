@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::graph::Model;
 
 /// llama.cpp stops at a token with one of these texts without being told.
-const KNOWN_ENDINGS: [&str; 6] =
-    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"];
+const KNOWN_ENDINGS: [&str; 7] =
+    ["<|end_of_text|>", "<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|end|>", "<|endoftext|>", "<end_of_turn>"];
 /// For the other stop tokens, beside the end of the text.
 const SPARE_ENDINGS: [&str; 2] = ["eot_token_id", "eom_token_id"];
 

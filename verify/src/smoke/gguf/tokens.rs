@@ -12,8 +12,9 @@ use crate::smoke::texts::{FACTS, PASSAGE, SENTENCES};
 use crate::smoke::words::excerpt;
 
 /// Where the ways to split a text differ: long numbers, contractions, changes of case, and runs of spaces and lines.
-const AWKWARD: [&str; 5] = [
+const AWKWARD: [&str; 6] = [
     "",
+    " at sea ",
     "It's 12301230 or 3.210, and THEY'LL say that we'd've paid $1,000.20 (30%)!",
     "at  sea,   east\tand\n\nwest.\n/net\r\nsat \n ten",
     "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
@@ -46,8 +47,9 @@ pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>,
 const STRIPS_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
 
 /// Hangul, and the scripts of India. llama.cpp takes parts of their syllables for accents, whatever a file says.
-fn has_syllables(text: &str) -> bool {
-    text.chars().any(|letter| matches!(letter, '\u{900}'..='\u{dff}' | '\u{ac00}'..='\u{d7af}'))
+fn syllabic_letters(text: &str) -> usize {
+    text.matches(|letter| matches!(letter, '\u{900}'..='\u{dff}' | '\u{1100}'..='\u{11ff}' | '\u{ac00}'..='\u{d7af}'))
+        .count()
 }
 
 struct Comparison {
@@ -60,7 +62,7 @@ struct Comparison {
 impl Comparison {
     fn texts(&mut self) -> Result<Finding, Halt> {
         let mut texts: Vec<&str> = SENTENCES.lines().chain(AWKWARD).chain([PASSAGE]).collect();
-        texts.retain(|text| !(self.strips_accents && has_syllables(text)));
+        texts.retain(|text| !(self.strips_accents && syllabic_letters(text) > 0));
         let differences = self.differences(&texts)?;
         Ok(match differences.first() {
             None => {
@@ -70,16 +72,23 @@ impl Comparison {
         })
     }
 
-    /// No file can mend these, and an English model is none the worse. So they are shown, and neither pass nor fail.
+    /// No file can mend these. A model that has only single letters of those scripts is none the worse.
     fn syllables(&mut self) -> Result<Finding, Halt> {
-        let texts: Vec<&str> = SENTENCES.lines().filter(|text| has_syllables(text)).collect();
-        Ok(match self.differences(&texts)?.len() {
-            0 => Finding::pass("the same ids for Korean and Hindi"),
-            count => Finding::not_run(format!(
-                "llama.cpp strips accents in its own way, and gives other ids for {count} of {} texts in Korean and Hindi",
-                texts.len()
-            )),
-        })
+        let texts: Vec<&str> = SENTENCES.lines().filter(|text| syllabic_letters(text) > 0).collect();
+        let count = self.differences(&texts)?.len();
+        if count == 0 {
+            return Ok(Finding::pass("the same ids for Korean and Hindi"));
+        }
+        let detail = format!(
+            "llama.cpp strips accents in its own way, and gives other ids for {count} of {} texts in Korean and Hindi",
+            texts.len()
+        );
+        for token in self.ours.encode(&texts.join(" "))? {
+            if syllabic_letters(&self.ours.decode(&[token])?) > 1 {
+                return Ok(Finding::fail(detail));
+            }
+        }
+        Ok(Finding::not_run(format!("{detail}, of which the model knows no words")))
     }
 
     fn differences(&mut self, texts: &[&str]) -> Result<Vec<String>, Halt> {

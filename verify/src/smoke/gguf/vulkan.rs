@@ -12,12 +12,16 @@ use crate::smoke::prediction::{agreement, divergence, mean, nats, summarize};
 use crate::smoke::steps::{self, Finding, Halt, Performance};
 use crate::smoke::{Subject, brought, gpu};
 
-const LENGTHS: [usize; 3] = [32, 33, LONGEST];
+const LENGTHS: [usize; 3] = [32, PAST_32, LONGEST];
+const PAST_32: usize = 33;
 const LONGEST: usize = 64;
 /// The single tokens that are read after each prompt, which show what it left in the cache.
 const STEPS: usize = 2;
 /// The mean over a few positions strays further than the mean over the passage, on which the ceiling is set.
 const ALLOWANCE: f64 = 3.0;
+// The two backends hold the same weights, so whatever the precision, they differ only in how they round activations.
+const MAX_KL_FROM_CPU: f64 = 0.02;
+const MIN_COSINE_TO_CPU: f64 = 0.999;
 const REPLY_TOKENS: usize = 12;
 
 const NO_GPU: &str =
@@ -97,7 +101,7 @@ fn embedders(
         Ok(output?.values)
     };
     performance.check("vulkan-parity", || {
-        let (mut cosines, floor) = (Vec::new(), floors.min_cosine.unwrap_or(1.0));
+        let (mut cosines, floor) = (Vec::new(), floors.min_cosine.unwrap_or(1.0).max(MIN_COSINE_TO_CPU));
         for &length in &lengths {
             cosines.push(cosine(&embed(&mut cpu, length)?, &embed(&mut gpu, length)?));
         }
@@ -135,14 +139,17 @@ fn decoders(
             from_reference.push(mean(&errors));
         }
         let ceiling = floors.max_kl.unwrap_or(0.0) * ALLOWANCE;
+        let cpu_ceiling = ceiling.min(MAX_KL_FROM_CPU);
         let list = |figures: &[f64]| figures.iter().map(|&kl| nats(kl)).collect::<Vec<_>>().join(", ");
         let detail = format!(
-            "KL from the CPU {} and from the reference {} (ceiling {}) for {lengths:?} tokens",
+            "KL from the CPU {} (ceiling {}) and from the reference {} (ceiling {}) for {lengths:?} tokens",
             list(&from_cpu),
+            nats(cpu_ceiling),
             list(&from_reference),
             nats(ceiling)
         );
-        Ok(Finding::judge(from_cpu.iter().chain(&from_reference).all(|&kl| kl <= ceiling), detail))
+        let is_within = |figures: &[f64], ceiling| figures.iter().all(|&kl| kl <= ceiling);
+        Ok(Finding::judge(is_within(&from_cpu, cpu_ceiling) && is_within(&from_reference, ceiling), detail))
     });
     performance.check("vulkan-answer", || answer(&mut cpu, &mut gpu, cases));
     performance.check("vulkan-repeatable", || repeat(&lengths, repeats, |length| read(&mut gpu, 0, length)));
@@ -156,7 +163,10 @@ fn answer(cpu: &mut Decoder, gpu: &mut Decoder, cases: &GenerationCases) -> Resu
     else {
         return Ok(Finding::not_run(format!("the reference answers no question of up to {room} tokens")));
     };
-    let (mut position, mut input, mut compared) = (0, prompt.tokens.clone(), 0);
+    // Some of the passage goes before a short question, to reach the kernel for longer prompts.
+    let padding = prefix(&cases.tokens, PAST_32.min(room).saturating_sub(prompt.tokens.len()))?;
+    let (mut position, mut input, mut compared) = (0, [padding, &prompt.tokens].concat(), 0);
+    let length = input.len();
     while compared < REPLY_TOKENS {
         let on_cpu = cpu.logits(&input, position)?;
         let on_gpu = gpu.logits(&input, position).map_err(|failure| Halt::on(format!("{:?}", prompt.text), failure))?;
@@ -170,7 +180,7 @@ fn answer(cpu: &mut Decoder, gpu: &mut Decoder, cases: &GenerationCases) -> Resu
         }
         (position, input) = (position + input.len(), vec![token]);
     }
-    Ok(Finding::pass(format!("the CPU's {compared} tokens in reply to a prompt of {}", prompt.tokens.len())))
+    Ok(Finding::pass(format!("the CPU's {compared} tokens in reply to a prompt of {length}")))
 }
 
 /// The fault varies from run to run, and so may spare the one that was compared.

@@ -55,6 +55,13 @@ fn a_tokenizer_that_llama_cpp_would_only_approximate_is_refused() {
         edit(&folder.path().join("tokenizer.json"), |tokenizer| *tokenizer.pointer_mut(place).unwrap() = value);
         assert_refused(folder.path(), &options(Q8_0), words);
     }
+    let folder = checkpoint(&Tiny::new("llama"), Kind::SentencePiece);
+    edit(&folder.path().join("tokenizer.json"), |tokenizer| {
+        tokenizer["normalizer"] = json!(null);
+        tokenizer["pre_tokenizer"] =
+            json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false });
+    });
+    assert_refused(folder.path(), &options(Q8_0), "Metaspace");
     // Its spaces are bytes, which llama.cpp would turn into `▁`.
     let folder = harness::checkpoint(&Tiny::new("llama"));
     assert_refused(folder.path(), &options(Q8_0), "no normalizer and no pre-tokenizer");
