@@ -48,7 +48,7 @@ pub struct Run {
     pub precision: String,
     pub sha256: Digest,
     pub bytes: u64,
-    /// The version or commit of the runtime.
+    /// The runtime, with its version or the digest of its build.
     pub runtime: String,
     /// Of the input, in tokens. Absent where the input has one size.
     pub length: Option<u64>,

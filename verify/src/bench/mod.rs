@@ -36,7 +36,7 @@ pub struct Entrant<'a> {
     pub variant: &'a VariantRecord,
     pub engine: Engine,
     pub architecture: Option<String>,
-    /// The version or commit of what runs it.
+    /// What runs it, with its version.
     pub runtime: String,
 }
 

@@ -51,8 +51,8 @@ pub fn of(suite: &Suite, lengths: &[usize], model: &str) -> Result<Vec<Workload>
         }
         Suite::ImageClassification(cases) | Suite::ImageEmbedding(cases) => images(cases).map(|only| vec![only]),
         Suite::SpeechToText(cases) => speech(cases).map(|only| vec![only]),
-        Suite::Brought(cases) => {
-            let work = format!("run its {} cases", cases.cases.len());
+        Suite::Brought(_) => {
+            let work = "run each of its cases".to_owned();
             Some(vec![Workload { length: None, work, timed: Job::Replay, proof: None }])
         }
         Suite::VisionLanguage(cases) => {

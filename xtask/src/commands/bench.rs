@@ -10,10 +10,12 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_fleet::milliseconds;
+use modelcut_manifests::Backend;
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
+use modelcut_runtime::Runtime;
 use modelcut_verify::bench::{Entrant, Findings, Settings, race, this_machine};
 use modelcut_verify::report::{self, Section};
 
@@ -77,7 +79,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         let mut entrants = Vec::new();
         for (variant, engine) in offers(model).filter(is_wanted) {
             let architecture = defaults::traits(variant, &bundle.file(&variant.file)?)?.architecture;
-            let entrant = Entrant { variant, engine, architecture, runtime: host.runtime.record.pin.version.clone() };
+            let entrant = Entrant { variant, engine, architecture, runtime: runtime_name(&host.runtime, variant) };
             match host.can_run(variant) {
                 true => entrants.push(entrant),
                 false => findings
@@ -104,6 +106,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         false if bench.runs.is_empty() => Status::Undecided,
         false => Status::Passed,
     })
+}
+
+/// llama.cpp has no version to pin, and its runner's folder is named by a digest of its libraries.
+fn runtime_name(runtime: &Runtime, variant: &VariantRecord) -> String {
+    match runtime.llama.as_ref().filter(|_| variant.backend == Backend::Gguf) {
+        Some(llama) => {
+            let folder = llama.runner.parent().and_then(Path::file_name).unwrap_or_default();
+            format!("llama.cpp, build {:.12}", folder.to_string_lossy())
+        }
+        None => format!("ExecuTorch {} ({:.12})", runtime.record.pin.version, runtime.record.pin.commit),
+    }
 }
 
 fn offers(model: &ModelRecord) -> impl Iterator<Item = (&VariantRecord, Engine)> {

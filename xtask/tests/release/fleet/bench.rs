@@ -1,12 +1,15 @@
 //! `bench`, and what `defaults` makes of its results. No time is asserted.
 
+use modelcut_runtime::text::Tokenizer;
+use modelcut_verify::reference;
 use serde_json::json;
 
 use super::{RELEASED, column};
 use crate::assert_holds;
-use crate::project::{Project, run};
+use crate::project::{MANIFEST, Project, run};
 use crate::support::Tiny;
 
+const QUICKLY: &str = "bench dist/v1 --warmup 0 --repeats 3 --threads 1 --format json";
 const WITH_GPU: &str = "bench dist/v1 --backend-library backend.so --threads 1 --device ci";
 
 #[test]
@@ -50,7 +53,7 @@ fn an_only_that_matches_nothing_is_an_error_and_what_cannot_run_here_is_listed()
 fn a_decoder_is_timed_on_the_same_work_and_held_to_its_reference() {
     let project = Project::of(&Tiny::new("llama"));
     project.run("release", 0);
-    let bench = "bench dist/v1 --lengths 8 --repeats 3 --threads 1 --format json";
+    let bench = &format!("{QUICKLY} --lengths 8");
     let runs = &project.run(bench, 0).json()["runs"];
     assert_eq!(column(runs, "work"), json!(vec!["read 8 tokens, and decode 16"; 2]));
 
@@ -58,4 +61,32 @@ fn a_decoder_is_timed_on_the_same_work_and_held_to_its_reference() {
     release["models"][0]["variants"][1]["smoke"]["floors"]["max_kl"] = json!(1e-12);
     let runs = &project.write("dist/v1/release.json", release.to_string()).run(bench, 1).json()["runs"];
     assert_holds(&runs[1], ["its output is wrong: KL"]);
+}
+
+#[test]
+fn models_that_see_or_hear_are_timed_on_their_stored_media() {
+    for (model_type, work) in
+        [("vit", "take one image"), ("whisper", "samples, and decode"), ("idefics3", "tokens with it")]
+    {
+        let project = Project::of(&Tiny::new(model_type));
+        project.write("modelcut.toml", MANIFEST.replace(r#"{ backend = "xnnpack", precision = "int8" },"#, ""));
+        project.run("release", 0);
+        let runs = &project.run(&format!("{QUICKLY} --lengths 4"), 0).json()["runs"];
+        assert_holds(runs, [work, "against the reference"]);
+    }
+}
+
+#[test]
+fn a_brought_file_is_timed_on_its_own_cases() {
+    let project = Project::embedder();
+    project.run("export ./tiny --precision fp32 -o theirs.pte", 0);
+    let tokens = Tokenizer::open(&project.path("tiny")).unwrap().encode("water").unwrap();
+    let embedding = reference::Embedder::load(&project.path("tiny")).unwrap().embed(&tokens).unwrap();
+    let case = json!({ "inputs": [[tokens], [vec![1; tokens.len()]]], "outputs": [[embedding]] });
+    project.write("cases.json", json!({ "version": 1, "reference": "ours", "cases": [case] }).to_string());
+    let manifest = "version = 1\ntag = 'v1'\n[[brought]]\nname = 'theirs'\ncases = 'cases.json'\n\
+                    variants = [{ backend = 'xnnpack', precision = 'fp32', path = 'theirs.pte' }]";
+    project.write("modelcut.toml", manifest).run("release", 0);
+    assert_holds(&project.run(QUICKLY, 0).json()["runs"], ["run each of its cases", "1 of 1 cases"]);
+    assert_holds(project.run("select dist/v1", 0).stdout, ["theirs: xnnpack fp32"]);
 }
