@@ -3,7 +3,7 @@
 use modelcut_manifests::fleet::table::Choice;
 use modelcut_manifests::fleet::{Band, Test, When, fact};
 
-use crate::contest::{Contest, Entry, Merit, rank};
+use crate::contest::{Contest, Entry, rank};
 use crate::device::Device;
 use crate::evidence::Dossier;
 use crate::offer::Offer;
@@ -12,14 +12,20 @@ pub fn of(dossier: &Dossier, devices: &[Device], band: Band) -> Vec<Choice> {
     let offers = &dossier.model.offers;
     let (mut preferred, mut last_resorts) = (Vec::new(), Vec::new());
     for (&device, contests) in &dossier.contests {
-        let device = &devices[device];
         let tested = |contest: &Contest| Contest {
             length: contest.length,
             entries: contest.entries.iter().copied().filter(|entry| offers[entry.offer].untested.is_none()).collect(),
         };
-        let contests = Vec::from_iter(contests.iter().map(tested));
-        let rows = Rows { offers, device, band };
+        let mut contests = Vec::from_iter(contests.iter().map(tested));
+        // A length whose rows were all set aside is still one that no other can speak for.
+        let tried = dossier.lengths.range((device, 0)..(device + 1, 0)).map(|&(_, length)| Some(length));
+        contests.extend(tried.map(|length| Contest { length, entries: Vec::new() }));
+        contests.sort_by_key(|contest| contest.length);
+        contests.dedup_by_key(|contest| contest.length);
+
+        let rows = Rows { offers, device: &devices[device], band };
         preferred.extend(rows.by_length(&contests));
+        preferred.extend(rows.at_other_lengths(&contests));
         preferred.extend(rows.at_any_length(&contests));
         last_resorts.extend(rows.unpaired(&contests));
     }
@@ -49,19 +55,42 @@ impl Rows<'_> {
         {
             let border = |other: Option<usize>| Some(between(length, lengths.get(other?)?.0));
             let (from, below) = (border(index.checked_sub(1)), border(Some(index + 1)));
+            let is_flanked = lengths[..index].last().is_some_and(|(_, shorter)| self.is_paired(&shorter.entries));
             choices.extend(self.ranked(contest, |offer| {
                 // A GPU's fixed costs weigh more as inputs shorten, so its win does not reach far below the shortest.
-                let from = from.or(offer.engine.is_gpu.then_some(length.div_ceil(2)));
+                let from = from.max((offer.engine.is_gpu && !is_flanked).then_some(length.div_ceil(2)));
                 self.device.exactly().and(fact::LENGTH, Test::range(from.or(Some(0)), below))
             }));
         }
         choices
     }
 
+    /// Keeps a stated length that no comparison speaks for from the rows that are for an app which states none.
+    fn at_other_lengths(&self, contests: &[Contest]) -> Vec<Choice> {
+        let is_needed =
+            self.has_unproved_length(contests) && contests.iter().any(|contest| self.is_paired(&contest.entries));
+        let choice = |offer: &Offer| Choice {
+            when: self.device.exactly().and(fact::LENGTH, Test::range(Some(0), None::<u64>)),
+            variant: offer.id(),
+            why: format!(
+                "on {}, no comparison near this length favours another, so it gets a CPU variant",
+                self.device.name
+            ),
+        };
+        self.offers.iter().filter(|offer| is_needed && offer.is_fallback()).map(choice).collect()
+    }
+
+    fn has_unproved_length(&self, contests: &[Contest]) -> bool {
+        contests.iter().any(|contest| contest.length.is_some() && !self.is_paired(&contest.entries))
+    }
+
     /// For an app that gives no length: results that state none, or else what loses least at its worst length.
     fn at_any_length(&self, contests: &[Contest]) -> Vec<Choice> {
         let paired = Vec::from_iter(contests.iter().filter(|contest| self.is_paired(&contest.entries)));
-        let Some(first) = paired.first() else { return Vec::new() };
+        let Some(first) = paired.first().filter(|first| first.length.is_none() || !self.has_unproved_length(contests))
+        else {
+            return Vec::new();
+        };
         if first.length.is_none() || paired.len() == 1 {
             return self.ranked(first, |_| self.device.exactly());
         }
@@ -103,12 +132,18 @@ impl Rows<'_> {
 
     fn ranked(&self, contest: &Contest, when: impl Fn(&Offer) -> When) -> Vec<Choice> {
         let at = contest.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
-        let choice = |(entry, merit): (Entry, Merit)| Choice {
-            when: when(&self.offers[entry.offer]),
-            variant: self.offers[entry.offer].id(),
-            why: format!("on {}{at}: {}", self.device.name, merit.explain(&entry, self.offers)),
-        };
-        rank(&contest.entries, self.offers, self.band).into_iter().map(choice).collect()
+        let (mut choices, mut caveat) = (Vec::new(), String::new());
+        for (entry, merit) in rank(&contest.entries, self.offers, self.band) {
+            let (offer, merit) = (&self.offers[entry.offer], merit.explain(&entry, self.offers));
+            let why = format!("on {}{at}{caveat}: {merit}", self.device.name);
+            choices.push(Choice { when: when(offer), variant: offer.id(), why });
+            let unproved =
+                if offer.engine.is_gpu && contest.length.is_some() { " or unproved at this length" } else { "" };
+            if caveat.is_empty() {
+                caveat = format!(", the best that is left, since {} is denied{unproved}", offer.id());
+            }
+        }
+        choices
     }
 
     /// A preference needs a rival, and the CPU among the two.

@@ -76,7 +76,7 @@ impl Merit {
                 )
             }
             Self::Safer(rival) => format!("ties with {} and is the safer", against(&rival)),
-            Self::Last => format!("ran in {}", milliseconds(entry.median_ms)),
+            Self::Last => format!("it ran in {}", milliseconds(entry.median_ms)),
         }
     }
 }

@@ -62,8 +62,23 @@ impl Device {
 
     /// This very hardware: under another GPU, its name is another device's.
     pub fn exactly(&self) -> When {
-        self.family().into_iter().fold(self.by_name(), |when, family| when.and(fact::GPU_FAMILY, Test::is([family])))
+        let family = self.family().map(|family| (fact::GPU_FAMILY, Test::is([family])));
+        let number = self.facts.get(fact::GPU).and_then(|gpu| model_number(gpu));
+        let model = number.map(|number| (fact::GPU, Test { contains: vec![number.to_owned()], ..Test::default() }));
+        family.into_iter().chain(model).fold(self.by_name(), |when, (fact, test)| when.and(fact, test))
     }
+
+    /// Why a row under this device's name is not of this hardware.
+    pub fn other_gpu(&self, row: &Measurement) -> Option<String> {
+        let (its, usual) = (row.facts.get(fact::GPU)?, self.facts.get(fact::GPU)?);
+        let [a, b] = [its, usual].map(|gpu| fold(model_number(gpu).unwrap_or(gpu)));
+        (a != b).then(|| format!("its GPU is {its}, where this device has {usual}; give it a device name of its own"))
+    }
+}
+
+/// What every spelling of a GPU's name has: `G68` of `Mali-G68 MC4`, and `750` of `Adreno (TM) 750`.
+fn model_number(gpu: &str) -> Option<&str> {
+    gpu.split(|c: char| !c.is_ascii_alphanumeric()).find(|word| word.contains(|c: char| c.is_ascii_digit()))
 }
 
 fn listed_facts(known: &KnownDevice) -> Facts {

@@ -2,11 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use modelcut_manifests::Digest;
 use modelcut_manifests::fleet::bench::{is_steady, median_and_spread};
+use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::results::{Measurement, Outcome, Results, SetAside, Timing, WORK};
 use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::task::Task;
-use modelcut_manifests::fleet::{fact, fold};
 
 use crate::contest::{Contest, Entry};
 use crate::device::Device;
@@ -28,6 +29,10 @@ pub struct Dossier {
     pub contests: BTreeMap<usize, Vec<Contest>>,
     /// The first error of each device and offer.
     pub failures: BTreeMap<(usize, usize), String>,
+    /// The highest of each offer and device, also among rows whose times were set aside.
+    pub peaks: BTreeMap<(usize, usize), f64>,
+    /// Each device and length that was tried, whatever came of it.
+    pub lengths: BTreeSet<(usize, u64)>,
 }
 
 /// A measurement, with its place among all the rows and the index of its device.
@@ -101,32 +106,39 @@ impl Sieve<'_> {
         // Without a bundle, the bytes that were measured last are taken as the current ones.
         let latest: BTreeMap<usize, _> = rows.iter().filter_map(|row| Some((offer_of(row)?, row.of.sha256?))).collect();
 
-        let (mut timed, mut failures) = (Vec::new(), BTreeMap::new());
+        let mut matched = Vec::new();
         for &row in rows {
-            let Some(offer) = offer_of(&row) else {
+            let is_meant = |offer: &usize| row.of.precision.is_empty() && model.offers[*offer].engine == row.of.engine;
+            let meant = BTreeSet::from_iter(offer_of(&row).into_iter().chain((0..model.offers.len()).filter(is_meant)));
+            if meant.is_empty() {
                 self.reject(&row, "the bundle has no such variant");
+            }
+            matched.extend(meant.into_iter().map(|offer| (row, offer)));
+        }
+
+        let (mut timed, mut failures, mut peaks) = (Vec::new(), BTreeMap::new(), BTreeMap::new());
+        for (row, offer) in matched {
+            if let Some(why) = staleness(row.of, &model, &model.offers[offer], latest.get(&offer).copied()) {
+                self.reject(&row, why);
                 continue;
-            };
-            let current = model.offers[offer].file.as_ref().map(|file| file.sha256).or(latest.get(&offer).copied());
-            match (row.of.sha256.zip(current), &row.of.outcome) {
-                (Some((its, current)), _) if its != current => {
-                    self.reject(
-                        &row,
-                        format!("stale digest: it measured {its:.12}, and the file is now {current:.12}"),
-                    );
-                }
-                (None, _) if is_another_size(row.of, &model, &model.offers[offer]) => {
-                    self.reject(&row, "stale file: it has no digest, and its size is not that of the bundle's file");
-                }
-                (_, Outcome::Void(why)) => self.reject(&row, why),
-                (_, Outcome::Failed(error)) => _ = failures.entry((row.device, offer)).or_insert_with(|| error.clone()),
-                (_, &Outcome::Timed(timing)) => timed.push(Timed { row, offer, timing }),
+            }
+            let other_gpu = self.devices[row.device].other_gpu(row.of);
+            if let (Some(peak), None) = (row.of.peak_mb, &other_gpu) {
+                peaks
+                    .entry((offer, row.device))
+                    .and_modify(|highest: &mut f64| *highest = peak.max(*highest))
+                    .or_insert(peak);
+            }
+            match (&row.of.outcome, &other_gpu) {
+                (Outcome::Failed(error), _) => _ = failures.entry((row.device, offer)).or_insert_with(|| error.clone()),
+                (Outcome::Void(why), _) | (_, Some(why)) => self.reject(&row, why),
+                (&Outcome::Timed(timing), None) => timed.push(Timed { row, offer, timing }),
             }
         }
 
         let mut groups: BTreeMap<(usize, Option<u64>), Vec<Timed>> = BTreeMap::new();
         for run in timed {
-            match self.objection(&run, &failures) {
+            match objection(&run, &failures) {
                 Some(why) => self.reject(&run.row, why),
                 None => groups.entry((run.row.device, run.row.of.length)).or_default().push(run),
             }
@@ -137,20 +149,8 @@ impl Sieve<'_> {
             let entries = self.entries(&alike);
             contests.entry(device).or_default().extend((!entries.is_empty()).then_some(Contest { length, entries }));
         }
-        Dossier { model, contests, failures }
-    }
-
-    fn objection(&self, run: &Timed, failures: &BTreeMap<(usize, usize), String>) -> Option<String> {
-        let Timed { row, offer, timing } = run;
-        let gpus = row.of.facts.get(fact::GPU).zip(self.devices[row.device].facts.get(fact::GPU));
-        if failures.contains_key(&(row.device, *offer)) {
-            Some("another run of it failed on this device".to_owned())
-        } else if let Some((its, usual)) = gpus.filter(|(its, usual)| fold(its) != fold(usual)) {
-            Some(format!("its GPU is {its}, where this device has {usual}; give it a device name of its own"))
-        } else {
-            noise(timing.median_ms, timing.iqr_ms?)
-                .map(|share| format!("too noisy: its spread is {share} of its median"))
-        }
+        let lengths = rows.iter().filter_map(|row| Some((row.device, row.of.length?))).collect();
+        Dossier { model, contests, failures, peaks, lengths }
     }
 
     /// Keeps, for each condition, the runs under the value that covers the most variants. Between equals, the value
@@ -195,16 +195,34 @@ impl Sieve<'_> {
                 offer,
                 median_ms,
                 load_ms,
-                peak_mb: timings().filter_map(|timing| timing.peak_mb).reduce(f64::max),
+                peak_mb: repeats.iter().filter_map(|run| run.row.of.peak_mb).reduce(f64::max),
             })
         };
         by_offer.into_iter().filter_map(entry).collect()
     }
 }
 
+fn objection(Timed { row, offer, timing }: &Timed, failures: &BTreeMap<(usize, usize), String>) -> Option<String> {
+    if failures.contains_key(&(row.device, *offer)) {
+        return Some("another run of it failed on this device".to_owned());
+    }
+    noise(timing.median_ms, timing.iqr_ms?).map(|share| format!("too noisy: its spread is {share} of its median"))
+}
+
 /// The spread as a percentage, if it is too wide.
 fn noise(median: f64, spread: f64) -> Option<String> {
     (!is_steady(median, spread)).then(|| format!("{:.0}%", 100.0 * spread / median))
+}
+
+/// Why the row is of other bytes than the offer's, or without a bundle, than the `latest` that were measured.
+fn staleness(row: &Measurement, model: &Model, offer: &Offer, latest: Option<Digest>) -> Option<String> {
+    match row.sha256.zip(offer.file.as_ref().map(|file| file.sha256).or(latest)) {
+        Some((its, current)) => {
+            (its != current).then(|| format!("stale digest: it measured {its:.12}, and the file is now {current:.12}"))
+        }
+        None => is_another_size(row, model, offer)
+            .then(|| "stale file: it has no digest, and its size is not that of the bundle's file".to_owned()),
+    }
 }
 
 /// A download's size may count the tokenizer or not.

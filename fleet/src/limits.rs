@@ -9,8 +9,11 @@ use modelcut_manifests::fleet::table::{Effect, Limit};
 use modelcut_manifests::fleet::{Facts, Test, Truth, When, fact};
 use modelcut_manifests::ledger::Evidence;
 
+use crate::contest::Contest;
 use crate::device::Device;
 use crate::evidence::Dossier;
+
+const ESTIMATED: &str = "estimated from its file";
 
 pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
     let offers = &dossier.model.offers;
@@ -36,7 +39,10 @@ pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
     let memory = Memory { dossier, devices };
     let mut limits =
         Vec::from_iter(untested.chain(failed).chain(rules.rules.iter().flat_map(|rule| by_rule(rule, &memory))));
-    let is_lost = |limit: &&Limit| !limits.contains(limit) && rules.rules.iter().all(|rule| rule.id != limit.rule);
+    // Only the same rule can say the same again, and not even that of a peak which is no longer among the results.
+    let restates =
+        |rule: &Rule, limit: &Limit| rule.id == limit.rule && (rule.memory.is_none() || limit.why.contains(ESTIMATED));
+    let is_lost = |limit: &&Limit| !limits.contains(limit) && !rules.rules.iter().any(|rule| restates(rule, limit));
     let kept = Vec::from_iter(dossier.model.earlier_limits.iter().filter(is_lost).cloned());
     limits.extend(kept);
     limits
@@ -114,27 +120,26 @@ impl Memory<'_> {
                 format!("; this one takes {peak_mb:.0} MB ({basis}), and so needs a device of {needed} MB"),
             ))
         };
-        match offers[offer].engine.is_gpu {
-            // Only a device that ran it can get it.
-            true => self
-                .dossier
-                .contests
-                .keys()
-                .filter(|&&device| self.entries(device, offer).next().is_some())
-                .filter_map(|&device| shortage(Some(device)))
-                .collect(),
-            false => Vec::from_iter(shortage(None)),
+        if !offers[offer].engine.is_gpu {
+            return Vec::from_iter(shortage(None));
         }
+        // Only a device that ran it can get it.
+        let ran_it =
+            |contests: &[Contest]| contests.iter().flat_map(|it| &it.entries).any(|entry| entry.offer == offer);
+        self.dossier
+            .contests
+            .iter()
+            .filter(|(_, contests)| ran_it(contests))
+            .filter_map(|(&device, _)| shortage(Some(device)))
+            .collect()
     }
 
     /// A CPU variant's highest peak serves every device. A GPU's serves `device`, and failing that, its vendor's others.
     fn peak(&self, offer: usize, device: Option<usize>) -> Option<(f64, String)> {
         let highest = |serves: &dyn Fn(usize) -> bool| {
-            let measured = self.dossier.contests.keys().copied().filter(|&other| serves(other));
-            let peaks = measured.flat_map(|other| self.entries(other, offer).flatten().map(move |peak| (peak, other)));
-            peaks
-                .max_by(|a, b| a.0.total_cmp(&b.0))
-                .map(|(peak, other)| (peak, format!("measured on {}", self.devices[other].name)))
+            let peaks = self.dossier.peaks.range((offer, 0)..(offer + 1, 0)).filter(|(key, _)| serves(key.1));
+            let (&(_, other), &peak) = peaks.max_by(|a, b| a.1.total_cmp(b.1))?;
+            Some((peak, format!("measured on {}", self.devices[other].name)))
         };
         let family = |device: usize| self.devices[device].family();
         let measured = match device {
@@ -142,12 +147,6 @@ impl Memory<'_> {
             Some(device) => highest(&|other| other == device)
                 .or_else(|| highest(&|other| family(device).is_some() && family(other) == family(device))),
         };
-        measured.or_else(|| Some((self.dossier.model.offers[offer].estimate_mb?, "estimated from its file".to_owned())))
-    }
-
-    /// The peak, if there is one, of each length at which the offer ran on the device.
-    fn entries(&self, device: usize, offer: usize) -> impl Iterator<Item = Option<f64>> {
-        let entries = self.dossier.contests.get(&device).into_iter().flatten().flat_map(|contest| &contest.entries);
-        entries.filter(move |entry| entry.offer == offer).map(|entry| entry.peak_mb)
+        measured.or_else(|| Some((self.dossier.model.offers[offer].estimate_mb?, ESTIMATED.to_owned())))
     }
 }

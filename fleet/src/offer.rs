@@ -61,33 +61,39 @@ impl Model {
         Self { earlier_limits: earlier.model(&self.name).map(|model| model.limits.clone()).unwrap_or_default(), ..self }
     }
 
-    /// The model that these rows are of, with its smallest variant first.
+    /// The model that these rows are of, with its lightest variant first.
     pub(crate) fn measured(name: String, rows: &[&Measurement]) -> Self {
         let architectures: BTreeSet<String> =
             rows.iter().filter_map(|row| Some(row.architecture.as_ref()?.to_lowercase())).collect();
         let architecture = architectures.first().filter(|_| architectures.len() == 1);
-        let mut offers = BTreeMap::new();
-        for row in rows {
-            let offer = offers.entry((row.engine, fold(&row.precision))).or_insert_with(|| Offer {
-                engine: row.engine,
-                precision: row.precision.clone(),
+        let named: BTreeSet<Engine> =
+            rows.iter().filter(|row| !row.precision.is_empty()).map(|row| row.engine).collect();
+        let mut by_variant: BTreeMap<_, Vec<&Measurement>> = BTreeMap::new();
+        for row in rows.iter().filter(|row| !(row.precision.is_empty() && named.contains(&row.engine))) {
+            by_variant.entry((row.engine, fold(&row.precision))).or_default().push(row);
+        }
+        // Each with its size for sorting, by which one of unknown size comes last.
+        let offer = |rows: Vec<&Measurement>| {
+            let (first, highest) = (rows.first()?, |of: fn(&Measurement) -> Option<f64>| {
+                rows.iter().filter_map(|row| of(row)).reduce(f64::max)
+            });
+            let offer = Offer {
+                engine: first.engine,
+                precision: if first.precision.is_empty() { "default".to_owned() } else { first.precision.clone() },
                 architecture: architecture.cloned(),
                 file: None,
-                estimate_mb: None,
+                estimate_mb: highest(|row| row.bytes).map(|bytes| estimate(bytes, 0.0)),
                 untested: None,
-            });
-            offer.estimate_mb =
-                offer.estimate_mb.into_iter().chain(row.bytes.map(|bytes| estimate(bytes, 0.0))).reduce(f64::max);
-        }
-        let mut offers = Vec::from_iter(offers.into_values());
-        offers.sort_by_key(|offer| {
-            (offer.engine.is_gpu, offer.estimate_mb.map_or(u64::MAX, |size| size as u64), offer.bits())
-        });
+            };
+            Some((highest(|row| row.peak_mb).or(offer.estimate_mb).map_or(u64::MAX, |size| size as u64), offer))
+        };
+        let mut offers = Vec::from_iter(by_variant.into_values().filter_map(offer));
+        offers.sort_by_key(|(size, offer)| (offer.engine.is_gpu, *size, offer.bits()));
         Self {
             name,
             task: rows.iter().find_map(|row| Task::named(row.task.as_ref()?)),
             files: Vec::new(),
-            offers,
+            offers: offers.into_iter().map(|(_, offer)| offer).collect(),
             earlier_limits: Vec::new(),
         }
     }

@@ -1,12 +1,35 @@
 //! A package's part of the report: each check, with the symbols and strings that decided it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::repeat;
 
 use modelcut_manifests::audit::{Audit, Status, Verdict};
+use modelcut_manifests::receipt::SourceRecord;
+use modelcut_manifests::release::{BuildRecord, Release};
 use modelcut_verify::report::outline::{self, Check, Item};
 use serde_json::{Value, json};
 
-pub fn audit(audit: &Audit) -> Value {
+/// The runtime, the packages that ship, and then each source build that is neither.
+pub fn all(release: &Release) -> Vec<Value> {
+    let roles = ["The runtime that the tests ran on"].into_iter().chain(repeat("A package that ships"));
+    let is_new = |audit: &&Audit| release.audits.iter().all(|other| other.target.sha256 != audit.target.sha256);
+    let built = release.builds.iter().map(|build| &build.audit).filter(is_new).zip(repeat("Built from source"));
+    release.audits.iter().zip(roles).chain(built).map(audit).collect()
+}
+
+/// Where a build came from, and what its source showed.
+pub fn build(BuildRecord { receipt, .. }: &BuildRecord) -> Value {
+    let source = match &receipt.source {
+        SourceRecord::Git { commit, .. } => format!("commit {commit}"),
+        SourceRecord::Archive(archive) => format!("{}, sha256 {}", archive.name, archive.sha256),
+    };
+    let patches = receipt.patches.iter().map(|patch| format!("patched with {}, sha256 {}", patch.name, patch.sha256));
+    let fixes =
+        receipt.fixes.iter().map(|(id, proof)| format!("{id} is {} in the source: {}", proof.verdict, proof.reason));
+    json!({ "name": receipt.name, "target": receipt.target, "source": source, "notes": Vec::from_iter(patches.chain(fixes)) })
+}
+
+fn audit((audit, role): (&Audit, &str)) -> Value {
     let (idle, checks): (Vec<_>, Vec<_>) =
         outline::checks(audit).into_iter().partition(|check| check.verdict == Verdict::NotApplicable);
     let mut abis: BTreeMap<String, BTreeSet<&String>> = BTreeMap::new();
@@ -15,6 +38,7 @@ pub fn audit(audit: &Audit) -> Value {
     }
     json!({
         "name": audit.target.name,
+        "role": role,
         "status": audit.status,
         "tone": if audit.status == Status::Pass { "good" } else { "bad" },
         "conclusion": outline::conclusion(audit),

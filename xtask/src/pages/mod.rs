@@ -72,7 +72,8 @@ pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> 
             "present": applicable.iter().filter(|verdict| ***verdict == Verdict::Present).count(),
         },
         "models": Vec::from_iter(release.models.iter().map(|model| models::model(model, table))),
-        "audits": Vec::from_iter(release.audits.iter().map(audits::audit)),
+        "audits": audits::all(release),
+        "builds": Vec::from_iter(release.builds.iter().map(audits::build)),
         "defaults": fleet::rows(table),
         "fleet": decision.filter(|it| !(it.comparisons.is_empty() && it.set_aside.is_empty())).map(fleet::measurements),
         "gaps": gaps::of(release, table),
@@ -88,15 +89,19 @@ fn verdict(release: &Release) -> (&'static str, String) {
     {
         return ("bad", "Did not pass".to_owned());
     }
-    let waivers =
-        release.audits.iter().flat_map(|audit| &audit.waivers).filter(|record| record.state == WaiverState::Used);
+    let waivers = release
+        .audits
+        .iter()
+        .chain(release.builds.iter().map(|build| &build.audit))
+        .flat_map(|audit| &audit.waivers)
+        .filter(|record| record.state == WaiverState::Used);
     let excuses = [
         (
             standings().filter(|standing| *standing == Standing::Untested).count(),
             "variant untested",
             "variants untested",
         ),
-        (waivers.count(), "fix waived", "fixes waived"),
+        (BTreeSet::from_iter(waivers.map(|record| &record.waiver.fix)).len(), "fix waived", "fixes waived"),
     ];
     let excuses = excuses.into_iter().filter(|(count, ..)| *count > 0);
     let excuses =

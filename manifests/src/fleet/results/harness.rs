@@ -139,18 +139,15 @@ impl Header {
         };
         let text = |number: Option<f64>| number.map(|number| number.to_string());
         let clocks = if self.clocks_pinned == Some(true) { "pinned" } else { "free" };
+        // A case that crashed has only its id, so the id's precision comes first.
+        let unstated = if matches!(outcome, Outcome::Failed(_)) { "" } else { "default" };
         results.measurements.push(Measurement {
             origin,
             model: model.to_owned(),
             task: task.map(str::to_owned),
             architecture: None,
             engine,
-            // A case that crashed has only its id, which must name the same variant as a later case's fields.
-            precision: case
-                .precision
-                .filter(|_| precision.is_none())
-                .or(precision)
-                .unwrap_or_else(|| "default".to_owned()),
+            precision: precision.or(case.precision).unwrap_or_else(|| unstated.to_owned()),
             device: self.device.model.trim().to_owned(),
             facts: stated([
                 (fact::PLATFORM, self.platform.clone()),
@@ -167,6 +164,7 @@ impl Header {
                 ("OS", self.device.os_version.clone()),
             ]),
             outcome,
+            peak_mb: case.memory.and_then(|memory| memory.peak_mb).filter(|&peak| peak > 0.0),
         });
         Ok(())
     }
@@ -192,8 +190,7 @@ impl Header {
         }
         match case.pipeline {
             Some(Stats { median: Some(median_ms), iqr: iqr_ms }) if median_ms > 0.0 => {
-                let peak_mb = case.memory.as_ref().and_then(|memory| memory.peak_mb).filter(|&peak| peak > 0.0);
-                Ok(Outcome::Timed(Timing { median_ms, iqr_ms, load_ms: case.task_load_ms, peak_mb }))
+                Ok(Outcome::Timed(Timing { median_ms, iqr_ms, load_ms: case.task_load_ms }))
             }
             _ => void("it has no time"),
         }

@@ -26,12 +26,13 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
         (fact::SUBGROUP_SIZE, gpu.as_ref().map(|gpu| gpu.subgroup_size.to_string())),
     ]);
     let measurement = |(number, run): (usize, bench::Run)| {
-        let (outcome, threads) = match run.outcome {
-            bench::Outcome::Error { error } => (Outcome::Failed(error), None),
+        let (outcome, timed) = match &run.outcome {
+            bench::Outcome::Error { error } => (Outcome::Failed(error.clone()), None),
             bench::Outcome::Ok(timed) if timed.median_ms <= 0.0 => (Outcome::Void("it took no time".to_owned()), None),
-            bench::Outcome::Ok(bench::Timed { median_ms, iqr_ms, load_ms, peak_mb, threads, .. }) => {
-                let timing = Timing { median_ms, iqr_ms: Some(iqr_ms), load_ms: Some(load_ms), peak_mb: Some(peak_mb) };
-                (Outcome::Timed(timing), Some(threads.to_string()))
+            bench::Outcome::Ok(timed) => {
+                let timing =
+                    Timing { median_ms: timed.median_ms, iqr_ms: Some(timed.iqr_ms), load_ms: Some(timed.load_ms) };
+                (Outcome::Timed(timing), Some(timed))
             }
         };
         Measurement {
@@ -40,7 +41,7 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
                 (WORK, Some(run.work)),
                 ("benchmark", Some("modelcut bench".to_owned())),
                 ("CPU", Some(format!("{cpu}, {cores} cores"))),
-                ("threads", threads),
+                ("threads", timed.map(|timed| timed.threads.to_string())),
                 ("driver", driver.clone().filter(|_| run.backend.is_gpu)),
                 (run.backend.runtime, Some(run.runtime)),
             ]),
@@ -55,6 +56,7 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
             sha256: Some(run.sha256),
             bytes: Some(run.bytes as f64),
             outcome,
+            peak_mb: timed.map(|timed| timed.peak_mb),
         }
     };
     Ok(Results { measurements: (1..).zip(runs).map(measurement).collect(), ..Results::default() })

@@ -1,5 +1,6 @@
 //! Benchmark results, from whichever kind of file, as one list of measurements.
 
+mod columns;
 mod harness;
 mod host;
 mod numbers;
@@ -31,6 +32,7 @@ pub struct Measurement {
     pub task: Option<String>,
     pub architecture: Option<String>,
     pub engine: Engine,
+    /// Empty for a failure that does not say, which then counts against every precision.
     pub precision: String,
     pub device: String,
     /// What the file says of the device, besides its name.
@@ -42,6 +44,8 @@ pub struct Measurement {
     /// What two runs must share for their times to be compared, by the words that name it.
     pub conditions: BTreeMap<String, String>,
     pub outcome: Outcome,
+    /// Apart from the outcome, since heat and noise spoil a time and not a peak.
+    pub peak_mb: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +63,6 @@ pub struct Timing {
     pub median_ms: f64,
     pub iqr_ms: Option<f64>,
     pub load_ms: Option<f64>,
-    pub peak_mb: Option<f64>,
 }
 
 /// A row that decides nothing.
@@ -87,7 +90,9 @@ impl Results {
             false => sheet::read(document)?,
         };
         if found.measurements.is_empty() {
-            return Err(document.refusal("holds no measurement", "check that the benchmark ran, and wrote this file"));
+            let example = found.unread.first().map(|row| format!(" that can be used; at {}, {}", row.origin, row.why));
+            let cause = format!("holds no measurement{}", example.unwrap_or_default());
+            return Err(document.refusal(&cause, "check that the benchmark ran, and wrote this file"));
         }
         self.measurements.extend(found.measurements);
         self.unread.extend(found.unread);

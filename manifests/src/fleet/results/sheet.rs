@@ -1,46 +1,17 @@
 //! Results in a table, as people type it and spreadsheets save it.
 
-use std::collections::BTreeMap;
-
 use csv::{ReaderBuilder, StringRecord, Trim};
 
+use super::columns::{Columns, NUMBERS, REQUIRED, key, named};
 use super::numbers::Notation;
-use super::{Lines, Measurement, Outcome, Results, THROTTLED, Timing, WORK, fault, stated};
+use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, fault, stated};
 use crate::document::{Document, Problem, suggest};
 use crate::fleet::{Engine, fact};
 
-const REQUIRED: [&str; 5] = ["model", "backend", "precision", "device", "median_ms"];
-
-const WORDS: [&str; 14] = [
-    "model",
-    "backend",
-    "precision",
-    "device",
-    "task",
-    "architecture",
-    "sha256",
-    "status",
-    "error",
-    "throttled",
-    "platform",
-    "gpu",
-    "driver",
-    "runtime_version",
-];
-
-/// Each with the unit that its cells may end in.
-const NUMBERS: [(&str, &str); 10] = [
-    ("median_ms", "ms"),
-    ("iqr_ms", "ms"),
-    ("load_ms", "ms"),
-    ("peak_mb", "mb"),
-    ("size_mb", "mb"),
-    ("memory_mb", "mb"),
-    ("length", "tokens"),
-    ("units", ""),
-    ("threads", ""),
-    ("subgroup_size", ""),
-];
+const FAILURES: [&str; 7] = ["error", "failed", "fail", "crashed", "crash", "timeout", "oom"];
+const SUCCESSES: [&str; 4] = ["ok", "pass", "passed", "success"];
+/// How people and spreadsheets write that there was no error.
+const NO_ERROR: [&str; 8] = ["", "0", "false", "na", "no", "none", "null", "ok"];
 
 /// Room for a title, and for the notes that an export puts above the table.
 const ROWS_ABOVE_THE_HEADER: usize = 20;
@@ -56,11 +27,13 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
     // Where commas part the cells, the decimal mark is a point.
     let cells = records.iter().flat_map(|record| NUMBERS.map(|(name, unit)| (columns.cell(record, name), unit)));
     let notation = Notation::of(cells, (separator == b',').then_some('.'));
-    let measurement =
-        |record| Row { record, columns: &columns, notation: &notation, origin: origin(record) }.measurement();
-    let measurements = records.iter().map(measurement).collect::<Result<_, _>>()?;
+    let mut results = Results::default();
+    for record in &records {
+        Row { record, columns: &columns, notation: &notation, origin: origin(record) }.add_to(&mut results)?;
+    }
     let note = |heading| format!("{}: the column `{heading}` means nothing here, and is not read", document.name());
-    Ok(Results { measurements, notes: columns.strays.iter().map(note).collect(), unread: Vec::new() })
+    results.notes.extend(columns.strays.iter().map(|(_, heading)| heading).filter(|it| !it.is_empty()).map(note));
+    Ok(results)
 }
 
 fn records(document: &Document, separator: u8) -> impl Iterator<Item = StringRecord> {
@@ -76,8 +49,9 @@ fn find_header(document: &Document) -> Result<(u8, usize, StringRecord), Problem
         let top = records(document, separator).take(ROWS_ABOVE_THE_HEADER + 1).enumerate();
         top.map(move |(above, record)| (separator, above, record))
     });
-    let lacks =
-        |record: &StringRecord| REQUIRED.iter().filter(|name| record.iter().all(|cell| key(cell) != key(name))).count();
+    let lacks = |record: &StringRecord| {
+        REQUIRED.into_iter().filter(|&name| record.iter().all(|cell| named(cell) != Some(name))).count()
+    };
     let best = candidates.min_by_key(|(.., record)| lacks(record));
     best.filter(|(.., record)| lacks(record) < REQUIRED.len()).ok_or_else(|| {
         document.refusal(
@@ -85,54 +59,6 @@ fn find_header(document: &Document) -> Result<(u8, usize, StringRecord), Problem
             &format!("begin with the row {}", REQUIRED.join(",")),
         )
     })
-}
-
-/// `Median (ms)` and `median_ms` name one column.
-fn key(heading: &str) -> String {
-    heading.replace(|c: char| !c.is_alphanumeric(), "").to_lowercase()
-}
-
-struct Columns {
-    places: BTreeMap<&'static str, usize>,
-    width: usize,
-    strays: Vec<String>,
-}
-
-impl Columns {
-    fn new(header: &StringRecord, origin: &str) -> Result<Self, Problem> {
-        let known = || WORDS.into_iter().chain(NUMBERS.map(|(name, _)| name));
-        let (mut places, mut strays) = (BTreeMap::new(), Vec::new());
-        for (place, heading) in header.iter().enumerate() {
-            let Some(name) = known().find(|name| key(name) == key(heading)) else {
-                strays.extend((!heading.is_empty()).then(|| heading.to_owned()));
-                continue;
-            };
-            if places.insert(name, place).is_some() {
-                return Err(fault(origin, &format!("two columns are named `{name}`"), "remove or rename one"));
-            }
-        }
-        match REQUIRED.iter().find(|name| !places.contains_key(*name)) {
-            Some(name) => Err(fault(
-                origin,
-                &format!("no column is named `{name}`"),
-                &format!("a table needs {}", REQUIRED.join(", ")),
-            )),
-            None => Ok(Self { places, width: header.len(), strays }),
-        }
-    }
-
-    fn cell<'a>(&self, record: &'a StringRecord, name: &str) -> &'a str {
-        self.places.get(name).and_then(|&place| record.get(place)).unwrap_or_default()
-    }
-
-    /// An empty row, a row of totals, or the header again where two files were joined.
-    fn is_filler(&self, record: &StringRecord) -> bool {
-        let first = record.iter().find(|cell| !cell.is_empty()).map(key);
-        match key(self.cell(record, "backend")).as_str() {
-            "" => first.is_none_or(|word| ["", "total", "totals", "sum", "average", "mean"].contains(&word.as_str())),
-            backend => backend == "backend",
-        }
-    }
 }
 
 struct Row<'a> {
@@ -143,16 +69,31 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn measurement(self) -> Result<Measurement, Problem> {
+    fn add_to(self, results: &mut Results) -> Result<(), Problem> {
         if self.record.iter().skip(self.columns.width).any(|cell| !cell.is_empty()) {
             let hint = "put quotes around any cell that holds the separator, such as a number with a comma";
             return Err(fault(&self.origin, "this row has more cells than the header", hint));
         }
-        let (model, device) = (self.required("model")?, self.required("device")?);
-        let engine: Engine = self.required("backend")?.parse().map_err(|error: String| {
-            let (cause, hint) = error.rsplit_once("; ").unwrap_or((&error, "correct it"));
-            fault(&self.origin, cause, hint)
-        })?;
+        let mut strays =
+            self.columns.strays.iter().filter_map(|(place, heading)| Some((self.record.get(*place)?, heading)));
+        let is_alarm = |cell: &str| FAILURES.iter().chain(&["throttled"]).any(|word| *word == key(cell));
+        if let Some((cell, heading)) = strays.find(|(cell, _)| is_alarm(cell)) {
+            let cause = format!("`{cell}` stands under `{heading}`, which is not read");
+            return Err(fault(&self.origin, &cause, "mark such runs in a column named `status` or `throttled`"));
+        }
+        let (backend, subject) = (self.required("backend")?, self.required("model")?);
+        match backend.parse::<Engine>() {
+            Ok(engine) => results.measurements.push(self.measurement(engine)?),
+            // A near miss is a typo. Anything else is a backend that no release has.
+            Err(error) => match error.rsplit_once("; ").filter(|(_, advice)| advice.ends_with('?')) {
+                Some((cause, hint)) => return Err(fault(&self.origin, cause, hint)),
+                None => results.unread.push(SetAside { origin: self.origin, subject, why: error }),
+            },
+        }
+        Ok(())
+    }
+
+    fn measurement(self, engine: Engine) -> Result<Measurement, Problem> {
         let sha256 = self.word("sha256").map(|digest| digest.parse()).transpose();
         let figure = |name| Ok::<_, Problem>(self.number(name)?.map(|number| number.to_string()));
         let length = self.number("length")?;
@@ -164,12 +105,12 @@ impl Row<'_> {
             ));
         }
         Ok(Measurement {
-            model,
+            model: self.required("model")?,
             task: self.word("task"),
             architecture: self.word("architecture"),
             engine,
             precision: self.required("precision")?.to_lowercase(),
-            device,
+            device: self.required("device")?,
             facts: stated([
                 (fact::PLATFORM, self.word("platform")),
                 (fact::GPU, self.word("gpu")),
@@ -188,30 +129,30 @@ impl Row<'_> {
                 (engine.runtime, self.word("runtime_version")),
             ]),
             outcome: self.outcome()?,
+            peak_mb: self.number("peak_mb")?.filter(|&peak| peak > 0.0),
             origin: self.origin,
         })
     }
 
     fn outcome(&self) -> Result<Outcome, Problem> {
-        let failures = ["error", "failed", "fail", "crashed", "crash", "timeout", "oom"];
-        let status = self.choice("status", &[&["ok", "pass", "passed", "skipped"][..], &failures].concat())?;
-        let error = self.word("error").filter(|error| !["", "na", "none", "no"].contains(&key(error).as_str()));
+        let status = self.choice("status", &[&SUCCESSES[..], &FAILURES, &["skipped", "throttled"]].concat())?;
+        let error = self.word("error").filter(|error| !NO_ERROR.contains(&key(error).as_str()));
         let void = |why: &str| Ok(Outcome::Void(why.to_owned()));
         match (status, error) {
             (Some("skipped"), _) => return void("the benchmark skipped it"),
             (_, Some(error)) => return Ok(Outcome::Failed(error)),
-            (Some(status), None) if failures.contains(&status) => {
+            (Some(status), None) if FAILURES.contains(&status) => {
                 return Ok(Outcome::Failed(format!("its status is `{status}`")));
             }
+            (Some("throttled"), None) => return void(THROTTLED),
             _ => {}
         }
         if let Some("yes" | "true" | "1") = self.choice("throttled", &["yes", "true", "1", "no", "false", "0"])? {
             return void(THROTTLED);
         }
         let (iqr_ms, load_ms) = (self.number("iqr_ms")?, self.number("load_ms")?);
-        let peak_mb = self.number("peak_mb")?.filter(|&peak| peak > 0.0);
         match self.number("median_ms")?.filter(|&median| median > 0.0) {
-            Some(median_ms) => Ok(Outcome::Timed(Timing { median_ms, iqr_ms, load_ms, peak_mb })),
+            Some(median_ms) => Ok(Outcome::Timed(Timing { median_ms, iqr_ms, load_ms })),
             None => void("it has no time; if it failed, say so in a `status` column"),
         }
     }

@@ -148,6 +148,14 @@ impl TagDiff {
             self.changes
                 .push(format!("ExecuTorch {} ({:.10}) -> {} ({:.10})", was.version, was.commit, is.version, is.commit));
         }
+        for receipt in new.builds.iter().map(|build| &build.receipt) {
+            if old.builds.iter().all(|earlier| earlier.receipt.outputs != receipt.outputs) {
+                self.changes.push(format!(
+                    "the build of {} for {} is new, or has other binaries",
+                    receipt.name, receipt.target
+                ));
+            }
+        }
         let mut shared = BTreeSet::from([table::FILE_NAME]);
         for model in &new.models {
             let Some(earlier) = old.models.iter().find(|earlier| earlier.name == model.name) else { continue };
@@ -192,7 +200,8 @@ fn named_variants(release: &Release) -> Vec<(String, &VariantRecord)> {
 /// Each check's worst verdict over all packages, whose names change from tag to tag.
 fn verdicts(release: &Release) -> BTreeMap<&String, Verdict> {
     let mut worst = BTreeMap::new();
-    for (check, &verdict) in release.audits.iter().flat_map(|audit| &audit.checks) {
+    let audits = release.audits.iter().chain(release.builds.iter().map(|build| &build.audit));
+    for (check, &verdict) in audits.flat_map(|audit| &audit.checks) {
         worst.entry(check).and_modify(|known: &mut Verdict| *known = verdict.max(*known)).or_insert(verdict);
     }
     worst

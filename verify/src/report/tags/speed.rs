@@ -57,7 +57,14 @@ impl TagDiff {
             settled.push(name);
         }
         // The same bytes on the same code need no clock.
-        let code = releases.map(|release| (&release.runtime.pin, &release.runtime.backend_libraries));
+        let code = releases.map(|release| {
+            let tested_on = release.builds.iter().map(|build| &build.receipt).filter(|receipt| receipt.smoke.is_some());
+            (
+                &release.runtime.pin,
+                &release.runtime.backend_libraries,
+                Vec::from_iter(tested_on.map(|receipt| &receipt.outputs)),
+            )
+        });
         let in_both = self.variants.iter().filter(|variant| variant.bytes.old.and(variant.bytes.new).is_some());
         let in_doubt =
             in_both.filter(|variant| !(settled.contains(&variant.name) || variant.same_bytes && code.old == code.new));

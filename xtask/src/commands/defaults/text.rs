@@ -24,9 +24,9 @@ pub fn report(decision: &Decision) -> String {
         BTreeSet::from_iter(comparisons.iter().flat_map(|it| it.held_back_by.iter().map(|rule| (&it.model, rule))));
     let limits = limits.filter(|(model, limit)| at_work.contains(&(model, &limit.rule)));
     let rules = BTreeMap::from_iter(limits.map(|(_, limit)| (&limit.rule, limit)));
-    // What follows a semicolon is about one variant.
-    let rules =
-        rules.values().map(|limit| format!("{}: {}", limit.rule, limit.why.split("; ").next().unwrap_or_default()));
+    // One variant's figures would not hold for the others.
+    let general = |why: &str| Vec::from_iter(why.split("; ").filter(|part| !part.starts_with("this one"))).join("; ");
+    let rules = rules.values().map(|limit| format!("{}: {}", limit.rule, general(&limit.why)));
 
     let flips = flip_details.iter().map(|flip| format!("{}, between {}", flip.model, flip.between()));
     let verdict = match flip_details.len() {

@@ -22,6 +22,10 @@ fn an_image_never_goes_to_vulkan_on_powervr_with_or_without_the_upload_fix() {
     let text = project.explanation("--device pixel10 --input text");
     assert_holds(text, ["gemma: xnnpack 8da4w", "powervr-lost-uploads", "counted as affected: fix:executorch-22147"]);
     assert_eq!(project.choice("--device pixel10 --input text --fix executorch-22147"), "vulkan 8da4w");
+
+    project.decide(",task", &rows.replace("vulkan", "gguf-vulkan").replace("xnnpack", "gguf"), "");
+    let explanation = project.explanation("--device pixel10 --input image --subgroup-size 128 --runtime ggml=0.28.0");
+    assert_holds(explanation, ["gemma: gguf 8da4w", "powervr-multimodal", "since gguf-vulkan 8da4w is denied"]);
 }
 
 #[test]
@@ -43,8 +47,8 @@ fn the_pixel_7_is_kept_off_mediapipes_gpu_path_from_the_version_that_broke_it() 
 
 fn with_gguf(architecture: &str) -> Project {
     let project = Project::empty();
-    let rows = format!("m,gguf-vulkan,q4_0,p8,100,800,{architecture}\nm,gguf,q4_0,p8,300,800,{architecture}");
-    project.decide(",architecture", &rows, "");
+    let rows = format!("m,gguf-vulkan,q4_0,p8,100,800,{architecture},Mali-G715\nm,gguf,q4_0,p8,300,800,{architecture}");
+    project.decide(",architecture,gpu", &rows, "");
     project
 }
 
@@ -109,7 +113,7 @@ fn no_time_is_carried_to_another_device_and_each_length_has_its_own_winner() {
     assert_eq!(project.choice("--device old --length 125"), "xnnpack fp32");
     assert_eq!(project.choice("--device old --length 126"), "vulkan fp16");
     assert_eq!(project.choice("--device new --length 254"), "xnnpack fp32");
-    for stranger in ["--device other --gpu Mali-G76", "--device old --gpu Adreno-640"] {
+    for stranger in ["--device other --gpu Mali-G76", "--device old --gpu Adreno-640", "--device old --gpu Mali-G52"] {
         assert_holds(
             project.explanation(&format!("{stranger} --length 254")),
             ["minilm: xnnpack fp32", "no measurement"],
@@ -155,4 +159,24 @@ fn gpu_memory_is_carried_to_the_same_vendor_and_to_no_other() {
     project.decide(",gpu,size_mb", &all, "");
     assert_holds(project.explanation("--device b --memory-mb 2300"), ["590 MB (measured on a)"]);
     assert_holds(project.explanation("--device c --memory-mb 2300"), ["900 MB (estimated from its file)"]);
+}
+
+#[test]
+fn a_win_is_not_carried_to_a_length_whose_rows_were_set_aside() {
+    let project = Project::empty();
+    let long = "m,xnnpack,fp32,s20plus,100,1,254\nm,vulkan,fp16,s20plus,40,1,254\nm,vulkan,fp16,s20plus,25,1,16,yes";
+    for short in ["m,xnnpack,fp32,s20plus,10,1,16", "m,xnnpack,fp32,s20plus,10,1,16,yes"] {
+        project.decide(",tokens,throttled", &format!("{long}\n{short}"), "");
+        for length in ["--length 8", "--length 16", "--length 126", ""] {
+            assert_eq!(project.choice(&format!("--device s20plus {length}")), "xnnpack fp32", "{length}");
+        }
+        assert_eq!(project.choice("--device s20plus --length 127"), "vulkan fp16");
+    }
+}
+
+#[test]
+fn a_peak_counts_even_if_its_time_was_set_aside() {
+    let project = Project::empty();
+    project.decide(",throttled", "m,xnnpack,int8,a,10,3000,yes\nm,xnnpack,fp16,a,20,500\nm,xnnpack,8da4w,a,,", "");
+    assert_holds(project.explanation("--device z --memory-mb 2500"), ["m: xnnpack fp16", "3000 MB (measured on a)"]);
 }

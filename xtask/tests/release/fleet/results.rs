@@ -39,6 +39,8 @@ fn a_table_that_could_be_misread_is_refused_at_its_line() {
         (format!("{HEADER},Median ms\nm,vulkan,fp16,a,1,1,2"), "two columns are named `median_ms`"),
         (format!("{}\nm;vulkan;fp16;a;1,234;1", HEADER.replace(',', ";")), "a decimal mark or a thousands mark"),
         ("model,backend,device,median_ms\nm,vulkan,a,1".to_owned(), "no column is named `precision`"),
+        (format!("{HEADER},Notes\nm,vulkan,fp16,a,1,1,Crashed"), "`Crashed` stands under `Notes`"),
+        (format!("{HEADER}\nm,qnn,fp16,a,1,1"), "at bad.csv:2, unknown backend `qnn`"),
         (HEADER.to_owned(), "holds no measurement"),
         (String::new(), "no row names the columns"),
     ] {
@@ -117,4 +119,22 @@ fn a_phones_run_is_set_aside_if_it_was_hot_or_made_under_other_conditions() {
     ] {
         assert_holds(project.write("run.jsonl", lines(&records)).run("defaults run.jsonl", 2).stderr, [complaint]);
     }
+}
+
+#[test]
+fn a_crash_that_names_no_precision_counts_against_each() {
+    let project = Project::empty();
+    let crash = json!({ "id": "llm/chat-e2-b-vulkan", "status": "error" });
+    project.write("run.jsonl", lines(&[header(), with(case("vulkan", 2.0), "precision", json!("fp16")), crash]));
+    let decision = project.run("defaults run.jsonl --format json", 0).json();
+    assert_eq!(column(&decision["failures"], "variant"), json!(["vulkan fp16"]));
+    assert_eq!(column(&decision["comparisons"], "default"), json!([null]));
+}
+
+#[test]
+fn a_spreadsheets_own_words_for_no_error_and_for_one_gpu_lose_no_row() {
+    let rows = "m,xnnpack,fp32,a,9,1,Adreno 750,FALSE,Success\nm,vulkan,fp16,a,3,1,Adreno (TM) 750,0\nm,qnn,int8,a,1,1";
+    let decision = Project::empty().decide(",gpu,error,Result", rows, "");
+    assert_eq!(column(&decision["comparisons"], "default"), json!(["vulkan fp16"]));
+    assert_eq!(column(&decision["set_aside"], "origin"), json!(["results.csv:4"]));
 }
