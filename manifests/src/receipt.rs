@@ -1,6 +1,6 @@
 //! `receipt.json`: what one target of a source build was made from, and the digests of what came out.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
@@ -15,7 +15,7 @@ use crate::release::FileRecord;
 
 pub const FILE_NAME: &str = "receipt.json";
 
-/// It holds no date and no path of the machine, so the same build gives the same receipt.
+/// It holds no date and no path of the build, so the same build gives the same receipt.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub version: u32,
@@ -32,6 +32,9 @@ pub struct Receipt {
     /// What the patched source showed of each fix that concerns it.
     pub fixes: BTreeMap<String, Proof>,
     pub outputs: BTreeMap<String, FileRecord>,
+    /// The outputs that are files of the source. No fix in its code has reached a library that was checked in.
+    #[serde(default)]
+    pub copied: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -113,9 +116,9 @@ impl Receipt {
         Digest::of(self.to_json())
     }
 
-    /// Whether one of its outputs has this digest.
+    /// Whether an output that was compiled has this digest.
     pub fn records(&self, sha256: Digest) -> bool {
-        self.outputs.values().any(|output| output.sha256 == sha256)
+        self.outputs.iter().any(|(name, output)| output.sha256 == sha256 && !self.copied.contains(name))
     }
 
     pub fn label(&self) -> String {

@@ -17,7 +17,7 @@ pub const PRELUDE: &str = include_str!("prelude.cmake");
 
 /// Where CMake's file API takes questions and leaves answers.
 const API: &str = ".cmake/api/v1";
-const QUERIES: [&str; 2] = ["toolchains-v1", "cmakeFiles-v1"];
+const QUERIES: [&str; 3] = ["toolchains-v1", "cmakeFiles-v1", "codemodel-v2"];
 
 const BUILD_TYPE: &str = "CMAKE_BUILD_TYPE";
 
@@ -75,11 +75,10 @@ fn define(name: &str, path: &Path) -> OsString {
 }
 
 fn used(build: &Path, work: &Path, tools: &Tools) -> Result<Used, Error> {
-    let answer = |query: &str, list: &str| -> Result<Vec<Value>, Error> {
-        let files = pattern::files(&build.join(API), &format!("reply/{query}-*.json"));
-        let reply = files.values().find_map(|path| super::read_json::<Value>(path));
-        let silent = || Error::new("cmake", "did not say which tools it used", "install CMake 3.22 or later");
-        reply.and_then(|reply| reply[list].as_array().cloned()).ok_or_else(silent)
+    let answer = |name: &str, list: &str| -> Vec<Value> {
+        let files = pattern::files(&build.join(API), &format!("reply/{name}-*.json"));
+        let replies = files.values().filter_map(|path| super::read_json::<Value>(path));
+        replies.filter_map(|reply| reply[list].as_array().cloned()).flatten().collect()
     };
     let outside =
         |path: &Value| path.as_str().map(PathBuf::from).filter(|path| path.is_absolute() && !path.starts_with(work));
@@ -94,9 +93,12 @@ fn used(build: &Path, work: &Path, tools: &Tools) -> Result<Used, Error> {
         let sha256 = disk::sha256(&path, &Silent).ok()?;
         Some((path, sha256))
     };
-    let [toolchains, cmake_files] = QUERIES;
+    let (toolchains, inputs) = (answer("toolchains", "toolchains"), answer("cmakeFiles", "inputs"));
+    if inputs.is_empty() {
+        return Err(Error::new("cmake", "did not say which tools it used", "install CMake 3.22 or later"));
+    }
     Ok(Used {
-        compilers: answer(toolchains, "toolchains")?.iter().filter_map(compiler).collect(),
-        files: answer(cmake_files, "inputs")?.iter().filter_map(file).collect(),
+        compilers: toolchains.iter().filter_map(compiler).collect(),
+        files: inputs.iter().chain(&answer("target", "sources")).filter_map(file).collect(),
     })
 }

@@ -5,8 +5,9 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use modelcut_artifacts::fetch::redact;
 use modelcut_artifacts::{Error, one_line};
+
+use super::log::redacted;
 
 /// What a hook sets, to point git at the repository that the hook belongs to.
 const REDIRECTIONS: [&str; 6] = [
@@ -72,12 +73,8 @@ pub fn output(command: &mut Command) -> Result<String, Complaint> {
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned());
     }
-    let clean = |line: &str| {
-        let words = line.split(' ').map(|word| if word.contains("://") { redact(word) } else { word.to_owned() });
-        one_line(&Vec::from_iter(words).join(" "))
-    };
     let log = String::from_utf8_lossy(&output.stderr);
-    let lines = log.lines().filter(|line| !line.trim().is_empty()).take(8).map(clean);
+    let lines = log.lines().filter(|line| !line.trim().is_empty()).take(8).map(|line| one_line(&redacted(line)));
     Err(Complaint(Vec::from_iter(lines).join("\n  ")))
 }
 

@@ -6,6 +6,7 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
+use modelcut_artifacts::fetch::redact;
 use modelcut_artifacts::progress::Task;
 use modelcut_artifacts::{AtPath, Error, one_line};
 
@@ -51,18 +52,24 @@ impl Log {
 
     fn follow(&mut self, mut command: Command, mut watch: impl FnMut(&str)) -> io::Result<ExitStatus> {
         let words = [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy());
-        writeln!(self.file, "$ {}", Vec::from_iter(words).join(" "))?;
+        writeln!(self.file, "$ {}", redacted(&Vec::from_iter(words).join(" ")))?;
         let (reader, writer) = io::pipe()?;
         let mut child = command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer).spawn()?;
         // It holds the pipe open.
         drop(command);
         let copied = BufReader::new(reader).split(b'\n').try_for_each(|line| {
-            let line = String::from_utf8_lossy(&line?).into_owned();
+            let line = redacted(&String::from_utf8_lossy(&line?));
             watch(&line);
             writeln!(self.file, "{line}")
         });
         copied.and(child.wait())
     }
+}
+
+/// Without the password or the query of any URL in it. CMake's lists have `;` between their items.
+pub fn redacted(text: &str) -> String {
+    let item = |item: &str| if item.contains("://") { redact(item) } else { item.to_owned() };
+    Vec::from_iter(text.split(' ').map(|word| Vec::from_iter(word.split(';').map(item)).join(";"))).join(" ")
 }
 
 /// The lines from the first error on, or else the last ones: a parallel build prints much after it has failed.

@@ -84,7 +84,8 @@ impl<'a> Builder<'a> {
         will_do: impl Fn(&Findings) -> bool,
     ) -> Result<Findings, Error> {
         let Fetcher { cache, progress, .. } = *self.fetcher;
-        let key = key((self.source, ledger.digest(), required, &self.recipe.required, self.recipe.smoke));
+        let place = describe(&self.recipe.source);
+        let key = key((self.source, place, ledger.digest(), required, &self.recipe.required, self.recipe.smoke));
         let read = |entry: &Path| read_json(&entry.join(FINDINGS));
         let entry = cache.checked_entry(PROOFS, key, progress, read, |entry| {
             let work = Scratch::within(entry.parent().unwrap_or(entry))?;
@@ -138,6 +139,7 @@ impl<'a> Builder<'a> {
         let work: PathBuf = scratch.path().canonicalize().at(scratch.path())?;
         let tree = Tree::unpack(recipe, &self.patches, &work, self.fetcher)?;
         let used = cmake::run(&tree.project, &work, &target.settings, tools, &mut Log::create(log, &label)?, progress)?;
+        let outputs = outputs::collect(&label, target, &tree.project, &work, entry)?;
         let receipt = Receipt {
             version: Receipt::VERSION,
             name: recipe.name.clone(),
@@ -147,9 +149,10 @@ impl<'a> Builder<'a> {
             folder: recipe.folder.clone(),
             patches: self.patches.iter().map(Patch::record).collect(),
             toolchain: tools.record(&used),
-            settings: tools::without_home(&target.settings),
+            settings: tools::for_publication(&target.settings),
             fixes: findings.fixes.clone(),
-            outputs: outputs::collect(&label, target, &tree.project, &work, entry)?,
+            copied: outputs::copied(&outputs, &work),
+            outputs,
         };
         fs::copy(log, entry.join(log::FILE_NAME)).at(log)?;
         write_json(&entry.join(receipt::FILE_NAME), &receipt)?;

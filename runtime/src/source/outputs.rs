@@ -1,11 +1,12 @@
 //! Keeps the files that a recipe asks for, and refuses any that tells where it was built.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use memchr::memmem;
+use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::{AtPath, Error, disk, one_line};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt;
@@ -55,6 +56,15 @@ pub fn collect(
         }
     }
     Ok(records)
+}
+
+/// The `outputs` that have the bytes of a file of the source in `work`, however they got among them.
+pub fn copied(outputs: &BTreeMap<String, FileRecord>, work: &Path) -> BTreeSet<String> {
+    let sizes: BTreeSet<u64> = outputs.values().map(|output| output.bytes).collect();
+    let files = pattern::files(&work.join(SOURCE_FOLDER), "**").into_values();
+    let candidates = files.filter(|path| path.metadata().is_ok_and(|file| sizes.contains(&file.len())));
+    let digests: BTreeSet<Digest> = candidates.filter_map(|path| disk::sha256(&path, &Silent).ok()).collect();
+    outputs.iter().filter(|(_, output)| digests.contains(&output.sha256)).map(|(name, _)| name.clone()).collect()
 }
 
 /// The first path in `bytes` that begins with `folder`. A home of `/root` is not in `/usr/root/a`.

@@ -9,11 +9,14 @@ if("$ENV{HOME}" MATCHES "^/.")
 endif()
 add_compile_options("$<${modelcut_languages}:-ffile-prefix-map=${CMAKE_CURRENT_LIST_DIR}=.>")
 
-# Libraries find each other wherever they are copied together.
-if(CMAKE_HOST_APPLE)
+# Libraries find each other wherever they are copied together. A build tree's own search path would end in an empty
+# entry, which means the current folder.
+if(NOT DEFINED CMAKE_BUILD_WITH_INSTALL_RPATH)
   set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+endif()
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+if(CMAKE_HOST_APPLE)
   list(APPEND CMAKE_INSTALL_RPATH "@loader_path")
 else()
-  set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
-  list(APPEND CMAKE_BUILD_RPATH "$ORIGIN")
+  list(APPEND CMAKE_INSTALL_RPATH "$ORIGIN")
 endif()

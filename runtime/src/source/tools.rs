@@ -14,6 +14,8 @@ use modelcut_manifests::receipt::{NamedFile, Toolchain};
 use modelcut_manifests::recipe::{Recipe, Settings, Target};
 use serde::{Deserialize, Serialize};
 
+use super::log;
+
 /// Variables that say where tools are or how fast they run. A build gets them, and its outputs do not depend on them.
 const INCIDENTAL: [&str; 12] = [
     "PATH",
@@ -53,7 +55,7 @@ pub struct Tools {
 pub struct Used {
     /// By language, each with its version.
     pub compilers: BTreeMap<String, (PathBuf, String)>,
-    /// CMake files from outside the source, such as those that a toolchain file includes.
+    /// CMake files and compiled files from outside the source, such as those that a toolchain file includes.
     pub files: BTreeMap<PathBuf, Digest>,
 }
 
@@ -135,12 +137,11 @@ pub fn home() -> Option<PathBuf> {
     env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute() && home.parent().is_some())
 }
 
-/// As a receipt records them.
-pub fn without_home(settings: &Settings) -> Settings {
-    let mut settings = settings.clone();
-    if let Some(home) = home() {
-        let home = home.join("").display().to_string();
-        settings.options.values_mut().for_each(|value| *value = value.replace(&home, "~/"));
+/// As a receipt records them: without the user's home, or a URL's credentials.
+pub fn for_publication(settings: &Settings) -> Settings {
+    let (mut settings, home) = (settings.clone(), home().map(|home| home.join("").display().to_string()));
+    for value in settings.options.values_mut() {
+        *value = log::redacted(&home.as_ref().map_or_else(|| value.clone(), |home| value.replace(home, "~/")));
     }
     settings
 }

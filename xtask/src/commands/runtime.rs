@@ -11,7 +11,7 @@ use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::receipt;
-use modelcut_manifests::recipe::{Recipe, Role};
+use modelcut_manifests::recipe::{Recipe, Role, Target};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_runtime::{Runtime, source};
@@ -111,9 +111,18 @@ fn needs_sdk(manifest: &Manifest) -> bool {
 }
 
 fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) -> Result<Option<PathBuf>> {
-    let files = builds.pack(recipe, fetcher)?;
+    let mut files = builds.pack(recipe, fetcher)?;
     let Some(layout) = recipe.pack.filter(|_| !files.is_empty()) else { return Ok(None) };
     let place = out.join(&recipe.name).join(layout.to_string());
+    // What an earlier run packed for the targets that this one leaves out is still being served.
+    let is_skipped = |target: &&Target| builds.of(recipe).all(|made| made.built.receipt.target != target.name);
+    let skipped = Vec::from_iter(recipe.targets.iter().filter(is_skipped));
+    for earlier in fs::read_dir(&place).into_iter().flatten().flatten() {
+        let name = earlier.file_name().to_string_lossy().into_owned();
+        if skipped.iter().any(|target| name.contains(&format!("{}.", target.name)) || name.starts_with("headers.")) {
+            files.entry(name).or_insert(earlier.path());
+        }
+    }
     source::replace_folder(&place, |folder| {
         files.iter().try_for_each(|(name, path)| fs::copy(path, folder.join(name)).map(drop).at(place.join(name)))?;
         builds.of(recipe).filter(|made| made.is_packed()).map(|made| &made.built.receipt).try_for_each(|receipt| {

@@ -16,9 +16,9 @@ const UNBUILT_ENDINGS: [&str; 2] = [".md", ".rst"];
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fate {
     Intact,
-    /// The code has moved on, and most of the hunk's own lines are still there.
+    /// The code around it has moved on, and all of the hunk's own lines are still there.
     Edited,
-    /// Neither its lines nor the ones that it replaced are there.
+    /// Some of its lines are not there, and the code is not as it was either.
     Gone,
     /// The code is as it was before the commit.
     Undone,
@@ -117,7 +117,7 @@ impl Hunk {
             Fate::Intact
         } else if has(&self.before) || (has_returned && kept == 0) {
             Fate::Undone
-        } else if 2 * kept > self.added.len() || (self.added.is_empty() && !self.removed.is_empty() && returned == 0) {
+        } else if kept == self.added.len() && returned == 0 && kept + self.removed.len() > 0 {
             Fate::Edited
         } else {
             Fate::Gone

@@ -7,7 +7,7 @@ use modelcut_manifests::receipt::Basis;
 use super::Answer;
 use super::change::{Change, Fate};
 use crate::source::git::Git;
-use crate::source::tree::Checkout;
+use crate::source::tree::Tree;
 
 pub(super) struct Account {
     pub answer: Answer,
@@ -16,7 +16,8 @@ pub(super) struct Account {
 }
 
 /// Asks the repository and then each submodule, until one knows the commit.
-pub(super) fn account(fix: &Fix, commit: &str, checkouts: &[Checkout], is_required: bool) -> Result<Account, Error> {
+pub(super) fn account(fix: &Fix, commit: &str, tree: &Tree, is_required: bool) -> Result<Account, Error> {
+    let checkouts = &tree.checkouts;
     let unsure = |reason| Ok(Account { answer: Answer::Unsure(reason), is_undone: false });
     let Some(top) = checkouts.first() else {
         return unsure(format!("an archive has no history in which to find commit {commit:.12}"));
@@ -28,9 +29,15 @@ pub(super) fn account(fix: &Fix, commit: &str, checkouts: &[Checkout], is_requir
         let carrier = carrier(&checkout.git, commit);
         let known = checkout.git.has_commit(commit).then_some(commit).or(carrier.as_deref());
         // At the edge of a shallow clone, or in a partial one, a commit is there and its change is not.
-        if let Some(change) = known.and_then(|known| Change::of(&checkout.git, known)) {
-            return judge(fix, commit, carrier.as_deref(), &change, &checkout.git);
+        let Some((known, change)) = known.and_then(|it| Some((it, Change::of(&checkout.git, it)?))) else { continue };
+        let mut account = judge(fix, commit, carrier.as_deref(), &change, &checkout.git)?;
+        if let Answer::Yes(..) | Answer::Unsure(_) = account.answer {
+            let is_built = |file| checkout.git.folder.join(file).starts_with(&tree.project);
+            let outside = format!("commit {commit:.12} changes no line of text within the project");
+            let outside = (!change.files().any(is_built)).then_some(Answer::Unsure(outside));
+            account.answer = lost_move(&checkout.git, known).or(outside).unwrap_or(account.answer);
         }
+        return Ok(account);
     }
     unsure(format!("the repository does not show what commit {commit:.12} changed, so it cannot be looked for"))
 }
@@ -40,7 +47,7 @@ fn judge(fix: &Fix, commit: &str, carrier: Option<&str>, change: &Change, git: &
     let revert = carrier.and_then(|carrier| revert(git, fix, commit, carrier));
     let file_with = |fate| change.files().zip(&patched).find(|(_, now)| **now == fate).map(|(file, _)| file);
     let is_whole = |fates: &[Fate]| !fates.is_empty() && fates.iter().all(|fate| *fate == Fate::Intact);
-    let is_alive = patched.is_empty() || patched.iter().any(|fate| *fate <= Fate::Edited);
+    let is_alive = patched.iter().any(|fate| *fate <= Fate::Edited);
     let mut harmed = change.files().zip(committed.iter().zip(&patched)).filter(|(_, (was, now))| now > was);
     let origin = match carrier {
         Some(carrier) if carrier == commit => {
@@ -66,14 +73,29 @@ fn judge(fix: &Fix, commit: &str, carrier: Option<&str>, change: &Change, git: &
     } else if let Some(file) = file_with(Fate::Undone) {
         let answer = Answer::No(format!("{}, but what it did to {file} was reverted", origin.1));
         return Ok(Account { answer, is_undone: !is_alive });
-    } else if let Some((file, _)) = harmed.find(|(_, (_, now))| **now == Fate::Gone) {
-        Answer::Unsure(format!("{}, but a patch rewrites what it did to {file}", origin.1))
-    } else if is_alive {
-        Answer::Yes(origin.0, origin.1)
+    } else if let Some((file, _)) = harmed.next() {
+        Answer::Unsure(format!("{}, but a patch changes what it did to {file}", origin.1))
+    } else if let Some(file) = file_with(Fate::Gone) {
+        Answer::Unsure(format!("{}, but not all of its lines are left in {file}", origin.1))
     } else {
-        Answer::Unsure(format!("{}, but none of its lines is left", origin.1))
+        Answer::Yes(origin.0, origin.1)
     };
     Ok(Account { answer, is_undone: false })
+}
+
+/// What is wrong with a submodule that `commit` moved, if one does not hold the commit that it was moved to.
+fn lost_move(git: &Git, commit: &str) -> Option<Answer> {
+    let listing = git.run(["diff-tree", "-r", "-z", "--no-renames", &format!("{commit}^"), commit]).ok()?;
+    Vec::from_iter(listing.split('\0')).chunks(2).find_map(|entry| {
+        let [change, path] = entry else { return None };
+        let [_, "160000", _, wanted, _] = Vec::from_iter(change.split(' '))[..] else { return None };
+        let (submodule, moves) = (git.folder.join(path), format!("commit {commit:.12} moves {path} to {wanted:.12}"));
+        if !submodule.join(".git").exists() {
+            return Some(Answer::Unsure(format!("{moves}, and that submodule is left out")));
+        }
+        let is_ancestor = Git::isolated(&submodule).run(["merge-base", "--is-ancestor", wanted, "HEAD"]).is_ok();
+        (!is_ancestor).then(|| Answer::No(format!("{moves}, which is not an ancestor of that submodule's pin")))
+    })
 }
 
 /// The commit by which the fix came into the pin's history: itself, one that names it, or one with the same change.

@@ -54,10 +54,11 @@ impl Findings {
             if !is_named && is_ours == Some(false) {
                 continue;
             }
-            let (verdict, basis, reason) = match answer(fix, tree, is_named || required.contains(&fix.id))? {
+            let is_required = is_named || required.contains(&fix.id);
+            let (verdict, basis, reason) = match answer(fix, tree, is_required)? {
                 Answer::Yes(basis, reason) => (Verdict::Present, Some(basis), reason),
                 Answer::No(reason) => (Verdict::Missing, None, reason),
-                Answer::Unsure(reason) if is_named || is_ours.is_some() => (Verdict::Unknown, None, reason),
+                Answer::Unsure(reason) if is_required || is_ours.is_some() => (Verdict::Unknown, None, reason),
                 // Nothing ties it to this source.
                 Answer::Unsure(_) => continue,
             };
@@ -70,7 +71,7 @@ impl Findings {
 /// The ledger's traces were chosen for this fix, so they outweigh history, unless the change was undone outright.
 fn answer(fix: &Fix, tree: &Tree, is_required: bool) -> Result<Answer, Error> {
     let traces = fix.source.as_ref().map(|traces| evidence::answer(traces, &tree.project)).transpose()?;
-    let account = fix.commit.as_ref().map(|commit| history::account(fix, commit, &tree.checkouts, is_required));
+    let account = fix.commit.as_ref().map(|commit| history::account(fix, commit, tree, is_required));
     Ok(match (account.transpose()?, traces) {
         (Some(Account { answer, is_undone: true }), _) => answer,
         (Some(Account { answer: Answer::No(reason), .. }), Some(Answer::No(_))) => Answer::No(reason),

@@ -23,9 +23,13 @@ fn compiles(command: &mut Command) -> bool {
 fn builds_in_different_folders_give_the_same_bytes_and_name_none_of_them() {
     let engine = Engine::fixed();
     let stamped = format!("{}#include \"extra.h\"\nconst char* when = __DATE__ __TIME__;\n", fixed());
+    engine.write("engine/CMakeLists.txt", format!("{CMAKE}install(TARGETS engine)"));
     engine.edit(&stamped, "Stamp");
     engine.write("home/sdk/extra.h", "const char* header = __FILE__;\n");
-    let flags = format!("CMAKE_C_FLAGS = \"-I{}\", CMAKE_BUILD", engine.path("home/sdk").display());
+    let flags = format!(
+        "DEP = \"https://u:SECRET@example.com/d\", CMAKE_C_FLAGS = \"-I{}\", CMAKE_BUILD",
+        engine.path("home/sdk").display()
+    );
     engine.pin(&HOST.replace("CMAKE_BUILD", &flags)).build(0);
     let first = [LIBRARY, RECEIPT].map(|file| engine.read(file));
 
@@ -34,6 +38,8 @@ fn builds_in_different_folders_give_the_same_bytes_and_name_none_of_them() {
     assert!(first == [LIBRARY, RECEIPT].map(|file| engine.read(file)));
     let [library, receipt] = first.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert_holds(&library, ["./source/engine/engine.c", "~/sdk/extra.h"]);
+    let log = String::from_utf8(engine.read("dist/runtime/engine/host/build.log")).unwrap();
+    assert!(!library.contains("$ORIGIN:") && !receipt.contains("SECRET") && !log.contains("SECRET"));
     assert!(!(library + &receipt).contains(&engine.path("").display().to_string()));
 
     let receipt = engine.json(RECEIPT);
@@ -45,6 +51,9 @@ fn builds_in_different_folders_give_the_same_bytes_and_name_none_of_them() {
 #[test]
 fn a_build_is_cached_until_an_input_changes_or_the_cache_is_damaged() {
     let engine = Engine::fixed();
+    engine.write("engine/CMakeLists.txt", format!("{CMAKE}target_sources(engine PRIVATE $ENV{{HOME}}/outside.c)"));
+    engine.commit("Reach outside");
+    engine.write("home/outside.c", "int outside = 1;\n");
     engine.write("tools.cmake", "include(${CMAKE_CURRENT_LIST_DIR}/flags.cmake)").write("flags.cmake", "");
     engine.pin(&format!("environment = [\"FLAVOUR\"]{HOST}toolchain = \"$TOOLS/tools.cmake\""));
     assert_holds(engine.build(2).stderr, ["TOOLS is not set"]);
@@ -53,6 +62,9 @@ fn a_build_is_cached_until_an_input_changes_or_the_cache_is_damaged() {
     assert_eq!([build("plain"), build("plain"), build("salted")], [true, false, true]);
     engine.write("flags.cmake", "set(CMAKE_C_FLAGS_INIT -O1)");
     assert_eq!([build("salted"), build("salted")], [true, false]);
+
+    engine.write("home/outside.c", "int outside = 2;\n");
+    assert!(build("salted"));
 
     for entry in fs::read_dir(engine.path("home/cache/builds-v1")).unwrap() {
         fs::write(entry.unwrap().path().join("lib/libengine.so"), "damaged").ok();

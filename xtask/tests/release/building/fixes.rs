@@ -6,7 +6,7 @@ use modelcut_manifests::audit::Verdict::{self, Missing, Present, Unknown};
 use modelcut_manifests::manifest::Manifest;
 use modelcut_runtime::source::Builder;
 
-use super::engine::{Engine, FAULTY, FIX, HOST, RECEIPT, fixed};
+use super::engine::{CMAKE, Engine, FAULTY, FIX, HOST, RECEIPT, fixed};
 use crate::assert_holds;
 use crate::natives::waiver;
 
@@ -86,7 +86,7 @@ fn a_revert_is_refused_however_it_is_worded_until_it_is_reverted_itself() {
     let rewritten = FAULTY.replace("int width = 32", "int width = 16 + 16");
     engine.git("reset -q --hard upstream");
     engine.edit(&rewritten, "Reverts example/engine#12");
-    assert_proof(&engine, "", Unknown, "none of its lines is left");
+    assert_proof(&engine, "", Unknown, "not all of its lines are left");
     engine.edit(&format!("{rewritten}\n"), "Reverts example/engine#1");
     assert_proof(&engine, "", Missing, "was reverted by");
 
@@ -147,4 +147,30 @@ fn a_waiver_lets_a_source_be_built_until_it_expires() {
     waive("2999-01-01");
     assert_holds(engine.build(0).stdout, ["missing, waived"]);
     assert_eq!(engine.json(RECEIPT)["fixes"][FIX]["verdict"], "missing");
+}
+
+#[test]
+fn a_fix_that_is_not_wholly_in_what_is_built_is_not_proved() {
+    let engine = Engine::new();
+    let guard = "  if (subgroup < 32) {\n    rows /= 2;\n    width = subgroup;\n  }\n";
+    let guarded = FAULTY.replace("  return rows", &format!("{guard}  return rows"));
+    engine.write("engine/old/CMakeLists.txt", CMAKE).write("engine/old/engine.c", FAULTY);
+    engine.commit("Keep a copy");
+    engine.write("engine/engine.h", "#define NARROW 32\n");
+    let fix = engine.edit(&guarded, "Guard");
+    engine.ledger(&format!("commit = \"{fix}\""));
+    assert_proof(&engine, "", Present, "is an ancestor");
+    let copy = format!("git = \"engine\", commit = \"{fix}\", folder = \"old\"");
+    assert_holds(engine.manifest(&copy, HOST).refusal(3), ["no line of text within the project"]);
+
+    let gutted = engine.edit(&guarded.replace("    width = subgroup;\n", ""), "Trim");
+    assert_proof(&engine, "", Unknown, "not all of its lines are left in engine.c");
+    engine.git(&format!("reset -q --hard {fix}"));
+    assert_proof(&engine, engine.patch(&fix, &gutted), Unknown, "a patch changes");
+
+    engine.ledger(&format!("commit = \"{}\"", "1".repeat(40)));
+    let manifest = String::from_utf8(engine.pin(HOST).read("modelcut.toml")).unwrap();
+    let of_all = manifest.replace("require = [\"engine-1\"]", "").replace("require = []", "require = [\"engine-1\"]");
+    engine.write("modelcut.toml", of_all);
+    assert_holds(engine.refusal(3), ["engine-1 is unknown in the source"]);
 }

@@ -1,8 +1,11 @@
 //! Receipts as evidence in an audit.
 
-use super::engine::{Engine, FIX, HOST, LIBRARY, RECEIPT, fixed};
+use std::process::Command;
+
+use super::engine::{CMAKE, Engine, FIX, HOST, LIBRARY, RECEIPT, fixed};
 use super::fixes::EVIDENCE;
 use crate::assert_holds;
+use crate::project::run;
 
 fn verify(target: &str, more: &str) -> String {
     format!("verify {target} --ledger ledger --require {FIX} {more}").trim_end().to_owned()
@@ -59,4 +62,16 @@ fn a_receipt_outweighs_a_version_but_not_a_trace_of_the_fault() {
     engine.ledger(&format!("{traces}{EVIDENCE}"));
     engine.run(&verify(LIBRARY, &receipt), 1);
     assert_holds(engine.build(1).stdout, ["still has what the fix removes", "Refused by the audit"]);
+}
+
+#[test]
+fn a_receipt_does_not_speak_for_a_library_that_was_checked_in() {
+    let engine = Engine::fixed();
+    run(
+        Command::new("cc").args(["-shared", "-fPIC", "engine.c", "-o", "old.so"]).current_dir(engine.path("engine")),
+        0,
+    );
+    engine.write("engine/CMakeLists.txt", format!("{CMAKE}file(COPY old.so DESTINATION .)"));
+    engine.commit("Check a library in");
+    assert_holds(engine.pin(HOST).build(3).stdout, ["lib/old.so", "engine-1 is unknown"]);
 }

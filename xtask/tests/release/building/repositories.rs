@@ -80,7 +80,7 @@ fn a_url_is_fetched_with_its_submodule_at_the_pinned_commit_and_then_needs_no_se
 }
 
 #[test]
-fn a_submodule_can_hold_the_fix_be_mirrored_or_be_left_out() {
+fn a_submodule_is_searched_for_the_fix_and_can_be_mirrored_or_left_out() {
     let engine = Engine::fixed();
     let pinned = add_submodule(&engine);
     let source = |more: &str| format!("git = \"engine\", commit = \"{}\", {more}", engine.head());
@@ -98,4 +98,15 @@ fn a_submodule_can_hold_the_fix_be_mirrored_or_be_left_out() {
     assert_holds(engine.manifest(&source("submodules = []"), HOST).build(2).stderr, ["third-party/sums/sums.c"]);
     engine.manifest(&mirrored, HOST).build(0);
     assert_eq!(engine.json(RECEIPT)["source"]["submodules"]["third-party/sums"], pinned);
+}
+
+#[test]
+fn a_fix_that_moves_a_submodule_is_missing_once_it_is_moved_back() {
+    let engine = Engine::fixed();
+    let old = add_submodule(&engine);
+    engine.git("submodule -q update --remote");
+    engine.ledger(&format!("commit = \"{}\"", engine.commit("Move sums")));
+    engine.git_in("engine/third-party/sums", &["checkout", "-q", &old]);
+    engine.commit("Tidy");
+    assert_holds(engine.pin(HOST).refusal(1), ["moves third-party/sums", "not an ancestor of that submodule's pin"]);
 }
