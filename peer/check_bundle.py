@@ -153,7 +153,8 @@ def check_vision_language(root: Path, model: Json, suite: Json) -> list[bool]:
             ]
             runner.reset()
             reply = runner.generate_text(inputs, llm.GenerationConfig(echo=False, temperature=0.0, max_new_tokens=24))
-            results.append(report(variant, view["answer"]["fair"] in words(reply), f"{view['question']} {reply!r}"))
+            passed = not set(view["answer"]["fair"]).isdisjoint(words(reply))
+            results.append(report(variant, passed, f"{view['question']} {reply!r}"))
     return results
 
 

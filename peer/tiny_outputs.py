@@ -7,6 +7,9 @@ WORK/original/NAME. Writes WORK/transformers.json (by name: an embedding, class 
 and WORK/saved/NAME. xtask/tests/models/transformers.rs calls this.
 """
 
+# The classes of transformers are passed around, and it is not installed where types are checked.
+# ruff: noqa: ANN401
+
 import json
 import math
 import sys
@@ -91,7 +94,8 @@ def patches(pixels: torch.Tensor, side: int) -> tuple[torch.Tensor, int]:
 
 
 def gemma4(case: Case) -> torch.Tensor:
-    model, processor = case.model(transformers.AutoModelForImageTextToText), case.companion(transformers.Gemma4ImageProcessorPil)
+    model = case.model(transformers.AutoModelForImageTextToText)
+    processor = case.companion(transformers.Gemma4ImageProcessorPil)
     cut = processor(case.image(), return_tensors="pt")
     return model(case.ids, pixel_values=cut.pixel_values, image_position_ids=cut.image_position_ids).logits[0, -1]
 

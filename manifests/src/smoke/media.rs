@@ -59,6 +59,9 @@ pub struct SpeechCases {
 pub struct Clip {
     pub name: String,
     pub samples: usize,
+    /// How many of them are silence, before the recording begins.
+    #[serde(default)]
+    pub silence: usize,
     pub reading: Reading,
 }
 
@@ -69,6 +72,8 @@ pub struct VisionLanguageCases {
     pub framing: String,
     pub image_tokens: usize,
     pub views: Vec<View>,
+    /// The mean KL divergence of the reference from its own readings, when it looks at the wrong image.
+    pub contrast: f64,
 }
 
 /// An image, and a question about it.
@@ -79,6 +84,6 @@ pub struct View {
     pub prompt: Vec<u32>,
     /// The prompt, and then the reference's reply.
     pub reading: Reading,
-    /// A word that a reply must hold, if the reference's does.
-    pub answer: Trial<String>,
+    /// Words of which a reply must hold one, if the reference's does.
+    pub answer: Trial<Vec<String>>,
 }

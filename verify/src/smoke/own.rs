@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::Error;
 use modelcut_artifacts::media::{Audio, Framing, Image, SAMPLE_RATE};
+use modelcut_artifacts::{Error, settings};
+use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::{Expected, Input, OwnCase};
 use modelcut_runtime::{Protocol, cosine};
 
 use super::media::{store_audio, store_image};
 use super::steps::{Finding, Halt};
-use super::words::{excerpt, lacking};
+use super::words::{excerpt, is_name_of, lacking};
 
 const SHOWN_CHARACTERS: usize = 160;
 
@@ -40,6 +41,14 @@ pub fn own_case(case: &OwnCase<PathBuf>, checkpoint: &Path, interface: &Interfac
             Err(Error::new(path.display(), "the model takes no such input", "remove the case"))
         }
     };
+    if let (Expected::Words(names), &Interface::ImageClassification { classes, .. }) = (&case.expected, interface) {
+        let labels = settings::labels(checkpoint, classes)?;
+        if let Some(name) = names.iter().find(|name| !labels.iter().any(|label| is_name_of(name, label))) {
+            let names = labels.iter().flat_map(|label| label.split(',')).map(str::trim);
+            let advice: String = suggest(name, names).chars().take(SHOWN_CHARACTERS).collect();
+            return Err(Error::new("`expect`", format!("the model has no label {name:?}"), advice));
+        }
+    }
     let expected = match &case.expected {
         Expected::Words(words) => Expected::Words(words.clone()),
         Expected::Closer { to, than } => {
@@ -51,6 +60,7 @@ pub fn own_case(case: &OwnCase<PathBuf>, checkpoint: &Path, interface: &Interfac
 
 pub enum Answer {
     Words(String),
+    Label(String),
     Embedding(Vec<f32>),
 }
 
@@ -73,10 +83,16 @@ pub fn check(case: &OwnCase, artifact: &mut impl Respondent) -> Result<Finding, 
             Ok(lacking(&text, words)
                 .map_or(Finding::pass(&got), |words| Finding::fail(format!("{got}, without {words}"))))
         }
+        (Answer::Label(label), Expected::Words(names)) => {
+            Ok(match names.iter().find(|name| !is_name_of(name, &label)) {
+                Some(wanted) => Finding::fail(format!("{name} got {label:?}, and not {wanted:?}")),
+                None => Finding::pass(format!("{name} got {label:?}")),
+            })
+        }
         (Answer::Embedding(embedding), Expected::Closer { to, than }) => {
             let mut closeness = |input| match answer(input)? {
                 Answer::Embedding(other) => Ok((cosine(&embedding, &other), describe(input))),
-                Answer::Words(_) => Err(unfit(input)),
+                _ => Err(unfit(input)),
             };
             let (near, target) = closeness(to)?;
             let rivals = than.iter().map(closeness).collect::<Result<Vec<_>, _>>()?;

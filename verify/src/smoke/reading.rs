@@ -84,8 +84,12 @@ impl Scores {
     }
 
     pub fn quality(&self) -> Option<Quality> {
-        let kl = mean(&self.all());
+        let kl = self.mean();
         kl.is_finite().then(|| Quality::Divergence { kl, top1: self.picks.share() })
+    }
+
+    pub fn mean(&self) -> f64 {
+        mean(&self.all())
     }
 
     fn all(&self) -> Vec<f64> {

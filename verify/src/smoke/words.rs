@@ -4,7 +4,7 @@
 /// Scripts that put no space between words have no such bounds.
 pub fn holds(text: &str, phrase: &str) -> bool {
     let (text, phrase) = (plain(text), plain(phrase));
-    let has_spaces = |letter: char| letter.is_alphanumeric() && letter < '\u{e00}';
+    let has_spaces = |letter: char| letter != ' ' && letter < '\u{e00}';
     let joined = |a: Option<char>, b: Option<char>| a.is_some_and(has_spaces) && b.is_some_and(has_spaces);
     let starts = text.char_indices().map(|(start, _)| text.split_at(start));
     let mut matches = starts.filter_map(|(before, rest)| Some((before, rest.strip_prefix(&phrase)?)));
@@ -33,10 +33,22 @@ pub fn excerpt(text: &str, characters: usize) -> String {
     format!("{:?}", text.trim().chars().take(characters).collect::<String>())
 }
 
+/// Whether `name` is all of `label`, or one of the names that it lists: "defective" is not "non-defective".
+pub fn is_name_of(name: &str, label: &str) -> bool {
+    label.split(',').chain([label]).any(|listed| plain(listed) == plain(name))
+}
+
+/// The words in lower case. Marks that change a meaning stay: those of 0.5, -5 and C++.
 fn plain(text: &str) -> String {
-    let text = text.to_lowercase();
-    let words: Vec<&str> = text.split(|letter: char| !letter.is_alphanumeric()).filter(|it| !it.is_empty()).collect();
-    words.join(" ")
+    let letters: Vec<char> = format!(" {} ", text.to_lowercase()).chars().collect();
+    let kept = |&[before, letter, after]: &[char; 3]| match letter {
+        '.' | ',' if before.is_ascii_digit() && after.is_ascii_digit() => letter,
+        '-' if !before.is_alphanumeric() && after.is_ascii_digit() => letter,
+        '+' | '#' if (before.is_alphabetic() || before == '+') && !after.is_alphanumeric() => letter,
+        _ if letter.is_alphanumeric() => letter,
+        _ => ' ',
+    };
+    letters.array_windows().map(kept).collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
@@ -48,6 +60,15 @@ mod tests {
         assert!(holds("A coloured, RED circle.", "red circle") && holds("Ask not - what", "not, what"));
         assert!(!holds("A centred circle", "red") && !holds("14 cats", "4") && !holds("anything", "?"));
         assert!(holds("首都是东京。", "东京") && !holds("красный", "крас"));
+    }
+
+    #[test]
+    fn a_number_or_a_label_is_not_found_in_another() {
+        assert!(
+            ["0.5", "-5", "5,000"].iter().all(|text| !holds(text, "5")) && !holds("5 in c", "-5") && !holds("c", "C++")
+        );
+        assert!(holds("It is 5.", "5") && holds("4-5, in C++.", "5 in c++"));
+        assert!(is_name_of("Tabby cat", "tabby, tabby cat") && !is_name_of("defective", "non-defective"));
     }
 
     #[test]

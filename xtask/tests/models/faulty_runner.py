@@ -79,6 +79,8 @@ def spoil_signal(fault: str, values: list[float]) -> list[float]:
         time.sleep(60)
     elif fault == "reverses-media":
         return values[::-1]
+    elif fault == "ignores-media":
+        return [128.0] * len(values)
     elif fault == "cuts-media-short":
         return values[: len(values) // 2] + [0.0] * (len(values) - len(values) // 2)
     elif fault == "overflows-on-silence" and not any(values):

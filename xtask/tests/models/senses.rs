@@ -67,10 +67,20 @@ fn a_fault_on_the_image_path_alone_is_named() {
     assert_check(&nonsense, "divergence", Pass, "");
     assert_failed(&nonsense, "image-divergence", "on the ");
 
-    artifact.limits.call_seconds = NonZeroU32::new(2);
+    artifact.limits.first_token_seconds = NonZeroU32::new(3);
     let hung = artifact.with_fault("hangs-on-media").smoke_against(&cases);
     assert_check(&hung, "repeatable", Pass, "");
     assert_failed(&hung, "image-answer", &format!("on {CIRCLE}: the runner was stopped"));
+}
+
+#[test]
+fn a_blind_image_path_fails_even_under_the_loosest_ceiling() {
+    let artifact = Artifact::of(&Tiny::new("idefics3"), Int4);
+    let cases = artifact.cases();
+    assert_check(&artifact.smoke_against(&cases), "image-contrast", Pass, "");
+    let blind = artifact.with_fault("ignores-media").smoke_against(&cases);
+    assert_check(&blind, "image-divergence", Pass, "");
+    assert_failed(&blind, "image-contrast", &format!("swapping {CIRCLE} and the photograph of a cat"));
 }
 
 #[test]
@@ -80,7 +90,7 @@ fn both_the_shape_and_the_colour_must_be_named() {
     let expecting = |words: [&str; 2]| {
         let mut cases = cases.clone();
         let Suite::VisionLanguage(suite) = &mut cases.suite else { unreachable!() };
-        suite.views.iter_mut().zip(words).for_each(|(view, word)| view.answer = Trial::Fair(word.to_owned()));
+        suite.views.iter_mut().zip(words).for_each(|(view, word)| view.answer = Trial::Fair(vec![word.to_owned()]));
         artifact.smoke_against(&cases)
     };
     let result = expecting(["paris", "paris"]);

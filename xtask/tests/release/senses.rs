@@ -5,7 +5,8 @@ use std::fs;
 use modelcut_artifacts::media::{Audio, Image};
 use modelcut_manifests::export::ImageSize;
 
-use crate::project::{MANIFEST, Project};
+use crate::project::{MANIFEST, Project, run};
+use crate::stand_in::FIXED;
 use crate::support::Tiny;
 use crate::support::tokenizer::{ASSISTANT, END, PARIS};
 use crate::{assert_holds, names_in};
@@ -48,8 +49,9 @@ fn a_classifier_ships_its_labels_and_answers_the_manifests_cases() {
     assert_holds(project.run("run dist/v1", 2).stderr, ["there is no input"]);
 
     let right = format!("image = 'red.png'; expect = '{}'", label.to_uppercase());
-    let refused = project.with_cases(&[&right, "image = 'pink.png'; expect = 'zebra'"]).run("release --tag v2", 1);
-    assert_holds(refused.stdout, ["failed: case-2: the image \"pink.png\" got \"class", "without \"zebra\""]);
+    let wrong = format!("image = 'pink.png'; expect = {}", report["images"][0]["classes"][1]["label"]);
+    let refused = project.with_cases(&[&right, &wrong]).run("release --tag v2", 1);
+    assert_holds(refused.stdout, ["failed: case-2: the image \"pink.png\" got \"class", "and not \"class"]);
     assert!(!project.path("dist/v2").exists());
 
     project.with_cases(&[&right]).run("release --tag v2", 0);
@@ -76,7 +78,23 @@ fn a_vision_language_model_is_asked_about_an_image() {
     assert_holds(ran.stderr, ["red.png: encoded", "17 prompt tokens"]);
     assert_holds(project.run("run dist/v1 Where?", 0).stderr, ["10 prompt tokens"]);
     assert_holds(project.run("run dist/v1 --image red.png --image red.png Where?", 2).stderr, ["one image at a time"]);
+    assert_holds(project.run("run dist/v1 red.png Where?", 2).stderr, ["pass it with --image"]);
     assert_holds(project.run("run dist/v1 --image red.png <image>", 2).stderr, ["marks an image"]);
+}
+
+#[test]
+fn a_gpu_that_is_right_on_text_and_hangs_or_raves_on_an_image_gets_no_tag() {
+    let project = Project::with_twin("idefics3");
+    project.with_vulkan("", &format!("first_token_seconds = 3\nrepeats = 1\n{}", project.pin(&FIXED)));
+    for (fault, check, cause) in [
+        ("stalls-on-images", "image-answer: on the 768x768 image of a red circle", "stopped at the deadline of 3 s"),
+        ("garbles-images", "image-divergence: mean KL", "), on the "),
+    ] {
+        let stdout = run(project.command("release").env("STAND_IN_FAULT", fault), 1).stdout;
+        assert_holds(&stdout, [&format!("tiny vulkan fp16, failed: {check}"), cause]);
+        assert!(!stdout.contains("failed: divergence") && !project.path("dist/v1").exists(), "{stdout}");
+    }
+    project.run("release", 0);
 }
 
 #[test]
@@ -118,7 +136,8 @@ fn a_case_that_cannot_be_run_is_shown_at_its_line() {
         ("image = 'red.png'; expects = 'cat'", "did you mean `expect`?"),
         ("image = 'red.png'; language = 'en'; expect = 'cat'", "only a case with `audio`"),
         ("image = 'blue.png'; expect = 'cat'", "there is no file blue.png"),
-        ("image = 'short.wav'; expect = 'cat'", "not a PNG"),
+        ("image = 'short.wav'; expect = 'class 1'", "not a PNG"),
+        ("image = 'red.png'; expect = 'class'", "the model has no label"),
         ("audio = 'short.wav'; expect = 'cat'", "this model classifies images"),
     ] {
         assert_holds(project.with_cases(&[case]).run("plan", 2).stderr, ["modelcut.toml:", cause]);

@@ -51,6 +51,12 @@ struct Relay : BackendInterface {
 
   Error execute(BackendExecutionContext& context, DelegateHandle* handle, Span<EValue*> values) const override {
     if (has_fault("stalls")) sleep(60);
+    // Only an image's patches have rows of 192 values.
+    for (const EValue* value : values) {
+      if (!value->isTensor() || value->toTensor().sizes().back() != 192) continue;
+      if (has_fault("stalls-on-images")) sleep(60);
+      if (has_fault("garbles-images")) std::memset(value->toTensor().mutable_data_ptr(), 0, value->toTensor().nbytes());
+    }
     std::string bytes;
     for (const EValue* value : values) {
       if (value->isTensor()) bytes.append(value->toTensor().const_data_ptr<char>(), value->toTensor().nbytes());

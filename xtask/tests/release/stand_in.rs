@@ -22,7 +22,7 @@ pub static UNFIXED: LazyLock<Vec<u8>> = LazyLock::new(|| compile(&[]));
 /// Those of our Vulkan files, as a list of C strings.
 static OPERATORS: LazyLock<String> = LazyLock::new(|| {
     let mut names = BTreeSet::new();
-    for model_type in ["bert", "llama"] {
+    for model_type in ["bert", "llama", "idefics3"] {
         let project = Project::of(&Tiny::new(model_type));
         project.run("export ./tiny --backend vulkan --precision fp16 -o tiny.pte", 0);
         let summary = Summary::read(&project.path("tiny.pte")).unwrap();

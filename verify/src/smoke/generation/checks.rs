@@ -22,7 +22,7 @@ pub struct Test<'a> {
     pub decoder: Decoder,
     pub tokenizer: &'a Tokenizer,
     cases: &'a GenerationCases,
-    floors: Floors,
+    pub floors: Floors,
     pub repeats: usize,
     /// What the artifact predicts after each length that is also prefilled, when it reads token by token.
     stepped: BTreeMap<usize, Prediction>,

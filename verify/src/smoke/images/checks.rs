@@ -56,7 +56,7 @@ impl Respondent for Test<'_> {
         let output = self.model.run(&media::image(image)?)?.values;
         Ok(Some(match self.suite.labels.is_empty() {
             true => Answer::Embedding(output),
-            false => Answer::Words(self.label(&output).to_owned()),
+            false => Answer::Label(self.label(&output).to_owned()),
         }))
     }
 }

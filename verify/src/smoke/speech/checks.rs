@@ -103,7 +103,7 @@ impl<'a> Test<'a> {
 
     fn divergence(&mut self) -> Result<Finding, Halt> {
         for clip in &self.cases.clips {
-            let samples = self.cut(clip.samples)?;
+            let samples = self.cut(clip)?;
             self.transcriber.listen(&samples).map_err(|failure| Halt::on(&clip.name, failure))?;
             self.scores.read(&clip.name, &clip.reading, self.cases.vocabulary, |tokens, position| {
                 let output = self.transcriber.feed(tokens, position)?;
@@ -124,15 +124,15 @@ impl<'a> Test<'a> {
 
     /// The first clip again, which is the longest, after all the others.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
-        let Clip { name, samples, reading } = self.cases.clips.first().ok_or_else(Halt::no_cases)?;
+        let clip @ Clip { name, reading, .. } = self.cases.clips.first().ok_or_else(Halt::no_cases)?;
         let prompt = reading.predictions.keys().next().and_then(|&length| reading.tokens.get(..length));
-        let (prompt, samples) = (prompt.ok_or_else(Halt::no_cases)?, self.cut(*samples)?);
+        let (prompt, samples) = (prompt.ok_or_else(Halt::no_cases)?, self.cut(clip)?);
         let first = self.scores.first_logits.clone();
         steps::repeat(name, &first, self.repeats, &[], || self.first_logits(name, &samples, prompt))
     }
 
-    fn cut(&self, samples: usize) -> Result<Vec<f32>, Halt> {
-        Ok(cut(&media::audio(&self.cases.recording)?.samples, samples.min(self.cases.max_samples)))
+    fn cut(&self, clip: &Clip) -> Result<Vec<f32>, Halt> {
+        Ok(cut(&media::audio(&self.cases.recording)?.samples, clip.samples.min(self.cases.max_samples), clip.silence))
     }
 
     fn first_logits(&mut self, name: &str, samples: &[f32], prompt: &[u32]) -> Result<Vec<f32>, Halt> {

@@ -12,7 +12,7 @@ use modelcut_runtime::{LanguageModel, Viewer};
 
 use crate::reference::VisionLanguage;
 use crate::smoke::media::{CAT, RED_CIRCLE, red_circle, store_image};
-use crate::smoke::prediction::{require_finite, summarize};
+use crate::smoke::prediction::{divergence, mean, require_finite, summarize};
 use crate::smoke::words::holds;
 
 /// The tokens within which the reference must name the answer.
@@ -29,41 +29,60 @@ pub fn prepare(
     let (tokenizer, framing) = (Tokenizer::open(checkpoint)?, Framing::read(checkpoint, size)?);
     let (circle, cat) = (framing.apply(&red_circle()), framing.apply(&Image::decode(CAT.0, CAT.1)?));
     // A small model that reads the word "shape" is apt to name the shape, whatever else it is asked.
-    let questions = [
-        (RED_CIRCLE, &circle, "What shape is in this image?", "circle"),
-        (RED_CIRCLE, &circle, "What color is the circle?", "red"),
-        (CAT.0, &cat, "Describe this image.", "cat"),
+    let of_circle = [
+        ("What shape is in this image?", &["circle", "circular", "round", "disc", "disk"][..]),
+        ("What color is the circle?", &["red"]),
     ];
-    let task = progress.start("Showing images to the reference", Some(questions.len() as u64), Unit::Steps);
-    let mut views: Vec<View> = Vec::new();
-    for (name, image, question, word) in questions {
-        let prompt = ask(&tokenizer, question, image_tokens)?;
-        if prompt.len() >= model.context() {
-            let cause = format!("an image and a question take {} tokens, and leave no room for a reply", prompt.len());
-            return Err(Error::new(
-                checkpoint.display(),
-                cause,
-                format!("raise `max_tokens` from {}", model.context()),
-            ));
+    let of_cat = [("Describe this image.", &["cat", "cats", "kitten", "tabby", "feline"][..])];
+    let task = progress.start("Showing images to the reference", Some(3), Unit::Steps);
+    let (mut views, mut strays) = (Vec::<View>::new(), Vec::new());
+    // The circle comes again, so that the replies about each image are also read with the other in view.
+    let rounds = [(RED_CIRCLE, &circle, &of_circle[..]), (CAT.0, &cat, &of_cat), (RED_CIRCLE, &circle, &[])];
+    for (name, image, questions) in rounds {
+        model.look(image, tokenizer.image_token()?)?;
+        for View { reading, .. } in views.iter().filter(|view| view.image.name != name) {
+            let logits = model.decoder.read(&reading.tokens, 0, |length| reading.predictions.contains_key(&length))?;
+            strays
+                .extend(reading.predictions.values().zip(logits.values()).map(|(own, logits)| divergence(own, logits)));
         }
-        if views.last().is_none_or(|last| last.image.name != name) {
-            model.look(image, tokenizer.image_token()?)?;
+        for (question, words) in questions {
+            let prompt = ask(&tokenizer, question, image_tokens)?;
+            let (reply, reading) = reply(model, &prompt, checkpoint, name)?;
+            let reply = tokenizer.decode(&reply)?;
+            let answer = match words.iter().any(|word| holds(&reply, word)) {
+                true => Trial::Fair(words.iter().map(|&word| word.to_owned()).collect()),
+                false => Trial::Unfair { reason: format!("the reference does not say {:?}", words[0]) },
+            };
+            views.push(View {
+                image: store_image(name, image)?,
+                question: (*question).to_owned(),
+                prompt,
+                reading,
+                answer,
+            });
         }
-        let reply = model.generate(&prompt, ANSWER_TOKENS, |_| {})?.tokens;
-        let tokens: Vec<u32> = prompt.iter().chain(&reply).copied().take(model.context()).collect();
-        let logits = model.decoder.read(&tokens, 0, |length| length >= prompt.len())?;
-        logits.values().try_for_each(|logits| require_finite(logits, checkpoint, name))?;
-
-        let answer = match holds(&tokenizer.decode(&reply)?, word) {
-            true => Trial::Fair(word.to_owned()),
-            false => Trial::Unfair { reason: format!("the reference does not say {word:?}") },
-        };
-        let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
-        let (image, reading) = (store_image(name, image)?, Reading { tokens, predictions });
-        views.push(View { image, question: question.to_owned(), prompt, reading, answer });
         task.advance(1);
     }
-    Ok(VisionLanguageCases { text, framing: framing.to_string(), image_tokens, views })
+    Ok(VisionLanguageCases { text, framing: framing.to_string(), image_tokens, views, contrast: mean(&strays) })
+}
+
+/// What the reference says of the image in view, and what it expects at each token of that.
+fn reply(
+    model: &mut VisionLanguage,
+    prompt: &[u32],
+    checkpoint: &Path,
+    image: &str,
+) -> Result<(Vec<u32>, Reading), Error> {
+    if prompt.len() >= model.context() {
+        let cause = format!("an image and a question take {} tokens, and leave no room for a reply", prompt.len());
+        return Err(Error::new(checkpoint.display(), cause, format!("raise `max_tokens` from {}", model.context())));
+    }
+    let reply = model.generate(prompt, ANSWER_TOKENS, |_| {})?.tokens;
+    let tokens: Vec<u32> = prompt.iter().chain(&reply).copied().take(model.context()).collect();
+    let logits = model.decoder.read(&tokens, 0, |length| length >= prompt.len())?;
+    logits.values().try_for_each(|logits| require_finite(logits, checkpoint, image))?;
+    let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
+    Ok((reply, Reading { tokens, predictions }))
 }
 
 pub fn ask(tokenizer: &Tokenizer, question: &str, image_tokens: usize) -> Result<Vec<u32>, Error> {

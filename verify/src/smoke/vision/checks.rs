@@ -23,6 +23,8 @@ pub struct Test<'a> {
     folder: &'a Path,
     cases: &'a VisionLanguageCases,
     scores: Scores,
+    /// The same readings, with the wrong image in view.
+    strays: Scores,
 }
 
 impl SmokeTest for Test<'_> {
@@ -32,6 +34,8 @@ impl SmokeTest for Test<'_> {
             ("image-prompt", Self::prompt),
             ("image-answer", Self::answers),
             ("image-divergence", Self::divergence),
+            ("image-top-1", |test| Ok(test.scores.picks.judge(test.text.floors.min_top1))),
+            ("image-contrast", Self::contrast),
             ("image-repeatable", Self::repeatable),
         ]
     }
@@ -61,7 +65,7 @@ impl Respondent for Test<'_> {
 
 impl<'a> Test<'a> {
     pub fn new(text: generation::Test<'a>, folder: &'a Path, cases: &'a VisionLanguageCases) -> Self {
-        Self { text, folder, cases, scores: Scores::default() }
+        Self { text, folder, cases, scores: Scores::default(), strays: Scores::default() }
     }
 
     fn preprocessor(&mut self) -> Result<Finding, Halt> {
@@ -83,7 +87,8 @@ impl<'a> Test<'a> {
         let (mut verdicts, mut seen, mut slowest) = (Vec::new(), None, Duration::ZERO);
         for View { image, prompt, reading, answer, .. } in &self.cases.views {
             let (name, mut asked) = (&image.name, Some(Instant::now()));
-            if seen.replace(image) != Some(image) {
+            let is_new = seen.replace(image) != Some(image);
+            if is_new {
                 self.look(image).map_err(|Halt(cause)| Halt::on(name, cause))?;
             }
             self.scores.read(name, reading, self.cases.text.vocabulary, |tokens, position| {
@@ -91,8 +96,12 @@ impl<'a> Test<'a> {
                 slowest = slowest.max(asked.take().map_or(Duration::ZERO, |asked| asked.elapsed()));
                 Ok(output)
             })?;
-            if let Trial::Fair(word) = answer {
-                verdicts.push(self.reply(name, prompt, word)?);
+            if let Trial::Fair(words) = answer {
+                verdicts.push(self.reply(name, prompt, words)?);
+            }
+            for other in self.cases.views.iter().filter(|other| is_new && other.image != *image) {
+                let feed = |tokens: &[u32], position| self.text.decoder.feed(tokens, position);
+                self.strays.read(name, &other.reading, self.cases.text.vocabulary, feed)?;
             }
         }
         let unfair = self.cases.views.iter().filter_map(|view| match &view.answer {
@@ -108,14 +117,14 @@ impl<'a> Test<'a> {
         Ok(Finding::judge(verdicts.iter().all(|(is_right, _)| *is_right), detail))
     }
 
-    /// Whether the reply about the image in view holds `word`, and what it was.
-    fn reply(&mut self, image: &str, prompt: &[u32], word: &str) -> Result<(bool, String), Halt> {
+    /// Whether the reply about the image in view holds one of `words`, and what it was.
+    fn reply(&mut self, image: &str, prompt: &[u32], words: &[String]) -> Result<(bool, String), Halt> {
         let reply = self.text.decoder.generate(prompt, ANSWER_TOKENS, |_| {});
         let tokens = reply.map_err(|failure| Halt::on(image, failure))?.tokens;
         let text = self.text.tokenizer.decode(&tokens)?;
         let got = format!("{image} got {}", excerpt(&text, 60));
-        Ok(match (holds(&text, word), is_degenerate(&tokens)) {
-            (false, _) => (false, format!("{got}, without {word:?}")),
+        Ok(match (words.iter().any(|word| holds(&text, word)), is_degenerate(&tokens)) {
+            (false, _) => (false, format!("{got}, without {:?}", words.first().map_or("", String::as_str))),
             (true, true) => (false, format!("{got}, which is a loop")),
             (true, false) => (true, got),
         })
@@ -123,6 +132,15 @@ impl<'a> Test<'a> {
 
     fn divergence(&mut self) -> Result<Finding, Halt> {
         self.scores.judge(None, self.text.ceiling() * SHORT_ALLOWANCE)
+    }
+
+    /// Most of a reply follows from its own words, so a path that ignores the image could stay under the ceilings.
+    fn contrast(&mut self) -> Result<Finding, Halt> {
+        let (found, expected) = (self.strays.mean() - self.scores.mean(), self.cases.contrast);
+        let mut names: Vec<&str> = self.cases.views.iter().map(|view| view.image.name.as_str()).collect();
+        names.dedup();
+        let (names, floor) = (names.join(" and "), expected / 2.0);
+        Ok(Finding::judge(found >= floor, format!("swapping {names} adds a KL of {found:.3} (floor {floor:.3})")))
     }
 
     /// The first image again, after the other.

@@ -122,6 +122,9 @@ fn reply(
     let reply = Reply { untested, text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
     // As text, the reply is already on the screen and lacks only its newline.
     terminal.report(args.format, &reply, String::new)?;
+    if generation.ending == Ending::ContextFull {
+        terminal.note("warning: the reply is incomplete, because the context is full");
+    }
     let decoding_ms = total_ms - first_token_ms;
     terminal.note(format!(
         "{} prompt tokens in {first_token_ms:.0} ms, {new_tokens} new in {decoding_ms:.0} ms, {how}",

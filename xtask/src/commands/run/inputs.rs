@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::media::{Audio, Framing, Image};
 use modelcut_manifests::export::Interface;
 
@@ -32,6 +32,14 @@ impl Inputs {
         for (purpose, is_given, applies) in options {
             let model = summary::interface(interface);
             ensure!(!is_given || applies, "{purpose}, and this model is {model}\nhint: leave that out");
+        }
+
+        let is_picture = |text: &&String| {
+            let extension = Path::new(text).extension().unwrap_or_default().to_ascii_lowercase();
+            ["png", "jpg", "jpeg", "webp"].iter().any(|known| extension == *known) && Path::new(text).is_file()
+        };
+        if let Some(file) = args.text.iter().find(is_picture).filter(|_| chats && interface.image().is_some()) {
+            bail!("{file}: would be read as a part of the prompt\nhint: pass it with --image");
         }
 
         // A model that reads no text takes its arguments for files.

@@ -22,7 +22,7 @@ struct Report<'a> {
 struct Transcribed<'a> {
     audio: &'a str,
     seconds: f64,
-    /// Absent for a model that knows only one.
+    /// That of the part with the most words. Absent for a model that knows only one.
     language: Option<&'a str>,
     text: String,
     /// Whether a part of it was cut off by the end of the context.
@@ -39,21 +39,23 @@ pub fn run(mut transcriber: Transcriber, max_samples: usize, trial: &Trial) -> R
     let mut transcripts = Vec::new();
     for (name, audio) in &trial.inputs.recordings {
         let (started, parts) = (Instant::now(), split_at_pauses(&audio.samples, max_samples));
-        let (mut language, mut tokens, mut truncated) = (asked, Vec::new(), false);
+        let (mut languages, mut tokens, mut truncated) = (Vec::new(), Vec::new(), false);
         let task = terminal.start("Transcribing", Some(parts.len() as u64), Unit::Steps);
         for part in parts {
-            let transcript = protocol.transcribe(&mut transcriber, part, language, usize::MAX)?;
-            language = transcript.language;
+            let transcript = protocol.transcribe(&mut transcriber, part, asked, usize::MAX)?;
+            languages.push((transcript.generation.tokens.len(), transcript.language));
             truncated |= !matches!(transcript.generation.ending, Ending::Stop(_));
             tokens.extend(transcript.generation.tokens);
             task.advance(1);
         }
         drop(task);
         let (seconds, total_ms) = (audio.seconds(), started.elapsed().as_secs_f64() * 1e3);
-        let language = language.and_then(|token| protocol.language_code(token));
+        let language = languages.into_iter().max().and_then(|(_, token)| protocol.language_code(token?));
         let spoken = language.map(|code| format!(", language {code}")).unwrap_or_default();
-        let ending = if truncated { ", cut off by the end of the context" } else { "" };
-        terminal.note(format!("{}: {seconds:.1} s of audio in {total_ms:.0} ms{spoken}{ending}", one_line(name)));
+        if truncated {
+            terminal.note(format!("warning: {}: some text is cut off by the end of the context", one_line(name)));
+        }
+        terminal.note(format!("{}: {seconds:.1} s of audio in {total_ms:.0} ms{spoken}", one_line(name)));
         let text = tokenizer.decode(&tokens)?.trim().to_owned();
         transcripts.push(Transcribed { audio: name, seconds, language, text, truncated, total_ms });
     }
