@@ -9,11 +9,13 @@ import shutil
 import sys
 
 from pip._internal.commands import create_command
+from pip._internal.commands.download import DownloadCommand
 from pip._vendor.packaging.version import Version
 
 
 def download(name: str, version: str, folder: pathlib.Path) -> None:
     command = create_command("download")
+    assert isinstance(command, DownloadCommand)
     with command.main_context():
         options, _ = command.parse_args(["--no-binary=:all:", "--no-input"])
         session = command.get_default_session(options)
