@@ -235,7 +235,7 @@ fn a_wrong_answer_and_a_loop_fail() {
 
     let looping = decoder().reciting(&[(ASSISTANT, PARIS), (PARIS, PARIS)]);
     let result = Artifact::of(&looping, Fp32).smoke_against(&cases);
-    assert_failed(&result, "known-answer", "reaches no stop token");
+    assert_failed(&result, "known-answer", "fills the context of 160 tokens");
     assert_failed(&result, "repetition", "ParisParis");
 }
 

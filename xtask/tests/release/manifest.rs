@@ -24,7 +24,7 @@ fn without_a_manifest_the_built_in_one_is_planned_and_nothing_is_written() {
 
 #[test]
 fn every_example_is_valid() {
-    let names = names_in(&example(""));
+    let names: Vec<_> = names_in(&example("")).into_iter().filter(|name| name.ends_with(".toml")).collect();
     assert!(!names.is_empty());
     for name in names {
         run(Project::empty().command("plan").arg(example(&name)), 0);
