@@ -100,6 +100,6 @@ fn a_header_that_cannot_be_is_refused() {
         (USUAL.file(&[], 12, 100, 999), "whole blocks of q4_k"),
         (Dialect { version: 4, ..USUAL }.file(&[], 0, 1, 8), "version 4"),
     ] {
-        assert!(modelcut(&folder(&[("a", &file)]), "inspect a", 2).contains(words), "{words}");
+        assert!(modelcut(folder(&[("a", &file)]).path(), "inspect a", 2).contains(words), "{words}");
     }
 }
