@@ -1,4 +1,4 @@
-//! Bytes: downloads and their cache, archives, model files and bundles.
+//! Bytes: downloads and their cache, archives, model files, tokenizers, media and bundles.
 
 pub mod archive;
 pub mod attest;
@@ -14,5 +14,6 @@ pub mod pte;
 pub mod publish;
 pub mod settings;
 pub mod sign;
+pub mod text;
 
 pub use error::{AtPath, Error, one_line};

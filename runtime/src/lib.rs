@@ -14,7 +14,6 @@ mod runner;
 mod sdk;
 pub mod source;
 mod speech;
-pub mod text;
 mod vision;
 
 pub use decoder::{Decoder, Ending, Generation, LanguageModel, best_token};

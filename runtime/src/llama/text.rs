@@ -4,9 +4,9 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::gguf::{Header, keys};
+use modelcut_artifacts::text::{Message, chat};
 use serde_json::json;
 
-use crate::text::{Message, chat};
 use crate::{Failure, Session, Tensor, Value};
 
 /// Each call takes the session in which the same file is loaded.

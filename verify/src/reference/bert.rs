@@ -5,7 +5,7 @@ use std::path::Path;
 
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use serde::Deserialize;
 
 use super::layers::{Activation, LayerNorm, Linear, attend, lookup, split_heads};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::Tokenizer;
+use modelcut_artifacts::text::Tokenizer;
 use serde::Deserialize;
 use serde_json::json;
 

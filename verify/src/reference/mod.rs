@@ -21,7 +21,7 @@ mod whisper;
 use std::path::Path;
 
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 

@@ -5,7 +5,7 @@ use std::path::Path;
 use candle_core::{Device, Tensor};
 use modelcut_artifacts::Error;
 use modelcut_artifacts::media::Image;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

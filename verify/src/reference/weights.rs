@@ -10,7 +10,7 @@ use std::sync::Arc;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::VarBuilder;
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 

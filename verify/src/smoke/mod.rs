@@ -27,11 +27,11 @@ use std::path::Path;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
 use modelcut_artifacts::pte::read::Summary;
+use modelcut_artifacts::text::read_json;
 use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, Outcome, SmokeResult, Suite};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::text::read_json;
 use modelcut_runtime::{Failure, Runtime, Session};
 use serde::Deserialize;
 

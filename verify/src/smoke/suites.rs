@@ -4,9 +4,9 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::{Cases, Suite};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Decoder, Embedder, ImageModel, Protocol, Session, Transcriber};
 
 use super::own::{self, Respondent};

@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Digest;
-use modelcut_runtime::text::Tokenizer;
 use modelcut_verify::reference;
 use serde_json::{Value, json};
 

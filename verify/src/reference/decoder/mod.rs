@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::read_json;
+use modelcut_artifacts::text::read_json;
 use modelcut_runtime::{LanguageModel, find_image};
 use serde_json::{Value, json};
 

@@ -4,10 +4,10 @@ use std::iter::repeat_n;
 use std::time::{Duration, Instant};
 
 use modelcut_artifacts::Error;
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Array, BroughtCase, Exchange};
 use modelcut_runtime::llama::FileTokenizer;
-use modelcut_runtime::text::{Message, Role, Tokenizer};
 use modelcut_runtime::{Decoder, Ending, Generation, LanguageModel, Session, Tensor};
 
 use super::file::Contents;

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{EmbeddingCase, EmbeddingCases};
-use modelcut_runtime::text::Tokenizer;
 
 use crate::reference;
 use crate::smoke::prediction::require_finite;

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{Cost, EmbeddingCase, EmbeddingCases, Floors, Input, Quality};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Embedder, Output, length};
 
 use crate::smoke::own::{Answer, Respondent};

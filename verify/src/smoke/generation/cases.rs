@@ -5,8 +5,8 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{GenerationCases, Prompt, Question, Trial};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Ending, LanguageModel};
 
 use super::reply::{self, STORY_TOKENS};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{Cost, Floors, GenerationCases, Input, Prediction, Prompt, Quality, Question, Trial};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Decoder, Ending, LanguageModel, Output};
 
 use super::reply::{self, STORY_TOKENS};

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use modelcut_artifacts::Error;
-use modelcut_runtime::text::{Message, Role, Tokenizer};
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 
 /// How many tokens of a story are searched for a loop.
 pub const STORY_TOKENS: usize = 48;

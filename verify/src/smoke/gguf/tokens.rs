@@ -1,9 +1,9 @@
 //! llama.cpp's tokens, from the file's own tokenizer and chat template, against those of the Hugging Face tokenizer.
 
 use modelcut_artifacts::gguf::{Entry, Header};
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::export::Interface;
 use modelcut_runtime::llama::FileTokenizer;
-use modelcut_runtime::text::{Message, Role, Tokenizer};
 use modelcut_runtime::{Failure, Session};
 
 use crate::smoke::Subject;

@@ -5,8 +5,8 @@ use std::path::Path;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::media::Audio;
 use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{Clip, Reading, SpeechCases, Trial};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Ending, Protocol, Transcript};
 
 use crate::reference::Whisper;

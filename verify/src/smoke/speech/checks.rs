@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::{Clip, Cost, Floors, Input, Quality, SpeechCases, Trial};
-use modelcut_runtime::text::Tokenizer;
 use modelcut_runtime::{Ending, LanguageModel, Listener, Protocol, Transcriber, Transcript};
 
 use super::cases::{TRANSCRIPT_TOKENS, cut};

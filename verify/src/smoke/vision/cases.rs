@@ -5,9 +5,9 @@ use std::path::Path;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::media::{Framing, Image};
 use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::export::ImageSize;
 use modelcut_manifests::smoke::{GenerationCases, Reading, Trial, View, VisionLanguageCases};
-use modelcut_runtime::text::{Message, Role, Tokenizer};
 use modelcut_runtime::{LanguageModel, Viewer};
 
 use crate::reference::VisionLanguage;

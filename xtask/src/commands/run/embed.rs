@@ -1,7 +1,7 @@
 //! Embeds a person's texts or images, and shows how close each is to the first.
 
 use anyhow::Result;
-use modelcut_runtime::text::Tokenizer;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_runtime::{Embedder, ImageModel, Output, cosine};
 use serde::Serialize;
 

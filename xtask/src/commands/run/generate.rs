@@ -7,7 +7,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use jiff::Timestamp;
 use modelcut_artifacts::one_line;
-use modelcut_runtime::text::{Message, Role, Tokenizer};
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_runtime::{Decoder, Ending, LanguageModel, Viewer};
 use serde::Serialize;
 

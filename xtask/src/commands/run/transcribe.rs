@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, anyhow};
 use modelcut_artifacts::one_line;
 use modelcut_artifacts::progress::{Progress, Unit};
-use modelcut_runtime::text::Tokenizer;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_runtime::{Ending, Protocol, Transcriber, split_at_pauses};
 use serde::Serialize;
 

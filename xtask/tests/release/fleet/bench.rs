@@ -1,6 +1,6 @@
 //! `bench`, and what `defaults` makes of its results. No time is asserted.
 
-use modelcut_runtime::text::Tokenizer;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_verify::reference;
 use serde_json::json;
 

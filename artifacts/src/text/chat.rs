@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use crate::Error;
 use jiff::Timestamp;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
-use modelcut_artifacts::Error;
 use serde::Serialize;
 use serde_json::{Value, json};
 

@@ -1,11 +1,11 @@
 //! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
 
-pub(crate) mod chat;
+pub mod chat;
 
 use std::path::{Path, PathBuf};
 
+use crate::{AtPath, Error};
 use jiff::Timestamp;
-use modelcut_artifacts::{AtPath, Error};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokenizers::TruncationParams;
