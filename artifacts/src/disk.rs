@@ -1,14 +1,14 @@
 //! Ways to touch the disk that survive a kill, a second process and a hostile file name.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use modelcut_manifests::Digest;
 use tempfile::TempDir;
 
-use crate::progress::{Progress, Task, Unit};
+use crate::progress::{Counted, Progress, Task, Unit};
 use crate::{AtPath, Error};
 
 /// A private folder to work in, removed when dropped or, after a kill, by the next one made beside it.
@@ -90,7 +90,7 @@ pub(crate) fn lock(path: &Path, progress: &dyn Progress) -> Result<File, Error> 
     match file.try_lock() {
         Ok(()) => {}
         Err(TryLockError::WouldBlock) => {
-            let _waiting = progress.start("Waiting for another process that uses the cache", None, Unit::Steps);
+            let _waiting = progress.start("Waiting for another process", None, Unit::Steps);
             file.lock().at(path)?;
         }
         Err(TryLockError::Error(error)) => return Err(Error::io(path, error)),
@@ -134,13 +134,4 @@ pub fn stays_inside(path: &str) -> bool {
 
 pub fn sha256(path: &Path, task: &dyn Task) -> Result<Digest, Error> {
     File::open(path).and_then(|file| Digest::of_reader(Counted(file, task))).at(path)
-}
-
-/// A reader that advances a task.
-pub(crate) struct Counted<'a, R>(pub R, pub &'a dyn Task);
-
-impl<R: Read> Read for Counted<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| self.1.advance(count as u64))
-    }
 }

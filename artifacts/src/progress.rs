@@ -1,5 +1,8 @@
 //! How long steps say where they are, without knowing who is watching.
 
+use std::io::{self, Read};
+use std::ops::Deref;
+
 /// What a task counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
@@ -27,4 +30,13 @@ impl Progress for Silent {
 
 impl Task for Silent {
     fn advance(&self, _: u64) {}
+}
+
+/// A reader that advances a task, which it borrows or shares.
+pub(crate) struct Counted<R, T>(pub R, pub T);
+
+impl<R: Read, T: Deref<Target: Task>> Read for Counted<R, T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| self.1.advance(count as u64))
+    }
 }

@@ -15,8 +15,8 @@ pub const PREPROCESSOR: &str = "preprocessor_config.json";
 pub const GENERATION: &str = "generation_config.json";
 pub const LABELS: &str = "labels.json";
 pub(crate) const PROCESSOR: &str = "processor_config.json";
+pub(crate) const CONFIG: &str = "config.json";
 
-const CONFIG: &str = "config.json";
 const TEMPLATE: &str = "chat_template";
 
 type Object = Map<String, Value>;
@@ -91,7 +91,7 @@ fn read(folder: &Path, name: &str) -> Result<Option<Document>, Error> {
 }
 
 /// A file that is not there says nothing.
-fn json<T: DeserializeOwned + Default>(folder: &Path, name: &str) -> Result<T, Error> {
+pub(crate) fn json<T: DeserializeOwned + Default>(folder: &Path, name: &str) -> Result<T, Error> {
     let Some(document) = read(folder, name)? else { return Ok(T::default()) };
     serde_json::from_str(document.text())
         .map_err(|error| Error::new(document.name(), error, "restore the file from where the checkpoint came"))

@@ -1,25 +1,21 @@
-//! Writes a source archive to disk, and packs files into a tarball.
+//! Writes a source archive to disk.
 
 use std::fs::{self, File};
-use std::io::{self, BufReader, Read, Seek, Write};
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
-
-use flate2::write::GzEncoder;
+use std::io::{self, BufReader, Read, Seek};
+use std::path::Path;
 
 use super::limits::{Account, Metered};
 use super::sniff::{self, Format};
 use super::{Limits, open_zip};
-use crate::disk::Counted;
-use crate::progress::Task;
+use crate::progress::{Counted, Task};
 use crate::{AtPath, Error, one_line};
 
 /// Unpacks a tar, which may be compressed, or a zip. Nothing is written outside `folder`.
 pub fn extract(archive: &Path, folder: &Path, task: &dyn Task) -> Result<(), Error> {
     let mut file = File::open(archive).at(archive)?;
     let account = Account::new(Limits::default(), file.metadata().at(archive)?.len());
-    let mut head = Vec::new();
-    (&file).take(sniff::HEAD_BYTES).read_to_end(&mut head).and_then(|_| file.rewind()).at(archive)?;
+    let head = sniff::head(&mut file).at(archive)?;
+    file.rewind().at(archive)?;
     fs::create_dir_all(folder).at(folder)?;
     let reader = || Counted(BufReader::new(&file), task);
     let unpacked = match sniff::format("", &head) {
@@ -58,20 +54,4 @@ fn unzip(file: &File, folder: &Path, account: &Account) -> io::Result<()> {
         account.expand(entry.size())?;
     }
     Ok(archive.extract(folder)?)
-}
-
-/// Packs files, each under a name, into a `.tar.gz` whose bytes depend on nothing else: no date, and no owner.
-pub fn pack_tarball<'a>(path: &Path, files: impl IntoIterator<Item = (&'a String, &'a PathBuf)>) -> Result<(), Error> {
-    let mut tar = tar::Builder::new(GzEncoder::new(File::create(path).at(path)?, flate2::Compression::default()));
-    for (name, source) in files {
-        let file = File::open(source).at(source)?;
-        let metadata = file.metadata().at(source)?;
-        let mut header = tar::Header::new_gnu();
-        header.set_size(metadata.len());
-        header.set_mode(if metadata.permissions().mode() & 0o100 == 0 { 0o644 } else { 0o755 });
-        header.set_uid(0);
-        header.set_gid(0);
-        tar.append_data(&mut header, name, file).at(path)?;
-    }
-    tar.into_inner().and_then(GzEncoder::finish).and_then(|mut file| file.flush()).at(path)
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use walkdir::{DirEntry, WalkDir};
 
 use super::unpack::{self, Stop};
-use super::{Found, Walker, sniff};
+use super::{Found, Walker, impostor};
 use crate::{AtPath, Error};
 
 impl Walker<'_> {
@@ -52,7 +52,7 @@ impl Walker<'_> {
             }
             Ok((None, target)) if target.is_file() => return self.child(&target, path),
             Ok((None, target)) => target.is_dir().then_some("it links to a folder outside the target"),
-            Err(_) => sniff::impostor(path, &[]).map(|_| "it is a link to nothing"),
+            Err(_) => impostor::fault(path, &[]).map(|_| "it is a link to nothing"),
         };
         cause.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use super::limits::Account;
-use super::{Found, sniff};
+use super::{Found, impostor};
 
 /// As many as Linux follows.
 const MAX_HOPS: usize = 40;
@@ -39,7 +39,7 @@ impl Links {
             let path = path.clone();
             match self.follow(target, account)? {
                 Some(target) => found.push(Found::Link { path, target: target.clone() }),
-                None if sniff::impostor(&path, &[]).is_some() => {
+                None if impostor::fault(&path, &[]).is_some() => {
                     found.push(Found::Unreadable { path, cause: "it is a link to nothing in its archive".to_owned() });
                 }
                 None => {}

@@ -5,16 +5,19 @@
 mod decompress;
 mod extract;
 mod folder;
+mod impostor;
 mod limits;
 mod links;
+mod pack;
 mod sniff;
 mod unpack;
 
 use std::fs::File;
 use std::path::Path;
 
-pub use extract::{extract, pack_tarball};
+pub use extract::extract;
 pub use limits::Limits;
+pub use pack::pack_tarball;
 pub(crate) use unpack::open_zip;
 
 use crate::progress::Task;

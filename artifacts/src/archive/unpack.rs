@@ -9,8 +9,9 @@ use zip::result::{ZipError, ZipResult};
 
 use super::limits::{Account, MAX_PATH_BYTES, Metered};
 use super::links::Links;
-use super::sniff::{self, Format};
-use super::{Found, Member, Walker};
+use super::sniff::{self, Format, head};
+use super::{Found, Member, Walker, impostor};
+use crate::progress::Counted;
 use crate::{Error, one_line};
 
 /// Far above any package's metadata.
@@ -55,11 +56,7 @@ pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) ->
         unpacker.zip(path, BufReader::new(file), 0).inspect(|()| task.advance(size))
     } else {
         file.rewind()?;
-        let mut reader = Metered(BufReader::new(file), |bytes| {
-            task.advance(bytes);
-            Ok(())
-        });
-        unpacker.stream(path, &mut reader, Some(size), 0, is_target)
+        unpacker.stream(path, &mut Counted(BufReader::new(file), task), Some(size), 0, is_target)
     };
     unpacker.check_limits(path, result)
 }
@@ -101,7 +98,7 @@ impl Unpacker<'_, '_> {
                 _ => Err(Stop::Unreadable("it is too large to be what its name says".to_owned())),
             },
             Format::Other => {
-                sniff::impostor(path, &head).map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
+                impostor::fault(path, &head).map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
             }
         }
     }
@@ -220,10 +217,4 @@ pub fn open_zip<R: Read + Seek>(mut reader: R) -> ZipResult<ZipArchive<R>> {
         return Err(ZipError::InvalidArchive("its directory leaves part of it out".into()));
     }
     Ok(archive)
-}
-
-fn head(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let mut head = Vec::with_capacity(sniff::HEAD_BYTES as usize);
-    reader.take(sniff::HEAD_BYTES).read_to_end(&mut head)?;
-    Ok(head)
 }

@@ -7,11 +7,15 @@ mod provenance;
 use std::collections::BTreeMap;
 
 use modelcut_manifests::release::{FileRecord, Origin, SUMS};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub use self::bom::bill_of_materials;
 pub use self::provenance::provenance;
 
 pub(crate) const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+
+/// What a package URL escapes. A `/` stays, as it parts a namespace from a name.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// What `sha256sum --check` reads. A bundle's paths hold none of the characters that it would escape.
 pub fn sums(files: &BTreeMap<String, FileRecord>) -> String {
@@ -21,7 +25,7 @@ pub fn sums(files: &BTreeMap<String, FileRecord>) -> String {
 /// A checkpoint's package URL, if it is on the Hub.
 fn checkpoint_url(origin: &Origin) -> Option<String> {
     let Origin::Hub { id, commit } = origin else { return None };
-    Some(format!("pkg:huggingface/{}@{commit}", escape(id)))
+    Some(format!("pkg:huggingface/{}@{commit}", utf8_percent_encode(id, RESERVED)))
 }
 
 /// The registry, the name and the version of what `verify` calls `npm:NAME@VERSION` or `pypi:NAME==VERSION`.
@@ -38,10 +42,6 @@ fn package(target: &str) -> Option<(&str, &str, &str)> {
 fn package_url(target: &str) -> Option<String> {
     let (registry, name, version) = package(target)?;
     let name = if registry == "pypi" { name.to_lowercase().replace('_', "-") } else { name.to_owned() };
-    Some(format!("pkg:{registry}/{}@{}", escape(&name), escape(version)))
-}
-
-/// These are the only reserved characters that an id, a package's name or its version can hold.
-fn escape(text: &str) -> String {
-    text.replace('@', "%40").replace('+', "%2B").replace('!', "%21")
+    let [name, version] = [&name, version].map(|part| utf8_percent_encode(part, RESERVED));
+    Some(format!("pkg:{registry}/{name}@{version}"))
 }

@@ -4,6 +4,7 @@ mod companions;
 mod consumer;
 mod draft;
 mod index;
+mod litter;
 mod verification;
 mod zipped;
 
@@ -19,6 +20,8 @@ use walkdir::WalkDir;
 pub use self::draft::{Draft, Sealed};
 use self::index::Index;
 pub use self::index::Written;
+pub use self::litter::is_litter;
+pub(crate) use self::litter::is_overlooked;
 pub use self::verification::{Check, Trust, Verification};
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Unit};
@@ -112,10 +115,14 @@ impl Bundle {
 
     /// What publishing adds to a bundle from before bundles held their `config.json` files.
     pub(crate) fn later_configs(&self) -> BTreeMap<String, String> {
-        match self.release().files.contains_key(release::CONFIG) {
-            true => BTreeMap::new(),
-            false => consumer::configs(self.release(), &self.root),
+        let files = &self.release().files;
+        if files.contains_key(release::CONFIG) {
+            return BTreeMap::new();
         }
+        consumer::configs(self.release(), &self.root)
+            .into_iter()
+            .filter(|(name, _)| !files.contains_key(name))
+            .collect()
     }
 
     fn faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
@@ -184,23 +191,6 @@ pub(crate) fn list(root: &Path) -> Result<BTreeSet<String>, Error> {
         }
     }
     Ok(names)
-}
-
-/// What a file browser leaves in a folder that it has shown or zipped.
-pub fn is_litter(name: &str) -> bool {
-    name.starts_with("__MACOSX/") || matches!(name.rsplit('/').next(), Some(".DS_Store" | "Thumbs.db"))
-}
-
-/// Litter, and the notes that come with a download from the Hub: only such names, so that no model can hide there.
-pub(crate) fn is_overlooked(name: &str) -> bool {
-    let file = name.rsplit('/').next().unwrap_or(name);
-    match name.strip_prefix(".cache/huggingface/") {
-        Some(".gitignore" | ".gitignore.lock" | "CACHEDIR.TAG") => true,
-        Some(note) if note.starts_with("trees/") => note.ends_with(".json"),
-        Some(note) => note.ends_with(".metadata") || note.ends_with(".lock"),
-        None if name.starts_with("__MACOSX/") => file.starts_with("._"),
-        None => is_litter(name) || name == ".gitattributes",
-    }
 }
 
 fn total_bytes<'a>(files: impl Iterator<Item = &'a FileRecord>) -> u64 {

@@ -11,9 +11,8 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
 use super::{Index, OpenError, SMALL_BYTES, damaged, is_litter, not_a_bundle, total_bytes, without_index};
-use crate::disk::{self, Counted};
-use crate::progress::{Progress, Silent, Task, Unit};
-use crate::{AtPath, Error};
+use crate::progress::{Counted, Progress, Silent, Task, Unit};
+use crate::{AtPath, Error, disk};
 
 /// Weights barely compress, so a zip that grows more than this is no bundle.
 const MAX_GROWTH: u64 = 20;

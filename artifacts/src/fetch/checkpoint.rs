@@ -5,20 +5,19 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::ModelSource;
-use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER};
+use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::download::Checksum;
 use super::{Freshness, Hub};
 use crate::progress::{Progress, Silent, Unit};
-use crate::{AtPath, Error, disk, settings};
+use crate::settings::{self, CONFIG};
+use crate::{AtPath, Error, disk, one_line};
 
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
-pub(super) const GENERATION_CONFIG: &str = "generation_config.json";
+const ADAPTER: &str = "adapter_config.json";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
@@ -26,15 +25,15 @@ const OPTIONAL: &[&str] = &[
     // A release needs it, but one file can be exported without.
     TOKENIZER,
     // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
-    "adapter_config.json",
-    GENERATION_CONFIG,
+    ADAPTER,
+    settings::GENERATION,
     SENTENCE_CONFIG,
     "sentence_roberta_config.json",
     "sentence_distilbert_config.json",
     "sentence_camembert_config.json",
     "sentence_xlm-roberta_config.json",
     "config_sentence_transformers.json",
-    "tokenizer_config.json",
+    TOKENIZER_CONFIG,
     "special_tokens_map.json",
     "chat_template.jinja",
     "chat_template.json",
@@ -125,26 +124,31 @@ pub(super) fn select(
     obtain: impl Fn(&str) -> Result<bool, Error>,
 ) -> Result<BTreeSet<String>, Error> {
     let mut selection = Selection { name, dir, obtain, files: BTreeSet::new() };
-    selection.require("config.json", "name a model in the layout that `transformers` saves")?;
+    if !selection.take(CONFIG)? {
+        return Err(selection.without_config()?);
+    }
     for file in OPTIONAL {
         selection.take(file)?;
     }
     if selection.take(MODULES)? {
-        for Module { path } in selection.read::<Vec<Module>>(MODULES)? {
+        for Module { path } in settings::json::<Vec<Module>>(dir, MODULES)? {
             if !matches!(path.as_str(), "" | ".") {
-                selection.take(&format!("{path}/config.json"))?;
+                selection.take(&format!("{path}/{CONFIG}"))?;
                 selection.take(&format!("{path}/{WEIGHTS}"))?;
             }
         }
     }
     if !selection.take(WEIGHTS)? {
         if !selection.take(SHARD_INDEX)? {
-            let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, or name the \
-                        pull request in which the Hub has, as in `@refs/pr/15`";
+            let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, as \
+                        `save_pretrained` does. On the Hub a pull request may have done so: name it, as in `@refs/pr/15`";
             return Err(Error::new(name, format!("has no {WEIGHTS} and no {SHARD_INDEX}"), hint));
         }
-        for shard in selection.read::<ShardIndex>(SHARD_INDEX)?.weight_map.into_values().collect::<BTreeSet<_>>() {
-            selection.require(&shard, &format!("{SHARD_INDEX} names it, so the checkpoint is incomplete"))?;
+        for shard in settings::json::<ShardIndex>(dir, SHARD_INDEX)?.weight_map.into_values().collect::<BTreeSet<_>>() {
+            if !selection.take(&shard)? {
+                let hint = format!("{SHARD_INDEX} names it, so the checkpoint is incomplete");
+                return Err(Error::new(name, format!("has no {shard}"), hint));
+            }
         }
     }
     Ok(selection.files)
@@ -156,7 +160,7 @@ struct Module {
     path: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct ShardIndex {
     weight_map: BTreeMap<String, String>,
 }
@@ -181,13 +185,19 @@ impl<F: Fn(&str) -> Result<bool, Error>> Selection<'_, F> {
         Ok(exists)
     }
 
-    fn require(&mut self, file: &str, hint: &str) -> Result<(), Error> {
-        if self.take(file)? { Ok(()) } else { Err(Error::new(self.name, format!("has no {file}"), hint)) }
-    }
-
-    fn read<T: DeserializeOwned>(&self, file: &str) -> Result<T, Error> {
-        let document = Document::read(&self.dir.join(file))?;
-        serde_json::from_str(document.text())
-            .map_err(|error| Error::new(document.name(), error, "restore the file from where the checkpoint came"))
+    /// Says what it is that people name in place of a model.
+    fn without_config(&self) -> Result<Error, Error> {
+        if (self.obtain)(ADAPTER)? {
+            let hint = "merge it into its base with peft's `merge_and_unload()`, and save that with `save_pretrained`";
+            return Ok(Error::new(self.name, "is an adapter, and not a whole model", hint));
+        }
+        let folders = fs::read_dir(self.dir).into_iter().flatten().flatten();
+        let models = folders.filter(|folder| folder.path().join(CONFIG).is_file());
+        let models = BTreeSet::from_iter(models.map(|folder| one_line(&folder.file_name().to_string_lossy())));
+        let hint = match models.is_empty() {
+            true => "name a model in the layout that `transformers` saves".to_owned(),
+            false => format!("name the folder in it that holds the model: {}", Vec::from_iter(models).join(", ")),
+        };
+        Ok(Error::new(self.name, format!("has no {CONFIG}"), hint))
     }
 }

@@ -6,6 +6,7 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use modelcut_manifests::Precision;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{TensorType, keys, reader};
@@ -24,7 +25,7 @@ pub struct Header {
 }
 
 /// A metadata value. Of an array, which may be a whole vocabulary, only the length is kept.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Entry {
     Unsigned(u64),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use planus::ReadAsRoot;
 
-use super::{Outline, array, u32, u64};
+use super::{Outline, array};
 use crate::pte::tables::litertlm::HeaderRef;
 
 const TABLES_START: u64 = 32;
@@ -27,8 +27,9 @@ const SECTION_TYPES: [&str; 8] = [
 pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
     let file = &mut file;
     array::<8>(file)?;
-    let version = format!("{}.{}.{}", u32(file)?, u32(file)?, u32(file)?);
-    let (_padding, header_end) = (u32(file)?, u64(file)?);
+    let mut word = || array(file).map(u32::from_le_bytes);
+    let (version, _padding) = (format!("{}.{}.{}", word()?, word()?, word()?), word()?);
+    let header_end = u64::from_le_bytes(array(file)?);
     if !(TABLES_START..=MAX_HEADER_BYTES).contains(&header_end) {
         return Err(io::Error::other(format!("it claims to end at byte {header_end}")));
     }

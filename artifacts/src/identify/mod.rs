@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read, Seek};
 use std::path::Path;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::{AtPath, Error};
@@ -20,7 +21,7 @@ pub enum ModelFile {
 }
 
 /// What the header of a GGUF, `.task` or `.litertlm` file says.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Outline {
     pub format: &'static str,
     /// What loads it.
@@ -68,12 +69,4 @@ pub fn from_reader(mut file: impl Read + Seek, file_bytes: u64) -> io::Result<Op
 fn array<const N: usize>(file: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     file.read_exact(&mut bytes).map(|()| bytes)
-}
-
-fn u32(file: &mut impl Read) -> io::Result<u32> {
-    array(file).map(u32::from_le_bytes)
-}
-
-fn u64(file: &mut impl Read) -> io::Result<u64> {
-    array(file).map(u64::from_le_bytes)
 }

@@ -7,9 +7,8 @@ use std::path::{self, Path, PathBuf};
 use modelcut_manifests::Digest;
 
 use super::{File, Site, Survey, Tree};
-use crate::disk::{self, Counted};
-use crate::progress::{Progress, Silent, Task, Unit};
-use crate::{AtPath, Error, bundle};
+use crate::progress::{Counted, Progress, Silent, Task, Unit};
+use crate::{AtPath, Error, bundle, disk};
 
 pub struct Folder<'a> {
     pub path: PathBuf,

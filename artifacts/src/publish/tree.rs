@@ -40,9 +40,7 @@ impl Tree {
         let mut files: Vec<File> = bundle.files().into_iter().map(|(name, it)| file(name, bundle.root(), it)).collect();
 
         let added = Scratch::within(&env::temp_dir())?;
-        for (name, text) in
-            bundle.later_configs().into_iter().filter(|(name, _)| !bundle.release().files.contains_key(name))
-        {
+        for (name, text) in bundle.later_configs() {
             let config = file(name, added.path(), FileRecord::of(&text));
             disk::create_parent(&config.source)?;
             fs::write(&config.source, text).at(&config.source)?;

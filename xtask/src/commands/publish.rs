@@ -67,7 +67,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             (Status::Undecided, Publication::refused(tag, objections.chain([advice]).collect()))
         }
         Some(bundle) => {
-            let publication = args.publish(&Tree::of(bundle)?, terminal)?;
+            let mut publication = args.publish(&Tree::of(bundle)?, terminal)?;
+            if !verification.signed && publication.decision != Decision::Refused {
+                let warning = "the bundle is not signed, and a published tag never can be; `release --key` signs";
+                publication.warnings.push(warning.to_owned());
+            }
             (if publication.objections.is_empty() { Status::Passed } else { Status::Failed }, publication)
         }
     };

@@ -232,3 +232,12 @@ fn a_refusal_says_what_to_do_and_keeps_the_token_out() {
     let portal = Server::start(|_| Reply::new(200, "<html>Sign in to the network</html>"));
     assert_holds(fetch_main(Client::new().of(&portal)).unwrap_err(), ["is not a Hub's", "HF_ENDPOINT"]);
 }
+
+#[test]
+fn what_is_named_in_place_of_a_model_is_told_apart() {
+    let project = crate::project::Project::empty();
+    project.write("lora/adapter_config.json", "{}").write("trainer/checkpoint-500/config.json", "{}");
+    for (folder, words) in [("lora", "is an adapter"), ("trainer", "holds the model: checkpoint-500")] {
+        assert_holds(project.run(&format!("export ./{folder} --precision int8 -o out.pte"), 2).stderr, [words]);
+    }
+}

@@ -9,11 +9,11 @@ use reqwest::header::LINK;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Hub;
 use super::store::{Entry, Listing};
+use super::{Endpoint, Hub};
 use crate::Error;
 use crate::fetch::download::{self, Expected};
-use crate::fetch::http::{Failure, Http, Page, Request, redact};
+use crate::fetch::http::{Failure, Page, Request};
 use crate::progress::Progress;
 
 const MAX_PAGE_BYTES: u64 = 32 << 20;
@@ -21,10 +21,8 @@ const MAX_PAGE_BYTES: u64 = 32 << 20;
 const MAX_PAGES: usize = 200;
 
 pub(super) struct Api<'a> {
-    hub: &'a Hub,
+    endpoint: Endpoint<'a>,
     model: &'a HubModel,
-    endpoint: Url,
-    http: Http,
 }
 
 #[derive(Deserialize)]
@@ -52,14 +50,12 @@ struct LargeFile {
 
 impl<'a> Api<'a> {
     pub fn new(hub: &'a Hub, model: &'a HubModel) -> Result<Self, Error> {
-        let bad_endpoint = |_| Error::new("HF_ENDPOINT", "not an http or https URL", "correct it or unset it");
-        let endpoint = Request::parse(&hub.endpoint).map_err(bad_endpoint)?.url;
-        Ok(Self { hub, model, endpoint, http: Http::new(hub.timeout) })
+        Ok(Self { endpoint: Endpoint::of(hub)?, model })
     }
 
     pub fn commit(&self, hurried: bool) -> Result<String, Failure> {
         let url = self.url(&["api", "models"], ["revision", self.model.revision()]);
-        let Revision { sha } = self.parse(&self.http.read(&self.request(url, hurried)?, MAX_PAGE_BYTES)?)?;
+        let Revision { sha } = self.parse(&self.endpoint.http.read(&self.request(url, hurried)?, MAX_PAGE_BYTES)?)?;
         if is_commit(&sha) { Ok(sha.to_lowercase()) } else { Err(self.nonsense("it names no commit")) }
     }
 
@@ -68,7 +64,7 @@ impl<'a> Api<'a> {
         url.set_query(Some("recursive=true"));
         let mut listing = Listing::default();
         for _ in 0..MAX_PAGES {
-            let page = self.http.read(&self.request(url.clone(), hurried)?, MAX_PAGE_BYTES)?;
+            let page = self.endpoint.http.read(&self.request(url.clone(), hurried)?, MAX_PAGE_BYTES)?;
             for item in self.parse::<Vec<TreeItem>>(&page)?.into_iter().filter(|item| item.r#type == "file") {
                 let (lfs_sha256, lfs_size) = item.lfs.map(|lfs| (lfs.oid, lfs.size)).unzip();
                 let entry = Entry { size: item.size, blob_id: item.oid, lfs_sha256, lfs_size, xet_hash: item.xet_hash };
@@ -94,37 +90,33 @@ impl<'a> Api<'a> {
         let url = self.url(&[], ["resolve", commit].into_iter().chain(file.split('/')));
         let expected = Expected { checksum: Some(entry.checksum()), bytes: Some(entry.size) };
         self.request(url, false)
-            .and_then(|request| download::download(&self.http, &request, &expected, partial, file, progress))
+            .and_then(|request| download::download(&self.endpoint.http, &request, &expected, partial, file, progress))
             .map_err(|failure| self.explain(failure))
     }
 
     pub fn explain(&self, failure: Failure) -> Error {
         // The Hub answers alike for a model that does not exist and for one that is hidden from us.
         let hint = match failure.status().map(|status| status.as_u16()) {
-            Some(401 | 403) if self.hub.token.is_none() => "check the id; a private or gated model needs HF_TOKEN",
+            Some(401 | 403) if self.endpoint.hub.token.is_none() => {
+                "check the id; a private or gated model needs HF_TOKEN"
+            }
             Some(401 | 403) => "check the id, that HF_TOKEN is valid, and that you have accepted the model's terms",
             Some(404) => "check the id and the revision",
-            _ => return failure.explain(&Request { url: self.url(&[], []), token: None, hurried: false }),
+            _ => return failure.explain(&self.endpoint.request(self.url(&[], []))),
         };
         Error::new(self.model, failure, hint)
     }
 
     fn url<'s>(&'s self, before: &[&'s str], after: impl IntoIterator<Item = &'s str>) -> Url {
-        let mut url = self.endpoint.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(before).extend(self.model.id().split('/')).extend(after);
-        }
-        url
+        self.endpoint.url(before.iter().copied().chain(self.model.id().split('/')).chain(after))
     }
 
     fn request(&self, url: Url, hurried: bool) -> Result<Request<'_>, Failure> {
-        if self.hub.offline {
+        if self.endpoint.hub.offline {
             let cause = "is not wholly in the Hugging Face cache, and HF_HUB_OFFLINE is set";
             return Err(Error::new(self.model, cause, "run once without HF_HUB_OFFLINE").into());
         }
-        // A page of a listing can link anywhere.
-        let token = self.hub.token.as_deref().filter(|_| url.origin() == self.endpoint.origin());
-        Ok(Request { url, token, hurried })
+        Ok(Request { hurried, ..self.endpoint.request(url) })
     }
 
     fn parse<T: DeserializeOwned>(&self, page: &Page) -> Result<T, Failure> {
@@ -132,8 +124,7 @@ impl<'a> Api<'a> {
     }
 
     fn nonsense(&self, detail: &str) -> Failure {
-        let cause = format!("the answer about {} is not a Hub's ({detail})", self.model);
-        Error::new(redact(self.endpoint.as_str()), cause, "check HF_ENDPOINT and the proxy").into()
+        self.endpoint.nonsense(detail).into()
     }
 }
 

@@ -1,24 +1,25 @@
 //! Fetches checkpoints from the Hugging Face Hub into the cache that its own clients use.
 
 mod api;
+mod endpoint;
 mod lookup;
 mod settings;
 mod store;
 
 use std::time::Duration;
 
-use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::HubModel;
 use modelcut_manifests::release::{Origin, TOKENIZER};
 
 use self::api::Api;
+pub(crate) use self::endpoint::Endpoint;
 pub(crate) use self::lookup::{RemoteFile, RemoteFiles};
 pub use self::settings::Hub;
 use self::store::{Listing, Store};
-use super::checkpoint::{self, Checkpoint, GENERATION_CONFIG, MODULES, SENTENCE_CONFIG};
+use super::checkpoint::{self, Checkpoint, MODULES, SENTENCE_CONFIG};
 use crate::Error;
 use crate::progress::Progress;
-use crate::settings::{PREPROCESSOR, PROCESSOR};
+use crate::settings::{CONFIG, GENERATION, PREPROCESSOR, PROCESSOR, json};
 
 /// How old an answer to "where does this branch point?" may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -130,15 +131,14 @@ fn whole_snapshot(store: &Store, commit: &str) -> Option<Vec<String>> {
     let dir = store.snapshot(commit);
     let files = checkpoint::select("", &dir, |file| Ok(dir.join(file).is_file())).ok()?;
     let settled = |file: &str| files.contains(file) || store.known_absent(commit, file);
-    let config = Document::read(&dir.join("config.json")).ok()?;
-    let config: serde_json::Value = serde_json::from_str(config.text()).ok()?;
+    let config: serde_json::Value = json(&dir, CONFIG).ok()?;
     let sees = config.get("image_size").or(config.get("vision_config")).is_some();
     if sees && !files.contains(PROCESSOR) && !settled(PREPROCESSOR) {
         return None;
     }
     let whole = match files.contains(MODULES) {
         true => settled(SENTENCE_CONFIG),
-        false => files.contains(GENERATION_CONFIG) || settled(MODULES),
+        false => files.contains(GENERATION) || settled(MODULES),
     };
     (config.get("image_size").is_some() || whole && settled(TOKENIZER)).then(|| files.into_iter().collect())
 }

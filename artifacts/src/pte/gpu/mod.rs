@@ -7,6 +7,7 @@ mod operators;
 use std::collections::BTreeMap;
 
 use modelcut_manifests::gpu::GpuBudget;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use graph::sum;
@@ -29,7 +30,7 @@ pub struct Needs {
 }
 
 /// Bytes that stay allocated for as long as the file is loaded.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Memory {
     pub weights: u64,
     /// Activations, caches, and what operators need while they run.

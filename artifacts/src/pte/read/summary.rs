@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::pte::gpu::Needs;
@@ -18,7 +19,7 @@ pub struct Summary {
     pub weights: Vec<Weight>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Method {
     pub name: String,
     pub inputs: Vec<Value>,
@@ -32,7 +33,7 @@ pub struct Method {
     pub planned_bytes: u64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Value {
     Tensor(TensorType),
@@ -42,10 +43,11 @@ pub enum Value {
     String(String),
     Null,
     #[serde(serialize_with = "serialize_list")]
+    #[schemars(with = "BTreeMap<String, String>")]
     List,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct TensorType {
     pub dtype: String,
     /// Upper bounds if `dynamic`. The file does not say which of them vary.
@@ -53,7 +55,7 @@ pub struct TensorType {
     pub dynamic: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Delegate {
     pub backend: String,
     /// XNNPACK node types or Vulkan operators, with the number of calls to each.

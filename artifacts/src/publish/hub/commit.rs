@@ -9,12 +9,10 @@ use modelcut_manifests::manifest::is_commit;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, BRANCH, JSON, Refusal, parse};
+use super::api::{Api, BATCH, BRANCH};
+use super::client::{Call, Refusal, parse};
 use crate::publish::File;
 use crate::{AtPath, Error};
-
-/// The most files that the official client names in one request.
-pub(super) const BATCH: usize = 256;
 
 /// The Hub tells text from binary by this much of a file.
 const SAMPLE_BYTES: u64 = 512;
@@ -44,7 +42,7 @@ pub(super) fn sort<'a>(api: &Api, files: Vec<&'a File>) -> Result<(Vec<&'a File>
     let (mut large, mut small) = (Vec::new(), Vec::new());
     for batch in files.chunks(BATCH) {
         let request = json!({ "files": batch.iter().map(|file| describe(file)).collect::<Result<Value, _>>()? });
-        let modes: Modes = api.post(api.api_url(["preupload", BRANCH]), true, JSON, &request.to_string(), parse)?;
+        let modes: Modes = api.client.call(Call::post(api.api_url(["preupload", BRANCH]), request), parse)?;
         for &file in batch {
             match modes.files.iter().find(|mode| mode.path == file.name) {
                 None => return Err(api.nonsense(&format!("it says nothing of {}", file.name))),
@@ -94,7 +92,7 @@ impl Change<'_> {
             let content = BASE64_STANDARD.encode(content);
             lines += &line("file", json!({ "path": file.name, "encoding": "base64", "content": content }));
         }
-        match api.post(api.api_url(["commit", BRANCH]), true, "application/x-ndjson", &lines, parse) {
+        match api.client.call(Call::post_as(api.api_url(["commit", BRANCH]), "application/x-ndjson", lines), parse) {
             Ok(Committed { commit_oid }) if is_commit(&commit_oid) => Ok(Some(commit_oid)),
             Ok(_) => Err(api.nonsense("it names no commit")),
             Err(Refusal { status: Some(412), .. }) => Ok(None),

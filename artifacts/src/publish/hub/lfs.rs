@@ -1,32 +1,26 @@
-//! Large files go up through Git LFS, whole or in parts, and an upload in parts survives the process.
+//! Large files go up through Git LFS, whole or in parts.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File as Handle};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::fs;
+use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use modelcut_manifests::Digest;
-use reqwest::Method;
 use reqwest::blocking::Body;
 use reqwest::header::ETAG;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::{Api, BRANCH, Call, Refusal, ignore, parse};
-use super::commit::BATCH;
-use crate::disk::Counted;
-use crate::fetch::{Bucket, Cache};
-use crate::progress::{Progress, Task, Unit};
+use super::api::{Api, BATCH, BRANCH};
+use super::client::{Call, Refusal, ignore, parse};
+use super::journal::Journal;
+use crate::fetch::Cache;
+use crate::progress::{Counted, Progress, Task, Unit};
 use crate::publish::File;
 use crate::{AtPath, Error};
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
-
-/// Each entry is an upload that was begun and not finished.
-const UPLOADS: Bucket = Bucket::new("uploads", 1);
 
 #[derive(Deserialize)]
 struct Batch {
@@ -54,7 +48,7 @@ struct Actions {
 
 /// For an upload in parts, `header` holds `chunk_size` and each part's address, and `href` is where to finish.
 #[derive(Serialize, Deserialize)]
-struct Action {
+pub(super) struct Action {
     href: String,
     header: Option<BTreeMap<String, Value>>,
 }
@@ -72,19 +66,20 @@ pub(super) fn upload(api: &Api, files: &[&File], cache: &Cache, progress: &dyn P
             "ref": { "name": BRANCH },
             "objects": Value::from_iter(distinct.values().map(|file| pointer(file))),
         });
-        let Batch { objects } = api.post(api.lfs_url(), true, MEDIA_TYPE, &request.to_string(), parse)?;
+        let Batch { objects } = api.client.call(Call::post_as(api.lfs_url(), MEDIA_TYPE, request), parse)?;
         for file in distinct.into_values() {
             let object = objects.iter().find(|object| object.oid == file.sha256);
             match object.ok_or_else(|| api.nonsense(&format!("it says nothing of {}", file.name)))? {
                 Object { error: Some(error), .. } => {
-                    let cause = format!("refuses {}: {}", file.name, api.quote(error.message.as_bytes()));
+                    let cause = format!("refuses {}: {}", file.name, api.client.quote(error.message.as_bytes()));
                     return Err(api.error(cause, "check the repository's limits of size and storage"));
                 }
                 Object { actions: Some(Actions { upload: Some(upload), verify }), .. } => {
                     let task = progress.start(&format!("Uploading {}", file.name), Some(file.bytes), Unit::Bytes);
                     Upload { api, file, task: task.into() }.run(upload, cache, progress)?;
                     if let Some(verify) = verify {
-                        api.post(api.link(&verify.href)?, true, MEDIA_TYPE, &pointer(file).to_string(), ignore)?;
+                        // Plain JSON, as the official client sends it, though Git LFS's own type is used elsewhere.
+                        api.client.call(Call::post(api.client.link(&verify.href)?, pointer(file)), ignore)?;
                     }
                 }
                 _ => present.extend(batch.iter().filter(|it| it.sha256 == file.sha256).map(|it| it.name.clone())),
@@ -117,7 +112,7 @@ impl Upload<'_> {
             // The storage has forgotten an earlier run's upload, or its addresses have expired.
             let is_void = matches!(sent, Err(Refusal { status: Some(400..=407 | 409..=428), .. }));
             if sent.is_ok() || is_void {
-                cache.forget(UPLOADS, key, progress)?;
+                Journal::forget(cache, key, progress)?;
             }
             if !(is_void && journal.is_resumed) {
                 return Ok(sent?);
@@ -143,21 +138,23 @@ impl Upload<'_> {
             };
             parts.push(json!({ "partNumber": number, "etag": etag }));
         }
-        let request = json!({ "oid": self.file.sha256, "parts": parts }).to_string();
-        self.api.post(self.api.link(&journal.action.href)?, false, MEDIA_TYPE, &request, ignore)
+        let request = json!({ "oid": self.file.sha256, "parts": parts });
+        let url = self.api.client.link(&journal.action.href)?;
+        self.api.client.call(Call::post_as(url, MEDIA_TYPE, request).with_token(false), ignore)
     }
 
-    /// Returns the storage's receipt. The address carries its own authority, so no token goes with it.
+    /// Returns the storage's receipt.
     fn put(&self, href: &str, range: Range<u64>) -> Result<Option<String>, Refusal> {
         let (source, bytes) = (&self.file.source, range.end - range.start);
         let body = || {
-            let mut file = Handle::open(source).at(source)?;
+            let mut file = fs::File::open(source).at(source)?;
             file.seek(SeekFrom::Start(range.start)).at(source)?;
-            Ok(Body::sized(Metered(file.take(bytes), self.task.clone()), bytes))
+            Ok(Body::sized(Counted(file.take(bytes), self.task.clone()), bytes))
         };
-        let url = self.api.link(href)?;
-        let call = Call { method: Method::PUT, url, with_token: false, media_type: None, body: Some((bytes, &body)) };
-        self.api.call(&call, |answer| Ok(answer.headers().get(ETAG).and_then(|it| Some(it.to_str().ok()?.to_owned()))))
+        let call = Call::put(self.api.client.link(href)?, bytes, &body);
+        self.api
+            .client
+            .call(call, |answer| Ok(answer.headers().get(ETAG).and_then(|it| Some(it.to_str().ok()?.to_owned()))))
     }
 }
 
@@ -171,53 +168,5 @@ impl Action {
         let entries = self.header.iter().flatten();
         let numbered = entries.filter_map(|(key, href)| Some((key.parse::<u64>().ok()?, href.as_str()?)));
         numbered.collect::<BTreeMap<_, _>>().into_values().collect()
-    }
-}
-
-/// An upload's addresses, and a line for each part that has arrived.
-struct Journal {
-    folder: PathBuf,
-    action: Action,
-    is_resumed: bool,
-}
-
-impl Journal {
-    const ACTION: &str = "action.json";
-    const RECEIPTS: &str = "receipts";
-
-    /// The one that an earlier run left, or else a new one for `offer`.
-    fn open(cache: &Cache, key: Digest, offer: &Action, progress: &dyn Progress) -> Result<Self, Error> {
-        let read = |folder: &Path| {
-            Some((folder.to_owned(), serde_json::from_slice(&fs::read(folder.join(Self::ACTION)).ok()?).ok()?))
-        };
-        let mut is_resumed = true;
-        let (folder, action) = cache.checked_entry(UPLOADS, key, progress, read, |folder| {
-            is_resumed = false;
-            // Until they expire, the addresses let anyone write these parts.
-            let file = Handle::options().create_new(true).write(true).mode(0o600).open(folder.join(Self::ACTION));
-            file.and_then(|mut file| file.write_all(json!(offer).to_string().as_bytes())).at(folder)
-        })?;
-        Ok(Self { folder, action, is_resumed })
-    }
-
-    /// A line that a kill cut short does not parse, and its part is sent again.
-    fn receipts(&self) -> BTreeMap<u64, String> {
-        let text = fs::read_to_string(self.folder.join(Self::RECEIPTS)).unwrap_or_default();
-        text.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
-    }
-
-    fn note(&self, number: u64, etag: &str) -> Result<(), Error> {
-        let path = self.folder.join(Self::RECEIPTS);
-        let file = Handle::options().create(true).append(true).open(&path);
-        file.and_then(|mut file| file.write_all(format!("\n{}", json!([number, etag])).as_bytes())).at(&path)
-    }
-}
-
-/// A request's body must own what it reads from.
-struct Metered<R>(R, Arc<dyn Task>);
-
-impl<R: Read> Read for Metered<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        Counted(&mut self.0, self.1.as_ref()).read(buffer)
     }
 }

@@ -1,7 +1,9 @@
 //! A Hugging Face repository as a site. A release is one commit on `main`, which is tagged once it is seen to be whole.
 
 mod api;
+mod client;
 mod commit;
+mod journal;
 mod lfs;
 
 use std::collections::BTreeSet;

@@ -104,13 +104,8 @@ fn outline(request: &Request) -> BTreeSet<String> {
             Value::Object(fields) => format!("{:?}", BTreeSet::from_iter(fields.iter().map(|(k, v)| (k, shape(v))))),
             Value::Array(items) => format!("{:?}", BTreeSet::from_iter(items.iter().map(shape))),
             Value::String(_) => "text".to_owned(),
-            other => {
-                if other.is_number() {
-                    "number".to_owned()
-                } else {
-                    other.to_string()
-                }
-            }
+            Value::Number(_) => "number".to_owned(),
+            other => other.to_string(),
         }
     }
     let route = Vec::from_iter(request.path.split('/').filter(|part| !part.contains(|c: char| c.is_ascii_digit())));

@@ -12,12 +12,13 @@ fn a_folder_gets_the_bundles_tree_once_and_keeps_it() {
     assert!(!project.path("site").exists());
 
     let report = project.run("publish dist/v1.zip --folder site --key release.pub --format json", 0).json();
-    assert_eq!(report["decision"], "published");
+    assert_eq!([&report["decision"], &report["warnings"]], [&json!("published"), &json!([])]);
     assert!(report["files"].as_array().unwrap().iter().all(|file| file["read_back"] == true));
     assert_holds(project.run("publish dist/v1 --folder site", 0).stdout, ["Kept v1"]);
 
     project.reissue("v2", |record, _| record["tag"] = "v1".into());
     assert_holds(project.run("publish dist/v2 --folder site", 1).stdout, ["never moved", "release.json"]);
+    assert_holds(project.run("publish dist/v2 --folder other --dry-run", 0).stdout, ["the bundle is not signed"]);
     assert!(files_in(&project.path("site/v1")) == files_in(&project.path("dist/v1")));
     assert_eq!(names_in(&project.path("site")), ["v1"]);
     assert_holds(
