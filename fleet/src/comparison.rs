@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use modelcut_manifests::fleet::{Band, Table, fact, fold, table};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::contest::{Contest, Entry, rank};
@@ -11,7 +12,7 @@ use crate::evidence::Dossier;
 use crate::select;
 
 /// One model on one device, at one length.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Comparison {
     pub model: String,
     pub device: String,
@@ -34,7 +35,7 @@ pub struct Comparison {
     pub held_back_by: BTreeSet<String>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Side {
     pub variant: String,
     pub precision: String,
@@ -43,7 +44,7 @@ pub struct Side {
     pub peak_mb: Option<f64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Winner {
     Cpu,
@@ -51,7 +52,7 @@ pub enum Winner {
     Tie,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Flip {
     pub model: String,
     pub between_devices: bool,

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::Digest;
+use modelcut_manifests::document::suggest;
 use modelcut_manifests::fleet::bench::{is_steady, median_and_spread};
 use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::results::{Measurement, Outcome, Results, SetAside, Timing, WORK};
@@ -67,7 +68,10 @@ impl Evidence {
             None => std::mem::take(&mut by_name).into_values().flat_map(measured_models).collect(),
         };
         let mut sieve = Sieve { devices: &devices, set_aside: BTreeMap::new() };
-        by_name.values().flatten().for_each(|row| sieve.reject(row, "the bundle has no such model"));
+        for row in by_name.values().flatten() {
+            let advice = suggest(&row.of.model, models.iter().map(|(model, _)| model.name.as_str()));
+            sieve.reject(row, format!("the bundle has no such model; {advice}"));
+        }
         let dossiers = models.into_iter().map(|(model, rows)| sieve.dossier(model, &rows)).collect();
         let set_aside = sieve.set_aside.into_values().chain(results.unread.iter().cloned()).collect();
         Self { devices, dossiers, set_aside }
@@ -225,9 +229,10 @@ fn staleness(row: &Measurement, model: &Model, offer: &Offer, latest: Option<Dig
     }
 }
 
-/// A download's size may count the tokenizer or not.
+/// A download's size may count the tokenizer and the projector, or not.
 fn is_another_size(row: &Measurement, model: &Model, offer: &Offer) -> bool {
     let Some((measured, file)) = row.bytes.zip(offer.file.as_ref()) else { return false };
-    let (least, shared) = (file.bytes as f64, model.files.iter().map(|file| file.bytes as f64).sum::<f64>());
+    let others = model.files.iter().chain(&offer.projector);
+    let (least, shared) = (file.bytes as f64, others.map(|file| file.bytes as f64).sum::<f64>());
     !(least * (1.0 - SIZE_SLACK) - 1e6..=(least + shared) * (1.0 + SIZE_SLACK) + 1e6).contains(&measured)
 }

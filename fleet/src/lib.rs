@@ -12,12 +12,14 @@ mod evidence;
 mod limits;
 mod offer;
 mod select;
+mod spelling;
 mod typescript;
 
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::fleet::results::{Results, SetAside};
 use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::{Band, Facts, Table, table};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::audited::runtime_facts;
@@ -40,7 +42,7 @@ pub struct Inputs<'a> {
     pub audits: &'a [Audit],
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Decision {
     pub version: u32,
     pub band: Band,
@@ -53,10 +55,12 @@ pub struct Decision {
     pub comparisons: Vec<Comparison>,
     pub failures: Vec<Failure>,
     pub set_aside: Vec<SetAside>,
+    /// Names in the results that look like misspellings of others. Each was taken as it is written.
+    pub doubts: Vec<String>,
     pub table: Table,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Failure {
     pub model: String,
     pub variant: String,
@@ -96,5 +100,6 @@ pub fn decide(inputs: Inputs) -> Decision {
     }
     let flips = flip_details.iter().map(|flip| flip.model.clone()).collect();
     let devices = devices.into_iter().map(|device| device.facts).collect();
-    Decision { version: 1, band, flips, flip_details, devices, comparisons, failures, set_aside, table }
+    let doubts = spelling::doubts(&results.measurements);
+    Decision { version: 1, band, flips, flip_details, devices, comparisons, failures, set_aside, doubts, table }
 }

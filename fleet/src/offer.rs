@@ -29,6 +29,7 @@ pub(crate) struct Offer {
     pub precision: String,
     pub architecture: Option<String>,
     pub file: Option<File>,
+    pub projector: Option<File>,
     /// Its peak memory in an app, for want of a measurement.
     pub estimate_mb: Option<f64>,
     /// Why its release did not prove it.
@@ -40,18 +41,20 @@ pub struct Traits {
     pub architecture: Option<String>,
     /// Activations and caches, at their upper bounds.
     pub working_bytes: u64,
+    /// The path in the bundle of the image projector that is loaded with it.
+    pub projector: Option<String>,
 }
 
 impl Model {
     /// `files` are the bundle's, and `traits` are for each variant in turn.
     pub fn released(record: &ModelRecord, files: &BTreeMap<String, FileRecord>, traits: &[Traits]) -> Self {
-        let file =
-            |(path, file): (&String, &FileRecord)| File { path: path.clone(), sha256: file.sha256, bytes: file.bytes };
+        let offers =
+            record.variants.iter().zip(traits).flat_map(|(variant, traits)| Offer::released(variant, traits, files));
         Self {
             name: record.name.clone(),
             task: record.variants.first().and_then(|variant| Task::of(&variant.export.interface)),
-            files: files.iter().filter(|(path, _)| record.needs(path)).map(file).collect(),
-            offers: record.variants.iter().zip(traits).flat_map(Offer::released).collect(),
+            files: files.iter().filter(|(path, _)| record.needs(path)).map(listed).collect(),
+            offers: offers.collect(),
             earlier_limits: Vec::new(),
         }
     }
@@ -82,6 +85,7 @@ impl Model {
                 precision: if first.precision.is_empty() { "default".to_owned() } else { first.precision.clone() },
                 architecture: architecture.cloned(),
                 file: None,
+                projector: None,
                 estimate_mb: highest(|row| row.bytes).map(|bytes| estimate(bytes, 0.0)),
                 untested: None,
             };
@@ -115,15 +119,19 @@ impl Model {
 }
 
 impl Offer {
-    fn released((variant, traits): (&VariantRecord, &Traits)) -> impl Iterator<Item = Self> {
-        Engine::of(variant.backend).map(move |engine| Self {
+    fn released(variant: &VariantRecord, traits: &Traits, files: &BTreeMap<String, FileRecord>) -> Vec<Self> {
+        let projector = traits.projector.as_ref().and_then(|path| files.get_key_value(path)).map(listed);
+        let bytes = variant.bytes as f64 + projector.as_ref().map_or(0.0, |file| file.bytes as f64);
+        let offer = |engine| Self {
             engine,
             precision: variant.precision.to_string(),
             architecture: traits.architecture.clone(),
             file: Some(File { path: variant.file.clone(), sha256: variant.sha256, bytes: variant.bytes }),
-            estimate_mb: Some(estimate(variant.bytes as f64, traits.working_bytes as f64)),
+            projector: projector.clone(),
+            estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),
             untested: untested(variant, engine),
-        })
+        };
+        Engine::of(variant.backend).map(offer).collect()
     }
 
     pub fn id(&self) -> String {
@@ -137,6 +145,7 @@ impl Offer {
             precision: self.precision.clone(),
             processor: self.engine.processor().to_owned(),
             file: self.file.clone(),
+            projector: self.projector.clone(),
         }
     }
 
@@ -155,6 +164,10 @@ impl Offer {
         let weights = self.precision.rsplit("da").next().unwrap_or_default();
         weights.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse::<u8>().ok()).map_or(0, i32::from)
     }
+}
+
+fn listed((path, file): (&String, &FileRecord)) -> File {
+    File { path: path.clone(), sha256: file.sha256, bytes: file.bytes }
 }
 
 /// A GGUF file is tested on the CPU, and compared with that on a GPU only where the release had one.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::fleet::table::{Limit, Model, Variant};
 use modelcut_manifests::fleet::{Facts, Table, Truth};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Selection<'a> {
     pub model: &'a str,
     /// `None` if no variant is safe.
@@ -20,7 +21,7 @@ pub struct Selection<'a> {
     pub facts: Facts,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct Applied<'a> {
     #[serde(flatten)]
     pub limit: &'a Limit,

@@ -36,6 +36,8 @@ export interface Selection {
   precision: string;
   processor: "cpu" | "gpu";
   model: Download;
+  /** The image projector of a GGUF file that sees. Load it with the model. */
+  projector: Download | null;
   /** What the model needs beside its own file, by name, such as "tokenizer.json". */
   files: { [name: string]: Download | undefined };
   /** Parts that must run on the CPU. */
@@ -64,6 +66,7 @@ export function select(name: ModelName, device: Device = {}): Selection | null {
     precision: variant.precision,
     processor: variant.processor,
     model: download(variant.file),
+    projector: variant.projector ? download(variant.projector) : null,
     files: Object.fromEntries(model.files.map((file) => [file.path.slice(file.path.indexOf("/") + 1), download(file)])),
     onCpu: Array.from(onCpu).sort(),
     caps: Object.fromEntries(caps),
@@ -154,10 +157,19 @@ export interface Limit {
   source?: string;
 }
 
+interface Variant {
+  id: VariantId;
+  backend: string;
+  precision: string;
+  processor: "cpu" | "gpu";
+  file: BundleFile;
+  projector?: BundleFile;
+}
+
 interface Model {
   name: ModelName;
   files: BundleFile[];
-  variants: { id: VariantId; backend: string; precision: string; processor: "cpu" | "gpu"; file: BundleFile }[];
+  variants: Variant[];
   choices: { when: When; variant: VariantId; why: string }[];
   limits: Limit[];
 }

@@ -4,9 +4,13 @@ use std::collections::BTreeSet;
 
 use modelcut_manifests::fleet::table::File;
 use modelcut_manifests::fleet::{Table, fact};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 const SELECTOR: &str = include_str!("selector.ts");
+
+/// What may not stand in a URL's path as it is.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// `url` is a template with `{tag}`, `{model}`, `{path}` and `{file}`, or else the URL of the bundle's root.
 pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, String> {
@@ -18,11 +22,16 @@ pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, String>
     let locate = |model: &str, file: &File| {
         let within = file.path.split_once('/').map_or(&*file.path, |(_, within)| within);
         let parts = [("{tag}", tag), ("{model}", model), ("{path}", &file.path), ("{file}", within)];
-        parts.iter().fold(template.clone(), |url, (mark, value)| url.replace(mark, &percent_encoded(value)))
+        parts.iter().fold(template.clone(), |url, (mark, value)| {
+            url.replace(mark, &utf8_percent_encode(value, RESERVED).to_string())
+        })
     };
     let mut urls = Vec::new();
     for model in &table.models {
-        let files = model.files.iter().chain(model.variants.iter().flat_map(|variant| &variant.file));
+        let files = model
+            .files
+            .iter()
+            .chain(model.variants.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector)));
         urls.extend(files.map(|file| (&file.path, locate(&model.name, file))));
     }
     let urls = Vec::from_iter(BTreeSet::from_iter(urls));
@@ -64,9 +73,4 @@ fn literal(value: &Value) -> String {
             .map_or_else(|| format!("\\u{unit:04x}"), |plain| char::from(plain).to_string())
     };
     format!("{value:#}").encode_utf16().map(spell).collect()
-}
-
-fn percent_encoded(path: &str) -> String {
-    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~/".contains(&byte);
-    path.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }

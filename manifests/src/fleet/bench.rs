@@ -1,6 +1,7 @@
 //! What `modelcut bench` writes.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
@@ -13,11 +14,12 @@ pub const VERSION: u32 = 1;
 /// Tells the file from the other JSON that results come in.
 pub const KIND: &str = "modelcut-bench";
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bench {
     pub kind: String,
     pub version: u32,
     pub tag: String,
+    #[schemars(with = "String", extend("format" = "date-time"))]
     pub started: Timestamp,
     pub machine: Machine,
     pub warmup: usize,
@@ -26,7 +28,7 @@ pub struct Bench {
     pub skipped: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Machine {
     /// The device that the results speak for.
     pub name: String,
@@ -39,11 +41,12 @@ pub struct Machine {
 }
 
 /// One variant at one length.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub model: String,
     pub task: Option<String>,
     pub architecture: Option<String>,
+    #[schemars(with = "String")]
     pub backend: Engine,
     pub precision: String,
     pub sha256: Digest,
@@ -58,7 +61,7 @@ pub struct Run {
     pub outcome: Outcome,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "status", rename_all = "kebab-case")]
 pub enum Outcome {
     Ok(Timed),
@@ -68,7 +71,7 @@ pub enum Outcome {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Timed {
     pub median_ms: f64,
     /// The interquartile range.

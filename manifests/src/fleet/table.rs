@@ -69,6 +69,9 @@ pub struct Variant {
     /// Absent from a table that was made without a bundle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<File>,
+    /// The image projector of a GGUF file that sees, which an app must load with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub projector: Option<File>,
 }
 
 /// It holds only where `when` is known to hold.

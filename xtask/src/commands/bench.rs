@@ -80,11 +80,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         for (variant, engine) in offers(model).filter(is_wanted) {
             let architecture = defaults::traits(variant, &bundle.file(&variant.file)?)?.architecture;
             let entrant = Entrant { variant, engine, architecture, runtime: runtime_name(&host.runtime, variant) };
-            match host.can_run(variant) {
-                true => entrants.push(entrant),
-                false => findings
-                    .skipped
-                    .push(format!("{}: no runtime for it was given; `smoke` says how", entrant.name(model))),
+            if host.can_run(variant) {
+                entrants.push(entrant);
+            } else {
+                let option = if variant.backend == Backend::Gguf { "--runtime" } else { "--backend-library" };
+                findings.skipped.push(format!("{}: no runtime for it was given; pass {option}", entrant.name(model)));
             }
         }
         if !entrants.is_empty() {
@@ -172,5 +172,5 @@ fn text(Bench { tag, machine, runs, skipped, .. }: &Bench) -> String {
         Section::new("Not run", skipped.iter().cloned()),
         Section::new(format!("Timed {tag} on {}, with each output checked", machine.name), hardware),
     ]);
-    format!("{table}\n{remarks}")
+    if runs.is_empty() { remarks } else { format!("{table}\n{remarks}") }
 }

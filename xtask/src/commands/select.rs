@@ -11,6 +11,7 @@ use modelcut_manifests::fleet::task::INPUTS;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_verify::report::{self, Section};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::defaults::read_audits;
@@ -69,8 +70,8 @@ struct Device {
     audit: Vec<PathBuf>,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     status: Status,
     selections: &'a [Selection<'a>],
 }
@@ -144,9 +145,8 @@ fn text(selections: &[Selection]) -> String {
 }
 
 fn section(selection: &Selection) -> Section {
-    let mut lines = Vec::new();
-    lines
-        .extend(selection.variant.and_then(|variant| variant.file.as_ref()).map(|file| format!("file  {}", file.path)));
+    let files = selection.variant.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector));
+    let mut lines = Vec::from_iter(files.map(|file| format!("file  {}", file.path)));
     lines.push(format!(
         "why   {}",
         selection.why.unwrap_or("every variant is denied, or is for a GPU that was not measured on this device")

@@ -20,7 +20,7 @@ pub fn card(release: &Release, table: &Table) -> String {
         format!("# {} {}", prose(&names), prose(&release.tag)),
         format!(
             "**{}.** Files for running on a device, released by {}. [The report]({REPORT}) has the evidence.",
-            super::verdict(release).1,
+            super::report::verdict(release).1,
             prose(&release.tool)
         ),
     ];

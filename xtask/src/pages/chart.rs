@@ -54,8 +54,13 @@ impl Axis {
 
 /// A tick's value, which has one significant figure.
 pub fn figure(value: f64) -> String {
-    let decimals = (-(value.log10() + 1e-9).floor()).max(0.0) as usize;
+    let decimals = decimals_to_show(value);
     if decimals > 4 || value >= 1e6 { format!("{value:.0e}") } else { format!("{value:.decimals$}") }
+}
+
+/// As many as reach its first significant figure.
+pub fn decimals_to_show(value: f64) -> usize {
+    (-(value.log10() + 1e-9).floor()).max(0.0) as usize
 }
 
 impl Chart {

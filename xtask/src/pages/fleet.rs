@@ -14,7 +14,7 @@ const SHADES: [f64; 2] = [2.0, 3.0];
 
 /// The heat map, the charts against length, and the rows behind them.
 pub fn measurements(decision: &Decision) -> Value {
-    let Decision { band, devices, comparisons, flips, flip_details, failures, set_aside, .. } = decision;
+    let Decision { band, devices, comparisons, flips, flip_details, failures, set_aside, doubts, .. } = decision;
     let is_shown = |facts: &&Facts| comparisons.iter().any(|it| Some(&it.device) == facts.get(fact::DEVICE));
     let devices = Vec::from_iter(devices.iter().filter(is_shown));
     let (mut rows, mut charts) = (Vec::new(), Vec::new());
@@ -42,6 +42,7 @@ pub fn measurements(decision: &Decision) -> Value {
         "charts": charts,
         "failures": failures,
         "set_aside": set_aside,
+        "doubts": doubts,
     })
 }
 

@@ -9,7 +9,7 @@ use modelcut_manifests::smoke::{Outcome, Quality};
 use modelcut_verify::report::tags::error_of;
 use serde_json::{Value, json};
 
-use super::chart::{Axis, Chart, Point, Series, figure};
+use super::chart::{Axis, Chart, Point, Series, decimals_to_show, figure};
 use crate::summary;
 use crate::terminal::bytes;
 
@@ -117,6 +117,6 @@ fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRe
 }
 
 fn cosine(error: f64) -> String {
-    let decimals = (-(error.log10() + 1e-9).floor()).max(0.0) as usize;
+    let decimals = decimals_to_show(error);
     if decimals > 6 { "1".to_owned() } else { format!("{:.decimals$}", 1.0 - error) }
 }

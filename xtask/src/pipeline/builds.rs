@@ -14,6 +14,7 @@ use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::{Platform, RuntimeRecord};
 use modelcut_runtime::source::{self, Builder, Built, Findings};
 use modelcut_verify::audit::{self, Package, Policy, Sources};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Run;
@@ -34,7 +35,7 @@ pub struct Builds<'a> {
 }
 
 /// What one source shows of the fixes that are required of it.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct SourceCheck {
     pub name: String,
     pub source: SourceRecord,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::gguf::Header;
+use modelcut_artifacts::gguf::{Header, projector_path};
 use modelcut_artifacts::pte::read::Summary;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
 use modelcut_manifests::Backend;
@@ -45,6 +45,7 @@ fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
         rules.rules.iter().filter(|rule| !rule.is_built_in && rule.effect != Default::default() && !is_used(&rule.id));
     let stranded = models().filter(|model| model.general_choice().is_none());
     (set_aside.into_iter())
+        .chain(decision.doubts.iter().cloned())
         .chain(idle.map(|rule| format!("the rule {} concerns no variant of this release", rule.id)))
         .chain(
             stranded.map(|model| {
@@ -83,14 +84,16 @@ pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
     if variant.backend == Backend::Gguf {
         let header = Header::read(file)?;
         let working_bytes = cache_bytes(&header, variant.export.interface.max_tokens().unwrap_or(USUAL_CONTEXT));
-        return Ok(Traits { architecture: header.architecture().map(str::to_owned), working_bytes });
+        let projector =
+            variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
+        return Ok(Traits { architecture: header.architecture().map(str::to_owned), working_bytes, projector });
     }
     let summary = Summary::read(file)?;
     let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
     // The GPU's share counts the weights, which the file's size counts already.
     let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
     let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
-    Ok(Traits { architecture, working_bytes: planned.saturating_add(on_gpu) })
+    Ok(Traits { architecture, working_bytes: planned.saturating_add(on_gpu), projector: None })
 }
 
 /// About what llama.cpp's keys and values take, in fp16.

@@ -8,6 +8,7 @@ mod sheet;
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Engine, Facts};
@@ -66,7 +67,7 @@ pub struct Timing {
 }
 
 /// A row that decides nothing.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct SetAside {
     pub origin: String,
     pub subject: String,

@@ -12,7 +12,7 @@ const MOST_LISTED: usize = 20;
 
 /// The table, then what qualifies it, and last the flips, which stay on the screen.
 pub fn report(decision: &Decision) -> String {
-    let Decision { band, comparisons, failures, set_aside, flip_details, table, .. } = decision;
+    let Decision { band, comparisons, failures, set_aside, doubts, flip_details, table, .. } = decision;
     let failures = failures.iter().map(|it| format!("{} {} on {}: {}", it.model, it.variant, it.device, it.error));
     let unlisted =
         set_aside.len().checked_sub(MOST_LISTED + 1).map(|more| format!("and {} more; see --format json", more + 1));
@@ -41,6 +41,7 @@ pub fn report(decision: &Decision) -> String {
         Section::new("Held back, where a fact matches or is unknown; `modelcut select` explains one device", rules),
         Section::new("Failed, and so never chosen on that device", failures),
         Section::new("Set aside", set_aside.chain(unlisted)),
+        Section::new("Misspelt?", doubts.iter().cloned()),
     ]);
     let rows = if comparisons.is_empty() { String::new() } else { rows(comparisons) };
     Vec::from_iter([rows, remarks, verdict].into_iter().filter(|part| !part.is_empty())).join("\n")

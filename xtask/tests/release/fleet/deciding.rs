@@ -101,3 +101,21 @@ fn one_name_in_two_tasks_is_two_models_and_one_phone_under_two_names_is_one_devi
     assert_eq!(column(comparisons, "model"), json!(["instance-segmentation/yolo", "object-detection/yolo"]));
     assert_eq!(column(comparisons, "default"), json!(["xnnpack fp32", "vulkan fp16"]));
 }
+
+#[test]
+fn a_slip_in_a_name_is_pointed_out_and_true_siblings_are_not() {
+    let project = Project::empty();
+    let doubts = |more: &str| {
+        let rows = format!("yolo26n,xnnpack,fp32,Pixel 10,9,1\nyolo26n,xnnpack,int8,Pixel 10,5,1\n{more}");
+        project.decide(",error", &rows, "")["doubts"].take()
+    };
+    for sibling in ["yolo26s,xnnpack,fp32,Pixel 10,9,1", "yolo25n,vulkan,fp16,Pixel 11,9,1"] {
+        assert_eq!(doubts(sibling), json!([]), "{sibling}");
+    }
+    assert_holds(doubts("yolo26n,xnnpack,fp32,Pixle 10,,,crashed"), ["`Pixle 10` is taken as a device of its own"]);
+    let doubt = "results.csv:4: `yloo26n` is taken as a model of its own; did you mean `yolo26n`?";
+    assert_eq!(doubts("yloo26n,vulkan,fp16,Pixel 10,3,1"), json!([doubt]));
+    for format in ["text", "html"] {
+        assert_holds(project.run(&format!("defaults results.csv --format {format}"), 0).stdout, [doubt]);
+    }
+}

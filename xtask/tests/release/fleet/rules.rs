@@ -90,7 +90,7 @@ fn a_release_holds_the_table_and_only_a_package_that_ships_can_lift_a_rule() {
         RELEASED.write("later.csv", later + &stale).run("defaults later.csv --bundle dist/v1 --format json", 0).json();
     assert_holds(&decision["comparisons"][0]["held_back_by"], ["failed-run"]);
     assert_holds(&decision["table"], ["old-driver", "1500 MB (measured on Fast One)"]);
-    assert_holds(&decision["set_aside"], ["stale digest", "stale file", "no such variant", "no such model"]);
+    assert_holds(&decision["set_aside"], ["stale digest", "stale file", "no such variant", "no such model; "]);
 }
 
 #[test]

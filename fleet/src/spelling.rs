@@ -1,0 +1,58 @@
+//! Finds the names in results that may be slips of the hand. A slip makes a model or a device of its own, and takes a
+//! time or a failure away from the one that was meant.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use modelcut_manifests::fleet::results::{Measurement, Outcome};
+use modelcut_manifests::fleet::{Engine, fold};
+
+/// Among shorter names, one letter is most of the difference that there can be.
+const SHORTEST_NAME: usize = 4;
+/// Every pair is compared, and no file that a person types has more names, or longer ones.
+const MOST_NAMES: usize = 1000;
+const LONGEST_NAME: usize = 100;
+
+type Name = fn(&Measurement) -> &str;
+
+pub fn doubts(rows: &[Measurement]) -> Vec<String> {
+    let (model, device): (Name, Name) = (|row| &row.model, |row| &row.device);
+    [misspelt("model", rows, model, device), misspelt("device", rows, device, model)].concat()
+}
+
+/// The rows of one name.
+struct Group<'a> {
+    first: &'a Measurement,
+    rows: usize,
+    /// What was timed under it.
+    trials: BTreeSet<(String, Engine, String, Option<u64>)>,
+}
+
+/// True siblings, such as `yolo26n` and `yolo26s`, go through the same trials. A slip fills a gap in the other's.
+fn misspelt(kind: &str, rows: &[Measurement], name: Name, other: Name) -> Vec<String> {
+    let mut groups = BTreeMap::new();
+    for row in rows {
+        let group = groups.entry(fold(name(row))).or_insert(Group { first: row, rows: 0, trials: BTreeSet::new() });
+        group.rows += 1;
+        if matches!(row.outcome, Outcome::Timed(_)) {
+            group.trials.insert((fold(other(row)), row.engine, fold(&row.precision), row.length));
+        }
+    }
+    groups.retain(|name, _| (SHORTEST_NAME..=LONGEST_NAME).contains(&name.len()));
+    let mut groups = Vec::from_iter(groups.iter().take(MOST_NAMES));
+    // The commoner spelling is taken for the right one.
+    groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.rows));
+    let doubt = |(place, (written, rare)): (usize, &(&String, &Group))| {
+        let is_meant =
+            |(meant, usual): &&(&String, &Group)| is_slip(written, meant) && rare.trials.is_disjoint(&usual.trials);
+        let (_, usual) = groups.iter().take(place).find(is_meant)?;
+        let (origin, written, meant) = (&rare.first.origin, name(rare.first), name(usual.first));
+        Some(format!("{origin}: `{written}` is taken as a {kind} of its own; did you mean `{meant}`?"))
+    };
+    groups.iter().enumerate().filter_map(doubt).collect()
+}
+
+/// One letter more, fewer, changed or moved by a place. Other digits mean another size or generation.
+fn is_slip(a: &str, b: &str) -> bool {
+    let digits = |name| str::chars(name).filter(char::is_ascii_digit);
+    a.len().abs_diff(b.len()) <= 1 && digits(a).eq(digits(b)) && strsim::osa_distance(a, b) == 1
+}
