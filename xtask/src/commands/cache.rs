@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use modelcut_artifacts::fetch::{Cache, Retention, Stored};
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::status::Status;
@@ -39,15 +40,15 @@ pub enum Action {
     },
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     cache: &'a Path,
     #[serde(flatten)]
     total: Tally,
     folders: BTreeMap<&'a str, Tally>,
 }
 
-#[derive(Clone, Copy, Default, Serialize)]
+#[derive(Clone, Copy, Default, Serialize, JsonSchema)]
 struct Tally {
     entries: usize,
     bytes: u64,

@@ -1,9 +1,14 @@
 //! `modelcut report`
 
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use modelcut_artifacts::bundle::Bundle;
+use modelcut_manifests::fleet::Table;
+use modelcut_manifests::release::{REPORT, Release};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::pages;
 use crate::pipeline::defaults;
@@ -29,13 +34,25 @@ enum Format {
     Json,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub struct Records<'a> {
+    release: &'a Release,
+    defaults: &'a Table,
+}
+
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+    if matches!(args.format, Format::Html) && io::stdout().is_terminal() {
+        bail!(
+            "the report is a page for a browser\nhint: open the {REPORT} in {}, or send this one to a file with `> {REPORT}`",
+            args.bundle.display()
+        );
+    }
     let bundle = Bundle::open(&args.bundle, terminal)?;
     let (release, table) = (bundle.release(), defaults::of_bundle(&bundle)?);
     terminal.print(match args.format {
         Format::Html => pages::report(release, &table, None)?,
         Format::Markdown => pages::card(release, &table),
-        Format::Json => format!("{:#}", serde_json::json!({ "release": release, "defaults": table })),
+        Format::Json => serde_json::to_string_pretty(&Records { release, defaults: &table })?,
     })?;
     Ok(Status::Passed)
 }

@@ -16,6 +16,7 @@ use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_runtime::{Runtime, source};
 use modelcut_verify::report;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
@@ -43,8 +44,8 @@ pub struct Args {
     format: Format,
 }
 
-#[derive(Serialize)]
-struct Report<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
     status: Status,
     objections: &'a [String],
     sources: &'a [SourceCheck],
@@ -55,7 +56,7 @@ struct Report<'a> {
     runner: Option<RunnerReport>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct BuildReport {
     /// `None` after a refusal.
     folder: Option<PathBuf>,
@@ -63,7 +64,7 @@ struct BuildReport {
     record: BuildRecord,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct RunnerReport {
     #[serde(flatten)]
     record: RuntimeRecord,

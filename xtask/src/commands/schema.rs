@@ -3,14 +3,17 @@
 use anyhow::Result;
 use clap::ValueEnum;
 use modelcut_artifacts::bundle::{Verification, Written};
+use modelcut_fleet::Decision;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::fleet::Table;
+use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::schema::{self, report, stored};
 use modelcut_verify::audit::diff::Diff;
 use schemars::Schema;
 
-use super::{diff, doctor, export, plan, publish, smoke, update};
+use super::report::Records;
+use super::{cache, diff, doctor, export, inspect, plan, publish, run, runtime, select, smoke, update};
 use crate::pipeline::{Outcome, Reproduction};
 use crate::status::Status;
 use crate::terminal::Terminal;
@@ -36,12 +39,20 @@ enum Name {
     Reproduce,
     Update,
     Export,
+    Runtime,
     Verify,
     VerifyBundle,
     Smoke,
+    Run,
+    Bench,
+    Defaults,
+    Select,
+    Report,
+    Inspect,
     Diff,
     DiffBundles,
     Publish,
+    Cache,
     Doctor,
 }
 
@@ -57,12 +68,20 @@ impl Name {
             Self::Reproduce => report::<Reproduction>(),
             Self::Update => report::<update::Report>(),
             Self::Export => report::<export::Report>(),
+            Self::Runtime => report::<runtime::Report>(),
             Self::Verify => report::<Audit>(),
             Self::VerifyBundle => report::<Verification>(),
             Self::Smoke => report::<smoke::Report>(),
+            Self::Run => report::<run::Report>(),
+            Self::Bench => report::<Bench>(),
+            Self::Defaults => report::<Decision>(),
+            Self::Select => report::<select::Report>(),
+            Self::Report => report::<Records>(),
+            Self::Inspect => report::<inspect::Report>(),
             Self::Diff => report::<Diff>(),
             Self::DiffBundles => report::<diff::tags::Report>(),
             Self::Publish => report::<publish::Report>(),
+            Self::Cache => report::<cache::Report>(),
             Self::Doctor => report::<doctor::Report>(),
         }
     }

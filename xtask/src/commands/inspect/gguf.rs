@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use modelcut_artifacts::gguf::{Entry, Header, Tensor};
-use modelcut_artifacts::identify::Outline;
 use modelcut_verify::report::Section;
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use crate::terminal::{Table, bytes};
@@ -12,20 +13,38 @@ use crate::terminal::{Table, bytes};
 /// Enough of a text, such as a chat template, to recognise it by.
 const MAX_TEXT_CHARS: usize = 60;
 
-pub fn json(outline: &Outline, header: &Header) -> Value {
-    let tensor = |tensor: &Tensor| {
-        json!({
-            "name": tensor.name,
-            "dims": tensor.dims,
-            "type": tensor.dtype.to_string(),
-            "offset": header.data_start.saturating_add(tensor.offset),
-            "bytes": tensor.bytes(),
-        })
-    };
-    let mut report = json!(outline);
-    report["metadata"] = Map::from_iter(header.metadata.iter().map(|(key, entry)| (key.clone(), json!(entry)))).into();
-    report["tensors"] = header.tensors.iter().map(tensor).collect();
-    report
+#[derive(Serialize, JsonSchema)]
+pub struct Contents<'a> {
+    /// In the file's order.
+    #[schemars(with = "BTreeMap<String, Entry>")]
+    metadata: Map<String, Value>,
+    tensors: Vec<Placed<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Placed<'a> {
+    name: &'a str,
+    /// The length of a row comes first.
+    dims: &'a [u64],
+    r#type: String,
+    /// From the start of the file.
+    offset: u64,
+    /// Null if its type is unknown.
+    bytes: Option<u64>,
+}
+
+impl<'a> Contents<'a> {
+    pub fn of(header: &'a Header) -> Self {
+        let place = |tensor: &'a Tensor| Placed {
+            name: &tensor.name,
+            dims: &tensor.dims,
+            r#type: tensor.dtype.to_string(),
+            offset: header.data_start.saturating_add(tensor.offset),
+            bytes: tensor.bytes(),
+        };
+        let metadata = header.metadata.iter().map(|(key, entry)| (key.clone(), json!(entry)));
+        Self { metadata: metadata.collect(), tensors: header.tensors.iter().map(place).collect() }
+    }
 }
 
 pub fn sections(header: &Header) -> Vec<Section> {

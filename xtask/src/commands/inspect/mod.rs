@@ -10,6 +10,8 @@ use modelcut_artifacts::identify::{self, ModelFile, Outline};
 use modelcut_artifacts::pte::read::Summary;
 use modelcut_verify::audit::{Policy, Target};
 use modelcut_verify::report::{self, Section};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::verify::Reading;
 use crate::status::Status;
@@ -25,6 +27,21 @@ pub struct Args {
     format: Format,
 }
 
+#[derive(Serialize, JsonSchema)]
+#[serde(tag = "format", rename_all = "kebab-case")]
+pub enum Report<'a> {
+    Pte(pte::Program<'a>),
+    Package(package::Inventory<'a>),
+    /// A model for another runtime, whose outline names its format.
+    #[serde(untagged)]
+    Foreign {
+        #[serde(flatten)]
+        outline: &'a Outline,
+        #[serde(flatten)]
+        gguf: Option<gguf::Contents<'a>>,
+    },
+}
+
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let name = args.file.to_string();
     let model = match &args.file {
@@ -34,23 +51,22 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (file_bytes, expected_bytes, is_exact) = match model {
         Some((path, ModelFile::Pte)) => {
             let summary = Summary::read_partial(path)?;
-            terminal.report(args.format, &pte::json(&summary), || report::plain(&pte::sections(&name, &summary)))?;
+            let report = Report::Pte(pte::Program::of(&summary));
+            terminal.report(args.format, &report, || report::plain(&pte::sections(&name, &summary)))?;
             (summary.file_bytes, summary.expected_bytes, true)
         }
-        Some((path, ModelFile::Foreign(outline))) if outline.format == "gguf" => {
-            let header = Header::read(path)?;
-            let sections = || outline_sections(&name, &outline).into_iter().chain(gguf::sections(&header));
-            terminal
-                .report(args.format, &gguf::json(&outline, &header), || report::plain(&Vec::from_iter(sections())))?;
-            (outline.file_bytes, outline.expected_bytes, outline.is_exact)
-        }
-        Some((_, ModelFile::Foreign(outline))) => {
-            terminal.report(args.format, &outline, || report::plain(&outline_sections(&name, &outline)))?;
+        Some((path, ModelFile::Foreign(outline))) => {
+            let header = (outline.format == "gguf").then(|| Header::read(path)).transpose()?;
+            let sections =
+                || outline_sections(&name, &outline).into_iter().chain(header.iter().flat_map(gguf::sections));
+            let report = Report::Foreign { outline: &outline, gguf: header.as_ref().map(gguf::Contents::of) };
+            terminal.report(args.format, &report, || report::plain(&Vec::from_iter(sections())))?;
             (outline.file_bytes, outline.expected_bytes, outline.is_exact)
         }
         None => {
             let audit = args.reading.scan(&args.file, &args.reading.ledger()?, terminal)?.audit(&Policy::default())?;
-            terminal.report(args.format, &package::json(&audit), || report::plain(&package::sections(&audit)))?;
+            let report = Report::Package(package::Inventory::of(&audit));
+            terminal.report(args.format, &report, || report::plain(&package::sections(&audit)))?;
             return Ok(if audit.gaps.is_empty() && !audit.binaries.is_empty() {
                 Status::Passed
             } else {

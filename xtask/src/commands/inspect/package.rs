@@ -1,13 +1,24 @@
 //! What `inspect` says of a native package.
 
-use modelcut_manifests::audit::{Audit, Binary};
+use modelcut_manifests::audit::{Audit, Binary, Gap, LedgerRecord, TargetRecord};
 use modelcut_verify::report::Section;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::terminal::{Table, bytes};
 
-pub fn json(audit: &Audit) -> serde_json::Value {
-    json!({ "format": "package", "target": audit.target, "ledger": audit.ledger, "binaries": audit.binaries, "gaps": audit.gaps })
+#[derive(Serialize, JsonSchema)]
+pub struct Inventory<'a> {
+    target: &'a TargetRecord,
+    ledger: &'a LedgerRecord,
+    binaries: &'a [Binary],
+    gaps: &'a [Gap],
+}
+
+impl<'a> Inventory<'a> {
+    pub fn of(Audit { target, ledger, binaries, gaps, .. }: &'a Audit) -> Self {
+        Self { target, ledger, binaries, gaps }
+    }
 }
 
 pub fn sections(audit: &Audit) -> Vec<Section> {

@@ -1,31 +1,65 @@
 //! What `inspect` says of a `.pte` file.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_artifacts::pte::gpu::{Needs, gflop};
+use modelcut_artifacts::pte::gpu::{Memory, Needs, gflop};
 use modelcut_artifacts::pte::read::{Method, Summary, Value};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_verify::report::Section;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use crate::terminal::{Table, bytes};
 
 /// Enough of a constant, such as a schema in JSON, to recognise it by.
 const MAX_CONSTANT_CHARS: usize = 80;
 
-pub fn json(summary: &Summary) -> serde_json::Value {
-    json!({
-        "format": "pte",
-        "file_bytes": summary.file_bytes,
-        "expected_bytes": summary.expected_bytes,
-        "truncated": summary.is_truncated(),
-        "backends": summary.backends(),
-        "kernels": summary.kernels(),
-        "bytes_by_precision": summary.bytes_by_dtype(),
-        "external_weights": external_weights(summary),
-        "gpu": summary.gpu().map(|needs| gpu_json(&needs)),
-        "methods": summary.methods,
-    })
+#[derive(Serialize, JsonSchema)]
+pub struct Program<'a> {
+    file_bytes: u64,
+    /// Where the file's own tables say that it ends.
+    expected_bytes: u64,
+    truncated: bool,
+    backends: BTreeSet<&'a str>,
+    kernels: BTreeSet<&'a str>,
+    bytes_by_precision: BTreeMap<&'a str, u64>,
+    /// How many of its weights lie in another file.
+    external_weights: usize,
+    /// Null without a Vulkan delegate.
+    gpu: Option<Gpu>,
+    methods: &'a [Method],
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Gpu {
+    memory_bytes: u64,
+    memory: Memory,
+    submission_flop: u64,
+    budget: GpuBudget,
+    objections: Vec<String>,
+}
+
+impl<'a> Program<'a> {
+    pub fn of(summary: &'a Summary) -> Self {
+        let gpu = |needs: Needs| Gpu {
+            memory_bytes: needs.memory.total(),
+            memory: needs.memory,
+            submission_flop: needs.submission_flop,
+            budget: GpuBudget::PHONE,
+            objections: needs.objections(&GpuBudget::PHONE),
+        };
+        Self {
+            file_bytes: summary.file_bytes,
+            expected_bytes: summary.expected_bytes,
+            truncated: summary.is_truncated(),
+            backends: summary.backends(),
+            kernels: summary.kernels(),
+            bytes_by_precision: summary.bytes_by_dtype(),
+            external_weights: external_weights(summary),
+            gpu: summary.gpu().map(gpu),
+            methods: &summary.methods,
+        }
+    }
 }
 
 pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
@@ -53,16 +87,6 @@ pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
     sections.push(Section::of_table("Bytes", &table));
     sections.extend(summary.gpu().iter().flat_map(gpu_sections));
     sections
-}
-
-fn gpu_json(needs: &Needs) -> serde_json::Value {
-    json!({
-        "memory_bytes": needs.memory.total(),
-        "memory": needs.memory,
-        "submission_flop": needs.submission_flop,
-        "budget": GpuBudget::PHONE,
-        "objections": needs.objections(&GpuBudget::PHONE),
-    })
 }
 
 fn gpu_sections(needs: &Needs) -> [Section; 2] {

@@ -3,22 +3,16 @@
 use anyhow::Result;
 use modelcut_artifacts::one_line;
 use modelcut_runtime::ImageModel;
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Trial;
+use super::{Results, Trial};
 use crate::terminal::Table;
 
 const SHOWN_CLASSES: usize = 5;
 
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    untested: Option<&'a str>,
-    images: Vec<Classified<'a>>,
-}
-
-#[derive(Serialize)]
-struct Classified<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Classified<'a> {
     image: String,
     milliseconds: f64,
     /// The likeliest, best first.
@@ -26,7 +20,7 @@ struct Classified<'a> {
     logits: Vec<f32>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Class<'a> {
     index: usize,
     label: &'a str,
@@ -40,8 +34,7 @@ pub fn run(mut model: ImageModel, labels: &[String], trial: &Trial) -> Result<()
         let (milliseconds, classes) = (output.elapsed.as_secs_f64() * 1e3, likeliest(&output.values, labels));
         images.push(Classified { image: name.clone(), milliseconds, classes, logits: output.values });
     }
-    let report = Report { untested: trial.untested, images };
-    trial.terminal.report(trial.args.format, &report, || table(&report.images))
+    trial.report(Results::Classes { images: &images }, || table(&images))
 }
 
 fn likeliest<'a>(logits: &[f32], labels: &'a [String]) -> Vec<Class<'a>> {

@@ -3,23 +3,17 @@
 use anyhow::Result;
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_runtime::{Embedder, ImageModel, Output, cosine};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Trial, read_stdin};
+use super::{Results, Trial, read_stdin};
 use crate::terminal::Table;
 
 const SHOWN_VALUES: usize = 3;
 const SHOWN_CHARACTERS: usize = 48;
 
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    untested: Option<&'a str>,
-    embeddings: Vec<Embedding>,
-}
-
-#[derive(Serialize)]
-struct Embedding {
+#[derive(Serialize, JsonSchema)]
+pub struct Embedding {
     #[serde(flatten)]
     input: Input,
     milliseconds: f64,
@@ -27,7 +21,7 @@ struct Embedding {
     values: Vec<f32>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Input {
     Text { text: String, tokens: usize, truncated: bool },
@@ -70,8 +64,8 @@ fn show(outputs: Vec<(Input, Output<Vec<f32>>)>, trial: &Trial) -> Result<()> {
         cosine_to_first: cosine(&first, &values),
         values,
     };
-    let report = Report { untested: trial.untested, embeddings: outputs.into_iter().map(embedding).collect() };
-    trial.terminal.report(trial.args.format, &report, || table(&report.embeddings))
+    let embeddings = Vec::from_iter(outputs.into_iter().map(embedding));
+    trial.report(Results::Embeddings { embeddings: &embeddings }, || table(&embeddings))
 }
 
 fn table(embeddings: &[Embedding]) -> String {

@@ -9,10 +9,11 @@ use jiff::Timestamp;
 use modelcut_artifacts::one_line;
 use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_runtime::{Decoder, Ending, LanguageModel, Viewer};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Args, Trial, read_stdin};
-use crate::terminal::{Format, Terminal};
+use super::{Results, Trial, read_stdin};
+use crate::terminal::Format;
 
 const NEW_TOKENS: usize = 256;
 
@@ -29,10 +30,8 @@ pub struct Options {
     max_new_tokens: Option<NonZeroUsize>,
 }
 
-#[derive(Serialize)]
-struct Reply {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    untested: Option<String>,
+#[derive(Serialize, JsonSchema)]
+pub struct Reply {
     text: String,
     prompt_tokens: usize,
     new_tokens: usize,
@@ -44,7 +43,7 @@ struct Reply {
 
 /// An image, which a vision-language model sees as `image_tokens` tokens, opens the conversation.
 pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<()> {
-    let Trial { args, terminal, untested, .. } = *trial;
+    let Trial { args, terminal, .. } = *trial;
     let mut tokenizer = Tokenizer::open(trial.folder)?;
     tokenizer.now = Timestamp::now();
     let chat = tokenizer.has_chat_template() && !args.decoding.raw;
@@ -68,7 +67,7 @@ pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<(
             decoder.look(image, tokenizer.image_token()?)?;
             terminal.note(format!("{}: encoded in {} ms", one_line(name), started.elapsed().as_millis()));
         }
-        let reply = reply(&mut decoder, &tokenizer, &prompt, untested, args, terminal)?;
+        let reply = reply(&mut decoder, &tokenizer, &prompt, trial)?;
         history.push(Message { role: Role::Assistant, content: reply.text });
         Ok(())
     };
@@ -83,14 +82,8 @@ pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<(
     }
 }
 
-fn reply(
-    decoder: &mut Decoder,
-    tokenizer: &Tokenizer,
-    prompt: &[u32],
-    untested: Option<&str>,
-    args: &Args,
-    terminal: &Terminal,
-) -> Result<Reply> {
+fn reply(decoder: &mut Decoder, tokenizer: &Tokenizer, prompt: &[u32], trial: &Trial) -> Result<Reply> {
+    let Trial { args, terminal, .. } = *trial;
     if !(1..=decoder.context()).contains(&prompt.len()) {
         bail!(
             "the prompt has {} tokens, and the model takes 1 to {}\nhint: shorten it, or release the model with a larger `max_tokens`",
@@ -118,10 +111,9 @@ fn reply(
     };
     let (text, new_tokens) = (tokenizer.decode(&generation.tokens)?, generation.tokens.len());
     let first_token_ms = first_token_ms.unwrap_or(total_ms);
-    let untested = untested.map(str::to_owned);
-    let reply = Reply { untested, text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
+    let reply = Reply { text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
     // As text, the reply is already on the screen and lacks only its newline.
-    terminal.report(args.format, &reply, String::new)?;
+    trial.report(Results::Reply(&reply), String::new)?;
     if generation.ending == Ending::ContextFull {
         terminal.note("warning: the reply is incomplete, because the context is full");
     }

@@ -16,6 +16,8 @@ use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_runtime::{Decoder, Embedder, Failure, ImageModel, Transcriber};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use self::inputs::Inputs;
 use super::bundle_options::{BundleChoice, BundleRuntime};
@@ -58,6 +60,30 @@ struct Trial<'a> {
     untested: Option<&'a str>,
     args: &'a Args,
     terminal: &'a Terminal,
+}
+
+impl Trial<'_> {
+    fn report(&self, results: Results, text: impl FnOnce() -> String) -> Result<()> {
+        self.terminal.report(self.args.format, &Report { untested: self.untested, results }, text)
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a> {
+    /// Why the variant was released without being run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untested: Option<&'a str>,
+    #[serde(flatten)]
+    results: Results<'a>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+enum Results<'a> {
+    Embeddings { embeddings: &'a [embed::Embedding] },
+    Reply(&'a generate::Reply),
+    Classes { images: &'a [classify::Classified<'a>] },
+    Transcripts { transcripts: &'a [transcribe::Transcribed<'a>] },
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {

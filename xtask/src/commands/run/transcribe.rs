@@ -7,19 +7,13 @@ use modelcut_artifacts::one_line;
 use modelcut_artifacts::progress::{Progress, Unit};
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_runtime::{Ending, Protocol, Transcriber, split_at_pauses};
+use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Trial;
+use super::{Results, Trial};
 
-#[derive(Serialize)]
-struct Report<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    untested: Option<&'a str>,
-    transcripts: Vec<Transcribed<'a>>,
-}
-
-#[derive(Serialize)]
-struct Transcribed<'a> {
+#[derive(Serialize, JsonSchema)]
+pub struct Transcribed<'a> {
     audio: &'a str,
     seconds: f64,
     /// That of the part with the most words. Absent for a model that knows only one.
@@ -59,8 +53,6 @@ pub fn run(mut transcriber: Transcriber, max_samples: usize, trial: &Trial) -> R
         let text = tokenizer.decode(&tokens)?.trim().to_owned();
         transcripts.push(Transcribed { audio: name, seconds, language, text, truncated, total_ms });
     }
-    let report = Report { untested: trial.untested, transcripts };
-    let lines =
-        || report.transcripts.iter().map(|transcript| one_line(&transcript.text)).collect::<Vec<_>>().join("\n");
-    terminal.report(args.format, &report, lines)
+    let lines = || transcripts.iter().map(|transcript| one_line(&transcript.text)).collect::<Vec<_>>().join("\n");
+    trial.report(Results::Transcripts { transcripts: &transcripts }, lines)
 }
