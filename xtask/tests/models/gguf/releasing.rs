@@ -37,6 +37,8 @@ fn a_variant_is_released_only_as_untested_and_with_its_projector() {
     modelcut(project.path(), "release", 0);
     let files = fs::read_to_string(project.path().join("dist/v1/SHA256SUMS")).unwrap();
     assert!(files.contains("qwen/gguf/qwen_gguf_q8_0.gguf") && files.contains("qwen/gguf/mmproj-qwen_gguf_q8_0.gguf"));
+    let module = modelcut(project.path(), "defaults --bundle dist/v1 --format ts --url https://example.com", 0);
+    assert!(module.contains("https://example.com/qwen/gguf/mmproj-qwen_gguf_q8_0.gguf"));
     assert!(modelcut(project.path(), "smoke dist/v1", 3).contains("ran nothing"));
     assert!(modelcut(project.path(), "run dist/v1 --backend gguf hello", 2).contains("needs llama.cpp"));
 }
