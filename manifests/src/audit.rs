@@ -239,6 +239,10 @@ pub enum NeedKind {
     Kernel,
     VulkanOperator,
     XnnpackNode,
+    Shader,
+    Architecture,
+    PreTokenizer,
+    TokenizerStep,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -275,7 +279,8 @@ display! {
     }
     NeedKind {
         Runtime = "runtime", Backend = "backend", Kernel = "kernel",
-        VulkanOperator = "Vulkan operator", XnnpackNode = "XNNPACK node",
+        VulkanOperator = "Vulkan operator", XnnpackNode = "XNNPACK node", Shader = "shader",
+        Architecture = "architecture", PreTokenizer = "pre-tokenizer", TokenizerStep = "tokenizer step",
     }
     WaiverState { Used = "used", Unused = "unused", Expired = "expired" }
 }

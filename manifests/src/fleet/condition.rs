@@ -33,8 +33,13 @@ pub mod fact {
     pub const BACKEND: &str = "backend";
     pub const PROCESSOR: &str = "processor";
     pub const PRECISION: &str = "precision";
+    pub const OPERATORS: &str = "operators";
+    pub const LINEAR_ROWS: &str = "linear_rows";
+    /// Those that only a Vulkan file tells. A rule that asks for one concerns no variant that lacks it.
+    pub const OF_A_GRAPH: [&str; 2] = [OPERATORS, LINEAR_ROWS];
     /// Those that a release knows, and so never leaves for the app to test.
-    pub const OF_A_VARIANT: [&str; 7] = [MODEL, TASK, ARCHITECTURE, RUNTIME, BACKEND, PROCESSOR, PRECISION];
+    pub const OF_A_VARIANT: [&str; 9] =
+        [MODEL, TASK, ARCHITECTURE, RUNTIME, BACKEND, PROCESSOR, PRECISION, OPERATORS, LINEAR_ROWS];
 
     pub fn version_of(runtime: &str) -> String {
         format!("{}_version", runtime.replace('-', "_"))

@@ -8,9 +8,10 @@ use modelcut_artifacts::archive::Member;
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::{Evidence, Ledger, Probe, Trace};
 
+use super::clashes::Claims;
 use super::search::{self, Hit, Search};
 use crate::binary::{self, Abi, Image, Unreadable};
-use crate::compat::Names;
+use crate::compat::{Classes, Llama, Names};
 
 /// More copies of one function than any real binary has.
 const MAX_READINGS: usize = 64;
@@ -29,6 +30,11 @@ pub struct Facts {
     pub parts: BTreeMap<String, Part>,
     /// What it registers with ExecuTorch, if it has to do with ExecuTorch at all.
     pub names: Option<Arc<Names>>,
+    pub llama: Option<Arc<Llama>>,
+    /// Those of ExecuTorch's C++ tokenizer, if it has that.
+    pub tokenizer: Option<Arc<Classes>>,
+    /// For a static archive, the symbols that no other may define.
+    pub(super) claims: Option<Arc<Claims>>,
     pub(super) hits: HashMap<Probe, Hit>,
     /// Signs of a fault that a symbol which could not be demangled might match.
     pub(super) doubts: HashSet<Probe>,
@@ -74,6 +80,9 @@ impl Facts {
                 load_alignment: image.load_alignment(),
                 parts: BTreeMap::new(),
                 names: None,
+                llama: Llama::gather(image).map(Arc::new),
+                tokenizer: Classes::gather(image).map(Arc::new),
+                claims: Claims::gather(image).map(Arc::new),
                 hits: search.run(image, file),
                 doubts: doubts(search.ledger, image),
             };

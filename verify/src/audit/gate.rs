@@ -8,6 +8,7 @@ use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
 
+use super::clashes::{self, UNIQUE_SYMBOLS};
 use super::{Model, Package};
 use crate::compat::{self, EXECUTORCH};
 
@@ -40,7 +41,10 @@ impl Policy {
         if self.models.is_empty() && !compat.is_empty() {
             return Err(Error::new(MODEL_COMPAT, "is required, but there is no model to check", "add --model FILE"));
         }
-        let mut checks = fixes.into_iter().map(id).collect::<Result<Vec<_>, _>>()?;
+        let check = |name: &String| {
+            if name.eq_ignore_ascii_case(UNIQUE_SYMBOLS) { Ok(UNIQUE_SYMBOLS.to_owned()) } else { id(name) }
+        };
+        let mut checks = fixes.into_iter().map(check).collect::<Result<Vec<_>, _>>()?;
         checks.extend((!self.models.is_empty()).then(|| MODEL_COMPAT.to_owned()));
         checks.sort();
         checks.dedup();
@@ -113,11 +117,23 @@ impl Package {
             };
             record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);
         }
+        if audit.required.iter().any(|check| check == UNIQUE_SYMBOLS) {
+            self.judge_clashes(&mut audit);
+        }
         if all_decide && self.binaries.iter().all(|binary| binary.parts.is_empty()) {
             audit.status = audit.status.max(Status::Undecided);
             audit.objections.push("no inference runtime was recognised".to_owned());
         }
         Ok(audit)
+    }
+
+    fn judge_clashes(&self, audit: &mut Audit) {
+        for (binary, finding) in audit.binaries.iter_mut().zip(clashes::findings(&self.binaries)) {
+            binary.findings.extend(finding);
+        }
+        let doubt = (!self.gaps.is_empty()).then_some(Verdict::Unknown);
+        let verdict = Verdict::worst(audit.findings(UNIQUE_SYMBOLS).map(|(_, finding)| finding.verdict).chain(doubt));
+        record(audit, UNIQUE_SYMBOLS, verdict, verdict, clashes::rule(outcome(verdict, false)));
     }
 }
 

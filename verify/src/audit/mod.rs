@@ -3,6 +3,7 @@
 //! [`Package::scan`] reads the target once and keeps only facts about each binary.
 //! [`Package::audit`] turns them into verdicts, and the verdicts into a status.
 
+mod clashes;
 mod contents;
 pub mod diff;
 mod facts;
@@ -24,4 +25,4 @@ pub use package::Package;
 pub use scan::Sources;
 pub use target::Target;
 
-pub use crate::compat::{EXECUTORCH, Model};
+pub use crate::compat::{EXECUTORCH, Loader, Model};

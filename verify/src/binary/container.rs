@@ -4,7 +4,7 @@ use object::FileKind;
 use object::read::archive::ArchiveFile;
 use object::read::macho::{FatArch, MachOFatFile};
 
-use super::{Image, Unreadable};
+use super::{Image, STATIC_ARCHIVE, Unreadable};
 
 /// One image for each architecture in the file. Import libraries and debug files have none.
 pub fn images(file: &[u8]) -> Result<Vec<Image<'_>>, Unreadable> {
@@ -48,7 +48,7 @@ fn static_archive(bytes: &[u8]) -> Result<Image<'_>, Unreadable> {
             return Err(Unreadable::damaged("its index names members that are not there"));
         }
     }
-    let mut image = Image::new("static-archive");
+    let mut image = Image::new(STATIC_ARCHIVE);
     // By position, never by name: names repeat.
     for member in archive.members() {
         let member = member?.data(bytes)?;

@@ -9,13 +9,17 @@ pub mod getter;
 mod platform;
 mod text;
 
-use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol, SectionIndex, SectionKind};
+use std::collections::HashSet;
+
+use object::{Object, ObjectComdat, ObjectSection, ObjectSegment, ObjectSymbol, SectionIndex, SectionKind};
 
 pub use self::abi::{Abi, Cpu};
 pub use self::container::images;
 pub use self::demangle::{MAX_NAME_BYTES, demangle};
 use self::platform::Platform;
 pub use self::text::strings;
+
+const STATIC_ARCHIVE: &str = "static-archive";
 
 /// Why a binary proves nothing.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -69,6 +73,19 @@ impl<'a> Image<'a> {
     /// The largest page that every segment of a linked ELF file can be mapped on.
     pub fn load_alignment(&self) -> Option<u64> {
         self.platform.load_alignment
+    }
+
+    /// The symbols of a static archive that a linker refuses to meet twice: not weak, common or in a COMDAT group.
+    pub fn strong_symbols(&self) -> Option<impl Iterator<Item = &'a [u8]>> {
+        let of_object = |file: &object::File<'a>| {
+            let merged: HashSet<SectionIndex> = file.comdats().flat_map(|group| group.sections()).collect();
+            let strong = file.symbols().filter(|symbol| {
+                let is_own = symbol.section_index().is_some_and(|section| !merged.contains(&section));
+                is_own && symbol.is_global() && !symbol.is_weak()
+            });
+            strong.filter_map(|symbol| Some(undecorated(file, symbol.name_bytes().ok()?))).collect::<Vec<_>>()
+        };
+        (self.format == STATIC_ARCHIVE).then(|| self.objects.iter().flat_map(of_object))
     }
 
     fn add(&mut self, bytes: &'a [u8]) -> Result<(), Unreadable> {

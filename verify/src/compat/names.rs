@@ -1,24 +1,23 @@
 //! The kernels and operators that a binary registers with ExecuTorch, as far as its bytes show them.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 
 use memchr::memmem;
+use modelcut_artifacts::pte::gpu::SHADER_TYPES;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
-use modelcut_manifests::ledger::Probe;
 
 use super::EXECUTORCH;
 use super::immediates::{self, Immediates};
+use super::tails::Tails;
 use crate::audit::{Facts, search};
-use crate::binary::{self, Cpu, Image};
+use crate::binary::{Cpu, Image};
 
-const MAX_NAME_BYTES: usize = 256;
 /// Every build registers it, so it shows whether this one keeps operators' names as strings.
 const VULKAN_CONTROL: &str = "aten.view_copy.default";
 const XNNPACK_CONTROL: &str = "XNNFullyConnected";
 
 pub struct Names {
-    /// The identifier that ends each string, backwards: linkers store a name as the tail of a longer one.
-    reversed: BTreeSet<Vec<u8>>,
+    strings: Tails,
     vulkan: Option<Vulkan>,
     /// The node types that have a handler among the symbols, if the binary has the XNNPACK backend.
     xnnpack: Option<BTreeSet<String>>,
@@ -35,13 +34,11 @@ impl Names {
         if !facts.parts.contains_key(EXECUTORCH) && memmem::find(file, b"register_kernels").is_none() {
             return None;
         }
-        let tails: HashSet<&[u8]> =
-            image.data.iter().flat_map(|data| binary::strings(data)).filter_map(last_name).collect();
         let handler =
             |(_, name): (_, String)| Some(format!("XNN{}", name.rsplit_once("::define")?.1.strip_suffix("Node")?));
         let cpu = facts.abi.cpu;
         Some(Self {
-            reversed: tails.into_iter().map(|tail| tail.iter().rev().copied().collect()).collect(),
+            strings: Tails::gather(image, is_name_byte),
             vulkan: facts.holds(EXECUTORCH, Some("vulkan")).then(|| Vulkan {
                 cpu,
                 immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
@@ -54,54 +51,58 @@ impl Names {
 
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         match (kind, &self.vulkan, &self.xnnpack) {
-            (NeedKind::Kernel, ..) => self.string(name),
+            (NeedKind::Kernel, ..) => self.strings.find(name),
             (NeedKind::VulkanOperator, Some(vulkan), _) => self.vulkan_operator(vulkan, name),
+            (NeedKind::Shader, Some(_), _) => self.shader(name),
             (NeedKind::XnnpackNode, _, Some(handlers)) => self.xnnpack_node(handlers, name),
             _ => Verdict::Missing,
         }
     }
 
     pub fn mention(&self, name: &str) -> bool {
-        self.string(name) != Verdict::Missing
+        self.strings.find(name) != Verdict::Missing
     }
 
     /// What can be listed. Names that leave no string can only be asked for.
     pub fn operators(&self) -> impl Iterator<Item = Need> {
-        let strings =
-            self.reversed.iter().map(|tail| tail.iter().rev().map(|&byte| char::from(byte)).collect::<String>());
         let handlers = self
             .xnnpack
             .iter()
             .flatten()
             .filter(|name| !name.starts_with("XNNGeneric") && *name != "XNNNotImplemented");
-        let all = strings.chain(handlers.cloned()).filter_map(|name| Some(Need { kind: kind_by_form(&name)?, name }));
+        let all = self
+            .strings
+            .iter()
+            .chain(handlers.cloned())
+            .filter_map(|name| Some(Need { kind: kind_by_form(&name)?, name }));
         all.filter(|need| self.has(need) == Verdict::Present)
     }
 
-    /// Unknown where the name is only the tail of a longer one.
-    fn string(&self, name: &str) -> Verdict {
-        let reversed: Vec<u8> = name.bytes().rev().collect();
-        match self.reversed.range(reversed.clone()..).next() {
-            Some(tail) if *tail == reversed => Verdict::Present,
-            Some(tail) if tail.starts_with(&reversed) => Verdict::Unknown,
-            _ if !(Probe::MIN_STRING_BYTES..MAX_NAME_BYTES).contains(&name.len())
-                || !name.bytes().all(is_name_byte) =>
-            {
-                Verdict::Unknown
-            }
-            _ => Verdict::Missing,
-        }
-    }
-
     fn vulkan_operator(&self, vulkan: &Vulkan, name: &str) -> Verdict {
-        match self.string(name).min(vulkan.immediates.spell(name.as_bytes())) {
+        match self.strings.find(name).min(vulkan.immediates.spell(name.as_bytes())) {
             // Every processor builds such a name from an immediate, and `add` as a string could be anything.
             _ if name.len() <= immediates::BYTES => Verdict::Unknown,
             Verdict::Missing if name.len() <= 2 * immediates::BYTES && matches!(vulkan.cpu, Cpu::Other(_)) => {
                 Verdict::Unknown
             }
-            Verdict::Missing if self.string(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
+            Verdict::Missing if self.strings.find(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
             verdict => verdict,
+        }
+    }
+
+    /// Versions name their shaders differently, so one is missing only beside the same shader for another type.
+    /// Without that control it is not judged, and nor is a name so short that it may be built from immediates.
+    fn shader(&self, name: &str) -> Verdict {
+        let words: Vec<&str> = name.split('_').collect();
+        let has_sibling_at = |place: usize| {
+            let sibling = |dtype| [&words[..place], &[dtype], &words[place + 1..]].concat().join("_");
+            SHADER_TYPES.into_iter().any(|dtype| self.strings.find(&sibling(dtype)) == Verdict::Present)
+        };
+        let mut types = (0..words.len()).filter(|&place| SHADER_TYPES.contains(&words[place]));
+        match self.strings.find(name) {
+            Verdict::Present => Verdict::Present,
+            Verdict::Missing if name.len() > 2 * immediates::BYTES && types.any(has_sibling_at) => Verdict::Missing,
+            _ => Verdict::NotApplicable,
         }
     }
 
@@ -113,7 +114,7 @@ impl Names {
         } else if handlers.contains(XNNPACK_CONTROL) {
             if handlers.contains(name) { Verdict::Present } else { Verdict::Missing }
         } else if self.mention(XNNPACK_CONTROL) && name != "XNNScaledDotProductAttention" {
-            self.string(name)
+            self.strings.find(name)
         } else {
             // The schema has long named that attention node, with a handler or without.
             Verdict::Unknown
@@ -123,12 +124,6 @@ impl Names {
 
 pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
-}
-
-/// The identifier that ends `text`, unless it is too short for any name.
-fn last_name(text: &[u8]) -> Option<&[u8]> {
-    let length = text.iter().rev().take(MAX_NAME_BYTES).take_while(|&&byte| is_name_byte(byte)).count();
-    text.get(text.len() - length..).filter(|name| name.len() >= Probe::MIN_STRING_BYTES)
 }
 
 /// Tells `aten::add.out`, `aten.add.Tensor` and `XNNAdd` from other strings.

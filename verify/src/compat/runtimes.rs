@@ -1,6 +1,7 @@
 //! Sorts the binaries of one package and ABI into runtimes, so that one build's libraries cannot vouch for another.
 
-use super::{EXECUTORCH, Runtime};
+use super::EXECUTORCH;
+use super::executorch::Runtime;
 use crate::audit::{Facts, Package, folder_of};
 
 /// Each library goes to the cores that are nearest to it.

@@ -98,7 +98,7 @@ fn model_items(audit: &Audit) -> Vec<Item<'_>> {
             });
         }
         if model.runtimes.iter().all(|runtime| runtime.verdict == Verdict::NotApplicable) {
-            let lines = vec![line("no ExecuTorch runtime with its backends was found".to_owned())];
+            let lines = vec![line("no runtime that loads it, with its backends, was found".to_owned())];
             items.push(Item { verdict: model.verdict, waived: false, abi: "every ABI", path: "", lines });
         }
     }

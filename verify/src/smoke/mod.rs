@@ -26,7 +26,8 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_artifacts::pte::overflow::infinite_factor;
+use modelcut_artifacts::pte::read::{Summary, Weight};
 use modelcut_artifacts::text::read_json;
 use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::gpu::GpuBudget;
@@ -37,6 +38,7 @@ use serde::Deserialize;
 
 use self::brought::Contents;
 pub use self::brought::describe as describe_brought;
+pub(crate) use self::gguf::whole_header;
 pub use self::own::own_case;
 use self::steps::{Finding, Halt, Performance};
 pub use self::suites::prepare;
@@ -136,7 +138,7 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         Ok(summary) => summary,
         Err(error) => return (halted(result, "file", error), false),
     };
-    let needs = summary.gpu();
+    let (needs, overflow) = (summary.gpu(), overflow(subject.file, &summary));
     result.checks.extend(match brought {
         Some(cases) => brought::examine(&Contents::Program(summary), subject, cases),
         None => [
@@ -144,6 +146,7 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
             label::check(&summary.weights, subject.precision, subject.export).named("label"),
         ],
     });
+    result.checks.extend(overflow.map(|cause| Finding::fail(cause).named("constants")));
 
     if needs.is_some() != (subject.backend == Backend::Vulkan) {
         let cause = format!("the file's delegates are not those of a {} variant", subject.backend);
@@ -157,6 +160,18 @@ fn check_file(subject: &Subject) -> (SmokeResult, bool) {
     result.gpu = Some(gpu);
     result.limits.first_token_seconds = subject.limits.first_token_seconds.or(gpu::FIRST_TOKEN_SECONDS);
     (result, fits)
+}
+
+/// Such a constant may meet its zero only on an input that no case has, and an untested variant meets none.
+fn overflow(file: &Path, summary: &Summary) -> Option<String> {
+    let cause = |weight: &Weight| {
+        format!(
+            "the file multiplies by a constant fp16{:?} that is not finite, and 0 times that is NaN; \
+             clamp it to 65504 either way before narrowing it",
+            weight.dims
+        )
+    };
+    infinite_factor(file, summary).map_or_else(|error| Some(error.to_string()), |weight| weight.map(cause))
 }
 
 /// Loads the artifact, and notes the GPU that its backend chose.

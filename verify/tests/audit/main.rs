@@ -5,6 +5,7 @@ mod compat;
 mod fixtures;
 mod fuzz;
 mod getters;
+mod incidents;
 mod ledger;
 mod model_files;
 mod pins;

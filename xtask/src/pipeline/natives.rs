@@ -9,10 +9,10 @@ use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{HOST, Recipe, Role};
-use modelcut_manifests::release::ModelRecord;
+use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
-use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
+use modelcut_verify::audit::{Loader, Model, Package, Policy, Sources, Target};
 
 use super::Run;
 use super::builds::{self, Builds};
@@ -73,12 +73,24 @@ impl<'a> Natives<'a> {
     /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
     fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
         let mut artifacts = Vec::new();
-        // A GGUF file names no operators to look for.
-        for variant in models.iter().flat_map(|model| &model.variants).filter(|it| it.backend != Backend::Gguf) {
-            artifacts.push((Model::read(&root.join(&variant.file), &variant.file)?, variant.untested.is_none()));
+        let read = |file: &str| Model::read(&root.join(file), file);
+        for model in models {
+            for variant in &model.variants {
+                artifacts.push((read(&variant.file)?, variant.untested.is_none()));
+            }
+            // ExecuTorch's runners for decoders tokenize in C++, which no test here does.
+            let is_decoder =
+                |it: &VariantRecord| it.backend != Backend::Gguf && it.export.interface.prefill_chunk().is_some();
+            if model.variants.iter().any(is_decoder) {
+                artifacts.push((read(&model.file(TOKENIZER))?, false));
+            }
         }
-        let audit =
-            |(package, ship): &(Package, Option<Ship>)| Ok(package.audit(&self.policy(ship.as_ref(), &artifacts))?);
+        let audit = |(package, ship): &(Package, Option<Ship>)| {
+            let mut policy = self.policy(ship.as_ref(), &artifacts);
+            // An app may take llama.cpp from another package, and may tokenize by itself.
+            policy.models.retain(|model| model.loader == Loader::Executorch || package.has_loader_of(model));
+            Ok(package.audit(&policy)?)
+        };
         self.packages.iter().map(audit).collect()
     }
 

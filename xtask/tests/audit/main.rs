@@ -3,6 +3,7 @@
 #[path = "../../../verify/tests/audit/fixtures/mod.rs"]
 mod fixtures;
 mod gguf;
+mod incidents;
 mod inspect;
 mod layout;
 mod reports;

@@ -1,5 +1,7 @@
 //! The product as its users meet it: the command line, real artifacts and the real runtime.
 
+#[path = "../../../verify/tests/audit/fixtures/mod.rs"]
+mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -9,7 +11,9 @@ mod bundles;
 mod downloads;
 mod export;
 mod fleet;
+mod gemma4;
 mod hub;
+mod incidents;
 mod locking;
 mod manifest;
 mod mishaps;

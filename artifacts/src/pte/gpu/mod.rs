@@ -3,6 +3,7 @@
 mod graph;
 mod limits;
 mod operators;
+mod shaders;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use graph::sum;
 pub use graph::{Call, Dtype, Graph, Home, Storage, Tensor, Value};
 pub use limits::TEXTURE_3D;
 pub use operators::{Family, work};
+pub use shaders::{SHADER_TYPES, shader};
 
 /// The backend submits after at most this many dispatches, whatever they cost. A call makes at least one.
 pub const SUBMISSION_CALLS: usize = 128;
@@ -27,6 +29,9 @@ pub struct Needs {
     pub submission_flop: u64,
     /// The first few tensors that mobile GPUs cannot hold, or get wrong.
     pub flaws: Vec<String>,
+    /// The most rows that one linear layer takes in a call.
+    #[serde(skip)]
+    pub linear_rows: u64,
 }
 
 /// Bytes that stay allocated for as long as the file is loaded.
@@ -94,7 +99,10 @@ impl Needs {
         let costs: Vec<u64> = dispatches.map(|call| work(&call.operator, &graph.tensors_of(call))).collect();
         let runs = costs.windows(costs.len().clamp(1, SUBMISSION_CALLS));
         let submission_flop = runs.map(|run| sum(run.iter().copied())).max().unwrap_or(0);
-        Self { memory: Memory::of(graph), submission_flop, flaws: first_distinct(limits::flaws(graph)) }
+        let linears = graph.calls.iter().filter(|call| Family::of(&call.operator) == Family::Linear);
+        let results = linears.filter_map(|call| graph.tensor(*call.arguments.last()?));
+        let linear_rows = results.map(|result| result.elements() / result.size(0).max(1)).max().unwrap_or(0);
+        Self { memory: Memory::of(graph), submission_flop, flaws: first_distinct(limits::flaws(graph)), linear_rows }
     }
 
     /// Delegates share no memory, and each waits for its own work before the next one starts.
@@ -108,6 +116,7 @@ impl Needs {
             },
             submission_flop: self.submission_flop.max(other.submission_flop),
             flaws: first_distinct(self.flaws.into_iter().chain(other.flaws)),
+            linear_rows: self.linear_rows.max(other.linear_rows),
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the XNNPACK and Vulkan blobs share: a header, a graph, and constants found by offset or by key.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::budget::Budget;
@@ -26,6 +26,7 @@ pub struct Graph {
     pub operators: BTreeMap<String, usize>,
     pub weights: Vec<Weight>,
     pub gpu: Option<Needs>,
+    pub shaders: BTreeSet<String>,
 }
 
 impl<'a> Blob<'a> {
@@ -66,7 +67,7 @@ impl<'a> Blob<'a> {
             Some(key) => (Some(self.budget.text(Some(key))?), self.named.get(key).cloned()),
             None => (None, Some(part(&self.inline, place.offset, place.size, "a delegate's constant")?)),
         };
-        Ok(Weight { usage, dtype, dims, group_size: None, key, extent, uses: 1 })
+        Ok(Weight { usage, is_factor: false, dtype, dims, group_size: None, key, extent, uses: 1 })
     }
 }
 

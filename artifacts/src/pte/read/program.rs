@@ -5,13 +5,16 @@ use std::ops::Range;
 
 use planus::{ReadAsRoot, Vector, errors::ErrorKind};
 
-use super::blob::{Blob, NamedData};
+use super::blob::{Blob, Graph, NamedData};
 use super::budget::{Budget, entry};
 use super::source::{Input, Source, part};
 use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
 use crate::pte::tables::program::{
     CallRef, DataLocation, DelegateRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
 };
+
+/// How the names of the CPU kernels that multiply begin.
+const PRODUCTS: [&str; 3] = ["aten::mul.", "aten::mm.", "aten::bmm."];
 
 pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
     let mut source = Source::new(input)?;
@@ -140,7 +143,8 @@ impl Program<'_> {
             Some(kernel) => Usage::Kernel(self.budget.text(Some(kernel))?),
             None => Usage::Unread,
         };
-        Ok(Some(Weight { usage, dtype, dims, group_size: None, key, extent, uses: 1 }))
+        let is_factor = reader.is_some_and(|kernel| PRODUCTS.iter().any(|name| kernel.starts_with(name)));
+        Ok(Some(Weight { usage, is_factor, dtype, dims, group_size: None, key, extent, uses: 1 }))
     }
 }
 
@@ -217,9 +221,8 @@ impl Walk<'_, '_> {
         let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
         if let Some((known, weights)) = self.delegates.get(&key) {
             let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
-            budget
-                .spend(names.sum::<usize>() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len() * Budget::RECORD))?;
-            budget.spend(weights.len())?;
+            let records = known.shaders.len() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len());
+            budget.spend(names.sum::<usize>() + records * Budget::RECORD + weights.len())?;
             self.weights[weights.clone()].iter_mut().for_each(|weight| weight.uses += 1);
             return Ok(known.clone());
         }
@@ -231,11 +234,10 @@ impl Walk<'_, '_> {
             VULKAN => Some(vulkan::read(&Blob::open(source, extent, vulkan::MAGIC, named, budget)?)?),
             _ => None,
         };
-        let gpu = graph.as_ref().and_then(|graph| graph.gpu.clone());
-        let (operators, weights) = graph.map(|graph| (graph.operators, graph.weights)).unzip();
-        let first = self.weights.len();
-        self.weights.extend(weights.unwrap_or_default());
-        let delegate = Delegate { backend: backend.clone(), operators, gpu };
+        let (is_read, first) = (graph.is_some(), self.weights.len());
+        let Graph { operators, weights, gpu, shaders } = graph.unwrap_or_default();
+        self.weights.extend(weights);
+        let delegate = Delegate { backend: backend.clone(), operators: is_read.then_some(operators), gpu, shaders };
         self.delegates.insert(key, (delegate.clone(), first..self.weights.len()));
         Ok(delegate)
     }

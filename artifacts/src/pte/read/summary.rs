@@ -64,11 +64,16 @@ pub struct Delegate {
     /// What a Vulkan delegate asks of the GPU.
     #[serde(skip)]
     pub gpu: Option<Needs>,
+    /// Those of a Vulkan delegate's shaders whose names can be told from the file.
+    #[serde(skip)]
+    pub shaders: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Weight {
     pub usage: Usage,
+    /// Whether something is multiplied by it, element by element or as a matrix.
+    pub is_factor: bool,
     pub dtype: String,
     pub dims: Vec<u64>,
     /// How many columns share a scale, where they are quantized in groups.

@@ -6,7 +6,7 @@ use planus::{ReadAsRoot, Vector, VectorRead, errors::ErrorKind};
 
 use super::blob::{Blob, Graph, Place};
 use super::budget::{Budget, entry};
-use super::{Fault, Usage};
+use super::{Fault, Usage, Weight};
 use crate::pte::gpu::{self, Dtype, Family, Home, Needs, Storage, Value};
 use crate::pte::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
 
@@ -23,12 +23,14 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     let mut filters = BTreeSet::new();
     for call in &found.calls {
         *graph.operators.entry(call.operator.clone()).or_default() += 1;
+        graph.shaders.extend(gpu::shader(&found, call));
         if Family::of(&call.operator) == Family::Linear {
             let is_matrix =
                 |&id: &u32| found.tensor(id).is_some_and(|tensor| tensor.is_constant() && tensor.dims.len() == 2);
             filters.extend(found.operands(call).find(is_matrix));
         }
     }
+    let factors = factors(&found);
     for (id, value) in (0..).zip(&found.values) {
         let Value::Tensor(gpu::Tensor { home: Home::Constant(index), dtype, dims, .. }) = value else { continue };
         let constant = entry(root.constants()?, *index, "Vulkan constant")??;
@@ -39,9 +41,27 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             (true, ..) => (Usage::Filter, dtype.name(), dims.clone()),
             (false, ..) => (Usage::Vulkan, dtype.name(), dims.clone()),
         };
-        graph.weights.push(blob.weight(usage, dtype.to_owned(), dims, place)?);
+        let is_factor = filters.contains(&id) || factors.contains(&id);
+        graph.weights.push(Weight { is_factor, ..blob.weight(usage, dtype.to_owned(), dims, place)? });
     }
     Ok(graph)
+}
+
+/// The operands of products, and the constants that are uploaded into those.
+fn factors(graph: &gpu::Graph) -> BTreeSet<u32> {
+    let mut factors = BTreeSet::new();
+    for call in graph.calls.iter().rev() {
+        match (call.operator.as_str(), &call.arguments[..]) {
+            ("aten.mul.Tensor" | "aten.mm.default" | "aten.bmm.default", &[left, right, ..]) => {
+                factors.extend([left, right]);
+            }
+            (operator, &[constant, result]) if Family::of(operator) == Family::Upload && factors.contains(&result) => {
+                factors.insert(constant);
+            }
+            _ => {}
+        }
+    }
+    factors
 }
 
 /// The calls and tensors. No estimate depends on a scalar, so those read as `Null`.

@@ -15,12 +15,16 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     blob.expect_identifier(b"XN")?;
     let root = GraphRef::read_as_root(&blob.graph)?;
     let mut graph = Graph::default();
-    let mut filters = HashSet::new();
+    let (mut filters, mut factors) = (HashSet::new(), HashSet::new());
     for node in blob.budget.list(root.xnodes()?)? {
         let name = match node?.xnode_union() {
             Ok(Some(kind)) => {
-                if let NodeKindRef::XnnFullyConnected(node) = kind {
-                    filters.insert(node.filter_id()?);
+                match kind {
+                    NodeKindRef::XnnFullyConnected(node) => filters.extend([node.filter_id()?]),
+                    NodeKindRef::XnnMultiply(node) | NodeKindRef::XnnBatchMatrixMultiply(node) => {
+                        factors.extend([node.input1_id()?, node.input2_id()?]);
+                    }
+                    _ => {}
                 }
                 type_name(kind).to_owned()
             }
@@ -33,14 +37,20 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     // The first exporters kept weights inside the graph, where we do not look.
     if root.constant_data()?.is_some_and(|constants| !constants.is_empty()) {
         for value in blob.budget.list(root.xvalues()?)? {
-            graph.weights.extend(weights(blob, root, value?, &filters)?);
+            graph.weights.extend(weights(blob, root, value?, &filters, &factors)?);
         }
     }
     Ok(graph)
 }
 
 /// The constant that `value` is, if it is one, and its scales.
-fn weights(blob: &Blob, root: GraphRef, value: ValueRef, filters: &HashSet<u32>) -> Result<Vec<Weight>, Fault> {
+fn weights(
+    blob: &Blob,
+    root: GraphRef,
+    value: ValueRef,
+    filters: &HashSet<u32>,
+    factors: &HashSet<u32>,
+) -> Result<Vec<Weight>, Fault> {
     let (tensor, quantization) = match value.xvalue_union()? {
         Some(ValueKindRef::XnnTensorValue(tensor)) => (Some(tensor), None),
         Some(ValueKindRef::XnnQuantizedTensorValue(value)) => (value.tensor_value()?, value.quant_params()?),
@@ -68,7 +78,8 @@ fn weights(blob: &Blob, root: GraphRef, value: ValueRef, filters: &HashSet<u32>)
     };
     let usage = if filters.contains(&tensor.id_out()?) { Usage::Filter } else { Usage::Xnnpack };
     let data = constant(tensor.constant_buffer_idx()?, usage, dtype(tensor), blob.budget.dims(tensor.dims()?)?)?;
-    Ok(data.map(|weight| Weight { group_size, ..weight }).into_iter().chain(scales).collect())
+    let is_factor = filters.contains(&tensor.id_out()?) || factors.contains(&tensor.id_out()?);
+    Ok(data.map(|weight| Weight { group_size, is_factor, ..weight }).into_iter().chain(scales).collect())
 }
 
 fn dtype(tensor: TensorRef) -> String {

@@ -11,12 +11,13 @@ use super::{When, fold};
 use crate::document::{Document, Problem};
 use crate::ledger::{Fix, Ledger};
 
-const BUILT_IN: [(&str, &str); 6] = [
+const BUILT_IN: [(&str, &str); 7] = [
     ("devices.toml", include_str!("../../../rules/devices.toml")),
     ("powervr.toml", include_str!("../../../rules/powervr.toml")),
     ("mediapipe.toml", include_str!("../../../rules/mediapipe.toml")),
     ("small-subgroups.toml", include_str!("../../../rules/small-subgroups.toml")),
     ("mali.toml", include_str!("../../../rules/mali.toml")),
+    ("adreno.toml", include_str!("../../../rules/adreno.toml")),
     ("memory.toml", include_str!("../../../rules/memory.toml")),
 ];
 

@@ -172,7 +172,7 @@ impl Reader<'_> {
         let is_stray = |word: &&String| !choices.is_empty() && choices.iter().all(|choice| fold(choice) != fold(word));
         match test.is.iter().chain(&test.not).find(is_stray) {
             Some(word) => Err((format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
-            None => Ok(test),
+            None => Ok(Test { known: fact::OF_A_GRAPH.contains(&fact), ..test }),
         }
     }
 

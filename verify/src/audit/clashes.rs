@@ -1,0 +1,68 @@
+//! Symbols that two static archives of one ABI both define, so that an app which links both may fail to.
+//!
+//! A package may hold builds of which an app takes only one, so this is judged only where it is asked for.
+
+use std::collections::{HashMap, HashSet};
+
+use modelcut_manifests::audit::{Finding, Rule, Status, Verdict};
+
+use super::Facts;
+use crate::binary::{self, Image};
+
+pub const UNIQUE_SYMBOLS: &str = "unique-symbols";
+
+/// An archive's strong symbols, each ended by a zero.
+pub struct Claims(Vec<u8>);
+
+impl Claims {
+    /// `None` for a binary that is linked already.
+    pub fn gather(image: &Image) -> Option<Self> {
+        let mut names = Vec::new();
+        for name in image.strong_symbols()? {
+            names.extend_from_slice(name);
+            names.push(0);
+        }
+        Some(Self(names))
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.split(|&byte| byte == 0).filter(|name| !name.is_empty())
+    }
+}
+
+pub fn rule(outcome: Status) -> Rule {
+    Rule {
+        title: "No two static archives of an ABI define the same symbol".to_owned(),
+        upstream: None,
+        symptom: "An app that links both fails on duplicate symbols.".to_owned(),
+        devices: vec!["all".to_owned()],
+        outcome: Some(outcome),
+    }
+}
+
+/// One for each of `binaries` that is a static archive. A clash is put down to the later of its two.
+pub fn findings<'a>(binaries: &'a [Facts]) -> Vec<Option<Finding>> {
+    let mut owners = HashMap::new();
+    let judge = |binary: &'a Facts| {
+        let Facts { claims, abi, sha256, .. } = binary;
+        let (mut first, mut shared) = (None, HashSet::new());
+        for name in claims.as_ref()?.iter() {
+            let owner: &Facts = owners.entry((*abi, name)).or_insert(binary);
+            // A second copy of an archive adds no member to a link.
+            if owner.sha256 != *sha256 {
+                first.get_or_insert((name, owner));
+                shared.insert(name);
+            }
+        }
+        let (verdict, reason) = match first {
+            None => (Verdict::Present, "no archive before it defines any of its symbols".to_owned()),
+            Some((name, owner)) => {
+                let name = String::from_utf8_lossy(name);
+                let (name, count) = (binary::demangle(&name).unwrap_or_else(|| name.to_string()), shared.len());
+                (Verdict::Missing, format!("symbols defined twice: {count}; {name} is also in {}", owner.path))
+            }
+        };
+        Some(Finding { check: UNIQUE_SYMBOLS.to_owned(), verdict, reason, evidence: Vec::new(), waived: false })
+    };
+    binaries.iter().map(judge).collect()
+}
