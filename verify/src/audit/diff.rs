@@ -19,6 +19,7 @@ pub struct Diff {
     pub ledger: LedgerRecord,
     /// The checks whose verdict over the whole target differs.
     pub checks: BTreeMap<String, Change<Verdict>>,
+    /// Without those for which a side that could not be read whole shows no runtime.
     pub abis: BTreeMap<String, AbiDiff>,
     pub gaps: Change<Vec<Gap>>,
 }
@@ -31,7 +32,7 @@ pub struct Change<T> {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AbiDiff {
-    /// Of all its binaries; zero where the ABI is not there.
+    /// Of the distinct files that hold its binaries; zero where the ABI is not there.
     pub bytes: Change<u64>,
     pub checks: BTreeMap<String, Change<Verdict>>,
     /// As `ggml 0.29.0`.
@@ -69,8 +70,13 @@ impl Diff {
         let is_whole = |package: &Package| {
             package.gaps.is_empty() && package.binaries.iter().any(|binary| !binary.parts.is_empty())
         };
-        let names: BTreeSet<&String> =
+        let mut names: BTreeSet<&String> =
             audits.old.binaries.iter().chain(&audits.new.binaries).map(|binary| &binary.abi).collect();
+        // What could not be read may be the very runtime that a side seems to lack.
+        for audit in [&audits.old, &audits.new].into_iter().filter(|audit| !audit.gaps.is_empty()) {
+            names
+                .retain(|abi| audit.binaries.iter().any(|binary| binary.abi == **abi && !binary.components.is_empty()));
+        }
         // One ABI lists names that another has only as immediates.
         let operators = &compat::operators(&old.binaries) | &compat::operators(&new.binaries);
         Ok(Self {
@@ -102,7 +108,7 @@ fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>, oper
         operators.iter().filter(|need| has(need) == Change { old, new }).cloned().collect()
     };
     AbiDiff {
-        bytes: binaries.map(|all| all.iter().map(|binary| binary.bytes).sum()),
+        bytes: binaries.map(|all| BTreeMap::from_iter(all.iter().map(|it| (it.sha256, it.bytes))).values().sum()),
         checks: changed(audits, verdicts),
         components: binaries.map(|all| all.iter().flat_map(|binary| binary.releases()).collect()).moves(),
         backends: binaries.map(|all| all.iter().flat_map(|binary| binary.backends.clone()).collect()).moves(),

@@ -182,8 +182,7 @@ fn doubts(ledger: &Ledger, image: &Image) -> HashSet<Probe> {
         _ => Default::default(),
     });
     let may_be_hidden = |pattern: &&String| {
-        let words = pattern.split([':', '*']).filter(|word| *word != "std");
-        let words: Vec<_> = words.map(memmem::Finder::new).collect();
+        let words: Vec<_> = search::words(pattern).map(memmem::Finder::new).collect();
         let mut candidates =
             image.symbols.iter().filter(|symbol| words.iter().all(|word| word.find(symbol.name).is_some()));
         candidates.any(|symbol| str::from_utf8(symbol.name).ok().and_then(binary::demangle).is_none())

@@ -9,7 +9,8 @@ use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, Waiv
 use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
-use super::{Model, Package};
+use super::{Facts, Model, Package};
+use crate::binary::Abi;
 use crate::compat::{self, EXECUTORCH};
 
 #[derive(Default)]
@@ -22,12 +23,14 @@ pub struct Policy {
     pub abis: Vec<String>,
     /// In a release, its variants' backends: a required fix that concerns none of them need not apply.
     pub release_backends: Option<Vec<Backend>>,
+    /// Whether the target must hold some runtime, whatever is required. It always must if nothing is.
+    pub needs_runtime: bool,
     /// The day that waivers are held against, if not today.
     pub today: Option<Date>,
 }
 
 impl Policy {
-    /// The ids of the checks that it requires. An unknown one is an error.
+    /// The ids of the checks that it requires. An unknown one is an error, as is an unknown ABI.
     pub fn required_checks(&self, ledger: &Ledger) -> Result<Vec<String>, Error> {
         let id = |name: &String| match ledger.fix(name) {
             Ok(fix) => Ok(fix.id.clone()),
@@ -36,6 +39,7 @@ impl Policy {
             }
         };
         self.waivers.iter().try_for_each(|waiver| id(&waiver.fix).map(drop))?;
+        self.abis.iter().try_for_each(|name| Abi::check_name(name))?;
         let (compat, fixes): (Vec<_>, Vec<_>) =
             self.required.iter().partition(|name| name.eq_ignore_ascii_case(MODEL_COMPAT));
         if self.models.is_empty() && !compat.is_empty() {
@@ -120,7 +124,8 @@ impl Package {
         if audit.required.iter().any(|check| check == UNIQUE_SYMBOLS) {
             self.judge_clashes(&mut audit);
         }
-        if all_decide && self.binaries.iter().all(|binary| binary.parts.is_empty()) {
+        let is_runtime = |binary: &Facts| !binary.parts.is_empty() || (policy.needs_runtime && binary.llama.is_some());
+        if (all_decide || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
             audit.status = audit.status.max(Status::Undecided);
             audit.objections.push("no inference runtime was recognised".to_owned());
         }

@@ -67,6 +67,9 @@ impl Pin {
             Some("core") if !holds(None) => "no core of executorch".to_owned(),
             Some(backend @ ("vulkan" | "xnnpack")) if !holds(Some(backend)) => format!("no {backend} backend"),
             _ if binaries.is_empty() => "no binary".to_owned(),
+            None if !binaries.iter().any(|it| it.parts.contains_key(self.component)) => {
+                format!("no {}", self.component)
+            }
             _ => return None,
         };
         Some(format!("it holds {lack} that could be recognised"))
@@ -78,7 +81,7 @@ impl Pin {
             !name.starts_with('.') && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
         };
         let base = match (&sources.native_libs_url, self.repository) {
-            _ if !sources.follow_pins => return Err("following pins is turned off".to_owned()),
+            _ if !sources.follow_pins => return Err("following pins is turned off by --no-follow".to_owned()),
             _ if !(1..=32).contains(&self.assets.len())
                 || !self.assets.iter().all(|(name, _)| is_plain(name))
                 || !is_plain(&self.tag) =>
@@ -99,7 +102,9 @@ impl Pin {
             threads.into_iter().map(|(name, thread)| (name, joined(thread))).collect()
         });
         match downloads.first() {
-            Some((_, Err(cause))) if downloads.iter().all(|(_, file)| file.is_err()) => Err(cause.clone()),
+            Some((_, Err(cause))) if downloads.iter().all(|(_, file)| file.is_err()) => {
+                Err(format!("{cause}; --native-libs-url names another address"))
+            }
             _ => Ok(downloads),
         }
     }

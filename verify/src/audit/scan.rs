@@ -15,7 +15,7 @@ use super::install::{self, Pin};
 use super::metadata::{Distribution, Metadata, folder_of};
 use super::receipts::Receipts;
 use super::search::Search;
-use super::{Facts, Package, Target, lockfile};
+use super::{Facts, Package, Target, lockfile, target};
 
 /// More releases than one app pins. Each costs a round of downloads.
 const MAX_PINS: usize = 8;
@@ -44,7 +44,7 @@ impl Package {
     /// Reads `target`, which must have the digest `pin` if there is one.
     pub fn scan(target: &Target, pin: Option<Digest>, ledger: &Ledger, sources: &Sources) -> Result<Self, Error> {
         let path = match target {
-            Target::Path(path) => path.clone(),
+            Target::Path(path) => target::check_path(path).map(|()| path.clone())?,
             Target::Url(url) => sources.fetcher.url(url, pin)?.path,
             Target::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
             Target::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
@@ -126,6 +126,11 @@ impl Scan<'_> {
         self.binaries.extend(binaries);
         self.gaps.extend(gaps);
         self.doubt_locks(&metadata);
+        for root in metadata.artifact_lists.keys().filter(|root| metadata.packages.iter().all(|it| it.root != **root)) {
+            let cause =
+                "it lists libraries to download at install, but its package.json is absent or damaged".to_owned();
+            self.gaps.push(Gap { path: root.clone(), cause, component: Some("ggml".to_owned()) });
+        }
         for package in &metadata.packages {
             match Pin::of(package, metadata.artifact_lists.get(&package.root)) {
                 Some(pin) if self.pins.insert(pin.clone()) => self.follow(package, &pin),

@@ -104,6 +104,6 @@ fn name_if_matching(symbol: &Symbol, pattern: &str) -> Option<String> {
 }
 
 /// The words that a symbol must hold to match `pattern`. Mangling abbreviates `std`.
-fn words(pattern: &str) -> impl Iterator<Item = &str> {
+pub fn words(pattern: &str) -> impl Iterator<Item = &str> {
     pattern.split([':', '*']).filter(|word| !word.is_empty() && *word != "std")
 }

@@ -1,10 +1,14 @@
 //! What an audit is pointed at.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use modelcut_artifacts::Error;
 use modelcut_artifacts::fetch::redact;
+use modelcut_artifacts::identify::{self, ModelFile};
+
+use super::lockfile;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
@@ -38,6 +42,21 @@ impl FromStr for Target {
             _ if text.is_empty() => Err("the target is empty; name a file, a folder, a URL or a package".to_owned()),
             _ => Ok(Self::Path(text.into())),
         }
+    }
+}
+
+/// Refuses what is easily taken for a target, and says what to name instead.
+pub(super) fn check_path(path: &Path) -> Result<(), Error> {
+    let (shown, name) = (path.display(), path.file_name().unwrap_or_default().to_string_lossy());
+    let refuse = |cause, hint: &str| Err(Error::new(&shown, cause, hint));
+    if !path.exists() && name.rsplit_once('@').is_some_and(|(_, version)| version.starts_with(char::is_numeric)) {
+        refuse("there is no such file", &format!("for a package of the registry, write npm:{shown}"))
+    } else if path.is_file() && (name == "package.json" || lockfile::is_lock_file(&name)) {
+        refuse("is only a part of a project", "name the folder that holds it")
+    } else if path.is_file() && matches!(identify::model_file(path), Ok(Some(ModelFile::Pte))) {
+        refuse("is a model, not a package", "`inspect` explains it, and `verify PACKAGE --model FILE` checks it")
+    } else {
+        Ok(())
     }
 }
 

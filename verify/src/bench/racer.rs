@@ -83,7 +83,9 @@ impl<'a> Racer<'a> {
         let output = self.driver.run(&workload.timed).map_err(|failure| failure.to_string())?;
         lap.times.push(output.elapsed);
         let may_vary = matches!(self.driver, Driver::Brought(_, cases) if cases.stateful);
-        // A NaN equals nothing, and so fails here too.
+        if !output.values.iter().flatten().all(|value| value.is_finite()) {
+            return Err(format!("run {} gives a NaN or an infinity", lap.times.len()));
+        }
         match *lap.first.get_or_insert_with(|| output.values.clone()) == output.values || may_vary {
             true => Ok(()),
             false => Err(format!("run {} on one input gives another output than the first", lap.times.len())),

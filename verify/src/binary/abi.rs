@@ -2,9 +2,37 @@
 
 use std::fmt;
 
+use modelcut_artifacts::{Error, one_line};
 use object::Architecture;
 
 use super::platform::Platform;
+
+const SYSTEMS: [&str; 15] = [
+    "android",
+    "linux",
+    "windows",
+    "dsp",
+    "apple",
+    "macos",
+    "maccatalyst",
+    "ios",
+    "ios-simulator",
+    "tvos",
+    "tvos-simulator",
+    "watchos",
+    "watchos-simulator",
+    "visionos",
+    "visionos-simulator",
+];
+const CPUS: [Cpu; 7] = [
+    Cpu::Arm64,
+    Cpu::X86_64,
+    Cpu::Other("arm"),
+    Cpu::Other("x86"),
+    Cpu::Other("riscv64"),
+    Cpu::Other("hexagon"),
+    Cpu::Other("other"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Abi {
@@ -45,6 +73,16 @@ impl Abi {
 
     pub fn is_64_bit_android(self) -> bool {
         self.os == "android" && matches!(self.cpu, Cpu::Arm64 | Cpu::X86_64 | Cpu::Other("riscv64"))
+    }
+
+    /// Refuses a name that no binary could have, so that a slip does not read as a missing runtime.
+    pub fn check_name(name: &str) -> Result<(), Error> {
+        let all = || SYSTEMS.into_iter().flat_map(|os| CPUS.map(|cpu| Self { os, cpu }));
+        if all().any(|abi| abi.is_called(name)) {
+            return Ok(());
+        }
+        let hint = "write one such as android-arm64-v8a, android-x86_64, ios-arm64 or ios-simulator-arm64";
+        Err(Error::new(one_line(name), "is no ABI", hint))
     }
 
     /// Whether a person means this ABI by `name`. Android's may go by their usual names alone.

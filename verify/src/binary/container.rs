@@ -51,7 +51,9 @@ fn static_archive(bytes: &[u8]) -> Result<Image<'_>, Unreadable> {
     let mut image = Image::new(STATIC_ARCHIVE);
     // By position, never by name: names repeat.
     for member in archive.members() {
-        let member = member?.data(bytes)?;
+        let member = member?;
+        let is_object = [&b".o"[..], b".obj"].iter().any(|ending| member.name().ends_with(ending));
+        let member = member.data(bytes)?;
         match FileKind::parse(member) {
             Ok(FileKind::CoffImport) => {}
             Ok(_) => image.add(member)?,
@@ -62,6 +64,7 @@ fn static_archive(bytes: &[u8]) -> Result<Image<'_>, Unreadable> {
             {
                 return Err(Unreadable::intermediate_code());
             }
+            Err(_) if is_object && !member.is_empty() => return Err(Unreadable::damaged("a member is no object file")),
             // Metadata, such as a Rust library's.
             Err(_) => {}
         }

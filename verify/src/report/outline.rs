@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::audit::{Audit, Need, Rule, RuntimeCheck, Status, Verdict, WaiverRecord};
+use modelcut_manifests::audit::{Audit, Need, Rule, RuntimeCheck, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::MODEL_COMPAT;
 
 use super::{Section, one_line};
@@ -27,7 +27,7 @@ pub struct Item<'a> {
 
 /// The worst first.
 pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
-    let mut checks: Vec<Check> = (audit.checks.iter().zip(audit.rules.values()))
+    let mut checks: Vec<Check> = (audit.checks.iter().filter_map(|check| Some((check, audit.rules.get(check.0)?))))
         .map(|((id, &verdict), rule)| Check {
             id,
             verdict,
@@ -167,12 +167,23 @@ pub fn waiver(WaiverRecord { waiver, state }: &WaiverRecord) -> String {
 
 pub fn conclusion(audit: &Audit) -> String {
     match (audit.status, audit.required.as_slice()) {
-        (Status::Pass, []) => "no check objects".to_owned(),
-        (Status::Pass, _) => "every required check is met".to_owned(),
+        (Status::Pass, []) => format!("no check objects{}", caveats(audit)),
+        (Status::Pass, _) => format!("every required check is met{}", caveats(audit)),
+        (Status::Undecided, _) if audit.binaries.is_empty() && audit.gaps.is_empty() => {
+            "it has no native code; if it is one APK of a split install, name the folder that holds them all".to_owned()
+        }
         _ if audit.objections.len() > 6 => {
             let others = audit.objections.len() - 5;
             format!("{}; and {others} more", audit.objections.iter().take(5).cloned().collect::<Vec<_>>().join("; "))
         }
         _ => audit.objections.join("; "),
     }
+}
+
+/// The last line is all that many read, so it says what a pass has let through.
+fn caveats(audit: &Audit) -> String {
+    let used = audit.waivers.iter().filter(|record| record.state == WaiverState::Used);
+    let waived = used.map(|record| format!("; {} is waived until {}", record.waiver.fix, record.waiver.expires));
+    let unasked = checks(audit).iter().filter(|it| it.verdict == Verdict::Missing && it.rule.outcome.is_none()).count();
+    waived.chain((unasked > 0).then(|| format!("; missing, but not required: {unasked}"))).collect()
 }

@@ -11,9 +11,7 @@ use modelcut_runtime::{Protocol, cosine};
 
 use super::media::{store_audio, store_image};
 use super::steps::{Finding, Halt};
-use super::words::{excerpt, is_name_of, lacking};
-
-const SHOWN_CHARACTERS: usize = 160;
+use super::words::{SHOWN_CHARACTERS, excerpt, is_name_of, lacking};
 
 /// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.
 pub fn own_case(case: &OwnCase<PathBuf>, checkpoint: &Path, interface: &Interface) -> Result<OwnCase, Error> {

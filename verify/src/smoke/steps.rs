@@ -71,14 +71,14 @@ pub trait SmokeTest: Sized {
 }
 
 /// Adds checks to a result, and runs none after one has halted.
-pub struct Performance<'a> {
+pub struct Recorder<'a> {
     result: &'a mut SmokeResult,
     label: &'a str,
     progress: &'a dyn Progress,
     halted_at: Option<String>,
 }
 
-impl<'a> Performance<'a> {
+impl<'a> Recorder<'a> {
     pub fn new(result: &'a mut SmokeResult, label: &'a str, progress: &'a dyn Progress) -> Self {
         Self { result, label, progress, halted_at: None }
     }

@@ -10,7 +10,7 @@ use modelcut_manifests::smoke::{Cases, Suite};
 use modelcut_runtime::{Decoder, Embedder, ImageModel, Protocol, Session, Transcriber};
 
 use super::own::{self, Respondent};
-use super::steps::{Halt, Performance, SmokeTest};
+use super::steps::{Halt, Recorder, SmokeTest};
 use super::{Subject, brought, embedding, generation, images, prediction, speech, vision};
 use crate::reference;
 
@@ -72,9 +72,9 @@ pub fn perform(
     subject: &Subject,
     session: Session,
     repeats: usize,
-    mut performance: Performance,
+    mut recorder: Recorder,
 ) -> Result<(), (&'static str, Halt)> {
-    let (folder, floors) = (subject.tokenizer, performance.floors());
+    let (folder, floors) = (subject.tokenizer, recorder.floors());
     let unreadable = |error: Error| ("tokenizer", error.into());
     let tokenizer = || Tokenizer::open(folder).map_err(unreadable);
     let decoder = |session| Decoder::new(session).map_err(|failure| ("load", failure.into()));
@@ -82,54 +82,46 @@ pub fn perform(
         Suite::TextEmbedding(cases) => {
             let mut tokenizer = tokenizer()?;
             tokenizer.truncate_to(Some(cases.max_tokens)).map_err(unreadable)?;
-            finish(
-                embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats),
-                subject,
-                performance,
-            );
+            finish(embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats), subject, recorder);
         }
         Suite::TextGeneration(cases) => {
-            finish(
-                generation::Test::new(decoder(session)?, &tokenizer()?, cases, floors, repeats),
-                subject,
-                performance,
-            );
+            finish(generation::Test::new(decoder(session)?, &tokenizer()?, cases, floors, repeats), subject, recorder);
         }
         Suite::ImageClassification(cases) => {
             let mut test = images::Test::new(ImageModel::new(session), folder, cases, floors, repeats);
-            performance.run(&mut test);
-            performance.check("labels", || test.labels());
-            performance.check("top-1", || test.top1());
-            own_cases(&mut test, subject, performance);
+            recorder.run(&mut test);
+            recorder.check("labels", || test.labels());
+            recorder.check("top-1", || test.top1());
+            own_cases(&mut test, subject, recorder);
         }
         Suite::Brought(cases) => {
-            performance.run(&mut brought::Test::new(session, subject, cases, floors, repeats).map_err(unreadable)?);
+            recorder.run(&mut brought::Test::new(session, subject, cases, floors, repeats).map_err(unreadable)?);
         }
         Suite::ImageEmbedding(cases) => {
-            finish(images::Test::new(ImageModel::new(session), folder, cases, floors, repeats), subject, performance);
+            finish(images::Test::new(ImageModel::new(session), folder, cases, floors, repeats), subject, recorder);
         }
         Suite::SpeechToText(cases) => {
             let (tokenizer, protocol) = (tokenizer()?, Protocol::read(folder).map_err(unreadable)?);
             let transcriber = Transcriber::new(session, cases.context);
-            finish(speech::Test::new(transcriber, &tokenizer, &protocol, cases, floors, repeats), subject, performance);
+            finish(speech::Test::new(transcriber, &tokenizer, &protocol, cases, floors, repeats), subject, recorder);
         }
         Suite::VisionLanguage(cases) => {
             let tokenizer = tokenizer()?;
             let mut text = generation::Test::new(decoder(session)?, &tokenizer, &cases.text, floors, repeats);
-            performance.run(&mut text);
-            finish(vision::Test::new(text, folder, cases), subject, performance);
+            recorder.run(&mut text);
+            finish(vision::Test::new(text, folder, cases), subject, recorder);
         }
     }
     Ok(())
 }
 
-fn finish(mut test: impl SmokeTest + Respondent, subject: &Subject, mut performance: Performance) {
-    performance.run(&mut test);
-    own_cases(&mut test, subject, performance);
+fn finish(mut test: impl SmokeTest + Respondent, subject: &Subject, mut recorder: Recorder) {
+    recorder.run(&mut test);
+    own_cases(&mut test, subject, recorder);
 }
 
-fn own_cases(test: &mut impl Respondent, subject: &Subject, mut performance: Performance) {
+fn own_cases(test: &mut impl Respondent, subject: &Subject, mut recorder: Recorder) {
     for (case, number) in subject.cases.own.iter().zip(1..) {
-        performance.check(&format!("case-{number}"), || own::check(case, test));
+        recorder.check(&format!("case-{number}"), || own::check(case, test));
     }
 }

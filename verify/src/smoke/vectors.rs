@@ -9,60 +9,82 @@ use super::steps::{Finding, Halt};
 const MIN_CONTRAST: f64 = 0.5;
 
 /// What one input gave.
-#[derive(Clone)]
 pub struct Pair {
     pub name: String,
     pub found: Vec<f32>,
     pub expected: Vec<f32>,
 }
 
-impl Pair {
-    pub fn new(name: &str, found: Vec<f32>, expected: &[f32]) -> Result<Self, Halt> {
+/// The outputs of one test, and the checks that every model with a vector for its output takes.
+pub struct Comparison {
+    pub pairs: Vec<Pair>,
+    pub floors: Floors,
+    /// Known once `cosine` has run.
+    pub quality: Option<Quality>,
+    /// Whether direction and length are judged on all the outputs end to end.
+    is_joined: bool,
+}
+
+impl Comparison {
+    pub fn new(floors: Floors, is_joined: bool) -> Self {
+        Self { pairs: Vec::new(), floors, quality: None, is_joined }
+    }
+
+    pub fn add(&mut self, name: &str, found: Vec<f32>, expected: &[f32]) -> Result<(), Halt> {
         if found.len() != expected.len() {
             let cause = format!("the output has {} values, and the reference's {}", found.len(), expected.len());
             return Err(Halt::on(name, cause));
         }
-        Ok(Self { name: name.to_owned(), found, expected: expected.to_vec() })
+        self.pairs.push(Pair { name: name.to_owned(), found, expected: expected.to_vec() });
+        Ok(())
     }
-}
 
-pub fn cosines(pairs: &[Pair], floors: Floors) -> Result<(Finding, Quality), Halt> {
-    let cosines = || pairs.iter().map(|pair| (cosine(&pair.found, &pair.expected), &pair.name));
-    let (min, worst) = cosines().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
-    let mean = cosines().map(|(cosine, _)| cosine).sum::<f64>() / pairs.len() as f64;
+    pub fn cosine(&mut self) -> Result<Finding, Halt> {
+        let cosines = self.measure(cosine);
+        let &(min, worst) = cosines.iter().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
+        let mean = cosines.iter().map(|(cosine, _)| cosine).sum::<f64>() / cosines.len() as f64;
 
-    let meets = |value, floor: Option<f64>| floor.is_none_or(|floor| value >= floor);
-    let floor = |floor: Option<f64>| floor.map(|floor| format!(" (floor {floor})")).unwrap_or_default();
-    let Floors { min_cosine, mean_cosine, .. } = floors;
-    let finding = Finding::judge(
-        meets(min, min_cosine) && meets(mean, mean_cosine),
-        format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine)),
-    );
-    Ok((finding, Quality::Cosine { mean, min }))
-}
+        let meets = |value, floor: Option<f64>| floor.is_none_or(|floor| value >= floor);
+        let floor = |floor: Option<f64>| floor.map(|floor| format!(" (floor {floor})")).unwrap_or_default();
+        let Floors { min_cosine, mean_cosine, .. } = self.floors;
+        let detail = format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine));
+        self.quality = Some(Quality::Cosine { mean, min });
+        Ok(Finding::judge(meets(min, min_cosine) && meets(mean, mean_cosine), detail))
+    }
 
-/// Some models put every input in a narrow cone, where even a constant output meets the floors.
-/// What tells inputs apart is each output less the mean of them all.
-pub fn contrast(pairs: &[Pair]) -> Finding {
-    let found = centred(pairs.iter().map(|pair| &pair.found[..]).collect());
-    let expected = centred(pairs.iter().map(|pair| &pair.expected[..]).collect());
-    let agreement = cosine(&found, &expected);
-    let detail = format!("cosine {agreement:.4} (floor {MIN_CONTRAST}) in what tells the inputs apart");
-    Finding::judge(agreement >= MIN_CONTRAST, detail)
-}
+    /// Some models put every input in a narrow cone, where even a constant output meets the floors.
+    /// What tells inputs apart is each output less the mean of them all.
+    pub fn contrast(&self) -> Finding {
+        let found = centred(self.pairs.iter().map(|pair| &pair.found[..]).collect());
+        let expected = centred(self.pairs.iter().map(|pair| &pair.expected[..]).collect());
+        let agreement = cosine(&found, &expected);
+        let detail = format!("cosine {agreement:.4} (floor {MIN_CONTRAST}) in what tells the inputs apart");
+        Finding::judge(agreement >= MIN_CONTRAST, detail)
+    }
 
-/// A cosine cannot see a missing normalisation, or a mean over the wrong count.
-pub fn magnitude(pairs: &[Pair], floors: Floors) -> Result<Finding, Halt> {
-    let errors = pairs.iter().map(|pair| ((length(&pair.found) / length(&pair.expected) - 1.0).abs(), &pair.name));
-    let (error, worst) = errors.max_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
-    let limit = tolerance(floors);
-    let detail = format!("off by at most {:.2}% (limit {:.2}%), on {worst}", error * 100.0, limit * 100.0);
-    Ok(Finding::judge(error <= limit, detail))
+    /// A cosine cannot see a missing normalisation, or a mean over the wrong count.
+    pub fn magnitude(&self) -> Result<Finding, Halt> {
+        let errors = self.measure(|found, expected| (length(found) / length(expected) - 1.0).abs());
+        let (error, worst) = errors.into_iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
+        let limit = tolerance(self.floors);
+        let detail = format!("off by at most {:.2}% (limit {:.2}%), on {worst}", error * 100.0, limit * 100.0);
+        Ok(Finding::judge(error <= limit, detail))
+    }
+
+    /// Each figure, with the name of its input.
+    fn measure(&self, measure: fn(&[f32], &[f32]) -> f64) -> Vec<(f64, &str)> {
+        if !self.is_joined {
+            return self.pairs.iter().map(|pair| (measure(&pair.found, &pair.expected), &*pair.name)).collect();
+        }
+        let found = Vec::from_iter(self.pairs.iter().flat_map(|pair| &pair.found).copied());
+        let expected = Vec::from_iter(self.pairs.iter().flat_map(|pair| &pair.expected).copied());
+        vec![(measure(&found, &expected), "all the images together")]
+    }
 }
 
 /// The relative distance between two equally long vectors whose cosine is at the floor.
 pub fn tolerance(floors: Floors) -> f64 {
-    (2.0 * (1.0 - floors.min_cosine.unwrap_or(0.0))).sqrt()
+    (2.0 * (1.0 - floors.min_cosine.unwrap_or(1.0))).sqrt().max(f32::EPSILON.into())
 }
 
 /// The vectors end to end, each less their mean.

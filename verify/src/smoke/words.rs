@@ -1,5 +1,8 @@
 //! Compares what a model wrote with what was expected, whatever its letter case and punctuation.
 
+/// How much of a reply a report quotes.
+pub const SHOWN_CHARACTERS: usize = 160;
+
 /// Whether `text` holds `phrase` as whole words: "coloured" does not hold "red".
 /// Scripts that put no space between words have no such bounds.
 pub fn holds(text: &str, phrase: &str) -> bool {

@@ -93,6 +93,8 @@ fn a_vulkan_file_is_refused_on_0_8_5_and_where_an_abi_must_have_it() {
         let audit = check(&RNE_0_9_2, &program, &[abi]);
         assert_eq!((audit.status, on(&audit, abi).verdict), (Status::Fail, Missing));
     }
+    let slip = RNE_0_9_2.audit(&Policy { abis: names(&["arm64"]), ..Policy::default() });
+    assert!(slip.unwrap_err().to_string().starts_with("arm64: is no ABI"));
 }
 
 #[test]

@@ -141,6 +141,38 @@ fn llama_rn_pins_its_downloads_by_digest() {
 }
 
 #[test]
+fn llama_rn_is_not_passed_on_an_asset_without_ggml_or_on_a_list_that_cannot_be_followed() {
+    let (fixed, other) = (library(&[&ggml_core("0.30.0"), GGML_VULKAN], &[]), tgz(&[("libother.so", &FIXED)]));
+    let list = json!({ "artifacts": [{ "assetName": "jni.tar.gz", "sha256": Digest::of(&other) }] }).to_string();
+    for (manifest, cause) in [(r#"{"name":"llama.rn","version":"1.0.0"}"#, "no ggml"), (r#"{"name":"lla"#, "damaged")] {
+        let package: Files = &[
+            ("p/package.json", manifest.as_bytes()),
+            ("p/install/native-artifacts.json", list.as_bytes()),
+            ("p/libx.so", &fixed),
+        ];
+        let audit = follow(package, Site::from([("jni.tar.gz".into(), other.clone())]), TILE);
+        assert!(audit.checks[TILE] == Unknown && audit.gaps[0].cause.contains(cause), "{:?}", audit.gaps);
+    }
+}
+
+#[test]
+fn a_lock_file_leads_out_of_its_project_only_where_pins_are_followed() {
+    let lock = json!({ "lockfileVersion": 3, "packages": { "node_modules/executorch": { "resolved": "../beside" } } });
+    let files = folder(&[("app/package-lock.json", lock.to_string().as_bytes()), ("beside/libx.so", &FIXED)]);
+    let audit = scan(&files.path().join("app")).unwrap().audit(&requiring(BARRIER)).unwrap();
+    assert!(audit.binaries.is_empty() && audit.gaps[0].cause.contains("outside the project"), "{:?}", audit.gaps);
+}
+
+#[test]
+fn what_is_easily_taken_for_a_target_gets_the_right_one_in_its_hint() {
+    let files = folder(&[("yarn.lock", b"# yarn"), ("model", b"....ET12")]);
+    for (name, hint) in [("yarn.lock", "name the folder"), ("model", "--model"), ("llama.rn@0.9.7", "write npm:")] {
+        let error = scan(&files.path().join(name)).map(drop).unwrap_err().to_string();
+        assert!(error.contains(hint), "{error}");
+    }
+}
+
+#[test]
 fn an_installer_that_cannot_be_followed_is_not_taken_for_an_empty_package() {
     let package = br#"{"name":"llama.rn","scripts":{"postinstall":"node fetch.js"}}"#;
     assert_eq!(verdict(&[("package.json", package)], TILE), Unknown);

@@ -100,6 +100,8 @@ fn moving_from_0_8_5_to_0_9_2_gains_vulkan_on_android() {
 
     let back = Diff::between(&RNE_0_9_2, &RNE_0_8_5).unwrap();
     assert_eq!(back.abis["android-arm64-v8a"].operators.lost, android.operators.gained);
+    let unread = Diff::between(&RNE_0_9_2, &package("npm:react-native-executorch@0.10.2")).unwrap();
+    assert!(unread.abis.is_empty() && unread.status == Status::Undecided);
     let same = Diff::between(&RNE_0_9_2, &RNE_0_9_2).unwrap();
     assert!(same.checks.is_empty() && same.abis.values().all(|abi| abi.operators.gained.is_empty()));
 }

@@ -199,6 +199,13 @@ fn trap_12_empty_and_truncated_files_never_pass() {
 }
 
 #[test]
+fn a_static_archive_with_a_blank_member_never_passes() {
+    let fixed = compile(&[VULKAN, BARRIER_METHOD], &["-c"]);
+    assert_eq!(verdict(&[("libx.a", &static_archive(&[&fixed]))], BARRIER), Present);
+    assert_eq!(verdict(&[("libx.a", &static_archive(&[&fixed, &[0; 512]])), ("libx.so", &FIXED)], BARRIER), Unknown);
+}
+
+#[test]
 fn a_fixed_library_does_not_vouch_for_its_neighbour() {
     assert_eq!(verdict(&[("liba.so", &FIXED), ("libb.so", &library(&[VULKAN], &[]))], BARRIER), Missing);
 }

@@ -52,6 +52,21 @@ fn a_release_excuses_only_fixes_that_concern_none_of_its_variants() {
         let policy = Policy { release_backends: Some(vec![Backend::Xnnpack]), ..requiring(fix) };
         assert_eq!(package.audit(&policy).unwrap().status, expected, "{fix}");
     }
+    let policy = Policy { release_backends: Some(vec![Backend::Gguf]), needs_runtime: true, ..requiring(TILE) };
+    assert_eq!(package.audit(&policy).unwrap().objections, ["no inference runtime was recognised"]);
+}
+
+#[test]
+fn a_pass_says_in_its_last_line_what_it_let_through() {
+    let package = scan(
+        folder(&[("a/libx.so", &UNFIXED), ("b/libx.so", &library(&[&ggml_core("0.20.0"), GGML_VULKAN], &[]))]).path(),
+    );
+    let policy = Policy { waivers: vec![waiver(BARRIER, None)], today: Some(date(2027, 1, 1)), ..requiring(BARRIER) };
+    let report = modelcut_verify::report::text(&package.unwrap().audit(&policy).unwrap());
+    assert!(
+        report.ends_with("executorch-22147 is waived until 2027-03-31; missing, but not required: 1\n"),
+        "{report}"
+    );
 }
 
 #[test]

@@ -117,6 +117,8 @@ impl<'a> Natives<'a> {
                 .map(|(model, _)| model.clone())
                 .collect(),
             abis: ship.map(|ship| ship.abis.clone()).unwrap_or_default(),
+            // No model check would notice that a package for GGUF files holds no runtime at all.
+            needs_runtime: ship.is_some() && backends.contains(&Backend::Gguf),
             release_backends: Some(backends.into_iter().collect()),
             ..Policy::default()
         }

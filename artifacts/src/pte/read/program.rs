@@ -144,7 +144,7 @@ impl Program<'_> {
             None => Usage::Unread,
         };
         let is_factor = reader.is_some_and(|kernel| PRODUCTS.iter().any(|name| kernel.starts_with(name)));
-        Ok(Some(Weight { usage, is_factor, dtype, dims, group_size: None, key, extent, uses: 1 }))
+        Ok(Some(Weight { usage, is_factor, dtype, dims, key, extent, uses: 1 }))
     }
 }
 

@@ -76,8 +76,6 @@ pub struct Weight {
     pub is_factor: bool,
     pub dtype: String,
     pub dims: Vec<u64>,
-    /// How many columns share a scale, where they are quantized in groups.
-    pub group_size: Option<u64>,
     /// The name of its segment, or of its entry in an external data file.
     pub key: Option<String>,
     /// Its bytes in the file; `None` if they are in an external data file.

@@ -67,19 +67,17 @@ fn weights(
         blob.weight(usage, dtype, dims, place).map(Some)
     };
     let scales = |index, dtype: &str, count: u32| constant(index, Usage::Scales, dtype.to_owned(), vec![count.into()]);
-    let (scales, group_size) = match quantization {
-        Some(QuantizationRef::PerChannelQuant(rows)) => {
-            (scales(rows.scale_buffer_idx()?, "fp32", rows.num_scales()?)?, None)
-        }
+    let scales = match quantization {
+        Some(QuantizationRef::PerChannelQuant(rows)) => scales(rows.scale_buffer_idx()?, "fp32", rows.num_scales()?)?,
         Some(QuantizationRef::PerChannelGroupQuant(groups)) => {
-            (scales(groups.scale_buffer_idx()?, "bf16", groups.num_scales()?)?, groups.group_size()?.try_into().ok())
+            scales(groups.scale_buffer_idx()?, "bf16", groups.num_scales()?)?
         }
-        _ => (None, None),
+        _ => None,
     };
     let usage = if filters.contains(&tensor.id_out()?) { Usage::Filter } else { Usage::Xnnpack };
     let data = constant(tensor.constant_buffer_idx()?, usage, dtype(tensor), blob.budget.dims(tensor.dims()?)?)?;
     let is_factor = filters.contains(&tensor.id_out()?) || factors.contains(&tensor.id_out()?);
-    Ok(data.map(|weight| Weight { group_size, is_factor, ..weight }).into_iter().chain(scales).collect())
+    Ok(data.map(|weight| Weight { is_factor, ..weight }).into_iter().chain(scales).collect())
 }
 
 fn dtype(tensor: TensorRef) -> String {

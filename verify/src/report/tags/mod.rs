@@ -119,7 +119,8 @@ impl TagDiff {
                         self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
                     }
                     _ if old.standing() == Standing::Passed && new.standing() != Standing::Passed => {
-                        self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
+                        let now = if new.standing() == Standing::Failed { "now fails it" } else { "is now untested" };
+                        self.regress(Aspect::Quality, format!("{name} had passed its test, and {now}"));
                     }
                     (None, _) | (_, None) if old.sha256 != new.sha256 => {
                         let detail = format!("{name} has other bytes, and was not measured in both tags");
@@ -183,9 +184,16 @@ impl TagDiff {
             let detail = format!("{check}: {was} -> {is}");
             if is > was.max(Verdict::Present) {
                 self.regress(Aspect::Fixes, detail);
+            } else if (was, is) == (Verdict::Present, Verdict::NotApplicable) {
+                // Its backend may have been dropped, or may no longer be recognised.
+                self.unproved.push(Finding { aspect: Aspect::Fixes, detail });
             } else if is != was {
                 self.changes.push(detail);
             }
+        }
+        for (check, is) in after.iter().filter(|(check, is)| **is > Verdict::Present && !before.contains_key(*check)) {
+            let detail = format!("{check} is {is}, and the old tag was not judged on it");
+            self.unproved.push(Finding { aspect: Aspect::Fixes, detail });
         }
     }
 }

@@ -1,5 +1,7 @@
 //! Changes in speed. Two smoke tests may have run on different machines, so only two benches on one are evidence.
 
+use std::collections::BTreeMap;
+
 use modelcut_manifests::fleet::Band;
 use modelcut_manifests::fleet::bench::{Bench, Outcome, Run};
 use modelcut_manifests::release::Release;
@@ -28,33 +30,21 @@ pub fn check_benches(releases: &Change<&Release>, benches: &Change<Bench>) -> Re
     if machines.old != machines.new {
         return Err(format!("one was timed on {}, and the other on {}", machines.old, machines.new));
     }
-    Ok(())
+    match (&benches.old.machine.gpu, &benches.new.machine.gpu) {
+        (Some(old), Some(new)) if old != new => Err(format!("one was timed on {old}, and the other on {new}")),
+        _ => Ok(()),
+    }
 }
 
 impl TagDiff {
     pub(super) fn speed(&mut self, releases: &Change<&Release>, benches: Option<&Change<Bench>>, band: Band) {
-        let mut settled = Vec::new();
-        for (old, new) in benches.into_iter().flat_map(pairs) {
-            let (name, at) = (name(new), new.length.map(|length| format!(" at {length} tokens")).unwrap_or_default());
-            match (&old.outcome, &new.outcome) {
-                (Outcome::Ok(_), Outcome::Error { error }) => {
-                    self.regress(Aspect::Speed, format!("{name} now fails{at}: {error}"))
-                }
-                (Outcome::Ok(was), Outcome::Ok(is))
-                    if was.threads == is.threads && was.is_steady() && is.is_steady() =>
-                {
-                    if is.median_ms > was.median_ms && !band.ties(was.median_ms, is.median_ms) {
-                        self.regress(
-                            Aspect::Speed,
-                            format!("{name} takes {:.2}x the time{at}", is.median_ms / was.median_ms),
-                        );
-                    }
-                    let median_ms = Change { old: was.median_ms, new: is.median_ms };
-                    self.timings.push(Timing { name: name.clone(), length: new.length, median_ms });
-                }
-                _ => continue,
+        // A variant is settled if it was timed before, and each of those runs can be compared with a new one.
+        let mut settled = BTreeMap::new();
+        if let Some(Change { old: earlier, new: later }) = benches {
+            for old in &earlier.runs {
+                let is_compared = successor(old, later).is_some_and(|new| self.compare(old, new, band));
+                *settled.entry(name(old)).or_insert(true) &= is_compared;
             }
-            settled.push(name);
         }
         // The same bytes on the same code need no clock.
         let code = releases.map(|release| {
@@ -66,22 +56,45 @@ impl TagDiff {
             )
         });
         let in_both = self.variants.iter().filter(|variant| variant.bytes.old.and(variant.bytes.new).is_some());
-        let in_doubt =
-            in_both.filter(|variant| !(settled.contains(&variant.name) || variant.same_bytes && code.old == code.new));
-        let detail =
-            |name| format!("{name} has other bytes or another runtime, and no steady time from a bench of each tag");
+        let in_doubt = in_both.filter(|variant| {
+            !(settled.get(&variant.name) == Some(&true) || variant.same_bytes && code.old == code.new)
+        });
+        let detail = |name| {
+            format!(
+                "{name} has other bytes or another runtime, and no steady time at every length from a bench of each tag"
+            )
+        };
         self.unproved.extend(in_doubt.map(|variant| Finding { aspect: Aspect::Speed, detail: detail(&variant.name) }));
+    }
+
+    /// Whether the two show how the time has changed.
+    fn compare(&mut self, old: &Run, new: &Run, band: Band) -> bool {
+        let (name, at) = (name(old), old.length.map(|length| format!(" at {length} tokens")).unwrap_or_default());
+        match (&old.outcome, &new.outcome) {
+            (Outcome::Ok(_), Outcome::Error { error }) => {
+                self.regress(Aspect::Speed, format!("{name} now fails{at}: {error}"));
+            }
+            (Outcome::Ok(was), Outcome::Ok(is)) if was.threads == is.threads && was.is_steady() && is.is_steady() => {
+                if is.median_ms > was.median_ms && !band.ties(was.median_ms, is.median_ms) {
+                    self.regress(
+                        Aspect::Speed,
+                        format!("{name} takes {:.2}x the time{at}", is.median_ms / was.median_ms),
+                    );
+                }
+                let median_ms = Change { old: was.median_ms, new: is.median_ms };
+                self.timings.push(Timing { name, length: new.length, median_ms });
+            }
+            _ => return false,
+        }
+        true
     }
 }
 
-/// The runs that did the same work.
-fn pairs(benches: &Change<Bench>) -> impl Iterator<Item = (&Run, &Run)> {
-    let key = |run: &Run| (name(run), run.length, run.work.clone());
-    benches
-        .new
-        .runs
-        .iter()
-        .filter_map(move |new| Some((benches.old.runs.iter().find(|old| key(old) == key(new))?, new)))
+/// The run that did the same work, or else the failure after which its variant ran no more.
+fn successor<'a>(old: &Run, bench: &'a Bench) -> Option<&'a Run> {
+    let own = || bench.runs.iter().filter(|new| name(new) == name(old));
+    let same_work = own().find(|new| (new.length, &new.work) == (old.length, &old.work));
+    same_work.or_else(|| own().find(|new| matches!(new.outcome, Outcome::Error { .. })))
 }
 
 fn name(run: &Run) -> String {

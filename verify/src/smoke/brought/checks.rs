@@ -13,9 +13,8 @@ use super::file::Contents;
 use super::tensors::{Found, narrow};
 use crate::smoke::Subject;
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step};
-use crate::smoke::words::{excerpt, lacking};
-
-const SHOWN_CHARACTERS: usize = 160;
+use crate::smoke::vectors::tolerance;
+use crate::smoke::words::{SHOWN_CHARACTERS, excerpt, lacking};
 
 pub struct Test<'a> {
     pub artifact: Artifact,
@@ -99,7 +98,7 @@ impl<'a> Test<'a> {
             }
             (_, Answer::Outputs(outputs)) if outputs.len() == expected.len() => {
                 outputs.iter().zip(expected).zip(1..).try_for_each(|((found, expected), number)| {
-                    compare(found, expected, self.floors.min_cosine.unwrap_or(1.0), self.has_scale(), cosines)
+                    compare(found, expected, self.floors, self.has_scale(), cosines)
                         .map_err(|fault| format!("output {number} {fault}"))
                 })
             }
@@ -171,7 +170,13 @@ fn tells_apart(pairs: &[[Vec<f64>; 2]]) -> bool {
     })
 }
 
-fn compare(found: &Found, expected: &Array, floor: f64, has_scale: bool, cosines: &mut Vec<f64>) -> Result<(), String> {
+fn compare(
+    found: &Found,
+    expected: &Array,
+    floors: Floors,
+    has_scale: bool,
+    cosines: &mut Vec<f64>,
+) -> Result<(), String> {
     let Array { shape, values } = &found.array;
     if *shape != expected.shape {
         return Err(format!("has the shape {shape:?}, and {:?} was expected", expected.shape));
@@ -187,12 +192,13 @@ fn compare(found: &Found, expected: &Array, floor: f64, has_scale: bool, cosines
             .map_or(Ok(()), |(at, (ours, theirs))| Err(format!("has {ours} at {at}, and {theirs} was expected")));
     }
     let (closeness, scale) = (cosine(&ours, &theirs), length(&ours) / length(&theirs));
+    let floor = floors.min_cosine.unwrap_or(1.0);
     cosines.push(closeness);
     if closeness < floor {
         return Err(format!("has a cosine of {closeness:.6}, and the floor is {floor}"));
     }
     // A cosine is blind to scale. The length may be off by as much as the floor lets the direction be.
-    if has_scale && (scale - 1.0).abs() > (2.0 * (1.0 - floor)).sqrt().max(f32::EPSILON.into()) {
+    if has_scale && (scale - 1.0).abs() > tolerance(floors) {
         return Err(format!("is {scale:.4} times as long as was expected"));
     }
     Ok(())

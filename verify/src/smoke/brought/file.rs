@@ -4,7 +4,7 @@ use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::gguf::Header;
-use modelcut_artifacts::pte::read::{Method, Summary};
+use modelcut_artifacts::pte::read::{Method, Summary, Usage};
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportRecord, Interface};
 use modelcut_manifests::smoke::{BroughtCases, Check, Exchange};
@@ -67,9 +67,21 @@ pub fn describe(file: &Path, backend: Backend, mixed: Option<String>) -> Result<
 
 /// The `interface` and `label` checks.
 pub fn examine(contents: &Contents, subject: &Subject, cases: &BroughtCases) -> [Check; 2] {
-    let label = contents.census().judge(subject.precision, subject.export.mixed.is_some());
+    let label = match contents {
+        Contents::Program(summary) if hides_weights(summary) => {
+            Err("its linear layers keep their weights where they cannot be counted; export it again".to_owned())
+        }
+        _ => contents.census().judge(subject.precision, subject.export.mixed.is_some()),
+    };
     [("interface", interface(contents, subject, cases)), ("label", label)]
         .map(|(name, verdict)| verdict.map_or_else(Finding::fail, Finding::pass).named(name))
+}
+
+/// The first exporters kept them inside XNNPACK's graph.
+fn hides_weights(summary: &Summary) -> bool {
+    let mut operators = summary.delegates().flat_map(|delegate| delegate.operators.iter().flatten());
+    operators.any(|(name, _)| name == "XNNFullyConnected")
+        && !summary.weights.iter().any(|weight| matches!(weight.usage, Usage::Filter | Usage::Xnnpack))
 }
 
 fn interface(contents: &Contents, subject: &Subject, cases: &BroughtCases) -> Result<String, String> {

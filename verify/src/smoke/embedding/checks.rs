@@ -8,7 +8,7 @@ use modelcut_runtime::{Embedder, Output, length};
 
 use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
-use crate::smoke::vectors::{self, Pair};
+use crate::smoke::vectors::{self, Comparison};
 
 const TIMED_TOKENS: usize = 64;
 const TIMED_RUNS: usize = 15;
@@ -17,11 +17,9 @@ pub struct Test<'a> {
     embedder: Embedder,
     tokenizer: &'a Tokenizer,
     suite: &'a EmbeddingCases,
-    floors: Floors,
     repeats: usize,
     /// What the artifact made of each case.
-    pairs: Vec<Pair>,
-    quality: Option<Quality>,
+    outputs: Comparison,
     times: Vec<Duration>,
 }
 
@@ -30,16 +28,16 @@ impl SmokeTest for Test<'_> {
         vec![
             ("tokenizer", Self::tokenizer),
             ("outputs", Self::outputs),
-            ("cosine", Self::cosine),
-            ("contrast", |test| Ok(vectors::contrast(&test.pairs))),
-            ("magnitude", |test| vectors::magnitude(&test.pairs, test.floors)),
+            ("cosine", |test| test.outputs.cosine()),
+            ("contrast", |test| Ok(test.outputs.contrast())),
+            ("magnitude", |test| test.outputs.magnitude()),
             ("padding", Self::padding),
             ("repeatable", Self::repeatable),
         ]
     }
 
     fn quality(&self) -> Option<Quality> {
-        self.quality
+        self.outputs.quality
     }
 
     fn cost(&self) -> Option<Cost> {
@@ -50,7 +48,7 @@ impl SmokeTest for Test<'_> {
 impl Respondent for Test<'_> {
     fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
         let Input::Text(text) = input else { return Ok(None) };
-        Ok(Some(Answer::Embedding(self.embedder.embed(&self.tokenizer.encode(text)?)?.values)))
+        Ok(Some(Answer::Embedding(self.finite(&self.tokenizer.encode(text)?, 0)?.values)))
     }
 }
 
@@ -62,7 +60,7 @@ impl<'a> Test<'a> {
         floors: Floors,
         repeats: usize,
     ) -> Self {
-        Self { embedder, tokenizer, suite, floors, repeats, pairs: Vec::new(), quality: None, times: Vec::new() }
+        Self { embedder, tokenizer, suite, repeats, outputs: Comparison::new(floors, false), times: Vec::new() }
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -81,15 +79,13 @@ impl<'a> Test<'a> {
     fn outputs(&mut self) -> Result<Finding, Halt> {
         for case in &self.suite.cases {
             let output = self.embed(&case.name, &case.tokens, 0)?.values;
-            self.pairs.push(Pair::new(&case.name, output, &case.expected)?);
+            self.outputs.add(&case.name, output, &case.expected)?;
         }
-        Ok(Finding::pass(format!("finite for {} inputs of up to {} tokens", self.pairs.len(), self.suite.max_tokens)))
-    }
-
-    fn cosine(&mut self) -> Result<Finding, Halt> {
-        let (finding, quality) = vectors::cosines(&self.pairs, self.floors)?;
-        self.quality = Some(quality);
-        Ok(finding)
+        Ok(Finding::pass(format!(
+            "finite for {} inputs of up to {} tokens",
+            self.outputs.pairs.len(),
+            self.suite.max_tokens
+        )))
     }
 
     /// Pads the shortest cases by a little and to the full length, where a mask that leaks weighs most.
@@ -108,7 +104,7 @@ impl<'a> Test<'a> {
         }
         let Some((change, name)) = worst else { return Ok(Finding::not_run("no text leaves room for padding")) };
         // Not zero: a longer sum rounds differently, and can tip an activation to the next 8-bit step.
-        let limit = vectors::tolerance(self.floors) / 2.0;
+        let limit = vectors::tolerance(self.outputs.floors) / 2.0;
         let detail =
             format!("moves the output by at most {:.2}% (limit {:.2}%), on {name}", change * 100.0, limit * 100.0);
         Ok(Finding::judge(change <= limit, detail))
@@ -134,11 +130,13 @@ impl<'a> Test<'a> {
     }
 
     fn embed(&mut self, name: &str, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {
-        match self.embedder.embed_padded(tokens, self.suite.pad_token, padding) {
-            Ok(output) if output.values.iter().all(|value| value.is_finite()) => Ok(output),
-            Ok(_) => Err(Halt::on(name, "the output holds a NaN or an infinity")),
-            Err(failure) => Err(Halt::on(name, failure)),
-        }
+        self.finite(tokens, padding).map_err(|Halt(cause)| Halt::on(name, cause))
+    }
+
+    fn finite(&mut self, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {
+        let output = self.embedder.embed_padded(tokens, self.suite.pad_token, padding)?;
+        let is_finite = output.values.iter().all(|value| value.is_finite());
+        if is_finite { Ok(output) } else { Err(Halt("the output holds a NaN or an infinity".to_owned())) }
     }
 
     fn longest_input(&self) -> &'a [u32] {
@@ -150,7 +148,7 @@ impl<'a> Test<'a> {
     }
 
     fn outputs_by_case(&self) -> Vec<(&'a EmbeddingCase, Vec<f32>)> {
-        self.suite.cases.iter().zip(self.pairs.iter().map(|pair| pair.found.clone())).collect()
+        self.suite.cases.iter().zip(self.outputs.pairs.iter().map(|pair| pair.found.clone())).collect()
     }
 }
 

@@ -7,7 +7,7 @@ use modelcut_runtime::llama::FileTokenizer;
 use modelcut_runtime::{Failure, Session};
 
 use crate::smoke::Subject;
-use crate::smoke::steps::{Finding, Halt, Performance};
+use crate::smoke::steps::{Finding, Halt, Recorder};
 use crate::smoke::texts::{FACTS, PASSAGE, SENTENCES};
 use crate::smoke::words::excerpt;
 
@@ -21,22 +21,22 @@ const AWKWARD: [&str; 6] = [
     "Tête-à-tête in a café, été 2012",
 ];
 
-pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>, performance: &mut Performance) {
+pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>, recorder: &mut Recorder) {
     let mut comparison = None;
-    performance.check("token-ids", || {
+    recorder.check("token-ids", || {
         let (ours, theirs) = (Tokenizer::open(subject.tokenizer)?, FileTokenizer::open(subject.file)?);
         let strips_accents = Header::read(subject.file)?.entry(STRIPS_ACCENTS) == Some(&Entry::Bool(true));
         comparison.insert(Comparison { session: load()?, ours, theirs, strips_accents }).texts()
     });
     let Some(mut comparison) = comparison else { return };
     if comparison.strips_accents {
-        performance.check("token-scripts", || comparison.syllables());
+        recorder.check("token-scripts", || comparison.syllables());
     }
     if let Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } =
         &subject.export.interface
     {
-        performance.check("chat-template", || comparison.conversations());
-        performance.check("end-tokens", || {
+        recorder.check("chat-template", || comparison.conversations());
+        recorder.check("end-tokens", || {
             let ends: Vec<u32> = comparison.session.integers("get_eos_ids")?;
             let detail = format!("llama.cpp ends a reply at {ends:?} of the record's {stop_tokens:?}");
             Ok(Finding::judge(stop_tokens.iter().all(|token| ends.contains(token)), detail))

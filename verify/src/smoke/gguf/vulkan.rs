@@ -9,7 +9,8 @@ use modelcut_runtime::llama::{Device, Usage};
 use modelcut_runtime::{Decoder, Embedder, Failure, LanguageModel, Session, best_token, cosine};
 
 use crate::smoke::prediction::{agreement, divergence, mean, nats, summarize};
-use crate::smoke::steps::{self, Finding, Halt, Performance};
+use crate::smoke::reading::SHORT_ALLOWANCE;
+use crate::smoke::steps::{self, Finding, Halt, Recorder};
 use crate::smoke::{Subject, brought, gpu};
 
 const LENGTHS: [usize; 3] = [32, PAST_32, LONGEST];
@@ -17,8 +18,6 @@ const PAST_32: usize = 33;
 const LONGEST: usize = 64;
 /// The single tokens that are read after each prompt, which show what it left in the cache.
 const STEPS: usize = 2;
-/// The mean over a few positions strays further than the mean over the passage, on which the ceiling is set.
-const ALLOWANCE: f64 = 3.0;
 // The two backends hold the same weights, so whatever the precision, they differ only in how they round activations.
 const MAX_KL_FROM_CPU: f64 = 0.02;
 const MIN_COSINE_TO_CPU: f64 = 0.999;
@@ -33,13 +32,13 @@ pub fn check(
     limits: &Limits,
     usage: Usage,
     load: impl Fn(&Usage, Device) -> Result<Session, Failure>,
-    performance: &mut Performance,
+    recorder: &mut Recorder,
     progress: &dyn Progress,
 ) {
     let _task = progress.start("Comparing Vulkan with the CPU", None, Unit::Steps);
     let usage = Usage { batch: Some(LONGEST), context: usage.context.map(|context| context.min(2 * LONGEST)), ..usage };
     let mut loaded = None;
-    performance.check("vulkan", || {
+    recorder.check("vulkan", || {
         let device = match limits.compare_vulkan {
             None => Device::Vulkan,
             Some(true) => Device::AnyVulkan,
@@ -55,23 +54,23 @@ pub fn check(
         loaded = Some(([load(&usage, Device::Cpu)?, on_gpu], repeats));
         Ok(gpu::device(device.as_ref()))
     });
-    let (Some((sessions, repeats)), floors) = (loaded, performance.floors()) else { return };
+    let (Some((sessions, repeats)), floors) = (loaded, recorder.floors()) else { return };
     let cases = match &subject.cases.suite {
         Suite::TextEmbedding(cases) => {
-            return embedders(sessions.map(Embedder::new), cases, floors, repeats, performance);
+            return embedders(sessions.map(Embedder::new), cases, floors, repeats, recorder);
         }
         Suite::TextGeneration(cases) => &**cases,
         Suite::VisionLanguage(cases) => &cases.text,
         Suite::Brought(cases) => {
             let [_, on_gpu] = sessions;
             let outputs = || brought::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs();
-            return performance.check("vulkan-outputs", outputs);
+            return recorder.check("vulkan-outputs", outputs);
         }
         _ => return,
     };
     match sessions.map(Decoder::new) {
-        [Ok(cpu), Ok(gpu)] => decoders([cpu, gpu], cases, floors, repeats, performance),
-        [Err(failure), _] | [_, Err(failure)] => performance.check("vulkan-parity", || Err(failure.into())),
+        [Ok(cpu), Ok(gpu)] => decoders([cpu, gpu], cases, floors, repeats, recorder),
+        [Err(failure), _] | [_, Err(failure)] => recorder.check("vulkan-parity", || Err(failure.into())),
     }
 }
 
@@ -91,7 +90,7 @@ fn embedders(
     cases: &EmbeddingCases,
     floors: Floors,
     repeats: usize,
-    performance: &mut Performance,
+    recorder: &mut Recorder,
 ) {
     let tokens = cases.cases.iter().map(|case| &case.tokens[..]).max_by_key(|tokens| tokens.len()).unwrap_or_default();
     let lengths = lengths(tokens.len());
@@ -100,7 +99,7 @@ fn embedders(
             embedder.embed(prefix(tokens, length)?).map_err(|failure| Halt::on(format!("{length} tokens"), failure));
         Ok(output?.values)
     };
-    performance.check("vulkan-parity", || {
+    recorder.check("vulkan-parity", || {
         let (mut cosines, floor) = (Vec::new(), floors.min_cosine.unwrap_or(1.0).max(MIN_COSINE_TO_CPU));
         for &length in &lengths {
             cosines.push(cosine(&embed(&mut cpu, length)?, &embed(&mut gpu, length)?));
@@ -109,7 +108,7 @@ fn embedders(
         let detail = format!("cosine to the CPU {} (floor {floor}) for {lengths:?} tokens", figures.join(", "));
         Ok(Finding::judge(cosines.iter().all(|&cosine| cosine >= floor), detail))
     });
-    performance.check("vulkan-repeatable", || repeat(&lengths, repeats, |length| embed(&mut gpu, length)));
+    recorder.check("vulkan-repeatable", || repeat(&lengths, repeats, |length| embed(&mut gpu, length)));
 }
 
 fn decoders(
@@ -117,14 +116,14 @@ fn decoders(
     cases: &GenerationCases,
     floors: Floors,
     repeats: usize,
-    performance: &mut Performance,
+    recorder: &mut Recorder,
 ) {
     let lengths = lengths(cases.scored.saturating_sub(STEPS).max(1));
     let read = |decoder: &mut Decoder, start: usize, end: usize| {
         let tokens = cases.tokens.get(start..end).ok_or_else(Halt::no_cases)?;
         decoder.logits(tokens, start).map_err(|failure| Halt::on(format!("a prompt of {end} tokens"), failure))
     };
-    performance.check("vulkan-parity", || {
+    recorder.check("vulkan-parity", || {
         let (mut from_cpu, mut from_reference) = (Vec::new(), Vec::new());
         for &length in &lengths {
             let (mut start, mut pairs) = (0, Vec::new());
@@ -138,7 +137,7 @@ fn decoders(
             from_cpu.push(mean(&gaps));
             from_reference.push(mean(&errors));
         }
-        let ceiling = floors.max_kl.unwrap_or(0.0) * ALLOWANCE;
+        let ceiling = floors.max_kl.unwrap_or(0.0) * SHORT_ALLOWANCE;
         let cpu_ceiling = ceiling.min(MAX_KL_FROM_CPU);
         let list = |figures: &[f64]| figures.iter().map(|&kl| nats(kl)).collect::<Vec<_>>().join(", ");
         let detail = format!(
@@ -151,8 +150,8 @@ fn decoders(
         let is_within = |figures: &[f64], ceiling| figures.iter().all(|&kl| kl <= ceiling);
         Ok(Finding::judge(is_within(&from_cpu, cpu_ceiling) && is_within(&from_reference, ceiling), detail))
     });
-    performance.check("vulkan-answer", || answer(&mut cpu, &mut gpu, cases));
-    performance.check("vulkan-repeatable", || repeat(&lengths, repeats, |length| read(&mut gpu, 0, length)));
+    recorder.check("vulkan-answer", || answer(&mut cpu, &mut gpu, cases));
+    recorder.check("vulkan-repeatable", || repeat(&lengths, repeats, |length| read(&mut gpu, 0, length)));
 }
 
 /// The GPU must answer a question in the CPU's words, except where the CPU itself has no clear favourite.
@@ -190,10 +189,5 @@ fn repeat(
     mut run: impl FnMut(usize) -> Result<Vec<f32>, Halt>,
 ) -> Result<Finding, Halt> {
     let length = lengths.get(1).or(lengths.first()).copied().ok_or_else(Halt::no_cases)?;
-    let first = run(length)?;
-    let mut others = 0;
-    for _ in 0..repeats {
-        others += usize::from(!steps::same_bits(&run(length)?, &first));
-    }
-    Ok(Finding::judge(others == 0, format!("{others} of {repeats} repeats of {length} tokens give other bits")))
+    steps::repeat(&format!("{length} tokens"), &run(length)?, repeats, &[], || run(length))
 }

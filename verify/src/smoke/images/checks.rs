@@ -10,9 +10,9 @@ use modelcut_runtime::{ImageModel, best_token};
 use crate::smoke::media;
 use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step};
-use crate::smoke::vectors::{self, Pair};
+use crate::smoke::vectors::{Comparison, Pair};
 
-/// With fewer classes, one image's logits can all be near zero, where their direction is noise.
+/// With fewer classes, one image's logits can all be near zero, where their direction is noise, so all are joined.
 const FEWEST_CLASSES: usize = 32;
 /// The lead in nats at which the reference has a clear favourite. With so few images, one near tie would be a large share.
 const CLEAR_LEAD: f32 = 1.0;
@@ -22,10 +22,8 @@ pub struct Test<'a> {
     /// Holds the settings that ship beside the artifact.
     folder: &'a Path,
     suite: &'a ImageCases,
-    floors: Floors,
     repeats: usize,
-    pairs: Vec<Pair>,
-    quality: Option<Quality>,
+    outputs: Comparison,
     times: Vec<Duration>,
 }
 
@@ -34,15 +32,15 @@ impl SmokeTest for Test<'_> {
         vec![
             ("preprocessor", Self::preprocessor),
             ("outputs", Self::outputs),
-            ("cosine", Self::cosine),
-            ("contrast", |test| Ok(vectors::contrast(&test.pairs))),
-            ("magnitude", |test| vectors::magnitude(&test.comparable(), test.floors)),
+            ("cosine", |test| test.outputs.cosine()),
+            ("contrast", |test| Ok(test.outputs.contrast())),
+            ("magnitude", |test| test.outputs.magnitude()),
             ("repeatable", Self::repeatable),
         ]
     }
 
     fn quality(&self) -> Option<Quality> {
-        self.quality
+        self.outputs.quality
     }
 
     fn cost(&self) -> Option<Cost> {
@@ -63,7 +61,8 @@ impl Respondent for Test<'_> {
 
 impl<'a> Test<'a> {
     pub fn new(model: ImageModel, folder: &'a Path, suite: &'a ImageCases, floors: Floors, repeats: usize) -> Self {
-        Self { model, folder, suite, floors, repeats, pairs: Vec::new(), quality: None, times: Vec::new() }
+        let outputs = Comparison::new(floors, (1..FEWEST_CLASSES).contains(&suite.labels.len()));
+        Self { model, folder, suite, repeats, outputs, times: Vec::new() }
     }
 
     fn preprocessor(&mut self) -> Result<Finding, Halt> {
@@ -74,22 +73,16 @@ impl<'a> Test<'a> {
         for case in &self.suite.cases {
             let found = self.run(&case.image)?;
             if let Some(expected) = &case.expected {
-                self.pairs.push(Pair::new(&case.image.name, found, expected)?);
+                self.outputs.add(&case.image.name, found, expected)?;
             }
         }
         Ok(Finding::pass(format!("finite for {} images", self.suite.cases.len())))
     }
 
-    fn cosine(&mut self) -> Result<Finding, Halt> {
-        let (finding, quality) = vectors::cosines(&self.comparable(), self.floors)?;
-        self.quality = Some(quality);
-        Ok(finding)
-    }
-
     /// The first image again, after all the others, so that stale memory would show.
     fn repeatable(&mut self) -> Result<Finding, Halt> {
         let image = &self.suite.cases.first().ok_or_else(Halt::no_cases)?.image;
-        let first = self.pairs.first().ok_or_else(Halt::no_cases)?.found.clone();
+        let first = self.outputs.pairs.first().ok_or_else(Halt::no_cases)?.found.clone();
         steps::repeat(&image.name, &first, self.repeats, &[], || self.run(image))
     }
 
@@ -109,28 +102,18 @@ impl<'a> Test<'a> {
             logits.sort_by(|a, b| b.total_cmp(a));
             matches!(logits[..], [first, second, ..] if first - second >= CLEAR_LEAD)
         };
-        let clear: Vec<&Pair> = self.pairs.iter().filter(is_clear).collect();
+        let clear: Vec<&Pair> = self.outputs.pairs.iter().filter(is_clear).collect();
         let Some(first) = clear.first() else {
             return Ok(Finding::not_run("the reference has a clear favourite for none of the images"));
         };
         let misses: Vec<_> =
             clear.iter().filter(|pair| best_token(&pair.found) != best_token(&pair.expected)).collect();
         let shown = misses.first().copied().unwrap_or(first);
-        let (right, floor) = (clear.len() - misses.len(), self.floors.min_top1.unwrap_or(0.0));
+        let (right, floor) = (clear.len() - misses.len(), self.outputs.floors.min_top1.unwrap_or(1.0));
         let mut detail = format!("picks {right} of the reference's {} clear favourites", clear.len());
         detail += &format!(" (floor {:.0}%); {} is {:?}", floor * 100.0, shown.name, self.label(&shown.found));
         detail.extend((!misses.is_empty()).then(|| format!(", and not {:?}", self.label(&shown.expected))));
         Ok(Finding::judge(right as f64 >= floor * clear.len() as f64, detail))
-    }
-
-    /// A classifier of few classes is compared on all its logits end to end.
-    fn comparable(&self) -> Vec<Pair> {
-        if !(1..FEWEST_CLASSES).contains(&self.suite.labels.len()) {
-            return self.pairs.clone();
-        }
-        let found = self.pairs.iter().flat_map(|pair| &pair.found).copied().collect();
-        let expected = self.pairs.iter().flat_map(|pair| &pair.expected).copied().collect();
-        vec![Pair { name: "all the images together".to_owned(), found, expected }]
     }
 
     fn run(&mut self, image: &Media) -> Result<Vec<f32>, Halt> {
