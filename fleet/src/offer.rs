@@ -28,6 +28,8 @@ pub(crate) struct Offer {
     pub engine: Engine,
     pub precision: String,
     pub architecture: Option<String>,
+    /// What its Vulkan graph holds, if it has one that was read.
+    pub graph: Facts,
     pub file: Option<File>,
     pub projector: Option<File>,
     /// Its peak memory in an app, for want of a measurement.
@@ -41,6 +43,8 @@ pub struct Traits {
     pub architecture: Option<String>,
     /// Activations and caches, at their upper bounds.
     pub working_bytes: u64,
+    /// The facts of [`fact::OF_A_GRAPH`], for a Vulkan file.
+    pub graph: Facts,
     /// The path in the bundle of the image projector that is loaded with it.
     pub projector: Option<String>,
 }
@@ -84,6 +88,7 @@ impl Model {
                 engine: first.engine,
                 precision: if first.precision.is_empty() { "default".to_owned() } else { first.precision.clone() },
                 architecture: architecture.cloned(),
+                graph: Facts::new(),
                 file: None,
                 projector: None,
                 estimate_mb: highest(|row| row.bytes).map(|bytes| estimate(bytes, 0.0)),
@@ -114,7 +119,11 @@ impl Model {
             (fact::PROCESSOR, Some(offer.engine.processor())),
             (fact::PRECISION, Some(offer.precision.as_str())),
         ];
-        facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned()))).collect()
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
+            .chain(offer.graph.clone())
+            .collect()
     }
 }
 
@@ -126,6 +135,7 @@ impl Offer {
             engine,
             precision: variant.precision.to_string(),
             architecture: traits.architecture.clone(),
+            graph: traits.graph.clone(),
             file: Some(File { path: variant.file.clone(), sha256: variant.sha256, bytes: variant.bytes }),
             projector: projector.clone(),
             estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),

@@ -32,7 +32,7 @@ pub struct Receipt {
     /// What the patched source showed of each fix that concerns it.
     pub fixes: BTreeMap<String, Proof>,
     pub outputs: BTreeMap<String, FileRecord>,
-    /// The outputs that are files of the source. No fix in its code has reached a library that was checked in.
+    /// The outputs that no target of the build made. No fix in its code has reached a library that was copied in.
     #[serde(default)]
     pub copied: BTreeSet<String>,
 }

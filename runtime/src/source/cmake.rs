@@ -74,12 +74,25 @@ fn define(name: &str, path: &Path) -> OsString {
     OsString::from_iter([format!("-D{name}=").into(), path.as_os_str().to_owned()])
 }
 
+/// The libraries and programs of the project's own targets, which lie in `work`.
+pub fn artifacts(work: &Path) -> Vec<PathBuf> {
+    let build = work.join(BUILD_FOLDER);
+    let paths = answer(&build, "target", "artifacts").into_iter();
+    paths
+        .filter_map(|artifact| Some(build.join(artifact["path"].as_str()?)))
+        .filter(|path| path.starts_with(work))
+        .collect()
+}
+
+/// The items of `list` in each of the file API's replies of that `name`.
+fn answer(build: &Path, name: &str, list: &str) -> Vec<Value> {
+    let files = pattern::files(&build.join(API), &format!("reply/{name}-*.json"));
+    let replies = files.values().filter_map(|path| super::read_json::<Value>(path));
+    replies.filter_map(|reply| reply[list].as_array().cloned()).flatten().collect()
+}
+
 fn used(build: &Path, work: &Path, tools: &Tools) -> Result<Used, Error> {
-    let answer = |name: &str, list: &str| -> Vec<Value> {
-        let files = pattern::files(&build.join(API), &format!("reply/{name}-*.json"));
-        let replies = files.values().filter_map(|path| super::read_json::<Value>(path));
-        replies.filter_map(|reply| reply[list].as_array().cloned()).flatten().collect()
-    };
+    let answer = |name, list| answer(build, name, list);
     let outside =
         |path: &Value| path.as_str().map(PathBuf::from).filter(|path| path.is_absolute() && !path.starts_with(work));
     let compiler = |toolchain: &Value| {

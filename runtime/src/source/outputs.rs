@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use memchr::memmem;
 use modelcut_artifacts::progress::Silent;
@@ -13,7 +13,7 @@ use modelcut_manifests::receipt;
 use modelcut_manifests::recipe::{SOURCE_FOLDER, Target, is_within};
 use modelcut_manifests::release::FileRecord;
 
-use super::{USED, log, pattern, tools};
+use super::{USED, cmake, log, pattern, tools};
 
 /// Copies them from `project` and from the build tree in `work` into `folder`. A link becomes a copy.
 pub fn collect(
@@ -58,13 +58,17 @@ pub fn collect(
     Ok(records)
 }
 
-/// The `outputs` that have the bytes of a file of the source in `work`, however they got among them.
+/// The `outputs` that were not compiled: they have the bytes of none of its targets, or those of a file of the source.
 pub fn copied(outputs: &BTreeMap<String, FileRecord>, work: &Path) -> BTreeSet<String> {
     let sizes: BTreeSet<u64> = outputs.values().map(|output| output.bytes).collect();
-    let files = pattern::files(&work.join(SOURCE_FOLDER), "**").into_values();
-    let candidates = files.filter(|path| path.metadata().is_ok_and(|file| sizes.contains(&file.len())));
-    let digests: BTreeSet<Digest> = candidates.filter_map(|path| disk::sha256(&path, &Silent).ok()).collect();
-    outputs.iter().filter(|(_, output)| digests.contains(&output.sha256)).map(|(name, _)| name.clone()).collect()
+    let digests = |files: Vec<PathBuf>| -> BTreeSet<Digest> {
+        let candidates = files.iter().filter(|path| path.metadata().is_ok_and(|file| sizes.contains(&file.len())));
+        candidates.filter_map(|path| disk::sha256(path, &Silent).ok()).collect()
+    };
+    let linked = digests(cmake::artifacts(work));
+    let in_source = digests(pattern::files(&work.join(SOURCE_FOLDER), "**").into_values().collect());
+    let is_copied = |output: &FileRecord| !linked.contains(&output.sha256) || in_source.contains(&output.sha256);
+    outputs.iter().filter(|(_, output)| is_copied(output)).map(|(name, _)| name.clone()).collect()
 }
 
 /// The first path in `bytes` that begins with `folder`. A home of `/root` is not in `/usr/root/a`.

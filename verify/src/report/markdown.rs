@@ -1,9 +1,10 @@
 //! An audit for a pull request or a job's summary.
 
 use modelcut_manifests::audit::Audit;
+use percent_encoding::utf8_percent_encode;
 
 use super::section::code;
-use super::{marked_up, one_line, outline};
+use super::{IN_A_LINK, marked_up, one_line, outline};
 
 pub fn markdown(audit: &Audit) -> String {
     let checks = outline::checks(audit);
@@ -17,7 +18,7 @@ pub fn markdown(audit: &Audit) -> String {
     lines.push("\n| Verdict | Check | What it is | |\n|---|---|---|---|".to_owned());
     for check in &checks {
         let name = match &check.rule.upstream {
-            Some(link) => format!("[`{}`]({})", check.id, super::percent_encoded(link, b"/:#?=&%")),
+            Some(link) => format!("[`{}`]({})", check.id, utf8_percent_encode(link, IN_A_LINK)),
             None => format!("`{}`", check.id),
         };
         lines.push(format!("| {} | {name} | {} | {} |", check.verdict, prose(&check.rule.title), check.remark()));

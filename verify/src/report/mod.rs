@@ -9,6 +9,7 @@ pub mod tags;
 mod text;
 
 use modelcut_artifacts::one_line;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
 pub use self::junit::junit;
 pub use self::markdown::{markdown, prose};
@@ -16,8 +17,7 @@ pub use self::sarif::sarif;
 pub use self::section::{Section, code, marked_up, plain};
 pub use self::text::text;
 
-/// Encodes every byte that is not unreserved in a URI, or among `kept`.
-fn percent_encoded(text: &str, kept: &[u8]) -> String {
-    let is_kept = |byte: u8| byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) || kept.contains(&byte);
-    text.bytes().map(|byte| if is_kept(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
-}
+/// What is encoded in a URI's path: all but the unreserved characters and the slash.
+const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+/// What is encoded in a link that is a URL already.
+const IN_A_LINK: &AsciiSet = &IN_A_PATH.remove(b':').remove(b'#').remove(b'?').remove(b'=').remove(b'&').remove(b'%');

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use modelcut_manifests::audit::{Audit, Status, Verdict, WaiverState};
 use modelcut_manifests::{Digest, ledger::MODEL_COMPAT};
+use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::outline::{self, Check, Item};
-use super::percent_encoded;
+use super::{IN_A_LINK, IN_A_PATH};
 
 pub fn sarif(audit: &Audit) -> Value {
     let checks = outline::checks(audit);
@@ -42,7 +43,7 @@ fn rule(check: &Check) -> Value {
         "fullDescription": { "text": description },
     });
     if let Some(link) = &check.rule.upstream {
-        rule["helpUri"] = percent_encoded(link, b"/:#?=&%").into();
+        rule["helpUri"] = utf8_percent_encode(link, IN_A_LINK).to_string().into();
     }
     rule
 }
@@ -91,5 +92,5 @@ fn message(text: &str) -> Value {
 
 /// A relative reference, whatever kind of name the target has.
 fn uri(audit: &Audit) -> String {
-    percent_encoded(&audit.target.name.replace('\\', "/"), b"/")
+    utf8_percent_encode(&audit.target.name.replace('\\', "/"), IN_A_PATH).to_string()
 }

@@ -1,5 +1,6 @@
 //! Decides each device's default variant, for a release and for the commands that take a bundle.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
@@ -12,7 +13,7 @@ use modelcut_manifests::audit::Audit;
 use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::results::Results;
 use modelcut_manifests::fleet::rules::Rules;
-use modelcut_manifests::fleet::{Band, Table, table};
+use modelcut_manifests::fleet::{Band, Facts, Table, fact, table};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Defaults;
 use modelcut_manifests::release::{Release, VariantRecord};
@@ -86,14 +87,34 @@ pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
         let working_bytes = cache_bytes(&header, variant.export.interface.max_tokens().unwrap_or(USUAL_CONTEXT));
         let projector =
             variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
-        return Ok(Traits { architecture: header.architecture().map(str::to_owned), working_bytes, projector });
+        return Ok(Traits {
+            architecture: header.architecture().map(str::to_owned),
+            working_bytes,
+            graph: Facts::new(),
+            projector,
+        });
     }
     let summary = Summary::read(file)?;
     let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
     // The GPU's share counts the weights, which the file's size counts already.
     let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
     let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
-    Ok(Traits { architecture, working_bytes: planned.saturating_add(on_gpu), projector: None })
+    Ok(Traits {
+        architecture,
+        working_bytes: planned.saturating_add(on_gpu),
+        graph: graph_facts(&summary),
+        projector: None,
+    })
+}
+
+fn graph_facts(summary: &Summary) -> Facts {
+    let Some(needs) = summary.gpu() else { return Facts::new() };
+    let on_gpu = summary.delegates().filter(|delegate| delegate.gpu.is_some());
+    let operators =
+        BTreeSet::from_iter(on_gpu.flat_map(|delegate| delegate.operators.iter().flatten()).map(|(name, _)| &**name));
+    let facts =
+        [(fact::OPERATORS, Vec::from_iter(operators).join(",")), (fact::LINEAR_ROWS, needs.linear_rows.to_string())];
+    facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
 }
 
 /// About what llama.cpp's keys and values take, in fp16.

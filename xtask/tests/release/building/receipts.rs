@@ -75,3 +75,15 @@ fn a_receipt_does_not_speak_for_a_library_that_was_checked_in() {
     engine.commit("Check a library in");
     assert_holds(engine.pin(HOST).build(3).stdout, ["lib/old.so", "engine-1 is unknown"]);
 }
+
+#[test]
+fn a_receipt_does_not_speak_for_a_library_that_is_copied_in_from_outside_the_source() {
+    let engine = Engine::fixed();
+    run(
+        Command::new("cc").args(["-shared", "-fPIC", "engine/engine.c", "-o", "old.so"]).current_dir(engine.path("")),
+        0,
+    );
+    engine.write("engine/CMakeLists.txt", format!("{CMAKE}file(COPY {:?} DESTINATION .)", engine.path("old.so")));
+    engine.commit("Take a library from elsewhere");
+    assert_holds(engine.pin(HOST).build(3).stdout, ["lib/old.so", "engine-1 is unknown"]);
+}
