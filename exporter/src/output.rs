@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 
 pub struct Output<'a> {
     pub file: File,
-    path: &'a Path,
+    pub path: &'a Path,
     draft: PathBuf,
     _scratch: Scratch,
 }
@@ -19,14 +19,14 @@ impl<'a> Output<'a> {
     /// Fails now, rather than after the work, if a file with `weight_bytes` of weights cannot be written.
     pub fn create(path: &'a Path, weight_bytes: u64) -> Result<Self> {
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Err(Error::new(path, "it exists and is not a file", "name the file to write, such as model.pte"));
+            return Err(Error::new(path, "it exists and is not a file", "name the file to write"));
         }
         let absolute = std::path::absolute(path).at(path)?;
         let folder = disk::create_parent(&absolute)?;
         // The program, biases and rotations add a few percent.
         disk::require_space(folder, weight_bytes + weight_bytes / 16)?;
         let scratch = Scratch::within(folder)?;
-        let draft = scratch.path().join("model.pte");
+        let draft = scratch.path().join("draft");
         Ok(Self { file: File::create(&draft).at(path)?, path, draft, _scratch: scratch })
     }
 

@@ -1,8 +1,5 @@
 //! Chat templates, rendered as `transformers` renders them.
 
-use std::path::Path;
-
-use crate::Error;
 use jiff::Timestamp;
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
@@ -10,7 +7,7 @@ use minijinja::{Environment, ErrorKind};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{read_json, read_text, token_text};
+use super::token_text;
 
 /// A template comes with the model, so its work is bounded. Real ones take a few hundred steps a message.
 const FUEL: u64 = 10_000_000;
@@ -33,23 +30,6 @@ pub enum Role {
     Assistant,
 }
 
-/// A template in a file of its own wins over the one in `tokenizer_config.json`; a `.json` one only for a processor.
-pub fn find_template(folder: &Path, config: &Value) -> Result<Option<String>, Error> {
-    let (jinja, json) = (folder.join("chat_template.jinja"), folder.join("chat_template.json"));
-    if jinja.exists() {
-        return read_text(&jinja).map(Some);
-    }
-    let own = default_template(config);
-    match json.exists() && (has_processor(folder) || own.is_none()) {
-        true => Ok(default_template(&read_json(&json)?).or(own)),
-        false => Ok(own),
-    }
-}
-
-pub fn has_processor(folder: &Path) -> bool {
-    ["processor_config.json", "preprocessor_config.json"].iter().any(|file| folder.join(file).exists())
-}
-
 /// Messages as a vision-language model's template takes them: as lists of parts. An image opens the user's first.
 pub fn in_parts(messages: &[Message], mut has_image: bool) -> Value {
     let message = |Message { role, content }: &Message| {
@@ -60,7 +40,7 @@ pub fn in_parts(messages: &[Message], mut has_image: bool) -> Value {
     messages.iter().map(message).collect()
 }
 
-fn default_template(config: &Value) -> Option<String> {
+pub(super) fn default_template(config: &Value) -> Option<String> {
     let template = match config.get("chat_template")? {
         Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?.get("template")?,
         template => template,

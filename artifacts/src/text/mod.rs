@@ -4,7 +4,7 @@ pub mod chat;
 
 use std::path::{Path, PathBuf};
 
-use crate::{AtPath, Error};
+use crate::{AtPath, Error, settings};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -34,24 +34,48 @@ const IMAGE_MARKS: [ImageMarks; 4] = [
 pub struct Tokenizer {
     folder: PathBuf,
     inner: tokenizers::Tokenizer,
-    /// `tokenizer_config.json`, or null.
+    /// As a bundle's `tokenizer_config.json` has it.
     config: Value,
     chat_template: Option<String>,
+    opening_of_template: Option<u32>,
     /// What a chat template is told that the time is, in UTC. It starts as a fixed date.
     pub now: Timestamp,
 }
 
 impl Tokenizer {
     pub fn open(folder: &Path) -> Result<Self, Error> {
-        let config_file = folder.join("tokenizer_config.json");
-        let config = if config_file.exists() { read_json(&config_file)? } else { Value::Null };
-        let chat_template = chat::find_template(folder, &config)?;
+        let config = settings::tokenizer(folder)?;
+        let chat_template = chat::default_template(&config);
         let inner = read_json(&folder.join("tokenizer.json"))?;
-        let mut tokenizer = Self { folder: folder.to_owned(), inner, config, chat_template, now: chat::FIXED_DATE };
+        let mut tokenizer = Self {
+            folder: folder.to_owned(),
+            inner,
+            config,
+            chat_template,
+            opening_of_template: None,
+            now: chat::FIXED_DATE,
+        };
         // Many files keep the padding and truncation that they were trained with.
         tokenizer.inner.with_padding(None);
         tokenizer.truncate_to(None)?;
+        let template_opens = tokenizer.chat_template.as_ref().is_some_and(|template| template.contains("bos_token"));
+        if template_opens && tokenizer.encode("")?.is_empty() {
+            tokenizer.opening_of_template = tokenizer.named_token("bos_token");
+        }
         Ok(tokenizer)
+    }
+
+    /// The start token of a model, such as Gemma 4, that leaves it to its chat template, and reads no text without it.
+    pub fn opening_of_template(&self) -> Option<u32> {
+        self.opening_of_template
+    }
+
+    pub fn library(&self) -> &tokenizers::Tokenizer {
+        &self.inner
+    }
+
+    pub fn token(&self, text: &str) -> Option<u32> {
+        self.inner.token_to_id(text)
     }
 
     /// Makes [`Self::encode`] cut long texts short, keeping their special tokens.
@@ -65,7 +89,7 @@ impl Tokenizer {
 
     /// The tokens of a text, with the special tokens that the model expects around it.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, Error> {
-        self.tokens(text, true)
+        Ok(self.opening_of_template.into_iter().chain(self.tokens(text, true)?).collect())
     }
 
     /// The tokens of a text alone.
@@ -75,9 +99,11 @@ impl Tokenizer {
 
     /// The tokens of a conversation, up to where the assistant's reply begins.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
-        // A model of text alone may share its vocabulary with one that sees.
-        let takes_parts = chat::has_processor(&self.folder) && self.image_marks().is_ok();
-        self.encode_plain(&self.render(if takes_parts { chat::in_parts(messages, false) } else { json!(messages) })?)
+        // The template of a model that sees may take nothing but lists of parts, and find no words in a plain text.
+        let has_words = |text: &String| messages.last().is_none_or(|last| text.contains(last.content.trim()));
+        let plain = self.render(json!(messages));
+        let takes_parts = self.image_marks().is_ok() && !plain.as_ref().is_ok_and(has_words);
+        self.encode_plain(&if takes_parts { self.render(chat::in_parts(messages, false))? } else { plain? })
     }
 
     /// As [`Self::encode_chat`], with one whole image, of `image_tokens` tokens, before the user's first words.
@@ -168,11 +194,6 @@ fn token_text(entry: &Value) -> Option<&str> {
 
 /// Reads one of a model's JSON files. A tokenizer can be larger than any document that a person writes.
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
-    serde_json::from_str(&read_text(path)?)
+    serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(path).at(path)?).0)
         .map_err(|error| Error::new(path.display(), error, "restore the file, or correct it at that place"))
-}
-
-fn read_text(path: &Path) -> Result<String, Error> {
-    let bytes = std::fs::read(path).at(path)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

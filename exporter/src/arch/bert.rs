@@ -129,5 +129,5 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     let embedding = head.build(&mut b, x, mask)?;
     let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding) };
     let methods = vec![b.finish("forward", max_tokens)];
-    Ok(Model { architecture: config.required("model_type")?, interface, start_token: None, weights, methods })
+    Ok(Model { interface, start_token: None, weights, methods })
 }

@@ -51,13 +51,7 @@ pub fn image(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
 
     let (methods, interface) =
         (vec![b.finish("forward", 0)], Interface::ImageEmbedding { image: patches.image, width });
-    Ok(Model {
-        architecture: checkpoint.config.required("model_type")?,
-        interface,
-        start_token: None,
-        weights,
-        methods,
-    })
+    Ok(Model { interface, start_token: None, weights, methods })
 }
 
 pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
@@ -71,7 +65,7 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     checkpoint.check_vocabulary(vocabulary)?;
     // The first configurations say 2, for which transformers takes the highest id: the tokenizer's end token.
     let token = match config.required("eos_token_id")? {
-        2 => checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token_to_id("<|endoftext|>")),
+        2 => checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token("<|endoftext|>")),
         stated => Some(stated),
     };
     let token = token.unwrap_or(vocabulary as u32 - 1);
@@ -95,13 +89,7 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let width = project(&mut b, checkpoint, "text_projection", normed)?;
 
     let (methods, interface) = (vec![b.finish("forward", max_tokens)], Interface::TextEmbedding { max_tokens, width });
-    Ok(Model {
-        architecture: checkpoint.config.required("model_type")?,
-        interface,
-        start_token: None,
-        weights,
-        methods,
-    })
+    Ok(Model { interface, start_token: None, weights, methods })
 }
 
 /// An encoder's settings, which have a section of their own where there are two.
@@ -109,7 +97,7 @@ fn tower(checkpoint: &Checkpoint, section: &str) -> Result<Config> {
     let config = &checkpoint.config;
     config
         .expect_class(&["CLIPModel", "WithProjection"], "a CLIP model, or one of its encoders with its projection")?;
-    if config.required::<String>("model_type")? != "clip" {
+    if checkpoint.model_type != "clip" {
         return Ok(config.clone());
     }
     // An older spelling, which transformers lets win.

@@ -7,26 +7,20 @@ use super::Request;
 use super::parts::{self, Decoder, Heads, Language, Names, Patches, Place, Stack};
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
-use crate::graph::{Activation, Attention, Builder, Model, Op, Sight, Value};
+use crate::graph::{Activation, Attention, Builder, Earlier, Model, Op, Sight, Value};
 use crate::math::{self, Matrix};
 
 const LONGEST_CONVOLUTION: usize = 16;
 
 struct Lfm2;
 
-pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    language(&checkpoint.config, &checkpoint.config, "model")?.text_model(checkpoint, request, &Lfm2)
-}
-
-pub fn multimodal(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    let language = language(&checkpoint.config, &checkpoint.config.section("text_config")?, "model.language_model")?;
-    language.config.expect("model_type", "lfm2")?;
+pub fn lfm2(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+    let outer = &checkpoint.config;
+    let config = checkpoint.decoder_config()?.with_defaults(json!({ "rope_theta": 1e6, "num_key_value_heads": 8 }));
+    config.expect("model_type", "lfm2")?;
+    let language =
+        Language::new(checkpoint, config, outer.or("tie_embedding", outer.or("tie_word_embeddings", true)?)?);
     language.vision_model(checkpoint, request, &Lfm2, |b| tower(b, checkpoint, language.config.size("hidden_size")?))
-}
-
-fn language(outer: &Config, own: &Config, prefix: &'static str) -> Result<Language> {
-    let config = own.with_defaults(json!({ "rope_theta": 1e6, "num_key_value_heads": 8 }));
-    Ok(Language { config, prefix, tied: outer.or("tie_embedding", outer.or("tie_word_embeddings", true)?)? })
 }
 
 impl Decoder for Lfm2 {
@@ -93,8 +87,10 @@ fn convolve(b: &mut Builder, config: &Config, name: &str, x: Value, place: Place
     let tap = |steps: usize| Op::Scale(taps.iter_rows().map(|taps| taps[length - 1 - steps]).collect());
     let mut sum = b.apply(tap(0), &[gated]);
     for steps in 1..length {
-        let earlier =
-            b.apply(Op::Earlier { steps, reach: length - 1, context: place.context }, &[gated, place.positions]);
+        let earlier = b.apply(
+            Op::Earlier(Earlier { steps, reach: length - 1, context: place.context }),
+            &[gated, place.positions],
+        );
         let term = b.apply(tap(steps), &[earlier]);
         sum = b.add(sum, term);
     }
@@ -112,6 +108,7 @@ fn tower(b: &mut Builder, checkpoint: &Checkpoint, width: usize) -> Result<Image
     let tile = checkpoint.preprocessor("image_processor")?.size_or("tile_size", 512)?;
     let vision = config.section("vision_config")?.with_defaults(json!({ "patch_size": 16, "num_patches": 256 }));
     vision.expect("model_type", "siglip2_vision_model")?;
+    // transformers ignores it, and the code that these models were first published with does not.
     config.expect("vision_feature_layer", -1)?;
     let stack = Stack::read(&vision, Stack::KEYS, "gelu_pytorch_tanh", 1e-6)?;
     let patches = Patches::sized(checkpoint, &vision, [tile; 2], 255)?;

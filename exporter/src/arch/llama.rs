@@ -18,21 +18,22 @@ pub struct Llama {
 }
 
 pub fn llama(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    language(checkpoint.config.clone())?.text_model(checkpoint, request, &Llama::read(&checkpoint.config)?)
+    language(checkpoint, checkpoint.config.clone())?.text_model(checkpoint, request, &Llama::read(&checkpoint.config)?)
 }
 
 pub fn qwen2(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let qwen = Llama { projection_bias: true, ..Llama::default() };
-    language(checkpoint.config.clone())?.text_model(checkpoint, request, &qwen)
+    language(checkpoint, checkpoint.config.clone())?.text_model(checkpoint, request, &qwen)
 }
 
 pub fn qwen3(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let qwen = Llama { head_norms: true, feed_forward_bias: false, ..Llama::read(&checkpoint.config)? };
-    language(checkpoint.config.with_defaults(json!({ "head_dim": 128 })))?.text_model(checkpoint, request, &qwen)
+    language(checkpoint, checkpoint.config.with_defaults(json!({ "head_dim": 128 })))?
+        .text_model(checkpoint, request, &qwen)
 }
 
-fn language(config: Config) -> Result<Language> {
-    Ok(Language { prefix: "model", tied: config.or("tie_word_embeddings", false)?, config })
+fn language(checkpoint: &Checkpoint, config: Config) -> Result<Language> {
+    Ok(Language::new(checkpoint, config, checkpoint.config.or("tie_word_embeddings", false)?))
 }
 
 impl Llama {

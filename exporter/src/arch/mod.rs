@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
-pub use self::parts::{Generation, layer_types};
+pub use self::parts::{DEFAULT_PREFILL_CHUNK, Generation, Language, layer_types, rope_parameters};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;
@@ -41,10 +41,11 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("distilbert", bert::distilbert),
     ("gemma3_text", gemma::gemma3),
     ("gemma4", gemma::gemma4),
-    ("gemma4_text", gemma::gemma4_text),
+    ("gemma4_text", gemma::gemma4),
     ("idefics3", smolvlm::smolvlm),
-    ("lfm2", lfm2::text),
-    ("lfm2_vl", lfm2::multimodal),
+    ("lfm2", lfm2::lfm2),
+    ("lfm2-vl", lfm2::lfm2),
+    ("lfm2_vl", lfm2::lfm2),
     ("llama", llama::llama),
     ("mpnet", mpnet::mpnet),
     ("qwen2", llama::qwen2),
@@ -56,26 +57,22 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("xlm-roberta", bert::roberta),
 ];
 
-pub fn build(checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> {
-    let config = &checkpoint.config;
-    let model_type: String = config.required("model_type")?;
-    let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| *name == model_type) else {
-        let names: Vec<_> = ARCHITECTURES.iter().map(|(name, _)| *name).collect();
-        return Err(
-            config.unsupported("model_type", &format!("one of {}; Qwen3.5 needs the gguf backend", names.join(", ")))
-        );
-    };
-    build_by(*build, checkpoint, options)
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ARCHITECTURES.iter().map(|&(name, _)| name)
+}
+
+pub fn find(model_type: &str) -> Option<Build> {
+    ARCHITECTURES.iter().find(|(name, _)| *name == model_type).map(|&(_, build)| build)
 }
 
 /// Refuses what no architecture implements, and the options that this one does not use.
-pub fn build_by(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> {
+pub fn build(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> {
     let config = &checkpoint.config;
-    let model_type: String = config.required("model_type")?;
     // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
     let classes: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
     let is_adopted = |class: &Value| {
-        model_type == "lfm2_vl" && class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"))
+        checkpoint.model_type.starts_with("lfm2")
+            && class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"))
     };
     if !classes.values().all(is_adopted) {
         return Err(config.unsupported("auto_map", "absent"));
@@ -85,10 +82,12 @@ pub fn build_by(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) 
     let &ExportOptions { max_tokens, prefill_chunk, encoder, .. } = options;
     let model = build(checkpoint, Request { max_tokens, prefill_chunk, encoder })?;
 
+    let has_choice =
+        checkpoint.model_type == "clip" || encoder == Some(Encoder::Text) && config.raw("vision_config").is_some();
     let unused = [
         ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
         ("prefill chunk", prefill_chunk.is_some() && model.interface.prefill_chunk().is_none()),
-        ("choice of encoder", encoder.is_some() && model_type != "clip"),
+        ("choice of encoder", encoder.is_some() && !has_choice),
     ];
     match unused.into_iter().find(|(_, is_unused)| *is_unused) {
         Some((setting, _)) => {

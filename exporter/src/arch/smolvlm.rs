@@ -27,8 +27,7 @@ pub fn smolvlm(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let text = config.section("text_config")?.with_defaults(json!({ "num_attention_heads": 32 }));
     text.expect("model_type", "llama")?;
     let (llama, width) = (Llama::read(&text)?, text.size("hidden_size")?);
-    let language =
-        Language { config: text, prefix: "model.text_model", tied: config.or("tie_word_embeddings", false)? };
+    let language = Language::new(checkpoint, text, config.or("tie_word_embeddings", false)?);
 
     language.vision_model(checkpoint, request, &llama, |b| {
         let stack = Stack::read(&vision, Stack::KEYS, "gelu_pytorch_tanh", 1e-6)?;

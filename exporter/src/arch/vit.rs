@@ -49,5 +49,5 @@ pub fn classifier(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
 
     let (methods, interface) =
         (vec![b.finish("forward", 0)], Interface::ImageClassification { image: patches.image, classes });
-    Ok(Model { architecture: config.required("model_type")?, interface, start_token: None, weights, methods })
+    Ok(Model { interface, start_token: None, weights, methods })
 }

@@ -72,7 +72,7 @@ pub fn whisper(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
 
     let start_token = config.optional("decoder_start_token_id")?.filter(|&id: &u32| (id as usize) < vocabulary);
     let interface = Interface::SpeechToText { max_samples, frames, width, context, vocabulary };
-    Ok(Model { architecture: config.required("model_type")?, interface, start_token, weights, methods })
+    Ok(Model { interface, start_token, weights, methods })
 }
 
 /// A convolution over three of `rows` rows, centred on every `stride`th, and its GELU.

@@ -14,6 +14,9 @@ use crate::graph::{Graph, Op, Value, Weight, WeightId, Weights};
 use crate::math::{self, Matrix};
 use crate::quant::{self, Curvature, Encoded, Plan};
 
+/// How much of the least-squares correction a layer takes. All of it would fit the accidents of a short text.
+const STEP: f32 = 0.7;
+
 /// Returns the 4-bit matrices, and gives their nodes the biases that go with them.
 pub fn round_layers(
     graph: &mut Graph,
@@ -124,7 +127,7 @@ impl Input {
         });
         let correction = self.curvature.solve(Matrix::product(miss.view().transpose(), self.tokens.view()));
         drop(miss);
-        weights.add_scaled(0.7, &correction);
+        weights.add_scaled(STEP, &correction);
         let encoded = self.curvature.round(&mut weights, precision);
 
         let mut output = apply(&weights);

@@ -2,7 +2,7 @@
 
 use modelcut_artifacts::media::{Audio, Framing, Image};
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{CalibrationMedia, MediaFile};
+use modelcut_manifests::export::{CalibrationMedia, Interface, MediaFile};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -10,7 +10,7 @@ use super::leaves;
 use super::text::thin;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::graph::{Model, Op, Port, Rows};
+use crate::graph::{Graph, Model, Op, Port, Rows};
 use crate::math::Matrix;
 
 /// Five sentences of Jane Austen's "Sense and Sensibility", from LibriVox's public-domain recording.
@@ -19,6 +19,9 @@ const SPEECH: &[u8] = include_bytes!("speech.ogg");
 
 /// Patches or frames in all: as many as the inputs of a usual tower's widest layer.
 const TOWER_ROWS: usize = 3072;
+/// Inputs, however many rows each has. A decoder that is asked about them needs more variety than the tower does.
+const FEWEST: usize = 4;
+const FEWEST_FOR_A_DECODER: usize = 8;
 const SEED: u64 = 2;
 
 pub struct Media {
@@ -30,20 +33,28 @@ pub struct Media {
 impl Media {
     /// `None` for a model that takes only text. Reads the files now, so that a bad one is refused before the long work.
     pub fn choose(checkpoint: &Checkpoint, model: &Model, files: &[MediaFile]) -> Result<Option<Self>> {
-        let attending = model.methods[0].nodes.iter().find(|node| matches!(node.op, Op::Attention(_)));
-        let Some(Rows::Fixed(rows)) = attending.map(|node| node.rows) else {
+        let rows_attending =
+            |tower: &Graph| match tower.nodes.iter().find(|node| matches!(node.op, Op::Attention(_)))?.rows {
+                Rows::Fixed(rows) => Some(rows),
+                _ => None,
+            };
+        let Some((rows, argument)) =
+            model.tower().and_then(|(tower, argument)| Some((rows_attending(tower)?, argument)))
+        else {
             let hint = "leave `calibration_media` out, or give `calibration_text`";
             return files
                 .first()
                 .map_or(Ok(None), |file| Err(Error::new(&file.path, "the model takes only text", hint)));
         };
-        let count = TOWER_ROWS.div_ceil(rows).clamp(4, 128);
+        let fewest =
+            if matches!(model.interface, Interface::VisionLanguage { .. }) { FEWEST_FOR_A_DECODER } else { FEWEST };
+        let count = TOWER_ROWS.div_ceil(rows).clamp(fewest, 128);
         let chosen = thin(files.iter().collect(), |_| 1, count);
-        let (mut random, width) = (ChaCha8Rng::seed_from_u64(SEED), model.methods[0].nodes[0].width);
+        let (mut random, width) = (ChaCha8Rng::seed_from_u64(SEED), argument.width);
 
         let mut inputs: Vec<Vec<f32>> = Vec::new();
         let own;
-        if let Op::Input(Port::Image { size, white }) = model.methods[0].nodes[0].op {
+        if let Op::Input(Port::Image { size, white }) = argument.op {
             let framing = Framing::read(&checkpoint.folder, size)?;
             let scaled = |image: Image| image.planes().iter().map(|value| value * f32::from(white) / 255.0).collect();
             for file in chosen {

@@ -4,6 +4,7 @@
 //! Then `fit` rounds it layer by layer, each making up for the errors of those before.
 //! An image or audio tower goes before that, through `guide`, which trusts its inputs less.
 
+mod conversation;
 mod feed;
 mod fit;
 mod guide;
@@ -26,15 +27,15 @@ use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::eval::Batch;
 use crate::graph::{Model, Weight};
-use crate::lower::Quantized;
+use crate::quant::Quantized;
 
 /// What a model is calibrated on: its first method on the media, and its last on the text.
-pub struct Source {
+pub struct Inputs {
     media: Option<Media>,
     text: Option<Text>,
 }
 
-impl Source {
+impl Inputs {
     pub fn choose(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Self> {
         let (own_text, takes_text) = (options.calibration_text.as_deref(), model.interface.max_tokens().is_some());
         if own_text.is_some() && !takes_text {
@@ -48,18 +49,18 @@ impl Source {
     }
 }
 
-pub fn calibrate(quantized: &mut Quantized, source: Source, progress: &dyn Progress) -> Result<CalibrationRecord> {
+pub fn calibrate(quantized: &mut Quantized, inputs: Inputs, progress: &dyn Progress) -> Result<CalibrationRecord> {
     let mut record = CalibrationRecord { text: None, tokens: 0, media: None, cpu: cpu() };
     let Quantized { model, plan, rounded } = quantized;
     let mut feed = Feed::default();
-    if let Some(media) = source.media {
+    if let Some((media, (tower, _))) = inputs.media.zip(model.tower()) {
         let batch = Batch::default().with(media.inputs);
-        let (layers, sensed) = guide::round_layers(&model.methods[0], &model.weights, plan, &batch, progress)?;
+        let (layers, sensed) = guide::round_layers(tower, &model.weights, plan, &batch, progress)?;
         rounded.extend(layers);
         (feed.sensed, record.media) = (Some(Arc::new(sensed)), Some(media.record));
     }
-    if let Some(text) = source.text {
-        let (texts, text) = text.texts(model, &feed, progress)?;
+    if let Some(text) = inputs.text {
+        let (texts, text) = text.texts(model, &mut feed, progress)?;
         let (batch, last) = (feed.batch(model, &texts, 0)?, model.methods.len() - 1);
         let Model { methods, weights, .. } = model;
         // The ends of a rotation are matrices of their own, for which a GGUF file has no place.

@@ -43,7 +43,7 @@ pub fn rotate_residual_stream(graph: &mut Graph, weights: &mut Weights, plan: &m
     // The later one first, so that the other's number stays valid.
     for (after, name, matrix) in [(stream.exit, "unrotate", inverse), (stream.entry, "rotate", (*rotation).clone())] {
         let weight = weights.add(Weight::auxiliary(name, matrix));
-        plan.add(weight, Precision::Fp16);
+        plan.set(weight, Precision::Fp16);
         graph.insert(Node::after(after, graph, Op::Linear { weight, bias: None }), |_| true);
     }
 }

@@ -13,16 +13,16 @@ use crate::math;
 
 pub const SEED: u64 = 1;
 
-/// Samples `count` texts of `length` tokens side by side, at temperature 1.
-pub fn write_texts(
-    model: &Model,
-    feed: &Feed,
-    prefix: Option<u32>,
-    [count, length]: [usize; 2],
-    progress: &dyn Progress,
-) -> Result<Vec<Vec<u32>>> {
-    let graph = &model.methods[model.methods.len() - 1];
-    let vocabulary = graph.nodes[graph.nodes.len() - 1].width;
+/// What the model is given of a text. It writes the rest.
+pub struct Script {
+    pub opening: Vec<u32>,
+    /// What comes after each reply that the model ends.
+    pub follow_ups: Vec<Vec<u32>>,
+}
+
+/// Scripts that give no more than a token or two. `prefix` is what the tokenizer puts before every text.
+pub fn openings(model: &Model, prefix: Option<u32>, count: usize) -> Vec<Script> {
+    let vocabulary = model.methods[model.methods.len() - 1].result_shape().1;
     let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
     let mut random = ChaCha8Rng::seed_from_u64(SEED);
     // From its start token alone a chat model writes only chat, so most texts open with a common word:
@@ -32,7 +32,21 @@ pub fn write_texts(
         Some(start) if transcribes || index.is_multiple_of(4) => vec![start],
         _ => prefix.into_iter().chain([random.random_range(common.clone())]).collect(),
     };
-    let mut texts: Vec<Vec<u32>> = (0..count).map(opening).collect();
+    (0..count).map(opening).map(|opening| Script { opening, follow_ups: Vec::new() }).collect()
+}
+
+/// Continues each script to `length` tokens, side by side, at temperature 1.
+pub fn write_texts(
+    model: &Model,
+    feed: &Feed,
+    scripts: Vec<Script>,
+    length: usize,
+    progress: &dyn Progress,
+) -> Result<Vec<Vec<u32>>> {
+    let graph = &model.methods[model.methods.len() - 1];
+    let mut random = ChaCha8Rng::seed_from_u64(SEED + 1);
+    let (mut texts, mut follow_ups): (Vec<_>, Vec<_>) =
+        scripts.into_iter().map(|script| (script.opening, script.follow_ups.into_iter())).unzip();
 
     let task = progress.start("Sampling calibration text", Some(length as u64 - 1), Unit::Steps);
     let mut cache = Cache::new(length);
@@ -40,12 +54,19 @@ pub fn write_texts(
         let batch = feed.batch(model, &texts.iter().map(|text| vec![text[position]]).collect::<Vec<_>>(), position)?;
         let mut chances = Run::new(graph, &batch, Some(&mut cache)).complete(graph, &model.weights)?;
         chances.update_rows(|_, row| math::softmax(row, 1.0));
-        for (text, chances) in texts.iter_mut().zip(chances.iter_rows()).filter(|(text, _)| text.len() == position + 1)
-        {
-            text.push(draw(chances, random.random()));
+        for ((text, follow_ups), chances) in texts.iter_mut().zip(&mut follow_ups).zip(chances.iter_rows()) {
+            if text.len() == position + 1 {
+                let token = draw(chances, random.random());
+                text.push(token);
+                if matches!(&model.interface, Interface::VisionLanguage { stop_tokens, .. } if stop_tokens.contains(&token))
+                {
+                    text.extend(follow_ups.next().unwrap_or_default());
+                }
+            }
         }
         task.advance(1);
     }
+    texts.iter_mut().for_each(|text| text.truncate(length));
     Ok(texts)
 }
 

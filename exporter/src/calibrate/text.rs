@@ -1,14 +1,19 @@
 //! The text to calibrate on: the user's, our own, or what a decoder writes by itself.
 
+use std::ops::Range;
+
 use modelcut_artifacts::progress::Progress;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{CalibrationText, Interface};
-use tokenizers::{Encoding, Tokenizer, TruncationDirection};
+use tokenizers::{Encoding, TruncationDirection};
 
+use super::conversation::Conversations;
 use super::feed::Feed;
-use super::sample;
+use super::sample::{self, Script};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
+use crate::eval::FEW_ROWS;
 use crate::graph::Model;
 
 /// One passage a line, on many subjects and in several languages. No test or benchmark uses it.
@@ -19,90 +24,117 @@ const DECODER_TOKENS: usize = SAMPLED_TEXTS * SAMPLED_LENGTH;
 /// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
 const SAMPLED_TEXTS: usize = 48;
 const SAMPLED_LENGTH: usize = 170;
+/// A shorter context gets no more texts: a step of sampling would then hold the whole output projection in memory.
+const SHORTEST_SAMPLE: usize = DECODER_TOKENS.div_ceil(FEW_ROWS);
+/// Of those, what a model that sees spends on talking about images.
+const CONVERSED_TOKENS: usize = DECODER_TOKENS / 4 * 3;
 /// Half of a transcriber's text is its own transcripts. The other half keeps its other languages in view.
 const TRANSCRIBED_TOKENS: usize = 2048;
 /// With less, fitting to the text does more harm than good.
 const FEWEST_TOKENS: usize = 512;
 const LONGEST_TEXT: usize = 256;
 
-pub enum Text {
-    Given(Vec<Vec<u32>>, CalibrationText),
-    /// The model is to write it, with this token before each text if its tokenizer puts one there.
-    Sampled {
-        prefix: Option<u32>,
-    },
+pub struct Text {
+    /// What the model is to write. It comes first, so that each text meets the image or clip that it was written for.
+    scripts: Vec<Script>,
+    /// How many of those hold an image, and at which positions.
+    viewers: (usize, Range<usize>),
+    given: Vec<Vec<u32>>,
+    record: CalibrationText,
 }
 
 impl Text {
     /// Tokenizes any text now, so that a bad one is refused before the long work starts.
     pub fn choose(checkpoint: &Checkpoint, model: &Model, own: Option<&str>) -> Result<Self> {
-        let tokenizer_path = checkpoint.folder.join("tokenizer.json");
-        let failed = |error| Error::new(&tokenizer_path, format!("cannot tokenize: {error}"), "check the tokenizer");
-        let is_decoder = !matches!(model.interface, Interface::TextEmbedding { .. });
-        let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
-        if is_decoder && !transcribes && own.is_none() {
-            let empty = checkpoint.tokenizer.as_ref().map(|tokenizer| tokenizer.encode("", true)).transpose();
-            let prefix = empty.map_err(failed)?.and_then(|empty| empty.get_ids().first().copied());
-            return Ok(Self::Sampled { prefix });
-        }
-        let Some(tokenizer) = &checkpoint.tokenizer else {
-            let hint = "save the tokenizer with the model, or set the calibration to none";
-            return Err(Error::new(&tokenizer_path, "it is missing, and calibration needs it", hint));
+        let count = |tokens: usize| tokens / sampled_length(model).max(SHORTEST_SAMPLE);
+        let (mut scripts, mut viewers) = (Vec::new(), (0, 0..0));
+        let budget = match &model.interface {
+            Interface::TextEmbedding { .. } => ENCODER_TOKENS,
+            Interface::SpeechToText { .. } => {
+                scripts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
+                TRANSCRIBED_TOKENS
+            }
+            Interface::VisionLanguage { image_tokens, stop_tokens, .. } => {
+                let conversations =
+                    Conversations::prepare(checkpoint, count(CONVERSED_TOKENS), *image_tokens, stop_tokens)?;
+                viewers = (conversations.scripts.len(), conversations.image);
+                scripts = conversations.scripts;
+                DECODER_TOKENS - CONVERSED_TOKENS
+            }
+            _ => DECODER_TOKENS,
         };
-
-        let lines: Vec<&str> =
-            own.unwrap_or(BUILT_IN).split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
-        let record = match own {
-            Some(_) => CalibrationText::User { sha256: Digest::of(lines.join("\n")) },
-            None => CalibrationText::BuiltIn,
+        let writes_freely =
+            matches!(model.interface, Interface::TextGeneration { .. } | Interface::VisionLanguage { .. });
+        let (given, record) = if writes_freely && own.is_none() {
+            let empty = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
+            let prefix = empty.and_then(|empty| empty.first().copied());
+            scripts.extend(sample::openings(model, prefix, count(budget)));
+            (Vec::new(), CalibrationText::Sampled { seed: sample::SEED })
+        } else {
+            read(checkpoint, model, own, budget)?
         };
-        let budget = match (transcribes, is_decoder) {
-            (true, _) => TRANSCRIBED_TOKENS,
-            (_, true) => DECODER_TOKENS,
-            _ => ENCODER_TOKENS,
-        };
-        let cutter = Cutter { tokenizer, longest: longest_text(model) };
-        let running = cutter.windows(&spread(passages(&lines), budget)).map_err(failed)?;
-        let count = running.iter().map(Vec::len).sum::<usize>();
-        if count < FEWEST_TOKENS && own.is_some() {
-            let cause = format!("the calibration text has only {count} tokens");
-            let hint = format!("give at least {FEWEST_TOKENS} tokens, better {budget}, or leave the text out");
-            return Err(Error::new(&checkpoint.folder, cause, hint));
-        }
-        if is_decoder {
-            return Ok(Self::Given(within(running, budget), record));
-        }
-        // An embedder meets documents, sentences and bare phrases, and treats them differently.
-        let lines = spread(lines.iter().flat_map(|line| passages(&[line])).collect(), budget);
-        let mut texts = within(running, budget / 4);
-        texts.extend(within(cutter.windows(&lines).map_err(failed)?, budget / 2));
-        texts.extend(within(cutter.windows(&phrases(&lines)).map_err(failed)?, budget / 4));
-        Ok(Self::Given(texts, record))
+        Ok(Self { scripts, viewers, given, record })
     }
 
+    /// Has the model write its part, and tells `feed` where the images go.
     pub(super) fn texts(
         self,
         model: &Model,
-        feed: &Feed,
+        feed: &mut Feed,
         progress: &dyn Progress,
     ) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
-        let sample = |prefix, tokens: usize, length: usize| {
-            let length = longest_text(model).min(length);
-            sample::write_texts(model, feed, prefix, [tokens / length, length], progress)
+        (feed.viewers, feed.image) = self.viewers;
+        let mut texts = match self.scripts.is_empty() {
+            true => Vec::new(),
+            false => sample::write_texts(model, feed, self.scripts, sampled_length(model), progress)?,
         };
-        match self {
-            Self::Given(mut texts, record) => {
-                if matches!(model.interface, Interface::SpeechToText { .. }) {
-                    // First, so that each meets the clip that it was written for.
-                    texts.splice(..0, sample(None, TRANSCRIBED_TOKENS, SAMPLED_LENGTH / 2)?);
-                }
-                Ok((texts, record))
-            }
-            Self::Sampled { prefix } => {
-                Ok((sample(prefix, DECODER_TOKENS, SAMPLED_LENGTH)?, CalibrationText::Sampled { seed: sample::SEED }))
-            }
-        }
+        texts.extend(self.given);
+        Ok((texts, self.record))
     }
+}
+
+fn sampled_length(model: &Model) -> usize {
+    let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
+    longest_text(model).min(if transcribes { SAMPLED_LENGTH / 2 } else { SAMPLED_LENGTH })
+}
+
+/// About `budget` tokens of the user's text, or of our own.
+fn read(
+    checkpoint: &Checkpoint,
+    model: &Model,
+    own: Option<&str>,
+    budget: usize,
+) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
+    let tokenizer_path = checkpoint.folder.join("tokenizer.json");
+    let failed = |error| Error::new(&tokenizer_path, format!("cannot tokenize: {error}"), "check the tokenizer");
+    let Some(tokenizer) = &checkpoint.tokenizer else {
+        let hint = "save the tokenizer with the model, or set the calibration to none";
+        return Err(Error::new(&tokenizer_path, "it is missing, and calibration needs it", hint));
+    };
+
+    let lines: Vec<&str> =
+        own.unwrap_or(BUILT_IN).split(['\n', '\r']).map(str::trim).filter(|line| !line.is_empty()).collect();
+    let record = match own {
+        Some(_) => CalibrationText::User { sha256: Digest::of(lines.join("\n")) },
+        None => CalibrationText::BuiltIn,
+    };
+    let cutter = Cutter { tokenizer, longest: longest_text(model) };
+    let running = cutter.windows(&spread(passages(&lines), budget)).map_err(failed)?;
+    let count = running.iter().map(Vec::len).sum::<usize>();
+    if count < FEWEST_TOKENS && own.is_some() {
+        let cause = format!("the calibration text has only {count} tokens");
+        let hint = format!("give at least {FEWEST_TOKENS} tokens, better {budget}, or leave the text out");
+        return Err(Error::new(&checkpoint.folder, cause, hint));
+    }
+    if !matches!(model.interface, Interface::TextEmbedding { .. }) {
+        return Ok((within(running, budget), record));
+    }
+    // An embedder meets documents, sentences and bare phrases, and treats them differently.
+    let lines = spread(lines.iter().flat_map(|line| passages(&[line])).collect(), budget);
+    let mut texts = within(running, budget / 4);
+    texts.extend(within(cutter.windows(&lines).map_err(failed)?, budget / 2));
+    texts.extend(within(cutter.windows(&phrases(&lines)).map_err(failed)?, budget / 4));
+    Ok((texts, record))
 }
 
 fn longest_text(model: &Model) -> usize {
@@ -117,15 +149,16 @@ struct Cutter<'a> {
 impl Cutter<'_> {
     /// Each text as one or more inputs that fit the model, special tokens included.
     fn windows(&self, texts: &[impl AsRef<str>]) -> tokenizers::Result<Vec<Vec<u32>>> {
-        let room = self.longest.saturating_sub(self.tokenizer.encode("", true)?.len()).max(1);
+        let room = self.longest.saturating_sub(self.tokenizer.encode("")?.len()).max(1);
         let mut windows = Vec::new();
         for text in texts {
-            let mut first: Encoding = self.tokenizer.encode_fast(text.as_ref(), false)?;
+            let mut first: Encoding = self.tokenizer.library().encode_fast(text.as_ref(), false)?;
             first.truncate(room, 0, TruncationDirection::Right);
             let rest = first.take_overflowing();
             for piece in [first].into_iter().chain(rest).filter(|piece| !piece.is_empty()) {
-                let whole = self.tokenizer.post_process(piece, None, true)?;
-                windows.push(whole.get_ids().iter().copied().take(self.longest).collect());
+                let whole = self.tokenizer.library().post_process(piece, None, true)?;
+                let opening = self.tokenizer.opening_of_template();
+                windows.push(opening.iter().chain(whole.get_ids()).copied().take(self.longest).collect());
             }
         }
         Ok(windows)

@@ -46,6 +46,15 @@ impl Config {
         config
     }
 
+    /// With the keys of `other` in place of its own.
+    pub fn overlaid(mut self, other: &Self) -> Self {
+        if !other.is_empty() {
+            self.values.extend(other.values.clone());
+            self.scope.clone_from(&other.scope);
+        }
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }

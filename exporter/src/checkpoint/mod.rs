@@ -5,8 +5,7 @@ mod tensors;
 
 use std::path::{Path, PathBuf};
 
-use modelcut_manifests::document::Document;
-use tokenizers::Tokenizer;
+use modelcut_artifacts::text::{Tokenizer, read_json};
 
 pub use config::Config;
 pub use tensors::{Stored, Tensors, inside};
@@ -16,6 +15,7 @@ use crate::error::{Error, Result};
 pub struct Checkpoint {
     pub folder: PathBuf,
     pub config: Config,
+    pub model_type: String,
     pub tensors: Tensors,
     /// Absent from a checkpoint that holds only a model; most exports can do without.
     pub tokenizer: Option<Tokenizer>,
@@ -31,12 +31,26 @@ impl Checkpoint {
                 "merge the adapter into the model and save that",
             ));
         }
+        let config = Config::read(&folder.join("config.json"))?;
         Ok(Self {
             folder: folder.to_owned(),
-            config: Config::read(&folder.join("config.json"))?,
+            model_type: config.required("model_type")?,
+            config,
             tensors: Tensors::open(folder)?,
-            tokenizer: read_tokenizer(&folder.join("tokenizer.json"))?,
+            tokenizer: folder.join("tokenizer.json").exists().then(|| Tokenizer::open(folder)).transpose()?,
         })
+    }
+
+    /// The settings of the decoder, which have a section of their own where there is a tower too.
+    pub fn decoder_config(&self) -> Result<Config> {
+        let own = self.config.section("text_config")?;
+        Ok(if own.is_empty() { self.config.clone() } else { own })
+    }
+
+    /// What the names of the decoder's tensors start with. One that was saved without its tower may keep the longer names.
+    pub fn decoder_prefix(&self) -> &'static str {
+        let nested = ["model.language_model", "model.text_model"];
+        nested.into_iter().find(|prefix| self.tensors.has_under(prefix)).unwrap_or("model")
     }
 
     /// A configuration file that a checkpoint may leave out; every key then has its default.
@@ -66,7 +80,7 @@ impl Checkpoint {
 
     /// The caller must keep the `spared` token from the table.
     pub fn check_vocabulary_but(&self, spared: Option<&str>, rows: usize) -> Result<()> {
-        let tokens = self.tokenizer.iter().flat_map(|tokenizer| tokenizer.get_vocab(true));
+        let tokens = self.tokenizer.iter().flat_map(|tokenizer| tokenizer.library().get_vocab(true));
         match tokens.filter(|(text, _)| Some(text.as_str()) != spared).map(|(_, id)| id).max() {
             Some(highest) if highest as usize >= rows => Err(Error::new(
                 &self.folder.join("tokenizer.json"),
@@ -76,23 +90,4 @@ impl Checkpoint {
             _ => Ok(()),
         }
     }
-}
-
-fn read_tokenizer(path: &Path) -> Result<Option<Tokenizer>> {
-    if !path.exists() {
-        return Ok(None);
-    }
-    let invalid = |cause: String| Error::new(path, cause, "download or save the tokenizer again");
-    let bytes = std::fs::read(path).map_err(|error| invalid(error.to_string()))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let mut tokenizer: Tokenizer = text.parse().map_err(|error| invalid(format!("not a tokenizer: {error}")))?;
-    // Saved tokenizers often carry the padding and truncation of their training run.
-    tokenizer.with_padding(None).with_truncation(None).map_err(|error| invalid(error.to_string()))?;
-    Ok(Some(tokenizer))
-}
-
-/// Reads a JSON file that a person may have edited.
-pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
-    serde_json::from_str(Document::read(path)?.text())
-        .map_err(|error| Error::new(path, error, "correct the JSON at that place"))
 }

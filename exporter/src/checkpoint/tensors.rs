@@ -50,6 +50,10 @@ impl Tensors {
         self.stored.contains_key(name)
     }
 
+    pub fn has_under(&self, prefix: &str) -> bool {
+        self.stored.keys().any(|name| name.starts_with(prefix))
+    }
+
     pub fn take(&self, name: &str, shape: &[usize]) -> Result<Stored> {
         let mismatch = "check that config.json belongs to these weights";
         let missing = || Error::new(&self.folder, format!("the checkpoint has no tensor `{name}`"), mismatch);
@@ -65,7 +69,12 @@ impl Tensors {
     }
 
     pub fn vector(&self, name: &str, length: usize) -> Result<Vec<f32>> {
-        self.take(name, &[length])?.read(0..length)
+        self.values(name, &[length])
+    }
+
+    /// All of a small tensor.
+    pub fn values(&self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
+        self.take(name, shape)?.read(0..shape.iter().product())
     }
 
     /// One number, which may be infinite for no bound at all.
@@ -79,9 +88,7 @@ impl Tensors {
 
     /// A small tensor, with a row for each place along its first dimension.
     pub fn matrix(&self, name: &str, shape: &[usize]) -> Result<Matrix> {
-        let tensor = self.take(name, shape)?;
-        let columns = shape[1..].iter().product();
-        Ok(Matrix::new(columns, tensor.read(0..shape[0] * columns)?))
+        Ok(Matrix::new(shape[1..].iter().product(), self.values(name, shape)?))
     }
 
     /// Refuses a tensor that `matters` and that nothing took: the model does something that we do not.

@@ -9,9 +9,10 @@ use std::ops::{Index, Range};
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::graph::{Graph, Op, Port, Rows, Sight, Value, Weights};
+use crate::graph::{Earlier, Graph, Op, Port, Rows, Sight, Value, Weights};
 use crate::math::{self, Matrix};
 pub use attention::Cache;
+pub use ops::FEW_ROWS;
 
 /// Inputs laid end to end, with no padding.
 #[derive(Default)]
@@ -102,7 +103,7 @@ impl<'a> Run<'a> {
                     _ => attention::attend(shape, inputs, &spans(0), &spans(1)),
                 }
             }
-            &Op::Earlier { steps, .. } => match &mut self.cache {
+            &Op::Earlier(Earlier { steps, .. }) => match &mut self.cache {
                 Some(cache) => cache.delay(value, input(0), steps),
                 None => ops::earlier(input(0), &batch.texts, steps),
             },

@@ -12,7 +12,7 @@ use crate::graph::{Activation, Norm, Pooling, Weight};
 use crate::math::{self, Matrix, multiply_into};
 
 /// Up to this many rows, reading the weights costs more than multiplying by them.
-const FEW_ROWS: usize = 128;
+pub const FEW_ROWS: usize = 128;
 
 pub fn positions_after_padding(batch: &Batch, padding: u32) -> Vec<u32> {
     let positions = |text: &Range<usize>| {
@@ -32,6 +32,11 @@ pub fn ends(batch: &Batch, token: u32) -> impl Iterator<Item = usize> {
 pub fn look_up(table: &Weight, ids: &Matrix) -> Result<Matrix> {
     let mut rows = Matrix::zeros(ids.rows(), table.columns);
     for (row, &id) in rows.iter_rows_mut().zip(ids.values()) {
+        if id as usize >= table.rows {
+            return Err(
+                table.error(&format!("has no row for token {id}"), "leave that token out of the calibration text")
+            );
+        }
         row.copy_from_slice(table.read(id as usize..id as usize + 1)?.values());
     }
     Ok(rows)

@@ -5,7 +5,7 @@ use modelcut_manifests::export::{ExportOptions, Interface};
 
 use super::beyond_llama_cpp;
 use super::contents::{Contents, Order};
-use super::graph::{Layer, activates_only_by, operations};
+use super::findings::{Layer, activates_only_by, operations};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::graph::{Activation, Model, Norm, Op, Pooling};
@@ -45,16 +45,13 @@ fn encoder(
     let (pooling, is_normalized) = head(checkpoint, model)?;
     // Its GELU is the one with tanh, which differs from the exact one by less than fp16 does.
     if !activates_only_by(model, &[Activation::Gelu, Activation::GeluTanh]) {
-        return Err(beyond_llama_cpp(
-            &checkpoint.folder.join("config.json"),
-            "an encoder whose activation is not GELU",
-        ));
+        return Err(beyond_llama_cpp(checkpoint, "config.json", "an encoder whose activation is not GELU"));
     }
     let norms: Vec<&Norm> =
         operations(model).filter_map(|op| if let Op::Norm(norm) = op { Some(norm) } else { None }).collect();
     let (&Interface::TextEmbedding { max_tokens, width }, [first_norm, norms @ ..]) = (&model.interface, &norms[..])
     else {
-        return Err(beyond_llama_cpp(&checkpoint.folder, "this encoder"));
+        return Err(beyond_llama_cpp(checkpoint, "config.json", "this encoder"));
     };
 
     let mut file = Contents::new("bert", "model", options.precision);
@@ -92,7 +89,7 @@ fn encoder(
 fn head(checkpoint: &Checkpoint, model: &Model) -> Result<(u32, bool)> {
     let steps: Vec<&Op> = operations(model).skip_while(|op| !matches!(op, Op::Pool(_))).collect();
     let is_normalized = matches!(steps.last(), Some(Op::Normalize));
-    let refuse = |what| Err(beyond_llama_cpp(&checkpoint.folder.join("modules.json"), what));
+    let refuse = |what| Err(beyond_llama_cpp(checkpoint, "modules.json", what));
     match steps[..steps.len() - usize::from(is_normalized)] {
         [Op::Pool(Pooling::Mean)] => Ok((MEAN, is_normalized)),
         [Op::Pool(Pooling::First)] => Ok((FIRST, is_normalized)),

@@ -3,7 +3,7 @@
 use modelcut_artifacts::gguf::{Metadata, TensorType, Value, keys};
 use modelcut_manifests::Precision;
 
-use super::graph::Layer;
+use super::findings::Layer;
 use crate::graph::WeightId;
 
 /// Of the layouts of quantized blocks. It has not changed since 2023.

@@ -3,7 +3,8 @@
 use modelcut_manifests::export::ExportOptions;
 
 use super::contents::{Contents, Order};
-use super::graph::{Attention, Layer};
+use super::findings::{Attention, Layer};
+use crate::arch::rope_parameters;
 use crate::checkpoint::Config;
 use crate::error::Result;
 use crate::graph::Model;
@@ -90,8 +91,7 @@ pub fn set_head_size(file: &mut Contents, size: usize, suffix: &str) {
 
 /// transformers 5 keeps it with the other settings of RoPE, and earlier versions beside them.
 pub fn rope_base(config: &Config, default: f32) -> Result<f32> {
-    let scaling = config.section("rope_scaling")?;
-    let rope = if scaling.is_empty() { config.section("rope_parameters")? } else { scaling };
+    let rope = rope_parameters(config)?;
     rope.positive("rope_theta", Some(config.positive("rope_theta", Some(default))?))
 }
 

@@ -6,7 +6,7 @@ use modelcut_manifests::export::ExportOptions;
 use super::beyond_llama_cpp;
 use super::contents::{Contents, Order};
 use super::decoder::{self, FEED_FORWARD, Take};
-use super::graph::{Attention, Layer, activates_only_by, attentions};
+use super::findings::{Attention, Layer, activates_only_by, attentions};
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
 use crate::graph::{Activation, Model};
@@ -58,7 +58,9 @@ pub fn gemma3(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -
 }
 
 pub fn gemma4(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let (Checkpoint { config, tensors, .. }, attentions) = (checkpoint, attentions(model));
+    let (config, attentions) = (&checkpoint.decoder_config()?, attentions(model));
+    let vector =
+        |name: &str, length| checkpoint.tensors.vector(&format!("{}.{name}", checkpoint.decoder_prefix()), length);
     let reuses = |block: usize| attentions[..block].iter().any(|earlier| earlier.keys == attentions[block].keys);
     let with_keys = (0..attentions.len()).take_while(|&block| !reuses(block)).count();
     // llama.cpp takes the last block with keys for a full one, and the one before it for a sliding one.
@@ -84,14 +86,14 @@ pub fn gemma4(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -
     if own_width > 0 {
         file.layer("per_layer_token_embd", Layer::named(model, "embed_tokens_per_layer")?, Order::Kept);
         file.layer("per_layer_model_proj", Layer::named(model, "per_layer_model_projection")?, Order::Kept);
-        file.vector("per_layer_proj_norm.weight", tensors.vector("model.per_layer_projection_norm.weight", own_width)?);
+        file.vector("per_layer_proj_norm.weight", vector("per_layer_projection_norm.weight", own_width)?);
     }
     for (block, attention) in attentions.iter().enumerate() {
         // The graph's attention divides by the root of a head's size, and llama.cpp's does not.
         add_block(&mut file, model, block, (attention.head_size as f32).sqrt().recip())?;
         decoder::add_block(&mut file, model, block, if block < with_keys { &KEYS } else { &[] })?;
         decoder::add_block(&mut file, model, block, if own_width > 0 { &OWN_EMBEDDING } else { &[] })?;
-        let scale = tensors.vector(&format!("model.layers.{block}.layer_scalar"), 1)?;
+        let scale = vector(&format!("layers.{block}.layer_scalar"), 1)?;
         file.vector(&format!("blk.{block}.layer_output_scale.weight"), scale);
     }
     decoder::end(file, model, "output_norm")
@@ -104,7 +106,7 @@ fn begin(
     options: &ExportOptions,
     attentions: &[Attention],
 ) -> Result<Contents> {
-    let config = &checkpoint.config;
+    let config = &checkpoint.decoder_config()?;
     // The last is the cap on the logits.
     if !activates_only_by(model, &[Activation::GeluTanh, Activation::Tanh]) || config.or("attention_bias", false)? {
         return refuse(checkpoint, "a Gemma with `attention_bias`, or with another activation than gelu_pytorch_tanh");
@@ -151,5 +153,5 @@ fn full_base(config: &Config) -> Result<f32> {
 }
 
 fn refuse(checkpoint: &Checkpoint, what: &str) -> Result<Contents> {
-    Err(beyond_llama_cpp(&checkpoint.folder.join("config.json"), what))
+    Err(beyond_llama_cpp(checkpoint, "config.json", what))
 }

@@ -5,7 +5,7 @@ use modelcut_manifests::export::ExportOptions;
 use super::beyond_llama_cpp;
 use super::contents::Contents;
 use super::decoder::{self, Take};
-use super::graph::attentions;
+use super::findings::attentions;
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::graph::Model;
@@ -32,9 +32,9 @@ const FEED_FORWARD: [(&str, Take, &str); 4] = [
 ];
 
 pub fn lfm2(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let (Checkpoint { config, tensors, .. }, attentions) = (checkpoint, attentions(model));
+    let (config, attentions) = (&checkpoint.decoder_config()?, attentions(model));
     let (width, taps) = (config.size("hidden_size")?, config.size_or("conv_L_cache", 3)?);
-    let refuse = |what: &str| Err(beyond_llama_cpp(&checkpoint.folder.join("config.json"), what));
+    let refuse = |what: &str| Err(beyond_llama_cpp(checkpoint, "config.json", what));
     let Some(attention) = attentions.first().filter(|it| it.heads * it.head_size == width) else {
         return refuse("an LFM2 without attention, or whose `head_dim` is not its width over its heads");
     };
@@ -60,8 +60,9 @@ pub fn lfm2(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> 
     for (block, convolves) in convolves.into_iter().enumerate() {
         decoder::add_block(&mut file, model, block, if convolves { &CONVOLUTION } else { &ATTENTION })?;
         if convolves {
-            let filter = tensors.take(&format!("model.layers.{block}.conv.conv.weight"), &[width, 1, taps])?;
-            file.floats(&format!("blk.{block}.shortconv.conv.weight"), &[taps, width], filter.read(0..width * taps)?);
+            let name = format!("{}.layers.{block}.conv.conv.weight", checkpoint.decoder_prefix());
+            let filter = checkpoint.tensors.values(&name, &[width, 1, taps])?;
+            file.floats(&format!("blk.{block}.shortconv.conv.weight"), &[taps, width], filter);
         }
         decoder::add_block(&mut file, model, block, &FEED_FORWARD)?;
     }

@@ -5,7 +5,7 @@ use modelcut_manifests::export::ExportOptions;
 use super::beyond_llama_cpp;
 use super::contents::Contents;
 use super::decoder::{self, FEED_FORWARD, Take};
-use super::graph::{activates_only_by, attentions};
+use super::findings::{activates_only_by, attentions};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::graph::{Activation, Model};
@@ -29,7 +29,7 @@ fn contents(
     options: &ExportOptions,
 ) -> Result<Contents> {
     let (config, attentions) = (&checkpoint.config, attentions(model));
-    let refuse = |what: &str| Err(beyond_llama_cpp(&checkpoint.folder.join("config.json"), what));
+    let refuse = |what: &str| Err(beyond_llama_cpp(checkpoint, "config.json", what));
     let Some(attention) = attentions.first() else { return refuse("a decoder without attention") };
     if !activates_only_by(model, &[Activation::Silu]) {
         return refuse("a decoder whose `hidden_act` is not silu");

@@ -1,9 +1,7 @@
 //! Lays a file out, then has each thread encode a block of rows and write it to its place.
 
-use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 
 use modelcut_artifacts::AtPath;
 use modelcut_artifacts::gguf::{Layout, Metadata, TensorType};
@@ -12,12 +10,9 @@ use rayon::prelude::*;
 
 use super::contents::{Contents, Order, Tensor};
 use crate::error::Result;
-use crate::graph::WeightId;
-use crate::lower::Quantized;
-use crate::quant;
-
-/// Elements in a block: enough to keep a core busy, few enough to stay in its cache.
-const BLOCK_ELEMENTS: usize = 1 << 16;
+use crate::graph::{BLOCK_ELEMENTS, WeightId};
+use crate::output::Output;
+use crate::quant::{self, Quantized};
 
 /// Some rows of the weight that starts at `start` in the file.
 struct Block {
@@ -28,13 +23,11 @@ struct Block {
     start: u64,
 }
 
-/// Writes to `file`, which errors call `path`.
 pub fn write(
     contents: &Contents,
     vocabulary: &Metadata,
     quantized: &Quantized,
-    file: &File,
-    path: &Path,
+    &Output { ref file, path, .. }: &Output,
     task: &dyn Task,
 ) -> Result<()> {
     let Quantized { model, plan, .. } = quantized;

@@ -10,17 +10,29 @@ use std::ops::{Index, IndexMut};
 use modelcut_manifests::export::Interface;
 
 pub use builder::Builder;
-pub use op::{Activation, Attention, DistanceBias, Gather, HIDDEN, Loudness, Norm, Op, Pooling, Port, Sight};
-pub use weight::{Edit, Weight, WeightId, Weights};
+pub use op::{Activation, Attention, DistanceBias, Earlier, Gather, HIDDEN, Loudness, Norm, Op, Pooling, Port, Sight};
+pub use weight::{BLOCK_ELEMENTS, Edit, Weight, WeightId, Weights};
 
 pub struct Model {
-    /// The checkpoint's `model_type`.
-    pub architecture: String,
     pub interface: Interface,
     /// The token that starts a text, if the checkpoint names one.
     pub start_token: Option<u32>,
     pub weights: Weights,
+    /// In the order in which an input passes through them: a tower, a lookup of tokens, a decoder.
     pub methods: Vec<Graph>,
+}
+
+impl Model {
+    /// Without one, the model is only its matrices, for a runtime that has the graph itself.
+    pub fn has_graph(&self) -> bool {
+        !self.methods.is_empty()
+    }
+
+    /// The method that takes an image or sound, and that argument.
+    pub fn tower(&self) -> Option<(&Graph, &Node)> {
+        let is_sensed = |node: &&Node| matches!(node.op, Op::Input(Port::Image { .. } | Port::Samples));
+        self.methods.iter().find_map(|graph| Some((graph, graph.nodes.iter().find(is_sensed)?)))
+    }
 }
 
 /// One method. Nodes are in an order that can run, and the last is the result.

@@ -43,12 +43,7 @@ pub enum Op {
         high: f32,
     },
     /// `x, positions`: for each token, the row of the token `steps` before it, or zeros if there is none.
-    /// One cache of `context` tokens serves the operations on `x`, none of which has more steps than `reach`.
-    Earlier {
-        steps: usize,
-        reach: usize,
-        context: usize,
-    },
+    Earlier(Earlier),
     /// `x, positions`: in each head, turns element `i` of both halves by `position * frequencies[i]`.
     Rope {
         frequencies: Vec<f32>,
@@ -123,6 +118,14 @@ pub struct Norm {
     pub gain: Vec<f32>,
     pub bias: Option<Vec<f32>>,
     pub epsilon: f32,
+}
+
+/// One cache of `context` tokens serves the operations on a value, none of which has more `steps` than `reach`.
+#[derive(Clone, Copy, Debug)]
+pub struct Earlier {
+    pub steps: usize,
+    pub reach: usize,
+    pub context: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::math::Matrix;
 
 /// Elements in a block of rows: enough to keep a core busy, few enough to stay in its cache.
-const BLOCK_ELEMENTS: usize = 1 << 16;
+pub const BLOCK_ELEMENTS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct WeightId(usize);
@@ -45,7 +45,7 @@ impl IndexMut<WeightId> for Weights {
 
 /// A matrix with a row for each output.
 pub struct Weight {
-    /// The layer's name in the checkpoint.
+    /// The layer's name in the checkpoint, or our own for a matrix that we add.
     pub name: String,
     pub role: WeightRole,
     pub rows: usize,
@@ -66,6 +66,7 @@ enum Source {
 /// A change that is applied whenever a weight is read.
 pub enum Edit {
     ScaleColumns(Vec<f32>),
+    ScaleRows(Vec<f32>),
     /// The layer now reads `rotation * x` where it read `x`.
     RotateInput(Arc<Matrix>),
     /// The layer now writes `rotation * y` where it wrote `y`.
@@ -132,11 +133,15 @@ impl Weight {
                     .for_each(|(row, stored)| row[..width].copy_from_slice(stored));
                 block
             }
-            Source::Computed(values) => values.slice(rows),
+            Source::Computed(values) => values.slice(rows.clone()),
         };
         for edit in &self.edits {
             match edit {
                 Edit::ScaleColumns(factors) => block.scale_columns(factors),
+                Edit::ScaleRows(factors) => {
+                    let rows = block.iter_rows_mut().zip(&factors[rows.clone()]);
+                    rows.for_each(|(row, factor)| row.iter_mut().for_each(|weight| *weight *= factor));
+                }
                 Edit::RotateInput(rotation) => block = Matrix::product(block.view(), rotation.view().transpose()),
                 Edit::RotateOutput(rotation) => block = Matrix::product(rotation.view(), block.view()),
             }

@@ -1,4 +1,4 @@
-//! What lowering keeps track of for any backend, and the operations that always run on the CPU.
+//! What lowering keeps track of for any backend.
 
 use std::collections::BTreeMap;
 
@@ -7,8 +7,7 @@ use modelcut_artifacts::pte::write::{Element, Slot};
 
 use super::emitter::{Backend, Emitter, Tensor};
 use super::store::Store;
-pub use crate::graph::HIDDEN;
-use crate::graph::{DistanceBias, Graph, Node, Port, Rows, WeightId};
+use crate::graph::{Graph, Node, Rows};
 
 pub struct Lowering<'a, 'b, B: Backend> {
     pub e: Emitter<'a, 'b, B>,
@@ -50,7 +49,7 @@ pub enum Shared {
         repeats: usize,
         window: Option<usize>,
     },
-    /// What a cache holds of this tensor, or of one of its heads.
+    /// What a cache holds of this tensor. The number tells its heads or its windows apart.
     Cached(Tensor, usize),
     /// A function of the rotary angles at these positions, with the bits of their frequencies.
     Rotary(&'static str, Tensor, Vec<u32>),
@@ -99,135 +98,5 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
             Rows::PerToken(each) => vec![Fixed(1), UpTo(self.tokens.bound() * each), Fixed(node.width)],
             Rows::Fixed(rows) => vec![Fixed(1), Fixed(rows), Fixed(node.width)],
         }
-    }
-
-    pub fn input(&mut self, port: Port, node: &Node) -> Tensor {
-        let (element, shape) = match port {
-            Port::Tokens | Port::TokensBelow(_) | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
-            Port::Start => (Element::I64, vec![Fixed(1)]),
-            Port::Starts => (Element::I64, vec![self.tokens]),
-            Port::Image { size, .. } => (Element::F32, [1, 3, size.height, size.width].map(Fixed).to_vec()),
-            Port::Samples => (Element::F32, vec![UpTo(node.width)]),
-            Port::Rows => (Element::F32, self.shape_of(node)),
-        };
-        let slot = self.e.method.tensor(element, &shape);
-        self.e.method.input(slot);
-        let input = self.e.outside(&shape, slot);
-        if let Port::TokensBelow(bound) = port {
-            self.e.require_below(input, bound);
-        }
-        if port == Port::Starts { self.e.first(input) } else { input }
-    }
-
-    pub fn positions(&mut self, tokens: Tensor, start: Option<Tensor>) -> Tensor {
-        let (first, count) = (start, self.e.size(tokens, 1));
-        let (start, end) = match start.map(|start| self.e.item(start)) {
-            Some(start) => (start, self.e.int_sum(start, count)),
-            None => (self.e.method.int(0), count),
-        };
-        let positions = self.e.range(start, end, Element::I64, self.tokens);
-        self.spans.insert(positions, Span { start: first, end });
-        positions
-    }
-
-    pub fn positions_after_padding(&mut self, tokens: Tensor, padding: u32) -> Tensor {
-        let e = &mut self.e;
-        let (padding, one, same_type) = (e.method.int(padding.into()), e.method.int(1), e.method.none());
-        let real = e.map("aten::ne.Scalar_out", tokens, &[padding], Element::Bool);
-        let real = e.cast(real, Element::I64);
-        let counted = e.map("aten::cumsum.out", real, &[one, same_type], Element::I64);
-        let real = e.slot(real);
-        let skipping = e.map("aten::mul.out", counted, &[real], Element::I64);
-        e.map("aten::add.Scalar_out", skipping, &[padding, one], Element::I64)
-    }
-
-    pub fn embedding(&mut self, table: WeightId, ids: Tensor) -> Tensor {
-        let table = self.e.store.place(table);
-        self.e.look_up(table, ids)
-    }
-
-    /// An auxiliary matrix, as `[1, rows, columns]`.
-    pub fn table(&mut self, table: WeightId) -> Tensor {
-        let table = self.e.store.place(table);
-        let shape = [1, table.rows, table.columns].map(Fixed);
-        let slot = self.e.method.constant(Element::F32, &shape, table.data);
-        self.e.outside(&shape, slot)
-    }
-
-    /// `[heads, n, n]`, for as many tokens as the method's argument `mask` has.
-    ///
-    /// Each row is a window on the same values, a step further back than the row before it.
-    pub fn distance_bias(&mut self, bias: &DistanceBias, mask: Tensor) -> Tensor {
-        self.once(Shared::DistanceBias, |this| {
-            let (e, tokens, heads, distances) = (&mut this.e, this.tokens, Fixed(bias.heads()), 2 * bias.reach + 1);
-            let values = e.floats_shaped(&bias.values, &[heads, Fixed(distances)]);
-            let (count, zero) = (e.size(mask, 1), e.method.int(0));
-            let windows = e.windows(values, count, 1, &[heads, UpTo(distances), tokens]);
-            let queries = e.range(zero, count, Element::I64, tokens);
-            let (reach, one) = (e.method.int(bias.reach as i64), e.method.int(1));
-            let starts = e.map("aten::rsub.Scalar_out", queries, &[reach, one], Element::I64);
-            e.select(windows, starts)
-        })
-    }
-
-    /// The cache starts with `reach` rows of zeros, and keeps every token, so that a caller may go back to any.
-    pub fn earlier(&mut self, x: Tensor, positions: Tensor, [steps, reach, context]: [usize; 3]) -> Tensor {
-        let (tokens, width) = (self.tokens, self.e.width(x));
-        let shifted = |this: &mut Self, by: usize| {
-            let arguments = [by as i64, 1].map(|value| this.e.method.int(value));
-            this.e.map("aten::add.Scalar_out", positions, &arguments, Element::I64)
-        };
-        let cache = self.once(Shared::Cached(x, 0), |this| {
-            let (places, e) = (shifted(this, reach), &mut this.e);
-            let slot = e.method.state(Element::F32, &[Fixed(reach + context), Fixed(width)]);
-            let (zeros, first) =
-                (e.floats_shaped(&vec![0.0; reach * width], &[Fixed(reach), Fixed(width)]), e.indices(0..reach as i64));
-            let rows = e.rearranged(x, &[tokens, Fixed(width)]);
-            e.put(slot, first, zeros);
-            e.put(slot, places, rows);
-            e.outside(&[Fixed(reach + context), Fixed(width)], slot)
-        });
-        let (places, e) = (shifted(self, reach - steps), &mut self.e);
-        let arguments = [e.slot(cache), e.method.int(0), e.slot(places)];
-        let rows = e.call("aten::index_select.out", &arguments, Element::F32, &[tokens, Fixed(width)]);
-        e.rearranged(rows, &[Fixed(1), tokens, Fixed(width)])
-    }
-
-    pub fn append(&mut self, x: Tensor, columns: &[f32]) -> Tensor {
-        let (e, width) = (&mut self.e, Fixed(columns.len()));
-        let (row, first) =
-            (e.floats_shaped(columns, &[Fixed(1), Fixed(1), width]), e.indices(vec![0; e.shape(x)[1].bound()]));
-        let rows = e.select(row, first);
-        e.joined(&[x, rows])
-    }
-
-    pub fn end_row(&mut self, x: Tensor, tokens: Tensor, token: u32) -> Tensor {
-        let e = &mut self.e;
-        let [token, zero, one] = [token.into(), 0, 1].map(|value| e.method.int(value));
-        let (same_type, keep_axis) = (e.method.none(), e.method.bool(false));
-        let ends = e.map("aten::eq.Scalar_out", tokens, &[token], Element::Bool);
-        let ends = e.cast(ends, Element::I64);
-        let (ends_so_far, ends) = (e.map("aten::cumsum.out", ends, &[one, same_type], Element::I64), e.slot(ends));
-        let ends_before = e.map("aten::sub.out", ends_so_far, &[ends, one], Element::I64);
-        let within = e.map("aten::eq.Scalar_out", ends_before, &[zero], Element::Bool);
-        let within = e.cast(within, Element::I64);
-        // The count of those within stops rising at the row that is wanted.
-        let counted = e.map("aten::cumsum.out", within, &[one, same_type], Element::I64);
-        let counted = e.slot(counted);
-        let index = e.call("aten::argmax.out", &[counted, one, keep_axis], Element::I64, &[Fixed(1)]);
-        let row = e.select(x, index);
-        e.rearranged(row, &[Fixed(1), Fixed(e.width(x))])
-    }
-
-    /// The cosines and sines of each position times each frequency, `[n, 1, frequencies]`.
-    /// The CPU's stay accurate for angles in the thousands.
-    pub fn rotary(&mut self, positions: Tensor, frequencies: &[f32]) -> [Tensor; 2] {
-        ["aten::cos.out", "aten::sin.out"].map(|function| {
-            self.once(Shared::Rotary(function, positions, bytemuck::cast_slice(frequencies).to_vec()), |this| {
-                let (positions, frequencies) = (this.float(positions), this.e.floats(frequencies));
-                let angles = this.e.outer_product(positions, frequencies);
-                this.e.map(function, angles, &[], Element::F32)
-            })
-        })
     }
 }

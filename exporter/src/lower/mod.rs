@@ -1,16 +1,15 @@
 //! From a graph to a file for one backend. Nothing here knows an architecture.
 
+mod cpu;
 mod emitter;
 mod kernels;
 mod lowering;
 mod metadata;
 mod signal;
 mod store;
-mod tiles;
 mod vulkan;
 mod xnnpack;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
@@ -20,20 +19,12 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::ExportOptions;
 
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Model, WeightId};
-use crate::quant::{Encoded, Plan};
+use crate::graph::{Graph, Model};
+use crate::quant::Quantized;
 use store::Store;
 
-/// A model with every decision made.
-pub struct Quantized {
-    pub model: Model,
-    pub plan: Plan,
-    /// The matrices that calibration has rounded. The others are rounded as they are written.
-    pub rounded: BTreeMap<WeightId, Encoded>,
-}
-
 /// Refuses a model that the backend cannot take, or makes its calls shorter so that it can.
-pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
+pub fn admit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) -> Result<()> {
     if !options.on_cpu.is_empty() && options.backend != Backend::Vulkan {
         return Err(Error::new(folder, "only a vulkan variant has parts to keep on the CPU", "leave `on_cpu` out"));
     }

@@ -11,10 +11,10 @@ use modelcut_artifacts::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
-use super::Quantized;
-use super::tiles::{Tile, Tiled};
+use super::vulkan::tiles::{Tile, Tiled};
 use crate::error::Result;
 use crate::graph::{Weight, WeightId};
+use crate::quant::Quantized;
 use crate::quant::{self, Encoded};
 
 /// Blocks that are encoded while the previous ones are written: a few megabytes in flight.

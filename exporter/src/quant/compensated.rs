@@ -8,8 +8,10 @@ use faer::{Mat, Side};
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
-use super::int4::{self, GROUP};
-use super::{Encoded, q4_0};
+use super::Encoded;
+use super::four_bits::{FourBits, GROUP, level};
+use super::int4::Int4;
+use super::q4_0::Q4_0;
 use crate::math::{Matrix, add_scaled, multiply_into, vectorized};
 
 /// Rows that are rounded together, one to a vector lane.
@@ -78,7 +80,10 @@ impl Curvature {
             .map(|rows| {
                 vectorized(
                     #[inline(always)]
-                    || self.round_rows(rows, precision == Precision::Q4_0),
+                    || match precision {
+                        Precision::Q4_0 => self.round_rows::<Q4_0>(rows),
+                        _ => self.round_rows::<Int4>(rows),
+                    },
                 )
             })
             .collect();
@@ -89,17 +94,13 @@ impl Curvature {
     }
 
     #[inline(always)]
-    fn round_rows(&self, rows: &mut [f32], is_gguf: bool) -> Encoded {
+    fn round_rows<Format: FourBits>(&self, rows: &mut [f32]) -> Encoded {
         let width = self.order.len();
         let (height, groups) = (rows.len() / width, width / GROUP);
         let importance = self.importance.as_chunks::<GROUP>().0;
         let mut scales = Vec::with_capacity(height * groups);
         for (group, importance) in rows.as_chunks::<GROUP>().0.iter().zip(importance.iter().cycle()) {
-            scales.push(if is_gguf {
-                q4_0::search_scale(group, importance)
-            } else {
-                int4::search_scale(group, importance)
-            });
+            scales.push(Format::search_scale(group, importance));
         }
 
         // Transposed and ranked: row `rank` holds that column's error in each row of weights.
@@ -117,7 +118,7 @@ impl Curvature {
                 let column = self.order[rank];
                 for (row, (error, owed)) in errors.row_mut(rank).iter_mut().zip(owed).enumerate() {
                     let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / GROUP]);
-                    let rounded = int4::level((*weight + *owed) / scale) * scale;
+                    let rounded = level((*weight + *owed) / scale) * scale;
                     (*error, *weight) = (*weight - rounded, rounded);
                 }
             }
@@ -125,11 +126,7 @@ impl Curvature {
 
         let mut encoded = Encoded::default();
         for (group, &scale) in rows.as_chunks::<GROUP>().0.iter().zip(&scales) {
-            if is_gguf {
-                q4_0::push_group(&mut encoded, group, scale)
-            } else {
-                int4::push_group(&mut encoded, group, scale)
-            }
+            Format::push_group(&mut encoded, group, scale);
         }
         encoded
     }
@@ -168,7 +165,7 @@ mod tests {
         let encoded = Curvature::of(&inputs(10), 0.0).unwrap().round(&mut rounded, Precision::Int4);
         assert_eq!(decode(&encoded), rounded.values());
 
-        let plain = output_error(&inputs(20), &weights, decode(&int4::encode(&weights)));
+        let plain = output_error(&inputs(20), &weights, decode(&Int4::encode(&weights)));
         let compensated = output_error(&inputs(20), &weights, decode(&encoded));
         assert!(compensated < plain / 2.0, "{compensated} against {plain}");
     }

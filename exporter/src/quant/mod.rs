@@ -1,7 +1,9 @@
 //! From floats to the bytes of each precision.
 
+mod bursts;
 mod compensated;
 mod equalize;
+mod four_bits;
 mod int4;
 mod int8;
 mod plan;
@@ -9,19 +11,30 @@ mod q4_0;
 mod q6_k;
 mod q8_0;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 use modelcut_manifests::Precision;
 
+pub use bursts::isolate_bursts;
 pub use compensated::Curvature;
 pub use equalize::equalize_columns;
-pub use int4::GROUP;
+pub use four_bits::GROUP;
 pub use plan::Plan;
 
-use crate::graph::Weight;
+use self::four_bits::FourBits;
+use crate::graph::{Model, Weight, WeightId};
 use crate::math::{self, Matrix};
+
+/// A model with every decision made.
+pub struct Quantized {
+    pub model: Model,
+    pub plan: Plan,
+    /// The matrices that calibration has rounded. The others are rounded as they are written.
+    pub rounded: BTreeMap<WeightId, Encoded>,
+}
 
 /// Rows of a matrix as a file stores them. Blocks of rows concatenate. GGUF keeps its scales among the data.
 #[derive(Clone, Default)]
@@ -41,7 +54,7 @@ pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) ->
 }
 
 /// Rounds each weight by itself. The error is the magnitude of a weight too large for the precision.
-pub fn encode(block: &Matrix, precision: Precision) -> Result<Encoded, f32> {
+fn encode(block: &Matrix, precision: Precision) -> Result<Encoded, f32> {
     let unscaled = |data: &[u8]| Encoded { data: data.to_vec(), scales: Vec::new() };
     // GGUF's scales are fp16 too.
     if matches!(precision, Precision::Fp16 | Precision::Q8_0 | Precision::Q6K | Precision::Q4_0) {
@@ -58,10 +71,10 @@ pub fn encode(block: &Matrix, precision: Precision) -> Result<Encoded, f32> {
             unscaled(bytemuck::cast_slice(&halves))
         }
         Precision::Int8 => int8::encode(block),
-        Precision::Int4 => int4::encode(block),
+        Precision::Int4 => int4::Int4::encode(block),
         Precision::Q8_0 => q8_0::encode(block),
         Precision::Q6K => q6_k::encode(block),
-        Precision::Q4_0 => q4_0::encode(block),
+        Precision::Q4_0 => q4_0::Q4_0::encode(block),
         Precision::Q5K | Precision::Q4K => unreachable!("no backend exports these"),
     })
 }

@@ -68,8 +68,8 @@ impl Plan {
         }
     }
 
-    /// Plans a matrix that was added to the model later.
-    pub fn add(&mut self, weight: WeightId, precision: Precision) {
+    /// Plans a matrix that was added to the model later, or overrules the plan for one.
+    pub fn set(&mut self, weight: WeightId, precision: Precision) {
         self.0.insert(weight, precision);
     }
 

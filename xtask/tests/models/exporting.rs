@@ -137,7 +137,8 @@ fn stop_tokens_are_checked_against_the_tokenizer() {
     let folder = checkpoint(&Tiny::new("llama"));
     let generation = folder.path().join("generation_config.json");
     set_key(&generation, "eos_token_id", json!([tokenizer::ASSISTANT]));
-    let Interface::TextGeneration { stop_tokens, .. } = modelcut_exporter::check(folder.path(), &calibrated()).unwrap()
+    let Interface::TextGeneration { stop_tokens, .. } =
+        modelcut_exporter::preview(folder.path(), &calibrated()).unwrap().interface
     else {
         panic!("a decoder generates text");
     };
@@ -145,7 +146,7 @@ fn stop_tokens_are_checked_against_the_tokenizer() {
 
     set_key(&folder.path().join("tokenizer_config.json"), "eos_token", Value::Null);
     set_key(&folder.path().join("special_tokens_map.json"), "eos_token", json!({ "content": "<|user|>" }));
-    let interface = modelcut_exporter::check(folder.path(), &calibrated()).unwrap();
+    let interface = modelcut_exporter::preview(folder.path(), &calibrated()).unwrap().interface;
     assert!(
         matches!(interface, Interface::TextGeneration { stop_tokens, .. } if stop_tokens == [tokenizer::ASSISTANT, 4])
     );

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use candle_core::{Device, Tensor as Weights};
 use modelcut_artifacts::media::{Audio, Image};
+use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, Interface};
 use modelcut_manifests::manifest::list_calibration_media;
 use modelcut_manifests::{Backend, Precision};
@@ -11,7 +13,7 @@ use modelcut_runtime::{Decoder, Failure, ImageModel, Tensor};
 use serde_json::json;
 
 use crate::exporting::{assert_refused, calibrated, set_key};
-use crate::harness::{Artifact, change_tensors, checkpoint, options, relative_error};
+use crate::harness::{Artifact, assert_passed, change_tensors, checkpoint, options, relative_error};
 use crate::support::{Tiny, tokenizer};
 
 fn stripes(period: usize) -> Image {
@@ -76,6 +78,68 @@ fn clip_needs_to_be_told_which_encoder() {
     };
     assert!(matches!(of(Some(Encoder::Image)), Interface::ImageEmbedding { width: 32, .. }));
     assert!(matches!(of(Some(Encoder::Text)), Interface::TextEmbedding { width: 32, max_tokens: 48 }));
+}
+
+#[test]
+fn a_model_that_sees_can_be_exported_as_its_decoder_alone() {
+    let text_only = ExportOptions { encoder: Some(Encoder::Text), ..options(Precision::Fp32) };
+    for model_type in ["idefics3", "gemma4", "lfm2_vl"] {
+        let artifact = Artifact::with_options(&Tiny::new(model_type), &text_only);
+        assert!(matches!(artifact.export.interface, Interface::TextGeneration { .. }), "{model_type}");
+        assert_passed(model_type, &artifact.smoke());
+
+        // The same without the tower's settings, which is how people take it off.
+        set_key(&artifact.checkpoint.join("config.json"), "vision_config", json!(null));
+        let stripped = Artifact::from_folder(&artifact.checkpoint, &options(Precision::Fp32));
+        assert!(fs::read(&stripped.file).unwrap() == fs::read(&artifact.file).unwrap(), "{model_type}");
+    }
+}
+
+#[test]
+fn a_template_that_takes_only_parts_gets_them_without_a_processor_beside_it() {
+    let folder = checkpoint(&Tiny::new("idefics3"));
+    fs::remove_file(folder.path().join("preprocessor_config.json")).unwrap();
+    let question = [Message { role: Role::User, content: "Paris".to_owned() }];
+    assert!(Tokenizer::open(folder.path()).unwrap().encode_chat(&question).unwrap().contains(&tokenizer::PARIS));
+}
+
+#[test]
+fn a_start_token_that_only_the_chat_template_writes_opens_every_text() {
+    let folder = checkpoint(&Tiny::new("gemma4_text"));
+    let calibrate = || fs::read(&Artifact::from_folder(folder.path(), &calibrated()).file).unwrap();
+    let encode = || Tokenizer::open(folder.path()).unwrap().encode("Paris").unwrap();
+    let before = calibrate();
+    set_key(&folder.path().join("tokenizer.json"), "post_processor", json!(null));
+    assert_eq!(encode(), [tokenizer::BEGIN, tokenizer::PARIS]);
+    assert!(calibrate() == before);
+
+    set_key(&folder.path().join("tokenizer_config.json"), "chat_template", json!("{{ messages[0].content }}"));
+    assert_eq!(encode(), [tokenizer::PARIS]);
+}
+
+#[test]
+fn a_model_that_sees_is_calibrated_with_or_without_a_chat_template() {
+    let folder = checkpoint(&Tiny::new("idefics3"));
+    let asked = Artifact::from_folder(folder.path(), &calibrated());
+    assert_passed("asked about images", &asked.smoke());
+    fs::remove_file(folder.path().join("tokenizer.json")).unwrap();
+    let unasked = Artifact::from_folder(folder.path(), &calibrated());
+    assert!(fs::read(&asked.file).unwrap() != fs::read(&unasked.file).unwrap());
+}
+
+/// With that neuron among them, every other weight of the layer would round to zero.
+#[test]
+fn a_neuron_with_outsized_weights_does_not_spoil_its_layer_in_int8() {
+    let folder = checkpoint(&Tiny::new("vit"));
+    let silent = |length: usize, value: f32| {
+        Weights::from_iter((0..length).map(|i| if i == 5 { value } else { 0.0 }), &Device::Cpu)
+    };
+    change_tensors(folder.path(), "intermediate.dense.bias", |bias| bias + silent(bias.dim(0)?, -1000.0)?);
+    for layer in ["0", "1"] {
+        let name = format!("layer.{layer}.output.dense.weight");
+        change_tensors(folder.path(), &name, |weights| weights.broadcast_add(&silent(weights.dim(1)?, 500.0)?));
+    }
+    assert_passed("bursting", &Artifact::from_folder(folder.path(), &options(Precision::Int8)).smoke());
 }
 
 #[test]

@@ -127,7 +127,10 @@ fn checkpoints_saved_by_transformers_match_it() {
     for (name, tiny) in catalogue() {
         let folder = work.join("original").join(name);
         tiny.write(&folder);
-        inputs.insert(name, input(name, &modelcut_exporter::check(&folder, &options(Precision::Fp32)).unwrap()));
+        inputs.insert(
+            name,
+            input(name, &modelcut_exporter::preview(&folder, &options(Precision::Fp32)).unwrap().interface),
+        );
     }
     fs::write(work.join("inputs.json"), serde_json::to_string(&inputs).unwrap()).unwrap();
     let script = repository().join("peer/tiny_outputs.py");

@@ -15,19 +15,13 @@ use crate::error::Result;
 use crate::graph::{Activation, Builder, Model, Norm, Op, Value};
 
 pub fn gemma3(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    let (gemma, language) = Gemma::third(&checkpoint.config)?;
+    let (gemma, language) = Gemma::third(checkpoint)?;
     language.text_model(checkpoint, request, &gemma)
 }
 
-pub fn gemma4_text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    let (gemma, language) = Gemma::fourth(&checkpoint.config, &checkpoint.config, "model")?;
-    language.text_model(checkpoint, request, &gemma)
-}
-
-/// Text and images. An audio tower is left out.
+/// Text, and images if it has a tower for them. An audio tower is left out.
 pub fn gemma4(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    let config = &checkpoint.config;
-    let (gemma, language) = Gemma::fourth(config, &config.section("text_config")?, "model.language_model")?;
+    let (gemma, language) = Gemma::fourth(checkpoint)?;
     language.vision_model(checkpoint, request, &gemma, |b| {
         let (x, image) = vision::tower(b, checkpoint, gemma.width)?;
         // The decoder scales up every row that it is given, as it must a word's.

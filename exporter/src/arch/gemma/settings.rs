@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::arch::parts::{self, Heads, Language};
-use crate::checkpoint::Config;
+use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
 use crate::graph::Activation;
 
@@ -40,9 +40,10 @@ struct Exception {
 }
 
 impl Gemma {
-    pub fn third(config: &Config) -> Result<(Self, Language)> {
-        let config =
-            config.with_defaults(json!({ "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4 }));
+    pub fn third(checkpoint: &Checkpoint) -> Result<(Self, Language)> {
+        let config = checkpoint
+            .config
+            .with_defaults(json!({ "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4 }));
         config.expect("use_bidirectional_attention", false)?;
         config.expect("attn_logit_softcapping", Value::Null)?;
         let (period, scaling) = (config.size_or("sliding_window_pattern", 6)?, config.section("rope_scaling")?);
@@ -51,23 +52,18 @@ impl Gemma {
         let layer = |slides: bool| {
             let rope = config.section("rope_parameters")?.section(kind(slides))?;
             let theta = config.positive(if slides { "rope_local_base_freq" } else { "rope_theta" }, None)?;
-            let theta = rope.positive("rope_theta", Some(theta))?;
-            let frequencies = parts::scaled_frequencies(
-                if slides || scaling.is_empty() { &rope } else { &scaling },
-                theta,
-                heads.size,
-            )?;
+            let rope = if slides { rope } else { rope.overlaid(&scaling) };
+            let frequencies = parts::scaled_frequencies(&rope, theta, heads.size)?;
             Ok(Layer { heads, frequencies, window: window(&config, slides)?, reuses_keys: false, inner })
         };
         let layers = sliding.into_iter().map(layer).collect::<Result<_>>()?;
         let score_scale = config.positive("query_pre_attn_scalar", Some(256.0))?.sqrt().recip();
         let gemma = Self { score_scale, ..Self::with(&config, layers)? };
-        Ok((gemma, Language { tied: config.or("tie_word_embeddings", true)?, config, prefix: "model" }))
+        Ok((gemma, language(checkpoint, config)?))
     }
 
-    /// `own` is the decoder's part of `outer`.
-    pub fn fourth(outer: &Config, own: &Config, prefix: &'static str) -> Result<(Self, Language)> {
-        let config = own.with_defaults(json!({
+    pub fn fourth(checkpoint: &Checkpoint) -> Result<(Self, Language)> {
+        let config = checkpoint.decoder_config()?.with_defaults(json!({
             "sliding_window": 512, "vocab_size_per_layer_input": 262_144,
             "rope_parameters": {
                 "sliding_attention": { "rope_theta": 1e4 },
@@ -110,7 +106,7 @@ impl Gemma {
         if per_layer_width > 0 {
             config.expect("vocab_size_per_layer_input", gemma.vocabulary)?;
         }
-        Ok((gemma, Language { tied: outer.or("tie_word_embeddings", true)?, config, prefix }))
+        Ok((gemma, language(checkpoint, config)?))
     }
 
     fn heads(config: &Config) -> Result<Heads> {
@@ -142,4 +138,8 @@ fn kind(slides: bool) -> &'static str {
 
 fn window(config: &Config, slides: bool) -> Result<Option<usize>> {
     slides.then(|| config.size("sliding_window")).transpose()
+}
+
+fn language(checkpoint: &Checkpoint, config: Config) -> Result<Language> {
+    Ok(Language::new(checkpoint, config, checkpoint.config.or("tie_word_embeddings", true)?))
 }

@@ -1,7 +1,7 @@
 //! What a runner must know to generate text: lengths, and the tokens that start and stop it.
 
+use modelcut_artifacts::text::Tokenizer;
 use serde::Deserialize;
-use tokenizers::Tokenizer;
 
 use super::length_within;
 use crate::arch::Request;
@@ -27,7 +27,7 @@ impl Generation {
     pub fn read(checkpoint: &Checkpoint, config: &Config, request: Request, default_chunk: usize) -> Result<Self> {
         let vocabulary = config.size("vocab_size")?;
         checkpoint.check_vocabulary_but(Some(STRAY_TOKEN), vocabulary)?;
-        let stray = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token_to_id(STRAY_TOKEN));
+        let stray = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token(STRAY_TOKEN));
         let is_guarded = stray.is_some_and(|id| id as usize >= vocabulary);
 
         let context =
@@ -62,10 +62,12 @@ fn stop_tokens(checkpoint: &Checkpoint, [generation, config]: [&Config; 2], voca
     let Some(tokenizer) = &checkpoint.tokenizer else { return Ok(ids) };
 
     let end_token = end_token(checkpoint, tokenizer)?;
-    let added = tokenizer.get_added_tokens_decoder();
+    let added = tokenizer.library().get_added_tokens_decoder();
     if let Some(&id) = ids.iter().find(|&&id| Some(id) != end_token && !added.contains_key(&id)) {
-        let meaning =
-            tokenizer.id_to_token(id).map_or("nothing".to_owned(), |text| format!("the ordinary text {text:?}"));
+        let meaning = tokenizer
+            .library()
+            .id_to_token(id)
+            .map_or("nothing".to_owned(), |text| format!("the ordinary text {text:?}"));
         return Err(source.invalid(KEY, &format!("names token {id}, which is {meaning} to this tokenizer")));
     }
     ids.extend(end_token.filter(|id| !ids.contains(id)));
@@ -91,5 +93,5 @@ fn end_token(checkpoint: &Checkpoint, tokenizer: &Tokenizer) -> Result<Option<u3
         return Ok(None);
     };
     let unknown = || config.invalid("eos_token", &format!("is {text:?}, which tokenizer.json does not have"));
-    tokenizer.token_to_id(&text).map(Some).ok_or_else(unknown)
+    tokenizer.token(&text).map(Some).ok_or_else(unknown)
 }

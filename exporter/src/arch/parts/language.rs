@@ -1,6 +1,6 @@
 //! The methods of a model that writes text, with or without eyes, around a family's own layers.
 
-use modelcut_manifests::export::{ImageSize, Interface, WeightRole};
+use modelcut_manifests::export::{Encoder, ImageSize, Interface, WeightRole};
 
 use super::{Generation, output_projection};
 use crate::arch::Request;
@@ -8,16 +8,16 @@ use crate::checkpoint::{Checkpoint, Config};
 use crate::error::{Error, Result};
 use crate::graph::{Builder, Model, Op, Port, Rows, Value, WeightId, Weights};
 
-const DEFAULT_PREFILL_CHUNK: usize = 128;
+pub const DEFAULT_PREFILL_CHUNK: usize = 128;
 /// Upstream's multimodal runner feeds each piece of a prompt in one call, and runtimes allocate for the longest.
 const DEFAULT_MULTIMODAL_CHUNK: usize = 1024;
 
 /// Where a decoder's settings and tensors are.
 pub struct Language {
     pub config: Config,
-    pub prefix: &'static str,
+    prefix: &'static str,
     /// Whether the word table is also the output projection.
-    pub tied: bool,
+    tied: bool,
 }
 
 /// The tokens of one call.
@@ -43,13 +43,23 @@ pub trait Decoder {
 }
 
 impl Language {
+    /// `config` is the decoder's, with its family's defaults.
+    pub fn new(checkpoint: &Checkpoint, config: Config, tied: bool) -> Self {
+        Self { config, prefix: checkpoint.decoder_prefix(), tied }
+    }
+
+    /// Whether there is a tower, and the user wants it.
+    pub fn sees(checkpoint: &Checkpoint, request: Request) -> bool {
+        checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text)
+    }
+
     pub fn name(&self, part: &str) -> String {
         format!("{}.{part}", self.prefix)
     }
 
     /// `forward`
     pub fn text_model(&self, checkpoint: &Checkpoint, request: Request, decoder: &dyn Decoder) -> Result<Model> {
-        self.config.expect_class(&["ForCausalLM"], "a causal language model")?;
+        Self::expect_generator(checkpoint)?;
         let modules = checkpoint.folder.join("modules.json");
         if modules.exists() {
             let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
@@ -67,10 +77,11 @@ impl Language {
 
         let methods = vec![b.finish("forward", prefill_chunk)];
         let interface = Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
-        Ok(Model { architecture: checkpoint.config.required("model_type")?, interface, start_token, weights, methods })
+        Ok(Model { interface, start_token, weights, methods })
     }
 
     /// `vision_encoder`, `token_embedding` and `text_decoder`. `tower` builds the first, and returns its image's size.
+    /// A model that does not see is a [`Self::text_model`].
     pub fn vision_model(
         &self,
         checkpoint: &Checkpoint,
@@ -78,8 +89,11 @@ impl Language {
         decoder: &dyn Decoder,
         tower: impl FnOnce(&mut Builder) -> Result<ImageSize>,
     ) -> Result<Model> {
-        let Checkpoint { config, tensors, folder, .. } = checkpoint;
-        config.expect_class(&["ForConditionalGeneration"], "a model that generates text")?;
+        if !Self::sees(checkpoint, request) {
+            return self.text_model(checkpoint, request, decoder);
+        }
+        Self::expect_generator(checkpoint)?;
+        let Checkpoint { tensors, folder, .. } = checkpoint;
         let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
             Generation::read(checkpoint, &self.config, request, DEFAULT_MULTIMODAL_CHUNK)?;
         let mut weights = Weights::default();
@@ -107,14 +121,26 @@ impl Language {
         let methods = vec![vision_encoder, token_embedding, b.finish("text_decoder", prefill_chunk)];
         let interface =
             Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens };
-        Ok(Model { architecture: config.required("model_type")?, interface, start_token, weights, methods })
+        Ok(Model { interface, start_token, weights, methods })
     }
 
-    fn embed(&self, b: &mut Builder, decoder: &dyn Decoder, tokens: Value, rows: usize) -> Result<(Value, WeightId)> {
+    pub fn expect_generator(checkpoint: &Checkpoint) -> Result<()> {
+        checkpoint.config.expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")
+    }
+
+    pub fn word_table(&self, b: &mut Builder, rows: usize) -> Result<WeightId> {
         // Of two tied tensors, a checkpoint may have kept either.
         let only_head = self.tied && !b.tensors.has(&self.name("embed_tokens.weight"));
         let name = if only_head { "lm_head".to_owned() } else { self.name("embed_tokens") };
-        let table = b.matrix(&name, WeightRole::Vocabulary, [rows, self.config.size("hidden_size")?])?;
+        b.matrix(&name, WeightRole::Vocabulary, [rows, self.config.size("hidden_size")?])
+    }
+
+    pub fn head(&self, b: &mut Builder, word_table: WeightId) -> Result<WeightId> {
+        output_projection(b, self.tied, "lm_head", word_table)
+    }
+
+    fn embed(&self, b: &mut Builder, decoder: &dyn Decoder, tokens: Value, rows: usize) -> Result<(Value, WeightId)> {
+        let table = self.word_table(b, rows)?;
         let words = b.embed(tokens, table);
         Ok((decoder.extend_embedding(b, self, tokens, words)?, table))
     }
@@ -127,7 +153,7 @@ impl Language {
         at: Place,
     ) -> Result<Value> {
         let last = decoder.last_state(b, self, x, at)?;
-        let head = output_projection(b, self.tied, "lm_head", table)?;
+        let head = self.head(b, table)?;
         let logits = b.project(last, head, None);
         decoder.adjust_logits(b, self, logits)
     }

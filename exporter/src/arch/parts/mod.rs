@@ -13,10 +13,10 @@ use modelcut_manifests::export::WeightRole;
 
 pub use generation::Generation;
 pub use grouped::{Heads, gated};
-pub use language::{Decoder, Language, Place};
+pub use language::{DEFAULT_PREFILL_CHUNK, Decoder, Language, Place};
 pub use mel::log_mel;
 pub use patches::{Patches, Stem};
-pub use rope::{plain_frequencies, rope_frequencies, scaled_frequencies};
+pub use rope::{plain_frequencies, rope_frequencies, rope_parameters, scaled_frequencies};
 pub use sentence::SentenceHead;
 pub use stack::{Names, Stack};
 
@@ -83,7 +83,7 @@ fn equal(a: &Weight, b: &Weight) -> Result<bool> {
 /// An embedder's longest input, which must leave room for text.
 pub fn embedder_length(checkpoint: &Checkpoint, request: Request, default: usize, limit: usize) -> Result<usize> {
     let length = length_within(checkpoint, request.max_tokens, default, limit)?;
-    let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("", true).ok());
+    let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
     match frame.map_or(0, |frame| frame.len()) {
         special if special < length => Ok(length),
         special => {

@@ -5,10 +5,14 @@ use std::f32::consts::TAU;
 use crate::checkpoint::Config;
 use crate::error::Result;
 
-pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
-    // transformers 5 gathers everything in `rope_parameters`; `rope_scaling` still wins where both exist.
+/// transformers 5 gathers everything in `rope_parameters`; `rope_scaling` still wins where both exist.
+pub fn rope_parameters(config: &Config) -> Result<Config> {
     let scaling = config.section("rope_scaling")?;
-    let rope = if scaling.is_empty() { config.section("rope_parameters")? } else { scaling };
+    if scaling.is_empty() { config.section("rope_parameters") } else { Ok(scaling) }
+}
+
+pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
+    let rope = rope_parameters(config)?;
     config.expect("rope_interleaved", false)?;
     config.expect("partial_rotary_factor", 1.0)?;
     scaled_frequencies(&rope, config.positive("rope_theta", Some(10_000.0))?, head_size)

@@ -8,9 +8,10 @@ use serde_json::{Value as Json, json};
 
 use super::embedder_length;
 use crate::arch::Request;
-use crate::checkpoint::{Checkpoint, Config, Tensors, inside, read_json};
+use crate::checkpoint::{Checkpoint, Config, Tensors, inside};
 use crate::error::{Error, Result};
 use crate::graph::{Activation, Builder, Op, Pooling, Value, Weight};
+use modelcut_artifacts::text::read_json;
 
 /// Each pooling mode's name, and its flag in older files, in the order that flags are concatenated.
 const POOLING_MODES: [(&str, &str, Option<Pooling>); 6] = [
@@ -141,7 +142,7 @@ fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
 
     // The bundle ships the tokenizer as it is, so it must do any lower-casing itself.
     if let Some(tokenizer) = &checkpoint.tokenizer {
-        let ids = |text| tokenizer.encode(text, false).ok().map(|encoding| encoding.get_ids().to_vec());
+        let ids = |text| tokenizer.encode_plain(text).ok();
         if ids("The QUICK Fox") != ids("the quick fox") {
             encoder.expect("do_lower_case", false)?;
         }

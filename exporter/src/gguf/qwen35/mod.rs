@@ -1,56 +1,24 @@
 //! Qwen3.5, in which most blocks mix tokens by a gated delta rule. It has no graph here, so nothing calibrates it.
 
+mod matrices;
 mod projector;
+mod settings;
 
 use modelcut_artifacts::gguf::Value;
-use modelcut_manifests::export::{ExportOptions, Interface, WeightRole};
-use serde_json::json;
+use modelcut_manifests::export::ExportOptions;
 
-use super::beyond_llama_cpp;
-use super::contents::{Contents, Order, Tiling};
+pub use self::matrices::model;
+use self::settings::Qwen;
+use super::contents::{Contents, Order};
 use super::decoder::{self, Take};
-use crate::arch::{Generation, Request, layer_types};
-use crate::checkpoint::{Checkpoint, Config};
+use crate::arch::{Language, rope_parameters};
+use crate::checkpoint::Checkpoint;
 use crate::error::Result;
-use crate::graph::{Model, Weight, Weights};
-use crate::quant::GROUP;
-
-const PREFILL_CHUNK: usize = 128;
-
-struct Qwen<'a> {
-    checkpoint: &'a Checkpoint,
-    /// The decoder's own.
-    config: Config,
-    prefix: &'static str,
-    /// For each block, whether it has the delta rule in place of attention.
-    recurs: Vec<bool>,
-    /// How the delta rule's heads of values share those of keys, and the size of each.
-    tiling: Tiling,
-    state_size: usize,
-}
-
-/// Handles to the matrices, with no method that uses them.
-pub fn model(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    let (qwen, mut weights) = (Qwen::read(checkpoint)?, Weights::default());
-    let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens, .. } =
-        Generation::read(checkpoint, &qwen.config, request, PREFILL_CHUNK)?;
-    qwen.add_tables(&mut weights, vocabulary)?;
-    (0..qwen.recurs.len()).try_for_each(|block| qwen.add_matrices(&mut weights, block))?;
-
-    let interface = if qwen.sees() {
-        let width = qwen.config.size("hidden_size")?;
-        let (image, image_tokens) = projector::add_matrices(checkpoint, &mut weights, width)?;
-        Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens }
-    } else {
-        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }
-    };
-    let architecture = checkpoint.config.required("model_type")?;
-    Ok(Model { architecture, interface, start_token, weights, methods: Vec::new() })
-}
+use crate::graph::Model;
 
 pub fn contents(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
     let qwen = Qwen::read(checkpoint)?;
-    let (config, width) = (&qwen.config, qwen.config.size("hidden_size")?);
+    let (config, width) = (&qwen.language.config, qwen.language.config.size("hidden_size")?);
     let mut file = decoder::begin("qwen35", config, model, options)?;
     qwen.set_sizes(&mut file)?;
     for (block, &recurs) in qwen.recurs.iter().enumerate() {
@@ -75,114 +43,18 @@ pub fn contents(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions)
         decoder::add_block(&mut file, model, block, &decoder::FEED_FORWARD[1..])?;
     }
     // What is left out elsewhere is the head that drafts several tokens at once.
-    checkpoint.tensors.check_all_taken(|name| name.starts_with(&qwen.name("layers.")))?;
+    checkpoint.tensors.check_all_taken(|name| name.starts_with(&qwen.language.name("layers.")))?;
     file.vector("output_norm.weight", qwen.gain("norm", width)?);
     decoder::add_output(&mut file, model);
-    file.projector = qwen.sees().then(|| projector::contents(checkpoint, model, width)).transpose()?.map(Box::new);
+    file.projector =
+        model.interface.image().map(|_| projector::contents(checkpoint, model, width)).transpose()?.map(Box::new);
     Ok(file)
 }
 
-impl<'a> Qwen<'a> {
-    fn read(checkpoint: &'a Checkpoint) -> Result<Self> {
-        let outer = &checkpoint.config;
-        outer.expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")?;
-        let (own, prefix) = match outer.required::<String>("model_type")?.as_str() {
-            "qwen3_5" => (outer.section("text_config")?, "model.language_model"),
-            _ => (outer.clone(), "model"),
-        };
-        let config = own.with_defaults(json!({
-            "head_dim": 256, "num_key_value_heads": 4, "linear_conv_kernel_dim": 4,
-            "linear_key_head_dim": 128, "linear_value_head_dim": 128,
-            "linear_num_key_heads": 16, "linear_num_value_heads": 32,
-        }));
-        config.expect("hidden_act", "silu")?;
-        config.expect("attention_bias", false)?;
-        let period = config.size_or("full_attention_interval", 4)?;
-        let recurs = layer_types(&config, "linear_attention", |block| (block + 1) % period != 0)?;
-
-        let [keys, values, state_size, value_size] =
-            ["linear_num_key_heads", "linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim"]
-                .map(|key| config.size(key));
-        let (keys, values, state_size) = (keys?, values?, state_size?);
-        if value_size? != state_size || !state_size.is_multiple_of(GROUP) || !values.is_multiple_of(keys) {
-            let what = "a delta rule whose heads differ in size, or are no multiple of 32, or share keys unevenly";
-            return Err(beyond_llama_cpp(&checkpoint.folder.join("config.json"), what));
-        }
-        Ok(Self {
-            checkpoint,
-            config,
-            prefix,
-            recurs,
-            tiling: Tiling { groups: keys, members: values / keys },
-            state_size,
-        })
-    }
-
-    fn sees(&self) -> bool {
-        self.prefix != "model"
-    }
-
-    fn name(&self, part: &str) -> String {
-        format!("{}.{part}", self.prefix)
-    }
-
-    /// The rows of all queries and keys of the delta rule, and of all its values.
-    fn mixed_rows(&self) -> (usize, usize) {
-        (2 * self.tiling.groups * self.state_size, self.tiling.heads() * self.state_size)
-    }
-
-    fn add_tables(&self, weights: &mut Weights, vocabulary: usize) -> Result<()> {
-        let (tensors, shape) = (&self.checkpoint.tensors, [vocabulary, self.config.size("hidden_size")?]);
-        let is_tied =
-            self.checkpoint.config.or("tie_word_embeddings", self.config.or("tie_word_embeddings", false)?)?;
-        let head = (!is_tied || tensors.has("lm_head.weight")).then(|| "lm_head".to_owned());
-        for name in [self.name("embed_tokens")].into_iter().chain(head) {
-            weights.add(Weight::stored(
-                &name,
-                WeightRole::Vocabulary,
-                tensors.take(&format!("{name}.weight"), &shape)?,
-                shape,
-            ));
-        }
-        Ok(())
-    }
-
-    fn add_matrices(&self, weights: &mut Weights, block: usize) -> Result<()> {
-        let size = |key| self.config.size(key);
-        let (width, inner, (shared, values)) = (size("hidden_size")?, size("intermediate_size")?, self.mixed_rows());
-        // The rows of a matrix from `tiled` on are those of the values' heads, which are taken in llama.cpp's order.
-        let mut add = |part: &str, [rows, columns]: [usize; 2], tiled: usize| -> Result<()> {
-            let name = self.name(&format!("layers.{block}.{part}"));
-            let tensor = self.checkpoint.tensors.take(&format!("{name}.weight"), &[rows, columns])?;
-            let head = (rows - tiled) / self.tiling.heads();
-            let runs = [(0, tiled)].into_iter().chain(self.tiling.order().map(|index| (tiled + index * head, head)));
-            for (first, count) in runs.filter(|&(_, count)| count > 0) {
-                weights.add(Weight::stored(&name, WeightRole::Layer, tensor.after(first * columns), [count, columns]));
-            }
-            Ok(())
-        };
-        let mut whole =
-            vec![("mlp.gate_proj", [inner, width]), ("mlp.up_proj", [inner, width]), ("mlp.down_proj", [width, inner])];
-        if self.recurs[block] {
-            add("linear_attn.in_proj_qkv", [shared + values, width], shared)?;
-            add("linear_attn.in_proj_z", [values, width], 0)?;
-            add("linear_attn.in_proj_a", [self.tiling.heads(), width], 0)?;
-            add("linear_attn.in_proj_b", [self.tiling.heads(), width], 0)?;
-            whole.push(("linear_attn.out_proj", [width, values]));
-        } else {
-            let (queries, keys) =
-                (size("num_attention_heads")? * size("head_dim")?, size("num_key_value_heads")? * size("head_dim")?);
-            // Each head's query is followed by the gate of its output.
-            whole.extend([("self_attn.q_proj", [2 * queries, width]), ("self_attn.o_proj", [width, queries])]);
-            whole.extend([("self_attn.k_proj", [keys, width]), ("self_attn.v_proj", [keys, width])]);
-        }
-        whole.into_iter().try_for_each(|(part, shape)| add(part, shape, shape[0]))
-    }
-
+impl Qwen<'_> {
     fn set_sizes(&self, file: &mut Contents) -> Result<()> {
-        let Self { config, recurs, tiling, .. } = self;
-        let scaling = config.section("rope_scaling")?;
-        let rope = if scaling.is_empty() { config.section("rope_parameters")? } else { scaling };
+        let Self { language: Language { config, .. }, recurs, tiling, .. } = self;
+        let rope = rope_parameters(config)?;
         ["rope_type", "type"].into_iter().try_for_each(|key| rope.expect(key, "default"))?;
         let turning =
             rope.positive("partial_rotary_factor", Some(config.positive("partial_rotary_factor", Some(0.25))?))?;
@@ -217,7 +89,7 @@ impl<'a> Qwen<'a> {
     fn add_delta_rule(&self, file: &mut Contents, model: &Model, block: usize) -> Result<()> {
         let (tensors, tiling, (shared, values)) = (&self.checkpoint.tensors, self.tiling, self.mixed_rows());
         let (ours, theirs) = (
-            |part: &str| self.name(&format!("layers.{block}.linear_attn.{part}")),
+            |part: &str| self.language.name(&format!("layers.{block}.linear_attn.{part}")),
             |part: &str| format!("blk.{block}.{part}"),
         );
         for (name, source, order) in [
@@ -229,9 +101,8 @@ impl<'a> Qwen<'a> {
         ] {
             file.layer(&theirs(name), decoder::in_block(model, block, &format!("linear_attn.{source}"))?, order);
         }
-        let taps = self.config.size("linear_conv_kernel_dim")?;
-        let filter =
-            tensors.take(&ours("conv1d.weight"), &[shared + values, 1, taps])?.read(0..(shared + values) * taps)?;
+        let taps = self.language.config.size("linear_conv_kernel_dim")?;
+        let filter = tensors.values(&ours("conv1d.weight"), &[shared + values, 1, taps])?;
         let (of_keys, of_values) = filter.split_at(shared * taps);
         file.floats(
             &theirs("ssm_conv1d.weight"),
@@ -249,7 +120,7 @@ impl<'a> Qwen<'a> {
 
     /// The checkpoint stores each less one.
     fn gain(&self, norm: &str, length: usize) -> Result<Vec<f32>> {
-        let stored = self.checkpoint.tensors.vector(&self.name(&format!("{norm}.weight")), length)?;
+        let stored = self.checkpoint.tensors.vector(&self.language.name(&format!("{norm}.weight")), length)?;
         Ok(stored.into_iter().map(|gain| gain + 1.0).collect())
     }
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
 use crate::gguf::contents::{Contents, Order};
-use crate::gguf::graph::Layer;
+use crate::gguf::findings::Layer;
 use crate::graph::{Model, Weight, Weights};
 
 const PREFIX: &str = "model.visual";
@@ -49,9 +49,9 @@ impl Tower {
     }
 
     /// llama.cpp's name for each linear layer, the checkpoint's, and its shape. The last gives the decoder's `width`.
-    fn layers(&self, width: usize) -> Result<Vec<(String, String, [usize; 2])>> {
+    fn layers(&self, width: usize) -> Result<impl Iterator<Item = (String, String, [usize; 2])>> {
         let (own, inner, merged) = (self.width, self.config.size("intermediate_size")?, self.width * MERGED * MERGED);
-        let block = |index: usize| {
+        let block = move |index: usize| {
             [
                 ("attn_qkv", "attn.qkv", [3 * own, own]),
                 ("attn_out", "attn.proj", [own, own]),
@@ -64,7 +64,7 @@ impl Tower {
         };
         let merger = [("mm.0", "linear_fc1", [merged, merged]), ("mm.2", "linear_fc2", [width, merged])]
             .map(|(name, source, shape)| (name.to_owned(), format!("{PREFIX}.merger.{source}"), shape));
-        Ok((0..self.blocks).flat_map(block).chain(merger).collect())
+        Ok((0..self.blocks).flat_map(block).chain(merger))
     }
 }
 
@@ -109,16 +109,15 @@ pub fn contents(checkpoint: &Checkpoint, model: &Model, width: usize) -> Result<
     // llama.cpp convolves each frame by itself.
     let (area, own) = (tower.patch * tower.patch, tower.width);
     let filter = tensors
-        .take(&format!("{PREFIX}.patch_embed.proj.weight"), &[own, CHANNELS, FRAMES, tower.patch, tower.patch])?;
-    let filter = filter.read(0..own * CHANNELS * FRAMES * area)?;
+        .values(&format!("{PREFIX}.patch_embed.proj.weight"), &[own, CHANNELS, FRAMES, tower.patch, tower.patch])?;
     for (frame, name) in ["v.patch_embd.weight", "v.patch_embd.weight.1"].into_iter().enumerate() {
         let planes = filter.chunks(area).skip(frame).step_by(FRAMES).flatten();
         file.floats(name, &[tower.patch, tower.patch, CHANNELS, own], planes.copied().collect());
     }
     file.vector("v.patch_embd.bias", tensors.vector(&format!("{PREFIX}.patch_embed.proj.bias"), own)?);
     let places = tower.grid * tower.grid;
-    let table = tensors.take(&format!("{PREFIX}.pos_embed.weight"), &[places, own])?;
-    file.floats("v.position_embd.weight", &[own, places], table.read(0..places * own)?);
+    let table = tensors.values(&format!("{PREFIX}.pos_embed.weight"), &[places, own])?;
+    file.floats("v.position_embd.weight", &[own, places], table);
 
     for (name, source, [rows, _]) in tower.layers(width)? {
         let bias = tensors.vector(&format!("{source}.bias"), rows)?;

@@ -49,11 +49,11 @@ pub fn describe(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
     };
     let Some((name, ..)) = PRE_TOKENIZERS.iter().find(fits) else {
         let model = if bpe.ignore_merges { "BPE with `ignore_merges`" } else { "BPE" };
-        return Err(vocabulary.unknown(format!("{model} after {}", vocabulary.steps)));
+        return Err(vocabulary.refusal(format!("{model} after {}", vocabulary.steps)));
     };
     vocabulary.choose("gpt2", name);
 
-    let merges = vocabulary.hidden()?.merges;
+    let merges = vocabulary.model_section()?.merges;
     let merges = merges.iter().map(|merge| merge.parts()).map(|(left, right)| format!("{left} {right}"));
     vocabulary.set("merges", Value::Texts(merges.collect()));
     Ok(())

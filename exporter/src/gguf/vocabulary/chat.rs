@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use modelcut_artifacts::gguf::{Metadata, Value, keys};
+use modelcut_artifacts::settings;
 use modelcut_manifests::document::Document;
 use serde::Deserialize;
 
 use crate::checkpoint::Checkpoint;
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const KEY: &str = "chat_template";
 const DEFAULT: &str = "default";
@@ -38,12 +39,12 @@ pub fn describe(metadata: &mut Metadata, checkpoint: &Checkpoint) -> Result<()> 
     Ok(())
 }
 
-/// By name. As in `transformers`, files of their own win over the configuration, and that over `chat_template.json`.
+/// By name: those that a bundle would ship, and any others in files of their own.
 fn templates(checkpoint: &Checkpoint) -> Result<BTreeMap<String, String>> {
-    let mut configured = checkpoint.optional_config("tokenizer_config.json")?.optional(KEY)?;
-    if configured.is_none() {
-        configured = checkpoint.optional_config("chat_template.json")?.optional(KEY)?;
-    }
+    let configured = Option::deserialize(&settings::tokenizer(&checkpoint.folder)?[KEY]).map_err(|error| {
+        let file = checkpoint.folder.join("tokenizer_config.json");
+        Error::new(&file, format!("`{KEY}` is wrong: {error}"), "correct it, or save the tokenizer again")
+    })?;
     let mut templates: BTreeMap<String, String> = match configured {
         None => BTreeMap::new(),
         Some(Configured::One(template)) => BTreeMap::from([(DEFAULT.to_owned(), template)]),
@@ -52,10 +53,8 @@ fn templates(checkpoint: &Checkpoint) -> Result<BTreeMap<String, String>> {
     let additional = fs::read_dir(checkpoint.folder.join("additional_chat_templates")).into_iter().flatten().flatten();
     let additional = additional
         .filter_map(|entry| Some((entry.file_name().to_str()?.strip_suffix(".jinja")?.to_owned(), entry.path())));
-    for (name, file) in additional.chain([(DEFAULT.to_owned(), checkpoint.folder.join("chat_template.jinja"))]) {
-        if file.is_file() {
-            templates.insert(name, Document::read(&file)?.text().replace("\r\n", "\n"));
-        }
+    for (name, file) in additional {
+        templates.insert(name, Document::read(&file)?.text().replace("\r\n", "\n"));
     }
     Ok(templates)
 }

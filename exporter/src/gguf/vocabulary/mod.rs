@@ -15,31 +15,34 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use modelcut_artifacts::gguf::{Metadata, Value, keys};
+use modelcut_artifacts::text::read_json;
 use modelcut_manifests::export::WeightRole;
 use serde::Deserialize;
 use tokenizers::{ModelWrapper, Tokenizer};
 
 use self::steps::Steps;
+use super::other_backends;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;
 
 pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
     let file = checkpoint.folder.join("tokenizer.json");
-    let Some(tokenizer) = &checkpoint.tokenizer else {
+    let Some(whole) = &checkpoint.tokenizer else {
         let hint = "save the tokenizer with the model; `AutoTokenizer.save_pretrained` writes this file";
         return Err(Error::new(&file, "it is missing, and a GGUF file holds its tokenizer", hint));
     };
+    let tokenizer = whole.library();
     // The word table may have more rows than there are tokens.
     let table = model.weights.iter().find(|(_, weight)| weight.role == WeightRole::Vocabulary);
     let rows = table.map_or(0, |(_, table)| table.rows);
     let (tokens, steps) = (tokens(tokenizer, rows), Steps::of(tokenizer));
-    let mut vocabulary = Vocabulary { file, tokenizer, steps, tokens, metadata: Metadata::default() };
+    let mut vocabulary = Vocabulary { checkpoint, file, tokenizer, steps, tokens, metadata: Metadata::default() };
     match tokenizer.get_model() {
         ModelWrapper::BPE(bpe) => {
             let mut affixes = bpe.continuing_subword_prefix.iter().chain(&bpe.end_of_word_suffix);
             if affixes.any(|affix| !affix.is_empty()) || bpe.dropout.is_some_and(|chance| chance > 0.0) {
-                return Err(vocabulary.unknown("BPE with dropout, or with marks on the parts of a word"));
+                return Err(vocabulary.refusal("BPE with dropout, or with marks on the parts of a word"));
             }
             match bpe.byte_fallback && !vocabulary.steps.is_byte_level() {
                 true => sentencepiece::merging(&mut vocabulary, bpe)?,
@@ -48,14 +51,15 @@ pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
         }
         ModelWrapper::Unigram(unigram) => sentencepiece::unigram(&mut vocabulary, unigram)?,
         ModelWrapper::WordPiece(word_piece) => word_piece::describe(&mut vocabulary, word_piece)?,
-        ModelWrapper::WordLevel(_) => return Err(vocabulary.unknown("whole words only")),
+        ModelWrapper::WordLevel(_) => return Err(vocabulary.refusal("whole words only")),
     }
-    special::describe(&mut vocabulary, checkpoint, model)?;
+    special::describe(&mut vocabulary, whole, model)?;
     chat::describe(&mut vocabulary.metadata, checkpoint)?;
     vocabulary.finish()
 }
 
 struct Vocabulary<'a> {
+    checkpoint: &'a Checkpoint,
     file: PathBuf,
     tokenizer: &'a Tokenizer,
     steps: Steps,
@@ -123,27 +127,27 @@ impl Vocabulary<'_> {
     }
 
     /// The parts of the file that the tokenizer library keeps to itself.
-    fn hidden(&self) -> Result<Hidden> {
+    fn model_section(&self) -> Result<ModelSection> {
         #[derive(Deserialize)]
         struct File {
-            model: Hidden,
+            model: ModelSection,
         }
-        let invalid = |cause: &dyn Display| Error::new(&self.file, cause, "download or save the tokenizer again");
-        let bytes = std::fs::read(&self.file).map_err(|error| invalid(&error))?;
-        let file: File = serde_json::from_str(&encoding_rs::UTF_8.decode(&bytes).0).map_err(|error| invalid(&error))?;
-        Ok(file.model)
+        Ok(read_json::<File>(&self.file)?.model)
     }
 
-    fn unknown(&self, what: impl Display) -> Error {
+    fn refusal(&self, what: impl Display) -> Error {
         let cause = format!("llama.cpp is not known to tokenize as this does: {what}");
-        let hint = "a near match would give the model other tokens than it knows; export it for xnnpack or vulkan";
+        let hint = format!(
+            "a near match would give the model other tokens than it knows; {}",
+            other_backends(self.checkpoint)
+        );
         Error::new(&self.file, cause, hint)
     }
 
     fn finish(mut self) -> Result<Metadata> {
         let mut seen = HashSet::new();
         if let Some(twin) = self.tokens.iter().find(|token| !seen.insert(&token.text)) {
-            return Err(self.unknown(format!("two tokens would both be {:?}, on which it aborts", twin.text)));
+            return Err(self.refusal(format!("two tokens would both be {:?}, on which it aborts", twin.text)));
         }
         let (texts, kinds) = std::mem::take(&mut self.tokens).into_iter().map(|it| (it.text, it.kind as i32)).unzip();
         self.metadata.set(keys::TOKENS, Value::Texts(texts));
@@ -153,7 +157,7 @@ impl Vocabulary<'_> {
 }
 
 #[derive(Deserialize)]
-struct Hidden {
+struct ModelSection {
     #[serde(default)]
     merges: Vec<Merge>,
     unk_id: Option<u32>,

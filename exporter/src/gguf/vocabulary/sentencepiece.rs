@@ -21,7 +21,7 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
     let marks_spaces =
         |step: &Step| *step == Step::Replace { pattern: Pattern::String(" ".to_owned()), content: SPACE.to_owned() };
     let adds_space = match &vocabulary.steps.list[..] {
-        _ if bpe.ignore_merges => return Err(vocabulary.unknown("BPE with byte fallback and `ignore_merges`")),
+        _ if bpe.ignore_merges => return Err(vocabulary.refusal("BPE with byte fallback and `ignore_merges`")),
         [Step::Prepend { prepend }, replace] if prepend == SPACE && marks_spaces(replace) => true,
         [replace] if marks_spaces(replace) => false,
         // Gemma's splits at spaces when none is left.
@@ -32,7 +32,7 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
         }
         // With another scheme it adds no space before a space, where llama.cpp would.
         [Step::Metaspace { replacement: '▁', prepend_scheme, split: false }] if prepend_scheme == "never" => false,
-        _ => return Err(vocabulary.unknown(format!("BPE with byte fallback after {}", vocabulary.steps))),
+        _ => return Err(vocabulary.refusal(format!("BPE with byte fallback after {}", vocabulary.steps))),
     };
     vocabulary.choose("llama", "default");
     vocabulary.set("add_space_prefix", adds_space);
@@ -40,10 +40,10 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
     for name in (0..=u8::MAX).map(|byte| format!("<0x{byte:02X}>")) {
         match vocabulary.tokenizer.token_to_id(&name).and_then(|id| vocabulary.tokens.get_mut(id as usize)) {
             Some(token) => token.kind = Kind::Byte,
-            None => return Err(vocabulary.unknown(format!("byte fallback without the token {name}"))),
+            None => return Err(vocabulary.refusal(format!("byte fallback without the token {name}"))),
         }
     }
-    let scores = scores_of_merges(vocabulary, &vocabulary.hidden()?.merges)?;
+    let scores = scores_of_merges(vocabulary, &vocabulary.model_section()?.merges)?;
     // Runs of spaces are added tokens that the merges also make. Only an ordinary token is shown with its spaces.
     let runs = vocabulary.tokens.iter_mut().filter(|token| token.kind == Kind::Added && token.text.contains(SPACE));
     runs.for_each(|token| token.kind = Kind::Normal);
@@ -61,7 +61,7 @@ fn scores_of_merges(vocabulary: &Vocabulary, merges: &[Merge]) -> Result<Vec<f32
     if let Some((left, right)) =
         cuts.find(|cut| known.contains(cut.0) && known.contains(cut.1) && !listed.contains(cut))
     {
-        return Err(vocabulary.unknown(format!("BPE with byte fallback that never merges {left:?} and {right:?}")));
+        return Err(vocabulary.refusal(format!("BPE with byte fallback that never merges {left:?} and {right:?}")));
     }
     let ranked = merges.iter().map(Merge::parts).enumerate().rev();
     let ranks: HashMap<String, usize> = ranked.map(|(rank, (left, right))| ([left, right].concat(), rank)).collect();
@@ -70,7 +70,7 @@ fn scores_of_merges(vocabulary: &Vocabulary, merges: &[Merge]) -> Result<Vec<f32
 
 /// The likeliest cut of a text into tokens, as in XLM-RoBERTa.
 pub fn unigram(vocabulary: &mut Vocabulary, unigram: &Unigram) -> Result<()> {
-    let refusal = vocabulary.unknown(format!("Unigram after {}", vocabulary.steps));
+    let refusal = vocabulary.refusal(format!("Unigram after {}", vocabulary.steps));
     let [cleaning @ .., Step::Metaspace { replacement: '▁', prepend_scheme, .. }] = &vocabulary.steps.list[..] else {
         return Err(refusal);
     };
@@ -92,7 +92,7 @@ pub fn unigram(vocabulary: &mut Vocabulary, unigram: &Unigram) -> Result<()> {
             _ => return Err(refusal),
         }
     }
-    let unknown_token = vocabulary.hidden()?.unk_id;
+    let unknown_token = vocabulary.model_section()?.unk_id;
     if unigram.byte_fallback() || unknown_token.is_none() || (joins_spaces && !adds_space) {
         return Err(refusal);
     }

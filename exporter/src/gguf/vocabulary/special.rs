@@ -1,12 +1,11 @@
 //! The tokens that frame a text, and those that end a reply.
 
 use modelcut_artifacts::gguf::keys;
+use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::export::Interface;
-use serde_json::Value;
 use tokenizers::ModelWrapper;
 
 use super::Vocabulary;
-use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;
 
@@ -16,15 +15,10 @@ const KNOWN_ENDINGS: [&str; 7] =
 /// For the other stop tokens, beside the end of the text.
 const SPARE_ENDINGS: [&str; 2] = ["eot_token_id", "eom_token_id"];
 
-pub fn describe(vocabulary: &mut Vocabulary, checkpoint: &Checkpoint, model: &Model) -> Result<()> {
+pub fn describe(vocabulary: &mut Vocabulary, whole: &Tokenizer, model: &Model) -> Result<()> {
     let (opening, closing) = frame(vocabulary)?;
-    let files =
-        [checkpoint.optional_config("tokenizer_config.json")?, checkpoint.optional_config("special_tokens_map.json")?];
-    let tokenizer = vocabulary.tokenizer;
-    let named = |key: &str| {
-        let entry = files.iter().find_map(|file| file.raw(key))?;
-        entry.get("content").or(Some(entry)).and_then(Value::as_str).and_then(|text| tokenizer.token_to_id(text))
-    };
+    let opening = opening.or(whole.opening_of_template());
+    let (tokenizer, named) = (vocabulary.tokenizer, |key: &str| whole.named_token(key));
     let stop_tokens = match &model.interface {
         Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
             &stop_tokens[..]
@@ -36,7 +30,7 @@ pub fn describe(vocabulary: &mut Vocabulary, checkpoint: &Checkpoint, model: &Mo
     let start = opening.or(named("bos_token")).or(model.start_token).or(end);
     let is_word_piece = matches!(tokenizer.get_model(), ModelWrapper::WordPiece(_));
     if is_word_piece && opening.and(closing).is_none() {
-        return Err(vocabulary.unknown("WordPiece that does not put a token on each side of a text"));
+        return Err(vocabulary.refusal("WordPiece that does not put a token on each side of a text"));
     }
 
     for (key, id) in [(keys::START_TOKEN, start), (keys::END_TOKEN, end)] {
@@ -54,8 +48,8 @@ pub fn describe(vocabulary: &mut Vocabulary, checkpoint: &Checkpoint, model: &Mo
     let others: Vec<u32> = stop_tokens.iter().copied().filter(|&id| Some(id) != end && !is_known(id)).collect();
     if others.len() > SPARE_ENDINGS.len() {
         let cause = format!("a GGUF file has no place for all of the stop tokens {stop_tokens:?}");
-        let hint = "keep three at most in `eos_token_id`, or export the model for xnnpack or vulkan";
-        return Err(Error::new(&checkpoint.folder.join("generation_config.json"), cause, hint));
+        let hint = "keep three at most in `eos_token_id`";
+        return Err(Error::new(&vocabulary.file.with_file_name("generation_config.json"), cause, hint));
     }
     SPARE_ENDINGS.into_iter().zip(others).for_each(|(key, id)| vocabulary.set(key, id));
     Ok(())
@@ -63,12 +57,12 @@ pub fn describe(vocabulary: &mut Vocabulary, checkpoint: &Checkpoint, model: &Mo
 
 /// The tokens that the tokenizer really puts before and after a text, whatever its configuration says.
 fn frame(vocabulary: &Vocabulary) -> Result<(Option<u32>, Option<u32>)> {
-    let framed = vocabulary.tokenizer.encode("a", true).map_err(|error| vocabulary.unknown(error))?;
+    let framed = vocabulary.tokenizer.encode("a", true).map_err(|error| vocabulary.refusal(error))?;
     let (ids, is_added) = (framed.get_ids(), framed.get_special_tokens_mask());
     let before = is_added.iter().take_while(|&&flag| flag == 1).count();
     let after = is_added.iter().skip(before).filter(|&&flag| flag == 1).count();
     if before > 1 || after > 1 {
-        return Err(vocabulary.unknown("more than one special token on a side of a text"));
+        return Err(vocabulary.refusal("more than one special token on a side of a text"));
     }
     Ok((ids.first().copied().filter(|_| before == 1), ids.last().copied().filter(|_| after == 1)))
 }

@@ -13,12 +13,12 @@ pub fn describe(vocabulary: &mut Vocabulary, model: &WordPiece) -> Result<()> {
     ] = vocabulary.steps.list[..]
     else {
         return Err(
-            vocabulary.unknown(format!("WordPiece after {}, or with other settings than BERT's", vocabulary.steps))
+            vocabulary.refusal(format!("WordPiece after {}, or with other settings than BERT's", vocabulary.steps))
         );
     };
     let unknown_token = vocabulary.tokenizer.token_to_id(&model.unk_token);
     if model.continuing_subword_prefix.is_empty() || unknown_token.is_none() {
-        return Err(vocabulary.unknown("WordPiece without a mark on its later pieces, or without an unknown token"));
+        return Err(vocabulary.refusal("WordPiece without a mark on its later pieces, or without an unknown token"));
     }
     vocabulary.choose("bert", "default");
     vocabulary.set("normalizer.lowercase", lowercase);

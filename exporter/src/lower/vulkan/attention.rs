@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
-use super::Lowering;
 use super::cache::Past;
 use super::delegate::Kind;
+use super::{Emitter, Lowering};
 use crate::graph::{Attention, HIDDEN, Node, Sight};
 use crate::lower::emitter::Tensor;
 use crate::lower::lowering::Shared;
@@ -20,7 +20,8 @@ impl Lowering<'_, '_> {
         let mixed = match attention.sight {
             Sight::All => self.attend_to_all(three, attention.heads, None),
             Sight::AllButPadding => {
-                let bias = self.score_bias(attention, inputs[3]);
+                let padding = self.padding_bias(inputs[3]);
+                let bias = self.score_bias(attention, [inputs[3], padding], Emitter::add);
                 self.attend_to_all(three, attention.heads, Some(bias))
             }
             Sight::Past { context, window } => {
@@ -92,15 +93,6 @@ impl Lowering<'_, '_> {
         let scores = bias.map_or(scores, |bias| self.e.add_scaled(bias, scale, scores));
         let weights = self.e.softmax(scores);
         self.e.matmul(weights, v)
-    }
-
-    fn score_bias(&mut self, attention: &Attention, mask: Tensor) -> Tensor {
-        let padding = self.padding_bias(mask);
-        let Some(bias) = &attention.bias else { return padding };
-        self.once(Shared::ScoreBias, |this| {
-            let distance = this.distance_bias(bias, mask);
-            this.e.add(distance, padding)
-        })
     }
 
     /// `[1, n]`: 0 for a token, [`HIDDEN`] for padding.

@@ -11,8 +11,9 @@ use super::pacing::Pace;
 use super::{method, obstacles};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
+use crate::lower::gpu_methods;
 use crate::lower::store::Store;
-use crate::lower::{Quantized, gpu_methods};
+use crate::quant::Quantized;
 
 /// With fewer tokens in a call, reading a prompt is bound by fetching the weights.
 const SMALLEST_CHUNK: usize = 16;

@@ -9,9 +9,9 @@ use rayon::prelude::*;
 use super::delegate::Kind;
 use crate::error::Result;
 use crate::graph::{Attention, Graph, Norm, Op, Sight, Value, Weight, WeightId};
-use crate::lower::Quantized;
 use crate::lower::store::Store;
 use crate::math;
+use crate::quant::Quantized;
 
 /// Half of what fp16 holds, which leaves room for the rounding of weights and sums.
 const LARGEST: f32 = f16::MAX.to_f32_const() / 2.0;

@@ -11,7 +11,7 @@ use super::{Lowering, Pieces};
 use crate::graph::WeightId;
 use crate::lower::emitter::Tensor;
 use crate::lower::lowering::Shared;
-use crate::lower::tiles::Tile;
+use crate::lower::vulkan::tiles::Tile;
 use crate::quant::GROUP;
 
 impl Lowering<'_, '_> {

@@ -16,6 +16,7 @@ mod obstacles;
 mod pacing;
 mod pieces;
 mod rows;
+pub mod tiles;
 
 use std::path::Path;
 
@@ -25,17 +26,18 @@ use modelcut_artifacts::pte::write::Method;
 use modelcut_manifests::export::ExportOptions;
 
 use super::emitter::Tensor;
+use super::gpu_methods;
 use super::store::Store;
-use super::tiles::bands;
-use super::{Quantized, gpu_methods};
 use crate::error::Result;
 use crate::graph::{Graph, Node, Op, Rows};
+use crate::quant::Quantized;
 use delegate::{Kind, Vulkan};
 use fit::Rehearsal;
 pub use fit::fit;
 use halves::Halves;
 use pacing::Pace;
 use pieces::Pieces;
+use tiles::bands;
 
 type Emitter<'a, 'b> = super::emitter::Emitter<'a, 'b, Vulkan>;
 type Lowering<'a, 'b> = super::lowering::Lowering<'a, 'b, Vulkan>;
@@ -108,7 +110,7 @@ impl Lowering<'_, '_> {
             Op::Gather(gather) => self.gather(inputs[0], gather, node),
             Op::Frames { hop } => self.frames(inputs[0], *hop, node),
             Op::Indices(indices) => self.e.indices(indices.iter().map(|&index| index.into())),
-            &Op::Earlier { steps, reach, context } => self.earlier(inputs[0], inputs[1], [steps, reach, context]),
+            Op::Earlier(earlier) => self.earlier(inputs[0], inputs[1], *earlier),
             Op::Columns { start } => self.e.columns(inputs[0], *start, node.width),
             Op::Append(columns) => self.append(inputs[0], columns),
             Op::Concatenate if inputs.iter().all(|&part| self.e.is_outside(part)) => self.e.joined(inputs),

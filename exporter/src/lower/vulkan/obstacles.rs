@@ -4,8 +4,8 @@ use modelcut_manifests::Precision;
 
 use super::pieces::HEIGHT;
 use crate::graph::{Graph, Node, Op, Rows, Sight, Weight};
-use crate::lower::Quantized;
-use crate::lower::tiles::SIDE;
+use crate::lower::vulkan::tiles::SIDE;
+use crate::quant::Quantized;
 
 /// Why the method cannot run on Vulkan at any budget.
 pub fn first(graph: &Graph, quantized: &Quantized) -> Option<String> {
@@ -20,7 +20,9 @@ fn too_wide(node: &Node, graph: &Graph) -> Option<String> {
             return None;
         }
         // These run on the CPU.
-        Op::Input(_) | Op::Embedding(_) | Op::Frames { .. } | Op::Gather(_) | Op::Append(_) => return None,
+        Op::Input(_) | Op::Positions | Op::Embedding(_) | Op::Frames { .. } | Op::Gather(_) | Op::Append(_) => {
+            return None;
+        }
         Op::Concatenate if node.inputs.iter().all(|&part| matches!(graph[part].op, Op::Embedding(_))) => return None,
         Op::Columns { .. } => node.width,
         _ => read.max(node.width),

@@ -5,7 +5,7 @@ use modelcut_artifacts::pte::write::Extent::Fixed;
 
 use super::Emitter;
 use crate::lower::emitter::Tensor;
-use crate::lower::tiles::{SIDE, bands};
+use crate::lower::vulkan::tiles::{SIDE, bands};
 
 /// A value's columns, in the bands of [`bands`]. Most values have one.
 pub type Pieces = Vec<Tensor>;

@@ -4,10 +4,10 @@ use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
 use modelcut_artifacts::pte::write::Element;
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
-use super::Lowering;
-use crate::graph::{Attention, Sight};
+use super::{Emitter, Lowering};
+use crate::graph::{Attention, HIDDEN, Sight};
 use crate::lower::emitter::Tensor;
-use crate::lower::lowering::{HIDDEN, Shared};
+use crate::lower::lowering::Shared;
 
 impl Lowering<'_, '_> {
     pub(super) fn attention(&mut self, attention: &Attention, [q, k, v]: [Tensor; 3], rest: &[Tensor]) -> Tensor {
@@ -16,7 +16,8 @@ impl Lowering<'_, '_> {
         match attention.sight {
             Sight::All => self.attend_to_all(attention.heads, [q, k, v], None),
             Sight::AllButPadding => {
-                let bias = self.score_bias(attention, rest[0]);
+                let padding = self.padding_bias(rest[0]);
+                let bias = self.score_bias(attention, [rest[0], padding], Emitter::add);
                 self.attend_to_all(attention.heads, [q, k, v], Some(bias))
             }
             Sight::Past { context, window } => self.attend_to_past(attention, [q, k, v], rest[0], (context, window)),
@@ -97,15 +98,6 @@ impl Lowering<'_, '_> {
         let scores = bias.map_or(scores, |bias| self.e.add(scores, bias));
         let weights = self.e.unary(NodeKind::XnnSoftmax, scores);
         self.e.matmul(weights, v, false)
-    }
-
-    fn score_bias(&mut self, attention: &Attention, mask: Tensor) -> Tensor {
-        let padding = self.padding_bias(mask);
-        let Some(bias) = &attention.bias else { return padding };
-        self.once(Shared::ScoreBias, |this| {
-            let distance = this.distance_bias(bias, mask);
-            this.e.add(distance, padding)
-        })
     }
 
     /// `[1, n]`: 0 for a token, [`HIDDEN`] for padding.

@@ -56,7 +56,7 @@ impl Lowering<'_, '_> {
                 let raised = self.e.with_scalar(NodeKind::XnnMaximum, inputs[0], low);
                 self.e.with_scalar(NodeKind::XnnMinimum, raised, high)
             }
-            &Op::Earlier { steps, reach, context } => self.earlier(inputs[0], inputs[1], [steps, reach, context]),
+            Op::Earlier(earlier) => self.earlier(inputs[0], inputs[1], *earlier),
             Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
             Op::Attention(attention) => self.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
             Op::SplitHeads { heads } => self.split_heads(inputs[0], *heads),
@@ -86,8 +86,11 @@ impl Lowering<'_, '_> {
     fn norm(&mut self, x: Tensor, norm: &Norm) -> Tensor {
         let e = &mut self.e;
         let (shape, length) = (e.shape(x), norm.gain.len());
-        let mut y =
-            if length == e.width(x) { x } else { e.reshape(x, &[shape[1], Fixed(e.width(x) / length), Fixed(length)]) };
+        let mut y = if length == e.width(x) {
+            x
+        } else {
+            e.reshape(x, &[shape[shape.len() - 2], Fixed(e.width(x) / length), Fixed(length)])
+        };
         if norm.centred {
             let mean = e.row_sums(y, 1.0 / length as f32, None);
             y = e.binary(NodeKind::XnnSubtract, y, mean);

@@ -137,7 +137,7 @@ fn what_llama_cpp_would_compute_differently_is_refused() {
         (Tiny::new("gemma3_text").set("attention_bias", true), "`attention_bias`"),
         (Tiny::new("gemma4_text").set("num_kv_shared_layers", 1), "shared keys"),
         (Tiny::new("lfm2").set("conv_bias", true), "`conv_bias`"),
-        (Tiny::new("mpnet"), "not exported as GGUF"),
+        (Tiny::new("mpnet"), "choose the xnnpack or vulkan backend"),
         (Tiny::new("bert").set("hidden_act", "relu"), "not GELU"),
         (Tiny::new("bert").modules(&[Pooling(&["max_tokens"])]), "any pooling but"),
         (Tiny::new("bert").modules(&[Pooling(&["cls_token", "mean_tokens"])]), "any pooling but"),

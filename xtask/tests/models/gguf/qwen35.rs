@@ -9,7 +9,7 @@ use modelcut_artifacts::gguf::{Header, projector_path};
 use modelcut_artifacts::media::Image;
 use modelcut_manifests::Backend;
 use modelcut_manifests::Precision::{Fp16, Fp32, Q4_0};
-use modelcut_manifests::export::{ExportOptions, ImageSize, LayerPrecision};
+use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_runtime::{Decoder, LanguageModel, Viewer};
 use modelcut_verify::reference;
@@ -64,6 +64,26 @@ fn the_reference_matches_transformers() {
     // In two calls, so that the state and the positions after the image must carry over.
     model.logits(&tokens[..150], 0).unwrap();
     assert!(relative_error(&model.logits(&tokens[150..], 150).unwrap(), &recorded("qwen3_5")) < 1e-4);
+}
+
+#[test]
+fn the_decoder_alone_is_the_same_file_however_it_was_saved() {
+    let folder = checkpoint("qwen3_5");
+    let export = |options| {
+        let artifact = Artifact::from_folder(folder.path(), &options);
+        assert!(!projector_path(&artifact.file).exists());
+        fs::read(&artifact.file).unwrap()
+    };
+    let asked_for = export(ExportOptions { encoder: Some(Encoder::Text), ..options(Fp16) });
+
+    // As `AutoModelForCausalLM` saves a fine-tuned one: the decoder's settings, and the whole model's names.
+    let file = folder.path().join("config.json");
+    let mut whole: serde_json::Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    whole["text_config"]["model_type"] = "qwen3_5_text".into();
+    whole["text_config"]["tie_word_embeddings"] = whole["tie_word_embeddings"].clone();
+    fs::write(&file, whole["text_config"].to_string()).unwrap();
+    assert!(export(options(Fp16)) == asked_for);
+    assert_refused(folder.path(), &harness::options(Fp16), "choose the gguf backend");
 }
 
 #[test]

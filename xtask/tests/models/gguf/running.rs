@@ -8,14 +8,14 @@ use std::sync::LazyLock;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
-use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Backend, Calibration};
 use modelcut_runtime::llama::Llama;
 use serde_json::json;
 
-use super::tokenizers::{Kind, PRE_TOKENIZERS, SMOLLM, UNCASED, edit};
-use super::{checkpoint, options};
+use super::tokenizers::{Kind, PRE_TOKENIZERS, ROWS, SMOLLM, UNCASED, edit};
+use super::{assert_refused, checkpoint, options};
 use crate::catalogue;
 use crate::harness::{Artifact, CACHE, assert_check, assert_failed, assert_passed, repository, scale_tensors};
 use crate::support::Module::Pooling;
@@ -66,6 +66,18 @@ fn with_faulty_gpu(mut artifact: Artifact, fault: &str) -> Artifact {
     artifact.runtime.llama = Some(Llama { runner });
     artifact.limits.compare_vulkan = Some(true);
     artifact
+}
+
+#[test]
+#[ignore = "needs a build of llama.cpp"]
+fn the_decoder_of_a_model_that_sees_passes() {
+    for model_type in ["gemma4", "lfm2_vl"] {
+        let sizes = ["text_config.vocab_size", "text_config.vocab_size_per_layer_input"];
+        let folder = checkpoint(&sizes.iter().fold(Tiny::new(model_type), |tiny, key| tiny.set(key, ROWS)), SMOLLM);
+        assert_refused(folder.path(), &options(Q8_0), "set `encoder` (--encoder) to text");
+        let text_only = ExportOptions { encoder: Some(Encoder::Text), ..options(Q8_0) };
+        assert_passed(model_type, &export_with(folder.path(), &text_only).smoke());
+    }
 }
 
 #[test]

@@ -95,6 +95,9 @@ fn the_frame_follows_the_tokenizer_and_every_stop_token_has_a_place() {
     assert_eq!(file.entry("tokenizer.ggml.add_bos_token"), Some(&Entry::Bool(true)));
 
     edit(&folder.path().join("tokenizer.json"), |tokenizer| tokenizer["post_processor"] = json!(null));
+    // The chat template still opens with it, as Gemma 4's does.
+    assert_eq!(header(folder.path()).entry("tokenizer.ggml.add_bos_token"), Some(&Entry::Bool(true)));
+    edit(&folder.path().join("tokenizer_config.json"), |config| config["chat_template"] = json!(null));
     edit(&folder.path().join("tokenizer_config.json"), |config| config["add_bos_token"] = true.into());
     assert_eq!(header(folder.path()).entry("tokenizer.ggml.add_bos_token"), Some(&Entry::Bool(false)));
 

@@ -19,7 +19,7 @@ use crate::support::Tiny;
 
 /// The message, which `check` and `export` must agree on, and after which no file may exist.
 fn refusal(folder: &Path, options: &ExportOptions) -> String {
-    let (message, out) = (modelcut_exporter::check(folder, options).unwrap_err().to_string(), folder.join("x.pte"));
+    let (message, out) = (modelcut_exporter::preview(folder, options).unwrap_err().to_string(), folder.join("x.pte"));
     assert_eq!(modelcut_exporter::export(folder, options, &out, &Silent).unwrap_err().to_string(), message);
     assert!(!out.exists());
     message
@@ -70,7 +70,7 @@ fn a_model_that_needs_3_6_gb_is_refused_with_what_to_change() {
     // The advice works.
     let memory_mb = NonZeroU32::new(3700).unwrap();
     let raised = ExportOptions { gpu: GpuBudget { memory_mb, ..GpuBudget::PHONE }, ..options(Fp16) };
-    modelcut_exporter::check(folder.path(), &raised).unwrap();
+    modelcut_exporter::preview(folder.path(), &raised).unwrap();
     assert_says(&refusal(folder.path(), &options(Int4)), &["budget is 1200 MB"]);
 }
 
@@ -79,7 +79,10 @@ fn a_decoder_takes_shorter_chunks_rather_than_cuts_unless_the_user_chose_the_chu
     let shape = |options| {
         let (tiny, options) = long_decoder(options);
         let artifact = Artifact::with_options(&tiny, &options);
-        assert_eq!(modelcut_exporter::check(&artifact.checkpoint, &options).unwrap(), artifact.export.interface);
+        assert_eq!(
+            modelcut_exporter::preview(&artifact.checkpoint, &options).unwrap().interface,
+            artifact.export.interface
+        );
         let Interface::TextGeneration { prefill_chunk, .. } = artifact.export.interface else { panic!() };
         (prefill_chunk, Summary::read(&artifact.file).unwrap().delegates().count())
     };
@@ -118,7 +121,7 @@ fn a_tower_that_does_not_fit_can_stay_on_the_cpu() {
         assert_says(&message, &[cause, "keep `vision_encoder` on the CPU with `on_cpu`"]);
         assert!(!message.contains("text_decoder") && !message.contains("max_tokens"), "{message}");
         let advised = ExportOptions { on_cpu: vec!["vision_encoder".to_owned()], ..options };
-        modelcut_exporter::check(folder.path(), &advised).unwrap();
+        modelcut_exporter::preview(folder.path(), &advised).unwrap();
     }
 }
 

@@ -75,6 +75,11 @@ fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> 
             options(precision),
         ),
         ("tiled connector", merging.set("scale_factor", 9), options(precision)),
+        (
+            "wide embeddings",
+            Tiny::new("gemma4").set("text_config.hidden_size_per_layer_input", 832),
+            options(precision),
+        ),
         ("cut embedder", long_embedder(), tight(precision)),
         ("cut decoder", decoder, long),
         (

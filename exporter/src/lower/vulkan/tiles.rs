@@ -7,8 +7,8 @@ use half::bf16;
 use modelcut_artifacts::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 
-use super::store::Placed;
 use crate::graph::Weight;
+use crate::lower::store::Placed;
 use crate::quant::{Encoded, GROUP, encoded_bytes};
 
 /// The most rows or columns in a tile: the side of 2-D texture that Vulkan guarantees.
