@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
@@ -34,6 +35,7 @@ class Cost:
     seconds: float
     megabytes: float
     output: str
+    log: str = ""
 
 
 def measure(command: Command, status: int = 0) -> Cost:
@@ -49,13 +51,22 @@ def measure(command: Command, status: int = 0) -> Cost:
         log.seek(0)
         if child.returncode != status:
             raise SystemExit(f"{' '.join(map(str, command))} ended with {child.returncode}:\n{log.read()[-2000:]}")
-        return Cost(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, output.read())
+        megabytes = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+        return Cost(seconds, megabytes, output.read(), log.read())
 
 
 def typical(command: Command, status: int = 0) -> Cost:
     """For a command that takes a moment: one run to warm the caches, then the median of five."""
     costs = [measure(command, status) for _ in range(6)][1:]
     return Cost(statistics.median(c.seconds for c in costs), max(c.megabytes for c in costs), costs[0].output)
+
+
+def advice(command: Command, pattern: str) -> str:
+    """The first group of `pattern` in the message with which the command is refused."""
+    refusal = measure(command, 2).log
+    if not (found := re.search(pattern, refusal)):
+        raise SystemExit(f"this refusal does not match {pattern}:\n{refusal}")
+    return found[1]
 
 
 @dataclass
@@ -117,9 +128,19 @@ class Bench:
     def gemma(self) -> None:
         folder = self.work / "gemma"
         billions = generated.gemma_4_e2b().write(folder) / 1e9
-        export = self.export(folder, "8da4w", "gemma", "none")
-        cost = measure(export)
+        cost = measure(self.export(folder, "8da4w", "gemma", "none"))
         size = (self.work / "gemma.pte").stat().st_size / 1e9
         name = f"Generated Gemma 4 E2B ({billions:.1f}B) as 8da4w ({size:.1f} GB, {cost.seconds:.0f} s), peak MB"
         self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 2000", cost.megabytes < 2000))
+        self.gemma_on_vulkan(folder)
         shutil.rmtree(folder)
+
+    def gemma_on_vulkan(self, folder: Path) -> None:
+        """Does what each refusal advises, which must end in a file."""
+        export: Command = [*self.export(folder, "8da4w", "gemma_vulkan", "none"), "--backend", "vulkan"]
+        export += ["--on-cpu", advice(export, r"keep `(\w+)` on the CPU")]
+        needed = advice(export, r"(?s)(\d+) MB.*--gpu-memory-mb")
+        cost = measure([*export, "--gpu-memory-mb", str(int(needed) + 1)])
+        (self.work / "gemma_vulkan.pte").unlink()
+        name = f"The same for Vulkan, with its tower on the CPU and the {needed} MB of GPU that it asks for, peak MB"
+        self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 2000", cost.megabytes < 2000))
