@@ -70,6 +70,9 @@ pub struct Failure {
 
 pub fn decide(inputs: Inputs) -> Decision {
     let Inputs { results, rules, band, baseline, models, audits } = inputs;
+    // A release knows its models, and sets any other aside.
+    let mut doubts = if models.is_some() { Vec::new() } else { spelling::of_models(&results.measurements) };
+    doubts.extend(spelling::of_devices(&results.measurements));
     let Evidence { devices, dossiers, set_aside } = Evidence::sift(results, models, rules);
     let model = |dossier: &evidence::Dossier| table::Model {
         name: dossier.model.name.clone(),
@@ -100,6 +103,5 @@ pub fn decide(inputs: Inputs) -> Decision {
     }
     let flips = flip_details.iter().map(|flip| flip.model.clone()).collect();
     let devices = devices.into_iter().map(|device| device.facts).collect();
-    let doubts = spelling::doubts(&results.measurements);
     Decision { version: 1, band, flips, flip_details, devices, comparisons, failures, set_aside, doubts, table }
 }

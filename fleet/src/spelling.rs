@@ -14,9 +14,12 @@ const LONGEST_NAME: usize = 100;
 
 type Name = fn(&Measurement) -> &str;
 
-pub fn doubts(rows: &[Measurement]) -> Vec<String> {
-    let (model, device): (Name, Name) = (|row| &row.model, |row| &row.device);
-    [misspelt("model", rows, model, device), misspelt("device", rows, device, model)].concat()
+pub fn of_models(rows: &[Measurement]) -> Vec<String> {
+    misspelt("model", rows, |row| &row.model, |row| &row.device)
+}
+
+pub fn of_devices(rows: &[Measurement]) -> Vec<String> {
+    misspelt("device", rows, |row| &row.device, |row| &row.model)
 }
 
 /// The rows of one name.
