@@ -34,6 +34,8 @@ pub enum Found {
     Binary(Member),
     /// A small file that the caller asked for by its path.
     Wanted(Member),
+    /// A `.pte` or a GGUF, which is passed by unread.
+    Model { path: String },
     /// Another name for the file at `target`, which is walked too.
     Link { path: String, target: String },
     /// Something that may hold a binary, and that is damaged or in a format that we cannot open.

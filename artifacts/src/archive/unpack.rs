@@ -61,6 +61,10 @@ pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) ->
     unpacker.check_limits(path, result)
 }
 
+fn is_model(head: &[u8]) -> bool {
+    head.starts_with(b"GGUF") || head.get(4..8) == Some(b"ET12")
+}
+
 struct Unpacker<'a, 'w> {
     walker: &'a mut Walker<'w>,
     account: &'a Account,
@@ -92,6 +96,10 @@ impl Unpacker<'_, '_> {
             Format::Other if is_target && head.is_empty() => Err(Stop::Unreadable("it is empty".to_owned())),
             Format::Other if is_target => {
                 Err(Stop::Unreadable("it is neither a native binary nor an archive".to_owned()))
+            }
+            // Whatever is named as a library and is none must still be reported as that.
+            Format::Other if is_model(&head) && impostor::fault(path, &head).is_none() => {
+                self.report(Found::Model { path: path.to_owned() })
             }
             Format::Other if (self.walker.wants)(path) => match size {
                 Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(account.hold(reader, size)?))),

@@ -27,6 +27,8 @@ pub struct Contents {
     pub binaries: Vec<Facts>,
     pub gaps: Vec<Gap>,
     pub metadata: Metadata,
+    /// The paths of its `.pte` and GGUF files.
+    pub models: Vec<String>,
     /// The paths of links, by the path of the file that they lead to.
     pub links: HashMap<String, Vec<String>>,
 }
@@ -98,6 +100,7 @@ impl Contents {
                 let read = self.metadata.add(&member).map(|()| Digest::of(&member.bytes));
                 (member.path, read)
             }
+            Found::Model { path } => return self.models.push(path),
             Found::Link { path, target } => return self.links.entry(target).or_default().push(path),
             Found::Unreadable { path, cause } => (path, Err(cause)),
         };
@@ -146,7 +149,7 @@ impl Contents {
 fn weight(found: &Found) -> usize {
     match found {
         Found::Binary(member) | Found::Wanted(member) => member.bytes.len(),
-        Found::Link { .. } | Found::Unreadable { .. } => 0,
+        Found::Model { .. } | Found::Link { .. } | Found::Unreadable { .. } => 0,
     }
 }
 

@@ -19,6 +19,8 @@ use super::{Facts, Package, Target, lockfile, target};
 
 /// More releases than one app pins. Each costs a round of downloads.
 const MAX_PINS: usize = 8;
+/// How many of a package's own models a report names.
+const MAX_MODELS: usize = 20;
 
 /// Where the things that a target names come from.
 pub struct Sources<'a> {
@@ -122,9 +124,12 @@ impl Scan<'_> {
 
     /// Reads a file or folder, then what the packages in it download at install.
     fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
-        let (Contents { binaries, gaps, metadata, .. }, sha256) = self.read(path, name, skip)?;
+        let (Contents { binaries, gaps, metadata, models, .. }, sha256) = self.read(path, name, skip)?;
         self.binaries.extend(binaries);
         self.gaps.extend(gaps);
+        self.skipped
+            .extend(models.iter().take(MAX_MODELS).map(|path| format!("{path} is a model; check a copy with --model")));
+        self.skipped.extend((models.len() > MAX_MODELS).then(|| format!("{} more models", models.len() - MAX_MODELS)));
         self.doubt_locks(&metadata);
         for root in metadata.artifact_lists.keys().filter(|root| metadata.packages.iter().all(|it| it.root != **root)) {
             let cause =

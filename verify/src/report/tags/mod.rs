@@ -119,8 +119,7 @@ impl TagDiff {
                         self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
                     }
                     _ if old.standing() == Standing::Passed && new.standing() != Standing::Passed => {
-                        let now = if new.standing() == Standing::Failed { "now fails it" } else { "is now untested" };
-                        self.regress(Aspect::Quality, format!("{name} had passed its test, and {now}"));
+                        self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
                     }
                     (None, _) | (_, None) if old.sha256 != new.sha256 => {
                         let detail = format!("{name} has other bytes, and was not measured in both tags");

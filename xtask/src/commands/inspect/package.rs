@@ -37,6 +37,7 @@ pub fn sections(audit: &Audit) -> Vec<Section> {
         }
         sections.extend(group.first().map(|binary| Section::of_table(&binary.abi, &table)));
     }
+    sections.push(Section::new("Left unread", audit.target.skipped.iter().cloned()));
     sections.push(Section::new("Could not be read", audit.gaps.iter().map(ToString::to_string)));
     sections
 }

@@ -43,6 +43,10 @@ fn each_kind_of_regression_fails_its_own_gate_and_no_other() {
         let report = project.run(&format!("diff old.zip new --format json --fail-on {others}"), 0).json();
         assert_eq!(column(&report["regressions"], "aspect"), json!([kind]));
     }
+    for (check, verdict) in [("executorch-22147", "not-applicable"), ("ours-1", "missing")] {
+        let project = two_tags(|release| release["audits"][0]["checks"][check] = json!(verdict));
+        assert_holds(project.run("diff old.zip new --fail-on fixes", 3).stdout, [check, verdict]);
+    }
     let longer =
         two_tags(|release| release["models"][0]["variants"][0]["export"]["interface"]["max_tokens"] = json!(9999));
     assert_holds(longer.run("diff old.zip new --fail-on any", 0).stdout, ["Other changes", "-> 9999"]);
@@ -86,4 +90,19 @@ fn a_file_that_grew_fails_on_size_and_its_speed_is_undecided_without_a_bench() {
             project.write("new.json", new).run("diff old.zip new --fail-on speed --bench old.json new.json", status);
         assert_holds(ran.stdout + &ran.stderr, [words]);
     }
+
+    let steady: Value = serde_json::from_str(&bench("a", 10.0, 1.0, ours)).unwrap();
+    let compare = |old: &Value, new: &Value, status| {
+        project.write("old.json", old.to_string()).write("new.json", new.to_string());
+        project.run("diff old.zip new --fail-on speed --bench old.json new.json", status).stdout
+    };
+    let (mut longer, mut run) = (steady.clone(), steady["runs"][0].clone());
+    run["length"] = json!(256);
+    longer["runs"].as_array_mut().unwrap().push(run);
+    assert_holds(compare(&longer, &steady, 3), ["at every length"]);
+
+    let mut broken = steady.clone();
+    let failure = json!({ "length": null, "work": "load", "status": "error", "error": "it crashed" });
+    broken["runs"][0].as_object_mut().unwrap().extend(failure.as_object().unwrap().clone());
+    assert_holds(compare(&steady, &broken, 1), ["now fails at 16 tokens: it crashed"]);
 }
