@@ -52,7 +52,7 @@ pub fn preprocessor(folder: &Path) -> Result<Value, Error> {
         Some("idefics3" | "smolvlm") => "Idefics3ImageProcessor",
         Some("gemma4") => "Gemma4ImageProcessor",
         Some("qwen3_5") => "Qwen2VLImageProcessor",
-        Some("lfm2_vl") => "Lfm2VlImageProcessor",
+        Some("lfm2_vl" | "lfm2-vl") => "Lfm2VlImageProcessor",
         _ => "ViTImageProcessor",
     };
     Ok(filled(config, [("image_processor_type".to_owned(), class.into())]))

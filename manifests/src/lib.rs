@@ -1,24 +1,21 @@
 //! Every file that people write or read as data, and the words that those files share.
 
-pub mod audit;
-mod digest;
-pub mod document;
-pub mod export;
+// What people write.
 pub mod fleet;
-pub mod gpu;
-mod interface;
 pub mod ledger;
-pub mod lock;
 pub mod manifest;
-pub mod receipt;
-pub mod recipe;
-pub mod release;
-pub mod runtime;
-pub mod schema;
-pub mod share;
-pub mod smoke;
-mod spanned;
-mod variant;
 
-pub use digest::{Digest, Hasher};
-pub use variant::{Backend, Calibration, Precision};
+// What modelcut writes, and what both have in common. These folders are no part of a public path.
+mod native;
+mod reading;
+mod records;
+pub mod smoke;
+mod terms;
+
+pub use self::native::{receipt, recipe, runtime};
+pub use self::reading::{document, schema};
+pub use self::records::{audit, lock, release, share};
+pub use self::terms::digest::{Digest, Hasher};
+pub use self::terms::location::{Location, redact};
+pub use self::terms::variant::{Backend, Calibration, Precision};
+pub use self::terms::{export, gpu};

@@ -5,22 +5,19 @@
 //! mean. [`llama`] gives a GGUF file the same methods.
 
 mod compiler;
-mod decoder;
 mod driver;
-mod embedder;
+mod executorch;
 mod gpu;
 pub mod llama;
-mod runner;
-mod sdk;
+mod runtime;
 pub mod source;
-mod speech;
-mod vision;
+mod tasks;
 
-pub use decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
 pub use driver::{Failure, Output, Session, Tensor, Value};
-pub use embedder::{Embedder, cosine, length};
+pub use executorch::Sdk;
 pub use modelcut_artifacts::Error;
-pub use runner::Runtime;
-pub use sdk::Sdk;
-pub use speech::{Listener, Protocol, Transcriber, Transcript, split_at_pauses};
-pub use vision::{ImageModel, Viewer, find_image};
+pub use runtime::Runtime;
+pub use tasks::decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
+pub use tasks::embedder::{Embedder, cosine, length};
+pub use tasks::speech::{Listener, Protocol, Transcriber, Transcript, split_at_pauses};
+pub use tasks::vision::{ImageModel, Viewer, find_image};

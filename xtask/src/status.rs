@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use modelcut_artifacts::bundle::OpenError;
+use modelcut_manifests::audit;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -28,6 +29,16 @@ impl From<Status> for ExitCode {
             Status::Failed => 1,
             Status::Undecided => 3,
         })
+    }
+}
+
+impl From<audit::Status> for Status {
+    fn from(status: audit::Status) -> Self {
+        match status {
+            audit::Status::Pass => Self::Passed,
+            audit::Status::Undecided => Self::Undecided,
+            audit::Status::Fail => Self::Failed,
+        }
     }
 }
 

@@ -1,25 +1,26 @@
 //! Models and their test results, in words for people.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use modelcut_artifacts::media::SAMPLE_RATE;
-use modelcut_manifests::export::Interface;
+use modelcut_manifests::export::{ExportRecord, Interface};
 use modelcut_manifests::release::{ModelRecord, Standing};
 use modelcut_manifests::smoke::Outcome;
 
-use crate::terminal::{Table, bytes};
+use crate::terminal::{Table, bytes, paragraphs};
 
-/// One row a variant, then each check that failed or was not run, each reason for not testing, and the GPU.
+/// A table for each model, then each check that failed or was not run, each reason for not testing, and the GPU.
 pub fn variants(models: &[ModelRecord]) -> String {
-    let mut table = Table::new(["model", "variant", "size", "quality", "latency", "verdict"]).right([2, 4]);
-    let (mut remarks, mut gpus) = (String::new(), BTreeSet::new());
+    let (mut sections, mut remarks, mut gpus) = (Vec::new(), String::new(), BTreeSet::new());
     for model in models {
+        // With the model's name above it, the table fits in 80 columns.
+        let mut table = Table::new(["variant", "size", "quality", "latency", "result"]).right([1, 3]);
         for variant in &model.variants {
             let label = format!("{} {}", variant.backend, variant.precision);
             let smoke = variant.smoke.as_ref();
             let cell = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
             table.row([
-                model.name.clone(),
                 label.clone(),
                 bytes(variant.bytes),
                 cell(smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string())),
@@ -36,9 +37,10 @@ pub fn variants(models: &[ModelRecord]) -> String {
                 }
             }
         }
+        sections.push(format!("{}\n{table}", model.name));
     }
     remarks.extend(gpus.iter().map(|gpu| format!("\nVulkan ran on {gpu}")));
-    format!("{table}{remarks}").trim_end().to_owned()
+    format!("{}\n{remarks}", paragraphs(&sections)).trim_end().to_owned()
 }
 
 fn verdict(standing: Standing) -> &'static str {
@@ -63,6 +65,18 @@ pub fn caveat(models: &[ModelRecord]) -> String {
         1 => ", with 1 variant UNTESTED".to_owned(),
         count => format!(", with {count} variants UNTESTED"),
     }
+}
+
+/// A note on an embedder whose checkpoint does not say how it pools. Its reference assumes the same, so no test can tell.
+pub fn assumed_pooling(name: &str, checkpoint: &Path, export: &ExportRecord) -> Option<String> {
+    let is_pooled =
+        matches!(export.interface, Interface::TextEmbedding { .. }) && !export.architecture.starts_with("clip");
+    (is_pooled && !checkpoint.join("modules.json").exists()).then(|| {
+        format!(
+            "note: {name} has no modules.json, so its tokens are pooled by mean and not normalized\n\
+             hint: if it was trained otherwise, save it with SentenceTransformer"
+        )
+    })
 }
 
 pub fn interface(interface: &Interface) -> String {

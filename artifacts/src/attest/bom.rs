@@ -18,7 +18,7 @@ pub fn bill_of_materials(release: &Release) -> Value {
         bill.add(ROOT, format!("file:{name}"), json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
     }
     // The first audit is of the runtime that the smoke tests ran on, and the others are of packages that ship.
-    for (index, audit) in release.audits.iter().enumerate() {
+    for (index, audit) in release.audits.iter().enumerate().skip(usize::from(!release.runtime.is_built())) {
         let package = if index == 0 { test_runtime(release, audit) } else { shipped(audit) };
         bill.add_package(format!("package:{index}"), package, audit);
     }
@@ -148,11 +148,11 @@ fn test_runtime(release: &Release, audit: &Audit) -> Value {
     let wheel = pin.sdk.get(&release.runtime.platform);
     json!({
         "type": "library",
-        "name": "executorch",
+        "name": release.runtime.name,
         "version": wheel.map_or(&pin.commit, |_| &pin.version),
         "purl": wheel.and_then(|_| package_url(&format!("pypi:executorch=={}", pin.version))),
         "hashes": hashes(wheel.map_or(audit.target.sha256, |wheel| wheel.sha256)),
-        "licenses": license::of_runtime("executorch"),
+        "licenses": license::of_runtime(release.runtime.name.component()),
         "properties": properties([("role", "tested-on".to_owned()), ("commit", pin.commit.clone())]),
     })
 }

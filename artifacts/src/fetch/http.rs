@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, fs, iter, thread};
 
+pub use modelcut_manifests::redact;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{HeaderMap, RANGE, RETRY_AFTER};
 use reqwest::{Certificate, StatusCode, Url};
@@ -16,14 +17,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const HURRIED_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A URL without its credentials and query, either of which may hold a token.
-pub fn redact(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
-}
 
 pub(crate) struct Request<'a> {
     pub url: Url,

@@ -8,7 +8,8 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Component, SourceEvidence, Trace};
-use crate::document::{Document, Problem, suggest};
+use crate::document::{CORRECT_IT, Document, Problem, suggest};
+use crate::terms::location::is_web_address;
 
 #[derive(Clone, Debug)]
 pub struct Fix {
@@ -65,7 +66,8 @@ pub struct Threshold {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Entry {
-    version: Spanned<u32>,
+    #[serde(rename = "version")]
+    _version: u32,
     id: Spanned<String>,
     title: String,
     component: Option<Spanned<String>>,
@@ -101,8 +103,7 @@ impl Fix {
         components: &BTreeMap<String, Component>,
         is_taken: impl Fn(&str) -> bool,
     ) -> Result<Self, Problem> {
-        let entry: Entry = document.parse_toml()?;
-        super::check_version(document, &entry.version)?;
+        let entry: Entry = document.parse_versioned_toml(super::VERSION, CORRECT_IT)?;
 
         let id = entry.id.get_ref().trim().to_lowercase();
         if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
@@ -112,9 +113,7 @@ impl Fix {
             return Err(document.problem(entry.id.span(), &format!("`{id}` is already a check"), "choose another id"));
         }
         let upstream = entry.upstream.get_ref().trim();
-        if !(upstream.starts_with("https://") || upstream.starts_with("http://"))
-            || upstream.contains(char::is_whitespace)
-        {
+        if !is_web_address(upstream) || upstream.contains(char::is_whitespace) {
             return Err(document.problem(entry.upstream.span(), "not a link", "give the address of the change"));
         }
 

@@ -21,6 +21,9 @@ use crate::{Digest, Hasher};
 /// The check that a model adds to an audit. No fix may take its name.
 pub const MODEL_COMPAT: &str = "model-compat";
 
+/// Of an entry, and of a file of waivers.
+const VERSION: u32 = 1;
+
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/ledger.rs"));
 const COMPONENTS: &str = include_str!("../../components.toml");
 
@@ -69,7 +72,12 @@ impl Ledger {
     pub fn fix(&self, id: &str) -> Result<&Fix, String> {
         match self.fixes.get(&id.trim().to_lowercase()) {
             Some((fix, _)) => Ok(fix),
-            None => Err(format!("unknown fix `{id}`; {}", suggest(id, self.fixes.keys().map(String::as_str)))),
+            None => {
+                // People know a fix by its number.
+                let known = || self.fixes.keys().map(String::as_str);
+                let meant = known().find(|known| known.ends_with(&format!("-{}", id.trim().trim_start_matches('#'))));
+                Err(format!("unknown fix `{id}`; {}", suggest(meant.unwrap_or(id), known())))
+            }
         }
     }
 
@@ -113,15 +121,4 @@ pub(crate) fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<
         other => other.to_string(),
     };
     text.trim().parse().map_err(|_| serde::de::Error::custom(format!("`{text}` is not a date such as 2027-03-31")))
-}
-
-pub(crate) fn check_version(document: &Document, version: &toml::Spanned<u32>) -> Result<(), Problem> {
-    match version.get_ref() {
-        1 => Ok(()),
-        other => Err(document.problem(
-            version.span(),
-            &format!("unknown format version {other}"),
-            "write 1, or update modelcut",
-        )),
-    }
 }

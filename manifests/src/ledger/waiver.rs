@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
 use super::{Ledger, wildcard_matches};
-use crate::document::{Document, Problem};
+use crate::document::{CORRECT_IT, Document, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +29,8 @@ pub struct Waiver {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WaiverFile {
-    version: Spanned<u32>,
+    #[serde(rename = "version")]
+    _version: u32,
     #[serde(default)]
     waivers: Vec<Spanned<Waiver>>,
 }
@@ -38,8 +39,7 @@ impl Waiver {
     /// Reads a file of `[[waivers]]`, each for a fix in `ledger`.
     pub fn read_all(path: &Path, ledger: &Ledger) -> Result<Vec<Self>, Problem> {
         let document = Document::read(path)?;
-        let file: WaiverFile = document.parse_toml()?;
-        super::check_version(&document, &file.version)?;
+        let file: WaiverFile = document.parse_versioned_toml(super::VERSION, CORRECT_IT)?;
         let known = |waiver: Spanned<Self>| match ledger.fix(&waiver.get_ref().fix) {
             Ok(_) => Ok(waiver.into_inner()),
             Err(cause) => Err(document.problem(waiver.span(), &cause, "name a fix of the ledger")),

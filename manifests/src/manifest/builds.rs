@@ -9,23 +9,23 @@ use toml::Value;
 
 use super::Span;
 use super::review::Review;
-use super::source::{is_commit, is_segment};
-use super::written::Word;
+use super::source::is_commit;
+use super::written::{Texts, Word};
+use crate::Location;
 use crate::document::suggest;
 use crate::ledger::Ledger;
+use crate::reading::spanned::Spanned;
 use crate::receipt::Receipt;
 use crate::recipe::{
-    ArchiveLocation, BUILD_FOLDER, Git, HOST, Layout, Location, Recipe, Role, SOURCE_FOLDER, Settings, Source, Target,
-    is_within,
+    ArchiveLocation, BUILD_FOLDER, Git, HOST, Layout, Recipe, Role, SOURCE_FOLDER, Settings, Source, Target, is_within,
 };
 use crate::runtime::RuntimePin;
-use crate::spanned::Spanned;
 
 /// The builder's own hook, by which it keeps paths out of binaries.
 const RESERVED_OPTION: &str = "CMAKE_PROJECT_INCLUDE_BEFORE";
 
 type Options = BTreeMap<String, Spanned<Value>>;
-type Outputs = BTreeMap<String, Spanned<Patterns>>;
+type Outputs = BTreeMap<String, Spanned<Texts>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[builds]] table")]
@@ -61,7 +61,7 @@ struct WrittenSource {
     #[serde(default)]
     mirrors: BTreeMap<Word, Word>,
     path: Option<Spanned<PathBuf>>,
-    url: Option<String>,
+    url: Option<Word>,
     package: Option<Word>,
     sha256: Option<Word>,
     folder: Option<Word>,
@@ -80,18 +80,11 @@ struct WrittenTarget {
     outputs: Outputs,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "a pattern such as \"build/*.so\", or a list of them")]
-enum Patterns {
-    One(String),
-    Several(Vec<String>),
-}
-
 impl Review<'_> {
     pub fn builds(&mut self, builds: &[Build], sdk: &RuntimePin, ledger: &Ledger) -> Vec<Recipe> {
         let (mut names, mut roles) = (BTreeSet::new(), BTreeSet::new());
         for Build { name, smoke, .. } in builds {
-            self.own_folder(name, &mut names);
+            self.own_folder(name.get_ref(), name.span(), &mut names);
             let Some(role) = smoke else { continue };
             if !roles.insert(role.get_ref().component()) {
                 self.complain(role.span(), "another build is this runtime already; remove `smoke` from one of them");
@@ -137,7 +130,7 @@ impl Review<'_> {
 
     fn check_targets(&mut self, Build { name, smoke, pack, targets, .. }: &Build) {
         let mut taken = BTreeSet::from_iter(pack.iter().map(|layout| layout.get_ref().to_string()));
-        targets.keys().for_each(|target| self.own_folder(target, &mut taken));
+        targets.keys().for_each(|target| self.own_folder(target.get_ref(), target.span(), &mut taken));
         let has = |wanted: &str| targets.keys().any(|target| target.get_ref() == wanted);
         if targets.is_empty() {
             self.complain(name.span(), "this build has no target; add [builds.targets.host]");
@@ -155,23 +148,16 @@ impl Review<'_> {
         }
     }
 
-    /// Some file systems ignore letter case.
-    fn own_folder(&mut self, name: &Word, taken: &mut BTreeSet<String>) {
-        if !is_segment(name.get_ref()) {
-            self.complain(name.span(), "this name cannot name a folder; use letters, digits and . _ - +");
-        } else if !taken.insert(name.get_ref().to_lowercase()) {
-            self.complain(name.span(), format!("the name `{}` is taken; choose another", name.get_ref()));
-        }
-    }
-
     fn build_source(&mut self, source: &WrittenSource, span: Span) -> Option<Source> {
         let location = match (&source.git, &source.path, &source.url, &source.package) {
             (Some(git), None, None, None) if source.sha256.is_none() => return self.git(git, source).map(Source::Git),
             (None, Some(path), None, None) if self.folder.join(path.get_ref()).is_dir() => {
                 self.accept(path.span(), Err("`path` names an archive; give a repository as `git`, with its `commit`"))
             }
-            (None, Some(path), None, None) => self.unpinned(path, "file", Path::is_file).map(ArchiveLocation::Path),
-            (None, None, Some(url), None) => Some(ArchiveLocation::Url(url.clone())),
+            (None, Some(path), None, None) => {
+                self.unpinned(path, "file", Path::is_file).map(Location::Path).map(ArchiveLocation::File)
+            }
+            (None, None, Some(url), None) => self.url(url).map(ArchiveLocation::File),
             (None, None, None, Some(package)) => self.parse(package).map(ArchiveLocation::Package),
             _ => {
                 let forms = "give `git` with `commit`, or one of `path`, `url` and `package` with `sha256`";
@@ -204,7 +190,7 @@ impl Review<'_> {
 
     fn location(&mut self, word: &Word) -> Option<Location> {
         let text = word.get_ref().trim();
-        match Location::parse(text, self.folder) {
+        match Location::of_repository(text, self.folder) {
             Location::Path(_) => {
                 self.unpinned(&Spanned::new(word.span(), text.into()), "folder", Path::is_dir).map(Location::Path)
             }
@@ -237,11 +223,8 @@ impl Review<'_> {
 
     fn outputs(&mut self, outputs: &Outputs) -> BTreeMap<String, Vec<String>> {
         let is_rooted = |pattern: &String| [BUILD_FOLDER, SOURCE_FOLDER].iter().any(|root| pattern.starts_with(root));
-        let output = |(place, written): (&String, &Spanned<Patterns>)| {
-            let patterns = match written.get_ref() {
-                Patterns::One(pattern) => vec![pattern.clone()],
-                Patterns::Several(patterns) => patterns.clone(),
-            };
+        let output = |(place, written): (&String, &Spanned<Texts>)| {
+            let patterns = written.get_ref().to_vec();
             let checked = if place != "./" && !is_within(place.strip_suffix('/').unwrap_or(place)) {
                 Err(format!("`{place}` is no place among the outputs; write a folder such as lib/, or a file's path"))
             } else if patterns.is_empty() || !patterns.iter().all(|pattern| is_rooted(pattern) && is_within(pattern)) {

@@ -7,7 +7,7 @@ use std::path::Path;
 use walkdir::{DirEntry, WalkDir};
 
 use super::Complaints;
-use crate::document::Document;
+use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, MediaFile};
 use crate::{Calibration, Digest, Precision};
 
@@ -63,7 +63,7 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
             &format!("add files that end in {}", EXTENSIONS.join(", ")),
         ));
     }
-    files.sort_by_key(|file| file.sha256.to_string());
+    files.sort_by_key(|file| file.sha256);
     Ok(files)
 }
 
@@ -73,5 +73,5 @@ fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Complaints> {
 }
 
 fn refusal(path: &Path, cause: &str, hint: &str) -> Complaints {
-    Complaints::of(format!("{}: {cause}\nhint: {hint}", path.display()))
+    Problem::new(path.display(), cause, hint).into()
 }

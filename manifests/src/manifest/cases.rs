@@ -7,9 +7,9 @@ use serde::Deserialize;
 
 use super::Span;
 use super::review::Review;
-use super::written::Word;
+use super::written::{Texts, Word};
+use crate::reading::spanned::Spanned;
 use crate::smoke::{Expected, Input, OwnCase};
-use crate::spanned::Spanned;
 
 /// Whether it fits the model shows only once the checkpoint is at hand.
 pub struct SmokeCase {
@@ -24,17 +24,10 @@ pub struct Written {
     image: Option<Spanned<PathBuf>>,
     audio: Option<Spanned<PathBuf>>,
     language: Option<Word>,
-    expect: Option<Spanned<Phrases>>,
+    expect: Option<Spanned<Texts>>,
     closer_to: Option<Word>,
     #[serde(default)]
     than: Vec<Word>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "`expect` is a text in quotes, or a list of them")]
-enum Phrases {
-    One(String),
-    All(Vec<String>),
 }
 
 impl Review<'_> {
@@ -62,10 +55,7 @@ impl Review<'_> {
         let Written { image, expect, closer_to, than, .. } = entry.get_ref();
         match (expect, closer_to, &than[..]) {
             (Some(expect), None, []) => {
-                let phrases = match expect.get_ref() {
-                    Phrases::One(phrase) => vec![phrase.clone()],
-                    Phrases::All(phrases) => phrases.clone(),
-                };
+                let phrases = expect.get_ref().to_vec();
                 let has_words = !phrases.is_empty() && phrases.iter().all(|it| it.contains(char::is_alphanumeric));
                 let wordless = "this expects no word; write what the answer must hold";
                 self.accept(expect.span(), has_words.then_some(Expected::Words(phrases)).ok_or(wordless))

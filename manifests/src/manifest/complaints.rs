@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use super::Span;
-use crate::document::{Document, Problem};
+use crate::document::{CORRECT_IT, Document, Problem};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.join("\n\nerror: "))]
@@ -18,7 +18,7 @@ impl Complaints {
     pub(super) fn at(document: &Document, span: Span, error: impl Display) -> Self {
         let error = error.to_string();
         let split = error.split_once("\nhint: ").or_else(|| error.rsplit_once("; "));
-        let (cause, hint) = split.unwrap_or((&error, "correct the marked text"));
+        let (cause, hint) = split.unwrap_or((&error, CORRECT_IT));
         document.problem(span, cause, hint).into()
     }
 

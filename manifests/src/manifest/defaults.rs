@@ -12,7 +12,7 @@ use crate::fleet::Band;
 use crate::fleet::results::Results;
 use crate::fleet::rules::Rules;
 use crate::ledger::Ledger;
-use crate::spanned::Spanned;
+use crate::reading::spanned::Spanned;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

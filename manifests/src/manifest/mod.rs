@@ -1,6 +1,7 @@
 //! The release manifest: which models to cut, in which variants, and the gates that they must pass.
 //!
-//! `written` is the file's shape, with the place of each value. `validate` turns that into the types here.
+//! `written` is the file's shape, with the place of each value. `validate` turns that into the types here,
+//! by way of a file for each of the larger tables.
 
 mod brought;
 mod builds;
@@ -8,6 +9,7 @@ mod calibration;
 mod cases;
 mod complaints;
 mod defaults;
+mod models;
 mod review;
 mod source;
 mod starter;
@@ -27,7 +29,6 @@ pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
 pub use self::source::{HubModel, ModelSource, is_commit};
 pub use self::starter::starter;
-use crate::Digest;
 use crate::document::Document;
 use crate::export::ExportOptions;
 use crate::gpu::GpuBudget;
@@ -36,8 +37,9 @@ use crate::receipt::Receipt;
 use crate::recipe::{Recipe, Role};
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
+use crate::{Digest, Location};
 
-pub const VERSION: i64 = 1;
+pub const VERSION: u32 = 1;
 
 /// The manifest that commands look for in the current folder.
 pub const FILE_NAME: &str = "modelcut.toml";
@@ -89,6 +91,11 @@ pub enum Source {
 }
 
 impl Model {
+    /// As in `minilm xnnpack int8`.
+    pub fn label(&self, variant: &Variant) -> String {
+        format!("{} {} {}", self.name, variant.options.backend, variant.options.precision)
+    }
+
     pub fn checkpoint(&self) -> Option<&ModelSource> {
         if let Source::Checkpoint(source) = &self.source { Some(source) } else { None }
     }
@@ -118,14 +125,8 @@ pub struct Variant {
 
 /// A shared library that registers a backend with the SDK's runtime.
 pub struct LibraryPin {
-    pub source: LibrarySource,
+    pub source: Location,
     pub sha256: Digest,
-}
-
-#[derive(Clone)]
-pub enum LibrarySource {
-    Path(PathBuf),
-    Url(String),
 }
 
 /// A native package that will run the release's artifacts on devices.
@@ -175,6 +176,20 @@ impl Manifest {
         tables.retain(|key, _| key != "tag" && key != "version");
         tables.values_mut().for_each(serde_json::Value::sort_all_objects);
         Ok(tables.into_iter().map(|(key, table)| (key, Digest::of(table.to_string()))).collect())
+    }
+
+    /// ExecuTorch, unless the manifest has nothing for it to do.
+    pub fn runtime_name(&self) -> Role {
+        let mut backends = self.models.iter().flat_map(|model| &model.variants).map(|it| it.options.backend);
+        let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(Role::Executorch).is_some();
+        let is_used = is_supplied || backends.any(|backend| Role::of(backend) == Role::Executorch);
+        if is_used { Role::Executorch } else { Role::LlamaCpp }
+    }
+
+    /// The pinned SDK, unless ExecuTorch is built from source or is not needed.
+    pub fn sdk(&self) -> Option<&RuntimePin> {
+        let is_needed = self.runtime_name() == Role::Executorch && self.smoke_build(Role::Executorch).is_none();
+        is_needed.then_some(&self.runtime)
     }
 
     /// The build that smoke tests run on in this role.

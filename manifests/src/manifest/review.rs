@@ -5,11 +5,14 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::source::is_segment;
 use super::written::Word;
 use super::{Complaints, Span};
+use crate::Location;
 use crate::document::Document;
 use crate::gpu::GpuBudget;
-use crate::spanned::Spanned;
+use crate::reading::spanned::Spanned;
+use crate::terms::location::download_url;
 
 /// Its methods return `None`, or leave something out, only after a complaint.
 pub(super) struct Review<'a> {
@@ -43,7 +46,7 @@ impl<'a> Review<'a> {
     }
 
     /// Has the lock pin a file or a folder.
-    pub fn declare(&mut self, path: &Path) {
+    fn declare(&mut self, path: &Path) {
         self.inputs.insert(path.to_owned());
     }
 
@@ -52,6 +55,19 @@ impl<'a> Review<'a> {
         let full = self.folder.join(path.get_ref());
         let missing = format!("there is no {kind} {}; paths are relative to the manifest", full.display());
         self.accept(path.span(), is_there(&full).then_some(full).ok_or(missing))
+    }
+
+    pub fn url(&mut self, url: &Word) -> Option<Location> {
+        self.accept(url.span(), download_url(url.get_ref())).map(Location::Url)
+    }
+
+    /// Claims a folder's name. Those that are `taken` are in lower case, as some file systems ignore it.
+    pub fn own_folder(&mut self, name: &str, span: Span, taken: &mut BTreeSet<String>) {
+        if !is_segment(name) {
+            self.complain(span, "this name cannot name a folder; use letters, digits and . _ - +");
+        } else if !taken.insert(name.to_lowercase()) {
+            self.complain(span, format!("the name `{name}` is taken; give this one a name of its own"));
+        }
     }
 
     pub fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {

@@ -8,16 +8,26 @@ use serde::Deserialize;
 
 use crate::gpu::GpuBudget;
 use crate::ledger::Waiver;
+use crate::reading::spanned::Spanned;
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
-use crate::spanned::Spanned;
 
 pub type Word = Spanned<String>;
 
-/// Read first and alone: the other keys mean nothing until the version is known.
-#[derive(Deserialize)]
-pub struct Versioned {
-    pub version: Option<Spanned<toml::Value>>,
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a text in quotes, or a list of them")]
+pub enum Texts {
+    One(String),
+    Several(Vec<String>),
+}
+
+impl Texts {
+    pub fn to_vec(&self) -> Vec<String> {
+        match self {
+            Self::One(text) => vec![text.clone()],
+            Self::Several(texts) => texts.clone(),
+        }
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -25,7 +35,7 @@ pub struct Versioned {
 pub struct Manifest {
     #[serde(rename = "version")]
     #[schemars(extend("const" = super::VERSION))]
-    _version: i64,
+    _version: u32,
     pub tag: Option<Word>,
     #[serde(default)]
     pub models: Vec<Spanned<Model>>,
@@ -57,7 +67,7 @@ pub struct Model {
     pub path: Option<Spanned<PathBuf>>,
     pub max_tokens: Option<NonZeroUsize>,
     pub prefill_chunk: Option<NonZeroUsize>,
-    #[schemars(with = "Option<crate::variant::Encoder>")]
+    #[schemars(with = "Option<crate::export::Encoder>")]
     pub encoder: Option<Word>,
     #[serde(default)]
     pub variants: Vec<Spanned<Variant>>,
@@ -68,11 +78,11 @@ pub struct Model {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\" }")]
 pub struct Variant {
-    #[schemars(with = "crate::variant::Backend")]
+    #[schemars(with = "crate::Backend")]
     pub backend: Word,
-    #[schemars(with = "crate::variant::Precision")]
+    #[schemars(with = "crate::Precision")]
     pub precision: Word,
-    #[schemars(with = "Option<crate::variant::Calibration>")]
+    #[schemars(with = "Option<crate::Calibration>")]
     pub calibration: Option<Word>,
     pub calibration_text: Option<Spanned<PathBuf>>,
     pub calibration_media: Option<Spanned<PathBuf>>,
@@ -90,7 +100,7 @@ pub struct Variant {
 #[serde(deny_unknown_fields, expecting = "{ pattern = \"...\", precision = \"...\" }")]
 pub struct Layer {
     pub pattern: Word,
-    #[schemars(with = "crate::variant::Precision")]
+    #[schemars(with = "crate::Precision")]
     pub precision: Word,
 }
 
@@ -98,7 +108,7 @@ pub struct Layer {
 #[serde(deny_unknown_fields, expecting = "{ path = \"...\", sha256 = \"...\" }")]
 pub struct Library {
     pub path: Option<Spanned<PathBuf>>,
-    pub url: Option<String>,
+    pub url: Option<Word>,
     pub sha256: Option<Word>,
 }
 

@@ -7,6 +7,7 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::bounds::Bounds;
 use super::memory::{self, MB};
 use super::{Failure, Output, wire};
 
@@ -21,13 +22,6 @@ const STDERR_LINES: usize = 8;
 const REFUSED: i32 = 1;
 const NO_DEVICE: i32 = 69;
 const BAD_LIBRARY: i32 = 78;
-
-pub struct Bounds {
-    pub total: Duration,
-    pub call: Duration,
-    pub first_token: Duration,
-    pub memory_mb: u64,
-}
 
 pub struct Process {
     child: Child,

@@ -4,7 +4,6 @@ mod build;
 mod text;
 
 use std::env;
-use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,6 +12,7 @@ use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 
 pub use self::text::FileTokenizer;
+use crate::driver::bounds::stretched;
 use crate::{Failure, Session};
 
 /// Where ggml looks for the Vulkan devices to use. Without it, it passes over software drivers.
@@ -22,7 +22,7 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const PATIENCE: u64 = 15;
 
 // For a file that comes with no record of how it is used.
-const CONTEXT: u64 = 2048;
+pub const CONTEXT: usize = 2048;
 const BATCH: usize = 128;
 
 /// A runner that is ready to load GGUF files. Its folder is named by a digest of the libraries that it runs.
@@ -73,7 +73,8 @@ impl Usage {
 impl Llama {
     pub fn load(&self, file: &Path, usage: &Usage, device: Device, limits: &Limits) -> Result<Session, Failure> {
         let header = Header::read(file).map_err(|error| Failure::Contract(error.to_string()))?;
-        let context = usage.context.unwrap_or(header.size("context_length").unwrap_or(CONTEXT).min(CONTEXT) as usize);
+        let context =
+            usage.context.unwrap_or(header.size("context_length").map_or(CONTEXT, |own| CONTEXT.min(own as usize)));
         let (task, batch) = match header.entry(keys::NORMALIZE) {
             _ if !header.is_embedder() => ("decoder", usage.batch.unwrap_or(BATCH).min(context)),
             Some(Entry::Bool(true)) => ("normalized", context),
@@ -93,11 +94,11 @@ impl Llama {
         }
         // Whoever names a device may have named a software driver.
         if env::var_os(VISIBLE_DEVICES).is_some() {
-            return start(&patient(limits, file), None);
+            return start(&stretched(limits, file, PATIENCE), None);
         }
         match start(limits, None) {
             Err(Failure::NoDevice) if device == Device::AnyVulkan => {
-                start(&patient(limits, file), Some((VISIBLE_DEVICES, "0")))
+                start(&stretched(limits, file, PATIENCE), Some((VISIBLE_DEVICES, "0")))
             }
             session => session,
         }
@@ -120,20 +121,9 @@ fn isolate(command: &mut Command, runner: &Path) {
 }
 
 /// About what a decoder's keys and values take, in fp16.
-fn cache_bytes(header: &Header, context: usize) -> u64 {
+pub fn cache_bytes(header: &Header, context: usize) -> u64 {
     let size = |key| header.size(key).unwrap_or(0);
     let heads_wide = size("attention.head_count_kv").saturating_mul(size("attention.key_length"));
     let width = if heads_wide > 0 { heads_wide } else { size("embedding_length") };
     [size("block_count"), width, context as u64].into_iter().fold(2 * 2, u64::saturating_mul)
-}
-
-/// The limits, with time for a software driver in those that are unset.
-fn patient(limits: &Limits, file: &Path) -> Limits {
-    let file_mb = file.metadata().map_or(0, |file| file.len() / 1_000_000);
-    let seconds = |usual: u64| NonZeroU32::new((PATIENCE * usual).try_into().unwrap_or(u32::MAX));
-    Limits {
-        deadline_seconds: limits.deadline_seconds.or(seconds(600 + file_mb)),
-        call_seconds: limits.call_seconds.or(seconds(60 + file_mb / 20)),
-        ..*limits
-    }
 }

@@ -32,7 +32,6 @@ use self::log::Log;
 pub use self::pack::pack;
 pub use self::proof::Findings;
 use self::tools::{Tools, Used};
-pub use self::tree::describe;
 use self::tree::{Patch, Tree};
 
 const PROOFS: Bucket = Bucket::new("proofs", 1);
@@ -84,7 +83,7 @@ impl<'a> Builder<'a> {
         will_do: impl Fn(&Findings) -> bool,
     ) -> Result<Findings, Error> {
         let Fetcher { cache, progress, .. } = *self.fetcher;
-        let place = describe(&self.recipe.source);
+        let place = self.recipe.source.to_string();
         let key = key((self.source, place, ledger.digest(), required, &self.recipe.required, self.recipe.smoke));
         let read = |entry: &Path| read_json(&entry.join(FINDINGS));
         let entry = cache.checked_entry(PROOFS, key, progress, read, |entry| {

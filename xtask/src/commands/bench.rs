@@ -19,7 +19,7 @@ use modelcut_runtime::Runtime;
 use modelcut_verify::bench::{Entrant, Findings, Settings, race, this_machine};
 use modelcut_verify::report::{self, Section};
 
-use super::bundle_options::BundleChoice;
+use super::options::BundleChoice;
 use crate::pipeline::defaults;
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal};

@@ -62,7 +62,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
 fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     let ships = |registry| manifest.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
-    let wheel = Platform::host().and_then(|host| manifest.runtime.sdk.get(&host));
+    let wheel = Platform::host().and_then(|host| manifest.sdk()?.sdk.get(&host));
     let needs_pip = ships("pypi:") || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip);
     let needs_git = manifest.builds.iter().any(|it| matches!(it.source, Source::Git(_)) || !it.patches.is_empty());
     let hub_models = manifest.models.iter().filter_map(|model| match model.checkpoint()? {
@@ -79,7 +79,12 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
             platform(manifest),
             "release on Linux (x86-64 or arm64) or on macOS (arm64)",
         ),
-        Prerequisite::new("C++17 compiler", true, compiler(), "install g++ or clang++, or name one in CXX"),
+        Prerequisite::new(
+            "C++17 compiler",
+            manifest.sdk().is_some() || !manifest.builds.is_empty(),
+            compiler(),
+            "install g++ or clang++, or name one in CXX",
+        ),
         Prerequisite::new("pip", needs_pip, pip, "install Python 3 with pip; it downloads the SDK"),
         Prerequisite::new("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
         Prerequisite::new(
@@ -117,6 +122,9 @@ impl Prerequisite {
 
 fn platform(manifest: &Manifest) -> Result<String> {
     let host = Platform::host().with_context(|| format!("ExecuTorch has no SDK for {OS} on {ARCH}"))?;
+    if manifest.runtime_name() == Role::LlamaCpp {
+        return Ok(format!("{host}, with no need of ExecuTorch"));
+    }
     if manifest.smoke_build(Role::Executorch).is_some() {
         return Ok(format!("{host}, with ExecuTorch from source"));
     }

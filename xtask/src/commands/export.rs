@@ -107,6 +107,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     checkpoint.refuse_as_output(&args.output)?;
     let export = modelcut_exporter::export(&checkpoint.dir, &options, &args.output, terminal)?;
+    summary::assumed_pooling(&args.model.to_string(), &checkpoint.dir, &export).inspect(|note| terminal.note(note));
 
     let report = Report {
         bytes: fs::metadata(&args.output).at(&args.output)?.len(),

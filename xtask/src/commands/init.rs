@@ -3,11 +3,14 @@
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use modelcut_artifacts::AtPath;
-use modelcut_artifacts::fetch::Hub;
+use modelcut_artifacts::fetch::{Checkpoint, Hub};
+use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
+use modelcut_manifests::{Backend, Precision};
 
+use crate::pipeline::preflight;
 use crate::status::Status;
 use crate::terminal::Terminal;
 
@@ -22,14 +25,36 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         ModelSource::Hub(model) => ModelSource::Hub(pin(model, terminal)),
         folder => folder,
     };
+    let text = manifest::starter(&source, &variants(&source)?);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{FILE_NAME}: already exists\nhint: add the model to it, or run `init` in another folder")
         }
-        file => file.and_then(|mut file| file.write_all(manifest::starter(&source).as_bytes())).at(FILE_NAME)?,
+        file => file.and_then(|mut file| file.write_all(text.as_bytes())).at(FILE_NAME)?,
     }
     terminal.print(format!("Wrote {FILE_NAME} for {source}.\nNext: `modelcut plan`, then `modelcut release`."))?;
     Ok(Status::Passed)
+}
+
+/// The usual three, or those that a checkpoint on this machine allows. One that allows none is refused.
+fn variants(source: &ModelSource) -> Result<Vec<ExportOptions>> {
+    let usual = |backend: Backend, encoder| {
+        let precisions = backend.precisions().iter().filter(|precision| **precision != Precision::Fp32);
+        Vec::from_iter(precisions.map(|&precision| ExportOptions { encoder, ..ExportOptions::new(backend, precision) }))
+    };
+    let Some(checkpoint) = Checkpoint::at_hand(source)? else { return Ok(usual(Backend::Xnnpack, None)) };
+    let mut refusals = Vec::new();
+    for (backend, encoder) in
+        [(Backend::Xnnpack, None), (Backend::Xnnpack, Some(Encoder::Image)), (Backend::Gguf, None)]
+    {
+        let mut variants = usual(backend, encoder);
+        variants
+            .retain(|it| preflight::interface(source, &checkpoint.dir, it).map_err(|why| refusals.push(why)).is_ok());
+        if !variants.is_empty() {
+            return Ok(variants);
+        }
+    }
+    Err(anyhow!(refusals.into_iter().next().unwrap_or_default()))
 }
 
 /// A manifest is still of use without the commit, so a Hub that cannot be asked is only a warning.

@@ -1,8 +1,6 @@
 //! One file a command. Each turns arguments into calls, and what comes back into a report and a status.
 
 mod bench;
-mod built_option;
-mod bundle_options;
 mod cache;
 mod completions;
 mod defaults;
@@ -11,7 +9,6 @@ mod doctor;
 mod export;
 mod init;
 mod inspect;
-mod library_option;
 mod merge;
 mod options;
 mod plan;
@@ -53,6 +50,7 @@ pub enum Command {
     #[command(subcommand)]
     Runtime(runtime::Action),
     /// Audit a shipped package for upstream fixes, or check a bundle's files and signature
+    #[command(alias = "audit")]
     Verify(verify::Args),
     /// Put a bundle that passed in a folder or on the Hugging Face Hub
     Publish(publish::Args),

@@ -112,7 +112,7 @@ fn text(Report { publication, untested, .. }: &Report) -> String {
         Decision::Refused => listed("Refused; nothing was published.", objections),
         Decision::Damaged => listed(&format!("{tag} is there, but FAILED to read back:"), objections),
     });
-    sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
+    terminal::paragraphs(&sections)
 }
 
 fn table(publication: &Publication) -> String {

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::audit::{self, Audit, Verdict};
+use modelcut_manifests::release::REPORT;
 use modelcut_manifests::share::Share;
 use modelcut_verify::report;
 
@@ -10,7 +11,7 @@ use super::options::{BudgetOptions, KeyOption, ReleaseOptions};
 use crate::pipeline::{self, Decision, Options, Outcome};
 use crate::status::Status;
 use crate::summary;
-use crate::terminal::{Format, Table, Terminal};
+use crate::terminal::{Format, Table, Terminal, paragraphs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -59,6 +60,9 @@ fn text(outcome: &Outcome) -> String {
         Some(share) => share.display().to_string(),
         None => format!("{} and {}", folder.display(), zip.display()),
     };
+    if matches!(outcome.decision, Decision::Tagged | Decision::Kept) && folder.join(REPORT).exists() {
+        sections.push(format!("Report: {}", folder.join(REPORT).display()));
+    }
     let signed = outcome.signed_by.map(|key| format!(", signed by the key {key:.16}")).unwrap_or_default();
     let caveat = summary::caveat(&outcome.models) + &signed;
     sections.push(match outcome.decision {
@@ -67,7 +71,17 @@ fn text(outcome: &Outcome) -> String {
         Decision::Shared => format!("Built a share of {tag}{caveat}, for `modelcut merge`: {places}"),
         Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
     });
-    sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
+    if audits.iter().any(lacks_a_fix) {
+        sections
+            .push("hint: pin a version that has the fixes, or excuse each with an [[audit.waivers]] table".to_owned());
+    }
+    paragraphs(&sections)
+}
+
+fn lacks_a_fix(audit: &Audit) -> bool {
+    let is_lacking = |check: &String| audit.checks.get(check) >= Some(&Verdict::Unknown);
+    let mut refused = audit.rules.iter().filter(|(_, rule)| rule.outcome > Some(audit::Status::Pass));
+    refused.any(|(check, rule)| rule.upstream.is_some() && is_lacking(check))
 }
 
 fn packages(audits: &[Audit]) -> String {

@@ -9,7 +9,6 @@ use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::document::suggest;
-use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::receipt;
 use modelcut_manifests::recipe::{Recipe, Role, Target};
 use modelcut_manifests::release::BuildRecord;
@@ -95,20 +94,16 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
     }
     let runtime = match builds.host(Role::Executorch).filter(|_| has_passed) {
         Some(made) => Some(Runtime::from_source(&made.built, &fetcher)?),
-        None if has_passed && targets.is_empty() && needs_sdk(&manifest) => {
+        None if has_passed && targets.is_empty() && manifest.sdk().is_some() => {
             Some(Runtime::build(&manifest.runtime, &fetcher)?)
         }
         None => None,
     };
-    report.runner = runtime.map(|Runtime { record, runner, libraries, .. }| RunnerReport { record, runner, libraries });
+    report.runner = runtime.and_then(|Runtime { record, runner, libraries, .. }| {
+        Some(RunnerReport { record, runner: runner?, libraries })
+    });
     terminal.report(format, &report, || text(&report))?;
     Ok(*status)
-}
-
-/// A manifest that builds from source needs it only to test `.pte` files.
-fn needs_sdk(manifest: &Manifest) -> bool {
-    let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
-    manifest.builds.is_empty() || variants.any(|variant| variant.options.backend.extension() == "pte")
 }
 
 fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) -> Result<Option<PathBuf>> {
@@ -147,11 +142,14 @@ fn text(report: &Report) -> String {
             "ExecuTorch {version} for {platform}\n  commit    {commit}\n  compiler  {compiler}\n  runner    {runner}"
         ));
     }
+    if report.status == Status::Passed && sections.is_empty() {
+        sections.push("There is nothing to build: the manifest has only GGUF files, and no [[builds]].".to_owned());
+    }
     if report.status != Status::Passed {
         let when = if report.builds.is_empty() { "before compiling" } else { "by the audit" };
         sections.push(format!("Refused {when}; nothing was written.\n  {}", report.objections.join("\n  ")));
     }
-    Vec::from_iter(sections.iter().map(|section| section.trim_end())).join("\n\n")
+    terminal::paragraphs(&sections)
 }
 
 fn source_text(SourceCheck { name, source, fixes, waived }: &SourceCheck) -> String {

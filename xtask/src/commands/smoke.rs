@@ -10,7 +10,7 @@ use modelcut_manifests::smoke::Outcome;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::bundle_options::{BundleChoice, BundleRuntime};
+use super::options::{BundleChoice, BundleRuntime};
 use crate::pipeline::{Terms, smoke_test};
 use crate::status::Status;
 use crate::summary;
@@ -46,8 +46,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // Whatever the release tested must be tested again, or a pass here would mean less than it seems to.
     variants(&models).filter(|variant| variant.untested.is_none()).try_for_each(|variant| host.require(variant))?;
     for model in &mut models {
-        let terms: Vec<Terms> = model.variants.iter().map(|variant| recorded_terms(variant, &host)).collect();
-        smoke_test(bundle.root(), model, &terms, &host.runtime, terminal)?;
+        let test = |variant| {
+            smoke_test(bundle.root(), model, variant, recorded_terms(variant, &host), &host.runtime, terminal)
+        };
+        let results = model.variants.iter().map(test).collect::<Result<Vec<_>>>()?;
+        model.variants.iter_mut().zip(results).for_each(|(variant, result)| variant.smoke = Some(result));
     }
 
     let any_is = |standing| variants(&models).any(|variant| variant.standing() == standing);
@@ -85,7 +88,7 @@ fn every_check(models: &[ModelRecord]) -> String {
     let mut text = String::new();
     for model in models {
         for variant in &model.variants {
-            text += &format!("{} {} {}\n", model.name, variant.backend, variant.precision);
+            text += &format!("{}\n", model.label(variant));
             for check in variant.smoke.iter().flat_map(|smoke| &smoke.checks) {
                 let outcome = match check.outcome {
                     Outcome::Pass => "pass",

@@ -1,16 +1,16 @@
-//! `modelcut verify`, and the options that the other commands that read packages share with it.
+//! `modelcut verify`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_manifests::audit;
-use modelcut_manifests::ledger::{Ledger, Waiver};
-use modelcut_manifests::receipt::Receipt;
-use modelcut_verify::audit::{Model, Package, Policy, Sources, Target};
+use anyhow::{Result, bail, ensure};
+use modelcut_artifacts::AtPath;
+use modelcut_artifacts::bundle::{Bundle, is_litter};
+use modelcut_manifests::ledger::Waiver;
+use modelcut_verify::audit::{Model, Policy, Target};
 use modelcut_verify::report;
+use walkdir::WalkDir;
 
+use super::options::Reading;
 use super::verify_bundle::{self, Signer};
 use crate::status::Status;
 use crate::terminal::{self, Terminal};
@@ -22,8 +22,8 @@ pub struct Args {
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
     require: Vec<String>,
-    /// Require that the target has every name that this .pte file needs
-    #[arg(long, value_name = "FILE")]
+    /// Require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte files
+    #[arg(long, value_name = "FILE|FOLDER")]
     model: Vec<PathBuf>,
     /// An ABI that must have the models' backends, such as android-arm64-v8a
     #[arg(long, requires = "model", value_delimiter = ',')]
@@ -50,41 +50,6 @@ enum Format {
     Markdown,
     Sarif,
     Junit,
-}
-
-/// How a package is read.
-#[derive(clap::Args)]
-pub struct Reading {
-    /// A folder of your own ledger entries, added to the built-in ones
-    #[arg(long, value_name = "DIR")]
-    ledger: Vec<PathBuf>,
-    /// The receipt.json of a source build, as evidence for the binaries whose digests it records
-    #[arg(long, value_name = "FILE")]
-    receipt: Vec<PathBuf>,
-    /// Where the libraries are that a package downloads at install [default: $RNET_BASE_URL, or its own release]
-    #[arg(long, value_name = "URL")]
-    native_libs_url: Option<String>,
-    /// Do not fetch what a package downloads at install, or a lock file's URLs; their checks are then unknown
-    #[arg(long, conflicts_with = "native_libs_url")]
-    no_follow: bool,
-}
-
-impl Reading {
-    pub fn ledger(&self) -> Result<Ledger> {
-        Ok(Ledger::load(&self.ledger)?)
-    }
-
-    pub fn scan(&self, target: &Target, ledger: &Ledger, terminal: &Terminal) -> Result<Package> {
-        let cache = Cache::from_env()?;
-        let fetcher = Fetcher::new(&cache, terminal);
-        let defaults = Sources::new(&fetcher);
-        let native_libs_url = self.native_libs_url.clone().or(defaults.native_libs_url);
-        let receipts = self.receipt.iter().map(|path| Receipt::read(path)).collect::<Result<Vec<_>, _>>()?;
-        let sources = Sources { native_libs_url, follow_pins: !self.no_follow, ..defaults };
-        let mut package = Package::scan(target, None, ledger, &sources)?;
-        receipts.iter().for_each(|receipt| package.trust(receipt));
-        Ok(package)
-    }
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
@@ -115,8 +80,10 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     for file in &args.waivers {
         policy.waivers.extend(Waiver::read_all(file, &ledger)?);
     }
-    for file in &args.model {
-        policy.models.push(Model::read(file, file.display().to_string())?);
+    for path in &args.model {
+        for file in model_files(path)? {
+            policy.models.push(Model::read(&file, file.display().to_string())?);
+        }
     }
     // A misspelt fix should not cost a download.
     policy.required_checks(&ledger)?;
@@ -132,12 +99,23 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     Ok(audit.status.into())
 }
 
-impl From<audit::Status> for Status {
-    fn from(status: audit::Status) -> Self {
-        match status {
-            audit::Status::Pass => Self::Passed,
-            audit::Status::Undecided => Self::Undecided,
-            audit::Status::Fail => Self::Failed,
+/// A folder stands for every `.pte` file below it.
+fn model_files(path: &Path) -> Result<Vec<PathBuf>> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let mut files = Vec::new();
+    for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
+        let file = entry.map_err(Into::into).at(path)?.into_path();
+        let is_program = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pte"));
+        if is_program && file.is_file() && !is_litter(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
+            files.push(file);
         }
     }
+    ensure!(
+        !files.is_empty(),
+        "{}: holds no .pte file\nhint: name a model's file, or a folder with some",
+        path.display()
+    );
+    Ok(files)
 }

@@ -9,7 +9,7 @@ use modelcut_artifacts::sign::PublicKey;
 use modelcut_manifests::audit::{self, Verdict};
 
 use crate::status::Status;
-use crate::terminal::{Format, Table, Terminal};
+use crate::terminal::{Format, Table, Terminal, paragraphs};
 
 /// Whose signature a bundle must have.
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ fn text(bundle: &Path, report: &Verification) -> String {
         (audit::Status::Pass, None, false) => Some(format!("{name} is intact. It is not signed.")),
         _ => listed(&format!("{} FAILED:", bundle.display()), &report.objections),
     });
-    sections.iter().map(|section| section.trim_end()).collect::<Vec<_>>().join("\n\n")
+    paragraphs(&sections)
 }
 
 /// A heading and the first of its lines, if there are any.

@@ -33,6 +33,7 @@ pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> 
             "created": release.created.strftime("%Y-%m-%d %H:%M UTC").to_string(),
             "manifest": release.manifest,
             "runtime": release.runtime,
+            "runtime_title": release.runtime.name.title(),
         },
         "tone": tone,
         "verdict": verdict,

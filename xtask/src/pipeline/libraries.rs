@@ -1,12 +1,11 @@
 //! The user's own backend libraries: pinned, read by the audit, and only then given to the runner.
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::{Fetched, Fetcher, redact};
+use modelcut_artifacts::fetch::{Fetched, Fetcher};
 use modelcut_manifests::audit::{Audit, Verdict};
 use modelcut_manifests::ledger::Ledger;
-use modelcut_manifests::manifest::LibrarySource;
 use modelcut_manifests::runtime::{LibraryRecord, Platform};
-use modelcut_manifests::{Backend, Digest};
+use modelcut_manifests::{Backend, Digest, Location};
 use modelcut_runtime::Runtime;
 use modelcut_verify::audit::{EXECUTORCH, Package, Policy, Sources, Target};
 
@@ -26,22 +25,17 @@ impl Library {
     ///
     /// Also gives its scan, for an audit of the runtime as a whole.
     pub fn fetch(
-        source: &LibrarySource,
+        source: &Location,
         pin: Option<Digest>,
         ledger: &Ledger,
         fetcher: &Fetcher,
     ) -> Result<(Self, Package)> {
         let file = match source {
-            LibrarySource::Path(path) => fetcher.file(path)?,
-            LibrarySource::Url(url) => fetcher.url(url, pin)?,
+            Location::Path(path) => fetcher.file(path)?,
+            Location::Url(url) => fetcher.url(url, pin)?,
         };
-        let (shown, sha256) = (location(source), file.sha256);
-        if let Some(pin) = pin {
-            ensure!(
-                sha256 == pin,
-                "{shown}: its sha256 is {sha256}, not the pinned {pin}\nhint: if the change is meant, update the pin"
-            );
-        }
+        let (shown, sha256) = (source.to_string(), file.sha256);
+        source.check_pin(sha256, pin)?;
         let name = shown.rsplit('/').next().unwrap_or_default().to_owned();
         let scanned = Package::scan(&Target::Path(file.path.clone()), None, ledger, &Sources::new(fetcher))?;
         let findings = scanned.audit(&Policy::default())?;
@@ -78,12 +72,4 @@ pub fn can_run(backend: Backend, libraries: &[Library]) -> bool {
 
 pub fn has_backend(audit: &Audit, backend: Backend) -> bool {
     audit.binaries.iter().flat_map(|binary| binary.backends_of(EXECUTORCH)).any(|name| name == backend.name())
-}
-
-/// Without a URL's password or query.
-pub fn location(source: &LibrarySource) -> String {
-    match source {
-        LibrarySource::Path(path) => path.display().to_string(),
-        LibrarySource::Url(url) => redact(url),
-    }
 }

@@ -1,24 +1,8 @@
-//! The order of a release's stages. Each is a file of its own, and a gate that refuses ends the run.
+//! The order of a release's stages. Each is a file in `stages`, and a gate that refuses ends the run.
 //!
 //! Whatever can fail in a moment runs before whatever takes minutes, and nothing is compiled against a runtime, or
 //! run on it, before its audit has passed.
 
-// The stages.
-pub mod brought;
-pub mod builds;
-pub mod defaults;
-mod export;
-pub mod fetch;
-pub mod lock;
-mod natives;
-mod reports;
-mod reproduce;
-mod runtimes;
-mod shares;
-mod smoke;
-mod tag;
-
-// What they work with.
 pub mod libraries;
 mod machine;
 mod outcome;
@@ -26,6 +10,7 @@ mod parallel;
 mod plan;
 pub mod preflight;
 mod run;
+mod stages;
 mod steps;
 
 use std::path::PathBuf;
@@ -35,21 +20,26 @@ use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::runtime::RuntimeRecord;
 
-use self::natives::Natives;
 pub use self::outcome::{Decision, Outcome};
 pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
-pub use self::reproduce::{Likeness, Reproduction};
 use self::run::Run;
-use self::shares::Shares;
-pub use self::smoke::{Terms, smoke_test};
-use self::tag::Existing;
+use self::stages::fetch::Inputs;
+use self::stages::natives::Natives;
+pub use self::stages::reproduce::{Likeness, Reproduction};
+use self::stages::shares::Shares;
+pub use self::stages::smoke::{Terms, smoke_test};
+use self::stages::tag::Existing;
+// The commands that do a part of a release by themselves call these too.
+pub use self::stages::{brought, builds, defaults, fetch, lock};
+use self::stages::{export, reports, reproduce, runtimes, shares, smoke, tag};
 use crate::terminal::Terminal;
 
 /// Makes the tag, or the plan's share of it. A refusal is an `Outcome`; an error means that it could not run.
 pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     Run::perform(plan, cache, terminal, |mut run| {
-        let inputs = fetch::inputs(&run, plan.lock.as_ref(), |index| plan.builds_model(index))?;
+        let inputs =
+            Inputs::fetch(&plan.manifest, plan.lock.as_ref(), |it| plan.builds_model(it), run.fetcher, terminal)?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let runtime = runtimes::build(&run, &natives)?;
@@ -71,7 +61,8 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
 pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     Run::perform(plan, cache, terminal, |mut run| {
         let shares = Shares::find(&mut run, folders)?;
-        let inputs = fetch::inputs(&run, plan.lock.as_ref().or(shares.lock()), |_| false)?;
+        let held = plan.lock.as_ref().or(shares.lock());
+        let inputs = Inputs::fetch(&plan.manifest, held, |_| false, run.fetcher, terminal)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;

@@ -11,9 +11,10 @@ use modelcut_manifests::release::{BuildRecord, ModelRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::builds::{Builds, Made};
-use super::tag::Destination;
-use super::{Plan, lock, natives};
+use super::Plan;
+use super::stages::builds::{Builds, Made};
+use super::stages::tag::Destination;
+use super::stages::{lock, natives};
 use crate::status::Status;
 use crate::summary;
 

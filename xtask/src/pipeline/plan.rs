@@ -11,7 +11,7 @@ use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::share::Share;
 
-use super::tag::Destination;
+use super::stages::tag::Destination;
 use super::{Budget, preflight};
 
 const SUPPLY_LLAMA_CPP: &str = r#"GGUF files are tested on llama.cpp, and the manifest does not build it
@@ -105,17 +105,14 @@ impl Plan {
     pub fn unrunnable(&self, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
         let has_llama = self.manifest.smoke_build(Role::LlamaCpp).is_some();
         let (mut objections, mut remedies) = (Vec::new(), BTreeSet::new());
-        for Model { name, variants, .. } in &self.manifest.models {
-            for options in variants.iter().filter(|variant| variant.untested.is_none()).map(|variant| &variant.options)
-            {
-                let (is_runnable, remedy) = match options.backend {
-                    Backend::Gguf => (has_llama, SUPPLY_LLAMA_CPP),
-                    backend => (can_run(backend), SUPPLY_A_RUNTIME),
-                };
-                if !is_runnable {
-                    objections.push(format!("{name} {} {} cannot be tested", options.backend, options.precision));
-                    remedies.insert(remedy);
-                }
+        for (_, model, variant) in self.variants(None).filter(|(.., variant)| variant.untested.is_none()) {
+            let (is_runnable, remedy) = match variant.options.backend {
+                Backend::Gguf => (has_llama, SUPPLY_LLAMA_CPP),
+                backend => (can_run(backend), SUPPLY_A_RUNTIME),
+            };
+            if !is_runnable {
+                objections.push(format!("{} cannot be tested", model.label(variant)));
+                remedies.insert(remedy);
             }
         }
         objections.extend(remedies.into_iter().map(str::to_owned));

@@ -1,5 +1,6 @@
 //! Finds, in a moment, what would otherwise fail after minutes, and shows it at its line of the manifest.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use modelcut_manifests::export::{ExportOptions, Interface};
@@ -15,12 +16,8 @@ use modelcut_verify::smoke;
 pub fn interfaces(manifest: &Manifest, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
     let check = |variant: &Variant| {
         let interface = check_options(manifest, model, variant, checkpoint)?;
-        if interface.max_tokens().is_some() && !checkpoint.join(TOKENIZER).is_file() {
-            let complaint = format!("the model has no {TOKENIZER}; `AutoTokenizer.save_pretrained` writes it");
-            return Err(manifest.locate(&variant.span, complaint));
-        }
         variant.floors.check(&interface).map_err(|error| manifest.locate(&variant.span, error))?;
-        Ok(interface)
+        Ok::<_, Complaints>(interface)
     };
     let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
     interfaces.first().map(|interface| own_cases(manifest, model, checkpoint, interface)).transpose()?;
@@ -46,24 +43,27 @@ fn check_options(
     variant: &Variant,
     checkpoint: &Path,
 ) -> Result<Interface, Complaints> {
-    check_export(checkpoint, &variant.options).map_err(|error| {
+    let check = |options: &ExportOptions| interface(&model.source, checkpoint, options);
+    check(&variant.options).map_err(|error| {
         // A layer's pattern is at fault if the options pass without it and those after it.
         let passes_before = |index: usize| {
-            let layers = variant.options.layers[..index].to_vec();
-            check_export(checkpoint, &ExportOptions { layers, ..variant.options.clone() }).is_ok()
+            check(&ExportOptions { layers: variant.options.layers[..index].to_vec(), ..variant.options.clone() })
+                .is_ok()
         };
         let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
-        // People know a model by its id, not by its place in the cache.
-        let error = error.replace(&checkpoint.display().to_string(), &model.source.to_string());
         manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
     })
 }
 
-/// Also refuses exceptions with which the file would fail its `label` check.
-fn check_export(checkpoint: &Path, options: &ExportOptions) -> Result<Interface, String> {
-    let record = modelcut_exporter::preview(checkpoint, options).map_err(|error| error.to_string())?;
+/// What one export would give, if it could be released. Errors call the checkpoint by `name`, not by its place in a cache.
+pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions) -> Result<Interface, String> {
+    let record = modelcut_exporter::preview(checkpoint, options)
+        .map_err(|error| error.to_string().replace(&checkpoint.display().to_string(), &name.to_string()))?;
     let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
     record.judge_label(options.precision).map_err(|share| format!("with these `layers`, {share}\nhint: {hint}"))?;
+    if record.interface.max_tokens().is_some() && !checkpoint.join(TOKENIZER).is_file() {
+        return Err(format!("{name}: has no {TOKENIZER}\nhint: `AutoTokenizer.save_pretrained` writes it"));
+    }
     Ok(record.interface)
 }
 

@@ -16,7 +16,7 @@ use modelcut_verify::smoke;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::fetch::Input;
+use super::stages::fetch::Input;
 use crate::terminal::Terminal;
 
 const EXPORTS: Bucket = Bucket::new("exports", 1);
@@ -77,20 +77,20 @@ impl<'a> Steps<'a> {
         title: &str,
         test: &str,
         reuse: bool,
-        run: impl FnOnce() -> Result<Option<SmokeResult>>,
-    ) -> Result<Option<SmokeResult>> {
+        run: impl FnOnce() -> Result<SmokeResult>,
+    ) -> Result<SmokeResult> {
         let key = Digest::of(format!("{} {test}", self.build));
         let passed = |entry: &Path| serde_json::from_slice(&fs::read(intact::<()>(entry)?.file).ok()?).ok();
         if let Some(result) = self.cache.find(PASSES, key, passed).filter(|_| reuse) {
             self.terminal.note(format!("{title}: passed before, taken from the cache"));
-            return Ok(Some(SmokeResult { reused: true, ..result }));
+            return Ok(SmokeResult { reused: true, ..result });
         }
         // Whatever this run finds, an earlier pass no longer speaks for the test.
         self.cache.forget(PASSES, key, self.terminal)?;
         let result = run()?;
-        if let Some(result) = result.as_ref().filter(|result| result.passed()) {
+        if result.passed() {
             self.cache.checked_entry(PASSES, key, self.terminal, intact::<()>, |entry| {
-                fs::write(entry.join(OUTPUT), serde_json::to_vec(result)?).at(entry)?;
+                fs::write(entry.join(OUTPUT), serde_json::to_vec(&result)?).at(entry)?;
                 write_receipt(entry, ())
             })?;
         }

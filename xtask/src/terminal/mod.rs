@@ -67,6 +67,11 @@ impl Terminal {
     }
 }
 
+/// With one empty line between them.
+pub fn paragraphs(sections: &[String]) -> String {
+    Vec::from_iter(sections.iter().map(|section| section.trim_end())).join("\n\n")
+}
+
 /// A size in decimal units.
 pub fn bytes(count: u64) -> String {
     match count as f64 {

@@ -122,8 +122,8 @@ impl Artifact {
 
     /// Puts `faulty_runner.py` in front of the real runner. It finds its own arguments where backends go.
     pub fn with_fault(mut self, fault: &str) -> Self {
-        self.runtime.backends = vec![RUNTIME.runner.clone(), fault.into()];
-        self.runtime.runner = repository().join("xtask/tests/models/faulty_runner.py");
+        self.runtime.backends = vec![RUNTIME.runner.clone().unwrap(), fault.into()];
+        self.runtime.runner = Some(repository().join("xtask/tests/models/faulty_runner.py"));
         self
     }
 }

@@ -112,7 +112,11 @@ fn a_hung_runner_ends_when_its_parent_dies() {
     let artifact = embedder()
         .with_backend(r#"fputs("hanging", stderr); kill(getppid(), SIGKILL); sleep(30); fputs(" on", stderr);"#);
     let mut parent = Command::new("sh");
-    parent.args(["-c", "\"$@\" & wait", "sh"]).arg(&artifact.runtime.runner).arg(&artifact.file).arg("1");
+    parent
+        .args(["-c", "\"$@\" & wait", "sh"])
+        .arg(artifact.runtime.runner.as_ref().unwrap())
+        .arg(&artifact.file)
+        .arg("1");
     // This returns only once the runner has closed the pipes that it inherited.
     let output = parent.args(&artifact.runtime.backends).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "hanging");

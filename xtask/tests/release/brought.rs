@@ -7,7 +7,7 @@ use modelcut_manifests::Digest;
 use modelcut_verify::reference;
 use serde_json::{Value, json};
 
-use crate::project::Project;
+use crate::project::{Project, run};
 use crate::server::{Reply, Server};
 use crate::support::Tiny;
 use crate::{assert_holds, names_in};
@@ -115,8 +115,8 @@ fn a_label_that_the_weights_do_not_bear_out_is_refused() {
     project.assert_refused("plan", ["not those of a vulkan variant"]);
 }
 
-#[test]
-fn a_gguf_from_another_writer_is_labelled_by_its_tensors() {
+/// With `theirs.gguf`, which has two matrices in q4_k and one in q6_k.
+fn with_a_gguf() -> Project {
     use candle_core::quantized::gguf_file::{self, Value::String as Text};
     use candle_core::quantized::{GgmlDType, QTensor};
 
@@ -126,12 +126,38 @@ fn a_gguf_from_another_writer_is_labelled_by_its_tensors() {
     let tensors = [("blk.0.attn_q.weight", &narrow), ("blk.0.attn_k.weight", &narrow), ("blk.0.attn_v.weight", &wide)];
     let mut file = fs::File::create(project.path("theirs.gguf")).unwrap();
     gguf_file::write(&mut file, &[("general.architecture", &Text("llama".to_owned()))], &tensors).unwrap();
+    project.expecting(json!([{ "prompt": "Hello", "expect": "Hello" }]));
+    project
+}
 
+#[test]
+fn gguf_files_alone_need_neither_the_sdk_nor_a_compiler() {
+    let project = with_a_gguf();
+    project.bringing(
+        r#"{ backend = "gguf", precision = "q4_k", mixed = "Q4_K_M", path = "theirs.gguf", untested = "No" }"#,
+    );
+    let bare = |line: &str, status| {
+        run(
+            project.command(line).env("MODELCUT_CACHE", project.path("cache")).env("PATH", "").env("CXX", "none"),
+            status,
+        )
+    };
+    assert_eq!(bare("plan --format json", 0).json()["runtime"], json!(null));
+    assert_holds(bare("release", 0).stdout, ["no runtime", "dist/v1/report.html", "1 variant UNTESTED"]);
+    let runtime = &project.json("dist/v1/release.json")["runtime"];
+    assert_eq!([&runtime["name"], &runtime["version"]], ["llama.cpp", "not built"]);
+    assert!(!project.json("dist/v1/bom.cdx.json").to_string().contains("tested-on"));
+    bare("verify dist/v1", 0);
+    assert_holds(bare("smoke dist/v1", 3).stdout, ["ran nothing"]);
+}
+
+#[test]
+fn a_gguf_from_another_writer_is_labelled_by_its_tensors() {
+    let project = with_a_gguf();
     let bringing = |keys: &str| {
         project
             .bringing(&format!(r#"{{ backend = "gguf", path = "theirs.gguf", untested = "No llama.cpp.", {keys} }}"#))
     };
-    project.expecting(json!([{ "prompt": "Hello", "expect": "Hello" }]));
     bringing(r#"precision = "q8_0""#).assert_refused("plan", ["label: only 0 of 6144", "4096 are q4_k"]);
     bringing(r#"precision = "q4_k""#).assert_refused("plan", ["label: only 4096 of 6144", "`mixed`"]);
     bringing(r#"precision = "q4_k", mixed = "It is a Q4_K_M.""#).run("plan", 0);

@@ -27,6 +27,13 @@ fn using(hub: &Server, project: &Project, arguments: &str) -> Command {
 }
 
 #[test]
+fn pooling_that_has_to_be_assumed_is_pointed_out() {
+    let export = |model: Tiny| Project::of(&model).run("export tiny --precision fp32 -o a.pte --quiet", 0).stderr;
+    assert_holds(export(Tiny::new("bert").modules(&[])), ["tiny has no modules.json", "pooled by mean"]);
+    assert_eq!(export(Tiny::new("bert")), "");
+}
+
+#[test]
 fn an_export_takes_its_options_and_says_what_it_made() {
     let project = Project::of(&Tiny::new("llama"));
     let options = "--calibration none --max-tokens 64 --prefill-chunk 16 --layer *.q_proj=fp16 --format json";

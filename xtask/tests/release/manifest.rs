@@ -45,6 +45,22 @@ fn init_writes_a_manifest_that_plans_and_never_replaces_one() {
 }
 
 #[test]
+fn init_offers_what_a_folder_can_be_exported_as_or_else_writes_nothing() {
+    let project = Project::empty();
+    Tiny::new("bert").write(project.path("bert"));
+    fs::remove_file(project.path("bert/tokenizer.json")).unwrap();
+    project.write("adapter/adapter_config.json", "{}");
+    assert_holds(project.run("init bert", 2).stderr, ["bert: has no tokenizer.json"]);
+    assert_holds(project.run("init adapter", 2).stderr, ["adapter: "]);
+    assert_holds(project.run("release bert", 2).stderr, ["`modelcut init bert`"]);
+    assert_eq!(names_in(&project.path("")), ["adapter", "bert"]);
+
+    Tiny::new("clip").write(project.path("clip"));
+    project.run("init clip", 0);
+    assert_holds(project.run("plan", 0).stdout, ["images", "clip_xnnpack_int8.pte"]);
+}
+
+#[test]
 fn every_bad_value_is_reported_at_once_with_its_line_and_a_suggestion() {
     let project = Project::embedder();
     project.write(
@@ -104,6 +120,56 @@ fn a_manifest_that_could_mislead_is_refused_at_its_line() {
     ] {
         project.write("modelcut.toml", MANIFEST.replacen(old, new, 1));
         assert_holds(project.run("plan", 2).stderr, [&format!("modelcut.toml:{line}:"), words, "\nhint: "]);
+    }
+}
+
+#[test]
+fn a_value_of_the_wrong_kind_is_explained_without_rust() {
+    let project = Project::embedder();
+    for (table, words) in [
+        ("[gpu]\nmemory_mb = 0", "expected a whole number above 0"),
+        ("[gpu]\nsubmission_gflop = \"20\"", "expected a whole number above 0"),
+        ("[defaults]\nband = \"wide\"", "expected a number"),
+        ("[audit]\nrequire = \"executorch-22147\"", "expected a list"),
+        ("[[audit.waivers]]\nfix = \"executorch-22147\"", "missing key `reason`"),
+        ("[builds]\nname = \"b\"", "double brackets"),
+        ("[audit]\nrequire = [\"22147\"]", "hint: did you mean `executorch-22147`?"),
+        ("[audit]\nrequire = [\"executorch-22174\"]", "`executorch-22114` or `executorch-22147`?"),
+        ("[runtime.sdk.linux-x86-64]", "hint: did you mean `linux-x86_64`?"),
+    ] {
+        assert_holds(project.with_tables(table).run("plan", 2).stderr, [words, "modelcut.toml:"]);
+    }
+}
+
+#[test]
+fn an_address_that_is_no_url_is_refused_at_its_line_without_its_secrets() {
+    let (project, sha256) = (Project::embedder(), "0".repeat(64));
+    for url in ["libvulkan_backend.so", "https://", "htps://me:secret@example.com/b.so?key=secret"] {
+        let place = format!("url = \"{url}\", sha256 = \"{sha256}\"");
+        for tables in [
+            format!("backend_libraries = [{{ {place} }}]"),
+            format!("builds = [{{ name = \"b\", source = {{ {place} }} }}]"),
+            format!(
+                "brought = [{{ name = \"b\", cases = \"c\", variants = [{{ backend = \"gguf\", precision = \"q4_0\", {place} }}] }}]"
+            ),
+            format!("runtime.sdk.linux-arm64 = {{ {place} }}"),
+        ] {
+            let errors = project.write("modelcut.toml", format!("{tables}\n{MANIFEST}")).run("plan", 2).stderr;
+            assert_holds(&errors, ["not an http or https URL", "modelcut.toml:1:"]);
+            assert!(!errors.contains("secret"), "{errors}");
+        }
+    }
+}
+
+#[test]
+fn a_file_of_a_later_version_asks_for_an_upgrade_whatever_its_keys() {
+    let project = Project::embedder();
+    let later = "version = 2\nfuture = true";
+    project.write("ledger/a.toml", later).write("rules.toml", later).write("receipt.json", r#"{ "version": 2 }"#);
+    for table in
+        ["[audit]\nledgers = ['ledger']", "[defaults]\nrules = ['rules.toml']", "[audit]\nreceipts = ['receipt.json']"]
+    {
+        assert_holds(project.with_tables(table).run("plan", 2).stderr, ["format version 2", "upgrade modelcut"]);
     }
 }
 

@@ -34,7 +34,10 @@ pub fn waiver(fix: &str, expires: &str) -> String {
 fn the_example_that_ships_an_unfixed_package_is_refused_before_any_export() {
     let project = Project::empty();
     let ran = run(project.command("release").arg(example("refused.toml")), 1);
-    assert_holds(ran.stdout, ["executorch-22147", "arm64-v8a", "x86_64", "no_op", "register_barrier", "Refused"]);
+    assert_holds(
+        ran.stdout,
+        ["executorch-22147", "arm64-v8a", "x86_64", "no_op", "register_barrier", "Refused", "[[audit.waivers]]"],
+    );
     assert!(!ran.stderr.contains("Exporting"), "{}", ran.stderr);
     assert_eq!(names_in(&project.path("dist")), [""; 0]);
 }

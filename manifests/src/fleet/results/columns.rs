@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use csv::StringRecord;
 
-use super::fault;
 use crate::document::Problem;
 
 pub const REQUIRED: [&str; 5] = ["model", "backend", "precision", "device", "median_ms"];
@@ -81,14 +80,14 @@ impl Columns {
                 continue;
             };
             if places.insert(name, place).is_some() {
-                return Err(fault(origin, &format!("two columns are named `{name}`"), "remove or rename one"));
+                return Err(Problem::new(origin, format!("two columns are named `{name}`"), "remove or rename one"));
             }
         }
         match REQUIRED.iter().find(|name| !places.contains_key(*name)) {
-            Some(name) => Err(fault(
+            Some(name) => Err(Problem::new(
                 origin,
-                &format!("no column is named `{name}`"),
-                &format!("a table needs {}", REQUIRED.join(", ")),
+                format!("no column is named `{name}`"),
+                format!("a table needs {}", REQUIRED.join(", ")),
             )),
             None => Ok(Self { places, width: header.len(), strays }),
         }

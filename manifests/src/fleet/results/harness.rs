@@ -5,7 +5,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, fault, stated};
+use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
 use crate::document::{Document, Problem};
 use crate::fleet::{Engine, fact};
 
@@ -108,29 +108,29 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
             let cause = "not a run's header, which names the device and comes first, as one JSON object";
             let hint =
                 "give the JSON of `modelcut bench`, the JSONL or JSON of react-native-executorch's harness, or CSV";
-            header.as_ref().ok_or_else(|| fault(&origin, cause, hint))?.add(record, origin, &mut results)?;
+            header.as_ref().ok_or_else(|| Problem::new(&origin, cause, hint))?.add(record, origin, &mut results)?;
         }
     }
 }
 
 impl Header {
     fn parse(record: Value, origin: &str) -> Result<Self, Problem> {
-        let header: Self =
-            serde_json::from_value(record).map_err(|error| fault(origin, &error.to_string(), AS_WRITTEN))?;
+        let header: Self = serde_json::from_value(record).map_err(|error| Problem::new(origin, error, AS_WRITTEN))?;
         match header.schema_version {
             Some(version) if version > NEWEST_SCHEMA => {
                 let cause = format!("has schemaVersion {version}, and this build reads up to {NEWEST_SCHEMA}");
-                Err(fault(origin, &cause, "upgrade modelcut, or save the results as CSV"))
+                Err(Problem::new(origin, &cause, "upgrade modelcut, or save the results as CSV"))
             }
-            _ if header.device.model.trim().is_empty() => Err(fault(origin, "the device has no `model`", AS_WRITTEN)),
+            _ if header.device.model.trim().is_empty() => {
+                Err(Problem::new(origin, "the device has no `model`", AS_WRITTEN))
+            }
             _ => Ok(header),
         }
     }
 
     fn add(&self, record: Value, origin: String, results: &mut Results) -> Result<(), Problem> {
-        let case: Case =
-            serde_json::from_value(record).map_err(|error| fault(&origin, &error.to_string(), AS_WRITTEN))?;
-        let outcome = self.outcome(&case).map_err(|cause| fault(&origin, &cause, AS_WRITTEN))?;
+        let case: Case = serde_json::from_value(record).map_err(|error| Problem::new(&origin, error, AS_WRITTEN))?;
+        let outcome = self.outcome(&case).map_err(|cause| Problem::new(&origin, &cause, AS_WRITTEN))?;
         let (task, name) =
             case.id.trim().split_once('/').map_or((None, case.id.trim()), |(task, name)| (Some(task), name));
         let Some((model, engine, precision)) = split(name) else {

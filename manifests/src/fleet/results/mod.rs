@@ -140,8 +140,3 @@ impl<'a> Lines<'a> {
         format!("{}:{}", self.document.name(), self.line)
     }
 }
-
-/// For a fault in a row, which may be too long to show.
-fn fault(origin: &str, cause: &str, hint: &str) -> Problem {
-    Document::new(origin, "").refusal(cause, hint)
-}

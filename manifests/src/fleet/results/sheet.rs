@@ -4,8 +4,8 @@ use csv::{ReaderBuilder, StringRecord, Trim};
 
 use super::columns::{Columns, NUMBERS, REQUIRED, key, named};
 use super::numbers::Notation;
-use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, fault, stated};
-use crate::document::{Document, Problem, suggest};
+use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
+use crate::document::{Document, Problem, near_misses, suggest};
 use crate::fleet::{Engine, fact};
 
 const FAILURES: [&str; 7] = ["error", "failed", "fail", "crashed", "crash", "timeout", "oom"];
@@ -72,23 +72,28 @@ impl Row<'_> {
     fn add_to(self, results: &mut Results) -> Result<(), Problem> {
         if self.record.iter().skip(self.columns.width).any(|cell| !cell.is_empty()) {
             let hint = "put quotes around any cell that holds the separator, such as a number with a comma";
-            return Err(fault(&self.origin, "this row has more cells than the header", hint));
+            return Err(Problem::new(&self.origin, "this row has more cells than the header", hint));
         }
         let mut strays =
             self.columns.strays.iter().filter_map(|(place, heading)| Some((self.record.get(*place)?, heading)));
         let is_alarm = |cell: &str| FAILURES.iter().chain(&["throttled"]).any(|word| *word == key(cell));
         if let Some((cell, heading)) = strays.find(|(cell, _)| is_alarm(cell)) {
             let cause = format!("`{cell}` stands under `{heading}`, which is not read");
-            return Err(fault(&self.origin, &cause, "mark such runs in a column named `status` or `throttled`"));
+            return Err(Problem::new(&self.origin, &cause, "mark such runs in a column named `status` or `throttled`"));
         }
         let (backend, subject) = (self.required("backend")?, self.required("model")?);
+        let names = Vec::from_iter(Engine::ALL.iter().map(|engine| engine.name));
         match backend.parse::<Engine>() {
             Ok(engine) => results.measurements.push(self.measurement(engine)?),
             // A near miss is a typo. Anything else is a backend that no release has.
-            Err(error) => match error.rsplit_once("; ").filter(|(_, advice)| advice.ends_with('?')) {
-                Some((cause, hint)) => return Err(fault(&self.origin, cause, hint)),
-                None => results.unread.push(SetAside { origin: self.origin, subject, why: error }),
-            },
+            Err(_) if near_misses(&backend, &names).len() == 1 => {
+                return Err(Problem::new(
+                    &self.origin,
+                    format!("unknown backend `{backend}`"),
+                    suggest(&backend, names),
+                ));
+            }
+            Err(why) => results.unread.push(SetAside { origin: self.origin, subject, why }),
         }
         Ok(())
     }
@@ -98,7 +103,7 @@ impl Row<'_> {
         let figure = |name| Ok::<_, Problem>(self.number(name)?.map(|number| number.to_string()));
         let length = self.number("length")?;
         if length.is_some_and(|length| length < 1.0 || length.fract() > 0.0) {
-            return Err(fault(
+            return Err(Problem::new(
                 &self.origin,
                 "`length` is not a whole number of 1 or more",
                 "count tokens, or leave it empty",
@@ -120,7 +125,8 @@ impl Row<'_> {
                 (&fact::version_of(engine.runtime), self.word("runtime_version")),
             ]),
             length: length.map(|length| length as u64),
-            sha256: sha256.map_err(|cause: String| fault(&self.origin, &cause, "copy it whole, or leave it empty"))?,
+            sha256: sha256
+                .map_err(|cause: String| Problem::new(&self.origin, &cause, "copy it whole, or leave it empty"))?,
             bytes: self.number("size_mb")?.filter(|&size| size > 0.0).map(|size| size * 1e6),
             conditions: stated([
                 (WORK, figure("units")?),
@@ -163,14 +169,14 @@ impl Row<'_> {
 
     fn required(&self, name: &str) -> Result<String, Problem> {
         self.word(name)
-            .ok_or_else(|| fault(&self.origin, &format!("`{name}` is empty"), "fill it in, or remove the row"))
+            .ok_or_else(|| Problem::new(&self.origin, format!("`{name}` is empty"), "fill it in, or remove the row"))
     }
 
     fn choice(&self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, Problem> {
         let choose = |word: String| {
             let found = choices.iter().copied().find(|choice| *choice == key(&word));
             found.ok_or_else(|| {
-                fault(&self.origin, &format!("unknown {name} `{word}`"), &suggest(&word, choices.iter().copied()))
+                Problem::new(&self.origin, format!("unknown {name} `{word}`"), suggest(&word, choices.iter().copied()))
             })
         };
         self.word(name).map(choose).transpose()
@@ -180,7 +186,7 @@ impl Row<'_> {
         let (cell, unit) = (self.columns.cell(self.record, name), NUMBERS.iter().find(|column| column.0 == name));
         self.notation.read(cell, unit.map_or("", |column| column.1)).map_err(|cause| {
             let hint = "write it as in 1234.5, or leave it empty; a run that failed is marked in a `status` column";
-            fault(&self.origin, &format!("`{cell}` under `{name}` {cause}"), hint)
+            Problem::new(&self.origin, format!("`{cell}` under `{name}` {cause}"), hint)
         })
     }
 }

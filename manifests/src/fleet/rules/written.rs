@@ -7,17 +7,20 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{Allowance, GpuFamily, KnownDevice, Rule, Rules};
-use crate::document::{Document, Problem, suggest};
+use crate::document::{CORRECT_IT, Document, Problem, suggest};
 use crate::fleet::condition::numeral;
 use crate::fleet::table::Effect;
 use crate::fleet::task::{INPUTS, TASKS};
 use crate::fleet::{Engine, Test, When, fact, fold};
 use crate::ledger::{self, Ledger};
 
+const VERSION: u32 = 1;
+
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct File {
-    version: Spanned<u32>,
+    #[serde(rename = "version")]
+    _version: u32,
     #[serde(default)]
     pub rules: Vec<Entry>,
     #[serde(default)]
@@ -49,8 +52,7 @@ pub struct Entry {
 
 impl File {
     pub fn parse(document: &Document) -> Result<Self, Problem> {
-        let file: Self = document.parse_toml()?;
-        ledger::check_version(document, &file.version)?;
+        let file: Self = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
         let devices = file.devices.iter().map(|device| (device.span(), &device.get_ref().names));
         let families = file.gpu_families.iter().map(|family| (family.span(), &family.get_ref().marks));
         let is_blank = |names: &[String]| names.is_empty() || names.iter().any(|name| fold(name).is_empty());

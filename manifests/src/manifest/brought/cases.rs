@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::document::Document;
+use crate::document::{Document, Problem};
 use crate::smoke::{Array, BroughtCase, BroughtCases, Exchange, Operand};
 
 const VERSION: u32 = 1;
@@ -42,33 +42,21 @@ struct Written {
 }
 
 /// Returns what computed the expected outputs, and the cases.
-pub fn read(path: &Path) -> Result<(String, BroughtCases), String> {
-    #[derive(Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-
-    let document = Document::read(path).map_err(|problem| problem.to_string())?;
-    let refuse = |cause: &str, hint: &str| format!("{}: {cause}\nhint: {hint}", document.name());
-    let malformed = |error: serde_json::Error| {
-        refuse(&error.to_string(), r#"write { "version": 1, "reference": "...", "cases": [...] }, with finite numbers"#)
-    };
-    if serde_json::from_str::<Versioned>(document.text()).map_err(malformed)?.version != VERSION {
-        return Err(refuse(
-            &format!("this build reads version {VERSION} of the cases"),
-            "write that, or upgrade modelcut",
-        ));
-    }
-    let File { reference, stateful, cases, .. } = serde_json::from_str(document.text()).map_err(malformed)?;
+pub fn read(path: &Path) -> Result<(String, BroughtCases), Problem> {
+    let document = Document::read(path)?;
+    let hint = r#"write { "version": 1, "reference": "...", "cases": [...] }, with finite numbers"#;
+    let File { reference, stateful, cases, .. } = document.parse_versioned_json(VERSION, hint)?;
     if cases.is_empty() || reference.trim().is_empty() {
-        return Err(refuse("needs a `reference` and at least one case", "say what computed the expected outputs"));
+        return Err(
+            document.refusal("needs a `reference` and at least one case", "say what computed the expected outputs")
+        );
     }
     let case = |(mut case, number): (Written, usize)| {
         let name = case.name.take().map_or_else(|| format!("case {number}"), |name| format!("{name:?}"));
-        let exchange = exchange(case).map_err(|(cause, hint)| refuse(&format!("{name} {cause}"), hint))?;
+        let exchange = exchange(case).map_err(|(cause, hint)| document.refusal(&format!("{name} {cause}"), hint))?;
         Ok(BroughtCase { name, exchange })
     };
-    let cases = cases.into_iter().zip(1..).map(case).collect::<Result<_, String>>()?;
+    let cases = cases.into_iter().zip(1..).map(case).collect::<Result<_, Problem>>()?;
     Ok((reference.trim().to_owned(), BroughtCases { stateful, cases }))
 }
 

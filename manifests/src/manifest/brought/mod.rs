@@ -8,15 +8,16 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::models::license;
 use super::review::Review;
 use super::source::is_segment;
 use super::written::Word;
-use super::{LibrarySource, Model, Source, Span, Variant};
+use super::{Model, Source, Span, Variant};
 use crate::export::{ExportOptions, Interface};
+use crate::reading::spanned::Spanned;
 use crate::release::{SMOKE_CASES, TOKENIZER};
 use crate::smoke::{BroughtCases, Exchange, Floors, Operand, STORED_TENSORS};
-use crate::spanned::Spanned;
-use crate::{Backend, Calibration, Digest, Precision};
+use crate::{Backend, Calibration, Digest, Location, Precision};
 
 /// What the variants of a brought model share.
 pub struct Brought {
@@ -29,7 +30,7 @@ pub struct Brought {
 
 /// One variant's artifact.
 pub struct BroughtFile {
-    pub source: LibrarySource,
+    pub source: Location,
     pub sha256: Option<Digest>,
     /// Why some of its layers have another precision than its label.
     pub mixed: Option<String>,
@@ -51,12 +52,12 @@ pub struct Written {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\", path = \"...\" }")]
 struct WrittenVariant {
-    #[schemars(with = "crate::variant::Backend")]
+    #[schemars(with = "crate::Backend")]
     backend: Word,
-    #[schemars(with = "crate::variant::Precision")]
+    #[schemars(with = "crate::Precision")]
     precision: Word,
     path: Option<Spanned<PathBuf>>,
-    url: Option<String>,
+    url: Option<Word>,
     sha256: Option<Word>,
     mixed: Option<Word>,
     #[serde(default)]
@@ -81,7 +82,7 @@ impl Review<'_> {
         for variant in &variants {
             self.accept(variant.span.clone(), brought.fits(variant));
         }
-        let license = written.license.as_ref().map(|word| word.get_ref().trim().to_owned()).filter(|it| !it.is_empty());
+        let license = license(written.license.as_ref());
         Some(Model {
             name: written.name.get_ref().clone(),
             source: Source::Brought(brought),
@@ -134,10 +135,10 @@ impl Review<'_> {
         })
     }
 
-    fn brought_source(&mut self, written: &WrittenVariant, span: Span) -> Option<LibrarySource> {
+    fn brought_source(&mut self, written: &WrittenVariant, span: Span) -> Option<Location> {
         match (&written.path, &written.url, &written.sha256) {
-            (Some(path), None, _) => self.file(path).map(LibrarySource::Path),
-            (None, Some(url), Some(_)) => Some(LibrarySource::Url(url.clone())),
+            (Some(path), None, _) => self.file(path).map(Location::Path),
+            (None, Some(url), Some(_)) => self.url(url),
             _ => self.accept(span, Err("a file comes from one place; give its `path`, or its `url` and `sha256`")),
         }
     }

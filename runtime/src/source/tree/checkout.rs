@@ -8,9 +8,9 @@ use modelcut_artifacts::fetch::Fetcher;
 use modelcut_artifacts::progress::Unit;
 use modelcut_artifacts::{AtPath, Error};
 use modelcut_manifests::document::suggest;
-use modelcut_manifests::recipe::{self, Location};
+use modelcut_manifests::{Location, recipe};
 
-use super::store::{self, Store, describe};
+use super::store::{self, Store};
 use crate::source::git::{Complaint, Git};
 
 pub struct Checkout {
@@ -45,7 +45,7 @@ pub fn all(source: &recipe::Git, root: &Path, fetcher: &Fetcher) -> Result<Vec<C
     }
     if let Some(path) = source.submodules.iter().flatten().chain(source.mirrors.keys()).find(|it| !known.contains(it)) {
         let hint = suggest(path, known.iter().map(String::as_str));
-        return Err(Error::new(describe(&source.repository), format!("has no submodule {path}"), hint));
+        return Err(Error::new(&source.repository, format!("has no submodule {path}"), hint));
     }
     Ok(checkouts)
 }
@@ -60,7 +60,7 @@ fn in_submodule(path: &str, error: &Error) -> Error {
 impl Checkout {
     fn make(path: String, location: &Location, commit: &str, root: &Path, fetcher: &Fetcher) -> Result<Self, Error> {
         let store = Store::with_commit(location, commit, fetcher)?;
-        let _task = fetcher.progress.start(&format!("Checking out {}", describe(location)), None, Unit::Steps);
+        let _task = fetcher.progress.start(&format!("Checking out {location}"), None, Unit::Steps);
         let folder = root.join(&path);
         fs::create_dir_all(&folder).at(&folder)?;
         let checkout = Self { path, commit: commit.to_owned(), git: Git::isolated(&folder), store };
@@ -101,14 +101,14 @@ impl Checkout {
         let settings = || listed.split('\0').filter_map(|setting| setting.split_once('\n'));
         let section = settings().find_map(|(key, value)| key.strip_suffix(".path").filter(|_| value == path));
         let url = section.and_then(|name| settings().find(|(key, _)| key.strip_suffix(".url") == Some(name)));
-        let refuse = |cause| Error::new(describe(&self.store.location), cause, "correct its .gitmodules");
+        let refuse = |cause| Error::new(&self.store.location, cause, "correct its .gitmodules");
         let (_, url) = url.ok_or_else(|| refuse("gives it no address"))?;
         let location = match self.store.origin() {
             Location::Url(origin) if url.starts_with("./") || url.starts_with("../") => {
                 Location::Url(join(&origin, url))
             }
-            Location::Url(_) => Location::parse(url, Path::new("")),
-            Location::Path(origin) => Location::parse(url, &origin),
+            Location::Url(_) => Location::of_repository(url, Path::new("")),
+            Location::Path(origin) => Location::of_repository(url, &origin),
         };
         if is_local(&location) && !is_local(&self.store.location) {
             return Err(refuse("is elsewhere, and names a folder of this machine"));
@@ -119,7 +119,7 @@ impl Checkout {
     fn run(&self, arguments: &[&str]) -> Result<String, Error> {
         self.git.run(arguments).map_err(|complaint: Complaint| {
             let hint = "use a clone that has all the files of that commit, and check that the disk has room";
-            complaint.explain(describe(&self.store.location), &format!("cannot check out {}", self.commit), hint)
+            complaint.explain(&self.store.location, &format!("cannot check out {}", self.commit), hint)
         })
     }
 }

@@ -10,9 +10,9 @@ use std::path::{Path, PathBuf};
 use modelcut_artifacts::fetch::{Fetcher, redact};
 use modelcut_artifacts::progress::Unit;
 use modelcut_artifacts::{AtPath, Error, archive, disk};
-use modelcut_manifests::Digest;
 use modelcut_manifests::receipt::{NamedFile, SourceRecord};
-use modelcut_manifests::recipe::{ArchiveLocation, Location, Recipe, SOURCE_FOLDER, Source};
+use modelcut_manifests::recipe::{ArchiveLocation, Recipe, SOURCE_FOLDER, Source};
+use modelcut_manifests::{Digest, Location};
 
 pub use self::checkout::Checkout;
 pub use self::patch::Patch;
@@ -51,7 +51,7 @@ impl Tree {
             project.canonicalize().is_ok_and(|it| root.canonicalize().is_ok_and(|root| it.starts_with(root)));
         if !is_inside || !project.join("CMakeLists.txt").is_file() && patches.is_empty() {
             let cause = format!("there is no CMakeLists.txt in {}", folder.unwrap_or("its top folder"));
-            return Err(Error::new(describe(&recipe.source), cause, "set the source's `folder` to the project's"));
+            return Err(Error::new(&recipe.source, cause, "set the source's `folder` to the project's"));
         }
         patches.iter().try_for_each(|patch| patch.apply(&project, work))?;
         Ok(Self { project, record, checkouts })
@@ -63,16 +63,6 @@ pub fn identity(source: &Source) -> String {
     match source {
         Source::Git(git) => format!("{} {:?}", git.commit, git.submodules),
         Source::Archive { sha256, .. } => sha256.to_string(),
-    }
-}
-
-/// Where the source is, without a URL's password or query.
-pub fn describe(source: &Source) -> String {
-    match source {
-        Source::Git(git) => store::describe(&git.repository),
-        Source::Archive { location: ArchiveLocation::Path(path), .. } => path.display().to_string(),
-        Source::Archive { location: ArchiveLocation::Url(url), .. } => redact(url),
-        Source::Archive { location: ArchiveLocation::Package(package), .. } => package.to_string(),
     }
 }
 
@@ -90,15 +80,13 @@ fn unpack_archive(
     fetcher: &Fetcher,
 ) -> Result<NamedFile, Error> {
     let (file, name) = match location {
-        ArchiveLocation::Url(url) => (fetcher.url(url, Some(sha256))?, redact(url)),
         ArchiveLocation::Package(package) => (fetcher.source_package(package, sha256)?, package.to_string()),
-        ArchiveLocation::Path(path) => match fetcher.file(path)? {
-            file if file.sha256 == sha256 => (file, file_name(path)),
-            file => {
-                let cause = format!("its sha256 is {}, not the pinned {sha256}", file.sha256);
-                return Err(Error::new(path.display(), cause, "if the change is meant, update the pin"));
-            }
-        },
+        ArchiveLocation::File(place @ Location::Url(url)) => (fetcher.url(url, Some(sha256))?, place.to_string()),
+        ArchiveLocation::File(place @ Location::Path(path)) => {
+            let file = fetcher.file(path)?;
+            place.check_pin(file.sha256, Some(sha256))?;
+            (file, file_name(path))
+        }
     };
     let (unpacked, bytes) = (work.join("unpacked"), file.path.metadata().at(&file.path)?.len());
     let task = fetcher.progress.start(&format!("Unpacking {name}"), Some(bytes), Unit::Bytes);

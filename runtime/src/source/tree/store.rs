@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher, redact};
+use modelcut_artifacts::fetch::{Bucket, Fetcher};
 use modelcut_artifacts::progress::Unit;
 use modelcut_artifacts::{AtPath, Error, one_line};
-use modelcut_manifests::Digest;
-use modelcut_manifests::recipe::Location;
+use modelcut_manifests::{Digest, Location};
 
 use crate::source::git::{Complaint, Git};
 
@@ -28,7 +27,7 @@ pub struct Store {
 impl Store {
     /// Fails unless the repository has `commit`.
     pub fn with_commit(location: &Location, commit: &str, fetcher: &Fetcher) -> Result<Self, Error> {
-        let name = describe(location);
+        let name = location.to_string();
         let folder = match location {
             Location::Path(path) => path.clone(),
             Location::Url(_) => fetcher.cache.entry(REPOSITORIES, Digest::of(&name), fetcher.progress, |folder| {
@@ -66,14 +65,14 @@ impl Store {
     /// One of the repository's own files or folders, such as `objects`.
     pub fn path_of(&self, name: &str) -> Result<PathBuf, Error> {
         let path = self.git.run(["rev-parse", "--git-path", name]);
-        let path = path.map_err(|it| it.explain(describe(&self.location), "cannot read it", NOT_A_REPOSITORY))?;
+        let path = path.map_err(|it| it.explain(&self.location, "cannot read it", NOT_A_REPOSITORY))?;
         std::path::absolute(self.git.folder.join(&path)).at(&path)
     }
 
     /// What the relative address of a submodule starts from: as for git, a clone's origin, or else the repository.
     pub fn origin(&self) -> Location {
         let origin = self.git.run(["config", "remote.origin.url"]);
-        origin.map_or_else(|_| self.location.clone(), |url| Location::parse(&url, &self.git.folder))
+        origin.map_or_else(|_| self.location.clone(), |url| Location::of_repository(&url, &self.git.folder))
     }
 
     /// With all its history: a fetch that was cut short may have left the commit alone.
@@ -87,13 +86,6 @@ impl Store {
 
     fn fetch(&self, url: &str, references: &[&str]) -> Result<String, Complaint> {
         self.git.run(FETCH.iter().chain(&["--update-shallow", "--", url]).chain(references))
-    }
-}
-
-pub fn describe(location: &Location) -> String {
-    match location {
-        Location::Path(path) => path.display().to_string(),
-        Location::Url(url) => redact(url),
     }
 }
 

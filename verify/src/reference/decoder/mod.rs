@@ -62,7 +62,7 @@ impl Decoder {
         let whole = section(folder, "", json!({}))?;
         let family = match whole["model_type"].as_str() {
             Some("gemma4") => "gemma4_text",
-            Some("lfm2_vl") => "lfm2",
+            Some("lfm2_vl" | "lfm2-vl") => "lfm2",
             Some("qwen3_5") => "qwen3_5_text",
             _ => "llama",
         };

@@ -34,7 +34,7 @@ impl VisionLanguage {
         let weights = &mut Weights::read(folder, "model.")?;
         let (tower, statistics): (Box<dyn VisionTower>, _) = match model_type(folder)?.as_str() {
             "idefics3" | "smolvlm" => (Box::new(idefics3::Idefics3::load(folder, weights)?), Some(CENTRED)),
-            "lfm2_vl" => (Box::new(lfm2::Lfm2::load(folder, weights)?), Some(CENTRED)),
+            "lfm2_vl" | "lfm2-vl" => (Box::new(lfm2::Lfm2::load(folder, weights)?), Some(CENTRED)),
             "gemma4" => (Box::new(gemma::Gemma::load(folder, weights)?), None),
             "qwen3_5" => (Box::new(qwen35::Qwen::load(folder, weights)?), Some(OPENAI_CLIP)),
             other => return Err(unsupported(&folder.join("config.json"), format!("images through {other:?}"))),

@@ -143,10 +143,8 @@ impl TagDiff {
 
     /// The runtime, the checkpoints, the files beside the artifacts, and the fixes.
     fn surroundings(&mut self, old: &Release, new: &Release) {
-        let (was, is) = (&old.runtime.pin, &new.runtime.pin);
-        if was.commit != is.commit {
-            self.changes
-                .push(format!("ExecuTorch {} ({:.10}) -> {} ({:.10})", was.version, was.commit, is.version, is.commit));
+        if old.runtime.pin.commit != new.runtime.pin.commit {
+            self.changes.push(format!("{} -> {}", old.runtime, new.runtime));
         }
         for receipt in new.builds.iter().map(|build| &build.receipt) {
             if old.builds.iter().all(|earlier| earlier.receipt.outputs != receipt.outputs) {

@@ -11,7 +11,7 @@ use modelcut_verify::audit::Target;
 use modelcut_verify::audit::diff::Diff;
 use modelcut_verify::report;
 
-use super::verify::Reading;
+use super::options::Reading;
 use crate::status::Status;
 use crate::terminal::Terminal;
 

@@ -26,7 +26,7 @@ pub struct Gates {
     /// How much a file may grow
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = share)]
     max_growth: f64,
-    /// How much the error may grow: the KL divergence, or 1 less the mean cosine
+    /// How much the error may grow: the KL divergence, or 1 minus the mean cosine
     #[arg(long, value_name = "PERCENT", default_value = "25", value_parser = share)]
     max_error_growth: f64,
     /// How many times longer a run may take
@@ -134,7 +134,7 @@ impl Kind {
 }
 
 fn variants(diff: &TagDiff) -> Table<5> {
-    let mut table = Table::new(["variant", "bytes", "size", "quality", "latency in the smoke tests"]);
+    let mut table = Table::new(["variant", "bytes", "size", "quality", "smoke latency"]);
     for variant in &diff.variants {
         let state = match variant.bytes {
             Change { old: None, .. } => "new",
@@ -154,8 +154,15 @@ fn variants(diff: &TagDiff) -> Table<5> {
     table
 }
 
-/// One value if both sides show the same.
+/// One value if both sides show the same. A word that both have before or after their figure is said once.
 fn arrow<T: Copy>(change: &Change<Option<T>>, show: impl Fn(T) -> String) -> String {
     let Change { old, new } = change.map(|side| side.map_or_else(|| "-".to_owned(), &show));
-    if old == new { new } else { format!("{old} -> {new}") }
+    match (old.split_once(' '), new.split_once(' ')) {
+        _ if old == new => new,
+        (Some((figure, unit)), Some((_, same))) if unit == same => format!("{figure} -> {new}"),
+        (Some((name, _)), Some((same, figure))) if name == same && name.starts_with(char::is_alphabetic) => {
+            format!("{old} -> {figure}")
+        }
+        _ => format!("{old} -> {new}"),
+    }
 }

@@ -5,6 +5,7 @@ mod package;
 mod pte;
 
 use anyhow::Result;
+use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::gguf::Header;
 use modelcut_artifacts::identify::{self, ModelFile, Outline};
 use modelcut_artifacts::pte::read::Summary;
@@ -13,7 +14,7 @@ use modelcut_verify::report::{self, Section};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::verify::Reading;
+use super::options::Reading;
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal, bytes};
 
@@ -67,6 +68,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             let audit = args.reading.scan(&args.file, &args.reading.ledger()?, terminal)?.audit(&Policy::default())?;
             let report = Report::Package(package::Inventory::of(&audit));
             terminal.report(args.format, &report, || report::plain(&package::sections(&audit)))?;
+            if audit.binaries.is_empty() && audit.gaps.is_empty() {
+                terminal.note(format!("hint: {}", why_no_binary(&args.file)));
+            }
             return Ok(if audit.gaps.is_empty() && !audit.binaries.is_empty() {
                 Status::Passed
             } else {
@@ -79,6 +83,18 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         true => Status::Passed,
         false => Status::Undecided,
     })
+}
+
+fn why_no_binary(target: &Target) -> &'static str {
+    match target {
+        Target::Path(path) if Bundle::is_at(path) => {
+            "this is a bundle; `modelcut verify` checks it, and its report.html explains it"
+        }
+        Target::Path(path) if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("apk")) => {
+            "a split install keeps its native code in split_config.*.apk; name the folder that holds all the parts"
+        }
+        _ => "it holds no native code; name a built app or package, or a model's file",
+    }
 }
 
 fn outline_sections(name: &str, outline: &Outline) -> Vec<Section> {

@@ -1,7 +1,6 @@
 //! What a plan says of the manifest's source builds. It fetches nothing, so their fixes are not judged yet.
 
 use modelcut_manifests::recipe::{Layout, Recipe, Role, Source};
-use modelcut_runtime::source;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,7 +13,7 @@ pub struct BuildPreview<'a> {
     patches: Vec<String>,
     required: &'a [String],
     targets: Vec<&'a str>,
-    smoke: Option<Role>,
+    pub smoke: Option<Role>,
     pack: Option<Layout>,
 }
 
@@ -22,7 +21,7 @@ impl<'a> BuildPreview<'a> {
     pub fn of(recipe: &'a Recipe) -> Self {
         Self {
             name: &recipe.name,
-            source: source::describe(&recipe.source),
+            source: recipe.source.to_string(),
             pin: match &recipe.source {
                 Source::Git(git) => git.commit.clone(),
                 Source::Archive { sha256, .. } => sha256.to_string(),

@@ -31,9 +31,7 @@ impl Matrix {
         let variants = u16::try_from(plan.variants(None).count()).unwrap_or(MAX_JOBS);
         let count = most.map_or(variants, u16::from).min(variants).min(MAX_JOBS);
         let job = |share: Share| {
-            let variants = plan.variants(Some(share));
-            let labels = variants
-                .map(|(_, model, it)| format!("{} {} {}", model.name, it.options.backend, it.options.precision));
+            let labels = plan.variants(Some(share)).map(|(_, model, variant)| model.label(variant));
             Job { share, name: share.name(), variants: labels.collect::<Vec<_>>().join(", ") }
         };
         Self { include: Share::all(count).map(job).collect() }

@@ -2,6 +2,7 @@
 
 mod builds;
 mod matrix;
+mod text;
 
 use std::num::NonZeroU16;
 use std::path::PathBuf;
@@ -25,8 +26,7 @@ use self::matrix::Matrix;
 use super::options::ReleaseOptions;
 use crate::pipeline::{Options, Plan, brought, libraries, lock, preflight};
 use crate::status::Status;
-use crate::summary;
-use crate::terminal::{Table, Terminal};
+use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,7 +49,7 @@ pub struct Preview<'a> {
     /// Whether the tag is there already.
     exists: bool,
     models: Vec<ModelPreview<'a>>,
-    /// `None` if ExecuTorch is built from source.
+    /// `None` if ExecuTorch is built from source, or every variant is a GGUF file.
     runtime: Option<&'a RuntimePin>,
     builds: Vec<BuildPreview<'a>>,
     backend_libraries: Vec<LibraryPreview>,
@@ -126,7 +126,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let pins = manifest
         .backend_libraries
         .iter()
-        .map(|pin| LibraryPreview { source: libraries::location(&pin.source), sha256: pin.sha256 });
+        .map(|pin| LibraryPreview { source: pin.source.to_string(), sha256: pin.sha256 });
     let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
     let is_built = manifest.smoke_build(Role::Executorch).is_some();
     // What a library holds shows only once it is fetched.
@@ -142,7 +142,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         zip: &destination.zip,
         exists: destination.is_taken(),
         models: Complaints::gather(models)?,
-        runtime: (!is_built).then_some(&manifest.runtime),
+        runtime: manifest.sdk(),
         builds: manifest.builds.iter().map(BuildPreview::of).collect(),
         backend_libraries: pins.collect(),
         gpu: variants.any(|variant| variant.options.backend == Backend::Vulkan).then_some(manifest.gpu),
@@ -153,9 +153,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         objections,
     };
     match (args.matrix, preview.objections.is_empty()) {
-        (false, _) => terminal.report(args.release.format, &preview, || text(&preview))?,
+        (false, _) => terminal.report(args.release.format, &preview, || text::report(&preview))?,
         (true, true) => terminal.print(serde_json::to_string(&Matrix::of(&plan, args.shares))?)?,
-        (true, false) => terminal.note(refusal(&preview.objections)),
+        (true, false) => terminal.note(text::refusal(&preview.objections)),
     }
     Ok(if preview.objections.is_empty() { Status::Passed } else { Status::Failed })
 }
@@ -173,7 +173,7 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
             layers: &options.layers,
             floors: variant.floors,
             untested: variant.untested.as_deref(),
-            from: variant.brought.as_ref().map(|file| libraries::location(&file.source)),
+            from: variant.brought.as_ref().map(|file| file.source.to_string()),
             interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),
         }
     });
@@ -187,82 +187,4 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
         interface: interface.cloned(),
         variants: variants.collect(),
     }
-}
-
-fn text(preview: &Preview) -> String {
-    let Preview { tag, runtime, .. } = preview;
-    let mut lines = vec![format!("Release {tag} to {} and {}", preview.folder.display(), preview.zip.display())];
-    if preview.exists {
-        lines.push(
-            "  The tag exists. It is kept if the artifacts come out the same; else the release is refused.".into(),
-        );
-    }
-    lines.extend(preview.builds.iter().map(BuildPreview::text));
-    for model in &preview.models {
-        let verb = if model.brought { "Check" } else { "Export" };
-        lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
-        if model.floating {
-            lines.push("  This revision can move; a commit would pin it.".into());
-        }
-        lines.extend(match &model.interface {
-            Some(interface) => Some(format!("  {}", summary::interface(interface))),
-            None => {
-                (!model.brought).then(|| "  Not downloaded yet, so the variants are not checked against it.".into())
-            }
-        });
-        let mut table = Table::new(["variant", "file", "settings"]);
-        for variant in &model.variants {
-            table.row([format!("{} {}", variant.backend, variant.precision), variant.file.clone(), settings(variant)]);
-        }
-        lines.extend(table.to_string().lines().map(|line| format!("  {line}")));
-    }
-
-    if let Some(GpuBudget { memory_mb, submission_gflop }) = preview.gpu {
-        lines.push(format!(
-            "\nHold each Vulkan file to {memory_mb} MB of GPU memory and {submission_gflop} GFLOP a submission"
-        ));
-    }
-    let runtime = runtime.map_or("as built above".to_owned(), |pin| format!("{} ({:.8})", pin.version, pin.commit));
-    lines.push(format!("\nAudit, and check each artifact against\n  ExecuTorch {runtime}"));
-    lines.extend(preview.backend_libraries.iter().map(|it| format!("    with {} ({:.8})", it.source, it.sha256)));
-    for ship in &preview.ships {
-        let list = |label, items: &[String]| (!items.is_empty()).then(|| format!("; {label} {}", items.join(", ")));
-        let extras = [list("on", ship.abis), list("also requires", ship.required)];
-        lines.push(format!("  {}{}", ship.package, String::from_iter(extras.into_iter().flatten())));
-    }
-    lines.push(if preview.required.is_empty() { "\nRequire no fix" } else { "\nRequire of each" }.into());
-    lines.extend(preview.required.iter().map(|fix| format!("  {fix}")));
-    for Waiver { fix, expires, reason, .. } in preview.waivers {
-        lines.push(format!("Waive {fix} until {expires}: {reason}"));
-    }
-    if !preview.objections.is_empty() {
-        lines.push(format!("\n{}", refusal(&preview.objections)));
-    } else if !preview.moved.is_empty() {
-        lines.push("\nUpdate the lock".into());
-        lines.extend(preview.moved.iter().map(|moved| format!("  {moved}")));
-    }
-    lines.join("\n")
-}
-
-fn refusal(objections: &[String]) -> String {
-    format!("The release would be refused.\n  {}", objections.join("\n  "))
-}
-
-fn settings(variant: &VariantPreview) -> String {
-    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer } = variant.floors;
-    let calibration = (variant.calibration == Calibration::Auto)
-        .then(|| if variant.own_calibration_text { "calibrated on your text" } else { "calibrated" }.to_owned());
-    let layers = variant.layers.iter().map(|layer| format!("{} in {}", layer.pattern, layer.precision));
-    let floors = [
-        ("cosine >=", min_cosine),
-        ("mean >=", mean_cosine),
-        ("KL <=", max_kl),
-        ("top-1 >=", min_top1),
-        ("word errors <=", max_wer),
-    ];
-    let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
-    let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));
-    let interface = variant.interface.as_ref().map(summary::interface);
-    let from = variant.from.iter().map(|source| format!("from {source}"));
-    from.chain(calibration).chain(layers).chain(floors).chain(interface).chain(untested).collect::<Vec<_>>().join(", ")
 }

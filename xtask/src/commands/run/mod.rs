@@ -20,7 +20,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::inputs::Inputs;
-use super::bundle_options::{BundleChoice, BundleRuntime};
+use super::options::{BundleChoice, BundleRuntime};
 use crate::status::Status;
 use crate::terminal::{Format, Terminal};
 

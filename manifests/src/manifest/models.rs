@@ -1,0 +1,153 @@
+//! The checking of `[[models]]` and their variants.
+
+use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use super::review::Review;
+use super::source::default_name;
+use super::written::{self, Word};
+use super::{HubModel, Model, ModelSource, Source, Span, Variant, list_calibration_media, read_calibration_text};
+use crate::export::{ExportOptions, LayerPrecision};
+use crate::fleet::table;
+use crate::reading::spanned::Spanned;
+use crate::{Backend, Calibration, lock, release};
+
+/// What lies at a bundle's root, beside the models' folders.
+const ROOT_FILES: [&str; 11] = [
+    release::FILE_NAME,
+    release::BOM,
+    release::CARD,
+    release::CONFIG,
+    release::PROVENANCE,
+    release::REPORT,
+    release::SIGNATURE,
+    release::SUMS,
+    lock::FILE_NAME,
+    table::FILE_NAME,
+    table::SCHEMA_FILE_NAME,
+];
+
+impl Review<'_> {
+    pub(super) fn models(
+        &mut self,
+        brought: &[Spanned<super::brought::Written>],
+        written: &[Spanned<written::Model>],
+    ) -> Vec<Model> {
+        if brought.is_empty() && written.is_empty() {
+            self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
+        }
+        let mut named =
+            Vec::from_iter(brought.iter().filter_map(|it| Some((self.brought(it)?, it.get_ref().name.span()))));
+        for entry in written {
+            let span = entry.get_ref().name.as_ref().map_or(entry.span(), Spanned::span);
+            named.extend(self.model(entry.get_ref(), entry.span()).map(|model| (model, span)));
+        }
+        let mut taken = BTreeSet::from(ROOT_FILES.map(str::to_lowercase));
+        for (model, span) in &named {
+            self.own_folder(&model.name, span.clone(), &mut taken);
+        }
+        named.into_iter().map(|(model, _)| model).collect()
+    }
+
+    fn model(&mut self, model: &written::Model, span: Span) -> Option<Model> {
+        if model.variants.is_empty() {
+            let example = r#"variants = [{ backend = "xnnpack", precision = "int8" }]"#;
+            self.complain(span.clone(), format!("this model has no variants; add `{example}`"));
+        }
+        let variants: Vec<Variant> = model.variants.iter().filter_map(|variant| self.variant(variant, model)).collect();
+        self.refuse_repeats(&variants);
+        let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
+        let source = self.source(model, span)?;
+        let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
+        let license = license(model.license.as_ref());
+        Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
+    }
+
+    pub(super) fn refuse_repeats(&mut self, variants: &[Variant]) {
+        let mut labels = BTreeSet::new();
+        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in variants {
+            if !labels.insert((backend, precision)) {
+                let advice = "remove one, or list the model again under another `name`";
+                self.complain(span.clone(), format!("{backend} {precision} is listed twice; {advice}"));
+            }
+        }
+    }
+
+    fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {
+        match (&model.id, &model.revision, &model.path) {
+            (Some(id), Some(revision), None) if id.get_ref().contains('@') => {
+                self.complain(revision.span(), "the `id` already names a revision; remove one of the two");
+                None
+            }
+            (Some(id), revision, None) => {
+                let hub = id.get_ref().parse::<HubModel>().map_err(|cause| format!("{cause}; a folder goes in `path`"));
+                let hub = self.accept(id.span(), hub)?;
+                let Some(revision) = revision else { return Some(ModelSource::Hub(hub)) };
+                self.accept(revision.span(), hub.at(revision.get_ref().trim())).map(ModelSource::Hub)
+            }
+            // The lock pins only those files of a checkpoint that an export reads.
+            (None, None, Some(path)) => self.unpinned(path, "folder", Path::is_dir).map(ModelSource::Folder),
+            (_, _, Some(path)) => {
+                self.complain(path.span(), "a model in a folder has no `id` or `revision`; remove them or the `path`");
+                None
+            }
+            (None, _, None) => {
+                self.complain(span, "this model has no source; add a Hugging Face `id` or a folder's `path`");
+                None
+            }
+        }
+    }
+
+    fn variant(&mut self, entry: &Spanned<written::Variant>, model: &written::Model) -> Option<Variant> {
+        let variant = entry.get_ref();
+        let (backend, precision) = (self.parse(&variant.backend), self.parse(&variant.precision));
+        let calibration = variant.calibration.as_ref().map_or(Some(Calibration::Auto), |word| self.parse(word));
+        let layers: Vec<Option<LayerPrecision>> = variant.layers.iter().map(|layer| self.layer(layer)).collect();
+        let mut options = ExportOptions {
+            calibration: calibration?,
+            layers: layers.into_iter().collect::<Option<_>>()?,
+            max_tokens: model.max_tokens.map(NonZeroUsize::get),
+            prefill_chunk: model.prefill_chunk.map(NonZeroUsize::get),
+            encoder: model.encoder.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
+            on_cpu: variant.on_cpu.iter().map(|method| method.get_ref().trim().to_lowercase()).collect(),
+            ..ExportOptions::new(backend?, precision?)
+        };
+        self.accept(variant.precision.span(), options.backend.accepts(options.precision))?;
+        for (written, layer) in variant.layers.iter().zip(&options.layers) {
+            self.accept(written.precision.span(), options.backend.accepts_for_a_layer(layer.precision))?;
+        }
+        // The options key the step cache, so a change of budget must leave the others' as they are.
+        if options.backend == Backend::Vulkan {
+            options.gpu = self.gpu;
+        }
+        if let Some(path) = &variant.calibration_text {
+            let text = read_calibration_text(&self.file(path)?, &options);
+            options.calibration_text = Some(self.accept(path.span(), text)?);
+        }
+        if let Some(path) = &variant.calibration_media {
+            let media = list_calibration_media(&self.folder(path)?, &options);
+            options.calibration_media = self.accept(path.span(), media)?;
+        }
+        let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
+        let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));
+        Some(Variant { options, brought: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
+    }
+
+    pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
+        let verdict = match reason.get_ref().as_str().map(str::trim) {
+            _ if backend == Backend::Xnnpack => Err("an xnnpack variant can always be tested; remove `untested`"),
+            None | Some("") => Err(r#"`untested` takes the reason; write it as in `untested = "CI has no GPU"`"#),
+            Some(reason) => Ok(reason.to_owned()),
+        };
+        self.accept(reason.span(), verdict)
+    }
+
+    fn layer(&mut self, layer: &written::Layer) -> Option<LayerPrecision> {
+        Some(LayerPrecision { pattern: layer.pattern.get_ref().clone(), precision: self.parse(&layer.precision)? })
+    }
+}
+
+pub(super) fn license(written: Option<&Word>) -> Option<String> {
+    written.map(|word| word.get_ref().trim().to_owned()).filter(|license| !license.is_empty())
+}

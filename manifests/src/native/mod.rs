@@ -1,0 +1,5 @@
+//! Native runtimes: the pin of an SDK, the recipe of a source build, and the receipt that a build leaves.
+
+pub mod receipt;
+pub mod recipe;
+pub mod runtime;

@@ -1,0 +1,193 @@
+//! `release.json`: what a bundle holds, where it came from, and what it was shown to do.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::audit::Audit;
+use crate::export::ExportRecord;
+use crate::receipt::Receipt;
+use crate::recipe::Role;
+use crate::runtime::RuntimeRecord;
+use crate::smoke::SmokeResult;
+use crate::{Backend, Digest, Precision};
+
+/// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
+pub const VERSION: u32 = 1;
+
+pub const FILE_NAME: &str = "release.json";
+
+// Beside it, the release in others' formats.
+pub const BOM: &str = "bom.cdx.json";
+pub const PROVENANCE: &str = "provenance.intoto.json";
+pub const SUMS: &str = "SHA256SUMS";
+pub const SIGNATURE: &str = "model.sig";
+/// react-native-executorch's. There is also one in each backend's folder.
+pub const CONFIG: &str = "config.json";
+
+// And for people.
+pub const REPORT: &str = "report.html";
+pub const CARD: &str = "README.md";
+
+// The files in each model's folder.
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const SMOKE_CASES: &str = "smoke.json";
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Release {
+    pub version: u32,
+    pub tag: String,
+    /// The name and version of what made the release.
+    pub tool: String,
+    /// The digest of the program that exported it, since two builds can have one version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Digest>,
+    #[schemars(with = "String", extend("format" = "date-time"))]
+    pub created: Timestamp,
+    /// The digest of the manifest's text.
+    pub manifest: Digest,
+    pub runtime: RuntimeRecord,
+    /// Each target that was built from source.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub builds: Vec<BuildRecord>,
+    pub models: Vec<ModelRecord>,
+    /// The runtime, and then each package that ships.
+    pub audits: Vec<Audit>,
+    /// Every other file of the bundle but its signature, by its path there.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+impl Release {
+    /// The build that its smoke tests ran on in this role.
+    pub fn smoke_build(&self, role: Role) -> Option<&BuildRecord> {
+        self.builds.iter().find(|build| build.receipt.smoke == Some(role))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct BuildRecord {
+    pub receipt: Receipt,
+    pub audit: Audit,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ModelRecord {
+    /// Also the name of its folder in the bundle.
+    pub name: String,
+    pub source: SourceRecord,
+    /// As the manifest or else the checkpoint's card declares it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub license: Option<String>,
+    pub variants: Vec<VariantRecord>,
+}
+
+impl ModelRecord {
+    /// As in `minilm xnnpack int8`.
+    pub fn label(&self, variant: &VariantRecord) -> String {
+        format!("{} {} {}", self.name, variant.backend, variant.precision)
+    }
+
+    /// The path in the bundle of a file that the model's variants share.
+    pub fn file(&self, name: &str) -> String {
+        format!("{}/{name}", self.name)
+    }
+
+    /// Whether an app needs this file of the bundle beside any of the model's variants, as it does a tokenizer.
+    pub fn needs(&self, path: &str) -> bool {
+        path.strip_prefix(&self.file("")).is_some_and(|name| !name.contains('/') && !name.starts_with("smoke."))
+    }
+
+    pub fn has_artifact(&self, path: &str) -> bool {
+        self.variants.iter().any(|variant| variant.file == path)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SourceRecord {
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// The files of the checkpoint that the export could read, or those that came with a brought model.
+    pub files: BTreeMap<String, FileRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Origin {
+    Hub {
+        id: String,
+        commit: String,
+    },
+    /// Its path is left out: it would say nothing to a reader, and may be private.
+    Folder,
+    /// There is no checkpoint: the artifacts were exported elsewhere.
+    Brought,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VariantRecord {
+    pub backend: Backend,
+    pub precision: Precision,
+    /// The artifact's path in the bundle.
+    pub file: String,
+    pub sha256: Digest,
+    pub bytes: u64,
+    pub export: ExportRecord,
+    /// Why it was released without being run. Such a variant must never be anyone's default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub untested: Option<String>,
+    /// `None` if the test was not reached. For an untested variant, what its file alone shows.
+    pub smoke: Option<SmokeResult>,
+}
+
+/// What a variant's smoke test comes to, from the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Passed,
+    /// It was not run, for a stated reason, and nothing is known against it.
+    Untested,
+    NotReached,
+    Failed,
+}
+
+impl VariantRecord {
+    pub fn standing(&self) -> Standing {
+        match &self.smoke {
+            None => Standing::NotReached,
+            Some(smoke) if smoke.passed() => Standing::Passed,
+            Some(smoke) if self.untested.is_some() && !smoke.failed() => Standing::Untested,
+            Some(_) => Standing::Failed,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FileRecord {
+    pub sha256: Digest,
+    pub bytes: u64,
+}
+
+impl FileRecord {
+    pub fn of(contents: impl AsRef<[u8]>) -> Self {
+        Self { sha256: Digest::of(&contents), bytes: contents.as_ref().len() as u64 }
+    }
+}
+
+/// Whether this is the `config.json` that describes the artifacts beside it.
+pub fn is_backend_config(path: &str) -> bool {
+    matches!(Vec::from_iter(path.split('/'))[..], [_model, _backend, CONFIG])
+}
+
+/// Whether the same inputs must give this file of a bundle again, byte for byte.
+///
+/// The files at the root give an account of one run. Expected outputs are sums of floats, which CPUs round differently.
+pub fn is_payload(path: &str) -> bool {
+    !is_backend_config(path) && path.rsplit_once('/').is_some_and(|(_, name)| name != SMOKE_CASES)
+}
+
+/// The path in a bundle of one variant's artifact.
+pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
+    format!("{model}/{backend}/{model}_{backend}_{precision}.{}", backend.extension())
+}

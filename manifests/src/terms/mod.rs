@@ -1,0 +1,8 @@
+//! The values that several formats share.
+
+pub(crate) mod digest;
+pub mod export;
+pub mod gpu;
+mod interface;
+pub(crate) mod location;
+pub(crate) mod variant;

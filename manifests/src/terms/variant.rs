@@ -1,0 +1,97 @@
+//! The choices that tell one variant of a model from another.
+
+use crate::reading::vocabulary::vocabulary;
+
+vocabulary! {
+    /// What executes the model on the device.
+    Backend, "backend" {
+        /// The CPU.
+        Xnnpack = "xnnpack",
+        /// The GPU of an Android phone.
+        Vulkan = "vulkan",
+        /// llama.cpp, on whatever the app gives it. The others are ExecuTorch's.
+        Gguf = "gguf" | "llama.cpp" | "llama-cpp" | "ggml",
+    }
+}
+
+impl Backend {
+    /// Of its files.
+    pub fn extension(self) -> &'static str {
+        if self == Self::Gguf { "gguf" } else { "pte" }
+    }
+
+    /// Those that its variants can have, from the widest to the narrowest.
+    pub fn precisions(self) -> &'static [Precision] {
+        match self {
+            Self::Xnnpack | Self::Vulkan => &[Precision::Fp32, Precision::Fp16, Precision::Int8, Precision::Int4],
+            Self::Gguf => &[Precision::Fp16, Precision::Q8_0, Precision::Q4_0],
+        }
+    }
+
+    pub fn accepts(self, precision: Precision) -> Result<(), String> {
+        if self.precisions().contains(&precision) {
+            return Ok(());
+        }
+        let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();
+        Err(format!("the {self} backend has no {precision}; use one of {}", names.join(", ")))
+    }
+
+    /// Other tools write kinds of GGUF that modelcut does not.
+    pub fn accepts_brought(self, precision: Precision) -> Result<(), String> {
+        let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
+        if self == Self::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
+    }
+
+    /// A single layer can always stay in fp32.
+    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), String> {
+        if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
+    }
+}
+
+vocabulary! {
+    /// How weights are stored, from the widest to the narrowest.
+    Precision, "precision" {
+        Fp32 = "fp32",
+        /// Half-precision weights; the arithmetic stays in fp32, so nothing overflows.
+        Fp16 = "fp16" | "f16",
+        /// 8-bit weights with a scale a row. XNNPACK also quantizes the activations, at run time.
+        Int8 = "int8",
+        /// GGUF's 8 bits, with a scale for each 32 columns.
+        Q8_0 = "q8_0" | "q8",
+        /// GGUF's 6 bits. No export has this label: it is what the output table of a `q4_0` file gets.
+        Q6K = "q6_k",
+        /// Like `q4_k`, only ever in a file that was exported elsewhere.
+        Q5K = "q5_k" | "q5_k_m" | "q5_k_s",
+        /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
+        Int4 = "8da4w" | "int4" | "q4" | "4bit",
+        /// GGUF's 4 bits in blocks of 256 columns.
+        Q4K = "q4_k" | "q4_k_m" | "q4_k_s",
+        /// GGUF's 4 bits, with a scale for each 32 columns.
+        Q4_0 = "q4_0",
+    }
+}
+
+impl Precision {
+    /// These are the ones that calibration improves.
+    pub fn is_four_bit(self) -> bool {
+        matches!(self, Self::Int4 | Self::Q4_0)
+    }
+}
+
+vocabulary! {
+    /// Which half of a model such as CLIP, whose encoders each become a file.
+    Encoder, "encoder" {
+        Image = "image" | "vision",
+        Text = "text",
+    }
+}
+
+vocabulary! {
+    /// How 4-bit weights are rounded.
+    Calibration, "calibration" {
+        /// Compensate rounding errors, guided by text that is run through the model.
+        Auto = "auto",
+        /// Round each weight by itself: quick, and the memory does not grow with the model.
+        None = "none",
+    }
+}

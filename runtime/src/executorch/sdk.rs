@@ -1,0 +1,93 @@
+//! ExecuTorch's headers and libraries, taken from its pinned Python wheel. Nothing in the wheel is run.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use modelcut_artifacts::fetch::{Bucket, Fetcher, WheelTarget};
+use modelcut_artifacts::{AtPath, Error};
+use modelcut_manifests::Digest;
+use modelcut_manifests::runtime::{Platform, RuntimePin, Wheel, WheelSource};
+
+const SDKS: Bucket = Bucket::new("sdks", 1);
+
+/// Every wheel of one platform holds the same SDK; the pinned digests are those of this Python's.
+const WHEEL_PYTHON: &str = "3.11";
+
+/// An unpacked SDK whose digest and commit have been checked.
+#[derive(Clone, Debug)]
+pub struct Sdk {
+    /// The wheel's `executorch` folder, with `include/`, `lib/` and `schema/`.
+    pub root: PathBuf,
+    pub sha256: Digest,
+}
+
+impl Sdk {
+    pub fn fetch(pin: &RuntimePin, platform: Platform, fetcher: &Fetcher) -> Result<Self, Error> {
+        let name = format!("ExecuTorch {} for {platform}", pin.version);
+        let wheel = pin.sdk.get(&platform).ok_or_else(|| {
+            Error::new(&name, "no SDK is pinned", format!("set `runtime.sdk.{platform}.sha256` in the manifest"))
+        })?;
+        let entry = fetcher.cache.entry(SDKS, wheel.sha256, fetcher.progress, |folder| {
+            unpack(&obtain(wheel, &pin.version, platform, fetcher)?, folder)
+        })?;
+
+        let root = entry.join("executorch");
+        match commit(&root) {
+            Some(commit) if commit == pin.commit => Ok(Self { root, sha256: wheel.sha256 }),
+            Some(commit) => Err(Error::new(
+                name,
+                format!("the SDK was built from commit {commit}, and the pin is {}", pin.commit),
+                "correct `runtime.commit`, or pin the wheel that was built from it",
+            )),
+            None => {
+                Err(Error::new(name, "the wheel names no commit in executorch/version.py", "pin an ExecuTorch wheel"))
+            }
+        }
+    }
+}
+
+fn obtain(wheel: &Wheel, version: &str, platform: Platform, fetcher: &Fetcher) -> Result<PathBuf, Error> {
+    match &wheel.source {
+        WheelSource::Pip => {
+            let target = WheelTarget { platform: wheel_tag(platform), python: WHEEL_PYTHON };
+            Ok(fetcher.pypi("executorch", version, Some(target), Some(wheel.sha256))?.path)
+        }
+        WheelSource::Url(url) => Ok(fetcher.url(url, Some(wheel.sha256))?.path),
+        WheelSource::Path(path) => {
+            let found = File::open(path).and_then(Digest::of_reader).at(path)?;
+            if found != wheel.sha256 {
+                let cause = format!("its sha256 is {found}, and the pin is {}", wheel.sha256);
+                let hint =
+                    format!("use the pinned wheel, or set `runtime.sdk.{platform}.sha256` if you trust this one");
+                return Err(Error::new(path.display(), cause, hint));
+            }
+            Ok(path.clone())
+        }
+    }
+}
+
+fn wheel_tag(platform: Platform) -> &'static str {
+    match platform {
+        Platform::LinuxX64 => "manylinux_2_28_x86_64",
+        Platform::LinuxArm64 => "manylinux_2_28_aarch64",
+        Platform::MacosArm64 => "macosx_14_0_arm64",
+    }
+}
+
+fn unpack(wheel: &Path, folder: &Path) -> Result<(), Error> {
+    let file = File::open(wheel).at(wheel)?;
+    zip::ZipArchive::new(file).and_then(|mut archive| archive.extract(folder)).map_err(|error| {
+        Error::new(
+            wheel.display(),
+            format!("cannot unpack it: {error}"),
+            "check that it is a wheel, and that the disk has room",
+        )
+    })
+}
+
+/// Reads the line `git_version: Optional[str] = '<commit>'`.
+fn commit(root: &Path) -> Option<String> {
+    let text = fs::read_to_string(root.join("version.py")).ok()?;
+    let line = text.lines().find(|line| line.starts_with("git_version"))?;
+    line.split(['\'', '"']).nth(1).map(str::to_owned)
+}

@@ -1,0 +1,11 @@
+//! Arguments that several commands share.
+
+mod built;
+mod bundle;
+mod library;
+mod reading;
+mod release;
+
+pub use self::bundle::{BundleChoice, BundleRuntime};
+pub use self::reading::Reading;
+pub use self::release::{BudgetOptions, KeyOption, ManifestChoice, ReleaseOptions};

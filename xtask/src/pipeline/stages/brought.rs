@@ -1,0 +1,109 @@
+//! Puts the files that were exported elsewhere in the draft, and refuses at once what their bytes alone show.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use modelcut_artifacts::AtPath;
+use modelcut_artifacts::disk::Scratch;
+use modelcut_manifests::Location;
+use modelcut_manifests::export::ExportRecord;
+use modelcut_manifests::manifest::{Brought, BroughtFile, Manifest, Model, Source, Variant};
+use modelcut_manifests::release::{self, FileRecord, ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
+use modelcut_manifests::smoke::{Cases, Outcome, Suite};
+use modelcut_verify::smoke::{self, Subject};
+
+use crate::pipeline::Run;
+
+/// Brought models come first in a manifest's list, and so in a release's.
+pub fn variants(run: &mut Run) -> Result<()> {
+    let (plan, mut objections) = (run.plan, Vec::new());
+    for (_, model, variants) in plan.models() {
+        let Source::Brought(brought) = &model.source else { continue };
+        run.terminal.note(format!("Bringing in {}", model.name));
+        let mut files = BTreeMap::new();
+        for (name, path) in &brought.companions {
+            files.insert(name.clone(), run.draft.copy(&format!("{}/{name}", model.name), path)?);
+        }
+        let source = SourceRecord { origin: Origin::Brought, files };
+        let mut record =
+            ModelRecord { name: model.name.clone(), source, license: model.license.clone(), variants: Vec::new() };
+        let cases = cases(brought);
+        run.draft.write(&record.file(SMOKE_CASES), serde_json::to_vec(&cases)?)?;
+        for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.brought.as_ref()?))) {
+            let added = add(run, model, variant, file)?;
+            let (file, folder) = (run.draft.root().join(&added.file), run.draft.root().join(&model.name));
+            objections.extend(faults(&plan.manifest, model, variant, (&file, &folder), &added.export, &cases));
+            record.variants.push(added);
+        }
+        run.outcome.models.push(record);
+    }
+    run.outcome.admit(objections)
+}
+
+/// The same objections, to the files that are on this machine.
+pub fn objections_at_hand(manifest: &Manifest) -> Result<Vec<String>> {
+    let mut objections = Vec::new();
+    for model in &manifest.models {
+        let Source::Brought(brought) = &model.source else { continue };
+        // The checks find a model's files by the names that they have in a bundle.
+        let folder = Scratch::within(&std::env::temp_dir())?;
+        for (name, path) in &brought.companions {
+            std::path::absolute(path)
+                .and_then(|it| std::os::unix::fs::symlink(it, folder.path().join(name)))
+                .at(path)?;
+        }
+        for variant in &model.variants {
+            let Some(BroughtFile { source: Location::Path(file), mixed, .. }) = &variant.brought else { continue };
+            let export = smoke::describe_brought(file, variant.options.backend, mixed.clone())
+                .map_err(|error| manifest.locate(&variant.span, error))?;
+            objections.extend(faults(manifest, model, variant, (file, folder.path()), &export, &cases(brought)));
+        }
+    }
+    Ok(objections)
+}
+
+fn cases(brought: &Brought) -> Cases {
+    Cases::new(format!("brought with the file: {}", brought.reference), Suite::Brought(brought.cases.clone()))
+}
+
+fn add(run: &mut Run, model: &Model, variant: &Variant, brought: &BroughtFile) -> Result<VariantRecord> {
+    let source = match &brought.source {
+        Location::Path(path) => path.clone(),
+        Location::Url(url) => run.fetcher.url(url, brought.sha256)?.path,
+    };
+    let (backend, precision, shown) = (variant.options.backend, variant.options.precision, brought.source.to_string());
+    let file = release::artifact_path(&model.name, backend, precision);
+    let FileRecord { sha256, bytes } = run.draft.copy(&file, &source)?;
+    brought.source.check_pin(sha256, brought.sha256)?;
+    // The copy is what is judged, and its source is what people know.
+    let copy = run.draft.root().join(&file);
+    let export = smoke::describe_brought(&copy, backend, brought.mixed.clone()).map_err(|error| {
+        run.plan.manifest.locate(&variant.span, error.to_string().replace(&copy.display().to_string(), &shown))
+    })?;
+    Ok(VariantRecord {
+        backend,
+        precision,
+        file,
+        sha256,
+        bytes,
+        export,
+        untested: variant.untested.clone(),
+        smoke: None,
+    })
+}
+
+fn faults(
+    manifest: &Manifest,
+    model: &Model,
+    variant: &Variant,
+    (file, folder): (&Path, &Path),
+    export: &ExportRecord,
+    cases: &Cases,
+) -> Vec<String> {
+    let (backend, precision, floors) = (variant.options.backend, variant.options.precision, variant.floors);
+    let (limits, gpu) = (manifest.limits, manifest.gpu);
+    let result =
+        smoke::examine(&Subject { file, tokenizer: folder, backend, precision, export, cases, floors, limits, gpu });
+    result.with(Outcome::Fail).map(|check| format!("{}, {check}", model.label(variant))).collect()
+}

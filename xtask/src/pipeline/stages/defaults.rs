@@ -1,0 +1,117 @@
+//! Decides each device's default variant, for a release and for the commands that take a bundle.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::Result;
+use modelcut_artifacts::bundle::Bundle;
+use modelcut_artifacts::gguf::{Header, projector_path};
+use modelcut_artifacts::pte::read::Summary;
+use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
+use modelcut_manifests::Backend;
+use modelcut_manifests::audit::Audit;
+use modelcut_manifests::document::Document;
+use modelcut_manifests::fleet::results::Results;
+use modelcut_manifests::fleet::rules::Rules;
+use modelcut_manifests::fleet::{Band, Facts, Table, fact, table};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::manifest::Defaults;
+use modelcut_manifests::release::{Release, VariantRecord};
+use modelcut_runtime::llama;
+
+use crate::pipeline::Run;
+
+/// Writes `defaults.json` and its schema. No time or date goes in, so a rebuilt bundle gives the same bytes.
+pub fn add(run: &mut Run, release: &Release) -> Result<Decision> {
+    let Defaults { band, results, rules } = &run.plan.manifest.defaults;
+    let models = Some(offered(release, run.draft.root())?);
+    let decision = decide(Inputs { results, rules, band: *band, baseline: None, models, audits: shipped(release) });
+    run.draft.write(table::FILE_NAME, decision.table.to_json())?;
+    run.draft.write(table::SCHEMA_FILE_NAME, Table::schema())?;
+    run.outcome.warnings.extend(results.notes.iter().cloned().chain(warnings(&decision, rules)));
+    Ok(decision)
+}
+
+/// Results and rules that were given in vain, and models that an app may be unable to load.
+fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
+    let models = || decision.table.models.iter();
+    let set_aside = decision.set_aside.first().map(|first| {
+        let count = decision.set_aside.len();
+        format!("results set aside: {count}, which report.html lists; the first is {}: {}", first.origin, first.why)
+    });
+    let is_used = |id: &String| models().flat_map(|model| &model.limits).any(|limit| limit.rule == *id);
+    let idle =
+        rules.rules.iter().filter(|rule| !rule.is_built_in && rule.effect != Default::default() && !is_used(&rule.id));
+    let stranded = models().filter(|model| model.general_choice().is_none());
+    (set_aside.into_iter())
+        .chain(decision.doubts.iter().cloned())
+        .chain(idle.map(|rule| format!("the rule {} concerns no variant of this release", rule.id)))
+        .chain(
+            stranded.map(|model| {
+                format!("{} has no tested CPU variant, so an unmeasured device gets no default", model.name)
+            }),
+        )
+        .collect()
+}
+
+/// The bundle's own table. One that was cut before there were any gets what the built-in rules alone give.
+pub fn of_bundle(bundle: &Bundle) -> Result<Table> {
+    let release = bundle.release();
+    if release.files.contains_key(table::FILE_NAME) {
+        return Ok(Table::parse(&Document::read(&bundle.file(table::FILE_NAME)?)?)?);
+    }
+    let (results, rules) = (&Results::default(), &Rules::load(&[], &Ledger::load(&[])?)?);
+    let models = Some(offered(release, bundle.root())?);
+    Ok(decide(Inputs { results, rules, band: Band::default(), baseline: None, models, audits: shipped(release) }).table)
+}
+
+/// The first audit is of the runtime that the tests ran on. No device has that one, so it lifts no rule.
+pub fn shipped(release: &Release) -> &[Audit] {
+    release.audits.get(1..).unwrap_or_default()
+}
+
+/// The release's models, whose files lie under `root`.
+pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
+    let models = release.models.iter().map(|model| {
+        let traits = model.variants.iter().map(|variant| traits(variant, &root.join(&variant.file)));
+        Ok(Model::released(model, &release.files, &traits.collect::<Result<Vec<_>>>()?))
+    });
+    models.collect()
+}
+
+pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
+    if variant.backend == Backend::Gguf {
+        let header = Header::read(file)?;
+        let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
+        let working_bytes = llama::cache_bytes(&header, context);
+        let projector =
+            variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
+        return Ok(Traits {
+            architecture: header.architecture().map(str::to_owned),
+            working_bytes,
+            graph: Facts::new(),
+            projector,
+        });
+    }
+    let summary = Summary::read(file)?;
+    let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
+    // The GPU's share counts the weights, which the file's size counts already.
+    let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
+    let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
+    Ok(Traits {
+        architecture,
+        working_bytes: planned.saturating_add(on_gpu),
+        graph: graph_facts(&summary),
+        projector: None,
+    })
+}
+
+fn graph_facts(summary: &Summary) -> Facts {
+    let Some(needs) = summary.gpu() else { return Facts::new() };
+    let on_gpu = summary.delegates().filter(|delegate| delegate.gpu.is_some());
+    let operators =
+        BTreeSet::from_iter(on_gpu.flat_map(|delegate| delegate.operators.iter().flatten()).map(|(name, _)| &**name));
+    let facts =
+        [(fact::OPERATORS, Vec::from_iter(operators).join(",")), (fact::LINEAR_ROWS, needs.linear_rows.to_string())];
+    facts.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+}

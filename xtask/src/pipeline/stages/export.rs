@@ -1,0 +1,102 @@
+//! Fills the draft with each model's artifacts, the files beside them, and the smoke test's cases.
+
+use anyhow::{Context, Result};
+use modelcut_artifacts::gguf::projector_path;
+use modelcut_manifests::Backend;
+use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
+use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
+use modelcut_manifests::smoke::Cases;
+use modelcut_verify::smoke::read_cases;
+
+use super::fetch::Input;
+use crate::pipeline::machine::MB;
+use crate::pipeline::steps::{Output, Steps};
+use crate::pipeline::{Run, parallel, preflight};
+use crate::summary;
+
+/// A step that needs no other's result.
+#[derive(Clone, Copy)]
+enum Job<'a> {
+    Export(&'a Model, &'a Input, &'a ExportOptions),
+    Reference(&'a Model, &'a Input),
+}
+
+/// Does the costly steps side by side, and then copies their results in the manifest's order.
+pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
+    let (plan, steps) = (run.plan, run.steps);
+    let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
+    let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
+    let mut jobs = Vec::new();
+    for (model, input, variants) in &models {
+        jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
+        jobs.extend((!plan.options.payload_only).then_some(Job::Reference(model, input)));
+    }
+    let mut outputs = parallel::map(&jobs, plan.options.budget, Job::memory, |job| job.perform(steps))?.into_iter();
+
+    for (model, input, variants) in models {
+        let mut next = || outputs.next().context("a step gave no result");
+        let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
+        let license = license(run, model, input);
+        let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), license, variants };
+        let (checkpoint, interface) = (&input.checkpoint.dir, input.interfaces.first().context("there is no variant")?);
+        let assumed =
+            record.variants.first().and_then(|it| summary::assumed_pooling(&model.name, checkpoint, &it.export));
+        assumed.inspect(|note| run.terminal.note(note));
+        run.draft.add_companions(&model.name, checkpoint, interface)?;
+        let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
+        input.ensure_unchanged()?;
+        if !plan.options.payload_only {
+            let cases = Cases { own, ..read_cases(&next()?.file)? };
+            run.draft.write(&record.file(release::SMOKE_CASES), serde_json::to_vec(&cases)?)?;
+        }
+        run.outcome.models.push(record);
+    }
+    Ok(())
+}
+
+/// A card that cannot be had stops no release: the bundle then states no licence.
+fn license(run: &mut Run, model: &Model, input: &Input) -> Option<String> {
+    model.license.clone().or_else(|| {
+        input.checkpoint.license().unwrap_or_else(|error| {
+            let cause = error.to_string().lines().next().unwrap_or_default().to_owned();
+            let advice = "`license` in the manifest states it";
+            run.outcome.warnings.push(format!("the licence of {} is unknown ({cause}); {advice}", model.name));
+            None
+        })
+    })
+}
+
+fn exported(
+    run: &mut Run,
+    model: &Model,
+    variant: &Variant,
+    output: Output<Option<ExportRecord>>,
+) -> Result<VariantRecord> {
+    let ExportOptions { backend, precision, .. } = variant.options;
+    let file = release::artifact_path(&model.name, backend, precision);
+    let FileRecord { sha256, bytes } = run.draft.copy(&file, &output.file)?;
+    let (export, untested) = (output.record.context("an export gave no record")?, variant.untested.clone());
+    if backend == Backend::Gguf && export.interface.image().is_some() {
+        run.draft.copy(&projector_path(file.as_ref()).to_string_lossy(), &projector_path(&output.file))?;
+    }
+    Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None })
+}
+
+impl Job<'_> {
+    /// Above what was measured: a plain export streams its weights, and the reference holds them all in fp32.
+    fn memory(&self) -> u64 {
+        match self {
+            Self::Export(_, input, options) if is_calibrated(options) => 500 * MB + input.bytes(),
+            Self::Export(..) => 150 * MB,
+            Self::Reference(_, input) => 500 * MB + 3 * input.bytes(),
+        }
+    }
+
+    fn perform(self, steps: &Steps) -> Result<Output<Option<ExportRecord>>> {
+        match self {
+            Self::Export(model, input, options) => Ok(steps.export(&model.name, input, options)?.map(Some)),
+            Self::Reference(model, input) => Ok(steps.smoke_cases(model, input)?.map(|()| None)),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Gets and hashes a release's inputs: its checkpoints, and the packages that ship.
+
+use std::time::SystemTime;
+
+use anyhow::{Result, ensure};
+use modelcut_artifacts::fetch::{Checkpoint, Fetcher, Freshness};
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::lock::Lock;
+use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
+use modelcut_manifests::release::SourceRecord;
+use modelcut_verify::audit::{Package, Sources, Target};
+
+use super::lock;
+use crate::pipeline::preflight;
+use crate::terminal::Terminal;
+
+pub struct Inputs {
+    /// For each model of the manifest; `None` if it is brought, or a lock spared its download.
+    pub models: Vec<Option<Input>>,
+    /// For each package that ships.
+    pub packages: Vec<Package>,
+    /// All the inputs, as they were found.
+    pub lock: Lock,
+}
+
+/// A checkpoint on disk, and the digests that stand for it.
+pub struct Input {
+    pub checkpoint: Checkpoint,
+    pub source: SourceRecord,
+    /// Of each variant.
+    pub interfaces: Vec<Interface>,
+    modified: Vec<SystemTime>,
+}
+
+impl Inputs {
+    pub fn fetch(
+        manifest: &Manifest,
+        held: Option<&Lock>,
+        is_needed: impl Fn(usize) -> bool,
+        fetcher: &Fetcher,
+        terminal: &Terminal,
+    ) -> Result<Self> {
+        let models = models(manifest, held, is_needed, terminal)?;
+        let ships = manifest.ships.iter().zip(preflight::targets(manifest)?);
+        let packages =
+            ships.map(|(ship, target)| scan(manifest, ship, &target, fetcher)).collect::<Result<Vec<_>>>()?;
+        Ok(Self { lock: lock::of(manifest, &models, &packages, held)?, models, packages })
+    }
+}
+
+/// A Hub model stays at the commit that `held` pins, and is then fetched only if its index `is_needed`.
+pub fn models(
+    manifest: &Manifest,
+    held: Option<&Lock>,
+    is_needed: impl Fn(usize) -> bool,
+    terminal: &Terminal,
+) -> Result<Vec<Option<Input>>> {
+    let mut checkpoints = Vec::new();
+    for (index, model) in manifest.models.iter().enumerate() {
+        let pinned = lock::pinned_source(held, model);
+        let wanted = model.checkpoint().filter(|_| pinned.is_none() || is_needed(index));
+        checkpoints.push(wanted.map(|source| checkpoint(source, pinned, terminal)).transpose()?);
+    }
+    let checks = manifest.models.iter().zip(checkpoints).map(|(model, checkpoint)| {
+        let Some(checkpoint) = checkpoint else { return Ok(None) };
+        Ok(Some((preflight::interfaces(manifest, model, &checkpoint.dir)?, checkpoint)))
+    });
+    let hash = |(interfaces, checkpoint)| Input::hash(checkpoint, interfaces, terminal);
+    Complaints::gather(checks)?.into_iter().map(|checked| checked.map(hash).transpose()).collect()
+}
+
+fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Terminal) -> Result<Checkpoint> {
+    terminal.note(format!("Fetching {source}"));
+    if let Some(ModelSource::Hub(hub)) = pinned.as_ref().filter(|pinned| *pinned != source) {
+        terminal.note(format!("note: the lock holds it at {:.12}; `modelcut update` moves it", hub.revision()));
+    }
+    let checkpoint = Checkpoint::fetch(pinned.as_ref().unwrap_or(source), Freshness::Current, terminal)?;
+    checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
+    Ok(checkpoint)
+}
+
+fn scan(manifest: &Manifest, ship: &Ship, target: &Target, fetcher: &Fetcher) -> Result<Package> {
+    let package = Package::scan(target, ship.sha256, &manifest.ledger, &Sources::new(fetcher))?;
+    // Where a file lay on this machine is no part of a release.
+    Ok(match target {
+        Target::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),
+        _ => package,
+    })
+}
+
+impl Input {
+    fn hash(checkpoint: Checkpoint, interfaces: Vec<Interface>, terminal: &Terminal) -> Result<Self> {
+        Ok(Self { modified: checkpoint.modified()?, source: checkpoint.record(terminal)?, checkpoint, interfaces })
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.source.files.values().map(|file| file.bytes).sum()
+    }
+
+    /// Training may save over a checkpoint at any time, and what was made of the new files must not take the old key.
+    pub fn ensure_unchanged(&self) -> Result<()> {
+        let dir = self.checkpoint.dir.display();
+        ensure!(
+            self.checkpoint.modified()? == self.modified,
+            "{dir}: was written to during the release\nhint: run again once it is at rest"
+        );
+        Ok(())
+    }
+}

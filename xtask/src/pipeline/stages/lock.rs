@@ -1,0 +1,198 @@
+//! Pins the inputs that were found, and holds a release to the lock beside its manifest.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use modelcut_artifacts::bundle::is_litter;
+use modelcut_artifacts::disk::Scratch;
+use modelcut_artifacts::progress::Silent;
+use modelcut_artifacts::{AtPath, disk};
+use modelcut_manifests::Digest;
+use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
+use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_commit};
+use modelcut_manifests::release::Origin;
+use modelcut_verify::audit::{Package, Target};
+use walkdir::WalkDir;
+
+use super::fetch::Input;
+use crate::pipeline::{Decision, Outcome, Plan, Run};
+use crate::terminal::Terminal;
+
+pub const TOOL: &str = concat!("modelcut ", env!("CARGO_PKG_VERSION"));
+
+// The names of inputs, or how they begin.
+const MANIFEST: &str = "manifest";
+const LEDGER: &str = "ledger";
+const RUNTIME: &str = "runtime";
+const MODEL: &str = "model ";
+const PACKAGE: &str = "package ";
+
+/// A folder with more files, such as a source tree, is pinned by its digest alone.
+const MAX_LISTED_FILES: usize = 64;
+
+/// The gate on drift. It puts the lock of the inputs that were `found` in the bundle.
+pub fn settle(run: &mut Run, found: Lock) -> Result<()> {
+    let moved = run.plan.lock.as_ref().map(|lock| lock.moves_to(&found)).unwrap_or_default();
+    let objections = objections(run.plan, &moved);
+    run.outcome.moved = moved;
+    run.outcome.admit(objections)?;
+    run.draft.write(FILE_NAME, found.to_string())?;
+    run.outcome.lock = found;
+    Ok(())
+}
+
+/// Editing one's own files is the daily work, which only `--locked` refuses. A server that swaps bytes never is.
+pub fn objections(plan: &Plan, moved: &[Move]) -> Vec<String> {
+    let refused = moved.iter().filter(|moved| plan.options.locked || moved.replaced);
+    let mut objections: Vec<String> = refused.map(Move::to_string).collect();
+    if !objections.is_empty() {
+        let path = plan.manifest.lock_path().display();
+        objections.push(format!("these inputs are not those of {path}; if that is meant, run `modelcut update`"));
+    }
+    objections
+}
+
+/// What has moved, leaving out the models and the packages, which would have to be fetched.
+pub fn moved_at_hand(manifest: &Manifest, lock: &Lock) -> Result<Vec<Move>> {
+    let mut moved = lock.moves_to(&of(manifest, &[], &[], None)?);
+    moved.retain(|moved| !moved.input.starts_with(MODEL) && !is_package(moved));
+    Ok(moved)
+}
+
+/// Hashes the manifest's files again, so that the lock never vouches for other bytes than those that were used.
+pub fn confirm(run: &Run) -> Result<()> {
+    if let Some(moved) = moved_at_hand(&run.plan.manifest, &run.outcome.lock)?.first() {
+        bail!("{}: was written to during the release\nhint: run again once it is at rest", moved.input);
+    }
+    Ok(())
+}
+
+pub fn is_package(moved: &Move) -> bool {
+    moved.input.starts_with(PACKAGE)
+}
+
+/// The others only judge a release.
+pub fn may_change_files(moved: &Move) -> bool {
+    let only_judges =
+        |table: &String| ["audit", "backend_libraries", "defaults", "runtime", "smoke"].contains(&&**table);
+    match moved.input.as_str() {
+        MANIFEST => !moved.parts.iter().all(only_judges),
+        input => ![LEDGER, RUNTIME].contains(&input),
+    }
+}
+
+/// Brings the file beside the manifest up to date with a release that passed.
+pub fn save(plan: &Plan, outcome: &mut Outcome, terminal: &Terminal) {
+    let settled = &outcome.lock;
+    if !matches!(outcome.decision, Decision::Tagged | Decision::Kept) || plan.lock.as_ref() == Some(settled) {
+        return;
+    }
+    match write(&plan.manifest, settled) {
+        Ok(()) => {
+            terminal.note(format!("Wrote {}", plan.manifest.lock_path().display()));
+            outcome.moved.iter().for_each(|moved| terminal.note(format!("  {moved}")));
+        }
+        // The tag stands, and holds the lock too.
+        Err(error) => outcome.warnings.push(format!("the lock could not be saved: {error}")),
+    }
+}
+
+pub fn write(manifest: &Manifest, lock: &Lock) -> Result<()> {
+    let path = std::path::absolute(manifest.lock_path()).at(manifest.lock_path())?;
+    Ok(disk::replace(&path, lock.to_string().as_bytes(), disk::create_parent(&path)?)?)
+}
+
+/// The name of a model among the lock's inputs.
+pub fn name_of(model: &Model) -> String {
+    format!("{MODEL}{}", model.name)
+}
+
+/// The model's source at the commit that `lock` pins, unless the manifest has come to ask for something else.
+pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> {
+    let (ModelSource::Hub(hub), pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?) else { return None };
+    let commit = pin.revision.as_deref().filter(|commit| is_commit(commit))?;
+    let holds =
+        pin.source == Some(hub.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
+    hub.at(commit).ok().filter(|_| holds).map(ModelSource::Hub)
+}
+
+/// The lock of all that a manifest's release reads. A model that was not fetched keeps its pin from `held`.
+pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], held: Option<&Lock>) -> Result<Lock> {
+    let mut lock = Lock::new(TOOL);
+    lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
+    lock.add(LEDGER.to_owned(), Pin::of(manifest.ledger.digest()));
+    let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
+    lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
+    for (model, input) in manifest.models.iter().zip(models) {
+        let kept = || held.filter(|_| model.checkpoint().is_some())?.inputs.get(&name_of(model)).cloned();
+        if let Some(pin) = input.as_ref().map(|input| model_pin(model, input)).or_else(kept) {
+            lock.add(name_of(model), pin);
+        }
+    }
+    for (ship, package) in manifest.ships.iter().zip(packages) {
+        lock.add(format!("{PACKAGE}{}", package.target().name), package_pin(ship, package));
+    }
+    for path in &manifest.inputs {
+        let (kind, pin) = match path.is_dir() {
+            true => ("folder", folder_pin(path, manifest)?),
+            false => ("file", Pin::of(disk::sha256(path, &Silent)?)),
+        };
+        lock.add(format!("{kind} {}", public_name(path, manifest).display()), pin);
+    }
+    Ok(lock)
+}
+
+fn model_pin(model: &Model, input: &Input) -> Pin {
+    let files = input.source.files.iter().map(|(name, file)| (name.clone(), file.sha256));
+    match &input.source.origin {
+        Origin::Hub { commit, .. } => {
+            Pin { source: Some(model.source.to_string()), revision: Some(commit.clone()), ..Pin::of_parts(files) }
+        }
+        // No commit pins a folder's card, and the bundle states the licence that it declares.
+        _ => {
+            let license = input.checkpoint.license().ok().flatten();
+            Pin::of_parts(files.chain(license.map(|license| ("license".to_owned(), Digest::of(license)))))
+        }
+    }
+}
+
+/// With the libraries that the package would download when it is installed.
+fn package_pin(ship: &Ship, package: &Package) -> Pin {
+    let target = package.target();
+    let followed = target.followed.iter().map(|part| (part.name.clone(), part.sha256));
+    let is_served = ship.sha256.is_none() && !matches!(ship.package.parse(), Ok(Target::Path(_)));
+    let pin = Pin::of_parts(followed.chain([(ITSELF.to_owned(), target.sha256)]));
+    Pin { source: is_served.then(|| target.name.clone()), ..pin }
+}
+
+fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
+    let own_lock = fs::canonicalize(manifest.lock_path()).ok();
+    let is_own_lock =
+        |path: &Path| path.extension() == Some("lock".as_ref()) && fs::canonicalize(path).ok() == own_lock;
+    let mut files = Vec::new();
+    for entry in WalkDir::new(folder)
+        .into_iter()
+        .filter_entry(|entry| entry.file_name() != ".git" && !Scratch::is_one(entry.path()))
+    {
+        let path = entry.map_err(Into::into).at(folder)?.into_path();
+        let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
+        if is_litter(&name) || is_own_lock(&path) {
+            continue;
+        } else if path.is_file() {
+            files.push((name, disk::sha256(&path, &Silent)?));
+        } else if let Some(target) = fs::read_link(&path).ok().filter(|_| path != folder) {
+            files.push((name, Digest::of(target.as_os_str().as_encoded_bytes())));
+        }
+    }
+    let pin = Pin::of_parts(files);
+    Ok(if pin.parts.len() > MAX_LISTED_FILES { Pin::of(pin.sha256) } else { pin })
+}
+
+/// As the manifest writes it, wherever that lies. Of an absolute path, which may be private, only the last part.
+fn public_name(path: &Path, manifest: &Manifest) -> PathBuf {
+    match path.strip_prefix(manifest.folder()).ok().filter(|written| written.is_relative()) {
+        Some(written) => written.components().filter(|part| part.as_os_str() != ".").collect(),
+        None => path.file_name().unwrap_or_default().into(),
+    }
+}

@@ -1,0 +1,159 @@
+//! The gate on native code: the runtime that the tests run on, and each package that will ship.
+
+use std::collections::BTreeSet;
+use std::env;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use modelcut_artifacts::disk::Scratch;
+use modelcut_manifests::Backend;
+use modelcut_manifests::audit::{Audit, WaiverState};
+use modelcut_manifests::ledger::Waiver;
+use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
+use modelcut_manifests::recipe::{HOST, Recipe, Role};
+use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
+use modelcut_manifests::runtime::Platform;
+use modelcut_runtime::Sdk;
+use modelcut_verify::audit::{Loader, Model, Package, Policy, Sources, Target};
+
+use super::builds::{self, Builds};
+use crate::pipeline::Run;
+use crate::pipeline::libraries::{self, Library, VULKAN_FIX};
+
+/// Packages are read once, and judged twice: before the exports, so that a bad pin fails at once, and with them.
+pub struct Natives<'a> {
+    manifest: &'a Manifest,
+    /// The user's backend libraries. With the SDK, they are the runtime.
+    pub libraries: Vec<Library>,
+    pub builds: Builds<'a>,
+    /// The runtime, and then what ships.
+    packages: Vec<(Package, Option<Ship>)>,
+}
+
+impl<'a> Natives<'a> {
+    /// Gets the runtime, and requires the manifest's fixes of it and of the packages that `ship`.
+    pub fn audit(run: &mut Run<'a>, ship: Vec<Package>) -> Result<Self> {
+        let (manifest, fetcher) = (&run.plan.manifest, run.fetcher);
+        let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.ledger, fetcher);
+        let (libraries, scans): (Vec<_>, Vec<_>) =
+            manifest.backend_libraries.iter().map(fetch).collect::<Result<_>>()?;
+        // A share needs only what its tests run on.
+        let is_whole = run.plan.share.is_none();
+        let builds = Builds::make(
+            manifest,
+            |it: &Recipe, target| is_whole || it.smoke.is_some() && target.name == HOST,
+            fetcher,
+        )?;
+        run.outcome.admit_builds(&builds)?;
+        let built = builds.host(Role::Executorch);
+        let is_built_with = |backend| built.is_some_and(|made| libraries::has_backend(&made.audit, backend));
+        run.outcome
+            .admit(run.plan.unrunnable(|backend| libraries::can_run(backend, &libraries) || is_built_with(backend)))?;
+
+        let mut runtime = scan_runtime(run, &builds)?;
+        scans.into_iter().for_each(|library| runtime.load(library));
+        let mut packages = vec![(runtime, None)];
+        packages.extend(ship.into_iter().zip(manifest.ships.iter().cloned().map(Some)));
+        for made in builds.targets.iter().filter(|made| made.is_packed()) {
+            packages.push((builds::scan(manifest, &made.built, fetcher)?, Some(Ship::default())));
+        }
+        for (package, _) in &mut packages {
+            let own = builds.targets.iter().map(|made| &made.built.receipt);
+            manifest.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
+        }
+        let natives = Self { manifest, libraries, builds, packages };
+        run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
+        Ok(natives)
+    }
+
+    /// Requires of each package what the artifacts need of it.
+    pub fn check_artifacts(&self, run: &mut Run) -> Result<()> {
+        let audits = self.judge(&run.outcome.models, run.draft.root())?;
+        run.outcome.admit_audits(audits)
+    }
+
+    /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
+    fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
+        let mut artifacts = Vec::new();
+        let read = |file: &str| Model::read(&root.join(file), file);
+        for model in models {
+            for variant in &model.variants {
+                artifacts.push((read(&variant.file)?, variant.untested.is_none()));
+            }
+            // ExecuTorch's runners for decoders tokenize in C++, which no test here does.
+            let is_decoder =
+                |it: &VariantRecord| it.backend != Backend::Gguf && it.export.interface.prefill_chunk().is_some();
+            if model.variants.iter().any(is_decoder) {
+                artifacts.push((read(&model.file(TOKENIZER))?, false));
+            }
+        }
+        let audit = |(package, ship): &(Package, Option<Ship>)| {
+            let mut policy = self.policy(ship.as_ref(), &artifacts);
+            // An app may take llama.cpp from another package, and may tokenize by itself.
+            policy.models.retain(|model| model.loader == Loader::Executorch || package.has_loader_of(model));
+            Ok(package.audit(&policy)?)
+        };
+        self.packages.iter().map(audit).collect()
+    }
+
+    /// A package that ships answers for every variant; the runtime, only for those that are tested on it.
+    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)]) -> Policy {
+        let manifest = self.manifest;
+        let answers_for = |is_tested: bool| is_tested || ship.is_some();
+        let variants = manifest.models.iter().flat_map(|model| &model.variants);
+        let variants = variants.filter(|variant| answers_for(variant.untested.is_none()));
+        let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
+        let also_required = match ship {
+            Some(ship) => ship.required.clone(),
+            None => {
+                let is_users = !manifest.backend_libraries.is_empty() || self.builds.host(Role::Executorch).is_some();
+                let of_recipe = manifest.smoke_build(manifest.runtime_name()).into_iter().flat_map(|it| &it.required);
+                of_recipe.cloned().chain(is_users.then(|| VULKAN_FIX.to_owned())).collect()
+            }
+        };
+        Policy {
+            required: [manifest.required.clone(), also_required].concat(),
+            waivers: manifest.waivers.clone(),
+            models: artifacts
+                .iter()
+                .filter(|(_, tested)| answers_for(*tested))
+                .map(|(model, _)| model.clone())
+                .collect(),
+            abis: ship.map(|ship| ship.abis.clone()).unwrap_or_default(),
+            // No model check would notice that a package for GGUF files holds no runtime at all.
+            needs_runtime: ship.is_some() && backends.contains(&Backend::Gguf),
+            release_backends: Some(backends.into_iter().collect()),
+            ..Policy::default()
+        }
+    }
+}
+
+/// What the smoke tests run on. A bundle's audits always begin with it, even where there is nothing to audit.
+fn scan_runtime(run: &Run, builds: &Builds) -> Result<Package> {
+    let manifest = &run.plan.manifest;
+    if let Some(made) = builds.host(manifest.runtime_name()) {
+        return builds::scan(manifest, &made.built, run.fetcher);
+    }
+    let scan = |folder: &Path, name: String| {
+        let package =
+            Package::scan(&Target::Path(folder.to_owned()), None, &manifest.ledger, &Sources::new(run.fetcher));
+        Ok(package?.renamed(name))
+    };
+    let Some(pin) = manifest.sdk() else {
+        return scan(Scratch::within(&env::temp_dir())?.path(), "no runtime".to_owned());
+    };
+    let platform =
+        Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
+    run.terminal.note(format!("Auditing ExecuTorch {}", pin.version));
+    scan(&Sdk::fetch(pin, platform, run.fetcher)?.root, format!("executorch-{}-sdk", pin.version))
+}
+
+/// A waiver that excuses nothing in any package is stale, or misses what it was written for.
+pub fn idle_waivers<'a>(audits: impl Iterator<Item = &'a Audit> + Clone) -> Vec<String> {
+    let records = || audits.clone().flat_map(|audit| &audit.waivers);
+    let is_used =
+        |waiver: &Waiver| records().any(|record| record.waiver == *waiver && record.state == WaiverState::Used);
+    let idle = records().filter(|record| !is_used(&record.waiver));
+    let lines = idle.map(|record| format!("the waiver of {} is {}", record.waiver.fix, record.state));
+    lines.collect::<BTreeSet<_>>().into_iter().collect()
+}

@@ -1,0 +1,172 @@
+//! Where a release goes, and the rule that a tag once made is never changed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use modelcut_artifacts::bundle::{Bundle, Draft, Sealed};
+use modelcut_artifacts::progress::Progress;
+use modelcut_manifests::fleet::table;
+use modelcut_manifests::lock::{self, differing};
+use modelcut_manifests::manifest::Tag;
+use modelcut_manifests::release::{self, FileRecord, Release};
+use modelcut_manifests::runtime::RuntimeRecord;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use crate::pipeline::{Decision, Outcome, Plan, Run};
+use crate::terminal::Terminal;
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Destination {
+    pub tag: Tag,
+    #[serde(skip)]
+    pub out: PathBuf,
+    pub folder: PathBuf,
+    pub zip: PathBuf,
+}
+
+/// The forms of a tag that are on disk: the folder, the zip, or both.
+pub struct Existing {
+    forms: Vec<(PathBuf, Bundle)>,
+}
+
+/// Gives the tag of this name if there is one, and refuses if it holds other artifacts.
+pub fn compare(run: &mut Run) -> Result<Option<Existing>> {
+    // A share has too little to compare.
+    let existing = if run.plan.share.is_some() { None } else { run.plan.destination.existing(run.terminal)? };
+    if let Some(existing) = &existing {
+        existing.require_same(run.draft.files(), run.outcome)?;
+    }
+    Ok(existing)
+}
+
+/// The release as it stands, for the files that give an account of it.
+pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
+    Ok(Release {
+        version: release::VERSION,
+        tag: run.plan.destination.tag.to_string(),
+        tool: run.outcome.lock.tool.clone(),
+        program: Some(run.outcome.program),
+        created: Timestamp::from_second(Timestamp::now().as_second())?,
+        manifest: run.plan.manifest.digest(),
+        runtime,
+        models: run.outcome.models.clone(),
+        audits: run.outcome.audits.clone(),
+        builds: run.outcome.builds.clone(),
+        files: run.draft.files().clone(),
+    })
+}
+
+/// Seals the draft and gives it the tag's name.
+pub fn create(run: Run, release: Release) -> Result<Decision> {
+    let Run { plan, draft, outcome, terminal, .. } = run;
+    let (files, key) = (draft.files().clone(), plan.options.key.as_ref());
+    if plan.destination.create(&draft.seal(&release, key, terminal)?)? {
+        outcome.signed_by = key.map(|key| key.public().id());
+        return Ok(Decision::Tagged);
+    }
+    let rival = plan.destination.existing(terminal)?;
+    let rival = rival.context("the tag appeared and vanished during this run\nhint: run again")?;
+    rival.require_same(&files, outcome)?;
+    rival.keep(plan, &files, outcome, terminal)
+}
+
+/// Leaves a tag with the same artifacts and defaults as it is.
+pub fn keep(run: &mut Run, existing: &Existing) -> Result<Decision> {
+    existing.require_same(run.draft.files(), run.outcome)?;
+    existing.keep(run.plan, run.draft.files(), run.outcome, run.terminal)
+}
+
+impl Destination {
+    pub fn new(out: PathBuf, tag: Tag) -> Self {
+        Self { folder: out.join(tag.to_string()), zip: out.join(format!("{tag}.zip")), tag, out }
+    }
+
+    pub fn is_taken(&self) -> bool {
+        self.folder.exists() || self.zip.exists()
+    }
+
+    /// Fails if the name is taken by anything but an intact bundle.
+    fn existing(&self, progress: &dyn Progress) -> Result<Option<Existing>> {
+        let mut forms = Vec::new();
+        for path in [&self.folder, &self.zip].into_iter().filter(|path| path.exists()) {
+            let refusal = || format!("the tag {} is taken, and a tag is never overwritten", self.tag);
+            forms.push((path.clone(), Bundle::open(path, progress).with_context(refusal)?));
+        }
+        Ok((!forms.is_empty()).then_some(Existing { forms }))
+    }
+
+    /// The folder's rename makes the tag. Returns `false`, having changed nothing, if another release got there first.
+    fn create(&self, sealed: &Sealed) -> Result<bool> {
+        let created = !self.is_taken() && sealed.place_folder(&self.folder)?;
+        if created {
+            // If the name is taken, a rerun has just packed this same folder.
+            sealed.place_zip(&self.zip)?;
+        }
+        Ok(created)
+    }
+
+    /// Makes whichever form is absent from the one that is there, as after a kill between the two renames.
+    fn complete(&self, existing: &Existing, progress: &dyn Progress) -> Result<()> {
+        if let [(_, bundle)] = existing.forms.as_slice() {
+            let sealed = Draft::reseal(bundle, &self.out, progress)?;
+            sealed.place_folder(&self.folder)?;
+            sealed.place_zip(&self.zip)?;
+        }
+        Ok(())
+    }
+}
+
+impl Existing {
+    fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
+        let mut differences = BTreeMap::new();
+        for (path, bundle) in &self.forms {
+            // Defaults are decided last, and early tags have none.
+            let has_defaults = [&bundle.release().files, files].iter().all(|side| side.contains_key(table::FILE_NAME));
+            let is_binding = |name: &str| release::is_payload(name) || has_defaults && name == table::FILE_NAME;
+            let changes = differing(&bundle.release().files, files).filter(|(name, ..)| is_binding(name));
+            for (name, tagged, ours) in changes {
+                let change = match (tagged, ours) {
+                    (None, _) => "lacks",
+                    (_, None) => "also holds",
+                    _ => "holds other bytes for",
+                };
+                differences.entry(name).or_insert_with(|| format!("{} {change} {name}", path.display()));
+            }
+        }
+        let tag = &outcome.destination.tag;
+        let rule = format!("{tag} is taken, and a tag is never overwritten; choose another with --tag");
+        let rule = (!differences.is_empty()).then_some(rule);
+        outcome.admit(differences.into_values().chain(rule).collect())
+    }
+
+    fn keep(
+        &self,
+        plan: &Plan,
+        files: &BTreeMap<String, FileRecord>,
+        outcome: &mut Outcome,
+        terminal: &Terminal,
+    ) -> Result<Decision> {
+        if let Some(key) = plan.options.key.as_ref().map(|key| key.public()) {
+            let advice = "and a tag is never changed; choose another with --tag or, if it was never published, delete its folder and its zip";
+            let unsigned = self.forms.iter().find(|(_, bundle)| !bundle.is_signed_by(key));
+            let objection =
+                unsigned.map(|(path, _)| format!("{} is not signed with this key, {advice}", path.display()));
+            outcome.admit(Vec::from_iter(objection))?;
+            outcome.signed_by = Some(key.id());
+        }
+        plan.destination.complete(self, terminal)?;
+        let mut releases = self.forms.iter().map(|(_, bundle)| bundle.release());
+        let warning = if releases.clone().any(|release| release.manifest != plan.manifest.digest()) {
+            Some("the tag was cut from another manifest, and its release.json records that one's gates")
+        } else if releases.any(|release| release.files.get(lock::FILE_NAME) != files.get(lock::FILE_NAME)) {
+            Some("the tag was cut from other inputs, and its records and reports are of those")
+        } else {
+            None
+        };
+        outcome.warnings.extend(warning.map(str::to_owned));
+        Ok(Decision::Kept)
+    }
+}
