@@ -50,6 +50,10 @@ fn a_built_runtime_runs_the_smoke_tests_in_place_of_the_sdk() {
     engine.write("engine/CMakeLists.txt", CMAKE.to_owned() + &String::from_iter(files.map(copy)));
     engine.commit("Stand in");
     add_model(engine.pin(STAND_IN));
+    // A receipt does not speak for libraries that were copied in.
+    let waiver = format!("{{ fix = '{FIX}', path = '*/libexecutorch*', reason = 'The SDK', expires = 2999-01-01 }}");
+    let manifest = String::from_utf8(engine.read("modelcut.toml")).unwrap();
+    engine.write("modelcut.toml", manifest.replace("require = []", &format!("require = [], waivers = [{waiver}]")));
 
     assert_holds(engine.run("release", 0).stdout, ["engine for host", "engine for spare", "Tagged v1"]);
     assert!(!engine.path("home/cache/sdks-v1").exists());
