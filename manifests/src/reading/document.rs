@@ -116,6 +116,10 @@ impl Document {
     fn toml<T: DeserializeOwned>(&self, hint: &str) -> Result<T, Problem> {
         toml::from_str(&self.text).map_err(|error| {
             let (span, message) = (error.span().unwrap_or(0..0), error.message());
+            // It comes with text from a web page, looks like a space, and makes the parser blame something else.
+            if self.text.get(span.start..).is_some_and(|rest| rest.starts_with('\u{a0}')) {
+                return self.problem(span, "this is a no-break space", "type an ordinary space in its place");
+            }
             if let Some((key, known)) = plain::unknown_key(message) {
                 return self.problem(span, &format!("unknown key `{key}`"), &suggest(key, known));
             }

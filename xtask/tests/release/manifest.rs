@@ -132,6 +132,7 @@ fn a_value_of_the_wrong_kind_is_explained_without_rust() {
         ("[defaults]\nband = \"wide\"", "expected a number"),
         ("[audit]\nrequire = \"executorch-22147\"", "expected a list"),
         ("[[audit.waivers]]\nfix = \"executorch-22147\"", "missing key `reason`"),
+        ("[gpu]\nmemory_mb =\u{a0}9", "no-break space"),
         ("[builds]\nname = \"b\"", "double brackets"),
         ("[audit]\nrequire = [\"22147\"]", "hint: did you mean `executorch-22147`?"),
         ("[audit]\nrequire = [\"executorch-22174\"]", "`executorch-22114` or `executorch-22147`?"),

@@ -147,3 +147,13 @@ fn a_case_that_cannot_be_run_is_shown_at_its_line() {
         ["a classifier"],
     );
 }
+
+#[test]
+fn lfm2_vl_is_released_under_its_hyphenated_name_too() {
+    let project = Project::of(&Tiny::new("lfm2_vl"));
+    let mut config = project.json("tiny/config.json");
+    config["model_type"] = "lfm2-vl".into();
+    project.write("tiny/config.json", config.to_string());
+    project.write("modelcut.toml", MANIFEST.replace(r#"{ backend = "xnnpack", precision = "int8" },"#, ""));
+    assert_holds(project.run("release", 0).stdout, ["Tagged v1"]);
+}
