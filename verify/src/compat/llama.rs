@@ -3,6 +3,7 @@
 use memchr::memmem;
 use modelcut_artifacts::gguf::{Header, keys};
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
+use modelcut_manifests::ledger::Probe;
 
 use super::tails::Tails;
 use crate::binary::Image;
@@ -33,7 +34,7 @@ impl Llama {
     /// A tail counts: most linkers keep `bert` only as the end of `nomic-bert`.
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         let controls: &[&str] = if *kind == NeedKind::Architecture { &ARCHITECTURES } else { &PRE_TOKENIZERS };
-        if !name.is_empty() && self.0.any_ends_in(name) {
+        if name.len() >= Probe::MIN_STRING_BYTES && self.0.any_ends_in(name) {
             Verdict::Present
         } else if controls.iter().all(|control| self.0.any_ends_in(control)) {
             self.0.find(name)

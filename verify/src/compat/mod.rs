@@ -32,7 +32,7 @@ pub fn check(package: &Package, model: &Model, required_abis: &[String]) -> Mode
         runtimes.push(judged(name, None, vec![model.loader.as_need()], Vec::new()));
     }
     // What could not be read may be the very runtime or backend that an ABI lacks.
-    let has_gap = package.gaps.iter().any(|gap| gap.may_hide(Some(model.loader.component())));
+    let has_gap = package.has_gap_for(model);
     // The tokenizer shows only by the names of its classes, which a build may leave out.
     let may_be_unseen = has_gap || model.loader == Loader::Tokenizer;
     for runtime in runtimes.iter_mut().filter(|runtime| may_be_unseen && runtime.verdict == Verdict::Missing) {
@@ -52,9 +52,18 @@ pub fn check(package: &Package, model: &Model, required_abis: &[String]) -> Mode
 }
 
 impl Package {
-    /// Whether any of its binaries is seen to be what loads `model`.
-    pub fn has_loader_of(&self, model: &Model) -> bool {
-        !by_runtime(self, model, &[]).is_empty()
+    /// Whether one of its binaries is what loads `model`, or a part that could not be read may be.
+    pub fn may_load(&self, model: &Model) -> bool {
+        self.has_gap_for(model) || !by_runtime(self, model, &[]).is_empty()
+    }
+
+    /// The same, or else whether it has some part of the runtime that loads `model`.
+    pub fn may_serve(&self, model: &Model) -> bool {
+        self.may_load(model) || self.binaries.iter().any(|binary| binary.parts.contains_key(model.loader.component()))
+    }
+
+    fn has_gap_for(&self, model: &Model) -> bool {
+        self.gaps.iter().any(|gap| gap.may_hide(Some(model.loader.component())))
     }
 }
 

@@ -62,10 +62,7 @@ impl Step {
             "BPEDecoder" => "BPE",
             name => name.strip_suffix(family).unwrap_or(name),
         };
-        // An empty sequence does nothing, whether or not it is read.
-        if stem != "Sequence" || !self.parts.is_empty() {
-            classes.push(format!("{stem}{family}"));
-        }
+        classes.push(format!("{stem}{family}"));
         self.parts.iter().for_each(|part| part.list(family, classes));
     }
 }

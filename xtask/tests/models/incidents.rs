@@ -4,8 +4,9 @@ use std::fs::{self, File};
 
 use candle_core::{DType, Device, Tensor};
 use modelcut_artifacts::pte::gpu::{self, Call, Dtype, Home, Storage, Value};
+use modelcut_artifacts::pte::overflow::infinite_factor;
 use modelcut_artifacts::pte::read::{Summary, Usage};
-use modelcut_artifacts::pte::write::{Method, Program, ProgramFile, VulkanGraph};
+use modelcut_artifacts::pte::write::{Element, Extent, Method, Program, ProgramFile, Slot, VulkanGraph};
 use modelcut_manifests::Precision::{Fp16, Fp32, Int4};
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::smoke::Outcome;
@@ -23,7 +24,7 @@ const LEAST: u16 = 0xfbff;
 fn write_mask(artifact: &Artifact, operator: &str, constant: u16) {
     let (mut program, mut method, mut built) = (Program::default(), Method::new("forward"), VulkanGraph::default());
     let stored = built.constant(program.literal(&[0, constant].map(u16::to_le_bytes).concat()), 4);
-    let [constant, uploaded, mask, result] = [stored, Home::Own, Home::Own, Home::Own].map(|home| {
+    let [constant, uploaded, viewed, mask, result] = [stored, Home::Own, Home::Own, Home::Own, Home::Own].map(|home| {
         built.value(Value::Tensor(gpu::Tensor {
             dtype: Dtype::F16,
             dims: vec![2],
@@ -32,7 +33,11 @@ fn write_mask(artifact: &Artifact, operator: &str, constant: u16) {
             home,
         }))
     });
-    let calls = [("et_vk.prepack.default", vec![constant, uploaded]), (operator, vec![mask, uploaded, result])];
+    let calls = [
+        ("et_vk.prepack.default", vec![constant, uploaded]),
+        ("aten.view_copy.default", vec![uploaded, viewed]),
+        (operator, vec![mask, viewed, result]),
+    ];
     built.graph.calls.extend(calls.map(|(operator, arguments)| Call { operator: operator.to_owned(), arguments }));
     method.call_delegate(built, Vec::new());
     program.add(method);
@@ -61,6 +66,36 @@ fn an_fp16_constant_that_overflowed_fails_unrun_where_it_is_multiplied() {
         write_mask(&artifact, operator, constant);
         assert_eq!(is_flagged(), expected, "{operator} {constant:x}");
     }
+}
+
+#[test]
+fn an_overflowed_constant_of_the_program_is_followed_into_a_later_kernel_or_a_delegate() {
+    let is_found = |multiply: &dyn Fn(&mut Method, Slot, Slot)| {
+        let (mut program, mut method) = (Program::default(), Method::new("forward"));
+        let mask = method.tensor(Element::F16, &[Extent::Fixed(1)]);
+        let constant =
+            method.constant(Element::F16, &[Extent::Fixed(1)], program.literal(&MINUS_INFINITY.to_le_bytes()));
+        method.call_kernel("aten::add.out", vec![mask, constant]);
+        multiply(&mut method, mask, constant);
+        program.add(method);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        ProgramFile::create(program, file.as_file()).unwrap().finish().unwrap();
+        infinite_factor(file.path(), &Summary::read(file.path()).unwrap()).unwrap().is_some()
+    };
+    let squares_its_first_input = || {
+        let graph = gpu::Graph {
+            values: vec![Value::Null; 3],
+            calls: vec![Call { operator: "aten.mul.Tensor".to_owned(), arguments: vec![1, 1, 2] }],
+            inputs: vec![1, 0],
+            outputs: vec![2],
+        };
+        let mut built = VulkanGraph::default();
+        built.graph = graph;
+        built
+    };
+    assert!(is_found(&|method, mask, constant| method.call_kernel("aten::mul.out", vec![mask, constant])));
+    assert!(is_found(&|method, mask, constant| method.call_delegate(squares_its_first_input(), vec![constant, mask])));
+    assert!(!is_found(&|method, mask, constant| method.call_delegate(squares_its_first_input(), vec![mask, constant])));
 }
 
 #[test]

@@ -68,7 +68,8 @@ fn project(library: &[u8]) -> Project {
         ("untested = \"This machine has no Vulkan backend.\"", ""),
         ("# [[backend_libraries]]\n# path", "[[backend_libraries]]\npath"),
         ("# sha256 = \"<64 hexadecimal digits>\"", &format!("sha256 = \"{}\"", Digest::of(library))),
-        // No protection: the runtime's idle threads spin, which slows the tests beside this one.
+        // These two are no protections, and only save time.
+        ("precision = \"8da4w\"", "precision = \"8da4w\"\ncalibration = \"none\""),
         ("[smoke]", "[smoke]\nthreads = 1"),
     ] {
         project.edit("modelcut.toml", from, to);

@@ -1,9 +1,17 @@
 //! Public reports that a whole release answers, each made again. `docs/incidents.md` lists them.
 
+use std::fs;
+use std::path::Path;
+
+use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_artifacts::progress::Silent;
+use modelcut_manifests::Digest;
+use modelcut_manifests::runtime::{Platform, RuntimePin};
+use modelcut_runtime::Sdk;
 use serde_json::json;
 
-use crate::fixtures::{CORE, XNNPACK, gguf, library, strings};
-use crate::project::Project;
+use crate::fixtures::{CORE, XNNPACK, gguf, library, strings, zip_with};
+use crate::project::{CACHE, Project};
 use crate::stand_in::replace;
 use crate::support::Tiny;
 use crate::{assert_holds, names_in};
@@ -80,6 +88,44 @@ fn a_release_is_refused_if_what_ships_cannot_read_its_gguf_or_its_tokenizer() {
         project.write("libapp.so", library(&[&names], &[]))
     };
     assert_holds(shipping("qwen3").run("release", 1).stdout, ["theirs_gguf_fp32.gguf: it lacks architecture qwen35"]);
+    assert_holds(
+        project.write("libapp.so", library(&[CORE], &[])).run("release", 1).stdout,
+        ["no runtime that loads it"],
+    );
     assert_eq!(names_in(&project.path("dist")), [""; 0]);
     shipping("qwen35").run("release", 0);
+}
+
+/// A wheel of the pinned SDK, whose XNNPACK backend answers to another name.
+fn regressed_wheel() -> Vec<u8> {
+    fn add(root: &Path, path: &Path, files: &mut Vec<(String, Vec<u8>)>) {
+        if path.is_dir() {
+            return path.read_dir().unwrap().for_each(|entry| add(root, &entry.unwrap().path(), files));
+        }
+        let (name, bytes) =
+            (path.strip_prefix(root.parent().unwrap()).unwrap().display().to_string(), fs::read(path).unwrap());
+        let is_backend = name.contains("/lib/libexecutorch_backend_xnnpack.");
+        files.push((name, if is_backend { replace(&bytes, "XnnpackBackend\0", "XnnpackRenamed\0") } else { bytes }));
+    }
+    let cache = Cache::at(CACHE);
+    let sdk = Sdk::fetch(&RuntimePin::default(), Platform::host().unwrap(), &Fetcher::new(&cache, &Silent)).unwrap();
+    let mut files = Vec::new();
+    ["version.py", "include", "lib"].iter().for_each(|part| add(&sdk.root, &sdk.root.join(part), &mut files));
+    files.sort();
+    zip_with(&Vec::from_iter(files.iter().map(|(name, bytes)| (&**name, &**bytes))), zip::CompressionMethod::Stored)
+}
+
+#[test]
+fn a_published_bundle_is_tried_on_the_next_pin_and_fails_where_that_has_regressed() {
+    let project = Project::embedder();
+    project.run("release", 0);
+    project.run("smoke dist/v1.zip --pin modelcut.toml", 0);
+
+    let (wheel, platform, commit) = (regressed_wheel(), Platform::host().unwrap(), RuntimePin::default().commit);
+    let sdk = format!("sdk.{platform} = {{ path = \"next.whl\", sha256 = \"{}\" }}", Digest::of(&wheel));
+    project
+        .write("next.whl", wheel)
+        .with_tables(&format!("[runtime]\nversion = \"9.9.9\"\ncommit = \"{commit}\"\n{sdk}"));
+    let report = project.run("smoke dist/v1.zip --pin modelcut.toml", 1).stdout;
+    assert_holds(report, ["failed: load", "v1 FAILED", "9.9.9"]);
 }

@@ -27,6 +27,7 @@ pub struct Graph {
     pub weights: Vec<Weight>,
     pub gpu: Option<Needs>,
     pub shaders: BTreeSet<String>,
+    pub factors: BTreeSet<usize>,
 }
 
 impl<'a> Blob<'a> {

@@ -1,6 +1,6 @@
 //! Walks the program: its segments, and each method's values, kernels and delegates.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 
 use planus::{ReadAsRoot, Vector, errors::ErrorKind};
@@ -143,8 +143,7 @@ impl Program<'_> {
             Some(kernel) => Usage::Kernel(self.budget.text(Some(kernel))?),
             None => Usage::Unread,
         };
-        let is_factor = reader.is_some_and(|kernel| PRODUCTS.iter().any(|name| kernel.starts_with(name)));
-        Ok(Some(Weight { usage, is_factor, dtype, dims, key, extent, uses: 1 }))
+        Ok(Some(Weight { usage, is_factor: false, dtype, dims, key, extent, uses: 1 }))
     }
 }
 
@@ -169,6 +168,7 @@ impl Walk<'_, '_> {
         }
 
         let (mut calls, mut readers, mut instructions) = (vec![0; names.len()], HashMap::new(), 0);
+        let (mut factors, mut delegated) = (HashSet::new(), Vec::new());
         for chain in budget.list(plan.chains()?)? {
             for instruction in budget.list(chain?.instructions()?)? {
                 instructions += 1;
@@ -179,18 +179,27 @@ impl Walk<'_, '_> {
                         let (name, count) =
                             kernel.ok_or_else(|| Fault::damaged("it calls a kernel that it does not name"))?;
                         *count += 1;
+                        let is_product = PRODUCTS.iter().any(|product| name.starts_with(product));
                         for argument in budget.list(call.args()?)? {
                             readers.entry(argument).or_insert(name);
+                            factors.extend(is_product.then_some(argument));
                         }
+                    }
+                    Ok(Some(CallRef::DelegateCall(call))) => {
+                        delegated.push((call.delegate_index()?, budget.list(call.args()?)?));
                     }
                     Ok(_) | Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { .. }, .. }) => {}
                     Err(error) => return Err(error.into()),
                 }
             }
         }
+        let (first, mut constants) = (self.weights.len(), Vec::new());
         for (index, value) in (0..).zip(budget.list(plan.values()?)?) {
-            if let Some(ValueKindRef::Tensor(tensor)) = value?.val()? {
-                self.weights.extend(program.constant(tensor, readers.get(&index).copied())?);
+            if let Some(ValueKindRef::Tensor(tensor)) = value?.val()?
+                && let Some(weight) = program.constant(tensor, readers.get(&index).copied())?
+            {
+                self.weights.push(weight);
+                constants.push(index);
             }
         }
 
@@ -200,7 +209,15 @@ impl Walk<'_, '_> {
             *kernels.entry(name).or_default() += count;
         }
         let delegates = budget.list(plan.delegates()?)?.iter().map(|delegate| self.delegate(delegate?));
-        let delegates = delegates.collect::<Result<_, _>>()?;
+        let delegates: Vec<Delegate> = delegates.collect::<Result<_, _>>()?;
+        for (index, arguments) in delegated {
+            let Some(delegate) = usize::try_from(index).ok().and_then(|index| delegates.get(index)) else { continue };
+            factors
+                .extend(arguments.iter().enumerate().filter(|(at, _)| delegate.factors.contains(at)).map(|(_, it)| it));
+        }
+        for (weight, index) in self.weights.iter_mut().skip(first).zip(constants) {
+            weight.is_factor = factors.contains(&index);
+        }
         // Entry 0 is not an arena.
         let arenas = budget.list(plan.non_const_buffer_sizes()?)?.iter().skip(1);
         let inputs = program.values(plan, plan.inputs()?)?;
@@ -221,7 +238,8 @@ impl Walk<'_, '_> {
         let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
         if let Some((known, weights)) = self.delegates.get(&key) {
             let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
-            let records = known.shaders.len() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len());
+            let records =
+                known.shaders.len() + known.factors.len() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len());
             budget.spend(names.sum::<usize>() + records * Budget::RECORD + weights.len())?;
             self.weights[weights.clone()].iter_mut().for_each(|weight| weight.uses += 1);
             return Ok(known.clone());
@@ -235,9 +253,10 @@ impl Walk<'_, '_> {
             _ => None,
         };
         let (is_read, first) = (graph.is_some(), self.weights.len());
-        let Graph { operators, weights, gpu, shaders } = graph.unwrap_or_default();
+        let Graph { operators, weights, gpu, shaders, factors } = graph.unwrap_or_default();
         self.weights.extend(weights);
-        let delegate = Delegate { backend: backend.clone(), operators: is_read.then_some(operators), gpu, shaders };
+        let delegate =
+            Delegate { backend: backend.clone(), operators: is_read.then_some(operators), gpu, shaders, factors };
         self.delegates.insert(key, (delegate.clone(), first..self.weights.len()));
         Ok(delegate)
     }

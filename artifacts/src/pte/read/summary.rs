@@ -67,6 +67,9 @@ pub struct Delegate {
     /// Those of a Vulkan delegate's shaders whose names can be told from the file.
     #[serde(skip)]
     pub shaders: BTreeSet<String>,
+    /// The places of the arguments that it multiplies. The official exporter passes some constants that way.
+    #[serde(skip)]
+    pub factors: BTreeSet<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -13,6 +13,16 @@ use crate::pte::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
 pub const MAGIC: &[u8; 4] = b"VH00";
 /// Twice what the backend takes. With a bound, a tensor costs the same each time that a call names it.
 const MAX_RANK: usize = 16;
+/// The operators that keep their input's values.
+const COPIES: [&str; 7] = [
+    "et_vk.prepack.default",
+    "aten.clone.default",
+    "aten.view_copy.default",
+    "aten.expand_copy.default",
+    "aten.permute_copy.default",
+    "aten.squeeze_copy.dims",
+    "aten.unsqueeze_copy.default",
+];
 
 pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     blob.expect_identifier(b"VK")?;
@@ -31,6 +41,9 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
         }
     }
     let factors = factors(&found);
+    graph
+        .factors
+        .extend(found.inputs.iter().enumerate().filter(|(_, id)| factors.contains(id)).map(|(place, _)| place));
     for (id, value) in (0..).zip(&found.values) {
         let Value::Tensor(gpu::Tensor { home: Home::Constant(index), dtype, dims, .. }) = value else { continue };
         let constant = entry(root.constants()?, *index, "Vulkan constant")??;
@@ -47,7 +60,7 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     Ok(graph)
 }
 
-/// The operands of products, and the constants that are uploaded into those.
+/// The operands of products, and whatever is only copied into those.
 fn factors(graph: &gpu::Graph) -> BTreeSet<u32> {
     let mut factors = BTreeSet::new();
     for call in graph.calls.iter().rev() {
@@ -55,8 +68,8 @@ fn factors(graph: &gpu::Graph) -> BTreeSet<u32> {
             ("aten.mul.Tensor" | "aten.mm.default" | "aten.bmm.default", &[left, right, ..]) => {
                 factors.extend([left, right]);
             }
-            (operator, &[constant, result]) if Family::of(operator) == Family::Upload && factors.contains(&result) => {
-                factors.insert(constant);
+            (operator, &[source, .., result]) if COPIES.contains(&operator) && factors.contains(&result) => {
+                factors.insert(source);
             }
             _ => {}
         }

@@ -10,6 +10,8 @@ use super::{Fault, Usage, Weight};
 use crate::pte::tables::xnnpack::{GraphRef, NodeKindRef, QuantizationRef, TensorRef, ValueKindRef, ValueRef};
 
 pub const MAGIC: &[u8; 4] = b"XH00";
+/// The flag of a tensor that is one of the delegate's arguments.
+const EXTERNAL_INPUT: u32 = 1;
 
 pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     blob.expect_identifier(b"XN")?;
@@ -33,6 +35,14 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             Err(error) => return Err(error.into()),
         };
         *graph.operators.entry(name).or_default() += 1;
+    }
+    for value in blob.budget.list(root.xvalues()?)? {
+        if let Some(ValueKindRef::XnnTensorValue(tensor)) = value?.xvalue_union()?
+            && tensor.flags()? & EXTERNAL_INPUT != 0
+            && factors.contains(&tensor.id_out()?)
+        {
+            graph.factors.insert(tensor.external_id()? as usize);
+        }
     }
     // The first exporters kept weights inside the graph, where we do not look.
     if root.constant_data()?.is_some_and(|constants| !constants.is_empty()) {

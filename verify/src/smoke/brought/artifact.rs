@@ -121,7 +121,10 @@ impl Artifact {
             (self.session.as_mut().ok_or_else(ended)?, [Message { role: Role::User, content: text.to_owned() }]);
         Ok(match (&self.words, chat) {
             (Words::Beside(tokenizer), true) => tokenizer.encode_chat(&turn)?,
-            (Words::Beside(tokenizer), false) => tokenizer.encode(text)?,
+            // Its maker's outputs come from the tokenizer as it is, without a start token that only the template writes.
+            (Words::Beside(tokenizer), false) => {
+                tokenizer.library().encode(text, true).map_err(|error| Halt(error.to_string()))?.get_ids().to_vec()
+            }
             (Words::Inside(tokenizer), true) => tokenizer.encode_chat(session, &turn)?,
             (Words::Inside(tokenizer), false) => tokenizer.encode(session, text)?,
             (Words::None, _) => return Err(no_tokenizer()),

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
+use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
@@ -34,6 +35,9 @@ pub struct BundleChoice {
     /// Take the ExecuTorch wheel that the bundle pins from this file, not through pip
     #[arg(long, value_name = "WHEEL")]
     sdk: Option<PathBuf>,
+    /// Run on the ExecuTorch that this manifest's [runtime] pins, to try a published bundle before moving that pin
+    #[arg(long, value_name = "MANIFEST", conflicts_with_all = ["sdk", "folders"])]
+    pin: Option<PathBuf>,
     #[command(flatten)]
     built: BuiltOption,
     /// A library with a backend that the SDK lacks, as PATH or URL. Add #sha256=DIGEST unless the bundle records it
@@ -121,6 +125,9 @@ impl BundleChoice {
         fetcher: &Fetcher,
         terminal: &Terminal,
     ) -> Result<Runtime> {
+        if let Some(manifest) = &self.pin {
+            return Ok(Runtime::build(&Manifest::read(manifest)?.runtime, fetcher)?);
+        }
         if let Some(built) = given.of(Role::Executorch, release, terminal)? {
             return Ok(Runtime::from_source(built, fetcher)?);
         }

@@ -87,10 +87,18 @@ impl<'a> Natives<'a> {
                 artifacts.push((read(&model.file(TOKENIZER))?, false));
             }
         }
+        let shipped = || self.packages.iter().filter(|(_, ship)| ship.is_some()).map(|(package, _)| package);
         let audit = |(package, ship): &(Package, Option<Ship>)| {
             let mut policy = self.policy(ship.as_ref(), &artifacts);
-            // An app may take llama.cpp from another package, and may tokenize by itself.
-            policy.models.retain(|model| model.loader == Loader::Executorch || package.has_loader_of(model));
+            policy.models.retain(|model| match model.loader {
+                Loader::Executorch => true,
+                // An app may take llama.cpp from another of its packages, but must take it from one.
+                Loader::LlamaCpp => {
+                    package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_serve(model)))
+                }
+                // It may tokenize by itself.
+                Loader::Tokenizer => package.may_load(model),
+            });
             Ok(package.audit(&policy)?)
         };
         self.packages.iter().map(audit).collect()
