@@ -15,17 +15,15 @@ use crate::quant::{Curvature, Encoded, Plan};
 
 /// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
 const MOST_INPUTS_PER_ROW: usize = 4;
-/// See [`Curvature::of`].
-const DOUBT: f32 = 0.3;
 /// How much an image's class row counts, beside all of its patches.
 const CLASS_SHARE: f32 = 0.25;
 
-/// Returns the 4-bit matrices, and the exact tower's result.
+/// Returns the 4-bit matrices, and the exact tower's result. [`Curvature::of`] explains `doubt`.
 pub fn round_layers(
     graph: &Graph,
     weights: &Weights,
     plan: &Plan,
-    batch: &Batch,
+    (batch, doubt): (&Batch, f32),
     progress: &dyn Progress,
 ) -> Result<(BTreeMap<WeightId, Encoded>, Matrix)> {
     let work =
@@ -44,7 +42,7 @@ pub fn round_layers(
                 // Layers that read one value follow each other, and share its statistics.
                 let curvature = match statistics.take() {
                     Some((shared, curvature)) if shared == source => curvature,
-                    _ => curvature(&run[source], keeps_first_row.then_some(rows))
+                    _ => curvature(&run[source], keeps_first_row.then_some(rows), doubt)
                         .ok_or_else(|| super::overflow(&weights[id]))?,
                 };
                 rounded.insert(id, curvature.round(&mut weights[id].read_all()?, plan.of(id)));
@@ -58,11 +56,11 @@ pub fn round_layers(
 }
 
 /// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.
-fn curvature(inputs: &Matrix, class_every: Option<usize>) -> Option<Curvature> {
+fn curvature(inputs: &Matrix, class_every: Option<usize>, doubt: f32) -> Option<Curvature> {
     let mut inputs = inputs.clone();
     if let Some(rows) = class_every {
         let emphasis = (CLASS_SHARE * rows as f32).sqrt().max(1.0);
         inputs.iter_rows_mut().step_by(rows).flatten().for_each(|x| *x *= emphasis);
     }
-    Curvature::of(&inputs, DOUBT)
+    Curvature::of(&inputs, doubt)
 }

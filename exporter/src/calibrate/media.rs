@@ -19,14 +19,16 @@ const SPEECH: &[u8] = include_bytes!("speech.ogg");
 
 /// Patches or frames in all: as many as the inputs of a usual tower's widest layer.
 const TOWER_ROWS: usize = 3072;
-/// Inputs, however many rows each has. A decoder that is asked about them needs more variety than the tower does.
-const FEWEST: usize = 4;
-const FEWEST_FOR_A_DECODER: usize = 8;
+/// The fewest inputs, however many rows each has, and how far a tower should then doubt them.
+const ALONE: (usize, f32) = (4, 0.3);
+/// A decoder that is asked about them needs more variety, which leaves its tower less to doubt.
+const BEFORE_A_DECODER: (usize, f32) = (8, 0.03);
 const SEED: u64 = 2;
 
 pub struct Media {
     /// As the first method takes them, end to end.
     pub inputs: Matrix,
+    pub doubt: f32,
     pub record: CalibrationMedia,
 }
 
@@ -46,8 +48,8 @@ impl Media {
                 .first()
                 .map_or(Ok(None), |file| Err(Error::new(&file.path, "the model takes only text", hint)));
         };
-        let fewest =
-            if matches!(model.interface, Interface::VisionLanguage { .. }) { FEWEST_FOR_A_DECODER } else { FEWEST };
+        let is_asked = matches!(model.interface, Interface::VisionLanguage { .. });
+        let (fewest, doubt) = if is_asked { BEFORE_A_DECODER } else { ALONE };
         let count = TOWER_ROWS.div_ceil(rows).clamp(fewest, 128);
         let chosen = thin(files.iter().collect(), |_| 1, count);
         let (mut random, width) = (ChaCha8Rng::seed_from_u64(SEED), argument.width);
@@ -76,7 +78,7 @@ impl Media {
 
         let digests = || Digest::of(files.iter().map(|file| file.sha256.to_string()).collect::<String>());
         let record = CalibrationMedia { own, built_in: count - own, sha256: (own > 0).then(digests) };
-        Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), record }))
+        Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), doubt, record }))
     }
 }
 

@@ -55,7 +55,7 @@ pub fn calibrate(quantized: &mut Quantized, inputs: Inputs, progress: &dyn Progr
     let mut feed = Feed::default();
     if let Some((media, (tower, _))) = inputs.media.zip(model.tower()) {
         let batch = Batch::default().with(media.inputs);
-        let (layers, sensed) = guide::round_layers(tower, &model.weights, plan, &batch, progress)?;
+        let (layers, sensed) = guide::round_layers(tower, &model.weights, plan, (&batch, media.doubt), progress)?;
         rounded.extend(layers);
         (feed.sensed, record.media) = (Some(Arc::new(sensed)), Some(media.record));
     }

@@ -26,7 +26,7 @@ const SAMPLED_TEXTS: usize = 48;
 const SAMPLED_LENGTH: usize = 170;
 /// A shorter context gets no more texts: a step of sampling would then hold the whole output projection in memory.
 const SHORTEST_SAMPLE: usize = DECODER_TOKENS.div_ceil(FEW_ROWS);
-/// Of those, what a model that sees spends on talking about images.
+/// What a model that sees spends on talking about images: of the tokens that it samples, or beside the user's text.
 const CONVERSED_TOKENS: usize = DECODER_TOKENS / 4 * 3;
 /// Half of a transcriber's text is its own transcripts. The other half keeps its other languages in view.
 const TRANSCRIBED_TOKENS: usize = 2048;
@@ -59,7 +59,7 @@ impl Text {
                     Conversations::prepare(checkpoint, count(CONVERSED_TOKENS), *image_tokens, stop_tokens)?;
                 viewers = (conversations.scripts.len(), conversations.image);
                 scripts = conversations.scripts;
-                DECODER_TOKENS - CONVERSED_TOKENS
+                DECODER_TOKENS - if own.is_some() { 0 } else { CONVERSED_TOKENS }
             }
             _ => DECODER_TOKENS,
         };

@@ -8,11 +8,12 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use modelcut_artifacts::disk::stays_inside;
 use safetensors::tensor::{Dtype, Metadata};
 use serde::Deserialize;
 
@@ -190,7 +191,7 @@ fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// Joins a path that the file `source` gave, which may not lead out of `folder`.
 pub fn inside(folder: &Path, relative: &Path, source: &Path) -> Result<PathBuf> {
-    if relative.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
+    if relative.to_str().is_some_and(|path| matches!(path, "" | ".") || stays_inside(path)) {
         return Ok(folder.join(relative));
     }
     let cause = format!("`{}` lies outside the checkpoint", relative.display());
