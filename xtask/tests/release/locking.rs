@@ -112,6 +112,17 @@ fn a_file_that_is_saved_over_during_a_release_is_not_vouched_for() {
 }
 
 #[test]
+fn a_picture_behind_a_link_to_a_folder_is_pinned() {
+    let project = Project::of(&Tiny::new("vit"));
+    let calibrated = MANIFEST.replace(r#""int8""#, r#""8da4w", calibration_media = "pictures""#);
+    project.write("modelcut.toml", calibrated).write("pictures/notes.txt", "").write("elsewhere/a.png", "one");
+    std::os::unix::fs::symlink("../elsewhere", project.path("pictures/more")).unwrap();
+    project.run("update", 0);
+    project.run("update --check", 0);
+    assert_holds(project.write("elsewhere/a.png", "another").run("update --check", 1).stdout, ["more/a.png"]);
+}
+
+#[test]
 fn a_branch_stays_at_its_locked_commit_until_an_update() {
     let [old, new] = [1, 2].map(|seed| Repository::of(&Tiny::new("bert").seed(seed)));
     let main = Arc::new(Mutex::new(old.clone()));

@@ -185,6 +185,14 @@ fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
             files.push((name, Digest::of(target.as_os_str().as_encoded_bytes())));
         }
     }
+    // Calibration follows links to folders, which the walk does not.
+    let variants = manifest.models.iter().flat_map(|model| &model.variants);
+    let media = variants.flat_map(|variant| &variant.options.calibration_media);
+    files.extend(
+        media.filter_map(|file| {
+            Some((file.path.strip_prefix(folder).ok()?.to_string_lossy().into_owned(), file.sha256))
+        }),
+    );
     let pin = Pin::of_parts(files);
     Ok(if pin.parts.len() > MAX_LISTED_FILES { Pin::of(pin.sha256) } else { pin })
 }
