@@ -1,9 +1,9 @@
-//! Judges binaries and model files: audits, smoke tests, timing runs and their reports.
+//! Judges binaries and model files: audits, smoke tests, timing runs, comparisons and their reports.
 
 pub mod audit;
 pub mod bench;
 pub mod binary;
-mod compat;
+pub mod diff;
 pub mod reference;
 pub mod report;
 pub mod smoke;

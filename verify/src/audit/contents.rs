@@ -88,7 +88,7 @@ impl Contents {
         })
     }
 
-    /// `listing` takes in the path and digest of each file that is read.
+    /// `listing` takes in the path and digest of each file that is read, and the path of each that cannot be.
     fn add(&mut self, found: Found, search: &Search, listing: &mut Hasher) {
         let (path, read) = match found {
             Found::Binary(member) => {
@@ -106,7 +106,10 @@ impl Contents {
         };
         match read {
             Ok(sha256) => listing.update(format!("{sha256}  {path}\n")),
-            Err(cause) => self.gaps.push(Gap { path, cause, component: None }),
+            Err(cause) => {
+                listing.update(format!("unreadable  {path}\n"));
+                self.gaps.push(Gap { path, cause, component: None });
+            }
         }
     }
 
@@ -128,9 +131,11 @@ impl Contents {
         for binary in binaries {
             let home = folders_around(&binary.path).find(|folder| roots.contains(folder));
             binary.home = home.or(folders_around(&binary.path).last()).unwrap_or_default().to_owned();
+            let lister = metadata.listed_by.get(&binary.path);
             for (name, part) in binary.parts.iter_mut().filter(|(_, part)| part.versions.is_empty()) {
                 let is_own = |package: &&Distribution| {
                     package.root == binary.home
+                        && lister.is_none_or(|wheel| package.wheel.as_ref() == Some(wheel))
                         && ledger
                             .components()
                             .get(name)

@@ -9,9 +9,9 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::{Evidence, Ledger, Probe, Trace};
 
 use super::clashes::Claims;
+use super::compat::{Classes, Llama, Names};
 use super::search::{self, Hit, Search};
 use crate::binary::{self, Abi, Image, Unreadable};
-use crate::compat::{Classes, Llama, Names};
 
 /// More copies of one function than any real binary has.
 const MAX_READINGS: usize = 64;

@@ -9,9 +9,9 @@ use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, Waiv
 use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
+use super::compat::{self, EXECUTORCH};
 use super::{Facts, Model, Package};
 use crate::binary::Abi;
-use crate::compat::{self, EXECUTORCH};
 
 #[derive(Default)]
 pub struct Policy {

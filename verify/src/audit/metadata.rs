@@ -12,6 +12,8 @@ use super::lockfile;
 
 const NPM: &str = "package.json";
 const WHEEL: &str = ".dist-info/METADATA";
+/// Lists the files of a wheel, which once installed lie among those of every other.
+const WHEEL_RECORD: &str = ".dist-info/RECORD";
 /// Where llama.rn lists what it downloads at install.
 const ARTIFACT_LIST: &str = "install/native-artifacts.json";
 
@@ -22,11 +24,15 @@ pub struct Metadata {
     pub artifact_lists: BTreeMap<String, Vec<Artifact>>,
     /// The names of the packages in each lock file, by its path.
     pub locks: BTreeMap<String, BTreeSet<String>>,
+    /// By the path of a file, the [`Distribution::wheel`] that lists it. Python sources are left out.
+    pub listed_by: BTreeMap<String, String>,
 }
 
 pub struct Distribution {
     /// What the paths of its files start with.
     pub root: String,
+    /// Of a wheel: the path of its `.dist-info` folder, without that ending.
+    pub wheel: Option<String>,
     pub name: String,
     pub version: String,
     /// How react-native-executorch pins the libraries that it downloads.
@@ -50,6 +56,7 @@ impl Metadata {
     pub fn is_wanted(path: &str) -> bool {
         root_of(path, NPM).or(root_of(path, ARTIFACT_LIST)).is_some()
             || path.ends_with(WHEEL)
+            || path.ends_with(WHEEL_RECORD)
             || lockfile::is_unfollowed(path)
     }
 
@@ -67,6 +74,11 @@ impl Metadata {
             }
         } else if lockfile::is_unfollowed(path) {
             self.locks.insert(path.clone(), lockfile::names(path, &text)?);
+        } else if let Some(wheel) = path.strip_suffix(WHEEL_RECORD) {
+            // Each line is a path, a digest and a size.
+            let files = text.lines().filter_map(|line| line.rsplitn(3, ',').nth(2)).map(|file| file.trim_matches('"'));
+            let files = files.filter(|file| !file.ends_with(".py") && !file.ends_with(".pyc"));
+            self.listed_by.extend(files.map(|file| (format!("{}{file}", folder_of(wheel)), wheel.to_owned())));
         } else {
             self.packages.extend(wheel(path, &text));
         }
@@ -86,6 +98,7 @@ fn npm_package(root: &str, package: &Value) -> Option<Distribution> {
     // Without a name it only sets a folder's module type.
     (package.get("name").is_some() || native_libs_version.is_some()).then(|| Distribution {
         root: root.to_owned(),
+        wheel: None,
         name: text("name").unwrap_or_default(),
         version: text("version").unwrap_or_default(),
         native_libs_version,
@@ -97,8 +110,10 @@ fn npm_package(root: &str, package: &Value) -> Option<Distribution> {
 
 fn wheel(path: &str, text: &str) -> Option<Distribution> {
     let field = |name| text.lines().find_map(|line| line.strip_prefix(name)).map(str::trim);
+    let wheel = path.strip_suffix(WHEEL)?;
     Some(Distribution {
-        root: folder_of(path.strip_suffix(WHEEL)?).to_owned(),
+        root: folder_of(wheel).to_owned(),
+        wheel: Some(wheel.to_owned()),
         name: field("Name:")?.to_lowercase().replace('_', "-"),
         version: field("Version:")?.to_owned(),
         native_libs_version: None,

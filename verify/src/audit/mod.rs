@@ -4,8 +4,8 @@
 //! [`Package::audit`] turns them into verdicts, and the verdicts into a status.
 
 mod clashes;
+pub(crate) mod compat;
 mod contents;
-pub mod diff;
 mod facts;
 mod gate;
 mod install;
@@ -15,14 +15,12 @@ mod metadata;
 mod package;
 mod receipts;
 mod scan;
-pub(crate) mod search;
+mod search;
 mod target;
 
+pub use compat::{EXECUTORCH, Loader, Model};
 pub(crate) use facts::Facts;
 pub use gate::Policy;
-pub(crate) use metadata::folder_of;
 pub use package::Package;
 pub use scan::Sources;
 pub use target::Target;
-
-pub use crate::compat::{EXECUTORCH, Loader, Model};

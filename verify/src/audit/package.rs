@@ -7,12 +7,12 @@ use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::Receipt;
 
+use super::compat::EXECUTORCH;
 use super::facts::{Facts, Part, Reading};
 use super::judge;
 use super::metadata::{folder_of, folders_around};
 use super::receipts::Receipts;
 use crate::binary::Abi;
-use crate::compat::EXECUTORCH;
 
 pub struct Package {
     pub(super) target: TargetRecord,

@@ -5,7 +5,6 @@ mod markdown;
 pub mod outline;
 mod sarif;
 mod section;
-pub mod tags;
 mod text;
 
 use modelcut_artifacts::one_line;

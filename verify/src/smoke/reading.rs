@@ -22,7 +22,7 @@ impl Picks {
     }
 
     pub fn judge(&self, floor: Option<f64>) -> Finding {
-        let (positions, floor) = (self.0.len(), floor.unwrap_or(0.0));
+        let (positions, floor) = (self.0.len(), floor.unwrap_or(1.0));
         let Some(share) = self.share() else {
             return Finding::not_run(format!("the reference has a clear favourite at only {positions} positions"));
         };

@@ -64,6 +64,17 @@ fn a_version_may_come_from_the_makers_own_package() {
             scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap().audit(&requiring("house-1")).unwrap();
         assert_eq!(audit.checks["house-1"], expected, "{name} {version}");
     }
+
+    // Installed side by side, a wheel's version says nothing of a copy that another wheel brought.
+    for (lister, expected) in [("a-1.dist-info/RECORD", Present), ("b-1.dist-info/RECORD", Unknown)] {
+        let files = folder(&[
+            ("lib/libx.so", &runtime),
+            ("a-1.dist-info/METADATA", b"Name: mediapipe\nVersion: 0.10.35\n"),
+            (lister, b"lib/libx.so,sha256=x,1\r\n"),
+        ]);
+        let package = scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap();
+        assert_eq!(package.audit(&requiring("house-1")).unwrap().checks["house-1"], expected, "{lister}");
+    }
 }
 
 #[test]

@@ -6,8 +6,9 @@ use std::sync::LazyLock;
 use modelcut_manifests::audit::Verdict::{self, Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::audit::{Audit, NeedKind, Role, Status};
 use modelcut_manifests::ledger::Ledger;
-use modelcut_verify::audit::diff::{Change, Diff};
 use modelcut_verify::audit::{Package, Policy};
+use modelcut_verify::diff::Change;
+use modelcut_verify::diff::packages::Diff;
 
 use crate::{BARRIER, PAGES, TILE, requiring, scan_with};
 
@@ -103,6 +104,7 @@ fn moving_from_0_8_5_to_0_9_2_gains_vulkan_on_android() {
     let unread = Diff::between(&RNE_0_9_2, &package("npm:react-native-executorch@0.10.2")).unwrap();
     assert!(unread.abis.is_empty() && unread.status == Status::Undecided);
     let same = Diff::between(&RNE_0_9_2, &RNE_0_9_2).unwrap();
+    assert!(same.still_missing.contains(&BARRIER.to_owned()) && !diff.still_missing.contains(&BARRIER.to_owned()));
     assert!(same.checks.is_empty() && same.abis.values().all(|abi| abi.operators.gained.is_empty()));
 }
 

@@ -9,7 +9,7 @@ use modelcut_manifests::fleet::Table;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::schema::{self, report, stored};
-use modelcut_verify::audit::diff::Diff;
+use modelcut_verify::diff::packages::Diff;
 use schemars::Schema;
 
 use super::report::Records;

@@ -6,7 +6,7 @@ use modelcut_fleet::milliseconds;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, Origin, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, Quality};
-use modelcut_verify::report::tags::error_of;
+use modelcut_verify::diff::tags::error_of;
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series, decimals_to_show, figure};

@@ -14,7 +14,7 @@ use super::Network;
 use crate::reference::layers::{Activation, Linear, Memory, attend, causal_mask, extended, split_heads};
 use crate::reference::rotary::{GatedMlp, Projection, RmsNorm};
 use crate::reference::weights::Weights;
-use crate::reference::{Result, failed, parse, with_defaults};
+use crate::reference::{Result, failed, parse, unsupported, with_defaults};
 
 #[derive(Clone, Deserialize)]
 struct Config {
@@ -55,7 +55,16 @@ impl Qwen {
             "rope_theta": 1e4, "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10],
         });
         let rope = if json["rope_scaling"].is_object() { &json["rope_scaling"] } else { &json["rope_parameters"] };
-        let config: Config = parse(folder, &with_defaults(rope, with_defaults(json, defaults)))?;
+        let settings = with_defaults(rope, with_defaults(json, defaults));
+        let assumed = json!({ "rope_type": "default", "hidden_act": "silu", "attention_bias": false });
+        let mut assumed = assumed.as_object().into_iter().flatten();
+        if let Some((key, _)) = assumed.find(|&(key, value)| settings.get(key).is_some_and(|set| set != value)) {
+            return Err(unsupported(
+                &folder.join("config.json"),
+                format!("a Qwen3.5 whose `{key}` is {}", settings[key]),
+            ));
+        }
+        let config: Config = parse(folder, &settings)?;
         let blocks = (0..config.num_hidden_layers)
             .map(|index| Block::load(&config, &mut weights.take_all(&format!("layers.{index}."))));
         let blocks = blocks.collect::<Result<_>>().map_err(|error| failed(folder, error))?;

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_verify::audit::Target;
-use modelcut_verify::audit::diff::Diff;
+use modelcut_verify::diff::packages::Diff;
 use modelcut_verify::report;
 
 use super::options::Reading;

@@ -1,7 +1,8 @@
 //! `modelcut diff` between two native packages.
 
 use modelcut_manifests::audit::{Need, Verdict};
-use modelcut_verify::audit::diff::{AbiDiff, Change, Diff};
+use modelcut_verify::diff::Change;
+use modelcut_verify::diff::packages::{AbiDiff, Diff};
 use modelcut_verify::report::Section;
 
 use crate::status::Status;
@@ -16,6 +17,7 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
             digests.map(|(label, digest)| format!("{label:6}  sha256 {digest}")),
         ),
         Section::new("Checks over the whole target", diff.checks.iter().map(check)),
+        Section::new("Missing on both sides", diff.still_missing.iter().cloned()),
     ];
     sections.extend(diff.abis.iter().map(|(abi, changes)| Section::new(abi, abi_lines(changes))));
     let gaps = [("old", &diff.gaps.old), ("new", &diff.gaps.new)];
@@ -44,6 +46,7 @@ fn abi_lines(diff: &AbiDiff) -> Vec<String> {
     lines.extend(operators("gains", &diff.operators.gained, 8));
     // Any one of these may be what a model needs.
     lines.extend(operators("loses", &diff.operators.lost, 40));
+    lines.extend(operators("may lose", &diff.unproved, 8));
     lines
 }
 

@@ -9,8 +9,9 @@ use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::Band;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::smoke::Quality;
+use modelcut_verify::diff::Change;
+use modelcut_verify::diff::tags::{Aspect, Finding, TagDiff, Tolerances, check_benches};
 use modelcut_verify::report::Section;
-use modelcut_verify::report::tags::{Aspect, Change, Finding, TagDiff, Tolerances, check_benches};
 use schemars::JsonSchema;
 use serde::Serialize;
 

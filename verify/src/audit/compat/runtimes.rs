@@ -2,7 +2,8 @@
 
 use super::EXECUTORCH;
 use super::executorch::Runtime;
-use crate::audit::{Facts, Package, folder_of};
+use crate::audit::metadata::folder_of;
+use crate::audit::{Facts, Package};
 
 /// Each library goes to the cores that are nearest to it.
 pub(super) fn among<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<Runtime<'a>> {

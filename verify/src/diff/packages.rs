@@ -7,8 +7,8 @@ use modelcut_manifests::audit::{Audit, Binary, Gap, LedgerRecord, Need, Status, 
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Facts, Package, Policy};
-use crate::compat;
+use super::Change;
+use crate::audit::{Facts, Package, Policy, compat};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Diff {
@@ -19,15 +19,11 @@ pub struct Diff {
     pub ledger: LedgerRecord,
     /// The checks whose verdict over the whole target differs.
     pub checks: BTreeMap<String, Change<Verdict>>,
+    /// The checks that are missing on both sides.
+    pub still_missing: Vec<String>,
     /// Without those for which a side that could not be read whole shows no runtime.
     pub abis: BTreeMap<String, AbiDiff>,
     pub gaps: Change<Vec<Gap>>,
-}
-
-#[derive(Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Change<T> {
-    pub old: T,
-    pub new: T,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -39,18 +35,14 @@ pub struct AbiDiff {
     pub components: Moves<String>,
     pub backends: Moves<String>,
     pub operators: Moves<Need>,
+    /// The operators that the old side shows, and of which the new side shows neither that it has nor that it lacks them.
+    pub unproved: Vec<Need>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Moves<T> {
     pub gained: Vec<T>,
     pub lost: Vec<T>,
-}
-
-impl<T> Change<T> {
-    pub fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
-        Change { old: change(&self.old), new: change(&self.new) }
-    }
 }
 
 impl Change<BTreeSet<String>> {
@@ -79,12 +71,20 @@ impl Diff {
         }
         // One ABI lists names that another has only as immediates.
         let operators = &compat::operators(&old.binaries) | &compat::operators(&new.binaries);
+        let is_missing = |audit: &Audit, check: &str| audit.checks.get(check) == Some(&Verdict::Missing);
         Ok(Self {
             version: 1,
             status: if is_whole(old) && is_whole(new) { Status::Pass } else { Status::Undecided },
             targets: audits.map(|audit| audit.target.clone()),
             ledger: audits.new.ledger.clone(),
             checks: changed(&audits, |check| audits.map(|audit| Verdict::worst(audit.checks.get(check).copied()))),
+            still_missing: audits
+                .new
+                .checks
+                .keys()
+                .filter(|check| is_missing(&audits.old, check) && is_missing(&audits.new, check))
+                .cloned()
+                .collect(),
             abis: names.into_iter().map(|abi| (abi.clone(), abi_diff(abi, &packages, &audits, &operators))).collect(),
             gaps: audits.map(|audit| audit.gaps.clone()),
         })
@@ -116,6 +116,7 @@ fn abi_diff(abi: &str, packages: &Change<&Package>, audits: &Change<Audit>, oper
             gained: moved(Verdict::Missing, Verdict::Present),
             lost: moved(Verdict::Present, Verdict::Missing),
         },
+        unproved: moved(Verdict::Present, Verdict::Unknown),
     }
 }
 

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 pub use self::speed::{Timing, check_benches};
-pub use crate::audit::diff::Change;
+use super::Change;
 
 /// An error that grows by less than this is within the rounding of another CPU.
 const NEGLIGIBLE_ERROR: f64 = 1e-5;

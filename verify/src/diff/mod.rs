@@ -1,0 +1,19 @@
+//! What changes from one native package to another, and from one tag to the next.
+
+pub mod packages;
+pub mod tags;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+#[derive(Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Change<T> {
+    pub old: T,
+    pub new: T,
+}
+
+impl<T> Change<T> {
+    pub fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
+        Change { old: change(&self.old), new: change(&self.new) }
+    }
+}
