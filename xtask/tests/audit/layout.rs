@@ -79,7 +79,7 @@ fn lowering_names_no_architecture() {
 
 #[test]
 fn what_only_reads_or_decides_runs_nothing() {
-    let readers = ["verify/src/audit", "verify/src/binary", "verify/src/compat", "verify/src/report"];
+    let readers = ["verify/src/audit", "verify/src/binary", "verify/src/diff", "verify/src/report"];
     for folder in readers.into_iter().chain(["manifests/src", "fleet/src", "exporter/src"]) {
         assert_never_names(folder, &["process::", "modelcut_runtime"]);
     }

@@ -5,7 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
+use modelcut_artifacts::media::Image;
 use modelcut_manifests::Digest;
+use modelcut_manifests::export::ImageSize;
 use modelcut_manifests::lock::{ITSELF, Lock, Pin};
 use serde_json::{Value, json};
 
@@ -114,12 +116,13 @@ fn a_file_that_is_saved_over_during_a_release_is_not_vouched_for() {
 #[test]
 fn a_picture_behind_a_link_to_a_folder_is_pinned() {
     let project = Project::of(&Tiny::new("vit"));
+    let grey = |level| Image::draw(ImageSize { height: 4, width: 4 }, |_, _| [level; 3]).to_png().unwrap();
     let calibrated = MANIFEST.replace(r#""int8""#, r#""8da4w", calibration_media = "pictures""#);
-    project.write("modelcut.toml", calibrated).write("pictures/notes.txt", "").write("elsewhere/a.png", "one");
+    project.write("modelcut.toml", calibrated).write("pictures/notes.txt", "").write("elsewhere/a.png", grey(1));
     std::os::unix::fs::symlink("../elsewhere", project.path("pictures/more")).unwrap();
     project.run("update", 0);
     project.run("update --check", 0);
-    assert_holds(project.write("elsewhere/a.png", "another").run("update --check", 1).stdout, ["more/a.png"]);
+    assert_holds(project.write("elsewhere/a.png", grey(2)).run("update --check", 1).stdout, ["more/a.png"]);
 }
 
 #[test]

@@ -64,6 +64,10 @@ fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> 
     let sharing = Tiny::new("gemma4_text").set("max_position_embeddings", 12_288).set("num_kv_shared_layers", 3);
     let kinds = ["sliding", "full", "full", "sliding", "full"].map(|kind| format!("{kind}_attention"));
     let merging = Tiny::new("idefics3").set("vision_config.image_size", 36).set("vision_config.patch_size", 2);
+    let two_layers = Tiny::new("gemma4")
+        .set("text_config.num_hidden_layers", 2)
+        .set("text_config.layer_types", vec!["sliding_attention", "full_attention"])
+        .set("text_config.num_kv_shared_layers", 0);
     let mixed = ExportOptions { on_cpu: vec!["vision_encoder".to_owned()], ..options(precision) };
     let cases = [
         ("tiled embedder", wide("bert").set("num_attention_heads", 32).modules(&odd_head), options(precision)),
@@ -75,11 +79,7 @@ fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> 
             options(precision),
         ),
         ("tiled connector", merging.set("scale_factor", 9), options(precision)),
-        (
-            "wide embeddings",
-            Tiny::new("gemma4").set("text_config.hidden_size_per_layer_input", 832),
-            options(precision),
-        ),
+        ("wide embeddings", two_layers.set("text_config.hidden_size_per_layer_input", 2048), options(precision)),
         ("cut embedder", long_embedder(), tight(precision)),
         ("cut decoder", decoder, long),
         (
