@@ -149,10 +149,13 @@ fn unknown_version(found: impl Display, known: u32) -> String {
 
 /// With a star for each byte of a URL's credentials and query, as errors end up in logs. Spans stay as they are.
 fn masked(text: &str) -> String {
-    static URL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"://(?:([^\s"'`/]*)@)?[^\s"'`?]*(?:\?([^\s"'`]*))?"#).ok());
+    // A mistyped address has secrets too: it may lack its scheme, or have a slash in its password.
+    const CREDENTIALS: &str = r#"://([^\s"'`/]*:[^\s"'`]*|[^\s"'`/]*)@|url\s*=\s*["']([^\s"'/]*)@"#;
+    const QUERY: &str = r#"(?:://[^\s"'`?]*\?([^\s"'`]*))|\?([^\s"'`=]*=[^\s"'`]*)"#;
+    static SECRETS: LazyLock<Vec<Regex>> =
+        LazyLock::new(|| [CREDENTIALS, QUERY].into_iter().flat_map(Regex::new).collect());
     let mut shown = text.to_owned();
-    for url in URL.iter().flat_map(|pattern| pattern.captures_iter(text)) {
+    for url in SECRETS.iter().flat_map(|pattern| pattern.captures_iter(text)) {
         for secret in url.iter().skip(1).flatten() {
             shown.replace_range(secret.range(), &"*".repeat(secret.len()));
         }

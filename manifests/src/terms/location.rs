@@ -39,10 +39,14 @@ impl fmt::Display for Location {
 
 /// A URL without its credentials and query, either of which may hold a token.
 pub fn redact(url: &str) -> String {
-    let url = url.split(['?', '#']).next().unwrap_or_default();
-    let Some((scheme, rest)) = url.split_once("://") else { return url.to_owned() };
-    let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-    format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
+    let plain = |text: &str| text.split(['?', '#']).next().unwrap_or_default().to_owned();
+    let Some((scheme, rest)) = url.split_once("://") else { return plain(url) };
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    // A password that holds one of those ends the authority early, at something that is no port.
+    let after_colon = authority.rsplit(['@', ']']).next().and_then(|host| host.split_once(':'));
+    let is_cut = after_colon.is_some_and(|(_, port)| port.parse::<u16>().is_err());
+    let start = if is_cut { rest } else { authority }.rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", plain(&rest[start..]))
 }
 
 /// Whether `text` is an http or https URL with a host.
@@ -57,4 +61,19 @@ pub(crate) fn is_web_address(text: &str) -> bool {
 pub(crate) fn download_url(text: &str) -> Result<String, &'static str> {
     let url = Some(text.trim().to_owned()).filter(|url| is_web_address(url));
     url.ok_or("this is not an http or https URL; write the whole address, or give a file as `path`")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_credentials_and_the_query_are_left_out() {
+        for credentials in ["", "secret@", "me:secret@", "me:sec/ret@", "me:sec#ret@", "me:sec@ret@"] {
+            assert_eq!(redact(&format!("https://{credentials}example.com/a?key=secret")), "https://example.com/a");
+        }
+        for url in ["https://example.com:8080/@scope/a", "http://[::1]:80/a@1", "file:///a/b@1"] {
+            assert_eq!(redact(url), url);
+        }
+    }
 }

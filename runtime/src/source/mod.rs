@@ -35,7 +35,7 @@ use self::tools::{Tools, Used};
 use self::tree::{Patch, Tree};
 
 const PROOFS: Bucket = Bucket::new("proofs", 1);
-const BUILDS: Bucket = Bucket::new("builds", 1);
+const BUILDS: Bucket = Bucket::new("builds", 2);
 /// Apart from the builds, so that the log of one that failed or was killed is kept.
 const LOGS: Bucket = Bucket::new("build-logs", 1);
 

@@ -22,7 +22,7 @@ pub struct Args {
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
     require: Vec<String>,
-    /// Require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte files
+    /// Require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte and GGUF files
     #[arg(long, value_name = "FILE|FOLDER")]
     model: Vec<PathBuf>,
     /// An ABI that must have the models' backends, such as android-arm64-v8a
@@ -99,7 +99,7 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     Ok(audit.status.into())
 }
 
-/// A folder stands for every `.pte` file below it.
+/// A folder stands for every `.pte` and GGUF file below it, but for projectors, which llama.cpp itself does not load.
 fn model_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
@@ -107,14 +107,15 @@ fn model_files(path: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
         let file = entry.map_err(Into::into).at(path)?.into_path();
-        let is_program = file.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pte"));
-        if is_program && file.is_file() && !is_litter(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
+        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+        let is_model = name.ends_with(".pte") || name.ends_with(".gguf") && !name.contains("mmproj");
+        if is_model && file.is_file() && !is_litter(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
             files.push(file);
         }
     }
     ensure!(
         !files.is_empty(),
-        "{}: holds no .pte file\nhint: name a model's file, or a folder with some",
+        "{}: holds no .pte or GGUF file\nhint: name a model's file, or a folder with some",
         path.display()
     );
     Ok(files)

@@ -145,7 +145,13 @@ fn a_value_of_the_wrong_kind_is_explained_without_rust() {
 #[test]
 fn an_address_that_is_no_url_is_refused_at_its_line_without_its_secrets() {
     let (project, sha256) = (Project::embedder(), "0".repeat(64));
-    for url in ["libvulkan_backend.so", "https://", "htps://me:secret@example.com/b.so?key=secret"] {
+    for url in [
+        "libvulkan_backend.so",
+        "https://",
+        "htps://me:secret@example.com/b.so?key=secret",
+        "htps://me:a/secret@example.com/b.so",
+        "me:secret@example.com/b.so?key=secret",
+    ] {
         let place = format!("url = \"{url}\", sha256 = \"{sha256}\"");
         for tables in [
             format!("backend_libraries = [{{ {place} }}]"),

@@ -57,11 +57,6 @@ impl Package {
         self.has_gap_for(model) || !by_runtime(self, model, &[]).is_empty()
     }
 
-    /// The same, or else whether it has some part of the runtime that loads `model`.
-    pub fn may_serve(&self, model: &Model) -> bool {
-        self.may_load(model) || self.binaries.iter().any(|binary| binary.parts.contains_key(model.loader.component()))
-    }
-
     fn has_gap_for(&self, model: &Model) -> bool {
         self.gaps.iter().any(|gap| gap.may_hide(Some(model.loader.component())))
     }

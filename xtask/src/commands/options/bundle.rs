@@ -125,8 +125,15 @@ impl BundleChoice {
         fetcher: &Fetcher,
         terminal: &Terminal,
     ) -> Result<Runtime> {
-        if let Some(manifest) = &self.pin {
-            return Ok(Runtime::build(&Manifest::read(manifest)?.runtime, fetcher)?);
+        if let Some(path) = &self.pin {
+            let manifest = Manifest::read(path)?;
+            ensure!(
+                manifest.smoke_build(Role::Executorch).is_none(),
+                "{}: it builds ExecuTorch from source, and --pin takes only an SDK\n\
+                 hint: build it with `modelcut runtime build`, and pass its folder with --runtime",
+                path.display()
+            );
+            return Ok(Runtime::build(&manifest.runtime, fetcher)?);
         }
         if let Some(built) = given.of(Role::Executorch, release, terminal)? {
             return Ok(Runtime::from_source(built, fetcher)?);
@@ -144,7 +151,8 @@ impl BundleRuntime<'_> {
         if variant.backend == Backend::Gguf {
             return self.runtime.llama.is_some();
         }
-        let built = self.release.smoke_build(Role::Executorch);
+        // With `--pin`, an SDK takes the place of the release's own build.
+        let built = self.release.smoke_build(Role::Executorch).filter(|_| self.runtime.record.build.is_some());
         libraries::can_run(variant.backend, &self.libraries)
             || built.is_some_and(|build| libraries::has_backend(&build.audit, variant.backend))
     }

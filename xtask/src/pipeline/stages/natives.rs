@@ -94,7 +94,7 @@ impl<'a> Natives<'a> {
                 Loader::Executorch => true,
                 // An app may take llama.cpp from another of its packages, but must take it from one.
                 Loader::LlamaCpp => {
-                    package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_serve(model)))
+                    package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_load(model)))
                 }
                 // It may tokenize by itself.
                 Loader::Tokenizer => package.may_load(model),

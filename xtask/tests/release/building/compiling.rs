@@ -66,7 +66,7 @@ fn a_build_is_cached_until_an_input_changes_or_the_cache_is_damaged() {
     engine.write("home/outside.c", "int outside = 2;\n");
     assert!(build("salted"));
 
-    for entry in fs::read_dir(engine.path("home/cache/builds-v1")).unwrap() {
+    for entry in fs::read_dir(engine.path("home/cache/builds-v2")).unwrap() {
         fs::write(entry.unwrap().path().join("lib/libengine.so"), "damaged").ok();
     }
     assert!(build("salted"));
@@ -86,7 +86,7 @@ fn a_failed_build_shows_the_error_keeps_its_log_and_leaves_nothing() {
     let log = error.trim_end().rsplit_once("the whole log is ").unwrap().1;
     assert_holds(fs::read_to_string(log).unwrap(), ["$ cmake -S", "$ cmake --build", "out of tea"]);
     assert!(!engine.path("dist").exists());
-    assert!(names_in(&engine.path("home/cache/builds-v1")).iter().all(|name| name.contains('.')), "only locks");
+    assert!(names_in(&engine.path("home/cache/builds-v2")).iter().all(|name| name.contains('.')), "only locks");
 }
 
 #[test]
@@ -118,7 +118,7 @@ fn a_killed_build_is_not_taken_for_done_and_the_next_run_clears_it_away() {
 
     fs::remove_file(hold).unwrap();
     assert!(compiles(&mut engine.command("runtime build")));
-    assert!(!names_in(&engine.path("home/cache/builds-v1")).iter().any(|name| name.contains("scratch")));
+    assert!(!names_in(&engine.path("home/cache/builds-v2")).iter().any(|name| name.contains("scratch")));
     assert!(engine.path(LIBRARY).exists());
 }
 

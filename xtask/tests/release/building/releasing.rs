@@ -56,6 +56,7 @@ fn a_built_runtime_runs_the_smoke_tests_in_place_of_the_sdk() {
     engine.write("modelcut.toml", manifest.replace("require = []", &format!("require = [], waivers = [{waiver}]")));
 
     assert_holds(engine.run("release", 0).stdout, ["engine for host", "engine for spare", "Tagged v1"]);
+    assert_holds(engine.run("smoke dist/v1 --pin modelcut.toml", 2).stderr, ["--pin takes only an SDK"]);
     assert!(!engine.path("home/cache/sdks-v1").exists());
     let release = engine.json("dist/v1/release.json");
     assert_eq!([&release["runtime"]["version"], &release["runtime"]["commit"]], ["from source", &engine.head()]);
