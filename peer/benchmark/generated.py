@@ -23,7 +23,10 @@ class Design:
         folder.mkdir(exist_ok=True)
         source = random.Random(1)
         # Drawing billions of numbers would take an hour, so matrices are cut from a pool at random places.
-        pool = b"".join(bf16(source.gauss(0, 0.01)) for _ in range(POOL))
+        # It grows in place: a child's peak memory starts from this process's.
+        pool = bytearray()
+        for _ in range(POOL):
+            pool += bf16(source.gauss(0, 0.01))
 
         tensors, weight_map = list(self.shapes.items()), {}
         for shard in range(SHARDS):
