@@ -121,6 +121,7 @@ class Race:
         started = time.perf_counter()
         seen = call("vision_encoder", 255 * torch.rand(1, 3, 768, 768, generator=torch.Generator().manual_seed(1)))
         shown = call("text_decoder", torch.cat([words, seen, words], 1), start)
-        name = f"The same: cosine of its logits with and without an image ({time.perf_counter() - started:.0f} s)"
+        seconds = time.perf_counter() - started
+        name = f"Generated Gemma 4 E2B: cosine of its logits with and without an image ({seconds:.0f} s)"
         cosine = torch.cosine_similarity(shown, call("text_decoder", torch.cat([words, words], 1), start)).item()
         self.report.row(name, f"{cosine:.3f}", "", "", self.report.judge("finite, under 0.99", cosine < 0.99))

@@ -20,6 +20,7 @@ use crate::catalogue;
 use crate::harness::{Artifact, CACHE, assert_check, assert_failed, assert_passed, repository, scale_tensors};
 use crate::support::Module::Pooling;
 use crate::support::Tiny;
+use crate::support::tokenizer::CHAT_TEMPLATE;
 
 static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
     let build = PathBuf::from(std::env::var_os("LLAMA_CPP").expect("LLAMA_CPP names a build of llama.cpp"));
@@ -74,6 +75,8 @@ fn the_decoder_of_a_model_that_sees_passes() {
     for model_type in ["gemma4", "lfm2_vl"] {
         let sizes = ["text_config.vocab_size", "text_config.vocab_size_per_layer_input"];
         let folder = checkpoint(&sizes.iter().fold(Tiny::new(model_type), |tiny, key| tiny.set(key, ROWS)), SMOLLM);
+        // An app on llama.cpp gives a message as plain text, which the tiny templates for images do not take.
+        edit(&folder.path().join("tokenizer_config.json"), |config| config["chat_template"] = CHAT_TEMPLATE.into());
         assert_refused(folder.path(), &options(Q8_0), "set `encoder` (--encoder) to text");
         let text_only = ExportOptions { encoder: Some(Encoder::Text), ..options(Q8_0) };
         assert_passed(model_type, &export_with(folder.path(), &text_only).smoke());
