@@ -38,6 +38,13 @@ pub fn tokenizer(folder: &Path) -> Result<Value, Error> {
     Ok(filled(config, older_template.into_iter().chain(special_tokens).map(text)))
 }
 
+/// What sentence-transformers does to a text. Early versions named the file after the model's family.
+pub fn sentence(folder: &Path) -> Result<Value, Error> {
+    let names =
+        ["bert", "roberta", "distilbert", "camembert", "xlm-roberta"].map(|it| format!("sentence_{it}_config.json"));
+    names.iter().find(|name| folder.join(name).is_file()).map_or(Ok(Value::Null), |name| json(folder, name))
+}
+
 /// How images are prepared. It always names its class, on which the defaults of the other keys depend.
 pub fn preprocessor(folder: &Path) -> Result<Value, Error> {
     let config = match json::<Object>(folder, PROCESSOR)?.remove("image_processor") {

@@ -7,13 +7,14 @@ use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
 use serde_json::Value;
 
 use super::Draft;
+use crate::text::bundled;
 use crate::{Error, settings};
 
 impl Draft {
     /// Adds to the folder of `model` what its task needs of `checkpoint`.
     pub fn add_companions(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
         if interface.max_tokens().is_some() {
-            self.add_tokenizer(model, checkpoint)?;
+            self.add_tokenizer(model, checkpoint, interface)?;
         }
         if interface.image().is_some() {
             self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
@@ -29,8 +30,9 @@ impl Draft {
         }
     }
 
-    pub fn add_tokenizer(&mut self, model: &str, checkpoint: &Path) -> Result<(), Error> {
-        self.copy(&format!("{model}/{TOKENIZER}"), &checkpoint.join(TOKENIZER))?;
+    fn add_tokenizer(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
+        // Indented, a vocabulary is twice the download.
+        self.write(&format!("{model}/{TOKENIZER}"), format!("{}\n", bundled::tokenizer(checkpoint, interface)?))?;
         self.add_json(model, TOKENIZER_CONFIG, settings::tokenizer(checkpoint)?)
     }
 

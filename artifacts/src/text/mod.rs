@@ -1,16 +1,22 @@
 //! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
 
+pub mod bundled;
+mod casing;
 pub mod chat;
 
+use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::{AtPath, Error, settings};
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokenizers::TruncationParams;
+use tokenizers::{NormalizerWrapper, TruncationParams};
 
 pub use self::chat::{Message, Role};
+
+/// How much of a long text is tried first, to see whether it has enough tokens.
+const FIRST_BYTES: usize = 1 << 14;
 
 /// How a family writes one whole image: as a run of placeholders, between an opening and a closing.
 struct ImageMarks {
@@ -46,7 +52,13 @@ impl Tokenizer {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let config = settings::tokenizer(folder)?;
         let chat_template = chat::default_template(&config);
-        let inner = read_json(&folder.join("tokenizer.json"))?;
+        let file = folder.join("tokenizer.json");
+        let mut inner: tokenizers::Tokenizer = read_json(&file)?;
+        if let Some(normalizer) = casing::lower_casing(folder, &json!(inner.get_normalizer()))? {
+            let lowering =
+                serde_json::from_value::<NormalizerWrapper>(normalizer).map_err(io::Error::from).at(&file)?;
+            inner.with_normalizer(Some(lowering)).map_err(io::Error::other).at(&file)?;
+        }
         let mut tokenizer = Self {
             folder: folder.to_owned(),
             inner,
@@ -95,6 +107,16 @@ impl Tokenizer {
     /// The tokens of a text alone.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
         self.tokens(text, false)
+    }
+
+    /// All of a text, or a start of it that has its first `tokens` tokens. Encoding takes 170 times a text's size.
+    pub fn start_of<'a>(&self, text: &'a str, tokens: usize) -> Result<&'a str, Error> {
+        let (start, mut bytes) = (|bytes| &text[..text.floor_char_boundary(bytes)], FIRST_BYTES);
+        while bytes < text.len() && self.ids(start(bytes), false)?.len() < tokens {
+            bytes *= 2;
+        }
+        // The last of them may be those of half a word.
+        Ok(start(bytes + FIRST_BYTES))
     }
 
     /// The tokens of a conversation, up to where the assistant's reply begins.
@@ -178,6 +200,11 @@ impl Tokenizer {
     }
 
     fn tokens(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
+        let text = self.inner.get_truncation().map_or(Ok(text), |limit| self.start_of(text, limit.max_length))?;
+        self.ids(text, add_special_tokens)
+    }
+
+    fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
         let encoding = self.inner.encode_fast(text, add_special_tokens).map_err(|error| self.error(error))?;
         Ok(encoding.get_ids().to_vec())
     }

@@ -5,6 +5,7 @@ mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod app;
 mod brought;
 mod building;
 mod bundles;

@@ -138,16 +138,7 @@ fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
     ] {
         encoder.expect(overrides, json!({}))?;
     }
-    encoder.section("modality_config")?.section("text")?.expect("method_output_name", "last_hidden_state")?;
-
-    // The bundle ships the tokenizer as it is, so it must do any lower-casing itself.
-    if let Some(tokenizer) = &checkpoint.tokenizer {
-        let ids = |text| tokenizer.encode_plain(text).ok();
-        if ids("The QUICK Fox") != ids("the quick fox") {
-            encoder.expect("do_lower_case", false)?;
-        }
-    }
-    Ok(())
+    encoder.section("modality_config")?.section("text")?.expect("method_output_name", "last_hidden_state")
 }
 
 fn pooling_modes(config: &Config) -> Result<Vec<Pooling>> {

@@ -1,0 +1,3 @@
+//! Bundles as react-native-executorch uses them.
+
+mod tokenizers;
