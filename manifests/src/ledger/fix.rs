@@ -7,7 +7,7 @@ use semver::Version;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::{Component, SourceEvidence, Trace};
+use super::{Component, Hurts, SourceEvidence, Trace};
 use crate::document::{CORRECT_IT, Document, Problem, suggest};
 use crate::terms::location::is_web_address;
 
@@ -25,6 +25,7 @@ pub struct Fix {
     pub symptom: String,
     pub devices: Vec<String>,
     pub reviewed: Date,
+    pub hurts: Hurts,
     pub binary: Evidence,
     pub source: Option<SourceEvidence>,
 }
@@ -78,6 +79,8 @@ struct Entry {
     devices: Vec<String>,
     #[serde(deserialize_with = "super::date")]
     reviewed: Date,
+    #[serde(default)]
+    hurts: Hurts,
     binary: Option<Spanned<BinaryTable>>,
     source: Option<SourceEvidence>,
 }
@@ -143,6 +146,7 @@ impl Fix {
             symptom: entry.symptom,
             devices: entry.devices,
             reviewed: entry.reviewed,
+            hurts: entry.hurts,
             binary: binary.map_err(|(cause, hint)| document.problem(span, cause, hint))?,
         })
     }

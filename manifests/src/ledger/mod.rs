@@ -2,6 +2,7 @@
 
 mod component;
 mod fix;
+mod hurts;
 mod source;
 mod trace;
 mod waiver;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use component::{Component, ComponentBackend};
 pub use fix::{Evidence, Fix, Threshold, Traces};
+pub use hurts::{FileKind, Hurts, System};
 pub use source::{SourceEvidence, SourceTrace};
 pub use trace::{Probe, Trace, wildcard_matches};
 pub use waiver::Waiver;

@@ -52,6 +52,14 @@ impl Waiver {
         Timestamp::now().to_zoned(TimeZone::UTC).date()
     }
 
+    /// As a person would write it, in a list of tables with this name.
+    pub fn as_table(&self, name: &str) -> String {
+        let quoted = |text: &str| toml::Value::from(text).to_string();
+        let path = self.path.as_deref().map(|path| format!("path = {}\n", quoted(path))).unwrap_or_default();
+        let (fix, reason) = (quoted(&self.fix), quoted(&self.reason));
+        format!("[[{name}]]\nfix = {fix}\nreason = {reason}\nexpires = {}\n{path}", self.expires)
+    }
+
     pub fn covers(&self, fix: &str, path: &str) -> bool {
         self.fix.trim().eq_ignore_ascii_case(fix)
             && self.path.as_ref().is_none_or(|pattern| wildcard_matches(pattern, path))

@@ -10,6 +10,7 @@ mod cases;
 mod complaints;
 mod defaults;
 mod models;
+mod policy;
 mod review;
 mod source;
 mod starter;
@@ -27,6 +28,7 @@ pub use self::calibration::{is_calibrated, list_calibration_media, read_calibrat
 pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
+pub use self::policy::{AuditPolicy, PlannedFile, Ship};
 pub use self::source::{HubModel, ModelSource, is_commit};
 pub use self::starter::starter;
 use crate::document::Document;
@@ -61,7 +63,7 @@ pub struct Manifest {
     pub gpu: GpuBudget,
     /// The built-in ledger with the manifest's own folders.
     pub ledger: Ledger,
-    /// The fixes that the runtime and every shipped package must hold.
+    /// The fixes that the runtime must hold, and every shipped package where their lack can hurt a variant.
     pub required: Vec<String>,
     pub waivers: Vec<Waiver>,
     pub ships: Vec<Ship>,
@@ -127,19 +129,6 @@ pub struct Variant {
 pub struct LibraryPin {
     pub source: Location,
     pub sha256: Digest,
-}
-
-/// A native package that will run the release's artifacts on devices.
-#[derive(Clone, Default)]
-pub struct Ship {
-    /// As `verify` takes it.
-    pub package: String,
-    pub sha256: Option<Digest>,
-    /// The ABIs that must hold the artifacts' backends.
-    pub abis: Vec<String>,
-    /// Fixes that it must hold besides those required of every package.
-    pub required: Vec<String>,
-    pub span: Span,
 }
 
 impl Manifest {

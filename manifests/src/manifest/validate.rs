@@ -1,10 +1,10 @@
 //! From a manifest as written to one that can be acted on, or to everything that is wrong with it.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::review::Review;
 use super::written::{self, Word};
-use super::{Complaints, LibraryPin, Manifest, Ship, VERSION};
+use super::{AuditPolicy, Complaints, LibraryPin, Manifest, VERSION};
 use crate::document::{CORRECT_IT, Document};
 use crate::ledger::Ledger;
 use crate::reading::spanned::Spanned;
@@ -32,18 +32,8 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let only_builds = brought.is_empty() && models.is_empty() && !builds.is_empty();
     let models = if only_builds { Vec::new() } else { review.models(&brought, &models) };
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
-    let ledger_folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| review.folder(path)).collect();
-    let ledger = Ledger::load(&ledger_folders).map_err(Complaints::of)?;
-    // Saying nothing must not switch the audit off.
-    let standard = || super::built_in_document().parse_toml().map(|standard: written::Manifest| standard.audit.require);
-    let required = review.fixes(&audit.require.or(standard()?).unwrap_or_default(), &ledger);
-    for waiver in &audit.waivers {
-        review.accept(waiver.span(), ledger.fix(&waiver.get_ref().fix));
-    }
+    let AuditPolicy { ledger, required, waivers, ships, receipts } = review.policy(audit)?;
     let builds = review.builds(&builds, &runtime, &ledger);
-    let receipts = audit.receipts.iter().filter_map(|path| review.receipt(path)).collect();
-    let waivers = audit.waivers.into_iter().map(Spanned::into_inner).collect();
-    let ships = audit.ships.into_iter().map(|ship| review.ship(ship, &ledger)).collect();
     let defaults = review.defaults(&defaults, &ledger)?;
 
     let inputs = review.finish()?;
@@ -81,16 +71,6 @@ impl Review<'_> {
         let unpinned = "this library is not pinned; add its `sha256`, as `sha256sum` prints it";
         let sha256 = self.accept(entry.span(), sha256.as_ref().ok_or(unpinned)).and_then(|word| self.parse(word));
         Some(LibraryPin { source: source?, sha256: sha256? })
-    }
-
-    fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
-        Ship {
-            span: ship.package.span(),
-            package: ship.package.into_inner(),
-            sha256: ship.sha256.and_then(|word| self.parse(&word)),
-            abis: ship.abis,
-            required: self.fixes(&ship.require, ledger),
-        }
     }
 
     pub(super) fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {

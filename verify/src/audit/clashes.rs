@@ -33,10 +33,10 @@ impl Claims {
 pub fn rule(outcome: Status) -> Rule {
     Rule {
         title: "No two static archives of an ABI define the same symbol".to_owned(),
-        upstream: None,
         symptom: "An app that links both fails on duplicate symbols.".to_owned(),
         devices: vec!["all".to_owned()],
         outcome: Some(outcome),
+        ..Rule::default()
     }
 }
 

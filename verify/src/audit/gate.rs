@@ -1,6 +1,6 @@
 //! From findings to a status: which checks decide, what is waived, and what passes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use modelcut_artifacts::Error;
@@ -10,13 +10,16 @@ use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
 use super::compat::{self, EXECUTORCH};
+use super::exposure::{self, Exposure};
 use super::{Facts, Model, Package};
 use crate::binary::Abi;
 
 #[derive(Default)]
 pub struct Policy {
-    /// If there are any, or any models, only these checks decide.
+    /// If there are any, only these checks decide, with those of `models` and of `exposure`.
     pub required: Vec<String>,
+    /// The files of a release, and the fixes that are required for their sake.
+    pub exposure: Option<Exposure>,
     pub waivers: Vec<Waiver>,
     pub models: Vec<Model>,
     /// The ABIs that must have the models' backends.
@@ -27,6 +30,19 @@ pub struct Policy {
     pub needs_runtime: bool,
     /// The day that waivers are held against, if not today.
     pub today: Option<Date>,
+}
+
+/// What say a fix has in the status.
+enum Stake {
+    /// Every binary must have it.
+    Whole {
+        need_not_apply: bool,
+    },
+    /// Those must have it that could hurt the release's files without it.
+    Files,
+    /// None could, for this reason.
+    Harmless(String),
+    None,
 }
 
 impl Policy {
@@ -49,10 +65,35 @@ impl Policy {
             if name.eq_ignore_ascii_case(UNIQUE_SYMBOLS) { Ok(UNIQUE_SYMBOLS.to_owned()) } else { id(name) }
         };
         let mut checks = fixes.into_iter().map(check).collect::<Result<Vec<_>, _>>()?;
-        checks.extend((!self.models.is_empty()).then(|| MODEL_COMPAT.to_owned()));
+        checks.extend((!self.models.is_empty() && !self.lets_all_decide()).then(|| MODEL_COMPAT.to_owned()));
+        checks.extend(
+            ledger.fixes().filter(|fix| matches!(self.stake(fix, ledger), Stake::Files)).map(|it| it.id.clone()),
+        );
         checks.sort();
         checks.dedup();
         Ok(checks)
+    }
+
+    /// A model only ever adds a check, so naming one cannot turn a failure into a pass.
+    fn lets_all_decide(&self) -> bool {
+        self.required.is_empty() && self.release_backends.is_none() && self.exposure.is_none()
+    }
+
+    fn stake(&self, fix: &Fix, ledger: &Ledger) -> Stake {
+        if self.lets_all_decide() {
+            return Stake::Whole { need_not_apply: true };
+        }
+        if self.required.iter().any(|name| name.trim().eq_ignore_ascii_case(&fix.id)) {
+            return Stake::Whole { need_not_apply: self.excuses(fix) };
+        }
+        match self.exposure.as_ref().filter(|exposure| exposure.fixes.contains(&fix.id)) {
+            Some(exposure) => exposure.harmless(fix, ledger).map_or(Stake::Files, Stake::Harmless),
+            None => Stake::None,
+        }
+    }
+
+    fn abis_for(&self, model: &Model) -> Vec<String> {
+        self.exposure.as_ref().map_or_else(|| self.abis.clone(), |exposure| exposure.abis_for(&model.name, &self.abis))
     }
 
     /// Whether a required `fix` may turn out not to apply.
@@ -83,41 +124,22 @@ impl Package {
             checks: BTreeMap::new(),
             rules: BTreeMap::new(),
             binaries: self.judge(),
-            models: policy.models.iter().map(|model| compat::check(self, model, &policy.abis)).collect(),
+            models: policy.models.iter().map(|model| compat::check(self, model, &policy.abis_for(model))).collect(),
             gaps: self.gaps.clone(),
             waivers: Vec::new(),
             receipts: Vec::new(),
         };
         audit.receipts = self.receipts.records(&audit.binaries);
         waive(&mut audit, policy);
-        let all_decide = audit.required.is_empty() && policy.release_backends.is_none();
-
-        for fix in ledger.fixes() {
-            // What could not be read may hold an unfixed copy, and no waiver speaks for it.
-            let doubt = self.gaps.iter().any(|gap| gap.may_hide(fix.component.as_deref())).then_some(Verdict::Unknown);
-            let findings = || audit.findings(&fix.id).map(|(_, finding)| finding);
-            let verdict = Verdict::worst(findings().map(|finding| finding.verdict).chain(doubt));
-            let unwaived = findings().map(|finding| if finding.waived { Verdict::Present } else { finding.verdict });
-            let unwaived = Verdict::worst(unwaived.chain(doubt));
-            let outcome = (all_decide || audit.required.contains(&fix.id))
-                .then(|| outcome(unwaived, all_decide || policy.excuses(fix)));
-            let Fix { title, upstream, symptom, devices, .. } = fix.clone();
-            record(
-                &mut audit,
-                &fix.id,
-                verdict,
-                unwaived,
-                Rule { title, upstream: Some(upstream), symptom, devices, outcome },
-            );
-        }
+        ledger.fixes().for_each(|fix| self.judge_fix(&mut audit, fix, policy));
         if !audit.models.is_empty() {
             let verdict = Verdict::worst(audit.models.iter().map(|model| model.verdict));
             let rule = Rule {
                 title: "The runtime has every name that the model needs".to_owned(),
-                upstream: None,
                 symptom: "The model does not load.".to_owned(),
                 devices: vec!["all".to_owned()],
                 outcome: Some(outcome(verdict, false)),
+                ..Rule::default()
             };
             record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);
         }
@@ -125,11 +147,34 @@ impl Package {
             self.judge_clashes(&mut audit);
         }
         let is_runtime = |binary: &Facts| !binary.parts.is_empty() || (policy.needs_runtime && binary.llama.is_some());
-        if (all_decide || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
+        if (policy.lets_all_decide() || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
             audit.status = audit.status.max(Status::Undecided);
             audit.objections.push("no inference runtime was recognised".to_owned());
         }
         Ok(audit)
+    }
+
+    fn judge_fix(&self, audit: &mut Audit, fix: &Fix, policy: &Policy) {
+        let stake = policy.stake(fix, &self.ledger);
+        // What could not be read may hold an unfixed copy, and no waiver speaks for it.
+        let doubt = self.gaps.iter().any(|gap| gap.may_hide(fix.component.as_deref())).then_some(Verdict::Unknown);
+        let verdict = Verdict::worst(audit.findings(&fix.id).map(|(_, finding)| finding.verdict).chain(doubt));
+        let abis = audit.findings(&fix.id).map(|(binary, _)| &binary.abi);
+        let is_spared = |abi: &&String| matches!(stake, Stake::Files) && !exposure::reaches(fix, abi, &policy.abis);
+        let spared_abis: BTreeSet<String> = abis.filter(is_spared).cloned().collect();
+        let counted = audit.findings(&fix.id).filter(|(binary, _)| !spared_abis.contains(&binary.abi));
+        let unwaived = counted.map(|(_, finding)| if finding.waived { Verdict::Present } else { finding.verdict });
+        let unwaived = Verdict::worst(unwaived.chain(doubt));
+        let (outcome, harmless) = match stake {
+            Stake::Whole { need_not_apply } => (Some(outcome(unwaived, need_not_apply)), None),
+            // Code that is not there hurts nothing. If a file needs it, the check of the models says so.
+            Stake::Files => (Some(outcome(unwaived, true)), None),
+            Stake::Harmless(reason) => (None, Some(reason)),
+            Stake::None => (None, None),
+        };
+        let Fix { title, upstream, symptom, devices, .. } = fix.clone();
+        let rule = Rule { title, upstream: Some(upstream), symptom, devices, outcome, harmless, spared_abis };
+        record(audit, &fix.id, verdict, unwaived, rule);
     }
 
     fn judge_clashes(&self, audit: &mut Audit) {

@@ -6,6 +6,7 @@
 mod clashes;
 pub(crate) mod compat;
 mod contents;
+mod exposure;
 mod facts;
 mod gate;
 mod install;
@@ -19,6 +20,7 @@ mod search;
 mod target;
 
 pub use compat::{EXECUTORCH, Loader, Model};
+pub use exposure::{Exposure, ShippedFile};
 pub(crate) use facts::Facts;
 pub use gate::Policy;
 pub use package::Package;

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use modelcut_artifacts::{Error, one_line};
+use modelcut_manifests::ledger::System;
 use object::Architecture;
 
 use super::platform::Platform;
@@ -75,10 +76,22 @@ impl Abi {
         self.os == "android" && matches!(self.cpu, Cpu::Arm64 | Cpu::X86_64 | Cpu::Other("riscv64"))
     }
 
+    pub fn named(name: &str) -> Option<Self> {
+        SYSTEMS.into_iter().flat_map(|os| CPUS.map(|cpu| Self { os, cpu })).find(|abi| abi.is_called(name))
+    }
+
+    pub fn system(self) -> System {
+        match self.os {
+            "android" | "dsp" => System::Android,
+            "linux" => System::Linux,
+            "windows" => System::Windows,
+            _ => System::Apple,
+        }
+    }
+
     /// Refuses a name that no binary could have, so that a slip does not read as a missing runtime.
     pub fn check_name(name: &str) -> Result<(), Error> {
-        let all = || SYSTEMS.into_iter().flat_map(|os| CPUS.map(|cpu| Self { os, cpu }));
-        if all().any(|abi| abi.is_called(name)) {
+        if Self::named(name).is_some() {
             return Ok(());
         }
         let hint = "write one such as android-arm64-v8a, android-x86_64, ios-arm64 or ios-simulator-arm64";

@@ -21,7 +21,12 @@ pub fn markdown(audit: &Audit) -> String {
             Some(link) => format!("[`{}`]({})", check.id, utf8_percent_encode(link, IN_A_LINK)),
             None => format!("`{}`", check.id),
         };
-        lines.push(format!("| {} | {name} | {} | {} |", check.verdict, prose(&check.rule.title), check.remark()));
+        lines.push(format!(
+            "| {} | {name} | {} | {} |",
+            check.verdict,
+            prose(&check.rule.title),
+            prose(&check.remark())
+        ));
     }
     format!("{}\n\n{}", lines.join("\n"), marked_up(&outline::details(audit, &checks)))
 }

@@ -32,7 +32,7 @@ pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
             id,
             verdict,
             rule,
-            is_required: audit.required.contains(id),
+            is_required: audit.required.contains(id) || id == MODEL_COMPAT,
             items: if id == MODEL_COMPAT { model_items(audit) } else { fix_items(audit, id) },
         })
         .collect();
@@ -40,7 +40,7 @@ pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
     checks
 }
 
-impl Check<'_> {
+impl<'a> Check<'a> {
     /// The items worth a person's time: all of a required check's, and otherwise those that decide against.
     fn notable(&self) -> impl Iterator<Item = &Item<'_>> {
         self.items
@@ -48,14 +48,25 @@ impl Check<'_> {
             .filter(|item| self.is_required || (self.rule.outcome.is_some() && item.verdict >= Verdict::Unknown))
     }
 
-    pub fn remark(&self) -> &'static str {
-        let is_waived = self.verdict >= Verdict::Unknown && self.rule.outcome == Some(Status::Pass);
-        match (self.is_required, is_waived) {
-            (true, true) => "required, waived",
-            (true, false) => "required",
-            (false, true) => "waived",
-            (false, false) => "",
-        }
+    /// The items that keep it from passing.
+    pub fn objecting(&self) -> impl Iterator<Item = &Item<'a>> {
+        let objects = self.rule.outcome > Some(Status::Pass);
+        self.items.iter().filter(move |item| objects && item.verdict >= Verdict::Unknown && !self.excuses(item))
+    }
+
+    /// Whether someone has decided that this item is no matter, or it cannot hurt the release.
+    pub fn excuses(&self, item: &Item) -> bool {
+        item.waived || self.rule.harmless.is_some() || self.rule.spared_abis.contains(item.abi)
+    }
+
+    pub fn remark(&self) -> String {
+        let is_let_through = self.verdict >= Verdict::Unknown && self.rule.outcome == Some(Status::Pass);
+        let excuse = match &self.rule.harmless {
+            Some(reason) if self.verdict >= Verdict::Unknown => Some(format!("harmless here: {reason}")),
+            _ if is_let_through && self.items.iter().any(|item| item.waived) => Some("waived".to_owned()),
+            _ => is_let_through.then(|| "harmless on the release's systems".to_owned()),
+        };
+        Vec::from_iter(self.is_required.then(|| "required".to_owned()).into_iter().chain(excuse)).join(", ")
     }
 }
 

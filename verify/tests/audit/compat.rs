@@ -13,13 +13,13 @@ use modelcut_verify::audit::{Model, Package, Policy};
 use crate::fixtures::*;
 use crate::programs::{Program, names};
 use crate::real::{RNE_0_8_5, RNE_0_9_2};
-use crate::scan;
+use crate::{requiring, scan};
 
 const ANDROID: [&str; 2] = ["android-arm64-v8a", "android-x86_64"];
 
 fn check(package: &Package, program: &Program, abis: &[&str]) -> Audit {
     let model = Model::read(&folder(&[("model", &program.bytes())]).path().join("model"), "model").unwrap();
-    package.audit(&Policy { models: vec![model], abis: names(abis), ..Policy::default() }).unwrap()
+    package.audit(&Policy { models: vec![model], abis: names(abis), ..requiring(MODEL_COMPAT) }).unwrap()
 }
 
 fn on<'a>(audit: &'a Audit, abi: &str) -> &'a RuntimeCheck {

@@ -2,6 +2,7 @@
 
 mod archives;
 mod compat;
+mod exposure;
 mod fixtures;
 mod fuzz;
 mod getters;

@@ -26,6 +26,7 @@ pub fn mixed() -> Program {
         vulkan: names(&["aten.add.Tensor"]),
         xnnpack: vec![NodeKind::XnnpReLu(Box::default()), NodeKind::XnnpReLu(Box::default())],
         other_backends: names(&["CoreMLBackend"]),
+        ..Program::default()
     }
 }
 

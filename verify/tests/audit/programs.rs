@@ -8,6 +8,7 @@ pub const TABLE_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {
+    pub version: u32,
     pub kernels: Vec<String>,
     pub vulkan: Vec<String>,
     /// With any, a fully-connected node comes first.
@@ -39,6 +40,7 @@ impl Program {
             data.extend(blob);
         }
         let program = pte::Program {
+            version: self.version,
             execution_plan: Some(vec![pte::ExecutionPlan { delegates: Some(delegates), ..self.method() }]),
             segments: Some(segments),
             constant_segment: Some(pte::SegmentParts { segment_index: 0, offsets: Some(vec![0, 0]) }.into()),

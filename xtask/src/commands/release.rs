@@ -5,7 +5,7 @@ use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::audit::{self, Audit, Verdict};
 use modelcut_manifests::release::REPORT;
 use modelcut_manifests::share::Share;
-use modelcut_verify::report;
+use modelcut_verify::report::refusal;
 
 use super::options::{BudgetOptions, KeyOption, ReleaseOptions};
 use crate::pipeline::{self, Decision, Options, Outcome};
@@ -46,7 +46,7 @@ pub fn report(outcome: &Outcome, format: Format, terminal: &Terminal) -> Result<
 fn text(outcome: &Outcome) -> String {
     let audits: Vec<Audit> = outcome.all_audits().cloned().collect();
     let refused = audits.iter().filter(|audit| audit.status != audit::Status::Pass);
-    let mut sections: Vec<String> = refused.map(report::text).collect();
+    let mut sections: Vec<String> = refused.map(refusal::evidence).collect();
     if !audits.is_empty() {
         sections.push(packages(&audits));
     }
@@ -71,17 +71,9 @@ fn text(outcome: &Outcome) -> String {
         Decision::Shared => format!("Built a share of {tag}{caveat}, for `modelcut merge`: {places}"),
         Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
     });
-    if audits.iter().any(lacks_a_fix) {
-        sections
-            .push("hint: pin a version that has the fixes, or excuse each with an [[audit.waivers]] table".to_owned());
-    }
+    sections.push(outcome.remedy());
+    sections.retain(|section| !section.is_empty());
     paragraphs(&sections)
-}
-
-fn lacks_a_fix(audit: &Audit) -> bool {
-    let is_lacking = |check: &String| audit.checks.get(check) >= Some(&Verdict::Unknown);
-    let mut refused = audit.rules.iter().filter(|(_, rule)| rule.outcome > Some(audit::Status::Pass));
-    refused.any(|(check, rule)| rule.upstream.is_some() && is_lacking(check))
 }
 
 fn packages(audits: &[Audit]) -> String {

@@ -8,6 +8,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::{BuildRecord, ModelRecord};
+use modelcut_verify::report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -33,6 +34,8 @@ pub struct Outcome {
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
+    #[serde(skip)]
+    manifest: String,
     /// The digest of the program that makes the artifacts.
     #[serde(skip)]
     pub program: Digest,
@@ -81,6 +84,7 @@ impl Outcome {
             signed_by: None,
             objections: Vec::new(),
             warnings: Vec::new(),
+            manifest: plan.manifest.name().to_owned(),
             program,
             lock: Lock::new(lock::TOOL),
             moved: Vec::new(),
@@ -95,6 +99,11 @@ impl Outcome {
     pub fn all_audits(&self) -> impl Iterator<Item = &Audit> + Clone {
         let is_other = |own: &&Audit| self.audits.iter().all(|audit| audit.target.name != own.target.name);
         self.audits.iter().chain(self.builds.iter().map(|build| &build.audit).filter(is_other))
+    }
+
+    /// What a refusal ends with: the fixes that are lacking, and the waivers to add to the manifest.
+    pub fn remedy(&self) -> String {
+        refusal::remedy(self.all_audits(), "audit.waivers", &self.manifest)
     }
 
     /// A gate: ends the release if there is any objection.

@@ -28,9 +28,13 @@ fn our_artifacts_have_nothing_missing_on_0_9_2() {
         export(files.path(), precision);
         format!("--model {precision}.pte")
     });
-    let audit = json(&files, &format!("verify {RNE} {} --abi arm64-v8a,x86_64,ios-arm64", models.join(" ")), 0);
+    let audit = json(
+        &files,
+        &format!("verify {RNE} --require model-compat {} --abi arm64-v8a,x86_64,ios-arm64", models.join(" ")),
+        0,
+    );
     assert_eq!((&audit["checks"]["model-compat"], audit["models"].as_array().unwrap().len()), (&"present".into(), 4));
-    assert_eq!(json(&files, &format!("audit {RNE} --model ."), 0)["models"].as_array().unwrap().len(), 4);
+    assert_eq!(json(&files, &format!("audit {RNE} --model ."), 1)["models"].as_array().unwrap().len(), 4);
     std::fs::create_dir(files.path().join("none")).unwrap();
     assert!(modelcut(&files, &format!("verify {RNE} --model none"), 2).contains("holds no .pte or GGUF file"));
     std::fs::write(files.path().join("cut.GGUF"), "GGUF").unwrap();

@@ -21,6 +21,7 @@ mod mishaps;
 mod natives;
 mod pipeline;
 mod project;
+mod refusals;
 mod senses;
 mod server;
 mod shares;

@@ -45,7 +45,7 @@ fn the_example_that_ships_an_unfixed_package_is_refused_before_any_export() {
 #[test]
 fn a_waiver_lets_a_package_ship_until_it_expires_and_every_artifact_is_checked_against_it() {
     let project = Project::embedder();
-    let audit = format!("[audit]\nrequire = [\"executorch-22147\"]\n{SHIP}abis = [\"android-arm64-v8a\"]\n");
+    let audit = format!("{SHIP}abis = [\"android-arm64-v8a\"]\nrequire = [\"executorch-22147\"]\n");
     project.with_tables(&format!("{audit}{}", waiver("executorch-22147", "2020-01-01")));
     assert_holds(project.run("release", 1).stdout, ["expired"]);
 

@@ -59,7 +59,7 @@ pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
         weights[place].uses += weight.uses;
     }
     weights.sort_by_key(|weight| weight.extent.as_ref().map(|extent| extent.start));
-    Ok(Summary { file_bytes: walk.source.len, expected_bytes, methods, weights })
+    Ok(Summary { file_bytes: walk.source.len, expected_bytes, schema_version: root.version()?, methods, weights })
 }
 
 /// The program's tables, and where the data that they name lies in the file.

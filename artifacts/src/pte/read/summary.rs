@@ -14,6 +14,7 @@ pub struct Summary {
     pub file_bytes: u64,
     /// Where the file's own tables say that it ends.
     pub expected_bytes: u64,
+    pub schema_version: u32,
     pub methods: Vec<Method>,
     /// Each constant once for each way that it is used, in the order of the file.
     pub weights: Vec<Weight>,

@@ -66,6 +66,12 @@ struct WrittenVariant {
     untested: Option<Spanned<toml::Value>>,
 }
 
+impl Written {
+    pub(super) fn backends(&self) -> impl Iterator<Item = &Word> {
+        self.variants.iter().map(|variant| &variant.get_ref().backend)
+    }
+}
+
 impl Review<'_> {
     pub(super) fn brought(&mut self, entry: &Spanned<Written>) -> Option<Model> {
         let written = entry.get_ref();

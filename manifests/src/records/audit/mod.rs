@@ -2,7 +2,7 @@
 
 mod display;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use schemars::JsonSchema;
@@ -105,7 +105,7 @@ pub struct LedgerRecord {
     pub reviewed: Option<Date>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Rule {
     pub title: String,
     pub upstream: Option<String>,
@@ -113,6 +113,12 @@ pub struct Rule {
     pub devices: Vec<String>,
     /// `None` for a check that had no say in the status.
     pub outcome: Option<Status>,
+    /// Why it had none, though the manifest names it: its lack cannot hurt the release's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harmless: Option<String>,
+    /// The ABIs whose binaries had no say, since the release is not for their system or the fault does not occur on it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub spared_abis: BTreeSet<String>,
 }
 
 /// A library, program or static archive; for a fat file, one architecture of it.

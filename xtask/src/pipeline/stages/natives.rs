@@ -14,7 +14,7 @@ use modelcut_manifests::recipe::{HOST, Recipe, Role};
 use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
-use modelcut_verify::audit::{Loader, Model, Package, Policy, Sources, Target};
+use modelcut_verify::audit::{Exposure, Loader, Model, Package, Policy, ShippedFile, Sources, Target};
 
 use super::builds::{self, Builds};
 use crate::pipeline::Run;
@@ -87,13 +87,14 @@ impl<'a> Natives<'a> {
                 artifacts.push((read(&model.file(TOKENIZER))?, false));
             }
         }
+        let exposure = self.exposure(models, root)?;
         let shipped = || self.packages.iter().filter(|(_, ship)| ship.is_some()).map(|(package, _)| package);
         let audit = |(package, ship): &(Package, Option<Ship>)| {
-            let mut policy = self.policy(ship.as_ref(), &artifacts);
+            let mut policy = self.policy(ship.as_ref(), &artifacts, &exposure);
             policy.models.retain(|model| match model.loader {
-                Loader::Executorch => true,
-                // An app may take llama.cpp from another of its packages, but must take it from one.
-                Loader::LlamaCpp => {
+                Loader::Executorch if ship.is_none() => true,
+                // An app may take a runtime from another of its packages, but must take it from one.
+                Loader::Executorch | Loader::LlamaCpp => {
                     package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_load(model)))
                 }
                 // It may tokenize by itself.
@@ -104,23 +105,37 @@ impl<'a> Natives<'a> {
         self.packages.iter().map(audit).collect()
     }
 
-    /// A package that ships answers for every variant; the runtime, only for those that are tested on it.
-    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)]) -> Policy {
+    /// Every variant of the manifest, with the contents of those that are among `models`.
+    fn exposure(&self, models: &[ModelRecord], root: &Path) -> Result<Exposure> {
+        let is_made = |name: &str| models.iter().any(|model| model.has_artifact(name));
+        let files = self.manifest.planned_files().map(|plan| match root.join(&plan.name) {
+            path if is_made(&plan.name) => ShippedFile::read(plan, &path),
+            _ => Ok(plan.into()),
+        });
+        let files = files.collect::<Result<_, _>>()?;
+        Ok(Exposure { fixes: self.manifest.required.clone(), files, is_provisional: true })
+    }
+
+    /// A package that ships answers for every variant, and needs the fixes whose lack could hurt one.
+    /// The runtime answers only for those that are tested on it, and needs every fix.
+    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)], exposure: &Exposure) -> Policy {
         let manifest = self.manifest;
         let answers_for = |is_tested: bool| is_tested || ship.is_some();
         let variants = manifest.models.iter().flat_map(|model| &model.variants);
         let variants = variants.filter(|variant| answers_for(variant.untested.is_none()));
         let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
-        let also_required = match ship {
+        let required = match ship {
             Some(ship) => ship.required.clone(),
             None => {
                 let is_users = !manifest.backend_libraries.is_empty() || self.builds.host(Role::Executorch).is_some();
                 let of_recipe = manifest.smoke_build(manifest.runtime_name()).into_iter().flat_map(|it| &it.required);
-                of_recipe.cloned().chain(is_users.then(|| VULKAN_FIX.to_owned())).collect()
+                let named = manifest.required.iter().chain(of_recipe).cloned();
+                named.chain(is_users.then(|| VULKAN_FIX.to_owned())).collect()
             }
         };
         Policy {
-            required: [manifest.required.clone(), also_required].concat(),
+            required,
+            exposure: ship.map(|_| exposure.clone()),
             waivers: manifest.waivers.clone(),
             models: artifacts
                 .iter()
@@ -128,8 +143,8 @@ impl<'a> Natives<'a> {
                 .map(|(model, _)| model.clone())
                 .collect(),
             abis: ship.map(|ship| ship.abis.clone()).unwrap_or_default(),
-            // No model check would notice that a package for GGUF files holds no runtime at all.
-            needs_runtime: ship.is_some() && backends.contains(&Backend::Gguf),
+            // No other check would notice a package that holds no runtime at all, if another has what the files need.
+            needs_runtime: ship.is_some(),
             release_backends: Some(backends.into_iter().collect()),
             ..Policy::default()
         }

@@ -5,7 +5,7 @@ mod real_backend;
 use modelcut_manifests::Digest;
 use serde_json::{Value, json};
 
-use crate::natives::{SHIP, waiver};
+use crate::natives::waiver;
 use crate::project::{Project, run};
 use crate::server::{Reply, Server};
 use crate::stand_in::{FIXED, UNFIXED, compile, replace};
@@ -198,8 +198,8 @@ fn untested_needs_a_reason_and_excuses_neither_the_cpu_nor_the_packages_that_shi
     let on_the_cpu = project.with_variant(&format!(r#"precision = "int8", {UNTESTED}"#)).run("plan", 2);
     assert_holds(on_the_cpu.stderr, ["can always be tested"]);
 
-    let ios = format!("[audit]\nrequire = []\n{SHIP}abis = [\"ios-arm64\"]");
-    assert_holds(project.with_vulkan(UNTESTED, &ios).run("release", 1).stdout, [FILE, "VulkanBackend"]);
+    let older = "[[audit.ships]]\npackage = \"npm:react-native-executorch@0.8.5\"\nabis = [\"arm64-v8a\"]";
+    assert_holds(project.with_vulkan(UNTESTED, older).run("release", 1).stdout, [FILE, "VulkanBackend"]);
 }
 
 #[test]

@@ -1,0 +1,112 @@
+//! The `[audit]` table, which is the one policy of both `release` and `verify`.
+
+use std::path::{Path, PathBuf};
+
+use super::review::Review;
+use super::written;
+use super::{Complaints, Manifest, Span, VERSION};
+use crate::document::{CORRECT_IT, Document};
+use crate::ledger::{Ledger, Waiver};
+use crate::reading::spanned::Spanned;
+use crate::receipt::Receipt;
+use crate::release::artifact_path;
+use crate::{Backend, Digest};
+
+pub struct AuditPolicy {
+    /// The built-in ledger with the manifest's own folders.
+    pub ledger: Ledger,
+    pub required: Vec<String>,
+    pub waivers: Vec<Waiver>,
+    pub ships: Vec<Ship>,
+    pub receipts: Vec<Receipt>,
+}
+
+/// A native package that will run the release's artifacts on devices.
+#[derive(Clone, Default)]
+pub struct Ship {
+    /// As `verify` takes it.
+    pub package: String,
+    pub sha256: Option<Digest>,
+    /// The ABIs that must hold the artifacts' backends.
+    pub abis: Vec<String>,
+    /// Fixes that it must hold, whether or not their lack can hurt the artifacts.
+    pub required: Vec<String>,
+    pub span: Span,
+}
+
+/// What is known of a variant's file before it is made.
+#[derive(Clone)]
+pub struct PlannedFile {
+    /// Variants of one model can stand in for each other.
+    pub model: String,
+    /// What reports call it.
+    pub name: String,
+    pub backend: Backend,
+    /// Whether some methods of a Vulkan file run on XNNPACK.
+    pub has_cpu_methods: bool,
+    pub is_brought: bool,
+}
+
+impl AuditPolicy {
+    /// Reads only a manifest's policy and which files it would make, so its checkpoints need not be at hand.
+    pub fn read(path: &Path) -> Result<(Self, Vec<PlannedFile>), Complaints> {
+        let document = Document::read(path)?;
+        let written::Manifest { audit, models, brought, gpu, .. } =
+            document.parse_versioned_toml(VERSION, CORRECT_IT)?;
+        let mut review = Review::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
+        let policy = review.policy(audit)?;
+        let exported = models.iter().flat_map(|model| &model.get_ref().variants).map(Spanned::get_ref);
+        let exported = exported.map(|variant| (&variant.backend, !variant.on_cpu.is_empty(), false));
+        let brought = brought.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
+        let files = Vec::from_iter(exported.chain(brought).filter_map(|(backend, has_cpu_methods, is_brought)| {
+            let (model, name) = Default::default();
+            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_brought })
+        }));
+        review.finish()?;
+        Ok((policy, files))
+    }
+}
+
+impl Manifest {
+    pub fn planned_files(&self) -> impl Iterator<Item = PlannedFile> {
+        self.models.iter().flat_map(|model| {
+            model.variants.iter().map(|variant| PlannedFile {
+                model: model.name.clone(),
+                name: artifact_path(&model.name, variant.options.backend, variant.options.precision),
+                backend: variant.options.backend,
+                has_cpu_methods: !variant.options.on_cpu.is_empty(),
+                is_brought: variant.brought.is_some(),
+            })
+        })
+    }
+}
+
+impl Review<'_> {
+    pub(super) fn policy(&mut self, audit: written::Audit) -> Result<AuditPolicy, Complaints> {
+        let folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| self.folder(path)).collect();
+        let ledger = Ledger::load(&folders).map_err(Complaints::of)?;
+        // Saying nothing must not switch the audit off.
+        let standard: written::Manifest = super::built_in_document().parse_toml()?;
+        let required = self.fixes(&audit.require.or(standard.audit.require).unwrap_or_default(), &ledger);
+        for waiver in &audit.waivers {
+            self.accept(waiver.span(), ledger.fix(&waiver.get_ref().fix));
+        }
+        Ok(AuditPolicy {
+            required,
+            waivers: audit.waivers.into_iter().map(Spanned::into_inner).collect(),
+            ships: audit.ships.into_iter().map(|ship| self.ship(ship, &ledger)).collect(),
+            receipts: audit.receipts.iter().filter_map(|path| self.receipt(path)).collect(),
+            ledger,
+        })
+    }
+
+    fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
+        Ship {
+            span: ship.package.span(),
+            package: ship.package.into_inner(),
+            sha256: ship.sha256.and_then(|word| self.parse(&word)),
+            abis: ship.abis,
+            required: self.fixes(&ship.require, ledger),
+        }
+    }
+}
