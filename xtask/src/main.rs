@@ -26,7 +26,15 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
-    let Cli { command, quiet } = Cli::parse();
+    let Cli { command, quiet } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A complaint quotes the arguments, so it is shown as any other error is.
+        Err(error) if error.use_stderr() => {
+            Terminal::new(false).note(error.to_string().trim_end());
+            return status::of_error(&error.into());
+        }
+        Err(help) => help.exit(),
+    };
     let terminal = Terminal::new(quiet);
     match command.run(&terminal) {
         Ok(status) => status.into(),

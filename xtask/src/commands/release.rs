@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use modelcut_artifacts::fetch::Cache;
+use modelcut_artifacts::one_line;
 use modelcut_manifests::audit::{self, Audit, Verdict};
 use modelcut_manifests::release::REPORT;
 use modelcut_manifests::share::Share;
@@ -53,7 +54,7 @@ fn text(outcome: &Outcome) -> String {
     if !outcome.models.is_empty() {
         sections.push(summary::variants(&outcome.models));
     }
-    sections.extend(outcome.warnings.iter().map(|warning| format!("warning: {warning}")));
+    sections.extend(outcome.warnings.iter().map(|warning| format!("warning: {}", one_line(warning))));
 
     let (tag, folder, zip) = (&outcome.destination.tag, &outcome.destination.folder, &outcome.destination.zip);
     let places = match &outcome.share {

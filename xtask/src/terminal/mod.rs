@@ -1,16 +1,20 @@
 //! All that is shown to people: results on stdout, and progress and errors on stderr.
 
+mod escape;
 mod progress;
 mod style;
 mod table;
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use indicatif::{MultiProgress, ProgressDrawTarget};
 use serde::Serialize;
 
+use self::escape::Log;
+pub use self::escape::inert;
 pub use self::table::Table;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -23,6 +27,7 @@ pub enum Format {
 #[derive(Clone)]
 pub struct Terminal {
     bars: MultiProgress,
+    stdout: Arc<Mutex<Log>>,
     is_quiet: bool,
     has_colour: bool,
 }
@@ -31,12 +36,17 @@ impl Terminal {
     /// A quiet one shows results, warnings and errors, and no progress.
     pub fn new(is_quiet: bool) -> Self {
         let target = if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        Self { bars: MultiProgress::with_draw_target(target), is_quiet, has_colour: style::is_wanted_on_stderr() }
+        Self {
+            bars: MultiProgress::with_draw_target(target),
+            stdout: Arc::default(),
+            is_quiet,
+            has_colour: style::is_wanted_on_stderr(),
+        }
     }
 
     /// A line on stderr.
     pub fn note(&self, text: impl Display) {
-        let text = inert(&text.to_string());
+        let text = Log::default().admit(&text.to_string());
         if !self.is_quiet || style::is_labelled(&text) {
             let text = if self.has_colour { style::paint(&text) } else { text };
             // With stderr gone, there is nowhere left to complain.
@@ -51,8 +61,8 @@ impl Terminal {
 
     /// A piece of a result on stdout, shown at once.
     pub fn stream(&self, text: &str) -> Result<()> {
-        let mut stdout = io::stdout();
-        match self.bars.suspend(|| stdout.write_all(inert(text).as_bytes()).and_then(|()| stdout.flush())) {
+        let (text, mut stdout) = (self.stdout.lock().unwrap_or_else(PoisonError::into_inner).admit(text), io::stdout());
+        match self.bars.suspend(|| stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush())) {
             // A reader such as `head` has seen enough.
             Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
             written => written.context("could not write the result to stdout"),
@@ -80,18 +90,4 @@ pub fn bytes(count: u64) -> String {
         size if size >= 1e3 => format!("{:.1} kB", size / 1e3),
         _ => format!("{count} B"),
     }
-}
-
-/// Spells out the characters that could move the cursor or reorder a line, in a way that keeps JSON valid.
-pub fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-        if reorders || c.is_control() && !matches!(c, '\n' | '\t') {
-            shown += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            shown.push(c);
-        }
-    }
-    shown
 }

@@ -34,13 +34,13 @@ impl<'a> BuildPreview<'a> {
         }
     }
 
-    pub fn text(&self) -> String {
+    pub fn lines(&self) -> Vec<String> {
         let Self { name, source, pin, .. } = self;
         let mut lines = vec![format!("\nBuild {name} for {}, from {source} ({pin:.12})", self.targets.join(", "))];
         lines.extend(self.patches.iter().map(|patch| format!("  with {patch}")));
         lines.extend(self.required.iter().map(|fix| format!("  once its source is shown to hold {fix}")));
         lines.extend(self.smoke.map(|role| format!("  Smoke tests run on its host target, as their {role}.")));
         lines.extend(self.pack.map(|layout| format!("  Its other targets are packed for {layout}.")));
-        lines.join("\n")
+        lines
     }
 }

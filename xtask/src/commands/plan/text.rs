@@ -1,5 +1,6 @@
 //! A plan, for a terminal.
 
+use modelcut_artifacts::one_line;
 use modelcut_manifests::Calibration;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
@@ -8,7 +9,7 @@ use modelcut_manifests::smoke::Floors;
 use super::builds::BuildPreview;
 use super::{Preview, VariantPreview};
 use crate::summary;
-use crate::terminal::Table;
+use crate::terminal::{Table, inert};
 
 pub fn report(preview: &Preview) -> String {
     let Preview { tag, runtime, .. } = preview;
@@ -18,7 +19,7 @@ pub fn report(preview: &Preview) -> String {
             "  The tag exists. It is kept if the artifacts come out the same; else the release is refused.".into(),
         );
     }
-    lines.extend(preview.builds.iter().map(BuildPreview::text));
+    lines.extend(preview.builds.iter().flat_map(BuildPreview::lines));
     for model in &preview.models {
         let verb = if model.brought { "Check" } else { "Export" };
         lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
@@ -61,12 +62,21 @@ pub fn report(preview: &Preview) -> String {
         lines.push(format!("Waive {fix} until {expires}: {reason}"));
     }
     if !preview.objections.is_empty() {
-        lines.push(format!("\n{}", refusal(&preview.objections)));
-    } else if !preview.moved.is_empty() {
+        return format!("{}\n\n{}", joined(&lines), refusal(&preview.objections));
+    }
+    if !preview.moved.is_empty() {
         lines.push("\nUpdate the lock".into());
         lines.extend(preview.moved.iter().map(|moved| format!("  {moved}")));
     }
-    lines.join("\n")
+    joined(&lines)
+}
+
+/// A line may open a paragraph. Any other break in it is from a user's text.
+fn joined(lines: &[String]) -> String {
+    let line = |line: &String| {
+        line.strip_prefix('\n').map_or_else(|| one_line(&inert(line)), |rest| format!("\n{}", one_line(&inert(rest))))
+    };
+    Vec::from_iter(lines.iter().map(line)).join("\n")
 }
 
 pub fn refusal(objections: &[String]) -> String {
