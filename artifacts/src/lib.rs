@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod attest;
 pub mod bundle;
+pub mod canonical;
 pub mod disk;
 mod error;
 pub mod fetch;

@@ -17,6 +17,7 @@ mod lower;
 mod math;
 mod output;
 mod quant;
+mod space;
 
 use std::path::Path;
 
@@ -26,6 +27,7 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord};
 pub use error::Error;
 use error::Result;
 use export::Export;
+pub use space::embedding_space;
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
 /// Of the matrices it reads only a tied word table that is stored twice.

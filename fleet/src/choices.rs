@@ -6,10 +6,12 @@ use modelcut_manifests::fleet::{Band, Test, When, fact};
 use crate::contest::{Contest, Entry, rank};
 use crate::device::Device;
 use crate::evidence::Dossier;
+use crate::general;
 use crate::offer::Offer;
 
 pub fn of(dossier: &Dossier, devices: &[Device], band: Band) -> Vec<Choice> {
     let offers = &dossier.model.offers;
+    let general = general::order(dossier, band);
     let (mut preferred, mut last_resorts) = (Vec::new(), Vec::new());
     for (&device, contests) in &dossier.contests {
         let tested = |contest: &Contest| Contest {
@@ -23,23 +25,23 @@ pub fn of(dossier: &Dossier, devices: &[Device], band: Band) -> Vec<Choice> {
         contests.sort_by_key(|contest| contest.length);
         contests.dedup_by_key(|contest| contest.length);
 
-        let rows = Rows { offers, device: &devices[device], band };
+        let rows = Rows { offers, general: &general, device: &devices[device], band };
         preferred.extend(rows.by_length(&contests));
         preferred.extend(rows.at_other_lengths(&contests));
         preferred.extend(rows.at_any_length(&contests));
         last_resorts.extend(rows.unpaired(&contests));
     }
-    let general = offers.iter().filter(|offer| offer.is_fallback()).map(|offer| Choice {
+    let general = general.iter().map(|(offer, reason)| Choice {
         when: When::default(),
         variant: offer.id(),
-        why: "no measurement on this device favours another, and it is the first CPU variant that no limit denies"
-            .to_owned(),
+        why: format!("no measurement on this device favours another, and {reason}"),
     });
     preferred.into_iter().chain(general).chain(last_resorts).collect()
 }
 
 struct Rows<'a> {
     offers: &'a [Offer],
+    general: &'a [(&'a Offer, String)],
     device: &'a Device,
     band: Band,
 }
@@ -77,7 +79,7 @@ impl Rows<'_> {
                 self.device.name
             ),
         };
-        self.offers.iter().filter(|offer| is_needed && offer.is_fallback()).map(choice).collect()
+        self.general.iter().filter(|_| is_needed).map(|(offer, _)| choice(offer)).collect()
     }
 
     fn has_unproved_length(&self, contests: &[Contest]) -> bool {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_manifests::fleet::{Band, Table, fact, fold, table};
+use modelcut_manifests::fleet::{Band, Facts, Table, fact, fold, table};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::contest::{Contest, Entry, rank};
 use crate::device::Device;
 use crate::evidence::Dossier;
-use crate::select;
+use crate::index::ByDevice;
+use crate::select::{self, Selection};
 
 /// One model on one device, at one length.
 #[derive(Serialize, JsonSchema)]
@@ -60,30 +61,46 @@ pub struct Flip {
 }
 
 pub(crate) struct Judge<'a> {
-    pub table: &'a Table,
-    pub devices: &'a [Device],
-    pub band: Band,
-    pub baseline: Option<&'a str>,
+    devices: &'a [Device],
+    /// Each device's, with what follows from them.
+    facts: Vec<Facts>,
+    band: Band,
+    baseline: Option<&'a str>,
 }
 
-impl Judge<'_> {
+impl<'a> Judge<'a> {
+    pub fn new(table: &Table, devices: &'a [Device], baseline: Option<&'a str>) -> Self {
+        let inferences = ByDevice::new(&table.inferences, |row| &row.when);
+        let facts = devices.iter().map(|device| select::complete(inferences.of(&device.name), &device.facts));
+        Self { devices, facts: facts.collect(), band: table.band, baseline }
+    }
+
     /// A device on which everything failed gets a comparison too, of nothing.
     pub fn compare(&self, dossier: &Dossier, rows: &table::Model) -> Vec<Comparison> {
         let devices: BTreeSet<usize> =
             dossier.contests.keys().copied().chain(dossier.failures.keys().map(|key| key.0)).collect();
         let nothing = [Contest { length: None, entries: Vec::new() }];
+        let (limits, choices) =
+            (ByDevice::new(&rows.limits, |row| &row.when), ByDevice::new(&rows.choices, |row| &row.when));
         let on_device = |device: usize| {
             let contests = dossier
                 .contests
                 .get(&device)
                 .filter(|contests| !contests.is_empty())
                 .map_or(&nothing[..], |contests| contests);
-            contests.iter().map(move |contest| self.one(dossier, rows, device, contest))
+            let name = &self.devices[device].name;
+            let (limits, choices) = (limits.of(name), choices.of(name));
+            contests.iter().map(move |contest| {
+                let mut facts = self.facts[device].clone();
+                facts.extend(contest.length.map(|length| (fact::LENGTH.to_owned(), length.to_string())));
+                let selection = select::among(rows, limits.iter().copied(), choices.iter().copied(), facts);
+                self.one(dossier, device, contest, &selection)
+            })
         };
         devices.into_iter().flat_map(on_device).collect()
     }
 
-    fn one(&self, dossier: &Dossier, rows: &table::Model, device: usize, contest: &Contest) -> Comparison {
+    fn one(&self, dossier: &Dossier, device: usize, contest: &Contest, selection: &Selection) -> Comparison {
         let offers = &dossier.model.offers;
         let side = |&Entry { offer, median_ms, load_ms, peak_mb }: &Entry| Side {
             variant: offers[offer].id(),
@@ -108,9 +125,6 @@ impl Judge<'_> {
             false => Winner::Cpu,
         });
 
-        let mut facts = self.devices[device].facts.clone();
-        facts.extend(contest.length.map(|length| (fact::LENGTH.to_owned(), length.to_string())));
-        let selection = select(self.table, rows, &facts);
         let default = selection.variant.map(|variant| variant.id.clone());
         let ranking = Vec::from_iter(rank(&contest.entries, offers, self.band).iter().map(|(entry, _)| side(entry)));
         let above =
@@ -119,7 +133,7 @@ impl Judge<'_> {
         let holds_back =
             limits.filter(|limit| limit.effect.deny && limit.variants.iter().any(|id| above.contains(&id)));
         Comparison {
-            model: rows.name.clone(),
+            model: selection.model.to_owned(),
             device: self.devices[device].name.clone(),
             length: contest.length,
             baseline,
@@ -139,11 +153,12 @@ impl Flip {
     /// Takes one model's comparisons. Rules play no part: a flip is in the measurements.
     pub(crate) fn among(comparisons: &[Comparison]) -> Option<Self> {
         let won_by = |winner| comparisons.iter().filter(move |comparison| comparison.winner == Some(winner));
-        let pairs = || won_by(Winner::Gpu).flat_map(|gpu| won_by(Winner::Cpu).map(move |cpu| (gpu, cpu)));
-        let (first, _) = pairs().next()?;
-        let between_lengths = pairs().any(|(a, b)| a.device == b.device);
-        // Where both differ, it is the devices that are known to.
-        let between_devices = !between_lengths || pairs().any(|(a, b)| a.device != b.device && a.length == b.length);
+        let (first, _) = won_by(Winner::Gpu).zip(won_by(Winner::Cpu)).next()?;
+        let devices = BTreeSet::from_iter(won_by(Winner::Cpu).map(|it| &it.device));
+        let lengths = BTreeSet::from_iter(won_by(Winner::Cpu).map(|it| it.length));
+        let between_lengths = won_by(Winner::Gpu).any(|it| devices.contains(&it.device));
+        // Where both differ, it is the devices that are known to. One length has one winner on each device.
+        let between_devices = !between_lengths || won_by(Winner::Gpu).any(|it| lengths.contains(&it.length));
         Some(Self { model: first.model.clone(), between_devices, between_lengths })
     }
 

@@ -1,5 +1,7 @@
 //! The order of one model's variants on one device. Times are only ever compared here, and so never across devices.
 
+use std::cmp::Ordering;
+
 use modelcut_manifests::fleet::Band;
 
 use crate::offer::Offer;
@@ -56,6 +58,15 @@ pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entr
         ranked.push((best, merit));
     }
     ranked
+}
+
+/// `Less` if the measurements favour `a`: it is faster beyond the band, or else lighter.
+pub(crate) fn favour(a: &Entry, b: &Entry, band: Band) -> Ordering {
+    match a.peak_mb.zip(b.peak_mb) {
+        _ if !band.ties(a.median_ms, b.median_ms) => a.median_ms.total_cmp(&b.median_ms),
+        Some((a, b)) if a.max(b) > a.min(b) * SAME_MEMORY => a.total_cmp(&b),
+        _ => Ordering::Equal,
+    }
 }
 
 impl Merit {

@@ -9,6 +9,8 @@ mod comparison;
 mod contest;
 mod device;
 mod evidence;
+mod general;
+mod index;
 mod limits;
 mod offer;
 mod select;
@@ -76,6 +78,7 @@ pub fn decide(inputs: Inputs) -> Decision {
     let Evidence { devices, dossiers, set_aside } = Evidence::sift(results, models, rules);
     let model = |dossier: &evidence::Dossier| table::Model {
         name: dossier.model.name.clone(),
+        embedding_space: dossier.model.embedding_space.clone(),
         files: dossier.model.files.clone(),
         variants: dossier.model.offers.iter().map(offer::Offer::variant).collect(),
         choices: choices::of(dossier, &devices, band),
@@ -88,7 +91,7 @@ pub fn decide(inputs: Inputs) -> Decision {
         models: dossiers.iter().map(model).collect(),
     };
 
-    let judge = comparison::Judge { table: &table, devices: &devices, band, baseline };
+    let judge = comparison::Judge::new(&table, &devices, baseline);
     let (mut comparisons, mut flip_details, mut failures) = (Vec::new(), Vec::new(), Vec::new());
     for (dossier, rows) in dossiers.iter().zip(&table.models) {
         let found = judge.compare(dossier, rows);

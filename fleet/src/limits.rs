@@ -1,7 +1,7 @@
 //! What holds a model's variants back: no test, a failed run, or a rule. What a release knows is settled here, and
 //! only what depends on the device is left for the app.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::audit::Verdict;
 use modelcut_manifests::fleet::rules::{Allowance, FAILED_RUN, Rule, Rules, UNTESTED};
@@ -36,13 +36,14 @@ pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
     let failed = dossier.failures.iter().map(|(&(device, offer), error)| {
         denial(FAILED_RUN, offer, devices[device].by_name(), format!("it failed on {}: {error}", devices[device].name))
     });
-    let memory = Memory { dossier, devices };
+    let memory = Memory::new(dossier, devices);
     let mut limits =
         Vec::from_iter(untested.chain(failed).chain(rules.rules.iter().flat_map(|rule| by_rule(rule, &memory))));
     // Only the same rule can say the same again, and not even that of a peak which is no longer among the results.
     let restates =
         |rule: &Rule, limit: &Limit| rule.id == limit.rule && (rule.memory.is_none() || limit.why.contains(ESTIMATED));
-    let is_lost = |limit: &&Limit| !limits.contains(limit) && !rules.rules.iter().any(|rule| restates(rule, limit));
+    let stated = BTreeSet::from_iter(limits.iter().filter(|_| !dossier.model.earlier_limits.is_empty()));
+    let is_lost = |limit: &&Limit| !stated.contains(limit) && !rules.rules.iter().any(|rule| restates(rule, limit));
     let kept = Vec::from_iter(dossier.model.earlier_limits.iter().filter(is_lost).cloned());
     limits.extend(kept);
     limits
@@ -98,9 +99,24 @@ fn settle(rule: &Rule, facts: &Facts) -> Option<(When, String)> {
 struct Memory<'a> {
     dossier: &'a Dossier,
     devices: &'a [Device],
+    /// Each offer's highest peak with its device: under each GPU family, and under `None` of all.
+    highest: BTreeMap<(usize, Option<&'a String>), (f64, usize)>,
 }
 
-impl Memory<'_> {
+impl<'a> Memory<'a> {
+    fn new(dossier: &'a Dossier, devices: &'a [Device]) -> Self {
+        let mut highest = BTreeMap::new();
+        for (&(offer, device), &peak) in &dossier.peaks {
+            for family in [None, devices[device].family()] {
+                let known = highest.entry((offer, family)).or_insert((peak, device));
+                if peak >= known.0 {
+                    *known = (peak, device);
+                }
+            }
+        }
+        Self { dossier, devices, highest }
+    }
+
     /// Where the variant does not fit, each with the figures.
     fn shortages(&self, offer: usize, allowance: Allowance) -> Vec<(When, String)> {
         let offers = &self.dossier.model.offers;
@@ -136,17 +152,15 @@ impl Memory<'_> {
 
     /// A CPU variant's highest peak serves every device. A GPU's serves `device`, and failing that, its vendor's others.
     fn peak(&self, offer: usize, device: Option<usize>) -> Option<(f64, String)> {
-        let highest = |serves: &dyn Fn(usize) -> bool| {
-            let peaks = self.dossier.peaks.range((offer, 0)..(offer + 1, 0)).filter(|(key, _)| serves(key.1));
-            let (&(_, other), &peak) = peaks.max_by(|a, b| a.1.total_cmp(b.1))?;
-            Some((peak, format!("measured on {}", self.devices[other].name)))
-        };
-        let family = |device: usize| self.devices[device].family();
-        let measured = match device {
-            None => highest(&|_| true),
-            Some(device) => highest(&|other| other == device)
-                .or_else(|| highest(&|other| family(device).is_some() && family(other) == family(device))),
-        };
+        let highest = |family| self.highest.get(&(offer, family)).copied();
+        let measured = device.map_or_else(
+            || highest(None),
+            |device| {
+                let own = self.dossier.peaks.get(&(offer, device)).map(|&peak| (peak, device));
+                own.or_else(|| highest(Some(self.devices[device].family()?)))
+            },
+        );
+        let measured = measured.map(|(peak, device)| (peak, format!("measured on {}", self.devices[device].name)));
         measured.or_else(|| Some((self.dossier.model.offers[offer].estimate_mb?, ESTIMATED.to_owned())))
     }
 }

@@ -6,19 +6,23 @@ use modelcut_manifests::fleet::results::Measurement;
 use modelcut_manifests::fleet::table::{File, Limit, Variant};
 use modelcut_manifests::fleet::task::Task;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
-use modelcut_manifests::release::{FileRecord, ModelRecord, Standing, VariantRecord};
-use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
+use modelcut_manifests::smoke::{Outcome, Quality};
 
 /// What an app holds before it loads a model, going by the baselines of react-native-executorch's benchmark.
 const APP_MB: f64 = 300.0;
 /// A runtime repacks weights as it reads them, and holds some of them twice meanwhile.
 const REPACKING: f64 = 1.5;
+/// Within these of the original, a variant's outputs are as good as any other's. Most 8-bit files are, and few of 4 bits.
+const FAITHFUL_COSINE: f64 = 0.995;
+const FAITHFUL_KL: f64 = 0.03;
 
 pub struct Model {
     pub(crate) name: String,
+    pub(crate) embedding_space: Option<EmbeddingSpace>,
     pub(crate) task: Option<&'static Task>,
     pub(crate) files: Vec<File>,
-    /// In the manifest's order, which is the order of preference where nothing is measured.
+    /// In the manifest's order.
     pub(crate) offers: Vec<Offer>,
     pub(crate) earlier_limits: Vec<Limit>,
 }
@@ -36,6 +40,8 @@ pub(crate) struct Offer {
     pub estimate_mb: Option<f64>,
     /// Why its release did not prove it.
     pub untested: Option<String>,
+    /// Whether its outputs are all but the original's, if that was measured.
+    pub is_faithful: Option<bool>,
 }
 
 /// What only a variant's file can tell.
@@ -56,6 +62,7 @@ impl Model {
             record.variants.iter().zip(traits).flat_map(|(variant, traits)| Offer::released(variant, traits, files));
         Self {
             name: record.name.clone(),
+            embedding_space: record.embedding_space.clone(),
             task: record.variants.first().and_then(|variant| Task::of(&variant.export.interface)),
             files: files.iter().filter(|(path, _)| record.needs(path)).map(listed).collect(),
             offers: offers.collect(),
@@ -93,6 +100,7 @@ impl Model {
                 projector: None,
                 estimate_mb: highest(|row| row.bytes).map(|bytes| estimate(bytes, 0.0)),
                 untested: None,
+                is_faithful: None,
             };
             Some((highest(|row| row.peak_mb).or(offer.estimate_mb).map_or(u64::MAX, |size| size as u64), offer))
         };
@@ -100,6 +108,7 @@ impl Model {
         offers.sort_by_key(|(size, offer)| (offer.engine.is_gpu, *size, offer.bits()));
         Self {
             name,
+            embedding_space: None,
             task: rows.iter().find_map(|row| Task::named(row.task.as_ref()?)),
             files: Vec::new(),
             offers: offers.into_iter().map(|(_, offer)| offer).collect(),
@@ -140,6 +149,7 @@ impl Offer {
             projector: projector.clone(),
             estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),
             untested: untested(variant, engine),
+            is_faithful: variant.smoke.as_ref().and_then(|smoke| is_faithful(smoke.quality?)),
         };
         Engine::of(variant.backend).map(offer).collect()
     }
@@ -162,6 +172,15 @@ impl Offer {
     /// Whether a device that nobody has measured may get it.
     pub fn is_fallback(&self) -> bool {
         !self.engine.is_gpu && self.untested.is_none()
+    }
+
+    /// Lower for the better one, going by its file alone: the smallest of the faithful, and else the widest weights.
+    pub fn promise(&self) -> (u8, u64, i32) {
+        match (self.is_faithful, &self.file) {
+            (Some(true), Some(file)) => (0, file.bytes, 0),
+            (Some(false), _) => (2, 0, -self.bits()),
+            _ => (1, 0, 0),
+        }
     }
 
     /// Lower for the one that is less likely to go wrong: the CPU before a GPU, and then the wider weights.
@@ -189,6 +208,14 @@ fn untested(variant: &VariantRecord, engine: Engine) -> Option<String> {
         Some("its output through Vulkan was not compared with the CPU's".to_owned())
     } else {
         None
+    }
+}
+
+fn is_faithful(quality: Quality) -> Option<bool> {
+    match quality {
+        Quality::Cosine { mean, .. } => Some(mean >= FAITHFUL_COSINE),
+        Quality::Divergence { kl, .. } => Some(kl <= FAITHFUL_KL),
+        Quality::Answers { .. } => None,
     }
 }
 

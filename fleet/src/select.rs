@@ -2,14 +2,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::fleet::table::{Limit, Model, Variant};
+use modelcut_manifests::fleet::table::{Choice, Inference, Limit, Model, Variant};
 use modelcut_manifests::fleet::{Facts, Table, Truth};
+use modelcut_manifests::release::EmbeddingSpace;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Selection<'a> {
     pub model: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub embedding_space: Option<&'a EmbeddingSpace>,
     /// `None` if no variant is safe.
     pub variant: Option<&'a Variant>,
     pub why: Option<&'a str>,
@@ -30,18 +33,32 @@ pub struct Applied<'a> {
 }
 
 pub fn select<'a>(table: &Table, model: &'a Model, given: &Facts) -> Selection<'a> {
+    among(model, &model.limits, &model.choices, complete(&table.inferences, given))
+}
+
+pub(crate) fn complete<'a>(inferences: impl IntoIterator<Item = &'a Inference>, given: &Facts) -> Facts {
     let mut facts = given.clone();
-    for inference in &table.inferences {
+    for inference in inferences {
         if inference.when.judge(&facts) == Truth::Yes {
             facts = inference.then.clone().into_iter().chain(facts).collect();
         }
     }
+    facts
+}
+
+/// Takes those of the model's rows that may concern the device, and its facts once they are complete.
+pub(crate) fn among<'a>(
+    model: &'a Model,
+    limits: impl IntoIterator<Item = &'a Limit>,
+    choices: impl IntoIterator<Item = &'a Choice>,
+    facts: Facts,
+) -> Selection<'a> {
     let applied = |limit: &'a Limit| match limit.when.judge(&facts) {
         Truth::Yes => Some(Applied { limit, unknown: Vec::new() }),
         Truth::Unknown(unknown) => Some(Applied { limit, unknown }),
         Truth::No => None,
     };
-    let limits: Vec<Applied> = model.limits.iter().filter_map(applied).collect();
+    let limits: Vec<Applied> = limits.into_iter().filter_map(applied).collect();
     let effects = |id: &'a String| {
         limits
             .iter()
@@ -50,7 +67,7 @@ pub fn select<'a>(table: &Table, model: &'a Model, given: &Facts) -> Selection<'
             .map(|limit| &limit.effect)
     };
 
-    let mut holding = model.choices.iter().filter(|choice| choice.when.judge(&facts) == Truth::Yes);
+    let mut holding = choices.into_iter().filter(|choice| choice.when.judge(&facts) == Truth::Yes);
     let choice = holding.find(|choice| effects(&choice.variant).all(|effect| !effect.deny));
     let (mut on_cpu, mut caps) = (BTreeSet::new(), BTreeMap::new());
     for effect in choice.into_iter().flat_map(|choice| effects(&choice.variant)) {
@@ -61,5 +78,14 @@ pub fn select<'a>(table: &Table, model: &'a Model, given: &Facts) -> Selection<'
     }
     let (variant, why) =
         (choice.and_then(|choice| model.variant(&choice.variant)), choice.map(|choice| choice.why.as_str()));
-    Selection { model: &model.name, variant, why, on_cpu, caps, limits, facts }
+    Selection {
+        model: &model.name,
+        embedding_space: model.embedding_space.as_ref(),
+        variant,
+        why,
+        on_cpu,
+        caps,
+        limits,
+        facts,
+    }
 }

@@ -40,6 +40,8 @@ export interface Selection {
   projector: Download | null;
   /** What the model needs beside its own file, by name, such as "tokenizer.json". */
   files: { [name: string]: Download | undefined };
+  /** Of an embedder. Store it beside an index, and rebuild the index when it changes. */
+  embeddingSpace: string | null;
   /** Parts that must run on the CPU. */
   onCpu: string[];
   /** The most that each setting may be; 0 switches it off. */
@@ -68,6 +70,7 @@ export function select(name: ModelName, device: Device = {}): Selection | null {
     model: download(variant.file),
     projector: variant.projector ? download(variant.projector) : null,
     files: Object.fromEntries(model.files.map((file) => [file.path.slice(file.path.indexOf("/") + 1), download(file)])),
+    embeddingSpace: model.embedding_space ?? null,
     onCpu: Array.from(onCpu).sort(),
     caps: Object.fromEntries(caps),
     why: choice.why,
@@ -115,8 +118,12 @@ function passes({ is, not, contains, from, below }: Test, value: string): boolea
   return !(from && isBelow(value, from)) && (!below || isBelow(value, below));
 }
 
+/** White space, dashes, `_`, accents and invisible characters. */
+const IGNORED =
+  /[\0- _\x7f-\xa0\xad\u0300-\u036f\u058a\u061c\u115f\u1160\u1680\u17b4\u17b5\u180b-\u180f\u2000-\u2015\u2028-\u202f\u2043\u205f-\u206f\u2212\u2800\u2e3a\u2e3b\ufe00-\ufe0f\ufeff\ufff0-\ufffd-]|\ud82f[\udca0-\udca3]|\ud834[\udd73-\udd7a]|[\udb40-\udb43][\udc00-\udfff]/g;
+
 function fold(name: string): string {
-  return name.replace(/[ \t\r\n_-]/g, "").toLowerCase();
+  return name.normalize("NFKD").replace(IGNORED, "").toUpperCase().toLowerCase();
 }
 
 function isBelow(value: string, bound: string): boolean {
@@ -168,6 +175,7 @@ interface Variant {
 
 interface Model {
   name: ModelName;
+  embedding_space?: string;
   files: BundleFile[];
   variants: Variant[];
   choices: { when: When; variant: VariantId; why: string }[];

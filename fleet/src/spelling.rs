@@ -8,8 +8,8 @@ use modelcut_manifests::fleet::{Engine, fold};
 
 /// Among shorter names, one letter is most of the difference that there can be.
 const SHORTEST_NAME: usize = 4;
-/// Every pair is compared, and no file that a person types has more names, or longer ones.
-const MOST_NAMES: usize = 1000;
+/// A name is compared with so many commoner ones that have its digits. No file that a person types has more, or longer.
+const MOST_NAMES: usize = 500;
 const LONGEST_NAME: usize = 100;
 
 type Name = fn(&Measurement) -> &str;
@@ -41,21 +41,30 @@ fn misspelt(kind: &str, rows: &[Measurement], name: Name, other: Name) -> Vec<St
         }
     }
     groups.retain(|name, _| (SHORTEST_NAME..=LONGEST_NAME).contains(&name.len()));
-    let mut groups = Vec::from_iter(groups.iter().take(MOST_NAMES));
+    let mut groups = Vec::from_iter(groups);
     // The commoner spelling is taken for the right one.
     groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.rows));
-    let doubt = |(place, (written, rare)): (usize, &(&String, &Group))| {
+    // Other digits mean another size or generation.
+    let mut by_digits: BTreeMap<String, Vec<&(String, Group)>> = BTreeMap::new();
+    let mut doubts = Vec::new();
+    for named @ (written, rare) in &groups {
+        let commoner = by_digits.entry(written.chars().filter(char::is_ascii_digit).collect()).or_default();
         let is_meant =
-            |(meant, usual): &&(&String, &Group)| is_slip(written, meant) && rare.trials.is_disjoint(&usual.trials);
-        let (_, usual) = groups.iter().take(place).find(is_meant)?;
-        let (origin, written, meant) = (&rare.first.origin, name(rare.first), name(usual.first));
-        Some(format!("{origin}: `{written}` is taken as a {kind} of its own; did you mean `{meant}`?"))
-    };
-    groups.iter().enumerate().filter_map(doubt).collect()
+            |(meant, usual): &&&(String, Group)| is_slip(written, meant) && rare.trials.is_disjoint(&usual.trials);
+        if let Some((_, usual)) = commoner.iter().take(MOST_NAMES).find(is_meant) {
+            let (origin, written, meant) = (&rare.first.origin, name(rare.first), name(usual.first));
+            doubts.push(format!("{origin}: `{written}` is taken as a {kind} of its own; did you mean `{meant}`?"));
+        }
+        commoner.push(named);
+    }
+    doubts
 }
 
-/// One letter more, fewer, changed or moved by a place. Other digits mean another size or generation.
+/// One letter more, fewer, changed or moved by a place.
 fn is_slip(a: &str, b: &str) -> bool {
-    let digits = |name| str::chars(name).filter(char::is_ascii_digit);
-    a.len().abs_diff(b.len()) <= 1 && digits(a).eq(digits(b)) && strsim::osa_distance(a, b) == 1
+    let start = a.bytes().zip(b.bytes()).take_while(|(a, b)| a == b).count();
+    let end = a.bytes().rev().zip(b.bytes().rev()).take_while(|(a, b)| a == b).count();
+    // Two letters take at most 8 bytes, and this spares nearly every pair the full measure.
+    let reach = if a.is_ascii() && b.is_ascii() { 2 } else { 8 };
+    start + end + reach >= a.len().max(b.len()) && strsim::osa_distance(a, b) == 1
 }

@@ -2,7 +2,7 @@
 
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
-    python peer/benchmark [audit] [embedder] [decoder] [large] [gemma]
+    python peer/benchmark [audit] [defaults] [embedder] [decoder] [large] [gemma]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity]
 """
 
@@ -14,7 +14,7 @@ import exports
 import llama_cpp
 from report import Report
 
-SUITES = ["audit", "embedder", "decoder", "large", "gemma"]
+SUITES = ["audit", "defaults", "embedder", "decoder", "large", "gemma"]
 GGUF_SUITES = ["gguf", "perplexity"]
 
 
@@ -43,7 +43,7 @@ def main() -> None:
         getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
 
     # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
-    if suites := [suite for suite in suites if suite not in ["audit", *GGUF_SUITES]]:
+    if suites := [suite for suite in suites if suite not in ["audit", "defaults", *GGUF_SUITES]]:
         import runs
 
         passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import generated
+import phones
 from report import Report, figure
 
 EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
@@ -95,6 +96,13 @@ class Bench:
             by_hand = typical(["sh", "-c", BY_HAND, "sh", package, folder, *binaries])
         self.report.cost(f"Audit of {PACKAGE} (peer: tar, nm, strings), s", ours.seconds, by_hand.seconds, 8)
         self.report.row("The same, peak MB", figure(ours.megabytes), "", "", "")
+
+    def defaults(self) -> None:
+        results = self.work / "phones.csv"
+        rows = phones.write(results, 5000)
+        seconds = typical([self.modelcut, "defaults", results]).seconds
+        name = f"`defaults` on 5,000 devices ({rows:,} rows), s"
+        self.report.row(name, figure(seconds), "", "", self.report.judge("under 3", seconds < 3))
 
     def embedder(self) -> None:
         for precision in EMBEDDER_PRECISIONS:

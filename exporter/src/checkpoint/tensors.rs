@@ -24,6 +24,8 @@ use crate::math::{self, Matrix};
 /// The limit of the format's reference reader.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
+const FLOATS: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::BF16];
+
 const DAMAGED: &str = "the checkpoint is damaged; download or train it again";
 
 /// Every tensor of a checkpoint, by name, and a note of which ones were asked for.
@@ -55,6 +57,12 @@ impl Tensors {
         self.stored.keys().any(|name| name.starts_with(prefix))
     }
 
+    /// The name and shape of each tensor that can be taken.
+    pub fn of_floats(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        let floats = self.stored.values().filter(|tensor| FLOATS.contains(&tensor.dtype));
+        floats.map(|tensor| (&*tensor.name, &*tensor.shape))
+    }
+
     pub fn take(&self, name: &str, shape: &[usize]) -> Result<Stored> {
         let mismatch = "check that config.json belongs to these weights";
         let missing = || Error::new(&self.folder, format!("the checkpoint has no tensor `{name}`"), mismatch);
@@ -62,7 +70,7 @@ impl Tensors {
         if tensor.shape != shape {
             return Err(tensor.error(&format!("has shape {:?}, not {shape:?}", tensor.shape), mismatch));
         }
-        if !matches!(tensor.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
+        if !FLOATS.contains(&tensor.dtype) {
             return Err(tensor.error(&format!("is {}", tensor.dtype), "use a checkpoint in f32, f16 or bf16"));
         }
         self.taken.borrow_mut().insert(name.to_owned());

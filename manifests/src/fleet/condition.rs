@@ -55,7 +55,8 @@ pub mod fact {
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct When(pub BTreeMap<String, Test>);
 
-/// Every part that is given must pass. Text is compared in lower case, without white space, `-` and `_`.
+/// Every part that is given must pass. Text is compared in Unicode's form NFKD and in one letter case, without white
+/// space, dashes, `_`, accents and invisible characters.
 /// A fact is unknown if it is absent, empty or "unknown", or if it must be a number and is none.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

@@ -3,6 +3,7 @@
 pub mod bench;
 mod condition;
 mod engine;
+mod names;
 pub mod results;
 pub mod rules;
 pub mod table;
@@ -16,12 +17,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::condition::{Facts, Test, Truth, When, fact};
 pub use self::engine::Engine;
+pub use self::names::{fold, tidy};
 pub use self::table::Table;
-
-/// A name as it is compared: `Pixel 10`, `pixel-10` and `pixel10` are one.
-pub fn fold(name: &str) -> String {
-    name.replace([' ', '\t', '\r', '\n', '_', '-'], "").to_lowercase()
-}
 
 /// The largest ratio of two times that is still a tie.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Band, Facts, When, fact, fold};
 use crate::Digest;
 use crate::document::{Document, Problem};
+use crate::release::EmbeddingSpace;
 
 /// Raised by any change that would make an older app choose wrongly, such as a new kind of test.
 pub const VERSION: u32 = 1;
@@ -42,6 +43,9 @@ pub struct Inference {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Model {
     pub name: String,
+    /// Only for an embedder. Store it beside an index, and rebuild the index when it changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedding_space: Option<EmbeddingSpace>,
     /// What every variant needs beside its own file, such as the tokenizer.
     pub files: Vec<File>,
     pub variants: Vec<Variant>,
@@ -83,7 +87,7 @@ pub struct Choice {
 }
 
 /// It applies unless `when` is known to fail: an unknown fact counts as affected.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
     /// The id of its rule; or `untested`, or `failed-run`.
     pub rule: String,
@@ -96,7 +100,7 @@ pub struct Limit {
     pub source: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Effect {
     /// The variants must not be loaded.
@@ -135,7 +139,7 @@ impl Table {
     }
 
     pub fn to_json(&self) -> String {
-        format!("{:#}\n", serde_json::json!(self))
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
     }
 
     pub fn schema() -> String {

@@ -12,6 +12,7 @@ use crate::receipt::Receipt;
 use crate::recipe::Role;
 use crate::runtime::RuntimeRecord;
 use crate::smoke::SmokeResult;
+pub use crate::terms::space::EmbeddingSpace;
 use crate::{Backend, Digest, Precision};
 
 /// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
@@ -81,6 +82,9 @@ pub struct ModelRecord {
     /// As the manifest or else the checkpoint's card declares it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub license: Option<String>,
+    /// Only for an embedder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub embedding_space: Option<EmbeddingSpace>,
     pub variants: Vec<VariantRecord>,
 }
 

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::Digest;
+use crate::release::EmbeddingSpace;
+
 /// In the model's folder: the tensors that its cases name.
 pub const STORED_TENSORS: &str = "smoke.safetensors";
 
@@ -60,6 +63,19 @@ pub struct Array {
 }
 
 impl BroughtCases {
+    /// There is no checkpoint to go by, so the first embedding stands for the space, and more may follow it.
+    pub fn embedding_space(&self) -> Option<EmbeddingSpace> {
+        let (text, values) = self.embeddings().next()?;
+        Some(Digest::of(serde_json::json!([text, values]).to_string()).into())
+    }
+
+    pub fn embeddings(&self) -> impl Iterator<Item = (&str, &[f64])> {
+        self.cases.iter().filter_map(|case| match &case.exchange {
+            Exchange::Embedding { text, embedding } => Some((&**text, &*embedding.values)),
+            _ => None,
+        })
+    }
+
     /// Whether any case is judged by its cosine, as opposed to its words.
     pub fn has_numbers(&self) -> bool {
         self.cases.iter().any(|case| !matches!(case.exchange, Exchange::Reply { .. }))

@@ -50,6 +50,10 @@ impl Interface {
         }
     }
 
+    pub fn is_embedder(&self) -> bool {
+        matches!(self, Self::TextEmbedding { .. } | Self::ImageEmbedding { .. })
+    }
+
     pub fn prefill_chunk(&self) -> Option<usize> {
         match *self {
             Self::TextGeneration { prefill_chunk, .. } | Self::VisionLanguage { prefill_chunk, .. } => {

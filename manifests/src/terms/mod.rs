@@ -5,4 +5,5 @@ pub mod export;
 pub mod gpu;
 mod interface;
 pub(crate) mod location;
+pub mod space;
 pub(crate) mod variant;

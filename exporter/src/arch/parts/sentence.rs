@@ -1,6 +1,6 @@
 //! What sentence-transformers puts after an encoder: pooling, dense layers and normalisation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use modelcut_manifests::export::WeightRole;
 use serde::Deserialize;
@@ -49,6 +49,17 @@ impl Module {
 }
 
 impl SentenceHead {
+    /// What it does, in order: each pooling mode by its name, and each dense layer as `dense` describes its folder.
+    pub fn outline(&self, dense: impl Fn(&Path) -> Result<Json>) -> Result<Vec<Json>> {
+        let name = |&mode| Ok(json!(POOLING_MODES.iter().find(|known| known.2 == Some(mode)).map(|known| known.0)));
+        let step = |step: &Step| match step {
+            Step::Dense { folder, .. } => dense(folder),
+            Step::Normalize => Ok(json!("normalize")),
+        };
+        let casing = self.encoder.or("do_lower_case", false)?.then(|| Ok(json!("lower case")));
+        casing.into_iter().chain(self.pooling.iter().map(name)).chain(self.steps.iter().map(step)).collect()
+    }
+
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         // Early versions of the library named this file after the model's family.
         let names = ["bert", "roberta", "distilbert", "camembert", "xlm-roberta"]

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
 use crate::document::{Document, Problem};
-use crate::fleet::{Engine, fact};
+use crate::fleet::{Engine, fact, fold, tidy};
 
 /// The newest schema that was read to write this. The number rises when a field changes its meaning.
 const NEWEST_SCHEMA: f64 = 3.0;
@@ -121,7 +121,7 @@ impl Header {
                 let cause = format!("has schemaVersion {version}, and this build reads up to {NEWEST_SCHEMA}");
                 Err(Problem::new(origin, &cause, "upgrade modelcut, or save the results as CSV"))
             }
-            _ if header.device.model.trim().is_empty() => {
+            _ if fold(&header.device.model).is_empty() => {
                 Err(Problem::new(origin, "the device has no `model`", AS_WRITTEN))
             }
             _ => Ok(header),
@@ -131,8 +131,8 @@ impl Header {
     fn add(&self, record: Value, origin: String, results: &mut Results) -> Result<(), Problem> {
         let case: Case = serde_json::from_value(record).map_err(|error| Problem::new(&origin, error, AS_WRITTEN))?;
         let outcome = self.outcome(&case).map_err(|cause| Problem::new(&origin, &cause, AS_WRITTEN))?;
-        let (task, name) =
-            case.id.trim().split_once('/').map_or((None, case.id.trim()), |(task, name)| (Some(task), name));
+        let id = tidy(&case.id);
+        let (task, name) = id.split_once('/').map_or((None, &*id), |(task, name)| (Some(task), name));
         let Some((model, engine, precision)) = split(name) else {
             results.unread.push(SetAside { origin, subject: case.id, why: "its id names no known backend".to_owned() });
             return Ok(());

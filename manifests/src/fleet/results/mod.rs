@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Engine, Facts};
+use super::{Engine, Facts, tidy};
 use crate::Digest;
 use crate::document::{Document, Problem};
 
@@ -95,7 +95,7 @@ impl Results {
             let cause = format!("holds no measurement{}", example.unwrap_or_default());
             return Err(document.refusal(&cause, "check that the benchmark ran, and wrote this file"));
         }
-        self.measurements.extend(found.measurements);
+        self.measurements.extend(found.measurements.into_iter().map(Measurement::tidied));
         self.unread.extend(found.unread);
         self.notes.extend(found.notes);
         Ok(())
@@ -103,6 +103,16 @@ impl Results {
 }
 
 impl Measurement {
+    fn tidied(mut self) -> Self {
+        let names = [&mut self.model, &mut self.precision, &mut self.device].into_iter().chain(&mut self.architecture);
+        for name in names.chain(self.facts.values_mut()).chain(self.conditions.values_mut()) {
+            if !name.is_ascii() {
+                *name = tidy(name);
+            }
+        }
+        self
+    }
+
     pub fn set_aside(&self, why: impl Into<String>) -> SetAside {
         let Self { origin, model, engine, precision, device, .. } = self;
         SetAside {

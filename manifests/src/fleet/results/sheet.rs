@@ -6,7 +6,7 @@ use super::columns::{Columns, NUMBERS, REQUIRED, key, named};
 use super::numbers::Notation;
 use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
 use crate::document::{Document, Problem, near_misses, suggest};
-use crate::fleet::{Engine, fact};
+use crate::fleet::{Engine, fact, fold};
 
 const FAILURES: [&str; 7] = ["error", "failed", "fail", "crashed", "crash", "timeout", "oom"];
 const SUCCESSES: [&str; 4] = ["ok", "pass", "passed", "success"];
@@ -169,6 +169,7 @@ impl Row<'_> {
 
     fn required(&self, name: &str) -> Result<String, Problem> {
         self.word(name)
+            .filter(|word| !fold(word).is_empty())
             .ok_or_else(|| Problem::new(&self.origin, format!("`{name}` is empty"), "fill it in, or remove the row"))
     }
 

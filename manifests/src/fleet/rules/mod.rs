@@ -2,7 +2,7 @@
 
 mod written;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 
@@ -31,6 +31,8 @@ pub struct Rules {
     pub rules: Vec<Rule>,
     pub devices: Vec<KnownDevice>,
     pub gpu_families: Vec<GpuFamily>,
+    /// The place among `devices` of the first with each folded name.
+    places: BTreeMap<String, usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -85,12 +87,17 @@ impl Rules {
             all.gpu_families.splice(..0, file.gpu_families());
             files.push((document, file, is_built_in));
         }
+        for (place, device) in all.devices.iter().enumerate().rev() {
+            all.places.extend(device.names.iter().map(|name| (fold(name), place)));
+        }
         let mut ids = BTreeSet::from([UNTESTED, FAILED_RUN].map(String::from));
         for (document, file, is_built_in) in files {
             for entry in file.rules {
                 let reader = written::Reader { document, ledger, so_far: &all, is_built_in };
                 let (rule, replaced) = reader.rule(entry, &mut ids)?;
-                all.rules.retain(|rule| Some(&rule.id) != replaced.as_ref());
+                if let Some(replaced) = replaced {
+                    all.rules.retain(|rule| rule.id != replaced);
+                }
                 all.rules.push(rule);
             }
         }
@@ -98,8 +105,7 @@ impl Rules {
     }
 
     pub fn device(&self, name: &str) -> Option<&KnownDevice> {
-        let name = fold(name);
-        self.devices.iter().find(|device| device.names.iter().any(|known| fold(known) == name))
+        self.devices.get(*self.places.get(&fold(name))?)
     }
 
     pub fn family_of(&self, gpu: &str) -> Option<&str> {

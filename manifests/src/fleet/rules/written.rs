@@ -11,7 +11,7 @@ use crate::document::{CORRECT_IT, Document, Problem, suggest};
 use crate::fleet::condition::numeral;
 use crate::fleet::table::Effect;
 use crate::fleet::task::{INPUTS, TASKS};
-use crate::fleet::{Engine, Test, When, fact, fold};
+use crate::fleet::{Engine, Test, When, fact, fold, tidy};
 use crate::ledger::{self, Ledger};
 
 const VERSION: u32 = 1;
@@ -63,7 +63,12 @@ impl File {
     }
 
     pub fn devices(&self) -> impl Iterator<Item = KnownDevice> {
-        self.devices.iter().map(|device| device.get_ref().clone())
+        let tidied = |KnownDevice { names, gpu, memory_mb }: &KnownDevice| KnownDevice {
+            names: names.iter().map(|name| tidy(name)).collect(),
+            gpu: gpu.as_deref().map(tidy),
+            memory_mb: *memory_mb,
+        };
+        self.devices.iter().map(Spanned::get_ref).map(tidied)
     }
 
     pub fn gpu_families(&self) -> impl Iterator<Item = GpuFamily> {
@@ -201,7 +206,7 @@ fn words(value: &Value) -> Result<Vec<String>, Complaint> {
 
 fn word(value: &Value) -> Result<String, Complaint> {
     match value {
-        Value::String(text) if !fold(text).is_empty() => Ok(text.trim().to_owned()),
+        Value::String(text) if !fold(text).is_empty() => Ok(tidy(text)),
         Value::Integer(number) => Ok(number.to_string()),
         // As a number, version 0.10 would be 0.1.
         _ => Err((format!("{value} is neither a word nor a whole number"), "put a version in quotes".to_owned())),

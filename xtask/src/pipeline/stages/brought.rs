@@ -26,8 +26,13 @@ pub fn variants(run: &mut Run) -> Result<()> {
             files.insert(name.clone(), run.draft.copy(&format!("{}/{name}", model.name), path)?);
         }
         let source = SourceRecord { origin: Origin::Brought, files };
-        let mut record =
-            ModelRecord { name: model.name.clone(), source, license: model.license.clone(), variants: Vec::new() };
+        let mut record = ModelRecord {
+            name: model.name.clone(),
+            source,
+            license: model.license.clone(),
+            embedding_space: brought.cases.embedding_space(),
+            variants: Vec::new(),
+        };
         let cases = cases(brought);
         run.draft.write(&record.file(SMOKE_CASES), serde_json::to_vec(&cases)?)?;
         for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.brought.as_ref()?))) {

@@ -38,8 +38,10 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         let mut next = || outputs.next().context("a step gave no result");
         let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
         let license = license(run, model, input);
-        let record = ModelRecord { name: model.name.clone(), source: input.source.clone(), license, variants };
         let (checkpoint, interface) = (&input.checkpoint.dir, input.interfaces.first().context("there is no variant")?);
+        let (source, embedding_space) =
+            (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
+        let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
         let assumed =
             record.variants.first().and_then(|it| summary::assumed_pooling(&model.name, checkpoint, &it.export));
         assumed.inspect(|note| run.terminal.note(note));

@@ -1,0 +1,57 @@
+//! The order of a model's CPU variants on a device that nobody has measured.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+
+use modelcut_manifests::fleet::Band;
+
+use crate::contest::{Contest, favour};
+use crate::evidence::Dossier;
+use crate::offer::Offer;
+
+/// The best first, each with its reason. What the measured devices show comes before what the files do.
+pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
+    let offers = &dossier.model.offers;
+    let mut rest = Vec::from_iter((0..offers.len()).filter(|&offer| offers[offer].is_fallback()));
+    rest.sort_by_key(|&offer| offers[offer].promise());
+
+    let mut wins = BTreeMap::new();
+    for (&a, &b) in rest.iter().flat_map(|a| rest.iter().map(move |b| (a, b))) {
+        let prefers_a = |contests: &&Vec<Contest>| contests.iter().map(|it| vote(it, a, b, band)).sum::<i32>() > 0;
+        wins.insert((a, b), dossier.contests.values().filter(prefers_a).count());
+    }
+    let beats = |a: usize, b: usize| wins[&(a, b)] > wins[&(b, a)];
+    let has_failed = |offer: usize| dossier.failures.keys().any(|key| key.1 == offer);
+
+    let mut order = Vec::new();
+    while let Some(&best) =
+        rest.iter().min_by_key(|&&a| (has_failed(a), rest.iter().filter(|&&b| !has_failed(b) && beats(b, a)).count()))
+    {
+        let (first, offer) = (rest[0], &offers[best]);
+        rest.retain(|&other| other != best);
+        let reason = match rest.iter().find(|&&rival| beats(best, rival)) {
+            _ if has_failed(first) && !has_failed(best) => {
+                format!("it failed on no measured device, and {} did", offers[first].id())
+            }
+            Some(&rival) => {
+                let (won, lost) = (wins[&(best, rival)], wins[&(rival, best)]);
+                format!("it beat {} on {won} of the {} devices that told them apart", offers[rival].id(), won + lost)
+            }
+            None if offer.is_faithful == Some(true) && !rest.is_empty() => {
+                "it is the smallest CPU variant left whose outputs are all but the original's".to_owned()
+            }
+            None => "it is the first CPU variant that no limit denies".to_owned(),
+        };
+        order.push((offer, reason));
+    }
+    order
+}
+
+fn vote(contest: &Contest, a: usize, b: usize, band: Band) -> i32 {
+    let entry = |offer| contest.entries.iter().find(|entry| entry.offer == offer);
+    match entry(a).zip(entry(b)).map(|(a, b)| favour(a, b, band)) {
+        Some(Ordering::Less) => 1,
+        Some(Ordering::Greater) => -1,
+        _ => 0,
+    }
+}
