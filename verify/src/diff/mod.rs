@@ -16,4 +16,15 @@ impl<T> Change<T> {
     pub fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
         Change { old: change(&self.old), new: change(&self.new) }
     }
+
+    pub fn try_map<'a, U, E>(&'a self, change: impl Fn(&'a T) -> Result<U, E>) -> Result<Change<U>, E> {
+        Ok(Change { old: change(&self.old)?, new: change(&self.new)? })
+    }
+
+    pub fn is_same(&self) -> bool
+    where
+        T: PartialEq,
+    {
+        self.old == self.new
+    }
 }

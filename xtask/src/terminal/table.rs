@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use modelcut_verify::report::code;
+
 pub struct Table<const COLUMNS: usize> {
     rows: Vec<[String; COLUMNS]>,
     right: Vec<usize>,
@@ -19,6 +21,20 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 
     pub fn row(&mut self, cells: [String; COLUMNS]) {
         self.rows.push(cells.map(|cell| super::inert(&cell).replace(['\n', '\t'], " ")));
+    }
+
+    /// Empty without rows. A cell that could hold markup, a link or a mention is set as code.
+    pub fn markdown(&self) -> String {
+        let Some((headings, rows @ [_, ..])) = self.rows.split_first() else { return String::new() };
+        let cell = |text: &String| {
+            let text = text.replace(" -> ", " → ");
+            let is_plain =
+                text.chars().all(|c| c.is_alphanumeric() || " .,%()+-/→".contains(c)) && !text.contains("www.");
+            if is_plain { text } else { code(&text).replace('|', "\\|") }
+        };
+        let line = |row: &[String; COLUMNS]| format!("| {} |\n", row.each_ref().map(cell).join(" | "));
+        let rule = (0..COLUMNS).map(|column| if self.right.contains(&column) { "--:|" } else { "---|" });
+        format!("{}|{}\n{}", line(headings), String::from_iter(rule), String::from_iter(rows.iter().map(line)))
     }
 }
 

@@ -86,5 +86,7 @@ fn diff_shows_gains_and_losses_and_admits_what_it_could_not_read() {
         json(&files, "diff old new", 0)["checks"]["llama.cpp-30106"],
         json!({ "old": "not-applicable", "new": "present" })
     );
+    let row = "| executorch-22147 | the whole target | present | not-applicable |";
+    assert!(modelcut(&files, "diff old new --format markdown", 0).contains(row));
     assert!(modelcut(&files, "diff old cut --format markdown", 3).contains("- `new: libb.so: it is empty`"));
 }

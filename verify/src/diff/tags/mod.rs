@@ -1,14 +1,20 @@
 //! What changed between two tags, and which of the changes are regressions.
 
+mod defaults;
+mod fixes;
 mod interface;
+mod space;
 mod speed;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::mem::discriminant;
 
-use modelcut_manifests::audit::Verdict;
+use modelcut_artifacts::bundle::Bundle;
+use modelcut_artifacts::gguf::projector_path;
+use modelcut_artifacts::{Error, settings};
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::fleet::{Band, table};
-use modelcut_manifests::release::{Release, Standing, VariantRecord};
+use modelcut_manifests::release::{FileRecord, ModelRecord, Release, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Cost, Quality};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -77,9 +83,40 @@ pub fn error_of(quality: Quality) -> f64 {
     }
 }
 
+/// A variant, with the files that an app downloads for it.
+struct Download<'a> {
+    name: String,
+    variant: &'a VariantRecord,
+    projector: Option<FileRecord>,
+    /// Of the tokenizer and the like.
+    shared_bytes: u64,
+}
+
+impl<'a> Download<'a> {
+    fn all(release: &'a Release) -> Vec<Self> {
+        let of_model = |model: &'a ModelRecord| {
+            let shared_bytes = release.files.iter().filter(|(path, _)| model.needs(path)).map(|(_, it)| it.bytes).sum();
+            model.variants.iter().map(move |variant| {
+                let projector = release.files.get(&*projector_path(variant.file.as_ref()).to_string_lossy()).copied();
+                Self { name: model.label(variant), variant, projector, shared_bytes }
+            })
+        };
+        release.models.iter().flat_map(of_model).collect()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.variant.bytes + self.projector.map_or(0, |file| file.bytes)
+    }
+}
+
 impl TagDiff {
     /// `benches` must have passed [`check_benches`].
-    pub fn between(releases: &Change<&Release>, benches: Option<&Change<Bench>>, tolerances: Tolerances) -> Self {
+    pub fn between(
+        bundles: &Change<&Bundle>,
+        benches: Option<&Change<Bench>>,
+        tolerances: Tolerances,
+    ) -> Result<Self, Error> {
+        let releases = &bundles.map(|bundle| bundle.release());
         let Change { old, new } = *releases;
         let mut diff = Self {
             tags: Change { old: old.tag.clone(), new: new.tag.clone() },
@@ -89,59 +126,75 @@ impl TagDiff {
             regressions: Vec::new(),
             unproved: Vec::new(),
         };
-        let (before, after) = (named_variants(old), named_variants(new));
-        let added = after.iter().filter(|(name, _)| before.iter().all(|(other, _)| other != name));
-        for (name, _) in before.iter().chain(added) {
-            let find = |all: &[(String, _)]| all.iter().find(|(other, _)| other == name).map(|(_, variant)| *variant);
-            diff.variant(name, Change { old: find(&before), new: find(&after) }, tolerances);
+        let downloads = releases.map(|release| Download::all(release));
+        let added = downloads.new.iter().filter(|new| downloads.old.iter().all(|old| old.name != new.name));
+        for Download { name, .. } in downloads.old.iter().chain(added) {
+            diff.variant(name, downloads.map(|side| side.iter().find(|it| it.name == *name)), tolerances);
+        }
+        for model in &new.models {
+            if let Some(earlier) = old.models.iter().find(|earlier| earlier.name == model.name) {
+                diff.space(&Change { old: (bundles.old, earlier), new: (bundles.new, model) })?;
+            }
         }
         diff.speed(releases, benches, tolerances.slowdown);
         diff.surroundings(old, new);
-        diff
+        diff.defaults(bundles)?;
+        diff.fixes(releases);
+        Ok(diff)
     }
 
     fn regress(&mut self, aspect: Aspect, detail: String) {
         self.regressions.push(Finding { aspect, detail });
     }
 
-    fn variant(&mut self, name: &str, sides: Change<Option<&VariantRecord>>, tolerances: Tolerances) {
-        let quality = sides.map(|side| side.and_then(|variant| variant.smoke.as_ref()?.quality));
+    fn doubt(&mut self, aspect: Aspect, detail: String) {
+        self.unproved.push(Finding { aspect, detail });
+    }
+
+    fn variant(&mut self, name: &str, sides: Change<Option<&Download>>, tolerances: Tolerances) {
+        let smoke = sides.map(|side| side.and_then(|it| it.variant.smoke.as_ref()));
+        let same_bytes = sides.map(|side| side.map(|it| (it.variant.sha256, it.projector))).is_same();
+        let quality = smoke.map(|smoke| smoke.and_then(|smoke| smoke.quality));
         match sides {
             Change { old: Some(old), new: Some(new) } => {
-                let growth = new.bytes as f64 / old.bytes as f64 - 1.0;
-                if growth > tolerances.growth {
-                    self.regress(Aspect::Size, format!("{name} grew by {:.1}%", 100.0 * growth));
-                }
+                self.size(name, &Change { old, new }, tolerances.growth);
                 match (quality.old, quality.new) {
-                    (Some(was), Some(is))
-                        if error_of(is) > error_of(was) * (1.0 + tolerances.error_growth) + NEGLIGIBLE_ERROR =>
-                    {
+                    (Some(was), Some(is)) if has_worsened(was, is, tolerances.error_growth) => {
                         self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
                     }
-                    _ if old.standing() == Standing::Passed && new.standing() != Standing::Passed => {
+                    _ if old.variant.standing() == Standing::Passed && new.variant.standing() != Standing::Passed => {
                         self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
                     }
-                    (None, _) | (_, None) if old.sha256 != new.sha256 => {
-                        let detail = format!("{name} has other bytes, and was not measured in both tags");
-                        self.unproved.push(Finding { aspect: Aspect::Quality, detail });
+                    (Some(was), Some(is)) if discriminant(&was) == discriminant(&is) => {}
+                    _ if !same_bytes => {
+                        self.doubt(
+                            Aspect::Quality,
+                            format!("{name} has other bytes, and was not measured alike in both tags"),
+                        );
                     }
                     _ => {}
                 }
-                self.interface(name, &old.export.interface, &new.export.interface);
+                self.interface(name, &old.variant.export.interface, &new.variant.export.interface);
             }
             Change { new: None, .. } => self.regress(Aspect::Interface, format!("{name} is gone")),
             Change { old: None, .. } => self.changes.push(format!("{name} is new")),
         }
-        self.variants.push(VariantDiff {
-            name: name.to_owned(),
-            same_bytes: sides.old.map(|variant| variant.sha256) == sides.new.map(|variant| variant.sha256),
-            bytes: sides.map(|side| side.map(|variant| variant.bytes)),
-            quality,
-            cost: sides.map(|side| side.and_then(|variant| variant.smoke.as_ref()?.cost)),
-        });
+        let (bytes, cost) = (sides.map(|side| side.map(Download::bytes)), smoke.map(|it| it.and_then(|it| it.cost)));
+        self.variants.push(VariantDiff { name: name.to_owned(), same_bytes, bytes, quality, cost });
     }
 
-    /// The runtime, the checkpoints, the files beside the artifacts, and the fixes.
+    fn size(&mut self, name: &str, sides: &Change<&Download>, tolerance: f64) {
+        let sizes = [
+            ("", sides.map(|it| it.bytes())),
+            (", with the files beside it,", sides.map(|it| it.bytes() + it.shared_bytes)),
+        ];
+        let growths = sizes.map(|(what, Change { old, new })| (what, new as f64 / old as f64 - 1.0));
+        if let Some((what, growth)) = growths.into_iter().find(|(_, growth)| *growth > tolerance) {
+            self.regress(Aspect::Size, format!("{name}{what} grew by {:.1}%", 100.0 * growth));
+        }
+    }
+
+    /// The runtime, the checkpoints, and the files beside the artifacts.
     fn surroundings(&mut self, old: &Release, new: &Release) {
         if old.runtime.pin.commit != new.runtime.pin.commit {
             self.changes.push(format!("{} -> {}", old.runtime, new.runtime));
@@ -158,10 +211,7 @@ impl TagDiff {
         for model in &new.models {
             let Some(earlier) = old.models.iter().find(|earlier| earlier.name == model.name) else { continue };
             if earlier.source.files != model.source.files {
-                self.changes.push(format!(
-                    "{} is made from another checkpoint, so its outputs may mean something else",
-                    model.name
-                ));
+                self.changes.push(format!("{} is made from another checkpoint", model.name));
             }
             shared
                 .extend(old.files.keys().chain(new.files.keys()).filter(|path| model.needs(path)).map(String::as_str));
@@ -171,43 +221,24 @@ impl TagDiff {
                 (was, is) if was == is => {}
                 (None, _) => self.changes.push(format!("{path} is new")),
                 (_, None) => self.regress(Aspect::Interface, format!("{path} is gone")),
+                _ if path.ends_with(&format!("/{}", settings::LABELS)) => {
+                    self.regress(Aspect::Interface, format!("{path} differs, so a class may mean something else"));
+                }
                 _ => self.changes.push(format!("{path} differs")),
             }
         }
-
-        let (before, after) = (verdicts(old), verdicts(new));
-        for (check, &was) in &before {
-            let is = after.get(check).copied().unwrap_or(Verdict::NotApplicable);
-            let detail = format!("{check}: {was} -> {is}");
-            if is > was.max(Verdict::Present) {
-                self.regress(Aspect::Fixes, detail);
-            } else if (was, is) == (Verdict::Present, Verdict::NotApplicable) {
-                // Its backend may have been dropped, or may no longer be recognised.
-                self.unproved.push(Finding { aspect: Aspect::Fixes, detail });
-            } else if is != was {
-                self.changes.push(detail);
-            }
-        }
-        for (check, is) in after.iter().filter(|(check, is)| **is > Verdict::Present && !before.contains_key(*check)) {
-            let detail = format!("{check} is {is}, and the old tag was not judged on it");
-            self.unproved.push(Finding { aspect: Aspect::Fixes, detail });
-        }
     }
 }
 
-fn named_variants(release: &Release) -> Vec<(String, &VariantRecord)> {
-    let variants = release.models.iter().flat_map(|model| model.variants.iter().map(move |variant| (model, variant)));
-    variants
-        .map(|(model, variant)| (format!("{} {} {}", model.name, variant.backend, variant.precision), variant))
-        .collect()
-}
-
-/// Each check's worst verdict over all packages, whose names change from tag to tag.
-fn verdicts(release: &Release) -> BTreeMap<&String, Verdict> {
-    let mut worst = BTreeMap::new();
-    let audits = release.audits.iter().chain(release.builds.iter().map(|build| &build.audit));
-    for (check, &verdict) in audits.flat_map(|audit| &audit.checks) {
-        worst.entry(check).and_modify(|known: &mut Verdict| *known = verdict.max(*known)).or_insert(verdict);
+/// A mean can hide one input that has gone wrong, so the worst counts too. It is one sample, and so has more room.
+fn has_worsened(was: Quality, is: Quality, growth: f64) -> bool {
+    let exceeds = |was: f64, is: f64, growth: f64| is > was * (1.0 + growth) + NEGLIGIBLE_ERROR;
+    match (was, is) {
+        (Quality::Cosine { min: was, .. }, Quality::Cosine { min: is, .. })
+            if exceeds(1.0 - was, 1.0 - is, 4.0 * growth) =>
+        {
+            true
+        }
+        _ => discriminant(&was) == discriminant(&is) && exceeds(error_of(was), error_of(is), growth),
     }
-    worst
 }

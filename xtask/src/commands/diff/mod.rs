@@ -8,12 +8,13 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_verify::audit::Target;
+use modelcut_verify::diff::Change;
 use modelcut_verify::diff::packages::Diff;
 use modelcut_verify::report;
 
 use super::options::Reading;
 use crate::status::Status;
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, paragraphs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -38,10 +39,15 @@ enum Format {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let (status, json, sections) = match (bundle(&args.old), bundle(&args.new)) {
+    match (bundle(&args.old), bundle(&args.new)) {
         (Some(old), Some(new)) => {
             let report = args.gates.compare(old, new, terminal)?;
-            (report.status, serde_json::to_string_pretty(&report)?, args.gates.sections(&report))
+            terminal.print(match args.format {
+                Format::Text => report::plain(&args.gates.sections(&report)),
+                Format::Json => serde_json::to_string_pretty(&report)?,
+                Format::Markdown => args.gates.markdown(&report),
+            })?;
+            Ok(report.status)
         }
         (Some(path), None) | (None, Some(path)) => {
             bail!(
@@ -58,15 +64,20 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             let ledger = args.reading.ledger()?;
             let scan = |target| args.reading.scan(target, &ledger, terminal);
             let diff = Diff::between(&scan(&args.old)?, &scan(&args.new)?)?;
-            (diff.status.into(), serde_json::to_string_pretty(&diff)?, packages::sections(&diff))
+            terminal.print(match args.format {
+                Format::Text => report::plain(&packages::sections(&diff)),
+                Format::Json => serde_json::to_string_pretty(&diff)?,
+                Format::Markdown => packages::markdown(&diff),
+            })?;
+            Ok(diff.status.into())
         }
-    };
-    terminal.print(match args.format {
-        Format::Text => report::plain(&sections),
-        Format::Json => json,
-        Format::Markdown => report::marked_up(&sections),
-    })?;
-    Ok(status)
+    }
+}
+
+/// A title that names both sides, and then each part that is not empty.
+fn document(names: Change<&str>, parts: impl IntoIterator<Item = String>) -> String {
+    let title = format!("## {} → {}", report::code(names.old), report::code(names.new));
+    paragraphs(&Vec::from_iter([title].into_iter().chain(parts).filter(|part| !part.is_empty())))
 }
 
 fn bundle(target: &Target) -> Option<&Path> {

@@ -69,7 +69,8 @@ impl Gates {
 
     pub fn compare(&self, old: &Path, new: &Path, terminal: &Terminal) -> Result<Report> {
         let (old, new) = (Bundle::open(old, terminal)?, Bundle::open(new, terminal)?);
-        let releases = Change { old: old.release(), new: new.release() };
+        let bundles = Change { old: &old, new: &new };
+        let releases = bundles.map(|bundle| bundle.release());
         let mut benches = None;
         if let [old, new] = self.bench.as_slice() {
             let read = |path| Bench::parse(&Document::read(path)?);
@@ -79,7 +80,7 @@ impl Gates {
         }
         let tolerances =
             Tolerances { growth: self.max_growth, error_growth: self.max_error_growth, slowdown: self.max_slowdown };
-        let diff = TagDiff::between(&releases, benches.as_ref(), tolerances);
+        let diff = TagDiff::between(&bundles, benches.as_ref(), tolerances)?;
         let status = match (self.gated(&diff.regressions).next(), self.gated(&diff.unproved).next()) {
             (Some(_), _) => Status::Failed,
             (None, Some(_)) => Status::Undecided,
@@ -92,33 +93,68 @@ impl Gates {
         findings.iter().filter(|finding| self.fail_on.iter().any(|kind| kind.covers(finding.aspect)))
     }
 
-    pub fn sections(&self, Report { status, diff, .. }: &Report) -> Vec<Section> {
-        let line =
-            |finding: &Finding| format!("{}: {}", format!("{:?}", finding.aspect).to_lowercase(), finding.detail);
-        let (title, verdict) = match status {
-            Status::Failed => ("FAILED", "there is a regression of a kind that --fail-on names"),
-            Status::Undecided => {
-                ("UNDECIDED", "a regression cannot be ruled out; speed needs --bench OLD.json NEW.json")
-            }
-            Status::Passed if diff.regressions.is_empty() => ("Passed", "no regression was found"),
-            Status::Passed => ("Passed", "only the regressions that --fail-on names would fail"),
-        };
+    pub fn sections(&self, report: &Report) -> Vec<Section> {
+        let (diff, (title, verdict)) = (&report.diff, self.verdict(report));
+        let line = |finding: &Finding| format!("{}: {}", kind(finding), finding.detail);
+        let times = timings(diff).map(|[name, old, new, ratio]| format!("{name}: {old} -> {new} ({ratio})"));
         vec![
             Section::of_table(format!("{} -> {}", diff.tags.old, diff.tags.new), &variants(diff)),
-            Section::new(
-                "Times, from a bench of each tag",
-                diff.timings.iter().map(|timing| {
-                    let at = timing.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
-                    let Change { old, new } = timing.median_ms;
-                    format!("{}{at}: {} -> {} ({:.2}x)", timing.name, milliseconds(old), milliseconds(new), new / old)
-                }),
-            ),
+            Section::new("Times, from a bench of each tag", times),
             Section::new("Other changes", diff.changes.iter().cloned()),
             Section::new("Regressions", diff.regressions.iter().map(line)),
-            Section::new("Not ruled out", self.gated(&diff.unproved).map(line)),
+            Section::new("Not ruled out", self.doubts(diff).map(line)),
             Section::new(title, [verdict.to_owned()]),
         ]
     }
+
+    /// The verdict comes first, since a pull request is read from the top.
+    pub fn markdown(&self, report: &Report) -> String {
+        let (diff, (title, verdict)) = (&report.diff, self.verdict(report));
+        let mut findings = Table::new(["finding", "kind", "what"]);
+        let regressions = diff.regressions.iter().map(|finding| ("regression", finding));
+        for (word, finding) in regressions.chain(self.doubts(diff).map(|finding| ("not ruled out", finding))) {
+            findings.row([word.to_owned(), kind(finding), finding.detail.clone()]);
+        }
+        diff.changes.iter().for_each(|change| findings.row(["change".to_owned(), String::new(), change.clone()]));
+        let mut times = Table::new(["timed", "old", "new", "ratio"]).right([1, 2, 3]);
+        timings(diff).for_each(|row| times.row(row));
+        let parts =
+            [format!("**{title}**: {verdict}."), variants(diff).markdown(), findings.markdown(), times.markdown()];
+        super::document(diff.tags.map(String::as_str), parts)
+    }
+
+    /// Speed is in doubt whenever a byte changes, so that is said only to those who ask.
+    fn doubts<'a>(&self, diff: &'a TagDiff) -> impl Iterator<Item = &'a Finding> {
+        let is_asked = self.fail_on.iter().any(|kind| kind.covers(Aspect::Speed));
+        diff.unproved.iter().filter(move |finding| is_asked || finding.aspect != Aspect::Speed)
+    }
+
+    fn verdict(&self, Report { status, diff, .. }: &Report) -> (&'static str, &'static str) {
+        match status {
+            Status::Failed => ("FAILED", "there is a regression of a kind that --fail-on names"),
+            Status::Undecided if self.gated(&diff.unproved).any(|finding| finding.aspect == Aspect::Speed) => {
+                ("UNDECIDED", "a regression cannot be ruled out; speed needs --bench OLD.json NEW.json")
+            }
+            Status::Undecided => ("UNDECIDED", "a regression of a kind that --fail-on names cannot be ruled out"),
+            Status::Passed if diff.regressions.is_empty() && self.doubts(diff).next().is_none() => {
+                ("Passed", "no regression was found")
+            }
+            Status::Passed => ("Passed", "only the kinds that --fail-on names would fail"),
+        }
+    }
+}
+
+fn kind(finding: &Finding) -> String {
+    format!("{:?}", finding.aspect).to_lowercase()
+}
+
+/// What was timed, the two times, and their ratio.
+fn timings(diff: &TagDiff) -> impl Iterator<Item = [String; 4]> {
+    diff.timings.iter().map(|timing| {
+        let at = timing.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
+        let Change { old, new } = timing.median_ms;
+        [format!("{}{at}", timing.name), milliseconds(old), milliseconds(new), format!("{:.2}x", new / old)]
+    })
 }
 
 impl Kind {

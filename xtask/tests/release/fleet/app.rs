@@ -8,6 +8,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::{Map, Value, json};
 
+use super::names::SPELLINGS;
 use super::{RELEASED, column};
 use crate::assert_holds;
 use crate::project::{Project, run};
@@ -41,7 +42,10 @@ fn generate(random: &mut ChaCha8Rng) -> (Map<String, Value>, Vec<String>) {
             "device",
             "--device=",
             0.9,
-            json!(["Fast One", "fast_one", "FAST-ONE", "Pixel 10", "pixel10", "Crashy", "", "İ"]),
+            json!(
+                [&["Fast One", "fast_one", "Pixel 10", "pıxel10", "Crashy", "Crash\u{200d}y", "", "İ"], &SPELLINGS[..]]
+                    .concat()
+            ),
         ),
         ("gpu", "--gpu=", 0.3, json!(["Adreno (TM) 830", "PowerVR D-Series", "Mali-G57", "unknown", "X1"])),
         (

@@ -5,10 +5,14 @@
 mod app;
 mod bench;
 mod deciding;
+mod general;
 mod incidents;
+mod logs;
+mod names;
 mod pages;
 mod results;
 mod rules;
+mod spaces;
 mod tags;
 
 use std::sync::LazyLock;

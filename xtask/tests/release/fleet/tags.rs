@@ -106,3 +106,51 @@ fn a_file_that_grew_fails_on_size_and_its_speed_is_undecided_without_a_bench() {
     broken["runs"][0].as_object_mut().unwrap().extend(failure.as_object().unwrap().clone());
     assert_holds(compare(&steady, &broken, 1), ["now fails at 16 tokens: it crashed"]);
 }
+
+/// The shared release with these packages, each with its verdict on one fix.
+fn shipping(project: &Project, tag: &str, packages: &[(&str, &str)]) {
+    let mut release = RELEASED.json("dist/v1/release.json");
+    for name in release["files"].as_object().unwrap().keys() {
+        project.write(&format!("{tag}/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
+    }
+    for (name, verdict) in packages {
+        let mut audit = release["audits"][0].clone();
+        (audit["target"]["name"], audit["checks"]["ours-1"]) = (json!(name), json!(verdict));
+        release["audits"].as_array_mut().unwrap().push(audit);
+    }
+    project.write(&format!("{tag}/release.json"), release.to_string());
+}
+
+#[test]
+fn a_dropped_package_gains_no_fix_and_one_package_hides_no_loss_in_another() {
+    let project = Project::empty();
+    shipping(&project, "old", &[("npm:a@1.0.0", "missing"), ("b-1.aar", "present")]);
+    let diff = |packages, status| {
+        shipping(&project, "new", packages);
+        project.run("diff old new --fail-on fixes", status).stdout
+    };
+    let dropped = diff(&[("b-1.aar", "present")], 3);
+    assert!(dropped.contains("npm:a@1.0.0: no longer audited") && !dropped.contains("-> present"), "{dropped}");
+    let lost = diff(&[("b-2.aar", "missing"), ("npm:a@1.0.0", "missing")], 1);
+    assert_holds(lost, ["b-2.aar: ours-1: present -> missing"]);
+    let gained = diff(&[("npm:a@1.1.0", "present"), ("b-1.aar", "present")], 0);
+    assert_holds(gained, ["npm:a@1.1.0: ours-1: missing -> present"]);
+    assert!(!diff(&[("c.apk", "present")], 3).contains("-> present"));
+}
+
+#[test]
+fn a_markdown_diff_is_a_table_in_which_names_stay_text() {
+    let project = two_tags(|release| release["audits"][0]["checks"]["<b>|@all"] = json!("missing"));
+    let page = project.run("diff old.zip new --format markdown", 0).stdout;
+    let rows =
+        ["| variant | bytes | size | quality | smoke latency |\n|---|---|---|---|---|\n| tiny xnnpack fp32 | same |"];
+    assert_holds(&page, rows);
+    assert_holds(&page, ["| not ruled out | fixes | `", "<b>\\|@all is missing"]);
+}
+
+#[test]
+fn one_input_gone_wrong_is_a_regression_though_the_mean_holds() {
+    let project =
+        two_tags(|release| release["models"][0]["variants"][1]["smoke"]["quality"]["cosine"]["min"] = json!(0.99991));
+    assert_holds(project.run("diff old.zip new --fail-on quality", 1).stdout, ["min 0.999910"]);
+}
