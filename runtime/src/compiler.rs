@@ -2,7 +2,7 @@
 
 use std::env::consts::DLL_SUFFIX;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use modelcut_artifacts::{AtPath, Error};
@@ -42,9 +42,12 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn find() -> Result<Self, Error> {
-        let named = std::env::var("CXX").unwrap_or_default();
+        Self::named(&std::env::var("CXX").unwrap_or_default())
+    }
+
+    pub fn named(command: &str) -> Result<Self, Error> {
         let mut compiler =
-            Self { words: named.split_whitespace().map(str::to_owned).collect(), version: String::new() };
+            Self { words: command.split_whitespace().map(str::to_owned).collect(), version: String::new() };
         let banner = run(compiler.command().arg("--version"), INSTALL_COMPILER)?;
         compiler.version = banner.lines().next().unwrap_or_default().to_owned();
         Ok(compiler)
@@ -81,6 +84,19 @@ impl Compiler {
         command.arg("-L").arg(folder).args(LINK_FLAGS);
         add_runtime(&mut command);
         run(command.arg(format!("-l{PROBE}")), hint).map(drop)
+    }
+
+    /// Leaves a program that needs no runtime in `folder`.
+    pub fn build_program(&self, name: &str, source: &str, folder: &Path) -> Result<(), Error> {
+        let file = folder.join(format!("{name}.cpp"));
+        fs::write(&file, source).at(&file)?;
+        run(self.command().args(FLAGS).arg(file).arg("-o").arg(folder.join(name)), INSTALL_COMPILER).map(drop)
+    }
+
+    /// Where it finds one of the system's libraries.
+    pub fn library(&self, name: &str) -> Option<PathBuf> {
+        let path = run(self.command().arg(format!("-print-file-name={name}")), INSTALL_COMPILER).ok()?;
+        Path::new(path.trim_end()).canonicalize().ok()
     }
 
     fn command(&self) -> Command {

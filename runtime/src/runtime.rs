@@ -13,10 +13,10 @@ use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
 use modelcut_manifests::smoke::Limits;
 
 use crate::compiler::Compiler;
-use crate::driver::threads;
+use crate::driver::{bounds, threads};
 use crate::llama::{Device, Llama, Usage};
 use crate::source::Built;
-use crate::{Failure, Session};
+use crate::{Executor, Failure, Lack, Session};
 
 #[derive(Clone, Debug)]
 pub struct Runtime {
@@ -26,6 +26,8 @@ pub struct Runtime {
     pub libraries: Vec<PathBuf>,
     /// Further libraries that it opens before it loads a program.
     pub backends: Vec<PathBuf>,
+    /// Whether any of those libraries was seen to hold the Vulkan backend, which the SDK lacks.
+    pub has_vulkan: bool,
     /// What runs GGUF files, if there is a build of llama.cpp.
     pub llama: Option<Llama>,
     pub record: RuntimeRecord,
@@ -46,7 +48,7 @@ impl Runtime {
                 backend_libraries: Vec::new(),
             },
         };
-        Self { runner: None, libraries: Vec::new(), backends: Vec::new(), llama: None, record }
+        Self { runner: None, libraries: Vec::new(), backends: Vec::new(), has_vulkan: false, llama: None, record }
             .with_llama(built, fetcher)
     }
 
@@ -57,21 +59,36 @@ impl Runtime {
     /// Loads a `.pte` file.
     pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
         let runner = self.runner.as_ref().ok_or_else(|| lacking(Role::Executorch))?;
-        let methods = Summary::read(program).map(|summary| summary.methods).unwrap_or_default();
-        let planned_bytes = methods.iter().fold(0u64, |sum, method| sum.saturating_add(method.planned_bytes));
+        let planned_bytes = bounds::planned_bytes(Summary::read(program).ok().as_ref());
         Session::start(runner, program, planned_bytes, limits, |command| {
             command.args(&self.backends);
         })
     }
+}
 
-    /// Loads a variant in the runtime of its backend. A GGUF file runs on the CPU.
-    pub fn open(
-        &self,
-        file: &Path,
-        backend: Backend,
-        interface: &Interface,
-        limits: &Limits,
-    ) -> Result<Session, Failure> {
+impl Executor for Runtime {
+    fn name(&self, backend: Backend) -> String {
+        match Role::of(backend) {
+            Role::Executorch => format!("ExecuTorch {}", self.record.pin.version),
+            role => role.title().to_owned(),
+        }
+    }
+
+    fn lacks(&self, backend: Backend) -> Option<Lack> {
+        let has_it = match backend {
+            Backend::Xnnpack => self.runner.is_some(),
+            Backend::Vulkan => self.has_vulkan,
+            Backend::Gguf => self.llama.is_some(),
+        };
+        (!has_it).then_some(Lack::Backend)
+    }
+
+    fn llama(&self) -> Option<&Llama> {
+        self.llama.as_ref()
+    }
+
+    /// A GGUF file runs on the CPU.
+    fn open(&self, file: &Path, backend: Backend, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
         if Role::of(backend) == Role::Executorch {
             return self.load(file, limits);
         }

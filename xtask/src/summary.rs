@@ -5,42 +5,78 @@ use std::path::Path;
 
 use modelcut_artifacts::media::SAMPLE_RATE;
 use modelcut_manifests::export::{ExportRecord, Interface};
-use modelcut_manifests::release::{ModelRecord, Standing};
-use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
+use modelcut_manifests::smoke::{Outcome, SmokeResult};
 
 use crate::terminal::{Table, bytes, paragraphs};
 
-/// A table for each model, then each check that failed or was not run, each reason for not testing, and the GPU.
+/// A table for each model and runtime, then each check that failed or was not run, each reason for not testing, and the GPU.
 pub fn variants(models: &[ModelRecord]) -> String {
     let (mut sections, mut remarks, mut gpus) = (Vec::new(), String::new(), BTreeSet::new());
     for model in models {
-        // With the model's name above it, the table fits in 80 columns.
-        let mut table = Table::new(["variant", "size", "quality", "latency", "result"]).right([1, 3]);
+        let mut tables: Vec<(String, Table<5>)> = Vec::new();
         for variant in &model.variants {
-            let label = format!("{} {}", variant.backend, variant.precision);
-            let smoke = variant.smoke.as_ref();
-            let cell = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
-            table.row([
-                label.clone(),
-                bytes(variant.bytes),
-                cell(smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string())),
-                cell(smoke.and_then(|smoke| smoke.cost).map(|cost| cost.to_string())),
-                verdict(variant.standing()).to_owned(),
-            ]);
-            if let Some(reason) = &variant.untested {
-                remarks += &format!("\n{} {label}, released UNTESTED: {reason:?}", model.name);
+            for (runtime, smoke, standing) in rows(variant) {
+                let title =
+                    runtime.map_or_else(|| model.name.clone(), |runtime| format!("{} on {runtime}", model.name));
+                let index = tables.iter().position(|table| table.0 == title).unwrap_or_else(|| {
+                    // With the model's name above it, the table fits in 80 columns.
+                    tables.push((title, Table::new(["variant", "size", "quality", "latency", "result"]).right([1, 3])));
+                    tables.len() - 1
+                });
+                let cell = |value: Option<String>| value.unwrap_or_else(|| "-".to_owned());
+                tables[index].1.row([
+                    format!("{} {}", variant.backend, variant.precision),
+                    bytes(variant.bytes),
+                    cell(smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string())),
+                    cell(smoke.and_then(|smoke| smoke.cost).map(|cost| cost.to_string())),
+                    verdict(standing).to_owned(),
+                ]);
             }
-            gpus.extend(smoke.and_then(|smoke| smoke.gpu.as_ref()?.device.as_ref()).map(ToString::to_string));
-            for (outcome, word) in [(Outcome::Fail, "failed"), (Outcome::NotRun, "not run")] {
-                for check in smoke.iter().flat_map(|smoke| smoke.with(outcome)) {
-                    remarks += &format!("\n{} {label}, {word}: {check}", model.name);
-                }
+            if let Some(reason) = &variant.untested {
+                remarks += &format!("\n{}, released UNTESTED: {reason:?}", model.label(variant));
             }
         }
-        sections.push(format!("{}\n{table}", model.name));
+        sections.extend(tables.iter().map(|(title, table)| format!("{title}\n{table}")));
+        for (label, smoke) in results(model) {
+            gpus.extend(smoke.gpu.as_ref().and_then(|gpu| gpu.device.as_ref()).map(ToString::to_string));
+            for (outcome, word) in [(Outcome::Fail, "failed"), (Outcome::NotRun, "not run")] {
+                remarks.extend(smoke.with(outcome).map(|check| format!("\n{label}, {word}: {check}")));
+            }
+        }
     }
     remarks.extend(gpus.iter().map(|gpu| format!("\nVulkan ran on {gpu}")));
     format!("{}\n{remarks}", paragraphs(&sections)).trim_end().to_owned()
+}
+
+/// Each result of a model, under the name of its variant, and of its runtime if there are several.
+pub fn results(model: &ModelRecord) -> impl Iterator<Item = (String, &SmokeResult)> {
+    model.variants.iter().flat_map(move |variant| {
+        rows(variant).into_iter().filter_map(move |(runtime, smoke, _)| {
+            let place = runtime.map(|runtime| format!(" on {runtime}")).unwrap_or_default();
+            Some((model.label(variant) + &place, smoke?))
+        })
+    })
+}
+
+/// What a variant came to on each runtime that ran it. A runtime is named only if there are several.
+fn rows(variant: &VariantRecord) -> Vec<(Option<&str>, Option<&SmokeResult>, Standing)> {
+    let made = Vec::from_iter(variant.runs.iter().filter(|run| run.smoke.is_some()));
+    if variant.runs.len() < 2 || made.is_empty() {
+        return vec![(None, variant.smoke.as_ref(), variant.standing())];
+    }
+    made.into_iter().map(|run| (Some(&*run.runtime), run.smoke.as_ref(), run.standing())).collect()
+}
+
+/// A line for each package and reason for which files were not run on its libraries.
+pub fn not_hosted(shipped: &[ShippedRecord]) -> String {
+    let line = |runtimes: &[ShippedRecord]| {
+        let (package, reason) = (&runtimes[0].package, runtimes[0].not_hosted.as_ref()?);
+        let abis = Vec::from_iter(runtimes.iter().filter_map(|it| it.abi.as_deref())).join(", ");
+        Some(format!("Not run on {}: {reason}", format!("{package} {abis}").trim_end()))
+    };
+    let alike = shipped.chunk_by(|a, b| (&a.package, &a.not_hosted) == (&b.package, &b.not_hosted));
+    Vec::from_iter(alike.filter_map(line)).join("\n")
 }
 
 fn verdict(standing: Standing) -> &'static str {

@@ -10,7 +10,7 @@ use crate::audit::Audit;
 use crate::export::ExportRecord;
 use crate::receipt::Receipt;
 use crate::recipe::Role;
-use crate::runtime::RuntimeRecord;
+use crate::runtime::{LibraryRecord, RuntimeRecord};
 use crate::smoke::SmokeResult;
 pub use crate::terms::space::EmbeddingSpace;
 use crate::{Backend, Digest, Precision};
@@ -51,6 +51,9 @@ pub struct Release {
     /// The digest of the manifest's text.
     pub manifest: Digest,
     pub runtime: RuntimeRecord,
+    /// The runtimes in the packages that ship, on which the files were run too where that could be done.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shipped: Vec<ShippedRecord>,
     /// Each target that was built from source.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub builds: Vec<BuildRecord>,
@@ -65,6 +68,35 @@ impl Release {
     /// The build that its smoke tests ran on in this role.
     pub fn smoke_build(&self, role: Role) -> Option<&BuildRecord> {
         self.builds.iter().find(|build| build.receipt.smoke == Some(role))
+    }
+}
+
+/// One ABI's runtime in a package that ships.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ShippedRecord {
+    /// What runs call it.
+    pub name: String,
+    /// As its audit calls it.
+    pub package: String,
+    /// Absent if the package holds no runtime.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub abi: Option<String>,
+    /// The core, and then the backends that lie apart from it.
+    pub libraries: Vec<LibraryRecord>,
+    /// Whether texts went through a tokenizer of its own.
+    pub own_tokenizer: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emulator: Option<String>,
+    /// Why no file was run on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_hosted: Option<String>,
+}
+
+impl ShippedRecord {
+    pub fn of(package: &str, abi: Option<String>) -> Self {
+        let name = abi.as_ref().map_or_else(|| package.to_owned(), |abi| format!("{package} {abi}"));
+        let package = package.to_owned();
+        Self { name, package, abi, libraries: Vec::new(), own_tokenizer: false, emulator: None, not_hosted: None }
     }
 }
 
@@ -142,8 +174,31 @@ pub struct VariantRecord {
     /// Why it was released without being run. Such a variant must never be anyone's default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub untested: Option<String>,
-    /// `None` if the test was not reached. For an untested variant, what its file alone shows.
+    /// The result of its first run, or what its file alone shows if it had none. `None` if the test was not reached.
     pub smoke: Option<SmokeResult>,
+    /// One for the release's own runtime, and then for each shipped one that was hosted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<RunRecord>,
+}
+
+/// A variant's test on one runtime. It has either a result, or a reason.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct RunRecord {
+    pub runtime: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub smoke: Option<SmokeResult>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_run: Option<String>,
+}
+
+impl RunRecord {
+    pub fn standing(&self) -> Standing {
+        match &self.smoke {
+            None => Standing::NotReached,
+            Some(smoke) if smoke.passed() => Standing::Passed,
+            Some(_) => Standing::Failed,
+        }
+    }
 }
 
 /// What a variant's smoke test comes to, from the best to the worst.
@@ -160,10 +215,16 @@ impl VariantRecord {
     pub fn standing(&self) -> Standing {
         match &self.smoke {
             None => Standing::NotReached,
+            Some(_) if self.runs.iter().any(|run| run.standing() == Standing::Failed) => Standing::Failed,
             Some(smoke) if smoke.passed() => Standing::Passed,
             Some(smoke) if self.untested.is_some() && !smoke.failed() => Standing::Untested,
+            Some(smoke) if self.was_run_nowhere() && !smoke.failed() => Standing::NotReached,
             Some(_) => Standing::Failed,
         }
+    }
+
+    fn was_run_nowhere(&self) -> bool {
+        !self.runs.is_empty() && self.runs.iter().all(|run| run.smoke.is_none())
     }
 }
 

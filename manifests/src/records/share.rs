@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Digest;
 use crate::receipt::Receipt;
-use crate::release::{FileRecord, ModelRecord};
+use crate::release::{FileRecord, ModelRecord, ShippedRecord};
 use crate::runtime::RuntimeRecord;
 
 pub const VERSION: u32 = 1;
@@ -87,6 +87,8 @@ pub struct ShareRecord {
     /// The digest of the modelcut program that built it.
     pub program: Digest,
     pub runtime: RuntimeRecord,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub shipped: Vec<ShippedRecord>,
     /// Of the source builds that its tests ran on.
     pub receipts: Vec<Receipt>,
     /// With only the variants of this share.

@@ -4,6 +4,7 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
+use modelcut_artifacts::pte::read::Summary;
 use modelcut_manifests::smoke::Limits;
 
 use super::memory::MB;
@@ -38,4 +39,10 @@ pub fn stretched(limits: &Limits, program: &Path, factor: u64) -> Limits {
         call_seconds: limits.call_seconds.or(seconds(call)),
         ..*limits
     }
+}
+
+/// What a program needs beside its weights, if it could be read.
+pub fn planned_bytes(program: Option<&Summary>) -> u64 {
+    let methods = program.iter().flat_map(|program| &program.methods);
+    methods.fold(0, |sum, method| sum.saturating_add(method.planned_bytes))
 }

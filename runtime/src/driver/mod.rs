@@ -62,12 +62,23 @@ impl Session {
         limits: &Limits,
         configure: impl FnOnce(&mut Command),
     ) -> Result<Self, Failure> {
-        let threads = limits.threads.unwrap_or_else(threads::usual).get();
-        let mut command = Command::new(runner);
-        configure(command.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH"));
-        gpu::watch(&mut command, runner.parent().unwrap_or(Path::new("")));
+        Self::spawn(program, planned_bytes, limits, |threads| {
+            let mut command = Command::new(runner);
+            configure(command.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH"));
+            gpu::watch(&mut command, runner.parent().unwrap_or(Path::new("")));
+            command
+        })
+    }
 
-        let mut process = Process::start(command, Bounds::of(limits, program, planned_bytes))?;
+    /// The same for any `command`, which is told the number of threads.
+    pub(crate) fn spawn(
+        program: &Path,
+        planned_bytes: u64,
+        limits: &Limits,
+        command: impl FnOnce(usize) -> Command,
+    ) -> Result<Self, Failure> {
+        let threads = limits.threads.unwrap_or_else(threads::usual).get();
+        let mut process = Process::start(command(threads), Bounds::of(limits, program, planned_bytes))?;
         let loaded = process.exchange(Vec::new(), None)?;
         Ok(Self { process, methods: loaded.values, load_time: loaded.elapsed, threads })
     }
@@ -92,6 +103,11 @@ impl Session {
         })
     }
 
+    /// Gives the whole session `factor` times as long. Each call keeps its own deadline.
+    pub fn extend_deadline(&mut self, factor: u32) {
+        self.process.bounds.total *= factor;
+    }
+
     pub fn has_method(&self, method: &str) -> bool {
         self.methods.iter().any(|name| matches!(name, Value::Text(name) if name == method))
     }
@@ -104,6 +120,22 @@ impl Session {
         };
         let integers: Option<Vec<T>> = self.call(method, &[])?.values.into_iter().map(integer).collect();
         integers.ok_or_else(|| Failure::Contract(format!("`{method}` does not return integers in range")))
+    }
+
+    /// Asks a runner that has a tokenizer. `is_framed` adds the special tokens that it puts around a text.
+    pub(crate) fn tokenize(&mut self, text: &str, is_framed: bool) -> Result<Vec<u32>, Failure> {
+        let inputs = [Tensor::row(text.bytes().map(u32::from)), Tensor::row([is_framed.into()])];
+        let token = |value| if let Value::Int(token) = value { u32::try_from(token).ok() } else { None };
+        let tokens: Option<_> = self.call("tokenize", &inputs)?.values.into_iter().map(token).collect();
+        tokens.ok_or_else(|| Failure::Contract("the tokenizer gives something other than tokens".to_owned()))
+    }
+
+    pub(crate) fn detokenize(&mut self, tokens: &[u32], shows_special: bool) -> Result<String, Failure> {
+        let inputs = [Tensor::row(tokens.iter().copied()), Tensor::row([shows_special.into()])];
+        match self.call("detokenize", &inputs)?.values.pop() {
+            Some(Value::Text(text)) => Ok(text),
+            _ => Err(Failure::Contract("the tokenizer gives no text".to_owned())),
+        }
     }
 
     /// The most resident memory seen so far, in bytes.

@@ -17,6 +17,8 @@ const PATROL: Duration = Duration::from_millis(20);
 const GRACE: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 8;
+/// What runtimes and drivers log on every start.
+const ROUTINE: [&str; 3] = ["Resetting threadpool", "Registering override fallback regex", "XDG_RUNTIME_DIR"];
 
 // The runner's exit statuses.
 const REFUSED: i32 = 1;
@@ -28,7 +30,7 @@ pub struct Process {
     requests: Sender<Vec<u8>>,
     replies: Receiver<io::Result<Output>>,
     stderr: Receiver<Vec<u8>>,
-    bounds: Bounds,
+    pub bounds: Bounds,
     started: Instant,
     pub peak_memory: u64,
 }
@@ -118,8 +120,7 @@ impl Process {
     fn last_words(&self) -> String {
         let bytes = self.stderr.recv_timeout(GRACE).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
-        // The runtime logs our own choice of threads on every start.
-        let telling = |line: &&str| !line.trim().is_empty() && !line.contains("Resetting threadpool");
+        let telling = |line: &&str| !line.trim().is_empty() && !ROUTINE.iter().any(|words| line.contains(words));
         let lines: Vec<&str> = text.lines().filter(telling).collect();
         lines.iter().skip(lines.len().saturating_sub(STDERR_LINES)).flat_map(|line| ["\n  ", line]).collect()
     }

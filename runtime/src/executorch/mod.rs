@@ -77,6 +77,7 @@ impl Runtime {
             runner: Some(folder.join("runner")),
             libraries: kit.files().map(|file| folder.join(file)).collect(),
             backends: Vec::new(),
+            has_vulkan: false,
             llama: None,
             record: RuntimeRecord {
                 name: Role::Executorch,

@@ -8,6 +8,19 @@ pub struct Embedder {
     pub session: Session,
 }
 
+/// The two inputs of one call.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rows {
+    pub ids: Vec<u32>,
+    pub mask: Vec<bool>,
+}
+
+impl Rows {
+    pub fn unpadded(ids: Vec<u32>) -> Self {
+        Self { mask: vec![true; ids.len()], ids }
+    }
+}
+
 impl Embedder {
     pub fn new(session: Session) -> Self {
         Self { session }
@@ -24,9 +37,13 @@ impl Embedder {
         pad_token: u32,
         padding: usize,
     ) -> Result<Output<Vec<f32>>, Failure> {
-        let ids = Tensor::row(tokens.iter().copied().chain(repeat_n(pad_token, padding)));
-        let mask = Tensor::row(repeat_n(1, tokens.len()).chain(repeat_n(0, padding)));
-        self.session.call("forward", &[ids, mask])?.into_row()
+        let ids = tokens.iter().copied().chain(repeat_n(pad_token, padding)).collect();
+        self.call(&Rows { ids, mask: repeat_n(true, tokens.len()).chain(repeat_n(false, padding)).collect() })
+    }
+
+    pub fn call(&mut self, Rows { ids, mask }: &Rows) -> Result<Output<Vec<f32>>, Failure> {
+        let inputs = [Tensor::row(ids.iter().copied()), Tensor::row(mask.iter().map(|&is_read| is_read.into()))];
+        self.session.call("forward", &inputs)?.into_row()
     }
 }
 

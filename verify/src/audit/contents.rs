@@ -78,6 +78,7 @@ impl Contents {
             let walked = if is_folder { walker.folder(path, name, skip) } else { walker.file(path, name) };
             drop(sink);
             let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
+            contents.binaries.iter_mut().for_each(|binary| binary.origin = path.into());
             contents.settle_links();
             contents.settle_homes(search.ledger);
             match contents.gaps.as_slice() {

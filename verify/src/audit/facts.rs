@@ -1,6 +1,7 @@
 //! All that is remembered of a binary once its bytes are dropped.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use memchr::memmem;
@@ -21,6 +22,8 @@ pub struct Facts {
     pub path: String,
     /// The package that it ships in. Binaries are only ever paired within one.
     pub home: String,
+    /// The file or folder on this machine in which it was found.
+    pub origin: Arc<Path>,
     pub sha256: Digest,
     pub bytes: u64,
     pub format: &'static str,
@@ -73,6 +76,7 @@ impl Facts {
             let mut facts = Self {
                 path: path.clone(),
                 home: String::new(),
+                origin: Path::new("").into(),
                 sha256,
                 bytes: file.len() as u64,
                 format: image.format,

@@ -17,6 +17,7 @@ mod package;
 mod receipts;
 mod scan;
 mod search;
+mod shipped;
 mod target;
 
 pub use compat::{EXECUTORCH, Loader, Model};
@@ -25,4 +26,5 @@ pub(crate) use facts::Facts;
 pub use gate::Policy;
 pub use package::Package;
 pub use scan::Sources;
+pub use shipped::ShippedRuntime;
 pub use target::Target;

@@ -17,7 +17,7 @@ use modelcut_manifests::fleet::bench::{Outcome, Run};
 use modelcut_manifests::fleet::task::Task;
 use modelcut_manifests::release::{ModelRecord, SMOKE_CASES, VariantRecord};
 use modelcut_manifests::smoke::GpuDevice;
-use modelcut_runtime::{Failure, Runtime};
+use modelcut_runtime::{Executor, Failure};
 
 pub use self::machine::this_machine;
 use self::racer::Racer;
@@ -36,7 +36,8 @@ pub struct Entrant<'a> {
     pub variant: &'a VariantRecord,
     pub engine: Engine,
     pub architecture: Option<String>,
-    /// What runs it, with its version.
+    pub executor: &'a dyn Executor,
+    /// What results call that, with its version.
     pub runtime: String,
 }
 
@@ -51,7 +52,6 @@ pub struct Findings {
 pub fn race(
     (root, model): (&Path, &ModelRecord),
     entrants: &[Entrant],
-    runtime: &Runtime,
     settings: &Settings,
     progress: &dyn Progress,
     findings: &mut Findings,
@@ -60,7 +60,7 @@ pub fn race(
     let workloads = workload::of(&cases.suite, &settings.lengths, &model.name)?;
     let mut racers = Vec::new();
     for entrant in entrants {
-        match Racer::load(entrant, (root, &model.name), &cases, runtime, settings.threads) {
+        match Racer::load(entrant, (root, &model.name), &cases, settings.threads) {
             Ok(racer) => {
                 findings.gpu = findings.gpu.take().or(racer.gpu.clone());
                 racers.push(racer);

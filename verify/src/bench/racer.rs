@@ -8,7 +8,7 @@ use modelcut_manifests::Backend;
 use modelcut_manifests::fleet::bench::{Timed, median_and_spread};
 use modelcut_manifests::smoke::{Cases, Exchange, Floors, GpuDevice, Limits, Outcome};
 use modelcut_runtime::llama::{Device, Usage};
-use modelcut_runtime::{Failure, Runtime, Session};
+use modelcut_runtime::{Failure, Session};
 
 use super::Entrant;
 use super::job::Driver;
@@ -36,7 +36,6 @@ impl<'a> Racer<'a> {
         entrant: &'a Entrant,
         (root, model): (&Path, &str),
         cases: &'a Cases,
-        runtime: &Runtime,
         threads: Option<NonZeroUsize>,
     ) -> Result<Self, Failure> {
         let (variant, smoke) = (entrant.variant, entrant.variant.smoke.as_ref());
@@ -53,12 +52,12 @@ impl<'a> Racer<'a> {
             limits: Limits { deadline_seconds: Some(NonZeroU32::MAX), threads, ..recorded },
             gpu: Default::default(),
         };
-        let mut session = match runtime.llama.as_ref().filter(|_| variant.backend == Backend::Gguf) {
+        let mut session = match entrant.executor.llama().filter(|_| variant.backend == Backend::Gguf) {
             Some(llama) => {
                 let device = if entrant.engine.is_gpu { Device::Vulkan } else { Device::Cpu };
                 llama.load(subject.file, &Usage::of(&variant.export.interface), device, &subject.limits)?
             }
-            None => runtime.load(subject.file, &subject.limits)?,
+            None => entrant.executor.open(subject.file, variant.backend, &variant.export.interface, &subject.limits)?,
         };
         let gpu = if entrant.engine.is_gpu { session.gpu()? } else { None };
         Ok(Self { entrant, gpu, driver: Driver::new(session, &subject, cases)?, floors: subject.floors })

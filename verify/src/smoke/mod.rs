@@ -15,6 +15,7 @@ pub(crate) mod media;
 mod own;
 pub(crate) mod prediction;
 pub(crate) mod reading;
+mod shipped;
 mod speech;
 mod steps;
 mod suites;
@@ -32,13 +33,14 @@ use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits, SmokeResult};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{Failure, Runtime, Session};
+use modelcut_runtime::{Executor, Failure, Session};
 use serde::Deserialize;
 
 pub use self::brought::describe as describe_brought;
 pub use self::file::examine;
 pub(crate) use self::gguf::whole_header;
 pub use self::own::own_case;
+pub use self::shipped::host;
 use self::steps::{Finding, Halt, Recorder};
 pub use self::suites::prepare;
 
@@ -74,12 +76,12 @@ pub fn read_cases(file: &Path) -> Result<Cases, Error> {
 }
 
 /// Whatever the artifact does, be it a crash or a hang, is a result. An error means that it could not be tried.
-pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Result<SmokeResult, Error> {
+pub fn run(subject: &Subject, executor: &dyn Executor, progress: &dyn Progress) -> Result<SmokeResult, Error> {
     let (mut result, is_safe_to_run) = file::check_file(subject);
     if !is_safe_to_run {
         return Ok(result);
     }
-    let session = match load(subject, runtime, &mut result) {
+    let session = match load(subject, executor, &mut result) {
         Ok(session) => session,
         Err(failure @ Failure::CannotStart(_)) => {
             let hint = "delete the runner's folder from the cache, and it will be built again";
@@ -94,20 +96,23 @@ pub fn run(subject: &Subject, runtime: &Runtime, progress: &dyn Progress) -> Res
     let label = format!("Running {}", subject.file.file_name().unwrap_or_default().display());
     let repeats = result.limits.repeats.map_or_else(|| gpu::repeats(result.gpu.as_ref()), usize::from);
     let recorder = Recorder::new(&mut result, &label, progress);
-    if let Err((check, Halt(cause))) = suites::perform(subject, session, repeats, recorder) {
+    if let Err((check, Halt(cause))) = suites::perform(subject, executor, session, repeats, recorder) {
         return Ok(halted(result, check, cause));
     }
-    if let (Backend::Gguf, Some(llama)) = (subject.backend, &runtime.llama) {
+    if let (Backend::Gguf, Some(llama)) = (subject.backend, executor.llama()) {
         gguf::compare(subject, llama, &mut result, progress);
     }
     Ok(result)
 }
 
 /// Loads the artifact, and notes the GPU that its backend chose.
-fn load(subject: &Subject, runtime: &Runtime, result: &mut SmokeResult) -> Result<Session, Failure> {
-    let mut session = runtime.open(subject.file, subject.backend, &subject.export.interface, &result.limits)?;
+fn load(subject: &Subject, executor: &dyn Executor, result: &mut SmokeResult) -> Result<Session, Failure> {
+    let mut session = executor.open(subject.file, subject.backend, &subject.export.interface, &result.limits)?;
     if let Some(gpu) = &mut result.gpu {
         gpu.device = session.gpu()?;
+        if gpu.device.as_ref().is_some_and(|device| device.software) && result.limits.deadline_seconds.is_none() {
+            session.extend_deadline(gpu::SOFTWARE_SLOWDOWN);
+        }
         result.checks.push(gpu::device(gpu.device.as_ref()).named("gpu"));
     }
     Ok(session)

@@ -1,13 +1,16 @@
 //! Which cases each task gets, and which test runs them.
 
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::Progress;
 use modelcut_artifacts::text::Tokenizer;
+use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::smoke::{Cases, Suite};
-use modelcut_runtime::{Decoder, Embedder, ImageModel, Protocol, Session, Transcriber};
+use modelcut_manifests::release::TOKENIZER;
+use modelcut_manifests::smoke::{Cases, Limits, Suite};
+use modelcut_runtime::{Decoder, Embedder, Executor, ImageModel, Protocol, Session, Transcriber};
 
 use super::own::{self, Respondent};
 use super::steps::{Halt, Recorder, SmokeTest};
@@ -70,6 +73,7 @@ pub fn fitting_ceiling(suite: &Suite, ceiling: f64) -> f64 {
 /// Runs the model's suite and then the manifest's own cases. An error names the check at which it could not begin.
 pub fn perform(
     subject: &Subject,
+    executor: &dyn Executor,
     session: Session,
     repeats: usize,
     mut recorder: Recorder,
@@ -77,11 +81,20 @@ pub fn perform(
     let (folder, floors) = (subject.tokenizer, recorder.floors());
     let unreadable = |error: Error| ("tokenizer", error.into());
     let tokenizer = || Tokenizer::open(folder).map_err(unreadable);
+    // It waits while the program runs, so only each call has a deadline.
+    let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), ..subject.limits };
+    // Only `.pte` files are for the app.
+    let app_tokenizer = || {
+        let load = || executor.tokenizer(&folder.join(TOKENIZER), &limits);
+        let refusal = |failure| ("tokenizer", Halt(format!("the app cannot load {TOKENIZER}: {failure}")));
+        (subject.backend != Backend::Gguf).then(load).transpose().map_err(refusal)
+    };
     let decoder = |session| Decoder::new(session).map_err(|failure| ("load", failure.into()));
     match &subject.cases.suite {
         Suite::TextEmbedding(cases) => {
             let mut tokenizer = tokenizer()?;
             tokenizer.truncate_to(Some(cases.max_tokens)).map_err(unreadable)?;
+            app_tokenizer()?;
             finish(embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats), subject, recorder);
         }
         Suite::TextGeneration(cases) => {

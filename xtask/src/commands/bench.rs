@@ -16,6 +16,7 @@ use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_runtime::Runtime;
+use modelcut_runtime::android::Hosted;
 use modelcut_verify::bench::{Entrant, Findings, Settings, race, this_machine};
 use modelcut_verify::report::{self, Section};
 
@@ -64,7 +65,15 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A place that cannot be written fails now, and not after the runs.
     let output = args.output.as_deref().map(|path| anyhow::Ok((path, draft_beside(path)?))).transpose()?;
 
-    let host = args.bundle.runtime(&bundle, terminal)?;
+    let executors = args.bundle.one_runtime(&bundle, terminal)?.executors;
+    if let Some(emulator) = executors.hosted.iter().find_map(Hosted::emulator) {
+        bail!(
+            "--on: this machine would run it under {emulator}, whose speed says nothing\nhint: time it on a machine with that processor"
+        );
+    }
+    for variant in models.iter().flat_map(|model| &model.variants) {
+        executors.require_driver(variant.backend, "or choose --backend xnnpack")?;
+    }
     let (warmup, repeats) = (args.warmup.into(), args.repeats.into());
     let settings = Settings {
         lengths: args.lengths.iter().map(|length| length.get()).collect(),
@@ -79,16 +88,18 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         let mut entrants = Vec::new();
         for (variant, engine) in offers(model).filter(is_wanted) {
             let architecture = defaults::traits(variant, &bundle.file(&variant.file)?)?.architecture;
-            let entrant = Entrant { variant, engine, architecture, runtime: runtime_name(&host.runtime, variant) };
-            if host.can_run(variant) {
-                entrants.push(entrant);
-            } else {
-                let option = if variant.backend == Backend::Gguf { "--runtime" } else { "--backend-library" };
-                findings.skipped.push(format!("{}: no runtime for it was given; pass {option}", entrant.name(model)));
-            }
+            let Some(executor) = executors.first_for(variant.backend) else {
+                let option = if variant.backend == Backend::Gguf { "--runtime" } else { "--on or --backend-library" };
+                let name = format!("{} {engine} {}", model.name, variant.precision);
+                findings.skipped.push(format!("{name}: no runtime for it was given; pass {option}"));
+                continue;
+            };
+            let runtime =
+                executors.own.as_ref().map_or_else(|| executor.name(variant.backend), |own| runtime_name(own, variant));
+            entrants.push(Entrant { variant, engine, architecture, executor, runtime });
         }
         if !entrants.is_empty() {
-            race((bundle.root(), model), &entrants, &host.runtime, &settings, terminal, &mut findings)?;
+            race((bundle.root(), model), &entrants, &settings, terminal, &mut findings)?;
         }
     }
 

@@ -53,6 +53,7 @@ fn text(outcome: &Outcome) -> String {
     }
     if !outcome.models.is_empty() {
         sections.push(summary::variants(&outcome.models));
+        sections.push(summary::not_hosted(&outcome.shipped));
     }
     sections.extend(outcome.warnings.iter().map(|warning| format!("warning: {}", one_line(warning))));
 

@@ -3,18 +3,17 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use modelcut_manifests::Backend;
-use modelcut_manifests::release::{ModelRecord, Standing, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_manifests::smoke::Outcome;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::options::{BundleChoice, BundleRuntime};
-use crate::pipeline::{Terms, smoke_test};
+use super::options::BundleChoice;
+use crate::pipeline::{Executors, Terms, smoke_test};
 use crate::status::Status;
 use crate::summary;
-use crate::terminal::{Format, Terminal};
+use crate::terminal::{Format, Terminal, paragraphs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,7 +33,11 @@ pub struct Report<'a> {
     /// The files that were not run.
     untested: Vec<String>,
     warnings: &'a [String],
-    runtime: &'a RuntimeRecord,
+    /// Absent if `--on` named only packages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    runtime: Option<&'a RuntimeRecord>,
+    /// The runtimes in those packages, each hosted or not.
+    shipped: &'a [ShippedRecord],
     /// The bundle's records, with this run's results in place of the release's.
     models: &'a [ModelRecord],
 }
@@ -42,33 +45,43 @@ pub struct Report<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let bundle = args.bundle.open(terminal)?;
     let mut models = args.bundle.models(&bundle)?;
-    let host = args.bundle.runtime(&bundle, terminal)?;
+    let host = args.bundle.runtimes(&bundle, terminal)?;
+    let Executors { own, hosted, shipped } = &host.executors;
     // Whatever the release tested must be tested again, or a pass here would mean less than it seems to.
-    variants(&models).filter(|variant| variant.untested.is_none()).try_for_each(|variant| host.require(variant))?;
+    for variant in variants(&models).filter(|variant| variant.untested.is_none()) {
+        match shipped.is_empty() {
+            true => host.require(variant).map(drop)?,
+            false => host.executors.require_driver(variant.backend, "or choose --backend xnnpack")?,
+        }
+    }
+    if own.is_none() && hosted.is_empty() {
+        models.clear();
+    }
     for model in &mut models {
         let test = |variant| {
-            smoke_test(bundle.root(), model, variant, recorded_terms(variant, &host), &host.runtime, terminal)
+            smoke_test(bundle.root(), model, variant, recorded_terms(variant), &host.executors, |it| it.run(terminal))
         };
-        let results = model.variants.iter().map(test).collect::<Result<Vec<_>>>()?;
-        model.variants.iter_mut().zip(results).for_each(|(variant, result)| variant.smoke = Some(result));
+        model.variants = model.variants.iter().map(test).collect::<Result<_>>()?;
     }
 
     let any_is = |standing| variants(&models).any(|variant| variant.standing() == standing);
+    let is_hosted = |package: &str| shipped.iter().any(|it| it.package == package && it.not_hosted.is_none());
+    let is_whole = !any_is(Standing::NotReached) && shipped.iter().all(|it| is_hosted(&it.package));
     let (status, verdict) = match (any_is(Standing::Failed), any_is(Standing::Passed)) {
         (true, _) => (Status::Failed, "FAILED"),
-        (false, true) => (Status::Passed, "passed"),
+        (false, true) if is_whole => (Status::Passed, "passed"),
+        (false, true) => (Status::Undecided, "ran only a part of"),
         (false, false) => (Status::Undecided, "ran nothing in"),
     };
-    let (tag, runtime, untested) = (&bundle.release().tag, &host.runtime.record, summary::untested(&models));
-    let report = Report { status, tag, untested, warnings: &host.warnings, runtime, models: &models };
+    let (tag, untested) = (&bundle.release().tag, summary::untested(&models));
+    let runtime = own.as_ref().map(|own| &own.record);
+    let report = Report { status, tag, untested, warnings: &host.warnings, runtime, shipped, models: &models };
     terminal.report(args.format, &report, || {
         let details = if args.verbose { every_check(&models) } else { String::new() };
-        let (table, version, caveat) = (summary::variants(&models), &runtime.pin.version, summary::caveat(&models));
-        let name = |it: &VariantRecord| {
-            if it.backend == Backend::Gguf { "llama.cpp".to_owned() } else { format!("ExecuTorch {version}") }
-        };
-        let runtimes = Vec::from_iter(BTreeSet::from_iter(variants(&models).map(name))).join(" and ");
-        format!("{details}{table}\n\n{tag} {verdict} its smoke test on {runtimes}{caveat}.")
+        let runtimes = BTreeSet::from_iter(variants(&models).flat_map(|it| &it.runs).map(|run| &*run.runtime));
+        let places = Vec::from_iter(runtimes.iter().map(|runtime| format!(" on {runtime}"))).join(" and");
+        let ending = format!("{tag} {verdict} its smoke test{places}{}.", summary::caveat(&models));
+        details + &paragraphs(&[summary::variants(&models), summary::not_hosted(shipped), ending])
     })?;
     Ok(status)
 }
@@ -77,19 +90,19 @@ fn variants(models: &[ModelRecord]) -> impl Iterator<Item = &VariantRecord> {
     models.iter().flat_map(|model| &model.variants)
 }
 
-fn recorded_terms(variant: &VariantRecord, host: &BundleRuntime) -> Terms {
+fn recorded_terms(variant: &VariantRecord) -> Terms {
     let smoke = variant.smoke.as_ref();
     let (floors, limits) = smoke.map(|smoke| (smoke.floors, smoke.limits)).unwrap_or_default();
     let gpu = smoke.and_then(|smoke| smoke.gpu.as_ref()).map(|gpu| gpu.budget).unwrap_or_default();
-    Terms { floors, limits, gpu, is_run: host.can_run(variant) }
+    Terms { floors, limits, gpu, is_run: true }
 }
 
 fn every_check(models: &[ModelRecord]) -> String {
     let mut text = String::new();
     for model in models {
-        for variant in &model.variants {
-            text += &format!("{}\n", model.label(variant));
-            for check in variant.smoke.iter().flat_map(|smoke| &smoke.checks) {
+        for (label, smoke) in summary::results(model) {
+            text += &format!("{label}\n");
+            for check in &smoke.checks {
                 let outcome = match check.outcome {
                     Outcome::Pass => "pass",
                     Outcome::Fail => "FAIL",

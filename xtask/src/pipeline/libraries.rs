@@ -55,6 +55,7 @@ impl Library {
 
     pub fn add_to(&self, runtime: &mut Runtime) {
         runtime.backends.push(self.file.path.clone());
+        runtime.has_vulkan |= has_backend(&self.findings, Backend::Vulkan);
         runtime.record.backend_libraries.push(self.record.clone());
     }
 

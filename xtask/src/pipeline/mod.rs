@@ -3,6 +3,7 @@
 //! Whatever can fail in a moment runs before whatever takes minutes, and nothing is compiled against a runtime, or
 //! run on it, before its audit has passed.
 
+mod executors;
 pub mod libraries;
 mod machine;
 mod outcome;
@@ -20,6 +21,7 @@ use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::Cache;
 use modelcut_manifests::runtime::RuntimeRecord;
 
+pub use self::executors::Executors;
 pub use self::outcome::{Decision, Outcome};
 pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
@@ -42,17 +44,17 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
             Inputs::fetch(&plan.manifest, plan.lock.as_ref(), |it| plan.builds_model(it), run.fetcher, terminal)?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
-        let runtime = runtimes::build(&run, &natives)?;
+        let (executors, runtime) = runtimes::build(&mut run, &natives)?;
         brought::variants(&mut run)?;
         export::variants(&mut run, &inputs.models)?;
-        builds::add_to_bundle(&mut run, &natives.builds, &runtime.record)?;
+        builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
-        smoke::variants(&mut run, &runtime, existing.is_some())?;
+        smoke::variants(&mut run, &executors, existing.is_some())?;
         lock::confirm(&run)?;
         match plan.share {
-            Some(share) => shares::save(&mut run, share, runtime.record),
-            None => finish(run, runtime.record, existing),
+            Some(share) => shares::save(&mut run, share, runtime),
+            None => finish(run, runtime, existing),
         }
     })
 }

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
-use modelcut_manifests::release::{BuildRecord, ModelRecord};
+use modelcut_manifests::release::{BuildRecord, ModelRecord, ShippedRecord};
 use modelcut_verify::report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -48,6 +48,8 @@ pub struct Outcome {
     pub untested: Vec<String>,
     /// Empty if the release was refused before anything was exported.
     pub models: Vec<ModelRecord>,
+    /// The runtimes in the packages that ship, each hosted or not.
+    pub shipped: Vec<ShippedRecord>,
     pub audits: Vec<Audit>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub builds: Vec<BuildRecord>,
@@ -90,6 +92,7 @@ impl Outcome {
             moved: Vec::new(),
             untested: Vec::new(),
             models: Vec::new(),
+            shipped: Vec::new(),
             audits: Vec::new(),
             builds: Vec::new(),
         }

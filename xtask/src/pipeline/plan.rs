@@ -18,11 +18,11 @@ const SUPPLY_LLAMA_CPP: &str = r#"GGUF files are tested on llama.cpp, and the ma
   hint: add a [[builds]] table with smoke = "llama.cpp", as in manifests/examples/llama-cpp.toml,
     or release the variant without running it, by giving it a reason: untested = "tested in the app's own CI""#;
 
-const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and no backend library of the manifest has one
-  hint: build ExecuTorch's Vulkan backend as a shared library for this machine, and add it to the manifest:
-      [[backend_libraries]]
-      path = "libvulkan_backend.so"    # or url = "https://..."
-      sha256 = "..."
+const SUPPLY_A_RUNTIME: &str = r#"the ExecuTorch SDK has no Vulkan backend, and the manifest names none that this machine can run
+  hint: name the package that your app ships, and the files are run on its Android library:
+      [[audit.ships]]
+      package = "npm:react-native-executorch@0.9.3"
+    or build the backend as a shared library for this machine, and list it under [[backend_libraries]],
     or release the variant without running it, by giving it a reason: untested = "CI has no GPU""#;
 
 pub struct Plan {
@@ -101,11 +101,11 @@ impl Plan {
         self.variants(self.share).any(|(model, ..)| model == index)
     }
 
-    /// Objects to each variant that is to be tested on a backend that the runner will not have, and says what to do.
-    pub fn unrunnable(&self, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
+    /// Objects to each variant of a share, or of all, that is to be tested and cannot run, and says what to do.
+    pub fn unrunnable(&self, share: Option<Share>, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
         let has_llama = self.manifest.smoke_build(Role::LlamaCpp).is_some();
         let (mut objections, mut remedies) = (Vec::new(), BTreeSet::new());
-        for (_, model, variant) in self.variants(None).filter(|(.., variant)| variant.untested.is_none()) {
+        for (_, model, variant) in self.variants(share).filter(|(.., variant)| variant.untested.is_none()) {
             let (is_runnable, remedy) = match variant.options.backend {
                 Backend::Gguf => (has_llama, SUPPLY_LLAMA_CPP),
                 backend => (can_run(backend), SUPPLY_A_RUNTIME),

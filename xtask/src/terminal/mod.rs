@@ -79,7 +79,7 @@ impl Terminal {
 
 /// With one empty line between them.
 pub fn paragraphs(sections: &[String]) -> String {
-    Vec::from_iter(sections.iter().map(|section| section.trim_end())).join("\n\n")
+    Vec::from_iter(sections.iter().map(|section| section.trim_end()).filter(|section| !section.is_empty())).join("\n\n")
 }
 
 /// A size in decimal units.

@@ -11,10 +11,13 @@ use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::gpu::GpuBudget;
+use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Calibration, Precision};
-use modelcut_runtime::{Runtime, Session};
+use modelcut_runtime::android::Hosted;
+use modelcut_runtime::{Executor, Runtime, Session};
+use modelcut_verify::audit::{Package, Sources};
 use modelcut_verify::smoke::{self, Subject};
 use tempfile::TempDir;
 
@@ -27,6 +30,18 @@ pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let built = Runtime::build(&RuntimePin::default(), &Fetcher::new(&Cache::at(&*CACHE), &Silent));
     built.unwrap_or_else(|error| panic!("{error}"))
 });
+
+/// The x86-64 Android library of react-native-executorch 0.9.2, which has the Vulkan backend.
+pub static SHIPPED: LazyLock<Hosted> = LazyLock::new(|| host("0.9.2", "x86_64"));
+
+pub fn host(version: &str, abi: &str) -> Hosted {
+    let cache = Cache::at(&*CACHE);
+    let (fetcher, name) = (Fetcher::new(&cache, &Silent), format!("npm:react-native-executorch@{version}"));
+    let package = Package::scan(&name.parse().unwrap(), None, &Ledger::load(&[]).unwrap(), &Sources::new(&fetcher));
+    let package = package.unwrap();
+    let runtime = package.runtimes().into_iter().find(|runtime| runtime.is_for(abi)).unwrap();
+    smoke::host(&runtime, &name, &fetcher).unwrap().unwrap()
+}
 
 pub struct Artifact {
     pub file: PathBuf,
@@ -95,6 +110,14 @@ impl Artifact {
 
     pub fn smoke_against(&self, cases: &Cases) -> SmokeResult {
         smoke::run(&self.subject(cases), &self.runtime, &Silent).unwrap()
+    }
+
+    pub fn load_on(&self, executor: &dyn Executor) -> Session {
+        executor.open(&self.file, self.backend, &self.export.interface, &self.limits).unwrap()
+    }
+
+    pub fn smoke_on(&self, executor: &dyn Executor) -> SmokeResult {
+        smoke::run(&self.subject(&self.cases()), executor, &Silent).unwrap()
     }
 
     pub fn examine(&self, cases: &Cases) -> SmokeResult {

@@ -10,6 +10,7 @@ mod exporting_towers;
 mod gates;
 mod gguf;
 mod harness;
+mod hosted;
 mod incidents;
 mod media;
 mod schemas;

@@ -18,6 +18,7 @@ use modelcut_manifests::audit::{ModelCheck, Need, NeedKind, RuntimeCheck, Verdic
 pub use self::llama::Llama;
 pub use self::model::{Loader, Model};
 pub use self::names::Names;
+pub(super) use self::runtimes::builds;
 pub use self::tokenizer::Classes;
 use crate::audit::{Facts, Package};
 use crate::binary::Abi;

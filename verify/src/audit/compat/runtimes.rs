@@ -30,6 +30,12 @@ pub(super) fn among<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<Run
     runtimes.map(|(core, libraries, _)| Runtime { package, core: Some(core), libraries }).collect()
 }
 
+/// The core of each runtime, with its libraries that hold a backend.
+pub(in crate::audit) fn builds<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<(&'a Facts, Vec<&'a Facts>)> {
+    let parts = Vec::from_iter(binaries.iter().copied().filter(|binary| binary.parts.contains_key(EXECUTORCH)));
+    among(package, &parts).into_iter().filter_map(|runtime| Some((runtime.core?, runtime.libraries))).collect()
+}
+
 fn has_backend(binary: &Facts) -> bool {
     binary.parts.get(EXECUTORCH).is_some_and(|part| !part.backends.is_empty())
 }

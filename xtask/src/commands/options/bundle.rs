@@ -7,16 +7,22 @@ use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
+use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::Runtime;
+use modelcut_runtime::{Executor, Lack, Runtime};
+use modelcut_verify::audit::{Package, Sources};
+use modelcut_verify::binary::Abi;
 
 use super::built::{BuiltOption, GivenBuilds};
 use super::library::LibraryOption;
-use crate::pipeline::libraries::{self, Library, VULKAN_FIX};
+use super::on::On;
+use crate::pipeline::Executors;
+use crate::pipeline::libraries::{self, VULKAN_FIX};
+use crate::summary;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
@@ -32,6 +38,12 @@ pub struct BundleChoice {
     /// Only variants of this precision
     #[arg(long)]
     precision: Option<Precision>,
+    /// Where to run it: `sdk`, or an app's Android libraries as `verify` names them, whose code is then run [default: sdk]
+    #[arg(long, value_name = "TARGET")]
+    on: Vec<On>,
+    /// Only that package's libraries for this ABI, such as arm64-v8a, which is emulated if need be
+    #[arg(long, requires = "on")]
+    abi: Option<String>,
     /// Take the ExecuTorch wheel that the bundle pins from this file, not through pip
     #[arg(long, value_name = "WHEEL")]
     sdk: Option<PathBuf>,
@@ -45,12 +57,11 @@ pub struct BundleChoice {
     libraries: Vec<LibraryOption>,
 }
 
-/// The runtime that a bundle was released on, built for this machine, with the backend libraries that were given.
+/// What was asked for: the runtime that a bundle was released on, built for this machine, and the packages' own.
 pub struct BundleRuntime<'a> {
-    pub runtime: Runtime,
-    /// The fixes that those libraries lack. Only a release is refused for that.
+    pub executors: Executors,
+    /// The fixes that the given backend libraries lack. Only a release is refused for that.
     pub warnings: Vec<String>,
-    libraries: Vec<Library>,
     /// Why there is no llama.cpp. It matters only once a GGUF variant is to run.
     no_llama: Option<anyhow::Error>,
     release: &'a Release,
@@ -91,19 +102,49 @@ impl BundleChoice {
     }
 
     /// Only what the chosen variants need is fetched and compiled.
-    pub fn runtime<'a>(&self, bundle: &'a Bundle, terminal: &Terminal) -> Result<BundleRuntime<'a>> {
+    pub fn runtimes<'a>(&self, bundle: &'a Bundle, terminal: &Terminal) -> Result<BundleRuntime<'a>> {
         let (release, cache) = (bundle.release(), Cache::from_env()?);
         let fetcher = Fetcher::new(&cache, terminal);
+        let mut runtimes = if self.on.is_empty() || self.on.contains(&On::Sdk) {
+            self.own(bundle, &fetcher, terminal)?
+        } else {
+            let is_for_sdk = self.sdk.is_some() || self.pin.is_some() || !self.libraries.is_empty();
+            ensure!(!is_for_sdk, "--on: --sdk, --pin and --backend-library are for the SDK\nhint: add `--on sdk`");
+            BundleRuntime { executors: Executors::default(), warnings: Vec::new(), no_llama: None, release }
+        };
+        self.abi.iter().try_for_each(|abi| Abi::check_name(abi))?;
+        for on in &self.on {
+            let On::Package(target) = on else { continue };
+            let package = Package::scan(target, None, &Ledger::load(&[])?, &Sources::new(&fetcher))?;
+            runtimes.executors.host(&package, self.abi.as_slice(), &fetcher)?;
+        }
+        Ok(runtimes)
+    }
+
+    /// For a command whose results are of one runtime.
+    pub fn one_runtime<'a>(&self, bundle: &'a Bundle, terminal: &Terminal) -> Result<BundleRuntime<'a>> {
+        ensure!(self.on.len() <= 1, "--on: this command takes one\nhint: run it once for each");
+        let runtimes = self.runtimes(bundle, terminal)?;
+        let reasons = summary::not_hosted(&runtimes.executors.shipped);
+        ensure!(
+            runtimes.executors.all().next().is_some(),
+            "--on: nothing of it can run here\n{reasons}\nhint: leave --on out, to run on the SDK"
+        );
+        Ok(runtimes)
+    }
+
+    fn own<'a>(&self, bundle: &'a Bundle, fetcher: &Fetcher, terminal: &Terminal) -> Result<BundleRuntime<'a>> {
+        let release = bundle.release();
         let libraries =
-            self.libraries.iter().map(|library| library.fetch(release, &fetcher)).collect::<Result<Vec<_>>>()?;
+            self.libraries.iter().map(|library| library.fetch(release, fetcher)).collect::<Result<Vec<_>>>()?;
         let given = self.built.open()?;
         let llama = given.of(Role::LlamaCpp, release, terminal);
         let built_llama = llama.as_ref().ok().copied().flatten();
         let is_pte = |variant: &VariantRecord| Role::of(variant.backend) == Role::Executorch;
         let mut runtime = if self.models(bundle)?.iter().flat_map(|model| &model.variants).any(is_pte) {
-            self.executorch(&given, release, &fetcher, terminal)?.with_llama(built_llama, &fetcher)?
+            self.executorch(&given, release, fetcher, terminal)?.with_llama(built_llama, fetcher)?
         } else {
-            Runtime::of_llama(built_llama, &fetcher)?
+            Runtime::of_llama(built_llama, fetcher)?
         };
 
         let required = release.audits.iter().take(1).flat_map(|audit| &audit.required).map(String::as_str);
@@ -115,7 +156,8 @@ impl BundleChoice {
             warnings.extend(required.iter().filter_map(lack));
         }
         warnings.iter().for_each(|warning| terminal.note(format!("warning: {warning}")));
-        Ok(BundleRuntime { runtime, warnings, libraries, no_llama: llama.err(), release })
+        let executors = Executors { own: Some(runtime), ..Executors::default() };
+        Ok(BundleRuntime { executors, warnings, no_llama: llama.err(), release })
     }
 
     fn executorch(
@@ -136,7 +178,9 @@ impl BundleChoice {
             return Ok(Runtime::build(&manifest.runtime, fetcher)?);
         }
         if let Some(built) = given.of(Role::Executorch, release, terminal)? {
-            return Ok(Runtime::from_source(built, fetcher)?);
+            let recorded = release.smoke_build(Role::Executorch);
+            let has_vulkan = recorded.is_some_and(|build| libraries::has_backend(&build.audit, Backend::Vulkan));
+            return Ok(Runtime { has_vulkan, ..Runtime::from_source(built, fetcher)? });
         }
         let mut pin = release.runtime.pin.clone();
         for wheel in pin.sdk.values_mut() {
@@ -147,32 +191,28 @@ impl BundleChoice {
 }
 
 impl BundleRuntime<'_> {
-    pub fn can_run(&self, variant: &VariantRecord) -> bool {
-        if variant.backend == Backend::Gguf {
-            return self.runtime.llama.is_some();
+    /// What will run the variant, or why nothing can.
+    pub fn require(&self, variant: &VariantRecord) -> Result<&dyn Executor> {
+        let (file, backend) = (&variant.file, variant.backend);
+        self.executors.require_driver(backend, "or choose --backend xnnpack")?;
+        if let Some(executor) = self.executors.first_for(backend) {
+            return Ok(executor);
         }
-        // With `--pin`, an SDK takes the place of the release's own build.
-        let built = self.release.smoke_build(Role::Executorch).filter(|_| self.runtime.record.build.is_some());
-        libraries::can_run(variant.backend, &self.libraries)
-            || built.is_some_and(|build| libraries::has_backend(&build.audit, variant.backend))
-    }
-
-    pub fn require(&self, variant: &VariantRecord) -> Result<()> {
-        if variant.backend == Backend::Gguf && self.runtime.llama.is_none() {
+        if let Some(hosted) = self.executors.hosted.first() {
+            let lack = hosted.lacks(backend).unwrap_or(Lack::Backend);
+            bail!("{file}: cannot run on {}, as {lack}\nhint: choose another --backend", hosted.name(backend));
+        }
+        if backend == Backend::Gguf {
             let hint =
                 "needs llama.cpp\nhint: build it with `modelcut runtime build`, and pass its folder with --runtime";
-            bail!("{}: {}", variant.file, self.no_llama.as_ref().map_or(hint.to_owned(), ToString::to_string));
+            bail!("{file}: {}", self.no_llama.as_ref().map_or(hint.to_owned(), ToString::to_string));
         }
-        let recorded = self.release.runtime.backend_libraries.iter();
-        let recorded: String =
-            recorded.map(|it| format!("\n  it was released with {} ({})", it.name, it.sha256)).collect();
-        ensure!(
-            self.can_run(variant),
-            "{}: needs a {} backend, which the ExecuTorch SDK lacks{recorded}\n\
-             hint: pass a library that has one with --backend-library, or choose --backend xnnpack",
-            variant.file,
-            variant.backend
-        );
-        Ok(())
+        let libraries = self.release.runtime.backend_libraries.iter().map(|it| format!("{} ({})", it.name, it.sha256));
+        let packages = variant.runs.iter().skip(1).filter(|run| run.smoke.is_some()).map(|run| run.runtime.clone());
+        let recorded: String = libraries.chain(packages).map(|it| format!("\n  it was released with {it}")).collect();
+        bail!(
+            "{file}: needs a {backend} backend, which the ExecuTorch SDK lacks{recorded}\n\
+             hint: name a package that has one with --on, or a library with --backend-library, or choose --backend xnnpack"
+        )
     }
 }

@@ -3,6 +3,7 @@
 mod built;
 mod bundle;
 mod library;
+mod on;
 mod reading;
 mod release;
 

@@ -130,8 +130,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
     let is_built = manifest.smoke_build(Role::Executorch).is_some();
     // What a library holds shows only once it is fetched.
-    let mut objections = plan
-        .unrunnable(|backend| libraries::can_run(backend, &[]) || is_built || !manifest.backend_libraries.is_empty());
+    let may_have_vulkan = is_built || !manifest.backend_libraries.is_empty() || !manifest.ships.is_empty();
+    let mut objections = plan.unrunnable(None, |backend| libraries::can_run(backend, &[]) || may_have_vulkan);
     let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
     objections.extend(brought::objections_at_hand(manifest)?);

@@ -1,8 +1,9 @@
 //! Embeds a person's texts or images, and shows how close each is to the first.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use modelcut_artifacts::text::Tokenizer;
-use modelcut_runtime::{Embedder, ImageModel, Output, cosine};
+use modelcut_manifests::release::TOKENIZER;
+use modelcut_runtime::{Embedder, ImageModel, Output, Rows, cosine};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -37,6 +38,9 @@ pub fn texts(mut embedder: Embedder, max_tokens: usize, trial: &Trial) -> Result
     let mut tokenizer = Tokenizer::open(trial.folder)?;
     let lengths = texts.iter().map(|text| Ok(tokenizer.encode(text)?.len())).collect::<Result<Vec<_>>>()?;
     tokenizer.truncate_to(Some(max_tokens))?;
+    let with_tokenizer =
+        |app| anyhow::Ok((app, trial.executor.tokenizer(&trial.folder.join(TOKENIZER), &trial.limits)?));
+    let app = trial.executor.app().map(with_tokenizer).transpose()?;
 
     let mut outputs = Vec::new();
     for (text, length) in texts.into_iter().zip(lengths) {
@@ -45,8 +49,14 @@ pub fn texts(mut embedder: Embedder, max_tokens: usize, trial: &Trial) -> Result
             terminal
                 .note(format!("warning: text {} has {length} tokens, and is cut to {max_tokens}", outputs.len() + 1));
         }
-        let tokens = tokenizer.encode(&text)?;
-        outputs.push((Input::Text { text, tokens: tokens.len(), truncated }, embedder.embed(&tokens)?));
+        let rows = match &app {
+            None => Rows::unpadded(tokenizer.encode(&text)?),
+            Some((app, tokenizer)) => {
+                let call = app.embedder_calls(tokenizer, &text, max_tokens)?.into_iter().next();
+                call.context("the app refuses a text without tokens\nhint: leave the empty text out")?
+            }
+        };
+        outputs.push((Input::Text { text, tokens: rows.ids.len(), truncated }, embedder.call(&rows)?));
     }
     show(outputs, trial)
 }

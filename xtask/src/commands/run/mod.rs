@@ -15,7 +15,7 @@ use modelcut_artifacts::settings;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
-use modelcut_runtime::{Decoder, Embedder, Failure, ImageModel, Transcriber};
+use modelcut_runtime::{Decoder, Embedder, Executor, Failure, ImageModel, Transcriber};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -56,6 +56,8 @@ pub struct Args {
 struct Trial<'a> {
     /// The model's, in the bundle.
     folder: &'a Path,
+    executor: &'a dyn Executor,
+    limits: Limits,
     inputs: Inputs,
     untested: Option<&'a str>,
     args: &'a Args,
@@ -93,13 +95,15 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         let names: Vec<&str> = models.iter().map(|model| &*model.name).collect();
         bail!("the bundle has several models: {}\nhint: choose one with --model", names.join(", "));
     };
-    let host = args.bundle.runtime(&bundle, terminal)?;
+    let host = args.bundle.one_runtime(&bundle, terminal)?;
     let variant = choose(model, &host, args.bundle.backend.is_some())?;
+    let executor = host.require(variant)?;
     let choice = match model.variants.len() {
         1 => "",
         _ => ", the smallest that can run here; --backend and --precision choose another",
     };
     terminal.note(format!("Running {} {} {}{choice}", model.name, variant.backend, variant.precision));
+    executor.app().iter().for_each(|_| terminal.note(format!("On {}", executor.name(variant.backend))));
     let untested = variant.untested.as_deref();
     untested.iter().for_each(|reason| terminal.note(format!("warning: it was released UNTESTED: {reason:?}")));
 
@@ -108,10 +112,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
     let folder = &bundle.root().join(&model.name);
     let inputs = Inputs::read(&args, &variant.export.interface, folder)?;
-    let trial = Trial { folder, inputs, untested, args: &args, terminal };
+    let trial = Trial { folder, executor, limits, inputs, untested, args: &args, terminal };
     let file = bundle.file(&variant.file)?;
     let attempt = || -> Result<()> {
-        let mut session = host.runtime.open(&file, variant.backend, &variant.export.interface, &limits)?;
+        let mut session = executor.open(&file, variant.backend, &variant.export.interface, &limits)?;
         session.gpu()?.iter().for_each(|gpu| terminal.note(format!("On {gpu}")));
         match variant.export.interface {
             Interface::TextEmbedding { max_tokens, .. } => embed::texts(Embedder::new(session), max_tokens, &trial),
@@ -139,7 +143,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
 /// The smallest variant that was tested and can run here. An untested one is run only if its backend is asked for.
 fn choose<'a>(model: &'a ModelRecord, host: &BundleRuntime, is_backend_named: bool) -> Result<&'a VariantRecord> {
-    let rank = |variant: &&VariantRecord| (variant.untested.is_some(), !host.can_run(variant), variant.bytes);
+    let rank = |variant: &&VariantRecord| {
+        (variant.untested.is_some(), host.executors.first_for(variant.backend).is_none(), variant.bytes)
+    };
     let variant = model.variants.iter().min_by_key(rank).context("the model has no variant")?;
     ensure!(
         variant.untested.is_none() || is_backend_named,
@@ -147,7 +153,6 @@ fn choose<'a>(model: &'a ModelRecord, host: &BundleRuntime, is_backend_named: bo
         variant.file,
         variant.backend
     );
-    host.require(variant)?;
     Ok(variant)
 }
 

@@ -95,6 +95,7 @@ fn add(run: &mut Run, model: &Model, variant: &Variant, brought: &BroughtFile) -
         export,
         untested: variant.untested.clone(),
         smoke: None,
+        runs: Vec::new(),
     })
 }
 

@@ -82,7 +82,7 @@ fn exported(
     if backend == Backend::Gguf && export.interface.image().is_some() {
         run.draft.copy(&projector_path(file.as_ref()).to_string_lossy(), &projector_path(&output.file))?;
     }
-    Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None })
+    Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None, runs: Vec::new() })
 }
 
 impl Job<'_> {

@@ -47,8 +47,9 @@ impl<'a> Natives<'a> {
         run.outcome.admit_builds(&builds)?;
         let built = builds.host(Role::Executorch);
         let is_built_with = |backend| built.is_some_and(|made| libraries::has_backend(&made.audit, backend));
-        run.outcome
-            .admit(run.plan.unrunnable(|backend| libraries::can_run(backend, &libraries) || is_built_with(backend)))?;
+        // Whether a package that ships can be hosted shows only after its audit.
+        let may_run = |backend| libraries::can_run(backend, &libraries) || is_built_with(backend) || !ship.is_empty();
+        run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
         let mut runtime = scan_runtime(run, &builds)?;
         scans.into_iter().for_each(|library| runtime.load(library));
@@ -64,6 +65,11 @@ impl<'a> Natives<'a> {
         let natives = Self { manifest, libraries, builds, packages };
         run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
         Ok(natives)
+    }
+
+    /// The packages of the manifest's `[[audit.ships]]`.
+    pub fn shipped(&self) -> impl Iterator<Item = (&Package, &Ship)> {
+        self.packages.iter().skip(1).map(|(package, _)| package).zip(&self.manifest.ships)
     }
 
     /// Requires of each package what the artifacts need of it.

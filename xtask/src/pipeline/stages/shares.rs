@@ -28,6 +28,7 @@ pub fn save(run: &mut Run, share: Share, runtime: RuntimeRecord) -> Result<Decis
         share,
         program: run.outcome.program,
         runtime,
+        shipped: run.outcome.shipped.clone(),
         receipts: run.outcome.builds.iter().map(|build| build.receipt.clone()).collect(),
         models: run.outcome.models.clone(),
         files: run.draft.files().clone(),
@@ -107,6 +108,7 @@ impl Shares {
     pub fn unite(&self, run: &mut Run) -> Result<RuntimeRecord> {
         let first = &self.0.first().context("there is no share")?.record;
         run.outcome.program = first.program;
+        run.outcome.shipped.clone_from(&first.shipped);
         let mut objections = Vec::new();
         for share in &self.0 {
             let number = share.record.share;
@@ -114,6 +116,9 @@ impl Shares {
             if !share.ran_on_what_was_audited(&first.runtime, run.outcome) {
                 objections
                     .push(format!("share {number} was tested on another runtime or platform than this merge audits"));
+            }
+            if share.record.shipped != first.shipped {
+                objections.push(format!("share {number} was run on other shipped libraries than the first share"));
             }
             if share.record.program != first.program || share.record.runtime.compiler != first.runtime.compiler {
                 let warning = "was made with another build of modelcut, or another compiler, than release.json records";

@@ -5,12 +5,12 @@ use std::path::Path;
 use anyhow::Result;
 use modelcut_manifests::Backend;
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::release::{ModelRecord, SMOKE_CASES, Standing, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, RunRecord, SMOKE_CASES, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Floors, Limits, SmokeResult};
-use modelcut_runtime::Runtime;
+use modelcut_runtime::Executor;
 use modelcut_verify::smoke::{self, Subject};
 
-use crate::pipeline::{Run, machine};
+use crate::pipeline::{Executors, Run, machine};
 use crate::terminal::Terminal;
 
 /// What one variant is held to.
@@ -23,26 +23,34 @@ pub struct Terms {
     pub is_run: bool,
 }
 
+/// One run of a variant's test, which is yet to be made.
+pub struct Pending<'a> {
+    pub title: String,
+    pub executor: &'a dyn Executor,
+    subject: Subject<'a>,
+}
+
 /// Tests the variants one at a time, so that none slows another, and refuses unless all pass.
 ///
 /// A pass is reused where this machine has seen the very same test. A GPU's driver can change unseen, so a test
 /// that may use one is spared only if the release `is_tagged` already, and so claims nothing new.
-pub fn variants(run: &mut Run, runtime: &Runtime, is_tagged: bool) -> Result<()> {
+pub fn variants(run: &mut Run, executors: &Executors, is_tagged: bool) -> Result<()> {
     let (plan, machine) = (run.plan, machine::identity());
     let mut variants = plan.variants(plan.share);
     for model in &mut run.outcome.models {
         let beside = |name: &&String| name.starts_with(&model.file("")) && !model.has_artifact(name);
         let files: Vec<_> = run.draft.files().iter().filter(|(name, _)| beside(name)).collect();
-        let mut results = Vec::new();
+        let mut tested = Vec::new();
         for (record, (.., variant)) in model.variants.iter().zip(&mut variants) {
             let (limits, gpu) = (plan.manifest.limits, plan.manifest.gpu);
             let terms = Terms { floors: variant.floors, limits, gpu, is_run: variant.untested.is_none() };
-            let test = format!("{:?}", (&machine, runtime, &files, record, terms));
             let reuse = !plan.options.retest && (record.backend == Backend::Xnnpack || is_tagged);
-            let perform = || smoke_test(run.draft.root(), model, record, terms, runtime, run.terminal);
-            results.push(run.steps.smoke_result(&title(model, record), &test, reuse, perform)?);
+            tested.push(smoke_test(run.draft.root(), model, record, terms, executors, |pending| {
+                let test = format!("{:?}", (&machine, pending.executor, &files, record, terms));
+                run.steps.smoke_result(&pending.title, &test, reuse, || pending.run(run.terminal))
+            })?);
         }
-        model.variants.iter_mut().zip(results).for_each(|(record, result)| record.smoke = Some(result));
+        model.variants = tested;
     }
     run.outcome.admit(objections(&run.outcome.models))
 }
@@ -53,7 +61,9 @@ pub fn objections(models: &[ModelRecord]) -> Vec<String> {
     for model in models {
         for (index, variant) in model.variants.iter().enumerate() {
             if variant.standing() > Standing::Untested {
-                objections.push(format!("{} failed its smoke test", model.label(variant)));
+                let failed = variant.runs.iter().filter(|run| run.standing() == Standing::Failed);
+                let places = Vec::from_iter(failed.map(|run| format!(" on {}", run.runtime))).join(" and");
+                objections.push(format!("{} failed its smoke test{places}", model.label(variant)));
             }
             if let Some(twin) = model.variants[..index].iter().find(|twin| twin.sha256 == variant.sha256) {
                 objections.push(format!("{} has the same bytes as {}", model.label(variant), model.label(twin)));
@@ -63,15 +73,15 @@ pub fn objections(models: &[ModelRecord]) -> Vec<String> {
     objections
 }
 
-/// Tests one variant of `model` with nothing but the bundle under `root`.
+/// The variant with new results from each executor, for which it needs nothing but the bundle under `root`.
 pub fn smoke_test(
     root: &Path,
     model: &ModelRecord,
     variant: &VariantRecord,
     Terms { floors, limits, gpu, is_run }: Terms,
-    runtime: &Runtime,
-    terminal: &Terminal,
-) -> Result<SmokeResult> {
+    executors: &Executors,
+    perform: impl Fn(&Pending) -> Result<SmokeResult>,
+) -> Result<VariantRecord> {
     let subject = Subject {
         file: &root.join(&variant.file),
         tokenizer: &root.join(&model.name),
@@ -83,13 +93,21 @@ pub fn smoke_test(
         limits,
         gpu,
     };
-    if !is_run {
-        return Ok(smoke::examine(&subject));
+    let mut runs = Vec::new();
+    for executor in executors.all().filter(|_| is_run) {
+        let runtime = executor.name(variant.backend);
+        let title = format!("Smoke-testing {} on {runtime}", model.label(variant));
+        let not_run = executor.lacks(variant.backend).map(|lack| lack.to_string());
+        let smoke = not_run.is_none().then(|| perform(&Pending { title, executor, subject })).transpose()?;
+        runs.push(RunRecord { runtime, smoke, not_run });
     }
-    terminal.note(title(model, variant));
-    Ok(smoke::run(&subject, runtime, terminal)?)
+    let first = runs.iter().find_map(|run| run.smoke.clone());
+    Ok(VariantRecord { smoke: Some(first.unwrap_or_else(|| smoke::examine(&subject))), runs, ..variant.clone() })
 }
 
-fn title(model: &ModelRecord, variant: &VariantRecord) -> String {
-    format!("Smoke-testing {}", model.label(variant))
+impl Pending<'_> {
+    pub fn run(&self, terminal: &Terminal) -> Result<SmokeResult> {
+        terminal.note(&self.title);
+        Ok(smoke::run(&self.subject, self.executor, terminal)?)
+    }
 }

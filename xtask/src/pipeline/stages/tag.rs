@@ -52,6 +52,7 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
         created: Timestamp::from_second(Timestamp::now().as_second())?,
         manifest: run.plan.manifest.digest(),
         runtime,
+        shipped: run.outcome.shipped.clone(),
         models: run.outcome.models.clone(),
         audits: run.outcome.audits.clone(),
         builds: run.outcome.builds.clone(),

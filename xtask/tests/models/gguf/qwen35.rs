@@ -11,7 +11,7 @@ use modelcut_manifests::Backend;
 use modelcut_manifests::Precision::{Fp16, Fp32, Q4_0};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
-use modelcut_runtime::{Decoder, LanguageModel, Viewer};
+use modelcut_runtime::{Decoder, Executor, LanguageModel, Viewer};
 use modelcut_verify::reference;
 use serde_json::json;
 

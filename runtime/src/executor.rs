@@ -1,0 +1,53 @@
+//! Where a file runs.
+
+use std::fmt::Debug;
+use std::path::Path;
+
+use modelcut_manifests::Backend;
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::smoke::Limits;
+
+use crate::llama::Llama;
+use crate::{App, AppTokenizer, Failure, Session};
+
+/// The release's own [`Runtime`](crate::Runtime), or the libraries of an app, [`Hosted`](crate::android::Hosted) here.
+pub trait Executor: Debug {
+    /// What results call the runtime that runs files for `backend`.
+    fn name(&self, backend: Backend) -> String;
+
+    /// Why it cannot run such files, if it cannot.
+    fn lacks(&self, backend: Backend) -> Option<Lack>;
+
+    /// Loads a file in a process of its own.
+    fn open(&self, file: &Path, backend: Backend, interface: &Interface, limits: &Limits) -> Result<Session, Failure>;
+
+    /// Loads a `tokenizer.json` as an app on this runtime would.
+    fn tokenizer(&self, file: &Path, _limits: &Limits) -> Result<AppTokenizer, Failure> {
+        AppTokenizer::read(file)
+    }
+
+    /// The app whose runtime it is.
+    fn app(&self) -> Option<App> {
+        None
+    }
+
+    /// What runs its GGUF files, for tests that choose the processor.
+    fn llama(&self) -> Option<&Llama> {
+        None
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Lack {
+    #[error("it has no such backend")]
+    Backend,
+    #[error("this machine has no Vulkan driver")]
+    Driver,
+    #[error("emulated code cannot reach this machine's Vulkan driver")]
+    EmulatedGpu,
+}
+
+impl Lack {
+    pub const INSTALL_DRIVER: &str = "install the Vulkan loader and your GPU's driver; \
+        with no GPU, Mesa's software driver will do: apt install libvulkan1 mesa-vulkan-drivers";
+}
