@@ -98,6 +98,14 @@ impl Cache {
         read(&entry).inspect(|_| drop(File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()))))
     }
 
+    /// A folder in which another program keeps a cache of its own. It may be missing, if the cache is read-only.
+    pub fn lend(&self, bucket: Bucket, key: Digest) -> PathBuf {
+        self.claim();
+        let folder = self.path(bucket, key);
+        fs::create_dir_all(&folder).and_then(|()| File::open(&folder)?.set_modified(SystemTime::now())).ok();
+        folder
+    }
+
     /// Only for a bucket whose entries are read at once, and not handed out as paths.
     pub fn forget(&self, bucket: Bucket, key: Digest, progress: &dyn Progress) -> Result<(), Error> {
         let Some(entry) = self.find(bucket, key, |entry| entry.exists().then(|| entry.to_owned())) else {

@@ -1,8 +1,8 @@
 // Becomes a command that can reach only the given files and folders, and no network.
 //
-//   confine PATH... -- COMMAND [ARGUMENT]...
+//   confine HOME PATH... -- COMMAND [ARGUMENT]...
 //
-// It may write to devices among them, and to nothing else. Landlock does this where the kernel has it, and otherwise
+// It may write only in HOME and to devices. Landlock does this where the kernel has it, and otherwise
 // a root folder of the command's own. Containers tend to allow one or the other.
 
 #include <fcntl.h>
@@ -34,6 +34,7 @@ using Paths = std::vector<std::string>;
 // Declared here, since the kernel is often newer than the compiler's headers.
 enum : long { kIoUringSetup = 425, kCreateRuleset = 444, kAddRule = 445, kRestrictSelf = 446 };
 enum : uint64_t { kExecute = 1, kWriteFile = 2, kReadFile = 4, kReadFolder = 8 };
+enum : uint64_t { kRemove = 0x30, kMakeFolder = 0x80, kMakeFile = 0x100, kTruncate = 0x4000 };
 
 bool is_device(const std::string& path) { return path.rfind("/dev/", 0) == 0; }
 
@@ -51,6 +52,7 @@ bool restrict_with_landlock(const Paths& paths) {
     struct stat status {};
     if (fstat(rule.descriptor, &status)) continue;
     rule.rights |= (S_ISDIR(status.st_mode) ? kReadFolder : 0) | (is_device(path) ? kWriteFile : 0);
+    if (path == paths.front()) rule.rights |= every_right & (kWriteFile | kRemove | kMakeFolder | kMakeFile | kTruncate);
     if (syscall(kAddRule, ruleset, 1, &rule, 0)) return false;
     close(rule.descriptor);
   }
@@ -83,7 +85,7 @@ bool restrict_with_mounts(const Paths& paths) {
     std::filesystem::create_directories(S_ISDIR(status.st_mode) ? place : place.substr(0, place.rfind('/')), ignored);
     if (!S_ISDIR(status.st_mode)) close(creat(place.c_str(), 0600));
     if (mount(source.c_str(), place.c_str(), nullptr, MS_BIND | MS_REC, nullptr)) continue;
-    if (is_device(paths[i]) || statvfs(place.c_str(), &volume)) continue;
+    if (i == 0 || is_device(paths[i]) || statvfs(place.c_str(), &volume)) continue;
     const auto kept = volume.f_flag & (MS_NOSUID | MS_NODEV | MS_NOEXEC);
     if (mount(nullptr, place.c_str(), nullptr, MS_BIND | MS_REMOUNT | MS_RDONLY | kept, nullptr)) return false;
   }

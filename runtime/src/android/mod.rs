@@ -24,6 +24,7 @@ use crate::driver::bounds;
 use crate::{App, AppTokenizer, Executor, Failure, Lack, Session, gpu};
 
 const PROBES: Bucket = Bucket::new("probes", 1);
+const HOMES: Bucket = Bucket::new("shaders", 1);
 const PROBE: &str = "probe.pte";
 
 /// How many times longer than usual an emulated runner may take.
@@ -52,6 +53,8 @@ pub struct Hosted {
     value_bytes: usize,
     backends: Vec<Backend>,
     probe: PathBuf,
+    /// The one folder that its code can write in, and no other package's can.
+    home: PathBuf,
     has_gpu: OnceLock<bool>,
 }
 
@@ -80,6 +83,7 @@ impl Hosted {
             value_bytes: 0,
             backends,
             probe: probe.join(PROBE),
+            home: fetcher.cache.lend(HOMES, Digest::of(folder.as_os_str().as_encoded_bytes())),
             has_gpu: OnceLock::new(),
         };
         Ok(hosted.with_layout())
@@ -128,7 +132,8 @@ impl Hosted {
         let slowdown = self.machine.emulator.as_ref().map(|_| EMULATION_SLOWDOWN);
         let limits = slowdown.map_or(*limits, |factor| bounds::stretched(limits, &file, factor));
         Session::spawn(&file, planned_bytes, &limits, |threads| {
-            let mut command = sandbox::command(&self.machine, self.libraries.iter().chain([&file]).map(AsRef::as_ref));
+            let mut command =
+                sandbox::command(&self.machine, &self.home, self.libraries.iter().chain([&file]).map(AsRef::as_ref));
             command.arg(&file).arg(threads.to_string()).arg(format!("task={task}")).args(settings);
             let library = |path: &PathBuf| OsString::from_iter(["library=".as_ref(), path.as_os_str()]);
             gpu::watch(command.args(self.libraries.iter().map(library)), &self.machine.folder);

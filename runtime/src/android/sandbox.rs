@@ -20,10 +20,11 @@ const DRIVER_LISTS: [&str; 3] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const DRIVER_SETTINGS: [&str; 2] = ["MESA_VK_DEVICE_SELECT", "LP_NUM_THREADS"];
 
-/// The machine's runner, ready for its arguments. It may also read `files`, whose paths are absolute.
-pub fn command<'a>(machine: &Machine, files: impl IntoIterator<Item = &'a Path>) -> Command {
+/// The machine's runner, ready for its arguments. It may also read `files`, and write in `home`. Paths are absolute.
+pub fn command<'a>(machine: &Machine, home: &Path, files: impl IntoIterator<Item = &'a Path>) -> Command {
     let mut command = Command::new(machine.folder.join("confine"));
-    command.env_clear();
+    // Drivers keep compiled shaders there. Without that, Mesa's compiles some anew for every call.
+    command.env_clear().env("XDG_CACHE_HOME", home).env("XDG_RUNTIME_DIR", home).arg(home);
     let settings = DRIVER_SETTINGS.into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
     let lists = DRIVER_LISTS.into_iter().chain([LIBRARY_PATH]).filter(|name| env::var_os(name).is_some());
     command.envs(settings).envs(lists.filter_map(|name| Some((name, env::join_paths(paths_in(name)).ok()?))));
