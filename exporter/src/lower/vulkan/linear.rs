@@ -36,6 +36,8 @@ impl Lowering<'_, '_> {
     fn tile(&mut self, x: Tensor, tile: &Tile, bias: Option<&[f32]>) -> Tensor {
         let (rows, columns) = (tile.rows.len(), tile.columns.len());
         let bias = bias.map(|bias| self.e.constant(&bias[tile.rows.clone()]));
+        // Before its PR 18061, the backend's 4-bit shaders took a bias and left it out.
+        let (bias, added) = if tile.precision == Precision::Int4 { (None, bias) } else { (bias, None) };
         let shape = with_width(self.e.shape(x), rows);
         let mut constant = |blob: Option<Blob>, dtype, dims: &[usize]| {
             let shape: Vec<_> = dims.iter().copied().map(Fixed).collect();
@@ -65,7 +67,8 @@ impl Lowering<'_, '_> {
             }
         };
         let call = Planned::new(operator, arguments, Kind::Texture, &shape);
-        if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.e.make(call) }
+        let product = if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.e.make(call) };
+        added.map_or(product, |bias| self.e.add(product, bias))
     }
 
     /// Makes `call` with the scale and zero point of each row of `x`, which must come from the same delegate.
