@@ -6,7 +6,7 @@ use super::Request;
 use super::parts::{SentenceHead, Stack};
 use crate::checkpoint::{Checkpoint, Tensors};
 use crate::error::Result;
-use crate::graph::{Attention, Builder, DistanceBias, Model, Op, Port, Sight, Weight, Weights};
+use crate::graph::{Attention, Builder, DistanceBias, Model, Op, Sight, Weight, Weights};
 use crate::math::Matrix;
 
 /// What a family calls the same things, and the little else in which it differs.
@@ -82,7 +82,8 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
     let first_position = padding.map_or(0, |padding| padding as usize + 1);
     let head = SentenceHead::read(checkpoint)?;
-    let max_tokens = head.max_tokens(checkpoint, request, trained_positions.saturating_sub(first_position))?;
+    let text = head.text(checkpoint, request, trained_positions.saturating_sub(first_position))?;
+    let max_tokens = text.max_tokens;
     checkpoint.check_vocabulary(vocabulary)?;
 
     let prefix = if tensors.has("embeddings.word_embeddings.weight") { "" } else { family.prefix };
@@ -97,7 +98,7 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
 
     let mut weights = Weights::default();
     let mut b = Builder::new(tensors, &mut weights);
-    let (tokens, mask) = (b.input(Port::Tokens), b.input(Port::Mask));
+    let tokens = text.tokens(&mut b);
     let positions = b.apply(padding.map_or(Op::Positions, |padding| Op::PositionsAfterPadding { padding }), &[tokens]);
     let word_table = b.matrix(&embeddings("word_embeddings"), WeightRole::Vocabulary, [vocabulary, width])?;
     let position_table = b.weights.add(Weight::auxiliary(&embeddings("position_embeddings"), position_rows));
@@ -106,13 +107,13 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     let mut x = b.layer_norm(&embeddings("LayerNorm"), sum, epsilon)?;
 
     let bias = family.bias.map(|read| read(tensors, prefix, heads, max_tokens)).transpose()?;
-    let attention = Attention { bias, ..Attention::new(heads, Sight::AllButPadding) };
+    let attention = Attention { bias, ..Attention::new(heads, Sight::All) };
     for layer in 0..layers {
         let name = |part: &str| format!("{prefix}{}.{layer}.{part}", family.layers);
 
         let [query, key, value, output, norm] = family.attention.map(name);
         let [q, k, v] = [query, key, value].map(|name| b.linear(&name, x, width, true));
-        let mixed = b.apply(Op::Attention(attention.clone()), &[q?, k?, v?, mask]);
+        let mixed = b.apply(Op::Attention(attention.clone()), &[q?, k?, v?, tokens]);
         let update = b.linear(&output, mixed, width, true)?;
         let sum = b.add(x, update);
         x = b.layer_norm(&norm, sum, epsilon)?;
@@ -126,7 +127,7 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     }
     tensors.check_all_taken(|name| name.contains(family.layers))?;
 
-    let embedding = head.build(&mut b, x, mask)?;
+    let embedding = head.build(&mut b, x, tokens)?;
     let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding) };
     let methods = vec![b.finish("forward", max_tokens)];
     Ok(Model { interface, start_token: None, weights, methods })

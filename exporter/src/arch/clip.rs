@@ -4,10 +4,10 @@ use modelcut_manifests::export::{Encoder, Interface, WeightRole};
 use serde_json::json;
 
 use super::Request;
-use super::parts::{self, Names, Patches, Stack, Stem};
+use super::parts::{Names, Patches, Stack, Stem, Text};
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::{Error, Result};
-use crate::graph::{Attention, Builder, DistanceBias, HIDDEN, Model, Op, Port, Sight, Value, Weight, Weights};
+use crate::graph::{Attention, Builder, DistanceBias, HIDDEN, Model, Op, Sight, Value, Weight, Weights};
 
 const STEM: Stem = Stem {
     prefix: "vision_model.embeddings",
@@ -61,7 +61,10 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     }));
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
     let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
-    let max_tokens = parts::embedder_length(checkpoint, request, trained_positions, trained_positions)?;
+    let mut text = Text::read(checkpoint, request, trained_positions, trained_positions)?;
+    // Some of its tokenizers pad with `!`, which is also text. Nothing after the first end token counts anyway.
+    text.frame.padding = None;
+    let max_tokens = text.max_tokens;
     checkpoint.check_vocabulary(vocabulary)?;
     // The first configurations say 2, for which transformers takes the highest id: the tokenizer's end token.
     let token = match config.required("eos_token_id")? {
@@ -72,7 +75,7 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
 
     let mut weights = Weights::default();
     let mut b = Builder::new(&checkpoint.tensors, &mut weights);
-    let (tokens, mask) = (b.input(Port::Tokens), b.input(Port::Mask));
+    let tokens = text.tokens(&mut b);
     let positions = b.apply(Op::Positions, &[tokens]);
     let words = b.matrix("text_model.embeddings.token_embedding", WeightRole::Vocabulary, [vocabulary, stack.width])?;
     let places =
@@ -82,8 +85,8 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let x = b.add(words, places);
 
     let causal = DistanceBias::new(1, max_tokens, |_, distance| if distance > 0 { HIDDEN } else { 0.0 });
-    let attention = Attention { bias: Some(causal), ..Attention::new(stack.heads, Sight::AllButPadding) };
-    let x = stack.build(&mut b, "text_model.encoder.layers", &Names::CLIP, (&attention, Some(mask)), x)?;
+    let attention = Attention { bias: Some(causal), ..Attention::new(stack.heads, Sight::All) };
+    let x = stack.build(&mut b, "text_model.encoder.layers", &Names::CLIP, (&attention, Some(tokens)), x)?;
     let end = b.apply(Op::EndRow { token }, &[x, tokens]);
     let normed = b.layer_norm("text_model.final_layer_norm", end, stack.epsilon)?;
     let width = project(&mut b, checkpoint, "text_projection", normed)?;

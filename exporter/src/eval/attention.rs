@@ -40,7 +40,7 @@ pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize
 fn seen(sight: Sight, query: usize, keys: usize) -> Range<usize> {
     match sight {
         Sight::Past { window, .. } => window.map_or(0, |window| (query + 1).saturating_sub(window))..query + 1,
-        Sight::All | Sight::AllButPadding => 0..keys,
+        Sight::All => 0..keys,
     }
 }
 

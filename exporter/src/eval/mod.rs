@@ -89,6 +89,8 @@ impl<'a> Run<'a> {
             Op::Input(Port::Image { .. } | Port::Samples | Port::Rows) => {
                 batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.width), Matrix::clone)
             }
+            // Its texts come whole, with their special tokens.
+            Op::Framed(_) => input(0).clone(),
             Op::Positions => column(
                 batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
             ),

@@ -10,7 +10,9 @@ use std::ops::{Index, IndexMut};
 use modelcut_manifests::export::Interface;
 
 pub use builder::Builder;
-pub use op::{Activation, Attention, DistanceBias, Earlier, Gather, HIDDEN, Loudness, Norm, Op, Pooling, Port, Sight};
+pub use op::{
+    Activation, Attention, DistanceBias, Earlier, Frame, Gather, HIDDEN, Loudness, Norm, Op, Pooling, Port, Sight,
+};
 pub use weight::{BLOCK_ELEMENTS, Edit, Weight, WeightId, Weights};
 
 pub struct Model {

@@ -10,6 +10,8 @@ use super::WeightId;
 #[derive(Clone, Debug)]
 pub enum Op {
     Input(Port),
+    /// `tokens, mask`: the text without its padding, between its special tokens, and no longer than the method takes.
+    Framed(Frame),
     /// Anything with a row for each token, and `start` if it is not 0: each token's position.
     Positions,
     /// `tokens`: RoBERTa's positions, which count from `padding + 1` and skip that token.
@@ -48,7 +50,7 @@ pub enum Op {
     Rope {
         frequencies: Vec<f32>,
     },
-    /// `queries, keys, values`, then what the [`Sight`] needs.
+    /// `queries, keys, values`, then the `positions` if it sees the past, or the `tokens` if it has a bias.
     Attention(Attention),
     /// `x`: each row once for each head, with zeros outside that head's columns.
     SplitHeads {
@@ -58,7 +60,7 @@ pub enum Op {
     JoinHeads {
         heads: usize,
     },
-    /// `x, mask`: one row for the whole input.
+    /// `x, tokens`: one row for the whole input.
     Pool(Pooling),
     /// `x`: its last row.
     LastToken,
@@ -110,6 +112,15 @@ pub enum Port {
     Rows,
 }
 
+/// The special tokens that a tokenizer puts around a text. A caller may give them or leave them out.
+#[derive(Clone, Debug)]
+pub struct Frame {
+    pub opening: Vec<u32>,
+    pub closing: Vec<u32>,
+    /// At the end of the ids it is padding, whatever the mask says.
+    pub padding: Option<u32>,
+}
+
 #[derive(Clone, Debug)]
 pub struct Norm {
     /// Whether the mean is subtracted first: layer norm, as against RMS norm.
@@ -152,7 +163,7 @@ pub struct Attention {
     /// A divisor of `heads`: neighbouring query heads share keys and values.
     pub key_heads: usize,
     pub sight: Sight,
-    /// Only with [`Sight::AllButPadding`].
+    /// Only with [`Sight::All`].
     pub bias: Option<DistanceBias>,
 }
 
@@ -170,9 +181,7 @@ pub const HIDDEN: f32 = -1e9;
 pub enum Sight {
     /// Every key, of which there may be more than there are queries.
     All,
-    /// `mask`
-    AllButPadding,
-    /// `positions`: itself and those before it, which a cache of `context` tokens keeps between calls.
+    /// Itself and those before it, which a cache of `context` tokens keeps between calls.
     /// With a `window`, only the latest so many. Operations on the same keys and values share the cache.
     Past { context: usize, window: Option<usize> },
 }

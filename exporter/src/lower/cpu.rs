@@ -3,11 +3,11 @@
 use modelcut_artifacts::pte::write::Element;
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
-use super::emitter::{Backend, Emitter, Tensor};
+use super::emitter::{Backend, Tensor};
 use super::lowering::{Lowering, Shared, Span};
-use crate::graph::{Attention, DistanceBias, Earlier, Node, Port, WeightId};
+use crate::graph::{DistanceBias, Earlier, Node, Port, WeightId};
 
-impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
+impl<B: Backend> Lowering<'_, '_, B> {
     pub fn input(&mut self, port: Port, node: &Node) -> Tensor {
         let (element, shape) = match port {
             Port::Tokens | Port::TokensBelow(_) | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
@@ -39,13 +39,10 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
 
     pub fn positions_after_padding(&mut self, tokens: Tensor, padding: u32) -> Tensor {
         let e = &mut self.e;
-        let (padding, one, same_type) = (e.method.int(padding.into()), e.method.int(1), e.method.none());
-        let real = e.map("aten::ne.Scalar_out", tokens, &[padding], Element::Bool);
-        let real = e.cast(real, Element::I64);
-        let counted = e.map("aten::cumsum.out", real, &[one, same_type], Element::I64);
-        let real = e.slot(real);
-        let skipping = e.map("aten::mul.out", counted, &[real], Element::I64);
-        e.map("aten::add.Scalar_out", skipping, &[padding, one], Element::I64)
+        let real = e.compared("aten::ne.Scalar_out", tokens, padding.into());
+        let (counted, real) = (e.counted(real), e.cast(real, Element::I64));
+        let skipping = e.combined("aten::mul.out", counted, real, Element::I64);
+        e.shifted(skipping, padding.into())
     }
 
     pub fn embedding(&mut self, table: WeightId, ids: Tensor) -> Tensor {
@@ -61,28 +58,24 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
         self.e.outside(&shape, slot)
     }
 
-    /// What is added to the scores of an attention that ignores `padding`. `add` is the backend's own.
-    pub fn score_bias(
-        &mut self,
-        attention: &Attention,
-        [mask, padding]: [Tensor; 2],
-        add: fn(&mut Emitter<'a, 'b, B>, Tensor, Tensor) -> Tensor,
-    ) -> Tensor {
-        let Some(bias) = &attention.bias else { return padding };
-        self.once(Shared::ScoreBias, |this| {
-            let distance = this.distance_bias(bias, mask);
-            add(&mut this.e, distance, padding)
+    /// `[1, 1, n]`, by which to sum over the `tokens`.
+    pub fn ones(&mut self, tokens: Tensor) -> Tensor {
+        self.once(Shared::Ones, |this| {
+            let (e, shape) = (&mut this.e, [Fixed(1), Fixed(1), this.tokens]);
+            let sizes = [e.method.int(1), e.method.int(1), e.size(tokens, 1)];
+            let sizes = e.method.int_list(&sizes);
+            e.call("aten::ones.out", &[sizes], Element::F32, &shape)
         })
     }
 
-    /// `[heads, n, n]`, for as many tokens as the method's argument `mask` has.
+    /// `[heads, n, n]`, for as many tokens as there are `ids`.
     ///
     /// Each row is a window on the same values, a step further back than the row before it.
-    fn distance_bias(&mut self, bias: &DistanceBias, mask: Tensor) -> Tensor {
+    pub fn distance_bias(&mut self, bias: &DistanceBias, ids: Tensor) -> Tensor {
         self.once(Shared::DistanceBias, |this| {
             let (e, tokens, heads, distances) = (&mut this.e, this.tokens, Fixed(bias.heads()), 2 * bias.reach + 1);
             let values = e.floats_shaped(&bias.values, &[heads, Fixed(distances)]);
-            let (count, zero) = (e.size(mask, 1), e.method.int(0));
+            let (count, zero) = (e.size(ids, 1), e.method.int(0));
             let windows = e.windows(values, count, 1, &[heads, UpTo(distances), tokens]);
             let queries = e.range(zero, count, Element::I64, tokens);
             let (reach, one) = (e.method.int(bias.reach as i64), e.method.int(1));
@@ -94,12 +87,8 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     /// The cache starts with `reach` rows of zeros, and keeps every token, so that a caller may go back to any.
     pub fn earlier(&mut self, x: Tensor, positions: Tensor, Earlier { steps, reach, context }: Earlier) -> Tensor {
         let (tokens, width) = (self.tokens, self.e.width(x));
-        let shifted = |this: &mut Self, by: usize| {
-            let arguments = [by as i64, 1].map(|value| this.e.method.int(value));
-            this.e.map("aten::add.Scalar_out", positions, &arguments, Element::I64)
-        };
         let cache = self.once(Shared::Cached(x, 0), |this| {
-            let (places, e) = (shifted(this, reach), &mut this.e);
+            let (places, e) = (this.e.shifted(positions, reach as i64), &mut this.e);
             let slot = e.method.state(Element::F32, &[Fixed(reach + context), Fixed(width)]);
             let (zeros, first) =
                 (e.floats_shaped(&vec![0.0; reach * width], &[Fixed(reach), Fixed(width)]), e.indices(0..reach as i64));
@@ -108,7 +97,7 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
             e.put(slot, places, rows);
             e.outside(&[Fixed(reach + context), Fixed(width)], slot)
         });
-        let (places, e) = (shifted(self, reach - steps), &mut self.e);
+        let (places, e) = (self.e.shifted(positions, (reach - steps) as i64), &mut self.e);
         let arguments = [e.slot(cache), e.method.int(0), e.slot(places)];
         let rows = e.call("aten::index_select.out", &arguments, Element::F32, &[tokens, Fixed(width)]);
         e.rearranged(rows, &[Fixed(1), tokens, Fixed(width)])
@@ -124,18 +113,10 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
 
     pub fn end_row(&mut self, x: Tensor, tokens: Tensor, token: u32) -> Tensor {
         let e = &mut self.e;
-        let [token, zero, one] = [token.into(), 0, 1].map(|value| e.method.int(value));
-        let (same_type, keep_axis) = (e.method.none(), e.method.bool(false));
-        let ends = e.map("aten::eq.Scalar_out", tokens, &[token], Element::Bool);
-        let ends = e.cast(ends, Element::I64);
-        let (ends_so_far, ends) = (e.map("aten::cumsum.out", ends, &[one, same_type], Element::I64), e.slot(ends));
-        let ends_before = e.map("aten::sub.out", ends_so_far, &[ends, one], Element::I64);
-        let within = e.map("aten::eq.Scalar_out", ends_before, &[zero], Element::Bool);
-        let within = e.cast(within, Element::I64);
-        // The count of those within stops rising at the row that is wanted.
-        let counted = e.map("aten::cumsum.out", within, &[one, same_type], Element::I64);
-        let counted = e.slot(counted);
-        let index = e.call("aten::argmax.out", &[counted, one, keep_axis], Element::I64, &[Fixed(1)]);
+        let ends = e.compared("aten::eq.Scalar_out", tokens, token.into());
+        let (ends_so_far, ends) = (e.counted(ends), e.cast(ends, Element::I64));
+        let none_before = e.combined("aten::eq.Tensor_out", ends_so_far, ends, Element::Bool);
+        let index = e.last_set(none_before);
         let row = e.select(x, index);
         e.rearranged(row, &[Fixed(1), Fixed(e.width(x))])
     }

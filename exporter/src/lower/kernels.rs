@@ -1,10 +1,10 @@
 //! What no delegate does, as calls of the CPU kernels that every stock runtime holds.
 
-use modelcut_artifacts::pte::write::Extent::{self, Fixed};
+use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_artifacts::pte::write::{Element, Slot};
 use modelcut_manifests::Precision;
 
-use super::emitter::{Backend, Emitter, Tensor};
+use super::emitter::{Backend, Emitter, Tensor, broadcast};
 use super::store::Placed;
 
 impl<B: Backend> Emitter<'_, '_, B> {
@@ -19,6 +19,43 @@ impl<B: Backend> Emitter<'_, '_, B> {
     pub fn map(&mut self, name: &'static str, x: Tensor, rest: &[Slot], element: Element) -> Tensor {
         let (input, shape) = (self.slot(x), self.shape(x));
         self.call(name, &[&[input], rest].concat(), element, &shape)
+    }
+
+    /// Calls a kernel on the elements of two tensors, which broadcast.
+    pub fn combined(&mut self, name: &'static str, a: Tensor, b: Tensor, element: Element) -> Tensor {
+        let (arguments, shape) = ([a, b].map(|x| self.slot(x)), broadcast(&self.shape(a), &self.shape(b)));
+        self.call(name, &arguments, element, &shape)
+    }
+
+    pub fn compared(&mut self, name: &'static str, integers: Tensor, with: i64) -> Tensor {
+        let with = self.method.int(with);
+        self.map(name, integers, &[with], Element::Bool)
+    }
+
+    pub fn shifted(&mut self, integers: Tensor, by: i64) -> Tensor {
+        if by == 0 {
+            return integers;
+        }
+        let by = self.method.int(by);
+        self.shifted_by(integers, by)
+    }
+
+    pub fn shifted_by(&mut self, integers: Tensor, by: Slot) -> Tensor {
+        let once = self.method.int(1);
+        self.map("aten::add.Scalar_out", integers, &[by, once], Element::I64)
+    }
+
+    /// For each place in a row of flags, how many are set up to and including it.
+    pub fn counted(&mut self, flags: Tensor) -> Tensor {
+        let (flags, arguments) = (self.cast(flags, Element::I64), [self.method.int(1), self.method.none()]);
+        self.map("aten::cumsum.out", flags, &arguments, Element::I64)
+    }
+
+    /// The place in a row of flags at which their count stops rising.
+    pub fn last_set(&mut self, flags: Tensor) -> Tensor {
+        let counted = self.counted(flags);
+        let arguments = [self.slot(counted), self.method.int(1), self.method.bool(false)];
+        self.call("aten::argmax.out", &arguments, Element::I64, &[Fixed(1)])
     }
 
     pub fn call_for_int(&mut self, name: &'static str, arguments: &[Slot]) -> Slot {
@@ -86,10 +123,22 @@ impl<B: Backend> Emitter<'_, '_, B> {
     }
 
     pub fn indices(&mut self, indices: impl IntoIterator<Item = i64>) -> Tensor {
-        let indices: Vec<i64> = indices.into_iter().collect();
-        let (blob, shape) = (self.store.program.literal(bytemuck::cast_slice(&indices)), [Fixed(indices.len())]);
-        let slot = self.method.constant(Element::I64, &shape, blob);
-        self.outside(&shape, slot)
+        let indices = Vec::from_iter(indices);
+        self.integers(&indices, &[Fixed(indices.len())])
+    }
+
+    pub fn integers(&mut self, values: &[i64], shape: &[Extent]) -> Tensor {
+        let blob = self.store.program.literal(bytemuck::cast_slice(values));
+        let slot = self.method.constant(Element::I64, shape, blob);
+        self.outside(shape, slot)
+    }
+
+    /// The places from `start` to before `end` along the second dimension, of which there are `length`.
+    pub fn span(&mut self, x: Tensor, [start, end]: [Slot; 2], element: Element, length: Extent) -> Tensor {
+        let (mut shape, one) = (self.shape(x), self.method.int(1));
+        shape[1] = length;
+        let arguments = [self.slot(x), one, start, end, one];
+        self.call("aten::slice_copy.Tensor_out", &arguments, element, &shape)
     }
 
     /// Of a list of integers.
@@ -115,6 +164,10 @@ impl<B: Backend> Emitter<'_, '_, B> {
 
     /// Side by side.
     pub fn joined(&mut self, parts: &[Tensor]) -> Tensor {
+        self.joined_as(Element::F32, parts)
+    }
+
+    pub fn joined_as(&mut self, element: Element, parts: &[Tensor]) -> Tensor {
         if let [only] = parts {
             return *only;
         }
@@ -122,8 +175,10 @@ impl<B: Backend> Emitter<'_, '_, B> {
         let mut shape = self.shape(parts[0]);
         shape.pop();
         let arguments = [self.method.tensor_list(&slots), self.method.int(shape.len() as i64)];
-        shape.push(Fixed(parts.iter().map(|&part| self.width(part)).sum()));
-        self.call("aten::cat.out", &arguments, Element::F32, &shape)
+        let width = parts.iter().map(|&part| self.width(part)).sum();
+        let is_dynamic = parts.iter().any(|&part| matches!(self.shape(part).last(), Some(UpTo(_))));
+        shape.push(if is_dynamic { UpTo(width) } else { Fixed(width) });
+        self.call("aten::cat.out", &arguments, element, &shape)
     }
 
     /// `[n]` and `[m]` to `[n, 1, m]`.
@@ -190,7 +245,7 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.put(cache, positions, rows);
 
         let method = &mut self.method;
-        let shape = [Fixed(1), Extent::UpTo(capacity), Fixed(width)];
+        let shape = [Fixed(1), UpTo(capacity), Fixed(width)];
         let window = method.window(Element::F32, &shape, cache);
         let sizes = [method.int(1), end, method.int(width as i64)];
         let resize = vec![method.int_list(&sizes), method.none(), window, window];

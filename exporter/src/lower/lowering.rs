@@ -34,10 +34,8 @@ pub enum Shared {
     Rearranged(Tensor),
     /// With a matrix for each head, and whether those are transposed.
     ByHead(Tensor, bool),
-    PaddingBias(Tensor),
+    Ones,
     DistanceBias,
-    /// The sum of those two.
-    ScoreBias,
     /// The first of these positions, once they are known to lie inside a cache.
     CheckedStart(Tensor),
     /// The first position that a call sees through a window of this length.

@@ -2,6 +2,7 @@
 
 mod cpu;
 mod emitter;
+mod frame;
 mod kernels;
 mod lowering;
 mod metadata;

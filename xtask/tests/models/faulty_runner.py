@@ -56,7 +56,8 @@ def read_reply(stream: IO[bytes]) -> bytearray:
 
 def spoil(fault: str, ids: list[int], other: list[int]) -> None:
     """Changes the inputs of `forward`. `other` is an embedder's mask, or a decoder's position."""
-    if fault == "ignores-the-mask":
+    if fault == "reads-the-padding":
+        ids[:] = [token if is_text else 7 for token, is_text in zip(ids, other, strict=True)]
         other[:] = [1] * len(other)
     elif fault == "wraps-high-ids":
         ids[:] = [token % 263 for token in ids]
@@ -68,7 +69,7 @@ def spoil(fault: str, ids: list[int], other: list[int]) -> None:
         time.sleep(60)
     elif fault == "slow":
         time.sleep(0.2)
-    elif fault == "crashes-at-one-token" and len(ids) == 1:
+    elif fault == "crashes-at-one-token" and len(ids) == 3:  # With the special tokens.
         print("assertion failed in a kernel", file=sys.stderr, flush=True)
         os.abort()
 

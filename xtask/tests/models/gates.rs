@@ -175,7 +175,7 @@ fn another_tokenizer_or_chat_template_fails() {
 fn a_backend_that_ignores_the_mask_fails() {
     for precision in [Fp32, Int4] {
         assert_failed(
-            &Artifact::of(&embedder(), precision).with_fault("ignores-the-mask").smoke(),
+            &Artifact::of(&embedder(), precision).with_fault("reads-the-padding").smoke(),
             "padding",
             "pad tokens",
         );

@@ -7,6 +7,7 @@ mod architectures;
 mod catalogue;
 mod exporting;
 mod exporting_towers;
+mod framing;
 mod gates;
 mod gguf;
 mod harness;

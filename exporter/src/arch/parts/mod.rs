@@ -1,5 +1,6 @@
 //! What several architectures read from a checkpoint in the same way.
 
+mod frame;
 mod generation;
 mod grouped;
 mod language;
@@ -11,6 +12,7 @@ mod stack;
 
 use modelcut_manifests::export::WeightRole;
 
+pub use frame::Text;
 pub use generation::Generation;
 pub use grouped::{Heads, gated};
 pub use language::{DEFAULT_PREFILL_CHUNK, Decoder, Language, Place};
@@ -78,19 +80,6 @@ fn equal(a: &Weight, b: &Weight) -> Result<bool> {
         }
     }
     Ok(true)
-}
-
-/// An embedder's longest input, which must leave room for text.
-pub fn embedder_length(checkpoint: &Checkpoint, request: Request, default: usize, limit: usize) -> Result<usize> {
-    let length = length_within(checkpoint, request.max_tokens, default, limit)?;
-    let frame = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
-    match frame.map_or(0, |frame| frame.len()) {
-        special if special < length => Ok(length),
-        special => {
-            let cause = format!("a length of {length} leaves no room beside the {special} special tokens");
-            Err(Error::new(&checkpoint.folder, cause, "ask for more tokens"))
-        }
-    }
 }
 
 /// The length that the user asked for, or else `default`; neither may pass `limit`.

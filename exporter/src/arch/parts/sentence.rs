@@ -6,7 +6,7 @@ use modelcut_manifests::export::WeightRole;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::embedder_length;
+use super::Text;
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config, Tensors, inside};
 use crate::error::{Error, Result};
@@ -108,16 +108,16 @@ impl SentenceHead {
         })
     }
 
-    /// The longest input: where sentence-transformers would cut a text, unless the user says otherwise.
-    pub fn max_tokens(&self, checkpoint: &Checkpoint, request: Request, positions: usize) -> Result<usize> {
+    /// The longest input ends where sentence-transformers would cut a text, unless the user says otherwise.
+    pub fn text(&self, checkpoint: &Checkpoint, request: Request, positions: usize) -> Result<Text> {
         // A tokenizer without a limit says 1e30, which is not an integer to JSON.
         let tokenizer_limit = checkpoint.optional_config("tokenizer_config.json")?.or("model_max_length", f64::MAX)?;
         let default = self.encoder.size_or("max_seq_length", tokenizer_limit as usize)?;
-        embedder_length(checkpoint, request, default, positions)
+        Text::read(checkpoint, request, default, positions)
     }
 
-    pub fn build(&self, b: &mut Builder, tokens: Value, mask: Value) -> Result<Value> {
-        let pooled: Vec<Value> = self.pooling.iter().map(|&mode| b.apply(Op::Pool(mode), &[tokens, mask])).collect();
+    pub fn build(&self, b: &mut Builder, x: Value, tokens: Value) -> Result<Value> {
+        let pooled: Vec<Value> = self.pooling.iter().map(|&mode| b.apply(Op::Pool(mode), &[x, tokens])).collect();
         self.steps.iter().try_fold(b.concatenate(&pooled), |x, step| match step {
             Step::Normalize => Ok(b.apply(Op::Normalize, &[x])),
             Step::Dense { name, folder } => {

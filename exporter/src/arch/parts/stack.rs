@@ -57,7 +57,7 @@ impl Stack {
         })
     }
 
-    /// Every layer under `prefix`. `sighting` is what the attention's sight needs.
+    /// Every layer under `prefix`. `sighting` is the attention's fourth input.
     pub fn build(
         &self,
         b: &mut Builder,

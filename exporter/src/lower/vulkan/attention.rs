@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
+use super::Lowering;
 use super::cache::Past;
 use super::delegate::Kind;
-use super::{Emitter, Lowering};
-use crate::graph::{Attention, HIDDEN, Node, Sight};
+use crate::graph::{Attention, Node, Sight};
 use crate::lower::emitter::Tensor;
 use crate::lower::lowering::Shared;
 
@@ -18,11 +18,9 @@ impl Lowering<'_, '_> {
     pub(super) fn attention(&mut self, attention: &Attention, inputs: &[Tensor], node: &Node, kind: Kind) -> Tensor {
         let (three, head_size) = ([inputs[0], inputs[1], inputs[2]], node.width / attention.heads);
         let mixed = match attention.sight {
-            Sight::All => self.attend_to_all(three, attention.heads, None),
-            Sight::AllButPadding => {
-                let padding = self.padding_bias(inputs[3]);
-                let bias = self.score_bias(attention, [inputs[3], padding], Emitter::add);
-                self.attend_to_all(three, attention.heads, Some(bias))
+            Sight::All => {
+                let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, inputs[3]));
+                self.attend_to_all(three, attention.heads, bias)
             }
             Sight::Past { context, window } => {
                 let past = Past { positions: inputs[3], context, head_size };
@@ -93,14 +91,6 @@ impl Lowering<'_, '_> {
         let scores = bias.map_or(scores, |bias| self.e.add_scaled(bias, scale, scores));
         let weights = self.e.softmax(scores);
         self.e.matmul(weights, v)
-    }
-
-    /// `[1, n]`: 0 for a token, [`HIDDEN`] for padding.
-    pub(super) fn padding_bias(&mut self, mask: Tensor) -> Tensor {
-        self.once(Shared::PaddingBias(mask), |this| {
-            let (mask, hidden) = (this.float(mask), this.e.constant(&[HIDDEN]));
-            this.e.add_scaled(hidden, -HIDDEN, mask)
-        })
     }
 
     pub(super) fn split_heads(&mut self, x: Tensor, heads: usize, node: &Node) -> Tensor {

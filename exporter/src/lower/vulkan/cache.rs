@@ -70,14 +70,13 @@ impl Lowering<'_, '_> {
     fn span_of_windows(&mut self, past: Past, window: usize) -> ([Tensor; 2], Extent) {
         let start = self.checked_start(past);
         let first = self.once(Shared::WindowStart(window), |this| {
-            let [back, zero, one] = [1 - window as i64, 0, 1].map(|value| this.e.method.int(value));
-            let (first, no_most) =
-                (this.e.map("aten::add.Scalar_out", start, &[back, one], Element::I64), this.e.method.none());
-            this.e.map("aten::clamp.out", first, &[zero, no_most], Element::I64)
+            let (first, bounds) =
+                (this.e.shifted(start, 1 - window as i64), [this.e.method.int(0), this.e.method.none()]);
+            this.e.map("aten::clamp.out", first, &bounds, Element::I64)
         });
         let end = self.once(Shared::End, |this| {
-            let arguments = [this.e.size(past.positions, 0), this.e.method.int(1)];
-            this.e.map("aten::add.Scalar_out", start, &arguments, Element::I64)
+            let count = this.e.size(past.positions, 0);
+            this.e.shifted_by(start, count)
         });
         ([first, end], UpTo(past.context.min(window - 1 + self.tokens.bound())))
     }

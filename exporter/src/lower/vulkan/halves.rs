@@ -76,7 +76,7 @@ fn layer(op: &Op) -> Option<WeightId> {
 fn no_larger_than(graph: &Graph, value: Value) -> Option<Value> {
     match graph[value].op {
         Op::Activation(_) => Some(graph[value].inputs[0]),
-        Op::Attention(Attention { sight: Sight::All | Sight::AllButPadding, .. }) => Some(graph[value].inputs[2]),
+        Op::Attention(Attention { sight: Sight::All, .. }) => Some(graph[value].inputs[2]),
         _ => None,
     }
 }

@@ -96,6 +96,7 @@ impl Lowering<'_, '_> {
                 unreachable!("it is lowered piece by piece")
             }
             Op::Input(port) => self.input(*port, node),
+            Op::Framed(frame) => self.e.framed(inputs[0], inputs[1], frame),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
             Op::Embedding(table) if kind == Kind::Half => {

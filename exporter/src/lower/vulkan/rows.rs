@@ -72,21 +72,13 @@ impl Lowering<'_, '_> {
         e.multiply(gate, x)
     }
 
-    pub(super) fn pool(&mut self, x: Tensor, mask: Tensor, pooling: Pooling) -> Tensor {
+    pub(super) fn pool(&mut self, x: Tensor, tokens: Tensor, pooling: Pooling) -> Tensor {
         let pooled = match pooling {
             Pooling::First => return self.row(x, false),
-            Pooling::Max => {
-                let bias = self.padding_bias(mask);
-                let bias = self.e.reshape(bias, &[self.tokens, Fixed(1)]);
-                let masked = self.e.add(x, bias);
-                self.e.largest_of_columns(masked)
-            }
+            Pooling::Max => self.e.largest_of_columns(x),
             Pooling::Mean | Pooling::RootMean => {
-                let mask = self.float(mask);
-                let e = &mut self.e;
-                let mask = e.reshape(mask, &[Fixed(1), Fixed(1), self.tokens]);
-                let (sum, count) = (e.matmul(mask, x), e.reduce_rows("aten.sum.dim_IntList", mask));
-                let count = e.clamp(count, 1e-9, None);
+                let (ones, e) = (self.ones(tokens), &mut self.e);
+                let (sum, count) = (e.matmul(ones, x), e.reduce_rows("aten.sum.dim_IntList", ones));
                 let divisor = if pooling == Pooling::Mean { count } else { e.unary("aten.sqrt.default", count) };
                 e.divide(sum, divisor)
             }

@@ -4,7 +4,7 @@ use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
 use modelcut_artifacts::pte::write::Element;
 use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
-use super::{Emitter, Lowering};
+use super::Lowering;
 use crate::graph::{Attention, HIDDEN, Sight};
 use crate::lower::emitter::Tensor;
 use crate::lower::lowering::Shared;
@@ -14,11 +14,9 @@ impl Lowering<'_, '_> {
         let head_size = self.e.width(q) / attention.heads;
         let q = self.e.with_scalar(NodeKind::XnnMultiply, q, (head_size as f32).powf(-0.5));
         match attention.sight {
-            Sight::All => self.attend_to_all(attention.heads, [q, k, v], None),
-            Sight::AllButPadding => {
-                let padding = self.padding_bias(rest[0]);
-                let bias = self.score_bias(attention, [rest[0], padding], Emitter::add);
-                self.attend_to_all(attention.heads, [q, k, v], Some(bias))
+            Sight::All => {
+                let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, rest[0]));
+                self.attend_to_all(attention.heads, [q, k, v], bias)
             }
             Sight::Past { context, window } => self.attend_to_past(attention, [q, k, v], rest[0], (context, window)),
         }
@@ -98,15 +96,6 @@ impl Lowering<'_, '_> {
         let scores = bias.map_or(scores, |bias| self.e.add(scores, bias));
         let weights = self.e.unary(NodeKind::XnnSoftmax, scores);
         self.e.matmul(weights, v, false)
-    }
-
-    /// `[1, n]`: 0 for a token, [`HIDDEN`] for padding.
-    pub(super) fn padding_bias(&mut self, mask: Tensor) -> Tensor {
-        self.once(Shared::PaddingBias(mask), |this| {
-            let mask = this.float(mask);
-            let padding = this.e.with_scalar(NodeKind::XnnSubtract, mask, 1.0);
-            this.e.with_scalar(NodeKind::XnnMultiply, padding, -HIDDEN)
-        })
     }
 
     /// `[n * repeats, cached]`: 0 where the query sees the key, else at most [`HIDDEN`].

@@ -35,6 +35,7 @@ impl Lowering<'_, '_> {
     fn node(&mut self, node: &Node, inputs: &[Tensor]) -> Tensor {
         match &node.op {
             Op::Input(port) => self.input(*port, node),
+            Op::Framed(frame) => self.e.framed(inputs[0], inputs[1], frame),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
             Op::Indices(indices) => self.e.indices(indices.iter().map(|&index| index.into())),

@@ -53,13 +53,13 @@ fn inputs(model: &reference::Embedder, mut tokenizer: Tokenizer, max_tokens: usi
     let mut add = |name: &str, tokens| inputs.push(Input { name: name.to_owned(), text: None, tokens });
 
     // Vectorized kernels have a path for each remainder, at short lengths and at long ones.
-    let (frame, word) = (encode("", max_tokens)?, encode("water", max_tokens)?);
+    let frame = encode("", max_tokens)?;
     for length in (9..=12).chain(max_tokens.saturating_sub(3)..max_tokens) {
         if (frame.len() + 1..max_tokens).contains(&length) {
             add(&format!("{length} tokens"), encode(&long_text, length)?);
         }
     }
-    add("one token", word.into_iter().take(1).collect());
+    add("one token", encode(&long_text, frame.len() + 1)?);
 
     // A table that is cut short or wrapped round is right for the common words, which come first in it.
     let (opening, closing) = frame.split_at(frame.len().min(1));
