@@ -121,7 +121,7 @@ pub fn interface(interface: &Interface) -> String {
             format!("an embedder of up to {max_tokens} tokens, into {width} values")
         }
         Interface::TextGeneration { context, prefill_chunk, .. } => {
-            format!("a decoder with a context of {context} tokens, taking up to {prefill_chunk} a call")
+            format!("a decoder with a context of {context} tokens, reading {prefill_chunk} at a time")
         }
         Interface::ImageClassification { image, classes } => {
             format!("a classifier of {image} images, into {classes} classes")

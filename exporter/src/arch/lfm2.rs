@@ -88,7 +88,7 @@ fn convolve(b: &mut Builder, config: &Config, name: &str, x: Value, place: Place
     let mut sum = b.apply(tap(0), &[gated]);
     for steps in 1..length {
         let earlier = b.apply(
-            Op::Earlier(Earlier { steps, reach: length - 1, context: place.context }),
+            Op::Earlier(Earlier { steps, reach: length - 1, context: place.capacity() }),
             &[gated, place.positions],
         );
         let term = b.apply(tap(steps), &[earlier]);

@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use serde_json::{Value, json};
 
-pub use self::parts::{DEFAULT_PREFILL_CHUNK, Generation, Language, SentenceHead, layer_types, rope_parameters};
+pub use self::parts::{Generation, Language, SentenceHead, layer_types, rope_parameters};
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
 use crate::graph::Model;

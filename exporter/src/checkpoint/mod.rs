@@ -73,12 +73,12 @@ impl Checkpoint {
         }
     }
 
-    /// A lookup past the end of a quantized table aborts the process that runs it.
+    /// A text with a token that has no row would fail in the app.
     pub fn check_vocabulary(&self, rows: usize) -> Result<()> {
         self.check_vocabulary_but(None, rows)
     }
 
-    /// The caller must keep the `spared` token from the table.
+    /// No text holds the `spared` token.
     pub fn check_vocabulary_but(&self, spared: Option<&str>, rows: usize) -> Result<()> {
         let tokens = self.tokenizer.iter().flat_map(|tokenizer| tokenizer.library().get_vocab(true));
         match tokens.filter(|(text, _)| Some(text.as_str()) != spared).map(|(_, id)| id).max() {

@@ -83,7 +83,7 @@ impl<'a> Run<'a> {
         let column = |values: Vec<u32>| Matrix::new(1, values.into_iter().map(|value| value as f32).collect());
         let spans = |index: usize| batch.spans(graph[node.inputs[index]].rows, input(index).rows());
         let result = match &node.op {
-            Op::Input(Port::Tokens | Port::TokensBelow(_)) => column(batch.tokens.clone()),
+            Op::Input(Port::Tokens) => column(batch.tokens.clone()),
             // The batch itself knows where texts begin and end.
             Op::Input(Port::Mask | Port::Start | Port::Starts) => column(Vec::new()),
             Op::Input(Port::Image { .. } | Port::Samples | Port::Rows) => {

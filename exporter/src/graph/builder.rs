@@ -21,7 +21,7 @@ impl<'a> Builder<'a> {
 
     /// Ends the method, whose result is the value that was made last.
     pub fn finish(self, name: &'static str, max_tokens: usize) -> Graph {
-        Graph { name, max_tokens, nodes: self.nodes }
+        Graph { name, max_tokens, longest_input: max_tokens, nodes: self.nodes }
     }
 
     pub fn width(&self, value: Value) -> usize {

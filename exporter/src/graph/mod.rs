@@ -41,8 +41,10 @@ impl Model {
 #[derive(Clone)]
 pub struct Graph {
     pub name: &'static str,
-    /// The most tokens in one call; 0 for a method that takes none.
+    /// The most tokens that the nodes take at once; 0 for a method that takes none.
     pub max_tokens: usize,
+    /// The most that a caller may give. If that is more, the nodes take them a chunk at a time, and the last result counts.
+    pub longest_input: usize,
     pub nodes: Vec<Node>,
 }
 

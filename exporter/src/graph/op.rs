@@ -92,8 +92,6 @@ pub enum Op {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     Tokens,
-    /// Tokens, of which one that is not below this makes the call fail.
-    TokensBelow(usize),
     /// 1 for a token, 0 for padding.
     Mask,
     /// The position of the first token.

@@ -5,25 +5,30 @@ use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
 
 use super::emitter::{Backend, Tensor};
 use super::lowering::{Lowering, Shared, Span};
-use crate::graph::{DistanceBias, Earlier, Node, Port, WeightId};
+use crate::graph::{DistanceBias, Earlier, Node, Port, Rows, WeightId};
 
 impl<B: Backend> Lowering<'_, '_, B> {
     pub fn input(&mut self, port: Port, node: &Node) -> Tensor {
         let (element, shape) = match port {
-            Port::Tokens | Port::TokensBelow(_) | Port::Mask => (Element::I64, vec![Fixed(1), self.tokens]),
+            Port::Tokens | Port::Mask => (Element::I64, vec![Fixed(1), self.given_tokens]),
             Port::Start => (Element::I64, vec![Fixed(1)]),
-            Port::Starts => (Element::I64, vec![self.tokens]),
+            Port::Starts => (Element::I64, vec![self.given_tokens]),
             Port::Image { size, .. } => (Element::F32, [1, 3, size.height, size.width].map(Fixed).to_vec()),
             Port::Samples => (Element::F32, vec![UpTo(node.width)]),
+            Port::Rows if node.rows == Rows::TOKENS => {
+                (Element::F32, vec![Fixed(1), self.given_tokens, Fixed(node.width)])
+            }
             Port::Rows => (Element::F32, self.shape_of(node)),
         };
         let slot = self.e.method.tensor(element, &shape);
         self.e.method.input(slot);
         let input = self.e.outside(&shape, slot);
-        if let Port::TokensBelow(bound) = port {
-            self.e.require_below(input, bound);
+        let input = if port == Port::Starts { self.e.first(input) } else { input };
+        match (&mut self.chunks, port) {
+            (None, _) => input,
+            (Some(chunks), Port::Start | Port::Starts) => chunks.position(&mut self.e, input),
+            (Some(chunks), _) => chunks.of(&mut self.e, input, element),
         }
-        if port == Port::Starts { self.e.first(input) } else { input }
     }
 
     pub fn positions(&mut self, tokens: Tensor, start: Option<Tensor>) -> Tensor {

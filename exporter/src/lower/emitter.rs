@@ -67,6 +67,7 @@ impl<Node> Partition<Node> {
 enum Step<Node> {
     Kernel(&'static str, Vec<Slot>),
     Delegate(Partition<Node>),
+    Repeat { first: usize, done: Slot },
 }
 
 pub struct Emitter<'a, 'b, B: Backend> {
@@ -161,13 +162,23 @@ impl<'a, 'b, B: Backend> Emitter<'a, 'b, B> {
         self.steps.push(Step::Kernel(name, arguments));
     }
 
-    pub fn finish(mut self, result: Tensor) -> (Method, B) {
-        let result = self.slot(result);
+    /// How many calls there are before the open delegate.
+    pub fn calls(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// See [`Method::repeat`].
+    pub fn repeat(&mut self, first: usize, done: Slot) {
+        self.steps.push(Step::Repeat { first, done });
+    }
+
+    pub fn finish(mut self, result: Slot) -> (Method, B) {
         self.method.output(result);
         let mut number = 0;
         for step in std::mem::take(&mut self.steps) {
             match step {
                 Step::Kernel(name, arguments) => self.method.call_kernel(name, arguments),
+                Step::Repeat { first, done } => self.method.repeat(first, done),
                 Step::Delegate(partition) => {
                     self.call_delegate(number, partition);
                     number += 1;

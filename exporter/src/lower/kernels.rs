@@ -1,7 +1,7 @@
 //! What no delegate does, as calls of the CPU kernels that every stock runtime holds.
 
 use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_artifacts::pte::write::{Element, Slot};
+use modelcut_artifacts::pte::write::{Blob, Element, Slot};
 use modelcut_manifests::Precision;
 
 use super::emitter::{Backend, Emitter, Tensor, broadcast};
@@ -204,8 +204,12 @@ impl<B: Backend> Emitter<'_, '_, B> {
 
     /// Makes the method fail unless each of `indices` is in `0..bound`, by looking them up in a column of that length.
     pub fn require_below(&mut self, indices: Tensor, bound: usize) {
-        let (data, scales) = (self.store.floats(&vec![0.0; bound]), self.store.floats(&[]));
-        self.look_up(Placed { rows: bound, columns: 1, precision: Precision::Fp32, data, scales }, indices);
+        let zeros = self.store.floats(&vec![0.0; bound]);
+        self.require_within(indices, zeros, bound);
+    }
+
+    fn require_within(&mut self, indices: Tensor, column: Blob, rows: usize) {
+        self.look_up(Placed { rows, columns: 1, precision: Precision::Fp32, data: column, scales: column }, indices);
     }
 
     pub fn look_up(&mut self, table: Placed, ids: Tensor) -> Tensor {
@@ -216,14 +220,17 @@ impl<B: Backend> Emitter<'_, '_, B> {
     /// The rows of an fp16 table stay in fp16.
     pub fn look_up_unwidened(&mut self, table: Placed, ids: Tensor) -> Tensor {
         let shape = [self.shape(ids), vec![Fixed(table.columns)]].concat();
-        let ids = self.slot(ids);
         let element = match table.precision {
             Precision::Fp32 => Element::F32,
             Precision::Fp16 => Element::F16,
             // The plan gives no table fewer than 8 bits.
             _ => Element::I8,
         };
-        let method = &mut self.method;
+        if element == Element::I8 {
+            // Its kernel aborts the process at an id outside the table, where that for floats fails the call.
+            self.require_within(ids, table.scales, table.rows);
+        }
+        let (ids, method) = (self.slot(ids), &mut self.method);
         let rows = method.constant(element, &[Fixed(table.rows), Fixed(table.columns)], table.data);
         if element == Element::I8 {
             let scales = method.constant(Element::F32, &[Fixed(table.rows)], table.scales);

@@ -3,15 +3,19 @@
 use std::collections::BTreeMap;
 
 use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_artifacts::pte::write::{Element, Slot};
+use modelcut_artifacts::pte::write::{Element, Method, Slot};
 
+use super::chunks::Chunks;
 use super::emitter::{Backend, Emitter, Tensor};
 use super::store::Store;
 use crate::graph::{Graph, Node, Rows};
 
 pub struct Lowering<'a, 'b, B: Backend> {
     pub e: Emitter<'a, 'b, B>,
+    /// As the nodes see them, and as the caller gives them.
     pub tokens: Extent,
+    pub given_tokens: Extent,
+    pub chunks: Option<Chunks>,
     /// By tensor of positions.
     pub spans: BTreeMap<Tensor, Span>,
     shared: BTreeMap<Shared, Tensor>,
@@ -55,8 +59,16 @@ pub enum Shared {
 
 impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     pub fn new(backend: B, graph: &Graph, store: &'a mut Store<'b>) -> Self {
-        let e = Emitter::new(backend, graph.name, store);
-        Self { e, tokens: UpTo(graph.max_tokens), spans: BTreeMap::new(), shared: BTreeMap::new() }
+        let mut e = Emitter::new(backend, graph.name, store);
+        let (tokens, given_tokens) = (UpTo(graph.max_tokens), UpTo(graph.longest_input));
+        let chunks = (tokens != given_tokens).then(|| Chunks::begin(&mut e, graph.max_tokens));
+        Self { e, tokens, given_tokens, chunks, spans: BTreeMap::new(), shared: BTreeMap::new() }
+    }
+
+    pub fn finish(mut self, result: Tensor) -> (Method, B) {
+        let result = self.e.slot(result);
+        self.chunks.into_iter().for_each(|chunks| chunks.end(&mut self.e));
+        self.e.finish(result)
     }
 
     pub fn once(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {

@@ -29,8 +29,9 @@ pub fn methods(model: &Model) -> Vec<Method> {
         Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }
         | Interface::VisionLanguage { context, prefill_chunk, vocabulary, stop_tokens, .. } => {
             let numbers = [
-                // Despite its name, runners take this for the most tokens in one call.
-                ("get_max_seq_len", vec![*prefill_chunk as i64]),
+                // The most tokens in one call.
+                ("get_max_seq_len", vec![*context as i64]),
+                ("get_prefill_chunk", vec![*prefill_chunk as i64]),
                 ("get_max_context_len", vec![*context as i64]),
                 ("get_vocab_size", vec![*vocabulary as i64]),
                 ("get_bos_id", model.start_token.into_iter().map(i64::from).collect()),

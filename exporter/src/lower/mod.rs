@@ -1,5 +1,6 @@
 //! From a graph to a file for one backend. Nothing here knows an architecture.
 
+mod chunks;
 mod cpu;
 mod emitter;
 mod frame;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Interface {
     /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,width]`, with `L` up to `max_tokens`.
     TextEmbedding { max_tokens: usize, width: usize },
-    /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, with `n` up to `prefill_chunk`.
+    /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, which reads `prefill_chunk` tokens at once.
     TextGeneration { context: usize, prefill_chunk: usize, vocabulary: usize, stop_tokens: Vec<u32> },
     /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,classes]`, the logits.
     ImageClassification { image: ImageSize, classes: usize },
@@ -21,7 +21,7 @@ pub enum Interface {
     SpeechToText { max_samples: usize, frames: usize, width: usize, context: usize, vocabulary: usize },
     /// `vision_encoder(f32[1,3,H,W] from 0 to 255) -> f32[1,image_tokens,width]`,
     /// `token_embedding(i64[1,n]) -> f32[1,n,width]`, with `n` up to `context`, and
-    /// `text_decoder(f32[1,n,width], i64[1 or n] positions) -> f32[1,vocabulary]`, up to `prefill_chunk`.
+    /// `text_decoder(f32[1,n,width], i64[1 or n] positions) -> f32[1,vocabulary]`, in such chunks.
     VisionLanguage {
         image: ImageSize,
         image_tokens: usize,

@@ -70,6 +70,8 @@ pub fn best_token(logits: &[f32]) -> u32 {
 /// A decoder program. It is driven by its own metadata alone, as an app's runner would drive it.
 pub struct Decoder {
     pub session: Session,
+    /// The most tokens that a call takes, and how many of them the file reads at once.
+    pub longest_call: usize,
     pub prefill_chunk: usize,
     context: usize,
     stop_tokens: Vec<u32>,
@@ -87,13 +89,15 @@ struct Sight {
 
 impl Decoder {
     pub fn new(mut session: Session) -> Result<Self, Failure> {
+        let chunk = if session.has_method("get_prefill_chunk") { "get_prefill_chunk" } else { "get_max_seq_len" };
         let mut length = |method| match session.integers(method)?[..] {
             [length] if length > 0 => Ok(length),
             _ => Err(Failure::Contract(format!("`{method}` does not return one positive length"))),
         };
-        let (prefill_chunk, context) = (length("get_max_seq_len")?, length("get_max_context_len")?);
+        let (longest_call, context) = (length("get_max_seq_len")?, length("get_max_context_len")?);
+        let prefill_chunk = length(chunk)?;
         let stop_tokens = if session.has_method("get_eos_ids") { session.integers("get_eos_ids")? } else { Vec::new() };
-        Ok(Self { session, prefill_chunk, context, stop_tokens, sight: None })
+        Ok(Self { session, longest_call, prefill_chunk, context, stop_tokens, sight: None })
     }
 
     /// Like [`LanguageModel::logits`], with the time that all the chunks took.
@@ -106,7 +110,7 @@ impl Decoder {
         });
         // As upstream's runner does, it reads the text before an image, the image and the text after it apart.
         let (place, embeddings) = image.map_or((0..0, None), |(place, embeddings)| (place, Some(embeddings)));
-        let chunk = self.prefill_chunk;
+        let chunk = self.longest_call;
         let text = |start: usize, end: usize| {
             let chunks = tokens[start..end].chunks(chunk).zip((start..).step_by(chunk));
             chunks.map(|(tokens, start)| (Tensor::row(tokens.iter().copied()), start))

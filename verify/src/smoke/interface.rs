@@ -5,8 +5,10 @@ use modelcut_manifests::export::{ImageSize, Interface};
 
 use super::steps::Finding;
 
+const PREFILL_CHUNK: &str = "get_prefill_chunk";
+
 pub fn check(file: &Summary, interface: &Interface) -> Finding {
-    let signatures = signatures(interface);
+    let signatures = signatures(file, interface);
     let compared = |recorded: &String| {
         let method = recorded.split_once('(').and_then(|(name, _)| file.method(name));
         ("the signature", method.map(signature), recorded.clone())
@@ -26,14 +28,15 @@ pub fn signature(method: &Method) -> String {
 }
 
 /// Each method, at its upper bounds.
-fn signatures(interface: &Interface) -> Vec<String> {
+fn signatures(file: &Summary, interface: &Interface) -> Vec<String> {
     let pixels = |ImageSize { height, width }| format!("fp32[1, 3, {height}, {width}]");
+    let longest = longest_call(file, interface);
     match *interface {
         Interface::TextEmbedding { max_tokens, width } => {
             vec![format!("forward(int64[1, {max_tokens}], int64[1, {max_tokens}]) -> fp32[1, {width}]")]
         }
-        Interface::TextGeneration { prefill_chunk, vocabulary, .. } => {
-            vec![format!("forward(int64[1, {prefill_chunk}], int64[1]) -> fp32[1, {vocabulary}]")]
+        Interface::TextGeneration { vocabulary, .. } => {
+            vec![format!("forward(int64[1, {longest}], int64[1]) -> fp32[1, {vocabulary}]")]
         }
         Interface::ImageClassification { image, classes: width } | Interface::ImageEmbedding { image, width } => {
             vec![format!("forward({}) -> fp32[1, {width}]", pixels(image))]
@@ -43,12 +46,17 @@ fn signatures(interface: &Interface) -> Vec<String> {
             format!("encode(fp32[{max_samples}]) -> fp32[1, {frames}, {width}]"),
             format!("decode(int64[1, 1], int64[1], fp32[1, {frames}, {width}]) -> fp32[1, 1, {vocabulary}]"),
         ],
-        Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, .. } => vec![
+        Interface::VisionLanguage { image, image_tokens, width, context, vocabulary, .. } => vec![
             format!("vision_encoder({}) -> fp32[1, {image_tokens}, {width}]", pixels(image)),
             format!("token_embedding(int64[1, {context}]) -> fp32[1, {context}, {width}]"),
-            format!("text_decoder(fp32[1, {prefill_chunk}, {width}], int64[{prefill_chunk}]) -> fp32[1, {vocabulary}]"),
+            format!("text_decoder(fp32[1, {longest}, {width}], int64[{longest}]) -> fp32[1, {vocabulary}]"),
         ],
     }
+}
+
+/// A decoder that states its chunk cuts a whole context into those. An older one leaves that to its caller.
+fn longest_call(file: &Summary, interface: &Interface) -> usize {
+    file.method(PREFILL_CHUNK).map_or(interface.prefill_chunk(), |_| interface.max_tokens()).unwrap_or_default()
 }
 
 /// What apps ask a file about itself, each with its answer and the record's.
@@ -64,8 +72,10 @@ fn declarations(file: &Summary, interface: &Interface) -> Vec<(&'static str, Opt
             let stop_tokens: Vec<String> = stop_tokens.iter().map(u32::to_string).collect();
             let declared =
                 |method, recorded| (method, file.method(method).map(|method| list(&method.outputs)), recorded);
+            let chunk = if file.method(PREFILL_CHUNK).is_some() { PREFILL_CHUNK } else { "get_max_seq_len" };
             vec![
-                declared("get_max_seq_len", prefill_chunk.to_string()),
+                declared(chunk, prefill_chunk.to_string()),
+                declared("get_max_seq_len", longest_call(file, interface).to_string()),
                 declared("get_max_context_len", context.to_string()),
                 declared("get_eos_ids", stop_tokens.join(", ")),
             ]

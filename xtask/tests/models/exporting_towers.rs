@@ -154,7 +154,7 @@ fn options_that_would_do_nothing_are_refused() {
         ("vit", ExportOptions { calibration_text: Some("A cat.".into()), ..calibrated() }, "takes no text"),
         ("whisper", ExportOptions { prefill_chunk: Some(8), ..calibrated() }, "no prefill chunk"),
         ("bert", ExportOptions { encoder: Some(Encoder::Text), ..calibrated() }, "no choice of encoder"),
-        ("idefics3", ExportOptions { prefill_chunk: Some(3), ..calibrated() }, "an image is 4 tokens"),
+        ("idefics3", ExportOptions { max_tokens: Some(4), ..calibrated() }, "an image is 4 tokens"),
         (
             "idefics3",
             ExportOptions { backend: Backend::Xnnpack, ..on_gpu(&["vision_encoder"]) },

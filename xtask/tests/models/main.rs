@@ -4,6 +4,7 @@
 mod support;
 
 mod architectures;
+mod bounds;
 mod catalogue;
 mod exporting;
 mod exporting_towers;

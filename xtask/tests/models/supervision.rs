@@ -68,6 +68,7 @@ fn a_prompt_that_is_slow_as_a_whole_fails_though_no_call_is() {
     let mut artifact = Artifact::with_options(&Tiny::new("llama"), &options).with_fault("slow");
     artifact.limits.first_token_seconds = NonZeroU32::new(3);
     let mut decoder = Decoder::new(artifact.load()).unwrap();
+    decoder.longest_call = 4;
     assert!(decoder.feed(&[7; 4], 0).is_ok());
     assert!(matches!(decoder.feed(&[7; 160], 0), Err(Failure::Hung { setting: "first_token_seconds", .. })));
 }

@@ -70,6 +70,8 @@ enum Value {
 enum Callee {
     Kernel(&'static str),
     Delegate(Box<dyn Delegate>),
+    /// Goes back to the call of this number, unless its one argument is true.
+    Repeat(usize),
 }
 
 pub struct Method {
@@ -151,6 +153,13 @@ impl Method {
         self.calls.push((Callee::Delegate(Box::new(delegate)), arguments));
     }
 
+    /// Makes the calls from the `first` on again, until `done` is true.
+    ///
+    /// Only inputs, state and integers last from one round to the next: other tensors give up their bytes.
+    pub fn repeat(&mut self, first: usize, done: Slot) {
+        self.calls.push((Callee::Repeat(first), vec![done]));
+    }
+
     fn stored(&mut self, element: Element, shape: &[Extent], storage: Storage) -> Slot {
         self.push(Value::Tensor { element, shape: shape.to_vec(), storage })
     }
@@ -163,7 +172,7 @@ impl Method {
     pub(super) fn delegates(&self) -> impl Iterator<Item = &dyn Delegate> {
         self.calls.iter().filter_map(|(callee, _)| match callee {
             Callee::Delegate(delegate) => Some(delegate.as_ref()),
-            Callee::Kernel(_) => None,
+            Callee::Kernel(_) | Callee::Repeat(_) => None,
         })
     }
 
@@ -258,6 +267,10 @@ impl Method {
                     delegate_count += 1;
                     Call::DelegateCall(Box::new(table::DelegateCall { delegate_index: delegate_count - 1, args }))
                 }
+                &Callee::Repeat(first) => Call::JumpFalseCall(Box::new(table::JumpFalseCall {
+                    cond_value_index: arguments[0].0 as i32,
+                    destination_instruction: first as i32,
+                })),
             };
             instructions.push(table::Instruction { instr_args: Some(call) });
         }

@@ -7,28 +7,25 @@ use super::length_within;
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::Result;
-use crate::graph::Port;
 
 /// The Gemma 3 models that take only text have this in their tokenizer, and no row for it.
 const STRAY_TOKEN: &str = "<image_soft_token>";
 const DEFAULT_CONTEXT: usize = 2048;
+const DEFAULT_PREFILL_CHUNK: usize = 128;
 
 pub struct Generation {
     pub context: usize,
     pub prefill_chunk: usize,
     pub vocabulary: usize,
-    pub tokens: Port,
     pub start_token: Option<u32>,
     pub stop_tokens: Vec<u32>,
 }
 
 impl Generation {
     /// `config` is the decoder's own.
-    pub fn read(checkpoint: &Checkpoint, config: &Config, request: Request, default_chunk: usize) -> Result<Self> {
+    pub fn read(checkpoint: &Checkpoint, config: &Config, request: Request) -> Result<Self> {
         let vocabulary = config.size("vocab_size")?;
         checkpoint.check_vocabulary_but(Some(STRAY_TOKEN), vocabulary)?;
-        let stray = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token(STRAY_TOKEN));
-        let is_guarded = stray.is_some_and(|id| id as usize >= vocabulary);
 
         let context =
             length_within(checkpoint, request.max_tokens, DEFAULT_CONTEXT, config.size("max_position_embeddings")?)?;
@@ -37,9 +34,8 @@ impl Generation {
         let start_token: Option<i64> = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
         Ok(Self {
             context,
-            prefill_chunk: length_within(checkpoint, request.prefill_chunk, default_chunk, context)?,
+            prefill_chunk: length_within(checkpoint, request.prefill_chunk, DEFAULT_PREFILL_CHUNK, context)?,
             vocabulary,
-            tokens: if is_guarded { Port::TokensBelow(vocabulary) } else { Port::Tokens },
             start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
             stop_tokens: stop_tokens(checkpoint, [&generation, config], vocabulary)?,
         })

@@ -26,7 +26,7 @@ impl Heads {
     /// With a `window`, a token sees only so many tokens, itself included.
     pub fn attend(&self, b: &mut Builder, [q, k, v]: [Value; 3], place: Place, window: Option<usize>) -> Value {
         let Place { positions, context } = place;
-        let sight = Sight::Past { context, window: window.filter(|&window| window < context) };
+        let sight = Sight::Past { context: place.capacity(), window: window.filter(|&window| window < context) };
         b.apply(
             Op::Attention(Attention { key_heads: self.keys, ..Attention::new(self.queries, sight) }),
             &[q, k, v, positions],

@@ -6,11 +6,11 @@ use super::{Generation, output_projection};
 use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::{Error, Result};
-use crate::graph::{Builder, Model, Op, Port, Rows, Value, WeightId, Weights};
+use crate::graph::{Builder, Graph, Model, Op, Port, Rows, Value, WeightId, Weights};
 
-pub const DEFAULT_PREFILL_CHUNK: usize = 128;
-/// Upstream's multimodal runner feeds each piece of a prompt in one call, and runtimes allocate for the longest.
-const DEFAULT_MULTIMODAL_CHUNK: usize = 1024;
+/// What the caches hold beyond the context. After a reply, react-native-executorch 0.10 reads it once more with the
+/// tokens that end a turn, and it loses the reply if that fails.
+const SPARE_POSITIONS: usize = 32;
 
 /// Where a decoder's settings and tensors are.
 pub struct Language {
@@ -25,6 +25,13 @@ pub struct Language {
 pub struct Place {
     pub positions: Value,
     pub context: usize,
+}
+
+impl Place {
+    /// How many tokens a cache holds.
+    pub fn capacity(self) -> usize {
+        self.context + SPARE_POSITIONS
+    }
 }
 
 /// What a family of decoders does by itself.
@@ -65,17 +72,17 @@ impl Language {
             let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
             return Err(Error::new(&modules, cause, "use a BERT-family embedder, or remove the file to generate text"));
         }
-        let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request, DEFAULT_PREFILL_CHUNK)?;
+        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+            Generation::read(checkpoint, &self.config, request)?;
 
         let mut weights = Weights::default();
         let mut b = Builder::new(&checkpoint.tensors, &mut weights);
-        let (tokens, start) = (b.input(tokens), b.input(Port::Start));
+        let (tokens, start) = (b.input(Port::Tokens), b.input(Port::Start));
         let positions = b.apply(Op::Positions, &[tokens, start]);
         let (x, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
         self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
 
-        let methods = vec![b.finish("forward", prefill_chunk)];
+        let methods = vec![Graph { longest_input: context, ..b.finish("forward", prefill_chunk) }];
         let interface = Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
         Ok(Model { interface, start_token, weights, methods })
     }
@@ -94,21 +101,21 @@ impl Language {
         }
         Self::expect_generator(checkpoint)?;
         let Checkpoint { tensors, folder, .. } = checkpoint;
-        let Generation { context, prefill_chunk, vocabulary, tokens, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request, DEFAULT_MULTIMODAL_CHUNK)?;
+        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+            Generation::read(checkpoint, &self.config, request)?;
         let mut weights = Weights::default();
 
         let mut b = Builder::new(tensors, &mut weights);
         let image = tower(&mut b)?;
         let vision_encoder = b.finish("vision_encoder", 0);
         let (image_tokens, width) = vision_encoder.result_shape();
-        if prefill_chunk < image_tokens {
-            let cause = format!("an image is {image_tokens} tokens, and a call would take only {prefill_chunk}");
-            return Err(Error::new(folder, cause, "raise `max_tokens` or `prefill_chunk`"));
+        if context <= image_tokens {
+            let cause = format!("an image is {image_tokens} tokens, and the context holds only {context}");
+            return Err(Error::new(folder, cause, "raise `max_tokens`"));
         }
 
         let mut b = Builder::new(tensors, &mut weights);
-        let tokens = b.input(tokens);
+        let tokens = b.input(Port::Tokens);
         let (_, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
         // react-native-executorch 0.9 embeds a whole prompt at once, and gives the decoder a position for each token.
         let token_embedding = b.finish("token_embedding", context);
@@ -118,7 +125,8 @@ impl Language {
         let positions = b.apply(Op::Positions, &[x, start]);
         self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
 
-        let methods = vec![vision_encoder, token_embedding, b.finish("text_decoder", prefill_chunk)];
+        let text_decoder = Graph { longest_input: context, ..b.finish("text_decoder", prefill_chunk) };
+        let methods = vec![vision_encoder, token_embedding, text_decoder];
         let interface =
             Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens };
         Ok(Model { interface, start_token, weights, methods })

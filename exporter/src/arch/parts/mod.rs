@@ -15,7 +15,7 @@ use modelcut_manifests::export::WeightRole;
 pub use frame::Text;
 pub use generation::Generation;
 pub use grouped::{Heads, gated};
-pub use language::{DEFAULT_PREFILL_CHUNK, Decoder, Language, Place};
+pub use language::{Decoder, Language, Place};
 pub use mel::log_mel;
 pub use patches::{Patches, Stem};
 pub use rope::{plain_frequencies, rope_frequencies, rope_parameters, scaled_frequencies};

@@ -4,7 +4,7 @@ use modelcut_manifests::export::{Interface, WeightRole};
 
 use super::projector;
 use super::settings::Qwen;
-use crate::arch::{DEFAULT_PREFILL_CHUNK, Generation, Language, Request};
+use crate::arch::{Generation, Language, Request};
 use crate::checkpoint::Checkpoint;
 use crate::error::Result;
 use crate::graph::{Builder, Model, Weight, Weights};
@@ -12,8 +12,8 @@ use crate::graph::{Builder, Model, Weight, Weights};
 /// Handles to the matrices, with no method that uses them.
 pub fn model(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let (qwen, mut weights) = (Qwen::read(checkpoint)?, Weights::default());
-    let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens, .. } =
-        Generation::read(checkpoint, &qwen.language.config, request, DEFAULT_PREFILL_CHUNK)?;
+    let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
+        Generation::read(checkpoint, &qwen.language.config, request)?;
     let mut b = Builder::new(&checkpoint.tensors, &mut weights);
     let words = qwen.language.word_table(&mut b, vocabulary)?;
     qwen.language.head(&mut b, words)?;

@@ -24,7 +24,7 @@ impl Lowering<'_, '_> {
             }
             Sight::Past { context, window } => {
                 let past = Past { positions: inputs[3], context, head_size };
-                let Some(window) = window.filter(|&window| window < context) else {
+                let Some(window) = window else {
                     let mixed = self.attend_to_past(three, past);
                     return self.plain(mixed);
                 };

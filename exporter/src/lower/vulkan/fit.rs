@@ -40,18 +40,16 @@ pub fn fit(quantized: &mut Quantized, options: &ExportOptions, folder: &Path) ->
     }
 }
 
-/// With half the prefill chunk, if it has one that can be halved. An image goes through the decoder in one call.
+/// With half the prefill chunk, if it has one that can be halved.
 fn halved(interface: &Interface) -> Option<Interface> {
     let mut halved = interface.clone();
-    let (chunk, least) = match &mut halved {
-        Interface::TextGeneration { prefill_chunk, .. } => (prefill_chunk, SMALLEST_CHUNK),
-        Interface::VisionLanguage { prefill_chunk, image_tokens, .. } => {
-            (prefill_chunk, SMALLEST_CHUNK.max(*image_tokens))
-        }
-        _ => return None,
+    let (Interface::TextGeneration { prefill_chunk: chunk, .. }
+    | Interface::VisionLanguage { prefill_chunk: chunk, .. }) = &mut halved
+    else {
+        return None;
     };
     *chunk /= 2;
-    (*chunk >= least).then_some(halved)
+    (*chunk >= SMALLEST_CHUNK).then_some(halved)
 }
 
 /// Lowers the GPU's methods into a file that is never written, to see what they need.

@@ -61,7 +61,7 @@ fn method(graph: &Graph, halves: &Halves, pace: Pace, store: &mut Store) -> (Met
         results.push(lowering.node(node, inputs, kind));
     }
     let result = lowering.e.joined(&results[results.len() - 1]);
-    let (method, backend) = lowering.e.finish(result);
+    let (method, backend) = lowering.finish(result);
     (method, backend.needs)
 }
 

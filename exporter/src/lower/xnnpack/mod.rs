@@ -28,7 +28,7 @@ pub fn lower(graph: &Graph, store: &mut Store) -> Method {
         let inputs: Vec<Tensor> = node.inputs.iter().map(|input| results[input.0]).collect();
         results.push(lowering.node(node, &inputs));
     }
-    lowering.e.finish(results[results.len() - 1]).0
+    lowering.finish(results[results.len() - 1]).0
 }
 
 impl Lowering<'_, '_> {
