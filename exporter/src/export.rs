@@ -14,7 +14,7 @@ use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::output::Output;
 use crate::quant::{self, Plan, Quantized};
-use crate::{arch, gguf, lower};
+use crate::{arch, gguf, kinship, lower};
 
 pub struct Export<'a> {
     checkpoint: Checkpoint,
@@ -36,6 +36,7 @@ impl<'a> Export<'a> {
             Backend::Xnnpack | Backend::Vulkan => with_graph,
         };
         let model = arch::build(build.ok_or_else(|| not_for(options.backend, &checkpoint))?, &checkpoint, options)?;
+        kinship::check(&checkpoint, &model)?;
         let plan = Plan::new(&model.weights, options, folder)?;
         let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
         let gguf = family.map(|family| family.admit(&checkpoint, &mut quantized, options)).transpose()?;

@@ -13,6 +13,7 @@ mod eval;
 mod export;
 mod gguf;
 mod graph;
+mod kinship;
 mod lower;
 mod math;
 mod output;
@@ -30,7 +31,7 @@ use export::Export;
 pub use space::embedding_space;
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
-/// Of the matrices it reads only a tied word table that is stored twice.
+/// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.
 pub fn preview(checkpoint: &Path, options: &ExportOptions) -> Result<ExportRecord> {
     Ok(Export::prepare(checkpoint, options)?.record(None))
 }

@@ -32,7 +32,7 @@ pub fn embedding_space(folder: &Path, interface: &Interface) -> Result<Option<Em
         parts.push(canonical::preprocessor(folder)?);
     } else {
         let dense = |folder: &Path| Ok(json!([canonical::config(folder)?, weights(&Tensors::open(folder)?)?]));
-        parts.extend(SentenceHead::read(&checkpoint)?.outline(dense)?);
+        parts.extend(SentenceHead::read(&checkpoint, interface.pooling())?.outline(dense)?);
     }
     Ok(Some(Digest::of(Value::from(parts).to_string()).into()))
 }

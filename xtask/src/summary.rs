@@ -1,10 +1,9 @@
 //! Models and their test results, in words for people.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use modelcut_artifacts::media::SAMPLE_RATE;
-use modelcut_manifests::export::{ExportRecord, Interface};
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
 
@@ -103,21 +102,9 @@ pub fn caveat(models: &[ModelRecord]) -> String {
     }
 }
 
-/// A note on an embedder whose checkpoint does not say how it pools. Its reference assumes the same, so no test can tell.
-pub fn assumed_pooling(name: &str, checkpoint: &Path, export: &ExportRecord) -> Option<String> {
-    let is_pooled =
-        matches!(export.interface, Interface::TextEmbedding { .. }) && !export.architecture.starts_with("clip");
-    (is_pooled && !checkpoint.join("modules.json").exists()).then(|| {
-        format!(
-            "note: {name} has no modules.json, so its tokens are pooled by mean and not normalized\n\
-             hint: if it was trained otherwise, save it with SentenceTransformer"
-        )
-    })
-}
-
 pub fn interface(interface: &Interface) -> String {
     match interface {
-        Interface::TextEmbedding { max_tokens, width } => {
+        Interface::TextEmbedding { max_tokens, width, .. } => {
             format!("an embedder of up to {max_tokens} tokens, into {width} values")
         }
         Interface::TextGeneration { context, prefill_chunk, .. } => {

@@ -81,7 +81,7 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     let (epsilon, padding) = (family.epsilon.unwrap_or(epsilon), family.padding);
     let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
     let first_position = padding.map_or(0, |padding| padding as usize + 1);
-    let head = SentenceHead::read(checkpoint)?;
+    let head = SentenceHead::read(checkpoint, request.pooling)?;
     let text = head.text(checkpoint, request, trained_positions.saturating_sub(first_position))?;
     let max_tokens = text.max_tokens;
     checkpoint.check_vocabulary(vocabulary)?;
@@ -128,7 +128,7 @@ pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Re
     tensors.check_all_taken(|name| name.contains(family.layers))?;
 
     let embedding = head.build(&mut b, x, tokens)?;
-    let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding) };
+    let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding), pooling: request.pooling };
     let methods = vec![b.finish("forward", max_tokens)];
     Ok(Model { interface, start_token: None, weights, methods })
 }

@@ -62,8 +62,8 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
     let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
     let mut text = Text::read(checkpoint, request, trained_positions, trained_positions)?;
-    // Some of its tokenizers pad with `!`, which is also text. Nothing after the first end token counts anyway.
-    text.frame.padding = None;
+    // Some of its tokenizers pad with `!`, the token 0, which is also text.
+    text.frame.padding.take_if(|token| *token == 0);
     let max_tokens = text.max_tokens;
     checkpoint.check_vocabulary(vocabulary)?;
     // The first configurations say 2, for which transformers takes the highest id: the tokenizer's end token.
@@ -91,7 +91,8 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let normed = b.layer_norm("text_model.final_layer_norm", end, stack.epsilon)?;
     let width = project(&mut b, checkpoint, "text_projection", normed)?;
 
-    let (methods, interface) = (vec![b.finish("forward", max_tokens)], Interface::TextEmbedding { max_tokens, width });
+    let (methods, interface) =
+        (vec![b.finish("forward", max_tokens)], Interface::TextEmbedding { max_tokens, width, pooling: None });
     Ok(Model { interface, start_token: None, weights, methods })
 }
 

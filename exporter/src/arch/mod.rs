@@ -13,7 +13,7 @@ mod whisper;
 
 use std::collections::BTreeMap;
 
-use modelcut_manifests::export::{Encoder, ExportOptions};
+use modelcut_manifests::export::{Encoder, ExportOptions, Pooling};
 use serde_json::{Value, json};
 
 pub use self::parts::{Generation, Language, SentenceHead, layer_types, rope_parameters};
@@ -27,6 +27,7 @@ pub struct Request {
     pub max_tokens: Option<usize>,
     pub prefill_chunk: Option<usize>,
     pub encoder: Option<Encoder>,
+    pub pooling: Option<Pooling>,
 }
 
 pub type Build = fn(&Checkpoint, Request) -> Result<Model>;
@@ -79,8 +80,8 @@ pub fn build(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> 
     }
     config.expect("quantization_config", Value::Null)?;
     config.expect("pruned_heads", json!({}))?;
-    let &ExportOptions { max_tokens, prefill_chunk, encoder, .. } = options;
-    let model = build(checkpoint, Request { max_tokens, prefill_chunk, encoder })?;
+    let &ExportOptions { max_tokens, prefill_chunk, encoder, pooling, .. } = options;
+    let model = build(checkpoint, Request { max_tokens, prefill_chunk, encoder, pooling })?;
 
     let has_choice =
         checkpoint.model_type == "clip" || encoder == Some(Encoder::Text) && config.raw("vision_config").is_some();
@@ -88,6 +89,7 @@ pub fn build(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> 
         ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
         ("prefill chunk", prefill_chunk.is_some() && model.interface.prefill_chunk().is_none()),
         ("choice of encoder", encoder.is_some() && !has_choice),
+        ("choice of pooling", pooling.is_some() && model.interface.pooling().is_none()),
     ];
     match unused.into_iter().find(|(_, is_unused)| *is_unused) {
         Some((setting, _)) => {

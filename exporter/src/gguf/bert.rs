@@ -49,7 +49,8 @@ fn encoder(
     }
     let norms: Vec<&Norm> =
         operations(model).filter_map(|op| if let Op::Norm(norm) = op { Some(norm) } else { None }).collect();
-    let (&Interface::TextEmbedding { max_tokens, width }, [first_norm, norms @ ..]) = (&model.interface, &norms[..])
+    let (&Interface::TextEmbedding { max_tokens, width, .. }, [first_norm, norms @ ..]) =
+        (&model.interface, &norms[..])
     else {
         return Err(beyond_llama_cpp(checkpoint, "config.json", "this encoder"));
     };

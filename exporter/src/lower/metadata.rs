@@ -8,7 +8,7 @@ use crate::graph::Model;
 
 pub fn methods(model: &Model) -> Vec<Method> {
     match &model.interface {
-        &Interface::TextEmbedding { max_tokens, width } => {
+        &Interface::TextEmbedding { max_tokens, width, .. } => {
             let input = tensor("int64", [fixed(1), range(1, max_tokens)]);
             let length_of = |input: usize| json!({ "paramSide": "input", "tensorIdx": input, "dimIdx": 1 });
             let forward = json!({

@@ -4,12 +4,13 @@
 //! thirty times larger. Each coarsens the 8-bit steps of every token that it fires on, and of every row that it writes.
 //! Their weights give them away, so this needs no text.
 
+use half::f16;
 use modelcut_manifests::Precision;
 
 use super::Plan;
 use crate::error::Result;
 use crate::graph::{Edit, Graph, Node, Op, Value, Weight, WeightId, Weights};
-use crate::math::Matrix;
+use crate::math::{self, Matrix};
 
 /// How many neurons of a block are taken out: about one in a hundred.
 const NEURONS: usize = 32;
@@ -72,8 +73,10 @@ impl Block {
         };
 
         let mut layer = |of: WeightId, matrix: Matrix, bias| {
+            // Their weights are the largest of all, and the user cannot choose a precision for them.
+            let fits = f16::from_f32(math::max(matrix.values(), f32::abs)).is_finite();
             let weight = weights.add(Weight::auxiliary(&format!("{}.bursts", weights[of].name), matrix));
-            plan.set(weight, Precision::Fp16);
+            plan.set(weight, if fits { Precision::Fp16 } else { Precision::Fp32 });
             Op::Linear { weight, bias }
         };
         let side = [

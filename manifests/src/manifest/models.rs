@@ -110,6 +110,7 @@ impl Review<'_> {
             max_tokens: model.max_tokens.map(NonZeroUsize::get),
             prefill_chunk: model.prefill_chunk.map(NonZeroUsize::get),
             encoder: model.encoder.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
+            pooling: model.pooling.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
             on_cpu: variant.on_cpu.iter().map(|method| method.get_ref().trim().to_lowercase()).collect(),
             ..ExportOptions::new(backend?, precision?)
         };

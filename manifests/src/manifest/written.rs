@@ -69,6 +69,8 @@ pub struct Model {
     pub prefill_chunk: Option<NonZeroUsize>,
     #[schemars(with = "Option<crate::export::Encoder>")]
     pub encoder: Option<Word>,
+    #[schemars(with = "Option<crate::export::Pooling>")]
+    pub pooling: Option<Word>,
     #[serde(default)]
     pub variants: Vec<Spanned<Variant>>,
     #[serde(default)]

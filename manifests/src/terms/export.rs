@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::interface::{ImageSize, Interface};
-pub use super::variant::Encoder;
+pub use super::variant::{Encoder, Pooling};
 use crate::gpu::GpuBudget;
 use crate::{Backend, Calibration, Digest, Precision};
 
@@ -24,10 +24,12 @@ pub struct ExportOptions {
     pub layers: Vec<LayerPrecision>,
     /// An embedder's longest input or a decoder's context, if not the checkpoint's default.
     pub max_tokens: Option<usize>,
-    /// The most tokens that a decoder takes in one call, if not the default.
+    /// The most tokens that a decoder reads at once, if not the default.
     pub prefill_chunk: Option<usize>,
     /// For a checkpoint that holds two.
     pub encoder: Option<Encoder>,
+    /// For an encoder whose checkpoint names none.
+    pub pooling: Option<Pooling>,
     /// The methods of a Vulkan artifact that run on XNNPACK.
     pub on_cpu: Vec<String>,
     /// Only Vulkan artifacts are held to it.
@@ -54,6 +56,7 @@ impl ExportOptions {
             max_tokens: None,
             prefill_chunk: None,
             encoder: None,
+            pooling: None,
             on_cpu: Vec::new(),
             gpu: GpuBudget::default(),
         }

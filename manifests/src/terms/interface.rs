@@ -5,11 +5,19 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::variant::Pooling;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "task", rename_all = "kebab-case")]
 pub enum Interface {
     /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,width]`, with `L` up to `max_tokens`.
-    TextEmbedding { max_tokens: usize, width: usize },
+    TextEmbedding {
+        max_tokens: usize,
+        width: usize,
+        /// What the user chose, where the checkpoint names none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        pooling: Option<Pooling>,
+    },
     /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, which reads `prefill_chunk` tokens at once.
     TextGeneration { context: usize, prefill_chunk: usize, vocabulary: usize, stop_tokens: Vec<u32> },
     /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,classes]`, the logits.
@@ -52,6 +60,10 @@ impl Interface {
 
     pub fn is_embedder(&self) -> bool {
         matches!(self, Self::TextEmbedding { .. } | Self::ImageEmbedding { .. })
+    }
+
+    pub fn pooling(&self) -> Option<Pooling> {
+        if let Self::TextEmbedding { pooling, .. } = self { *pooling } else { None }
     }
 
     pub fn prefill_chunk(&self) -> Option<usize> {

@@ -87,6 +87,16 @@ vocabulary! {
 }
 
 vocabulary! {
+    /// How an encoder's tokens become one vector, where its checkpoint does not say.
+    Pooling, "pooling" {
+        Mean = "mean",
+        /// The first token's.
+        Cls = "cls",
+        Max = "max",
+    }
+}
+
+vocabulary! {
     /// How 4-bit weights are rounded.
     Calibration, "calibration" {
         /// Compensate rounding errors, guided by text that is run through the model.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use candle_core::Tensor;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::text::read_json;
+use modelcut_manifests::export;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -30,6 +31,11 @@ enum Encoder {
 
 impl Embedder {
     pub fn load(folder: &Path) -> Result<Self, Error> {
+        Self::load_with(folder, None)
+    }
+
+    /// `pooling` serves a checkpoint that names none.
+    pub fn load_with(folder: &Path, pooling: Option<export::Pooling>) -> Result<Self, Error> {
         if model_type(folder)?.starts_with("clip") {
             let (encoder, modules) = (Encoder::Clip(clip::TextEncoder::load(folder)?), vec![Module::Normalize]);
             return Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case: false });
@@ -48,7 +54,8 @@ impl Embedder {
                 }
             }
         } else {
-            modules.push(Module::Pooling(vec![Pooling::Mean]));
+            let named = POOLING_MODES.iter().find(|mode| pooling.is_some_and(|pooling| pooling.name() == mode.0));
+            modules.extend(named.map(|mode| Module::Pooling(Vec::from_iter(mode.2))));
         }
         if !matches!(modules.first(), Some(Module::Pooling(_))) {
             return Err(unsupported(&list, "an embedder that does not pool first"));
@@ -126,13 +133,13 @@ impl Module {
         let file = folder.join("config.json");
         let config: Map<String, Value> = read_json(&file)?;
         let flagged = |flag| config.get(flag) == Some(&Value::Bool(true));
-        let mut names: Vec<Value> = match config.get("pooling_mode") {
+        let names: Vec<Value> = match config.get("pooling_mode") {
             Some(Value::Array(names)) => names.clone(),
             Some(name) if !name.is_null() => vec![name.clone()],
             _ => POOLING_MODES.iter().filter(|mode| flagged(mode.1)).map(|mode| mode.0.into()).collect(),
         };
         if names.is_empty() {
-            names.push("mean".into());
+            return Err(unsupported(&file, "pooling without a mode"));
         }
         let mode = |name: &Value| {
             let known = POOLING_MODES.iter().find(|mode| name == mode.0).and_then(|mode| mode.2);

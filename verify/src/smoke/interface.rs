@@ -32,7 +32,7 @@ fn signatures(file: &Summary, interface: &Interface) -> Vec<String> {
     let pixels = |ImageSize { height, width }| format!("fp32[1, 3, {height}, {width}]");
     let longest = longest_call(file, interface);
     match *interface {
-        Interface::TextEmbedding { max_tokens, width } => {
+        Interface::TextEmbedding { max_tokens, width, .. } => {
             vec![format!("forward(int64[1, {max_tokens}], int64[1, {max_tokens}]) -> fp32[1, {width}]")]
         }
         Interface::TextGeneration { vocabulary, .. } => {

@@ -25,8 +25,8 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
     let interface = interfaces.first().ok_or_else(no_variant)?;
     let chunks: Vec<usize> = interfaces.iter().filter_map(Interface::prefill_chunk).collect();
     let suite = match *interface {
-        Interface::TextEmbedding { max_tokens, .. } => {
-            Suite::TextEmbedding(embedding::prepare(checkpoint, max_tokens, progress)?)
+        Interface::TextEmbedding { max_tokens, pooling, .. } => {
+            Suite::TextEmbedding(embedding::prepare(checkpoint, max_tokens, pooling, progress)?)
         }
         Interface::TextGeneration { context, .. } => {
             let mut model = reference::Decoder::load(checkpoint, context)?;

@@ -9,7 +9,7 @@ use anyhow::Result;
 use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Checkpoint, Freshness};
 use modelcut_artifacts::gguf::projector_path;
-use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision};
+use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
@@ -46,6 +46,9 @@ pub struct Args {
     /// Which half of a model such as CLIP: image or text
     #[arg(long)]
     encoder: Option<Encoder>,
+    /// How an encoder without modules.json pools its tokens: mean, cls or max
+    #[arg(long)]
+    pooling: Option<Pooling>,
     /// Run this method of a Vulkan file on XNNPACK, as in vision_encoder; may be repeated
     #[arg(long, value_name = "METHOD")]
     on_cpu: Vec<String>,
@@ -55,7 +58,7 @@ pub struct Args {
     /// An embedder's longest input, or a decoder's context [default: the checkpoint's; for a decoder, 2048 at most]
     #[arg(long, value_name = "N", visible_alias = "context")]
     max_tokens: Option<NonZeroUsize>,
-    /// The most tokens that a decoder takes in one call
+    /// The most tokens that a decoder reads at once
     #[arg(long, value_name = "N")]
     prefill_chunk: Option<NonZeroUsize>,
     /// The GPU memory that a Vulkan file may hold
@@ -91,6 +94,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         calibration: args.calibration,
         layers: args.layers,
         encoder: args.encoder,
+        pooling: args.pooling,
         on_cpu: args.on_cpu,
         max_tokens: args.max_tokens.map(NonZeroUsize::get),
         prefill_chunk: args.prefill_chunk.map(NonZeroUsize::get),
@@ -107,7 +111,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     checkpoint.refuse_as_output(&args.output)?;
     let export = modelcut_exporter::export(&checkpoint.dir, &options, &args.output, terminal)?;
-    summary::assumed_pooling(&args.model.to_string(), &checkpoint.dir, &export).inspect(|note| terminal.note(note));
 
     let report = Report {
         bytes: fs::metadata(&args.output).at(&args.output)?.len(),

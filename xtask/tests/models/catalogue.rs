@@ -7,11 +7,12 @@ use crate::support::{Dtype, Tiny};
 
 pub fn embedders() -> Vec<(&'static str, Tiny)> {
     let all_modes = Pooling(&["cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens"]);
+    let mean = [Pooling(&["mean_tokens"])];
     let tanh = Dense { outputs: 32, activation: "Tanh", bias: true };
     let plain = Dense { outputs: 40, activation: "Identity", bias: false };
     vec![
         ("bert", Tiny::new("bert")),
-        ("bert-legacy-bare", Tiny::new("bert").legacy_names().modules(&[]).set("hidden_act", "gelu_new")),
+        ("bert-legacy-bare", Tiny::new("bert").legacy_names().modules(&mean).set("hidden_act", "gelu_new")),
         ("bert-cls-relu", Tiny::new("bert").modules(&[Pooling(&["cls_token"]), Normalize]).set("hidden_act", "relu")),
         (
             "bert-all-modes",
@@ -23,7 +24,7 @@ pub fn embedders() -> Vec<(&'static str, Tiny)> {
         ("distilbert", Tiny::new("distilbert").modules(&[Pooling(&["mean_tokens"]), tanh, plain, Normalize])),
         ("distilbert-relu", Tiny::new("distilbert").legacy_names().set("activation", "relu")),
         ("mpnet", Tiny::new("mpnet")),
-        ("mpnet-prefixed", Tiny::new("mpnet").legacy_names().modules(&[]).set("num_attention_heads", 2)),
+        ("mpnet-prefixed", Tiny::new("mpnet").legacy_names().modules(&mean).set("num_attention_heads", 2)),
         ("clip-text", Tiny::new("clip_text_model")),
         ("clip-text-legacy", Tiny::new("clip_text_model").set("eos_token_id", 2).set("hidden_act", "gelu")),
     ]

@@ -77,7 +77,7 @@ fn clip_needs_to_be_told_which_encoder() {
         artifact.export.interface
     };
     assert!(matches!(of(Some(Encoder::Image)), Interface::ImageEmbedding { width: 32, .. }));
-    assert!(matches!(of(Some(Encoder::Text)), Interface::TextEmbedding { width: 32, max_tokens: 48 }));
+    assert!(matches!(of(Some(Encoder::Text)), Interface::TextEmbedding { width: 32, max_tokens: 48, .. }));
 }
 
 #[test]

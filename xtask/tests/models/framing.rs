@@ -2,8 +2,9 @@
 
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Precision;
-use modelcut_runtime::{Session, Tensor};
+use modelcut_runtime::{Embedder, Tensor};
 use modelcut_verify::reference;
+use serde_json::json;
 
 use crate::exporting::{assert_refused, set_key};
 use crate::harness::{Artifact, checkpoint, options, relative_error};
@@ -36,8 +37,9 @@ fn calls(tokenizer: &mut Tokenizer, text: &str, max_tokens: usize) -> Vec<(&'sta
     ]
 }
 
-/// Holds every way of calling the file in `session` to the reference.
-pub fn assert_any_caller_is_right(artifact: &Artifact, mut session: Session, texts: &[&str], tolerance: f32) {
+/// Holds every way of calling the file to the reference.
+pub fn assert_any_caller_is_right(artifact: &Artifact, texts: &[&str], tolerance: f32) {
+    let mut session = artifact.load();
     let (folder, max_tokens) = (&artifact.checkpoint, artifact.export.interface.max_tokens().unwrap());
     let (mut tokenizer, model) = (Tokenizer::open(folder).unwrap(), reference::Embedder::load(folder).unwrap());
     let long = "Lengths around the limit are where a closing token is lost. ".repeat(max_tokens / 16);
@@ -61,7 +63,7 @@ pub fn families() -> [Tiny; 5] {
 }
 
 fn assert_right(artifact: &Artifact, texts: &[&str]) {
-    assert_any_caller_is_right(artifact, artifact.load(), texts, 1e-4);
+    assert_any_caller_is_right(artifact, texts, 1e-4);
 }
 
 #[test]
@@ -74,10 +76,9 @@ fn every_family_gives_one_vector_with_or_without_its_special_tokens() {
 #[test]
 fn the_special_tokens_are_the_tokenizers_own_however_many() {
     let words = ["<s>", "</s>", "<unk>", "<|user|>", "<|assistant|>"];
-    let special = |word: &str| serde_json::json!({ "SpecialToken": { "id": word, "type_id": 0 } });
+    let special = |word: &str| json!({ "SpecialToken": { "id": word, "type_id": 0 } });
     let ids = [tokenizer::BEGIN, tokenizer::END, 3, 4, tokenizer::ASSISTANT];
-    let named =
-        |(word, id): (&str, u32)| (word.into(), serde_json::json!({ "id": word, "ids": [id], "tokens": [word] }));
+    let named = |(word, id): (&str, u32)| (word.into(), json!({ "id": word, "ids": [id], "tokens": [word] }));
     let named: serde_json::Map<_, _> = words.into_iter().zip(ids).map(named).collect();
     // The last pads with id 0, as BERT does.
     for (opening, closing, pad) in
@@ -85,9 +86,9 @@ fn the_special_tokens_are_the_tokenizers_own_however_many() {
     {
         let folder = checkpoint(&Tiny::new("bert"));
         let mut single: Vec<_> = words[opening].iter().copied().map(special).collect();
-        single.push(serde_json::json!({ "Sequence": { "id": "A", "type_id": 0 } }));
+        single.push(json!({ "Sequence": { "id": "A", "type_id": 0 } }));
         single.extend(words[closing].iter().copied().map(special));
-        let processor = serde_json::json!({
+        let processor = json!({
             "type": "TemplateProcessing", "single": single, "pair": single, "special_tokens": named,
         });
         set_key(&folder.path().join("tokenizer.json"), "post_processor", processor);
@@ -98,7 +99,7 @@ fn the_special_tokens_are_the_tokenizers_own_however_many() {
 
 #[test]
 fn padding_costs_no_bit_of_the_result() {
-    let mut embedder = modelcut_runtime::Embedder::new(Artifact::of(&Tiny::new("bert"), Precision::Int8).load());
+    let mut embedder = Embedder::new(Artifact::of(&Tiny::new("bert"), Precision::Int8).load());
     assert_eq!(embedder.embed_padded(&[9, 10], PAD, 30).unwrap().values, embedder.embed(&[9, 10]).unwrap().values);
 }
 

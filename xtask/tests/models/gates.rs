@@ -148,11 +148,11 @@ fn a_record_that_promises_other_lengths_fails() {
     let cases = artifact.cases();
     let Interface::TextGeneration { context, .. } = &mut artifact.export.interface else { unreachable!() };
     *context += 1;
-    assert_failed(&artifact.smoke_against(&cases), "interface", "get_max_context_len is 160 in the file, and 161");
+    assert_failed(&artifact.smoke_against(&cases), "interface", "and forward(int64[1, 161], int64[1])");
 
     let mut artifact = Artifact::of(&embedder(), Fp32);
     let cases = artifact.cases();
-    artifact.export.interface = Interface::TextEmbedding { max_tokens: 49, width: 64 };
+    artifact.export.interface = Interface::TextEmbedding { max_tokens: 49, width: 64, pooling: None };
     assert_failed(&artifact.smoke_against(&cases), "interface", "int64[1, 49]");
 }
 

@@ -15,6 +15,7 @@ mod harness;
 mod hosted;
 mod incidents;
 mod media;
+mod mismatches;
 mod schemas;
 mod sdk;
 mod senses;

@@ -121,7 +121,13 @@ fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_confi
         .write("old/chat_template.json", r#"{"chat_template": "{{ messages }}"}"#)
         .write("old/special_tokens_map.json", r#"{"bos_token": "other", "eos_token": {"content": "</s>"}}"#);
     let mut draft = Draft::within(&project.path("dist")).unwrap();
-    draft.add_companions("old", &project.path("old"), &Interface::TextEmbedding { max_tokens: 8, width: 8 }).unwrap();
+    draft
+        .add_companions(
+            "old",
+            &project.path("old"),
+            &Interface::TextEmbedding { max_tokens: 8, width: 8, pooling: None },
+        )
+        .unwrap();
     let config: Value =
         serde_json::from_slice(&fs::read(draft.root().join("old/tokenizer_config.json")).unwrap()).unwrap();
     assert_eq!(config, json!({ "bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages }}" }));

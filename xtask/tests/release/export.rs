@@ -27,10 +27,12 @@ fn using(hub: &Server, project: &Project, arguments: &str) -> Command {
 }
 
 #[test]
-fn pooling_that_has_to_be_assumed_is_pointed_out() {
-    let export = |model: Tiny| Project::of(&model).run("export tiny --precision fp32 -o a.pte --quiet", 0).stderr;
-    assert_holds(export(Tiny::new("bert").modules(&[])), ["tiny has no modules.json", "pooled by mean"]);
-    assert_eq!(export(Tiny::new("bert")), "");
+fn an_encoder_that_names_no_pooling_is_refused_until_the_user_does() {
+    let project = Project::of(&Tiny::new("bert").modules(&[]));
+    let export =
+        |options: &str, status| project.run(&format!("export tiny --precision fp32 -o a.pte{options}"), status);
+    assert_holds(export("", 2).stderr, ["modules.json: it is missing", "--pooling"]);
+    assert_holds(export(" --pooling CLS --format json", 0).stdout, [r#""pooling": "cls""#]);
 }
 
 #[test]

@@ -22,7 +22,6 @@ pub use rope::{plain_frequencies, rope_frequencies, rope_parameters, scaled_freq
 pub use sentence::SentenceHead;
 pub use stack::{Names, Stack};
 
-use super::Request;
 use crate::checkpoint::{Checkpoint, Config};
 use crate::error::{Error, Result};
 use crate::graph::{Activation, Builder, Weight, WeightId};

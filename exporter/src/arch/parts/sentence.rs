@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use modelcut_manifests::export::WeightRole;
+use modelcut_manifests::export::{self, WeightRole};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
@@ -60,7 +60,8 @@ impl SentenceHead {
         casing.into_iter().chain(self.pooling.iter().map(name)).chain(self.steps.iter().map(step)).collect()
     }
 
-    pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
+    /// `chosen` is the user's pooling, for a checkpoint that names none.
+    pub fn read(checkpoint: &Checkpoint, chosen: Option<export::Pooling>) -> Result<Self> {
         // Early versions of the library named this file after the model's family.
         let names = ["bert", "roberta", "distilbert", "camembert", "xlm-roberta"]
             .map(|family| format!("sentence_{family}_config.json"));
@@ -72,8 +73,21 @@ impl SentenceHead {
             checkpoint
                 .config
                 .expect_class(&["Model", "MaskedLM", "PreTraining"], "a plain encoder, with no task head")?;
-            // What sentence-transformers does with a bare encoder.
-            return Ok(Self { pooling: vec![Pooling::Mean], steps: Vec::new(), encoder });
+            let pooling = match chosen {
+                Some(export::Pooling::Mean) => Pooling::Mean,
+                Some(export::Pooling::Cls) => Pooling::First,
+                Some(export::Pooling::Max) => Pooling::Max,
+                // The reference would make the same guess, so no test could find it wrong.
+                None => {
+                    let cause = "it is missing, so nothing says how the model's tokens become one vector";
+                    let hint = "set `pooling` (--pooling) to what the model was trained with: mean, cls or max";
+                    return Err(Error::new(&list, cause, hint));
+                }
+            };
+            return Ok(Self { pooling: vec![pooling], steps: Vec::new(), encoder });
+        }
+        if chosen.is_some() {
+            return Err(Error::new(&list, "it already says how the model pools", "leave `pooling` (--pooling) out"));
         }
 
         let unsupported = |what: String| {
@@ -171,7 +185,7 @@ fn pooling_modes(config: &Config) -> Result<Vec<Pooling>> {
             }
         }
     }
-    Ok(if modes.is_empty() { vec![Pooling::Mean] } else { modes })
+    if modes.is_empty() { Err(config.invalid(KEY, &format!("must name one of {IMPLEMENTED}"))) } else { Ok(modes) }
 }
 
 fn dense(b: &mut Builder, x: Value, name: &str, config: &Config, tensors: &Tensors) -> Result<Value> {

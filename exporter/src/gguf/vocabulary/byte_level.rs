@@ -4,6 +4,7 @@ use modelcut_artifacts::gguf::Value;
 use tokenizers::models::bpe::BPE;
 
 use super::Vocabulary;
+use super::added::MASK;
 use super::steps::{Pattern, Step};
 use crate::error::Result;
 
@@ -51,7 +52,10 @@ pub fn describe(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
         let model = if bpe.ignore_merges { "BPE with `ignore_merges`" } else { "BPE" };
         return Err(vocabulary.refusal(format!("{model} after {}", vocabulary.steps)));
     };
-    vocabulary.choose("gpt2", name);
+    // RoBERTa's mask takes the space before it. llama.cpp lets it do so under another name for the same pattern.
+    let added = vocabulary.tokenizer.get_added_tokens_decoder();
+    vocabulary.strips_before_mask = *name == "gpt-2" && added.values().any(|it| it.content == MASK && it.lstrip);
+    vocabulary.choose("gpt2", if vocabulary.strips_before_mask { "jina-v2-es" } else { name });
 
     let merges = vocabulary.model_section()?.merges;
     let merges = merges.iter().map(|merge| merge.parts()).map(|(left, right)| format!("{left} {right}"));

@@ -3,6 +3,7 @@
 //! llama.cpp does not read `tokenizer.json`: it has a few algorithms of its own, and a name for each way to split a
 //! text. So the tokenizer's steps are compared with what each of those does, and one that fits none is refused.
 
+mod added;
 mod byte_level;
 mod chat;
 mod sentencepiece;
@@ -37,7 +38,15 @@ pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
     let table = model.weights.iter().find(|(_, weight)| weight.role == WeightRole::Vocabulary);
     let rows = table.map_or(0, |(_, table)| table.rows);
     let (tokens, steps) = (tokens(tokenizer, rows), Steps::of(tokenizer));
-    let mut vocabulary = Vocabulary { checkpoint, file, tokenizer, steps, tokens, metadata: Metadata::default() };
+    let mut vocabulary = Vocabulary {
+        checkpoint,
+        file,
+        tokenizer,
+        steps,
+        tokens,
+        strips_before_mask: false,
+        metadata: Metadata::default(),
+    };
     match tokenizer.get_model() {
         ModelWrapper::BPE(bpe) => {
             let mut affixes = bpe.continuing_subword_prefix.iter().chain(&bpe.end_of_word_suffix);
@@ -53,6 +62,7 @@ pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
         ModelWrapper::WordPiece(word_piece) => word_piece::describe(&mut vocabulary, word_piece)?,
         ModelWrapper::WordLevel(_) => return Err(vocabulary.refusal("whole words only")),
     }
+    added::check(&vocabulary)?;
     special::describe(&mut vocabulary, whole, model)?;
     chat::describe(&mut vocabulary.metadata, checkpoint)?;
     vocabulary.finish()
@@ -65,6 +75,8 @@ struct Vocabulary<'a> {
     steps: Steps,
     /// By id.
     tokens: Vec<Token>,
+    /// See [`added::MASK`].
+    strips_before_mask: bool,
     metadata: Metadata,
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use modelcut_artifacts::Error;
 use modelcut_artifacts::progress::{Progress, Unit};
 use modelcut_artifacts::text::Tokenizer;
+use modelcut_manifests::export::Pooling;
 use modelcut_manifests::smoke::{EmbeddingCase, EmbeddingCases};
 
 use crate::reference;
@@ -20,8 +21,13 @@ struct Input {
     tokens: Vec<u32>,
 }
 
-pub fn prepare(checkpoint: &Path, max_tokens: usize, progress: &dyn Progress) -> Result<EmbeddingCases, Error> {
-    let model = reference::Embedder::load(checkpoint)?;
+pub fn prepare(
+    checkpoint: &Path,
+    max_tokens: usize,
+    pooling: Option<Pooling>,
+    progress: &dyn Progress,
+) -> Result<EmbeddingCases, Error> {
+    let model = reference::Embedder::load_with(checkpoint, pooling)?;
     let inputs = inputs(&model, Tokenizer::open(checkpoint)?, max_tokens)?;
     let task = progress.start("Computing the reference", Some(inputs.len() as u64), Unit::Steps);
     let complete = |Input { name, text, tokens }| {

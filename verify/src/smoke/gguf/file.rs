@@ -51,7 +51,7 @@ fn interface(header: &Header, interface: &Interface) -> Result<String, String> {
     let (architecture, context) =
         (header.architecture().unwrap_or("an unnamed architecture"), header.size("context_length"));
     match *interface {
-        Interface::TextEmbedding { max_tokens, width } if header.is_embedder() => {
+        Interface::TextEmbedding { max_tokens, width, .. } if header.is_embedder() => {
             agree("the longest input", context, max_tokens, true)?;
             agree("the width", header.size("embedding_length"), width, false)?;
             Ok(format!("{architecture}, from up to {max_tokens} tokens to {width} values"))

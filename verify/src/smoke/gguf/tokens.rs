@@ -1,5 +1,7 @@
 //! llama.cpp's tokens, from the file's own tokenizer and chat template, against those of the Hugging Face tokenizer.
 
+use std::cmp::Reverse;
+
 use modelcut_artifacts::gguf::{Entry, Header};
 use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::export::Interface;
@@ -20,6 +22,9 @@ const AWKWARD: [&str; 6] = [
     "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
     "Tête-à-tête in a café, été 2012",
 ];
+
+/// Gemma has thousands, which differ only in a number.
+const ADDED_TOKENS: usize = 256;
 
 pub fn check(subject: &Subject, load: impl FnOnce() -> Result<Session, Failure>, recorder: &mut Recorder) {
     let mut comparison = None;
@@ -61,7 +66,9 @@ struct Comparison {
 
 impl Comparison {
     fn texts(&mut self) -> Result<Finding, Halt> {
+        let added = self.around_added_tokens();
         let mut texts: Vec<&str> = SENTENCES.lines().chain(AWKWARD).chain([PASSAGE]).collect();
+        texts.extend(added.iter().map(String::as_str));
         texts.retain(|text| !(self.strips_accents && syllabic_letters(text) > 0));
         let differences = self.differences(&texts)?;
         Ok(match differences.first() {
@@ -70,6 +77,24 @@ impl Comparison {
             }
             Some(first) => Finding::fail(format!("{} of {} texts differ; {first}", differences.len(), texts.len())),
         })
+    }
+
+    /// Texts in which each flag of an added token would show. The last tokens are those that a user has added.
+    fn around_added_tokens(&self) -> Vec<String> {
+        let mut added = Vec::from_iter(self.ours.library().get_added_tokens_decoder());
+        // A run of `▁` stands for spaces, and is in no text.
+        added.retain(|(_, token)| token.content.contains(|letter| letter != '▁'));
+        added.sort_by_key(|(id, it)| Reverse((it.single_word || it.lstrip || it.rstrip || it.normalized, *id)));
+        let around = |text: &String| {
+            [
+                format!("the{text}tea"),
+                format!("the {text} tea"),
+                format!("the  {text}\ntea"),
+                text.to_uppercase(),
+                text.to_lowercase(),
+            ]
+        };
+        added.iter().take(ADDED_TOKENS).flat_map(|(_, token)| around(&token.content)).collect()
     }
 
     /// No file can mend these. A model that has only single letters of those scripts is none the worse.

@@ -13,7 +13,6 @@ use super::fetch::Input;
 use crate::pipeline::machine::MB;
 use crate::pipeline::steps::{Output, Steps};
 use crate::pipeline::{Run, parallel, preflight};
-use crate::summary;
 
 /// A step that needs no other's result.
 #[derive(Clone, Copy)]
@@ -42,9 +41,6 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         let (source, embedding_space) =
             (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
         let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
-        let assumed =
-            record.variants.first().and_then(|it| summary::assumed_pooling(&model.name, checkpoint, &it.export));
-        assumed.inspect(|note| run.terminal.note(note));
         run.draft.add_companions(&model.name, checkpoint, interface)?;
         let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;

@@ -189,7 +189,7 @@ fn a_file_must_bear_out_its_label_and_its_record() {
     retyped[whole.windows(key.len()).position(|window| window == key).unwrap() + key.len() + 4] = 2;
     fs::write(&artifact.file, retyped).unwrap();
     assert_failed(&artifact.examine(&cases), "label", "says otherwise");
-    artifact.export.interface = Interface::TextEmbedding { max_tokens: 49, width: 64 };
+    artifact.export.interface = Interface::TextEmbedding { max_tokens: 49, width: 64, pooling: None };
     assert_failed(&artifact.examine(&cases), "interface", "48 in the file, and 49");
     fs::write(&artifact.file, &whole[..whole.len() - 100]).unwrap();
     assert_failed(&artifact.examine(&cases), "file", "truncated");

@@ -1,5 +1,6 @@
-//! GGUF files: read back and run by candle, which needs nothing installed, and on request run by llama.cpp itself.
+//! GGUF files: read back and run by candle, and by llama.cpp itself.
 
+mod added;
 mod files;
 mod qwen35;
 mod releasing;

@@ -1,8 +1,9 @@
-//! On llama.cpp itself. `docs/gguf.md` has the command; `LLAMA_CPP` names a build's folder, with `lib` and `include`.
+//! On llama.cpp itself: the build whose folder, with `lib` and `include`, `LLAMA_CPP` names, or else conda-forge's.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::LazyLock;
 
 use modelcut_artifacts::fetch::{Cache, Fetcher};
@@ -23,9 +24,21 @@ use crate::support::Tiny;
 use crate::support::tokenizer::CHAT_TEMPLATE;
 
 static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
-    let build = PathBuf::from(std::env::var_os("LLAMA_CPP").expect("LLAMA_CPP names a build of llama.cpp"));
+    let build = std::env::var_os("LLAMA_CPP").map_or_else(install, PathBuf::from);
     Llama::build(&build, &Fetcher::new(&Cache::at(&*CACHE), &Silent)).unwrap_or_else(|error| panic!("{error}"))
 });
+
+/// Kept between runs.
+fn install() -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama.cpp");
+    if !folder.join("lib/libllama.so").exists() {
+        let mut command = Command::new("micromamba");
+        command.args(["create", "--quiet", "--yes", "--channel", "conda-forge", "llama.cpp=9222=cpu*", "--prefix"]);
+        let status = command.arg(&folder).status().expect("install micromamba, or name a build in LLAMA_CPP");
+        assert!(status.success(), "micromamba could not install llama.cpp");
+    }
+    folder
+}
 
 pub fn export_with(folder: &Path, options: &ExportOptions) -> Artifact {
     let mut artifact = Artifact::from_folder(folder, options);
@@ -70,7 +83,6 @@ fn with_faulty_gpu(mut artifact: Artifact, fault: &str) -> Artifact {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp"]
 fn the_decoder_of_a_model_that_sees_passes() {
     for model_type in ["gemma4", "lfm2_vl"] {
         let sizes = ["text_config.vocab_size", "text_config.vocab_size_per_layer_input"];
@@ -84,7 +96,6 @@ fn the_decoder_of_a_model_that_sees_passes() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp"]
 fn every_family_passes_in_every_precision() {
     let mut models: Vec<_> = catalogue::decoders().into_iter().map(|(name, tiny)| (name, tiny, SMOLLM)).collect();
     models.retain(|(name, ..)| name.starts_with("llama") || ["qwen2", "qwen3"].contains(name));
@@ -120,7 +131,6 @@ fn every_family_passes_in_every_precision() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp"]
 fn every_tokenizer_gives_the_same_ids() {
     let decoders =
         PRE_TOKENIZERS.map(Kind::ByteLevel).into_iter().chain([Kind::SentencePiece]).map(|kind| ("llama", kind));
@@ -132,7 +142,6 @@ fn every_tokenizer_gives_the_same_ids() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp"]
 fn a_wrong_tokenizer_template_stop_token_or_weight_fails() {
     for (right, wrong) in [("smollm", "tekken"), ("qwen2", "gpt-2"), ("llama-bpe", "smaug-bpe"), ("gpt-4o", "tekken")] {
         let folder = checkpoint(&Tiny::new("llama"), Kind::ByteLevel(right));
@@ -162,7 +171,6 @@ fn a_wrong_tokenizer_template_stop_token_or_weight_fails() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp"]
 fn a_gpu_that_is_wrong_past_32_tokens_or_unsteady_fails() {
     for (family, kind) in [("llama", SMOLLM), ("bert", UNCASED)] {
         let folder = checkpoint(&Tiny::new(family), kind);
@@ -174,7 +182,6 @@ fn a_gpu_that_is_wrong_past_32_tokens_or_unsteady_fails() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp with Vulkan, and a driver"]
 fn vulkan_agrees_with_the_cpu() {
     for (family, kind, precision) in [("qwen3", SMOLLM, Fp16), ("bert", UNCASED, Q8_0)] {
         let folder = checkpoint(&Tiny::new(family), kind);

@@ -98,7 +98,7 @@ fn an_embedder_is_cut_only_as_far_as_the_budget_demands() {
     let read = |options| Summary::read(&Artifact::with_options(&long_embedder(), &options).file).unwrap();
     let (whole, cut, budget) = (read(options(Fp16)), read(tight(Fp16)), tight(Fp16).gpu);
     assert_eq!((whole.delegates().count(), cut.delegates().count()), (1, 3));
-    assert_says(&whole.gpu().unwrap().objections(&budget).concat(), &["2.5 GFLOP in one submission"]);
+    assert_says(&whole.gpu().unwrap().objections(&budget).concat(), &["2.4 GFLOP in one submission"]);
     assert!(cut.gpu().unwrap().objections(&budget).is_empty());
 }
 

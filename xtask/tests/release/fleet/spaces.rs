@@ -21,7 +21,7 @@ impl Project {
     }
 
     fn space(&self) -> String {
-        let embedder = Interface::TextEmbedding { max_tokens: 1, width: 1 };
+        let embedder = Interface::TextEmbedding { max_tokens: 1, width: 1, pooling: None };
         embedding_space(&self.path("tiny"), &embedder).unwrap().unwrap().to_string()
     }
 
