@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::Digest;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::fleet::bench::{is_steady, median_and_spread};
-use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::results::{Measurement, Outcome, Results, SetAside, Timing, WORK};
 use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::task::Task;
+use modelcut_manifests::fleet::{fold, fold_precision};
+use modelcut_manifests::{Digest, Precision};
 
 use crate::contest::{Contest, Entry};
 use crate::device::Device;
@@ -104,9 +104,14 @@ impl Sieve<'_> {
     }
 
     fn dossier(&mut self, model: Model, rows: &[Row]) -> Dossier {
-        let offers: BTreeMap<_, _> =
-            (0..).zip(&model.offers).map(|(index, offer)| ((offer.engine, fold(&offer.precision)), index)).collect();
-        let offer_of = |row: &Row| offers.get(&(row.of.engine, fold(&row.of.precision))).copied();
+        let offers: BTreeMap<_, _> = (0..)
+            .zip(&model.offers)
+            .map(|(index, offer)| ((offer.engine, fold_precision(&offer.precision)), index))
+            .collect();
+        let offer_of = |row: &Row| {
+            let find = |precision: &str| offers.get(&(row.of.engine, fold_precision(precision))).copied();
+            find(&row.of.precision).or_else(|| find(Precision::meant_by(&row.of.precision)?.name()))
+        };
         // Without a bundle, the bytes that were measured last are taken as the current ones.
         let latest: BTreeMap<usize, _> = rows.iter().filter_map(|row| Some((offer_of(row)?, row.of.sha256?))).collect();
 

@@ -1,9 +1,10 @@
 //! The order of a model's CPU variants on a device that nobody has measured.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::fleet::Band;
+use modelcut_manifests::fleet::rules::FAILED_RUN;
 
 use crate::contest::{Contest, favour};
 use crate::evidence::Dossier;
@@ -13,7 +14,9 @@ use crate::offer::Offer;
 pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
     let offers = &dossier.model.offers;
     let mut rest = Vec::from_iter((0..offers.len()).filter(|&offer| offers[offer].is_fallback()));
-    rest.sort_by_key(|&offer| offers[offer].promise());
+    // Another runtime is other code in the app, so a file's size does not choose between runtimes.
+    let runtime = |offer: usize| offers.iter().position(|first| first.engine == offers[offer].engine);
+    rest.sort_by_key(|&offer| (runtime(offer), offers[offer].promise()));
 
     let mut wins = BTreeMap::new();
     for (&a, &b) in rest.iter().flat_map(|a| rest.iter().map(move |b| (a, b))) {
@@ -21,7 +24,10 @@ pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
         wins.insert((a, b), dossier.contests.values().filter(prefers_a).count());
     }
     let beats = |a: usize, b: usize| wins[&(a, b)] > wins[&(b, a)];
-    let has_failed = |offer: usize| dossier.failures.keys().any(|key| key.1 == offer);
+    let earlier = dossier.model.earlier_limits.iter().filter(|limit| limit.rule == FAILED_RUN);
+    let earlier = earlier.flat_map(|limit| limit.variants.clone());
+    let failed = BTreeSet::from_iter(dossier.failures.keys().map(|key| offers[key.1].id()).chain(earlier));
+    let has_failed = |offer: usize| failed.contains(&offers[offer].id());
 
     let mut order = Vec::new();
     while let Some(&best) =
@@ -31,7 +37,7 @@ pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
         rest.retain(|&other| other != best);
         let reason = match rest.iter().find(|&&rival| beats(best, rival)) {
             _ if has_failed(first) && !has_failed(best) => {
-                format!("it failed on no measured device, and {} did", offers[first].id())
+                format!("unlike {}, it failed on no measured device", offers[first].id())
             }
             Some(&rival) => {
                 let (won, lost) = (wins[&(best, rival)], wins[&(rival, best)]);

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use modelcut_manifests::fleet::results::Measurement;
 use modelcut_manifests::fleet::table::{File, Limit, Variant};
 use modelcut_manifests::fleet::task::Task;
-use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
+use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold_precision};
 use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, Quality};
 
@@ -40,7 +40,7 @@ pub(crate) struct Offer {
     pub estimate_mb: Option<f64>,
     /// Why its release did not prove it.
     pub untested: Option<String>,
-    /// Whether its outputs are all but the original's, if that was measured.
+    /// Whether its outputs are all but the original's, on every runtime that measured them.
     pub is_faithful: Option<bool>,
 }
 
@@ -84,7 +84,7 @@ impl Model {
             rows.iter().filter(|row| !row.precision.is_empty()).map(|row| row.engine).collect();
         let mut by_variant: BTreeMap<_, Vec<&Measurement>> = BTreeMap::new();
         for row in rows.iter().filter(|row| !(row.precision.is_empty() && named.contains(&row.engine))) {
-            by_variant.entry((row.engine, fold(&row.precision))).or_default().push(row);
+            by_variant.entry((row.engine, fold_precision(&row.precision))).or_default().push(row);
         }
         // Each with its size for sorting, by which one of unknown size comes last.
         let offer = |rows: Vec<&Measurement>| {
@@ -140,6 +140,7 @@ impl Offer {
     fn released(variant: &VariantRecord, traits: &Traits, files: &BTreeMap<String, FileRecord>) -> Vec<Self> {
         let projector = traits.projector.as_ref().and_then(|path| files.get_key_value(path)).map(listed);
         let bytes = variant.bytes as f64 + projector.as_ref().map_or(0.0, |file| file.bytes as f64);
+        let results = variant.smoke.iter().chain(variant.runs.iter().flat_map(|run| &run.smoke));
         let offer = |engine| Self {
             engine,
             precision: variant.precision.to_string(),
@@ -149,7 +150,7 @@ impl Offer {
             projector: projector.clone(),
             estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),
             untested: untested(variant, engine),
-            is_faithful: variant.smoke.as_ref().and_then(|smoke| is_faithful(smoke.quality?)),
+            is_faithful: results.clone().filter_map(|smoke| is_faithful(smoke.quality?)).min(),
         };
         Engine::of(variant.backend).map(offer).collect()
     }

@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::condition::{Facts, Test, Truth, When, fact};
 pub use self::engine::Engine;
-pub use self::names::{fold, tidy};
+pub use self::names::{fold, fold_precision, tidy};
 pub use self::table::Table;
 
 /// The largest ratio of two times that is still a tie.

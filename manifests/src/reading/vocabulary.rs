@@ -32,16 +32,23 @@ macro_rules! vocabulary {
             }
         }
 
+        impl $name {
+            /// By its name or a nickname, for words that other tools wrote.
+            pub fn meant_by(word: &str) -> Option<Self> {
+                match word.trim().to_lowercase().as_str() {
+                    $($word $(| $nickname)* => Some(Self::$case),)+
+                    _ => None,
+                }
+            }
+        }
+
         impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(word: &str) -> Result<Self, String> {
                 let found = Self::ALL.iter().find(|case| case.name().eq_ignore_ascii_case(word.trim()));
                 found.copied().ok_or_else(|| {
-                    let meant = match word.to_lowercase().as_str() {
-                        $($($nickname => $word,)*)+
-                        _ => word,
-                    };
+                    let meant = Self::meant_by(word).map_or(word, |case| case.name());
                     let advice = crate::document::suggest(meant, [$($word),+]);
                     format!("unknown {} `{word}`; {advice}", $noun)
                 })

@@ -83,6 +83,13 @@ pub enum Quality {
     },
 }
 
+impl Quality {
+    /// Its first figure alone.
+    pub fn headline(self) -> String {
+        self.to_string().split(", ").next().unwrap_or_default().to_owned()
+    }
+}
+
 impl fmt::Display for Quality {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match *self {

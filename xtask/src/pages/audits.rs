@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::repeat;
 
-use modelcut_manifests::audit::{Audit, Status, Verdict};
+use modelcut_manifests::audit::{Audit, Status, Verdict, WaiverState};
 use modelcut_manifests::receipt::SourceRecord;
 use modelcut_manifests::release::{BuildRecord, Release};
 use modelcut_verify::report::outline::{self, Check, Item};
 use serde_json::{Value, json};
 
-/// The runtime, the packages that ship, and then each source build that is neither.
-pub fn all(release: &Release) -> Vec<Value> {
-    let roles = ["The runtime that the tests ran on"].into_iter().chain(repeat("A package that ships"));
+/// The runtime, the packages that ship, and then each source build that is neither, each with its role.
+pub fn of(release: &Release) -> impl Iterator<Item = (&Audit, &'static str)> {
+    let roles = ["For tests"].into_iter().chain(repeat("Ships"));
     let is_new = |audit: &&Audit| release.audits.iter().all(|other| other.target.sha256 != audit.target.sha256);
     let built = release.builds.iter().map(|build| &build.audit).filter(is_new).zip(repeat("Built from source"));
-    release.audits.iter().zip(roles).chain(built).map(audit).collect()
+    release.audits.iter().zip(roles).chain(built)
 }
 
 /// Where a build came from, and what its source showed.
@@ -29,24 +29,34 @@ pub fn build(BuildRecord { receipt, .. }: &BuildRecord) -> Value {
     json!({ "name": receipt.name, "target": receipt.target, "source": source, "notes": Vec::from_iter(patches.chain(fixes)) })
 }
 
-fn audit((audit, role): (&Audit, &str)) -> Value {
+pub fn audit((audit, role): (&Audit, &str)) -> Value {
     let (idle, checks): (Vec<_>, Vec<_>) =
         outline::checks(audit).into_iter().partition(|check| check.verdict == Verdict::NotApplicable);
     let mut abis: BTreeMap<String, BTreeSet<&String>> = BTreeMap::new();
     for binary in &audit.binaries {
         binary.releases().for_each(|release| _ = abis.entry(release).or_default().insert(&binary.abi));
     }
+    let used = audit.waivers.iter().filter(|record| record.state == WaiverState::Used);
+    let (tone, status) = match (audit.status, BTreeSet::from_iter(used.map(|record| &record.waiver.fix)).len()) {
+        (Status::Pass, 0) => ("good", "pass".to_owned()),
+        (Status::Pass, count) => ("warn", format!("pass, {count} waived")),
+        (status, _) => ("bad", status.to_string()),
+    };
+    let counts = checks.iter().fold(BTreeMap::<_, usize>::new(), |mut counts, check| {
+        *counts.entry(check.verdict).or_default() += 1;
+        counts
+    });
     json!({
         "name": audit.target.name,
         "role": role,
-        "status": audit.status,
-        "tone": if audit.status == Status::Pass { "good" } else { "bad" },
-        "conclusion": outline::conclusion(audit),
+        "status": status,
+        "tone": tone,
+        "objections": audit.objections,
+        "counts": Vec::from_iter(counts),
         "binaries": audit.binaries.len(),
         "runtimes": Vec::from_iter(abis),
         "checks": Vec::from_iter(checks.iter().map(check)),
         "not_applicable": Vec::from_iter(idle.iter().map(|check| check.id)),
-        "waivers": Vec::from_iter(audit.waivers.iter().map(outline::waiver)),
         "provenance": outline::provenance(audit),
     })
 }

@@ -7,14 +7,16 @@ use modelcut_manifests::release::{ModelRecord, REPORT, Release};
 use modelcut_verify::report::{code, prose};
 use serde_json::json;
 
-use super::{gaps, models};
+use super::runtimes::{Cell, Matrix};
+use super::{gaps, models, waivers};
 use crate::terminal::{bytes, inert};
 
 pub fn card(release: &Release, table: &Table) -> String {
     let names = Vec::from_iter(release.models.iter().map(|model| model.name.as_str())).join(", ");
-    let gaps = gaps::of(release, table)
+    let matrix = Matrix::of(release);
+    let gaps = gaps::of(release, table, &matrix)
         .into_iter()
-        .map(|gap| format!("- **{}**: {}", prose(&gap.subject), prose(&gap.detail)));
+        .map(|gap| format!("- **{}**: {}", prose(&gap.subjects.join(", ")), prose(&gap.detail)));
     let opening = [
         front_matter(release),
         format!("# {} {}", prose(&names), prose(&release.tag)),
@@ -31,8 +33,39 @@ pub fn card(release: &Release, table: &Table) -> String {
         "## What was not tested".to_owned(),
         Vec::from_iter(gaps).join("\n"),
     ];
-    let parts = opening.into_iter().chain(release.models.iter().map(|model| section(model, table))).chain(closing);
+    let models = release.models.iter().map(|model| section(model, table));
+    let parts = opening.into_iter().chain(models).chain(runtimes(&matrix)).chain(waived(release)).chain(closing);
     inert(&Vec::from_iter(parts).join("\n\n")) + "\n"
+}
+
+fn runtimes(Matrix { columns, rows, not_hosted }: &Matrix) -> Vec<String> {
+    let line = |first: String, cells: Vec<String>| format!("| {first} | {} |", cells.join(" | "));
+    let cell = |Cell { verdict, quality, .. }: &Cell| {
+        quality.as_ref().map_or((*verdict).to_owned(), |it| format!("{verdict}, {it}"))
+    };
+    let headings = columns.iter().map(|column| prose(&format!("{} ({})", column.name, column.note)));
+    let mut table = vec![line("File".to_owned(), headings.collect()), format!("|---|{}", "---|".repeat(columns.len()))];
+    table.extend(
+        rows.iter()
+            .map(|row| line(prose(&format!("{} {}", row.model, row.variant)), row.cells.iter().map(cell).collect())),
+    );
+    let reasons = not_hosted.iter().map(|it| {
+        format!(
+            "- **{}** could not be hosted: {}",
+            prose(format!("{} {}", it.package, it.abis.join(", ")).trim_end()),
+            prose(&it.reason)
+        )
+    });
+    let table = if columns.is_empty() { "No file was run.".to_owned() } else { table.join("\n") };
+    ["## Runtimes".to_owned(), table].into_iter().chain(reasons.reduce(|a, b| format!("{a}\n{b}"))).collect()
+}
+
+/// Their reasons are left to the report.
+fn waived(release: &Release) -> Option<String> {
+    let listed = |names: BTreeSet<&str>| Vec::from_iter(names.into_iter().map(code)).join(", ");
+    let used = waivers::of(release).into_iter().filter(|group| !group.packages.is_empty());
+    let lines = used.map(|it| format!("- {} in {}, until {}", listed(it.fixes), listed(it.packages), it.expires));
+    Some(format!("## Waived fixes\n\n{}", lines.reduce(|a, b| format!("{a}\n{b}"))?))
 }
 
 /// YAML in JSON's notation, so that no value can be taken for a key.
@@ -80,6 +113,7 @@ fn section(model: &ModelRecord, table: &Table) -> String {
         Some(format!("- It is {}", prose(&models::about(model)))),
         source,
         Some(format!("- Licence: {}", model.license.as_deref().map_or_else(|| "not stated".to_owned(), prose))),
+        model.embedding_space.as_ref().map(|id| format!("- Embedding space: {}", code(&id.to_string()))),
         Some(format!(
             "- Default on an unmeasured device with room for it: {}",
             general.map_or_else(|| "none".to_owned(), prose)
@@ -92,7 +126,7 @@ fn section(model: &ModelRecord, table: &Table) -> String {
         format!(
             "| {} | {size} | {quality} | {} | {} | `{:.12}` |",
             prose(&id),
-            models::standing(variant).1,
+            models::standing(variant.standing()).1,
             prose(&variant.file),
             variant.sha256
         )

@@ -1,10 +1,11 @@
-//! Where a chart's marks go. Both axes are logarithmic, since sizes, times and errors are all compared by ratio.
+//! Where a chart's marks go. Sizes and times are compared by ratio, so their axes are logarithmic. An error's is linear,
+//! since ten times nothing is still nothing.
 
 use serde_json::{Value, json};
 
 const WIDTH: f64 = 440.0;
-const HEIGHT: f64 = 270.0;
-const LEFT: f64 = 88.0;
+const HEIGHT: f64 = 220.0;
+const LEFT: f64 = 62.0;
 const RIGHT: f64 = WIDTH - 18.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 44.0;
@@ -29,8 +30,8 @@ pub struct Chart {
 pub struct Axis {
     pub title: &'static str,
     pub label: fn(f64) -> String,
-    /// Puts the lowest value last, so that less error is higher up.
-    pub reversed: bool,
+    /// For an error: the axis runs down from zero, to this much or more.
+    pub error_room: Option<f64>,
 }
 
 pub struct Series {
@@ -38,7 +39,7 @@ pub struct Series {
     pub points: Vec<Point>,
 }
 
-/// Both values are above zero.
+/// A value on a logarithmic axis is above zero.
 pub struct Point {
     pub x: f64,
     pub y: f64,
@@ -48,19 +49,16 @@ pub struct Point {
 
 impl Axis {
     pub fn plain(title: &'static str) -> Self {
-        Self { title, label: figure, reversed: false }
+        Self { title, label: figure, error_room: None }
     }
 }
 
-/// A tick's value, which has one significant figure.
+/// A tick's value, which is a round one.
 pub fn figure(value: f64) -> String {
-    let decimals = decimals_to_show(value);
-    if decimals > 4 || value >= 1e6 { format!("{value:.0e}") } else { format!("{value:.decimals$}") }
-}
-
-/// As many as reach its first significant figure.
-pub fn decimals_to_show(value: f64) -> usize {
-    (-(value.log10() + 1e-9).floor()).max(0.0) as usize
+    match value {
+        0.0 | 1e-4..1e6 => ((value * 1e4).round() / 1e4).to_string(),
+        _ => format!("{value:.0e}"),
+    }
 }
 
 impl Chart {
@@ -117,28 +115,44 @@ fn place_label(text: &str, (x, y): (f64, f64), taken: &mut Vec<(f64, f64, f64)>)
 }
 
 struct Scale {
-    /// Powers of ten.
+    /// Powers of ten, unless it `is_linear`.
     values: (f64, f64),
     pixels: (f64, f64),
+    is_linear: bool,
 }
 
 impl Scale {
     fn over(values: impl Iterator<Item = f64>, axis: &Axis, (start, end): (f64, f64)) -> Self {
+        if let Some(room) = axis.error_room {
+            let high = values.fold(room, f64::max);
+            return Self { values: (-0.08 * high, 1.1 * high), pixels: (end, start), is_linear: true };
+        }
         let (low, high) =
             values.map(f64::log10).fold((f64::MAX, f64::MIN), |(low, high), value| (low.min(value), high.max(value)));
         // At least a factor of five, which holds two ticks, and keeps noise from looking like a difference.
         let margin = ((high - low) * 0.08).max((0.72 - (high - low)) / 2.0);
-        Self { values: (low - margin, high + margin), pixels: if axis.reversed { (end, start) } else { (start, end) } }
+        Self { values: (low - margin, high + margin), pixels: (start, end), is_linear: false }
     }
 
     fn at(&self, value: f64) -> f64 {
-        let Self { values: (low, high), pixels: (start, end) } = self;
-        tenths(start + (end - start) * (value.log10() - low) / (high - low))
+        let Self { values: (low, high), pixels: (start, end), is_linear } = self;
+        tenths(start + (end - start) * (if *is_linear { value } else { value.log10() } - low) / (high - low))
     }
 
-    /// Ticks at 1, 2 and 5 if there is room, and else at powers of ten.
     fn axis(&self, axis: &Axis) -> Value {
+        let ticks = self.ticks().into_iter().map(|tick| json!({ "at": self.at(tick), "text": (axis.label)(tick) }));
+        json!({ "title": axis.title, "ticks": Vec::from_iter(ticks) })
+    }
+
+    /// In steps of 1, 2 or 5; or on a logarithmic axis at those, if there is room, and else at powers of ten.
+    fn ticks(&self) -> Vec<f64> {
         let (low, high) = self.values;
+        if self.is_linear {
+            let least = high / MOST_TICKS as f64;
+            let power = 10f64.powf(least.log10().floor());
+            let step = [1.0, 2.0, 5.0].into_iter().find(|step| step * power > least).unwrap_or(10.0) * power;
+            return (0..MOST_TICKS).map(|count| count as f64 * step).filter(|tick| *tick <= high).collect();
+        }
         let ticks = |steps: &[f64]| {
             let powers = low.floor().max(-300.0) as i32..=high.ceil().min(300.0) as i32;
             let all = powers.flat_map(|power| steps.iter().map(move |step| step * 10f64.powi(power)));
@@ -146,8 +160,7 @@ impl Scale {
         };
         let ticks =
             Some(ticks(&[1.0, 2.0, 5.0])).filter(|fine| fine.len() <= MOST_TICKS).unwrap_or_else(|| ticks(&[1.0]));
-        let ticks = ticks.iter().step_by(ticks.len().div_ceil(MOST_TICKS + 1).max(1));
-        json!({ "title": axis.title, "ticks": Vec::from_iter(ticks.map(|&tick| json!({ "at": self.at(tick), "text": (axis.label)(tick) }))) })
+        ticks.iter().copied().step_by(ticks.len().div_ceil(MOST_TICKS + 1).max(1)).collect()
     }
 }
 

@@ -1,10 +1,11 @@
 //! Measurements and defaults, as both pages show them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_fleet::{Comparison, Decision, Side, Winner, milliseconds};
 use modelcut_manifests::fleet::table::{Choice, Limit};
 use modelcut_manifests::fleet::{Band, Facts, Table, When, fact};
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series};
@@ -12,11 +13,23 @@ use super::chart::{Axis, Chart, Point, Series};
 /// A win of each of these ratios takes a deeper colour.
 const SHADES: [f64; 2] = [2.0, 3.0];
 
+// A page is for reading, and the JSON has all the rest.
+const MOST_DEVICES: usize = 24;
+/// As many as a chart has colours.
+const MOST_CHARTED: usize = 6;
+const MOST_ROWS: usize = 100;
+
+/// The first rows of a list, and the number of those that are left out.
+fn first<T: Serialize>(mut rows: impl Iterator<Item = T>) -> Value {
+    json!({ "rows": Vec::from_iter(rows.by_ref().take(MOST_ROWS)), "more": rows.count() })
+}
+
 /// The heat map, the charts against length, and the rows behind them.
 pub fn measurements(decision: &Decision) -> Value {
     let Decision { band, devices, comparisons, flips, flip_details, failures, set_aside, doubts, .. } = decision;
-    let is_shown = |facts: &&Facts| comparisons.iter().any(|it| Some(&it.device) == facts.get(fact::DEVICE));
-    let devices = Vec::from_iter(devices.iter().filter(is_shown));
+    let measured = BTreeSet::from_iter(comparisons.iter().map(|it| &it.device));
+    let is_measured = |facts: &&Facts| facts.get(fact::DEVICE).is_some_and(|name| measured.contains(name));
+    let devices = Vec::from_iter(devices.iter().filter(is_measured).take(MOST_DEVICES));
     let (mut rows, mut charts) = (Vec::new(), Vec::new());
     for of_model in comparisons.chunk_by(|a, b| a.model == b.model) {
         let mut by_length: BTreeMap<_, BTreeMap<&String, &Comparison>> = BTreeMap::new();
@@ -27,7 +40,9 @@ pub fn measurements(decision: &Decision) -> Value {
             let cells = devices.iter().map(|facts| Some(cell(cells.get(facts.get(fact::DEVICE)?)?)));
             json!({ "model": model, "length": length, "flips": flips.contains(model), "cells": Vec::from_iter(cells) })
         }));
-        let by_device = Vec::from_iter(of_model.chunk_by(|a, b| a.device == b.device));
+        let by_device = Vec::from_iter(
+            of_model.chunk_by(|a, b| a.device == b.device).filter(|rows| rows.len() > 1).take(MOST_CHARTED),
+        );
         charts.extend(ratio_chart(&by_device, *band).into_iter().chain(by_device.into_iter().filter_map(time_chart)));
     }
     let count = |winner| comparisons.iter().filter(|it| it.winner == Some(winner)).count();
@@ -38,11 +53,12 @@ pub fn measurements(decision: &Decision) -> Value {
         "wins": { "gpu": count(Winner::Gpu), "tie": count(Winner::Tie), "cpu": count(Winner::Cpu) },
         "flips": Vec::from_iter(flip_details.iter().map(|flip| json!({ "model": flip.model, "between": flip.between() }))),
         "devices": Vec::from_iter(devices.iter().map(device)),
+        "measured": measured.len(),
         "rows": rows,
         "charts": charts,
-        "failures": failures,
-        "set_aside": set_aside,
-        "doubts": doubts,
+        "failures": first(failures.iter()),
+        "set_aside": first(set_aside.iter()),
+        "doubts": first(doubts.iter()),
     })
 }
 
@@ -143,11 +159,16 @@ pub fn rows(table: &Table) -> Value {
         })
     };
     let models = table.models.iter().map(|model| {
+        // Those for any device are never the ones left out.
+        let (general, named): (Vec<_>, Vec<_>) =
+            model.choices.chunk_by(|a, b| a.when == b.when).partition(|rows| rows[0].when == When::default());
+        let mut limits = Vec::from_iter(&model.limits);
+        limits.sort_by_key(|limit| limit.when.0.contains_key(fact::DEVICE));
         json!({
             "name": model.name,
-            "general": model.general_choice(),
-            "choices": Vec::from_iter(model.choices.chunk_by(|a, b| a.when == b.when).filter_map(step)),
-            "limits": Vec::from_iter(model.limits.iter().map(limit)),
+            "general": general.into_iter().find_map(step),
+            "choices": first(named.into_iter().filter_map(step)),
+            "limits": first(limits.into_iter().map(limit)),
         })
     });
     Value::Array(models.collect())

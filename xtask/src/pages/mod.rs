@@ -10,6 +10,8 @@ mod fleet;
 mod gaps;
 mod models;
 mod report;
+mod runtimes;
+mod waivers;
 
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;

@@ -4,33 +4,31 @@ use std::collections::BTreeMap;
 
 use modelcut_fleet::milliseconds;
 use modelcut_manifests::fleet::Table;
-use modelcut_manifests::release::{ModelRecord, Origin, Standing, VariantRecord};
-use modelcut_manifests::smoke::{Outcome, Quality};
+use modelcut_manifests::release::{ModelRecord, Origin, Release, Standing, VariantRecord};
+use modelcut_manifests::smoke::{Cost, Outcome, Quality, SmokeResult};
 use modelcut_verify::diff::tags::error_of;
 use serde_json::{Value, json};
 
-use super::chart::{Axis, Chart, Point, Series, decimals_to_show, figure};
+use super::chart::{Axis, Chart, Point, Series, figure};
+use super::runtimes::runs;
 use crate::summary;
 use crate::terminal::bytes;
 
-/// Less error than this is the rounding of fp32 itself, and is drawn here.
-const LEAST_ERROR: f64 = 1e-7;
+/// A plot has room for at least so much error, so that an error too small to matter looks small.
+const COSINE_ROOM: f64 = 0.04;
+const KL_ROOM: f64 = 0.2;
 
-pub fn model(model: &ModelRecord, table: &Table) -> Value {
+pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
     let largest = model.variants.iter().map(|variant| variant.bytes).max().unwrap_or(0).max(1);
     let general = table.model(&model.name).and_then(|rows| rows.general_choice());
     let variant = |variant: &VariantRecord| {
         let smoke = variant.smoke.as_ref();
         let cost = smoke.and_then(|smoke| smoke.cost);
-        let (tone, verdict) = standing(variant);
-        let checks = smoke.iter().flat_map(|smoke| &smoke.checks).map(|check| {
-            let (tone, outcome) = match check.outcome {
-                Outcome::Pass => ("good", "pass"),
-                Outcome::Fail => ("bad", "fail"),
-                Outcome::NotRun => ("warn", "not run"),
-            };
-            json!({ "name": check.name, "tone": tone, "outcome": outcome, "detail": check.detail })
-        });
+        let (tone, verdict) = standing(variant.standing());
+        let mut runs = Vec::from_iter(
+            runs(release, variant).iter().filter_map(|it| Some(run(&it.runtime, it.standing(), it.smoke.as_ref()?))),
+        );
+        runs.extend(smoke.filter(|_| runs.is_empty()).map(|smoke| run("The file alone", variant.standing(), smoke)));
         json!({
             "id": id(variant),
             "is_general": general == Some(&id(variant)),
@@ -44,8 +42,7 @@ pub fn model(model: &ModelRecord, table: &Table) -> Value {
             "verdict": verdict,
             "file": variant.file,
             "sha256": variant.sha256,
-            "reference": smoke.map(|smoke| &smoke.reference),
-            "checks": Vec::from_iter(checks),
+            "runs": runs,
         })
     };
     let size = |variant: &VariantRecord| Some(variant.bytes as f64 / 1e6);
@@ -58,9 +55,33 @@ pub fn model(model: &ModelRecord, table: &Table) -> Value {
         "name": model.name,
         "about": about(model),
         "license": model.license,
-        "source": hub_source(model).map(|(id, commit)| json!({ "name": format!("{id}@{commit:.10}"), "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
+        "space": model.embedding_space,
+        "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
         "plots": Vec::from_iter(plots.into_iter().flatten()),
+    })
+}
+
+fn run(runtime: &str, outcome: Standing, smoke: &SmokeResult) -> Value {
+    let checks = smoke.checks.iter().map(|check| {
+        let (tone, outcome) = match check.outcome {
+            Outcome::Pass => ("good", "pass"),
+            Outcome::Fail => ("bad", "fail"),
+            Outcome::NotRun => ("warn", "not run"),
+        };
+        json!({ "name": check.name, "tone": tone, "outcome": outcome, "detail": check.detail })
+    });
+    let cost = |cost: Cost| {
+        format!("{cost}, {} to load, {} at the peak", milliseconds(cost.load_ms), bytes(cost.peak_memory_bytes))
+    };
+    let (tone, verdict) = standing(outcome);
+    json!({
+        "runtime": runtime,
+        "tone": tone,
+        "verdict": verdict,
+        "cost": smoke.cost.map(cost),
+        "reference": smoke.reference,
+        "checks": Vec::from_iter(checks),
     })
 }
 
@@ -81,8 +102,8 @@ pub fn hub_source(model: &ModelRecord) -> Option<(&String, &String)> {
 }
 
 /// A tone and a word.
-pub fn standing(variant: &VariantRecord) -> (&'static str, &'static str) {
-    match variant.standing() {
+pub fn standing(standing: Standing) -> (&'static str, &'static str) {
+    match standing {
         Standing::Passed => ("good", "pass"),
         Standing::Untested => ("warn", "untested"),
         Standing::NotReached => ("bad", "not run"),
@@ -98,25 +119,17 @@ fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRe
         .filter_map(|variant| Some((variant, x(variant).filter(|&x| x > 0.0)?, variant.smoke.as_ref()?.quality?)));
     let measured = Vec::from_iter(measured);
     let y = match measured.get(1)?.2 {
-        Quality::Cosine { .. } => Axis { title: "mean cosine with the reference", label: cosine, reversed: true },
-        Quality::Divergence { .. } => Axis { title: "KL divergence from the reference", label: figure, reversed: true },
+        Quality::Cosine { .. } => {
+            Axis { title: "mean cosine", label: |error| figure(1.0 - error), error_room: Some(COSINE_ROOM) }
+        }
+        Quality::Divergence { .. } => Axis { title: "KL divergence", label: figure, error_room: Some(KL_ROOM) },
         Quality::Answers { .. } => return None,
     };
     let mut by_backend: BTreeMap<_, Vec<Point>> = BTreeMap::new();
     for (variant, x, quality) in measured {
         let (label, tooltip) = (Some(variant.precision.to_string()), format!("{}: {quality}", id(variant)));
-        by_backend.entry(variant.backend).or_default().push(Point {
-            x,
-            y: error_of(quality).max(LEAST_ERROR),
-            label,
-            tooltip,
-        });
+        by_backend.entry(variant.backend).or_default().push(Point { x, y: error_of(quality).max(0.0), label, tooltip });
     }
     let series = by_backend.into_iter().map(|(backend, points)| Series { name: backend.to_string(), points }).collect();
     Some(Chart { title: title.to_owned(), x: Axis::plain(across), y, series, joined: false, band: None }.draw())
-}
-
-fn cosine(error: f64) -> String {
-    let decimals = decimals_to_show(error);
-    if decimals > 6 { "1".to_owned() } else { format!("{:.decimals$}", 1.0 - error) }
 }

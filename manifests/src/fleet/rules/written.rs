@@ -7,6 +7,7 @@ use serde::Deserialize;
 use toml::{Spanned, Value};
 
 use super::{Allowance, GpuFamily, KnownDevice, Rule, Rules};
+use crate::Precision;
 use crate::document::{CORRECT_IT, Document, Problem, suggest};
 use crate::fleet::condition::numeral;
 use crate::fleet::table::Effect;
@@ -175,11 +176,27 @@ impl Reader<'_> {
         if test == Test::default() {
             return Err((format!("nothing is asked of `{fact}`"), "give a value, or remove it".to_owned()));
         }
+        for words in [&mut test.is, &mut test.not] {
+            for synonym in Vec::from_iter(words.iter().flat_map(|word| self.synonyms(fact, word))) {
+                if words.iter().all(|word| fold(word) != fold(&synonym)) {
+                    words.push(synonym);
+                }
+            }
+        }
         let choices = self.choices(fact);
         let is_stray = |word: &&String| !choices.is_empty() && choices.iter().all(|choice| fold(choice) != fold(word));
         match test.is.iter().chain(&test.not).find(is_stray) {
             Some(word) => Err((format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
             None => Ok(Test { known: fact::OF_A_GRAPH.contains(&fact), ..test }),
+        }
+    }
+
+    /// What a release or an app may call the same thing.
+    fn synonyms(&self, fact: &str, word: &str) -> Vec<String> {
+        match fact {
+            fact::DEVICE => self.so_far.device(word).map(|known| known.names.clone()).unwrap_or_default(),
+            fact::PRECISION => Precision::meant_by(word).iter().map(ToString::to_string).collect(),
+            _ => Vec::new(),
         }
     }
 

@@ -86,7 +86,8 @@ fn shipped(release: &Release) -> Vec<&Audit> {
     release.audits.iter().skip(1).chain(release.builds.iter().map(|build| &build.audit).filter(is_new)).collect()
 }
 
-fn stem(name: &str) -> String {
+/// A package's name without its version.
+pub(super) fn stem(name: &str) -> String {
     name.split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.trim_start_matches('v').starts_with(char::is_numeric))
         .collect()

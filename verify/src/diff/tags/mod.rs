@@ -3,6 +3,7 @@
 mod defaults;
 mod fixes;
 mod interface;
+mod runs;
 mod space;
 mod speed;
 
@@ -86,6 +87,7 @@ pub fn error_of(quality: Quality) -> f64 {
 /// A variant, with the files that an app downloads for it.
 struct Download<'a> {
     name: String,
+    release: &'a Release,
     variant: &'a VariantRecord,
     projector: Option<FileRecord>,
     /// Of the tokenizer and the like.
@@ -98,7 +100,7 @@ impl<'a> Download<'a> {
             let shared_bytes = release.files.iter().filter(|(path, _)| model.needs(path)).map(|(_, it)| it.bytes).sum();
             model.variants.iter().map(move |variant| {
                 let projector = release.files.get(&*projector_path(variant.file.as_ref()).to_string_lossy()).copied();
-                Self { name: model.label(variant), variant, projector, shared_bytes }
+                Self { name: model.label(variant), release, variant, projector, shared_bytes }
             })
         };
         release.models.iter().flat_map(of_model).collect()
@@ -173,6 +175,9 @@ impl TagDiff {
                         );
                     }
                     _ => {}
+                }
+                if [old, new].iter().all(|side| side.variant.standing() == Standing::Passed) {
+                    self.runs(name, &Change { old, new }.map(|it| (it.release, it.variant)), tolerances.error_growth);
                 }
                 self.interface(name, &old.variant.export.interface, &new.variant.export.interface);
             }

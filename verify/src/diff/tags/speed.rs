@@ -52,6 +52,7 @@ impl TagDiff {
             (
                 &release.runtime.pin,
                 &release.runtime.backend_libraries,
+                Vec::from_iter(release.shipped.iter().flat_map(|it| &it.libraries).map(|library| library.sha256)),
                 Vec::from_iter(tested_on.map(|receipt| &receipt.outputs)),
             )
         });

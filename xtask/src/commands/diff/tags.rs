@@ -179,12 +179,11 @@ fn variants(diff: &TagDiff) -> Table<5> {
             _ if variant.same_bytes => "same",
             _ => "differ",
         };
-        let headline = |quality: Quality| quality.to_string().split(", ").next().unwrap_or_default().to_owned();
         table.row([
             variant.name.clone(),
             state.to_owned(),
             arrow(&variant.bytes, bytes),
-            arrow(&variant.quality, headline),
+            arrow(&variant.quality, Quality::headline),
             arrow(&variant.cost, |cost| cost.to_string()),
         ]);
     }

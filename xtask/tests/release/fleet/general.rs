@@ -24,7 +24,7 @@ fn an_unmeasured_device_gets_the_smallest_faithful_variant_unless_measured_ones_
     assert_holds(choice(&[int8_wins, tie]), ["tiny: xnnpack int8", "beat xnnpack fp32 on 1 of the 1"]);
     assert_holds(choice(&[fp32_wins, int8_wins, fp32_wins]), ["tiny: xnnpack fp32", "on 2 of the 3"]);
     assert_holds(choice(&[tie]), ["tiny: xnnpack int8"]);
-    assert_holds(choice(&[int8_wins, ("10", ",,crashed")]), ["tiny: xnnpack fp32", "and xnnpack int8 did"]);
+    assert_holds(choice(&[int8_wins, ("10", ",,crashed")]), ["tiny: xnnpack fp32", "unlike xnnpack int8"]);
 
     let mut release = project.json("dist/v1/release.json");
     release["models"][0]["variants"][1]["smoke"]["quality"]["cosine"] =

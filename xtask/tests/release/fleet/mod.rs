@@ -17,7 +17,7 @@ mod tags;
 
 use std::sync::LazyLock;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::project::Project;
 use crate::stand_in::FIXED;
@@ -66,7 +66,31 @@ static RELEASED: LazyLock<Project> = LazyLock::new(|| {
     project
 });
 
+/// Adds to the records a package on whose x86 runtime the fp32 file ran, and whose iOS runtime was not hosted.
+fn hosted(release: &mut Value, package: &str) {
+    let runtime = |abi: &str| json!({ "name": format!("{package} {abi}"), "package": package, "abi": abi, "libraries": [], "own_tokenizer": true });
+    let (x86, mut ios) = (runtime("android-x86_64"), runtime("ios-arm64"));
+    ios["not_hosted"] = json!("it is built for Apple's systems");
+    let variants = release["models"][0]["variants"].as_array_mut().unwrap();
+    let runs = [json!({ "smoke": variants[0]["smoke"] }), json!({ "not_run": "it has no Vulkan backend" })];
+    for (variant, mut run) in variants.iter_mut().zip(runs) {
+        run["runtime"] = x86["name"].clone();
+        variant["runs"].as_array_mut().unwrap().push(run);
+    }
+    release["shipped"] = json!([x86, ios]);
+}
+
 impl Project {
+    /// Copies the shared release to `folder`, with `edit` made to its records.
+    fn copy_of_released(&self, folder: &str, edit: impl FnOnce(&mut Value)) -> &Self {
+        let mut release = RELEASED.json("dist/v1/release.json");
+        for name in release["files"].as_object().unwrap().keys() {
+            self.write(&format!("{folder}/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
+        }
+        edit(&mut release);
+        self.write(&format!("{folder}/release.json"), release.to_string())
+    }
+
     /// Saves `rows` under [`HEADER`] and `columns`, and then the table that they give as `defaults.json`.
     fn decide(&self, columns: &str, rows: &str, options: &str) -> Value {
         let rows = Vec::from_iter(rows.lines().map(str::trim)).join("\n");

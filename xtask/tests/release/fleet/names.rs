@@ -48,3 +48,19 @@ fn the_table_has_the_plain_spelling_and_other_names_stay_apart() {
     project.write("blank.csv", "model,backend,precision,device,median_ms\nm,xnnpack,int8,\u{200b},1");
     assert_holds(project.run("defaults blank.csv", 2).stderr, ["blank.csv:2", "`device` is empty"]);
 }
+
+#[test]
+fn a_crash_and_a_rule_hold_under_another_name_of_the_precision_or_the_phone() {
+    let project = Project::empty();
+    let rows = "m,xnnpack,fp32,SM-S921B,30,400\nm,xnnpack,8da4w,SM-S921B,10,400";
+    project.decide(",status", &format!("{rows}\nm,xnnpack,int4,SM-S921B,,,crashed"), "");
+    assert_eq!(project.choice("--device SM-S921B"), "xnnpack fp32");
+
+    let rule = "id = 'ours'\nwhy = 'w'\nsource = 's'\nreviewed = 2026-01-01\ndeny = true";
+    project.write(
+        "rules.toml",
+        format!("version = 1\n[[rules]]\n{rule}\nwhen = {{ precision = 'int4', device = 's24' }}"),
+    );
+    project.decide("", rows, "--rules rules.toml");
+    assert_eq!(project.choice("--device SM-S921B"), "xnnpack fp32");
+}

@@ -2,19 +2,14 @@
 
 use serde_json::{Value, json};
 
-use super::{RELEASED, column};
+use super::{RELEASED, column, hosted};
 use crate::assert_holds;
 use crate::project::Project;
 
 /// Copies the shared release to `old`, and to `new` with `edit` made to its records.
 fn two_tags(edit: impl FnOnce(&mut Value)) -> Project {
-    let (project, mut release) = (Project::empty(), RELEASED.json("dist/v1/release.json"));
-    project.write("old.zip", RELEASED.read("dist/v1.zip"));
-    for name in release["files"].as_object().unwrap().keys() {
-        project.write(&format!("new/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
-    }
-    edit(&mut release);
-    project.write("new/release.json", release.to_string());
+    let project = Project::empty();
+    project.write("old.zip", RELEASED.read("dist/v1.zip")).copy_of_released("new", edit);
     project
 }
 
@@ -109,16 +104,13 @@ fn a_file_that_grew_fails_on_size_and_its_speed_is_undecided_without_a_bench() {
 
 /// The shared release with these packages, each with its verdict on one fix.
 fn shipping(project: &Project, tag: &str, packages: &[(&str, &str)]) {
-    let mut release = RELEASED.json("dist/v1/release.json");
-    for name in release["files"].as_object().unwrap().keys() {
-        project.write(&format!("{tag}/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
-    }
-    for (name, verdict) in packages {
-        let mut audit = release["audits"][0].clone();
-        (audit["target"]["name"], audit["checks"]["ours-1"]) = (json!(name), json!(verdict));
-        release["audits"].as_array_mut().unwrap().push(audit);
-    }
-    project.write(&format!("{tag}/release.json"), release.to_string());
+    project.copy_of_released(tag, |release| {
+        for (name, verdict) in packages {
+            let mut audit = release["audits"][0].clone();
+            (audit["target"]["name"], audit["checks"]["ours-1"]) = (json!(name), json!(verdict));
+            release["audits"].as_array_mut().unwrap().push(audit);
+        }
+    });
 }
 
 #[test]
@@ -153,4 +145,29 @@ fn one_input_gone_wrong_is_a_regression_though_the_mean_holds() {
     let project =
         two_tags(|release| release["models"][0]["variants"][1]["smoke"]["quality"]["cosine"]["min"] = json!(0.99991));
     assert_holds(project.run("diff old.zip new --fail-on quality", 1).stdout, ["min 0.999910"]);
+}
+
+#[test]
+fn a_runtime_on_which_a_file_no_longer_ran_or_ran_worse_is_a_regression() {
+    let project = Project::empty();
+    project.copy_of_released("old", |release| hosted(release, "npm:app@1.0.0"));
+    let diff = |status, edit: fn(&mut Value)| {
+        project.copy_of_released("new", |release| {
+            hosted(release, "npm:app@2.0.0");
+            edit(release);
+        });
+        project.run("diff old new --fail-on quality", status).stdout
+    };
+    diff(0, |_| {});
+    let unhosted = diff(1, |release| {
+        release["shipped"][0]["not_hosted"] = json!("its layout is unknown");
+        release["models"][0]["variants"].as_array_mut().unwrap().iter_mut().for_each(|it| {
+            it["runs"].as_array_mut().unwrap().pop();
+        });
+    });
+    assert_holds(unhosted, ["fp32 ran on npm:app@1.0.0 android-x86_64, and no longer does: its layout is unknown"]);
+    let worse = diff(1, |release| {
+        release["models"][0]["variants"][0]["runs"][1]["smoke"]["quality"]["cosine"]["mean"] = json!(0.9);
+    });
+    assert_holds(worse, ["fp32 on npm:app@2.0.0 android-x86_64 went from"]);
 }
