@@ -2,13 +2,15 @@
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use flate2::bufread::GzDecoder;
+use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     Gzip,
+    Zlib,
+    Deflate,
     Zstd,
     Bzip2,
 }
@@ -18,8 +20,30 @@ impl Compression {
         let input = BufReader::with_capacity(1 << 16, input);
         match self {
             Self::Gzip => Box::new(Gzip(Some(GzDecoder::new(input)))),
+            Self::Zlib => Box::new(Single(ZlibDecoder::new(input), ZlibDecoder::get_mut)),
+            Self::Deflate => Box::new(Single(DeflateDecoder::new(input), DeflateDecoder::get_mut)),
             Self::Zstd => Box::new(Zstd { input, frame: FrameDecoder::new(), in_frame: false }),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
+        }
+    }
+}
+
+/// Whether anything but zeros is left.
+fn has_more(input: &mut impl BufRead) -> io::Result<bool> {
+    while let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
+        input.consume(zeros);
+    }
+    Ok(!input.fill_buf()?.is_empty())
+}
+
+/// A decoder of one stream, and the way to its input. Alone, it would pass over whatever follows that stream.
+struct Single<D, R>(D, fn(&mut D) -> &mut R);
+
+impl<D: Read, R: BufRead> Read for Single<D, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self.0.read(buffer)? {
+            0 if !buffer.is_empty() && has_more(self.1(&mut self.0))? => Err(io::Error::other("more follows its end")),
+            count => Ok(count),
         }
     }
 }
@@ -34,13 +58,10 @@ impl<R: BufRead> Read for Gzip<R> {
             if count > 0 || buffer.is_empty() {
                 return Ok(count);
             }
-            if let Some(mut input) = self.0.take().map(GzDecoder::into_inner) {
-                while let zeros @ 1.. = input.fill_buf()?.iter().take_while(|&&byte| byte == 0).count() {
-                    input.consume(zeros);
-                }
-                if !input.fill_buf()?.is_empty() {
-                    self.0 = Some(GzDecoder::new(input));
-                }
+            if let Some(mut input) = self.0.take().map(GzDecoder::into_inner)
+                && has_more(&mut input)?
+            {
+                self.0 = Some(GzDecoder::new(input));
             }
         }
         Ok(0)

@@ -23,7 +23,7 @@ pub fn extract(archive: &Path, folder: &Path, task: &dyn Task) -> Result<(), Err
         Format::Compressed(compression) => untar(compression.decoder(reader()), folder, &account),
         Format::Zip => unzip(&file, folder, &account),
         Format::Unsupported(name) => Err(io::Error::other(format!("it is {name}"))),
-        Format::Binary | Format::Other => Err(io::Error::other("it is not an archive")),
+        Format::Binary | Format::Model | Format::Other => Err(io::Error::other("it is not an archive")),
     };
     unpacked.map_err(|error| {
         let cause = account.broken().cloned().unwrap_or_else(|| error.to_string());

@@ -1,25 +1,35 @@
-//! Knows what a failed download leaves: a file that has a library's or a package's name, and is neither.
+//! Knows a file that has a library's or a package's name, and is neither: a failed download, or one in a wrapping.
+
+const ENDINGS: [&str; 14] = [
+    ".so", ".dylib", ".dll", ".pyd", ".aar", ".apk", ".aab", ".ipa", ".whl", ".conda", ".zip", ".tgz", ".tar.gz",
+    ".tar.zst",
+];
+/// Other files have these too, as `Makefile.lib` does, so they count only with a further sign.
+const SHARED_ENDINGS: [&str; 10] =
+    [".node", ".a", ".lib", ".exe", ".jar", ".msi", ".asar", ".tar", ".tar.bz2", ".tar.xz"];
+const COMPRESSORS: [&str; 13] =
+    ["br", "bz2", "deflate", "gz", "lz", "lz4", "lzma", "lzo", "sz", "xz", "z", "zst", "zz"];
+/// What else is named after a library, and is not text: signatures, debug information, profiles, icons and bytecode.
+const COMPANIONS: [&str; 9] = ["class", "idsig", "mdb", "p7s", "pdb", "png", "prof", "pyc", "sig"];
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Why a file of no known format should have had one.
 pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
-    const ENDINGS: [&str; 14] = [
-        ".so", ".dylib", ".dll", ".pyd", ".aar", ".apk", ".aab", ".ipa", ".whl", ".conda", ".zip", ".tgz", ".tar.gz",
-        ".tar.zst",
-    ];
-    // Other files have these too, as `Makefile.lib` does, so they count only with the signs of a failed download.
-    const SHARED_ENDINGS: [&str; 10] =
-        [".node", ".a", ".lib", ".exe", ".jar", ".msi", ".asar", ".tar", ".tar.bz2", ".tar.xz"];
-    const LFS_POINTER: &[u8] = b"version https://git-lfs";
     let is_failed = head.is_empty() || head.starts_with(LFS_POINTER) || head.trim_ascii_start().starts_with(b"<");
     let path = path.to_lowercase();
     let (folder, name) = path.rsplit_once(['/', '!']).unwrap_or(("", &path));
     let bundle = folder.rsplit_once("/versions/").filter(|(_, version)| !version.contains('/'));
     let folder = bundle.map_or(folder, |(bundle, _)| bundle);
-    let unversioned = name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
-    let named_as_code = ENDINGS.iter().any(|ending| name.ends_with(ending))
-        || (name.starts_with("lib") && (name.ends_with(".a") || unversioned.ends_with(".so")))
-        || (is_failed && SHARED_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+    let (stem, extension) = name.rsplit_once('.').unwrap_or_default();
+    let is_compressed = COMPRESSORS.contains(&extension);
+    let named_as_code = is_code(name, is_failed)
+        || (is_failed && is_compressed && is_code(stem, true))
         || folder.strip_suffix(".framework").is_some_and(|framework| framework.rsplit(['/', '!']).next() == Some(name));
+    // Brotli has no magic, and a ciphertext none either. So only a name such as `app.js.br` clears what is in one.
+    let is_wrapped = !is_text(head)
+        && !COMPANIONS.contains(&extension)
+        && (is_code(stem, is_compressed)
+            || (["br", "lzma"].contains(&extension) && (!stem.contains('.') || stem.ends_with(".bin"))));
 
     let text = str::from_utf8(head).unwrap_or_default();
     let is_linker_script = ["INPUT(", "INPUT (", "GROUP(", "GROUP ("].iter().any(|command| text.contains(command));
@@ -27,8 +37,10 @@ pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
     let is_link =
         !text.contains(char::is_whitespace) && [".so", ".dylib", "Versions/"].iter().any(|part| text.contains(part));
     let is_apple_metadata = name.starts_with("._");
-    if !named_as_code || is_linker_script || is_link || is_apple_metadata {
+    if !(named_as_code || is_wrapped) || is_linker_script || is_link || is_apple_metadata {
         None
+    } else if !named_as_code {
+        Some("it is compressed or encrypted in a way that cannot be read; unpack it first")
     } else if head.is_empty() {
         Some("it is empty")
     } else if head.starts_with(LFS_POINTER) {
@@ -36,4 +48,16 @@ pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
     } else {
         Some("it is not what its name says")
     }
+}
+
+fn is_code(name: &str, has_further_sign: bool) -> bool {
+    let unversioned = name.trim_end_matches(|c: char| c == '.' || c.is_ascii_digit());
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+        || (name.starts_with("lib") && (name.ends_with(".a") || unversioned.ends_with(".so")))
+        || (has_further_sign && SHARED_ENDINGS.iter().any(|ending| name.ends_with(ending)))
+}
+
+fn is_text(head: &[u8]) -> bool {
+    let is_utf16 = head.starts_with(b"\xff\xfe") || head.starts_with(b"\xfe\xff");
+    is_utf16 || head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace())
 }

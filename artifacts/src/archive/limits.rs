@@ -1,13 +1,17 @@
 //! How much an archive may expand to, and the account that holds one to it.
 
 use std::cell::{Cell, OnceCell};
-use std::io::{self, Read};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+
+use tempfile::SpooledTempFile;
 
 const MIB: u64 = 1 << 20;
 /// Of a member's name with those of the archives around it.
 pub const MAX_PATH_BYTES: u64 = 4096;
 /// Of all the paths in one file, which are kept in order to follow its links.
 const MAX_PATHS_BYTES: u64 = 256 * MIB;
+/// A larger copy goes to disk.
+const MAX_SPOOLED_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -73,11 +77,11 @@ impl Account {
 
     pub fn descend(&self, depth: u32) -> io::Result<u32> {
         self.require(depth < self.limits.depth, || format!("nested past the limit of {} layers", self.limits.depth))?;
-        Ok(depth + 1)
+        Ok(depth.saturating_add(1))
     }
 
     pub fn count_entry(&self, path: &str) -> io::Result<()> {
-        self.entries.update(|entries| entries + 1);
+        self.entries.update(|entries| entries.saturating_add(1));
         self.count_path(path)?;
         self.require(self.entries.get() <= self.limits.entries, || {
             format!("past the limit of {} entries", self.limits.entries)
@@ -85,7 +89,7 @@ impl Account {
     }
 
     pub fn count_path(&self, path: &str) -> io::Result<()> {
-        self.paths.update(|bytes| bytes + path.len() as u64);
+        self.paths.update(|bytes| bytes.saturating_add(path.len() as u64));
         self.require(path.len() as u64 <= MAX_PATH_BYTES, || {
             format!("has a path past the limit of {MAX_PATH_BYTES} bytes")
         })?;
@@ -103,8 +107,23 @@ impl Account {
 
     pub fn expand(&self, bytes: u64) -> io::Result<()> {
         self.foresee(bytes)?;
-        self.expanded.update(|expanded| expanded + bytes);
+        self.expanded.update(|expanded| expanded.saturating_add(bytes));
         Ok(())
+    }
+
+    /// Copies a member to `offset` in a file that can be read in any order, and gives its size.
+    /// What it was read from has paid for its bytes.
+    pub fn spool(&self, mut reader: impl Read, offset: u64) -> io::Result<(SpooledTempFile, u64)> {
+        let (mut copy, mut buffer, mut bytes) = (SpooledTempFile::new(MAX_SPOOLED_BYTES), vec![0; 1 << 18], 0u64);
+        copy.seek(SeekFrom::Start(offset))?;
+        while let count @ 1.. = reader.read(&mut buffer)? {
+            if let Err(error) = copy.write_all(&buffer[..count]) {
+                self.require(false, || format!("could not be copied to the temporary folder ({error})"))?;
+            }
+            bytes = bytes.saturating_add(count as u64);
+        }
+        copy.rewind()?;
+        Ok((copy, bytes))
     }
 
     /// Reads a member into memory. `size` is what its archive says that it has.
@@ -121,7 +140,7 @@ impl Account {
         // Fresh pages are zero already, and inflating in one read is faster than in many small ones.
         let mut bytes = vec![0; stated];
         reader.read_exact(&mut bytes)?;
-        reader.take(if size.is_some() { 1 } else { self.max_member + 1 }).read_to_end(&mut bytes)?;
+        reader.take(if size.is_some() { 1 } else { self.max_member.saturating_add(1) }).read_to_end(&mut bytes)?;
         fits(bytes.len() as u64)?;
         match size {
             Some(size) if size != bytes.len() as u64 => Err(io::ErrorKind::UnexpectedEof.into()),

@@ -51,7 +51,7 @@ impl Links {
     /// A part at a time, since a folder on the way may be a link too.
     fn follow(&self, target: &str, account: &Account) -> io::Result<Option<&String>> {
         let mut ahead: Vec<&str> = parts(target).rev().collect();
-        let (mut behind, mut hops) = (Vec::new(), 0);
+        let (mut behind, mut hops) = (Vec::new(), 0..MAX_HOPS);
         while let Some(part) = ahead.pop() {
             if part != ".." {
                 behind.push(part);
@@ -61,8 +61,7 @@ impl Links {
             let name = behind.join("/");
             account.count_path(&name)?;
             if let Some((_, target)) = self.links.get(&name) {
-                hops += 1;
-                if hops > MAX_HOPS {
+                if hops.next().is_none() {
                     return Ok(None);
                 }
                 behind.clear();

@@ -1,8 +1,13 @@
-//! Finds the native binaries in a file or folder, through nested archives, without unpacking to disk.
+//! Finds the native binaries and the models in a file or folder, through nested archives.
 //!
-//! Formats go by their magic. Only binaries and nested zips are held in memory, each while it is in use.
+//! Formats go by their magic. A binary is held in memory while it is in use. A nested zip or model is copied, into a
+//! nameless temporary file if it is large.
 
+#![deny(clippy::arithmetic_side_effects)]
+
+mod android;
 mod decompress;
+mod embedded;
 mod extract;
 mod folder;
 mod impostor;
@@ -11,14 +16,18 @@ mod links;
 mod pack;
 mod sniff;
 mod unpack;
+mod zipped;
 
 use std::fs::File;
+use std::io::{Read, Seek};
 use std::path::Path;
 
+pub use android::Placement;
 pub use extract::extract;
 pub use limits::Limits;
 pub use pack::pack_tarball;
-pub(crate) use unpack::open_zip;
+pub use sniff::is_archive;
+pub(crate) use zipped::open_zip;
 
 use crate::progress::Task;
 use crate::{AtPath, Error, one_line};
@@ -27,15 +36,19 @@ use crate::{AtPath, Error, one_line};
 pub struct Member {
     pub path: String,
     pub bytes: Vec<u8>,
+    pub placement: Placement,
 }
+
+pub trait Input: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Input for T {}
 
 pub enum Found {
     /// ELF, Mach-O, PE or a static archive.
     Binary(Member),
     /// A small file that the caller asked for by its path.
     Wanted(Member),
-    /// A `.pte` or a GGUF, which is passed by unread.
-    Model { path: String },
+    /// A `.pte`, a GGUF or a `tokenizer.json`, open at its start.
+    Model { path: String, bytes: u64, file: Box<dyn Input> },
     /// Another name for the file at `target`, which is walked too.
     Link { path: String, target: String },
     /// Something that may hold a binary, and that is damaged or in a format that we cannot open.

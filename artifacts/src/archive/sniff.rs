@@ -2,10 +2,42 @@
 
 use std::io::{self, Read};
 
+use memchr::memmem;
+
 use super::decompress::Compression;
+use super::impostor;
 
 /// Enough for a tar header, and for the stub before a PE signature.
-const HEAD_BYTES: u64 = 1024;
+pub const HEAD_BYTES: usize = 1024;
+
+/// The magic and the name of each other format that we cannot open.
+const CLOSED: [(&[u8], &str); 24] = [
+    (b"\xfd7zXZ\0", "xz"),
+    (b"7z\xbc\xaf\x27\x1c", "7z"),
+    (b"Rar!\x1a\x07", "RAR"),
+    (b"\x04\x22\x4d\x18", "LZ4"),
+    (b"\x02\x21\x4c\x18", "LZ4"),
+    (b"LZIP\x01", "lzip"),
+    (b"\x89LZO\0", "lzop"),
+    (b"\x1f\x9d\x90", "Unix compress"),
+    (b"\xff\x06\0\0sNaPpY", "Snappy"),
+    (b"bvx2", "LZFSE"),
+    (b"bvxn", "LZFSE"),
+    (b"pbzx", "an Apple archive"),
+    (b"pbze", "an Apple archive"),
+    (b"YAA1", "an Apple archive"),
+    (b"xar!", "xar"),
+    (b"MSCF\0\0\0\0", "a Windows cabinet"),
+    (b"MSWIM\0", "a disk image"),
+    (b"\x3a\xff\x26\xed", "a disk image"),
+    (b"hsqs", "SquashFS"),
+    (b"\xed\xab\xee\xdb", "an RPM package"),
+    (b"7kSt", "ZPAQ"),
+    // How ELF, Mach-O and zip begin in it.
+    (b"f0VMRg", "base64"),
+    (b"z/rt/g", "base64"),
+    (b"UEsDB", "base64"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -15,16 +47,49 @@ pub enum Format {
     Zip,
     /// A container that could hold a binary, and that we cannot open.
     Unsupported(&'static str),
+    Model,
     Other,
 }
 
 pub fn head(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
-    let mut head = Vec::with_capacity(HEAD_BYTES as usize);
-    reader.take(HEAD_BYTES).read_to_end(&mut head)?;
+    let mut head = Vec::with_capacity(HEAD_BYTES);
+    reader.take(HEAD_BYTES as u64).read_to_end(&mut head)?;
     Ok(head)
 }
 
 pub fn format(path: &str, head: &[u8]) -> Format {
+    match by_magic(path, head) {
+        // Whatever is named as a library and is none must still be reported as that.
+        Format::Other if is_model(head) && impostor::fault(path, head).is_none() => Format::Model,
+        // These two have no magic to speak of, so they go by what comes out.
+        Format::Other => [Compression::Zlib, Compression::Deflate]
+            .into_iter()
+            .find(|&compression| inflates_to_code(compression, head))
+            .map_or(Format::Other, Format::Compressed),
+        format => format,
+    }
+}
+
+/// Whether a file that starts so holds other files.
+pub fn is_archive(head: &[u8]) -> bool {
+    !matches!(by_magic("", head), Format::Binary | Format::Other)
+}
+
+/// Whether the start of a compressed stream gives the start of a binary or an archive.
+pub fn inflates_to_code(compression: Compression, head: &[u8]) -> bool {
+    let mut inner = Vec::new();
+    // The stream is cut, so an error is to be expected.
+    compression.decoder(head).take(HEAD_BYTES as u64).read_to_end(&mut inner).ok();
+    !matches!(by_magic("", &inner), Format::Other | Format::Unsupported(_))
+}
+
+fn is_model(head: &[u8]) -> bool {
+    let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
+    matches!(head, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..] | [_, _, _, _, b'E', b'T', b'1', b'2', ..])
+        || (text.starts_with(b"{") && memmem::find(text, b"\"added_tokens\"").is_some())
+}
+
+fn by_magic(path: &str, head: &[u8]) -> Format {
     let is_named = |ending| path.to_lowercase().ends_with(ending);
     match head {
         // First, because a tar starts with a name, which can look like any magic.
@@ -38,20 +103,22 @@ pub fn format(path: &str, head: &[u8]) -> Format {
         [b'M', b'Z', ..] if is_pe(head) => Format::Binary,
         [0x1f, 0x8b, 8, ..] => Format::Compressed(Compression::Gzip),
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Format::Compressed(Compression::Zstd),
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, ..] => Format::Compressed(Compression::Bzip2),
+        [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, 0x59 | 0x45, ..] => {
+            Format::Compressed(Compression::Bzip2)
+        }
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Format::Unsupported("xz"),
-        [b'7', b'z', 0xbc, 0xaf, 0x27, 0x1c, ..] => Format::Unsupported("7z"),
-        [b'R', b'a', b'r', b'!', 0x1a, 7, ..] => Format::Unsupported("RAR"),
-        [0x04, 0x22, 0x4d, 0x18, ..] => Format::Unsupported("LZ4"),
-        [0xed, 0xab, 0xee, 0xdb, ..] => Format::Unsupported("an RPM package"),
+        // The usual settings, a dictionary of whole 64 KiB, a size, and the coder's first byte.
+        [0x5d, 0, 0, _, _, _, _, _, _, _, 0, 0, 0, 0, ..]
+        | [0x5d, 0, 0, _, _, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => Format::Unsupported("LZMA"),
         [b'0', b'7', b'0', b'7', b'0', b'1' | b'2' | b'7', rest @ ..] if is_cpio(rest) => Format::Unsupported("cpio"),
-        [b'x', b'a', b'r', b'!', ..] => Format::Unsupported("xar"),
-        [b'h', b's', b'q', b's', ..] => Format::Unsupported("SquashFS"),
         // Office documents have an installer's magic, and an asar has none, so these two go by their names too.
         [0xd0, 0xcf, 0x11, 0xe0, ..] if is_named(".msi") => Format::Unsupported("a Windows installer"),
         [4, 0, 0, 0, ..] if is_named(".asar") => Format::Unsupported("an Electron archive"),
-        _ => Format::Other,
+        _ if is_named(".dmg") || is_named(".iso") => Format::Unsupported("a disk image"),
+        _ => CLOSED
+            .iter()
+            .find(|(magic, _)| head.starts_with(magic))
+            .map_or(Format::Other, |row| Format::Unsupported(row.1)),
     }
 }
 
@@ -72,7 +139,7 @@ fn is_pe(head: &[u8]) -> bool {
         // A signature past the head is left for the PE reader to check.
         Some(&[low, high, 0, 0]) => {
             let at = usize::from(u16::from_le_bytes([low, high]));
-            head.get(at..at + 4).is_none_or(|signature| signature == b"PE\0\0")
+            head.get(at..).and_then(<[u8]>::first_chunk).is_none_or(|signature| signature == b"PE\0\0")
         }
         _ => false,
     }

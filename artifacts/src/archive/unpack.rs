@@ -2,15 +2,16 @@
 
 use std::cell::Cell;
 use std::fs::File;
-use std::io::{self, BufReader, Cursor, Read, Seek};
+use std::io::{self, BufReader, Read, Seek};
 
 use zip::ZipArchive;
-use zip::result::{ZipError, ZipResult};
+use zip::result::ZipError;
 
-use super::limits::{Account, MAX_PATH_BYTES, Metered};
+use super::embedded::{self, ZIP_MEMBER};
+use super::limits::{Account, Metered};
 use super::links::Links;
 use super::sniff::{self, Format, head};
-use super::{Found, Member, Walker, impostor};
+use super::{Found, Member, Placement, Walker, impostor};
 use crate::progress::Counted;
 use crate::{Error, one_line};
 
@@ -18,8 +19,6 @@ use crate::{Error, one_line};
 const MAX_WANTED_BYTES: u64 = 16 << 20;
 /// The most that a tar may have between two entries: long names, attributes and padding.
 const MAX_TAR_HEADER_BYTES: u64 = 16 << 20;
-/// What may come before a zip's first member, as padding does in a `.task` file.
-const MAX_ZIP_PREFIX_BYTES: u64 = 64;
 
 pub enum Stop {
     /// Ends the whole walk.
@@ -49,74 +48,107 @@ pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) ->
     let account = Account::new(walker.limits, size);
     let mut unpacker = Unpacker { walker, account: &account };
     let format = sniff::format(path, &head(&mut file)?);
-    file.rewind()?;
     // A zip is found from its end, so it may start with anything.
-    let is_zip = format == Format::Zip || (is_target && format == Format::Other && ZipArchive::new(&file).is_ok());
+    let is_zip = format == Format::Zip || (format == Format::Other && ZipArchive::new(&file).is_ok());
+    file.rewind()?;
     let result = if is_zip {
-        unpacker.zip(path, BufReader::new(file), 0).inspect(|()| task.advance(size))
+        unpacker.zip(path, BufReader::new(file), 0, 0).inspect(|()| task.advance(size))
+    } else if format == Format::Model && !is_target {
+        unpacker.report(Found::Model { path: path.to_owned(), bytes: size, file: Box::new(file) })
     } else {
-        file.rewind()?;
-        unpacker.stream(path, &mut Counted(BufReader::new(file), task), Some(size), 0, is_target)
+        let place = Place { is_target, ..Place::member(path, size, 0) };
+        unpacker.stream(place, &mut Counted(BufReader::new(file), task))
     };
     unpacker.check_limits(path, result)
 }
 
-fn is_model(head: &[u8]) -> bool {
-    head.starts_with(b"GGUF") || head.get(4..8) == Some(b"ET12")
+/// What is known of a stream before it is read.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub path: &'a str,
+    pub size: Option<u64>,
+    pub depth: u32,
+    pub is_target: bool,
+    pub placement: Placement,
 }
 
-struct Unpacker<'a, 'w> {
+impl<'a> Place<'a> {
+    pub fn member(path: &'a str, size: u64, depth: u32) -> Self {
+        Self { path, size: Some(size), depth, is_target: false, placement: Placement::Loose }
+    }
+
+    /// Of what is wrapped in it.
+    fn inner(self, account: &Account) -> io::Result<Self> {
+        Ok(Self { size: None, depth: account.descend(self.depth)?, placement: Placement::Loose, ..self })
+    }
+}
+
+pub struct Unpacker<'a, 'w> {
     walker: &'a mut Walker<'w>,
-    account: &'a Account,
+    pub account: &'a Account,
 }
 
 impl Unpacker<'_, '_> {
-    fn stream(
-        &mut self,
-        path: &str,
-        rest: &mut dyn Read,
-        size: Option<u64>,
-        depth: u32,
-        is_target: bool,
-    ) -> Result<(), Stop> {
-        let account = self.account;
+    pub fn stream(&mut self, place: Place, rest: &mut dyn Read) -> Result<(), Stop> {
+        let (account, Place { path, size, depth, is_target, placement }) = (self.account, place);
         let head = head(rest)?;
         let mut reader = head.as_slice().chain(rest);
-        let member = |bytes| Member { path: path.to_owned(), bytes };
+        let member = |bytes| Member { path: path.to_owned(), bytes, placement };
         match sniff::format(path, &head) {
-            Format::Binary => self.report(Found::Binary(member(account.hold(reader, size)?))),
+            Format::Binary => {
+                let bytes = account.hold(reader, size)?;
+                if let Some(end) = embedded::end_of_binary(&bytes) {
+                    self.member(path, |this| this.embedded(place, end as u64, &mut &bytes[end..]).map(drop))?;
+                }
+                self.report(Found::Binary(member(bytes)))
+            }
             Format::Tar => self.tar(path, &mut reader, account.descend(depth)?),
-            Format::Zip => self.zip(path, Cursor::new(account.hold(reader, size)?), depth),
+            Format::Zip => self.zip(path, BufReader::new(account.spool(reader, 0)?.0), 0, depth),
             Format::Compressed(compression) => {
-                let depth = account.descend(depth)?;
                 let mut inner = Metered(compression.decoder(reader), |bytes| account.expand(bytes));
-                self.stream(path, &mut inner, None, depth, is_target)
+                self.stream(place.inner(account)?, &mut inner)
             }
             Format::Unsupported(name) => Err(Stop::Unreadable(format!("it is {name}, which must be unpacked first"))),
-            Format::Other if is_target && head.is_empty() => Err(Stop::Unreadable("it is empty".to_owned())),
-            Format::Other if is_target => {
-                Err(Stop::Unreadable("it is neither a native binary nor an archive".to_owned()))
+            Format::Model if !is_target => {
+                let (file, bytes) = account.spool(reader, 0)?;
+                self.report(Found::Model { path: path.to_owned(), bytes, file: Box::new(file) })
             }
-            // Whatever is named as a library and is none must still be reported as that.
-            Format::Other if is_model(&head) && impostor::fault(path, &head).is_none() => {
-                self.report(Found::Model { path: path.to_owned() })
-            }
-            Format::Other if (self.walker.wants)(path) => match size {
+            Format::Other if !is_target && (self.walker.wants)(path) => match size {
                 Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(account.hold(reader, size)?))),
                 _ => Err(Stop::Unreadable("it is too large to be what its name says".to_owned())),
             },
-            Format::Other => {
-                impostor::fault(path, &head).map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
+            Format::Model | Format::Other => {
+                let fault = match self.embedded(place, 0, &mut reader)? {
+                    Some(Format::Zip) => None,
+                    None if is_target && head.is_empty() => Some("it is empty"),
+                    None if is_target => Some("it is neither a native binary nor an archive"),
+                    _ => impostor::fault(path, &head),
+                };
+                fault.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
             }
         }
+    }
+
+    /// Reads what is embedded in `rest`, which starts at `offset` in its file, and tells what that was.
+    fn embedded(&mut self, place: Place, offset: u64, rest: &mut dyn Read) -> Result<Option<Format>, Stop> {
+        let Some(found) = embedded::find(rest, self.account)? else { return Ok(None) };
+        let mut reader = found.start.as_slice().chain(rest);
+        if found.start.starts_with(ZIP_MEMBER) {
+            // Its directory may count from the start of the file.
+            let start = offset.saturating_add(found.offset);
+            self.zip(place.path, BufReader::new(self.account.spool(reader, start)?.0), start, place.depth)?;
+        } else {
+            self.stream(Place { is_target: false, ..place.inner(self.account)? }, &mut reader)?;
+        }
+        Ok(Some(sniff::format(place.path, &found.start)))
     }
 
     fn tar(&mut self, path: &str, reader: &mut dyn Read, depth: u32) -> Result<(), Stop> {
         let account = self.account;
         // The bytes read since the last entry's contents, or `None` within them.
-        let between = Cell::new(Some(0));
+        let between = Cell::new(Some(0u64));
         let mut archive = tar::Archive::new(Metered(reader, |bytes| {
-            between.update(|between| between.map(|between| between + bytes));
+            between.update(|between| between.map(|between| between.saturating_add(bytes)));
             account.require(between.get() <= Some(MAX_TAR_HEADER_BYTES), || {
                 "has a header past the limit of 16 MiB".to_owned()
             })
@@ -143,7 +175,7 @@ impl Unpacker<'_, '_> {
                 add(&mut links, &name, &path, &target);
             } else if !kind.is_dir() {
                 links.add_file(&name, &path);
-                self.member(&path, |this, path| this.stream(path, &mut entry, Some(size), depth, false))?;
+                self.member(&path, |this| this.stream(Place::member(&path, size, depth), &mut entry))?;
             }
             io::copy(&mut entry, &mut io::sink())?;
             between.set(Some(0));
@@ -155,41 +187,9 @@ impl Unpacker<'_, '_> {
         self.report_links(&links)
     }
 
-    fn zip(&mut self, path: &str, reader: impl Read + Seek, depth: u32) -> Result<(), Stop> {
-        let depth = self.account.descend(depth)?;
-        let mut archive = open_zip(reader)?;
-        if archive.has_duplicate_names() {
-            let cause = "it has two members of one name, and only one can be read".to_owned();
-            self.report(Found::Unreadable { path: path.to_owned(), cause })?;
-        }
-        let mut links = Links::default();
-        for index in 0..archive.len() {
-            let (name, size, is_link) = {
-                let entry = archive.by_index_data(index)?;
-                (String::from_utf8_lossy(entry.name_raw()).replace('\\', "/"), entry.size(), entry.is_symlink())
-            };
-            let path = format!("{path}!{name}");
-            self.account.count_entry(&path)?;
-            self.account.expand(size)?;
-            if is_link {
-                let mut target = Vec::new();
-                archive.by_index(index)?.take(MAX_PATH_BYTES + 1).read_to_end(&mut target)?;
-                let target = String::from_utf8_lossy(&target);
-                self.account.count_path(&target)?;
-                links.add_symlink(&name, &path, &target);
-            } else if !(name.ends_with('/') && size == 0) {
-                links.add_file(&name, &path);
-                self.member(&path, |this, path| {
-                    this.stream(path, &mut archive.by_index(index)?.take(size + 1), Some(size), depth, false)
-                })?;
-            }
-        }
-        self.report_links(&links)
-    }
-
     /// Reads one member of an archive. If that fails, its siblings are still read.
-    fn member(&mut self, path: &str, read: impl FnOnce(&mut Self, &str) -> Result<(), Stop>) -> Result<(), Stop> {
-        let result = read(self, path);
+    pub fn member(&mut self, path: &str, read: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let result = read(self);
         match self.check_limits(path, result) {
             Err(Stop::Unreadable(cause)) => self.report(Found::Unreadable { path: path.to_owned(), cause }),
             other => other,
@@ -207,22 +207,11 @@ impl Unpacker<'_, '_> {
         }
     }
 
-    fn report_links(&mut self, links: &Links) -> Result<(), Stop> {
+    pub fn report_links(&mut self, links: &Links) -> Result<(), Stop> {
         links.found(self.account)?.into_iter().try_for_each(|found| self.report(found))
     }
 
-    fn report(&mut self, found: Found) -> Result<(), Stop> {
+    pub fn report(&mut self, found: Found) -> Result<(), Stop> {
         (self.walker.sink)(found).map_err(Stop::Refused)
     }
-}
-
-/// Refuses a truncated zip that ends in the directory of another, which is stored inside it.
-pub fn open_zip<R: Read + Seek>(mut reader: R) -> ZipResult<ZipArchive<R>> {
-    reader.rewind()?;
-    let first_member = head(&mut reader)?.windows(4).position(|bytes| bytes == b"PK\x03\x04");
-    let archive = ZipArchive::new(reader)?;
-    if archive.offset() > MAX_ZIP_PREFIX_BYTES || first_member.is_some_and(|at| (at as u64) < archive.offset()) {
-        return Err(ZipError::InvalidArchive("its directory leaves part of it out".into()));
-    }
-    Ok(archive)
 }

@@ -1,5 +1,7 @@
 //! What a GGUF file says about itself. No tensor's bytes are read.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -18,6 +20,8 @@ pub struct Header {
     pub is_big_endian: bool,
     /// In the file's order.
     pub metadata: Vec<(String, Entry)>,
+    /// The type of each of those values, as in `u32` or `[string]`.
+    pub types: Vec<String>,
     pub tensors: Vec<Tensor>,
     /// Where the header ends, and where the first tensor may start.
     pub(super) bytes: u64,
@@ -54,6 +58,16 @@ impl Header {
     /// For a file that is open at its start.
     pub fn from_reader(file: impl Read) -> io::Result<Self> {
         reader::header(file)
+    }
+
+    /// Refuses the header of the file at `path` if that is too short for its tensors.
+    pub fn whole(self, path: &Path, file_bytes: u64) -> Result<Self, Error> {
+        let (expected, _) = self.expected_bytes();
+        if file_bytes < expected {
+            let cause = format!("truncated: it has {file_bytes} of {expected} bytes");
+            return Err(Error::new(path.display(), cause, "copy or download the file again"));
+        }
+        Ok(self)
     }
 
     pub fn entry(&self, key: &str) -> Option<&Entry> {
@@ -121,7 +135,9 @@ impl Tensor {
 
     /// `None` if its type is unknown.
     pub fn bytes(&self) -> Option<u64> {
-        self.dtype.block().map(|(elements, bytes)| (self.elements() / elements).saturating_mul(bytes))
+        self.dtype
+            .block()
+            .map(|(elements, bytes)| self.elements().checked_div(elements).unwrap_or(0).saturating_mul(bytes))
     }
 
     /// No type takes less than a bit for an element.

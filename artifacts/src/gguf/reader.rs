@@ -1,5 +1,7 @@
 //! Parses the header of any version of GGUF, in either byte order. The file is not trusted.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 use std::collections::HashSet;
 use std::io::{self, Read, Take};
 
@@ -42,13 +44,15 @@ impl<R: Read> Reader<R> {
         if tensors.max(entries) > MAX_ITEMS {
             return Err(io::Error::other(format!("it lists more than {MAX_ITEMS} tensors or keys")));
         }
-        let metadata: Vec<_> = (0..entries).map(|_| self.keyed_entry()).collect::<io::Result<_>>()?;
+        let (metadata, types): (Vec<_>, Vec<_>) =
+            (0..entries).map(|_| self.keyed_entry()).collect::<io::Result<_>>()?;
         let tensors: Vec<_> = (0..tensors).map(|_| self.tensor()).collect::<io::Result<_>>()?;
         refuse_twins(metadata.iter().map(|(key, _)| key))?;
         refuse_twins(tensors.iter().map(|tensor| &tensor.name))?;
 
-        let (version, is_big_endian, bytes) = (self.version, self.is_big_endian, MAX_HEADER_BYTES - self.file.limit());
-        let header = Header { version, is_big_endian, metadata, tensors, bytes, data_start: 0 };
+        let (version, is_big_endian, bytes) =
+            (self.version, self.is_big_endian, MAX_HEADER_BYTES.saturating_sub(self.file.limit()));
+        let header = Header { version, is_big_endian, metadata, types, tensors, bytes, data_start: 0 };
         let alignment = header.integer("general.alignment").unwrap_or(ALIGNMENT);
         let data_start = bytes.checked_next_multiple_of(alignment);
         Ok(Header { data_start: data_start.ok_or_else(|| io::Error::other("its alignment is 0"))?, ..header })
@@ -69,9 +73,25 @@ impl<R: Read> Reader<R> {
         }
     }
 
-    fn keyed_entry(&mut self) -> io::Result<(String, Entry)> {
+    /// With the name of its type.
+    fn keyed_entry(&mut self) -> io::Result<((String, Entry), String)> {
         let (key, kind) = (self.text()?, self.u32()?);
-        Ok((key, self.entry(kind, 0)?))
+        let name = |kind| kind::NAMES.get(kind as usize).copied().unwrap_or_default();
+        if kind == kind::ARRAY {
+            let kind = self.u32()?;
+            return Ok(((key, self.array(kind, 0)?), format!("[{}]", name(kind))));
+        }
+        Ok(((key, self.entry(kind, 0)?), name(kind).to_owned()))
+    }
+
+    fn array(&mut self, kind: u32, depth: usize) -> io::Result<Entry> {
+        let length = self.length()?;
+        // Each element takes a byte at least.
+        if length > self.file.limit() {
+            return Err(io::Error::other(format!("an array has {length} elements")));
+        }
+        (0..length).try_for_each(|_| self.entry(kind, depth.saturating_add(1)).map(drop))?;
+        Ok(Entry::Array { length })
     }
 
     fn entry(&mut self, kind: u32, depth: usize) -> io::Result<Entry> {
@@ -88,15 +108,7 @@ impl<R: Read> Reader<R> {
             kind::F64 => Entry::Float(f64::from_le_bytes(self.number()?)),
             kind::BOOL => Entry::Bool(self.bytes()? != [0]),
             kind::STRING => Entry::Text(self.text()?),
-            kind::ARRAY if depth < MAX_NESTING => {
-                let (kind, length) = (self.u32()?, self.length()?);
-                // Each element takes a byte at least.
-                if length > self.file.limit() {
-                    return Err(io::Error::other(format!("an array has {length} elements")));
-                }
-                (0..length).try_for_each(|_| self.entry(kind, depth + 1).map(drop))?;
-                Entry::Array { length }
-            }
+            kind::ARRAY if depth < MAX_NESTING => self.u32().and_then(|kind| self.array(kind, depth))?,
             kind::ARRAY => return Err(io::Error::other(format!("arrays are nested more than {MAX_NESTING} deep"))),
             _ => return Err(io::Error::other(format!("a value has the unknown type {kind}"))),
         })

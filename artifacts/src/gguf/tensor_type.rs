@@ -70,6 +70,11 @@ const PRECISIONS: [(Precision, TensorType, u32); 7] = [
 impl TensorType {
     pub const F32: Self = Self(0);
 
+    /// Those that we know, by number.
+    pub fn all() -> impl Iterator<Item = Self> {
+        TYPES.iter().map(|row| Self(row.0))
+    }
+
     /// `None` for a precision that only a `.pte` has.
     pub fn of(precision: Precision) -> Option<Self> {
         PRECISIONS.iter().find(|row| row.0 == precision).map(|row| row.1)

@@ -33,7 +33,7 @@ pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
     if !(TABLES_START..=MAX_HEADER_BYTES).contains(&header_end) {
         return Err(io::Error::other(format!("it claims to end at byte {header_end}")));
     }
-    let mut tables = vec![0; (header_end - TABLES_START) as usize];
+    let mut tables = vec![0; header_end.saturating_sub(TABLES_START) as usize];
     file.read_exact(&mut tables)?;
 
     let (mut parts, mut expected_bytes) = (Vec::new(), header_end);

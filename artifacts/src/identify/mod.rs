@@ -1,5 +1,7 @@
 //! Tells which kind of model a file is, and outlines the kinds that other runtimes load.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 mod gguf;
 mod litertlm;
 mod task;
@@ -43,7 +45,8 @@ pub fn model_file(path: &Path) -> Result<Option<ModelFile>, Error> {
     from_reader(BufReader::new(file), file_bytes).map_err(|error| damaged(path, &error))
 }
 
-pub(crate) fn damaged(path: &Path, error: &io::Error) -> Error {
+/// The error for a file whose header could not be read.
+pub fn damaged(path: &Path, error: &io::Error) -> Error {
     let cause = match error.kind() {
         io::ErrorKind::UnexpectedEof => "its header is truncated".to_owned(),
         _ => format!("its header is damaged ({error})"),

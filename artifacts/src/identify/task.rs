@@ -21,7 +21,7 @@ pub fn outline(mut file: impl Read + Seek, file_bytes: u64) -> Option<Outline> {
         properties: BTreeMap::new(),
         parts,
         file_bytes,
-        expected_bytes: file_bytes + u64::from(!is_exact),
+        expected_bytes: file_bytes.saturating_add(u64::from(!is_exact)),
         is_exact,
     })
 }

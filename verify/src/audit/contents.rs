@@ -13,6 +13,7 @@ use modelcut_manifests::audit::Gap;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::{Digest, Hasher};
 
+use super::Model;
 use super::facts::{Facts, Reading};
 use super::metadata::{Distribution, Metadata, folder_of, folders_around};
 use super::search::Search;
@@ -27,8 +28,7 @@ pub struct Contents {
     pub binaries: Vec<Facts>,
     pub gaps: Vec<Gap>,
     pub metadata: Metadata,
-    /// The paths of its `.pte` and GGUF files.
-    pub models: Vec<String>,
+    pub models: Vec<Model>,
     /// The paths of links, by the path of the file that they lead to.
     pub links: HashMap<String, Vec<String>>,
 }
@@ -80,6 +80,7 @@ impl Contents {
             let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
             contents.binaries.iter_mut().for_each(|binary| binary.origin = path.into());
             contents.settle_links();
+            Model::join_parts(&mut contents.models);
             contents.settle_homes(search.ledger);
             match contents.gaps.as_slice() {
                 // The target is itself a binary, and a broken one.
@@ -101,7 +102,12 @@ impl Contents {
                 let read = self.metadata.add(&member).map(|()| Digest::of(&member.bytes));
                 (member.path, read)
             }
-            Found::Model { path } => return self.models.push(path),
+            Found::Model { path, mut file, .. } => {
+                let Some(model) = Model::carried(&path, &mut *file) else { return };
+                let sha256 = model.sha256;
+                self.models.push(model);
+                (path, Ok(sha256))
+            }
             Found::Link { path, target } => return self.links.entry(target).or_default().push(path),
             Found::Unreadable { path, cause } => (path, Err(cause)),
         };
@@ -155,7 +161,9 @@ impl Contents {
 fn weight(found: &Found) -> usize {
     match found {
         Found::Binary(member) | Found::Wanted(member) => member.bytes.len(),
-        Found::Model { .. } | Found::Link { .. } | Found::Unreadable { .. } => 0,
+        // Each is an open file too.
+        Found::Model { bytes, .. } => (*bytes).clamp(1 << 20, QUEUED_BYTES as u64 + 1) as usize,
+        Found::Link { .. } | Found::Unreadable { .. } => 0,
     }
 }
 

@@ -5,14 +5,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use memchr::memmem;
-use modelcut_artifacts::archive::Member;
+use modelcut_artifacts::archive::{Member, Placement};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::{Evidence, Ledger, Probe, Trace};
 
 use super::clashes::Claims;
-use super::compat::{Classes, Llama, Names};
+use super::compat::{Llama, Names, TensorTypes, Tokenizers};
 use super::search::{self, Hit, Search};
-use crate::binary::{self, Abi, Image, Unreadable};
+use crate::binary::{self, Abi, Image, Layout, Unreadable};
 
 /// More copies of one function than any real binary has.
 const MAX_READINGS: usize = 64;
@@ -28,14 +28,16 @@ pub struct Facts {
     pub bytes: u64,
     pub format: &'static str,
     pub abi: Abi,
-    pub load_alignment: Option<u64>,
+    pub layout: Option<Layout>,
+    pub placement: Placement,
     /// By component, for those that it holds any part of.
     pub parts: BTreeMap<String, Part>,
     /// What it registers with ExecuTorch, if it has to do with ExecuTorch at all.
     pub names: Option<Arc<Names>>,
     pub llama: Option<Arc<Llama>>,
-    /// Those of ExecuTorch's C++ tokenizer, if it has that.
-    pub tokenizer: Option<Arc<Classes>>,
+    /// The types of tensor that it reads, if it has ggml's core.
+    pub ggml: Option<Arc<TensorTypes>>,
+    pub tokenizers: Option<Arc<Tokenizers>>,
     /// For a static archive, the symbols that no other may define.
     pub(super) claims: Option<Arc<Claims>>,
     pub(super) hits: HashMap<Probe, Hit>,
@@ -70,7 +72,7 @@ pub struct Reading {
 impl Facts {
     /// One for each architecture in the file.
     pub fn gather(member: &Member, sha256: Digest, search: &Search) -> Result<Vec<Self>, Unreadable> {
-        let Member { path, bytes: file } = member;
+        let Member { path, bytes: file, placement } = member;
         let images = binary::images(file)?;
         let gather = |image: &Image| {
             let mut facts = Self {
@@ -81,17 +83,21 @@ impl Facts {
                 bytes: file.len() as u64,
                 format: image.format,
                 abi: image.abi(path),
-                load_alignment: image.load_alignment(),
+                layout: image.layout(),
+                placement: *placement,
                 parts: BTreeMap::new(),
                 names: None,
                 llama: Llama::gather(image).map(Arc::new),
-                tokenizer: Classes::gather(image).map(Arc::new),
+                ggml: None,
+                tokenizers: Tokenizers::gather(image).map(Arc::new),
                 claims: Claims::gather(image).map(Arc::new),
                 hits: search.run(image, file),
                 doubts: doubts(search.ledger, image),
             };
             facts.recognise(search.ledger, image, file);
             facts.names = Names::gather(&facts, image, file).map(Arc::new);
+            let has_ggml = facts.holds("ggml", None) || facts.llama.is_some();
+            facts.ggml = has_ggml.then(|| TensorTypes::gather(image)).flatten().map(Arc::new);
             facts
         };
         Ok(images.iter().map(gather).collect())

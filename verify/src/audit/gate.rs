@@ -58,9 +58,6 @@ impl Policy {
         self.abis.iter().try_for_each(|name| Abi::check_name(name))?;
         let (compat, fixes): (Vec<_>, Vec<_>) =
             self.required.iter().partition(|name| name.eq_ignore_ascii_case(MODEL_COMPAT));
-        if self.models.is_empty() && !compat.is_empty() {
-            return Err(Error::new(MODEL_COMPAT, "is required, but there is no model to check", "add --model FILE"));
-        }
         let check = |name: &String| {
             if name.eq_ignore_ascii_case(UNIQUE_SYMBOLS) { Ok(UNIQUE_SYMBOLS.to_owned()) } else { id(name) }
         };
@@ -69,6 +66,7 @@ impl Policy {
         checks.extend(
             ledger.fixes().filter(|fix| matches!(self.stake(fix, ledger), Stake::Files)).map(|it| it.id.clone()),
         );
+        checks.extend(compat.first().map(|_| MODEL_COMPAT.to_owned()));
         checks.sort();
         checks.dedup();
         Ok(checks)
@@ -129,16 +127,23 @@ impl Package {
             waivers: Vec::new(),
             receipts: Vec::new(),
         };
+        // A release answers for its own files, and not for those that a package came with.
+        let carried = self.models.iter().filter(|_| policy.release_backends.is_none());
+        audit.models.extend(carried.map(|model| compat::check(self, model, &policy.abis)));
+        let requires_models = audit.required.iter().any(|check| check == MODEL_COMPAT);
+        if requires_models && audit.models.is_empty() {
+            return Err(Error::new(MODEL_COMPAT, "is required, but there is no model to check", "add --model FILE"));
+        }
         audit.receipts = self.receipts.records(&audit.binaries);
         waive(&mut audit, policy);
         ledger.fixes().for_each(|fix| self.judge_fix(&mut audit, fix, policy));
         if !audit.models.is_empty() {
             let verdict = Verdict::worst(audit.models.iter().map(|model| model.verdict));
             let rule = Rule {
-                title: "The runtime has every name that the model needs".to_owned(),
+                title: "The runtime has all that the model needs to load".to_owned(),
                 symptom: "The model does not load.".to_owned(),
                 devices: vec!["all".to_owned()],
-                outcome: Some(outcome(verdict, false)),
+                outcome: (requires_models || audit.required.is_empty()).then(|| outcome(verdict, false)),
                 ..Rule::default()
             };
             record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);

@@ -1,5 +1,6 @@
 //! One fix against one binary. Traces are never pooled, so a fixed library cannot vouch for its neighbour.
 
+use modelcut_artifacts::archive::Placement;
 use modelcut_manifests::audit::{Finding, Observation, Role, Verdict};
 use modelcut_manifests::ledger::{Evidence, Fix, Threshold, Trace, Traces};
 use semver::Version;
@@ -7,6 +8,7 @@ use semver::Version;
 use super::facts::{self, Facts, Reading};
 use super::package::Cores;
 use super::receipts;
+use crate::binary::Layout;
 
 /// A verdict, its reason and its evidence.
 type Judgement = (Verdict, String, Vec<Observation>);
@@ -29,7 +31,7 @@ pub fn finding(fix: &Fix, binary: &Facts, cores: &Cores) -> Option<Finding> {
             by_version(threshold, component, fix.backend.as_deref(), binary, cores.get(component)?)
         }
         Evidence::AndroidPageSize(size) => {
-            by_alignment(binary.load_alignment.filter(|_| binary.abi.is_64_bit_android())?, *size)
+            by_pages(binary.layout.as_ref().filter(|_| binary.abi.is_64_bit_android())?, binary.placement, *size)
         }
         Evidence::Receipt => return is_subject.then(|| receipts::traceless(fix)),
     };
@@ -163,10 +165,30 @@ fn compare(Threshold { fixed, unsure }: &Threshold, component: &str, text: Optio
     }
 }
 
-fn by_alignment(alignment: u64, page: u64) -> Judgement {
-    let (verdict, fit) = if alignment >= page { (Verdict::Present, "can") } else { (Verdict::Missing, "cannot") };
-    let probe = "least alignment of a LOAD segment".to_owned();
-    let evidence =
-        Observation { role: Role::Measured, probe, found: Some(alignment.to_string()), count: None, offset: None };
-    (verdict, format!("it {fit} be mapped on pages of {page} bytes"), vec![evidence])
+fn by_pages(layout: &Layout, placement: Placement, page: u64) -> Judgement {
+    let measured = |probe: &str, value: u64| Observation {
+        role: Role::Measured,
+        probe: probe.to_owned(),
+        found: Some(value.to_string()),
+        count: None,
+        offset: None,
+    };
+    let mut evidence = vec![measured("least alignment of a LOAD segment", layout.alignment())];
+    let misplaced = match placement {
+        Placement::Loose => None,
+        Placement::Mapped { offset } => {
+            evidence.push(measured("offset in its APK", offset));
+            let remedy = format!("run zipalign -P {}", page / 1024);
+            (!offset.is_multiple_of(page)).then(|| format!("it does not start on a page of its APK; {remedy}"))
+        }
+        Placement::Trapped => Some("it is compressed in an APK that sets extractNativeLibs to false".to_owned()),
+        Placement::Bundled { alignment } => {
+            evidence.push(measured("alignment in BundleConfig.pb", alignment));
+            (alignment < page).then(|| "its bundle asks for APKs that align it to smaller pages".to_owned())
+        }
+    };
+    match layout.fault(page).or(misplaced) {
+        Some(fault) => (Verdict::Missing, fault, evidence),
+        None => (Verdict::Present, format!("it can be mapped on pages of {page} bytes"), evidence),
+    }
 }

@@ -61,7 +61,7 @@ impl Metadata {
     }
 
     /// Fails if a file that may pin a download cannot be understood.
-    pub fn add(&mut self, Member { path, bytes }: &Member) -> Result<(), String> {
+    pub fn add(&mut self, Member { path, bytes, .. }: &Member) -> Result<(), String> {
         let text = String::from_utf8_lossy(bytes);
         if let Some(root) = root_of(path, ARTIFACT_LIST) {
             self.artifact_lists.insert(root.to_owned(), json::<ArtifactList>(&text)?.artifacts);

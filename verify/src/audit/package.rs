@@ -7,7 +7,7 @@ use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::Receipt;
 
-use super::compat::EXECUTORCH;
+use super::compat::{EXECUTORCH, Model};
 use super::facts::{Facts, Part, Reading};
 use super::judge;
 use super::metadata::{folder_of, folders_around};
@@ -18,6 +18,8 @@ pub struct Package {
     pub(super) target: TargetRecord,
     pub(crate) ledger: Ledger,
     pub(crate) binaries: Vec<Facts>,
+    /// Those that it holds itself, and has a runtime for or should have.
+    pub(super) models: Vec<Model>,
     pub(crate) gaps: Vec<Gap>,
     pub(super) receipts: Receipts,
 }

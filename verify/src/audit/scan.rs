@@ -15,12 +15,10 @@ use super::install::{self, Pin};
 use super::metadata::{Distribution, Metadata, folder_of};
 use super::receipts::Receipts;
 use super::search::Search;
-use super::{Facts, Package, Target, lockfile, target};
+use super::{Facts, Model, Package, Target, lockfile, target};
 
 /// More releases than one app pins. Each costs a round of downloads.
 const MAX_PINS: usize = 8;
-/// How many of a package's own models a report names.
-const MAX_MODELS: usize = 20;
 
 /// Where the things that a target names come from.
 pub struct Sources<'a> {
@@ -56,6 +54,7 @@ impl Package {
             sources,
             search: Search::new(ledger)?,
             binaries: Vec::new(),
+            models: Vec::new(),
             gaps: Vec::new(),
             followed: Vec::new(),
             skipped: Vec::new(),
@@ -70,14 +69,16 @@ impl Package {
             let cause = format!("its sha256 is {sha256}, not the pinned {pin}");
             return Err(Error::new(target, cause, "if the change is meant, update the pin"));
         }
-        let Scan { binaries, gaps, followed, skipped, .. } = scan;
-        Ok(Self {
+        let Scan { binaries, models, gaps, followed, skipped, .. } = scan;
+        let package = Self {
             target: TargetRecord { name: target.to_string(), sha256, followed, skipped },
             ledger: ledger.clone(),
             binaries,
+            models: Vec::new(),
             gaps,
             receipts: Receipts::default(),
-        })
+        };
+        Ok(package.carrying(models))
     }
 }
 
@@ -86,6 +87,7 @@ struct Scan<'a> {
     sources: &'a Sources<'a>,
     search: Search<'a>,
     binaries: Vec<Facts>,
+    models: Vec<Model>,
     gaps: Vec<Gap>,
     followed: Vec<Followed>,
     skipped: Vec<String>,
@@ -127,9 +129,7 @@ impl Scan<'_> {
         let (Contents { binaries, gaps, metadata, models, .. }, sha256) = self.read(path, name, skip)?;
         self.binaries.extend(binaries);
         self.gaps.extend(gaps);
-        self.skipped
-            .extend(models.iter().take(MAX_MODELS).map(|path| format!("{path} is a model; check a copy with --model")));
-        self.skipped.extend((models.len() > MAX_MODELS).then(|| format!("{} more models", models.len() - MAX_MODELS)));
+        self.models.extend(models);
         self.doubt_locks(&metadata);
         for root in metadata.artifact_lists.keys().filter(|root| metadata.packages.iter().all(|it| it.root != **root)) {
             let cause =

@@ -65,7 +65,7 @@ impl Abi {
             || [".apk!", ".aar!", ".aab!"].iter().any(|end| path.contains(end));
         let os = platform.os.unwrap_or(match platform.likely_os {
             "linux" | "elf" if is_packaged_for_android => "android",
-            "elf" if has_folder(&["android"]) => "android",
+            "elf" if path.split(['/', '!', '-', '_']).any(|word| word == "android") => "android",
             "elf" => "linux",
             os => os,
         });

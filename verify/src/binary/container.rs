@@ -1,5 +1,6 @@
 //! Splits a file into its images: the slices of a fat Mach-O, and the objects of a static archive.
 
+use modelcut_artifacts::archive;
 use object::FileKind;
 use object::read::archive::ArchiveFile;
 use object::read::macho::{FatArch, MachOFatFile};
@@ -65,6 +66,9 @@ fn static_archive(bytes: &[u8]) -> Result<Image<'_>, Unreadable> {
                 return Err(Unreadable::intermediate_code());
             }
             Err(_) if is_object && !member.is_empty() => return Err(Unreadable::damaged("a member is no object file")),
+            Err(_) if archive::is_archive(member) => {
+                return Err(Unreadable("it is an ar file of archives, which must be unpacked first".to_owned()));
+            }
             // Metadata, such as a Rust library's.
             Err(_) => {}
         }

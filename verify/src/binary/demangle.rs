@@ -46,7 +46,7 @@ struct Bounded(String);
 
 impl fmt::Write for Bounded {
     fn write_str(&mut self, text: &str) -> fmt::Result {
-        if self.0.len() + text.len() > MAX_NAME_BYTES {
+        if self.0.len().saturating_add(text.len()) > MAX_NAME_BYTES {
             return Err(fmt::Error);
         }
         self.0.write_str(text)

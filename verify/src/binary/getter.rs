@@ -41,8 +41,9 @@ impl<'a> Image<'a> {
             _ => return None,
         };
         let (section, address) = if file.kind() == ObjectKind::Relocatable {
-            let start = function.address - code.address();
-            let mut places = load.operands.iter().map(|operand| relocated(file, &code, start + operand, &load));
+            let start = function.address.checked_sub(code.address())?;
+            let mut places =
+                load.operands.iter().map(|operand| relocated(file, &code, start.checked_add(*operand)?, &load));
             let first = places.next()??;
             let (index, address) = places.all(|place| place == Some(first)).then_some(first)?;
             (file.section_by_index(index).ok()?, address)
@@ -85,7 +86,7 @@ fn relocated(file: &object::File, code: &Section, offset: u64, load: &Load) -> O
 pub fn x86_64(function: &[u8], address: u64) -> Option<Load> {
     let (mut rest, mut load) = (function, None);
     for _ in 0..MAX_INSTRUCTIONS {
-        let at = (function.len() - rest.len()) as u64;
+        let at = function.len().abs_diff(rest.len()) as u64;
         rest = match *rest {
             // endbr64; push rbp; pop rbp; nop; mov rbp, rsp
             [0xf3, 0x0f, 0x1e, 0xfa, ref rest @ ..]
@@ -93,14 +94,18 @@ pub fn x86_64(function: &[u8], address: u64) -> Option<Load> {
             | [0x48, 0x89, 0xe5, ref rest @ ..] => rest,
             [0x48, 0x8d, 0x05, a, b, c, d, ref rest @ ..] if load.is_none() => {
                 let displacement = i64::from(i32::from_le_bytes([a, b, c, d]));
-                let target = address.wrapping_add(at + 7).wrapping_add_signed(displacement);
-                load = Some(Load { target, operands: vec![at + 3], addend: Some(displacement), bias: 4 });
+                let target = address.wrapping_add(at).wrapping_add(7).wrapping_add_signed(displacement);
+                load = Some(Load { target, operands: vec![at.checked_add(3)?], addend: Some(displacement), bias: 4 });
                 rest
             }
             [0xb8, a, b, c, d, ref rest @ ..] if load.is_none() => {
                 let target = u32::from_le_bytes([a, b, c, d]);
-                load =
-                    Some(Load { target: target.into(), operands: vec![at + 1], addend: Some(target.into()), bias: 0 });
+                load = Some(Load {
+                    target: target.into(),
+                    operands: vec![at.checked_add(1)?],
+                    addend: Some(target.into()),
+                    bias: 0,
+                });
                 rest
             }
             [0xc3, ..] => return load,

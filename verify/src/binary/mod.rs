@@ -2,7 +2,10 @@
 //!
 //! Nothing here runs what it reads, and nothing outside this folder knows a file format.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 mod abi;
+mod bionic;
 mod container;
 mod demangle;
 pub mod getter;
@@ -14,6 +17,7 @@ use std::collections::HashSet;
 use object::{Object, ObjectComdat, ObjectSection, ObjectSegment, ObjectSymbol, SectionIndex, SectionKind};
 
 pub use self::abi::{Abi, Cpu};
+pub use self::bionic::Layout;
 pub use self::container::images;
 pub use self::demangle::{MAX_NAME_BYTES, demangle};
 use self::platform::Platform;
@@ -70,9 +74,13 @@ impl<'a> Image<'a> {
         Abi::new(&self.platform, cpu, path)
     }
 
-    /// The largest page that every segment of a linked ELF file can be mapped on.
-    pub fn load_alignment(&self) -> Option<u64> {
-        self.platform.load_alignment
+    /// How a linked ELF file lies in memory.
+    pub fn layout(&self) -> Option<Layout> {
+        self.platform.layout.clone()
+    }
+
+    pub fn is_static_archive(&self) -> bool {
+        self.format == STATIC_ARCHIVE
     }
 
     /// The symbols of a static archive that a linker refuses to meet twice: not weak, common or in a COMDAT group.
@@ -85,7 +93,7 @@ impl<'a> Image<'a> {
             });
             strong.filter_map(|symbol| Some(undecorated(file, symbol.name_bytes().ok()?))).collect::<Vec<_>>()
         };
-        (self.format == STATIC_ARCHIVE).then(|| self.objects.iter().flat_map(of_object))
+        self.is_static_archive().then(|| self.objects.iter().flat_map(of_object))
     }
 
     fn add(&mut self, bytes: &'a [u8]) -> Result<(), Unreadable> {

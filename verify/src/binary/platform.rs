@@ -1,13 +1,14 @@
 //! What each format's headers say about the system that a binary is for.
 
+use memchr::memmem;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::read::macho::{LoadCommandVariant, MachHeader, MachOFile};
-use object::{File, Object, ObjectSection, SectionKind, elf, macho};
+use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, macho};
 
-use super::Unreadable;
+use super::{Layout, Unreadable};
 
 /// Several times what a linker writes. Segments may overlap, so reading all could take long.
-const MAX_SEGMENTS: usize = 64;
+pub const MAX_SEGMENTS: usize = 64;
 
 #[derive(Default)]
 pub struct Platform {
@@ -15,7 +16,7 @@ pub struct Platform {
     pub os: Option<&'static str>,
     /// What to assume if the path does not say either.
     pub likely_os: &'static str,
-    pub load_alignment: Option<u64>,
+    pub layout: Option<Layout>,
     /// It describes another file's code, and has none.
     pub is_debug_companion: bool,
 }
@@ -39,19 +40,17 @@ impl Platform {
 
 fn of_elf<Elf: FileHeader>(file: &ElfFile<Elf>) -> Result<Platform, Unreadable> {
     let endian = file.endian();
-    let loads = file.elf_program_headers().iter().filter(|header| header.p_type(endian) == elf::PT_LOAD);
-    let alignment = |header: &Elf::ProgramHeader| {
-        // A segment maps only where its address and its offset agree, whatever it declares.
-        let difference = header.p_vaddr(endian).into() ^ header.p_offset(endian).into();
-        1u64.checked_shl((header.p_align(endian).into().max(1) | difference).trailing_zeros()).unwrap_or(1)
-    };
     let is_relocatable = file.kind() == object::ObjectKind::Relocatable;
     if is_relocatable && file.symbol_by_name("__gnu_lto_slim").is_some() {
         return Err(Unreadable::intermediate_code());
     }
-    let load_alignment = loads.map(alignment).min();
-    if load_alignment.is_none() && !is_relocatable {
+    let layout = Layout::of(file);
+    if layout.is_none() && !is_relocatable {
         return Err(Unreadable::damaged("it has nothing to load"));
+    }
+    let start = file.data().get(..1024).unwrap_or_default();
+    if file.sections().next().is_none() && memmem::find(start, b"UPX!").is_some() {
+        return Err(Unreadable("it is packed with UPX, and must be unpacked first".to_owned()));
     }
     // A download that was allocated first and never finished ends in zeros, where the table of sections should be.
     if file.sections().next().is_some() && file.sections().all(|section| section.size() == 0) {
@@ -67,15 +66,26 @@ fn of_elf<Elf: FileHeader>(file: &ElfFile<Elf>) -> Result<Platform, Unreadable> 
         .take(MAX_SEGMENTS)
         .filter_map(|header| header.notes(endian, file.data()).ok()?);
     let has_android_note = notes.flat_map(|notes| notes.map_while(Result::ok)).any(|note| note.name() == b"Android");
-    let is_android = has_android_note || needs(b"liblog.so") || needs(b"libandroid.so");
+    let needs_glibc = needs(b"libc.so.6");
+    let is_android =
+        has_android_note || needs(b"liblog.so") || needs(b"libandroid.so") || (!needs_glibc && is_from_the_ndk(file));
     Ok(Platform {
         os: is_android.then_some("android"),
-        likely_os: if needs(b"libc.so.6") { "linux" } else { "elf" },
-        load_alignment,
+        likely_os: if needs_glibc { "linux" } else { "elf" },
+        layout,
         is_debug_companion: file
             .section_by_name(".text")
             .is_some_and(|text| text.kind() == SectionKind::UninitializedData),
     })
+}
+
+/// An object file has no note and needs no library, so it goes by its compiler, or by names that only Android has.
+fn is_from_the_ndk<Elf: FileHeader>(file: &ElfFile<Elf>) -> bool {
+    let compilers = file.section_by_name(".comment").and_then(|section| section.data().ok()).unwrap_or_default();
+    let is_androids =
+        |name: &[u8]| name == b"__errno" || name.starts_with(b"__android_log_") || name.starts_with(b"_ZNSt6__ndk1");
+    memmem::find(compilers, b"Android (").is_some()
+        || file.symbols().any(|symbol| symbol.is_undefined() && symbol.name_bytes().is_ok_and(is_androids))
 }
 
 fn of_mach_o<Mach: MachHeader>(file: &MachOFile<Mach>) -> Result<Platform, Unreadable> {
@@ -101,7 +111,7 @@ fn of_mach_o<Mach: MachHeader>(file: &MachOFile<Mach>) -> Result<Platform, Unrea
             _ => {}
         }
     }
-    Ok(Platform { os, likely_os: "apple", load_alignment: None, is_debug_companion })
+    Ok(Platform { os, likely_os: "apple", layout: None, is_debug_companion })
 }
 
 fn apple_os(platform: macho::Platform) -> Option<&'static str> {

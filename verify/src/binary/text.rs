@@ -17,10 +17,10 @@ pub fn strings(mut data: &[u8]) -> impl Iterator<Item = &[u8]> {
             // A run may begin in the block's last bytes.
             data = data.get(BLOCK + 1 - Probe::MIN_STRING_BYTES..)?;
         }
-        let mut length = 0;
+        let mut length = 0usize;
         loop {
             let run = printable(data.get(length..)?).trailing_ones() as usize;
-            length += run;
+            length = length.saturating_add(run);
             if run < BLOCK {
                 return data.split_off(..length);
             }
@@ -37,7 +37,7 @@ fn printable(data: &[u8]) -> u64 {
         let word = u64::from_le_bytes(word);
         // Adding to a byte's low seven bits carries into its high bit, and no further.
         let low = word & each(0x7f);
-        let (from_space, delete) = (low + each(0x80 - b' '), low + each(1));
+        let (from_space, delete) = (low.wrapping_add(each(0x80 - b' ')), low.wrapping_add(each(1)));
         let flags = (from_space & !delete & !word & each(0x80)) >> 7;
         // The product gathers one bit of each byte into the top byte.
         mask << 8 | flags.wrapping_mul(0x0102_0408_1020_4080) >> 56

@@ -38,7 +38,6 @@ use serde::Deserialize;
 
 pub use self::brought::describe as describe_brought;
 pub use self::file::examine;
-pub(crate) use self::gguf::whole_header;
 pub use self::own::own_case;
 pub use self::shipped::host;
 use self::steps::{Finding, Halt, Recorder};

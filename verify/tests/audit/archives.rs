@@ -97,7 +97,7 @@ fn nothing_hides_after_an_end_marker_or_in_a_later_frame() {
 
 #[test]
 fn what_cannot_be_opened_leaves_the_verdict_unknown() {
-    let mut twins = zip(&[("twin_a", &UNFIXED), ("twin_b", &FIXED)]);
+    let mut twins = zip(&[("twin_a", &FIXED), ("twin_b", &FIXED)]);
     while let Some(at) = twins.windows(6).position(|name| name == b"twin_a") {
         twins[at + 5] = b'b';
     }

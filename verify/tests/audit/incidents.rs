@@ -85,11 +85,13 @@ fn a_backend_that_the_linker_dropped_is_missing_from_the_app() {
 
 /// The steps of Gemma 3's, with `change` made to them.
 fn tokenizer(change: impl Fn(&mut Json)) -> Vec<u8> {
+    let replace = json!({ "type": "Replace", "pattern": { "String": " " }, "content": "_" });
     let mut steps = json!({
-        "normalizer": { "type": "Replace" },
-        "pre_tokenizer": { "type": "Split", "behavior": "MergedWithPrevious" },
-        "decoder": { "type": "Sequence", "decoders": [{ "type": "Replace" }, { "type": "ByteFallback" }, { "type": "Fuse" }] },
-        "model": { "type": "BPE", "vocab": {} },
+        "added_tokens": [],
+        "normalizer": replace,
+        "pre_tokenizer": { "type": "Split", "pattern": { "String": " " }, "behavior": "MergedWithPrevious", "invert": false },
+        "decoder": { "type": "Sequence", "decoders": [replace, { "type": "ByteFallback" }, { "type": "Fuse" }] },
+        "model": { "type": "BPE", "vocab": {}, "merges": [] },
     });
     change(&mut steps);
     steps.to_string().into_bytes()
@@ -104,14 +106,21 @@ fn a_tokenizer_step_that_the_shipped_tokenizer_has_no_class_for_is_named() {
     let (early, gemma) = (build(&[]), tokenizer(|_| {}));
     let lacked = "ByteFallbackTokenDecoder FuseTokenDecoder ReplaceNormalizer ReplaceTokenDecoder SequenceTokenDecoder";
     assert_eq!(check(&early, "tokenizer.json", &gemma), (Missing, lacked.to_owned()));
-    let plain = tokenizer(|it| (it["normalizer"], it["decoder"]) = (Json::Null, json!({ "type": "ByteLevel" })));
+    let byte_level = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true });
+    let plain = tokenizer(|it| {
+        (it["normalizer"], it["pre_tokenizer"], it["decoder"]) = (Json::Null, byte_level.clone(), byte_level.clone());
+    });
     assert_eq!(check(&early, "Tokenizer.JSON", &[b"\xef\xbb\xbf", &plain[..]].concat()).0, Present);
     assert_eq!(check(&build(&["-fno-rtti"]), "tokenizer.json", &gemma).0, Unknown);
 
     let bert = tokenizer(|it| {
-        (it["normalizer"], it["pre_tokenizer"]) =
-            (json!({ "type": "BertNormalizer" }), json!({ "type": "BertPreTokenizer" }));
-        (it["decoder"], it["model"]["type"]) = (json!({ "type": "WordPiece" }), json!("WordPiece"));
+        it["normalizer"] =
+            json!({ "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true });
+        it["pre_tokenizer"] = json!({ "type": "BertPreTokenizer" });
+        it["decoder"] = json!({ "type": "WordPiece", "prefix": "##", "cleanup": true });
+        it["model"] = json!({
+            "type": "WordPiece", "vocab": {}, "unk_token": "?", "continuing_subword_prefix": "##", "max_input_chars_per_word": 9,
+        });
     });
     for package in [&RNE_0_8_5, &RNE_0_9_2] {
         assert_eq!([&gemma, &bert].map(|file| check(package, "tokenizer.json", file).0), [Present; 2]);
@@ -123,7 +132,7 @@ fn a_tokenizer_step_that_the_shipped_tokenizer_has_no_class_for_is_named() {
 #[test]
 fn a_gguf_that_names_what_an_older_llama_cpp_does_not_know_is_refused() {
     let build = |names: &[&str]| {
-        let all = [&["unknown model architecture: '", "llama", "falcon", "nomic-bert"], names].concat();
+        let all = [&LLAMA[..], &["nomic-bert"], names].concat();
         scan_bytes("libllama.so", &library(&[&strings(&all)], &[])).unwrap()
     };
     let (older, inlined) = (build(&["llama-bpe", "deepseek-llm", "gpt-2"]), build(&[]));

@@ -164,19 +164,6 @@ fn a_lock_file_leads_out_of_its_project_only_where_pins_are_followed() {
 }
 
 #[test]
-fn the_models_in_an_app_are_named_as_unread() {
-    let apk = zip(&[
-        ("lib/x86_64/libx.so", &FIXED),
-        ("assets/chat", b"....ET12"),
-        ("res/raw/a.gguf", b"GGUF"),
-        ("a.txt", b"text"),
-    ]);
-    let audit = audit(&[("app.apk", &apk)], BARRIER);
-    let named = Vec::from_iter(audit.target.skipped.iter().filter_map(|note| note.split(' ').next()));
-    assert_eq!((named, audit.status), (vec!["app.apk!assets/chat", "app.apk!res/raw/a.gguf"], Status::Pass));
-}
-
-#[test]
 fn what_is_easily_taken_for_a_target_gets_the_right_one_in_its_hint() {
     let files = folder(&[("yarn.lock", b"# yarn"), ("model", b"....ET12")]);
     for (name, hint) in [("yarn.lock", "name the folder"), ("model", "--model"), ("llama.rn@0.9.7", "write npm:")] {

@@ -22,6 +22,10 @@ pub fn names(names: &[&str]) -> Vec<String> {
 
 impl Program {
     pub fn bytes(&self) -> Vec<u8> {
+        self.changed(|_| {})
+    }
+
+    pub fn changed(&self, change: impl Fn(&mut pte::Program)) -> Vec<u8> {
         let mut blobs = Vec::new();
         blobs.extend((!self.xnnpack.is_empty()).then(|| ("XnnpackBackend", self.xnnpack_blob())));
         blobs.extend((!self.vulkan.is_empty()).then(|| ("VulkanBackend", self.vulkan_blob())));
@@ -39,7 +43,7 @@ impl Program {
             segments.push(pte::Segment { offset: data.len() as u64, size: blob.len() as u64 });
             data.extend(blob);
         }
-        let program = pte::Program {
+        let mut program = pte::Program {
             version: self.version,
             execution_plan: Some(vec![pte::ExecutionPlan { delegates: Some(delegates), ..self.method() }]),
             segments: Some(segments),
@@ -47,6 +51,7 @@ impl Program {
             named_data: Some(vec![pte::NamedSegment { key: Some("table".to_owned()), segment_index: 0 }]),
             ..Default::default()
         };
+        change(&mut program);
         // Every offset in the tables is relative, so they can move behind a header.
         let tables = Builder::new().finish(program, None).to_vec();
         let size = (40 + tables.len() as u64).to_le_bytes();
@@ -60,10 +65,17 @@ impl Program {
         let input = pte::Tensor {
             scalar_type: 4,
             sizes: Some(vec![1, 9]),
+            dim_order: Some(vec![0, 1]),
             shape_dynamism: pte::Dynamism::DynamicBound,
             ..Default::default()
         };
-        let table = pte::Tensor { scalar_type: 6, sizes: Some(vec![4, 4]), data_buffer_idx: 1, ..Default::default() };
+        let table = pte::Tensor {
+            scalar_type: 6,
+            sizes: Some(vec![4, 4]),
+            data_buffer_idx: 1,
+            shape_dynamism: pte::Dynamism::Static,
+            ..input.clone()
+        };
         let operator = |kernel: &String| {
             let (name, overload) = kernel.split_once('.').unwrap_or((kernel, ""));
             pte::Operator { name: Some(name.to_owned()), overload: Some(overload.to_owned()) }
@@ -77,6 +89,7 @@ impl Program {
             name: Some("forward".to_owned()),
             values: Some(vec![value(input), value(table)]),
             inputs: Some(vec![0]),
+            outputs: Some(Vec::new()),
             chains: Some(vec![chain]),
             operators: Some(self.kernels.iter().map(operator).collect()),
             non_const_buffer_sizes: Some(vec![0, 72]),

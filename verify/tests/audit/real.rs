@@ -31,7 +31,7 @@ const FIXES: [(&str, Verdict, Verdict); 12] = [
     ("executorch-22147", Missing, NotApplicable),
 ];
 
-fn package(target: &str) -> Package {
+pub fn package(target: &str) -> Package {
     scan_with(&target.parse().unwrap(), &Ledger::load(&[]).unwrap(), None).unwrap_or_else(|error| panic!("{error}"))
 }
 

@@ -10,7 +10,7 @@ use modelcut_manifests::runtime::{Platform, RuntimePin};
 use modelcut_runtime::Sdk;
 use serde_json::json;
 
-use crate::fixtures::{CORE, XNNPACK, gguf, library, strings, zip_with};
+use crate::fixtures::{CORE, LLAMA, XNNPACK, gguf, library, strings, zip_with};
 use crate::project::{CACHE, Project};
 use crate::stand_in::replace;
 use crate::support::Tiny;
@@ -84,7 +84,7 @@ fn a_release_is_refused_if_what_ships_cannot_read_its_gguf_or_its_tokenizer() {
     project.write("theirs.gguf", gguf("qwen35", "llama", "")).write("cases.json", cases.to_string());
     project.write("modelcut.toml", format!("{manifest}{ships}"));
     let shipping = |architecture| {
-        let names = strings(&["unknown model architecture: '", "llama", "falcon", architecture]);
+        let names = strings(&[&LLAMA[..], &[architecture]].concat());
         project.write("libapp.so", library(&[&names], &[]))
     };
     assert_holds(shipping("qwen3").run("release", 1).stdout, ["theirs_gguf_fp32.gguf: it lacks architecture qwen35"]);

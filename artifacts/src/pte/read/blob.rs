@@ -30,6 +30,13 @@ pub struct Graph {
     pub factors: BTreeSet<usize>,
 }
 
+impl Graph {
+    pub fn count(&mut self, operator: String) {
+        let calls = self.operators.entry(operator).or_default();
+        *calls = calls.saturating_add(1);
+    }
+}
+
 impl<'a> Blob<'a> {
     /// Reads the graph of the blob at `extent`, whose header has `magic`.
     pub fn open(

@@ -36,7 +36,7 @@ impl Budget {
 
     pub fn text(&self, text: Option<&str>) -> Result<String, Fault> {
         let text = text.unwrap_or_default();
-        self.spend(1 + text.len() / 8)?;
+        self.spend((text.len() / 8).saturating_add(1))?;
         Ok(text.to_owned())
     }
 

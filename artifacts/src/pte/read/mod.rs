@@ -1,7 +1,10 @@
 //! Summarises any `.pte` file, ours or not, without reading the weights in its segments.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 mod blob;
 mod budget;
+mod demands;
 mod program;
 mod source;
 mod summary;
@@ -12,6 +15,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
+pub use demands::Demand;
 pub use summary::{Delegate, Method, Summary, TensorType, Usage, Value, Weight};
 
 /// The identifiers of the two backends whose graphs we can open.

@@ -7,6 +7,7 @@ use planus::{ReadAsRoot, Vector, errors::ErrorKind};
 
 use super::blob::{Blob, Graph, NamedData};
 use super::budget::{Budget, entry};
+use super::demands::Demands;
 use super::source::{Input, Source, part};
 use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
 use crate::pte::tables::program::{
@@ -43,7 +44,9 @@ pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
         program.named.insert(key, program.segment(data.segment_index()?)?);
     }
 
-    let mut walk = Walk { program: &program, source, delegates: HashMap::new(), weights: Vec::new() };
+    let mut demands = Demands::default();
+    demands.program(root, header.segment_base > 0, &budget)?;
+    let mut walk = Walk { program: &program, source, delegates: HashMap::new(), weights: Vec::new(), demands };
     let plans = budget.list(root.execution_plan()?)?;
     let methods = plans.iter().map(|plan| walk.method(plan?)).collect::<Result<Vec<_>, _>>()?;
     if methods.is_empty() {
@@ -53,13 +56,16 @@ pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
     for weight in walk.weights {
         let alike = Weight { uses: 0, ..weight };
         let place = *places.entry(alike).or_insert_with_key(|alike| {
+            let place = weights.len();
             weights.push(alike.clone());
-            weights.len() - 1
+            place
         });
-        weights[place].uses += weight.uses;
+        weights[place].uses = weights[place].uses.saturating_add(weight.uses);
     }
     weights.sort_by_key(|weight| weight.extent.as_ref().map(|extent| extent.start));
-    Ok(Summary { file_bytes: walk.source.len, expected_bytes, schema_version: root.version()?, methods, weights })
+    walk.demands.weights(&weights);
+    let (schema_version, demands) = (root.version()?, walk.demands.0);
+    Ok(Summary { file_bytes: walk.source.len, expected_bytes, schema_version, methods, weights, demands })
 }
 
 /// The program's tables, and where the data that they name lies in the file.
@@ -80,8 +86,8 @@ impl Program<'_> {
     /// Where data that is stored inside the program's own tables lies.
     fn inline(&self, data: Option<&[u8]>) -> Range<u64> {
         data.map_or(0..0, |data| {
-            let start = (data.as_ptr().addr() - self.bytes.as_ptr().addr()) as u64;
-            start..start + data.len() as u64
+            let start = data.as_ptr().addr().abs_diff(self.bytes.as_ptr().addr()) as u64;
+            start..start.saturating_add(data.len() as u64)
         })
     }
 
@@ -154,6 +160,7 @@ struct Walk<'a, 'input> {
     /// Methods share blobs, so each is opened once. The range is that of its `weights`.
     delegates: HashMap<(String, Range<u64>), (Delegate, Range<usize>)>,
     weights: Vec<Weight>,
+    demands: Demands,
 }
 
 impl Walk<'_, '_> {
@@ -167,18 +174,18 @@ impl Walk<'_, '_> {
             names.push(if overload.is_empty() { name } else { format!("{name}.{overload}") });
         }
 
-        let (mut calls, mut readers, mut instructions) = (vec![0; names.len()], HashMap::new(), 0);
+        let (mut calls, mut readers, mut runs_nothing) = (vec![0usize; names.len()], HashMap::new(), true);
         let (mut factors, mut delegated) = (HashSet::new(), Vec::new());
         for chain in budget.list(plan.chains()?)? {
             for instruction in budget.list(chain?.instructions()?)? {
-                instructions += 1;
+                runs_nothing = false;
                 match instruction?.instr_args() {
                     Ok(Some(CallRef::KernelCall(call))) => {
                         let index = usize::try_from(call.op_index()?).ok();
                         let kernel = index.and_then(|index| names.get(index).zip(calls.get_mut(index)));
                         let (name, count) =
                             kernel.ok_or_else(|| Fault::damaged("it calls a kernel that it does not name"))?;
-                        *count += 1;
+                        *count = count.saturating_add(1);
                         let is_product = PRODUCTS.iter().any(|product| name.starts_with(product));
                         for argument in budget.list(call.args()?)? {
                             readers.entry(argument).or_insert(name);
@@ -204,9 +211,9 @@ impl Walk<'_, '_> {
         }
 
         // The runtime resolves a kernel when it meets a call, so an unused name is not needed.
-        let mut kernels = BTreeMap::new();
+        let mut kernels = BTreeMap::<_, usize>::new();
         for (name, count) in names.into_iter().zip(calls).filter(|(_, count)| *count > 0) {
-            *kernels.entry(name).or_default() += count;
+            kernels.entry(name).and_modify(|total| *total = total.saturating_add(count)).or_insert(count);
         }
         let delegates = budget.list(plan.delegates()?)?.iter().map(|delegate| self.delegate(delegate?));
         let delegates: Vec<Delegate> = delegates.collect::<Result<_, _>>()?;
@@ -223,7 +230,7 @@ impl Walk<'_, '_> {
         let inputs = program.values(plan, plan.inputs()?)?;
         Ok(Method {
             name: budget.text(plan.name()?)?,
-            constant: inputs.is_empty() && instructions == 0,
+            constant: inputs.is_empty() && runs_nothing,
             inputs,
             outputs: program.values(plan, plan.outputs()?)?,
             kernels,
@@ -237,19 +244,28 @@ impl Walk<'_, '_> {
         budget.spend(Budget::RECORD)?;
         let key = (budget.text(delegate.id()?)?, self.program.blob(delegate)?);
         if let Some((known, weights)) = self.delegates.get(&key) {
-            let names = known.operators.iter().flatten().map(|(name, _)| Budget::RECORD + name.len() / 8);
-            let records =
-                known.shaders.len() + known.factors.len() + known.gpu.as_ref().map_or(0, |gpu| gpu.flaws.len());
-            budget.spend(names.sum::<usize>() + records * Budget::RECORD + weights.len())?;
-            self.weights[weights.clone()].iter_mut().for_each(|weight| weight.uses += 1);
+            let operators = known.operators.iter().flatten();
+            operators
+                .map(|(name, _)| name.len() / 8)
+                .try_for_each(|name| budget.spend(name.saturating_add(Budget::RECORD)))?;
+            let records = [known.shaders.len(), known.factors.len(), known.gpu.as_ref().map_or(0, |it| it.flaws.len())];
+            records.iter().try_for_each(|records| budget.spend(records.saturating_mul(Budget::RECORD)))?;
+            budget.spend(weights.len())?;
+            self.weights[weights.clone()].iter_mut().for_each(|weight| weight.uses = weight.uses.saturating_add(1));
             return Ok(known.clone());
         }
         let (backend, extent) = &key;
         let source = &mut self.source;
         let graph = match backend.as_str() {
             _ if extent.end > source.len => None,
-            XNNPACK => Some(xnnpack::read(&Blob::open(source, extent, xnnpack::MAGIC, named, budget)?)?),
-            VULKAN => Some(vulkan::read(&Blob::open(source, extent, vulkan::MAGIC, named, budget)?)?),
+            XNNPACK => {
+                let blob = Blob::open(source, extent, xnnpack::MAGIC, named, budget)?;
+                Some(xnnpack::read(&blob).and_then(|graph| self.demands.xnnpack(&blob).map(|()| graph))?)
+            }
+            VULKAN => {
+                let blob = Blob::open(source, extent, vulkan::MAGIC, named, budget)?;
+                Some(vulkan::read(&blob).and_then(|graph| self.demands.vulkan(&blob).map(|()| graph))?)
+            }
             _ => None,
         };
         let (is_read, first) = (graph.is_some(), self.weights.len());
@@ -263,7 +279,7 @@ impl Walk<'_, '_> {
 }
 
 /// The name and width in bytes of one of PyTorch's element types.
-fn scalar_type(number: i8) -> (&'static str, u64) {
+pub fn scalar_type(number: i8) -> (&'static str, u64) {
     match number {
         0 => ("uint8", 1),
         1 => ("int8", 1),

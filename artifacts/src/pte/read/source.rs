@@ -36,7 +36,7 @@ impl<'a> Source<'a> {
         if range.end > self.len {
             return Err(Fault::Truncated { expected: range.end, actual: self.len });
         }
-        let len = range.end - range.start;
+        let len = range.end.saturating_sub(range.start);
         if len > MAX_TABLE_BYTES {
             return Err(Fault::TooLarge("2 GiB"));
         }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::Demand;
 use crate::pte::gpu::Needs;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,7 @@ pub struct Summary {
     pub methods: Vec<Method>,
     /// Each constant once for each way that it is used, in the order of the file.
     pub weights: Vec<Weight>,
+    pub demands: BTreeSet<Demand>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -132,11 +134,12 @@ impl Summary {
 
     /// The bytes that weights of each type take. Bytes that two weights share count for the first.
     pub fn bytes_by_dtype(&self) -> BTreeMap<&str, u64> {
-        let mut totals = BTreeMap::new();
+        let mut totals = BTreeMap::<_, u64>::new();
         let mut counted = 0;
         for weight in &self.weights {
             if let Some(extent) = weight.extent.as_ref().filter(|extent| extent.end > counted) {
-                *totals.entry(weight.dtype.as_str()).or_default() += extent.end - extent.start.max(counted);
+                let total = totals.entry(weight.dtype.as_str()).or_default();
+                *total = total.saturating_add(extent.end.saturating_sub(extent.start.max(counted)));
                 counted = extent.end;
             }
         }

@@ -32,7 +32,7 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     let mut graph = Graph { gpu: Some(Needs::of(&found)), ..Graph::default() };
     let mut filters = BTreeSet::new();
     for call in &found.calls {
-        *graph.operators.entry(call.operator.clone()).or_default() += 1;
+        graph.count(call.operator.clone());
         graph.shaders.extend(gpu::shader(&found, call));
         if Family::of(&call.operator) == Family::Linear {
             let is_matrix =
@@ -50,7 +50,7 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
         let place = Place { key: constant.named_key()?, offset: constant.offset()?, size: constant.length()? };
         let (usage, dtype, dims) = match (filters.contains(&id), *dtype, &dims[..]) {
             // Two weights to a byte.
-            (true, Dtype::U8, &[rows, bytes]) => (Usage::Filter, "int4", vec![rows, 2 * bytes]),
+            (true, Dtype::U8, &[rows, bytes]) => (Usage::Filter, "int4", vec![rows, bytes.saturating_mul(2)]),
             (true, ..) => (Usage::Filter, dtype.name(), dims.clone()),
             (false, ..) => (Usage::Vulkan, dtype.name(), dims.clone()),
         };

@@ -34,7 +34,7 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { tag }, .. }) => format!("#{tag}"),
             Err(error) => return Err(error.into()),
         };
-        *graph.operators.entry(name).or_default() += 1;
+        graph.count(name);
     }
     for value in blob.budget.list(root.xvalues()?)? {
         if let Some(ValueKindRef::XnnTensorValue(tensor)) = value?.xvalue_union()?

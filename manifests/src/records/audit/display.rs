@@ -26,6 +26,9 @@ display! {
         Runtime = "runtime", Backend = "backend", Kernel = "kernel",
         VulkanOperator = "Vulkan operator", XnnpackNode = "XNNPACK node", Shader = "shader",
         Architecture = "architecture", PreTokenizer = "pre-tokenizer", TokenizerStep = "tokenizer step",
+        PostProcessor = "post-processor", SplitBehavior = "Split behavior", Tokenizer = "tokenizer",
+        Projector = "projector type", Tensor = "a use for tensor", TensorType = "tensor type",
+        Feature = "support for", Flaw = "support for",
     }
     WaiverState { Used = "used", Unused = "unused", Expired = "expired" }
 }

@@ -231,7 +231,7 @@ pub struct RuntimeCheck {
     pub unknown: Vec<Need>,
 }
 
-/// A name that a model needs its runtime to have.
+/// What a model needs its runtime to have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Need {
     pub kind: NeedKind,
@@ -250,6 +250,17 @@ pub enum NeedKind {
     Architecture,
     PreTokenizer,
     TokenizerStep,
+    PostProcessor,
+    SplitBehavior,
+    /// A GGUF's kind of tokenizer.
+    Tokenizer,
+    Projector,
+    Tensor,
+    TensorType,
+    /// A form of file that not every build reads.
+    Feature,
+    /// One that none does.
+    Flaw,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use modelcut_manifests::audit::{Need, NeedKind, RuntimeCheck, Verdict};
 
-use super::{EXECUTORCH, Model, best, judged, runtimes};
+use super::{EXECUTORCH, Model, best, features, judged, runtimes};
 use crate::audit::{Facts, Package};
 use crate::binary::Abi;
 
@@ -61,7 +61,14 @@ impl Runtime<'_> {
             },
             NeedKind::VulkanOperator | NeedKind::Shader => self.in_every_copy("vulkan", need),
             NeedKind::XnnpackNode => self.in_every_copy("xnnpack", need),
-            NeedKind::Architecture | NeedKind::PreTokenizer | NeedKind::TokenizerStep => Verdict::NotApplicable,
+            // Nothing shows those types, but the handler of this node came later than they did.
+            NeedKind::Feature if need.name == features::LATER_XNNPACK_TYPES => {
+                let later = Need { kind: NeedKind::XnnpackNode, name: "XNNSin".to_owned() };
+                self.has(&later).min(Verdict::Unknown)
+            }
+            NeedKind::Feature => self.core.map_or(Verdict::Unknown, |core| best([core], need)),
+            NeedKind::Flaw => Verdict::Missing,
+            _ => Verdict::NotApplicable,
         }
     }
 

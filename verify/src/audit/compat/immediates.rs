@@ -27,8 +27,8 @@ impl Immediates {
             for at in movabs_operands(code) {
                 if let Some(operand) = code.get(at..).and_then(<[u8]>::first_chunk::<BYTES>)
                     && operand.iter().all(|&byte| is_name_byte(byte))
-                    && let Some(window) =
-                        code.get(at.saturating_sub(WINDOW_BYTES)..code.len().min(at + BYTES + WINDOW_BYTES))
+                    && let Some(window) = code
+                        .get(at.saturating_sub(WINDOW_BYTES)..code.len().min(at.saturating_add(BYTES + WINDOW_BYTES)))
                 {
                     all.0.entry(*operand).or_default().push(window.to_vec());
                 }
@@ -44,7 +44,7 @@ impl Immediates {
         let Some(windows) = self.0.get(head) else { return Verdict::Missing };
         let goes_on = |byte: &u8| byte.is_ascii_lowercase() || b"._".contains(byte);
         let has_rest = |window: &Vec<u8>| {
-            memmem::find_iter(window, rest).any(|at| !window.get(at + rest.len()).is_some_and(goes_on))
+            memmem::find_iter(window, rest).any(|at| !window[at..].get(rest.len()).is_some_and(goes_on))
         };
         if rest.len() >= 4 && windows.iter().any(has_rest) {
             Verdict::Present
@@ -67,6 +67,9 @@ fn movabs_operands(code: &[u8]) -> impl Iterator<Item = usize> {
     let blocks =
         blocks.enumerate().filter(move |(_, pairs)| pairs.clone().fold(false, |any, pair| any | is_movabs(pair)));
     blocks.flat_map(move |(block, pairs)| {
-        pairs.enumerate().filter(move |(_, pair)| is_movabs(*pair)).map(move |(at, _)| block * BLOCK + at + 2)
+        pairs
+            .enumerate()
+            .filter(move |(_, pair)| is_movabs(*pair))
+            .map(move |(at, _)| block.saturating_mul(BLOCK).saturating_add(at).saturating_add(2))
     })
 }

@@ -1,8 +1,12 @@
-//! Will a model load on a runtime? Compares the names that one needs with those that the other holds.
+//! Will a model load on a runtime? Compares what the one needs with what the other holds.
 //!
-//! Names are necessary, not sufficient: a pass means "nothing missing", never "will work".
+//! That is necessary, not sufficient: a pass means "nothing missing", never "will work".
 
+#![deny(clippy::arithmetic_side_effects)]
+
+mod carried;
 mod executorch;
+mod features;
 mod immediates;
 mod llama;
 mod model;
@@ -15,11 +19,11 @@ use std::collections::BTreeSet;
 
 use modelcut_manifests::audit::{ModelCheck, Need, NeedKind, RuntimeCheck, Verdict};
 
-pub use self::llama::Llama;
+pub use self::llama::{Llama, TensorTypes};
 pub use self::model::{Loader, Model};
 pub use self::names::Names;
 pub(super) use self::runtimes::builds;
-pub use self::tokenizer::Classes;
+pub use self::tokenizer::Tokenizers;
 use crate::audit::{Facts, Package};
 use crate::binary::Abi;
 
@@ -64,21 +68,17 @@ impl Package {
 }
 
 fn by_runtime(package: &Package, model: &Model, required_abis: &[String]) -> Vec<(Abi, RuntimeCheck)> {
-    // Each of the other loaders is one binary.
-    let alone = |binary: &Facts, has: &dyn Fn(&Need) -> Verdict| {
-        let with = |verdict| model.needs.iter().filter(|need| has(need) == verdict).cloned().collect();
-        (binary.abi, judged(binary.abi, Some(binary), with(Verdict::Missing), with(Verdict::Unknown)))
-    };
-    let binaries = package.binaries.iter();
     match model.loader {
         Loader::Executorch => executorch::check(package, model, required_abis),
-        Loader::LlamaCpp => {
-            binaries.filter_map(|it| it.llama.as_ref().map(|llama| alone(it, &|need| llama.has(need)))).collect()
-        }
-        Loader::Tokenizer => binaries
-            .filter_map(|it| it.tokenizer.as_ref().map(|classes| alone(it, &|need| classes.has(need))))
-            .collect(),
+        Loader::LlamaCpp => llama::check(package, model),
+        Loader::Tokenizer => tokenizer::check(package, model),
     }
+}
+
+/// For a loader that is one binary.
+fn judged_by(binary: &Facts, model: &Model, has: impl Fn(&Need) -> Verdict) -> (Abi, RuntimeCheck) {
+    let with = |verdict| model.needs.iter().filter(|need| has(need) == verdict).cloned().collect();
+    (binary.abi, judged(binary.abi, Some(binary), with(Verdict::Missing), with(Verdict::Unknown)))
 }
 
 fn judged(abi: impl ToString, core: Option<&Facts>, missing: Vec<Need>, unknown: Vec<Need>) -> RuntimeCheck {

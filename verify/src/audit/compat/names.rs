@@ -7,6 +7,7 @@ use modelcut_artifacts::pte::gpu::SHADER_TYPES;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 
 use super::EXECUTORCH;
+use super::features::Features;
 use super::immediates::{self, Immediates};
 use super::tails::Tails;
 use crate::audit::{Facts, search};
@@ -18,6 +19,7 @@ const XNNPACK_CONTROL: &str = "XNNFullyConnected";
 
 pub struct Names {
     strings: Tails,
+    features: Option<Features>,
     vulkan: Option<Vulkan>,
     /// The node types that have a handler among the symbols, if the binary has the XNNPACK backend.
     xnnpack: Option<BTreeSet<String>>,
@@ -39,6 +41,7 @@ impl Names {
         let cpu = facts.abi.cpu;
         Some(Self {
             strings: Tails::gather(image, is_name_byte),
+            features: facts.holds(EXECUTORCH, None).then(|| Features::gather(image)),
             vulkan: facts.holds(EXECUTORCH, Some("vulkan")).then(|| Vulkan {
                 cpu,
                 immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
@@ -52,6 +55,7 @@ impl Names {
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         match (kind, &self.vulkan, &self.xnnpack) {
             (NeedKind::Kernel, ..) => self.strings.find(name),
+            (NeedKind::Feature, ..) => self.features.as_ref().map_or(Verdict::Unknown, |it| it.has(name)),
             (NeedKind::VulkanOperator, Some(vulkan), _) => self.vulkan_operator(vulkan, name),
             (NeedKind::Shader, Some(_), _) => self.shader(name),
             (NeedKind::XnnpackNode, _, Some(handlers)) => self.xnnpack_node(handlers, name),
@@ -95,7 +99,7 @@ impl Names {
     fn shader(&self, name: &str) -> Verdict {
         let words: Vec<&str> = name.split('_').collect();
         let has_sibling_at = |place: usize| {
-            let sibling = |dtype| [&words[..place], &[dtype], &words[place + 1..]].concat().join("_");
+            let sibling = |dtype| [&words[..place], &[dtype], &words[place..][1..]].concat().join("_");
             SHADER_TYPES.into_iter().any(|dtype| self.strings.find(&sibling(dtype)) == Verdict::Present)
         };
         let mut types = (0..words.len()).filter(|&place| SHADER_TYPES.contains(&words[place]));

@@ -41,7 +41,7 @@ fn has_backend(binary: &Facts) -> bool {
 }
 
 /// How many folders the two share, and then whether the core's own folder is around the library.
-fn nearness(core: &Facts, library: &Facts) -> (usize, bool) {
+pub(super) fn nearness(core: &Facts, library: &Facts) -> (usize, bool) {
     let (core, library) = (folder_of(&core.path), folder_of(&library.path));
     let pairs = core.split_inclusive(['/', '!']).zip(library.split_inclusive(['/', '!']));
     (pairs.take_while(|(ours, theirs)| ours == theirs).count(), library.starts_with(core))

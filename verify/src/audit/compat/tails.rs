@@ -52,5 +52,5 @@ impl Tails {
 /// The name that ends `text`, unless it is too short for any.
 fn last_name(text: &[u8], is_name_byte: fn(u8) -> bool) -> Option<&[u8]> {
     let length = text.iter().rev().take(MAX_NAME_BYTES).take_while(|&&byte| is_name_byte(byte)).count();
-    text.get(text.len() - length..).filter(|name| name.len() >= Probe::MIN_STRING_BYTES)
+    text.get(text.len().saturating_sub(length)..).filter(|name| name.len() >= Probe::MIN_STRING_BYTES)
 }

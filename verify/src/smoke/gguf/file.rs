@@ -32,14 +32,7 @@ pub fn header(subject: &Subject) -> Result<Header, Error> {
 }
 
 pub fn whole_header(file: &Path) -> Result<Header, Error> {
-    let header = Header::read(file)?;
-    let (bytes, (expected, _)) = (file.metadata().at(file)?.len(), header.expected_bytes());
-    let cause = format!("truncated: it has {bytes} of {expected} bytes");
-    if bytes < expected {
-        Err(Error::new(file.display(), cause, "copy or download the file again"))
-    } else {
-        Ok(header)
-    }
+    Header::read(file)?.whole(file, file.metadata().at(file)?.len())
 }
 
 fn interface(header: &Header, interface: &Interface) -> Result<String, String> {
