@@ -18,7 +18,7 @@ const SYSTEM: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/share /usr/local/lib 
 
 const DRIVER_LISTS: [&str; 3] = ["VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES"];
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-const DRIVER_SETTINGS: [&str; 2] = ["MESA_VK_DEVICE_SELECT", "LP_NUM_THREADS"];
+const DRIVER_SETTINGS: [&str; 3] = ["ETVK_DEVICE_INDEX", "MESA_VK_DEVICE_SELECT", "LP_NUM_THREADS"];
 
 /// The machine's runner, ready for its arguments. It may also read `files`, and write in `home`. Paths are absolute.
 pub fn command<'a>(machine: &Machine, home: &Path, files: impl IntoIterator<Item = &'a Path>) -> Command {

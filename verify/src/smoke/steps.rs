@@ -29,6 +29,11 @@ impl Finding {
         Self { outcome: Outcome::NotRun, detail: reason.into() }
     }
 
+    /// This finding, or else the failure that follows a pass.
+    pub fn unless(self, next: Self) -> Self {
+        if self.outcome == Outcome::Pass && next.outcome == Outcome::Fail { next } else { self }
+    }
+
     pub fn named(self, name: &str) -> Check {
         Check { name: name.to_owned(), outcome: self.outcome, detail: self.detail }
     }
@@ -94,6 +99,10 @@ impl<'a> Recorder<'a> {
             self.check(name, || step(test));
             task.advance(1);
         }
+        self.measure(test);
+    }
+
+    pub fn measure(&mut self, test: &impl SmokeTest) {
         (self.result.quality, self.result.cost) = (test.quality(), test.cost());
     }
 

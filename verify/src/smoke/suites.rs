@@ -10,11 +10,11 @@ use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Cases, Limits, Suite};
-use modelcut_runtime::{Decoder, Embedder, Executor, ImageModel, Protocol, Session, Transcriber};
+use modelcut_runtime::{App, Decoder, Embedder, Executor, ImageModel, Protocol, Session, Transcriber};
 
 use super::own::{self, Respondent};
 use super::steps::{Halt, Recorder, SmokeTest};
-use super::{Subject, brought, embedding, generation, images, prediction, speech, vision};
+use super::{Subject, brought, embedding, generation, images, prediction, speech, texts, vision};
 use crate::reference;
 
 /// Chooses the inputs for a model, and has the reference compute what each should give.
@@ -80,7 +80,7 @@ pub fn perform(
 ) -> Result<(), (&'static str, Halt)> {
     let (folder, floors) = (subject.tokenizer, recorder.floors());
     let unreadable = |error: Error| ("tokenizer", error.into());
-    let tokenizer = || Tokenizer::open(folder).map_err(unreadable);
+    let tokenizer = || Tokenizer::open(folder).and_then(texts::require_words).map_err(unreadable);
     // It waits while the program runs, so only each call has a deadline.
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), ..subject.limits };
     // Only `.pte` files are for the app.
@@ -94,8 +94,15 @@ pub fn perform(
         Suite::TextEmbedding(cases) => {
             let mut tokenizer = tokenizer()?;
             tokenizer.truncate_to(Some(cases.max_tokens)).map_err(unreadable)?;
-            app_tokenizer()?;
-            finish(embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats), subject, recorder);
+            let mut test = embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats);
+            recorder.run(&mut test);
+            if let Some(tokenizer) = app_tokenizer()? {
+                for app in App::ALL {
+                    recorder.check(&format!("app-{app}"), || test.as_the_app(app, &tokenizer));
+                }
+                recorder.measure(&test);
+            }
+            own_cases(&mut test, subject, recorder);
         }
         Suite::TextGeneration(cases) => {
             finish(generation::Test::new(decoder(session)?, &tokenizer()?, cases, floors, repeats), subject, recorder);

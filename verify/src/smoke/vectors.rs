@@ -7,6 +7,8 @@ use super::steps::{Finding, Halt};
 
 /// Halfway between outputs that ignore their input and outputs that are exact.
 const MIN_CONTRAST: f64 = 0.5;
+/// Outputs that differ by less than this share of their length are one vector, but for rounding.
+const MIN_SPREAD: f64 = 1e-3;
 
 /// What one input gave.
 pub struct Pair {
@@ -57,6 +59,11 @@ impl Comparison {
     pub fn contrast(&self) -> Finding {
         let found = centred(self.pairs.iter().map(|pair| &pair.found[..]).collect());
         let expected = centred(self.pairs.iter().map(|pair| &pair.expected[..]).collect());
+        // An export can be true to a checkpoint that is itself broken.
+        let whole = Vec::from_iter(self.pairs.iter().flat_map(|pair| &pair.expected).copied());
+        if length(&expected) <= MIN_SPREAD * length(&whole) {
+            return Finding::fail("the checkpoint gives one and the same vector for every input; check its weights");
+        }
         let agreement = cosine(&found, &expected);
         let detail = format!("cosine {agreement:.4} (floor {MIN_CONTRAST}) in what tells the inputs apart");
         Finding::judge(agreement >= MIN_CONTRAST, detail)

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use std::{fs, slice};
 
 use candle_core::{Device, Tensor};
+use modelcut_artifacts::bundle::Draft;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
@@ -45,7 +46,6 @@ pub fn host(version: &str, abi: &str) -> Hosted {
 
 pub struct Artifact {
     pub file: PathBuf,
-    /// The checkpoint, which also serves as the folder of the shipped tokenizer.
     pub checkpoint: PathBuf,
     pub backend: Backend,
     pub precision: Precision,
@@ -109,7 +109,7 @@ impl Artifact {
     }
 
     pub fn smoke_against(&self, cases: &Cases) -> SmokeResult {
-        smoke::run(&self.subject(cases), &self.runtime, &Silent).unwrap()
+        self.with_subject(cases, |subject| smoke::run(subject, &self.runtime, &Silent).unwrap())
     }
 
     pub fn load_on(&self, executor: &dyn Executor) -> Session {
@@ -117,16 +117,20 @@ impl Artifact {
     }
 
     pub fn smoke_on(&self, executor: &dyn Executor) -> SmokeResult {
-        smoke::run(&self.subject(&self.cases()), executor, &Silent).unwrap()
+        self.with_subject(&self.cases(), |subject| smoke::run(subject, executor, &Silent).unwrap())
     }
 
     pub fn examine(&self, cases: &Cases) -> SmokeResult {
-        smoke::examine(&self.subject(cases))
+        self.with_subject(cases, smoke::examine)
     }
 
-    fn subject<'a>(&'a self, cases: &'a Cases) -> Subject<'a> {
+    /// The tokenizer and settings are the checkpoint's as it is now, written as a bundle has them.
+    fn with_subject(&self, cases: &Cases, test: impl FnOnce(&Subject) -> SmokeResult) -> SmokeResult {
         let Self { ref file, ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
-        Subject { file, tokenizer: checkpoint, backend, precision, export, cases, floors, limits, gpu }
+        let mut bundle = Draft::within(self.scratch.path()).unwrap();
+        bundle.add_companions("model", checkpoint, &export.interface).unwrap();
+        let tokenizer = &bundle.root().join("model");
+        test(&Subject { file, tokenizer, backend, precision, export, cases, floors, limits, gpu })
     }
 
     /// Gives the runner a backend library that executes `statements` of C++ when it is opened.

@@ -5,6 +5,7 @@ mod support;
 
 mod architectures;
 mod bounds;
+mod broken;
 mod catalogue;
 mod exporting;
 mod exporting_towers;

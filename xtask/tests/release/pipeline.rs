@@ -26,7 +26,13 @@ fn the_built_in_manifest_releases_minilm() {
     assert_eq!(release["models"][0]["source"]["id"], "sentence-transformers/all-MiniLM-L6-v2");
     assert_eq!(variants(&release).len(), 3);
     for (variant, floor) in variants(&release).iter().zip([0.9999, 0.99, 0.94]) {
-        assert!(variant["smoke"]["quality"]["cosine"]["min"].as_f64().unwrap() >= floor, "{variant}");
+        let runs = variant["runs"].as_array().unwrap();
+        let runtimes = Vec::from_iter(runs.iter().map(|run| &run["runtime"]));
+        assert_eq!(runtimes, ["ExecuTorch 1.6.0", "npm:react-native-executorch@0.9.2 android-x86_64"]);
+        assert!(
+            runs.iter().all(|run| run["smoke"]["quality"]["cosine"]["min"].as_f64().unwrap() >= floor),
+            "{variant}"
+        );
     }
 }
 

@@ -1,10 +1,11 @@
 //! What an embedder must do with its cases.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{Cost, EmbeddingCase, EmbeddingCases, Floors, Input, Quality};
-use modelcut_runtime::{Embedder, Output, length};
+use modelcut_runtime::{App, AppTokenizer, Embedder, Output, Rows, length};
 
 use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step, same_bits};
@@ -20,6 +21,10 @@ pub struct Test<'a> {
     repeats: usize,
     /// What the artifact made of each case.
     outputs: Comparison,
+    /// The same for each row of ids and mask that it has been given.
+    seen: HashMap<Rows, Vec<f32>>,
+    /// On texts, for each way in which the app calls it.
+    in_the_app: Vec<Quality>,
     times: Vec<Duration>,
 }
 
@@ -36,8 +41,10 @@ impl SmokeTest for Test<'_> {
         ]
     }
 
+    /// The worst of any way of calling it.
     fn quality(&self) -> Option<Quality> {
-        self.outputs.quality
+        let mean = |quality: &Quality| if let Quality::Cosine { mean, .. } = *quality { mean } else { 1.0 };
+        self.in_the_app.iter().copied().chain([self.outputs.quality?]).min_by(|a, b| mean(a).total_cmp(&mean(b)))
     }
 
     fn cost(&self) -> Option<Cost> {
@@ -60,7 +67,31 @@ impl<'a> Test<'a> {
         floors: Floors,
         repeats: usize,
     ) -> Self {
-        Self { embedder, tokenizer, suite, repeats, outputs: Comparison::new(floors, false), times: Vec::new() }
+        let (seen, in_the_app, times) = Default::default();
+        Self { embedder, tokenizer, suite, repeats, outputs: Comparison::new(floors, false), seen, in_the_app, times }
+    }
+
+    /// Goes from each text to its vector as one version of the app does, and holds that to the same floors.
+    pub fn as_the_app(&mut self, app: App, tokenizer: &AppTokenizer) -> Result<Finding, Halt> {
+        let mut outputs = Comparison::new(self.outputs.floors, false);
+        for case in &self.suite.cases {
+            let Some(text) = &case.text else { continue };
+            let calls = app.embedder_calls(tokenizer, text, self.suite.max_tokens);
+            for rows in calls.map_err(|failure| Halt::on(&case.name, failure))? {
+                let output = match self.seen.get(&rows) {
+                    Some(output) => output.clone(),
+                    None => self.embedder.call(&rows).map_err(|failure| Halt::on(&case.name, failure))?.values,
+                };
+                self.seen.insert(rows, output.clone());
+                outputs.add(&case.name, output, &case.expected)?;
+            }
+        }
+        if let Some(pair) = outputs.pairs.iter().find(|pair| !pair.found.iter().all(|value| value.is_finite())) {
+            return Ok(Finding::fail(format!("the output holds a NaN or an infinity on {}", pair.name)));
+        }
+        let finding = outputs.cosine()?.unless(outputs.contrast()).unless(outputs.magnitude()?);
+        self.in_the_app.extend(outputs.quality);
+        Ok(finding)
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {
@@ -79,6 +110,7 @@ impl<'a> Test<'a> {
     fn outputs(&mut self) -> Result<Finding, Halt> {
         for case in &self.suite.cases {
             let output = self.embed(&case.name, &case.tokens, 0)?.values;
+            self.seen.insert(Rows::unpadded(case.tokens.clone()), output.clone());
             self.outputs.add(&case.name, output, &case.expected)?;
         }
         Ok(Finding::pass(format!(

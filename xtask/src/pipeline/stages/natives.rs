@@ -26,6 +26,8 @@ pub struct Natives<'a> {
     /// The user's backend libraries. With the SDK, they are the runtime.
     pub libraries: Vec<Library>,
     pub builds: Builds<'a>,
+    /// Whether the runtime has that backend.
+    pub has_vulkan: bool,
     /// The runtime, and then what ships.
     packages: Vec<(Package, Option<Ship>)>,
 }
@@ -45,10 +47,10 @@ impl<'a> Natives<'a> {
             fetcher,
         )?;
         run.outcome.admit_builds(&builds)?;
-        let built = builds.host(Role::Executorch);
-        let is_built_with = |backend| built.is_some_and(|made| libraries::has_backend(&made.audit, backend));
+        let has_vulkan = libraries::can_run(Backend::Vulkan, &libraries)
+            || builds.host(Role::Executorch).is_some_and(|made| libraries::has_backend(&made.audit, Backend::Vulkan));
         // Whether a package that ships can be hosted shows only after its audit.
-        let may_run = |backend| libraries::can_run(backend, &libraries) || is_built_with(backend) || !ship.is_empty();
+        let may_run = |backend| backend != Backend::Vulkan || has_vulkan || !ship.is_empty();
         run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
         let mut runtime = scan_runtime(run, &builds)?;
@@ -62,7 +64,7 @@ impl<'a> Natives<'a> {
             let own = builds.targets.iter().map(|made| &made.built.receipt);
             manifest.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
         }
-        let natives = Self { manifest, libraries, builds, packages };
+        let natives = Self { manifest, libraries, builds, has_vulkan, packages };
         run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
         Ok(natives)
     }
@@ -84,9 +86,9 @@ impl<'a> Natives<'a> {
         let read = |file: &str| Model::read(&root.join(file), file);
         for model in models {
             for variant in &model.variants {
-                artifacts.push((read(&variant.file)?, variant.untested.is_none()));
+                artifacts.push((read(&variant.file)?, self.tests(variant.backend, &variant.untested)));
             }
-            // ExecuTorch's runners for decoders tokenize in C++, which no test here does.
+            // ExecuTorch's runners for decoders tokenize in C++, also on systems that cannot be hosted.
             let is_decoder =
                 |it: &VariantRecord| it.backend != Backend::Gguf && it.export.interface.prefill_chunk().is_some();
             if model.variants.iter().any(is_decoder) {
@@ -111,6 +113,11 @@ impl<'a> Natives<'a> {
         self.packages.iter().map(audit).collect()
     }
 
+    /// Whether such a variant is tested on the runtime, and not only on what ships.
+    fn tests(&self, backend: Backend, untested: &Option<String>) -> bool {
+        untested.is_none() && (backend != Backend::Vulkan || self.has_vulkan)
+    }
+
     /// Every variant of the manifest, with the contents of those that are among `models`.
     fn exposure(&self, models: &[ModelRecord], root: &Path) -> Result<Exposure> {
         let is_made = |name: &str| models.iter().any(|model| model.has_artifact(name));
@@ -128,7 +135,7 @@ impl<'a> Natives<'a> {
         let manifest = self.manifest;
         let answers_for = |is_tested: bool| is_tested || ship.is_some();
         let variants = manifest.models.iter().flat_map(|model| &model.variants);
-        let variants = variants.filter(|variant| answers_for(variant.untested.is_none()));
+        let variants = variants.filter(|variant| answers_for(self.tests(variant.options.backend, &variant.untested)));
         let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
         let required = match ship {
             Some(ship) => ship.required.clone(),

@@ -1,13 +1,12 @@
 //! Builds and hosts what the smoke tests run on, from native code that has passed its audit.
 
 use anyhow::Result;
-use modelcut_manifests::Backend;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_runtime::Runtime;
 
 use super::natives::Natives;
-use crate::pipeline::{Executors, Run, libraries};
+use crate::pipeline::{Executors, Run};
 
 const RELEASE_UNTESTED: &str =
     r#"or release them without running them, by giving each a reason: untested = "CI has no GPU""#;
@@ -31,14 +30,12 @@ pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeReco
 
 fn own(run: &Run, natives: &Natives) -> Result<Runtime> {
     let built = |role| natives.builds.host(role).map(|made| &made.built);
-    let mut runtime = match (natives.builds.host(Role::Executorch), run.plan.manifest.sdk()) {
-        (Some(made), _) => Runtime {
-            has_vulkan: libraries::has_backend(&made.audit, Backend::Vulkan),
-            ..Runtime::from_source(&made.built, run.fetcher)?
-        },
+    let mut runtime = match (built(Role::Executorch), run.plan.manifest.sdk()) {
+        (Some(built), _) => Runtime::from_source(built, run.fetcher)?,
         (None, Some(pin)) => Runtime::build(pin, run.fetcher)?,
         (None, None) => return Ok(Runtime::of_llama(built(Role::LlamaCpp), run.fetcher)?),
     };
+    runtime.has_vulkan = natives.has_vulkan;
     natives.libraries.iter().for_each(|library| library.add_to(&mut runtime));
     Ok(runtime.with_llama(built(Role::LlamaCpp), run.fetcher)?)
 }

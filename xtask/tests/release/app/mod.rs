@@ -1,3 +1,4 @@
 //! Bundles as react-native-executorch uses them.
 
+mod hosting;
 mod tokenizers;

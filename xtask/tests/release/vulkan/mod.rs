@@ -1,6 +1,6 @@
 //! Releasing Vulkan variants: on the user's own backend library, within a GPU budget, or openly untested.
 
-mod real_backend;
+mod shipped;
 
 use modelcut_manifests::Digest;
 use serde_json::{Value, json};
