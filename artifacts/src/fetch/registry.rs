@@ -76,6 +76,13 @@ impl Client {
         Ok(Self { package, tool: NPM, arguments: arguments.map(String::from).into() })
     }
 
+    /// For packages that [`Self::npm`] accepts, each with an exact version.
+    pub fn npm_all(packages: &[(&str, &str)]) -> Self {
+        let options = ["pack", "--ignore-scripts", "--loglevel=error", "--prefer-offline"].map(String::from);
+        let arguments = options.into_iter().chain(packages.iter().map(|(name, version)| format!("{name}@{version}")));
+        Self { package: "npm".to_owned(), tool: NPM, arguments: arguments.collect() }
+    }
+
     pub fn pip(name: &str, version: &str, target: Option<WheelTarget>) -> Result<Self, Error> {
         let package = format!("pypi:{name}=={version}");
         if !is_word(name) || !is_word(version) {
@@ -130,15 +137,20 @@ impl Client {
         let lines: Vec<&str> = log.lines().filter(|line| !line.trim().is_empty()).collect();
         let mut cause = format!("the registry's client failed ({})", output.status);
         for line in lines.iter().skip(lines.len().saturating_sub(8)) {
-            let words = line.split(' ').map(|word| if word.contains("://") { redact(word) } else { word.to_owned() });
-            cause += &format!("\n  {}", words.collect::<Vec<_>>().join(" "));
+            cause += &format!("\n  {}", without_secrets(line));
         }
         Error::new(&self.package, cause, "check the name and the version, and that the client reaches its registry")
     }
 }
 
+/// A line of a client's log, without the credentials and queries of its URLs.
+pub(super) fn without_secrets(line: &str) -> String {
+    let words = line.split(' ').map(|word| if word.contains("://") { redact(word) } else { word.to_owned() });
+    words.collect::<Vec<_>>().join(" ")
+}
+
 /// Whether text can only be read as a name or a version: never as an option, a path or a URL.
-fn is_word(text: &str) -> bool {
+pub(super) fn is_word(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-+!".contains(c))
 }

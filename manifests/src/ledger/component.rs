@@ -27,8 +27,11 @@ pub struct Component {
     /// The makers' own packages, whose version is the component's.
     #[serde(default)]
     pub distributions: Vec<String>,
-    /// Words in the names of the npm packages that ship it.
+    /// Words in the names of the packages that ship it, on npm and elsewhere.
     pub npm: Vec<String>,
+    /// The npm packages that apps run our files with, which `init` looks for.
+    #[serde(default)]
+    pub app_libraries: Vec<String>,
     /// The npm packages that, if they do not hold it, get it with an install script.
     #[serde(default)]
     pub installers: Vec<String>,

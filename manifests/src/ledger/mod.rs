@@ -52,12 +52,21 @@ impl Ledger {
         for (name, text) in BUILT_IN {
             ledger.add(&Document::new(*name, *text))?;
         }
+        ledger.with(folders)
+    }
+
+    /// With the entries in more `folders`. One that it has already, to the letter, is no second entry.
+    pub fn with(mut self, folders: &[PathBuf]) -> Result<Self, Error> {
+        let known = Vec::from_iter(self.fixes.values().map(|(_, digest)| *digest));
         for folder in folders {
             for file in entry_files(folder)? {
-                ledger.add(&Document::read(&file)?)?;
+                let document = Document::read(&file)?;
+                if !known.contains(&text_digest(document.text())) {
+                    self.add(&document)?;
+                }
             }
         }
-        Ok(ledger)
+        Ok(self)
     }
 
     fn add(&mut self, document: &Document) -> Result<(), Problem> {

@@ -30,7 +30,7 @@ pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
 pub use self::policy::{AuditPolicy, PlannedFile, Ship};
 pub use self::source::{HubModel, ModelSource, is_commit};
-pub use self::starter::starter;
+pub use self::starter::{StarterShip, starter};
 use crate::document::Document;
 use crate::export::ExportOptions;
 use crate::gpu::GpuBudget;

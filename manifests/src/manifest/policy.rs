@@ -24,8 +24,10 @@ pub struct AuditPolicy {
 /// A native package that will run the release's artifacts on devices.
 #[derive(Clone, Default)]
 pub struct Ship {
-    /// As `verify` takes it.
+    /// As `verify` takes it, or `npm:NAME` for the version that an app ships.
     pub package: String,
+    /// The folder of that app, if it is not the manifest's or one around it.
+    pub project: Option<PathBuf>,
     pub sha256: Option<Digest>,
     /// The ABIs that must hold the artifacts' backends.
     pub abis: Vec<String>,
@@ -45,6 +47,18 @@ pub struct PlannedFile {
     /// Whether some methods of a Vulkan file run on XNNPACK.
     pub has_cpu_methods: bool,
     pub is_brought: bool,
+}
+
+impl Ship {
+    /// The name of the package, if its version is left to an app.
+    pub fn followed(&self) -> Option<&str> {
+        followed(&self.package)
+    }
+}
+
+pub(super) fn followed(package: &str) -> Option<&str> {
+    let (_, name) = package.trim().split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("npm"))?;
+    Some(name.trim()).filter(|name| !name.is_empty() && !name.trim_start_matches('@').contains('@'))
 }
 
 impl AuditPolicy {
@@ -101,7 +115,11 @@ impl Review<'_> {
     }
 
     fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
+        if let Some(project) = ship.project.as_ref().filter(|_| followed(ship.package.get_ref()).is_none()) {
+            self.complain(project.span(), "this package does not follow an app; write it as npm:NAME, with no version");
+        }
         Ship {
+            project: ship.project.and_then(|folder| self.unpinned(&folder, "folder", Path::is_dir)),
             span: ship.package.span(),
             package: ship.package.into_inner(),
             sha256: ship.sha256.and_then(|word| self.parse(&word)),

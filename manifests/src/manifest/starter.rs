@@ -1,13 +1,30 @@
 //! The manifest that `init` writes.
 
-use toml::Value;
+use toml::{Table, Value};
 
 use super::source::{ModelSource, default_name};
 use super::{BUILT_IN, VERSION};
 use crate::export::ExportOptions;
 
-/// A manifest for one model, with the built-in one's runtime and required fixes. The `variants` have one `encoder`.
-pub fn starter(source: &ModelSource, variants: &[ExportOptions]) -> String {
+const NO_SHIP: &str = r#"
+# Name each native package that will run these models. Every artifact is checked against it, and it must hold each fix
+# whose lack could hurt them.
+# [[audit.ships]]
+# package = "npm:NAME@VERSION"  # or an APK, a folder or a URL
+# abis = ["android-arm64-v8a", "ios-arm64"]
+"#;
+
+/// A package that a new manifest is for.
+pub struct StarterShip {
+    pub package: String,
+    pub project: Option<String>,
+    pub abis: Vec<&'static str>,
+    /// What `package` stands for today.
+    pub remark: String,
+}
+
+/// A manifest for one model, with the built-in one's runtime. The `variants` have one `encoder`.
+pub fn starter(source: &ModelSource, variants: &[ExportOptions], ships: &[StarterShip]) -> String {
     let name = default_name(source);
     let location = match source {
         ModelSource::Hub(model) => format!("id = \"{}\"\nrevision = \"{}\"", model.id(), model.revision()),
@@ -18,7 +35,9 @@ pub fn starter(source: &ModelSource, variants: &[ExportOptions]) -> String {
     let line =
         |it: &ExportOptions| format!("    {{ backend = \"{}\", precision = \"{}\" }},\n", it.backend, it.precision);
     let variants = String::from_iter(variants.iter().map(line));
-    let gates = BUILT_IN.find("[runtime]").map_or("", |start| &BUILT_IN[start..]);
+    let built_in: Table = BUILT_IN.parse().unwrap_or_default();
+    let runtime = built_in.get("runtime").and_then(Value::as_table).cloned().unwrap_or_default();
+    let ships = if ships.is_empty() { NO_SHIP.to_owned() } else { ships.iter().map(StarterShip::table).collect() };
     format!(
         r#"version = {VERSION}
 tag = "v0.1.0"
@@ -29,17 +48,24 @@ name = "{name}"
 {encoder}variants = [
 {variants}]
 
-{gates}
-# Name each native package that will run these models. Every artifact is checked against it, and each of its binaries
-# must hold the fixes above, or be excused by a waiver. `modelcut verify PACKAGE` shows what a version lacks.
-# [[audit.ships]]
-# package = "npm:NAME@VERSION"  # or an APK, a folder or a URL
-# abis = ["android-arm64-v8a"]  # these must have the artifacts' backends; the other ABIs are audited too
-#
-# [[audit.waivers]]
-# fix = "executorch-22147"
-# reason = "The app loads no Vulkan file."
-# expires = 2027-12-31
-"#
+[runtime]
+{runtime}{ships}"#
     )
+}
+
+impl StarterShip {
+    fn table(&self) -> String {
+        let mut lines = vec!["\n[[audit.ships]]".to_owned()];
+        if super::policy::followed(&self.package).is_some() {
+            let remark = self.remark.replace(char::is_control, " ");
+            lines.push(format!("# With no version, it follows the app. When this was written, that gave {remark}."));
+        }
+        lines.push(format!("package = {}", Value::from(&*self.package)));
+        lines.extend(self.project.as_deref().map(|folder| format!("project = {}", Value::from(folder))));
+        lines.extend((!self.abis.is_empty()).then(|| format!("abis = {}", Value::from(self.abis.clone()))));
+        if self.abis.iter().any(|abi| abi.starts_with("android")) {
+            lines.push(r#"require = ["android-16k-pages"]"#.to_owned());
+        }
+        lines.join("\n") + "\n"
+    }
 }

@@ -128,6 +128,7 @@ pub struct Audit {
 #[serde(deny_unknown_fields, expecting = "{ package = \"...\" }")]
 pub struct Ship {
     pub package: Word,
+    pub project: Option<Spanned<PathBuf>>,
     pub sha256: Option<Word>,
     #[serde(default)]
     pub abis: Vec<String>,

@@ -85,7 +85,7 @@ impl Policy {
             return Stake::Whole { need_not_apply: self.excuses(fix) };
         }
         match self.exposure.as_ref().filter(|exposure| exposure.fixes.contains(&fix.id)) {
-            Some(exposure) => exposure.harmless(fix, ledger).map_or(Stake::Files, Stake::Harmless),
+            Some(exposure) => exposure.harmless(fix, ledger, &self.models).map_or(Stake::Files, Stake::Harmless),
             None => Stake::None,
         }
     }

@@ -1,14 +1,12 @@
 //! What the packages inside a target say about themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use modelcut_artifacts::archive::Member;
 use modelcut_manifests::Digest;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-
-use super::lockfile;
 
 const NPM: &str = "package.json";
 const WHEEL: &str = ".dist-info/METADATA";
@@ -22,8 +20,6 @@ pub struct Metadata {
     pub packages: Vec<Distribution>,
     /// By the root of the package that holds the list.
     pub artifact_lists: BTreeMap<String, Vec<Artifact>>,
-    /// The names of the packages in each lock file, by its path.
-    pub locks: BTreeMap<String, BTreeSet<String>>,
     /// By the path of a file, the [`Distribution::wheel`] that lists it. Python sources are left out.
     pub listed_by: BTreeMap<String, String>,
 }
@@ -57,7 +53,6 @@ impl Metadata {
         root_of(path, NPM).or(root_of(path, ARTIFACT_LIST)).is_some()
             || path.ends_with(WHEEL)
             || path.ends_with(WHEEL_RECORD)
-            || lockfile::is_unfollowed(path)
     }
 
     /// Fails if a file that may pin a download cannot be understood.
@@ -72,8 +67,6 @@ impl Metadata {
                 Err(cause) if text.contains("nativeLibsVersion") => return Err(cause),
                 Err(_) => {}
             }
-        } else if lockfile::is_unfollowed(path) {
-            self.locks.insert(path.clone(), lockfile::names(path, &text)?);
         } else if let Some(wheel) = path.strip_suffix(WHEEL_RECORD) {
             // Each line is a path, a digest and a size.
             let files = text.lines().filter_map(|line| line.rsplitn(3, ',').nth(2)).map(|file| file.trim_matches('"'));

@@ -36,6 +36,11 @@ impl Package {
         &self.target
     }
 
+    /// The models that lie in it, and that it answers for.
+    pub fn models(&self) -> &[Model] {
+        &self.models
+    }
+
     /// Gives the target another name in reports.
     pub fn renamed(mut self, name: impl Into<String>) -> Self {
         self.target.name = name.into();

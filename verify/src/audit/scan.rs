@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use modelcut_artifacts::fetch::Fetcher;
-use modelcut_artifacts::{AtPath, Error, one_line};
-use modelcut_manifests::audit::{Followed, Gap, TargetRecord};
+use modelcut_artifacts::progress::Progress;
+use modelcut_artifacts::{AtPath, Error};
+use modelcut_manifests::Digest;
+use modelcut_manifests::audit::{Followed, Gap, LockRecord, TargetRecord};
 use modelcut_manifests::ledger::Ledger;
-use modelcut_manifests::{Digest, Hasher};
 
 use super::contents::Contents;
 use super::install::{self, Pin};
-use super::metadata::{Distribution, Metadata, folder_of};
+use super::metadata::Distribution;
 use super::receipts::Receipts;
 use super::search::Search;
-use super::{Facts, Model, Package, Target, lockfile, target};
+use super::{Facts, Model, Package, Target, target};
 
 /// More releases than one app pins. Each costs a round of downloads.
 const MAX_PINS: usize = 8;
@@ -48,16 +49,19 @@ impl Package {
             Target::Url(url) => sources.fetcher.url(url, pin)?.path,
             Target::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
             Target::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
+            Target::Maven(coordinates) => target::maven_archive(coordinates, sources.fetcher)?,
         };
         let mut scan = Scan {
             ledger,
             sources,
+            progress: sources.fetcher.progress,
             search: Search::new(ledger)?,
             binaries: Vec::new(),
             models: Vec::new(),
             gaps: Vec::new(),
             followed: Vec::new(),
             skipped: Vec::new(),
+            locks: Vec::new(),
             pins: HashSet::new(),
         };
         let sha256 = if path.metadata().at(&path)?.is_dir() {
@@ -69,9 +73,9 @@ impl Package {
             let cause = format!("its sha256 is {sha256}, not the pinned {pin}");
             return Err(Error::new(target, cause, "if the change is meant, update the pin"));
         }
-        let Scan { binaries, models, gaps, followed, skipped, .. } = scan;
+        let Scan { binaries, models, gaps, followed, skipped, locks, .. } = scan;
         let package = Self {
-            target: TargetRecord { name: target.to_string(), sha256, followed, skipped },
+            target: TargetRecord { name: target.to_string(), sha256, followed, skipped, locks },
             ledger: ledger.clone(),
             binaries,
             models: Vec::new(),
@@ -82,55 +86,27 @@ impl Package {
     }
 }
 
-struct Scan<'a> {
-    ledger: &'a Ledger,
-    sources: &'a Sources<'a>,
+pub(super) struct Scan<'a> {
+    pub ledger: &'a Ledger,
+    pub sources: &'a Sources<'a>,
+    pub progress: &'a dyn Progress,
     search: Search<'a>,
-    binaries: Vec<Facts>,
+    pub binaries: Vec<Facts>,
     models: Vec<Model>,
-    gaps: Vec<Gap>,
-    followed: Vec<Followed>,
-    skipped: Vec<String>,
+    pub gaps: Vec<Gap>,
+    pub followed: Vec<Followed>,
+    pub skipped: Vec<String>,
+    pub locks: Vec<LockRecord>,
     pins: HashSet<Pin>,
 }
 
 impl Scan<'_> {
-    /// In a project, the lock file speaks for `node_modules`; the project's own files are read as they are.
-    fn folder(&mut self, folder: &Path) -> Result<Digest, Error> {
-        let Some(project) = lockfile::read(folder, self.ledger)? else { return self.package(folder, "", &[".git"]) };
-        let mut digests = Hasher::default();
-        digests.update(self.package(folder, "", &[".git", "node_modules"])?.to_string());
-        if folder.join("node_modules").exists() {
-            let note = "node_modules, but for bundled packages: the lock file speaks for it; name it to audit it";
-            self.skipped.push(note.to_owned());
-        }
-        for bundled in project.bundled {
-            digests.update(self.package(&folder.join(&bundled), &format!("{}/", one_line(&bundled)), &[])?.to_string());
-        }
-        for locked in project.packages {
-            let (name, fetched) = (locked.label(), locked.fetch(folder, self.sources));
-            let read = |path: PathBuf| {
-                let prefix = if path.is_dir() { format!("{name}!") } else { name.clone() };
-                self.package(&path, &prefix, &[".git", "node_modules"]).map_err(install::cause)
-            };
-            match fetched.and_then(read) {
-                Ok(sha256) => {
-                    digests.update(sha256.to_string());
-                    self.followed.push(Followed { name, sha256 });
-                }
-                Err(cause) => self.gaps.push(Gap { path: name, cause, component: None }),
-            }
-        }
-        Ok(digests.finish())
-    }
-
     /// Reads a file or folder, then what the packages in it download at install.
-    fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
+    pub fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
         let (Contents { binaries, gaps, metadata, models, .. }, sha256) = self.read(path, name, skip)?;
         self.binaries.extend(binaries);
         self.gaps.extend(gaps);
         self.models.extend(models);
-        self.doubt_locks(&metadata);
         for root in metadata.artifact_lists.keys().filter(|root| metadata.packages.iter().all(|it| it.root != **root)) {
             let cause =
                 "it lists libraries to download at install, but its package.json is absent or damaged".to_owned();
@@ -179,21 +155,6 @@ impl Scan<'_> {
         }
     }
 
-    /// A lock file that is not followed may pin an inference package that is not installed beside it.
-    fn doubt_locks(&mut self, Metadata { locks, packages, .. }: &Metadata) {
-        for (path, names) in locks {
-            for name in names {
-                let Some(component) = lockfile::component(self.ledger, name) else { continue };
-                let folder = format!("node_modules/{name}/");
-                let mut beside = packages.iter().filter(|package| package.root.starts_with(folder_of(path)));
-                if !beside.any(|package| package.name == *name || package.root.ends_with(&folder)) {
-                    let cause = format!("it pins {name}, which was not read; install it, or audit that package");
-                    self.gaps.push(Gap { path: path.clone(), cause, component: Some(component.clone()) });
-                }
-            }
-        }
-    }
-
     /// A runtime's own package that runs a script at install, and has no such runtime, gets it somewhere else.
     fn doubt_installer(&mut self, package: &Distribution) {
         for (name, component) in self.ledger.components().iter().filter(|_| package.has_install_script) {
@@ -215,6 +176,6 @@ impl Scan<'_> {
     }
 
     fn read(&self, path: &Path, name: &str, skip: &[&str]) -> Result<(Contents, Digest), Error> {
-        Contents::read(path, name, skip, &self.search, self.sources.fetcher.progress)
+        Contents::read(path, name, skip, &self.search, self.progress)
     }
 }

@@ -5,17 +5,25 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use modelcut_artifacts::Error;
-use modelcut_artifacts::fetch::redact;
+use modelcut_artifacts::fetch::{Fetcher, redact};
 use modelcut_artifacts::identify::{self, ModelFile};
 
-use super::lockfile;
+use super::project;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Path(PathBuf),
     Url(String),
-    Npm { name: String, version: String },
-    Pypi { name: String, version: String },
+    Npm {
+        name: String,
+        version: String,
+    },
+    Pypi {
+        name: String,
+        version: String,
+    },
+    /// `GROUP:NAME:VERSION`, and perhaps a classifier.
+    Maven(String),
 }
 
 impl FromStr for Target {
@@ -38,11 +46,22 @@ impl FromStr for Target {
             "pypi" => {
                 split(rest.split_once("=="), "pypi:NAME==VERSION").map(|(name, version)| Self::Pypi { name, version })
             }
+            "maven" if matches!(rest.split(':').count(), 3 | 4) => Ok(Self::Maven(rest.trim().to_owned())),
+            "maven" => Err(format!("`{text}` does not name one version of a package; write maven:GROUP:NAME:VERSION")),
             "http" | "https" => Ok(Self::Url(text.trim().to_owned())),
             _ if text.is_empty() => Err("the target is empty; name a file, a folder, a URL or a package".to_owned()),
             _ => Ok(Self::Path(text.into())),
         }
     }
+}
+
+/// The one archive that these coordinates stand for.
+pub(super) fn maven_archive(coordinates: &str, fetcher: &Fetcher) -> Result<PathBuf, Error> {
+    <[PathBuf; 1]>::try_from(fetcher.maven(coordinates)?).map(|[archive]| archive).map_err(|archives| {
+        let hint =
+            "name the artifact that holds the libraries, as maven:GROUP:NAME:VERSION:CLASSIFIER if it has several";
+        Error::new(format!("maven:{coordinates}"), format!("stands for {} archives", archives.len()), hint)
+    })
 }
 
 /// Refuses what is easily taken for a target, and says what to name instead.
@@ -51,7 +70,7 @@ pub(super) fn check_path(path: &Path) -> Result<(), Error> {
     let refuse = |cause, hint: &str| Err(Error::new(&shown, cause, hint));
     if !path.exists() && name.rsplit_once('@').is_some_and(|(_, version)| version.starts_with(char::is_numeric)) {
         refuse("there is no such file", &format!("for a package of the registry, write npm:{shown}"))
-    } else if path.is_file() && (name == "package.json" || lockfile::is_lock_file(&name)) {
+    } else if path.is_file() && project::is_part(path) {
         refuse("is only a part of a project", "name the folder that holds it")
     } else if path.is_file() && matches!(identify::model_file(path), Ok(Some(ModelFile::Pte))) {
         refuse("is a model, not a package", "`inspect` explains it, and `verify PACKAGE --model FILE` checks it")
@@ -68,6 +87,7 @@ impl fmt::Display for Target {
             Self::Url(url) => f.write_str(&redact(url)),
             Self::Npm { name, version } => write!(f, "npm:{name}@{version}"),
             Self::Pypi { name, version } => write!(f, "pypi:{name}=={version}"),
+            Self::Maven(coordinates) => write!(f, "maven:{coordinates}"),
         }
     }
 }

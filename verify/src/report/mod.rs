@@ -3,6 +3,7 @@
 mod junit;
 mod markdown;
 pub mod outline;
+mod place;
 pub mod refusal;
 mod sarif;
 mod section;

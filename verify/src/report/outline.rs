@@ -160,6 +160,7 @@ pub fn provenance(audit: &Audit) -> Vec<(&'static str, String)> {
         ("ledger", format!("sha256 {} ({} fixes{reviewed})", ledger.sha256, ledger.entries)),
     ];
     let file = |sha256, name: &str| format!("sha256 {sha256} ({})", one_line(name));
+    lines.extend(target.locks.iter().map(|it| ("lock", format!("{} (packages: {})", one_line(&it.file), it.packages))));
     lines.extend(target.followed.iter().map(|followed| ("pinned", file(followed.sha256, &followed.name))));
     lines.extend(audit.receipts.iter().map(|it| ("receipt", file(it.sha256, &it.to_string()))));
     lines.extend(target.skipped.iter().map(|skipped| ("unread", one_line(skipped))));

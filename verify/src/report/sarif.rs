@@ -1,21 +1,19 @@
 //! An audit as SARIF 2.1.0, for code scanning.
 
-use std::collections::BTreeSet;
-
-use modelcut_manifests::audit::{Audit, Status, Verdict, WaiverState};
+use modelcut_manifests::audit::{Audit, Status, Verdict};
 use modelcut_manifests::{Digest, ledger::MODEL_COMPAT};
 use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::outline::{self, Check, Item};
+use super::place::Place;
 use super::{IN_A_LINK, IN_A_PATH};
 
 pub fn sarif(audit: &Audit) -> Value {
     let checks = outline::checks(audit);
-    let unused = audit.waivers.iter().filter(|record| record.state != WaiverState::Used).map(outline::waiver);
     let notes = outline::gaps(audit)
         .into_iter()
-        .chain(unused)
+        .chain(audit.waivers.iter().map(outline::waiver))
         .map(|text| json!({ "level": "warning", "message": message(&text) }));
     let objections = audit.objections.iter().map(|text| json!({ "level": "error", "message": message(text) }));
     json!({
@@ -28,7 +26,7 @@ pub fn sarif(audit: &Audit) -> Value {
                 "rules": checks.iter().map(rule).collect::<Vec<_>>(),
             } },
             "invocations": [{ "executionSuccessful": true, "toolExecutionNotifications": notes.chain(objections).collect::<Vec<_>>() }],
-            "artifacts": [{ "location": { "uri": uri(audit) }, "hashes": { "sha-256": audit.target.sha256 }, "roles": ["analysisTarget"] }],
+            "artifacts": [{ "location": { "uri": uri(&audit.target.name) }, "hashes": { "sha-256": audit.target.sha256 }, "roles": ["analysisTarget"] }],
             "results": checks.iter().flat_map(|check| results(audit, check)).collect::<Vec<_>>(),
             "properties": { "status": audit.status, "checks": audit.checks, "target": audit.target, "ledger": audit.ledger },
         }],
@@ -49,10 +47,13 @@ fn rule(check: &Check) -> Value {
 }
 
 /// One for each binary that lacks the fix or may, and one for a check that objects without any.
+///
+/// What is excused has none: GitHub ignores suppressions, and would raise an alert for it.
 fn results(audit: &Audit, check: &Check) -> Vec<Value> {
     let whole = Item { verdict: check.verdict, waived: false, abi: "", path: "", lines: outline::gaps(audit) };
-    let mut items: Vec<&Item> = check.items.iter().filter(|item| item.verdict >= Verdict::Unknown).collect();
-    if check.rule.outcome > Some(Status::Pass) && items.iter().all(|item| item.waived) {
+    let mut items =
+        Vec::from_iter(check.items.iter().filter(|it| it.verdict >= Verdict::Unknown && !check.excuses(it)));
+    if check.rule.outcome > Some(Status::Pass) && items.is_empty() {
         items.push(&whole);
     }
     let result = |item: &Item| {
@@ -61,15 +62,13 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
             (_, Verdict::Missing) => "error",
             _ => "warning",
         };
-        let mut location = json!({ "physicalLocation": { "artifactLocation": { "uri": uri(audit) } } });
+        let unread = audit.gaps.first().filter(|_| item.path.is_empty()).map(|gap| gap.path.as_str());
+        let Place { file, line } = Place::of(audit, unread.unwrap_or(item.path));
+        let physical = json!({ "artifactLocation": { "uri": uri(&file) }, "region": { "startLine": line } });
+        let mut location = json!({ "physicalLocation": physical });
         if !item.path.is_empty() {
             location["logicalLocations"] = json!([{ "fullyQualifiedName": item.path, "kind": "module" }]);
         }
-        let waivers = audit
-            .waivers
-            .iter()
-            .filter(|record| record.state == WaiverState::Used && record.waiver.covers(check.id, item.path));
-        let suppressions = waivers.filter(|_| item.waived).map(outline::waiver).collect::<BTreeSet<_>>();
         // A model's items share a binary, so its lines tell them apart.
         let identity = (check.id, item.abi, item.path, item.lines.first().filter(|_| check.id == MODEL_COMPAT));
         json!({
@@ -78,7 +77,6 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
             "message": message(&format!("{}: {}\n{}", check.id, item.heading(), item.lines.join("\n"))),
             "locations": [location],
             "partialFingerprints": { "binary/v1": Digest::of(json!(identity).to_string()) },
-            "suppressions": suppressions.iter().map(|text| json!({ "kind": "external", "justification": text })).collect::<Vec<_>>(),
         })
     };
     items.into_iter().map(result).collect()
@@ -90,7 +88,7 @@ fn message(text: &str) -> Value {
     json!({ "text": text.replace('{', "{{").replace('}', "}}") })
 }
 
-/// A relative reference, whatever kind of name the target has.
-fn uri(audit: &Audit) -> String {
-    utf8_percent_encode(&audit.target.name.replace('\\', "/"), IN_A_PATH).to_string()
+/// A relative reference, whatever kind of name it is.
+fn uri(name: &str) -> String {
+    utf8_percent_encode(&name.replace('\\', "/"), IN_A_PATH).to_string()
 }

@@ -192,15 +192,12 @@ fn a_url_is_audited_and_its_query_stays_out_of_the_report() {
 fn a_project_is_audited_by_its_lock_file() {
     let version = json!({ "version": "3.22.3" });
     let locks = [
-        json!({ "lockfileVersion": 3, "packages": { "": {}, "node_modules/left-pad": version, "node_modules/a/node_modules/@node-llama-cpp/win-arm64": version } }),
+        json!({ "lockfileVersion": 3, "packages": { "": {}, "node_modules/left-pad": { "version": "1.3.0" }, "node_modules/left-pad/node_modules/@node-llama-cpp/win-arm64": version } }),
         json!({ "lockfileVersion": 2, "packages": { "node_modules/alias": { "name": "@node-llama-cpp/win-arm64", "version": "3.22.3" } } }),
-        json!({ "lockfileVersion": 1, "dependencies": { "a": { "version": "1.0.0", "dependencies": { "@node-llama-cpp/win-arm64": version } } } }),
+        json!({ "lockfileVersion": 1, "dependencies": { "left-pad": { "version": "1.3.0", "dependencies": { "@node-llama-cpp/win-arm64": version } } } }),
     ];
     for lock in locks {
-        let audit = audit(
-            &[("package-lock.json", lock.to_string().as_bytes()), ("node_modules/stale/libx.so", &UNFIXED)],
-            BARRIER,
-        );
+        let audit = audit(&[("package-lock.json", lock.to_string().as_bytes())], BARRIER);
         let followed: Vec<&str> = audit.target.followed.iter().map(|followed| followed.name.as_str()).collect();
         assert_eq!((followed, audit.checks[BARRIER]), (vec!["@node-llama-cpp/win-arm64@3.22.3"], NotApplicable));
         assert!(
@@ -248,31 +245,21 @@ fn a_locked_package_must_match_its_integrity() {
 }
 
 #[test]
-fn a_lock_file_hides_neither_bundled_packages_nor_what_it_left_out() {
+fn a_lock_file_does_not_hide_a_bundled_package() {
     let lock = lock("engine", &json!({ "version": "1.0.0", "inBundle": true }));
     let files: Files =
         &[("npm-shrinkwrap.json", &lock), ("libx.so", &FIXED), ("node_modules/engine/libx.so", &UNFIXED)];
     let audit = audit(files, BARRIER);
-    assert_eq!(audit.checks[BARRIER], Missing);
-    assert!(modelcut_verify::report::text(&audit).contains("unread  node_modules"));
+    assert_eq!((audit.checks[BARRIER], audit.gaps.len()), (Missing, 0));
 }
 
 #[test]
-fn a_lock_file_that_is_not_followed_is_a_gap_until_it_is_installed() {
-    let npm = lock("react-native-executorch", &json!({ "version": "0.9.2" }));
-    let yarn = b"react-native-executorch@^0.9.2:\n";
-    let installed = ("node_modules/react-native-executorch/package.json", &br#"{"name":"@acme/rne"}"#[..]);
-    let cases: [(Files, _); 6] = [
-        (&[("apps/a/package-lock.json", &npm)], Unknown),
-        (&[("yarn.lock", yarn)], Unknown),
-        (&[("pnpm-lock.yaml", b"  '@acme/executorch@1.0.0':\n")], Unknown),
-        (&[("yarn.lock", yarn), installed], Present),
-        (&[("yarn.lock", b"left-pad@^1.0.0:\n")], Present),
-        (&[("node_modules/a/yarn.lock", yarn), ("a.tgz", &tgz(&[("yarn.lock", yarn)]))], Present),
-    ];
-    for (index, (files, expected)) in cases.into_iter().enumerate() {
-        assert_eq!(verdict(&[files, &[("libx.so", &FIXED)]].concat(), BARRIER), expected, "{index}");
-    }
+fn a_version_that_the_registry_lacks_does_not_hold_up_the_packages_beside_it() {
+    let packages =
+        json!({ "node_modules/left-pad": { "version": "1.99.0" }, "node_modules/ms": { "version": "2.1.3" } });
+    let lock = json!({ "lockfileVersion": 3, "packages": packages }).to_string();
+    let gaps = audit(&[("package-lock.json", lock.as_bytes())], BARRIER).gaps;
+    assert!(gaps.len() == 1 && gaps[0].path == "left-pad@1.99.0", "{gaps:?}");
 }
 
 #[test]

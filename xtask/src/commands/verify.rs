@@ -10,19 +10,19 @@ use modelcut_verify::audit::{Model, Policy, Target};
 use modelcut_verify::report;
 use walkdir::WalkDir;
 
-use super::options::Reading;
+use super::options::{PolicyChoice, Reading};
 use super::verify_bundle::{self, Signer};
 use crate::status::Status;
 use crate::terminal::{self, Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION; or a bundle, as a folder or a zip
+    /// A file, a folder, a URL, npm:NAME@VERSION, pypi:NAME==VERSION or maven:GROUP:NAME:VERSION; or a bundle, as a folder or a zip
     target: Target,
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
     require: Vec<String>,
-    /// Require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte and GGUF files
+    /// Also require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte and GGUF files
     #[arg(long, value_name = "FILE|FOLDER")]
     model: Vec<PathBuf>,
     /// An ABI that must have the models' backends, such as android-arm64-v8a
@@ -31,6 +31,8 @@ pub struct Args {
     /// A TOML file of [[waivers]]
     #[arg(long, value_name = "FILE")]
     waivers: Vec<PathBuf>,
+    #[command(flatten)]
+    policy: PolicyChoice,
     #[command(flatten)]
     reading: Reading,
     #[command(flatten)]
@@ -54,7 +56,8 @@ enum Format {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A question about fixes or models is for an audit, whatever the target looks like.
-    let asks_for_audit = !(args.require.is_empty() && args.model.is_empty() && args.waivers.is_empty());
+    let asks_for_audit = !(args.require.is_empty() && args.model.is_empty() && args.waivers.is_empty())
+        || args.policy.manifest.is_some();
     match (&args.target, args.signer.key.is_some()) {
         (Target::Path(path), has_key) if !asks_for_audit && (has_key || Bundle::is_at(path)) => {
             let format = match args.format {
@@ -75,7 +78,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
-    let ledger = args.reading.ledger()?;
+    let shared = args.policy.load(&args.target, terminal)?;
+    let ledger = shared.as_ref().map_or_else(|| args.reading.ledger(), |it| args.reading.added_to(&it.audit.ledger))?;
     let mut policy = Policy { required: args.require, abis: args.abi, ..Policy::default() };
     for file in &args.waivers {
         policy.waivers.extend(Waiver::read_all(file, &ledger)?);
@@ -88,7 +92,9 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     // A misspelt fix should not cost a download.
     policy.required_checks(&ledger)?;
 
-    let audit = args.reading.scan(&args.target, &ledger, terminal)?.audit(&policy)?;
+    let mut package = args.reading.scan(&args.target, &ledger, terminal)?;
+    shared.iter().for_each(|shared| shared.apply(&mut policy, &mut package));
+    let audit = package.audit(&policy)?;
     terminal.print(match args.format {
         Format::Text => report::text(&audit),
         Format::Json => serde_json::to_string_pretty(&audit)?,
@@ -96,6 +102,8 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
         Format::Sarif => serde_json::to_string_pretty(&report::sarif(&audit))?,
         Format::Junit => report::junit(&audit)?,
     })?;
+    let remedy = shared.map(|it| report::refusal::remedy([&audit], "audit.waivers", &it.path.display().to_string()));
+    remedy.filter(|remedy| !remedy.is_empty()).into_iter().for_each(|remedy| terminal.note(format!("\n{remedy}")));
     Ok(audit.status.into())
 }
 

@@ -12,10 +12,10 @@ use modelcut_verify::report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Plan;
 use super::stages::builds::{Builds, Made};
 use super::stages::tag::Destination;
 use super::stages::{lock, natives};
+use super::{Plan, preflight};
 use crate::status::Status;
 use crate::summary;
 
@@ -85,7 +85,7 @@ impl Outcome {
             share: None,
             signed_by: None,
             objections: Vec::new(),
-            warnings: Vec::new(),
+            warnings: preflight::strays(&plan.manifest),
             manifest: plan.manifest.name().to_owned(),
             program,
             lock: Lock::new(lock::TOOL),

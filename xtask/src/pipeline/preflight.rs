@@ -7,7 +7,7 @@ use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::OwnCase;
-use modelcut_verify::audit::Target;
+use modelcut_verify::audit::{AppPackage, Target};
 use modelcut_verify::smoke;
 
 /// Refuses whatever an export of `model` would refuse.
@@ -72,7 +72,34 @@ pub fn targets(manifest: &Manifest) -> Result<Vec<Target>, Complaints> {
     Complaints::gather(manifest.ships.iter().map(|ship| target(manifest, ship)))
 }
 
+/// What the app ships of a package whose version the manifest leaves to it.
+pub fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, Complaints> {
+    let Some(name) = ship.followed() else { return Ok(None) };
+    let folder = ship.project.clone().unwrap_or_else(|| manifest.folder().join("."));
+    let found = AppPackage::of(&folder, name, &manifest.ledger).map_err(|error| manifest.locate(&ship.span, error))?;
+    let advice = "install the app's packages, name its folder as `project`, or write npm:NAME@VERSION";
+    found.map(Some).ok_or_else(|| manifest.locate(&ship.span, format!("no app here pins {name}; {advice}")))
+}
+
+/// A version that is written out stays behind when the app moves on.
+pub fn strays(manifest: &Manifest) -> Vec<String> {
+    let targets = targets(manifest).unwrap_or_default();
+    let stray = |target: &Target| {
+        let Target::Npm { name, .. } = target else { return None };
+        let app = AppPackage::of(&manifest.folder().join("."), name, &manifest.ledger).ok()??;
+        let (shipped, file) = (&app.target, app.file.display());
+        (!targets.contains(shipped))
+            .then(|| format!("{file} has {shipped}, which is not checked; `npm:{name}` would follow it"))
+    };
+    let mut strays = Vec::from_iter(targets.iter().filter_map(stray));
+    strays.dedup();
+    strays
+}
+
 fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
+    if let Some(app) = followed(manifest, ship)? {
+        return Ok(app.target);
+    }
     match ship.package.parse().map_err(|error| manifest.locate(&ship.span, error))? {
         Target::Path(path) if manifest.folder().join(&path).exists() => Ok(Target::Path(manifest.folder().join(path))),
         Target::Path(_) => Err(manifest.locate(

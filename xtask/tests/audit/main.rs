@@ -6,6 +6,7 @@ mod gguf;
 mod incidents;
 mod inspect;
 mod layout;
+mod projects;
 mod reports;
 #[path = "../support/mod.rs"]
 mod support;

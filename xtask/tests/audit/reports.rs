@@ -62,13 +62,12 @@ fn junit_and_sarif_object_exactly_when_the_audit_does() {
 
     let result = |line: &str, status| {
         let sarif: Value = serde_json::from_str(&modelcut(&files, &format!("{line} --format sarif"), status)).unwrap();
-        let result = &sarif["runs"][0]["results"][0];
-        assert_eq!(result["ruleId"], "executorch-22147");
-        (result["level"].clone(), result["suppressions"].as_array().unwrap().len())
+        let mut results = sarif["runs"][0]["results"].as_array().unwrap().iter();
+        results.find(|result| result["ruleId"] == "executorch-22147").map(|result| result["level"].clone())
     };
-    assert_eq!(result(LINE, 1), ("error".into(), 0));
-    assert_eq!(result(&format!("{LINE} --waivers w.toml"), 0), ("error".into(), 1));
-    assert_eq!(result("verify gaps --require executorch-22147", 3), ("warning".into(), 0));
+    assert_eq!(result(LINE, 1), Some("error".into()));
+    assert_eq!(result(&format!("{LINE} --waivers w.toml"), 0), None);
+    assert_eq!(result("verify gaps --require executorch-22147", 3), Some("warning".into()));
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod senses;
 mod server;
 mod shares;
 mod stand_in;
+mod starting;
 mod trust;
 mod trying;
 mod vulkan;

@@ -77,6 +77,35 @@ pub struct TargetRecord {
     /// What was left unread by design, and why.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub skipped: Vec<String>,
+    /// Of a project, the files that pin its packages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub locks: Vec<LockRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LockRecord {
+    /// From the target's folder.
+    pub file: String,
+    /// How many of its packages the target can ship.
+    pub packages: usize,
+    /// Those of them that are a runtime's, hold a binary or could not be read.
+    pub pins: Vec<PinRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PinRecord {
+    pub package: String,
+    pub line: usize,
+    /// What the paths of its files begin with.
+    pub paths: Vec<String>,
+}
+
+impl PinRecord {
+    /// How much of `path` is this package's own, if it lies in the package. One package may lie in another.
+    pub fn depth_of(&self, path: &str) -> Option<usize> {
+        let holds = |prefix: &&String| path.starts_with(*prefix) || prefix.strip_suffix('!') == Some(path);
+        self.paths.iter().filter(holds).map(String::len).max()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -26,6 +26,8 @@ pub struct Model {
     pub sha256: Digest,
     pub loader: Loader,
     pub needs: BTreeSet<Need>,
+    /// Of a `.pte`.
+    pub schema_version: u32,
     split: Option<Split>,
 }
 
@@ -67,7 +69,7 @@ impl Model {
     }
 
     fn new(name: &str, loader: Loader, sha256: Digest) -> Self {
-        Self { name: name.to_owned(), sha256, loader, needs: BTreeSet::new(), split: None }
+        Self { name: name.to_owned(), sha256, loader, needs: BTreeSet::new(), schema_version: 0, split: None }
     }
 
     fn unread(name: &str, file: &mut dyn Input) -> io::Result<Self> {
@@ -87,7 +89,11 @@ impl Model {
         let path = Path::new(&self.name);
         let bytes = file.seek(SeekFrom::End(0)).and_then(|bytes| file.rewind().map(|()| bytes)).at(path)?;
         self.needs = match self.loader {
-            Loader::Executorch => of_program(&Summary::from_reader(&self.name, file)?),
+            Loader::Executorch => {
+                let summary = Summary::from_reader(&self.name, file)?;
+                self.schema_version = summary.schema_version;
+                of_program(&summary)
+            }
             Loader::LlamaCpp => {
                 let header = Header::from_reader(BufReader::new(file));
                 let header = header.map_err(|error| identify::damaged(path, &error))?.whole(path, bytes)?;

@@ -32,6 +32,11 @@ impl Reading {
         Ok(Ledger::load(&self.ledger)?)
     }
 
+    /// A manifest's ledger, with the entries that the command line adds.
+    pub fn added_to(&self, ledger: &Ledger) -> Result<Ledger> {
+        Ok(ledger.clone().with(&self.ledger)?)
+    }
+
     pub fn scan(&self, target: &Target, ledger: &Ledger, terminal: &Terminal) -> Result<Package> {
         let cache = Cache::from_env()?;
         let fetcher = Fetcher::new(&cache, terminal);

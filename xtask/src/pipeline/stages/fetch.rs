@@ -80,7 +80,8 @@ fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Term
 }
 
 fn scan(manifest: &Manifest, ship: &Ship, target: &Target, fetcher: &Fetcher) -> Result<Package> {
-    let package = Package::scan(target, ship.sha256, &manifest.ledger, &Sources::new(fetcher))?;
+    let of_app = preflight::followed(manifest, ship)?.map(|app| app.sha256(fetcher)).transpose()?.flatten();
+    let package = Package::scan(target, ship.sha256.or(of_app), &manifest.ledger, &Sources::new(fetcher))?;
     // Where a file lay on this machine is no part of a release.
     Ok(match target {
         Target::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),

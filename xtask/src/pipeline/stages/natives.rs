@@ -14,7 +14,7 @@ use modelcut_manifests::recipe::{HOST, Recipe, Role};
 use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
-use modelcut_verify::audit::{Exposure, Loader, Model, Package, Policy, ShippedFile, Sources, Target};
+use modelcut_verify::audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
 
 use super::builds::{self, Builds};
 use crate::pipeline::Run;
@@ -95,10 +95,9 @@ impl<'a> Natives<'a> {
                 artifacts.push((read(&model.file(TOKENIZER))?, false));
             }
         }
-        let exposure = self.exposure(models, root)?;
         let shipped = || self.packages.iter().filter(|(_, ship)| ship.is_some()).map(|(package, _)| package);
         let audit = |(package, ship): &(Package, Option<Ship>)| {
-            let mut policy = self.policy(ship.as_ref(), &artifacts, &exposure);
+            let mut policy = self.policy(ship.as_ref(), &artifacts);
             policy.models.retain(|model| match model.loader {
                 Loader::Executorch if ship.is_none() => true,
                 // An app may take a runtime from another of its packages, but must take it from one.
@@ -118,20 +117,9 @@ impl<'a> Natives<'a> {
         untested.is_none() && (backend != Backend::Vulkan || self.has_vulkan)
     }
 
-    /// Every variant of the manifest, with the contents of those that are among `models`.
-    fn exposure(&self, models: &[ModelRecord], root: &Path) -> Result<Exposure> {
-        let is_made = |name: &str| models.iter().any(|model| model.has_artifact(name));
-        let files = self.manifest.planned_files().map(|plan| match root.join(&plan.name) {
-            path if is_made(&plan.name) => ShippedFile::read(plan, &path),
-            _ => Ok(plan.into()),
-        });
-        let files = files.collect::<Result<_, _>>()?;
-        Ok(Exposure { fixes: self.manifest.required.clone(), files, is_provisional: true })
-    }
-
     /// A package that ships answers for every variant, and needs the fixes whose lack could hurt one.
     /// The runtime answers only for those that are tested on it, and needs every fix.
-    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)], exposure: &Exposure) -> Policy {
+    fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)]) -> Policy {
         let manifest = self.manifest;
         let answers_for = |is_tested: bool| is_tested || ship.is_some();
         let variants = manifest.models.iter().flat_map(|model| &model.variants);
@@ -148,7 +136,11 @@ impl<'a> Natives<'a> {
         };
         Policy {
             required,
-            exposure: ship.map(|_| exposure.clone()),
+            exposure: ship.map(|_| Exposure {
+                fixes: manifest.required.clone(),
+                files: manifest.planned_files().collect(),
+                is_provisional: true,
+            }),
             waivers: manifest.waivers.clone(),
             models: artifacts
                 .iter()

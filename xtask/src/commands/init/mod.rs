@@ -1,5 +1,8 @@
 //! `modelcut init`
 
+mod ignore;
+mod ships;
+
 use std::fs::File;
 use std::io::{ErrorKind, Write};
 
@@ -18,6 +21,10 @@ use crate::terminal::Terminal;
 pub struct Args {
     /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
     model: ModelSource,
+    /// The package that runs the model in the app, as in npm:react-native-executorch@0.9.3, or the app's folder
+    /// [default: what the nearest app uses]
+    #[arg(long, value_name = "PACKAGE", aliases = ["ship", "app"])]
+    ships: Vec<String>,
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
@@ -25,14 +32,27 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         ModelSource::Hub(model) => ModelSource::Hub(pin(model, terminal)),
         folder => folder,
     };
-    let text = manifest::starter(&source, &variants(&source)?);
+    let variants = variants(&source)?;
+    let ships = ships::choose(&args.ships, variants.iter().any(|it| it.backend == Backend::Gguf), terminal)?;
+    let text = manifest::starter(&source, &variants, &ships);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{FILE_NAME}: already exists\nhint: add the model to it, or run `init` in another folder")
         }
         file => file.and_then(|mut file| file.write_all(text.as_bytes())).at(FILE_NAME)?,
     }
-    terminal.print(format!("Wrote {FILE_NAME} for {source}.\nNext: `modelcut plan`, then `modelcut release`."))?;
+    let mut lines = vec![format!("Wrote {FILE_NAME} for {source}.")];
+    lines.extend(ships.iter().map(|ship| format!("It is for {}.", ship.remark)));
+    if ships.is_empty() {
+        lines.push(
+            "No app was found. Name its runtime package under [[audit.ships]], to have the files checked on it.".into(),
+        );
+    }
+    match ignore::keys_and_bundles() {
+        Ok(added) => lines.extend((!added.is_empty()).then(|| format!("Added {} to .gitignore.", added.join(" and ")))),
+        Err(error) => terminal.note(format!("warning: git is not told to ignore private keys: {error}")),
+    }
+    terminal.print(format!("{}\nNext: `modelcut plan`, then `modelcut release`.", lines.join("\n")))?;
     Ok(Status::Passed)
 }
 
