@@ -1,7 +1,7 @@
 //! Ways to touch the disk that survive a kill, a second process and a hostile file name.
 
 use std::fs::{self, File, Permissions, TryLockError};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -16,6 +16,18 @@ pub struct Scratch {
     path: PathBuf,
     _holder: TempDir,
     _lock: File,
+    /// Last, so that it is dropped once the holder has gone.
+    _parents: NewFolders,
+}
+
+/// Folders that were made for some work, innermost first. Those that it leaves empty are removed.
+#[derive(Default)]
+struct NewFolders(Vec<PathBuf>);
+
+impl Drop for NewFolders {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|folder| _ = fs::remove_dir(folder));
+    }
 }
 
 impl Scratch {
@@ -34,7 +46,16 @@ impl Scratch {
         lock.lock().and_then(|()| fs::rename(&claim, holder.path().join("lock"))).at(&claim)?;
         let path = holder.path().join("work");
         fs::create_dir(&path).at(&path)?;
-        Ok(Self { path, _holder: holder, _lock: lock })
+        Ok(Self { path, _holder: holder, _lock: lock, _parents: NewFolders::default() })
+    }
+
+    /// For a folder of the user's: if `parent` has to be made and gets nothing, it goes again.
+    pub fn without_trace(parent: &Path) -> Result<Self, Error> {
+        let absent = parent.ancestors().take_while(|folder| folder.symlink_metadata().is_err());
+        let parents = NewFolders(absent.map(Path::to_owned).collect());
+        // Another process may take its own new `parent` away between our making it and our using it.
+        let scratch = Self::within(parent).or_else(|_| Self::within(parent))?;
+        Ok(Self { _parents: parents, ..scratch })
     }
 
     pub fn path(&self) -> &Path {
@@ -111,6 +132,21 @@ pub fn replace(path: &Path, contents: &[u8], staging: &Path) -> Result<(), Error
     let scratch = Scratch::within(staging)?;
     let draft = scratch.path().join("draft");
     fs::write(&draft, contents).and_then(|()| fs::rename(&draft, path)).at(path)
+}
+
+/// Refuses to replace a file of the user's, unless it is empty or its first bytes show that it is of this `kind`.
+pub fn require_replaceable(path: &Path, kind: &str, is_of_kind: impl Fn(&[u8]) -> bool) -> Result<(), Error> {
+    let Ok(existing) = fs::metadata(path) else { return Ok(()) };
+    if !existing.is_file() {
+        return Err(Error::new(path.display(), "it exists and is not a file", "name the file to write"));
+    }
+    let mut start = Vec::new();
+    File::open(path).and_then(|file| file.take(1024).read_to_end(&mut start)).at(path)?;
+    if start.is_empty() || is_of_kind(&start) {
+        return Ok(());
+    }
+    let cause = format!("exists and is not {kind}, so it is not replaced");
+    Err(Error::new(path.display(), cause, "write to another path, or remove the file first"))
 }
 
 /// Refuses to begin writing `bytes` into a folder that has no room for them.

@@ -20,7 +20,7 @@ pub struct Draft {
 
 impl Draft {
     pub fn within(out: &Path) -> Result<Self, Error> {
-        Ok(Self { scratch: Scratch::within(out)?, files: BTreeMap::new() })
+        Ok(Self { scratch: Scratch::without_trace(out)?, files: BTreeMap::new() })
     }
 
     /// A draft with the very bytes of a bundle, `release.json` and its signature included, sealed again.

@@ -68,7 +68,10 @@ impl Index {
         if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
             return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
         }
-        let is_intact = checksum_holds.unwrap_or(!release.files.contains_key(release::SUMS));
+        // These came in with the checksum.
+        let needs_one =
+            [release::SUMS, release::BOM, release::PROVENANCE].iter().any(|it| release.files.contains_key(*it));
+        let is_intact = checksum_holds.unwrap_or(!needs_one);
         Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
     }
 }

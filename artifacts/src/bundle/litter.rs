@@ -1,18 +1,25 @@
 //! The files that other programs leave in a bundle's folder, and that do not make it fail.
 
-/// What a file browser leaves in a folder that it has shown or zipped.
+/// In lower case, as the systems that make them ignore it.
+const NAMES: [&str; 6] = [".ds_store", "icon\r", "thumbs.db", "ehthumbs.db", "desktop.ini", ".directory"];
+
+/// What a file browser leaves in a folder that it has shown, copied or zipped.
 pub fn is_litter(name: &str) -> bool {
-    name.starts_with("__MACOSX/") || matches!(name.rsplit('/').next(), Some(".DS_Store" | "Thumbs.db"))
+    name.starts_with("__MACOSX/") || is_named_as_litter(name)
+}
+
+/// macOS keeps a file's attributes in `._FILE` on other systems' disks, and WSL keeps Windows' in `FILE:Zone.Identifier`.
+fn is_named_as_litter(name: &str) -> bool {
+    let file = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    NAMES.contains(&file.as_str()) || file.starts_with("._") || file.ends_with(":zone.identifier")
 }
 
 /// Litter, and the notes that come with a download from the Hub: only such names, so that no model can hide there.
 pub(crate) fn is_overlooked(name: &str) -> bool {
-    let file = name.rsplit('/').next().unwrap_or(name);
-    match name.strip_prefix(".cache/huggingface/") {
-        Some(".gitignore" | ".gitignore.lock" | "CACHEDIR.TAG") => true,
-        Some(note) if note.starts_with("trees/") => note.ends_with(".json"),
-        Some(note) => note.ends_with(".metadata") || note.ends_with(".lock"),
-        None if name.starts_with("__MACOSX/") => file.starts_with("._"),
-        None => is_litter(name) || name == ".gitattributes",
-    }
+    let is_note = name.strip_prefix(".cache/huggingface/").is_some_and(|note| match note {
+        ".gitignore" | ".gitignore.lock" | "CACHEDIR.TAG" => true,
+        _ if note.starts_with("trees/") => note.ends_with(".json"),
+        _ => note.ends_with(".metadata") || note.ends_with(".lock"),
+    });
+    is_note || is_named_as_litter(name) || name == ".gitattributes"
 }

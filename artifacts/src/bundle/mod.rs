@@ -1,5 +1,6 @@
 //! A release's files, as a folder or as a zip of the same tree, with `release.json` listing all the others.
 
+mod checks;
 mod companions;
 mod consumer;
 mod draft;
@@ -14,18 +15,20 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use modelcut_manifests::audit::Audit;
 use modelcut_manifests::release::{self, FileRecord, Release};
 use walkdir::WalkDir;
 
+pub use self::checks::Check;
 pub use self::draft::{Draft, Sealed};
 use self::index::Index;
 pub use self::index::Written;
 pub use self::litter::is_litter;
 pub(crate) use self::litter::is_overlooked;
-pub use self::verification::{Check, Trust, Verification};
-use crate::disk::{self, Scratch};
-use crate::progress::{Progress, Unit};
-use crate::{AtPath, Error};
+pub use self::verification::{Trust, Verification, Waived};
+use crate::disk::Scratch;
+use crate::progress::Progress;
+use crate::{AtPath, Error, one_line};
 
 /// Above any `release.json` or signature, and above what the small files of a bundle gain from compression.
 const SMALL_BYTES: u64 = 64 << 20;
@@ -37,27 +40,28 @@ const RESTORE: &str = "restore the bundle from where it was published";
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
-    /// It is a bundle, but its files are not those that were released.
+    /// It is a bundle, but not as a release leaves one.
     #[error("{0}")]
     Damaged(Error),
     #[error(transparent)]
     Unreadable(#[from] Error),
 }
 
-/// A bundle whose every file has been checked against `release.json`.
+/// A bundle that has passed every [`Check`]. There is no other way to its record.
 pub struct Bundle {
     index: Index,
-    /// The text of its signature, which `open` does not check.
+    /// The text of its signature. Without a key, nothing shows whose it is.
     signature: Option<Vec<u8>>,
     root: PathBuf,
     _unpacked: Option<Scratch>,
 }
 
 impl Bundle {
-    /// Opens a folder, or unpacks a zip to a temporary one.
+    /// Opens a folder, or unpacks a zip to a temporary one. It refuses all that `verify` would without a key.
     pub fn open(path: &Path, progress: &dyn Progress) -> Result<Self, OpenError> {
         let (bundle, found) = Self::load(path, progress)?;
-        match bundle.faults(&found, progress)?.as_slice() {
+        let faults = bundle.faults(&found, (bundle.signature.as_deref(), release::SIGNATURE), None, progress)?;
+        match Vec::from_iter(faults.into_values().flatten()).as_slice() {
             [] => Ok(bundle),
             faults => Err(damaged(path, faults)),
         }
@@ -103,6 +107,11 @@ impl Bundle {
         files
     }
 
+    /// Of the runtime, of each package that ships, and of each source build.
+    fn audits(&self) -> impl Iterator<Item = &Audit> {
+        self.release().audits.iter().chain(self.release().builds.iter().map(|build| &build.audit))
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -123,42 +132,6 @@ impl Bundle {
             .into_iter()
             .filter(|(name, _)| !files.contains_key(name))
             .collect()
-    }
-
-    fn faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
-        let files = &self.release().files;
-        let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
-        let mut faults = Vec::new();
-        for (name, listed) in files {
-            let path = self.root.join(name);
-            match fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) {
-                None => faults.push(format!("{name} is missing")),
-                Some(bytes) if bytes != listed.bytes => {
-                    faults.push(format!("{name} has {bytes} bytes in place of {}", listed.bytes));
-                }
-                Some(_) => match disk::sha256(&path, task.as_ref())? {
-                    sha256 if sha256 == listed.sha256 => {}
-                    sha256 => faults.push(format!("{name} has the sha256 {sha256} in place of {}", listed.sha256)),
-                },
-            }
-        }
-        for variant in self.release().models.iter().flat_map(|model| &model.variants) {
-            if files.get(&variant.file) != Some(&FileRecord { sha256: variant.sha256, bytes: variant.bytes }) {
-                faults.push(format!("{} is not listed with the digest of its variant", variant.file));
-            }
-        }
-        let mut known = self.files();
-        if found.contains(release::CONFIG) {
-            let is_there = |(name, text): &(String, String)| {
-                read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes())
-            };
-            known.extend(
-                self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))),
-            );
-        }
-        let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
-        faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
-        Ok(faults)
     }
 }
 
@@ -210,8 +183,8 @@ fn not_a_bundle(path: &Path, cause: impl std::fmt::Display) -> Error {
 
 fn damaged(path: &Path, faults: &[String]) -> OpenError {
     const SHOWN: usize = 20;
-    let mut cause = "its files do not match release.json".to_owned();
-    faults.iter().take(SHOWN).for_each(|fault| cause += &format!("\n  {fault}"));
+    let mut cause = "is not as it was released".to_owned();
+    faults.iter().take(SHOWN).for_each(|fault| cause += &format!("\n  {}", one_line(fault)));
     if faults.len() > SHOWN {
         cause += &format!("\n  and {} more", faults.len() - SHOWN);
     }

@@ -1,18 +1,19 @@
-//! Whether a bundle is what was released, and by whom. Nothing here uses the network or runs an artifact.
+//! Whether a bundle is what was released, and by whom.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::{Binary, Status, Verdict};
+use modelcut_manifests::audit::{Binary, Status, Verdict, WaiverRecord, WaiverState};
+use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::release::{self, Standing};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Bundle, OpenError, is_overlooked, read_small};
+use super::{Bundle, Check, OpenError, is_overlooked, read_small};
 use crate::progress::Progress;
-use crate::sign::{Digests, PublicKey, Signature};
-use crate::{Error, attest, one_line};
+use crate::sign::PublicKey;
+use crate::{Error, one_line};
 
 /// What `verify` reports of a bundle, in the words that it uses for a package.
 #[derive(Serialize, JsonSchema)]
@@ -30,23 +31,21 @@ pub struct Verification {
     pub key: Option<Digest>,
     /// The artifacts that were released without being run.
     pub untested: Vec<String>,
+    /// The fixes that the release was allowed to lack.
+    pub waivers: Vec<Waived>,
     /// Files that file browsers and download tools leave. Nothing vouches for them.
     pub overlooked: Vec<String>,
     /// Always empty: no binary is audited again.
     pub binaries: Vec<Binary>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Check {
-    /// Every listed file has its digest, and there is no other.
-    Files,
-    /// `release.json` has its own checksum, and `SHA256SUMS` agrees with it.
-    Record,
-    /// `release.json` says that every audit and smoke test passed.
-    Gates,
-    /// The given key signed exactly these files.
-    Signature,
+/// A waiver that the release was cut with.
+#[derive(Serialize, JsonSchema)]
+pub struct Waived {
+    #[serde(flatten)]
+    pub waiver: Waiver,
+    /// The packages in which it excused a finding. There are none if nothing needed it.
+    pub packages: Vec<String>,
 }
 
 /// Whose signature a bundle must have.
@@ -73,6 +72,7 @@ impl Verification {
             signed: false,
             key: trust.key.map(PublicKey::id),
             untested: Vec::new(),
+            waivers: Vec::new(),
             overlooked: Vec::new(),
             binaries: Vec::new(),
         };
@@ -90,22 +90,18 @@ impl Verification {
         report.overlooked = found.iter().filter(|name| is_overlooked(name)).cloned().collect();
         let variants = bundle.release().models.iter().flat_map(|model| &model.variants);
         report.untested = variants.filter(|it| it.standing() == Standing::Untested).map(|it| it.file.clone()).collect();
-        report.judge(Check::Files, bundle.faults(&found, progress)?);
-        report.judge(Check::Record, bundle.record_faults());
-        report.judge(Check::Gates, bundle.gate_faults());
+        report.waivers = waivers(&bundle);
 
         let detached = trust.signature.map(read_small).transpose()?;
         let name = trust.signature.map_or(release::SIGNATURE.to_owned(), |path| path.display().to_string());
         let signature = detached.as_deref().or(bundle.signature.as_deref());
         report.signed = signature.is_some();
-        let faults = match signature {
-            Some(signature) => bundle.signature_faults(signature, trust.key),
-            None => Vec::from_iter(trust.key.map(|_| "is missing: the bundle is not signed".to_owned())),
-        };
-        if faults.is_empty() && trust.key.is_none() {
-            report.checks.insert(Check::Signature, Verdict::NotApplicable);
-        } else {
-            report.judge(Check::Signature, faults.iter().map(|fault| format!("{name} {fault}")).collect());
+        for (check, faults) in bundle.faults(&found, (signature, &name), trust.key, progress)? {
+            if check == Check::Signature && faults.is_empty() && trust.key.is_none() {
+                report.checks.insert(check, Verdict::NotApplicable);
+            } else {
+                report.judge(check, faults);
+            }
         }
         let bundle = (report.status == Status::Pass).then_some(bundle);
         Ok((report, bundle))
@@ -120,61 +116,17 @@ impl Verification {
     }
 }
 
-impl Bundle {
-    /// Whether `key` signed exactly this bundle's files.
-    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
-        self.signature.as_ref().is_some_and(|signature| self.signature_faults(signature, Some(key)).is_empty())
-    }
-
-    /// What a signature must cover.
-    fn digests(&self) -> Digests {
-        let files = self.files().into_iter().filter(|(name, _)| name != release::SIGNATURE);
-        files.map(|(name, file)| (name, file.sha256)).collect()
-    }
-
-    fn record_faults(&self) -> Vec<String> {
-        let files = &self.release().files;
-        let sums_agree = files.get(release::SUMS).is_none_or(|sums| sums.sha256 == Digest::of(attest::sums(files)));
-        let faults = [
-            (!self.index.is_intact).then(|| format!("{} was changed after it was written", release::FILE_NAME)),
-            (!sums_agree).then(|| format!("{} and {} list different files", release::SUMS, release::FILE_NAME)),
-        ];
-        faults.into_iter().flatten().collect()
-    }
-
-    fn gate_faults(&self) -> Vec<String> {
-        let release = self.release();
-        let variants = release.models.iter().flat_map(|model| &model.variants);
-        let variants = variants.filter(|variant| variant.standing() > Standing::Untested);
-        let audits = release.audits.iter().chain(release.builds.iter().map(|build| &build.audit));
-        let audits = audits.filter(|audit| audit.status != Status::Pass);
-        (variants.map(|variant| format!("{} did not pass its smoke test", variant.file)))
-            .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
-            .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
-            .collect()
-    }
-
-    /// Without a key, all that can be told is whether the signature speaks of these files.
-    fn signature_faults(&self, signature: &[u8], key: Option<&PublicKey>) -> Vec<String> {
-        let signed = Signature::parse(signature).and_then(|signature| {
-            key.map_or(Ok(()), |key| signature.check(key))?;
-            signature.files()
-        });
-        let mut signed = match signed {
-            Ok(files) => files,
-            Err(fault) => return vec![fault],
-        };
-        // Paths that the signer chose to ignore are not excused: an app would load them all the same.
-        let mut faults = Vec::new();
-        for (name, sha256) in self.digests() {
-            match signed.remove(&name) {
-                None => faults.push(format!("does not cover {name}")),
-                Some(other) if other != sha256 => faults.push(format!("is over other bytes for {name}")),
-                Some(_) => {}
+/// Each once, though every audit records them all.
+fn waivers(bundle: &Bundle) -> Vec<Waived> {
+    let mut all: Vec<Waived> = Vec::new();
+    for audit in bundle.audits() {
+        for WaiverRecord { waiver, state } in &audit.waivers {
+            let package = (*state == WaiverState::Used).then(|| audit.target.name.clone());
+            match all.iter_mut().find(|known| known.waiver == *waiver) {
+                Some(known) => known.packages.extend(package.filter(|name| !known.packages.contains(name))),
+                None => all.push(Waived { waiver: waiver.clone(), packages: Vec::from_iter(package) }),
             }
         }
-        let gone = signed.into_keys().filter(|name| !is_overlooked(name));
-        faults.extend(gone.map(|name| format!("covers {name}, which is not in the bundle")));
-        faults
     }
+    all
 }

@@ -1,4 +1,6 @@
 //! The cache of downloads and step results. An entry is a folder that arrives whole, by one rename.
+//!
+//! It is sealed when it is made and hashed whenever it is used, so nothing may be written into it later.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -9,9 +11,9 @@ use std::{env, fs};
 
 use modelcut_manifests::Digest;
 
-use super::DOWNLOADS;
+use super::{DOWNLOADS, seal};
 use crate::disk::{self, Scratch};
-use crate::progress::Progress;
+use crate::progress::{Progress, Unit};
 use crate::{AtPath, Error};
 
 /// A kind of entry. Raise the version when the layout of its entries changes, and old ones are left unread.
@@ -19,11 +21,21 @@ use crate::{AtPath, Error};
 pub struct Bucket {
     name: &'static str,
     version: u32,
+    is_sealed: bool,
 }
 
 impl Bucket {
     pub const fn new(name: &'static str, version: u32) -> Self {
-        Self { name, version }
+        Self { name, version, is_sealed: true }
+    }
+
+    /// For entries that grow after they are made, or whose key is their own digest. Their readers must check them.
+    pub const fn unsealed(name: &'static str, version: u32) -> Self {
+        Self { name, version, is_sealed: false }
+    }
+
+    fn read<T>(self, entry: &Path, read: impl Fn(&Path) -> Option<T>) -> Option<T> {
+        (!self.is_sealed || seal::is_intact(entry)).then(|| read(entry))?
     }
 }
 
@@ -52,7 +64,7 @@ impl Cache {
         Self { root: self.root.clone(), results: Some(Self::at(folder).root) }
     }
 
-    /// The entry for `key`. If there is none, `fill` makes it in an empty folder while other processes wait.
+    /// The entry for `key`. If none is intact, `fill` makes it in an empty folder while other processes wait.
     pub fn entry<E: From<Error>>(
         &self,
         bucket: Bucket,
@@ -77,11 +89,16 @@ impl Cache {
         }
         let entry = self.path(bucket, key);
         let _lock = disk::lock(&entry.with_extension("lock"), progress)?;
-        if let Some(value) = read(&entry) {
+        if let Some(value) = bucket.read(&entry, &read) {
             return Ok(value);
         }
+        let again = format!("The cache's entry in {} is not as it should be; making it again", bucket.name);
+        drop(entry.exists().then(|| progress.start(&again, None, Unit::Steps)));
         let scratch = Scratch::within(&self.folder(bucket))?;
         fill(scratch.path())?;
+        if bucket.is_sealed {
+            seal::apply(scratch.path())?;
+        }
         if entry.exists() {
             fs::rename(&entry, scratch.path().with_file_name("damaged")).at(&entry)?;
         }
@@ -95,7 +112,8 @@ impl Cache {
         self.claim();
         let entry = self.path(bucket, key);
         // Pruning goes by this time. A cache may be mounted read-only.
-        read(&entry).inspect(|_| drop(File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()))))
+        let touch = || File::open(&entry).and_then(|entry| entry.set_modified(SystemTime::now()));
+        bucket.read(&entry, read).inspect(|_| drop(touch()))
     }
 
     /// A folder in which another program keeps a cache of its own. It may be missing, if the cache is read-only.
@@ -108,9 +126,11 @@ impl Cache {
 
     /// Only for a bucket whose entries are read at once, and not handed out as paths.
     pub fn forget(&self, bucket: Bucket, key: Digest, progress: &dyn Progress) -> Result<(), Error> {
-        let Some(entry) = self.find(bucket, key, |entry| entry.exists().then(|| entry.to_owned())) else {
+        self.claim();
+        let entry = self.path(bucket, key);
+        if !entry.exists() {
             return Ok(());
-        };
+        }
         let _lock = disk::lock(&entry.with_extension("lock"), progress)?;
         if entry.exists() { disk::remove(&entry) } else { Ok(()) }
     }

@@ -11,6 +11,7 @@ mod license;
 mod maven;
 mod prune;
 mod registry;
+mod seal;
 mod source_package;
 mod tarballs;
 
@@ -29,12 +30,13 @@ pub use self::hub::{Freshness, Hub};
 pub use self::prune::{Retention, Stored};
 pub use self::registry::WheelTarget;
 pub use self::tarballs::Tarballs;
+pub use self::seal::is_intact;
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};
 use crate::{AtPath, Error};
 
 /// Each entry is named by a file's digest and holds that one file, under the name it came with.
-const DOWNLOADS: Bucket = Bucket::new("downloads", 1);
+const DOWNLOADS: Bucket = Bucket::unsealed("downloads", 1);
 
 /// Far above any checksum file.
 const MAX_TEXT_BYTES: u64 = 1 << 20;

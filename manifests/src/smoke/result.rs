@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Floors, GpuResult, Limits};
+use crate::export::Interface;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SmokeResult {
@@ -28,9 +29,15 @@ pub struct SmokeResult {
 }
 
 impl SmokeResult {
-    /// Whether the artifact was measured and failed nothing.
+    /// Whether the artifact was measured, passed some check and failed none.
     pub fn passed(&self) -> bool {
-        self.quality.is_some() && !self.failed()
+        self.quality.is_some() && self.with(Outcome::Pass).next().is_some() && !self.failed()
+    }
+
+    /// Whether it also passed each check that no artifact of this task is spared.
+    pub fn passed_as(&self, interface: &Interface) -> bool {
+        let has_passed = |name: &&str| self.with(Outcome::Pass).any(|check| check.name == *name);
+        self.passed() && ["interface", "label"].iter().chain(required_checks(interface)).all(has_passed)
     }
 
     pub fn failed(&self) -> bool {
@@ -39,6 +46,22 @@ impl SmokeResult {
 
     pub fn with(&self, outcome: Outcome) -> impl Iterator<Item = &Check> {
         self.checks.iter().filter(move |check| check.outcome == outcome)
+    }
+}
+
+/// Released bundles are held to this too, so a name can be added only if all of them have that check.
+fn required_checks(interface: &Interface) -> &'static [&'static str] {
+    match interface {
+        Interface::TextEmbedding { .. } => &["tokenizer", "outputs", "cosine", "contrast", "magnitude", "repeatable"],
+        Interface::ImageEmbedding { .. } | Interface::ImageClassification { .. } => {
+            &["preprocessor", "outputs", "cosine", "contrast", "magnitude", "repeatable"]
+        }
+        Interface::TextGeneration { .. } => &["tokenizer", "divergence"],
+        Interface::VisionLanguage { .. } => {
+            &["tokenizer", "divergence", "preprocessor", "image-prompt", "image-divergence", "image-repeatable"]
+        }
+        Interface::SpeechToText { .. } => &["prompt", "divergence", "repeatable"],
+        Interface::Brought { .. } => &["outputs"],
     }
 }
 

@@ -37,7 +37,7 @@ use self::tree::{Patch, Tree};
 const PROOFS: Bucket = Bucket::new("proofs", 1);
 const BUILDS: Bucket = Bucket::new("builds", 2);
 /// Apart from the builds, so that the log of one that failed or was killed is kept.
-const LOGS: Bucket = Bucket::new("build-logs", 1);
+const LOGS: Bucket = Bucket::unsealed("build-logs", 1);
 
 const FINDINGS: &str = "findings.json";
 /// What the build used of this machine. It holds paths, and so stays in the cache.

@@ -13,7 +13,7 @@ use modelcut_manifests::recipe::Layout;
 
 use super::{Built, pattern};
 
-const PACKS: Bucket = Bucket::new("packs", 1);
+const PACKS: Bucket = Bucket::new("packs", 2);
 
 /// The installer fetches these only if the app opts in. Each takes the outputs whose path has one of its words.
 const OPTIONAL: [(&str, &[&str]); 5] = [
@@ -41,7 +41,7 @@ pub fn pack(layout: Layout, builds: &[&Built], fetcher: &Fetcher) -> Result<BTre
         }
         Ok::<(), Error>(())
     })?;
-    Ok(pattern::files(&folder, "*"))
+    Ok(pattern::files(&folder, "*.tar.gz*"))
 }
 
 fn assets(builds: &[&Built]) -> Result<Assets, Error> {

@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     device: Option<String>,
     /// Also write the results as JSON, which `defaults` and `diff` read
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = super::options::output_path)]
     output: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -144,6 +144,7 @@ fn matches(pattern: &str, words: &[String]) -> bool {
 }
 
 fn draft_beside(path: &Path) -> Result<tempfile::NamedTempFile> {
+    disk::require_replaceable(path, "a bench's results", |start| String::from_utf8_lossy(start).contains(bench::KIND))?;
     let (folder, usual) = (disk::create_parent(path)?, Permissions::from_mode(0o666));
     Ok(tempfile::Builder::new().prefix(".modelcut-").permissions(usual).tempfile_in(folder.join(".")).at(path)?)
 }

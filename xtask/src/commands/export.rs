@@ -2,13 +2,13 @@
 
 use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use modelcut_artifacts::AtPath;
 use modelcut_artifacts::fetch::{Checkpoint, Freshness};
 use modelcut_artifacts::gguf::projector_path;
+use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
@@ -17,6 +17,7 @@ use modelcut_manifests::{Backend, Calibration, Precision};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::options::output_path;
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal, bytes};
@@ -31,8 +32,8 @@ pub struct Args {
     /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0 or q4_0
     #[arg(long)]
     precision: Precision,
-    /// The file to write
-    #[arg(short, long, value_name = "FILE")]
+    /// The file to write. It replaces only a file of the same format
+    #[arg(short, long, value_name = "FILE", value_parser = output_path)]
     output: PathBuf,
     /// How 4-bit weights are rounded: auto (guided by text) or none (quick)
     #[arg(long, default_value = "auto")]
@@ -110,6 +111,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let checkpoint = Checkpoint::fetch(&args.model, freshness, terminal)?;
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     checkpoint.refuse_as_output(&args.output)?;
+    require_replaceable(&args.output, args.backend)?;
+    if checkpoint.origin != Origin::Folder {
+        // The download was checked when it arrived, but may have been damaged in the cache since.
+        checkpoint.record(terminal)?;
+    }
     let export = modelcut_exporter::export(&checkpoint.dir, &options, &args.output, terminal)?;
 
     let report = Report {
@@ -125,6 +131,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     };
     terminal.report(args.format, &report, || text(&report))?;
     Ok(Status::Passed)
+}
+
+/// One slip in `-o` must not cost a key, a manifest or a checkpoint.
+fn require_replaceable(output: &Path, backend: Backend) -> Result<()> {
+    if backend != Backend::Gguf {
+        return Ok(disk::require_replaceable(output, "a .pte file", |start| start.get(4..8) == Some(b"ET12"))?);
+    }
+    for file in [output, &projector_path(output)] {
+        disk::require_replaceable(file, "a GGUF file", |start| start.starts_with(b"GGUF"))?;
+    }
+    Ok(())
 }
 
 fn layer(text: &str) -> Result<LayerPrecision, String> {

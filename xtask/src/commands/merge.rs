@@ -1,7 +1,6 @@
 //! `modelcut merge`
 
 use std::path::PathBuf;
-use std::slice;
 
 use anyhow::Result;
 use modelcut_artifacts::fetch::Cache;
@@ -24,7 +23,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let plan = args.release.plan(Options { key: args.key.read()?, ..Options::default() }, terminal)?;
-    let folders = if args.shares.is_empty() { slice::from_ref(&args.release.out) } else { &args.shares };
-    release::report(&pipeline::merge(&plan, folders, &Cache::from_env()?, terminal)?, args.release.format, terminal)
+    let plan = args.release.plan(Options { key: args.key.read(terminal)?, ..Options::default() }, terminal)?;
+    let folders = if args.shares.is_empty() { vec![args.release.out()] } else { args.shares };
+    release::report(&pipeline::merge(&plan, &folders, &Cache::from_env()?, terminal)?, args.release.format, terminal)
 }

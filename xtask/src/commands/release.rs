@@ -31,8 +31,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let options =
-        Options { key: args.key.read()?, retest: args.retest, budget: args.budget.budget(), ..Options::default() };
+    let options = Options {
+        key: args.key.read(terminal)?,
+        retest: args.retest,
+        budget: args.budget.budget(),
+        ..Options::default()
+    };
     let plan = args.release.plan(options, terminal)?.only(args.share)?;
     report(&pipeline::release(&plan, &Cache::from_env()?, terminal)?, args.release.format, terminal)
 }

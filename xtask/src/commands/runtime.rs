@@ -18,7 +18,7 @@ use modelcut_verify::report;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::options::ManifestChoice;
+use super::options::{ManifestChoice, output_path};
 use crate::pipeline::builds::{Builds, SourceCheck};
 use crate::status::Status;
 use crate::terminal::{self, Format, Table, Terminal};
@@ -36,9 +36,9 @@ pub struct Args {
     /// Only this target of the manifest's [[builds]], such as host or android-arm64-v8a
     #[arg(long = "target", value_name = "TARGET", value_delimiter = ',')]
     targets: Vec<String>,
-    /// The folder that gets each build's outputs and receipt, as NAME/TARGET/
-    #[arg(long, value_name = "DIR", default_value = "dist/runtime")]
-    out: PathBuf,
+    /// The folder that gets each build's outputs and receipt, as NAME/TARGET/ [default: dist/runtime]
+    #[arg(long, value_name = "DIR", value_parser = output_path)]
+    out: Option<PathBuf>,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
@@ -72,6 +72,7 @@ struct RunnerReport {
 }
 
 pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, terminal: &Terminal) -> Result<Status> {
+    let out = out.unwrap_or_else(|| manifest.dist().join("runtime"));
     let (manifest, cache) = (manifest.load(terminal)?, Cache::from_env()?);
     let fetcher = Fetcher::new(&cache, terminal);
     let known: BTreeSet<&str> = manifest.builds.iter().flat_map(|it| &it.targets).map(|it| &*it.name).collect();

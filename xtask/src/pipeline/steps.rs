@@ -5,7 +5,6 @@ use std::{env, fs};
 
 use anyhow::Result;
 use modelcut_artifacts::fetch::{Bucket, Cache};
-use modelcut_artifacts::gguf::projector_path;
 use modelcut_artifacts::progress::{Progress, Silent, Task, Unit};
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
@@ -13,8 +12,8 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::Model;
 use modelcut_manifests::smoke::SmokeResult;
 use modelcut_verify::smoke;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
 use super::stages::fetch::Input;
 use crate::terminal::Terminal;
@@ -25,7 +24,7 @@ const PASSES: Bucket = Bucket::new("smoke-passes", 1);
 
 // The two files of an entry.
 const OUTPUT: &str = "output";
-const RECEIPT: &str = "receipt.json";
+const RECORD: &str = "record.json";
 
 pub struct Steps<'a> {
     cache: &'a Cache,
@@ -38,14 +37,6 @@ pub struct Steps<'a> {
 pub struct Output<T> {
     pub file: PathBuf,
     pub record: T,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Receipt<T> {
-    sha256: Digest,
-    /// Of the image projector that a GGUF export may leave beside its output.
-    projector: Option<Digest>,
-    record: T,
 }
 
 impl<'a> Steps<'a> {
@@ -80,8 +71,7 @@ impl<'a> Steps<'a> {
         run: impl FnOnce() -> Result<SmokeResult>,
     ) -> Result<SmokeResult> {
         let key = Digest::of(format!("{} {test}", self.build));
-        let passed = |entry: &Path| serde_json::from_slice(&fs::read(intact::<()>(entry)?.file).ok()?).ok();
-        if let Some(result) = self.cache.find(PASSES, key, passed).filter(|_| reuse) {
+        if let Some(result) = self.cache.find(PASSES, key, read_record).filter(|_| reuse) {
             self.terminal.note(format!("{title}: passed before, taken from the cache"));
             return Ok(SmokeResult { reused: true, ..result });
         }
@@ -89,10 +79,7 @@ impl<'a> Steps<'a> {
         self.cache.forget(PASSES, key, self.terminal)?;
         let result = run()?;
         if result.passed() {
-            self.cache.checked_entry(PASSES, key, self.terminal, intact::<()>, |entry| {
-                fs::write(entry.join(OUTPUT), serde_json::to_vec(&result)?).at(entry)?;
-                write_receipt(entry, ())
-            })?;
+            self.cache.entry(PASSES, key, self.terminal, |entry| write_record(entry, &result))?;
         }
         Ok(result)
     }
@@ -107,12 +94,12 @@ impl<'a> Steps<'a> {
     ) -> Result<Output<T>> {
         let key = Digest::of(serde_json::to_vec(&(self.build, &input.source.files, settings))?);
         let mut reused = true;
-        let output = self.cache.checked_entry(bucket, key, self.terminal, intact, |entry| {
+        let output = self.cache.checked_entry(bucket, key, self.terminal, read_output, |entry| {
             reused = false;
             self.terminal.note(title);
             let record = make(&entry.join(OUTPUT))?;
             input.ensure_unchanged()?;
-            write_receipt(entry, record)
+            write_record(entry, record)
         })?;
         if reused {
             self.terminal.note(format!("{title}: unchanged, taken from the cache"));
@@ -127,20 +114,16 @@ impl<T> Output<T> {
     }
 }
 
-fn write_receipt(entry: &Path, record: impl Serialize) -> Result<()> {
-    let receipt = Receipt { sha256: disk::sha256(&entry.join(OUTPUT), &Silent)?, projector: projector(entry), record };
-    Ok(fs::write(entry.join(RECEIPT), serde_json::to_vec(&receipt)?).at(entry)?)
+fn read_output<T: DeserializeOwned>(entry: &Path) -> Option<Output<T>> {
+    Some(Output { file: entry.join(OUTPUT), record: read_record(entry)? })
 }
 
-fn intact<T: DeserializeOwned>(entry: &Path) -> Option<Output<T>> {
-    let Receipt { sha256, projector: recorded, record } =
-        serde_json::from_slice(&fs::read(entry.join(RECEIPT)).ok()?).ok()?;
-    let file = entry.join(OUTPUT);
-    (disk::sha256(&file, &Silent).ok()? == sha256 && projector(entry) == recorded).then_some(Output { file, record })
+fn read_record<T: DeserializeOwned>(entry: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(entry.join(RECORD)).ok()?).ok()
 }
 
-fn projector(entry: &Path) -> Option<Digest> {
-    disk::sha256(&projector_path(&entry.join(OUTPUT)), &Silent).ok()
+fn write_record(entry: &Path, record: impl Serialize) -> Result<()> {
+    Ok(fs::write(entry.join(RECORD), serde_json::to_vec(&record)?).at(entry)?)
 }
 
 /// Says whose each task is, as several steps report at once.

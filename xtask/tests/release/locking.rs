@@ -205,14 +205,11 @@ fn reproduce_tells_a_forged_artifact_from_a_changed_input() {
     *forged.last_mut().unwrap() ^= 1;
     let index = String::from_utf8(project.read("dist/v1/release.json")).unwrap();
     let index = index.replace(&Digest::of(&original).to_string(), &Digest::of(&forged).to_string());
-    project.write(&format!("dist/v1/{INT8}"), forged).write("dist/v1/release.json", index);
+    project.write(&format!("dist/v1/{INT8}"), forged).forge("dist/v1", &serde_json::from_str(&index).unwrap());
     assert_holds(project.run("reproduce dist/v1", 1).stdout, ["DIFFERS", "does NOT reproduce"]);
     let mut release = project.json("dist/v1/release.json");
     release["program"] = json!(Digest::of("another"));
-    assert_holds(
-        project.write("dist/v1/release.json", release.to_string()).run("reproduce dist/v1", 3).stdout,
-        ["another build"],
-    );
+    assert_holds(project.forge("dist/v1", &release).run("reproduce dist/v1", 3).stdout, ["another build"]);
 
     Tiny::new("bert").seed(2).write(project.path("tiny"));
     assert_holds(project.run("reproduce dist/v1.zip", 3).stdout, ["Cannot tell", "model tiny", "model.safetensors"]);

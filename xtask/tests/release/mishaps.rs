@@ -13,7 +13,6 @@ use modelcut_artifacts::bundle::Bundle;
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::Digest;
 use modelcut_manifests::lock::Lock;
-use serde_json::Value;
 
 use crate::project::{CACHE, Project, run};
 use crate::server::{Reply, Repository, Server};
@@ -44,8 +43,7 @@ impl Project {
         }
         Lock::read(&self.path("modelcut.lock")).unwrap();
         for entry in STEPS.iter().flat_map(|bucket| entries(&self.path("cache").join(bucket))) {
-            let receipt: Value = serde_json::from_slice(&fs::read(entry.join("receipt.json")).unwrap()).unwrap();
-            assert_eq!(receipt["sha256"], Digest::of(fs::read(entry.join("output")).unwrap()).to_string());
+            assert!(modelcut_artifacts::fetch::is_intact(&entry), "{entry:?}");
         }
     }
 }

@@ -4,7 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use serde_json::Value;
+use modelcut_artifacts::attest;
+use modelcut_manifests::Digest;
+use modelcut_manifests::release::FileRecord;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::Tiny;
@@ -61,6 +64,17 @@ impl Project {
 
     pub fn json(&self, path: &str) -> Value {
         serde_json::from_slice(&self.read(path)).unwrap()
+    }
+
+    /// Gives the bundle in `folder` this record with every checksum put right, as a forger without the key would.
+    pub fn forge(&self, folder: &str, record: &Value) -> &Self {
+        let mut record = record.clone();
+        let sums = attest::sums(&serde_json::from_value(record["files"].clone()).unwrap());
+        record["files"]["SHA256SUMS"] = json!(FileRecord::of(&sums));
+        record["checksum"] = "0".repeat(64).into();
+        record["checksum"] = json!(Digest::of(record.to_string()));
+        fs::remove_file(self.path(folder).join("model.sig")).ok();
+        self.write(&format!("{folder}/SHA256SUMS"), sums).write(&format!("{folder}/release.json"), record.to_string())
     }
 
     /// Writes [`MANIFEST`] with `tables` after it.

@@ -26,7 +26,7 @@ fn forge(project: &Project, bytes: &[u8]) {
         let record = release.pointer_mut(&record).unwrap();
         (record["sha256"], record["bytes"]) = (json!(Digest::of(bytes)), json!(bytes.len()));
     }
-    project.write(&format!("dist/v1/{INT8}"), bytes).write("dist/v1/release.json", release.to_string());
+    project.write(&format!("dist/v1/{INT8}"), bytes).forge("dist/v1", &release);
 }
 
 #[test]

@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::{AtPath, Error};
 
 /// Each entry is an upload that was begun and not finished.
-const UPLOADS: Bucket = Bucket::new("uploads", 1);
+const UPLOADS: Bucket = Bucket::unsealed("uploads", 1);
 
 /// An upload's addresses, and a line for each part that has arrived.
 pub(super) struct Journal {

@@ -10,7 +10,8 @@ use modelcut_manifests::{Digest, Location};
 use crate::source::git::{Complaint, Git};
 
 /// One for each URL. It only grows, so moving a pin fetches only what is new.
-const REPOSITORIES: Bucket = Bucket::new("repositories", 1);
+/// Git names each object by its digest.
+const REPOSITORIES: Bucket = Bucket::unsealed("repositories", 1);
 
 /// Upkeep in the background would outlive the command.
 const FETCH: [&str; 8] =

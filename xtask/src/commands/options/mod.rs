@@ -5,10 +5,12 @@ mod bundle;
 mod library;
 mod on;
 mod policy;
+mod output;
 mod reading;
 mod release;
 
 pub use self::bundle::{BundleChoice, BundleRuntime};
 pub use self::policy::PolicyChoice;
+pub use self::output::output_path;
 pub use self::reading::Reading;
 pub use self::release::{BudgetOptions, KeyOption, ManifestChoice, ReleaseOptions};

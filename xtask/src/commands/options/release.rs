@@ -1,19 +1,25 @@
 //! Arguments of the commands that take a manifest.
 
+use std::env;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::sign::SigningKey;
 use modelcut_manifests::manifest::{FILE_NAME, Manifest, Tag};
 
+use super::output_path;
 use crate::pipeline::{Budget, Options, Plan};
 use crate::terminal::{Format, Terminal};
 
 #[derive(clap::Args)]
 pub struct ManifestChoice {
-    /// The manifest [default: ./modelcut.toml if there is one, else the built-in default]
+    /// The manifest [default: the nearest modelcut.toml, here or above, else the built-in default]
     manifest: Option<PathBuf>,
+    /// Take the built-in default manifest, which releases a demonstration model
+    #[arg(long, conflicts_with = "manifest")]
+    demo: bool,
 }
 
 impl ManifestChoice {
@@ -35,13 +41,44 @@ impl ManifestChoice {
             );
             return Ok(Manifest::read(path)?);
         }
-        // A dangling link is a manifest that cannot be read, not a request for the default.
-        if Path::new(FILE_NAME).symlink_metadata().is_ok() {
-            terminal.note(format!("Using ./{FILE_NAME}"));
-            return Ok(Manifest::read(Path::new(FILE_NAME))?);
+        if let Some(folder) = self.found() {
+            let path = folder.join(FILE_NAME);
+            terminal.note(format!("Using {}{}", if path == *FILE_NAME { "./" } else { "" }, path.display()));
+            return Ok(Manifest::read(&path)?);
         }
-        terminal.note(format!("Using the built-in default manifest, as there is no ./{FILE_NAME}"));
+        if !self.demo {
+            terminal.note(format!(
+                "note: there is no {FILE_NAME} here or above, so this is the built-in default: a demonstration model"
+            ));
+        }
         Ok(Manifest::built_in()?)
+    }
+
+    /// `dist`, beside a manifest that was found above, so that a project has one wherever a command is run.
+    pub fn dist(&self) -> PathBuf {
+        self.found().unwrap_or_default().join("dist")
+    }
+
+    /// The way up to the nearest manifest, if none was asked for. The search ends at the top of a git repository.
+    fn found(&self) -> Option<PathBuf> {
+        if self.manifest.is_some() || self.demo {
+            return None;
+        }
+        let mut way = PathBuf::new();
+        for folder in env::current_dir().ok()?.ancestors() {
+            // A dangling link is a manifest that cannot be read, not a request for the default.
+            if folder.join(FILE_NAME).symlink_metadata().is_ok() {
+                return Some(way);
+            } else if folder.join(".git").exists() {
+                break;
+            }
+            way.push("..");
+        }
+        None
+    }
+
+    fn is_demo_unasked(&self) -> bool {
+        self.manifest.is_none() && !self.demo && self.found().is_none()
     }
 }
 
@@ -52,9 +89,9 @@ pub struct ReleaseOptions {
     /// The release's name [default: the manifest's `tag`]
     #[arg(long)]
     tag: Option<Tag>,
-    /// The folder that gets TAG/ and TAG.zip
-    #[arg(long, value_name = "DIR", default_value = "dist")]
-    pub out: PathBuf,
+    /// The folder that gets TAG/ and TAG.zip [default: dist]
+    #[arg(long, value_name = "DIR", value_parser = output_path)]
+    out: Option<PathBuf>,
     /// Refuse any input that is not as the lock pins it, and never write the lock
     #[arg(long)]
     locked: bool,
@@ -64,8 +101,17 @@ pub struct ReleaseOptions {
 
 impl ReleaseOptions {
     pub fn plan(&self, options: Options, terminal: &Terminal) -> Result<Plan> {
+        ensure!(
+            options.key.is_none() || !self.manifest.is_demo_unasked(),
+            "{FILE_NAME}: there is none here or above, and the built-in demonstration is not signed unasked\n\
+             hint: go to your project or name its manifest; `modelcut init` writes one, and --demo signs the demonstration"
+        );
         let options = Options { locked: self.locked, ..options };
-        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), self.out.clone(), options)
+        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), self.out(), options)
+    }
+
+    pub fn out(&self) -> PathBuf {
+        self.out.clone().unwrap_or_else(|| self.manifest.dist())
     }
 }
 
@@ -94,7 +140,24 @@ pub struct KeyOption {
 }
 
 impl KeyOption {
-    pub fn read(&self) -> Result<Option<SigningKey>> {
-        Ok(self.key.as_deref().map(SigningKey::read).transpose()?)
+    pub fn read(&self, terminal: &Terminal) -> Result<Option<SigningKey>> {
+        let Some(path) = &self.key else { return Ok(None) };
+        let key = SigningKey::read(path)?;
+        if git_would_take(path) {
+            terminal.note(format!(
+                "warning: {}: git does not ignore this private key, so a commit can publish it\n\
+                 hint: move it out of the repository",
+                path.display()
+            ));
+        }
+        Ok(Some(key))
     }
+}
+
+fn git_would_take(file: &Path) -> bool {
+    let Ok(file) = file.canonicalize() else { return false };
+    let mut git = Command::new("git");
+    git.args(["check-ignore", "--quiet"]).arg(&file).current_dir(file.with_file_name("")).stderr(Stdio::null());
+    // It gives 128 outside a repository.
+    git.status().is_ok_and(|status| status.code() == Some(1))
 }

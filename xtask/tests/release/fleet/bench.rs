@@ -59,7 +59,7 @@ fn a_decoder_is_timed_on_the_same_work_and_held_to_its_reference() {
 
     let mut release = project.json("dist/v1/release.json");
     release["models"][0]["variants"][1]["smoke"]["floors"]["max_kl"] = json!(1e-12);
-    let runs = &project.write("dist/v1/release.json", release.to_string()).run(bench, 1).json()["runs"];
+    let runs = &project.forge("dist/v1", &release).run(bench, 1).json()["runs"];
     assert_holds(&runs[1], ["its output is wrong: KL"]);
 }
 

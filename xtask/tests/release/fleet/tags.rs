@@ -32,7 +32,12 @@ fn each_kind_of_regression_fails_its_own_gate_and_no_other() {
         ("/models/0/variants/1/precision", json!("int8"), "interface", "tiny vulkan fp16 is gone"),
         ("/audits/0/checks/executorch-22147", json!("unknown"), "fixes", "present -> unknown"),
     ] {
-        let project = two_tags(|release| *release.pointer_mut(pointer).unwrap() = value);
+        let project = two_tags(|release| {
+            if value.is_null() {
+                release["models"][0]["variants"][1]["untested"] = json!("no GPU");
+            }
+            *release.pointer_mut(pointer).unwrap() = value;
+        });
         assert_holds(project.run(&format!("diff old.zip new --fail-on {kind}"), 1).stdout, [detail, "FAILED"]);
         let others = Vec::from_iter(kinds.into_iter().filter(|other| *other != kind)).join(",");
         let report = project.run(&format!("diff old.zip new --format json --fail-on {others}"), 0).json();

@@ -3,7 +3,9 @@
 mod fitting_in;
 mod local_hub;
 mod official;
+mod records;
 mod schemas;
+mod slips;
 mod to_folder;
 mod to_hub;
 mod verifying;
@@ -69,6 +71,14 @@ impl Project {
         }
         let record: Release = serde_json::from_value(record).unwrap();
         assert!(draft.seal(&record, None, &Silent).unwrap().place_folder(&self.path("dist").join(tag)).unwrap());
+    }
+
+    /// Copies `dist/v1` to `dist/NAME`, with a forged record.
+    fn edited(&self, name: &str, edit: impl FnOnce(&mut Value)) {
+        let mut record = self.json("dist/v1/release.json");
+        edit(&mut record);
+        self.write_all(&format!("dist/{name}/"), &files_in(&self.path("dist/v1")));
+        self.forge(&format!("dist/{name}"), &record);
     }
 
     /// Writes `old/` as the first version of modelcut would have: the payload, and a `release.json` with no checksum.

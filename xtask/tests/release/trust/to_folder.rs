@@ -47,9 +47,9 @@ fn only_a_bundle_that_passed_is_published() {
         &mut record["models"][0]["variants"][1]["smoke"]
     }
     let project = signed();
-    project.reissue("failed", |record, _| smoke(record)["checks"][0]["outcome"] = "fail".into());
-    project.reissue("unreached", |record, _| *smoke(record) = json!(null));
-    project.reissue("unaudited", |record, _| record["audits"][0]["status"] = "undecided".into());
+    project.edited("failed", |record| smoke(record)["checks"][0]["outcome"] = "fail".into());
+    project.edited("unreached", |record| *smoke(record) = json!(null));
+    project.edited("unaudited", |record| record["audits"][0]["status"] = "undecided".into());
     project.reissue("escaping", |record, _| record["tag"] = "../up".into());
     project.reissue("untested", |record, _| {
         smoke(record)["quality"] = json!(null);

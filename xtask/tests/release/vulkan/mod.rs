@@ -214,7 +214,7 @@ fn an_artifact_over_the_gpu_budget_is_refused_even_untested() {
     let mut release = project.json("dist/v1/release.json");
     let budget = &mut release["models"][0]["variants"][1]["smoke"]["gpu"]["budget"]["memory_mb"];
     assert_eq!(std::mem::replace(budget, json!(1)), 99);
-    project.write("dist/v1/release.json", release.to_string()).write("backend.so", &*FIXED);
+    project.forge("dist/v1", &release).write("backend.so", &*FIXED);
     assert_holds(project.run("smoke dist/v1", 1).stdout, ["failed: gpu-budget", "the budget is 1 MB"]);
     let library = format!("--backend-library backend.so#sha256={}", Digest::of(&*FIXED));
     let report = project.run(&format!("smoke dist/v1 --format json {library}"), 1).json();
