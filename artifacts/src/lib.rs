@@ -13,8 +13,10 @@ pub mod media;
 pub mod progress;
 pub mod pte;
 pub mod publish;
+mod s3;
 pub mod settings;
 pub mod sign;
 pub mod text;
+mod xet;
 
 pub use error::{AtPath, Error, one_line};

@@ -51,6 +51,10 @@ impl Bundle {
         ]))
     }
 
+    pub fn is_signed(&self) -> bool {
+        self.signature.is_some()
+    }
+
     /// Whether `key` signed exactly this bundle's files.
     pub fn is_signed_by(&self, key: &PublicKey) -> bool {
         self.signature.as_ref().is_some_and(|signature| self.signature_faults(signature, Some(key)).is_empty())

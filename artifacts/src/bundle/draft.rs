@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::{Bundle, OpenError, consumer, index, zipped};
+use super::accounts::Accounts;
+use super::{Bundle, OpenError, zipped};
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};
-use crate::sign::{self, SigningKey};
-use crate::{AtPath, Error, attest};
+use crate::sign::SigningKey;
+use crate::{AtPath, Error};
 
 pub struct Draft {
     scratch: Scratch,
@@ -60,20 +61,14 @@ impl Draft {
         key: Option<&SigningKey>,
         progress: &dyn Progress,
     ) -> Result<Sealed, OpenError> {
-        let listing = |draft: &Self| Release { files: draft.files.clone(), ..release.clone() };
-        for (name, text) in consumer::configs(&listing(&self), self.root()) {
-            self.write(&name, text)?;
+        let accounts = Accounts::of(Release { files: self.files.clone(), ..release.clone() }, self.root())?;
+        for (name, text) in &accounts.texts {
+            self.write(name, text)?;
         }
-        self.write(release::BOM, format!("{:#}\n", attest::bill_of_materials(&listing(&self))))?;
-        self.write(release::PROVENANCE, format!("{:#}\n", attest::provenance(&listing(&self))))?;
-        self.write(release::SUMS, attest::sums(&self.files))?;
-        self.write(release::FILE_NAME, index::text(&listing(&self)).map_err(io::Error::from).at(release::FILE_NAME)?)?;
-
         Bundle::open(self.root(), progress)?;
         if let Some(key) = key {
-            // These digests were taken before the tests ran, and have just been found again.
-            let digests = self.files.iter().map(|(name, file)| (name.clone(), file.sha256)).collect();
-            self.write(release::SIGNATURE, sign::sign(&release.tag, &digests, key))?;
+            // Its digests were taken before the tests ran, and have just been found again.
+            self.write(release::SIGNATURE, accounts.signature(key))?;
         }
         self.pack(progress)
     }

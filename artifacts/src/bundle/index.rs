@@ -8,7 +8,7 @@ use modelcut_manifests::release::{self, FileRecord, Release};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{OpenError, RESTORE, read_small};
+use super::{OpenError, RESTORE, accounts, read_small};
 use crate::{Error, disk};
 
 const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
@@ -69,8 +69,7 @@ impl Index {
             return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
         }
         // These came in with the checksum.
-        let needs_one =
-            [release::SUMS, release::BOM, release::PROVENANCE].iter().any(|it| release.files.contains_key(*it));
+        let needs_one = accounts::NAMES.iter().any(|it| release.files.contains_key(*it));
         let is_intact = checksum_holds.unwrap_or(!needs_one);
         Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
     }

@@ -1,11 +1,15 @@
 //! A release's files, as a folder or as a zip of the same tree, with `release.json` listing all the others.
 
+mod accounts;
 mod checks;
 mod companions;
 mod consumer;
 mod draft;
+mod edition;
 mod index;
 mod litter;
+mod private;
+mod published;
 mod verification;
 mod zipped;
 
@@ -21,10 +25,13 @@ use walkdir::WalkDir;
 
 pub use self::checks::Check;
 pub use self::draft::{Draft, Sealed};
+pub use self::edition::Edition;
 use self::index::Index;
 pub use self::index::Written;
 pub use self::litter::is_litter;
 pub(crate) use self::litter::is_overlooked;
+pub use self::private::{Private, Redaction};
+pub use self::published::Published;
 pub use self::verification::{Trust, Verification, Waived};
 use crate::disk::Scratch;
 use crate::progress::Progress;
@@ -53,7 +60,8 @@ pub struct Bundle {
     /// The text of its signature. Without a key, nothing shows whose it is.
     signature: Option<Vec<u8>>,
     root: PathBuf,
-    _unpacked: Option<Scratch>,
+    /// The folders that were made to hold its files.
+    temporary: Vec<Scratch>,
 }
 
 impl Bundle {
@@ -92,7 +100,7 @@ impl Bundle {
         };
         let signature =
             found.contains(release::SIGNATURE).then(|| read_small(&root.join(release::SIGNATURE))).transpose()?;
-        Ok((Self { index, signature, root, _unpacked: unpacked }, found))
+        Ok((Self { index, signature, root, temporary: Vec::from_iter(unpacked) }, found))
     }
 
     pub fn release(&self) -> &Release {

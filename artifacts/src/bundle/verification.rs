@@ -48,12 +48,14 @@ pub struct Waived {
     pub packages: Vec<String>,
 }
 
-/// Whose signature a bundle must have.
+/// Whose signature a bundle must have, and what it must be.
 #[derive(Clone, Copy, Default)]
 pub struct Trust<'a> {
     pub key: Option<&'a PublicKey>,
     /// A signature that is kept apart, to be used in place of the bundle's own.
     pub signature: Option<&'a Path>,
+    /// The tag that it must be. A good signature alone would let an older release stand in for a newer one.
+    pub tag: Option<&'a str>,
 }
 
 impl Verification {
@@ -96,7 +98,12 @@ impl Verification {
         let name = trust.signature.map_or(release::SIGNATURE.to_owned(), |path| path.display().to_string());
         let signature = detached.as_deref().or(bundle.signature.as_deref());
         report.signed = signature.is_some();
-        for (check, faults) in bundle.faults(&found, (signature, &name), trust.key, progress)? {
+        let mut faults = bundle.faults(&found, (signature, &name), trust.key, progress)?;
+        if let Some(tag) = trust.tag.filter(|tag| *tag != bundle.release().tag) {
+            let fault = format!("the address is that of {tag}, and it serves {}", bundle.release().tag);
+            faults.entry(Check::Record).or_default().push(fault);
+        }
+        for (check, faults) in faults {
             if check == Check::Signature && faults.is_empty() && trust.key.is_none() {
                 report.checks.insert(check, Verdict::NotApplicable);
             } else {

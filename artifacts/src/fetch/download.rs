@@ -13,7 +13,7 @@ use sha1::{Digest as _, Sha1};
 
 use super::http::{self, Failure, Http, Request, Retries};
 use crate::progress::{Progress, Silent, Unit};
-use crate::{AtPath, Error, disk};
+use crate::{AtPath, Error, disk, xet};
 
 /// For a file whose size nobody has stated; far above any package.
 const MAX_BYTES: u64 = 32 << 30;
@@ -25,6 +25,8 @@ pub(super) enum Checksum {
     Sha256(Digest),
     /// Git's name for a file, which is all that the Hub states for small ones.
     GitBlob(String),
+    /// All that it states for a large file in version 2 of its Xet storage.
+    Xet(String),
 }
 
 impl Checksum {
@@ -32,11 +34,16 @@ impl Checksum {
     pub fn recompute(&self, path: &Path) -> Result<Self, Error> {
         Ok(match self {
             Self::Sha256(_) => Self::Sha256(disk::sha256(path, &Silent)?),
-            Self::GitBlob(_) => {
+            Self::GitBlob(id) => {
                 let bytes = fs::read(path).at(path)?;
-                let header = format!("blob {}\0", bytes.len());
-                Self::GitBlob(hex::encode(Sha1::new_with_prefix(header).chain_update(bytes).finalize()))
+                let object = [format!("blob {}\0", bytes.len()).as_bytes(), &bytes].concat();
+                Self::GitBlob(if id.len() == 64 {
+                    Digest::of(object).into()
+                } else {
+                    hex::encode(Sha1::digest(object))
+                })
             }
+            Self::Xet(_) => Self::Xet(xet::file_hash(&xet::chunks(File::open(path).at(path)?).at(path)?).to_string()),
         })
     }
 }
@@ -45,7 +52,7 @@ impl Display for Checksum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Sha256(digest) => digest.fmt(f),
-            Self::GitBlob(id) => id.fmt(f),
+            Self::GitBlob(id) | Self::Xet(id) => id.fmt(f),
         }
     }
 }

@@ -1,20 +1,24 @@
 //! HTTP requests, their retries, and failures told without the secrets that a request may carry.
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::sync::OnceLock;
 use std::time::Duration;
 use std::{env, fs, iter, thread};
 
+use modelcut_manifests::Digest;
 pub use modelcut_manifests::redact;
 use reqwest::blocking::{Client, Response};
 use reqwest::header::{HeaderMap, RANGE, RETRY_AFTER};
 use reqwest::{Certificate, StatusCode, Url};
 
 use crate::Error;
+use crate::progress::{Counted, Progress, Silent, Task, Unit};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// The Hub counts requests in windows of five minutes.
+const LONGEST_PAUSE: Duration = Duration::from_secs(301);
+const SLOWEST_BYTES_A_SECOND: u64 = 20_000;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const HURRIED_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -24,12 +28,18 @@ pub(crate) struct Request<'a> {
     pub token: Option<&'a str>,
     /// Try once, and briefly, because the cache can answer too.
     pub hurried: bool,
+    /// Hears of a long pause.
+    pub progress: &'a dyn Progress,
 }
 
 impl Request<'_> {
+    pub fn to(url: Url) -> Self {
+        Self { url, token: None, hurried: false, progress: &Silent }
+    }
+
     pub fn parse(url: &str) -> Result<Self, Error> {
         match Url::parse(url) {
-            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self { url, token: None, hurried: false }),
+            Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(Self::to(url)),
             _ => Err(Error::new(redact(url), "not an http or https URL", "check the address")),
         }
     }
@@ -62,8 +72,14 @@ impl Failure {
         if response.status().is_success() {
             return Ok(response);
         }
-        let seconds = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());
-        Err(Self::Refused { status: response.status(), retry_after: seconds.map(Duration::from_secs) })
+        Err(Self::refusal(&response))
+    }
+
+    pub fn refusal(response: &Response) -> Self {
+        let (status, headers) = (response.status(), response.headers());
+        let asked = || headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok();
+        let seconds = quota_reset(headers).filter(|_| status == StatusCode::TOO_MANY_REQUESTS).or_else(asked);
+        Self::Refused { status, retry_after: seconds.map(Duration::from_secs) }
     }
 
     pub fn status(&self) -> Option<StatusCode> {
@@ -81,6 +97,9 @@ impl Failure {
         let hint = match &self {
             Self::Final(error) => return error.clone(),
             Self::Network(_) => "check the network, the proxy (HTTPS_PROXY) and the certificates (SSL_CERT_FILE)",
+            Self::Refused { retry_after: Some(pause), .. } if *pause > LONGEST_PAUSE => {
+                &format!("the server asks for a pause of {} s; run again after that", pause.as_secs())
+            }
             refusal if refusal.may_pass() => "run again later",
             Self::Refused { .. } => "check the address and your access to it",
         };
@@ -89,34 +108,59 @@ impl Failure {
 
     fn may_pass(&self) -> bool {
         match self {
-            Self::Refused { status, .. } => status.is_server_error() || matches!(status.as_u16(), 408 | 429),
+            Self::Refused { retry_after: Some(pause), .. } if *pause > LONGEST_PAUSE => false,
+            Self::Refused { status, .. } => matches!(status.as_u16(), 408 | 429 | 500 | 502..),
             Self::Network(_) => true,
             Self::Final(_) => false,
         }
     }
 }
 
-/// Counts the failures of one request, and pauses longer after each.
-pub(crate) struct Retries {
-    failures: u32,
-    attempts: u32,
+/// The seconds until every spent quota is new again, from `RateLimit: "api";r=0;t=55`. The server rounds them down.
+fn quota_reset(headers: &HeaderMap) -> Option<u64> {
+    let quotas = headers.get_all("ratelimit").iter().filter_map(|value| value.to_str().ok());
+    let reset = |quota: &str| {
+        let parameters = quota.split(';').filter_map(|parameter| parameter.split_once('='));
+        let number = |name| parameters.clone().find(|(key, _)| key.trim() == name)?.1.trim().parse::<u64>().ok();
+        number("t").filter(|_| number("r") == Some(0))
+    };
+    quotas.flat_map(|list| list.split(',')).filter_map(reset).max().map(|seconds| seconds.saturating_add(1))
 }
 
-impl Retries {
-    pub fn of(request: &Request) -> Self {
-        Self { failures: 0, attempts: if request.hurried { 1 } else { ATTEMPTS } }
+/// Counts the failures of one request, and pauses longer after each.
+pub(crate) struct Retries<'a> {
+    failures: u32,
+    request: &'a Request<'a>,
+}
+
+impl<'a> Retries<'a> {
+    pub fn of(request: &'a Request) -> Self {
+        Self { failures: 0, request }
+    }
+
+    /// Makes an `attempt` again and again, while its fault may pass.
+    pub fn run<T>(mut self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+        loop {
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(failure) => self.pause_after(failure)?,
+            }
+        }
     }
 
     /// Returns when it is time to try again, or hands the failure back.
     pub fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
         self.failures += 1;
-        if self.failures >= self.attempts || !failure.may_pass() {
+        if self.request.hurried || self.failures >= ATTEMPTS || !failure.may_pass() {
             return Err(failure);
         }
-        thread::sleep(match failure {
-            Failure::Refused { retry_after: Some(pause), .. } => pause.min(LONGEST_PAUSE),
-            _ => FIRST_PAUSE * (1 << (self.failures - 1)),
-        });
+        if let Failure::Refused { retry_after: Some(pause), .. } = failure {
+            let label = format!("Waiting {} s, as the server asks", pause.as_secs());
+            let _waiting = (!pause.is_zero()).then(|| self.request.progress.start(&label, None, Unit::Steps));
+            thread::sleep(pause);
+        } else {
+            thread::sleep(FIRST_PAUSE * (1 << (self.failures - 1)));
+        }
         Ok(())
     }
 }
@@ -166,13 +210,32 @@ impl Http {
             response.take(limit + 1).read_to_end(&mut page.body).map_err(|error| Failure::network(&error))?;
             if page.body.len() as u64 > limit { Err(too_long(request, limit)) } else { Ok(page) }
         };
-        let mut retries = Retries::of(request);
-        loop {
-            match attempt() {
-                Ok(page) => return Ok(page),
-                Err(failure) => retries.pause_after(failure)?,
-            }
+        Retries::of(request).run(attempt)
+    }
+
+    /// Gives `read` a file's first `limit` bytes. `None` if there is no such file, or it is not open to us: stores do not
+    /// tell those apart.
+    pub fn stream<T>(
+        &self,
+        request: &Request,
+        limit: u64,
+        read: impl Fn(&mut dyn Read) -> io::Result<T>,
+    ) -> Result<Option<T>, Error> {
+        let attempt = || read(&mut self.get(request, 0)?.take(limit)).map_err(|error| Failure::network(&error));
+        match Retries::of(request).run(attempt) {
+            Err(Failure::Refused { status, .. }) if matches!(status.as_u16(), 400 | 401 | 403 | 404) => Ok(None),
+            answer => answer.map(Some).map_err(|failure| failure.explain(request)),
         }
+    }
+
+    /// Reads no further than one byte past the `bytes` that are expected.
+    pub fn hash(&self, request: &Request, bytes: u64, task: &dyn Task) -> Result<Option<Digest>, Error> {
+        self.stream(request, bytes.saturating_add(1), |body| Digest::of_reader(Counted(body, task)))
+    }
+
+    /// A request's time limit covers its whole body, so it grows with the body's size.
+    pub fn time_to_send(&self, bytes: u64) -> Duration {
+        self.patience + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND)
     }
 
     fn connect(&self) -> Result<Client, Error> {

@@ -14,6 +14,7 @@ mod registry;
 mod seal;
 mod source_package;
 mod tarballs;
+mod web;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -29,8 +30,9 @@ pub(crate) use self::hub::{Endpoint, RemoteFile, RemoteFiles};
 pub use self::hub::{Freshness, Hub};
 pub use self::prune::{Retention, Stored};
 pub use self::registry::WheelTarget;
-pub use self::tarballs::Tarballs;
 pub use self::seal::is_intact;
+pub use self::tarballs::Tarballs;
+pub use self::web::WebFolder;
 use crate::disk::{self, Scratch};
 use crate::progress::{Progress, Silent};
 use crate::{AtPath, Error};
@@ -60,7 +62,7 @@ impl<'a> Fetcher<'a> {
     }
 
     pub fn url(&self, url: &str, sha256: Option<Digest>) -> Result<Fetched, Error> {
-        let request = Request::parse(url)?;
+        let request = Request { progress: self.progress, ..Request::parse(url)? };
         let last_segment = request.url.path_segments().and_then(|mut segments| segments.next_back());
         let name = last_segment.filter(|name| disk::stays_inside(name) && name.len() < 200).unwrap_or("download");
         self.store(&redact(url), sha256, |folder| {

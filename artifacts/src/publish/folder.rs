@@ -2,7 +2,7 @@
 
 use std::fs::{self, File as Handle};
 use std::io::{self, Seek, SeekFrom};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use modelcut_manifests::Digest;
 
@@ -20,20 +20,10 @@ impl Folder<'_> {
     fn workshop(&self, tree: &Tree) -> PathBuf {
         self.path.join(format!(".{}.incomplete", tree.tag))
     }
-
-    fn refuse_to_nest(&self, tree: &Tree) -> Result<(), Error> {
-        let root = tree.bundle.root().canonicalize().at(tree.bundle.root())?;
-        let nearest = path::absolute(&self.path).at(&self.path)?.ancestors().find_map(|path| path.canonicalize().ok());
-        match nearest.is_some_and(|path| path.starts_with(root)) {
-            true => Err(Error::new(self.path.display(), "lies inside the bundle", "publish to another folder")),
-            false => Ok(()),
-        }
-    }
 }
 
 impl Site for Folder<'_> {
     fn survey(&mut self, tree: &Tree) -> Result<Survey, Error> {
-        self.refuse_to_nest(tree)?;
         let tag = self.path.join(&tree.tag);
         let is_tagged = tag.symlink_metadata().is_ok();
         let root = if is_tagged { tag } else { self.workshop(tree).join("tree") };
@@ -46,7 +36,7 @@ impl Site for Folder<'_> {
         Ok(if is_tagged { survey } else { Survey { present: survey.present, ..Survey::default() } })
     }
 
-    fn deliver(&mut self, tree: &Tree, _: &mut Survey) -> Result<bool, Error> {
+    fn deliver(&mut self, tree: &Tree, survey: &mut Survey) -> Result<bool, Error> {
         let (tag, workshop) = (self.path.join(&tree.tag), self.workshop(tree));
         let _lock = disk::lock(&workshop.join("lock"), self.progress)?;
         let is_free = tag.symlink_metadata().is_err();
@@ -57,6 +47,9 @@ impl Site for Folder<'_> {
         }
         // Once the tag is there, nobody works here; what cannot be removed costs only space.
         fs::remove_dir_all(workshop).ok();
+        if !is_free {
+            *survey = self.survey(tree)?;
+        }
         Ok(is_free)
     }
 

@@ -1,8 +1,10 @@
 //! Puts a bundle where apps download it: survey, deliver, read back. A site gets the bundle's own tree, so a
 //! downloaded copy can be verified like the original.
 
+mod bucket;
 mod folder;
 mod hub;
+mod served;
 mod tree;
 
 use std::collections::BTreeSet;
@@ -11,8 +13,10 @@ use modelcut_manifests::Digest;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+pub use self::bucket::Bucket;
 pub use self::folder::Folder;
 pub use self::hub::{HubOptions, HubRepository};
+pub use self::served::Served;
 pub use self::tree::{File, Tree};
 use crate::bundle::is_overlooked;
 use crate::progress::{Progress, Task, Unit};
@@ -23,7 +27,7 @@ pub trait Site {
     /// Looks, and changes nothing.
     fn survey(&mut self, tree: &Tree) -> Result<Survey, Error>;
 
-    /// Makes the tag that the last survey found free. Returns `false` if someone else made it first.
+    /// Makes the tag that the last survey found free. If someone else came first, it surveys again and returns `false`.
     fn deliver(&mut self, tree: &Tree, survey: &mut Survey) -> Result<bool, Error>;
 
     /// Where the tag is or, with a file's name after it, where that file is.
@@ -31,6 +35,11 @@ pub trait Site {
 
     /// Hashes what is at a file's address; `None` if nothing is.
     fn read_back(&self, tree: &Tree, file: &File, task: &dyn Task) -> Result<Option<Digest>, Error>;
+
+    /// What reading back could not show.
+    fn caveat(&self) -> Option<&'static str> {
+        None
+    }
 }
 
 /// What a site holds, set against a tree.
@@ -99,9 +108,6 @@ pub fn publish(tree: &Tree, site: &mut dyn Site, dry_run: bool, progress: &dyn P
     let mut survey = site.survey(tree)?;
     let is_free = !survey.is_tagged && survey.objections.is_empty();
     let delivered = is_free && !dry_run && site.deliver(tree, &mut survey)?;
-    if is_free && !dry_run && !delivered {
-        survey = site.survey(tree)?;
-    }
 
     let describe = |file: &File| PublishedFile {
         path: file.name.clone(),
@@ -143,11 +149,12 @@ fn read_back(
         let fault = match site.read_back(tree, file, task.as_ref())? {
             Some(sha256) if sha256 == file.sha256 => None,
             Some(sha256) => Some(format!("gives the sha256 {sha256} in place of {}", file.sha256)),
-            None => Some("is not there".to_owned()),
+            None => Some("is not there, or is not open to apps".to_owned()),
         };
         report.read_back = fault.is_none();
         publication.objections.extend(fault.map(|fault| format!("{} {fault}", report.address)));
     }
+    publication.warnings.extend(site.caveat().map(str::to_owned));
     if !publication.objections.is_empty() {
         publication.decision = Decision::Damaged;
     }

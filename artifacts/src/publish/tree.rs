@@ -9,12 +9,13 @@ use modelcut_manifests::release::{self, FileRecord};
 
 use crate::bundle::Bundle;
 use crate::disk::{self, Scratch};
+use crate::progress::Silent;
 use crate::{AtPath, Error};
 
 pub struct Tree {
     pub(super) tag: String,
     pub(super) files: Vec<File>,
-    pub(super) bundle: Bundle,
+    _bundle: Bundle,
     _added: Scratch,
 }
 
@@ -47,11 +48,25 @@ impl Tree {
             files.push(config);
         }
         files.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { tag, files, bundle, _added: added })
+        Ok(Self { tag, files, _bundle: bundle, _added: added })
+    }
+
+    pub(super) fn file(&self, name: &str) -> Option<&File> {
+        self.files.iter().find(|file| file.name == name)
     }
 
     pub(super) fn has(&self, name: &str) -> bool {
-        self.files.binary_search_by(|file| file.name.as_str().cmp(name)).is_ok()
+        self.file(name).is_some()
+    }
+
+    /// From the folder that holds the tags.
+    pub(super) fn path_of(&self, file: &File) -> String {
+        format!("{}/{}", self.tag, file.name)
+    }
+
+    /// Of every file's name and bytes.
+    pub(super) fn digest(&self) -> Digest {
+        Digest::of(String::from_iter(self.files.iter().map(|file| format!("{}  {}\n", file.sha256, file.name))))
     }
 
     pub(super) fn bytes(&self) -> u64 {
@@ -60,6 +75,10 @@ impl Tree {
 }
 
 impl File {
+    pub(super) fn require_unchanged(&self) -> Result<(), Error> {
+        if disk::sha256(&self.source, &Silent)? == self.sha256 { Ok(()) } else { Err(self.changed()) }
+    }
+
     pub(super) fn changed(&self) -> Error {
         Error::new(self.source.display(), "changed while it was being published", "verify the bundle, and run again")
     }

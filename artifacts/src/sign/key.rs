@@ -10,7 +10,8 @@ use p256::pkcs8::{DecodePublicKey, EncodePublicKey, LineEnding};
 
 use crate::Error;
 
-const MAKE_PRIVATE: &str = "make one with `openssl ecparam -name prime256v1 -genkey -noout -out release.key`";
+const MAKE_PRIVATE: &str =
+    "make one outside the repository, with `openssl ecparam -name prime256v1 -genkey -noout -out release.key`";
 const MAKE_PUBLIC: &str = "get it from the private key with `openssl pkey -in release.key -pubout -out release.pub`";
 const OTHER_ALGORITHM: &str = "is not a whole ECDSA key on P-256, P-384 or P-521, which is what model-signing takes";
 

@@ -29,7 +29,7 @@ pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
 pub use self::policy::{AuditPolicy, PlannedFile, Ship};
-pub use self::source::{HubModel, ModelSource, is_commit};
+pub use self::source::{HubModel, ModelSource, is_commit, is_hub_id};
 pub use self::starter::{StarterShip, starter};
 use crate::document::Document;
 use crate::export::ExportOptions;

@@ -14,12 +14,13 @@ use crate::reading::spanned::Spanned;
 use crate::{Backend, Calibration, lock, release};
 
 /// What lies at a bundle's root, beside the models' folders.
-const ROOT_FILES: [&str; 11] = [
+const ROOT_FILES: [&str; 12] = [
     release::FILE_NAME,
     release::BOM,
     release::CARD,
     release::CONFIG,
     release::PROVENANCE,
+    release::PUBLIC_EDITION,
     release::REPORT,
     release::SIGNATURE,
     release::SUMS,

@@ -56,7 +56,7 @@ impl HubModel {
 
     /// Whether the revision can never come to mean other files.
     pub fn is_pinned(&self) -> bool {
-        is_commit(self.revision())
+        is_hub_id(self.revision())
     }
 
     /// The same model at another revision.
@@ -92,6 +92,11 @@ impl fmt::Display for HubModel {
 /// Whether `text` is a whole git object name.
 pub fn is_commit(text: &str) -> bool {
     text.len() == 40 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The same for the Hub, whose repositories name their objects by SHA-1 or by SHA-256.
+pub fn is_hub_id(text: &str) -> bool {
+    matches!(text.len(), 40 | 64) && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 /// Whether `text` is one portable, visible part of a path.

@@ -28,6 +28,9 @@ pub const SIGNATURE: &str = "model.sig";
 /// react-native-executorch's. There is also one in each backend's folder.
 pub const CONFIG: &str = "config.json";
 
+/// The files that `publish` sends in place of those with private text.
+pub const PUBLIC_EDITION: &str = "public.json";
+
 // And for people.
 pub const REPORT: &str = "report.html";
 pub const CARD: &str = "README.md";

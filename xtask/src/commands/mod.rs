@@ -52,7 +52,7 @@ pub enum Command {
     /// Audit a shipped package for upstream fixes, or check a bundle's files and signature
     #[command(alias = "audit")]
     Verify(verify::Args),
-    /// Put a bundle that passed in a folder or on the Hugging Face Hub
+    /// Put a bundle that passed in a folder, in an S3 bucket or on the Hugging Face Hub
     Publish(publish::Args),
     /// Check a bundle's hashes, and repeat its smoke test
     Smoke(smoke::Args),

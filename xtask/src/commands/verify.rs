@@ -4,20 +4,20 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::AtPath;
-use modelcut_artifacts::bundle::{Bundle, is_litter};
+use modelcut_artifacts::bundle::is_litter;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_verify::audit::{Model, Policy, Target};
 use modelcut_verify::report;
 use walkdir::WalkDir;
 
 use super::options::{PolicyChoice, Reading};
-use super::verify_bundle::{self, Signer};
+use super::verify_bundle::{self, Place, Signer};
 use crate::status::Status;
 use crate::terminal::{self, Terminal};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file, a folder, a URL, npm:NAME@VERSION, pypi:NAME==VERSION or maven:GROUP:NAME:VERSION; or a bundle, as a folder or a zip
+    /// A file, a folder, a URL, npm:NAME@VERSION, pypi:NAME==VERSION or maven:GROUP:NAME:VERSION; or a bundle, as a folder, a zip or a published tag's URL
     target: Target,
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
@@ -58,19 +58,19 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A question about fixes or models is for an audit, whatever the target looks like.
     let asks_for_audit = !(args.require.is_empty() && args.model.is_empty() && args.waivers.is_empty())
         || args.policy.manifest.is_some();
-    match (&args.target, args.signer.key.is_some()) {
-        (Target::Path(path), has_key) if !asks_for_audit && (has_key || Bundle::is_at(path)) => {
+    let target = &args.target;
+    match (Place::of(target), args.signer.key.is_some()) {
+        (Some(place), has_key) if !asks_for_audit && (has_key || place.seems_a_bundle()) => {
             let format = match args.format {
                 Format::Text => terminal::Format::Text,
                 Format::Json => terminal::Format::Json,
-                _ => bail!("{}: is a bundle, not a package\nhint: choose --format text or json", path.display()),
+                _ => bail!("{target}: is a bundle, not a package\nhint: choose --format text or json"),
             };
-            let (verification, _) = args.signer.verify(path, args.signature.as_deref(), terminal)?;
-            verify_bundle::report(path, &verification, format, terminal)
+            verify_bundle::run(place, &args.signer, args.signature.as_deref(), format, terminal)
         }
-        (target, true) => {
+        (_, true) => {
             bail!(
-                "{target}: an audit checks no signature\nhint: give --key a bundle's folder or zip, and nothing to audit"
+                "{target}: an audit checks no signature\nhint: give --key a bundle's folder, zip or URL, and nothing to audit"
             )
         }
         (_, false) => audit(args, terminal),

@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use modelcut_artifacts::bundle::{Bundle, Check, Trust, Verification, Waived};
+use anyhow::{Context, Result};
+use modelcut_artifacts::bundle::{Bundle, Check, Published, Trust, Verification, Waived};
+use modelcut_artifacts::fetch::redact;
 use modelcut_artifacts::one_line;
 use modelcut_artifacts::sign::PublicKey;
 use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::ledger::Waiver;
+use modelcut_verify::audit::Target;
 
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal, paragraphs};
@@ -21,23 +23,64 @@ pub struct Signer {
 }
 
 impl Signer {
-    pub fn verify(
-        &self,
-        bundle: &Path,
-        signature: Option<&Path>,
-        terminal: &Terminal,
-    ) -> Result<(Verification, Option<Bundle>)> {
-        let key = self.key.as_deref().map(PublicKey::read).transpose()?;
-        Ok(Verification::of(bundle, Trust { key: key.as_ref(), signature }, terminal)?)
+    pub fn read(&self) -> Result<Option<PublicKey>> {
+        Ok(self.key.as_deref().map(PublicKey::read).transpose()?)
     }
 }
 
-pub fn report(bundle: &Path, verification: &Verification, format: Format, terminal: &Terminal) -> Result<Status> {
-    terminal.report(format, verification, || text(bundle, verification))?;
+/// Where a bundle is.
+pub enum Place<'a> {
+    Path(&'a Path),
+    Address(&'a str),
+}
+
+impl<'a> Place<'a> {
+    /// `None` for what can only be a package.
+    pub fn of(target: &'a Target) -> Option<Self> {
+        match target {
+            Target::Url(url) => Some(Self::Address(url)),
+            Target::Path(path) => {
+                let in_bucket = path.to_str().filter(|path| path.to_lowercase().starts_with("s3://"));
+                Some(in_bucket.map_or(Self::Path(path), Self::Address))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn seems_a_bundle(&self) -> bool {
+        match self {
+            Self::Path(path) => Bundle::is_at(path),
+            Self::Address(address) => Published::seems_at(address),
+        }
+    }
+}
+
+pub fn run(
+    place: Place,
+    signer: &Signer,
+    signature: Option<&Path>,
+    format: Format,
+    terminal: &Terminal,
+) -> Result<Status> {
+    let key = signer.read()?;
+    let trust = Trust { key: key.as_ref(), signature, tag: None };
+    let (name, verification) = match place {
+        Place::Path(path) => (path.display().to_string(), Verification::of(path, trust, terminal)?.0),
+        Place::Address(address) => {
+            let (copy, name) = (Published::fetch(address, terminal)?, redact(address));
+            let tag = copy.tag();
+            let trust = Trust { tag: tag.as_deref(), ..trust };
+            let mut verification = Verification::of(copy.path(), trust, terminal).with_context(|| name.clone())?.0;
+            let temporary = copy.path().display().to_string();
+            verification.objections.iter_mut().for_each(|it| *it = it.replace(&temporary, name.trim_end_matches('/')));
+            (name, verification)
+        }
+    };
+    terminal.report(format, &verification, || text(&name, &verification))?;
     Ok(verification.status.into())
 }
 
-fn text(bundle: &Path, report: &Verification) -> String {
+fn text(bundle: &str, report: &Verification) -> String {
     let excuses = excuses(report);
     let gates = match &excuses {
         Some(excuses) => format!("It records no failed gate, with {excuses}"),
@@ -64,13 +107,13 @@ fn text(bundle: &Path, report: &Verification) -> String {
     sections.extend(listed("WAIVED, at the manifest's word:", &Vec::from_iter(report.waivers.iter().map(waiver))));
     sections.extend(listed("Overlooked, and vouched for by nothing:", &report.overlooked));
 
-    let name = format!("{} ({})", bundle.display(), one_line(report.tag.as_deref().unwrap_or("no tag")));
+    let name = format!("{bundle} ({})", one_line(report.tag.as_deref().unwrap_or("no tag")));
     let name = excuses.iter().fold(name, |name, excuses| format!("{name}, with {excuses},"));
     sections.extend(match (report.status, report.key, report.signed) {
         (audit::Status::Pass, Some(key), _) => Some(format!("{name} is intact, and signed by the key {key:.16}.")),
         (audit::Status::Pass, None, true) => Some(format!("{name} is intact. To learn who signed it, pass --key.")),
         (audit::Status::Pass, None, false) => Some(format!("{name} is intact. It is not signed.")),
-        _ => listed(&format!("{} FAILED:", bundle.display()), &report.objections),
+        _ => listed(&format!("{bundle} FAILED:"), &report.objections),
     });
     paragraphs(&sections)
 }
@@ -83,7 +126,7 @@ fn excuses(report: &Verification) -> Option<String> {
     counts.reduce(|first, second| format!("{first} and {second}"))
 }
 
-pub fn waiver(Waived { waiver, packages }: &Waived) -> String {
+fn waiver(Waived { waiver, packages }: &Waived) -> String {
     let place = if packages.is_empty() { String::new() } else { format!(" in {}", packages.join(", ")) };
     let term = if waiver.expires < Waiver::today() { "EXPIRED after" } else { "until" };
     format!("{}{place}, {term} {}: {}", waiver.fix, waiver.expires, waiver.reason)

@@ -28,6 +28,7 @@ pub use self::plan::{Options, Plan};
 use self::run::Run;
 use self::stages::fetch::Inputs;
 use self::stages::natives::Natives;
+pub use self::stages::reports::public_pages;
 pub use self::stages::reproduce::{Likeness, Reproduction};
 use self::stages::shares::Shares;
 pub use self::stages::smoke::{Terms, smoke_test};

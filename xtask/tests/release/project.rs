@@ -94,6 +94,13 @@ impl Project {
         if arguments.split(' ').any(|word| word == "publish") {
             command.env("HF_ENDPOINT", "none");
         }
+        // Nor may one reach a real store, or take the credentials of whoever runs it.
+        for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("AWS_")) {
+            command.env_remove(name);
+        }
+        command.env("AWS_ENDPOINT_URL", "none");
+        command.env("AWS_CONFIG_FILE", self.path("aws/config"));
+        command.env("AWS_SHARED_CREDENTIALS_FILE", self.path("aws/credentials"));
         command
     }
 

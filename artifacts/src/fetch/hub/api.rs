@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::manifest::{HubModel, is_commit};
+use modelcut_manifests::manifest::{HubModel, is_hub_id};
 use reqwest::Url;
 use reqwest::header::LINK;
 use serde::Deserialize;
@@ -49,14 +49,14 @@ struct LargeFile {
 }
 
 impl<'a> Api<'a> {
-    pub fn new(hub: &'a Hub, model: &'a HubModel) -> Result<Self, Error> {
-        Ok(Self { endpoint: Endpoint::of(hub)?, model })
+    pub fn new(hub: &'a Hub, model: &'a HubModel, progress: &'a dyn Progress) -> Result<Self, Error> {
+        Ok(Self { endpoint: Endpoint::of(hub, progress)?, model })
     }
 
     pub fn commit(&self, hurried: bool) -> Result<String, Failure> {
         let url = self.url(&["api", "models"], ["revision", self.model.revision()]);
         let Revision { sha } = self.parse(&self.endpoint.http.read(&self.request(url, hurried)?, MAX_PAGE_BYTES)?)?;
-        if is_commit(&sha) { Ok(sha.to_lowercase()) } else { Err(self.nonsense("it names no commit")) }
+        if is_hub_id(&sha) { Ok(sha.to_lowercase()) } else { Err(self.nonsense("it names no commit")) }
     }
 
     pub fn listing(&self, commit: &str, hurried: bool) -> Result<Listing, Failure> {

@@ -5,17 +5,24 @@ use reqwest::Url;
 use super::Hub;
 use crate::Error;
 use crate::fetch::http::{Http, Request, redact};
+use crate::progress::Progress;
 
 pub(crate) struct Endpoint<'a> {
     pub hub: &'a Hub,
     pub http: Http,
+    pub progress: &'a dyn Progress,
     root: Url,
 }
 
 impl<'a> Endpoint<'a> {
-    pub fn of(hub: &'a Hub) -> Result<Self, Error> {
+    pub fn of(hub: &'a Hub, progress: &'a dyn Progress) -> Result<Self, Error> {
         let bad_endpoint = |_| Error::new("HF_ENDPOINT", "not an http or https URL", "correct it or unset it");
-        Ok(Self { hub, http: Http::new(hub.timeout), root: Request::parse(&hub.endpoint).map_err(bad_endpoint)?.url })
+        Ok(Self {
+            hub,
+            http: Http::new(hub.timeout),
+            progress,
+            root: Request::parse(&hub.endpoint).map_err(bad_endpoint)?.url,
+        })
     }
 
     /// Each segment is escaped, a `/` in it too.
@@ -29,8 +36,12 @@ impl<'a> Endpoint<'a> {
 
     /// An answer can link anywhere, so only a request to the Hub's own origin gets the token.
     pub fn request(&self, url: Url) -> Request<'a> {
-        let token = self.hub.token.as_deref().filter(|_| url.origin() == self.root.origin());
-        Request { url, token, hurried: false }
+        let token = self.hub.token.as_deref().filter(|_| self.serves(&url));
+        Request { token, progress: self.progress, ..Request::to(url) }
+    }
+
+    pub fn serves(&self, url: &Url) -> bool {
+        url.origin() == self.root.origin()
     }
 
     pub fn nonsense(&self, detail: &str) -> Error {

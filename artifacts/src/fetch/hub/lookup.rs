@@ -10,7 +10,7 @@ use super::{Api, Hub, Store, listing};
 use crate::Error;
 use crate::fetch::download::Checksum;
 use crate::fetch::license::CARD;
-use crate::progress::Silent;
+use crate::progress::{Progress, Silent};
 
 pub(crate) type RemoteFiles = BTreeMap<String, RemoteFile>;
 
@@ -21,7 +21,7 @@ pub(crate) struct RemoteFile {
 }
 
 impl RemoteFile {
-    /// The Hub states it only for large files.
+    /// The Hub states it only for the large files of Git LFS.
     pub fn sha256(&self) -> Option<Digest> {
         if let Checksum::Sha256(sha256) = self.checksum { Some(sha256) } else { None }
     }
@@ -34,19 +34,19 @@ impl RemoteFile {
 impl Hub {
     /// Asks once, and briefly, whether the Hub shows us `model`.
     pub fn reach(&self, model: &HubModel) -> Result<(), Error> {
-        let api = Api::new(self, model)?;
+        let api = Api::new(self, model, &Silent)?;
         api.commit(true).map(drop).map_err(|failure| api.explain(failure))
     }
 
-    pub(crate) fn files(&self, model: &HubModel, commit: &str) -> Result<RemoteFiles, Error> {
-        let api = Api::new(self, model)?;
+    pub(crate) fn files(&self, model: &HubModel, commit: &str, progress: &dyn Progress) -> Result<RemoteFiles, Error> {
+        let api = Api::new(self, model, progress)?;
         let files = api.listing(commit, false).map_err(|failure| api.explain(failure))?.files.into_iter();
         Ok(files.map(|(name, entry)| (name, RemoteFile { bytes: entry.size, checksum: entry.checksum() })).collect())
     }
 
     /// The model's card at `commit`, in the cache, if it has one.
     pub(in crate::fetch) fn card(&self, model: &HubModel, commit: &str) -> Result<Option<PathBuf>, Error> {
-        let (api, store) = (Api::new(self, model)?, Store::new(&self.cache, model));
+        let (api, store) = (Api::new(self, model, &Silent)?, Store::new(&self.cache, model));
         let card = store.snapshot(commit).join(CARD);
         if !card.is_file() {
             let listing = listing(&api, &store, commit)?;

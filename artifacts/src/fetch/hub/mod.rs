@@ -18,7 +18,7 @@ pub use self::settings::Hub;
 use self::store::{Listing, Store};
 use super::checkpoint::{self, Checkpoint, MODULES, SENTENCE_CONFIG};
 use crate::Error;
-use crate::progress::Progress;
+use crate::progress::{Progress, Silent};
 use crate::settings::{CONFIG, GENERATION, PREPROCESSOR, PROCESSOR, json};
 
 /// How old an answer to "where does this branch point?" may be.
@@ -48,7 +48,7 @@ impl Resolution {
 
 impl Hub {
     pub fn fetch(&self, model: &HubModel, freshness: Freshness, progress: &dyn Progress) -> Result<Checkpoint, Error> {
-        let (api, store) = (Api::new(self, model)?, Store::new(&self.cache, model));
+        let (api, store) = (Api::new(self, model, progress)?, Store::new(&self.cache, model));
         let resolution = self.resolve(model, freshness, &api, &store)?;
         let commit = resolution.commit();
         let dir = store.snapshot(commit);
@@ -87,7 +87,7 @@ impl Hub {
     /// The same model at the commit that its revision now names.
     pub fn pin(&self, model: &HubModel) -> Result<HubModel, Error> {
         let store = Store::new(&self.cache, model);
-        let resolution = self.resolve(model, Freshness::Current, &Api::new(self, model)?, &store)?;
+        let resolution = self.resolve(model, Freshness::Current, &Api::new(self, model, &Silent)?, &store)?;
         model.at(resolution.commit()).map_err(|cause| Error::new(model, cause, "check HF_ENDPOINT"))
     }
 

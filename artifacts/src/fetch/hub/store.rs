@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::manifest::{HubModel, is_commit};
+use modelcut_manifests::manifest::{HubModel, is_hub_id};
 use serde::{Deserialize, Serialize};
 
 use crate::fetch::download::Checksum;
@@ -40,7 +40,8 @@ impl Default for Listing {
 impl Listing {
     /// Checksums become file names, so one that is anything but digits must get no further.
     pub fn is_sound(&self) -> bool {
-        self.format_version == LISTING_VERSION && self.files.values().all(|entry| is_commit(&entry.blob_id))
+        let is_sound = |entry: &Entry| is_hub_id(&entry.checksum().to_string());
+        self.format_version == LISTING_VERSION && self.files.values().all(is_sound)
     }
 }
 
@@ -57,8 +58,13 @@ pub(super) struct Entry {
 }
 
 impl Entry {
+    /// A large file's `blob_id` is that of the pointer which git holds in its place.
     pub fn checksum(&self) -> Checksum {
-        self.lfs_sha256.map_or_else(|| Checksum::GitBlob(self.blob_id.clone()), Checksum::Sha256)
+        match (self.lfs_sha256, &self.xet_hash) {
+            (Some(sha256), _) => Checksum::Sha256(sha256),
+            (None, Some(hash)) => Checksum::Xet(hash.to_lowercase()),
+            (None, None) => Checksum::GitBlob(self.blob_id.to_lowercase()),
+        }
     }
 }
 
@@ -80,7 +86,7 @@ impl Store {
     /// The commit that a branch last pointed to, and how long ago that was noted.
     pub fn recall(&self, branch: &str) -> Option<(String, Duration)> {
         let path = self.root.join("refs").join(branch);
-        let commit = fs::read_to_string(&path).ok().filter(|commit| is_commit(commit))?;
+        let commit = fs::read_to_string(&path).ok().filter(|commit| is_hub_id(commit))?;
         Some((commit, fs::metadata(path).ok()?.modified().ok()?.elapsed().unwrap_or(Duration::MAX)))
     }
 

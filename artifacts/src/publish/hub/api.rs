@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::Read;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::manifest::{HubModel, is_commit};
+use modelcut_manifests::manifest::{HubModel, is_hub_id};
 use reqwest::Url;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use super::client::{Call, Client, Refusal, ignore, parse, read};
 use crate::Error;
 use crate::fetch::http::Failure;
 use crate::fetch::{Endpoint, Hub, RemoteFiles, redact};
-use crate::progress::{Counted, Task};
+use crate::progress::{Counted, Progress, Task};
 
 pub(super) const BRANCH: &str = "main";
 /// The most files that the official client names in one request.
@@ -61,8 +61,8 @@ impl Revision {
 }
 
 impl<'a> Api<'a> {
-    pub fn new(hub: &'a Hub, repository: &'a HubModel) -> Result<Self, Error> {
-        let api = Self { client: Client { endpoint: Endpoint::of(hub)? }, repository };
+    pub fn new(hub: &'a Hub, repository: &'a HubModel, progress: &'a dyn Progress) -> Result<Self, Error> {
+        let api = Self { client: Client { endpoint: Endpoint::of(hub, progress)? }, repository };
         match hub.offline {
             true => Err(api.error("cannot be reached while HF_HUB_OFFLINE is set", "unset it")),
             false => Ok(api),
@@ -84,11 +84,11 @@ impl<'a> Api<'a> {
 
     pub fn revision(&self, name: &str) -> Result<Revision, Error> {
         let revision: Revision = self.client.call(Call::get(self.api_url(["revision", name])), parse)?;
-        if is_commit(&revision.sha) { Ok(revision) } else { Err(self.nonsense("it names no commit")) }
+        if is_hub_id(&revision.sha) { Ok(revision) } else { Err(self.nonsense("it names no commit")) }
     }
 
     pub fn files(&self, commit: &str) -> Result<RemoteFiles, Error> {
-        self.client.endpoint.hub.files(self.repository, commit)
+        self.client.endpoint.hub.files(self.repository, commit, self.client.endpoint.progress)
     }
 
     pub fn create(&self, public: bool) -> Result<(), Error> {

@@ -1,7 +1,6 @@
 //! Calls to the Hub and to its storage: repeated while a fault may pass, and told without the token or a signed address.
 
 use std::io::Read;
-use std::time::Duration;
 
 use reqwest::blocking::{Body, Response};
 use reqwest::header::{ACCEPT, CONTENT_TYPE};
@@ -17,8 +16,6 @@ const JSON: &str = "application/json";
 
 const MAX_ANSWER_BYTES: u64 = 64 << 20;
 const MAX_QUOTED_CHARS: usize = 300;
-/// A request's time limit covers its whole body, so it grows with the body's size.
-const SLOWEST_BYTES_A_SECOND: u64 = 20_000;
 
 pub(super) struct Client<'a> {
     pub endpoint: Endpoint<'a>,
@@ -35,6 +32,7 @@ enum Action<'a> {
     Get,
     Post { media_type: &'a str, text: String },
     Put { bytes: u64, open: &'a dyn Fn() -> Result<Body, Error> },
+    Store { token: &'a str, body: &'a [u8] },
 }
 
 impl<'a> Call<'a> {
@@ -53,6 +51,11 @@ impl<'a> Call<'a> {
     /// An upload's address carries its own authority, so no token goes with it.
     pub fn put(url: Url, bytes: u64, open: &'a dyn Fn() -> Result<Body, Error>) -> Self {
         Self { url, action: Action::Put { bytes, open }, with_token: false }
+    }
+
+    /// To Xet's storage, with a token of its own in place of the user's.
+    pub fn store(url: Url, token: &'a str, body: &'a [u8]) -> Self {
+        Self { url, action: Action::Store { token, body }, with_token: false }
     }
 
     pub fn with_token(self, with_token: bool) -> Self {
@@ -83,25 +86,20 @@ impl Client<'_> {
     pub fn call<T>(&self, call: Call, answer: impl Fn(Response) -> Result<T, Failure>) -> Result<T, Refusal> {
         let mut request = self.endpoint.request(call.url);
         request.token = request.token.filter(|_| call.with_token);
-        let mut retries = Retries::of(&request);
-        loop {
-            let mut reason = None;
-            let attempt = self.send(&request, &call.action).and_then(|response| {
-                reason = response.headers().get("x-error-message").map(|text| self.quote(text.as_bytes()));
-                answer(Failure::unless_success(response)?)
-            });
-            match attempt.map_err(|failure| retries.pause_after(failure)) {
-                Ok(value) => return Ok(value),
-                Err(Ok(())) => {}
-                Err(Err(failure)) => return Err(explain(failure, reason, &request)),
-            }
-        }
+        let mut reason = None;
+        let outcome = Retries::of(&request).run(|| {
+            reason = None;
+            let response = self.send(&request, &call.action)?;
+            reason = response.headers().get("x-error-message").map(|text| self.quote(text.as_bytes()));
+            answer(Failure::unless_success(response)?)
+        });
+        outcome.map_err(|failure| explain(failure, reason, &request))
     }
 
     fn send(&self, request: &Request, action: &Action) -> Result<Response, Failure> {
         let client = self.endpoint.http.client()?;
         let begin = |method| client.request(method, request.url.clone());
-        let time_for = |bytes| self.endpoint.hub.timeout + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND);
+        let time_for = |bytes| self.endpoint.http.time_to_send(bytes);
         let mut builder = match *action {
             Action::Get => begin(Method::GET),
             Action::Post { media_type, ref text } => begin(Method::POST)
@@ -111,6 +109,9 @@ impl Client<'_> {
                 .body(text.clone())
                 .timeout(time_for(text.len() as u64)),
             Action::Put { bytes, open } => begin(Method::PUT).body(open()?).timeout(time_for(bytes)),
+            Action::Store { token, body } => {
+                begin(Method::POST).bearer_auth(token).body(body.to_vec()).timeout(time_for(body.len() as u64))
+            }
         };
         if let Some(token) = request.token {
             builder = builder.bearer_auth(token);

@@ -5,14 +5,14 @@ use std::io::Read;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use modelcut_manifests::Digest;
-use modelcut_manifests::manifest::is_commit;
+use modelcut_manifests::manifest::is_hub_id;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, BATCH, BRANCH};
 use super::client::{Call, Refusal, parse};
 use crate::publish::File;
-use crate::{AtPath, Error};
+use crate::{AtPath, Error, xet};
 
 /// The Hub tells text from binary by this much of a file.
 const SAMPLE_BYTES: u64 = 512;
@@ -37,11 +37,22 @@ struct Committed {
     commit_oid: String,
 }
 
-/// Asks the Hub which files are large, and which are small.
-pub(super) fn sort<'a>(api: &Api, files: Vec<&'a File>) -> Result<(Vec<&'a File>, Vec<&'a File>), Error> {
-    let (mut large, mut small) = (Vec::new(), Vec::new());
+/// Files, by the way that they go up.
+#[derive(Default)]
+pub(super) struct Sorted<'a> {
+    /// Through Git LFS.
+    pub large: Vec<&'a File>,
+    /// Through Xet.
+    pub chunked: Vec<&'a File>,
+    pub small: Vec<&'a File>,
+}
+
+/// The Hub decides.
+pub(super) fn sort<'a>(api: &Api, files: Vec<&'a File>) -> Result<Sorted<'a>, Error> {
+    let mut sorted = Sorted::default();
     for batch in files.chunks(BATCH) {
-        let request = json!({ "files": batch.iter().map(|file| describe(file)).collect::<Result<Value, _>>()? });
+        let files = batch.iter().map(|file| describe(file)).collect::<Result<Value, _>>()?;
+        let request = json!({ "files": files, "supportsXetUploadMode": true });
         let modes: Modes = api.client.call(Call::post(api.api_url(["preupload", BRANCH]), request), parse)?;
         for &file in batch {
             match modes.files.iter().find(|mode| mode.path == file.name) {
@@ -50,12 +61,13 @@ pub(super) fn sort<'a>(api: &Api, files: Vec<&'a File>) -> Result<(Vec<&'a File>
                     return Err(api.error(format!("its .gitignore excludes {}", file.name), "remove that rule"));
                 }
                 // The storage for large files takes no empty one.
-                Some(mode) if mode.upload_mode == "lfs" && file.bytes > 0 => large.push(file),
-                Some(_) => small.push(file),
+                Some(mode) if mode.upload_mode == "lfs" && file.bytes > 0 => sorted.large.push(file),
+                Some(mode) if mode.upload_mode == "xet" && file.bytes > 0 => sorted.chunked.push(file),
+                Some(_) => sorted.small.push(file),
             }
         }
     }
-    Ok((large, small))
+    Ok(sorted)
 }
 
 fn describe(file: &File) -> Result<Value, Error> {
@@ -68,6 +80,7 @@ pub(super) struct Change<'a> {
     pub tag: &'a str,
     pub parent: &'a str,
     pub large: Vec<&'a File>,
+    pub chunked: Vec<(&'a File, xet::Hash)>,
     pub small: Vec<&'a File>,
     pub removed: &'a [String],
 }
@@ -84,6 +97,9 @@ impl Change<'_> {
         for File { name, sha256, bytes, .. } in &self.large {
             lines += &line("lfsFile", json!({ "path": name, "algo": "sha256", "oid": sha256, "size": bytes }));
         }
+        for (File { name, bytes, .. }, hash) in &self.chunked {
+            lines += &line("lfsFile", json!({ "path": name, "algo": "xet", "oid": hash.to_string(), "size": bytes }));
+        }
         for file in &self.small {
             let content = fs::read(&file.source).at(&file.source)?;
             if Digest::of(&content) != file.sha256 {
@@ -93,7 +109,7 @@ impl Change<'_> {
             lines += &line("file", json!({ "path": file.name, "encoding": "base64", "content": content }));
         }
         match api.client.call(Call::post_as(api.api_url(["commit", BRANCH]), "application/x-ndjson", lines), parse) {
-            Ok(Committed { commit_oid }) if is_commit(&commit_oid) => Ok(Some(commit_oid)),
+            Ok(Committed { commit_oid }) if is_hub_id(&commit_oid) => Ok(Some(commit_oid)),
             Ok(_) => Err(api.nonsense("it names no commit")),
             Err(Refusal { status: Some(412), .. }) => Ok(None),
             Err(refusal) => Err(refusal.error),

@@ -5,14 +5,16 @@ mod client;
 mod commit;
 mod journal;
 mod lfs;
+mod xet;
 
 use std::collections::BTreeSet;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::manifest::{HubModel, is_commit};
+use modelcut_manifests::manifest::{HubModel, is_hub_id};
 use modelcut_manifests::release::{self, Release};
 
 use self::api::{Api, BRANCH};
+use self::commit::{Change, Sorted};
 use super::{File, Site, Survey, Tree};
 use crate::Error;
 use crate::fetch::{Cache, Hub, RemoteFile, RemoteFiles};
@@ -45,7 +47,14 @@ impl<'a> HubRepository<'a> {
         cache: &'a Cache,
         progress: &'a dyn Progress,
     ) -> Result<Self, Error> {
-        Ok(Self { api: Api::new(hub, repository)?, options, cache, progress, head: None, is_restricted: true })
+        Ok(Self {
+            api: Api::new(hub, repository, progress)?,
+            options,
+            cache,
+            progress,
+            head: None,
+            is_restricted: true,
+        })
     }
 
     fn survey_branch(&self, tree: &Tree, head: &str) -> Result<Survey, Error> {
@@ -113,7 +122,7 @@ impl Site for HubRepository<'_> {
         let tag = &tree.tag;
         let refs = self.api.refs()?;
         let is_branch = tag == BRANCH || refs.as_ref().is_some_and(|refs| refs.has_branch(tag));
-        if is_branch || is_commit(tag) || tag.contains("..") || tag.ends_with('.') || tag.ends_with(".lock") {
+        if is_branch || is_hub_id(tag) || tag.contains("..") || tag.ends_with('.') || tag.ends_with(".lock") {
             let cause = format!("cannot have a tag named {tag}: git forbids the name, or reads it as something else");
             return Err(self.api.error(cause, "release under another --tag"));
         }
@@ -170,9 +179,11 @@ impl Site for HubRepository<'_> {
         let commit = if new.is_empty() && survey.superseded.is_empty() {
             head
         } else {
-            let (large, small) = commit::sort(&self.api, new)?;
+            let Sorted { large, chunked, small } = commit::sort(&self.api, new)?;
             survey.present.extend(lfs::upload(&self.api, &large, self.cache, self.progress)?);
-            let change = commit::Change { tag: &tree.tag, parent: &head, large, small, removed: &survey.superseded };
+            let upload = |file| Ok((file, xet::upload(&self.api, file, self.progress)?));
+            let chunked = chunked.into_iter().map(upload).collect::<Result<_, Error>>()?;
+            let change = Change { tag: &tree.tag, parent: &head, large, chunked, small, removed: &survey.superseded };
             match change.commit(&self.api)? {
                 Some(commit) => commit,
                 // It may have been moved by this very commit, whose answer was lost.
@@ -186,6 +197,9 @@ impl Site for HubRepository<'_> {
         }
         let is_ours = self.api.tag(&commit, &tree.tag)?;
         survey.commit = Some(commit);
+        if !is_ours {
+            *survey = self.survey(tree)?;
+        }
         Ok(is_ours)
     }
 

@@ -4,13 +4,13 @@ mod built;
 mod bundle;
 mod library;
 mod on;
-mod policy;
 mod output;
+mod policy;
 mod reading;
 mod release;
 
 pub use self::bundle::{BundleChoice, BundleRuntime};
-pub use self::policy::PolicyChoice;
 pub use self::output::output_path;
+pub use self::policy::PolicyChoice;
 pub use self::reading::Reading;
 pub use self::release::{BudgetOptions, KeyOption, ManifestChoice, ReleaseOptions};

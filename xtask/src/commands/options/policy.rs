@@ -84,9 +84,10 @@ impl Shared {
 }
 
 /// The way up to the nearest manifest. The search ends at the top of a git repository.
-fn nearest_manifest() -> Option<PathBuf> {
+pub(super) fn nearest_manifest() -> Option<PathBuf> {
     let mut way = PathBuf::new();
     for folder in std::env::current_dir().ok()?.ancestors() {
+        // A dangling link is a manifest that cannot be read, and not the lack of one.
         if folder.join(FILE_NAME).symlink_metadata().is_ok() {
             return Some(way);
         } else if folder.join(".git").exists() {

@@ -1,6 +1,5 @@
 //! Arguments of the commands that take a manifest.
 
-use std::env;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -10,6 +9,7 @@ use modelcut_artifacts::sign::SigningKey;
 use modelcut_manifests::manifest::{FILE_NAME, Manifest, Tag};
 
 use super::output_path;
+use super::policy::nearest_manifest;
 use crate::pipeline::{Budget, Options, Plan};
 use crate::terminal::{Format, Terminal};
 
@@ -59,22 +59,9 @@ impl ManifestChoice {
         self.found().unwrap_or_default().join("dist")
     }
 
-    /// The way up to the nearest manifest, if none was asked for. The search ends at the top of a git repository.
+    /// The folder of the nearest manifest, if none was asked for.
     fn found(&self) -> Option<PathBuf> {
-        if self.manifest.is_some() || self.demo {
-            return None;
-        }
-        let mut way = PathBuf::new();
-        for folder in env::current_dir().ok()?.ancestors() {
-            // A dangling link is a manifest that cannot be read, not a request for the default.
-            if folder.join(FILE_NAME).symlink_metadata().is_ok() {
-                return Some(way);
-            } else if folder.join(".git").exists() {
-                break;
-            }
-            way.push("..");
-        }
-        None
+        nearest_manifest().filter(|_| self.manifest.is_none() && !self.demo)
     }
 
     fn is_demo_unasked(&self) -> bool {

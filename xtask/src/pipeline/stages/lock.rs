@@ -10,7 +10,7 @@ use modelcut_artifacts::progress::Silent;
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
-use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_commit};
+use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_hub_id};
 use modelcut_manifests::release::Origin;
 use modelcut_verify::audit::{Package, Target};
 use walkdir::WalkDir;
@@ -111,7 +111,7 @@ pub fn name_of(model: &Model) -> String {
 /// The model's source at the commit that `lock` pins, unless the manifest has come to ask for something else.
 pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> {
     let (ModelSource::Hub(hub), pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?) else { return None };
-    let commit = pin.revision.as_deref().filter(|commit| is_commit(commit))?;
+    let commit = pin.revision.as_deref().filter(|commit| is_hub_id(commit))?;
     let holds =
         pin.source == Some(hub.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
     hub.at(commit).ok().filter(|_| holds).map(ModelSource::Hub)

@@ -36,7 +36,7 @@ impl Request {
     }
 }
 
-pub struct Answer(u16, Vec<(&'static str, String)>, Vec<u8>);
+pub struct Answer(u16, Vec<(&'static str, String)>, pub Vec<u8>);
 
 impl Answer {
     fn json(value: Value) -> Self {

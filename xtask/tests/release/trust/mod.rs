@@ -2,10 +2,15 @@
 
 mod fitting_in;
 mod local_hub;
+mod local_store;
+mod newer_hubs;
 mod official;
+mod privacy;
+mod published;
 mod records;
 mod schemas;
 mod slips;
+mod to_bucket;
 mod to_folder;
 mod to_hub;
 mod verifying;
