@@ -29,7 +29,7 @@ fn an_unmeasured_device_gets_the_smallest_faithful_variant_unless_measured_ones_
     let mut release = project.json("dist/v1/release.json");
     release["models"][0]["variants"][1]["smoke"]["quality"]["cosine"] =
         serde_json::json!({ "mean": 0.992, "min": 0.991 });
-    project.write("dist/v1/release.json", release.to_string());
+    project.forge("dist/v1", &release);
     assert_holds(choice(&[tie]), ["tiny: xnnpack fp32"]);
 }
 
