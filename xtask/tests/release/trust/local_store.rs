@@ -21,12 +21,15 @@ const MINUTE: Duration = Duration::from_secs(60);
 /// Given a request's first line, it may answer with a status in the store's place.
 type Fault = Box<dyn FnMut(&str) -> Option<u16> + Send>;
 
-/// Its bucket `open` can be read by anyone, and `closed` only with the key.
+/// The first line of each request so far, and the fault.
+type Relay = Mutex<(Vec<String>, Option<Fault>)>;
+
+/// Anyone can read the folder `open` of its bucket `store`. The rest takes the key.
 pub struct LocalStore {
     /// The relay's.
     pub url: String,
     pub direct: Direct,
-    relay: Arc<Mutex<(Vec<String>, Option<Fault>)>>,
+    relay: Arc<Relay>,
     server: Child,
     ports: [u16; 8],
     folder: TempDir,
@@ -42,7 +45,7 @@ impl LocalStore {
         let credentials = [json!({ "accessKey": KEY, "secretKey": SECRET })];
         let identities = [
             json!({ "name": "owner", "credentials": credentials, "actions": ["Admin", "Read", "List", "Write"] }),
-            json!({ "name": "anonymous", "actions": ["Read:open"] }),
+            json!({ "name": "anonymous", "actions": ["Read:store/open/*"] }),
         ];
         fs::write(folder.path().join("s3.json"), json!({ "identities": identities }).to_string()).unwrap();
         let listeners = [(); 8].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
@@ -59,8 +62,6 @@ impl LocalStore {
         let names = SERVICES.into_iter().flat_map(|it| [format!("{it}.port"), format!("{it}.port.grpc")]);
         weed.args(names.zip(ports).map(|(name, port)| format!("-{name}={port}")));
         weed.current_dir(&folder).env_clear().env("TMPDIR", folder.path());
-        // A write to a second bucket would wait while seven volumes are made for the first.
-        weed.env("WEED_MASTER_VOLUME_GROWTH_COPY_1", "1");
         let log = fs::File::create(folder.path().join("log")).unwrap();
         let server = weed.stdout(Stdio::null()).stderr(log).spawn().unwrap();
 
@@ -69,31 +70,22 @@ impl LocalStore {
         let this = Self { url, direct: Direct(ports[0]), relay: Arc::default(), server, ports, folder };
         let (relay, direct) = (this.relay.clone(), this.direct);
         thread::spawn(move || {
-            for mut stream in listener.incoming().flatten() {
-                let Some((head, body)) = read_message(&stream, 0) else { continue };
-                let (line, (lines, fault)) = (head.lines().next().unwrap(), &mut *relay.lock().unwrap());
-                lines.push(line.to_owned());
-                let answer = match fault.as_mut().and_then(|fault| fault(line)) {
-                    Some(status) => {
-                        format!("HTTP/1.1 {status} -\r\nRetry-After: 0\r\nConnection: close\r\n\r\n").into()
-                    }
-                    None => direct.exchange(&head, &body).unwrap(),
-                };
-                stream.write_all(&answer).ok();
+            for stream in listener.incoming().flatten() {
+                let relay = relay.clone();
+                thread::spawn(move || pass_on(stream, &relay, direct));
             }
         });
-        this.make_buckets();
+        this.make_bucket();
         this
     }
 
-    fn make_buckets(&self) {
-        let started = Instant::now();
-        for name in ["open", "closed"] {
-            let address = self.direct.bucket(name).create_bucket(&Credentials::new(KEY, SECRET)).sign(MINUTE);
-            while self.direct.request("PUT", address.as_str(), b"") != 200 {
-                assert!(started.elapsed() < MINUTE, "{}", fs::read_to_string(self.folder.path().join("log")).unwrap());
-                thread::sleep(Duration::from_millis(100));
-            }
+    /// Only one, as a second would get no room in the server's first 15 seconds.
+    fn make_bucket(&self) {
+        let (started, bucket) = (Instant::now(), self.direct.bucket());
+        let address = bucket.create_bucket(&Credentials::new(KEY, SECRET)).sign(MINUTE);
+        while self.direct.request("PUT", address.as_str(), b"") != 200 {
+            assert!(started.elapsed() < MINUTE, "{}", fs::read_to_string(self.folder.path().join("log")).unwrap());
+            thread::sleep(Duration::from_millis(100));
         }
     }
 
@@ -124,19 +116,21 @@ impl Drop for LocalStore {
 }
 
 impl Direct {
-    /// Writes to the bucket `open`, as another program would.
+    /// Writes to the folder `open`, as another program would.
     pub fn put(self, key: &str, body: &[u8]) {
-        let address = self.bucket("open").put_object(Some(&Credentials::new(KEY, SECRET)), key).sign(MINUTE);
+        let address =
+            self.bucket().put_object(Some(&Credentials::new(KEY, SECRET)), &format!("open/{key}")).sign(MINUTE);
         assert_eq!(self.request("PUT", address.as_str(), body), 200);
     }
 
-    /// Whether an app would get this key of the bucket `open`.
+    /// Whether an app would get this key of the folder `open`.
     pub fn serves(self, key: &str) -> bool {
-        self.request("GET", self.bucket("open").object_url(key).as_str(), b"") == 200
+        self.request("GET", self.bucket().object_url(&format!("open/{key}")).as_str(), b"") == 200
     }
 
-    fn bucket(self, name: &'static str) -> Bucket {
-        Bucket::new(format!("http://127.0.0.1:{}", self.0).parse().unwrap(), UrlStyle::Path, name, "us-east-1").unwrap()
+    fn bucket(self) -> Bucket {
+        Bucket::new(format!("http://127.0.0.1:{}", self.0).parse().unwrap(), UrlStyle::Path, "store", "us-east-1")
+            .unwrap()
     }
 
     /// The status, or 0 without an answer.
@@ -151,11 +145,26 @@ impl Direct {
 
     fn exchange(self, head: &str, body: &[u8]) -> Option<Vec<u8>> {
         let mut stream = TcpStream::connect(("127.0.0.1", self.0)).ok()?;
+        stream.set_read_timeout(Some(MINUTE)).ok()?;
         // In HTTP/1.0, no answer comes in chunks.
         stream.write_all(&[head.replacen("HTTP/1.1", "HTTP/1.0", 1).as_bytes(), b"\r\n", body].concat()).ok()?;
         let (head, body) = read_message(&stream, u64::MAX)?;
         Some([head.as_bytes(), b"\r\n", &body].concat())
     }
+}
+
+fn pass_on(mut stream: TcpStream, relay: &Relay, direct: Direct) -> Option<()> {
+    let (head, body) = read_message(&stream, 0)?;
+    let refusal = {
+        let (line, (lines, fault)) = (head.lines().next()?, &mut *relay.lock().unwrap());
+        lines.push(line.to_owned());
+        fault.as_mut().and_then(|fault| fault(line))
+    };
+    let answer = match refusal {
+        Some(status) => format!("HTTP/1.0 {status} -\r\nRetry-After: 0\r\n\r\n").into(),
+        None => direct.exchange(&head, &body)?,
+    };
+    stream.write_all(&answer).ok()
 }
 
 /// The server on the `PATH`, or else conda-forge's, which is installed once.

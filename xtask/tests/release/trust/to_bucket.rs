@@ -34,34 +34,34 @@ impl Scene {
     }
 
     fn a_tag_is_published_once_and_anyone_can_verify_it(&self) {
-        let (Self { project, store }, url) = (self, format!("{}/open/a/b/v1/", self.store.url));
-        assert_holds(self.run("publish dist/v1 --to s3://open/a/b --dry-run", 0).stdout, ["Nothing was changed"]);
+        let (Self { project, store }, url) = (self, format!("{}/store/open/a/b/v1/", self.store.url));
+        assert_holds(self.run("publish dist/v1 --to s3://store/open/a/b --dry-run", 0).stdout, ["Nothing was changed"]);
         assert!(store.take_writes().is_empty());
 
-        let report = self.run("publish dist/v1.zip --folder s3://open/a/b/ --format json", 0).json();
+        let report = self.run("publish dist/v1.zip --folder s3://store/open/a/b/ --format json", 0).json();
         assert_eq!(
             [&report["decision"], &report["warnings"], &report["address"]],
             [&json!("published"), &json!([]), &json!(url)]
         );
         let writes = store.take_writes();
-        assert_holds(&writes[writes.len() - 2], ["POST /open/a/b/v1/release.json?", "uploadId"]);
+        assert_holds(&writes[writes.len() - 2], ["POST /store/open/a/b/v1/release.json?", "uploadId"]);
         assert_holds(self.run(&format!("verify {url} --key release.pub"), 0).stdout, ["signed by the key"]);
-        assert_holds(self.run("publish dist/v1 --to s3://open/a/b", 0).stdout, ["Kept v1"]);
+        assert_holds(self.run("publish dist/v1 --to s3://store/open/a/b", 0).stdout, ["Kept v1"]);
         project.reissue("again", |record, _| record["tag"] = "v1".into());
-        assert_holds(self.run("publish dist/again --to s3://open/a/b", 1).stdout, ["never moved"]);
+        assert_holds(self.run("publish dist/again --to s3://store/open/a/b", 1).stdout, ["never moved"]);
         assert!(store.take_writes().is_empty());
 
         let mut rotten = project.read(&format!("dist/v1/{INT8}"));
         rotten[1000] ^= 1;
         store.direct.put(&format!("a/b/v1/{INT8}"), &rotten);
-        assert_holds(self.run("publish dist/v1 --to s3://open/a/b", 1).stdout, ["FAILED to read back", INT8]);
-        assert_holds(self.run("verify s3://open/a/b/v1 --key release.pub", 1).stdout, [INT8, "has the sha256"]);
+        assert_holds(self.run("publish dist/v1 --to s3://store/open/a/b", 1).stdout, ["FAILED to read back", INT8]);
+        assert_holds(self.run("verify s3://store/open/a/b/v1 --key release.pub", 1).stdout, [INT8, "has the sha256"]);
     }
 
     fn nothing_shows_until_all_has_arrived_and_no_part_is_sent_twice(&self) {
         let Self { project, store } = self;
         project.reissue("v2+b", |_, files| drop(files.insert("tiny/z.bin".into(), vec![7; 9 << 20])));
-        let (publish, names) = ("publish dist/v2+b --to s3://open", files_in(&project.path("dist/v2+b")));
+        let (publish, names) = ("publish dist/v2+b --to s3://store/open", files_in(&project.path("dist/v2+b")));
         let visible = || Vec::from_iter(names.keys().filter(|name| store.direct.serves(&format!("v2+b/{name}"))));
         store.set_fault(|line| (line.contains("z.bin") && line.contains("partNumber=2")).then_some(503));
         assert_holds(self.run(publish, 2).stderr, ["503", "run the same command again"]);
@@ -74,24 +74,27 @@ impl Scene {
         let parts = Vec::from_iter(parts.filter(|line| !line.contains("config.json")));
         assert!(matches!(&parts[..], [only] if only.contains("z.bin") && only.contains("partNumber=2")), "{parts:?}");
         assert!(visible().iter().all(|name| name.starts_with("tiny/")));
-        assert_holds(self.run("verify s3://open/v2+b", 2).stderr, ["has no release.json"]);
+        assert_holds(self.run("verify s3://store/open/v2+b", 2).stderr, ["has no release.json"]);
 
         store.set_fault(|_| None);
         assert_holds(self.run(publish, 0).stdout, ["Published v2+b", "already there"]);
-        assert_holds(self.run(&format!("verify {}/open/v2%2Bb", store.url), 0).stdout, ["is intact"]);
+        assert_holds(self.run(&format!("verify {}/store/open/v2%2Bb", store.url), 0).stdout, ["is intact"]);
     }
 
     fn others_files_and_claims_are_left_alone(&self) {
         let (store, direct) = (&self.store, self.store.direct);
         direct.put(&format!("taken/v1/{FP32}"), b"theirs");
-        assert_holds(self.run("publish dist/v1 --to s3://open/taken", 1).stdout, [FP32, "is not this bundle's"]);
+        assert_holds(self.run("publish dist/v1 --to s3://store/open/taken", 1).stdout, [FP32, "is not this bundle's"]);
 
         // A rival stakes its claim between our survey and ours.
         store.set_fault(move |line| {
-            line.starts_with("PUT /open/race/.v1").then(|| direct.put("race/.v1.incomplete/rival", b"{}"));
+            line.starts_with("PUT /store/open/race/.v1").then(|| direct.put("race/.v1.incomplete/rival", b"{}"));
             None
         });
-        assert_holds(self.run("publish dist/v1 --to s3://open/race", 1).stdout, ["another bundle is being published"]);
+        assert_holds(
+            self.run("publish dist/v1 --to s3://store/open/race", 1).stdout,
+            ["another bundle is being published"],
+        );
         assert!(!direct.serves(&format!("race/v1/{FP32}")));
 
         // Another program writes a file just before we would.
@@ -100,22 +103,25 @@ impl Scene {
             is_completion.then(|| direct.put(&format!("late/v1/{INT8}"), b"theirs"));
             None
         });
-        assert_holds(self.run("publish dist/v1 --to s3://open/late", 2).stderr, ["someone else has written", INT8]);
+        assert_holds(
+            self.run("publish dist/v1 --to s3://store/open/late", 2).stderr,
+            ["someone else has written", INT8],
+        );
         assert!(!direct.serves("late/v1/release.json"));
         store.set_fault(|_| None);
     }
 
     fn a_private_bucket_is_called_so_and_a_wrong_public_url_fails(&self) {
-        let (publish, url) = ("publish dist/v1 --to s3://closed", &self.store.url);
+        let (publish, url) = ("publish dist/v1 --to s3://store", &self.store.url);
         assert_holds(self.run(publish, 0).stdout, ["Published v1", "the bucket is private"]);
-        self.run("verify s3://closed/v1 --key release.pub", 0);
-        assert_holds(self.run(&format!("{publish} --public-url {url}/closed"), 1).stdout, ["is not open to apps"]);
+        self.run("verify s3://store/v1 --key release.pub", 0);
+        assert_holds(self.run(&format!("{publish} --public-url {url}/store"), 1).stdout, ["is not open to apps"]);
     }
 
     fn credentials_come_from_a_profile_too_and_wrong_ones_are_explained(&self) {
         let Self { project, store } = self;
         let publish = |profile, status| {
-            let mut command = project.command("publish dist/v1 --to s3://closed");
+            let mut command = project.command("publish dist/v1 --to s3://store");
             store.admit(&mut command).env_remove("AWS_ACCESS_KEY_ID").env_remove("AWS_ENDPOINT_URL");
             run(command.env("AWS_PROFILE", profile), status)
         };
