@@ -5,7 +5,7 @@ use std::fs;
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Audit, Status};
-use modelcut_manifests::release::{self, FileRecord, Standing, VariantRecord};
+use modelcut_manifests::release::{self, FileRecord, ShippedRecord, Standing, VariantRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -110,7 +110,7 @@ impl Bundle {
         let release = self.release();
         let variants = release.models.iter().flat_map(|model| &model.variants);
         let audits = self.audits().filter(|audit| !has_passed(audit));
-        (variants.filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant)?))))
+        (variants.filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant, &release.shipped)?))))
             .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
             .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
             .collect()
@@ -147,13 +147,22 @@ impl Bundle {
     }
 }
 
-fn variant_fault(variant: &VariantRecord) -> Option<&'static str> {
-    let was_measured = variant.smoke.as_ref().is_some_and(|smoke| smoke.quality.is_some());
-    match variant.standing() {
-        Standing::NotReached | Standing::Failed => Some("did not pass its smoke test"),
-        _ if was_measured && variant.untested.is_some() => Some("is marked untested, and has the results of a test"),
-        _ => None,
+fn variant_fault(variant: &VariantRecord, shipped: &[ShippedRecord]) -> Option<String> {
+    let mut results = variant.smoke.iter().chain(variant.runs.iter().flat_map(|run| &run.smoke));
+    if variant.standing() > Standing::Untested {
+        return Some("did not pass its smoke test".to_owned());
+    } else if variant.untested.is_some() {
+        let was_measured = results.any(|result| result.quality.is_some());
+        return was_measured.then(|| "is marked untested, and has the results of a test".to_owned());
+    } else if !variant.runs.is_empty() && variant.runs.iter().all(|run| run.smoke.is_none()) {
+        return Some("has the results of a test, and ran on no runtime".to_owned());
     }
+    let is_told = |name: &&String| {
+        variant.runs.iter().any(|run| run.runtime == **name && run.smoke.is_some() != run.not_run.is_some())
+    };
+    let hosted = shipped.iter().filter(|runtime| runtime.not_hosted.is_none()).map(|runtime| &runtime.name);
+    let untold = hosted.chain(variant.runs.iter().map(|run| &run.runtime)).find(|name| !is_told(name))?;
+    Some(format!("must have either a result on {untold} or a reason that it has none"))
 }
 
 /// Its status must follow from what it found.

@@ -79,10 +79,12 @@ impl Redaction {
         for audit in audits.iter_mut().chain(builds.iter_mut().map(|build| &mut build.audit)) {
             audit.waivers.iter_mut().for_each(|record| withhold(Private::Reasons, &mut record.waiver.reason));
         }
-        for VariantRecord { export, untested, smoke, .. } in models.iter_mut().flat_map(|model| &mut model.variants) {
+        for VariantRecord { export, untested, smoke, runs, .. } in
+            models.iter_mut().flat_map(|model| &mut model.variants)
+        {
             untested.iter_mut().chain(&mut export.mixed).for_each(|reason| withhold(Private::Reasons, reason));
             let is_brought = matches!(export.interface, Interface::Brought { .. });
-            for result in smoke.iter_mut() {
+            for result in smoke.iter_mut().chain(runs.iter_mut().flat_map(|run| &mut run.smoke)) {
                 let quotes = |name: &str| name.contains("case-") || is_brought && !WITHOUT_CASES.contains(&name);
                 let details = result.checks.iter_mut().filter(|check| quotes(&check.name)).map(|it| &mut it.detail);
                 details.chain(is_brought.then_some(&mut result.reference)).for_each(|it| withhold(Private::Cases, it));

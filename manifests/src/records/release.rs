@@ -216,10 +216,11 @@ pub enum Standing {
 
 impl VariantRecord {
     pub fn standing(&self) -> Standing {
+        let has_passed = |result: &SmokeResult| result.passed_as(&self.export.interface);
         match &self.smoke {
             None => Standing::NotReached,
-            Some(_) if self.runs.iter().any(|run| run.standing() == Standing::Failed) => Standing::Failed,
-            Some(smoke) if smoke.passed() => Standing::Passed,
+            Some(_) if !self.runs.iter().flat_map(|run| &run.smoke).all(has_passed) => Standing::Failed,
+            Some(smoke) if has_passed(smoke) => Standing::Passed,
             Some(smoke) if self.untested.is_some() && !smoke.failed() => Standing::Untested,
             Some(smoke) if self.was_run_nowhere() && !smoke.failed() => Standing::NotReached,
             Some(_) => Standing::Failed,

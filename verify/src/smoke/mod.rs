@@ -64,6 +64,10 @@ pub fn read_cases(file: &Path) -> Result<Cases, Error> {
     struct Header {
         version: u32,
     }
+    if !file.exists() {
+        let hint = "a brought model's cases are not published; use the bundle that `release` wrote";
+        return Err(Error::new(file.display(), "the bundle has no such cases", hint));
+    }
     match read_json::<Header>(file)?.version {
         CASES_VERSION => read_json(file),
         version => Err(Error::new(

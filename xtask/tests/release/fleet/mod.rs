@@ -88,7 +88,7 @@ impl Project {
             self.write(&format!("{folder}/{name}"), RELEASED.read(&format!("dist/v1/{name}")));
         }
         edit(&mut release);
-        self.write(&format!("{folder}/release.json"), release.to_string())
+        self.forge(folder, &release)
     }
 
     /// Saves `rows` under [`HEADER`] and `columns`, and then the table that they give as `defaults.json`.

@@ -35,6 +35,7 @@ fn each_kind_of_regression_fails_its_own_gate_and_no_other() {
         let project = two_tags(|release| {
             if value.is_null() {
                 release["models"][0]["variants"][1]["untested"] = json!("no GPU");
+                release["models"][0]["variants"][1]["runs"] = json!([]);
             }
             *release.pointer_mut(pointer).unwrap() = value;
         });

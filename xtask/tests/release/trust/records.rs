@@ -50,12 +50,21 @@ fn every_command_refuses_a_record_that_was_edited() {
 fn a_record_with_its_checksum_put_right_must_still_show_a_pass() {
     type Edit = fn(&mut Value);
     let (project, unproved) = (signed(), &format!("{INT8} did not pass its smoke test"));
-    let edits: [(Edit, &str); 7] = [
+    let edits: [(Edit, &str); 11] = [
         (|record| int8(record)["untested"] = "x".into(), "is marked untested, and has the results"),
         (|record| checks(record).iter_mut().for_each(|check| check["outcome"] = "not-run".into()), unproved),
         (|record| checks(record).clear(), unproved),
         (|record| checks(record).retain(|check| check["name"] != "cosine"), unproved),
         (|record| checks(record).truncate(2), unproved),
+        (|record| int8(record)["runs"][0]["smoke"]["checks"].as_array_mut().unwrap().truncate(2), unproved),
+        (|record| int8(record)["runs"][0]["smoke"] = json!(null), "ran on no runtime"),
+        (|record| int8(record)["runs"][0]["not_run"] = "x".into(), "either a result on"),
+        (
+            |record| {
+                record["shipped"] = json!([{ "name": "app", "package": "app", "libraries": [], "own_tokenizer": true }])
+            },
+            "either a result on app",
+        ),
         (|record| record["audits"][0]["objections"] = json!(["a fix is missing"]), "did not pass its audit"),
         (
             |record| record["audits"][0]["rules"]["executorch-22147"]["outcome"] = "fail".into(),

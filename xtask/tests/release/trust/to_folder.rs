@@ -54,6 +54,7 @@ fn only_a_bundle_that_passed_is_published() {
     project.reissue("untested", |record, _| {
         smoke(record)["quality"] = json!(null);
         record["models"][0]["variants"][1]["untested"] = "no GPU".into();
+        record["models"][0]["variants"][1]["runs"] = json!([]);
     });
     project.write("dist/v1/extra", "x");
     let cases = [
