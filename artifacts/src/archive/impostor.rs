@@ -11,6 +11,9 @@ const COMPRESSORS: [&str; 13] =
     ["br", "bz2", "deflate", "gz", "lz", "lz4", "lzma", "lzo", "sz", "xz", "z", "zst", "zz"];
 /// What else is named after a library, and is not text: signatures, debug information, profiles, icons and bytecode.
 const COMPANIONS: [&str; 9] = ["class", "idsig", "mdb", "p7s", "pdb", "png", "prof", "pyc", "sig"];
+/// What is commonly served in Brotli.
+const WEB_ASSETS: [&str; 16] =
+    ["cjs", "css", "csv", "html", "ico", "js", "json", "map", "md", "mjs", "otf", "svg", "ttf", "txt", "wasm", "xml"];
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// Why a file of no known format should have had one.
@@ -25,11 +28,11 @@ pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
     let named_as_code = is_code(name, is_failed)
         || (is_failed && is_compressed && is_code(stem, true))
         || folder.strip_suffix(".framework").is_some_and(|framework| framework.rsplit(['/', '!']).next() == Some(name));
+    let is_web_asset = stem.rsplit_once('.').is_some_and(|(_, inner)| WEB_ASSETS.contains(&inner));
     // Brotli has no magic, and a ciphertext none either. So only a name such as `app.js.br` clears what is in one.
     let is_wrapped = !is_text(head)
         && !COMPANIONS.contains(&extension)
-        && (is_code(stem, is_compressed)
-            || (["br", "lzma"].contains(&extension) && (!stem.contains('.') || stem.ends_with(".bin"))));
+        && (is_code(stem, is_compressed) || (["br", "lzma"].contains(&extension) && !is_web_asset));
 
     let text = str::from_utf8(head).unwrap_or_default();
     let is_linker_script = ["INPUT(", "INPUT (", "GROUP(", "GROUP ("].iter().any(|command| text.contains(command));

@@ -60,7 +60,7 @@ pub fn head(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
 pub fn format(path: &str, head: &[u8]) -> Format {
     match by_magic(path, head) {
         // Whatever is named as a library and is none must still be reported as that.
-        Format::Other if is_model(head) && impostor::fault(path, head).is_none() => Format::Model,
+        Format::Other if is_model(path, head) && impostor::fault(path, head).is_none() => Format::Model,
         // These two have no magic to speak of, so they go by what comes out.
         Format::Other => [Compression::Zlib, Compression::Deflate]
             .into_iter()
@@ -83,9 +83,13 @@ pub fn inflates_to_code(compression: Compression, head: &[u8]) -> bool {
     !matches!(by_magic("", &inner), Format::Other | Format::Unsupported(_))
 }
 
-fn is_model(head: &[u8]) -> bool {
+/// By its name too, so that an empty download or a Git LFS pointer in a model's place is seen.
+fn is_model(path: &str, head: &[u8]) -> bool {
+    let name = path.rsplit(['/', '!']).next().unwrap_or(path).to_lowercase();
+    let is_named = (name.ends_with(".pte") || name.ends_with(".gguf")) && !name.starts_with("._");
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
-    matches!(head, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..] | [_, _, _, _, b'E', b'T', b'1', b'2', ..])
+    is_named
+        || matches!(head, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..] | [_, _, _, _, b'E', b'T', b'1', b'2', ..])
         || (text.starts_with(b"{") && memmem::find(text, b"\"added_tokens\"").is_some())
 }
 
@@ -107,9 +111,11 @@ fn by_magic(path: &str, head: &[u8]) -> Format {
             Format::Compressed(Compression::Bzip2)
         }
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
-        // The usual settings, a dictionary of whole 64 KiB, a size, and the coder's first byte.
-        [0x5d, 0, 0, _, _, _, _, _, _, _, 0, 0, 0, 0, ..]
-        | [0x5d, 0, 0, _, _, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff, ..] => Format::Unsupported("LZMA"),
+        // Its settings, a dictionary of whole 64 KiB, a size or none, and the coder's first byte.
+        [0x5d, 0, 0, _, _, _, _, _, _, _, 0, 0, 0, 0, ..] => Format::Unsupported("LZMA"),
+        [0..=224, 0, 0, _, _, rest @ ..] if rest.starts_with(b"\xff\xff\xff\xff\xff\xff\xff\xff\0") => {
+            Format::Unsupported("LZMA")
+        }
         [b'0', b'7', b'0', b'7', b'0', b'1' | b'2' | b'7', rest @ ..] if is_cpio(rest) => Format::Unsupported("cpio"),
         // Office documents have an installer's magic, and an asar has none, so these two go by their names too.
         [0xd0, 0xcf, 0x11, 0xe0, ..] if is_named(".msi") => Format::Unsupported("a Windows installer"),

@@ -19,6 +19,8 @@ use crate::{Error, one_line};
 const MAX_WANTED_BYTES: u64 = 16 << 20;
 /// The most that a tar may have between two entries: long names, attributes and padding.
 const MAX_TAR_HEADER_BYTES: u64 = 16 << 20;
+/// What may come before the contents of the target itself, unless they are a zip.
+const MAX_TARGET_PREFIX_BYTES: u64 = 16 << 20;
 
 pub enum Stop {
     /// Ends the whole walk.
@@ -131,7 +133,9 @@ impl Unpacker<'_, '_> {
 
     /// Reads what is embedded in `rest`, which starts at `offset` in its file, and tells what that was.
     fn embedded(&mut self, place: Place, offset: u64, rest: &mut dyn Read) -> Result<Option<Format>, Stop> {
-        let Some(found) = embedded::find(rest, self.account)? else { return Ok(None) };
+        // A target of another kind is refused, and that should not take long.
+        let reach = if place.is_target && offset == 0 { MAX_TARGET_PREFIX_BYTES } else { u64::MAX };
+        let Some(found) = embedded::find(&mut rest.take(reach), self.account)? else { return Ok(None) };
         let mut reader = found.start.as_slice().chain(rest);
         if found.start.starts_with(ZIP_MEMBER) {
             // Its directory may count from the start of the file.

@@ -102,12 +102,11 @@ impl Contents {
                 let read = self.metadata.add(&member).map(|()| Digest::of(&member.bytes));
                 (member.path, read)
             }
-            Found::Model { path, mut file, .. } => {
-                let Some(model) = Model::carried(&path, &mut *file) else { return };
-                let sha256 = model.sha256;
-                self.models.push(model);
-                (path, Ok(sha256))
-            }
+            Found::Model { path, mut file, .. } => match Model::carried(&path, &mut *file) {
+                Ok(Some(model)) => (path, Ok(self.models.push_mut(model).sha256)),
+                Ok(None) => return,
+                Err(error) => (path, Err(error.to_string())),
+            },
             Found::Link { path, target } => return self.links.entry(target).or_default().push(path),
             Found::Unreadable { path, cause } => (path, Err(cause)),
         };

@@ -50,6 +50,12 @@ fn a_type_of_tensor_must_be_one_that_the_build_s_ggml_has() {
 #[test]
 fn a_name_counts_only_for_what_it_names() {
     let extra = |name: &str| changed(|file| file.tensors.push((name.to_owned(), vec![256], TensorType::F32)));
+    // A pre-tokenizer had the first name before an architecture did, and clang makes a constant of the second.
+    let names = strings(&[&LLAMA[..], &["mellum", "llama-bpe", "deepseek-llm", "gpt-2"]].concat());
+    let build = scan_bytes("libllama.so", &library(&[&names], &[])).unwrap();
+    let mellum = gguf("mellum", "gpt2", "llama3");
+    assert_eq!(check(&build, "model", &mellum), (Unknown, "architecture mellum".to_owned()));
+    assert_eq!(check(&NEW, "model", &mellum).0, Present);
     for (file, verdict, lacked, on_new) in [
         (gguf("llama", "gemma4", ""), Missing, "tokenizer gemma4", Present),
         (gguf("llama", "t5", ""), Present, "", Present),

@@ -144,6 +144,16 @@ fn a_program_s_form_is_held_to_each_build() {
 }
 
 #[test]
+fn a_vulkan_backend_from_before_1_0_cannot_find_named_weights() {
+    let program = Program { vulkan: names(&["aten.view_copy.default"]), ..Program::default() }.bytes();
+    for (operator, expected) in [("et_vk.linear_weight_int4.default", Missing), ("et_vk.linear_q4gsw.default", Present)]
+    {
+        let build = library(&[CORE, VULKAN, &strings(&["aten.view_copy.default", operator])], &[]);
+        assert_eq!(check(&scan_bytes("libexecutorch.so", &build).unwrap(), "model", &program).0, expected);
+    }
+}
+
+#[test]
 fn the_models_in_an_app_are_checked_against_its_libraries() {
     let core = library(&[CORE, &strings(&["aten::add.out"])], &["-Wl,-z,max-page-size=16384"]);
     let calling = |kernel| Program { kernels: names(&[kernel]), ..Program::default() }.bytes();
@@ -166,6 +176,18 @@ fn the_models_in_an_app_are_checked_against_its_libraries() {
     // It decides as any other check does: unless others are required.
     let outcome = |policy| app("app.apk", &unsound).audit(&policy).unwrap().rules[MODEL_COMPAT].outcome;
     assert_eq!([Policy::default(), requiring(PAGES)].map(outcome), [Some(Status::Fail), None]);
+
+    // Another app's library does not answer for it, and a file that is only named as a model is none.
+    let with = |kernel: &str, name: &str, model: &[u8]| {
+        zip(&[("libcore.so", &library(&[CORE, &strings(&[kernel])], &[])), (name, model)])
+    };
+    let apps: Files = &[
+        ("a.ipa", &with("aten::add.out", "m", &sound)),
+        ("b.ipa", &with("house::fuse.out", "m", &unsound)),
+        ("c.ipa", &with("aten::add.out", "m.pte", b"version https://git-lfs.github.com/spec/v1\n")),
+    ];
+    let verdicts = Vec::from_iter(crate::audit(apps, MODEL_COMPAT).models.iter().map(|model| model.verdict));
+    assert_eq!(verdicts, [Present, Present, Missing]);
 
     // The user of a library may bring the runtime for one.
     let audit = app("sdk.aar", &gguf("llama", "llama", "")).audit(&Policy::default()).unwrap();

@@ -122,10 +122,15 @@ impl Program {
 
     fn vulkan_blob(&self) -> Vec<u8> {
         let call = |name: &String| vulkan::OperatorCall { name: Some(name.clone()), ..Default::default() };
+        let named = vulkan::Constant { offset: u64::MAX, length: TABLE_BYTES, named_key: Some("table".to_owned()) };
         blob(
             b"VH00",
             b"VK00",
-            vulkan::Graph { chain: Some(self.vulkan.iter().map(call).collect()), ..Default::default() },
+            vulkan::Graph {
+                chain: Some(self.vulkan.iter().map(call).collect()),
+                constants: Some(vec![named]),
+                ..Default::default()
+            },
         )
     }
 }

@@ -20,6 +20,7 @@ const MAX_VULKAN_RANK: usize = 8;
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
     NamedData,
+    NamedVulkanData,
     InlineConstants,
     /// Those that came after the 4-bit ones.
     LaterXnnpackTypes,
@@ -146,6 +147,9 @@ impl Demands {
     pub fn vulkan(&mut self, blob: &Blob) -> Result<(), Fault> {
         self.identifier(blob, &["VK00"]);
         let root = vulkan::GraphRef::read_as_root(&blob.graph)?;
+        for constant in blob.budget.list(root.constants()?)? {
+            self.0.extend(constant?.named_key()?.filter(|key| !key.is_empty()).map(|_| Demand::NamedVulkanData));
+        }
         for value in blob.budget.list(root.values()?)? {
             match value?.value() {
                 Ok(Some(vulkan::ValueKindRef::VkTensor(tensor))) => {

@@ -66,6 +66,12 @@ impl Runtime<'_> {
                 let later = Need { kind: NeedKind::XnnpackNode, name: "XNNSin".to_owned() };
                 self.has(&later).min(Verdict::Unknown)
             }
+            // The backend has read them since 1.0, which also dropped this operator for another.
+            NeedKind::Feature if need.name == features::NAMED_VULKAN_DATA => {
+                let [dropped, added] = ["et_vk.linear_weight_int4.default", "et_vk.linear_q4gsw.default"]
+                    .map(|name| self.has(&Need { kind: NeedKind::VulkanOperator, name: name.to_owned() }));
+                if dropped == Verdict::Present { added } else { Verdict::Present }
+            }
             NeedKind::Feature => self.core.map_or(Verdict::Unknown, |core| best([core], need)),
             NeedKind::Flaw => Verdict::Missing,
             _ => Verdict::NotApplicable,

@@ -8,11 +8,13 @@ use crate::binary::Image;
 
 const NAMED_DATA: &str = "weights in named segments";
 const INLINE_CONSTANTS: &str = "constants inside the program's tables, as exporters before 0.7 wrote them";
+pub const NAMED_VULKAN_DATA: &str = "a Vulkan graph's weights in named segments";
 pub const LATER_XNNPACK_TYPES: &str = "XNNPACK's types int32 and bf16";
 
 pub fn need(demand: &Demand) -> Need {
     let (kind, name) = match demand {
         Demand::NamedData => (NeedKind::Feature, NAMED_DATA),
+        Demand::NamedVulkanData => (NeedKind::Feature, NAMED_VULKAN_DATA),
         Demand::InlineConstants => (NeedKind::Feature, INLINE_CONSTANTS),
         Demand::LaterXnnpackTypes => (NeedKind::Feature, LATER_XNNPACK_TYPES),
         Demand::Novelty(what) => (NeedKind::Feature, what.as_str()),

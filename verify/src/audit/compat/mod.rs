@@ -68,11 +68,13 @@ impl Package {
 }
 
 fn by_runtime(package: &Package, model: &Model, required_abis: &[String]) -> Vec<(Abi, RuntimeCheck)> {
-    match model.loader {
+    let mut checks = match model.loader {
         Loader::Executorch => executorch::check(package, model, required_abis),
         Loader::LlamaCpp => llama::check(package, model),
         Loader::Tokenizer => tokenizer::check(package, model),
-    }
+    };
+    checks.retain(|(_, check)| check.path.as_ref().is_none_or(|path| path.starts_with(&model.scope)));
+    checks
 }
 
 /// For a loader that is one binary.

@@ -29,6 +29,15 @@ pub struct Model {
     /// Of a `.pte`.
     pub schema_version: u32,
     split: Option<Split>,
+    /// What the paths of the binaries start with that answer for it.
+    pub(super) scope: String,
+}
+
+#[derive(Default)]
+struct Parsed {
+    needs: BTreeSet<Need>,
+    schema_version: u32,
+    split: Option<Split>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,64 +62,30 @@ impl Model {
     }
 
     fn open(path: &Path) -> Result<Self, Error> {
-        let mut file = File::open(path).at(path)?;
-        let mut model = Self::unread(&path.display().to_string(), &mut file).at(path)?;
-        model.parse(&mut file).map(|()| model)
+        let (name, mut file) = (path.display().to_string(), File::open(path).at(path)?);
+        let loader = Loader::of(&name, &mut file).at(path)?;
+        Self::new(&name, loader, loader.parse(&name, &mut file)?, &mut file).at(path)
     }
 
-    /// A file that cannot be read does not load either. `None` if it is for a loader that is not wanted.
-    pub(super) fn parse_or_flawed(name: &str, file: &mut dyn Input, wants: impl Fn(Loader) -> bool) -> Option<Self> {
-        let unreadable = |_| Self::new(name, Loader::Executorch, Digest::of([]));
-        let mut model = Some(Self::unread(name, file).unwrap_or_else(unreadable)).filter(|it| wants(it.loader))?;
-        if let Err(error) = model.parse(file) {
-            model.add_flaw(format!("a file that cannot be read ({})", install::cause(error)));
-        }
-        Some(model)
+    /// A file that cannot be parsed does not load either. `None` if it is for a loader that is not wanted.
+    pub(super) fn parse_or_flawed(
+        name: &str,
+        file: &mut dyn Input,
+        wants: impl Fn(Loader) -> bool,
+    ) -> io::Result<Option<Self>> {
+        let Some(loader) = Some(Loader::of(name, file)?).filter(|loader| wants(*loader)) else { return Ok(None) };
+        let parsed = loader.parse(name, file).unwrap_or_else(|error| {
+            let cause = install::cause(error);
+            let name = format!("a file that cannot be read ({})", cause.trim_start_matches(&format!("{name}: ")));
+            Parsed { needs: BTreeSet::from([Need { kind: NeedKind::Flaw, name }]), ..Parsed::default() }
+        });
+        Self::new(name, loader, parsed, file).map(Some)
     }
 
-    fn new(name: &str, loader: Loader, sha256: Digest) -> Self {
-        Self { name: name.to_owned(), sha256, loader, needs: BTreeSet::new(), schema_version: 0, split: None }
-    }
-
-    fn unread(name: &str, file: &mut dyn Input) -> io::Result<Self> {
-        let mut head = Vec::new();
-        file.take(64).read_to_end(&mut head)?;
-        let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start();
-        let loader = match head.as_slice() {
-            [b'G', b'G', b'U', b'F', ..] => Loader::LlamaCpp,
-            [_, _, _, _, b'E', b'T', ..] => Loader::Executorch,
-            _ if text.starts_with(b"{") || name.to_lowercase().ends_with(".json") => Loader::Tokenizer,
-            _ => Loader::Executorch,
-        };
-        Ok(Self::new(name, loader, Digest::of_reader(head.as_slice().chain(file))?))
-    }
-
-    fn parse(&mut self, file: &mut dyn Input) -> Result<(), Error> {
-        let path = Path::new(&self.name);
-        let bytes = file.seek(SeekFrom::End(0)).and_then(|bytes| file.rewind().map(|()| bytes)).at(path)?;
-        self.needs = match self.loader {
-            Loader::Executorch => {
-                let summary = Summary::from_reader(&self.name, file)?;
-                self.schema_version = summary.schema_version;
-                of_program(&summary)
-            }
-            Loader::LlamaCpp => {
-                let header = Header::from_reader(BufReader::new(file));
-                let header = header.map_err(|error| identify::damaged(path, &error))?.whole(path, bytes)?;
-                self.split = Split::of(&header);
-                llama::needs(&header)
-            }
-            Loader::Tokenizer if bytes > MAX_TOKENIZER_BYTES => {
-                return Err(Error::new(&self.name, "is past the limit of 256 MiB", "name a tokenizer.json"));
-            }
-            Loader::Tokenizer => {
-                let mut json = Vec::new();
-                file.read_to_end(&mut json).at(path)?;
-                let hint = "restore the file, or correct it at that place";
-                tokenizer::needs(&json).map_err(|error| Error::new(&self.name, error, hint))?
-            }
-        };
-        Ok(())
+    /// The digest comes last, so that a huge file of the wrong kind is refused at once.
+    fn new(name: &str, loader: Loader, parsed: Parsed, file: &mut dyn Input) -> io::Result<Self> {
+        let (Parsed { needs, schema_version, split }, sha256) = (parsed, file.rewind().and(Digest::of_reader(file))?);
+        Ok(Self { name: name.to_owned(), sha256, loader, needs, schema_version, split, scope: String::new() })
     }
 
     pub(super) fn is_first_part(&self) -> bool {
@@ -139,6 +114,47 @@ impl Model {
 }
 
 impl Loader {
+    /// By the start of the file or, where that says nothing, by its name.
+    fn of(name: &str, file: &mut dyn Input) -> io::Result<Self> {
+        let (name, mut head) = (name.to_lowercase(), Vec::new());
+        file.take(64).read_to_end(&mut head)?;
+        let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&head).trim_ascii_start();
+        Ok(match head.as_slice() {
+            [b'G', b'G', b'U', b'F', ..] => Self::LlamaCpp,
+            [_, _, _, _, b'E', b'T', ..] => Self::Executorch,
+            _ if name.ends_with(".pte") => Self::Executorch,
+            _ if name.ends_with(".gguf") => Self::LlamaCpp,
+            _ if name.ends_with(".json") || text.starts_with(b"{") => Self::Tokenizer,
+            _ => Self::Executorch,
+        })
+    }
+
+    fn parse(self, name: &str, file: &mut dyn Input) -> Result<Parsed, Error> {
+        let path = Path::new(name);
+        let bytes = file.seek(SeekFrom::End(0)).and_then(|bytes| file.rewind().map(|()| bytes)).at(path)?;
+        match self {
+            Self::Executorch => {
+                let summary = Summary::from_reader(name, file)?;
+                Ok(Parsed { needs: of_program(&summary), schema_version: summary.schema_version, split: None })
+            }
+            Self::LlamaCpp => {
+                let header = Header::from_reader(BufReader::new(file));
+                let header = header.map_err(|error| identify::damaged(path, &error))?.whole(path, bytes)?;
+                Ok(Parsed { needs: llama::needs(&header), split: Split::of(&header), ..Parsed::default() })
+            }
+            Self::Tokenizer if bytes > MAX_TOKENIZER_BYTES => {
+                Err(Error::new(name, "is past the limit of 256 MiB", "name a tokenizer.json"))
+            }
+            Self::Tokenizer => {
+                let mut json = Vec::new();
+                file.take(bytes).read_to_end(&mut json).at(path)?;
+                let hint = "restore the file, or correct it at that place";
+                let needs = tokenizer::needs(&json).map_err(|error| Error::new(name, error, hint))?;
+                Ok(Parsed { needs, ..Parsed::default() })
+            }
+        }
+    }
+
     pub(super) fn as_need(self) -> Need {
         let name = match self {
             Self::Executorch => EXECUTORCH,

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use modelcut_artifacts::disk::Scratch;
+use modelcut_artifacts::gguf::projector_path;
 use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
@@ -87,6 +88,9 @@ impl<'a> Natives<'a> {
         for model in models {
             for variant in &model.variants {
                 artifacts.push((read(&variant.file)?, self.tests(variant.backend, &variant.untested)));
+                if variant.backend == Backend::Gguf && variant.export.interface.image().is_some() {
+                    artifacts.push((read(&projector_path(variant.file.as_ref()).to_string_lossy())?, false));
+                }
             }
             // ExecuTorch's runners for decoders tokenize in C++, also on systems that cannot be hosted.
             let is_decoder =

@@ -4,8 +4,15 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use modelcut_manifests::Precision::Q8_0;
+
 use super::qwen35::checkpoint;
-use crate::harness::CACHE;
+use super::tokenizers::{Kind, SMOLLM, UNCASED};
+use crate::harness::{Artifact, CACHE};
+use crate::support::Tiny;
+
+/// It has llama.cpp's loader of models, and not that of projectors.
+const SHIPPED: &str = "npm:@node-llama-cpp/linux-x64@3.22.3";
 
 /// Returns all that it printed.
 #[track_caller]
@@ -41,4 +48,31 @@ fn a_variant_is_released_only_as_untested_and_with_its_projector() {
     assert!(module.contains("https://example.com/qwen/gguf/mmproj-qwen_gguf_q8_0.gguf"));
     assert!(modelcut(project.path(), "smoke dist/v1", 3).contains("ran nothing"));
     assert!(modelcut(project.path(), "run dist/v1 --backend gguf hello", 2).contains("needs llama.cpp"));
+}
+
+#[test]
+fn a_package_that_ships_must_load_the_projector_too() {
+    let (model, project) = (checkpoint("qwen3_5"), tempfile::tempdir().unwrap());
+    let manifest = format!(
+        "version = 1\ntag = 'v1'\n[[models]]\nname = 'qwen'\npath = '{}'
+        variants = [{{ backend = 'gguf', precision = 'q8_0', untested = 'no llama.cpp here' }}]
+        [audit]\nrequire = []\n[[audit.ships]]\npackage = '{SHIPPED}'",
+        model.path().display()
+    );
+    fs::write(project.path().join("modelcut.toml"), manifest).unwrap();
+    let report = modelcut(project.path(), "release", 1);
+    assert!(report.contains("mmproj-qwen_gguf_q8_0.gguf") && report.contains("no runtime that loads it"), "{report}");
+    assert!(!report.contains("it lacks"), "{report}");
+}
+
+#[test]
+fn no_family_s_file_is_said_to_lack_anything_on_a_recent_build() {
+    let decoders = ["llama", "qwen2", "qwen3", "gemma3_text", "gemma4_text", "lfm2"].map(|family| (family, SMOLLM));
+    let export = |(family, kind)| {
+        Artifact::from_folder(super::checkpoint(&Tiny::new(family), kind).path(), &super::options(Q8_0))
+    };
+    let files =
+        Vec::from_iter(decoders.into_iter().chain([("bert", UNCASED), ("xlm-roberta", Kind::Unigram)]).map(export));
+    let models = String::from_iter(files.iter().map(|artifact| format!(" --model {}", artifact.file.display())));
+    modelcut(Path::new("."), &format!("verify {SHIPPED} --require model-compat{models}"), 0);
 }

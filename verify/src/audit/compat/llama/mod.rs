@@ -19,6 +19,16 @@ use crate::binary::{Abi, Image};
 const MODEL_MARK: &[u8] = b"unknown model architecture: ";
 const PROJECTOR_MARK: &[u8] = b"unknown projector type: ";
 const NAMES: &str = include_str!("names.txt");
+/// Names that were strings for another purpose first, each with a name that came after it got this one.
+const REUSED: [(&str, &str, &str); 7] = [
+    ("architectures", "deepseek", "deepseek-v3"),
+    ("architectures", "glm4", "nomic-bert-moe"),
+    ("architectures", "mellum", "mellum2"),
+    ("projectors", "lfm2", "kimivl"),
+    ("projectors", "llama4", "ultravox"),
+    ("projectors", "phi4", "gemma4v"),
+    ("tokenizers", "plamo3", "domynedge"),
+];
 
 pub fn check(package: &Package, model: &Model) -> Vec<(Abi, RuntimeCheck)> {
     let is_projector = model.needs.iter().any(|need| need.kind == NeedKind::Projector);
@@ -69,7 +79,11 @@ impl Llama {
             (NeedKind::Flaw, _) => Verdict::Missing,
             // Every build has these. They are so short that they may be in no string.
             (NeedKind::Tokenizer, "llama" | "gpt2" | "bert") | (NeedKind::Projector, "mlp" | "ldp") => Verdict::Present,
-            // These came with a model of a longer name.
+            // A compiler may leave no string of these either, and they came with a longer name.
+            (NeedKind::PreTokenizer, "llama3" | "llama-v3" | "mpt") => {
+                self.named("pre-tokenizers", "llama-bpe", &["gpt-2"])
+            }
+            (NeedKind::Architecture, "mpt") => self.named("architectures", "bloom", &["falcon"]),
             (NeedKind::Tokenizer | NeedKind::Architecture, "t5") => {
                 self.named("architectures", "t5encoder", &["falcon"])
             }
@@ -90,6 +104,9 @@ impl Llama {
         let is_long = |name: &&str| name.len() >= Probe::MIN_STRING_BYTES;
         if !(is_long(&name) && is_there(name)) {
             return self.lacks(name, controls);
+        }
+        if REUSED.iter().any(|&(kind, reused, later)| (kind, reused) == (list, name) && !is_there(later)) {
+            return Verdict::Unknown;
         }
         // A name that we do not know is believed only of a build that is no older than our list.
         let is_newer = || self.strings.find(name) == Verdict::Present && known(list).filter(is_long).all(is_there);
