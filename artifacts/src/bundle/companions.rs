@@ -33,7 +33,7 @@ impl Draft {
     fn add_tokenizer(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
         // Indented, a vocabulary is twice the download.
         self.write(&format!("{model}/{TOKENIZER}"), format!("{}\n", bundled::tokenizer(checkpoint, interface)?))?;
-        self.add_json(model, TOKENIZER_CONFIG, settings::tokenizer(checkpoint)?)
+        self.add_json(model, TOKENIZER_CONFIG, bundled::config(checkpoint, interface)?)
     }
 
     fn add_json(&mut self, model: &str, name: &str, contents: Value) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::token_text;
 
@@ -30,12 +30,12 @@ pub enum Role {
     Assistant,
 }
 
-/// Messages as a vision-language model's template takes them: as lists of parts. An image opens the user's first.
-pub fn in_parts(messages: &[Message], mut has_image: bool) -> Value {
+/// Messages as a template takes them. An image opens the user's first, which is then a list of parts, as `all` may be.
+pub(super) fn in_parts(messages: &[Message], mut has_image: bool, all: bool) -> Value {
     let message = |Message { role, content }: &Message| {
         let image = (*role == Role::User && std::mem::take(&mut has_image)).then(|| json!({ "type": "image" }));
         let parts: Vec<Value> = image.into_iter().chain([json!({ "type": "text", "text": content })]).collect();
-        json!({ "role": role, "content": parts })
+        json!({ "role": role, "content": if all || parts.len() > 1 { json!(parts) } else { json!(content) } })
     };
     messages.iter().map(message).collect()
 }
@@ -48,7 +48,33 @@ pub(super) fn default_template(config: &Value) -> Option<String> {
     template.as_str().map(str::to_owned)
 }
 
+/// Reasoning is switched off where a template offers that, so that the answer comes first.
 pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -> Result<String, minijinja::Error> {
+    render_thinking(template, config, messages, now, Some(false))
+}
+
+pub(super) fn render_thinking(
+    template: &str,
+    config: &Value,
+    messages: Value,
+    now: Timestamp,
+    thinking: Option<bool>,
+) -> Result<String, minijinja::Error> {
+    let mut context = Value::Object(variables(config));
+    (context["messages"], context["add_generation_prompt"]) = (messages, true.into());
+    thinking.into_iter().for_each(|thinking| context["enable_thinking"] = thinking.into());
+    environment(now)?.render_str(&without_extensions(template), Serde(context))
+}
+
+/// What every template is given: each special token that has a name, and no tools or documents.
+pub(super) fn variables(config: &Value) -> Map<String, Value> {
+    let entries = [config, &config["extra_special_tokens"]].into_iter().filter_map(Value::as_object).flatten();
+    let named = entries.filter(|(key, _)| key.ends_with("_token"));
+    let tokens = named.filter_map(|(key, token)| Some((key.clone(), token_text(token)?.into())));
+    tokens.chain(["tools", "documents"].map(|name| (name.to_owned(), Value::Null))).collect()
+}
+
+pub(super) fn environment(now: Timestamp) -> Result<Environment<'static>, minijinja::Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
@@ -60,14 +86,10 @@ pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -
         jiff::fmt::strtime::format(format, now)
             .map_err(|error| minijinja::Error::new(ErrorKind::InvalidOperation, error.to_string()))
     });
+    Ok(environment)
+}
 
-    // Reasoning is switched off where a template offers that, so that the answer comes first.
-    let mut context = json!({ "messages": messages, "add_generation_prompt": true, "enable_thinking": false });
-    for key in ["bos_token", "eos_token", "pad_token", "unk_token"] {
-        if let Some(token) = config.get(key).and_then(token_text) {
-            context[key] = token.into();
-        }
-    }
+pub(super) fn without_extensions(template: &str) -> String {
     // Jinja reads every kind of line ending as a line feed.
     let mut template = template.replace("\r\n", "\n");
     // `transformers` adds a block that marks the assistant's words for training, and renders as its contents.
@@ -75,7 +97,7 @@ pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -
         template = template.replace(&format!("{opening}generation "), &format!("{opening}if true "));
         template = template.replace(&format!("{opening}endgeneration "), &format!("{opening}endif "));
     }
-    environment.render_str(&template, Serde(context))
+    template
 }
 
 #[cfg(test)]

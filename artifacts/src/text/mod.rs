@@ -1,8 +1,12 @@
 //! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
 
+pub mod app;
 pub mod bundled;
 mod casing;
 pub mod chat;
+mod marks;
+pub mod samples;
+mod template;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,29 +17,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokenizers::{NormalizerWrapper, TruncationParams};
 
+use self::app::AppTemplate;
 pub use self::chat::{Message, Role};
+pub use self::marks::ImageMarks;
 
 /// How much of a long text is tried first, to see whether it has enough tokens.
 const FIRST_BYTES: usize = 1 << 14;
-
-/// How a family writes one whole image: as a run of placeholders, between an opening and a closing.
-struct ImageMarks {
-    opening: &'static str,
-    placeholder: &'static str,
-    closing: &'static str,
-}
-
-/// Those of Idefics3 and SmolVLM, of Gemma 4, of LFM2-VL, and of Qwen3.5, whose template writes the marks.
-const IMAGE_MARKS: [ImageMarks; 4] = [
-    ImageMarks {
-        opening: "<fake_token_around_image><global-img>",
-        placeholder: "<image>",
-        closing: "<fake_token_around_image>",
-    },
-    ImageMarks { opening: "<|image>", placeholder: "<|image|>", closing: "<image|>" },
-    ImageMarks { opening: "<|image_start|>", placeholder: "<image>", closing: "<|image_end|>" },
-    ImageMarks { opening: "", placeholder: "<|image_pad|>", closing: "" },
-];
 
 pub struct Tokenizer {
     folder: PathBuf,
@@ -119,34 +106,38 @@ impl Tokenizer {
         Ok(start(bytes + FIRST_BYTES))
     }
 
-    /// The tokens of a conversation, up to where the assistant's reply begins.
+    /// The tokens of a conversation, up to where the assistant's reply begins, with reasoning switched off.
     pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>, Error> {
-        // The template of a model that sees may take nothing but lists of parts, and find no words in a plain text.
-        let has_words = |text: &String| messages.last().is_none_or(|last| text.contains(last.content.trim()));
-        let plain = self.render(json!(messages));
-        let takes_parts = self.image_marks().is_ok() && !plain.as_ref().is_ok_and(has_words);
-        self.encode_plain(&if takes_parts { self.render(chat::in_parts(messages, false))? } else { plain? })
+        self.encode_plain(&self.prompt(messages, None, Some(false))?)
     }
 
     /// As [`Self::encode_chat`], with one whole image, of `image_tokens` tokens, before the user's first words.
     pub fn encode_chat_about_image(&self, messages: &[Message], image_tokens: usize) -> Result<Vec<u32>, Error> {
-        let (&ImageMarks { opening, placeholder, closing }, _) = self.image_marks()?;
-        if messages.iter().any(|message| message.content.contains(placeholder)) {
-            return Err(Error::new(
-                "the prompt",
-                format!("holds {placeholder}, which marks an image"),
-                "leave that out",
-            ));
-        }
-        let text = self.render(chat::in_parts(messages, true))?;
-        let (before, after) =
-            text.split_once(placeholder).ok_or_else(|| self.bad_template("the chat template leaves the image out"))?;
-        self.encode_plain(&[before, opening, &placeholder.repeat(image_tokens), closing, after].concat())
+        self.encode_plain(&self.prompt(messages, Some(image_tokens), Some(false))?)
+    }
+
+    /// As those two, with reasoning left to the template: the prompt of `transformers`, and the one due in an app.
+    pub fn encode_as_published(&self, messages: &[Message], image_tokens: Option<usize>) -> Result<Vec<u32>, Error> {
+        self.encode_plain(&self.prompt(messages, image_tokens, None)?)
+    }
+
+    /// The chat template as an app would use it.
+    pub fn for_app(&self) -> AppTemplate {
+        AppTemplate { config: self.config.clone(), image: None, now: self.now }
+    }
+
+    /// Which of `stop_tokens` the chat template closes the assistant's turn with.
+    pub fn end_of_turn(&self, stop_tokens: &[u32]) -> Option<u32> {
+        template::end_of_turn(self, stop_tokens)
+    }
+
+    pub fn image_marks(&self) -> Result<ImageMarks, Error> {
+        Ok(self.marks_and_token()?.0)
     }
 
     /// The token that stands for a part of an image.
     pub fn image_token(&self) -> Result<u32, Error> {
-        Ok(self.image_marks()?.1)
+        Ok(self.marks_and_token()?.1)
     }
 
     pub fn has_chat_template(&self) -> bool {
@@ -179,19 +170,45 @@ impl Tokenizer {
         (0..self.inner.get_vocab_size(false) as u32).rev().filter(move |token| !added.contains_key(token))
     }
 
-    fn image_marks(&self) -> Result<(&'static ImageMarks, u32), Error> {
-        let placeholder = |marks: &ImageMarks| {
-            self.inner
-                .token_to_id(marks.placeholder)
-                .filter(|_| marks.closing.is_empty() || self.inner.token_to_id(marks.closing).is_some())
-        };
-        let known = IMAGE_MARKS.iter().find_map(|marks| Some((marks, placeholder(marks)?)));
-        known.ok_or_else(|| self.error("has no tokens that mark an image".into()))
+    fn marks_and_token(&self) -> Result<(ImageMarks, u32), Error> {
+        ImageMarks::of(&self.inner).ok_or_else(|| self.error("has no tokens that mark an image".into()))
     }
 
-    fn render(&self, messages: Value) -> Result<String, Error> {
+    fn published(&self, messages: &[Message]) -> Result<String, Error> {
+        self.prompt(messages, None, None)
+    }
+
+    fn prompt(
+        &self,
+        messages: &[Message],
+        image_tokens: Option<usize>,
+        thinking: Option<bool>,
+    ) -> Result<String, Error> {
+        let text = self.render(chat::in_parts(messages, image_tokens.is_some(), self.takes_only_parts()), thinking)?;
+        let Some(image_tokens) = image_tokens else { return Ok(text) };
+        let ImageMarks { opening, placeholder, closing } = self.image_marks()?;
+        if messages.iter().any(|message| message.content.contains(placeholder)) {
+            return Err(Error::new(
+                "the prompt",
+                format!("holds {placeholder}, which marks an image"),
+                "leave that out",
+            ));
+        }
+        let (before, after) =
+            text.split_once(placeholder).ok_or_else(|| self.bad_template("the chat template leaves the image out"))?;
+        Ok([before, opening, &placeholder.repeat(image_tokens), closing, after].concat())
+    }
+
+    /// The template of a model that sees may take nothing but lists of parts, and find no words in a plain text.
+    fn takes_only_parts(&self) -> bool {
+        const WORDS: &str = "Are these words kept?";
+        let plain = json!([{ "role": Role::User, "content": WORDS }]);
+        self.image_marks().is_ok() && !self.render(plain, None).is_ok_and(|text| text.contains(WORDS))
+    }
+
+    fn render(&self, messages: Value, thinking: Option<bool>) -> Result<String, Error> {
         let template = self.chat_template.as_deref().ok_or_else(|| self.bad_template("there is no chat template"))?;
-        chat::render(template, &self.config, messages, self.now)
+        chat::render_thinking(template, &self.config, messages, self.now, thinking)
             .map_err(|error| self.bad_template(&format!("cannot render the chat template: {error}")))
     }
 

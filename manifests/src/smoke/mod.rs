@@ -2,6 +2,7 @@
 
 mod brought;
 mod cases;
+mod chat;
 mod gpu;
 mod media;
 mod own;
@@ -12,6 +13,7 @@ pub use brought::{Array, BroughtCase, BroughtCases, Exchange, Operand, STORED_TE
 pub use cases::{
     CASES_VERSION, Cases, EmbeddingCase, EmbeddingCases, GenerationCases, Prediction, Prompt, Question, Suite, Trial,
 };
+pub use chat::{ChatCases, Conversation, Dialogue, Turn};
 pub use gpu::{GpuDevice, GpuResult};
 pub use media::{Clip, ImageCase, ImageCases, Media, Reading, SpeechCases, View, VisionLanguageCases};
 pub use own::{Expected, Input, OwnCase};
