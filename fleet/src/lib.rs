@@ -79,6 +79,7 @@ pub fn decide(inputs: Inputs) -> Decision {
     let model = |dossier: &evidence::Dossier| table::Model {
         name: dossier.model.name.clone(),
         embedding_space: dossier.model.embedding_space.clone(),
+        sizes: dossier.model.sizes,
         files: dossier.model.files.clone(),
         variants: dossier.model.offers.iter().map(offer::Offer::variant).collect(),
         choices: choices::of(dossier, &devices, band),

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::fleet::results::Measurement;
-use modelcut_manifests::fleet::table::{File, Limit, Variant};
+use modelcut_manifests::fleet::table::{File, Limit, Sizes, Variant};
 use modelcut_manifests::fleet::task::Task;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold_precision};
 use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
@@ -20,6 +20,7 @@ const FAITHFUL_KL: f64 = 0.03;
 pub struct Model {
     pub(crate) name: String,
     pub(crate) embedding_space: Option<EmbeddingSpace>,
+    pub(crate) sizes: Sizes,
     pub(crate) task: Option<&'static Task>,
     pub(crate) files: Vec<File>,
     /// In the manifest's order.
@@ -63,6 +64,7 @@ impl Model {
         Self {
             name: record.name.clone(),
             embedding_space: record.embedding_space.clone(),
+            sizes: record.variants.first().map(|variant| Sizes::of(&variant.export.interface)).unwrap_or_default(),
             task: record.variants.first().and_then(|variant| Task::of(&variant.export.interface)),
             files: files.iter().filter(|(path, _)| record.needs(path)).map(listed).collect(),
             offers: offers.collect(),
@@ -109,6 +111,7 @@ impl Model {
         Self {
             name,
             embedding_space: None,
+            sizes: Sizes::default(),
             task: rows.iter().find_map(|row| Task::named(row.task.as_ref()?)),
             files: Vec::new(),
             offers: offers.into_iter().map(|(_, offer)| offer).collect(),

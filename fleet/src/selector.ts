@@ -30,6 +30,12 @@ export interface Download {
   bytes: number;
 }
 
+/** In pixels. */
+export interface ImageSize {
+  height: number;
+  width: number;
+}
+
 export interface Selection {
   variant: VariantId;
   backend: string;
@@ -42,6 +48,13 @@ export interface Selection {
   files: { [name: string]: Download | undefined };
   /** Of an embedder. Store it beside an index, and rebuild the index when it changes. */
   embeddingSpace: string | null;
+  /** An embedder's longest input, with its special tokens, or all that a chat can hold. */
+  maxTokens: number | null;
+  /** The length of an embedding, or the number of classes. */
+  dimension: number | null;
+  /** The longest recording in one call, at 16 kHz. */
+  maxSamples: number | null;
+  image: ImageSize | null;
   /** Parts that must run on the CPU. */
   onCpu: string[];
   /** The most that each setting may be; 0 switches it off. */
@@ -71,10 +84,29 @@ export function select(name: ModelName, device: Device = {}): Selection | null {
     projector: variant.projector ? download(variant.projector) : null,
     files: Object.fromEntries(model.files.map((file) => [file.path.slice(file.path.indexOf("/") + 1), download(file)])),
     embeddingSpace: model.embedding_space ?? null,
+    maxTokens: model.max_tokens ?? null,
+    dimension: model.dimension ?? null,
+    maxSamples: model.max_samples ?? null,
+    image: model.image ?? null,
     onCpu: Array.from(onCpu).sort(),
     caps: Object.fromEntries(caps),
     why: choice.why,
   };
+}
+
+/** As `select`, but it throws if no variant is safe on this device. */
+export function choose(name: ModelName, device: Device = {}): Selection {
+  const selection = select(name, device);
+  if (selection) return selection;
+  const reasons = limitsOn(name, device).filter((limit) => limit.deny).map((limit) => limit.why);
+  throw new Error([`no variant of ${name} is safe on this device`, ...reasons].join("; "));
+}
+
+/** The address of a file that the model needs beside its own, such as "tokenizer.json". */
+export function urlOf(selection: Selection, name: string): string {
+  const file = selection.files[name];
+  if (!file) throw new Error(`the model has no file named ${name}`);
+  return file.url;
 }
 
 /** Every limit that applies to a variant of the model on this device, with its reason and its source. */
@@ -176,6 +208,10 @@ interface Variant {
 interface Model {
   name: ModelName;
   embedding_space?: string;
+  max_tokens?: number;
+  dimension?: number;
+  max_samples?: number;
+  image?: ImageSize;
   files: BundleFile[];
   variants: Variant[];
   choices: { when: When; variant: VariantId; why: string }[];

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Band, Facts, When, fact, fold};
 use crate::Digest;
 use crate::document::{Document, Problem};
+use crate::export::{ImageSize, Interface};
 use crate::release::EmbeddingSpace;
 
 /// Raised by any change that would make an older app choose wrongly, such as a new kind of test.
@@ -46,11 +47,41 @@ pub struct Model {
     /// Only for an embedder. Store it beside an index, and rebuild the index when it changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub embedding_space: Option<EmbeddingSpace>,
+    #[serde(flatten)]
+    pub sizes: Sizes,
     /// What every variant needs beside its own file, such as the tokenizer.
     pub files: Vec<File>,
     pub variants: Vec<Variant>,
     pub choices: Vec<Choice>,
     pub limits: Vec<Limit>,
+}
+
+/// What a model takes and gives. Each is absent for a model that has none, and where no bundle was read.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Sizes {
+    /// An embedder's longest input, with its special tokens, or a decoder's context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_tokens: Option<usize>,
+    /// The length of an embedding, or the number of classes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dimension: Option<usize>,
+    /// The longest recording in one call, at 16 kHz.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_samples: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSize>,
+}
+
+impl Sizes {
+    pub fn of(interface: &Interface) -> Self {
+        let (dimension, max_samples) = match *interface {
+            Interface::TextEmbedding { width, .. } | Interface::ImageEmbedding { width, .. } => (Some(width), None),
+            Interface::ImageClassification { classes, .. } => (Some(classes), None),
+            Interface::SpeechToText { max_samples, .. } => (None, Some(max_samples)),
+            _ => (None, None),
+        };
+        Self { max_tokens: interface.max_tokens(), dimension, max_samples, image: interface.image() }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
