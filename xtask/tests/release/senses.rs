@@ -72,7 +72,8 @@ fn a_vision_language_model_is_asked_about_an_image() {
 
     let cases = ["text = 'Where?'; image = 'red.png'; expect = ['paris']", "text = 'Where?'; expect = 'Paris'"];
     project.with_cases(&cases).run("release", 0);
-    assert_eq!(project.json("dist/v1/tiny/tokenizer_config.json")["chat_template"], template);
+    let bundled = project.json("dist/v1/tiny/tokenizer_config.json")["chat_template"].take();
+    assert_holds(bundled.as_str().unwrap(), [template.as_str().unwrap()]);
     let ran = project.run("run dist/v1 --image red.png Where?", 0);
     assert_eq!(ran.stdout, "Paris\n");
     assert_holds(ran.stderr, ["red.png: encoded", "17 prompt tokens"]);
