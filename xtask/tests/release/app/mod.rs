@@ -1,4 +1,7 @@
 //! Bundles as react-native-executorch uses them.
 
 mod hosting;
+mod manual;
+mod rne;
+mod schemas;
 mod tokenizers;
