@@ -16,7 +16,7 @@ mod runtime;
 pub mod source;
 mod tasks;
 
-pub use app::{App, AppTokenizer};
+pub use app::{App, AppTokenizer, Chat, Convention, Reply};
 pub use driver::{Failure, Output, Session, Tensor, Value};
 pub use executor::{Executor, Lack};
 pub use executorch::Sdk;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BroughtCases, ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
+use super::{BroughtCases, ChatCases, ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
 
 pub const CASES_VERSION: u32 = 1;
 
@@ -73,6 +73,9 @@ pub struct GenerationCases {
     pub questions: Trial<Vec<Question>>,
     /// An opening that the reference continues without repeating itself.
     pub story: Trial<Prompt>,
+    /// Absent for a model that holds no chat, and in older bundles.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chat: Option<ChatCases>,
 }
 
 impl GenerationCases {

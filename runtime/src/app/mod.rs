@@ -1,10 +1,14 @@
 //! react-native-executorch, the app library that `.pte` files are cut for, as far as it decides how they are called.
 
+mod chat;
 mod embedding;
+mod runner;
+mod speech;
 mod tokenizer;
 
 use std::fmt;
 
+pub use self::chat::{Chat, Convention, Reply};
 pub use self::tokenizer::AppTokenizer;
 
 /// Its two ways of calling a file. Versions from 0.5 to 0.8 are taken for 0.9.

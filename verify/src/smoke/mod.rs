@@ -3,6 +3,7 @@
 //! [`prepare`] needs the checkpoint and is done once for a model. [`run`] needs only what a bundle holds.
 
 pub(crate) mod brought;
+mod chat;
 mod embedding;
 mod file;
 mod generation;

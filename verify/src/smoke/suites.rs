@@ -10,10 +10,10 @@ use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Cases, Limits, Suite};
-use modelcut_runtime::{App, Decoder, Embedder, Executor, ImageModel, Protocol, Session, Transcriber};
+use modelcut_runtime::{App, AppTokenizer, Decoder, Embedder, Executor, ImageModel, Protocol, Session, Transcriber};
 
 use super::own::{self, Respondent};
-use super::steps::{Halt, Recorder, SmokeTest};
+use super::steps::{Finding, Halt, Recorder, SmokeTest};
 use super::{Subject, brought, embedding, generation, images, prediction, speech, texts, vision};
 use crate::reference;
 
@@ -44,7 +44,7 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
         Interface::VisionLanguage { image, image_tokens, context, .. } => {
             let mut model = reference::VisionLanguage::load(checkpoint, context)?;
             let text = generation::prepare(checkpoint, &mut model.decoder, &chunks, progress)?;
-            let cases = vision::prepare(checkpoint, &mut model, text, image, image_tokens, progress)?;
+            let cases = vision::prepare(checkpoint, &mut model, text, &chunks, image, image_tokens, progress)?;
             Suite::VisionLanguage(Box::new(cases))
         }
         Interface::Brought { .. } => {
@@ -96,16 +96,16 @@ pub fn perform(
             tokenizer.truncate_to(Some(cases.max_tokens)).map_err(unreadable)?;
             let mut test = embedding::Test::new(Embedder::new(session), &tokenizer, cases, floors, repeats);
             recorder.run(&mut test);
-            if let Some(tokenizer) = app_tokenizer()? {
-                for app in App::ALL {
-                    recorder.check(&format!("app-{app}"), || test.as_the_app(app, &tokenizer));
-                }
-                recorder.measure(&test);
-            }
+            as_the_app(&mut recorder, app_tokenizer()?, |app, tokenizer| test.as_the_app(app, tokenizer));
+            recorder.measure(&test);
             own_cases(&mut test, subject, recorder);
         }
         Suite::TextGeneration(cases) => {
-            finish(generation::Test::new(decoder(session)?, &tokenizer()?, cases, floors, repeats), subject, recorder);
+            let tokenizer = tokenizer()?;
+            let mut test = generation::Test::new(decoder(session)?, &tokenizer, cases, floors, repeats);
+            recorder.run(&mut test);
+            as_the_app(&mut recorder, app_tokenizer()?, |app, tokenizer| test.as_the_app(app, tokenizer, None));
+            own_cases(&mut test, subject, recorder);
         }
         Suite::ImageClassification(cases) => {
             let mut test = images::Test::new(ImageModel::new(session), folder, cases, floors, repeats);
@@ -123,13 +123,19 @@ pub fn perform(
         Suite::SpeechToText(cases) => {
             let (tokenizer, protocol) = (tokenizer()?, Protocol::read(folder).map_err(unreadable)?);
             let transcriber = Transcriber::new(session, cases.context);
-            finish(speech::Test::new(transcriber, &tokenizer, &protocol, cases, floors, repeats), subject, recorder);
+            let mut test = speech::Test::new(transcriber, &tokenizer, &protocol, cases, floors, repeats);
+            recorder.run(&mut test);
+            as_the_app(&mut recorder, app_tokenizer()?, |app, tokenizer| test.as_the_app(app, tokenizer));
+            own_cases(&mut test, subject, recorder);
         }
         Suite::VisionLanguage(cases) => {
             let tokenizer = tokenizer()?;
             let mut text = generation::Test::new(decoder(session)?, &tokenizer, &cases.text, floors, repeats);
             recorder.run(&mut text);
-            finish(vision::Test::new(text, folder, cases), subject, recorder);
+            let mut test = vision::Test::new(text, folder, cases);
+            recorder.run(&mut test);
+            as_the_app(&mut recorder, app_tokenizer()?, |app, tokenizer| test.as_the_app(app, tokenizer));
+            own_cases(&mut test, subject, recorder);
         }
     }
     Ok(())
@@ -138,6 +144,18 @@ pub fn perform(
 fn finish(mut test: impl SmokeTest + Respondent, subject: &Subject, mut recorder: Recorder) {
     recorder.run(&mut test);
     own_cases(&mut test, subject, recorder);
+}
+
+/// Checks a file in each version of the app, if it is one for the app.
+fn as_the_app(
+    recorder: &mut Recorder,
+    tokenizer: Option<AppTokenizer>,
+    mut check: impl FnMut(App, &AppTokenizer) -> Result<Finding, Halt>,
+) {
+    let Some(tokenizer) = tokenizer else { return };
+    for app in App::ALL {
+        recorder.check(&format!("app-{app}"), || check(app, &tokenizer));
+    }
 }
 
 fn own_cases(test: &mut impl Respondent, subject: &Subject, mut recorder: Recorder) {

@@ -11,6 +11,7 @@ use modelcut_runtime::{Ending, LanguageModel};
 
 use super::reply::{self, STORY_TOKENS};
 use crate::reference::Decoder;
+use crate::smoke::chat;
 use crate::smoke::prediction::{likelihood, mean, require_finite, summarize};
 use crate::smoke::texts::{FACTS, PASSAGE, STORY_OPENING, STORY_REQUEST};
 
@@ -62,8 +63,19 @@ pub fn prepare(
         false => unfair("the reference predicts English little better than chance"),
     };
     let predictions = logits.iter().map(|(&length, logits)| (length, summarize(logits))).collect();
-    let stop_tokens = model.stop_tokens.clone();
-    Ok(GenerationCases { vocabulary, passage, tokens, scored, prefills, predictions, stop_tokens, questions, story })
+    let (stop_tokens, chat) = (model.stop_tokens.clone(), chat::prepare(&tokenizer, model, chunks, None)?);
+    Ok(GenerationCases {
+        vocabulary,
+        passage,
+        tokens,
+        scored,
+        prefills,
+        predictions,
+        stop_tokens,
+        questions,
+        story,
+        chat,
+    })
 }
 
 /// Lengths on both sides of a tile and of each chunk, and one whose window ends at the context's last position.

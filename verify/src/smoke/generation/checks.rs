@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
+use modelcut_artifacts::media::Image;
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::smoke::{Cost, Floors, GenerationCases, Input, Prediction, Prompt, Quality, Question, Trial};
-use modelcut_runtime::{Decoder, Ending, LanguageModel, Output};
+use modelcut_runtime::{App, AppTokenizer, Convention, Decoder, Ending, LanguageModel, Output};
 
 use super::reply::{self, STORY_TOKENS};
+use crate::smoke::chat;
 use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::prediction::{agreement, divergence, mean, nats, summarize};
 use crate::smoke::reading::{Picks, SHORT_ALLOWANCE};
@@ -76,6 +78,18 @@ impl<'a> Test<'a> {
     ) -> Self {
         let (stepped, prefilled, picks, times) = Default::default();
         Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, picks, kl: None, times }
+    }
+
+    /// A model that sees has an `image` for its chats, of so many tokens.
+    pub fn as_the_app(
+        &mut self,
+        app: App,
+        tokenizer: &AppTokenizer,
+        image: Option<(Image, usize)>,
+    ) -> Result<Finding, Halt> {
+        let (convention, ceiling) = (Convention { app, template: self.tokenizer.for_app(), tokenizer }, self.ceiling());
+        let (decoder, tokenizer, cases) = (&mut self.decoder, self.tokenizer, self.cases);
+        chat::Test { convention, decoder, tokenizer, cases, image, ceiling }.check()
     }
 
     fn tokenizer(&mut self) -> Result<Finding, Halt> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::{Clip, Cost, Floors, Input, Quality, SpeechCases, Trial};
-use modelcut_runtime::{Ending, LanguageModel, Listener, Protocol, Transcriber, Transcript};
+use modelcut_runtime::{App, AppTokenizer, Ending, LanguageModel, Listener, Protocol, Transcriber, Transcript};
 
 use super::cases::{TRANSCRIPT_TOKENS, cut};
 use crate::smoke::media;
@@ -13,6 +13,9 @@ use crate::smoke::own::{Answer, Respondent};
 use crate::smoke::reading::{SHORT_ALLOWANCE, Scores};
 use crate::smoke::steps::{self, Finding, Halt, SmokeTest, Step};
 use crate::smoke::words::{error_rate, excerpt};
+
+/// The app suppresses no token, and 0.9 asks for timestamps. Either can change a word or two of the transcript.
+const APP_ALLOWANCE: f64 = 0.1;
 
 pub struct Test<'a> {
     transcriber: Transcriber,
@@ -67,6 +70,38 @@ impl<'a> Test<'a> {
         Self { transcriber, tokenizer, protocol, cases, floors, repeats, scores: Scores::default(), times: Vec::new() }
     }
 
+    pub fn as_the_app(&mut self, app: App, tokenizer: &AppTokenizer) -> Result<Finding, Halt> {
+        if self.tokenizer.token("<|startoftranscript|>").is_none() {
+            return Ok(Finding::not_run("the app takes only models with the tokens of Whisper"));
+        }
+        let (SpeechCases { context, vocabulary, max_samples, recording, .. }, name) =
+            (self.cases, &self.cases.recording.name);
+        let tokens = self.tokenizer.library().get_vocab_size(true);
+        if *context < App::SPEECH_CONTEXT {
+            let needed = App::SPEECH_CONTEXT;
+            return Ok(Finding::fail(format!("the app decodes {needed} positions; raise `max_tokens` from {context}")));
+        } else if *max_samples < App::SAMPLES {
+            return Ok(Finding::fail(format!(
+                "the app sends {} samples, and the file takes {max_samples}",
+                App::SAMPLES
+            )));
+        } else if app == App::V0_10 && tokens != *vocabulary {
+            return Ok(Finding::fail(format!(
+                "the app expects a logit for each of {tokens} tokens, and gets {vocabulary}"
+            )));
+        }
+        let (speech, language) = (media::audio(recording)?.samples, self.cases.language);
+        let language = language.and_then(|token| self.protocol.language_code(token));
+        let text =
+            app.transcribe(&mut self.transcriber, tokenizer, &speech, language).map_err(|it| Halt::on(name, it))?;
+        let expected = match &self.cases.transcript {
+            Trial::Fair(text) => text,
+            Trial::Unfair { reason } => return Ok(Finding::not_run(reason)),
+        };
+        let (errors, ceiling) = (error_rate(&text, expected), self.floors.max_wer.unwrap_or(0.0).max(APP_ALLOWANCE));
+        Ok(Finding::judge(errors <= ceiling, format!("{} on {name}: {}", rate(errors, ceiling), excerpt(&text, 120))))
+    }
+
     fn prompt(&mut self) -> Result<Finding, Halt> {
         let (found, expected) = (self.protocol.prompt(self.cases.language), &self.cases.prompt);
         let detail = format!("the bundle opens a transcript with {found:?}; the checkpoint with {expected:?}");
@@ -93,8 +128,7 @@ impl<'a> Test<'a> {
             Ending::ContextFull => "; it fills the context".to_owned(),
         };
         let (errors, ceiling) = (error_rate(&text, expected), self.floors.max_wer.unwrap_or(0.0));
-        let rate =
-            format!("{:.0}% of words differ from the reference's (ceiling {:.0}%)", errors * 100.0, ceiling * 100.0);
+        let rate = rate(errors, ceiling);
         Ok(Finding::judge(
             errors <= ceiling && fault.is_empty(),
             format!("{rate} on {name}: {}{fault}", excerpt(&text, 120)),
@@ -149,4 +183,8 @@ impl<'a> Test<'a> {
         let transcript = self.protocol.transcribe(&mut self.transcriber, samples, language, limit)?;
         Ok((self.tokenizer.decode(&transcript.generation.tokens)?, transcript))
     }
+}
+
+fn rate(errors: f64, ceiling: f64) -> String {
+    format!("{:.0}% of words differ from the reference's (ceiling {:.0}%)", errors * 100.0, ceiling * 100.0)
 }

@@ -11,6 +11,7 @@ use modelcut_manifests::smoke::{GenerationCases, Reading, Trial, View, VisionLan
 use modelcut_runtime::{LanguageModel, Viewer};
 
 use crate::reference::VisionLanguage;
+use crate::smoke::chat;
 use crate::smoke::media::{CAT, RED_CIRCLE, red_circle, store_image};
 use crate::smoke::prediction::{divergence, mean, require_finite, summarize};
 use crate::smoke::words::holds;
@@ -21,7 +22,8 @@ const ANSWER_TOKENS: usize = 32;
 pub fn prepare(
     checkpoint: &Path,
     model: &mut VisionLanguage,
-    text: GenerationCases,
+    mut text: GenerationCases,
+    chunks: &[usize],
     size: ImageSize,
     image_tokens: usize,
     progress: &dyn Progress,
@@ -63,6 +65,8 @@ pub fn prepare(
         }
         task.advance(1);
     }
+    // The first image is in view again.
+    text.chat = chat::prepare(&tokenizer, &mut model.decoder, chunks, Some(image_tokens))?;
     Ok(VisionLanguageCases { text, framing: framing.to_string(), image_tokens, views, contrast: mean(&strays) })
 }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use modelcut_manifests::smoke::{Cost, Input, Media, Quality, Trial, View, VisionLanguageCases};
-use modelcut_runtime::{LanguageModel, Viewer};
+use modelcut_runtime::{App, AppTokenizer, LanguageModel, Viewer};
 
 use super::cases::ask;
 use crate::smoke::generation::{self, REPLY_TOKENS, is_degenerate};
@@ -66,6 +66,11 @@ impl Respondent for Test<'_> {
 impl<'a> Test<'a> {
     pub fn new(text: generation::Test<'a>, folder: &'a Path, cases: &'a VisionLanguageCases) -> Self {
         Self { text, folder, cases, scores: Scores::default(), strays: Scores::default() }
+    }
+
+    pub fn as_the_app(&mut self, app: App, tokenizer: &AppTokenizer) -> Result<Finding, Halt> {
+        let image = media::image(&self.cases.views.first().ok_or_else(Halt::no_cases)?.image)?;
+        self.text.as_the_app(app, tokenizer, Some((image, self.cases.image_tokens)))
     }
 
     fn preprocessor(&mut self) -> Result<Finding, Halt> {

@@ -4,11 +4,13 @@ use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use modelcut_artifacts::one_line;
 use modelcut_artifacts::text::{Message, Role, Tokenizer};
-use modelcut_runtime::{Decoder, Ending, LanguageModel, Viewer};
+use modelcut_manifests::Backend;
+use modelcut_manifests::release::TOKENIZER;
+use modelcut_runtime::{App, Chat, Convention, Decoder, Ending, Generation, LanguageModel, Viewer};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -41,40 +43,82 @@ pub struct Reply {
     total_ms: f64,
 }
 
+/// Who makes the prompts and calls the model.
+enum Caller<'a> {
+    App(Box<Chat<'a>>),
+    /// For a text to continue, and for a file that the app cannot chat with.
+    Direct(&'a mut Decoder),
+}
+
 /// An image, which a vision-language model sees as `image_tokens` tokens, opens the conversation.
 pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<()> {
     let Trial { args, terminal, .. } = *trial;
     let mut tokenizer = Tokenizer::open(trial.folder)?;
     tokenizer.now = Timestamp::now();
-    let chat = tokenizer.has_chat_template() && !args.decoding.raw;
-    if !chat && args.decoding.system.is_some() {
+    let (system, is_chat) = (args.decoding.system.as_deref(), tokenizer.has_chat_template() && !args.decoding.raw);
+    if !is_chat && system.is_some() {
         bail!("--system needs a chat template, and this model has none\nhint: put the text in the prompt");
     }
-    let image = trial.inputs.images.first();
+    let (context, image) = (decoder.context(), trial.inputs.images.first());
+    let image_tokens = image.map(|_| image_tokens);
+
+    let load = || trial.executor.tokenizer(&trial.folder.join(TOKENIZER), &trial.limits);
+    let app_tokenizer = (is_chat && trial.backend != Backend::Gguf).then(load).transpose()?;
+    let app = trial.executor.app().unwrap_or(App::V0_9);
+    let convention =
+        app_tokenizer.as_ref().map(|ours| Convention { app, template: tokenizer.for_app(), tokenizer: ours });
+    let mut caller = match convention.filter(|it| suits(it, &tokenizer, image.is_some(), trial)) {
+        Some(convention) => Caller::App(Box::new(Chat::new(convention, &mut decoder, system)?)),
+        None => Caller::Direct(&mut decoder),
+    };
+
     // Not before the first question: the deadline for its first token counts from when the image is shown.
     let mut unseen = image;
-    let mut history: Vec<Message> =
-        args.decoding.system.iter().map(|text| Message { role: Role::System, content: text.clone() }).collect();
+    let mut history = Vec::from_iter(system.map(|text| Message { role: Role::System, content: text.to_owned() }));
     let mut take_turn = |text: String| -> Result<()> {
-        history.push(Message { role: Role::User, content: text.clone() });
-        let prompt = match (image, chat) {
-            (Some(_), _) => tokenizer.encode_chat_about_image(&history, image_tokens)?,
-            (None, true) => tokenizer.encode_chat(&history)?,
-            (None, false) => tokenizer.encode(&text)?,
+        let too_long = |length: String| {
+            let hint = "shorten it, or release the model with a larger `max_tokens`";
+            anyhow!("the prompt has {length} tokens, and the model takes 1 to {context}\nhint: {hint}")
         };
+        for text in system.into_iter().chain([text.as_str()]) {
+            ensure!(tokenizer.start_of(text, context)?.len() == text.len(), too_long(format!("over {context}")));
+        }
+        history.push(Message { role: Role::User, content: text.clone() });
+        let prompt = match (&caller, image_tokens) {
+            (Caller::App(_), _) => tokenizer.encode_as_published(&history, image_tokens)?,
+            (Caller::Direct(_), Some(tokens)) => tokenizer.encode_chat_about_image(&history, tokens)?,
+            (Caller::Direct(_), None) if is_chat => tokenizer.encode_chat(&history)?,
+            (Caller::Direct(_), None) => tokenizer.encode(&text)?,
+        };
+        ensure!((1..=context).contains(&prompt.len()), too_long(prompt.len().to_string()));
         if let Some((name, image)) = unseen.take() {
             let started = Instant::now();
-            decoder.look(image, tokenizer.image_token()?)?;
+            match &mut caller {
+                Caller::App(chat) => chat.show(image, tokenizer.image_marks()?)?,
+                Caller::Direct(decoder) => decoder.look(image, tokenizer.image_token()?)?,
+            }
             terminal.note(format!("{}: encoded in {} ms", one_line(name), started.elapsed().as_millis()));
         }
-        let reply = reply(&mut decoder, &tokenizer, &prompt, trial)?;
-        history.push(Message { role: Role::Assistant, content: reply.text });
+        let content = reply(trial, |limit, show| match &mut caller {
+            Caller::App(chat) => {
+                let logits = chat.ask(&text)?.values;
+                let (length, reply) = (chat.tokens.len(), chat.reply(logits, limit, show)?);
+                chat.close(&reply.text)?;
+                Ok((length, reply.text, reply.generation))
+            }
+            Caller::Direct(decoder) => {
+                let mut pieces = tokenizer.stream();
+                let generation = decoder.generate(&prompt, limit, |token| show(&pieces(token).unwrap_or_default()))?;
+                Ok((prompt.len(), tokenizer.decode(&generation.tokens)?, generation))
+            }
+        })?;
+        history.push(Message { role: Role::Assistant, content });
         Ok(())
     };
 
     if !args.text.is_empty() {
         take_turn(args.text.join(" "))
-    } else if chat && args.format == Format::Text && io::stdin().is_terminal() {
+    } else if is_chat && args.format == Format::Text && io::stdin().is_terminal() {
         terminal.note("Type a message, or Ctrl-D to end.");
         io::stdin().lines().try_for_each(|line| take_turn(line.context("stdin")?))
     } else {
@@ -82,23 +126,32 @@ pub fn run(mut decoder: Decoder, image_tokens: usize, trial: &Trial) -> Result<(
     }
 }
 
-fn reply(decoder: &mut Decoder, tokenizer: &Tokenizer, prompt: &[u32], trial: &Trial) -> Result<Reply> {
-    let Trial { args, terminal, .. } = *trial;
-    if !(1..=decoder.context()).contains(&prompt.len()) {
-        bail!(
-            "the prompt has {} tokens, and the model takes 1 to {}\nhint: shorten it, or release the model with a larger `max_tokens`",
-            prompt.len(),
-            decoder.context()
-        );
+/// On an app's own library it is always the app that calls. Elsewhere a bundle that is wrong for it can still be tried.
+fn suits(convention: &Convention, tokenizer: &Tokenizer, has_image: bool, trial: &Trial) -> bool {
+    let (mut convention, greeting) = (convention.clone(), [Message { role: Role::User, content: "Hello".to_owned() }]);
+    convention.template.image = tokenizer.image_marks().ok().filter(|_| has_image);
+    let is_right =
+        convention.prompt(&greeting).ok() == tokenizer.encode_as_published(&greeting, has_image.then_some(1)).ok();
+    if !is_right {
+        trial.terminal.note("warning: the app makes a wrong prompt with this bundle; `modelcut smoke` says why");
     }
+    is_right || trial.executor.app().is_some()
+}
+
+/// Shows and times a reply. `write` gives the prompt's length, and the reply as text and as tokens.
+fn reply(
+    trial: &Trial,
+    write: impl FnOnce(usize, &mut dyn FnMut(&str)) -> Result<(usize, String, Generation)>,
+) -> Result<String> {
+    let Trial { args, terminal, .. } = *trial;
     let started = Instant::now();
     let milliseconds = || started.elapsed().as_secs_f64() * 1e3;
-    let (mut first_token_ms, mut pieces, mut shown) = (None, tokenizer.stream(), Ok(()));
-    let generation =
-        decoder.generate(prompt, args.decoding.max_new_tokens.map_or(NEW_TOKENS, usize::from), |token| {
+    let (mut first_token_ms, mut shown) = (None, Ok(()));
+    let (prompt_tokens, text, generation) =
+        write(args.decoding.max_new_tokens.map_or(NEW_TOKENS, usize::from), &mut |piece| {
             first_token_ms.get_or_insert_with(milliseconds);
-            if let Some(piece) = pieces(token).filter(|_| args.format == Format::Text && shown.is_ok()) {
-                shown = terminal.stream(&piece);
+            if args.format == Format::Text && shown.is_ok() {
+                shown = terminal.stream(piece);
             }
         })?;
     shown?;
@@ -109,9 +162,8 @@ fn reply(decoder: &mut Decoder, tokenizer: &Tokenizer, prompt: &[u32], trial: &T
         Ending::Limit => ("max-new-tokens", "cut off by --max-new-tokens"),
         Ending::ContextFull => ("context-full", "cut off by the end of the context"),
     };
-    let (text, new_tokens) = (tokenizer.decode(&generation.tokens)?, generation.tokens.len());
-    let first_token_ms = first_token_ms.unwrap_or(total_ms);
-    let reply = Reply { text, prompt_tokens: prompt.len(), new_tokens, ending, first_token_ms, total_ms };
+    let (new_tokens, first_token_ms) = (generation.tokens.len(), first_token_ms.unwrap_or(total_ms));
+    let reply = Reply { text, prompt_tokens, new_tokens, ending, first_token_ms, total_ms };
     // As text, the reply is already on the screen and lacks only its newline.
     trial.report(Results::Reply(&reply), String::new)?;
     if generation.ending == Ending::ContextFull {
@@ -119,8 +171,7 @@ fn reply(decoder: &mut Decoder, tokenizer: &Tokenizer, prompt: &[u32], trial: &T
     }
     let decoding_ms = total_ms - first_token_ms;
     terminal.note(format!(
-        "{} prompt tokens in {first_token_ms:.0} ms, {new_tokens} new in {decoding_ms:.0} ms, {how}",
-        prompt.len()
+        "{prompt_tokens} prompt tokens in {first_token_ms:.0} ms, {new_tokens} new in {decoding_ms:.0} ms, {how}"
     ));
-    Ok(reply)
+    Ok(reply.text)
 }

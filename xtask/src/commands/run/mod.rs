@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use modelcut_artifacts::settings;
+use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
@@ -57,6 +58,7 @@ struct Trial<'a> {
     /// The model's, in the bundle.
     folder: &'a Path,
     executor: &'a dyn Executor,
+    backend: Backend,
     limits: Limits,
     inputs: Inputs,
     untested: Option<&'a str>,
@@ -112,7 +114,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
     let folder = &bundle.root().join(&model.name);
     let inputs = Inputs::read(&args, &variant.export.interface, folder)?;
-    let trial = Trial { folder, executor, limits, inputs, untested, args: &args, terminal };
+    let trial = Trial { folder, executor, backend: variant.backend, limits, inputs, untested, args: &args, terminal };
     let file = bundle.file(&variant.file)?;
     let attempt = || -> Result<()> {
         let mut session = executor.open(&file, variant.backend, &variant.export.interface, &limits)?;

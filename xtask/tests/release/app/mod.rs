@@ -1,7 +1,10 @@
 //! Bundles as react-native-executorch uses them.
 
+mod chats;
+mod families;
 mod hosting;
 mod manual;
 mod rne;
 mod schemas;
+mod templates;
 mod tokenizers;
