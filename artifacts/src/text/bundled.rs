@@ -4,9 +4,10 @@ use std::path::Path;
 
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::TOKENIZER;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Tokenizer, casing, read_json, template, token_text};
+use super::{Tokenizer, accents, casing, read_json, template, token_text};
 use crate::{Error, settings};
 
 /// It never pads. An embedder's cuts a text to the model's limit, and any other leaves it whole.
@@ -22,6 +23,8 @@ pub fn tokenizer(checkpoint: &Path, interface: &Interface) -> Result<Value, Erro
     if let Some(normalizer) = casing::lower_casing(checkpoint, &file["normalizer"])? {
         file["normalizer"] = normalizer;
     }
+    file.get_mut("normalizer").into_iter().for_each(accents::spell_out);
+    leave_white_space_to_merges(&mut file);
     if stop_tokens(interface).is_some() {
         file.get_mut("decoder").into_iter().for_each(keep_leading_space);
     }
@@ -72,12 +75,36 @@ fn stop_tokens(interface: &Interface) -> Option<&[u32]> {
 /// An app decodes a reply as it comes. A decoder that drops the space before a text would drop those between words.
 fn keep_leading_space(decoder: &mut Value) {
     match decoder["type"].as_str() {
-        Some("Strip") => decoder["start"] = 0.into(),
         Some("Metaspace") => {
             *decoder = json!({ "type": "Replace", "pattern": { "String": decoder["replacement"] }, "content": " " });
         }
-        Some("Sequence") => decoder["decoders"].as_array_mut().into_iter().flatten().for_each(keep_leading_space),
+        Some("Sequence") => {
+            let Some(steps) = decoder["decoders"].as_array_mut() else { return };
+            // In the app, this one also throws on a token that is part of a character.
+            steps.retain(|step| step["type"] != "Strip");
+            steps.iter_mut().for_each(keep_leading_space);
+        }
         _ => {}
+    }
+}
+
+/// Where one added token begins another, as Gemma 3's runs of line ends do, the app takes either and not the longer.
+/// They need not be added tokens if the model makes the same of them by itself.
+fn leave_white_space_to_merges(file: &mut Value) {
+    let is_run =
+        |token: &Value| token["special"] != true && token["content"].as_str().is_some_and(|it| it.trim().is_empty());
+    let all = file["added_tokens"].clone();
+    let (runs, others): (Vec<Value>, Vec<Value>) = all.as_array().into_iter().flatten().cloned().partition(is_run);
+    if runs.len() < 2 {
+        return;
+    }
+    file["added_tokens"] = others.into();
+    let is_unchanged = |tokenizer: tokenizers::Tokenizer| {
+        let encode = |run: &Value| Some(json!(tokenizer.encode_fast(run["content"].as_str()?, false).ok()?.get_ids()));
+        runs.iter().all(|run| encode(run) == Some(json!([run["id"]])))
+    };
+    if !tokenizers::Tokenizer::deserialize(&*file).is_ok_and(is_unchanged) {
+        file["added_tokens"] = all;
     }
 }
 

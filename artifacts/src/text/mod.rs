@@ -1,5 +1,6 @@
 //! Between text and tokens, with the tokenizer files of a checkpoint or a bundle.
 
+mod accents;
 pub mod app;
 pub mod bundled;
 mod casing;

@@ -87,3 +87,17 @@ fn the_second_turn_is_answered_and_a_huge_prompt_is_refused_unread() {
     let ran = run(project.command("run dist/v1").stdin(File::open(project.path("huge.txt")).unwrap()), 2);
     assert_holds(ran.stderr, ["the prompt has over 160 tokens"]);
 }
+
+#[test]
+#[ignore = "downloads SmolLM2: cargo test --release --test release smollm2_holds -- --ignored"]
+fn smollm2_holds_a_chat_of_two_turns_on_the_shipped_library() {
+    let project = Project::empty();
+    let model = r#"id = "HuggingFaceTB/SmolLM2-135M-Instruct"
+                   revision = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+                   max_tokens = 256"#;
+    let manifest =
+        MANIFEST.replace(r#"path = "tiny""#, model).replace(r#"{ backend = "xnnpack", precision = "fp32" },"#, "");
+    project.write("modelcut.toml", manifest).run("release", 0);
+    let report = project.run("smoke dist/v1 --verbose --on npm:react-native-executorch@0.9.2", 0).stdout;
+    assert_eq!(report.matches(r#"on two turns, and "What is my cat called?" got"#).count(), 2, "{report}");
+}
