@@ -25,7 +25,7 @@ fn replace(project: &Project, name: &str, contents: &Value) {
     let (path, text, mut release) =
         (format!("tiny/{name}"), contents.to_string(), project.json("dist/v1/release.json"));
     release["files"][&path] = json!({ "sha256": Digest::of(&text), "bytes": text.len() });
-    project.write(&format!("dist/v1/{path}"), text).write("dist/v1/release.json", release.to_string());
+    project.write(&format!("dist/v1/{path}"), text).forge("dist/v1", &release);
 }
 
 #[test]
