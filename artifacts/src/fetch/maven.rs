@@ -160,7 +160,8 @@ fn copy(Artifact { group, name, version, .. }: &Artifact, ending: &str, folder: 
         Ok(output) if output.status.success() => Ok(()),
         Ok(output) => {
             let log = String::from_utf8_lossy(&output.stdout);
-            let first = without_secrets(log.lines().find(|line| line.contains("ERROR")).unwrap_or_default());
+            let first =
+                without_secrets(log.lines().find_map(|line| Some(line.split_once("[ERROR] ")?.1)).unwrap_or_default());
             let is_absent = ["Could not find artifact", "was not found in"].iter().any(|words| first.contains(words));
             Err(refuse(format!("mvn failed: {first}"))
                 .with_not_found(is_absent && first.contains(&format!("{group}:{name}:"))))

@@ -1,10 +1,14 @@
 //! Which fixes a release has a stake in: those whose lack can hurt its own files, on its own systems.
 
+use std::collections::BTreeSet;
+
+use modelcut_artifacts::pte::read::VULKAN;
 use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Need, NeedKind};
 use modelcut_manifests::ledger::{FileKind, Fix, Hurts, Ledger, System, wildcard_matches};
 use modelcut_manifests::manifest::PlannedFile;
 
+use super::Facts;
 use super::compat::{EXECUTORCH, Loader, Model};
 use crate::binary::Abi;
 
@@ -16,6 +20,8 @@ pub struct Exposure {
     pub fixes: Vec<String>,
     /// The audit's model of the same name, if there is one, says what is in each.
     pub files: Vec<PlannedFile>,
+    /// The ABIs that the release is for. If there are none, it is for all.
+    pub abis: Vec<String>,
     /// Whether the files that have not been read will be, and then be judged again. If not, they may hold anything.
     pub is_provisional: bool,
 }
@@ -89,24 +95,37 @@ impl Exposure {
         files.is_empty().then(|| format!("no file calls {}", operators.join(" or ")))
     }
 
-    /// Those of `abis` that must load the file of this name.
+    /// Those of its ABIs that must load `model`.
     ///
-    /// No Apple device is offered a Vulkan file, so there another variant of the model may stand in for it.
-    pub(super) fn abis_for(&self, name: &str, abis: &[String]) -> Vec<String> {
-        let plans = || self.files.iter();
-        let has_stand_in = plans()
-            .filter(|own| own.name == name && own.backend == Backend::Vulkan)
-            .any(|own| plans().any(|other| other.model == own.model && other.backend != Backend::Vulkan));
-        abis.iter().filter(|abi| !(has_stand_in && system_of(abi) == Some(System::Apple))).cloned().collect()
+    /// No Apple device is offered a Vulkan file, so there another variant may stand in for it. Of a file from
+    /// elsewhere, it is not known which others there are.
+    pub(super) fn abis_for(&self, model: &Model) -> impl Iterator<Item = &String> {
+        let has_stand_in = match self.files.iter().find(|plan| plan.name == model.name) {
+            Some(own) => {
+                own.backend == Backend::Vulkan
+                    && self.files.iter().any(|it| it.model == own.model && it.backend != Backend::Vulkan)
+            }
+            None => model.needs.contains(&Need { kind: NeedKind::Backend, name: VULKAN.to_owned() }),
+        };
+        self.abis.iter().filter(move |abi| !(has_stand_in && system_of(abi) == Some(System::Apple)))
     }
-}
 
-/// Whether a binary of `abi` that lacks `fix` can hurt a release for `abis`, which if empty are all.
-pub(super) fn reaches(fix: &Fix, abi: &str, abis: &[String]) -> bool {
-    system_of(abi).is_none_or(|system| {
-        (fix.hurts.systems.is_empty() || fix.hurts.systems.contains(&system))
-            && (abis.is_empty() || abis.iter().any(|named| system_of(named) == Some(system)))
-    })
+    /// Whether a binary of `abi` that lacks `fix` is for a system on which that hurts the release.
+    pub(super) fn reaches(&self, fix: &Fix, abi: &str) -> bool {
+        system_of(abi).is_none_or(|system| {
+            (fix.hurts.systems.is_empty() || fix.hurts.systems.contains(&system))
+                && (self.abis.is_empty() || self.abis.iter().any(|named| system_of(named) == Some(system)))
+        })
+    }
+
+    /// The backends that its files need and that none of `binaries` has, where no check of the files will follow.
+    pub(super) fn absent_backends(&self, binaries: &[Facts]) -> BTreeSet<Backend> {
+        let is_held = |backend: &Backend| match backend {
+            Backend::Gguf => binaries.iter().any(|binary| binary.llama.is_some()),
+            backend => binaries.iter().any(|binary| binary.holds(EXECUTORCH, Some(backend.name()))),
+        };
+        self.files.iter().map(|file| file.backend).filter(|backend| !self.is_provisional && !is_held(backend)).collect()
+    }
 }
 
 fn system_of(abi: &str) -> Option<System> {

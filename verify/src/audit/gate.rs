@@ -10,7 +10,7 @@ use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
 use super::compat::{self, EXECUTORCH};
-use super::exposure::{self, Exposure};
+use super::exposure::Exposure;
 use super::{Facts, Model, Package};
 use crate::binary::Abi;
 
@@ -55,7 +55,8 @@ impl Policy {
             }
         };
         self.waivers.iter().try_for_each(|waiver| id(&waiver.fix).map(drop))?;
-        self.abis.iter().try_for_each(|name| Abi::check_name(name))?;
+        let mut abis = self.abis.iter().chain(self.exposure.iter().flat_map(|exposure| &exposure.abis));
+        abis.try_for_each(|name| Abi::check_name(name))?;
         let (compat, fixes): (Vec<_>, Vec<_>) =
             self.required.iter().partition(|name| name.eq_ignore_ascii_case(MODEL_COMPAT));
         let check = |name: &String| {
@@ -91,7 +92,8 @@ impl Policy {
     }
 
     fn abis_for(&self, model: &Model) -> Vec<String> {
-        self.exposure.as_ref().map_or_else(|| self.abis.clone(), |exposure| exposure.abis_for(&model.name, &self.abis))
+        let of_release = self.exposure.iter().flat_map(|exposure| exposure.abis_for(model));
+        Vec::from_iter(BTreeSet::from_iter(self.abis.iter().chain(of_release).cloned()))
     }
 
     /// Whether a required `fix` may turn out not to apply.
@@ -155,6 +157,11 @@ impl Package {
         if (policy.lets_all_decide() || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
             audit.status = audit.status.max(Status::Undecided);
             audit.objections.push("no inference runtime was recognised".to_owned());
+        } else if self.gaps.is_empty() {
+            for backend in policy.exposure.iter().flat_map(|exposure| exposure.absent_backends(&self.binaries)) {
+                audit.status = Status::Fail;
+                audit.objections.push(format!("nothing here runs the manifest's {backend} files"));
+            }
         }
         Ok(audit)
     }
@@ -165,7 +172,8 @@ impl Package {
         let doubt = self.gaps.iter().any(|gap| gap.may_hide(fix.component.as_deref())).then_some(Verdict::Unknown);
         let verdict = Verdict::worst(audit.findings(&fix.id).map(|(_, finding)| finding.verdict).chain(doubt));
         let abis = audit.findings(&fix.id).map(|(binary, _)| &binary.abi);
-        let is_spared = |abi: &&String| matches!(stake, Stake::Files) && !exposure::reaches(fix, abi, &policy.abis);
+        let exposure = policy.exposure.as_ref().filter(|_| matches!(stake, Stake::Files));
+        let is_spared = |abi: &&String| exposure.is_some_and(|exposure| !exposure.reaches(fix, abi));
         let spared_abis: BTreeSet<String> = abis.filter(is_spared).cloned().collect();
         let counted = audit.findings(&fix.id).filter(|(binary, _)| !spared_abis.contains(&binary.abi));
         let unwaived = counted.map(|(_, finding)| if finding.waived { Verdict::Present } else { finding.verdict });

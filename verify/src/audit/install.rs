@@ -103,7 +103,7 @@ impl Pin {
         });
         match downloads.first() {
             Some((_, Err(cause))) if downloads.iter().all(|(_, file)| file.is_err()) => {
-                Err(format!("{cause}; --native-libs-url names another address"))
+                Err(format!("{cause}; RNET_BASE_URL or --native-libs-url names another address"))
             }
             _ => Ok(downloads),
         }

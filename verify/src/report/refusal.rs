@@ -13,6 +13,7 @@ use super::{Section, one_line, plain};
 const SHOWN: usize = 6;
 /// Long enough for a fixed package to appear, and short enough to be looked at again.
 const WAIVER_DAYS: i32 = 90;
+const REASON: &str = "Accepted until a fixed version ships.";
 
 /// The evidence for the checks that object, and for no other.
 pub fn evidence(audit: &Audit) -> String {
@@ -26,35 +27,62 @@ pub fn evidence(audit: &Audit) -> String {
         let lines = items.into_iter().take(SHOWN).flat_map(item).chain(more);
         Section::new(format!("{} in {}", check.id, audit.target.name), lines)
     };
-    let gaps = Section::new(format!("Could not be read in {}", audit.target.name), few(outline::gaps(audit)));
-    plain(&Vec::from_iter(outline::checks(audit).iter().map(section).chain([gaps])))
+    plain(&Vec::from_iter(outline::checks(audit).iter().map(section)))
+}
+
+/// One fix that objects, over all the packages.
+struct Lack<'a> {
+    rule: &'a Rule,
+    verdict: Verdict,
+    abis: BTreeSet<&'a str>,
+    /// The file names of the libraries that lack it. `None` stands for a part of a runtime.
+    libraries: BTreeSet<Option<&'a str>>,
 }
 
 /// What each lack means, and then the text that waives them all, as tables named `table` for `file`.
 ///
-/// Empty if no waiver would help.
+/// Empty if it has nothing to add to the objections.
 pub fn remedy<'a>(audits: impl IntoIterator<Item = &'a Audit>, table: &str, file: &str) -> String {
-    let mut lacks: BTreeMap<&str, (&Rule, Verdict, BTreeSet<&str>)> = BTreeMap::new();
-    for check in audits.into_iter().filter(|audit| audit.status != Status::Pass).flat_map(outline::checks) {
-        for item in check.objecting().filter(|_| check.rule.upstream.is_some()) {
-            let (_, verdict, abis) = lacks.entry(check.id).or_insert((check.rule, item.verdict, BTreeSet::new()));
-            *verdict = item.verdict.max(*verdict);
-            abis.insert(item.abi);
+    let (mut lacks, mut sections) = (BTreeMap::<&str, Lack>::new(), Vec::new());
+    for audit in audits.into_iter().filter(|audit| audit.status != Status::Pass) {
+        for check in outline::checks(audit).iter().filter(|check| check.rule.upstream.is_some()) {
+            for item in check.objecting() {
+                let none = || Lack {
+                    rule: check.rule,
+                    verdict: item.verdict,
+                    abis: BTreeSet::new(),
+                    libraries: BTreeSet::new(),
+                };
+                let lack = lacks.entry(check.id).or_insert_with(none);
+                let is_runtime = audit.binaries.iter().any(|it| it.path == item.path && !it.components.is_empty());
+                lack.verdict = lack.verdict.max(item.verdict);
+                lack.abis.insert(item.abi);
+                lack.libraries.insert(item.path.rsplit(['/', '!']).next().filter(|_| !is_runtime));
+            }
+        }
+        let title = format!("A part of {} could not be read, and no waiver covers that", audit.target.name);
+        sections.push(Section::new(title, few(outline::gaps(audit))));
+    }
+    let (mut waivers, expires) = (String::new(), Waiver::today().saturating_add(WAIVER_DAYS.days()));
+    for (id, Lack { rule, verdict, abis, libraries }) in lacks {
+        let lines = [rule.symptom.clone(), format!("Devices: {}.", rule.devices.join("; "))];
+        let title = format!("{id} is {verdict} on {}", Vec::from_iter(abis).join(", "));
+        sections.push(Section::new(title, lines.into_iter().chain(rule.upstream.clone())));
+        // Excusing one of an app's other libraries must not excuse the next one too.
+        let is_narrow = !libraries.contains(&None) && libraries.len() <= SHOWN;
+        for library in if is_narrow { libraries } else { BTreeSet::from([None]) } {
+            let waiver = Waiver {
+                fix: id.to_owned(),
+                reason: REASON.to_owned(),
+                expires,
+                path: library.map(|name| format!("*{name}")),
+            };
+            waivers += &format!("\n{}", waiver.as_table(table));
         }
     }
-    if lacks.is_empty() {
-        return String::new();
-    }
-    let (mut sections, mut waivers) = (Vec::new(), String::new());
-    let expires = Waiver::today().saturating_add(WAIVER_DAYS.days());
-    for (id, (Rule { symptom, devices, upstream, .. }, verdict, abis)) in lacks {
-        let lines = [symptom.clone(), format!("Devices: {}.", devices.join("; "))].into_iter().chain(upstream.clone());
-        sections.push(Section::new(format!("{id} is {verdict} on {}", Vec::from_iter(abis).join(", ")), lines));
-        let reason = format!("We accept this until a fixed version ships: {}", one_line(symptom));
-        waivers += &format!("\n{}", Waiver { fix: id.to_owned(), reason, expires, path: None }.as_table(table));
-    }
     let advice = format!("Move to a version that has what is missing. To ship without it, add this to {file}:");
-    format!("{}\n{}\n{waivers}", plain(&sections), one_line(&advice))
+    let advice = if waivers.is_empty() { String::new() } else { format!("\n{}\n", one_line(&advice)) };
+    format!("{}{advice}{waivers}", plain(&sections))
 }
 
 fn few(lines: impl IntoIterator<Item = String>) -> Vec<String> {

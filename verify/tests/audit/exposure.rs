@@ -37,8 +37,9 @@ fn policy(files: Vec<File>, abis: &[&str]) -> Policy {
     let ledger = Ledger::load(&[]).unwrap();
     let fixes = ledger.fixes().filter(|fix| fix.component.is_some()).map(|fix| fix.id.clone()).collect();
     let (files, models): (_, Vec<_>) = files.into_iter().unzip();
-    let (exposure, models) = (Exposure { fixes, files, is_provisional: true }, models.into_iter().flatten().collect());
-    Policy { exposure: Some(exposure), models, abis: names(abis), ..Policy::default() }
+    let (exposure, models) =
+        (Exposure { fixes, files, abis: names(abis), is_provisional: true }, models.into_iter().flatten().collect());
+    Policy { exposure: Some(exposure), models, ..Policy::default() }
 }
 
 fn lacks(files: Vec<File>, abis: &[&str]) -> Vec<String> {
@@ -87,6 +88,8 @@ fn a_binary_for_another_system_has_no_say_but_one_for_another_processor_has() {
     assert_eq!(lacks(vulkan(), &["ios-arm64", "armeabi-v7a"]), [BARRIER]);
     let audit = RNE_0_9_2.audit(&policy(vulkan(), &["ios-arm64"])).unwrap();
     assert_eq!((audit.checks[BARRIER], audit.rules[BARRIER].spared_abis.len()), (Missing, 2));
+    let narrowed = Policy { abis: names(&["ios-arm64"]), ..policy(vulkan(), &[]) };
+    assert_eq!(RNE_0_9_2.audit(&narrowed).unwrap().rules[BARRIER].outcome, Some(Fail));
     assert!(modelcut_verify::report::text(&audit).contains("[required, harmless on the release's systems]"));
 }
 

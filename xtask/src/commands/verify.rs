@@ -102,7 +102,10 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
         Format::Sarif => serde_json::to_string_pretty(&report::sarif(&audit))?,
         Format::Junit => report::junit(&audit)?,
     })?;
-    let remedy = shared.map(|it| report::refusal::remedy([&audit], "audit.waivers", &it.path.display().to_string()));
+    let is_waivable = audit.gaps.is_empty();
+    let remedy = shared
+        .filter(|_| is_waivable)
+        .map(|it| report::refusal::remedy([&audit], "audit.waivers", &it.path.display().to_string()));
     remedy.filter(|remedy| !remedy.is_empty()).into_iter().for_each(|remedy| terminal.note(format!("\n{remedy}")));
     Ok(audit.status.into())
 }

@@ -55,6 +55,10 @@ fn init_finds_the_apps_runtime_wherever_the_project_says_it() {
         assert_eq!(version(folder, options).unwrap(), "0.9.3", "{folder}");
     }
     assert_eq!(ships(&project, "", "")[0]["abis"], json!(["android-arm64-v8a"]));
+    assert_holds(
+        project.run("init ml/tiny --ships npm:react-native-executorch@^0.9", 2).stderr,
+        ["not name one version"],
+    );
     assert_holds(project.run("init ml/tiny --ships nothing", 2).stderr, ["npm:NAME@VERSION"]);
 }
 

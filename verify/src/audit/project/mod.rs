@@ -105,11 +105,16 @@ impl Project {
     fn pins(&self) -> Vec<Pin<'_>> {
         let of = |lock| Lock::packages(lock).into_iter().map(move |locked| Pin { lock, locked });
         let mut pins = Vec::from_iter(self.locks.iter().flat_map(of));
-        let settled: HashSet<&str> = pins.iter().filter(|it| !it.lock.is_request).map(|it| &*it.locked.name).collect();
+        let settled = Vec::from_iter(
+            pins.iter().copied().filter(|it| it.lock.ecosystem == Ecosystem::Gradle && !it.lock.is_request),
+        );
         let mut seen = HashSet::new();
         pins.retain(|Pin { lock, locked }| {
-            let is_overruled =
-                lock.is_request && lock.ecosystem == Ecosystem::Gradle && settled.contains(&*locked.name);
+            // A module's script yields to that module's lock. A catalog is for all, and an open version is any lock's.
+            let is_general = locked.source != Source::Maven || lock.path.extension() == Some("toml".as_ref());
+            let overrules =
+                |it: &Pin| it.locked.name == locked.name && (is_general || it.lock.folder().starts_with(lock.folder()));
+            let is_overruled = lock.is_request && settled.iter().any(overrules);
             let place = locked.source.path().map(|_| lock.folder());
             !is_overruled && seen.insert((&locked.name, &locked.version, &locked.source, &locked.integrity, place))
         });

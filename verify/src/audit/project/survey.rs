@@ -98,6 +98,11 @@ impl Survey<'_, '_> {
             let gap = Gap { path: listed(&labels), cause, component: None };
             if is_gap { self.scan.gaps.push(gap) } else { self.scan.skipped.push(gap.to_string()) }
         }
+        let gradle = || project.locks.iter().filter(|lock| lock.ecosystem == Ecosystem::Gradle);
+        if gradle().next().is_some() && gradle().all(|lock| lock.is_request) {
+            let note = "the libraries that Gradle fetches, but for runtimes: no gradle.lockfile lists them, so audit the APK too";
+            self.scan.skipped.push(note.to_owned());
+        }
         self.forgive_links();
         self.record(&pins, results);
         Ok(())

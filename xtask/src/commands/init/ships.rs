@@ -30,6 +30,8 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
     for text in named {
         let (name, version) = text.trim_start_matches("npm:").rsplit_once('@').unwrap_or_default();
         let is_npm = !name.is_empty() && !name.contains(':') && !Path::new(text).exists();
+        let is_exact = version.starts_with(|c: char| c.is_ascii_digit()) && !version.contains([' ', '*']);
+        ensure!(!is_npm || is_exact, "{text}: does not name one version\nhint: write it as npm:{name}@1.2.3");
         let package = if is_npm { format!("npm:{name}@{version}") } else { text.clone() };
         match package.parse().map_err(|cause: String| anyhow!("--ships: {cause}"))? {
             Target::Path(path) if modelcut_verify::audit::is_project(&path) && !has_name(&path, libraries) => {

@@ -62,9 +62,6 @@ impl Shared {
         let AuditPolicy { ledger, required, waivers, ships, receipts } = &self.audit;
         receipts.iter().for_each(|receipt| package.trust_if_recorded(receipt));
         policy.waivers.extend(waivers.iter().cloned());
-        if policy.abis.is_empty() && ships.iter().all(|ship| !ship.abis.is_empty()) {
-            policy.abis.extend(ships.iter().flat_map(|ship| ship.abis.iter().cloned()));
-        }
         if !policy.required.is_empty() {
             return;
         }
@@ -77,8 +74,10 @@ impl Shared {
         if self.files.is_empty() {
             policy.required.extend(required.iter().cloned());
         } else {
-            policy.exposure =
-                Some(Exposure { fixes: required.clone(), files: self.files.clone(), is_provisional: false });
+            let is_for_all = ships.iter().any(|ship| ship.abis.is_empty());
+            let abis = ships.iter().filter(|_| !is_for_all).flat_map(|ship| ship.abis.iter().cloned()).collect();
+            let (fixes, files) = (required.clone(), self.files.clone());
+            policy.exposure = Some(Exposure { fixes, files, abis, is_provisional: false });
         }
     }
 }

@@ -140,9 +140,10 @@ impl<'a> Natives<'a> {
         };
         Policy {
             required,
-            exposure: ship.map(|_| Exposure {
+            exposure: ship.map(|ship| Exposure {
                 fixes: manifest.required.clone(),
                 files: manifest.planned_files().collect(),
+                abis: ship.abis.clone(),
                 is_provisional: true,
             }),
             waivers: manifest.waivers.clone(),
@@ -151,7 +152,6 @@ impl<'a> Natives<'a> {
                 .filter(|(_, tested)| answers_for(*tested))
                 .map(|(model, _)| model.clone())
                 .collect(),
-            abis: ship.map(|ship| ship.abis.clone()).unwrap_or_default(),
             // No other check would notice a package that holds no runtime at all, if another has what the files need.
             needs_runtime: ship.is_some(),
             release_backends: Some(backends.into_iter().collect()),

@@ -153,8 +153,7 @@ impl App {
         fs::set_permissions(self.write(&path, script).path(&path), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
-    #[track_caller]
-    fn run(&self, line: &str, status: i32) -> String {
+    fn command(&self, line: &str) -> Command {
         let mut command = Command::new(MODELCUT);
         command.args(line.split(' ')).current_dir(self.path(""));
         for variable in [
@@ -169,7 +168,13 @@ impl App {
         }
         command.env("PATH", format!("{}:{}", self.path("../bin").display(), env::var("PATH").unwrap()));
         command.env("HOME", self.path("../home")).env("REGISTRY", self.path("../registry"));
-        expect(command.envs(self.variables.iter().cloned()), status)
+        command.env("MODELCUT_CACHE", self.path("../cache")).envs(self.variables.iter().cloned());
+        command
+    }
+
+    #[track_caller]
+    fn run(&self, line: &str, status: i32) -> String {
+        expect(&mut self.command(line), status)
     }
 
     #[track_caller]

@@ -87,6 +87,15 @@ echo "[ERROR] Could not find artifact ${last#*=} in mirror (https://me:hunter2@e
         "--write-locks",
     );
 
+    // Another module's lock does not speak for this one.
+    app.write("../home/.m2/repository/org/pytorch/executorch-android/2/executorch-android-2.aar", aar(&FIXED));
+    app.write("app/build.gradle.kts", script(RUNTIME))
+        .write("other/gradle.lockfile", "org.pytorch:executorch-android:2=runtimeClasspath")
+        .run(&line, 1);
+    fs::rename(app.path("other/gradle.lockfile"), app.path("app/gradle.lockfile")).unwrap();
+    app.run(&line, 0);
+    fs::remove_file(app.path("app/gradle.lockfile")).unwrap();
+
     let catalog = "[versions]\net = '1.0.0'\n[libraries]\net = { module = 'org.pytorch:executorch-android', version.ref = 'et' }\n";
     let alerts = app.write("app/build.gradle.kts", "").write("gradle/libs.versions.toml", catalog).alerts(&line, 1);
     assert!(alerts[0].2.starts_with("et = {"), "{alerts:?}");

@@ -55,9 +55,15 @@ fn a_member_of_a_workspace_answers_for_its_own_packages_in_every_kind_of_lock() 
 fn a_lock_is_read_as_people_save_it_and_refused_when_it_is_damaged() {
     for (name, lock) in LOCKS {
         let windows = format!("\u{feff}{}", lock.replace('\n', "\r\n"));
-        let saved = if name.ends_with(".json") { windows.replace("  ", "\t") } else { windows };
+        let saved = if name.ends_with(".json") {
+            windows.replace("  ", "\t").replace("root", r"\ud83d\ude00")
+        } else {
+            windows
+        };
         let alerts = App::workspace(name, &saved).alerts(&format!("verify apps/mobile --require {PAGES}"), 1);
         assert!(alerts[0].1 == name && alerts[0].2.contains("@acme/engine"), "{alerts:?}");
+
+        App::workspace(name, &lock.replace('\n', "\r")).run(&format!("verify apps/mobile --require {PAGES}"), 1);
 
         let conflict = App::workspace(name, &lock.replacen("\n", "\n<<<<<<< HEAD\n", 1)).run("verify apps/mobile", 2);
         assert!(conflict.contains(&format!("{name}: line 2: a merge conflict")), "{conflict}");
@@ -77,6 +83,7 @@ fn a_package_of_any_name_is_audited_whether_it_is_installed_or_only_locked() {
     let app = app_pinning(&["react-native-executorch@0.9.3", "@acme/engine@1.0.0"]);
     let line = format!("verify . --require {PAGES}");
     assert_eq!(holders(&app.json(&line, 1))[0], "@acme/engine@1.0.0");
+    app_pinning(&["bundler-android-arm64@1.0.0"]).run(&line, 1);
 
     // What is installed needs no registry, and is read as it is, with any library that was swapped in.
     fs::remove_dir_all(app.path("../registry")).unwrap();

@@ -16,7 +16,9 @@ const WAIVER: &str = "[[audit.waivers]]\nfix = 'executorch-22147'\nreason = 'No 
 fn a_project_is_judged_by_the_fixes_and_waivers_of_its_manifest() {
     let app = app_pinning(&["react-native-executorch@0.8.5"]);
     app.run("verify .", 1);
-    app.write("modelcut.toml", manifest("xnnpack", "")).run("verify .", 0);
+    let report = app.write("modelcut.toml", manifest("xnnpack", "")).run("verify .", 1);
+    assert!(report.ends_with("FAIL: nothing here runs the manifest's xnnpack files\n"), "{report}");
+    app.write("libcpu.so", library(&[XNNPACK], &[])).run("verify .", 0);
     for stricter in ["--no-manifest", "--require executorch-22147"] {
         app.run(&format!("verify . {stricter}"), 1);
     }
@@ -31,6 +33,12 @@ fn a_project_is_judged_by_the_fixes_and_waivers_of_its_manifest() {
     // No manifest need ask for what every library of an app must have.
     let library = format!("android/{ANDROID_LIBRARY}");
     assert_eq!(app.write(&library, &*SMALL_PAGES).alerts("verify .", 1)[0].1, library);
+
+    // The waiver that is offered for it is for no other library.
+    let stderr = String::from_utf8(app.command("verify .").output().unwrap().stderr).unwrap();
+    let offered = stderr.split_once("add this to modelcut.toml:").unwrap().1;
+    app.write("modelcut.toml", manifest("vulkan", &format!("{WAIVER}{offered}"))).run("verify .", 0);
+    app.write(&library.replace("libengine", "libother"), &*SMALL_PAGES).run("verify .", 1);
 }
 
 #[test]

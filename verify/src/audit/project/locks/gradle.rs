@@ -21,6 +21,9 @@ struct Catalog {
 pub(super) fn read_lock(reading: &Reading) -> Result<Graph, String> {
     let is_for_the_app =
         |name: &str| name.to_lowercase().contains("runtime") && !name.starts_with("test") && !name.contains("Test");
+    if reading.text.trim().is_empty() {
+        return Err("it is empty".to_owned());
+    }
     let mut packages = Vec::new();
     for (line, text) in lines(reading.text).filter(|(_, text)| !text.starts_with('#') && !text.starts_with("empty=")) {
         let (coordinates, configurations) = text.split_once('=').unwrap_or((text, "runtime"));

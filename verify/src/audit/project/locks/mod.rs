@@ -55,7 +55,7 @@ const fn lock(
     Format { name, ecosystem, is_request: false, writer, read }
 }
 
-const FORMATS: [Format; 14] = [
+const FORMATS: [Format; 15] = [
     lock("npm-shrinkwrap.json", Ecosystem::Node, "npm shrinkwrap", npm::read),
     lock("package-lock.json", Ecosystem::Node, "npm install --package-lock-only", npm::read),
     lock("yarn.lock", Ecosystem::Node, "yarn install", yarn::read),
@@ -66,6 +66,7 @@ const FORMATS: [Format; 14] = [
     lock("Package.resolved", Ecosystem::Apple, "swift package resolve", swift::read),
     lock("pubspec.lock", Ecosystem::Dart, "flutter pub get", pubspec::read),
     lock("gradle.lockfile", Ecosystem::Gradle, "gradle dependencies --write-locks", gradle::read_lock),
+    lock("runtimeClasspath.lockfile", Ecosystem::Gradle, "gradle dependencies --write-locks", gradle::read_lock),
     lock("*RuntimeClasspath.lockfile", Ecosystem::Gradle, "gradle dependencies --write-locks", gradle::read_lock),
     Format { is_request: true, ..lock("build.gradle", Ecosystem::Gradle, "git restore", gradle::read_script) },
     Format { is_request: true, ..lock("build.gradle.kts", Ecosystem::Gradle, "git restore", gradle::read_script) },
@@ -105,6 +106,7 @@ impl Format {
             Error::new(path.display(), one_line(&cause), format!("write it again with `{}`", self.writer))
         };
         let text = if self.name == "bun.lockb" { String::new() } else { Document::read(path)?.text().to_owned() };
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
             return Err(refuse(format!("line {}: a merge conflict was left in it", line + 1)));
         }

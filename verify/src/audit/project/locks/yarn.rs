@@ -1,5 +1,7 @@
 //! `yarn.lock`: the format of Yarn 1, and the YAML of later versions.
 
+use std::collections::HashSet;
+
 use percent_encoding::percent_decode_str;
 
 use super::Reading;
@@ -8,7 +10,7 @@ use crate::audit::project::locked::{Locked, Source, joined, split_name};
 use crate::audit::project::node::{self, Declared};
 use crate::audit::project::tree::Node;
 
-/// Yarn 1 does not record which machines a package is for, but such packages are named for them.
+/// Yarn 1 does not record which machines a package is for, but such packages are optional, and named for them.
 const SYSTEMS: [&str; 10] =
     ["aix", "android", "darwin", "freebsd", "linux", "netbsd", "openbsd", "openharmony", "sunos", "win32"];
 const PROCESSORS: [&str; 9] = ["arm", "arm64", "ia32", "loong64", "mips64el", "ppc64", "riscv64", "s390x", "x64"];
@@ -16,12 +18,18 @@ const PROCESSORS: [&str; 9] = ["arm", "arm64", "ia32", "loong64", "mips64el", "p
 pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
     let is_classic = !reading.text.lines().any(|line| line.starts_with("__metadata:"));
     let lock = if is_classic { parse_classic(reading.text)? } else { Node::parse(reading.text)? };
+    let optional: HashSet<&str> =
+        lock.children.iter().flat_map(|entry| entry.within(&["optionalDependencies"])).map(|it| &*it.key).collect();
     let mut graph = Graph::default();
     for entry in lock.children.iter().filter(|entry| entry.key != "__metadata") {
         let requests = Vec::from_iter(entry.key.split(", ").map(|request| request.trim_matches('"')));
         let (alias, range) = split_name(requests.first().copied().unwrap_or_default());
         let version = entry.text_of("version").ok_or_else(|| format!("line {}: {alias} has no version", entry.line))?;
-        let locked = if is_classic { classic(entry, alias, range, version) } else { modern(entry, version) };
+        let locked = if is_classic {
+            classic(entry, alias, range, version, optional.contains(alias))
+        } else {
+            modern(entry, version)
+        };
         // What binds a request to the package that made it is not repeated where it is made.
         let keys =
             requests.iter().flat_map(|request| [request.split("::").next().unwrap_or_default(), split_name(request).0]);
@@ -47,7 +55,7 @@ fn need(name: &str, range: &str) -> Need {
     vec![format!("{name}@{range}"), format!("{name}@npm:{range}"), name.to_owned()]
 }
 
-fn classic(entry: &Node, alias: &str, range: &str, version: &str) -> Locked {
+fn classic(entry: &Node, alias: &str, range: &str, version: &str, is_optional: bool) -> Locked {
     let name = range.strip_prefix("npm:").map_or(alias, |real| split_name(real).0);
     let resolved =
         entry.text_of("resolved").or(Some(range).filter(|range| range.contains(':') && !range.starts_with("npm:")));
@@ -55,7 +63,8 @@ fn classic(entry: &Node, alias: &str, range: &str, version: &str) -> Locked {
     let integrity = entry.text_of("integrity").map(str::to_owned).or(sha1);
     let words = Vec::from_iter(name.split(['/', '-']));
     Locked {
-        is_for_one_machine: words.windows(2).any(|pair| SYSTEMS.contains(&pair[0]) && PROCESSORS.contains(&pair[1])),
+        is_for_one_machine: is_optional
+            && words.windows(2).any(|pair| SYSTEMS.contains(&pair[0]) && PROCESSORS.contains(&pair[1])),
         integrity: integrity.clone(),
         ..Locked::new(name, version, Source::resolved(resolved, integrity.is_some()), entry.line)
     }
