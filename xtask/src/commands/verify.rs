@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use modelcut_artifacts::AtPath;
-use modelcut_artifacts::bundle::is_litter;
+use modelcut_artifacts::bundle::{Bundle, is_litter};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_verify::audit::{Model, Policy, Target};
 use modelcut_verify::report;
@@ -72,6 +72,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             bail!(
                 "{target}: an audit checks no signature\nhint: give --key a bundle's folder, zip or URL, and nothing to audit"
             )
+        }
+        // Asking about its libraries must not hide that a bundle is damaged.
+        (Some(Place::Path(path)), false) if Bundle::is_at(path) => {
+            Bundle::open(path, terminal)?;
+            audit(args, terminal)
         }
         (_, false) => audit(args, terminal),
     }

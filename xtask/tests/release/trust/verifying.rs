@@ -108,6 +108,7 @@ fn an_older_bundle_is_verified_and_a_package_is_still_audited() {
     assert_holds(project.run("verify old", 0).stdout, ["is intact"]);
     assert_holds(project.run("verify old --key release.pub", 1).stdout, ["not signed"]);
     assert_holds(project.write(&format!("old/{INT8}"), "x").run("verify old", 1).stdout, [INT8]);
+    assert_holds(project.run("verify old --require executorch-22147", 1).stderr, [INT8]);
 
     project.write("package/release.json", r#"{ "version": 1 }"#).run("verify package", 3);
     project.run("verify dist/v1 --require executorch-22147", 3);
