@@ -11,7 +11,8 @@ use serde_json::Value;
 
 use super::machine::{Emulator, Machine};
 
-const SYSTEM: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/share /usr/local/lib /usr/local/share /nix/store /sys \
+const SYSTEM: &str = "/lib /lib64 /usr/lib /usr/lib64 /usr/share /usr/local/lib /usr/local/share /usr/local/nvidia \
+    /nix/store /sys \
     /etc/ld.so.cache /etc/alternatives /etc/vulkan /etc/glvnd /etc/drirc \
     /proc/self /proc/cpuinfo /proc/meminfo /proc/modules /proc/devices /proc/driver /proc/sys \
     /dev/null /dev/zero /dev/urandom /dev/dri /dev/dxg";
