@@ -97,6 +97,14 @@ fn a_package_of_any_name_is_audited_whether_it_is_installed_or_only_locked() {
 }
 
 #[test]
+fn an_optional_package_for_another_system_is_not_fetched() {
+    for (name, lock) in LOCKS {
+        let lock = lock.replace("bundler-android-arm64", "fsevents");
+        App::workspace(name, &lock.replace("cpu", "other")).run(&format!("verify apps/mobile --require {BARRIER}"), 0);
+    }
+}
+
+#[test]
 fn files_that_disagree_on_the_runtime_never_pass() {
     let line = format!("verify . --require {BARRIER}");
     let installed = |package| {

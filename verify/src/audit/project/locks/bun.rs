@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use super::{DEPENDENCIES, Reading};
+use super::{DEPENDENCIES, Reading, is_for_one_machine, optional};
 use crate::audit::project::graph::{Graph, Need};
 use crate::audit::project::locked::{Locked, Source, split_name};
 use crate::audit::project::tree::Node;
@@ -25,6 +25,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
         let needs = member.within(&DEPENDENCIES).map(|wanted| need(name, &wanted.key)).collect();
         graph.add(Locked::new(name, "", Source::Member(member.key.clone()), member.line), [name.to_owned()], needs);
     }
+    let optional = optional(lock.within(&["packages"]).flat_map(|entry| &entry.children));
     for entry in lock.within(&["packages"]) {
         let (name, version) = split_name(entry.item(0).as_str());
         // From a registry: its address, the details and the digest. Any other has its details first.
@@ -41,7 +42,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
         };
         let locked = Locked {
             integrity: integrity.map(str::to_owned),
-            is_for_one_machine: details.find("os").is_some() && details.find("cpu").is_some(),
+            is_for_one_machine: is_for_one_machine(details, optional.contains(name)),
             ..Locked::new(name, if is_served { version } else { "" }, source, entry.line)
         };
         let alias = entry.key[parent(&entry.key).len()..].trim_start_matches('/');

@@ -9,6 +9,7 @@ mod pubspec;
 mod swift;
 mod yarn;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use modelcut_artifacts::{Error, one_line};
@@ -17,6 +18,7 @@ use modelcut_manifests::ledger::{Ledger, wildcard_matches};
 
 use super::graph::Graph;
 use super::locked::Locked;
+use super::tree::Node;
 
 /// The lists of a package's dependencies, as npm and those that came after it call them.
 pub const DEPENDENCIES: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
@@ -120,6 +122,16 @@ impl Format {
             member: String::new(),
         })
     }
+}
+
+/// Whether a package's `details` limit it to one kind of machine, so that an install leaves it out on the others.
+fn is_for_one_machine(details: &Node, is_optional: bool) -> bool {
+    details.find("os").is_some() && (is_optional || details.find("cpu").is_some())
+}
+
+/// The names of the packages that any of `packages` can do without.
+fn optional<'a>(packages: impl Iterator<Item = &'a Node>) -> HashSet<&'a str> {
+    packages.flat_map(|package| package.within(&["optionalDependencies"])).map(|wanted| &*wanted.key).collect()
 }
 
 impl Lock {

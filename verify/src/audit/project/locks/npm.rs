@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use super::{DEPENDENCIES, Reading};
+use super::{DEPENDENCIES, Reading, is_for_one_machine};
 use crate::audit::project::graph::{Graph, Need};
 use crate::audit::project::locked::{Locked, Source, split_name};
 use crate::audit::project::tree::Node;
@@ -54,7 +54,7 @@ fn add(graph: &mut Graph, folder: &str, entry: &Node, reading: &Reading) {
     }
     let locked = Locked {
         integrity: integrity.map(str::to_owned),
-        is_for_one_machine: entry.find("os").is_some() && entry.find("cpu").is_some(),
+        is_for_one_machine: is_for_one_machine(entry, entry.find("optional").is_some()),
         ..Locked::new(name, version, source, entry.line)
     };
     graph.add(locked.imported_as(alias), [folder.to_owned()], needs);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::Reading;
+use super::{Reading, is_for_one_machine};
 use crate::audit::project::graph::{Graph, Need};
 use crate::audit::project::locked::{Locked, Source, joined, split_name};
 use crate::audit::project::tree::Node;
@@ -63,7 +63,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
         };
         let locked = Locked {
             integrity: integrity.map(str::to_owned),
-            is_for_one_machine: package.find("os").is_some() && package.find("cpu").is_some(),
+            is_for_one_machine: is_for_one_machine(package, entry.find("optional").is_some()),
             ..Locked::new(name, version, source, package.line)
         };
         let needs = entry.within(&LISTS).map(|wanted| need(wanted, None)).collect();

@@ -1,10 +1,8 @@
 //! `yarn.lock`: the format of Yarn 1, and the YAML of later versions.
 
-use std::collections::HashSet;
-
 use percent_encoding::percent_decode_str;
 
-use super::Reading;
+use super::{Reading, optional};
 use crate::audit::project::graph::{Graph, Need};
 use crate::audit::project::locked::{Locked, Source, joined, split_name};
 use crate::audit::project::node::{self, Declared};
@@ -14,12 +12,13 @@ use crate::audit::project::tree::Node;
 const SYSTEMS: [&str; 10] =
     ["aix", "android", "darwin", "freebsd", "linux", "netbsd", "openbsd", "openharmony", "sunos", "win32"];
 const PROCESSORS: [&str; 9] = ["arm", "arm64", "ia32", "loong64", "mips64el", "ppc64", "riscv64", "s390x", "x64"];
+/// The exception, which is for macOS and in nearly every project.
+const FSEVENTS: &str = "fsevents";
 
 pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
     let is_classic = !reading.text.lines().any(|line| line.starts_with("__metadata:"));
     let lock = if is_classic { parse_classic(reading.text)? } else { Node::parse(reading.text)? };
-    let optional: HashSet<&str> =
-        lock.children.iter().flat_map(|entry| entry.within(&["optionalDependencies"])).map(|it| &*it.key).collect();
+    let optional = optional(lock.children.iter());
     let mut graph = Graph::default();
     for entry in lock.children.iter().filter(|entry| entry.key != "__metadata") {
         let requests = Vec::from_iter(entry.key.split(", ").map(|request| request.trim_matches('"')));
@@ -62,9 +61,9 @@ fn classic(entry: &Node, alias: &str, range: &str, version: &str, is_optional: b
     let sha1 = resolved.and_then(|url| url.split_once('#')).map(|(_, sha1)| format!("sha1-{sha1}"));
     let integrity = entry.text_of("integrity").map(str::to_owned).or(sha1);
     let words = Vec::from_iter(name.split(['/', '-']));
+    let names_a_machine = words.windows(2).any(|pair| SYSTEMS.contains(&pair[0]) && PROCESSORS.contains(&pair[1]));
     Locked {
-        is_for_one_machine: is_optional
-            && words.windows(2).any(|pair| SYSTEMS.contains(&pair[0]) && PROCESSORS.contains(&pair[1])),
+        is_for_one_machine: is_optional && (names_a_machine || name == FSEVENTS),
         integrity: integrity.clone(),
         ..Locked::new(name, version, Source::resolved(resolved, integrity.is_some()), entry.line)
     }
@@ -73,8 +72,7 @@ fn classic(entry: &Node, alias: &str, range: &str, version: &str, is_optional: b
 /// Its checksum is of a zip that Yarn makes, and so says nothing of the registry's tarball.
 fn modern(entry: &Node, version: &str) -> Locked {
     let (name, reference) = split_name(entry.get("resolution").as_str());
-    let conditions = entry.get("conditions").as_str();
-    let is_for_one_machine = conditions.contains("os=") && conditions.contains("cpu=");
+    let is_for_one_machine = entry.get("conditions").as_str().contains("os=");
     Locked { is_for_one_machine, ..Locked::new(name, version, source(reference), entry.line) }
 }
 
