@@ -8,10 +8,12 @@ use crate::Precision;
 ///
 /// `selector.ts` in the fleet crate does the same.
 pub fn fold(name: &str) -> String {
-    let counts = |c: &char| !(is_space(*c) || is_dash(*c) || is_unseen(*c) || matches!(c, '_' | '\u{300}'..='\u{36f}'));
     if name.is_ascii() {
-        return name.chars().filter(counts).map(|c| c.to_ascii_lowercase()).collect();
+        let mut letters = name.to_ascii_lowercase();
+        letters.retain(|c| !matches!(c, '\0'..=' ' | '-' | '_' | '\x7f'));
+        return letters;
     }
+    let counts = |c: &char| !(is_space(*c) || is_dash(*c) || is_unseen(*c) || matches!(c, '_' | '\u{300}'..='\u{36f}'));
     let letters = DecomposingNormalizerBorrowed::new_nfkd().normalize(name);
     // By way of the capitals, `ß` meets `ss`, and `ı` meets `i`.
     String::from_iter(letters.chars().filter(counts)).to_uppercase().to_lowercase()

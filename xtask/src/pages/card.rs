@@ -64,7 +64,9 @@ fn runtimes(Matrix { columns, rows, not_hosted }: &Matrix) -> Vec<String> {
 fn waived(release: &Release) -> Option<String> {
     let listed = |names: BTreeSet<&str>| Vec::from_iter(names.into_iter().map(code)).join(", ");
     let used = waivers::of(release).into_iter().filter(|group| !group.packages.is_empty());
-    let lines = used.map(|it| format!("- {} in {}, until {}", listed(it.fixes), listed(it.packages), it.expires));
+    let lines = used.map(|it| {
+        format!("- {} in {}, until {}", listed(it.fixes.into_keys().collect()), listed(it.packages), it.expires)
+    });
     Some(format!("## Waived fixes\n\n{}", lines.reduce(|a, b| format!("{a}\n{b}"))?))
 }
 

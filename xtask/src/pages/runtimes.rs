@@ -83,7 +83,8 @@ impl Column {
             Some(ShippedRecord { package, name, emulator, .. }) => {
                 let place = name.strip_prefix(package).unwrap_or(name).trim();
                 let emulator = emulator.as_ref().map(|emulator| format!(", under {emulator}")).unwrap_or_default();
-                (package.trim_start_matches("npm:").to_owned(), format!("{place}{emulator}"))
+                // A narrow column may break before the version, and not within it.
+                (package.trim_start_matches("npm:").replace('@', " ").trim().to_owned(), format!("{place}{emulator}"))
             }
             None => (runtime.to_owned(), release.runtime.platform.to_string()),
         };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::audit::WaiverState;
+use modelcut_manifests::audit::{Rule, WaiverState};
 use modelcut_manifests::release::Release;
 use serde::Serialize;
 
@@ -11,7 +11,8 @@ use super::audits;
 /// Waivers that differ only in their fix.
 #[derive(Serialize)]
 pub struct Group<'a> {
-    pub fixes: BTreeSet<&'a str>,
+    /// Each with its ledger's entry, if an audit has that.
+    pub fixes: BTreeMap<&'a str, Option<&'a Rule>>,
     /// Those that it excused something in. With none, it is idle.
     pub packages: BTreeSet<&'a str>,
     pub path: Option<&'a str>,
@@ -29,9 +30,10 @@ pub fn of(release: &Release) -> Vec<Group<'_>> {
         packages.extend((record.state == WaiverState::Used).then_some(&*audit.target.name));
         *has_expired |= record.state == WaiverState::Expired;
     }
-    let mut groups: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, BTreeMap<_, _>> = BTreeMap::new();
     for ((terms, fix), (packages, has_expired)) in uses {
-        groups.entry((packages.is_empty(), terms, packages, has_expired)).or_default().insert(fix);
+        let rule = audits::of(release).find_map(|(audit, _)| audit.rules.get(fix));
+        groups.entry((packages.is_empty(), terms, packages, has_expired)).or_default().insert(fix, rule);
     }
     let groups = groups.into_iter().map(|((_, (expires, reason, path), packages, has_expired), fixes)| Group {
         fixes,
@@ -46,5 +48,6 @@ pub fn of(release: &Release) -> Vec<Group<'_>> {
 
 /// How many fixes were waived somewhere.
 pub fn count(groups: &[Group]) -> usize {
-    BTreeSet::from_iter(groups.iter().filter(|group| !group.packages.is_empty()).flat_map(|group| &group.fixes)).len()
+    BTreeSet::from_iter(groups.iter().filter(|group| !group.packages.is_empty()).flat_map(|group| group.fixes.keys()))
+        .len()
 }

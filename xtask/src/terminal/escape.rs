@@ -2,30 +2,24 @@
 //!
 //! What could act is spelt as in JSON, so JSON stays valid and keeps its meaning.
 
-use std::fmt::Write;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+
+static CONTROL: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\r\n|[\x00-\x08\x0b-\x1f\x7f-\x9f\u{2028}-\u{202e}\u{2066}-\u{2069}]").expect("a valid pattern")
+});
+
+/// GitHub Actions obeys the first at the start of a line. It, Azure Pipelines and TeamCity obey the others anywhere.
+static COMMAND: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)^[^\S\n]*::|##(?:vso|teamcity)?\[").expect("a valid pattern"));
 
 /// Spells out the characters that could move the cursor, or break or reorder a line.
 pub fn inert(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    let mut rest = text;
-    // Nearly all text is printable ASCII, and a report may be many megabytes of it.
-    while let Some(place) = rest.bytes().position(|byte| !matches!(byte, b' '..=b'~' | b'\n' | b'\t')) {
-        let mut letters = rest[place..].chars();
-        shown += &rest[..place];
-        match letters.next() {
-            Some('\r') if letters.as_str().starts_with('\n') => {}
-            Some(c) if c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') => {
-                spell(c, &mut shown);
-            }
-            c => shown.extend(c),
-        }
-        rest = letters.as_str();
-    }
-    shown + rest
+    CONTROL
+        .replace_all(text, |found: &Captures| if &found[0] == "\r\n" { "\n".to_owned() } else { spell_last(&found[0]) })
+        .into_owned()
 }
-
-/// These are obeyed anywhere in a line: by GitHub Actions and Azure Pipelines, and by TeamCity.
-const MARKS: [&str; 3] = ["##", "##vso", "##teamcity"];
 
 /// One output stream. It remembers its unfinished line, since a command could arrive in pieces.
 #[derive(Default)]
@@ -36,27 +30,28 @@ pub struct Log {
 impl Log {
     /// As [`inert`], and with no line that a CI system would obey, such as one that begins with `::error::`.
     pub fn admit(&mut self, text: &str) -> String {
-        let mut shown = String::with_capacity(text.len());
-        for piece in inert(text).split_inclusive('\n') {
-            let start = self.line.len();
-            self.line += piece;
-            if self.line.trim_start().starts_with("::") {
-                self.line = self.line.replacen("::", ":\\u003a", 1);
-            }
-            if self.line.contains("##") {
-                for mark in MARKS {
-                    self.line = self.line.replace(&format!("{mark}["), &format!("{mark}\\u005b"));
-                }
-            }
-            shown += &self.line[start..];
-            if piece.ends_with('\n') {
-                self.line.clear();
-            }
-        }
-        shown
+        let (shown, text) = (self.line.len(), format!("{}{}", self.line, inert(text)));
+        let text = COMMAND.replace_all(&text, |found: &Captures| spell_last(&found[0]));
+        text.rsplit('\n').next().unwrap_or_default().clone_into(&mut self.line);
+        text[shown..].to_owned()
     }
 }
 
-fn spell(c: char, shown: &mut String) {
-    write!(shown, "\\u{:04x}", u32::from(c)).ok();
+fn spell_last(text: &str) -> String {
+    let mut letters = text.chars();
+    let last = letters.next_back().map_or(0, u32::from);
+    format!("{}\\u{last:04x}", letters.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_that_arrives_a_letter_at_a_time_is_spelt_out_too() {
+        let (text, mut log) = ("a::b\n\u{a0}::error::x ##vso[y\n", Log::default());
+        let shown = String::from_iter(text.chars().map(|letter| log.admit(&letter.to_string())));
+        assert_eq!(shown, "a::b\n\u{a0}:\\u003aerror::x ##vso\\u005by\n");
+        assert_eq!(Log::default().admit(text), shown);
+    }
 }

@@ -12,7 +12,9 @@ impl Notation {
     /// Takes every cell that should hold a number. `usual` is the decimal mark where none of them shows it.
     pub fn of<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>, usual: Option<char>) -> Self {
         let (mut points, mut commas) = (false, false);
-        for mark in cells.filter_map(|(cell, unit)| decimal_mark(&bare(cell, unit))) {
+        for mark in
+            cells.filter(|(cell, _)| !cell.is_empty()).filter_map(|(cell, unit)| decimal_mark(&bare(cell, unit)))
+        {
             *(if mark == '.' { &mut points } else { &mut commas }) = true;
         }
         let decimal = match (points, commas) {
@@ -26,6 +28,9 @@ impl Notation {
 
     /// `None` for a blank. The cell may end in its column's `unit`. The error continues "`CELL` ...".
     pub fn read(&self, cell: &str, unit: &str) -> Result<Option<f64>, &'static str> {
+        if cell.is_empty() {
+            return Ok(None);
+        }
         let text = bare(cell, unit);
         if BLANKS.contains(&text.as_str()) {
             return Ok(None);

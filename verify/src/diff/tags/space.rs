@@ -45,6 +45,9 @@ impl TagDiff {
             return Ok(());
         }
 
+        if let (None, Some(id)) = (&old.embedding_space, &new.embedding_space) {
+            self.changes.push(format!("{name} gains an id of its embedding space, {id}"));
+        }
         let is_proved = match suites {
             _ if sides.map(|side| Vec::from_iter(side.1.variants.iter().map(|it| it.sha256))).is_same() => true,
             Change { old: Some(Suite::Brought(was)), new: Some(Suite::Brought(is)) } if vectors.old.is_empty() => {

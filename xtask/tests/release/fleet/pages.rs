@@ -83,7 +83,7 @@ fn each_file_is_shown_against_each_runtime_with_those_that_could_not_be_hosted()
     assert_holds(&page, reasons);
     assert_holds(
         &page,
-        ["Run on 1 runtime that the app ships", "app@1.0.0<small>ships · android-x86_64", "<b>not run</b>"],
+        ["Run on 1 runtime that the app ships", "app 1.0.0<small>ships</small><small>android-x86_64", "<b>not run</b>"],
     );
     assert_eq!(page.matches("<b>pass</b>").count(), 3);
     let card = project.run("report v1 --format markdown", 0).stdout;
