@@ -39,8 +39,14 @@ impl TagDiff {
     }
 
     /// What `is_whole` lacks no package that the old side had.
-    fn verdicts(&mut self, audits: &Change<Vec<&Audit>>, is_whole: bool) {
-        let subject = names(&audits.new);
+    fn verdicts(&mut self, audits: &Change<Vec<&Audit>>, mut is_whole: bool) {
+        let (subject, parts) = (names(&audits.new), audits.map(|side| parts(side)));
+        if is_whole && parts.new.len() < parts.old.len() {
+            let dropped =
+                Vec::from_iter(parts.old.iter().filter(|(stem, _)| !parts.new.contains_key(*stem)).map(|it| *it.1));
+            self.doubt(Aspect::Fixes, format!("{subject} no longer holds {}, which proves no fix", dropped.join(", ")));
+            is_whole = false;
+        }
         let checks = audits.old.iter().chain(&audits.new).flat_map(|audit| audit.checks.keys());
         for check in BTreeSet::from_iter(checks) {
             let verdicts = audits.map(|side| side.iter().filter_map(|audit| audit.checks.get(check).copied()).max());
@@ -91,6 +97,12 @@ pub(super) fn stem(name: &str) -> String {
     name.split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.trim_start_matches('v').starts_with(char::is_numeric))
         .collect()
+}
+
+/// The packages that a project pins, by their stems.
+fn parts<'a>(audits: &[&'a Audit]) -> BTreeMap<String, &'a str> {
+    let pins = audits.iter().flat_map(|audit| &audit.target.locks).flat_map(|lock| &lock.pins);
+    pins.map(|pin| (stem(&pin.package), &*pin.package)).collect()
 }
 
 fn names(audits: &[&Audit]) -> String {

@@ -15,7 +15,8 @@ impl TagDiff {
     pub(super) fn interface(&mut self, name: &str, old: &Interface, new: &Interface) {
         let (old, new) = (json!(old), json!(new));
         let fields = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(|fields| fields.keys());
-        for field in BTreeSet::from_iter(fields) {
+        // Whether a pooling was stated or assumed is no matter. What it does to the vectors is judged with the space.
+        for field in BTreeSet::from_iter(fields.filter(|field| *field != "pooling")) {
             let [was, is] = [&old, &new].map(|side| side.get(field).unwrap_or(&Value::Null));
             let detail = format!("{name}: {field} {was} -> {is}");
             let has_grown = was.as_u64().zip(is.as_u64()).is_some_and(|(was, is)| is > was);

@@ -40,9 +40,9 @@ impl Project {
 
     /// As a tag from before there were ids.
     fn forget_space(&self, tag: &str) {
-        self.amend(&format!("dist/{tag}/release.json"), |release| {
-            release["models"][0].as_object_mut().unwrap().remove("embedding_space").unwrap();
-        });
+        let mut release = self.json(&format!("dist/{tag}/release.json"));
+        release["models"][0].as_object_mut().unwrap().remove("embedding_space").unwrap();
+        self.forge(&format!("dist/{tag}"), &release);
     }
 }
 

@@ -177,3 +177,30 @@ fn a_runtime_on_which_a_file_no_longer_ran_or_ran_worse_is_a_regression() {
     });
     assert_holds(worse, ["fp32 on npm:app@2.0.0 android-x86_64 went from"]);
 }
+
+#[test]
+fn a_package_that_leaves_an_apps_lock_gains_it_no_fix() {
+    let project = Project::empty();
+    for (tag, packages, verdict) in [("old", &["a@1.0.0", "b@1.0.0"][..], "missing"), ("new", &["b@2.0.0"], "present")]
+    {
+        project.copy_of_released(tag, |release| {
+            let pins = Vec::from_iter(packages.iter().map(|name| json!({ "package": name, "line": 1, "paths": [] })));
+            let mut app = release["audits"][0].clone();
+            app["target"]["locks"] = json!([{ "file": "yarn.lock", "packages": 9, "pins": pins }]);
+            app["checks"]["ours-1"] = json!(verdict);
+            release["audits"].as_array_mut().unwrap().push(app);
+        });
+    }
+    let diff = project.run("diff old new --fail-on fixes", 3).stdout;
+    assert!(diff.contains("no longer holds a@1.0.0,") && !diff.contains("-> present"), "{diff}");
+}
+
+#[test]
+fn a_pooling_that_was_assumed_and_is_now_stated_is_no_change() {
+    let project = two_tags(|release| {
+        for variant in release["models"][0]["variants"].as_array_mut().unwrap() {
+            variant["export"]["interface"]["pooling"] = json!("mean");
+        }
+    });
+    project.run("diff old.zip new --fail-on interface", 0);
+}
