@@ -6,7 +6,7 @@ use std::path::Path;
 
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::{consumer, index};
+use super::{checksum, consumer};
 use crate::sign::{self, SigningKey};
 use crate::{AtPath, Error, attest};
 
@@ -28,7 +28,7 @@ impl Accounts {
         this.add(release::BOM, format!("{:#}\n", attest::bill_of_materials(&this.release)));
         this.add(release::PROVENANCE, format!("{:#}\n", attest::provenance(&this.release)));
         this.add(release::SUMS, attest::sums(&this.release.files));
-        this.add(release::FILE_NAME, index::text(&this.release).map_err(io::Error::from).at(release::FILE_NAME)?);
+        this.add(release::FILE_NAME, checksum::text(&this.release).map_err(io::Error::from).at(release::FILE_NAME)?);
         Ok(this)
     }
 

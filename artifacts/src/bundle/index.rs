@@ -1,31 +1,19 @@
-//! `release.json` as a file. It lists every other file, so only it can hold its own checksum: the digest of its text
-//! with zeros in that place.
+//! `release.json` as a file.
 
 use std::path::Path;
 
-use modelcut_manifests::Digest;
 use modelcut_manifests::release::{self, FileRecord, Release};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
-use super::{OpenError, RESTORE, accounts, read_small};
+use super::{OpenError, RESTORE, accounts, checksum, read_small};
 use crate::{Error, disk};
 
-const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
-
 /// All that `release.json` holds.
-#[derive(Serialize, JsonSchema)]
-pub struct Written<'a> {
-    #[serde(flatten)]
-    release: &'a Release,
-    /// The sha256 of this file with 64 zeros in place of these digits. Bundles without `SHA256SUMS` have none.
-    checksum: Option<&'a str>,
-}
+pub type Written<'a> = checksum::Checksummed<'a, Release>;
 
 #[derive(Deserialize)]
 struct Header {
     version: u32,
-    checksum: Option<String>,
 }
 
 pub(super) struct Index {
@@ -33,12 +21,6 @@ pub(super) struct Index {
     /// Of the very bytes that `release` was read from.
     pub record: FileRecord,
     pub is_intact: bool,
-}
-
-pub(super) fn text(release: &Release) -> serde_json::Result<String> {
-    let written = |checksum: &str| serde_json::to_string_pretty(&Written { release, checksum: Some(checksum) });
-    let checksum = Digest::of(written(BLANK)? + "\n");
-    Ok(written(&checksum.to_string())? + "\n")
 }
 
 impl Index {
@@ -49,13 +31,12 @@ impl Index {
         let json = text.trim_start_matches('\u{feff}');
         let damaged = |error| OpenError::Damaged(Error::new(name, error, RESTORE));
 
-        let Header { version, checksum } = serde_json::from_str(json).map_err(damaged)?;
+        let Header { version } = serde_json::from_str(json).map_err(damaged)?;
         if version != release::VERSION {
             let cause = format!("has version {version}, and this build reads {}", release::VERSION);
             return Err(Error::new(name, cause, "upgrade modelcut").into());
         }
-        let holds = |checksum: &String| Digest::of(text.replacen(checksum, BLANK, 1)).to_string() == *checksum;
-        let checksum_holds = checksum.as_ref().map(holds);
+        let checksum_holds = checksum::holds(&text);
         let release: Release = serde_json::from_str(json).map_err(|error| match checksum_holds {
             Some(true) => Error::new(name, error, "upgrade modelcut; a later one wrote this bundle").into(),
             _ => damaged(error),

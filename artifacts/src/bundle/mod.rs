@@ -2,6 +2,7 @@
 
 mod accounts;
 mod checks;
+pub mod checksum;
 mod companions;
 mod consumer;
 mod draft;

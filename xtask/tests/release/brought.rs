@@ -233,3 +233,19 @@ fn a_method_that_no_case_calls_fails_the_file() {
     project.expecting(json!([{ "prompt": "Hello", "expect": "Hello" }]));
     project.bringing(INT8).assert_refused("plan", ["interface: no case calls `vision_encoder`"]);
 }
+
+#[test]
+fn a_brought_files_cases_and_reasons_are_not_published() {
+    let project = Project::with_brought_embedder();
+    let cases = String::from_utf8(project.read("cases.json")).unwrap();
+    project.write("cases.json", cases.replace("our own", "hush-reference").replace("\"water\"", "\"hush-case\""));
+    project.bringing(&INT8.replace(" }", r#", mixed = "hush-reason" }"#)).run("release", 0);
+    project.run("publish dist/v1 --to site", 0);
+    for file in walkdir::WalkDir::new(project.path("site")).into_iter().flatten().filter(|it| it.path().is_file()) {
+        let text = String::from_utf8_lossy(&fs::read(file.path()).unwrap()).into_owned();
+        assert!(!text.contains("hush") && !text.contains("the boats stayed in"), "{:?}", file.path());
+    }
+    assert_eq!(names_in(&project.path("site/v1/theirs")), ["tokenizer.json", "tokenizer_config.json", "xnnpack"]);
+    project.run("verify site/v1", 0);
+    assert_holds(project.run("smoke site/v1", 2).stderr, ["cases are not published"]);
+}

@@ -47,7 +47,11 @@ fn payload(release: &Value) -> BTreeMap<&String, &Value> {
 fn without_timings(release: &Value) -> Value {
     let mut records = json!([release["runtime"], release["audits"], release["models"]]);
     for model in records[2].as_array_mut().unwrap() {
-        model["variants"].as_array_mut().unwrap().iter_mut().for_each(|variant| variant["smoke"]["cost"] = Value::Null);
+        for variant in model["variants"].as_array_mut().unwrap() {
+            variant["smoke"]["cost"] = Value::Null;
+            let runs = variant["runs"].as_array_mut().into_iter().flatten();
+            runs.for_each(|run| run["smoke"]["cost"] = Value::Null);
+        }
     }
     records
 }
@@ -99,7 +103,7 @@ fn merge_takes_only_whole_tested_shares_of_one_lock() {
     project.run("release --share 1/2", 0);
 
     let (file, index) = ("dist/v1.share-2-of-2/tiny/xnnpack/tiny_xnnpack_int8.pte", "dist/v1.share-2-of-2/share.json");
-    let (bytes, record) = (project.read(file), project.json(index));
+    let (bytes, record, text) = (project.read(file), project.json(index), project.read(index));
     project.write(file, [&bytes[..], b"x"].concat());
     refused("int8.pte is not the file that was tested");
     fs::remove_file(project.path(file)).unwrap();
@@ -126,7 +130,9 @@ fn merge_takes_only_whole_tested_shares_of_one_lock() {
         json!(if record["runtime"]["platform"] == "macos-arm64" { "linux-arm64" } else { "macos-arm64" }),
     );
     refused("another runtime or platform");
-    assert_holds(project.write(index, record.to_string()).run("merge", 0).stdout, ["Tagged v1"]);
+    edited("/models/0/variants/0/smoke/quality/cosine/mean", json!(1.0));
+    refused("share.json was changed after it was written");
+    assert_holds(project.write(index, text).run("merge", 0).stdout, ["Tagged v1"]);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use modelcut_artifacts::bundle::checksum;
 use modelcut_artifacts::{AtPath, disk};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::lock::{self, Lock};
@@ -33,7 +34,7 @@ pub fn save(run: &mut Run, share: Share, runtime: RuntimeRecord) -> Result<Decis
         models: run.outcome.models.clone(),
         files: run.draft.files().clone(),
     };
-    run.draft.write(share::FILE_NAME, serde_json::to_string_pretty(&record)? + "\n")?;
+    run.draft.write(share::FILE_NAME, checksum::text(&record)?)?;
 
     let folder = destination.out.join(format!("{}.{}", destination.tag, share.name()));
     if folder.join(share::FILE_NAME).is_file() {
@@ -51,6 +52,7 @@ struct Saved {
     folder: PathBuf,
     record: ShareRecord,
     lock: Lock,
+    was_edited: bool,
 }
 
 impl Shares {
@@ -149,7 +151,7 @@ impl Saved {
         let refuse = |cause: &str| document.refusal(cause, hint);
         ensure!(record.files.keys().all(|name| disk::stays_inside(name)), refuse("names a path outside the share"));
         let lock = Lock::read(&folder.join(lock::FILE_NAME))?.ok_or_else(|| refuse("has no lock beside it"))?;
-        Ok(Self { folder, record, lock })
+        Ok(Self { folder, record, lock, was_edited: checksum::holds(document.text()) == Some(false) })
     }
 
     /// The tag records the audits of this machine's SDK and source builds, beside the runtime of the `first` share.
@@ -163,7 +165,8 @@ impl Saved {
 
     /// Returns what is wrong with the share.
     fn copy(&self, run: &mut Run) -> Result<Vec<String>> {
-        let mut faults = Vec::new();
+        let mut faults =
+            Vec::from_iter(self.was_edited.then(|| format!("{} was changed after it was written", share::FILE_NAME)));
         for (name, listed) in &self.record.files {
             let source = self.folder.join(name);
             let found = match run.draft.files().get(name) {

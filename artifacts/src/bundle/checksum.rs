@@ -1,0 +1,33 @@
+//! A record that lists every other file can hold its own digest only so: as that of its text with zeros in that place.
+
+use modelcut_manifests::Digest;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
+
+/// All that the file holds.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Written")]
+pub struct Checksummed<'a, T> {
+    #[serde(flatten)]
+    record: &'a T,
+    /// The sha256 of this file with 64 zeros in place of these digits. The earliest records have none.
+    checksum: Option<&'a str>,
+}
+
+pub fn text(record: &impl Serialize) -> serde_json::Result<String> {
+    let written = |checksum: &str| serde_json::to_string_pretty(&Checksummed { record, checksum: Some(checksum) });
+    let checksum = Digest::of(written(BLANK)? + "\n");
+    Ok(written(&checksum.to_string())? + "\n")
+}
+
+/// `None` if the text has none.
+pub fn holds(text: &str) -> Option<bool> {
+    #[derive(Deserialize)]
+    struct Stated {
+        checksum: String,
+    }
+    let Stated { checksum } = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    Some(Digest::of(text.replacen(&checksum, BLANK, 1)).to_string() == checksum)
+}
