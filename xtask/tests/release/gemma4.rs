@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::natives::SHIP;
 use crate::project::{Project, example, run};
-use crate::stand_in::{compile, replace};
+use crate::stand_in::{compile, replace, unlike_patches};
 use crate::support::Tiny;
 use crate::support::tokenizer::{ASSISTANT, END, PARIS};
 use crate::{assert_holds, names_in};
@@ -33,8 +33,8 @@ static LIBRARIES: LazyLock<[Vec<u8>; 2]> = LazyLock::new(|| {
 
 /// A Gemma 4 that answers "red circle" to any question. Its patches are of the size by which the stand-in knows an image.
 fn checkpoint() -> Project {
-    let project =
-        Project::of(&Tiny::new("gemma4").set("tie_word_embeddings", false).set("vision_config.patch_size", 8));
+    let tiny = unlike_patches(Tiny::new("gemma4"));
+    let project = Project::of(&tiny.set("tie_word_embeddings", false).set("vision_config.patch_size", 8));
     project.edit("tiny/preprocessor_config.json", "\"patch_size\": 4", "\"patch_size\": 8");
     project.edit("tiny/tokenizer.json", "Paris", "red circle");
 

@@ -56,10 +56,16 @@ pub fn replace(bytes: &[u8], old: &str, new: &str) -> Vec<u8> {
     changed
 }
 
+/// The usual context has a cache of 192 positions, which the stand-in would take for the patches of an image.
+pub fn unlike_patches(tiny: Tiny) -> Tiny {
+    tiny.set("text_config.max_position_embeddings", 176)
+}
+
 impl Project {
     /// A tiny model, with the file that a stand-in runs in place of its Vulkan variant.
     pub fn with_twin(model_type: &str) -> Self {
-        let project = Self::of(&Tiny::new(model_type));
+        let tiny = Tiny::new(model_type);
+        let project = Self::of(&if model_type == "idefics3" { unlike_patches(tiny) } else { tiny });
         project.run("export ./tiny --backend xnnpack --precision fp16 -o twin.pte", 0);
         project.write("twin.pte", replace(&project.read("twin.pte"), "XnnpackBackend", "StandInBackend"));
         project
