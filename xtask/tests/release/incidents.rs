@@ -52,6 +52,16 @@ fn a_file_is_kept_off_the_gpus_that_get_its_gelu_or_its_tall_products_wrong() {
 }
 
 #[test]
+fn a_4_bit_file_is_kept_off_mali_while_no_package_has_the_fix_of_its_zero_point() {
+    let project = Project::embedder();
+    project.with_vulkan(r#"untested = "No GPU.""#, "").edit("modelcut.toml", "fp16", "8da4w");
+    project.run("release", 0);
+    let select = |gpu| project.run(&format!("select dist/v1 --gpu {gpu}"), 0).stdout;
+    assert_holds(select("Mali-G77"), ["denied, by mali-8da4w-zero-point"]);
+    assert!(!select("Adreno(TM)830").contains("zero-point"));
+}
+
+#[test]
 fn gemma_4_is_kept_off_litert_lms_gpu_path_on_a_mali_g715() {
     let project = Project::empty();
     let rows = "model,architecture,backend,precision,device,median_ms,peak_mb\n\
