@@ -32,6 +32,9 @@ pub fn variants(models: &[ModelRecord]) -> String {
                     verdict(standing).to_owned(),
                 ]);
             }
+            for (runtime, reason) in variant.runs.iter().filter_map(|run| Some((&run.runtime, run.not_run.as_ref()?))) {
+                remarks += &format!("\n{}, not run on {runtime}: {reason}", model.label(variant));
+            }
             if let Some(reason) = &variant.untested {
                 remarks += &format!("\n{}, released UNTESTED: {reason:?}", model.label(variant));
             }
@@ -75,7 +78,10 @@ pub fn not_hosted(shipped: &[ShippedRecord]) -> String {
         Some(format!("Not run on {}: {reason}", format!("{package} {abis}").trim_end()))
     };
     let alike = shipped.chunk_by(|a, b| (&a.package, &a.not_hosted) == (&b.package, &b.not_hosted));
-    Vec::from_iter(alike.filter_map(line)).join("\n")
+    let stand_ins = shipped.iter().filter(|it| it.not_hosted.is_none() && !it.own_tokenizer);
+    let stand_ins =
+        stand_ins.map(|it| format!("Not run on {}: the app's tokenizer, which that library lacks", it.name));
+    Vec::from_iter(alike.filter_map(line).chain(stand_ins)).join("\n")
 }
 
 fn verdict(standing: Standing) -> &'static str {

@@ -7,14 +7,20 @@ use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
 use serde_json::Value;
 
 use super::Draft;
-use crate::text::bundled;
+use crate::text::bundled::{self, Accents};
 use crate::{Error, settings};
 
 impl Draft {
     /// Adds to the folder of `model` what its task needs of `checkpoint`.
-    pub fn add_companions(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
+    pub fn add_companions(
+        &mut self,
+        model: &str,
+        checkpoint: &Path,
+        interface: &Interface,
+        accents: Accents,
+    ) -> Result<(), Error> {
         if interface.max_tokens().is_some() {
-            self.add_tokenizer(model, checkpoint, interface)?;
+            self.add_tokenizer(model, checkpoint, interface, accents)?;
         }
         if interface.image().is_some() {
             self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
@@ -30,9 +36,18 @@ impl Draft {
         }
     }
 
-    fn add_tokenizer(&mut self, model: &str, checkpoint: &Path, interface: &Interface) -> Result<(), Error> {
+    fn add_tokenizer(
+        &mut self,
+        model: &str,
+        checkpoint: &Path,
+        interface: &Interface,
+        accents: Accents,
+    ) -> Result<(), Error> {
         // Indented, a vocabulary is twice the download.
-        self.write(&format!("{model}/{TOKENIZER}"), format!("{}\n", bundled::tokenizer(checkpoint, interface)?))?;
+        self.write(
+            &format!("{model}/{TOKENIZER}"),
+            format!("{}\n", bundled::tokenizer(checkpoint, interface, accents)?),
+        )?;
         self.add_json(model, TOKENIZER_CONFIG, bundled::config(checkpoint, interface)?)
     }
 

@@ -10,8 +10,16 @@ use serde_json::{Value, json};
 use super::{Tokenizer, accents, casing, read_json, template, token_text};
 use crate::{Error, settings};
 
+/// How an uncased BERT's stripping of accents is written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Accents {
+    /// In steps that the app gets right, and that its versions 0.7 and 0.8 cannot load.
+    SpelledOut,
+    AsSaved,
+}
+
 /// It never pads. An embedder's cuts a text to the model's limit, and any other leaves it whole.
-pub fn tokenizer(checkpoint: &Path, interface: &Interface) -> Result<Value, Error> {
+pub fn tokenizer(checkpoint: &Path, interface: &Interface, accents: Accents) -> Result<Value, Error> {
     let mut file = Value::Object(read_json(&checkpoint.join(TOKENIZER))?);
     file["padding"] = Value::Null;
     file["truncation"] = match interface {
@@ -23,7 +31,7 @@ pub fn tokenizer(checkpoint: &Path, interface: &Interface) -> Result<Value, Erro
     if let Some(normalizer) = casing::lower_casing(checkpoint, &file["normalizer"])? {
         file["normalizer"] = normalizer;
     }
-    file.get_mut("normalizer").into_iter().for_each(accents::spell_out);
+    file.get_mut("normalizer").filter(|_| accents == Accents::SpelledOut).into_iter().for_each(accents::spell_out);
     leave_white_space_to_merges(&mut file);
     if stop_tokens(interface).is_some() {
         file.get_mut("decoder").into_iter().for_each(keep_leading_space);

@@ -61,10 +61,18 @@ pub fn of_programs(symbols: &[&str]) -> Result<Vec<String>, &'static str> {
     PROGRAMS.iter().map(|entry| entry.find(symbols)).collect()
 }
 
-/// The same for the tokenizer, if the library has the one that react-native-executorch uses from 0.7 on.
-pub fn of_tokenizers(symbols: &[&str]) -> Option<Vec<String>> {
+/// The same for the tokenizer. There are none up to 0.6 of react-native-executorch, which links the Rust library.
+pub fn of_tokenizers(symbols: &[&str]) -> Result<Option<Vec<String>>, &'static str> {
+    if !symbols.iter().any(|symbol| symbol.contains("11HFTokenizer6encode")) {
+        return Ok(None);
+    }
     let class = symbols.contains(&TOKENIZER_CLASS).then(|| format!("tokenizer_class={TOKENIZER_CLASS}"));
-    TOKENIZERS.iter().map(|entry| entry.find(symbols).ok()).chain([class]).collect()
+    TOKENIZERS
+        .iter()
+        .map(|entry| entry.find(symbols))
+        .chain([class.ok_or("HFTokenizer")])
+        .collect::<Result<_, _>>()
+        .map(Some)
 }
 
 impl EntryPoint {

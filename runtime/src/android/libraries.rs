@@ -26,9 +26,9 @@ impl Libraries {
         let (mut seen, mut loaded) = (BTreeSet::from([JNI.to_owned()]), Vec::new());
         roots.iter().try_for_each(|name| visit(folder, name, &mut seen, &mut loaded))?;
         let symbols = Vec::from_iter(loaded.iter().flat_map(|(_, symbols)| symbols).map(String::as_str));
-        let program_entries = entry_points::of_programs(&symbols)
-            .map_err(|name| format!("its layout is unknown: it does not export `{name}` in any form that is known"))?;
-        let tokenizer_entries = entry_points::of_tokenizers(&symbols);
+        let unknown = |name| format!("its layout is unknown: it does not export `{name}` in any form that is known");
+        let program_entries = entry_points::of_programs(&symbols).map_err(unknown)?;
+        let tokenizer_entries = entry_points::of_tokenizers(&symbols).map_err(unknown)?;
         Ok(Self { names: loaded.into_iter().map(|(name, _)| name).collect(), program_entries, tokenizer_entries })
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use modelcut_manifests::Backend;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_manifests::smoke::Outcome;
+use modelcut_runtime::Executor;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -66,7 +68,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
     let any_is = |standing| variants(&models).any(|variant| variant.standing() == standing);
     let is_hosted = |package: &str| shipped.iter().any(|it| it.package == package && it.not_hosted.is_none());
-    let is_whole = !any_is(Standing::NotReached) && shipped.iter().all(|it| is_hosted(&it.package));
+    // The SDK is known to lack Vulkan, but a package was named so that it would run the files.
+    let mut for_the_app = variants(&models).filter(|it| it.untested.is_none() && it.backend != Backend::Gguf);
+    let is_whole = !any_is(Standing::NotReached)
+        && shipped.iter().all(|it| is_hosted(&it.package))
+        && for_the_app.all(|variant| hosted.iter().all(|it| it.lacks(variant.backend).is_none()));
     let (status, verdict) = match (any_is(Standing::Failed), any_is(Standing::Passed)) {
         (true, _) => (Status::Failed, "FAILED"),
         (false, true) if is_whole => (Status::Passed, "passed"),
@@ -78,10 +84,14 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let report = Report { status, tag, untested, warnings: &host.warnings, runtime, shipped, models: &models };
     terminal.report(args.format, &report, || {
         let details = if args.verbose { every_check(&models) } else { String::new() };
-        let runtimes = BTreeSet::from_iter(variants(&models).flat_map(|it| &it.runs).map(|run| &*run.runtime));
+        let runtimes = BTreeSet::from_iter(
+            variants(&models).flat_map(|it| &it.runs).filter_map(|run| run.smoke.as_ref().map(|_| &*run.runtime)),
+        );
         let places = Vec::from_iter(runtimes.iter().map(|runtime| format!(" on {runtime}"))).join(" and");
         let ending = format!("{tag} {verdict} its smoke test{places}{}.", summary::caveat(&models));
-        details + &paragraphs(&[summary::variants(&models), summary::not_hosted(shipped), ending])
+        let earlier = bundle.release().shipped.iter().filter(|it| shipped.is_empty() && it.not_hosted.is_none());
+        let earlier = earlier.map(|it| format!("Not run on {}, as the release was: name it with --on\n", it.name));
+        details + &paragraphs(&[summary::variants(&models), summary::not_hosted(shipped), earlier.collect(), ending])
     })?;
     Ok(status)
 }

@@ -10,6 +10,7 @@ use candle_core::{Device, Tensor};
 use modelcut_artifacts::bundle::Draft;
 use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
+use modelcut_artifacts::text::bundled::Accents;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Ledger;
@@ -128,7 +129,7 @@ impl Artifact {
     fn with_subject(&self, cases: &Cases, test: impl FnOnce(&Subject) -> SmokeResult) -> SmokeResult {
         let Self { ref file, ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
         let mut bundle = Draft::within(self.scratch.path()).unwrap();
-        bundle.add_companions("model", checkpoint, &export.interface).unwrap();
+        bundle.add_companions("model", checkpoint, &export.interface, Accents::SpelledOut).unwrap();
         let tokenizer = &bundle.root().join("model");
         test(&Subject { file, tokenizer, backend, precision, export, cases, floors, limits, gpu })
     }

@@ -126,6 +126,7 @@ fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_confi
             "old",
             &project.path("old"),
             &Interface::TextEmbedding { max_tokens: 8, width: 8, pooling: None },
+            modelcut_artifacts::text::bundled::Accents::SpelledOut,
         )
         .unwrap();
     let config: Value =

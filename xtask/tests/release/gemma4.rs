@@ -79,7 +79,7 @@ fn project(library: &[u8]) -> Project {
 
 impl Project {
     #[track_caller]
-    fn edit(&self, file: &str, from: &str, to: &str) -> &Self {
+    pub fn edit(&self, file: &str, from: &str, to: &str) -> &Self {
         let text = String::from_utf8(self.read(file)).unwrap();
         assert!(text.contains(from), "{file} has no {from}");
         self.write(file, text.replace(from, to))

@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 use modelcut_artifacts::gguf::projector_path;
+use modelcut_artifacts::text::bundled::Accents;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
+use modelcut_verify::audit::Target;
 use modelcut_verify::smoke::read_cases;
 
 use super::fetch::Input;
@@ -26,6 +28,8 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
     let (plan, steps) = (run.plan, run.steps);
     let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
     let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
+    let is_old = preflight::targets(&plan.manifest)?.iter().any(has_old_tokenizer);
+    let accents = if is_old { Accents::AsSaved } else { Accents::SpelledOut };
     let mut jobs = Vec::new();
     for (model, input, variants) in &models {
         jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
@@ -41,7 +45,7 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         let (source, embedding_space) =
             (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
         let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
-        run.draft.add_companions(&model.name, checkpoint, interface)?;
+        run.draft.add_companions(&model.name, checkpoint, interface, accents)?;
         let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
         if !plan.options.payload_only {
@@ -51,6 +55,11 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         run.outcome.models.push(record);
     }
     Ok(())
+}
+
+fn has_old_tokenizer(package: &Target) -> bool {
+    matches!(package, Target::Npm { name, version }
+        if name == "react-native-executorch" && ["0.7.", "0.8."].iter().any(|old| version.starts_with(old)))
 }
 
 /// A card that cannot be had stops no release: the bundle then states no licence.

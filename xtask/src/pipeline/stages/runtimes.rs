@@ -1,12 +1,16 @@
 //! Builds and hosts what the smoke tests run on, from native code that has passed its audit.
 
 use anyhow::Result;
+use modelcut_manifests::Backend;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimeRecord;
-use modelcut_runtime::Runtime;
+use modelcut_runtime::android::Hosted;
+use modelcut_runtime::{Executor, Runtime};
+use modelcut_verify::audit::ShippedRuntime;
 
 use super::natives::Natives;
 use crate::pipeline::{Executors, Run};
+use crate::summary;
 
 const RELEASE_UNTESTED: &str =
     r#"or release them without running them, by giving each a reason: untested = "CI has no GPU""#;
@@ -17,14 +21,24 @@ pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeReco
     let record = own.record.clone();
     let mut executors = Executors { own: Some(own), ..Executors::default() };
     for (package, ship) in natives.shipped() {
-        executors.host(package, &ship.abis, run.fetcher)?;
+        // Phones have arm64. The same package's library for this machine stands in for theirs, and can reach a GPU.
+        let is_shipped = |runtime: &ShippedRuntime| ship.abis.iter().any(|abi| runtime.is_for(abi));
+        let ships_android = package.runtimes().iter().any(|it| is_shipped(it) && it.abi().starts_with("android"));
+        executors.host(package, if ships_android { &[] } else { &ship.abis }, run.fetcher)?;
     }
     run.outcome.shipped.clone_from(&executors.shipped);
 
     for (.., variant) in run.plan.variants(run.plan.share).filter(|(.., variant)| variant.untested.is_none()) {
         executors.require_driver(variant.options.backend, RELEASE_UNTESTED)?;
     }
-    run.outcome.admit(run.plan.unrunnable(run.plan.share, |backend| executors.first_for(backend).is_some()))?;
+    let mut objections = run.plan.unrunnable(run.plan.share, |backend| executors.first_for(backend).is_some());
+    if !objections.is_empty() {
+        let lack =
+            |it: &Hosted| Some(format!("Not run on {}: {}", it.name(Backend::Vulkan), it.lacks(Backend::Vulkan)?));
+        objections.extend(executors.hosted.iter().filter_map(lack));
+        objections.extend(summary::not_hosted(&executors.shipped).lines().map(str::to_owned));
+    }
+    run.outcome.admit(objections)?;
     Ok((executors, record))
 }
 

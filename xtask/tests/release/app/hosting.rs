@@ -38,7 +38,8 @@ fn bundle_and_app(core: &[u8]) -> Project {
 #[test]
 fn a_release_runs_each_file_on_what_ships_and_records_what_it_could_not_host() {
     let project = Project::embedder();
-    let vulkan = project.with_vulkan("", &format!("{SHIP}{}", waiver("executorch-22147", "2999-01-01")));
+    let vulkan =
+        project.with_vulkan("", &format!("{SHIP}abis = [\"arm64-v8a\"]\n{}", waiver("executorch-22147", "2999-01-01")));
     let no_driver = run(vulkan.command("release").env("VK_ICD_FILENAMES", "none").env("VK_DRIVER_FILES", "none"), 2);
     assert_holds(
         &no_driver.stderr,
@@ -60,6 +61,9 @@ fn a_release_runs_each_file_on_what_ships_and_records_what_it_could_not_host() {
 
     // A bundle cannot choose the code that is run.
     assert_holds(project.run("smoke dist/v1", 2).stderr, [&format!("released with {HOSTED}"), "--on"]);
+    let without_vulkan = format!("smoke dist/v1 --backend vulkan --on app --on {PACKAGE}");
+    let ran = project.write(&format!("{LIBRARIES}/libexecutorch.so"), &*CORE).run(&without_vulkan, 3);
+    assert_holds(ran.stdout, ["not run on app android-x86_64: it has no such backend", "ran only a part"]);
     let embedding = |on: &str| {
         let ran = project.run(&format!("run dist/v1 water --backend xnnpack --on {on} --format json"), 0);
         serde_json::from_value::<Vec<f32>>(ran.json()["embeddings"][0]["values"].clone()).unwrap()
@@ -95,6 +99,24 @@ fn a_library_of_an_unknown_layout_is_not_run_and_never_passes() {
     assert_holds(project.run("smoke dist/v1 --on app --on sdk", 3).stdout, ["ran only a part"]);
     assert_holds(project.run("run dist/v1 water --on app", 2).stderr, ["its layout is unknown"]);
     assert_holds(project.run("smoke dist/v1 --on tiny", 3).stdout, ["no ExecuTorch was found in it"]);
+
+    project.write(&format!("{LIBRARIES}/libexecutorch.so"), replace(&CORE, "14load_tokenizer", "14make_tokenizer"));
+    assert_holds(project.run("smoke dist/v1 --on app", 3).stdout, ["does not export `llm::load_tokenizer`"]);
+}
+
+#[test]
+fn a_release_for_version_0_8_has_a_tokenizer_that_it_can_load() {
+    let project = Project::embedder();
+    let mut tokenizer = project.json("tiny/tokenizer.json");
+    tokenizer["normalizer"] = serde_json::json!({
+        "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "strip_accents": null, "lowercase": true,
+    });
+    project.write("tiny/tokenizer.json", tokenizer.to_string());
+    project.with_tables("[[audit.ships]]\npackage = \"npm:react-native-executorch@0.8.5\"");
+    // It does load, and the gate then sees that it takes Korean vowels for accents.
+    let outcome = project.run("release --format json", 1).json();
+    let runs = &outcome["models"][0]["variants"][0]["runs"];
+    assert_eq!((failures(&runs[0]), failures(&runs[1])), (vec![], vec!["app-0.9", "app-0.10"]));
 }
 
 #[test]

@@ -43,7 +43,10 @@ impl Files {
         let options = ExportOptions::new(Backend::Xnnpack, Precision::Fp32);
         let interface: Interface = modelcut_exporter::preview(&checkpoint, &options).unwrap().interface;
         project
-            .write("bundle/tokenizer.json", bundled::tokenizer(&checkpoint, &interface).unwrap().to_string())
+            .write(
+                "bundle/tokenizer.json",
+                bundled::tokenizer(&checkpoint, &interface, bundled::Accents::SpelledOut).unwrap().to_string(),
+            )
             .write("bundle/tokenizer_config.json", bundled::config(&checkpoint, &interface).unwrap().to_string());
         let tokenizer = Tokenizer::open(&checkpoint).unwrap();
         let samples = samples::conversations(&tokenizer, interface.image().is_some()).ok()?;

@@ -59,7 +59,10 @@ fn only_the_start_of_a_long_text_is_read() {
 fn assert_mended(saved: &Value, interface: &Interface, texts: &[&str], then: impl Fn(&AppTokenizer)) {
     let project = Project::empty();
     project.write("tokenizer.json", saved.to_string());
-    project.write("bundled.json", bundled::tokenizer(&project.path(""), interface).unwrap().to_string());
+    project.write(
+        "bundled.json",
+        bundled::tokenizer(&project.path(""), interface, bundled::Accents::SpelledOut).unwrap().to_string(),
+    );
     let ids =
         |tokenizer: &AppTokenizer| Vec::from_iter(texts.iter().map(|text| tokenizer.encode(text, false).unwrap()));
     let read = |name| AppTokenizer::read(&project.path(name)).unwrap();

@@ -96,5 +96,5 @@ fn smolvlm_names_the_red_circle() {
 #[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
 fn whisper_transcribes() {
     let (id, revision) = ("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af");
-    published(id, revision, 48, &["fp16"], &["transcript", "divergence"]);
+    published(id, revision, 128, &["fp16"], &["transcript", "divergence"]);
 }
