@@ -1,14 +1,17 @@
 //! Reads one file or folder into facts: one thread unpacks while another searches.
 
 use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufReader, Read};
 use std::panic;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread::{self, ScopedJoinHandle};
 
 use modelcut_artifacts::archive::{self, Found, Limits, Walker};
-use modelcut_artifacts::progress::{Progress, Silent, Unit};
-use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_artifacts::{AtPath, Error};
 use modelcut_manifests::audit::Gap;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::{Digest, Hasher};
@@ -48,9 +51,10 @@ impl Contents {
         let task = progress.start(&label, (!is_folder).then_some(size), Unit::Bytes);
         let (queue, queued) = mpsc::channel();
         let (release, released) = mpsc::channel();
+        let is_refused = &AtomicBool::new(false);
         thread::scope(|scope| {
             let searcher = scope.spawn(move || {
-                let whole = path.is_file().then(|| disk::sha256(path, &Silent)).transpose();
+                let whole = path.is_file().then(|| digest(path, is_refused)).transpose();
                 let (mut contents, mut listing) = (Contents::default(), Hasher::default());
                 for found in queued {
                     let bytes = weight(&found);
@@ -77,6 +81,7 @@ impl Contents {
                 Walker { limits: Limits::default(), wants: &Metadata::is_wanted, sink: &mut sink, task: &*task };
             let walked = if is_folder { walker.folder(path, name, skip) } else { walker.file(path, name) };
             drop(sink);
+            is_refused.store(walked.is_err(), Ordering::Relaxed);
             let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
             contents.binaries.iter_mut().for_each(|binary| binary.origin = path.into());
             contents.settle_links();
@@ -155,6 +160,15 @@ impl Contents {
             }
         }
     }
+}
+
+/// Stops short once the file `is_refused`, so that a huge one of the wrong kind is not read to its end.
+fn digest(path: &Path, is_refused: &AtomicBool) -> Result<Digest, Error> {
+    let (mut file, mut hasher) = (BufReader::with_capacity(1 << 18, File::open(path).at(path)?), Hasher::default());
+    while !is_refused.load(Ordering::Relaxed) && io::copy(&mut file.by_ref().take(16 << 20), &mut hasher).at(path)? > 0
+    {
+    }
+    Ok(hasher.finish())
 }
 
 fn weight(found: &Found) -> usize {

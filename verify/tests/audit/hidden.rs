@@ -130,3 +130,11 @@ fn ordinary_files_raise_no_doubt() {
     ];
     assert_eq!(beside_a_sound_one("all.tar", &tar(innocents)), Present);
 }
+
+/// Reading it would take hours.
+#[test]
+fn a_huge_file_of_another_kind_is_refused_unread() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    file.as_file().set_len(1 << 40).unwrap();
+    assert!(crate::scan(file.path()).err().unwrap().to_string().contains("neither a native binary nor an archive"));
+}
