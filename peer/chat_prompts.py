@@ -26,7 +26,7 @@ def messages(conversation: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"role": "system", "content": system}, *written] if system else written
 
 
-def render(tokenizer: Any, chat: list[dict[str, Any]], **options: Any) -> str:
+def render(tokenizer: Any, chat: list[dict[str, Any]], **options: object) -> str:
     return str(tokenizer.apply_chat_template(chat, tokenize=False, date_string="26 Jul 2024", **options))
 
 
@@ -38,7 +38,9 @@ prompts = []
 for conversation in samples["conversations"]:
     chat = messages(conversation)
     for start in [chat, chat[:-1]] if len(chat) > 1 else [chat]:
-        for options in [{"add_generation_prompt": asks, "tools": tools} for asks in [True, False] for tools in [None, [TOOL]]]:
+        for options in [
+            {"add_generation_prompt": asks, "tools": tools} for asks in [True, False] for tools in [None, [TOOL]]
+        ]:
             if not (options["tools"] and conversation.get("has_image")):
                 assert render(bundled, start, **options) == render(original, start, **options), (start, options)
     text = render(original, chat, add_generation_prompt=True)

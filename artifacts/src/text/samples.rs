@@ -13,7 +13,7 @@ const THREE_TURNS: &[&str] = &[
     "Wie heißt das Café in São Paulo?",
     "<think>\nI can't know.\n</think>\n\nIch weiß es nicht.",
     " Two  spaces,\ta tab\n\nand lines: 3.14159, 1234567 ",
-    "fn main() {\n    println!(\"ok\");\n}",
+    "fn main() {\n    println\u{21}(\"ok\");\n}",
     "東京は？ Привет 🙂 I'LL",
 ];
 
