@@ -3,21 +3,21 @@
 use modelcut_artifacts::pte::read::Summary;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{Decoder, Failure, Tensor};
+use modelcut_runtime::{Decoder, Executor, Failure, Tensor};
 
-use crate::harness::{Artifact, options};
+use crate::harness::{Artifact, RUNTIME, options};
 use crate::support::Tiny;
 use crate::support::tokenizer::VOCABULARY;
 
 /// One of each way to look a token up.
-pub const READERS: [&str; 6] = ["bert", "clip_text_model", "llama", "gemma4_text", "idefics3", "whisper"];
+const READERS: [&str; 6] = ["bert", "clip_text_model", "llama", "gemma4_text", "idefics3", "whisper"];
 /// One of each way to keep the past.
 pub const DECODERS: [&str; 4] = ["llama", "gemma4_text", "lfm2", "idefics3"];
 
-pub fn assert_bad_ids_fail_the_call(artifact: &Artifact) {
+pub fn assert_bad_ids_fail_the_call(artifact: &Artifact, executor: &dyn Executor) {
     // The runner ends when a call fails.
     let call = |id: i64| {
-        let mut session = artifact.load();
+        let mut session = artifact.load_on(executor);
         let (ids, start) = (Tensor::I64 { shape: vec![1, 1], data: vec![id] }, Tensor::position(0));
         match artifact.export.interface {
             Interface::TextEmbedding { .. } => session.call("forward", &[ids, Tensor::row([1])]),
@@ -75,7 +75,7 @@ fn an_id_outside_the_word_table_fails_the_call_and_not_the_process() {
     for model_type in READERS {
         for &precision in Backend::Xnnpack.precisions() {
             let artifact = Artifact::of(&Tiny::new(model_type), precision);
-            assert_bad_ids_fail_the_call(&artifact);
+            assert_bad_ids_fail_the_call(&artifact, &*RUNTIME);
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Precision;
-use modelcut_runtime::{Embedder, Tensor};
+use modelcut_runtime::{Embedder, Executor, Tensor};
 use modelcut_verify::reference;
 use serde_json::json;
 
 use crate::exporting::{assert_refused, set_key};
-use crate::harness::{Artifact, checkpoint, options, relative_error};
+use crate::harness::{Artifact, RUNTIME, checkpoint, host, options, relative_error};
 use crate::support::Module::Pooling;
 use crate::support::Tiny;
 use crate::support::tokenizer::{self, PAD};
@@ -38,8 +38,8 @@ fn calls(tokenizer: &mut Tokenizer, text: &str, max_tokens: usize) -> Vec<(&'sta
 }
 
 /// Holds every way of calling the file to the reference.
-pub fn assert_any_caller_is_right(artifact: &Artifact, texts: &[&str], tolerance: f32) {
-    let mut session = artifact.load();
+pub fn assert_any_caller_is_right(artifact: &Artifact, executor: &dyn Executor, texts: &[&str], tolerance: f32) {
+    let mut session = artifact.load_on(executor);
     let (folder, max_tokens) = (&artifact.checkpoint, artifact.export.interface.max_tokens().unwrap());
     let (mut tokenizer, model) = (Tokenizer::open(folder).unwrap(), reference::Embedder::load(folder).unwrap());
     let long = "Lengths around the limit are where a closing token is lost. ".repeat(max_tokens / 16);
@@ -63,7 +63,7 @@ pub fn families() -> [Tiny; 5] {
 }
 
 fn assert_right(artifact: &Artifact, texts: &[&str]) {
-    assert_any_caller_is_right(artifact, texts, 1e-4);
+    assert_any_caller_is_right(artifact, &*RUNTIME, texts, 1e-4);
 }
 
 #[test]
@@ -71,6 +71,14 @@ fn every_family_gives_one_vector_with_or_without_its_special_tokens() {
     // The id of `<s>` is 0.
     let texts = ["a<s>b", "a<s>", "a<pad>b", "a</s>b", "a</s>"];
     families().iter().for_each(|tiny| assert_right(&Artifact::of(tiny, Precision::Fp32), &texts));
+}
+
+#[test]
+fn the_kernels_that_place_them_are_right_in_the_apps_old_libraries_too() {
+    let artifact = Artifact::of(&Tiny::new("roberta"), Precision::Fp32);
+    for version in ["0.5.15", "0.8.5"] {
+        assert_any_caller_is_right(&artifact, &host(version, "x86_64"), &["a<s>b"], 1e-4);
+    }
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Vulkan files: their structure and budgets everywhere, and their results where there is a backend to run them.
+//! Vulkan files: their structure, their budgets, and their results on a library that an app ships.
 
 mod budget;
 mod estimate;
