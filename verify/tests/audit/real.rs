@@ -16,7 +16,8 @@ pub static RNE_0_9_2: LazyLock<Package> = LazyLock::new(|| package("npm:react-na
 pub static RNE_0_8_5: LazyLock<Package> = LazyLock::new(|| package("npm:react-native-executorch@0.8.5"));
 
 /// Each fix, in the arm64 library of react-native-executorch 0.9.2 and in the 1.6.0 wheel.
-const FIXES: [(&str, Verdict, Verdict); 12] = [
+const FIXES: [(&str, Verdict, Verdict); 13] = [
+    ("executorch-18061", Unknown, NotApplicable),
     ("executorch-18558", Present, NotApplicable),
     ("executorch-18653", Present, NotApplicable),
     ("executorch-18772", Present, NotApplicable),

@@ -16,6 +16,7 @@ const LAST_SCALAR_TYPE: i8 = 29;
 const MAX_XNNPACK_ARGUMENTS: u32 = 4096;
 const MAX_XNNPACK_RANK: usize = 6;
 const MAX_VULKAN_RANK: usize = 8;
+const FOUR_BIT_LAYERS: [&str; 2] = ["et_vk.linear_q4gsw.default", "et_vk.linear_dq8ca_q4gsw.default"];
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Demand {
@@ -24,6 +25,8 @@ pub enum Demand {
     InlineConstants,
     /// Those that came after the 4-bit ones.
     LaterXnnpackTypes,
+    /// Every Vulkan backend takes one, and older ones ignore it.
+    FourBitBias,
     /// Something of which no build shows whether it would read it.
     Novelty(String),
     Flaw(String),
@@ -162,6 +165,17 @@ impl Demands {
                     self.flaw(rank > MAX_VULKAN_RANK, "a Vulkan tensor of more than 8 dimensions");
                 }
                 other => self.unknown_case(other, "Vulkan value")?,
+            }
+        }
+        for call in blob.budget.list(root.chain()?)? {
+            let call = call?;
+            // The bias comes just before the result.
+            let bias = blob.budget.list(call.args()?)?.iter().nth_back(1).and_then(|id| usize::try_from(id).ok());
+            if FOUR_BIT_LAYERS.contains(&call.name()?.unwrap_or_default())
+                && let Some(bias) = root.values()?.zip(bias).and_then(|(values, id)| values.get(id))
+                && matches!(bias?.value(), Ok(Some(vulkan::ValueKindRef::VkTensor(_))))
+            {
+                self.0.insert(Demand::FourBitBias);
             }
         }
         Ok(())

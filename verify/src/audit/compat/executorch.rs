@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use modelcut_manifests::audit::{Need, NeedKind, RuntimeCheck, Verdict};
 
 use super::{EXECUTORCH, Model, best, features, judged, runtimes};
-use crate::audit::{Facts, Package};
+use crate::audit::{Facts, Package, receipts};
 use crate::binary::Abi;
 
 /// Binaries that are loaded together: at most one core, and libraries of backends and kernels.
@@ -59,8 +59,8 @@ impl Runtime<'_> {
                 Verdict::Missing if self.core.is_none() => Verdict::Unknown,
                 verdict => verdict,
             },
-            NeedKind::VulkanOperator | NeedKind::Shader => self.in_every_copy("vulkan", need),
-            NeedKind::XnnpackNode => self.in_every_copy("xnnpack", need),
+            NeedKind::VulkanOperator | NeedKind::Shader => self.in_every_copy("vulkan", |copy| best([copy], need)),
+            NeedKind::XnnpackNode => self.in_every_copy("xnnpack", |copy| best([copy], need)),
             // Nothing shows those types, but the handler of this node came later than they did.
             NeedKind::Feature if need.name == features::LATER_XNNPACK_TYPES => {
                 let later = Need { kind: NeedKind::XnnpackNode, name: "XNNSin".to_owned() };
@@ -72,10 +72,19 @@ impl Runtime<'_> {
                     .map(|name| self.has(&Need { kind: NeedKind::VulkanOperator, name: name.to_owned() }));
                 if dropped == Verdict::Present { added } else { Verdict::Present }
             }
+            NeedKind::Feature if need.name == features::FOUR_BIT_BIAS => {
+                self.in_every_copy("vulkan", |copy| self.by_receipt(features::FOUR_BIT_BIAS_FIX, copy))
+            }
             NeedKind::Feature => self.core.map_or(Verdict::Unknown, |core| best([core], need)),
             NeedKind::Flaw => Verdict::Missing,
             _ => Verdict::NotApplicable,
         }
+    }
+
+    /// For a fix that leaves no trace.
+    fn by_receipt(&self, fix: &str, binary: &Facts) -> Verdict {
+        let settle = |fix| self.package.receipts.settle(fix, binary, Some(receipts::traceless(fix)));
+        self.package.ledger.fix(fix).ok().and_then(settle).map_or(Verdict::Unknown, |finding| finding.verdict)
     }
 
     fn has_backend(&self, id: &str) -> Verdict {
@@ -93,12 +102,12 @@ impl Runtime<'_> {
     }
 
     /// Looks in the core's own copy of `backend`, or else in each library that could be loaded as it.
-    fn in_every_copy(&self, backend: &str, need: &Need) -> Verdict {
+    fn in_every_copy(&self, backend: &str, has: impl Fn(&Facts) -> Verdict) -> Verdict {
         let holds = |binary: &&Facts| binary.holds(EXECUTORCH, Some(backend));
         let copies = self
             .core
             .filter(holds)
             .map_or_else(|| self.libraries.iter().copied().filter(holds).collect(), |core| vec![core]);
-        copies.into_iter().map(|copy| best([copy], need)).max().unwrap_or(Verdict::Missing)
+        copies.into_iter().map(has).max().unwrap_or(Verdict::Missing)
     }
 }

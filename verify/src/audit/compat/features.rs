@@ -10,6 +10,8 @@ const NAMED_DATA: &str = "weights in named segments";
 const INLINE_CONSTANTS: &str = "constants inside the program's tables, as exporters before 0.7 wrote them";
 pub const NAMED_VULKAN_DATA: &str = "a Vulkan graph's weights in named segments";
 pub const LATER_XNNPACK_TYPES: &str = "XNNPACK's types int32 and bf16";
+pub const FOUR_BIT_BIAS: &str = "the bias of a 4-bit layer, which is ignored without executorch-18061";
+pub const FOUR_BIT_BIAS_FIX: &str = "executorch-18061";
 
 pub fn need(demand: &Demand) -> Need {
     let (kind, name) = match demand {
@@ -17,6 +19,7 @@ pub fn need(demand: &Demand) -> Need {
         Demand::NamedVulkanData => (NeedKind::Feature, NAMED_VULKAN_DATA),
         Demand::InlineConstants => (NeedKind::Feature, INLINE_CONSTANTS),
         Demand::LaterXnnpackTypes => (NeedKind::Feature, LATER_XNNPACK_TYPES),
+        Demand::FourBitBias => (NeedKind::Feature, FOUR_BIT_BIAS),
         Demand::Novelty(what) => (NeedKind::Feature, what.as_str()),
         Demand::Flaw(what) => (NeedKind::Flaw, what.as_str()),
     };

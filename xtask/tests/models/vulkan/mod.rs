@@ -1,5 +1,6 @@
 //! Vulkan files: their structure, their budgets, and their results on a library that an app ships.
 
+mod biases;
 mod budget;
 mod estimate;
 mod running;
