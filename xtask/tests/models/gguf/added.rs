@@ -5,7 +5,7 @@ use std::path::Path;
 use modelcut_manifests::Precision::Q8_0;
 use serde_json::{Value, json};
 
-use super::running::export_with;
+use super::running::{assert_tokenizes, export_with};
 use super::tokenizers::{Kind, SMOLLM, UNCASED, edit};
 use super::{assert_refused, checkpoint, options};
 use crate::harness::{assert_failed, assert_passed};
@@ -50,7 +50,7 @@ fn a_flag_is_refused_exactly_where_llama_cpp_would_give_other_ids() {
                 add(folder.path(), content, flag);
             }
         }
-        assert_passed(&format!("{kind:?}"), &export_with(folder.path(), &options(Q8_0)).smoke());
+        assert_tokenizes(kind, &export_with(folder.path(), &options(Q8_0)).smoke());
     }
 }
 

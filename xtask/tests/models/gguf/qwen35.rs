@@ -104,36 +104,42 @@ fn the_projector_is_a_second_file_that_must_be_there() {
 }
 
 #[test]
-#[ignore = "needs a build of llama.cpp with mtmd"]
+fn llama_cpp_matches_transformers_and_passes_on_text() {
+    assert_llama_cpp_is_right("qwen3_5_text");
+}
+
+#[test]
+#[ignore = "needs a newer llama.cpp than conda-forge's, with mtmd; docs/gguf.md has the command"]
 fn llama_cpp_matches_transformers_and_passes_with_an_image() {
-    let layers = vec![LayerPrecision { pattern: "*".to_owned(), precision: Fp32 }];
-    for name in QWEN35 {
-        let folder = checkpoint(name);
-        for (precision, options) in
-            [(Fp32, ExportOptions { layers: layers.clone(), ..options(Fp16) }), (Fp16, options(Fp16))]
-        {
-            let Artifact { file, export, runtime, limits, .. } = &export_with(folder.path(), &options);
-            let mut decoder =
-                Decoder::new(runtime.open(file, Backend::Gguf, &export.interface, limits).unwrap()).unwrap();
-            if name == "qwen3_5" {
-                decoder.look(&image(), IMAGE).unwrap();
-            }
-            let error = relative_error(&decoder.logits(&tokens(name), 0).unwrap(), &recorded(name));
-            println!("{name} in {precision}: relative error {error:.1e}");
-            // Halving the weights and each layer's input costs about as much again as llama.cpp's own halves do.
-            assert!(error < if precision == Fp32 { 1e-3 } else { 4e-3 }, "{name} in {precision}: {error}");
-        }
-        for &precision in Backend::Gguf.precisions() {
-            let result = export_with(folder.path(), &options(precision)).smoke();
-            assert_passed(&format!("{name} {precision}"), &result);
-            assert_eq!(result.checks.iter().any(|check| check.name == "image-divergence"), name == "qwen3_5");
-        }
-    }
+    assert_llama_cpp_is_right("qwen3_5");
 
     let folder = checkpoint("qwen3_5");
     let cases = export_with(folder.path(), &options(Fp16)).cases();
     harness::scale_tensors(folder.path(), "merger.linear_fc2.weight", -1.0);
     assert_failed(&export_with(folder.path(), &options(Fp16)).smoke_against(&cases), "image-divergence", "mean KL");
+}
+
+fn assert_llama_cpp_is_right(name: &str) {
+    let layers = vec![LayerPrecision { pattern: "*".to_owned(), precision: Fp32 }];
+    let folder = checkpoint(name);
+    for (precision, options) in
+        [(Fp32, ExportOptions { layers: layers.clone(), ..options(Fp16) }), (Fp16, options(Fp16))]
+    {
+        let Artifact { file, export, runtime, limits, .. } = &export_with(folder.path(), &options);
+        let mut decoder = Decoder::new(runtime.open(file, Backend::Gguf, &export.interface, limits).unwrap()).unwrap();
+        if name == "qwen3_5" {
+            decoder.look(&image(), IMAGE).unwrap();
+        }
+        let error = relative_error(&decoder.logits(&tokens(name), 0).unwrap(), &recorded(name));
+        println!("{name} in {precision}: relative error {error:.1e}");
+        // Halving the weights and each layer's input costs about as much again as llama.cpp's own halves do.
+        assert!(error < if precision == Fp32 { 1e-3 } else { 4e-3 }, "{name} in {precision}: {error}");
+    }
+    for &precision in Backend::Gguf.precisions() {
+        let result = export_with(folder.path(), &options(precision)).smoke();
+        assert_passed(&format!("{name} {precision}"), &result);
+        assert_eq!(result.checks.iter().any(|check| check.name == "image-divergence"), name == "qwen3_5");
+    }
 }
 
 #[test]

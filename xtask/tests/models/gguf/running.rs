@@ -10,7 +10,7 @@ use modelcut_artifacts::fetch::{Cache, Fetcher};
 use modelcut_artifacts::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
 use modelcut_manifests::export::{Encoder, ExportOptions};
-use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::smoke::{Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Calibration};
 use modelcut_runtime::llama::Llama;
 use serde_json::json;
@@ -27,6 +27,20 @@ static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
     let build = std::env::var_os("LLAMA_CPP").map_or_else(install, PathBuf::from);
     Llama::build(&build, &Fetcher::new(&Cache::at(&*CACHE), &Silent)).unwrap_or_else(|error| panic!("{error}"))
 });
+
+/// conda-forge's build lower-cases the text of every BERT.
+fn is_old_build() -> bool {
+    std::env::var_os("LLAMA_CPP").is_none()
+}
+
+/// Where llama.cpp itself is wrong, the smoke test must say so.
+pub fn assert_tokenizes(kind: Kind, result: &SmokeResult) {
+    if is_old_build() && matches!(kind, Kind::WordPiece { lowercase: false }) {
+        return assert_failed(result, "token-ids", "The ferry");
+    }
+    assert_passed(&format!("{kind:?}"), result);
+    assert_check(result, "token-ids", Outcome::Pass, "texts");
+}
 
 /// Kept between runs.
 fn install() -> PathBuf {
@@ -135,9 +149,7 @@ fn every_tokenizer_gives_the_same_ids() {
     let decoders =
         PRE_TOKENIZERS.map(Kind::ByteLevel).into_iter().chain([Kind::SentencePiece]).map(|kind| ("llama", kind));
     for (family, kind) in decoders.chain([("bert", Kind::WordPiece { lowercase: false })]) {
-        let result = export(checkpoint(&Tiny::new(family), kind).path(), Fp16).smoke();
-        assert_passed(&format!("{kind:?}"), &result);
-        assert_check(&result, "token-ids", Outcome::Pass, "texts");
+        assert_tokenizes(kind, &export(checkpoint(&Tiny::new(family), kind).path(), Fp16).smoke());
     }
 }
 

@@ -12,7 +12,7 @@ use modelcut_runtime::{
 };
 
 use super::{awkward, every_architecture, options};
-use crate::harness::{Artifact, RUNTIME, SHIPPED, assert_passed, checkpoint, relative_error};
+use crate::harness::{self, Artifact, RUNTIME, SHIPPED, assert_passed, checkpoint, relative_error};
 use crate::support::Tiny;
 use crate::support::tokenizer::{IMAGE, PAD};
 use crate::{bounds, framing};
@@ -56,49 +56,64 @@ fn outputs(artifact: &Artifact, executor: &dyn Executor) -> Vec<f32> {
     }
 }
 
-/// The SDK's results, which other tests hold to the reference, against the library's on both of its backends.
+const PRECISIONS: [Precision; 4] = [Precision::Int4, Precision::Fp16, Precision::Int8, Precision::Fp32];
+
+/// Holds the library's results to the SDK's on XNNPACK, which other tests hold to the reference.
 fn assert_agree(name: &str, folder: &Path, options: &ExportOptions) {
     let on_cpu = ExportOptions { backend: Backend::Xnnpack, on_cpu: Vec::new(), ..options.clone() };
-    let on_cpu = Artifact::from_folder(folder, &on_cpu);
-    let expected = outputs(&on_cpu, &*RUNTIME);
+    let expected = outputs(&Artifact::from_folder(folder, &on_cpu), &*RUNTIME);
+    let error = relative_error(&outputs(&Artifact::from_folder(folder, options), &*SHIPPED), &expected);
     let tolerance = match options.precision {
         // The GELU is an approximation, and an embedder's norms may be stored as fp16.
         Precision::Fp32 | Precision::Fp16 => 0.003,
         // XNNPACK always rounds activations to 8 bits; Vulkan does so only for several tokens of 8da4w.
         _ => 0.05,
     };
-    for artifact in [on_cpu, Artifact::from_folder(folder, options)] {
-        let t = std::time::Instant::now();
-        let error = relative_error(&outputs(&artifact, &*SHIPPED), &expected);
-        println!("{name:20} {:8} {:6} {error:.6} {:?}", artifact.backend, options.precision, t.elapsed());
-        if !(error < tolerance) {
-            println!("BAD");
-        }
-    }
+    let name = format!("{name} {} {}", options.backend, options.precision);
+    println!("{name:40} {error:.6}");
+    assert!(error < tolerance, "{name}: {error}");
 }
 
 #[test]
-fn every_architecture_agrees_with_the_sdk() {
+fn every_architecture_agrees_with_the_sdk_on_xnnpack_in_every_precision() {
     for (name, tiny) in every_architecture() {
         let folder = checkpoint(&tiny);
-        for &precision in Backend::Vulkan.precisions() {
-            assert_agree(name, folder.path(), &options(precision));
-        }
+        PRECISIONS.into_iter().for_each(|precision| assert_agree(name, folder.path(), &harness::options(precision)));
     }
 }
 
+/// The precisions take turns, since a software driver spends most of a run on compiling shaders.
 #[test]
-fn calibrated_layers_keep_their_biases() {
-    let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
-    for name in ["bert", "llama"] {
-        assert_agree(name, checkpoint(&Tiny::new(name)).path(), &calibrated);
+fn every_architecture_agrees_with_the_sdk_on_vulkan() {
+    for ((name, tiny), precision) in every_architecture().zip(PRECISIONS.into_iter().cycle()) {
+        assert_agree(name, checkpoint(&tiny).path(), &options(precision));
     }
 }
 
 #[test]
 fn tiles_and_cuts_agree_with_the_sdk() {
-    for (name, folder, options) in [Precision::Fp16, Precision::Int8, Precision::Int4].into_iter().flat_map(awkward) {
+    for (name, folder, options) in awkward(Precision::Int4) {
         assert_agree(name, folder.path(), &options);
+    }
+}
+
+#[test]
+#[ignore = "takes minutes; docs/vulkan.md has the command"]
+fn all_of_those_agree_in_every_precision() {
+    for (name, tiny) in every_architecture() {
+        let folder = checkpoint(&tiny);
+        PRECISIONS.into_iter().for_each(|precision| assert_agree(name, folder.path(), &options(precision)));
+    }
+    for (name, folder, options) in [Precision::Fp16, Precision::Int8].into_iter().flat_map(awkward) {
+        assert_agree(name, folder.path(), &options);
+    }
+}
+
+#[test]
+fn calibration_gives_biases_that_reach_the_result() {
+    let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
+    for name in ["bert", "llama"] {
+        assert_agree(name, checkpoint(&Tiny::new(name)).path(), &calibrated);
     }
 }
 
