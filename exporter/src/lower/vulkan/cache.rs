@@ -25,7 +25,11 @@ impl Lowering<'_, '_> {
         let start = self.checked_start(past);
         let [q, k, v] = inputs.map(|x| self.by_head(x, past.head_size));
         let shape = self.e.shape(q);
-        self.e.read_caches([k, v], start, past.context, |[keys, values]| {
+        // The operator has room for the scores of the longest call over the whole cache, but rounds both lengths up
+        // to a multiple of 4 when it runs, and aborts if that is more. A longer cache makes up the difference.
+        let longest = shape[1].bound();
+        let capacity = (longest.next_multiple_of(4) * past.context.next_multiple_of(4)).div_ceil(longest);
+        self.e.read_caches([k, v], start, capacity, |[keys, values]| {
             // No mask, no dropout, causal, and the usual scale.
             let arguments = arguments![q, keys, values, start, NULL, 0.0, true, NULL];
             Planned::new("llama.custom_sdpa.default", arguments, Kind::Buffer, &shape)

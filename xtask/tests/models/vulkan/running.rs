@@ -126,6 +126,7 @@ fn each_task_and_family_passes_smoke() {
 }
 
 #[test]
+#[ignore = "takes minutes; docs/vulkan.md has the command"]
 fn smollm2_in_fp16_agrees_with_the_sdk() {
     let source = "HuggingFaceTB/SmolLM2-135M-Instruct".parse().unwrap();
     let checkpoint = Checkpoint::fetch(&source, Freshness::Recent, &Silent).unwrap();
