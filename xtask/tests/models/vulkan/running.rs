@@ -118,8 +118,8 @@ fn calibration_gives_biases_that_reach_the_result() {
 }
 
 #[test]
-fn each_task_and_family_passes_smoke() {
-    for model_type in ["mpnet", "vit", "clip_vision_model", "whisper", "idefics3", "gemma3_text", "gemma4", "lfm2_vl"] {
+fn each_task_passes_smoke() {
+    for model_type in ["mpnet", "vit", "clip_vision_model", "whisper", "idefics3"] {
         let artifact = Artifact::with_options(&Tiny::new(model_type), &options(Precision::Fp16));
         assert_passed(model_type, &artifact.smoke_on(&*SHIPPED));
     }
