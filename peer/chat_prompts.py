@@ -9,7 +9,7 @@ import pathlib
 import sys
 from typing import Any
 
-from transformers import PreTrainedTokenizerFast
+from transformers import PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 TOOL = {
     "type": "function",
@@ -26,7 +26,7 @@ def messages(conversation: dict[str, Any]) -> list[dict[str, Any]]:
     return [{"role": "system", "content": system}, *written] if system else written
 
 
-def render(tokenizer: Any, chat: list[dict[str, Any]], **options: object) -> str:
+def render(tokenizer: PreTrainedTokenizerBase, chat: list[dict[str, Any]], **options: object) -> str:
     return str(tokenizer.apply_chat_template(chat, tokenize=False, date_string="26 Jul 2024", **options))
 
 
