@@ -103,9 +103,12 @@ impl Session {
         })
     }
 
-    /// Gives the whole session `factor` times as long. Each call keeps its own deadline.
-    pub fn extend_deadline(&mut self, factor: u32) {
-        self.process.bounds.total *= factor;
+    /// A software Vulkan driver is slow, and keeps the GPU's memory and its compiled shaders in the runner.
+    /// This makes room for that, where the session's `limits` are unset. Each call keeps its own deadline.
+    pub fn allow_for_software_driver(&mut self, limits: &Limits) {
+        let bounds = &mut self.process.bounds;
+        bounds.total *= if limits.deadline_seconds.is_none() { 20 } else { 1 };
+        bounds.memory_mb *= if limits.memory_mb.is_none() { 3 } else { 1 };
     }
 
     pub fn has_method(&self, method: &str) -> bool {

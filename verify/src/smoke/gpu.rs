@@ -11,9 +11,6 @@ use super::steps::Finding;
 /// A phone shows nothing else while its GPU works through a prompt.
 pub const FIRST_TOKEN_SECONDS: Option<NonZeroU32> = NonZeroU32::new(120);
 
-/// How many times longer than usual a whole test may take on a software driver.
-pub const SOFTWARE_SLOWDOWN: u32 = 20;
-
 /// Enough to show, nine times in ten, a race that spoils one run in twenty.
 const REPEATS_ON_A_GPU: usize = 50;
 /// A software driver takes seconds for a run, and has none of a GPU's races.

@@ -114,8 +114,8 @@ fn load(subject: &Subject, executor: &dyn Executor, result: &mut SmokeResult) ->
     let mut session = executor.open(subject.file, subject.backend, &subject.export.interface, &result.limits)?;
     if let Some(gpu) = &mut result.gpu {
         gpu.device = session.gpu()?;
-        if gpu.device.as_ref().is_some_and(|device| device.software) && result.limits.deadline_seconds.is_none() {
-            session.extend_deadline(gpu::SOFTWARE_SLOWDOWN);
+        if gpu.device.as_ref().is_some_and(|device| device.software) {
+            session.allow_for_software_driver(&result.limits);
         }
         result.checks.push(gpu::device(gpu.device.as_ref()).named("gpu"));
     }
