@@ -50,7 +50,7 @@ fn init_offers_what_a_folder_can_be_exported_as_or_else_writes_nothing() {
     Tiny::new("bert").write(project.path("bert"));
     fs::remove_file(project.path("bert/tokenizer.json")).unwrap();
     project.write("adapter/adapter_config.json", "{}");
-    assert_holds(project.run("init bert", 2).stderr, ["bert: has no tokenizer.json"]);
+    assert_holds(project.run("init bert", 2).stderr, ["bert/tokenizer.json: it is missing"]);
     assert_holds(project.run("init adapter", 2).stderr, ["adapter: "]);
     assert_holds(project.run("release bert", 2).stderr, ["`modelcut init bert`"]);
     assert_eq!(names_in(&project.path("")), ["adapter", "bert"]);

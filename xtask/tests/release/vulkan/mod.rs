@@ -26,7 +26,7 @@ fn check<'a>(variant: &'a Value, name: &str) -> &'a Value {
 #[test]
 fn without_a_vulkan_backend_the_release_fails_at_once_and_says_how_to_supply_one() {
     let project = Project::embedder();
-    let advice = ["tiny vulkan fp16 cannot be tested", "[[backend_libraries]]", "sha256 =", "untested ="];
+    let advice = ["tiny vulkan fp16 cannot be tested", "[[audit.ships]]", "[[backend_libraries]]", "untested ="];
     assert_holds(project.with_vulkan("", "").run("plan", 1).stdout, advice);
     let ran = project.run("release", 1);
     assert_holds(ran.stdout, advice);
