@@ -12,7 +12,7 @@ pub enum Error {
     #[error(transparent)]
     Unreadable(#[from] Problem),
     #[error(transparent)]
-    Unwritable(#[from] modelcut_artifacts::Error),
+    Unwritable(#[from] modelcut_io::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

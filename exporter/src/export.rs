@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_artifacts::progress::Progress;
+use modelcut_io::progress::Progress;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions, ExportRecord, Interface};
 use modelcut_manifests::manifest::is_calibrated;

@@ -22,7 +22,7 @@ mod space;
 
 use std::path::Path;
 
-use modelcut_artifacts::progress::Progress;
+use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 
 pub use error::Error;

@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::disk::{self, Scratch};
+use modelcut_io::AtPath;
+use modelcut_io::disk::{self, Scratch};
 
 use crate::error::{Error, Result};
 

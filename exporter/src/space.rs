@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_artifacts::canonical;
+use modelcut_formats::canonical;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::EmbeddingSpace;
 use modelcut_manifests::{Digest, Hasher};

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_io::{AtPath, Error};
 
 use crate::gpu::{self, PROBE, PROBE_SOURCE};
 

@@ -20,7 +20,7 @@ pub use app::{App, AppTokenizer, Chat, Convention, Reply};
 pub use driver::{Failure, Output, Session, Tensor, Value};
 pub use executor::{Executor, Lack};
 pub use executorch::Sdk;
-pub use modelcut_artifacts::Error;
+pub use modelcut_io::Error;
 pub use runtime::Runtime;
 pub use tasks::decoder::{Decoder, Ending, Generation, LanguageModel, best_token};
 pub use tasks::embedder::{Embedder, Rows, cosine, length};

@@ -3,9 +3,9 @@
 use std::env::consts::{ARCH, OS};
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::fetch::Fetcher;
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_fetch::Fetcher;
+use modelcut_formats::pte::read::Summary;
+use modelcut_io::Error;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::recipe::Role;

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use modelcut_artifacts::bundle::OpenError;
+use modelcut_bundle::OpenError;
 use modelcut_manifests::audit;
 use schemars::JsonSchema;
 use serde::Serialize;

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_artifacts::media::SAMPLE_RATE;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
+use modelcut_media::SAMPLE_RATE;
 
 use crate::terminal::{Table, bytes, paragraphs};
 

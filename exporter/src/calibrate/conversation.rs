@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use modelcut_artifacts::text::{Message, Role};
+use modelcut_text::{Message, Role};
 
 use super::sample::Script;
 use crate::checkpoint::Checkpoint;

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 
 use crate::error::Result;

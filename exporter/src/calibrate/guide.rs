@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_io::progress::{Progress, Unit};
 
 use crate::error::Result;
 use crate::eval::{Batch, Run};

@@ -3,8 +3,8 @@
 
 use std::f32::consts::TAU;
 
-use modelcut_artifacts::media::Image;
 use modelcut_manifests::export::ImageSize;
+use modelcut_media::Image;
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 

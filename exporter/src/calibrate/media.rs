@@ -1,8 +1,8 @@
 //! The images or sound to calibrate a tower on: the user's, filled up with our own.
 
-use modelcut_artifacts::media::{Audio, Framing, Image};
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{CalibrationMedia, Interface, MediaFile};
+use modelcut_media::{Audio, Framing, Image};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 

@@ -16,7 +16,7 @@ mod text;
 
 use std::sync::Arc;
 
-use modelcut_artifacts::progress::Progress;
+use modelcut_io::progress::Progress;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
 

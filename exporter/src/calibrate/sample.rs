@@ -1,6 +1,6 @@
 //! A decoder writes its own calibration text, which needs no data set and suits whatever it was trained on.
 
-use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::export::Interface;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use modelcut_artifacts::progress::Progress;
-use modelcut_artifacts::text::Tokenizer;
+use modelcut_io::progress::Progress;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{CalibrationText, Interface};
+use modelcut_text::Tokenizer;
 use tokenizers::{Encoding, TruncationDirection};
 
 use super::conversation::Conversations;

@@ -5,7 +5,7 @@ mod tensors;
 
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::text::{Tokenizer, read_json};
+use modelcut_text::{Tokenizer, read_json};
 
 pub use config::Config;
 pub use tensors::{Stored, Tensors, inside};

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use modelcut_artifacts::disk::stays_inside;
+use modelcut_io::disk::stays_inside;
 use safetensors::tensor::{Dtype, Metadata};
 use serde::Deserialize;
 

@@ -1,6 +1,6 @@
 //! BERT and its close relatives, all of which llama.cpp runs as `bert`.
 
-use modelcut_artifacts::gguf::keys;
+use modelcut_formats::gguf::keys;
 use modelcut_manifests::export::{ExportOptions, Interface};
 
 use super::beyond_llama_cpp;

@@ -1,6 +1,6 @@
 //! What a file holds of a model, under llama.cpp's names.
 
-use modelcut_artifacts::gguf::{Metadata, TensorType, Value, keys};
+use modelcut_formats::gguf::{Metadata, TensorType, Value, keys};
 use modelcut_manifests::Precision;
 
 use super::findings::Layer;

@@ -1,6 +1,6 @@
 //! The text models of Gemma 3 and Gemma 4.
 
-use modelcut_artifacts::gguf::Value;
+use modelcut_formats::gguf::Value;
 use modelcut_manifests::export::ExportOptions;
 
 use super::beyond_llama_cpp;

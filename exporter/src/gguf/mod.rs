@@ -17,8 +17,8 @@ mod qwen35;
 
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::gguf::{Metadata, projector_path};
-use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_formats::gguf::{Metadata, projector_path};
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportOptions, WeightRole};
 

@@ -3,9 +3,9 @@
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::gguf::{Layout, Metadata, TensorType};
-use modelcut_artifacts::progress::Task;
+use modelcut_formats::gguf::{Layout, Metadata, TensorType};
+use modelcut_io::AtPath;
+use modelcut_io::progress::Task;
 use rayon::prelude::*;
 
 use super::contents::{Contents, Order, Tensor};

@@ -3,8 +3,8 @@
 //! Callers cannot be left to cut it. Upstream's multimodal runner never does, and its text runner takes a file whose
 //! calls are shorter than its context to have no end. Yet memory goes by the most tokens that a node ever meets.
 
-use modelcut_artifacts::pte::write::Extent::UpTo;
-use modelcut_artifacts::pte::write::{Element, Slot};
+use modelcut_formats::pte::write::Extent::UpTo;
+use modelcut_formats::pte::write::{Element, Slot};
 
 use super::emitter::{Backend, Emitter, Tensor};
 

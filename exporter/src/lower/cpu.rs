@@ -1,7 +1,7 @@
 //! The operations on tokens, positions and tables that run on the CPU for every backend.
 
-use modelcut_artifacts::pte::write::Element;
-use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use super::emitter::{Backend, Tensor};
 use super::lowering::{Lowering, Shared, Span};

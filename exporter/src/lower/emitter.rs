@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_artifacts::pte::write::{Delegate, Element, Extent, Method, Slot};
+use modelcut_formats::pte::write::{Delegate, Element, Extent, Method, Slot};
 
 use super::store::Store;
 

@@ -5,8 +5,8 @@
 
 use std::iter::repeat_n;
 
-use modelcut_artifacts::pte::write::Element::{Bool, I64};
-use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
+use modelcut_formats::pte::write::Element::{Bool, I64};
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use super::emitter::{Backend, Emitter, Tensor};
 use crate::graph::Frame;

@@ -1,7 +1,7 @@
 //! What no delegate does, as calls of the CPU kernels that every stock runtime holds.
 
-use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_artifacts::pte::write::{Blob, Element, Slot};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::pte::write::{Blob, Element, Slot};
 use modelcut_manifests::Precision;
 
 use super::emitter::{Backend, Emitter, Tensor, broadcast};

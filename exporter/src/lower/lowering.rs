@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_artifacts::pte::write::{Element, Method, Slot};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::pte::write::{Element, Method, Slot};
 
 use super::chunks::Chunks;
 use super::emitter::{Backend, Emitter, Tensor};

@@ -1,6 +1,6 @@
 //! The constant methods from which apps and runners learn how to call a file.
 
-use modelcut_artifacts::pte::write::{Method, Slot};
+use modelcut_formats::pte::write::{Method, Slot};
 use modelcut_manifests::export::Interface;
 use serde_json::{Value, json};
 

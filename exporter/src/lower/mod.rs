@@ -15,7 +15,7 @@ mod xnnpack;
 use std::fs::File;
 use std::path::Path;
 
-use modelcut_artifacts::progress::Progress;
+use modelcut_io::progress::Progress;
 use modelcut_manifests::Backend;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::ExportOptions;

@@ -1,7 +1,7 @@
 //! The operations that prepare images and sound. They are light, and run on the CPU for every backend.
 
-use modelcut_artifacts::pte::write::Element::F32;
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::Element::F32;
+use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::emitter::{Backend, Tensor};
 use super::lowering::Lowering;

@@ -5,9 +5,9 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::progress::{Progress, Unit};
-use modelcut_artifacts::pte::write::{Blob, Program, ProgramFile};
+use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
+use modelcut_io::AtPath;
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 

@@ -4,9 +4,9 @@ use std::env::{self, consts};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::progress::Unit;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_io::progress::Unit;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 
 use crate::compiler::Compiler;

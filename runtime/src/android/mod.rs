@@ -10,9 +10,9 @@ use std::ffi::OsString;
 use std::path::{self, Path, PathBuf};
 use std::sync::OnceLock;
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::pte::read::Summary;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_formats::pte::read::Summary;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 use modelcut_manifests::{Backend, Digest};

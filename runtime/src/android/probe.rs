@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use modelcut_artifacts::pte::write::{Element, Extent, Method, Program, ProgramFile};
+use modelcut_formats::pte::write::{Element, Extent, Method, Program, ProgramFile};
 
 use crate::{Failure, Session, Tensor, Value};
 

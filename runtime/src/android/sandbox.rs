@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use modelcut_artifacts::text::read_json;
+use modelcut_text::read_json;
 use serde_json::Value;
 
 use super::machine::{Emulator, Machine};

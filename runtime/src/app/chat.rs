@@ -4,9 +4,9 @@
 //! for good, then the opening of the reply, and writes the reply. It then goes back to the end of the message, and
 //! reads the reply as the template writes it.
 
-use modelcut_artifacts::media::Image;
-use modelcut_artifacts::text::app::{AppTemplate, Fault, Piece};
-use modelcut_artifacts::text::{ImageMarks, Message, Role};
+use modelcut_media::Image;
+use modelcut_text::app::{AppTemplate, Fault, Piece};
+use modelcut_text::{ImageMarks, Message, Role};
 
 use super::runner::{Part, Runner};
 use super::{App, AppTokenizer};

@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use modelcut_artifacts::media::Image;
+use modelcut_media::Image;
 
 use super::App;
 use crate::tasks::vision::pixels;

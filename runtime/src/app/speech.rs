@@ -1,7 +1,7 @@
 //! How each version of the app asks Whisper for a transcript. Neither reads `generation_config.json`: they know
 //! Whisper's tokens by name, and suppress none.
 
-use modelcut_artifacts::media::SAMPLE_RATE;
+use modelcut_media::SAMPLE_RATE;
 
 use super::{App, AppTokenizer};
 use crate::{Failure, Listener, best_token};

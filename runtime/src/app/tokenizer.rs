@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::Path;
 
-use modelcut_artifacts::text::read_json;
+use modelcut_text::read_json;
 
 use crate::{Failure, Session};
 

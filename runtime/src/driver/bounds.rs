@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 use std::path::Path;
 use std::time::Duration;
 
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::smoke::Limits;
 
 use super::memory::MB;

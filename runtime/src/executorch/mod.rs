@@ -6,9 +6,9 @@ use std::env::consts::DLL_SUFFIX;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::progress::Unit;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_io::progress::Unit;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::{RuntimePin, RuntimeRecord};

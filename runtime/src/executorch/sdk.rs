@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher, WheelTarget};
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Fetcher, WheelTarget};
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin, Wheel, WheelSource};
 

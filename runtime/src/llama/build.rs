@@ -5,9 +5,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::progress::{Silent, Unit};
-use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_io::progress::{Silent, Unit};
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 
 use super::Llama;

@@ -7,7 +7,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use modelcut_artifacts::gguf::{Entry, Header, keys, projector_path};
+use modelcut_formats::gguf::{Entry, Header, keys, projector_path};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 

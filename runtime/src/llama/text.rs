@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::gguf::{Header, keys};
-use modelcut_artifacts::text::{Message, chat};
+use modelcut_formats::gguf::{Header, keys};
+use modelcut_io::Error;
+use modelcut_text::{Message, chat};
 use serde_json::json;
 
 use crate::{Failure, Session};

@@ -4,9 +4,9 @@ use std::env::consts::DLL_SUFFIX;
 use std::fs;
 use std::path::{self, Path, PathBuf};
 
-use modelcut_artifacts::disk::{self, Scratch};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_io::disk::{self, Scratch};
+use modelcut_io::progress::Silent;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt::{self, Receipt};
 use modelcut_manifests::recipe::is_within;

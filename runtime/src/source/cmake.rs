@@ -4,8 +4,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
-use modelcut_artifacts::progress::{Progress, Silent, Unit};
-use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_io::progress::{Progress, Silent, Unit};
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::recipe::{BUILD_FOLDER, Settings};
 use serde_json::Value;
 

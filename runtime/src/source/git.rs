@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use modelcut_artifacts::{Error, one_line};
+use modelcut_io::{Error, one_line};
 
 use super::log::redacted;
 

@@ -6,9 +6,9 @@ use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 
-use modelcut_artifacts::fetch::redact;
-use modelcut_artifacts::progress::Task;
-use modelcut_artifacts::{AtPath, Error, one_line};
+use modelcut_fetch::redact;
+use modelcut_io::progress::Task;
+use modelcut_io::{AtPath, Error, one_line};
 
 pub const FILE_NAME: &str = "build.log";
 

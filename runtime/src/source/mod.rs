@@ -17,9 +17,9 @@ mod tree;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::disk::Scratch;
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_io::disk::Scratch;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::{self, Receipt};

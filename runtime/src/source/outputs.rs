@@ -6,8 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::{AtPath, Error, disk, one_line};
+use modelcut_io::progress::Silent;
+use modelcut_io::{AtPath, Error, disk, one_line};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt;
 use modelcut_manifests::recipe::{SOURCE_FOLDER, Target, is_within};

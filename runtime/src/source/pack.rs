@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use modelcut_artifacts::archive::pack_tarball;
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::progress::{Silent, Unit};
-use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_formats::archive::pack_tarball;
+use modelcut_io::progress::{Silent, Unit};
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::recipe::Layout;
 

@@ -6,8 +6,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::{self, Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::{AtPath, Error, disk};
+use modelcut_io::progress::Silent;
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::receipt::{NamedFile, Toolchain};

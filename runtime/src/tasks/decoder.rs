@@ -4,7 +4,7 @@
 
 use std::time::{Duration, Instant};
 
-use modelcut_artifacts::media::Image;
+use modelcut_media::Image;
 
 use super::vision::{find_image, pixels};
 use crate::{Failure, Output, Session, Tensor, Viewer};

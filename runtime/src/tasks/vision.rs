@@ -1,6 +1,6 @@
 //! Calls the methods that take an image.
 
-use modelcut_artifacts::media::Image;
+use modelcut_media::Image;
 
 use crate::{Failure, LanguageModel, Output, Session, Tensor};
 

@@ -8,17 +8,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use jiff::Timestamp;
-use modelcut_artifacts::{AtPath, disk};
 use modelcut_fleet::milliseconds;
+use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Backend;
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
+use modelcut_report::{self as report, Section};
 use modelcut_runtime::Runtime;
 use modelcut_runtime::android::Hosted;
-use modelcut_verify::bench::{Entrant, Findings, Settings, race, this_machine};
-use modelcut_verify::report::{self, Section};
+use modelcut_smoke::bench::{Entrant, Findings, Settings, race, this_machine};
 
 use super::options::BundleChoice;
 use crate::pipeline::defaults;

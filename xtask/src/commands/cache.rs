@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::{Cache, Retention, Stored};
+use modelcut_fetch::{Cache, Retention, Stored};
 use schemars::JsonSchema;
 use serde::Serialize;
 

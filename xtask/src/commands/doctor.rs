@@ -6,8 +6,8 @@ use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use modelcut_artifacts::disk::{self, Scratch};
-use modelcut_artifacts::fetch::{Cache, Hub, redact};
+use modelcut_fetch::{Cache, Hub, redact};
+use modelcut_io::disk::{self, Scratch};
 use modelcut_manifests::manifest::{Manifest, ModelSource};
 use modelcut_manifests::recipe::{Role, Source};
 use modelcut_manifests::runtime::{Platform, WheelSource};

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::{Checkpoint, Freshness};
-use modelcut_artifacts::gguf::projector_path;
-use modelcut_artifacts::{AtPath, disk};
+use modelcut_fetch::{Checkpoint, Freshness};
+use modelcut_formats::gguf::projector_path;
+use modelcut_io::{AtPath, disk};
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::Cache;
+use modelcut_fetch::Cache;
 
 use super::options::{KeyOption, ReleaseOptions};
 use super::release;

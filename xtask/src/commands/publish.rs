@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use modelcut_artifacts::bundle::{Bundle, Private, Trust, Verification};
-use modelcut_artifacts::fetch::{Cache, Hub, WebFolder, redact};
-use modelcut_artifacts::publish::{
+use modelcut_bundle::publish::{
     self, Bucket, Decision, Folder, HubOptions, HubRepository, Publication, Served, Site, Tree,
 };
-use modelcut_artifacts::sign::{PublicKey, SigningKey};
+use modelcut_bundle::sign::{PublicKey, SigningKey};
+use modelcut_bundle::{Bundle, Private, Trust, Verification};
+use modelcut_fetch::{Cache, Hub, WebFolder, redact};
 use modelcut_manifests::Location;
 use modelcut_manifests::manifest::HubModel;
 use schemars::JsonSchema;

@@ -1,12 +1,12 @@
 //! `modelcut release`
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::Cache;
-use modelcut_artifacts::one_line;
+use modelcut_fetch::Cache;
+use modelcut_io::one_line;
 use modelcut_manifests::audit::{self, Audit, Verdict};
 use modelcut_manifests::release::REPORT;
 use modelcut_manifests::share::Share;
-use modelcut_verify::report::refusal;
+use modelcut_report::refusal;
 
 use super::options::{BudgetOptions, KeyOption, ReleaseOptions};
 use crate::pipeline::{self, Decision, Options, Outcome};

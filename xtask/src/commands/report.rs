@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{REPORT, Release};
 use schemars::JsonSchema;

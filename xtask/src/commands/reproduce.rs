@@ -4,9 +4,9 @@ use std::env;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::disk::Scratch;
-use modelcut_artifacts::fetch::Cache;
+use modelcut_bundle::Bundle;
+use modelcut_fetch::Cache;
+use modelcut_io::disk::Scratch;
 
 use super::options::{BudgetOptions, ManifestChoice};
 use crate::pipeline::{self, Likeness, Options, Plan, Reproduction};

@@ -5,16 +5,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::AtPath;
 use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::receipt;
 use modelcut_manifests::recipe::{Recipe, Role, Target};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
+use modelcut_report as report;
 use modelcut_runtime::{Runtime, source};
-use modelcut_verify::report;
 use schemars::JsonSchema;
 use serde::Serialize;
 

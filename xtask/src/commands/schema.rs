@@ -2,14 +2,14 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use modelcut_artifacts::bundle::{Verification, Written};
+use modelcut_bundle::{Verification, Written};
 use modelcut_fleet::Decision;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::schema::{self, report, stored};
-use modelcut_verify::diff::packages::Diff;
+use modelcut_report::diff::packages::Diff;
 use schemars::Schema;
 
 use super::report::Records;

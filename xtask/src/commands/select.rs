@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_fleet::{Applied, Selection, runtime_facts, select};
 use modelcut_manifests::document::{Document, suggest};
 use modelcut_manifests::fleet::task::INPUTS;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
 use modelcut_manifests::ledger::Ledger;
-use modelcut_verify::report::{self, Section};
+use modelcut_report::{self as report, Section};
 use schemars::JsonSchema;
 use serde::Serialize;
 

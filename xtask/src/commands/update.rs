@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::manifest::Manifest;

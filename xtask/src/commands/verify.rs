@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::bundle::{Bundle, is_litter};
+use modelcut_audit::{Model, Policy, Target};
+use modelcut_bundle::Bundle;
+use modelcut_io::AtPath;
+use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_manifests::ledger::Waiver;
-use modelcut_verify::audit::{Model, Policy, Target};
-use modelcut_verify::report;
+use modelcut_report as report;
 use walkdir::WalkDir;
 
 use super::options::{PolicyChoice, Reading};
@@ -125,7 +126,7 @@ fn model_files(path: &Path) -> Result<Vec<PathBuf>> {
         let file = entry.map_err(Into::into).at(path)?.into_path();
         let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
         let is_model = name.ends_with(".pte") || name.ends_with(".gguf") && !name.contains("mmproj");
-        if is_model && file.is_file() && !is_litter(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
+        if is_model && file.is_file() && !is_os_metadata(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
             files.push(file);
         }
     }

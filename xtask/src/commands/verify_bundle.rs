@@ -3,13 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use modelcut_artifacts::bundle::{Bundle, Check, Published, Trust, Verification, Waived};
-use modelcut_artifacts::fetch::redact;
-use modelcut_artifacts::one_line;
-use modelcut_artifacts::sign::PublicKey;
+use modelcut_audit::Target;
+use modelcut_bundle::sign::PublicKey;
+use modelcut_bundle::{Bundle, Check, Published, Trust, Verification, Waived};
+use modelcut_fetch::redact;
+use modelcut_io::one_line;
 use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::ledger::Waiver;
-use modelcut_verify::audit::Target;
 
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal, paragraphs};

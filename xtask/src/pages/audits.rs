@@ -6,7 +6,7 @@ use std::iter::repeat;
 use modelcut_manifests::audit::{Audit, Status, Verdict, WaiverState};
 use modelcut_manifests::receipt::SourceRecord;
 use modelcut_manifests::release::{BuildRecord, Release};
-use modelcut_verify::report::outline::{self, Check, Item};
+use modelcut_report::outline::{self, Check, Item};
 use serde_json::{Value, json};
 
 /// The runtime, the packages that ship, and then each source build that is neither, each with its role.

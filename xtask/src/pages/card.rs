@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, REPORT, Release};
-use modelcut_verify::report::{code, prose};
+use modelcut_report::{code, prose};
 use serde_json::json;
 
 use super::runtimes::{Cell, Matrix};

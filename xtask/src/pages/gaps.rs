@@ -6,7 +6,7 @@ use modelcut_manifests::audit::Verdict;
 use modelcut_manifests::fleet::{Table, fact};
 use modelcut_manifests::release::{Release, RunRecord};
 use modelcut_manifests::smoke::Outcome;
-use modelcut_verify::report::outline;
+use modelcut_report::outline;
 use serde::Serialize;
 
 use super::runtimes::{Matrix, runs};

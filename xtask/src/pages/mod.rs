@@ -17,8 +17,8 @@ use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
-use modelcut_artifacts::one_line;
 use modelcut_fleet::Decision;
+use modelcut_io::one_line;
 use serde_json::{Value, json};
 
 pub use self::card::card;

@@ -6,7 +6,7 @@ use modelcut_fleet::milliseconds;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, Origin, Release, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Cost, Outcome, Quality, SmokeResult};
-use modelcut_verify::diff::tags::error_of;
+use modelcut_report::diff::tags::error_of;
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series, figure};

@@ -1,14 +1,14 @@
 //! All that a command can run files on: the release's own runtime, and the libraries of the packages that it names.
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::Fetcher;
+use modelcut_audit::Package;
+use modelcut_fetch::Fetcher;
 use modelcut_manifests::Backend;
 use modelcut_manifests::release::ShippedRecord;
 use modelcut_manifests::runtime::LibraryRecord;
 use modelcut_runtime::android::{Hosted, Processor};
 use modelcut_runtime::{Executor, Lack, Runtime};
-use modelcut_verify::audit::Package;
-use modelcut_verify::smoke;
+use modelcut_smoke as smoke;
 
 const NO_RUNTIME: &str = "no ExecuTorch was found in it, and only that can be hosted";
 const ONLY_EMULATED: &str = "it would be emulated, which is slow; `modelcut smoke` does that with --on and --abi";

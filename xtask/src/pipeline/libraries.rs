@@ -1,13 +1,13 @@
 //! The user's own backend libraries: pinned, read by the audit, and only then given to the runner.
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::{Fetched, Fetcher};
+use modelcut_audit::{EXECUTORCH, Package, Policy, Sources, Target};
+use modelcut_fetch::{Fetched, Fetcher};
 use modelcut_manifests::audit::{Audit, Verdict};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::runtime::{LibraryRecord, Platform};
 use modelcut_manifests::{Backend, Digest, Location};
 use modelcut_runtime::Runtime;
-use modelcut_verify::audit::{EXECUTORCH, Package, Policy, Sources, Target};
 
 /// Without it a Vulkan backend gives zeros on some phones and right answers here, so no manifest can leave it out.
 pub const VULKAN_FIX: &str = "executorch-22147";

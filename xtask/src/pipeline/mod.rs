@@ -17,8 +17,8 @@ mod steps;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::fetch::Cache;
+use modelcut_bundle::Bundle;
+use modelcut_fetch::Cache;
 use modelcut_manifests::runtime::RuntimeRecord;
 
 pub use self::executors::Executors;

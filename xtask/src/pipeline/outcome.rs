@@ -8,7 +8,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::{BuildRecord, ModelRecord, ShippedRecord};
-use modelcut_verify::report::refusal;
+use modelcut_report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 

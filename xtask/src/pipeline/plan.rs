@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::sign::SigningKey;
+use modelcut_bundle::sign::SigningKey;
 use modelcut_manifests::Backend;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use modelcut_audit::{AppPackage, Target};
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::OwnCase;
-use modelcut_verify::audit::{AppPackage, Target};
-use modelcut_verify::smoke;
+use modelcut_smoke as smoke;
 
 /// Refuses whatever an export of `model` would refuse.
 ///

@@ -1,8 +1,8 @@
 //! What the stages of one release work on.
 
 use anyhow::Result;
-use modelcut_artifacts::bundle::Draft;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_bundle::Draft;
+use modelcut_fetch::{Cache, Fetcher};
 
 use super::steps::Steps;
 use super::{Decision, Outcome, Plan, lock};

@@ -4,14 +4,14 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::{Bucket, Cache};
-use modelcut_artifacts::progress::{Progress, Silent, Task, Unit};
-use modelcut_artifacts::{AtPath, disk};
+use modelcut_fetch::{Bucket, Cache};
+use modelcut_io::progress::{Progress, Silent, Task, Unit};
+use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::Model;
 use modelcut_manifests::smoke::SmokeResult;
-use modelcut_verify::smoke;
+use modelcut_smoke as smoke;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -4,7 +4,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
-use modelcut_artifacts::progress::{Progress, Task, Unit};
+use modelcut_io::progress::{Progress, Task, Unit};
 
 use super::{Terminal, inert};
 

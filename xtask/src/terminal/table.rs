@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use modelcut_verify::report::code;
+use modelcut_report::code;
 
 pub struct Table<const COLUMNS: usize> {
     rows: Vec<[String; COLUMNS]>,

@@ -9,7 +9,12 @@ fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
 
-const LIBRARIES: [&str; 6] = ["manifests", "artifacts", "exporter", "runtime", "verify", "fleet"];
+/// The folder of each crate but the program.
+fn libraries() -> Vec<String> {
+    let workspace = read("Cargo.toml");
+    let folders = workspace.lines().filter_map(|line| line.split_once("path = \"")?.1.split('"').next());
+    folders.map(str::to_owned).collect()
+}
 
 fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(repository().join(path)).unwrap()
@@ -34,7 +39,7 @@ fn sources(path: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn source_folders() -> impl Iterator<Item = String> {
-    LIBRARIES.into_iter().chain(["xtask"]).map(|folder| format!("{folder}/src"))
+    libraries().into_iter().chain(["xtask".to_owned()]).map(|folder| format!("{folder}/src"))
 }
 
 #[track_caller]
@@ -48,9 +53,7 @@ fn assert_never_names(folder: &str, words: &[&str]) {
 #[test]
 fn each_crate_uses_exactly_the_crates_that_the_page_allows() {
     let page = read("docs/architecture.md");
-    let folders = repository().read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    for folder in folders.filter(|folder| folder != "xtask" && repository().join(folder).join("Cargo.toml").exists()) {
-        assert!(LIBRARIES.contains(&folder.as_str()), "{folder} is missing from LIBRARIES");
+    for folder in libraries() {
         let row = page.lines().find(|line| line.starts_with(&format!("| `{folder}/`"))).expect("a row for each crate");
         let allowed = row.trim_end_matches([' ', '|']).rsplit("| ").next().unwrap();
         let manifest = read(format!("{folder}/Cargo.toml"));
@@ -79,7 +82,7 @@ fn lowering_names_no_architecture() {
 
 #[test]
 fn what_only_reads_or_decides_runs_nothing() {
-    let readers = ["verify/src/audit", "verify/src/binary", "verify/src/diff", "verify/src/report"];
+    let readers = ["verify/audit/src", "verify/report/src"];
     for folder in readers.into_iter().chain(["manifests/src", "fleet/src", "exporter/src"]) {
         assert_never_names(folder, &["process::", "modelcut_runtime"]);
     }
@@ -89,14 +92,14 @@ fn what_only_reads_or_decides_runs_nothing() {
 fn an_export_maps_no_file_and_knows_neither_the_time_nor_the_number_of_threads() {
     let time = ["Instant", "SystemTime", "Timestamp::now", "rand::rng(", "rand::random"];
     let threads = ["available_parallelism", "current_num_threads"];
-    for folder in ["exporter/src", "artifacts/src/pte/write"] {
+    for folder in ["exporter/src", "artifacts/formats/src/pte/write"] {
         assert_never_names(folder, &[&["mmap", "Mmap"][..], &time, &threads].concat());
     }
 }
 
 #[test]
 fn no_build_script_starts_a_program() {
-    for folder in LIBRARIES.into_iter().chain(["xtask"]) {
+    for folder in libraries().into_iter().chain(["xtask".to_owned()]) {
         let script = format!("{folder}/build.rs");
         if repository().join(&script).exists() {
             assert_never_names(&script, &["process::", "cc::", "cmake::", "reqwest"]);
@@ -126,7 +129,7 @@ fn the_only_server_that_the_code_knows_is_the_hub_and_releases_on_github() {
 
 #[test]
 fn libraries_print_nothing_and_never_end_the_program() {
-    for folder in LIBRARIES {
+    for folder in libraries() {
         let words = ["print!(", "println!(", "dbg!(", "io::stdout", "io::stderr", "process::exit"];
         assert_never_names(&format!("{folder}/src"), &words);
         let manifest = read(format!("{folder}/Cargo.toml"));

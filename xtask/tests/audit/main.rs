@@ -1,6 +1,6 @@
 //! `verify`, `inspect` and `diff`, as a person or a CI job runs them.
 
-#[path = "../../../verify/tests/audit/fixtures/mod.rs"]
+#[path = "../binaries/fixtures/mod.rs"]
 mod fixtures;
 mod gguf;
 mod incidents;

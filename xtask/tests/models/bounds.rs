@@ -1,6 +1,6 @@
 //! What a file does at its limits: with an id that has no row, a long text in one call, and a full context.
 
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::{Decoder, Executor, Failure, Tensor};

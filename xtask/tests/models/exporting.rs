@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_formats::pte::read::Summary;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{CalibrationText, ExportOptions, Interface, LayerPrecision, WeightRole};
 use modelcut_manifests::{Calibration, Precision};
 use modelcut_runtime::Decoder;

@@ -4,12 +4,12 @@ use std::fs;
 use std::path::Path;
 
 use candle_core::{Device, Tensor as Weights};
-use modelcut_artifacts::media::{Audio, Image};
-use modelcut_artifacts::text::{Message, Role, Tokenizer};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, Interface};
 use modelcut_manifests::manifest::list_calibration_media;
 use modelcut_manifests::{Backend, Precision};
+use modelcut_media::{Audio, Image};
 use modelcut_runtime::{Decoder, Failure, ImageModel, Tensor};
+use modelcut_text::{Message, Role, Tokenizer};
 use serde_json::json;
 
 use crate::exporting::{assert_refused, calibrated, set_key};

@@ -1,9 +1,9 @@
 //! An embedder gives the reference's vector, however its caller hands it the text.
 
-use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Precision;
+use modelcut_reference as reference;
 use modelcut_runtime::{Embedder, Executor, Tensor};
-use modelcut_verify::reference;
+use modelcut_text::Tokenizer;
 use serde_json::json;
 
 use crate::exporting::{assert_refused, set_key};

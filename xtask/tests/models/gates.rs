@@ -3,12 +3,12 @@
 use std::fs;
 
 use candle_core::{Device, Tensor};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::pte::read::{Summary, Usage};
+use modelcut_formats::pte::read::{Summary, Usage};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp32, Int4, Int8};
 use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision, WeightRole};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
-use modelcut_verify::smoke;
+use modelcut_smoke as smoke;
 
 use crate::harness::{
     Artifact, assert_check, assert_failed, assert_passed, change_tensors, checkpoint, options, scale_tensors,

@@ -7,10 +7,10 @@ use std::sync::LazyLock;
 use std::{fs, slice};
 
 use candle_core::{Device, Tensor};
-use modelcut_artifacts::bundle::Draft;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::text::bundled::Accents;
+use modelcut_audit::{Package, Sources};
+use modelcut_bundle::Draft;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Ledger;
@@ -19,8 +19,8 @@ use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Calibration, Precision};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime, Session};
-use modelcut_verify::audit::{Package, Sources};
-use modelcut_verify::smoke::{self, Subject};
+use modelcut_smoke::{self as smoke, Subject};
+use modelcut_text::bundled::Accents;
 use tempfile::TempDir;
 
 use crate::support::Tiny;

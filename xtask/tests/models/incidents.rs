@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 
 use candle_core::{DType, Device, Tensor};
-use modelcut_artifacts::pte::gpu::{self, Call, Dtype, Home, Storage, Value};
-use modelcut_artifacts::pte::overflow::infinite_factor;
-use modelcut_artifacts::pte::read::{Summary, Usage};
-use modelcut_artifacts::pte::write::{Element, Extent, Method, Program, ProgramFile, Slot, VulkanGraph};
+use modelcut_formats::pte::gpu::{self, Call, Dtype, Home, Storage, Value};
+use modelcut_formats::pte::overflow::infinite_factor;
+use modelcut_formats::pte::read::{Summary, Usage};
+use modelcut_formats::pte::write::{Element, Extent, Method, Program, ProgramFile, Slot, VulkanGraph};
 use modelcut_manifests::Precision::{Fp16, Fp32, Int4};
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::smoke::Outcome;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use modelcut_artifacts::fetch::{Checkpoint, Freshness};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Checkpoint, Freshness};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{Fp16, Fp32, Int8};
 use modelcut_manifests::export::{ExportOptions, Pooling};
 use modelcut_manifests::smoke::Outcome;

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::runtime::{Platform, RuntimePin};
 use modelcut_runtime::Sdk;
 use serde_json::Value;

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::fetch::{Cache, Fetcher, WheelTarget};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher, WheelTarget};
+use modelcut_io::Error;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::runtime::{Platform, RuntimePin, WheelSource};
 use modelcut_runtime::Sdk;
 

@@ -7,11 +7,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use modelcut_artifacts::media::Image;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ImageSize, Interface};
+use modelcut_media::Image;
+use modelcut_reference as reference;
 use modelcut_runtime::{Decoder, Embedder, ImageModel, LanguageModel, Listener, Transcriber, Viewer};
-use modelcut_verify::reference;
 use serde::Serialize;
 
 use crate::catalogue::{decoders, embedders, hybrids, towers};

@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::Digest;
-use modelcut_verify::reference;
+use modelcut_reference as reference;
+use modelcut_text::Tokenizer;
 use serde_json::{Value, json};
 
 use crate::project::{Project, run};

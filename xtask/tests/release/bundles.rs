@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io::Write;
 
-use modelcut_artifacts::bundle::{Bundle, Draft, OpenError};
-use modelcut_artifacts::progress::Silent;
+use modelcut_bundle::{Bundle, Draft, OpenError};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::export::Interface;
 use serde_json::{Value, json};
 use zip::write::SimpleFileOptions;
@@ -27,7 +27,7 @@ fn open(project: &Project, path: &str) -> Result<Bundle, OpenError> {
     Bundle::open(&project.path(path), &Silent)
 }
 
-/// Zips the tag's folder as a file browser does, under its name and with litter, and adds `extra` files.
+/// Zips the tag's folder as a file browser does, under its name and with its metadata, and adds `extra` files.
 fn zip_by_hand(project: &Project, extra: &[&str]) {
     let mut zip = ZipWriter::new(File::create(project.path("by-hand.zip")).unwrap());
     let mut add = |name: &str, bytes: &[u8]| {
@@ -126,7 +126,7 @@ fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_confi
             "old",
             &project.path("old"),
             &Interface::TextEmbedding { max_tokens: 8, width: 8, pooling: None },
-            modelcut_artifacts::text::bundled::Accents::SpelledOut,
+            modelcut_text::bundled::Accents::SpelledOut,
         )
         .unwrap();
     let config: Value =

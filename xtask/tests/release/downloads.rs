@@ -5,10 +5,10 @@ use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::disk::Scratch;
-use modelcut_artifacts::fetch::{Bucket, Cache, Fetched, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Bucket, Cache, Fetched, Fetcher};
+use modelcut_io::Error;
+use modelcut_io::disk::Scratch;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use tempfile::TempDir;
 use zip::ZipWriter;

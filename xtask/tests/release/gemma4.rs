@@ -5,7 +5,7 @@ use std::fs;
 use std::sync::LazyLock;
 
 use candle_core::{Device, Tensor};
-use modelcut_artifacts::pte::read::{Summary, XNNPACK};
+use modelcut_formats::pte::read::{Summary, XNNPACK};
 use modelcut_manifests::Digest;
 use serde_json::json;
 

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::fetch::{Checkpoint, Freshness, Hub};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Checkpoint, Freshness, Hub};
+use modelcut_io::Error;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use serde_json::json;
 use tempfile::TempDir;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin};
 use modelcut_runtime::Sdk;

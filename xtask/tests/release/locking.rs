@@ -5,10 +5,10 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
-use modelcut_artifacts::media::Image;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::ImageSize;
 use modelcut_manifests::lock::{ITSELF, Lock, Pin};
+use modelcut_media::Image;
 use serde_json::{Value, json};
 
 use crate::project::{MANIFEST, Project, run};

@@ -1,6 +1,6 @@
 //! The product as its users meet it: the command line, real artifacts and the real runtime.
 
-#[path = "../../../verify/tests/audit/fixtures/mod.rs"]
+#[path = "../binaries/fixtures/mod.rs"]
 mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;

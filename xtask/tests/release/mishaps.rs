@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Once};
 use std::time::{Duration, SystemTime};
 
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::progress::Silent;
+use modelcut_bundle::Bundle;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use modelcut_manifests::lock::Lock;
 
@@ -43,7 +43,7 @@ impl Project {
         }
         Lock::read(&self.path("modelcut.lock")).unwrap();
         for entry in STEPS.iter().flat_map(|bucket| entries(&self.path("cache").join(bucket))) {
-            assert!(modelcut_artifacts::fetch::is_intact(&entry), "{entry:?}");
+            assert!(modelcut_fetch::is_intact(&entry), "{entry:?}");
         }
     }
 }

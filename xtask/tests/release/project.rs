@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
-use modelcut_artifacts::attest;
+use modelcut_bundle::attest;
 use modelcut_manifests::Digest;
 use modelcut_manifests::release::FileRecord;
 use serde_json::{Value, json};

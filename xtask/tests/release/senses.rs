@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use modelcut_artifacts::media::{Audio, Image};
 use modelcut_manifests::export::ImageSize;
+use modelcut_media::{Audio, Image};
 
 use crate::project::{MANIFEST, Project, run};
 use crate::stand_in::FIXED;

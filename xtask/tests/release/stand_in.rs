@@ -5,9 +5,9 @@ use std::env::consts::DLL_SUFFIX;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_formats::pte::read::Summary;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin};
 use modelcut_runtime::Sdk;

@@ -1,6 +1,6 @@
 //! An embedder's arguments, and the special tokens that it puts around a text.
 
-use modelcut_artifacts::text::Tokenizer;
+use modelcut_text::Tokenizer;
 
 use super::length_within;
 use crate::arch::Request;

@@ -1,6 +1,6 @@
 //! What a runner must know to generate text: lengths, and the tokens that start and stop it.
 
-use modelcut_artifacts::text::Tokenizer;
+use modelcut_text::Tokenizer;
 use serde::Deserialize;
 
 use super::length_within;

@@ -11,7 +11,7 @@ use crate::arch::Request;
 use crate::checkpoint::{Checkpoint, Config, Tensors, inside};
 use crate::error::{Error, Result};
 use crate::graph::{Activation, Builder, Op, Pooling, Value, Weight};
-use modelcut_artifacts::text::read_json;
+use modelcut_text::read_json;
 
 /// Each pooling mode's name, and its flag in older files, in the order that flags are concatenated.
 const POOLING_MODES: [(&str, &str, Option<Pooling>); 6] = [

@@ -4,7 +4,7 @@ mod matrices;
 mod projector;
 mod settings;
 
-use modelcut_artifacts::gguf::Value;
+use modelcut_formats::gguf::Value;
 use modelcut_manifests::export::ExportOptions;
 
 pub use self::matrices::model;

@@ -1,6 +1,6 @@
 //! Qwen3.5's vision tower, which llama.cpp's `mtmd` library loads from a file of its own.
 
-use modelcut_artifacts::gguf::Value;
+use modelcut_formats::gguf::Value;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ImageSize, WeightRole};
 use serde_json::json;

@@ -1,6 +1,6 @@
 //! Byte-level BPE, and llama.cpp's name for the way in which it splits a text into words.
 
-use modelcut_artifacts::gguf::Value;
+use modelcut_formats::gguf::Value;
 use tokenizers::models::bpe::BPE;
 
 use super::Vocabulary;

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fs;
 
-use modelcut_artifacts::gguf::{Metadata, Value, keys};
-use modelcut_artifacts::settings;
+use modelcut_formats::gguf::{Metadata, Value, keys};
+use modelcut_formats::settings;
 use modelcut_manifests::document::Document;
 use serde::Deserialize;
 

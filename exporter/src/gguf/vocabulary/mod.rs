@@ -15,9 +15,9 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use modelcut_artifacts::gguf::{Metadata, Value, keys};
-use modelcut_artifacts::text::read_json;
+use modelcut_formats::gguf::{Metadata, Value, keys};
 use modelcut_manifests::export::WeightRole;
+use modelcut_text::read_json;
 use serde::Deserialize;
 use tokenizers::{ModelWrapper, Tokenizer};
 

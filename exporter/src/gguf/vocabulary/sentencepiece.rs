@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use modelcut_artifacts::gguf::Value;
+use modelcut_formats::gguf::Value;
 use tokenizers::models::bpe::BPE;
 use tokenizers::models::unigram::Unigram;
 

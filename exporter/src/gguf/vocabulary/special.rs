@@ -1,8 +1,8 @@
 //! The tokens that frame a text, and those that end a reply.
 
-use modelcut_artifacts::gguf::keys;
-use modelcut_artifacts::text::Tokenizer;
+use modelcut_formats::gguf::keys;
 use modelcut_manifests::export::Interface;
+use modelcut_text::Tokenizer;
 use tokenizers::ModelWrapper;
 
 use super::Vocabulary;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use super::Lowering;
 use super::cache::Past;

@@ -1,7 +1,7 @@
 //! Attention over a cache that stays on the GPU, and rotary positions. Both work on buffers of `[1, n, heads, size]`.
 
-use modelcut_artifacts::pte::write::Element;
-use modelcut_artifacts::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
 use super::calls::{NULL, Planned, arguments};
 use super::delegate::Kind;

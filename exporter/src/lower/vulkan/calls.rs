@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use modelcut_artifacts::pte::gpu::{self, Dtype};
-use modelcut_artifacts::pte::write::Blob;
-use modelcut_artifacts::pte::write::Extent::{self, Fixed};
+use modelcut_formats::pte::gpu::{self, Dtype};
+use modelcut_formats::pte::write::Blob;
+use modelcut_formats::pte::write::Extent::{self, Fixed};
 
 use super::Emitter;
 use super::delegate::{Argument, Call, Kind};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_artifacts::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
-use modelcut_artifacts::pte::write::{Blob, Element, Extent, VulkanGraph};
+use modelcut_formats::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
+use modelcut_formats::pte::write::{Blob, Element, Extent, VulkanGraph};
 
 use super::pacing::Pace;
 use crate::lower::emitter::{Backend, Member, Tensor};

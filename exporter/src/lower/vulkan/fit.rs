@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use modelcut_artifacts::pte::gpu::{Memory, Needs};
+use modelcut_formats::pte::gpu::{Memory, Needs};
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, Interface};
 

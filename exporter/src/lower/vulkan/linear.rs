@@ -1,8 +1,8 @@
 //! Linear layers at each precision, a tile at a time.
 
-use modelcut_artifacts::pte::gpu::{Dtype, Value};
-use modelcut_artifacts::pte::write::Blob;
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::gpu::{Dtype, Value};
+use modelcut_formats::pte::write::Blob;
+use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
 use super::calls::{NULL, Planned, arguments, with_width};

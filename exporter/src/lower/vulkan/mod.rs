@@ -20,9 +20,9 @@ pub mod tiles;
 
 use std::path::Path;
 
-use modelcut_artifacts::pte::gpu::Needs;
-use modelcut_artifacts::pte::write::Extent::Fixed;
-use modelcut_artifacts::pte::write::Method;
+use modelcut_formats::pte::gpu::Needs;
+use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::Method;
 use modelcut_manifests::export::ExportOptions;
 
 use super::emitter::Tensor;

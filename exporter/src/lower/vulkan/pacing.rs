@@ -1,7 +1,7 @@
 //! Keeps each submission within its budget, by ending the delegate or by spacing its calls out.
 
-use modelcut_artifacts::pte::gpu::SUBMISSION_CALLS;
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::gpu::SUBMISSION_CALLS;
+use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::gpu::GpuBudget;
 
 use super::Emitter;

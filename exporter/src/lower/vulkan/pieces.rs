@@ -1,7 +1,7 @@
 //! Values that are too wide or too tall for one texture.
 
-use modelcut_artifacts::pte::gpu::TEXTURE_3D;
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::gpu::TEXTURE_3D;
+use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::Emitter;
 use crate::lower::emitter::Tensor;

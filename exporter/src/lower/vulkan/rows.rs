@@ -1,6 +1,6 @@
 //! Norms, activations and pooling.
 
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::Lowering;
 use super::calls::{Planned, arguments, with_width};

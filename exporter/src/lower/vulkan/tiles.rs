@@ -4,7 +4,7 @@ use std::io::{self, Seek, Write};
 use std::ops::Range;
 
 use half::bf16;
-use modelcut_artifacts::pte::write::{Blob, Program, ProgramFile};
+use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 
 use crate::graph::Weight;

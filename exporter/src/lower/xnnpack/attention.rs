@@ -1,8 +1,8 @@
 //! Attention, its masks and rotary positions.
 
-use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
-use modelcut_artifacts::pte::write::Element;
-use modelcut_artifacts::pte::write::Extent::{Fixed, UpTo};
+use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use super::Lowering;
 use crate::graph::{Attention, HIDDEN, Sight};

@@ -7,9 +7,9 @@ mod nodes;
 mod pooling;
 mod values;
 
-use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
-use modelcut_artifacts::pte::write::Extent::Fixed;
-use modelcut_artifacts::pte::write::Method;
+use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::Method;
 use modelcut_manifests::Precision;
 
 use super::emitter::Tensor;

@@ -1,7 +1,7 @@
 //! From a row for each token to one row.
 
-use modelcut_artifacts::pte::tables::xnnpack::NodeKind;
-use modelcut_artifacts::pte::write::Extent::Fixed;
+use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::Lowering;
 use crate::graph::Pooling;

@@ -1,7 +1,7 @@
 //! How XNNPACK is told of a tensor at each precision.
 
-use modelcut_artifacts::pte::tables::xnnpack::{self as table, Datatype, NodeKind, Quantization, ValueKind};
-use modelcut_artifacts::pte::write::XnnpackGraph;
+use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, NodeKind, Quantization, ValueKind};
+use modelcut_formats::pte::write::XnnpackGraph;
 use modelcut_manifests::Precision;
 
 use crate::lower::emitter::{Argument, Backend, Member, Tensor};

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use modelcut_artifacts::Error;
+use modelcut_io::Error;
 
 use crate::source::git::Git;
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::ledger::{SourceEvidence, SourceTrace};
 use modelcut_manifests::receipt::Basis;
 

@@ -1,6 +1,6 @@
 //! Whether a repository took a fix's commit, and kept it.
 
-use modelcut_artifacts::Error;
+use modelcut_io::Error;
 use modelcut_manifests::ledger::Fix;
 use modelcut_manifests::receipt::Basis;
 

@@ -8,8 +8,8 @@ mod history;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::progress::{Progress, Unit};
+use modelcut_io::Error;
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::audit::Verdict;
 use modelcut_manifests::ledger::{Fix, Ledger};
 use modelcut_manifests::receipt::{Basis, Proof, SourceRecord};

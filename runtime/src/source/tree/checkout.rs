@@ -4,9 +4,9 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use modelcut_artifacts::fetch::Fetcher;
-use modelcut_artifacts::progress::Unit;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::Fetcher;
+use modelcut_io::progress::Unit;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::{Location, recipe};
 

@@ -7,9 +7,10 @@ mod store;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Fetcher, redact};
-use modelcut_artifacts::progress::Unit;
-use modelcut_artifacts::{AtPath, Error, archive, disk};
+use modelcut_fetch::{Fetcher, redact};
+use modelcut_formats::archive;
+use modelcut_io::progress::Unit;
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::receipt::{NamedFile, SourceRecord};
 use modelcut_manifests::recipe::{ArchiveLocation, Recipe, SOURCE_FOLDER, Source};
 use modelcut_manifests::{Digest, Location};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use memchr::memmem;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt::NamedFile;
 

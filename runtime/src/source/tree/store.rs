@@ -2,9 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use modelcut_artifacts::fetch::{Bucket, Fetcher};
-use modelcut_artifacts::progress::Unit;
-use modelcut_artifacts::{AtPath, Error, one_line};
+use modelcut_fetch::{Bucket, Fetcher};
+use modelcut_io::progress::Unit;
+use modelcut_io::{AtPath, Error, one_line};
 use modelcut_manifests::{Digest, Location};
 
 use crate::source::git::{Complaint, Git};

@@ -4,8 +4,8 @@ mod protocol;
 
 use std::time::{Duration, Instant};
 
-use modelcut_artifacts::media::SAMPLE_RATE;
 use modelcut_manifests::export::Interface;
+use modelcut_media::SAMPLE_RATE;
 
 pub use self::protocol::{Protocol, Transcript};
 use super::decoder::require_room;

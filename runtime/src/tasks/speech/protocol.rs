@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_artifacts::{Error, settings};
+use modelcut_formats::settings;
+use modelcut_io::Error;
 use modelcut_manifests::document::suggest;
 use serde::Deserialize;
 

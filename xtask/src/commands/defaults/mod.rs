@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_fleet::{Decision, Inputs, decide, typescript};
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::document::{Document, suggest};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_fleet::{Comparison, Decision, Side, Winner, milliseconds};
-use modelcut_verify::report::{self, Section};
+use modelcut_report::{self as report, Section};
 
 use crate::terminal::Table;
 

@@ -6,11 +6,11 @@ pub mod tags;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_verify::audit::Target;
-use modelcut_verify::diff::Change;
-use modelcut_verify::diff::packages::Diff;
-use modelcut_verify::report;
+use modelcut_audit::Target;
+use modelcut_bundle::Bundle;
+use modelcut_report as report;
+use modelcut_report::diff::Change;
+use modelcut_report::diff::packages::Diff;
 
 use super::options::Reading;
 use crate::status::Status;

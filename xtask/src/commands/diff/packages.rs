@@ -2,9 +2,9 @@
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Need, Verdict};
-use modelcut_verify::diff::Change;
-use modelcut_verify::diff::packages::{AbiDiff, Diff};
-use modelcut_verify::report::{Section, marked_up};
+use modelcut_report::diff::Change;
+use modelcut_report::diff::packages::{AbiDiff, Diff};
+use modelcut_report::{Section, marked_up};
 
 use crate::status::Status;
 use crate::terminal::{Table, bytes};

@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_fleet::milliseconds;
 use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::Band;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::smoke::Quality;
-use modelcut_verify::diff::Change;
-use modelcut_verify::diff::tags::{Aspect, Finding, TagDiff, Tolerances, check_benches};
-use modelcut_verify::report::Section;
+use modelcut_report::Section;
+use modelcut_report::diff::Change;
+use modelcut_report::diff::tags::{Aspect, Finding, TagDiff, Tolerances, check_benches};
 use schemars::JsonSchema;
 use serde::Serialize;
 

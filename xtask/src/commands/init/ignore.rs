@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 
 use anyhow::Result;
-use modelcut_artifacts::AtPath;
-use modelcut_verify::audit::repository;
+use modelcut_audit::repository;
+use modelcut_io::AtPath;
 
 const GITIGNORE: &str = ".gitignore";
 /// What the manual calls a private key, which may be made only later.

@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Result, anyhow, bail};
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::fetch::{Checkpoint, Hub};
+use modelcut_fetch::{Checkpoint, Hub};
+use modelcut_io::AtPath;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
 use modelcut_manifests::{Backend, Precision};

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
+use modelcut_audit::{App, AppPackage, EXECUTORCH, GGML, Target};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::StarterShip;
-use modelcut_verify::audit::{App, AppPackage, EXECUTORCH, GGML, Target};
 
 use crate::terminal::Terminal;
 
@@ -34,7 +34,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
         ensure!(!is_npm || is_exact, "{text}: does not name one version\nhint: write it as npm:{name}@1.2.3");
         let package = if is_npm { format!("npm:{name}@{version}") } else { text.clone() };
         match package.parse().map_err(|cause: String| anyhow!("--ships: {cause}"))? {
-            Target::Path(path) if modelcut_verify::audit::is_project(&path) && !has_name(&path, libraries) => {
+            Target::Path(path) if modelcut_audit::is_project(&path) && !has_name(&path, libraries) => {
                 let found = of_apps(text)?;
                 ensure!(
                     !found.is_empty(),

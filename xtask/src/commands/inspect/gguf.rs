@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_artifacts::gguf::{Entry, Header, Tensor};
-use modelcut_verify::report::Section;
+use modelcut_formats::gguf::{Entry, Header, Tensor};
+use modelcut_report::Section;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Map, Value, json};

@@ -5,12 +5,12 @@ mod package;
 mod pte;
 
 use anyhow::Result;
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::gguf::Header;
-use modelcut_artifacts::identify::{self, ModelFile, Outline};
-use modelcut_artifacts::pte::read::Summary;
-use modelcut_verify::audit::{Policy, Target};
-use modelcut_verify::report::{self, Section};
+use modelcut_audit::{Policy, Target};
+use modelcut_bundle::Bundle;
+use modelcut_formats::gguf::Header;
+use modelcut_formats::identify::{self, ModelFile, Outline};
+use modelcut_formats::pte::read::Summary;
+use modelcut_report::{self as report, Section};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -1,7 +1,7 @@
 //! What `inspect` says of a native package.
 
 use modelcut_manifests::audit::{Audit, Binary, Gap, LedgerRecord, TargetRecord};
-use modelcut_verify::report::Section;
+use modelcut_report::Section;
 use schemars::JsonSchema;
 use serde::Serialize;
 

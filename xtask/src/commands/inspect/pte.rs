@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_artifacts::pte::gpu::{Memory, Needs, gflop};
-use modelcut_artifacts::pte::read::{Method, Summary, Value};
+use modelcut_formats::pte::gpu::{Memory, Needs, gflop};
+use modelcut_formats::pte::read::{Method, Summary, Value};
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_verify::report::Section;
+use modelcut_report::Section;
 use schemars::JsonSchema;
 use serde::Serialize;
 

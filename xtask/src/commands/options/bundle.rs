@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_audit::binary::Abi;
+use modelcut_audit::{Package, Sources};
+use modelcut_bundle::Bundle;
+use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Manifest;
@@ -14,8 +16,6 @@ use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::{Executor, Lack, Runtime};
-use modelcut_verify::audit::{Package, Sources};
-use modelcut_verify::binary::Abi;
 
 use super::built::{BuiltOption, GivenBuilds};
 use super::library::LibraryOption;

@@ -3,11 +3,11 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::Fetcher;
+use modelcut_audit::Target;
+use modelcut_fetch::Fetcher;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::release::Release;
 use modelcut_manifests::{Digest, Location};
-use modelcut_verify::audit::Target;
 
 use crate::pipeline::libraries::Library;
 

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use modelcut_verify::audit::Target;
+use modelcut_audit::Target;
 
 #[derive(Clone, PartialEq, Eq)]
 pub enum On {

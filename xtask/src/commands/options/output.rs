@@ -2,7 +2,7 @@
 
 use std::path::{self, Path, PathBuf};
 
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_manifests::Location;
 
 /// Parses one. An address would become a folder such as `s3:`, and a write inside a bundle would spoil its tag.

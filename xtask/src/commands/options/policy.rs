@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use modelcut_audit::{self as audit, Exposure, Package, Policy, Target};
 use modelcut_manifests::manifest::{AuditPolicy, FILE_NAME, PlannedFile};
-use modelcut_verify::audit::{self, Exposure, Package, Policy, Target};
 
 use crate::terminal::Terminal;
 

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
+use modelcut_audit::{Package, Sources, Target};
+use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::Receipt;
-use modelcut_verify::audit::{Package, Sources, Target};
 
 use crate::terminal::Terminal;
 

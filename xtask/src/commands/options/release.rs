@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::sign::SigningKey;
+use modelcut_bundle::sign::SigningKey;
 use modelcut_manifests::manifest::{FILE_NAME, Manifest, Tag};
 
 use super::output_path;

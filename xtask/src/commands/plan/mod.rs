@@ -8,7 +8,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use modelcut_artifacts::fetch::Checkpoint;
+use modelcut_fetch::Checkpoint;
 use modelcut_manifests::export::{Interface, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;

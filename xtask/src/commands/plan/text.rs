@@ -1,6 +1,6 @@
 //! A plan, for a terminal.
 
-use modelcut_artifacts::one_line;
+use modelcut_io::one_line;
 use modelcut_manifests::Calibration;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;

@@ -1,7 +1,7 @@
 //! Names the likeliest classes of a person's images.
 
 use anyhow::Result;
-use modelcut_artifacts::one_line;
+use modelcut_io::one_line;
 use modelcut_runtime::ImageModel;
 use schemars::JsonSchema;
 use serde::Serialize;

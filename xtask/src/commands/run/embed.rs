@@ -1,9 +1,9 @@
 //! Embeds a person's texts or images, and shows how close each is to the first.
 
 use anyhow::{Context, Result};
-use modelcut_artifacts::text::Tokenizer;
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_runtime::{Embedder, ImageModel, Output, Rows, cosine};
+use modelcut_text::Tokenizer;
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
-use modelcut_artifacts::one_line;
-use modelcut_artifacts::text::{Message, Role, Tokenizer};
+use modelcut_io::one_line;
 use modelcut_manifests::Backend;
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_runtime::{App, Chat, Convention, Decoder, Ending, Generation, LanguageModel, Viewer};
+use modelcut_text::{Message, Role, Tokenizer};
 use schemars::JsonSchema;
 use serde::Serialize;
 

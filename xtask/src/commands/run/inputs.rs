@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::media::{Audio, Framing, Image};
 use modelcut_manifests::export::Interface;
+use modelcut_media::{Audio, Framing, Image};
 
 use super::Args;
 use crate::summary;

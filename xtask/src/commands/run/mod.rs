@@ -11,7 +11,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use modelcut_artifacts::settings;
+use modelcut_formats::settings;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};

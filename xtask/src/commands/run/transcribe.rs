@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use modelcut_artifacts::one_line;
-use modelcut_artifacts::progress::{Progress, Unit};
-use modelcut_artifacts::text::Tokenizer;
+use modelcut_io::one_line;
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_runtime::{Ending, Protocol, Transcriber, split_at_pauses};
+use modelcut_text::Tokenizer;
 use schemars::JsonSchema;
 use serde::Serialize;
 

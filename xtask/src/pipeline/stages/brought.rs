@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use modelcut_artifacts::AtPath;
-use modelcut_artifacts::disk::Scratch;
+use modelcut_io::AtPath;
+use modelcut_io::disk::Scratch;
 use modelcut_manifests::Location;
 use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::manifest::{Brought, BroughtFile, Manifest, Model, Source, Variant};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
 use modelcut_manifests::smoke::{Cases, Outcome, Suite};
-use modelcut_verify::smoke::{self, Subject};
+use modelcut_smoke::{self as smoke, Subject};
 
 use crate::pipeline::Run;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use modelcut_artifacts::fetch::Fetcher;
+use modelcut_audit::{self as audit, Package, Policy, Sources};
+use modelcut_fetch::Fetcher;
 use modelcut_manifests::audit::{Audit, Binary, Verdict, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::Manifest;
@@ -13,7 +14,6 @@ use modelcut_manifests::recipe::{HOST, Recipe, Role, Target};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::{Platform, RuntimeRecord};
 use modelcut_runtime::source::{self, Builder, Built, Findings};
-use modelcut_verify::audit::{self, Package, Policy, Sources};
 use schemars::JsonSchema;
 use serde::Serialize;
 

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use modelcut_artifacts::bundle::Bundle;
-use modelcut_artifacts::gguf::{Header, projector_path};
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_bundle::Bundle;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
+use modelcut_formats::gguf::{Header, projector_path};
+use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::Backend;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::document::Document;

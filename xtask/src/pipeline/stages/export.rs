@@ -1,15 +1,15 @@
 //! Fills the draft with each model's artifacts, the files beside them, and the smoke test's cases.
 
 use anyhow::{Context, Result};
-use modelcut_artifacts::gguf::projector_path;
-use modelcut_artifacts::text::bundled::Accents;
+use modelcut_audit::Target;
+use modelcut_formats::gguf::projector_path;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
-use modelcut_verify::audit::Target;
-use modelcut_verify::smoke::read_cases;
+use modelcut_smoke::read_cases;
+use modelcut_text::bundled::Accents;
 
 use super::fetch::Input;
 use crate::pipeline::machine::MB;

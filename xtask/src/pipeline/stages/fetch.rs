@@ -3,12 +3,12 @@
 use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
-use modelcut_artifacts::fetch::{Checkpoint, Fetcher, Freshness};
+use modelcut_audit::{Package, Sources, Target};
+use modelcut_fetch::{Checkpoint, Fetcher, Freshness};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
 use modelcut_manifests::release::SourceRecord;
-use modelcut_verify::audit::{Package, Sources, Target};
 
 use super::lock;
 use crate::pipeline::preflight;

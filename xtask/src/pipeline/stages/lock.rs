@@ -4,15 +4,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use modelcut_artifacts::bundle::is_litter;
-use modelcut_artifacts::disk::Scratch;
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::{AtPath, disk};
+use modelcut_audit::{Package, Target};
+use modelcut_io::disk::Scratch;
+use modelcut_io::os_metadata::is_os_metadata;
+use modelcut_io::progress::Silent;
+use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
 use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_hub_id};
 use modelcut_manifests::release::Origin;
-use modelcut_verify::audit::{Package, Target};
 use walkdir::WalkDir;
 
 use super::fetch::Input;
@@ -177,7 +177,7 @@ fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
     {
         let path = entry.map_err(Into::into).at(folder)?.into_path();
         let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
-        if is_litter(&name) || is_own_lock(&path) {
+        if is_os_metadata(&name) || is_own_lock(&path) {
             continue;
         } else if path.is_file() {
             files.push((name, disk::sha256(&path, &Silent)?));

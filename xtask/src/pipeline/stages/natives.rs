@@ -5,8 +5,9 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use modelcut_artifacts::disk::Scratch;
-use modelcut_artifacts::gguf::projector_path;
+use modelcut_audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
+use modelcut_formats::gguf::projector_path;
+use modelcut_io::disk::Scratch;
 use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
@@ -15,7 +16,6 @@ use modelcut_manifests::recipe::{HOST, Recipe, Role};
 use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
 use modelcut_manifests::runtime::Platform;
 use modelcut_runtime::Sdk;
-use modelcut_verify::audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
 
 use super::builds::{self, Builds};
 use crate::pipeline::Run;

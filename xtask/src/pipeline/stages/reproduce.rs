@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use modelcut_artifacts::bundle::Bundle;
+use modelcut_bundle::Bundle;
 use modelcut_manifests::lock::{self as lock_file, Lock, Move};
 use modelcut_manifests::receipt::Receipt;
 use modelcut_manifests::release::{FileRecord, ModelRecord, Release, is_payload};

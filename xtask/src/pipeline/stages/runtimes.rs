@@ -1,12 +1,12 @@
 //! Builds and hosts what the smoke tests run on, from native code that has passed its audit.
 
 use anyhow::Result;
+use modelcut_audit::ShippedRuntime;
 use modelcut_manifests::Backend;
 use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime};
-use modelcut_verify::audit::ShippedRuntime;
 
 use super::natives::Natives;
 use crate::pipeline::{Executors, Run};

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use modelcut_artifacts::bundle::checksum;
-use modelcut_artifacts::{AtPath, disk};
+use modelcut_bundle::checksum;
+use modelcut_io::{AtPath, disk};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::lock::{self, Lock};
 use modelcut_manifests::receipt::Receipt;

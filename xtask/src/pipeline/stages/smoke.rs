@@ -8,7 +8,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::release::{ModelRecord, RunRecord, SMOKE_CASES, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Floors, Limits, SmokeResult};
 use modelcut_runtime::Executor;
-use modelcut_verify::smoke::{self, Subject};
+use modelcut_smoke::{self as smoke, Subject};
 
 use crate::pipeline::{Executors, Run, machine};
 use crate::terminal::Terminal;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use modelcut_artifacts::bundle::{Bundle, Draft, Sealed};
-use modelcut_artifacts::progress::Progress;
+use modelcut_bundle::{Bundle, Draft, Sealed};
+use modelcut_io::progress::Progress;
 use modelcut_manifests::fleet::table;
 use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::manifest::Tag;

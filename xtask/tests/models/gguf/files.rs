@@ -5,13 +5,13 @@ use std::fs;
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 use candle_transformers::models::{quantized_llama, quantized_qwen2, quantized_qwen3};
-use modelcut_artifacts::gguf::Header;
+use modelcut_formats::gguf::Header;
 use modelcut_manifests::Precision::{Fp16, Fp32, Int8, Q4_0, Q8_0};
 use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Backend, Calibration};
+use modelcut_reference as reference;
 use modelcut_runtime::LanguageModel;
-use modelcut_verify::reference;
 use serde_json::json;
 
 use super::tokenizers::{SMOLLM, UNCASED};
@@ -151,7 +151,7 @@ fn what_llama_cpp_would_compute_differently_is_refused() {
 
     scale_tensors(folder.path(), "up_proj.weight", 1e7);
     let out = folder.path().join("model.gguf");
-    let error = modelcut_exporter::export(folder.path(), &options(Q8_0), &out, &modelcut_artifacts::progress::Silent);
+    let error = modelcut_exporter::export(folder.path(), &options(Q8_0), &out, &modelcut_io::progress::Silent);
     assert!(error.unwrap_err().to_string().contains("would overflow in q8_0") && !out.exists());
 }
 

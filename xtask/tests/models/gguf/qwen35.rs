@@ -5,14 +5,14 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use modelcut_artifacts::gguf::{Header, projector_path};
-use modelcut_artifacts::media::Image;
+use modelcut_formats::gguf::{Header, projector_path};
 use modelcut_manifests::Backend;
 use modelcut_manifests::Precision::{Fp16, Fp32, Q4_0};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
+use modelcut_media::Image;
+use modelcut_reference as reference;
 use modelcut_runtime::{Decoder, Executor, LanguageModel, Viewer};
-use modelcut_verify::reference;
 use serde_json::json;
 
 use super::running::export_with;

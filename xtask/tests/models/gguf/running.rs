@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use candle_core::quantized::gguf_file::Value;
-use modelcut_artifacts::gguf::{Entry, Header};
+use modelcut_formats::gguf::{Entry, Header};
 use modelcut_manifests::Precision::Q8_0;
 use serde_json::json;
 

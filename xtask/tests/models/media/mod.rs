@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
-use modelcut_artifacts::media::{Audio, Framing, Image, SAMPLE_RATE};
 use modelcut_manifests::export::ImageSize;
+use modelcut_media::{Audio, Framing, Image, SAMPLE_RATE};
 use modelcut_runtime::split_at_pauses;
 use serde_json::json;
 
@@ -22,7 +22,7 @@ fn difference(a: &Image, b: &Image) -> f32 {
     a.planes().iter().zip(b.planes()).map(|(a, b)| (a - b).abs()).sum::<f32>() / a.planes().len() as f32
 }
 
-fn framing(file: &str, config: &serde_json::Value) -> Result<Framing, modelcut_artifacts::Error> {
+fn framing(file: &str, config: &serde_json::Value) -> Result<Framing, modelcut_io::Error> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join(file), format!("\u{feff}{config}\r\n")).unwrap();
     Framing::read(folder.path(), SQUARE)

@@ -3,8 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use modelcut_artifacts::pte::gpu::{Call, Dtype, Home, Storage, Tensor, Value};
-use modelcut_artifacts::pte::write::{Method, Program, ProgramFile, VulkanGraph};
+use modelcut_formats::pte::gpu::{Call, Dtype, Home, Storage, Tensor, Value};
+use modelcut_formats::pte::write::{Method, Program, ProgramFile, VulkanGraph};
 use modelcut_manifests::Precision;
 
 use super::options;

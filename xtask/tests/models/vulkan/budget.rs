@@ -5,8 +5,8 @@ use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::pte::read::Summary;
+use modelcut_formats::pte::read::Summary;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{Fp16, Int4, Int8};
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::gpu::GpuBudget;

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-use modelcut_artifacts::pte::gpu::{Call, Dtype, Home, Needs, Storage, Tensor, Value};
-use modelcut_artifacts::pte::write::{Method, Program, ProgramFile, VulkanGraph};
+use modelcut_formats::pte::gpu::{Call, Dtype, Home, Needs, Storage, Tensor, Value};
+use modelcut_formats::pte::write::{Method, Program, ProgramFile, VulkanGraph};
 use serde_json::json;
 
 use super::assert_says;

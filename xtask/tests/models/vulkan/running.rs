@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use modelcut_artifacts::fetch::{Checkpoint, Freshness};
-use modelcut_artifacts::media::Image;
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Checkpoint, Freshness};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::{Backend, Calibration, Precision};
+use modelcut_media::Image;
 use modelcut_runtime::{
     Decoder, Embedder, Executor, Failure, ImageModel, LanguageModel, Listener, Tensor, Transcriber, Viewer,
 };

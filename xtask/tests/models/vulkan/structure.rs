@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use modelcut_artifacts::pte::read::{Summary, Usage};
+use modelcut_formats::pte::read::{Summary, Usage};
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::{Calibration, Precision};
 use serde_json::{Value, json};

@@ -3,8 +3,8 @@
 use std::process::Command;
 use std::sync::LazyLock;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use serde_json::Value;
 
 use crate::natives::{SHIP, waiver};

@@ -6,8 +6,8 @@ use std::process::Command;
 use std::sync::LazyLock;
 
 use flate2::read::GzDecoder;
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_runtime::App;
 use serde_json::Value;
 

@@ -1,6 +1,6 @@
 //! Each kind of file against the schema that the app's own task asks of it.
 
-use modelcut_artifacts::pte::read::{Summary, Value as Stored};
+use modelcut_formats::pte::read::{Summary, Value as Stored};
 use serde_json::{Value, json};
 
 use super::rne::on_a_phone;

@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
-use modelcut_artifacts::settings;
-use modelcut_artifacts::text::{Tokenizer, bundled, samples};
+use modelcut_formats::settings;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::smoke::Conversation;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_runtime::{App, AppTokenizer, Convention};
+use modelcut_text::{Tokenizer, bundled, samples};
 use serde_json::{Value, json};
 
 use super::families::{FAMILIES, Family, PUBLISHED};

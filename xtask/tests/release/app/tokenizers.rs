@@ -2,16 +2,16 @@
 
 use std::sync::LazyLock;
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::text::{Tokenizer, bundled, read_json};
+use modelcut_audit::{Package, Sources};
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::smoke::Limits;
 use modelcut_runtime::android::{Hosted, Processor};
 use modelcut_runtime::{AppTokenizer, Executor};
-use modelcut_verify::audit::{Package, Sources};
-use modelcut_verify::smoke;
+use modelcut_smoke as smoke;
+use modelcut_text::{Tokenizer, bundled, read_json};
 use serde_json::{Value, json};
 
 use crate::project::{CACHE, Project};

@@ -1,7 +1,7 @@
 //! Proving a fix in the source, before anything is compiled.
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::audit::Verdict::{self, Missing, Present, Unknown};
 use modelcut_manifests::manifest::Manifest;
 use modelcut_runtime::source::Builder;

@@ -1,7 +1,7 @@
 //! Source builds as part of a release.
 
-use modelcut_artifacts::fetch::{Cache, Fetcher};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::runtime::{Platform, RuntimePin};
 use modelcut_runtime::Sdk;
 

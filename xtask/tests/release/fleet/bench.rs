@@ -1,7 +1,7 @@
 //! `bench`, and what `defaults` makes of its results. No time is asserted.
 
-use modelcut_artifacts::text::Tokenizer;
-use modelcut_verify::reference;
+use modelcut_reference as reference;
+use modelcut_text::Tokenizer;
 use serde_json::json;
 
 use super::{RELEASED, column};

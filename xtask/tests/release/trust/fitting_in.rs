@@ -59,7 +59,8 @@ fn a_log_gets_plain_lines_and_a_quiet_one_only_what_went_wrong() {
 #[test]
 fn every_embedded_file_lies_inside_its_own_package() {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().canonicalize().unwrap();
-    let packages = names_in(&workspace).into_iter().map(|name| workspace.join(name));
+    let parents = ["", "artifacts", "verify"].map(|folder| workspace.join(folder));
+    let packages = parents.iter().flat_map(|parent| names_in(parent).into_iter().map(|name| parent.join(name)));
     let mut embedded = 0;
     for package in packages.filter(|folder| folder.join("Cargo.toml").is_file()) {
         assert!(package.join("LICENSE-MIT").is_file() && package.join("LICENSE-APACHE").is_file(), "{package:?}");

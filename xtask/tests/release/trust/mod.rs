@@ -20,8 +20,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use modelcut_artifacts::bundle::Draft;
-use modelcut_artifacts::progress::Silent;
+use modelcut_bundle::Draft;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::release::{self, Release};
 use p256::pkcs8::{EncodePublicKey, LineEnding};
 use serde_json::Value;

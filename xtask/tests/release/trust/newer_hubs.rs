@@ -5,9 +5,9 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use modelcut_artifacts::Error;
-use modelcut_artifacts::fetch::{Checkpoint, Freshness, Hub};
-use modelcut_artifacts::progress::Silent;
+use modelcut_fetch::{Checkpoint, Freshness, Hub};
+use modelcut_io::Error;
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Digest;
 use serde_json::{Value, json};
 

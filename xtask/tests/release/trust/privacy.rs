@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use modelcut_artifacts::sign::{self, SigningKey};
+use modelcut_bundle::sign::{self, SigningKey};
 use modelcut_manifests::Digest;
 use serde_json::json;
 

@@ -4,9 +4,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
-use modelcut_artifacts::fetch::{Bucket, Cache};
-use modelcut_artifacts::progress::Silent;
-use modelcut_artifacts::{AtPath, Error};
+use modelcut_fetch::{Bucket, Cache};
+use modelcut_io::progress::Silent;
+use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use serde_json::{Value, json};
 
@@ -86,11 +86,12 @@ fn a_record_with_its_checksum_put_right_must_still_show_a_pass() {
 #[test]
 fn what_file_browsers_leave_fails_no_bundle() {
     let project = signed();
-    let litter = ["desktop.ini", "tiny/Desktop.ini", "._release.json", "tiny/._xnnpack", "README.md:Zone.Identifier"];
-    litter.iter().for_each(|name| _ = project.write(&format!("dist/v1/{name}"), "x"));
-    assert_holds(project.run("verify dist/v1 --key release.pub", 0).stdout, litter);
+    let os_metadata =
+        ["desktop.ini", "tiny/Desktop.ini", "._release.json", "tiny/._xnnpack", "README.md:Zone.Identifier"];
+    os_metadata.iter().for_each(|name| _ = project.write(&format!("dist/v1/{name}"), "x"));
+    assert_holds(project.run("verify dist/v1 --key release.pub", 0).stdout, os_metadata);
     project.run("publish dist/v1 --folder site", 0);
-    assert!(litter.iter().all(|name| !project.path("site/v1").join(name).exists()));
+    assert!(os_metadata.iter().all(|name| !project.path("site/v1").join(name).exists()));
 }
 
 #[test]

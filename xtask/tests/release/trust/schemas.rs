@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use modelcut_artifacts::gguf::{Layout, Metadata, TensorType};
-use modelcut_artifacts::media::{Audio, Image};
+use modelcut_formats::gguf::{Layout, Metadata, TensorType};
 use modelcut_manifests::export::ImageSize;
+use modelcut_media::{Audio, Image};
 use serde_json::Value;
 
 use super::{INT8, signed};

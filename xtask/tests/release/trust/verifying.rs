@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Write;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use modelcut_artifacts::sign::{self, PublicKey, Signature, SigningKey};
+use modelcut_bundle::sign::{self, PublicKey, Signature, SigningKey};
 use modelcut_manifests::Digest;
 use p256::pkcs8::{EncodePrivateKey, EncodePublicKey, LineEnding};
 use serde_json::{Value, json};

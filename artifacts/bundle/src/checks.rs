@@ -1,0 +1,174 @@
+//! What a bundle is held to before anything of it is believed. Nothing here uses the network or runs an artifact.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use modelcut_io::progress::{Progress, Unit};
+use modelcut_io::{Error, disk};
+use modelcut_manifests::Digest;
+use modelcut_manifests::audit::{Audit, Status};
+use modelcut_manifests::release::{self, FileRecord, ShippedRecord, Standing, VariantRecord};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Bundle, is_overlooked, read_small, total_bytes};
+use crate::attest;
+use crate::sign::{Digests, PublicKey, Signature};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Check {
+    /// Every listed file has its digest, and there is no other.
+    Files,
+    /// `release.json` has its own checksum, and `SHA256SUMS` agrees with it.
+    Record,
+    /// `release.json` shows that every audit and smoke test passed, or was excused.
+    Gates,
+    /// The given key signed exactly these files.
+    Signature,
+}
+
+/// A signature's text, if there is one, and what messages call it.
+pub(super) type NamedSignature<'a> = (Option<&'a [u8]>, &'a str);
+
+impl Bundle {
+    /// What each check finds wrong. `found` names the files that are there.
+    pub(super) fn faults(
+        &self,
+        found: &BTreeSet<String>,
+        (signature, name): NamedSignature,
+        key: Option<&PublicKey>,
+        progress: &dyn Progress,
+    ) -> Result<BTreeMap<Check, Vec<String>>, Error> {
+        let of_signature = match signature {
+            Some(signature) => self.signature_faults(signature, key),
+            None => Vec::from_iter(key.map(|_| "is missing: the bundle is not signed".to_owned())),
+        };
+        Ok(BTreeMap::from([
+            (Check::Files, self.file_faults(found, progress)?),
+            (Check::Record, self.record_faults()),
+            (Check::Gates, self.gate_faults()),
+            (Check::Signature, of_signature.iter().map(|fault| format!("{name} {fault}")).collect()),
+        ]))
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.signature.is_some()
+    }
+
+    /// Whether `key` signed exactly this bundle's files.
+    pub fn is_signed_by(&self, key: &PublicKey) -> bool {
+        self.signature.as_ref().is_some_and(|signature| self.signature_faults(signature, Some(key)).is_empty())
+    }
+
+    fn file_faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
+        let files = &self.release().files;
+        let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
+        let mut faults = Vec::new();
+        for (name, listed) in files {
+            let path = self.root.join(name);
+            match fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) {
+                None => faults.push(format!("{name} is missing")),
+                Some(bytes) if bytes != listed.bytes => {
+                    faults.push(format!("{name} has {bytes} bytes in place of {}", listed.bytes));
+                }
+                Some(_) => match disk::sha256(&path, task.as_ref())? {
+                    sha256 if sha256 == listed.sha256 => {}
+                    sha256 => faults.push(format!("{name} has the sha256 {sha256} in place of {}", listed.sha256)),
+                },
+            }
+        }
+        for variant in self.release().models.iter().flat_map(|model| &model.variants) {
+            if files.get(&variant.file) != Some(&FileRecord { sha256: variant.sha256, bytes: variant.bytes }) {
+                faults.push(format!("{} is not listed with the digest of its variant", variant.file));
+            }
+        }
+        let mut known = self.files();
+        if found.contains(release::CONFIG) {
+            let is_there = |(name, text): &(String, String)| {
+                read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes())
+            };
+            known.extend(
+                self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))),
+            );
+        }
+        let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
+        faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
+        Ok(faults)
+    }
+
+    fn record_faults(&self) -> Vec<String> {
+        let files = &self.release().files;
+        let sums_agree = files.get(release::SUMS).is_none_or(|sums| sums.sha256 == Digest::of(attest::sums(files)));
+        let faults = [
+            (!self.index.is_intact).then(|| format!("{} was changed after it was written", release::FILE_NAME)),
+            (!sums_agree).then(|| format!("{} and {} list different files", release::SUMS, release::FILE_NAME)),
+        ];
+        faults.into_iter().flatten().collect()
+    }
+
+    fn gate_faults(&self) -> Vec<String> {
+        let release = self.release();
+        let variants = release.models.iter().flat_map(|model| &model.variants);
+        let audits = self.audits().filter(|audit| !has_passed(audit));
+        (variants.filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant, &release.shipped)?))))
+            .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
+            .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
+            .collect()
+    }
+
+    /// Without a key, all that can be told is whether the signature speaks of these files.
+    fn signature_faults(&self, signature: &[u8], key: Option<&PublicKey>) -> Vec<String> {
+        let signed = Signature::parse(signature).and_then(|signature| {
+            key.map_or(Ok(()), |key| signature.check(key))?;
+            signature.files()
+        });
+        let mut signed = match signed {
+            Ok(files) => files,
+            Err(fault) => return vec![fault],
+        };
+        // Paths that the signer chose to ignore are not excused: an app would load them all the same.
+        let mut faults = Vec::new();
+        for (name, sha256) in self.digests() {
+            match signed.remove(&name) {
+                None => faults.push(format!("does not cover {name}")),
+                Some(other) if other != sha256 => faults.push(format!("is over other bytes for {name}")),
+                Some(_) => {}
+            }
+        }
+        let gone = signed.into_keys().filter(|name| !is_overlooked(name));
+        faults.extend(gone.map(|name| format!("covers {name}, which is not in the bundle")));
+        faults
+    }
+
+    /// What a signature must cover.
+    fn digests(&self) -> Digests {
+        let files = self.files().into_iter().filter(|(name, _)| name != release::SIGNATURE);
+        files.map(|(name, file)| (name, file.sha256)).collect()
+    }
+}
+
+fn variant_fault(variant: &VariantRecord, shipped: &[ShippedRecord]) -> Option<String> {
+    let mut results = variant.smoke.iter().chain(variant.runs.iter().flat_map(|run| &run.smoke));
+    if variant.standing() > Standing::Untested {
+        return Some("did not pass its smoke test".to_owned());
+    } else if variant.untested.is_some() {
+        let was_measured = results.any(|result| result.quality.is_some());
+        return was_measured.then(|| "is marked untested, and has the results of a test".to_owned());
+    } else if !variant.runs.is_empty() && variant.runs.iter().all(|run| run.smoke.is_none()) {
+        return Some("has the results of a test, and ran on no runtime".to_owned());
+    }
+    let is_told = |name: &&String| {
+        variant.runs.iter().any(|run| run.runtime == **name && run.smoke.is_some() != run.not_run.is_some())
+    };
+    let hosted = shipped.iter().filter(|runtime| runtime.not_hosted.is_none()).map(|runtime| &runtime.name);
+    let untold = hosted.chain(variant.runs.iter().map(|run| &run.runtime)).find(|name| !is_told(name))?;
+    Some(format!("must have either a result on {untold} or a reason that it has none"))
+}
+
+/// Its status must follow from what it found.
+fn has_passed(audit: &Audit) -> bool {
+    audit.status == Status::Pass
+        && audit.objections.is_empty()
+        && audit.rules.values().all(|rule| rule.outcome <= Some(Status::Pass))
+}

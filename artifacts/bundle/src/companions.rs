@@ -1,0 +1,58 @@
+//! The files that ship beside a model's artifacts: what an app needs to make their input and read their output.
+
+use std::path::Path;
+
+use modelcut_formats::settings;
+use modelcut_io::Error;
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
+use modelcut_text::bundled::{self, Accents};
+use serde_json::Value;
+
+use super::Draft;
+
+impl Draft {
+    /// Adds to the folder of `model` what its task needs of `checkpoint`.
+    pub fn add_companions(
+        &mut self,
+        model: &str,
+        checkpoint: &Path,
+        interface: &Interface,
+        accents: Accents,
+    ) -> Result<(), Error> {
+        if interface.max_tokens().is_some() {
+            self.add_tokenizer(model, checkpoint, interface, accents)?;
+        }
+        if interface.image().is_some() {
+            self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
+        }
+        match *interface {
+            Interface::ImageClassification { classes, .. } => {
+                self.add_json(model, settings::LABELS, settings::labels(checkpoint, classes)?.into())
+            }
+            Interface::SpeechToText { .. } => {
+                self.add_json(model, settings::GENERATION, settings::generation(checkpoint)?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add_tokenizer(
+        &mut self,
+        model: &str,
+        checkpoint: &Path,
+        interface: &Interface,
+        accents: Accents,
+    ) -> Result<(), Error> {
+        // Indented, a vocabulary is twice the download.
+        self.write(
+            &format!("{model}/{TOKENIZER}"),
+            format!("{}\n", bundled::tokenizer(checkpoint, interface, accents)?),
+        )?;
+        self.add_json(model, TOKENIZER_CONFIG, bundled::config(checkpoint, interface)?)
+    }
+
+    fn add_json(&mut self, model: &str, name: &str, contents: Value) -> Result<(), Error> {
+        self.write(&format!("{model}/{name}"), format!("{contents:#}\n")).map(drop)
+    }
+}

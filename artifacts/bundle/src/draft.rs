@@ -1,0 +1,117 @@
+//! A bundle in the making. It lies hidden in the output folder, and leaves nothing there unless it is placed.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use modelcut_io::disk::{self, Scratch};
+use modelcut_io::progress::{Progress, Silent};
+use modelcut_io::{AtPath, Error};
+use modelcut_manifests::release::{self, FileRecord, Release};
+
+use super::accounts::Accounts;
+use super::{Bundle, OpenError, zipped};
+use crate::sign::SigningKey;
+
+pub struct Draft {
+    scratch: Scratch,
+    files: BTreeMap<String, FileRecord>,
+}
+
+impl Draft {
+    pub fn within(out: &Path) -> Result<Self, Error> {
+        Ok(Self { scratch: Scratch::without_trace(out)?, files: BTreeMap::new() })
+    }
+
+    /// A draft with the very bytes of a bundle, `release.json` and its signature included, sealed again.
+    pub fn reseal(bundle: &Bundle, out: &Path, progress: &dyn Progress) -> Result<Sealed, OpenError> {
+        let mut draft = Self::within(out)?;
+        for name in bundle.files().keys() {
+            draft.copy(name, &bundle.root.join(name))?;
+        }
+        Bundle::open(draft.root(), progress)?;
+        draft.pack(progress)
+    }
+
+    pub fn root(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn files(&self) -> &BTreeMap<String, FileRecord> {
+        &self.files
+    }
+
+    /// A copy and not a link, so that nothing done to the source can change a tag.
+    pub fn copy(&mut self, name: &str, source: &Path) -> Result<FileRecord, Error> {
+        let mut source = File::open(source).at(source)?;
+        disk::require_space(self.root(), source.metadata().map_or(0, |file| file.len()))?;
+        self.add(name, &mut source)
+    }
+
+    pub fn write(&mut self, name: &str, contents: impl AsRef<[u8]>) -> Result<FileRecord, Error> {
+        self.add(name, &mut contents.as_ref())
+    }
+
+    /// Adds the documents that follow from `release`, and then `release.json`, which lists the draft's files. Checks
+    /// that no file has changed since it was added, and only then signs and packs.
+    pub fn seal(
+        mut self,
+        release: &Release,
+        key: Option<&SigningKey>,
+        progress: &dyn Progress,
+    ) -> Result<Sealed, OpenError> {
+        let accounts = Accounts::of(Release { files: self.files.clone(), ..release.clone() }, self.root())?;
+        for (name, text) in &accounts.texts {
+            self.write(name, text)?;
+        }
+        Bundle::open(self.root(), progress)?;
+        if let Some(key) = key {
+            // Its digests were taken before the tests ran, and have just been found again.
+            self.write(release::SIGNATURE, accounts.signature(key))?;
+        }
+        self.pack(progress)
+    }
+
+    fn pack(self, progress: &dyn Progress) -> Result<Sealed, OpenError> {
+        let zip = self.root().with_extension("zip");
+        zipped::pack(self.root(), &self.files, &zip, progress)?;
+        Ok(Sealed { scratch: self.scratch, zip })
+    }
+
+    fn add(&mut self, name: &str, contents: &mut impl io::Read) -> Result<FileRecord, Error> {
+        let path = self.root().join(name);
+        disk::create_parent(&path)?;
+        let mut file = File::create_new(&path).at(&path)?;
+        let bytes = io::copy(contents, &mut file).at(&path)?;
+        file.sync_all().at(&path)?;
+        let record = FileRecord { sha256: disk::sha256(&path, &Silent)?, bytes };
+        self.files.insert(name.to_owned(), record);
+        Ok(record)
+    }
+}
+
+/// A finished folder and zip. Each is placed by one rename, which returns `false` if the name is taken.
+pub struct Sealed {
+    scratch: Scratch,
+    zip: PathBuf,
+}
+
+impl Sealed {
+    pub fn place_folder(&self, path: &Path) -> Result<bool, Error> {
+        // A rename never replaces a folder that holds anything.
+        placed(fs::rename(self.scratch.path(), path)).at(path)
+    }
+
+    pub fn place_zip(&self, path: &Path) -> Result<bool, Error> {
+        let zip = tempfile::TempPath::try_from_path(&self.zip).at(&self.zip)?;
+        placed(zip.persist_noclobber(path).map_err(|refusal| refusal.error)).at(path)
+    }
+}
+
+fn placed(rename: io::Result<()>) -> io::Result<bool> {
+    match rename {
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty) => Ok(false),
+        rename => rename.map(|()| true),
+    }
+}

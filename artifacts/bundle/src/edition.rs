@@ -1,0 +1,115 @@
+//! A bundle's public edition: the same artifacts as a whole bundle of their own, with no private text.
+//!
+//! Its records differ, and so it needs its own signature. That is made with the bundle, while the key is at hand.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::path::{self, Path};
+use std::{env, fs, io};
+
+use modelcut_io::disk::{self, Scratch};
+use modelcut_io::progress::Progress;
+use modelcut_io::{AtPath, Error};
+use modelcut_manifests::fleet::Table;
+use modelcut_manifests::release::{self, FileRecord, Release};
+use modelcut_text::read_json;
+use serde::{Deserialize, Serialize};
+
+use super::accounts::{self, Accounts};
+use super::{Bundle, Draft, Index, OpenError, Redaction};
+use crate::sign::SigningKey;
+
+/// The text of each file in which it differs from the bundle. Its `release.json` lists the rest.
+#[derive(Serialize, Deserialize)]
+pub struct Edition {
+    files: BTreeMap<String, String>,
+}
+
+/// Draws the report and the model card, by their names.
+pub trait Pages<E>: FnOnce(&Release, &Table) -> Result<[(&'static str, String); 2], E> {}
+
+impl<E, F: FnOnce(&Release, &Table) -> Result<[(&'static str, String); 2], E>> Pages<E> for F {}
+
+impl Edition {
+    fn of<E: From<Error>>(
+        Redaction { mut release, table, mut texts, .. }: Redaction,
+        root: &Path,
+        key: Option<&SigningKey>,
+        pages: impl Pages<E>,
+    ) -> Result<Self, E> {
+        // The pages quote the records, so they are drawn again or left out.
+        let drawn = [release::PUBLIC_EDITION, release::REPORT, release::CARD];
+        release.files.retain(|name, _| !drawn.contains(&name.as_str()) && !accounts::NAMES.contains(&name.as_str()));
+        if let Some(table) = table {
+            texts.extend(pages(&release, &table)?.map(|(name, text)| (name.to_owned(), text)));
+        }
+        release.files.extend(texts.iter().map(|(name, text)| (name.clone(), FileRecord::of(text))));
+        let accounts = Accounts::of(release, root)?;
+        texts.extend(key.map(|key| (release::SIGNATURE.to_owned(), accounts.signature(key))));
+        texts.extend(accounts.texts);
+        Ok(Self { files: texts })
+    }
+
+    pub fn is_signed(&self) -> bool {
+        self.files.contains_key(release::SIGNATURE)
+    }
+}
+
+impl Draft {
+    /// Adds one if `release` has any private text.
+    pub fn add_public_edition<E: From<Error>>(
+        &mut self,
+        release: &Release,
+        key: Option<&SigningKey>,
+        pages: impl Pages<E>,
+    ) -> Result<(), E> {
+        let redaction = Redaction::of(&Release { files: self.files().clone(), ..release.clone() }, self.root())?;
+        if !redaction.withheld.is_empty() {
+            let text = serde_json::to_string_pretty(&Edition::of(redaction, self.root(), key, pages)?);
+            self.write(release::PUBLIC_EDITION, text.map_err(io::Error::from).at(release::PUBLIC_EDITION)? + "\n")?;
+        }
+        Ok(())
+    }
+}
+
+impl Bundle {
+    pub fn redaction(&self) -> Result<Redaction, Error> {
+        Redaction::of(self.release(), &self.root)
+    }
+
+    /// The one that it was released with. Bundles from before there were any have none.
+    pub fn public_edition(&self) -> Result<Option<Edition>, Error> {
+        self.file(release::PUBLIC_EDITION).ok().map(|path| read_json(&path)).transpose()
+    }
+
+    pub fn make_public_edition<E: From<Error>>(
+        &self,
+        key: Option<&SigningKey>,
+        pages: impl Pages<E>,
+    ) -> Result<Edition, E> {
+        Edition::of(self.redaction()?, &self.root, key, pages)
+    }
+
+    /// Lays the edition out over this bundle's files, and opens it as any other bundle.
+    pub fn into_edition(self, edition: &Edition, progress: &dyn Progress) -> Result<Self, OpenError> {
+        let folder = Scratch::within(&env::temp_dir())?;
+        let place = |name: &str| match disk::stays_inside(name) {
+            true => disk::create_parent(&folder.path().join(name)).map(|_| folder.path().join(name)),
+            false => Err(Error::new(
+                release::PUBLIC_EDITION,
+                format!("{name:?} is not a path inside the bundle"),
+                "do not trust it",
+            )),
+        };
+        for (name, text) in &edition.files {
+            fs::write(place(name)?, text).at(name)?;
+        }
+        let index = Index::read(&folder.path().join(release::FILE_NAME), release::PUBLIC_EDITION)?;
+        for name in index.release.files.keys().filter(|name| !edition.files.contains_key(*name)) {
+            symlink(path::absolute(self.file(name)?).at(name)?, place(name)?).at(name)?;
+        }
+        let mut public = Self::open(folder.path(), progress)?;
+        public.temporary.extend(self.temporary.into_iter().chain([folder]));
+        Ok(public)
+    }
+}

@@ -1,0 +1,57 @@
+//! `release.json` as a file.
+
+use std::path::Path;
+
+use modelcut_io::{Error, disk};
+use modelcut_manifests::release::{self, FileRecord, Release};
+use serde::Deserialize;
+
+use super::{OpenError, RESTORE, accounts, checksum, read_small};
+
+/// All that `release.json` holds.
+pub type Written<'a> = checksum::Checksummed<'a, Release>;
+
+#[derive(Deserialize)]
+struct Header {
+    version: u32,
+}
+
+pub(super) struct Index {
+    pub release: Release,
+    /// Of the very bytes that `release` was read from.
+    pub record: FileRecord,
+    pub is_intact: bool,
+}
+
+impl Index {
+    /// Errors call the file `name`.
+    pub fn read(path: &Path, name: &str) -> Result<Self, OpenError> {
+        let bytes = read_small(path)?;
+        let text = String::from_utf8_lossy(&bytes);
+        let json = text.trim_start_matches('\u{feff}');
+        let damaged = |error| OpenError::Damaged(Error::new(name, error, RESTORE));
+
+        let Header { version } = serde_json::from_str(json).map_err(damaged)?;
+        if version != release::VERSION {
+            let cause = format!("has version {version}, and this build reads {}", release::VERSION);
+            return Err(Error::new(name, cause, "upgrade modelcut").into());
+        }
+        let checksum_holds = checksum::holds(&text);
+        let release: Release = serde_json::from_str(json).map_err(|error| match checksum_holds {
+            Some(true) => Error::new(name, error, "upgrade modelcut; a later one wrote this bundle").into(),
+            _ => damaged(error),
+        })?;
+
+        let mut paths = release.files.keys().chain(release.models.iter().map(|model| &model.name));
+        if let Some(path) = paths.find(|path| !disk::stays_inside(path)) {
+            return Err(Error::new(name, format!("{path:?} is not a path inside the bundle"), "do not trust it").into());
+        }
+        if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
+            return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
+        }
+        // These came in with the checksum.
+        let needs_one = accounts::NAMES.iter().any(|it| release.files.contains_key(*it));
+        let is_intact = checksum_holds.unwrap_or(!needs_one);
+        Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
+    }
+}

@@ -1,0 +1,159 @@
+//! What people wrote for themselves, and how a release reads without it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::{fmt, io, mem};
+
+use modelcut_io::{AtPath, Error};
+use modelcut_manifests::document::Document;
+use modelcut_manifests::export::Interface;
+use modelcut_manifests::fleet::rules::{FAILED_RUN, Rules, UNTESTED};
+use modelcut_manifests::fleet::{Table, table};
+use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::lock::{self, Lock, Pin};
+use modelcut_manifests::release::{Origin, Release, SMOKE_CASES, VariantRecord};
+use modelcut_manifests::smoke::{Cases, STORED_TENSORS};
+use modelcut_text::read_json;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// What stands in the place of private text.
+const WITHHELD: &str = "(withheld)";
+
+/// The checks of a brought file that tell only of the file and the machine. Any other may quote a case.
+const WITHOUT_CASES: [&str; 5] = ["interface", "label", "gpu", "gpu-budget", "vulkan"];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Private {
+    /// The manifest's own smoke cases and a brought model's, with what the checks quote of them.
+    Cases,
+    /// Why a fix is waived, a variant is untested or a file is of mixed precision.
+    Reasons,
+    /// What the manifest's own device rules say of themselves, and the errors of failed runs.
+    DeviceNotes,
+    /// The names of the project's own files, and the benchmark results in those.
+    OwnFiles,
+}
+
+/// A release without its private text. Withholding a second time changes nothing.
+pub struct Redaction {
+    pub withheld: BTreeSet<Private>,
+    /// Its `files` lack those that are private as a whole.
+    pub(super) release: Release,
+    pub(super) table: Option<Table>,
+    /// The new text of each other file that had some.
+    pub(super) texts: BTreeMap<String, String>,
+}
+
+impl Redaction {
+    /// Of the release whose files lie under `root`.
+    pub(super) fn of(release: &Release, root: &Path) -> Result<Self, Error> {
+        let mut this =
+            Self { withheld: BTreeSet::new(), release: release.clone(), table: None, texts: BTreeMap::new() };
+        this.record();
+        for model in &release.models {
+            if model.source.origin == Origin::Brought {
+                [SMOKE_CASES, STORED_TENSORS].iter().for_each(|name| this.leave_out(&model.file(name)));
+            } else if release.files.contains_key(&model.file(SMOKE_CASES)) {
+                this.own_cases(root, model.file(SMOKE_CASES))?;
+            }
+        }
+        if release.files.contains_key(table::FILE_NAME) {
+            this.defaults(Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?)?;
+        }
+        if release.files.contains_key(lock::FILE_NAME) {
+            Lock::read(&root.join(lock::FILE_NAME))?.into_iter().for_each(|lock| this.lock(lock));
+        }
+        Ok(this)
+    }
+
+    fn record(&mut self) {
+        let Release { models, audits, builds, .. } = &mut self.release;
+        let mut withhold = |kind, text: &mut String| {
+            if mem::replace(text, WITHHELD.to_owned()) != WITHHELD {
+                self.withheld.insert(kind);
+            }
+        };
+        for audit in audits.iter_mut().chain(builds.iter_mut().map(|build| &mut build.audit)) {
+            audit.waivers.iter_mut().for_each(|record| withhold(Private::Reasons, &mut record.waiver.reason));
+        }
+        for VariantRecord { export, untested, smoke, runs, .. } in
+            models.iter_mut().flat_map(|model| &mut model.variants)
+        {
+            untested.iter_mut().chain(&mut export.mixed).for_each(|reason| withhold(Private::Reasons, reason));
+            let is_brought = matches!(export.interface, Interface::Brought { .. });
+            for result in smoke.iter_mut().chain(runs.iter_mut().flat_map(|run| &mut run.smoke)) {
+                let quotes = |name: &str| name.contains("case-") || is_brought && !WITHOUT_CASES.contains(&name);
+                let details = result.checks.iter_mut().filter(|check| quotes(&check.name)).map(|it| &mut it.detail);
+                details.chain(is_brought.then_some(&mut result.reference)).for_each(|it| withhold(Private::Cases, it));
+            }
+        }
+    }
+
+    fn leave_out(&mut self, name: &str) {
+        self.withheld.extend(self.release.files.remove(name).map(|_| Private::Cases));
+    }
+
+    /// The built-in cases stay, so that anyone can repeat the test.
+    fn own_cases(&mut self, root: &Path, name: String) -> Result<(), Error> {
+        let mut cases: Cases = read_json(&root.join(&name))?;
+        if !mem::take(&mut cases.own).is_empty() {
+            let text = serde_json::to_string(&cases).map_err(io::Error::from).at(&name)?;
+            self.replace(Private::Cases, &name, text);
+        }
+        Ok(())
+    }
+
+    /// An app follows the rows, and needs none of their prose.
+    fn defaults(&mut self, whole: Table) -> Result<(), Error> {
+        let ledger =
+            Ledger::load(&[]).map_err(|error| Error::new("the built-in ledger", error, "install modelcut again"))?;
+        let (built_in, mut table) = (Rules::load(&[], &ledger)?.rules, whole.clone());
+        for limit in table.models.iter_mut().flat_map(|model| &mut model.limits) {
+            let (kind, why) = match limit.rule.as_str() {
+                id if built_in.iter().any(|rule| rule.id == id) => continue,
+                UNTESTED => (Private::Reasons, "it was released untested"),
+                FAILED_RUN => (Private::DeviceNotes, "it failed on this device"),
+                _ => (Private::DeviceNotes, "a rule of the publisher's says so"),
+            };
+            if limit.why != why || limit.source.is_some() {
+                (limit.why, limit.source) = (why.to_owned(), None);
+                self.withheld.insert(kind);
+            }
+        }
+        if table != whole {
+            self.texts.insert(table::FILE_NAME.to_owned(), table.to_json());
+        }
+        self.table = Some(table);
+        Ok(())
+    }
+
+    fn lock(&mut self, mut lock: Lock) {
+        let is_own = |name: &String| ["file ", "folder "].iter().any(|kind| name.starts_with(kind));
+        let own = Vec::from_iter(lock.inputs.extract_if(.., |name, _| is_own(name)));
+        if !own.is_empty() {
+            lock.add(
+                WITHHELD.to_owned(),
+                Pin::of(Pin::of_parts(own.into_iter().map(|(name, pin)| (name, pin.sha256))).sha256),
+            );
+            self.replace(Private::OwnFiles, lock::FILE_NAME, lock.to_string());
+        }
+    }
+
+    fn replace(&mut self, kind: Private, name: &str, text: String) {
+        self.withheld.insert(kind);
+        self.texts.insert(name.to_owned(), text);
+    }
+}
+
+impl fmt::Display for Private {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cases => "your smoke cases",
+            Self::Reasons => "your reasons for waivers and exceptions",
+            Self::DeviceNotes => "your notes on devices",
+            Self::OwnFiles => "the names of your files",
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! Which files of a checkpoint an export needs, wherever the checkpoint is kept.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use modelcut_formats::settings::{self, CONFIG};
+use modelcut_io::progress::{Progress, Silent, Unit};
+use modelcut_io::{AtPath, Error, disk, one_line};
+use modelcut_manifests::manifest::ModelSource;
+use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
+use serde::Deserialize;
+
+use super::download::Checksum;
+use super::{Freshness, Hub};
+
+pub(super) const MODULES: &str = "modules.json";
+pub(super) const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
+const ADAPTER: &str = "adapter_config.json";
+const WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+
+const OPTIONAL: &[&str] = &[
+    // A release needs it, but one file can be exported without.
+    TOKENIZER,
+    // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
+    ADAPTER,
+    settings::GENERATION,
+    SENTENCE_CONFIG,
+    "sentence_roberta_config.json",
+    "sentence_distilbert_config.json",
+    "sentence_camembert_config.json",
+    "sentence_xlm-roberta_config.json",
+    "config_sentence_transformers.json",
+    TOKENIZER_CONFIG,
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    settings::PREPROCESSOR,
+    settings::PROCESSOR,
+];
+
+/// A checkpoint whose files are on this machine.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    pub dir: PathBuf,
+    pub origin: Origin,
+    /// Set when a branch was resolved from the cache, and so may have moved since; says why.
+    pub caveat: Option<String>,
+    /// The files that an export may read, with the checksums that their source states.
+    pub(super) files: BTreeMap<String, Option<Checksum>>,
+}
+
+impl Checkpoint {
+    /// Gets the files that an export needs, from a folder or from the Hub that the environment names.
+    pub fn fetch(source: &ModelSource, freshness: Freshness, progress: &dyn Progress) -> Result<Self, Error> {
+        match source {
+            ModelSource::Folder(dir) => Self::in_folder(dir),
+            ModelSource::Hub(model) => Hub::from_env()?.fetch(model, freshness, progress),
+        }
+    }
+
+    /// As `fetch`, but `None` where that would need the network.
+    pub fn at_hand(source: &ModelSource) -> Result<Option<Self>, Error> {
+        match source {
+            ModelSource::Folder(dir) => Self::in_folder(dir).map(Some),
+            ModelSource::Hub(model) => {
+                Ok(Hub { offline: true, ..Hub::from_env()? }.fetch(model, Freshness::Recent, &Silent).ok())
+            }
+        }
+    }
+
+    fn in_folder(dir: &Path) -> Result<Self, Error> {
+        fs::read_dir(dir).at(dir)?;
+        let files = select(&dir.display().to_string(), dir, |file| Ok(dir.join(file).is_file()))?;
+        let files = files.into_iter().map(|file| (file, None)).collect();
+        Ok(Self { dir: dir.to_owned(), origin: Origin::Folder, caveat: None, files })
+    }
+
+    /// Refuses a path at which writing would destroy one of the checkpoint's own files.
+    pub fn refuse_as_output(&self, path: &Path) -> Result<(), Error> {
+        let Ok(target) = path.canonicalize() else { return Ok(()) };
+        if self.files.keys().any(|file| self.dir.join(file).canonicalize().is_ok_and(|file| file == target)) {
+            return Err(Error::new(path.display(), "is a file of the checkpoint", "write to another path"));
+        }
+        Ok(())
+    }
+
+    /// When each file was last written.
+    pub fn modified(&self) -> Result<Vec<SystemTime>, Error> {
+        let paths = self.files.keys().map(|file| self.dir.join(file));
+        paths.map(|path| fs::metadata(&path).and_then(|file| file.modified()).at(&path)).collect()
+    }
+
+    /// Hashes every file, and refuses one that has changed since it was downloaded.
+    pub fn record(&self, progress: &dyn Progress) -> Result<SourceRecord, Error> {
+        let size = |file: &str| fs::metadata(self.dir.join(file)).map(|file| file.len()).at(self.dir.join(file));
+        let total = self.files.keys().map(|file| size(file)).sum::<Result<u64, Error>>()?;
+        let task = progress.start("Hashing the checkpoint", Some(total), Unit::Bytes);
+        let mut files = BTreeMap::new();
+        for (file, stated) in &self.files {
+            let path = self.dir.join(file);
+            let sha256 = disk::sha256(&path, task.as_ref())?;
+            let intact = match stated {
+                Some(Checksum::Sha256(stated)) => sha256 == *stated,
+                Some(stated) => stated.recompute(&path)? == *stated,
+                None => true,
+            };
+            if !intact {
+                let hint = format!("delete {} and run again", path.canonicalize().at(&path)?.display());
+                return Err(Error::new(path.display(), "has changed since it was downloaded", hint));
+            }
+            files.insert(file.clone(), FileRecord { sha256, bytes: size(file)? });
+        }
+        Ok(SourceRecord { origin: self.origin.clone(), files })
+    }
+}
+
+/// Asks `obtain` to put each file that an export may need in `dir`, or to say that the checkpoint has none such.
+pub(super) fn select(
+    name: &str,
+    dir: &Path,
+    obtain: impl Fn(&str) -> Result<bool, Error>,
+) -> Result<BTreeSet<String>, Error> {
+    let mut selection = Selection { name, dir, obtain, files: BTreeSet::new() };
+    if !selection.take(CONFIG)? {
+        return Err(selection.without_config()?);
+    }
+    for file in OPTIONAL {
+        selection.take(file)?;
+    }
+    if selection.take(MODULES)? {
+        for Module { path } in settings::json::<Vec<Module>>(dir, MODULES)? {
+            if !matches!(path.as_str(), "" | ".") {
+                selection.take(&format!("{path}/{CONFIG}"))?;
+                selection.take(&format!("{path}/{WEIGHTS}"))?;
+            }
+        }
+    }
+    if !selection.take(WEIGHTS)? {
+        if !selection.take(SHARD_INDEX)? {
+            let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, as \
+                        `save_pretrained` does. On the Hub a pull request may have done so: name it, as in `@refs/pr/15`";
+            return Err(Error::new(name, format!("has no {WEIGHTS} and no {SHARD_INDEX}"), hint));
+        }
+        for shard in settings::json::<ShardIndex>(dir, SHARD_INDEX)?.weight_map.into_values().collect::<BTreeSet<_>>() {
+            if !selection.take(&shard)? {
+                let hint = format!("{SHARD_INDEX} names it, so the checkpoint is incomplete");
+                return Err(Error::new(name, format!("has no {shard}"), hint));
+            }
+        }
+    }
+    Ok(selection.files)
+}
+
+#[derive(Deserialize)]
+struct Module {
+    #[serde(default)]
+    path: String,
+}
+
+#[derive(Default, Deserialize)]
+struct ShardIndex {
+    weight_map: BTreeMap<String, String>,
+}
+
+struct Selection<'a, F> {
+    name: &'a str,
+    dir: &'a Path,
+    obtain: F,
+    files: BTreeSet<String>,
+}
+
+impl<F: Fn(&str) -> Result<bool, Error>> Selection<'_, F> {
+    fn take(&mut self, file: &str) -> Result<bool, Error> {
+        if !disk::stays_inside(file) {
+            let cause = format!("names the file {file:?}, which is not a plain path inside the checkpoint");
+            return Err(Error::new(self.name, cause, "do not trust this checkpoint"));
+        }
+        let exists = (self.obtain)(file)?;
+        if exists {
+            self.files.insert(file.to_owned());
+        }
+        Ok(exists)
+    }
+
+    /// Says what it is that people name in place of a model.
+    fn without_config(&self) -> Result<Error, Error> {
+        if (self.obtain)(ADAPTER)? {
+            let hint = "merge it into its base with peft's `merge_and_unload()`, and save that with `save_pretrained`";
+            return Ok(Error::new(self.name, "is an adapter, and not a whole model", hint));
+        }
+        let folders = fs::read_dir(self.dir).into_iter().flatten().flatten();
+        let models = folders.filter(|folder| folder.path().join(CONFIG).is_file());
+        let models = BTreeSet::from_iter(models.map(|folder| one_line(&folder.file_name().to_string_lossy())));
+        let hint = match models.is_empty() {
+            true => "name a model in the layout that `transformers` saves".to_owned(),
+            false => format!("name the folder in it that holds the model: {}", Vec::from_iter(models).join(", ")),
+        };
+        Ok(Error::new(self.name, format!("has no {CONFIG}"), hint))
+    }
+}

@@ -1,0 +1,221 @@
+//! Opens one layer after another of a file, until it comes to binaries or to things of no interest.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek};
+
+use modelcut_io::progress::Counted;
+use modelcut_io::{Error, one_line};
+use zip::ZipArchive;
+use zip::result::ZipError;
+
+use super::embedded::{self, ZIP_MEMBER};
+use super::limits::{Account, Metered};
+use super::links::Links;
+use super::sniff::{self, Format, head};
+use super::{Found, Member, Placement, Walker, impostor};
+
+/// Far above any package's metadata.
+const MAX_WANTED_BYTES: u64 = 16 << 20;
+/// The most that a tar may have between two entries: long names, attributes and padding.
+const MAX_TAR_HEADER_BYTES: u64 = 16 << 20;
+/// What may come before the contents of the target itself, unless they are a zip.
+const MAX_TARGET_PREFIX_BYTES: u64 = 16 << 20;
+
+pub enum Stop {
+    /// Ends the whole walk.
+    Refused(Error),
+    /// Concerns only the file at hand.
+    Unreadable(String),
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(match error.kind() {
+            io::ErrorKind::UnexpectedEof => "it is truncated".to_owned(),
+            _ => format!("it is truncated or damaged ({error})"),
+        })
+    }
+}
+
+impl From<ZipError> for Stop {
+    fn from(error: ZipError) -> Self {
+        Self::Unreadable(format!("it is truncated, damaged or not supported ({error})"))
+    }
+}
+
+/// Walks a file on disk. If it `is_target`, being of no known format is a fault too.
+pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) -> Result<(), Stop> {
+    let (size, task) = (file.metadata()?.len(), walker.task);
+    let account = Account::new(walker.limits, size);
+    let mut unpacker = Unpacker { walker, account: &account };
+    let format = sniff::format(path, &head(&mut file)?);
+    // A zip is found from its end, so it may start with anything.
+    let is_zip = format == Format::Zip || (format == Format::Other && ZipArchive::new(&file).is_ok());
+    file.rewind()?;
+    let result = if is_zip {
+        unpacker.zip(path, BufReader::new(file), 0, 0).inspect(|()| task.advance(size))
+    } else if format == Format::Model && !is_target {
+        unpacker.report(Found::Model { path: path.to_owned(), bytes: size, file: Box::new(file) })
+    } else {
+        let place = Place { is_target, ..Place::member(path, size, 0) };
+        unpacker.stream(place, &mut Counted(BufReader::new(file), task))
+    };
+    unpacker.check_limits(path, result)
+}
+
+/// What is known of a stream before it is read.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub path: &'a str,
+    pub size: Option<u64>,
+    pub depth: u32,
+    pub is_target: bool,
+    pub placement: Placement,
+}
+
+impl<'a> Place<'a> {
+    pub fn member(path: &'a str, size: u64, depth: u32) -> Self {
+        Self { path, size: Some(size), depth, is_target: false, placement: Placement::Loose }
+    }
+
+    /// Of what is wrapped in it.
+    fn inner(self, account: &Account) -> io::Result<Self> {
+        Ok(Self { size: None, depth: account.descend(self.depth)?, placement: Placement::Loose, ..self })
+    }
+}
+
+pub struct Unpacker<'a, 'w> {
+    walker: &'a mut Walker<'w>,
+    pub account: &'a Account,
+}
+
+impl Unpacker<'_, '_> {
+    pub fn stream(&mut self, place: Place, rest: &mut dyn Read) -> Result<(), Stop> {
+        let (account, Place { path, size, depth, is_target, placement }) = (self.account, place);
+        let head = head(rest)?;
+        let mut reader = head.as_slice().chain(rest);
+        let member = |bytes| Member { path: path.to_owned(), bytes, placement };
+        match sniff::format(path, &head) {
+            Format::Binary => {
+                let bytes = account.hold(reader, size)?;
+                if let Some(end) = embedded::end_of_binary(&bytes) {
+                    self.member(path, |this| this.embedded(place, end as u64, &mut &bytes[end..]).map(drop))?;
+                }
+                self.report(Found::Binary(member(bytes)))
+            }
+            Format::Tar => self.tar(path, &mut reader, account.descend(depth)?),
+            Format::Zip => self.zip(path, BufReader::new(account.spool(reader, 0)?.0), 0, depth),
+            Format::Compressed(compression) => {
+                let mut inner = Metered(compression.decoder(reader), |bytes| account.expand(bytes));
+                self.stream(place.inner(account)?, &mut inner)
+            }
+            Format::Unsupported(name) => Err(Stop::Unreadable(format!("it is {name}, which must be unpacked first"))),
+            Format::Model if !is_target => {
+                let (file, bytes) = account.spool(reader, 0)?;
+                self.report(Found::Model { path: path.to_owned(), bytes, file: Box::new(file) })
+            }
+            Format::Other if !is_target && (self.walker.wants)(path) => match size {
+                Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(account.hold(reader, size)?))),
+                _ => Err(Stop::Unreadable("it is too large to be what its name says".to_owned())),
+            },
+            Format::Model | Format::Other => {
+                let fault = match self.embedded(place, 0, &mut reader)? {
+                    Some(Format::Zip) => None,
+                    None if is_target && head.is_empty() => Some("it is empty"),
+                    None if is_target => Some("it is neither a native binary nor an archive"),
+                    _ => impostor::fault(path, &head),
+                };
+                fault.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
+            }
+        }
+    }
+
+    /// Reads what is embedded in `rest`, which starts at `offset` in its file, and tells what that was.
+    fn embedded(&mut self, place: Place, offset: u64, rest: &mut dyn Read) -> Result<Option<Format>, Stop> {
+        // A target of another kind is refused, and that should not take long.
+        let reach = if place.is_target && offset == 0 { MAX_TARGET_PREFIX_BYTES } else { u64::MAX };
+        let Some(found) = embedded::find(&mut rest.take(reach), self.account)? else { return Ok(None) };
+        let mut reader = found.start.as_slice().chain(rest);
+        if found.start.starts_with(ZIP_MEMBER) {
+            // Its directory may count from the start of the file.
+            let start = offset.saturating_add(found.offset);
+            self.zip(place.path, BufReader::new(self.account.spool(reader, start)?.0), start, place.depth)?;
+        } else {
+            self.stream(Place { is_target: false, ..place.inner(self.account)? }, &mut reader)?;
+        }
+        Ok(Some(sniff::format(place.path, &found.start)))
+    }
+
+    fn tar(&mut self, path: &str, reader: &mut dyn Read, depth: u32) -> Result<(), Stop> {
+        let account = self.account;
+        // The bytes read since the last entry's contents, or `None` within them.
+        let between = Cell::new(Some(0u64));
+        let mut archive = tar::Archive::new(Metered(reader, |bytes| {
+            between.update(|between| between.map(|between| between.saturating_add(bytes)));
+            account.require(between.get() <= Some(MAX_TAR_HEADER_BYTES), || {
+                "has a header past the limit of 16 MiB".to_owned()
+            })
+        }));
+        // Some unpackers read on past the end marker, so what follows it may ship too.
+        archive.set_ignore_zeros(true);
+        let mut links = Links::default();
+        for entry in archive.entries()? {
+            let mut entry = entry?;
+            let (name, size) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
+            let kind = entry.header().entry_type();
+            let path = format!("{path}!{}", name.trim_start_matches("./"));
+            account.count_entry(&path)?;
+            if kind.is_gnu_sparse() {
+                account.expand(size)?
+            } else {
+                account.foresee(size)?
+            }
+            between.set(None);
+            if kind.is_symlink() || kind.is_hard_link() {
+                let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
+                account.count_path(&target)?;
+                let add = if kind.is_symlink() { Links::add_symlink } else { Links::add_hard_link };
+                add(&mut links, &name, &path, &target);
+            } else if !kind.is_dir() {
+                links.add_file(&name, &path);
+                self.member(&path, |this| this.stream(Place::member(&path, size, depth), &mut entry))?;
+            }
+            io::copy(&mut entry, &mut io::sink())?;
+            between.set(Some(0));
+        }
+        // Without the end marker, a download that stopped between two entries would look whole.
+        if between.get() < Some(512) {
+            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
+        }
+        self.report_links(&links)
+    }
+
+    /// Reads one member of an archive. If that fails, its siblings are still read.
+    pub fn member(&mut self, path: &str, read: impl FnOnce(&mut Self) -> Result<(), Stop>) -> Result<(), Stop> {
+        let result = read(self);
+        match self.check_limits(path, result) {
+            Err(Stop::Unreadable(cause)) => self.report(Found::Unreadable { path: path.to_owned(), cause }),
+            other => other,
+        }
+    }
+
+    fn check_limits(&self, path: &str, result: Result<(), Stop>) -> Result<(), Stop> {
+        match (result, self.account.broken()) {
+            (Ok(()) | Err(Stop::Unreadable(_)), Some(limit)) => Err(Stop::Refused(Error::new(
+                one_line(path),
+                limit,
+                "if you trust the file, unpack it and audit its libraries",
+            ))),
+            (result, _) => result,
+        }
+    }
+
+    pub fn report_links(&mut self, links: &Links) -> Result<(), Stop> {
+        links.found(self.account)?.into_iter().try_for_each(|found| self.report(found))
+    }
+
+    pub fn report(&mut self, found: Found) -> Result<(), Stop> {
+        (self.walker.sink)(found).map_err(Stop::Refused)
+    }
+}

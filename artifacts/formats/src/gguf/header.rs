@@ -1,0 +1,159 @@
+//! What a GGUF file says about itself. No tensor's bytes are read.
+
+#![deny(clippy::arithmetic_side_effects)]
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::Path;
+
+use modelcut_io::{AtPath, Error};
+use modelcut_manifests::Precision;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{TensorType, keys, reader};
+use crate::identify;
+
+#[derive(Clone, Debug)]
+pub struct Header {
+    pub version: u32,
+    pub is_big_endian: bool,
+    /// In the file's order.
+    pub metadata: Vec<(String, Entry)>,
+    /// The type of each of those values, as in `u32` or `[string]`.
+    pub types: Vec<String>,
+    pub tensors: Vec<Tensor>,
+    /// Where the header ends, and where the first tensor may start.
+    pub(super) bytes: u64,
+    pub data_start: u64,
+}
+
+/// A metadata value. Of an array, which may be a whole vocabulary, only the length is kept.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Entry {
+    Unsigned(u64),
+    Signed(i64),
+    Float(f64),
+    Bool(bool),
+    Text(String),
+    Array { length: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tensor {
+    pub name: String,
+    /// The length of a row comes first.
+    pub dims: Vec<u64>,
+    pub dtype: TensorType,
+    /// From the start of the data.
+    pub offset: u64,
+}
+
+impl Header {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::from_reader(BufReader::new(File::open(path).at(path)?)).map_err(|error| identify::damaged(path, &error))
+    }
+
+    /// For a file that is open at its start.
+    pub fn from_reader(file: impl Read) -> io::Result<Self> {
+        reader::header(file)
+    }
+
+    /// Refuses the header of the file at `path` if that is too short for its tensors.
+    pub fn whole(self, path: &Path, file_bytes: u64) -> Result<Self, Error> {
+        let (expected, _) = self.expected_bytes();
+        if file_bytes < expected {
+            let cause = format!("truncated: it has {file_bytes} of {expected} bytes");
+            return Err(Error::new(path.display(), cause, "copy or download the file again"));
+        }
+        Ok(self)
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&Entry> {
+        self.metadata.iter().find(|(name, _)| name == key).map(|(_, entry)| entry)
+    }
+
+    pub fn text(&self, key: &str) -> Option<&str> {
+        if let Entry::Text(text) = self.entry(key)? { Some(text) } else { None }
+    }
+
+    /// A number that is not negative, or the length of an array.
+    pub fn integer(&self, key: &str) -> Option<u64> {
+        match *self.entry(key)? {
+            Entry::Unsigned(number) | Entry::Array { length: number } => Some(number),
+            Entry::Signed(number) => number.try_into().ok(),
+            _ => None,
+        }
+    }
+
+    pub fn architecture(&self) -> Option<&str> {
+        self.text(keys::ARCHITECTURE)
+    }
+
+    /// A number under the architecture's own name, such as `context_length`.
+    pub fn size(&self, key: &str) -> Option<u64> {
+        self.integer(&format!("{}.{key}", self.architecture()?))
+    }
+
+    /// Whether it pools its tokens into one vector.
+    pub fn is_embedder(&self) -> bool {
+        self.size("pooling_type").is_some_and(|pooling| pooling > 0)
+    }
+
+    /// How many elements of each type the chosen tensors have.
+    pub fn elements_by_type(&self, is_chosen: impl Fn(&Tensor) -> bool) -> BTreeMap<TensorType, u64> {
+        let mut counts = BTreeMap::<TensorType, u64>::new();
+        for tensor in self.tensors.iter().filter(|tensor| is_chosen(tensor)) {
+            let count = counts.entry(tensor.dtype).or_default();
+            *count = count.saturating_add(tensor.elements());
+        }
+        counts
+    }
+
+    /// The precision of more than half of the layers' weights, whatever the metadata says. `None` if it is not ours.
+    pub fn label(&self) -> Option<Precision> {
+        let counts = self.elements_by_type(Tensor::is_layer);
+        let total = counts.values().fold(0u64, |total, &count| total.saturating_add(count));
+        counts.into_iter().find(|&(_, count)| count > total / 2)?.0.precision()
+    }
+
+    /// Where the file should end, and whether that is exact. It is only the least if the last tensor's type is unknown.
+    pub fn expected_bytes(&self) -> (u64, bool) {
+        let Some(last) = self.tensors.iter().max_by_key(|tensor| (tensor.offset, tensor.bytes().is_none())) else {
+            return (self.bytes, true);
+        };
+        let ends = self.tensors.iter().map(|tensor| tensor.offset.saturating_add(tensor.least_bytes()));
+        (self.data_start.saturating_add(ends.max().unwrap_or(0)), last.bytes().is_some())
+    }
+}
+
+impl Tensor {
+    pub fn elements(&self) -> u64 {
+        self.dims.iter().fold(1, |elements, &dim| elements.saturating_mul(dim))
+    }
+
+    /// `None` if its type is unknown.
+    pub fn bytes(&self) -> Option<u64> {
+        self.dtype
+            .block()
+            .map(|(elements, bytes)| self.elements().checked_div(elements).unwrap_or(0).saturating_mul(bytes))
+    }
+
+    /// No type takes less than a bit for an element.
+    pub fn least_bytes(&self) -> u64 {
+        self.bytes().unwrap_or(self.elements() / 8)
+    }
+
+    /// Whether it is a linear layer's matrix, and not a convolution's few taps.
+    pub fn is_layer(&self) -> bool {
+        let is_among = |parts: [&str; 2]| parts.iter().any(|part| self.name.contains(part));
+        self.dims.len() > 1 && is_among(["blk.", "per_layer_model_proj"]) && !is_among([".conv.", "conv1d"])
+    }
+
+    /// Whether it has a row for each token.
+    pub fn is_vocabulary(&self) -> bool {
+        matches!(self.name.as_str(), "token_embd.weight" | "per_layer_token_embd.weight" | "output.weight")
+    }
+}

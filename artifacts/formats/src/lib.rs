@@ -1,0 +1,8 @@
+//! File formats: archives, `.pte` and GGUF files, and a checkpoint's settings.
+
+pub mod archive;
+pub mod canonical;
+pub mod gguf;
+pub mod identify;
+pub mod pte;
+pub mod settings;

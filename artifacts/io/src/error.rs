@@ -1,0 +1,61 @@
+//! The error of anything that went wrong with a file, a folder or a download.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use modelcut_manifests::document::Problem;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    message: String,
+    not_found: bool,
+}
+
+impl Error {
+    pub fn new(subject: impl Display, cause: impl Display, hint: impl Display) -> Self {
+        Self { message: format!("{subject}: {cause}\nhint: {hint}"), not_found: false }
+    }
+
+    /// Whether a server said that it has no such file, as opposed to failing to say.
+    pub fn is_not_found(&self) -> bool {
+        self.not_found
+    }
+
+    pub fn with_not_found(self, not_found: bool) -> Self {
+        Self { not_found, ..self }
+    }
+
+    pub fn io(path: impl AsRef<Path>, error: io::Error) -> Self {
+        let hint = match error.kind() {
+            ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::IsADirectory => "check the path",
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "free some disk space and run again",
+            _ => "check the path and its permissions",
+        };
+        Self::new(path.as_ref().display(), error, hint)
+    }
+}
+
+impl From<Problem> for Error {
+    fn from(problem: Problem) -> Self {
+        Self { message: problem.to_string(), not_found: false }
+    }
+}
+
+/// Names the file in the result of an I/O call.
+pub trait AtPath<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T, Error>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: impl AsRef<Path>) -> Result<T, Error> {
+        self.map_err(|error| Error::io(path, error))
+    }
+}
+
+/// Text from an audited file, on one line, so that it cannot pass for a line of ours. It is also valid in XML.
+pub fn one_line(text: &str) -> String {
+    let is_unsafe = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    text.chars().map(|c| if is_unsafe(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}

@@ -1,0 +1,130 @@
+//! WAV, FLAC, MP3 and Ogg Vorbis files, at any rate and with any number of channels, read as 16 kHz mono.
+
+use std::borrow::Cow;
+use std::io::Cursor;
+use std::ops::RangeInclusive;
+use std::path::Path;
+
+use modelcut_io::Error;
+use rubato::audioadapter_buffers::direct::InterleavedSlice;
+use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
+use symphonia::core::errors::Error as Fault;
+use symphonia::core::formats::TrackType;
+use symphonia::core::formats::probe::Hint;
+use symphonia::core::io::MediaSourceStream;
+
+/// Samples a second, as speech models take them.
+pub const SAMPLE_RATE: usize = 16_000;
+
+const RATES: RangeInclusive<usize> = 1000..=768_000;
+const MAX_MINUTES: usize = 120;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Audio {
+    /// From -1 to 1, at [`SAMPLE_RATE`].
+    pub samples: Vec<f32>,
+}
+
+impl Audio {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::decode(&path.display().to_string(), &super::read_file(path)?)
+    }
+
+    /// The format is told from the bytes. `name` is what errors call them.
+    pub fn decode(name: &str, bytes: &[u8]) -> Result<Self, Error> {
+        let (samples, rate) = mono(bytes).map_err(|fault| match fault {
+            Fault::Unsupported(_) => {
+                Error::new(name, "not WAV, FLAC, MP3 or Ogg Vorbis audio", "convert it to one of those formats")
+            }
+            Fault::LimitError(TOO_LONG) => {
+                Error::new(name, format!("longer than the limit of {MAX_MINUTES} minutes"), "cut it into parts")
+            }
+            fault => Error::new(name, format!("the audio is damaged or cut short: {fault}"), "save or copy it again"),
+        })?;
+        if samples.is_empty() {
+            return Err(Error::new(name, "holds no audio", "check that this is the file you meant"));
+        }
+        let unusable = |cause| Error::new(name, cause, "save it as a 16-bit WAV file at 16 kHz");
+        if !samples.iter().all(|sample| sample.is_finite()) {
+            return Err(unusable("a sample is a NaN or an infinity".to_owned()));
+        }
+        match rate {
+            SAMPLE_RATE => Ok(Self { samples }),
+            _ => resample(&samples, rate).map(|samples| Self { samples }).map_err(|error| unusable(error.to_string())),
+        }
+    }
+
+    pub fn seconds(&self) -> f64 {
+        self.samples.len() as f64 / SAMPLE_RATE as f64
+    }
+
+    /// A WAV file of 16-bit samples.
+    pub fn to_wav(&self) -> Vec<u8> {
+        let (rate, data_bytes) = (SAMPLE_RATE as u32, 2 * self.samples.len() as u32);
+        let halves = |low: u32, high: u32| (low | high << 16).to_le_bytes();
+        let (pcm, channels, frame_bytes, bits) = (1, 1, 2, 16);
+        #[rustfmt::skip]
+        let header = [
+            *b"RIFF", (36 + data_bytes).to_le_bytes(), *b"WAVE",
+            *b"fmt ", 16_u32.to_le_bytes(),
+            halves(pcm, channels), rate.to_le_bytes(), (rate * frame_bytes).to_le_bytes(), halves(frame_bytes, bits),
+            *b"data", data_bytes.to_le_bytes(),
+        ];
+        let data = self.samples.iter().flat_map(|sample| ((sample * 32768.0).round() as i16).to_le_bytes());
+        header.into_iter().flatten().chain(data).collect()
+    }
+}
+
+const TOO_LONG: &str = "too long";
+
+/// A WAV file that was written to a pipe claims gigabytes, as its writer could not go back. This puts that right.
+fn with_lengths(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let header = bytes.get(..bytes.len().min(4096)).filter(|header| header.starts_with(b"RIFF")).unwrap_or_default();
+    let mut chunks = header.array_windows::<8>().enumerate();
+    match chunks.find(|(_, chunk)| chunk.starts_with(b"data")) {
+        Some((data, &[.., a, b, c, d])) if u64::from(u32::from_le_bytes([a, b, c, d])) > super::MAX_FILE_BYTES => {
+            let mut bytes = bytes.to_vec();
+            for field in [4, data + 4] {
+                let rest = (bytes.len() - field - 4) as u32;
+                bytes[field..field + 4].copy_from_slice(&rest.to_le_bytes());
+            }
+            bytes.into()
+        }
+        _ => bytes.into(),
+    }
+}
+
+/// The mean of the channels, and its rate.
+fn mono(bytes: &[u8]) -> Result<(Vec<f32>, usize), Fault> {
+    let stream = MediaSourceStream::new(Box::new(Cursor::new(with_lengths(bytes))), Default::default());
+    let mut file =
+        symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())?;
+    let track =
+        file.default_track(TrackType::Audio).and_then(|track| Some((track.id, track.codec_params.as_ref()?.audio()?)));
+    let (track, parameters) = track.ok_or(Fault::Unsupported("no audio track"))?;
+    let rate = parameters.sample_rate.map(|rate| rate as usize).filter(|rate| RATES.contains(rate));
+    let rate = rate.ok_or(Fault::DecodeError("the sample rate is not between 1 and 768 kHz"))?;
+    let mut decoder = symphonia::default::get_codecs().make_audio_decoder(parameters, &Default::default())?;
+
+    let (mut samples, mut frames) = (Vec::new(), Vec::<f32>::new());
+    while let Some(packet) = file.next_packet()? {
+        if packet.track_id != track {
+            continue;
+        }
+        let decoded = decoder.decode(&packet)?;
+        decoded.copy_to_vec_interleaved(&mut frames);
+        let channels = decoded.num_planes().max(1);
+        samples.extend(frames.chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
+        if samples.len() > MAX_MINUTES * 60 * rate {
+            return Err(Fault::LimitError(TOO_LONG));
+        }
+    }
+    Ok((samples, rate))
+}
+
+fn resample(samples: &[f32], rate: usize) -> Result<Vec<f32>, Box<dyn std::error::Error>> {
+    let (ratio, filter) = (SAMPLE_RATE as f64 / rate as f64, SincInterpolationParameters::default());
+    let mut resampler = Async::<f32>::new_sinc(ratio, 1.0, &filter, 4096, 1, FixedAsync::Input)?;
+    let input = InterleavedSlice::new(samples, 1, samples.len())?;
+    Ok(resampler.process_all(&input, samples.len(), None)?.take_data())
+}

@@ -1,0 +1,151 @@
+//! The kernels and operators that a binary registers with ExecuTorch, as far as its bytes show them.
+
+use std::collections::BTreeSet;
+
+use memchr::memmem;
+use modelcut_formats::pte::gpu::SHADER_TYPES;
+use modelcut_manifests::audit::{Need, NeedKind, Verdict};
+
+use super::EXECUTORCH;
+use super::features::Features;
+use super::immediates::{self, Immediates};
+use super::tails::Tails;
+use crate::binary::{Cpu, Image};
+use crate::{Facts, search};
+
+/// Every build registers it, so it shows whether this one keeps operators' names as strings.
+const VULKAN_CONTROL: &str = "aten.view_copy.default";
+const XNNPACK_CONTROL: &str = "XNNFullyConnected";
+
+pub struct Names {
+    strings: Tails,
+    features: Option<Features>,
+    vulkan: Option<Vulkan>,
+    /// The node types that have a handler among the symbols, if the binary has the XNNPACK backend.
+    xnnpack: Option<BTreeSet<String>>,
+}
+
+struct Vulkan {
+    cpu: Cpu,
+    immediates: Immediates,
+}
+
+impl Names {
+    /// `None` for a binary that neither is part of ExecuTorch nor registers kernels with it.
+    pub fn gather(facts: &Facts, image: &Image, file: &[u8]) -> Option<Self> {
+        if !facts.parts.contains_key(EXECUTORCH) && memmem::find(file, b"register_kernels").is_none() {
+            return None;
+        }
+        let handler =
+            |(_, name): (_, String)| Some(format!("XNN{}", name.rsplit_once("::define")?.1.strip_suffix("Node")?));
+        let cpu = facts.abi.cpu;
+        Some(Self {
+            strings: Tails::gather(image, is_name_byte),
+            features: facts.holds(EXECUTORCH, None).then(|| Features::gather(image)),
+            vulkan: facts.holds(EXECUTORCH, Some("vulkan")).then(|| Vulkan {
+                cpu,
+                immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
+            }),
+            xnnpack: facts
+                .holds(EXECUTORCH, Some("xnnpack"))
+                .then(|| search::symbols(image, "*::delegate::define*Node").filter_map(handler).collect()),
+        })
+    }
+
+    pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
+        match (kind, &self.vulkan, &self.xnnpack) {
+            (NeedKind::Kernel, ..) => self.strings.find(name),
+            (NeedKind::Feature, ..) => self.features.as_ref().map_or(Verdict::Unknown, |it| it.has(name)),
+            (NeedKind::VulkanOperator, Some(vulkan), _) => self.vulkan_operator(vulkan, name),
+            (NeedKind::Shader, Some(_), _) => self.shader(name),
+            (NeedKind::XnnpackNode, _, Some(handlers)) => self.xnnpack_node(handlers, name),
+            _ => Verdict::Missing,
+        }
+    }
+
+    pub fn mention(&self, name: &str) -> bool {
+        self.strings.find(name) != Verdict::Missing
+    }
+
+    /// What can be listed. Names that leave no string can only be asked for.
+    pub fn operators(&self) -> impl Iterator<Item = Need> {
+        let handlers = self
+            .xnnpack
+            .iter()
+            .flatten()
+            .filter(|name| !name.starts_with("XNNGeneric") && *name != "XNNNotImplemented");
+        let all = self
+            .strings
+            .iter()
+            .chain(handlers.cloned())
+            .filter_map(|name| Some(Need { kind: kind_by_form(&name)?, name }));
+        all.filter(|need| self.has(need) == Verdict::Present)
+    }
+
+    fn vulkan_operator(&self, vulkan: &Vulkan, name: &str) -> Verdict {
+        match self.strings.find(name).min(vulkan.immediates.spell(name.as_bytes())) {
+            // Every processor builds such a name from an immediate, and `add` as a string could be anything.
+            _ if name.len() <= immediates::BYTES => Verdict::Unknown,
+            Verdict::Missing if name.len() <= 2 * immediates::BYTES && matches!(vulkan.cpu, Cpu::Other(_)) => {
+                Verdict::Unknown
+            }
+            Verdict::Missing if self.strings.find(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
+            verdict => verdict,
+        }
+    }
+
+    /// Versions name their shaders differently, so one is missing only beside the same shader for another type.
+    /// Without that control it is not judged, and nor is a name so short that it may be built from immediates.
+    fn shader(&self, name: &str) -> Verdict {
+        let words: Vec<&str> = name.split('_').collect();
+        let has_sibling_at = |place: usize| {
+            let sibling = |dtype| [&words[..place], &[dtype], &words[place..][1..]].concat().join("_");
+            SHADER_TYPES.into_iter().any(|dtype| self.strings.find(&sibling(dtype)) == Verdict::Present)
+        };
+        let mut types = (0..words.len()).filter(|&place| SHADER_TYPES.contains(&words[place]));
+        match self.strings.find(name) {
+            Verdict::Present => Verdict::Present,
+            Verdict::Missing if name.len() > 2 * immediates::BYTES && types.any(has_sibling_at) => Verdict::Missing,
+            _ => Verdict::NotApplicable,
+        }
+    }
+
+    /// Handlers are the better evidence. Names are there only for messages, and come from the schema.
+    fn xnnpack_node(&self, handlers: &BTreeSet<String>, name: &str) -> Verdict {
+        if !name.starts_with("XNN") {
+            // A type that is newer than our own list.
+            Verdict::Unknown
+        } else if handlers.contains(XNNPACK_CONTROL) {
+            if handlers.contains(name) { Verdict::Present } else { Verdict::Missing }
+        } else if self.mention(XNNPACK_CONTROL) && name != "XNNScaledDotProductAttention" {
+            self.strings.find(name)
+        } else {
+            // The schema has long named that attention node, with a handler or without.
+            Verdict::Unknown
+        }
+    }
+}
+
+pub fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
+}
+
+/// Tells `aten::add.out`, `aten.add.Tensor` and `XNNAdd` from other strings.
+fn kind_by_form(name: &str) -> Option<NeedKind> {
+    const VULKAN_NAMESPACES: [&str; 7] =
+        ["aten", "et_vk", "etvk", "llama", "torchao", "dim_order_ops", "quantized_decomposed"];
+    let is_word = |word: &str| !word.is_empty() && !word.contains([':', '.']);
+    match (name.split_once("::"), name.split('.').collect::<Vec<_>>().as_slice()) {
+        // A label for the profiler.
+        _ if name.starts_with("native_call_") => None,
+        (Some((namespace, _)), [_, overload]) if is_word(namespace) && is_word(overload) => Some(NeedKind::Kernel),
+        (Some(("aten", operator)), [_]) if is_word(operator) => Some(NeedKind::Kernel),
+        (None, [namespace, _, overload]) if VULKAN_NAMESPACES.contains(namespace) && is_word(overload) => {
+            Some(NeedKind::VulkanOperator)
+        }
+        (None, [_]) if name.starts_with("XNN") && !name.contains('_') && !name.ends_with("TensorValue") => {
+            Some(NeedKind::XnnpackNode)
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,198 @@
+//! Gemma 3 and Gemma 4, most of whose layers see only a window.
+//!
+//! Gemma 4's last layers reuse earlier keys and values, and each layer gets an embedding of its own for each token.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use candle_core::Tensor;
+use modelcut_io::Error;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Network;
+use crate::layers::{Activation, Linear, Memory, lookup};
+use crate::rope::Rope;
+use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm, Sandwich};
+use crate::weights::Weights;
+use crate::{Result, failed, parse, unsupported, with_defaults};
+
+#[derive(Deserialize)]
+struct Config {
+    #[serde(skip)]
+    is_fourth: bool,
+    num_hidden_layers: usize,
+    num_attention_heads: NonZeroUsize,
+    hidden_activation: Activation,
+    rms_norm_eps: f32,
+    attention_bias: bool,
+    sliding_window: usize,
+    sliding_window_pattern: NonZeroUsize,
+    layer_types: Option<Vec<String>>,
+    query_pre_attn_scalar: f64,
+    final_logit_softcapping: Option<f64>,
+    num_kv_shared_layers: usize,
+    hidden_size_per_layer_input: usize,
+    pad_token_id: u32,
+}
+
+impl Config {
+    fn slides(&self, layer: usize) -> bool {
+        let patterned = || (layer + 1) % self.sliding_window_pattern != 0;
+        let listed = self.layer_types.as_ref().and_then(|types| types.get(layer));
+        let is_last_of_fourth = self.is_fourth && layer + 1 == self.num_hidden_layers;
+        !is_last_of_fourth && listed.map_or_else(patterned, |kind| kind == "sliding_attention")
+    }
+
+    /// The layer whose keys and values `layer` attends to: itself, or the last of its kind that has its own.
+    fn source(&self, layer: usize) -> usize {
+        let unshared = self.num_hidden_layers.saturating_sub(self.num_kv_shared_layers).min(layer + 1);
+        (0..unshared).rfind(|&other| self.slides(other) == self.slides(layer)).unwrap_or(layer)
+    }
+
+    /// Gemma 3 stores each scale less one.
+    fn norm(&self, weights: &mut Weights, name: &str) -> Result<RmsNorm> {
+        let mut norm = RmsNorm::load(weights, name, self.rms_norm_eps)?;
+        norm.scale = (norm.scale + f64::from(!self.is_fourth))?;
+        Ok(norm)
+    }
+}
+
+pub struct Gemma {
+    config: Config,
+    layers: Vec<Layer>,
+    caches: Vec<Option<Memory>>,
+    /// For the layers that see everything, and for those that see a window.
+    ropes: [Rope; 2],
+    layer_inputs: Option<LayerInputs>,
+    norm: RmsNorm,
+}
+
+impl Gemma {
+    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Error> {
+        for key in ["attn_logit_softcapping", "use_bidirectional_attention", "enable_moe_block", "attention_k_eq_v"] {
+            if !matches!(json[key], Value::Null | Value::Bool(false)) {
+                return Err(unsupported(&folder.join("config.json"), format!("`{key}`")));
+            }
+        }
+        let is_fourth = json["model_type"] == "gemma4_text";
+        let defaults = json!({
+            "num_hidden_layers": if is_fourth { 30 } else { 26 }, "num_attention_heads": 8,
+            "hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "attention_bias": false,
+            "sliding_window": if is_fourth { 512 } else { 4096 }, "sliding_window_pattern": 6,
+            "query_pre_attn_scalar": 256, "num_kv_shared_layers": 0, "pad_token_id": 0,
+            "hidden_size_per_layer_input": if is_fourth { 256 } else { 0 },
+        });
+        let config = Config { is_fourth, ..parse(folder, &with_defaults(json, defaults))? };
+
+        let by_kind = &json["rope_parameters"];
+        let mut full = json!({ "rope_parameters": by_kind["full_attention"] });
+        if is_fourth && by_kind.is_null() {
+            full["rope_parameters"] = json!({ "rope_type": "proportional", "partial_rotary_factor": 0.25 });
+        }
+        (full["rope_scaling"], full["rope_theta"]) = (json["rope_scaling"].clone(), json["rope_theta"].clone());
+        let sliding =
+            json!({ "rope_parameters": by_kind["sliding_attention"], "rope_theta": json["rope_local_base_freq"] });
+        let ropes = [Rope::from_config(folder, &full, 1e6)?, Rope::from_config(folder, &sliding, 1e4)?];
+
+        let assemble = || {
+            let layers = (0..config.num_hidden_layers).map(|index| Layer::load(&config, weights, index));
+            let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
+            let layer_inputs = (config.hidden_size_per_layer_input > 0).then(|| LayerInputs::load(&config, weights));
+            let (norm, caches) = (config.norm(weights, "norm")?, vec![None; layers.len()]);
+            Ok(Self { layers, caches, ropes, layer_inputs: layer_inputs.transpose()?, norm, config })
+        };
+        assemble().map_err(|error| failed(folder, error))
+    }
+}
+
+impl Network for Gemma {
+    fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
+        let tokens: Vec<u32> = tokens.iter().map(|token| token.unwrap_or(self.config.pad_token_id)).collect();
+        let inputs = self.layer_inputs.as_ref().map(|inputs| inputs.of(&x, &tokens)).transpose()?;
+        for (index, Layer { sandwich, input, scalar }) in self.layers.iter().enumerate() {
+            let window = self.config.slides(index).then_some(self.config.sliding_window);
+            let rope = &self.ropes[usize::from(window.is_some())];
+            let place = rope.causal(start..start + tokens.len(), sandwich.attention.head_size, window)?;
+            x = sandwich.apply(&x, &place, &mut self.caches[self.config.source(index)])?;
+            if let (Some((gate, projection, norm)), Some(inputs)) = (input, &inputs) {
+                let gated = (self.config.hidden_activation.apply(&gate.apply(&x)?)? * inputs.get_on_dim(1, index)?)?;
+                x = (x + norm.apply(&projection.apply(&gated)?)?)?;
+            }
+            x = scalar.iter().try_fold(x, |x, scalar| x.broadcast_mul(scalar))?;
+        }
+        self.norm.apply(&x)
+    }
+
+    fn word_scale(&self) -> f64 {
+        (self.norm.scale.elem_count() as f64).sqrt()
+    }
+
+    fn soft_cap(&self) -> Option<f64> {
+        self.config.final_logit_softcapping
+    }
+}
+
+struct Layer {
+    sandwich: Sandwich,
+    /// The gate, the projection and the norm through which it takes its own embedding.
+    input: Option<(Linear, Linear, RmsNorm)>,
+    scalar: Option<Tensor>,
+}
+
+impl Layer {
+    fn load(config: &Config, weights: &mut Weights, index: usize) -> Result<Self> {
+        let (path, has_keys) = (|name: &str| format!("layers.{index}.{name}"), config.source(index) == index);
+        let mut linear = |name: &str, bias| Projection::load(weights, &path(&format!("{name}_proj")), bias);
+        let mlp = ["mlp.gate", "mlp.up", "mlp.down"].map(|name| linear(name, false));
+        let [query, key, value, output] = ["self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o"]
+            .map(|name| linear(name, config.attention_bias));
+        let key_value = if has_keys { Some([key?, value?]) } else { None };
+        let mut attention = Attention::new(query?, key_value, output?, config.num_attention_heads)?;
+
+        let size = attention.head_size;
+        // Gemma 4 does not scale its scores down at all.
+        attention.gain = (size as f64 / if config.is_fourth { 1.0 } else { config.query_pre_attn_scalar }).sqrt();
+        let mut norm = |name: &str| config.norm(weights, &path(name));
+        attention.norms = [
+            Some(norm("self_attn.q_norm")?),
+            has_keys.then(|| norm("self_attn.k_norm")).transpose()?,
+            config.is_fourth.then(|| RmsNorm::unscaled(size, config.rms_norm_eps)).transpose()?,
+        ];
+        let sandwich = Sandwich::new(attention, GatedMlp::new(mlp, config.hidden_activation)?, norm)?;
+
+        let mut input = None;
+        if config.hidden_size_per_layer_input > 0 {
+            let [gate, projection] =
+                ["per_layer_input_gate", "per_layer_projection"].map(|name| Linear::load(weights, &path(name), false));
+            input = Some((gate?, projection?, config.norm(weights, &path("post_per_layer_input_norm"))?));
+        }
+        let scalar = config.is_fourth.then(|| weights.take_f32(&path("layer_scalar"))).transpose()?;
+        Ok(Self { sandwich, input, scalar })
+    }
+}
+
+/// Each layer's own embedding of a token: a row of a table, and a projection of the token's main embedding.
+struct LayerInputs {
+    table: Tensor,
+    projection: Linear,
+    norm: RmsNorm,
+}
+
+impl LayerInputs {
+    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
+        Ok(Self {
+            table: weights.take("embed_tokens_per_layer.weight")?,
+            projection: Linear::load(weights, "per_layer_model_projection", false)?,
+            norm: config.norm(weights, "per_layer_projection_norm")?,
+        })
+    }
+
+    /// `[tokens, layers, size]`.
+    fn of(&self, x: &Tensor, tokens: &[u32]) -> Result<Tensor> {
+        let size = self.norm.scale.elem_count();
+        let by_layer = |rows: Tensor| rows.reshape((tokens.len(), (), size));
+        let projected = self.norm.apply(&by_layer((self.projection.apply(x)? / (x.dim(1)? as f64).sqrt())?)?)?;
+        (projected + by_layer((lookup(&self.table, tokens)? * (size as f64).sqrt())?)?)? / 2_f64.sqrt()
+    }
+}

@@ -1,0 +1,162 @@
+//! Decoders of text. This file reads tokens and images for all of them; each family has a file for its layers.
+
+mod gemma;
+mod lfm2;
+mod llama;
+mod qwen35;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use candle_core::Tensor;
+use modelcut_io::Error;
+use modelcut_runtime::{LanguageModel, find_image};
+use modelcut_text::read_json;
+use serde_json::{Value, json};
+
+use super::layers::{Linear, lookup};
+use super::weights::Weights;
+use super::{Result, failed, section, unsupported};
+
+/// Long inputs are read this many tokens at a time, which bounds the attention scores in memory.
+const CHUNK: usize = 256;
+
+/// What lies between a decoder's word table and its output projection.
+trait Network {
+    /// The last hidden states, normalized, of the embeddings `x` from position `start` on. A row of an image has no token.
+    fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor>;
+
+    /// Shows all the tokens of a read, before they are applied a chunk at a time.
+    fn foresee(&mut self, _tokens: &[Option<u32>], _start: usize) {}
+
+    /// What the word table's rows are multiplied by.
+    fn word_scale(&self) -> f64 {
+        1.0
+    }
+
+    /// Logits are squeezed to lie within this.
+    fn soft_cap(&self) -> Option<f64> {
+        None
+    }
+}
+
+pub struct Decoder {
+    folder: PathBuf,
+    words: Tensor,
+    network: Box<dyn Network>,
+    head: Linear,
+    context: usize,
+    /// Starts as the `eos_token_id` of `config.json` and of `generation_config.json`.
+    pub stop_tokens: Vec<u32>,
+    /// The embeddings of an image, which take the place of as many of this token in a row.
+    pub(super) image: Option<(u32, Tensor)>,
+}
+
+impl Decoder {
+    pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
+        Self::take(folder, context, &mut Weights::read(folder, "model.")?)
+    }
+
+    /// The decoder may be one part of a larger model, whose other weights are left.
+    pub(super) fn take(folder: &Path, context: usize, weights: &mut Weights) -> Result<Self, Error> {
+        let whole = section(folder, "", json!({}))?;
+        let family = match whole["model_type"].as_str() {
+            Some("gemma4") => "gemma4_text",
+            Some("lfm2_vl" | "lfm2-vl") => "lfm2",
+            Some("qwen3_5") => "qwen3_5_text",
+            _ => "llama",
+        };
+        let config = section(folder, "text_config", json!({ "model_type": family }))?;
+        ["text_model.", "language_model."].into_iter().for_each(|prefix| weights.drop_prefix(prefix));
+        let (network, is_usually_tied): (Box<dyn Network>, _) = match config["model_type"].as_str().unwrap_or_default()
+        {
+            "llama" | "qwen2" | "qwen3" => (Box::new(llama::Llama::load(folder, &config, context, weights)?), false),
+            "gemma3_text" | "gemma4_text" => (Box::new(gemma::Gemma::load(folder, &config, weights)?), true),
+            "lfm2" => (Box::new(lfm2::Lfm2::load(folder, &config, weights)?), true),
+            "qwen3_5_text" => (Box::new(qwen35::Qwen::load(folder, &config, weights)?), false),
+            other => return Err(unsupported(&folder.join("config.json"), format!("the decoder {other:?}"))),
+        };
+
+        // A tied checkpoint stores the one table under either name.
+        let said = [&whole["tie_embedding"], &whole["tie_word_embeddings"], &config["tie_word_embeddings"]];
+        let is_tied = said.into_iter().find_map(Value::as_bool).unwrap_or(is_usually_tied);
+        let tables = match ["embed_tokens.weight", "lm_head.weight"].map(|name| weights.take(name)) {
+            [Ok(table), Err(_)] | [Err(_), Ok(table)] if is_tied => Ok((table.clone(), table)),
+            [words, head] => words.and_then(|words| Ok((words, head?))),
+        };
+        let (words, head) = tables.map_err(|error| failed(folder, error))?;
+
+        let generation_file = folder.join("generation_config.json");
+        let generation = if generation_file.exists() { read_json(&generation_file)? } else { Value::Null };
+        let stop_tokens = [&whole, &config, &generation].into_iter().flat_map(|it| token_list(&it["eos_token_id"]));
+        let (stop_tokens, head) = (stop_tokens.collect(), Linear { weight: head, bias: None });
+        Ok(Self { folder: folder.to_owned(), words, network, head, context, stop_tokens, image: None })
+    }
+
+    /// Reads `tokens` from `position` on. Returns the logits after each length that is `wanted`, by length.
+    pub fn read(
+        &mut self,
+        tokens: &[u32],
+        position: usize,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Result<BTreeMap<usize, Vec<f32>>, Error> {
+        let mut read = || {
+            let ((embeddings, tokens), mut logits) = (self.embed(tokens)?, BTreeMap::new());
+            self.network.foresee(&tokens, position);
+            for (chunk, start) in tokens.chunks(CHUNK).zip((position..).step_by(CHUNK)) {
+                let states = self.network.apply(embeddings.narrow(0, start - position, chunk.len())?, chunk, start)?;
+                let lengths = (0..).zip(start + 1..=start + chunk.len());
+                let (rows, lengths): (Vec<u32>, Vec<usize>) = lengths.filter(|&(_, length)| wanted(length)).unzip();
+                if !rows.is_empty() {
+                    logits.extend(lengths.into_iter().zip(self.predict(&lookup(&states, &rows)?)?));
+                }
+            }
+            Ok(logits)
+        };
+        read().map_err(|error| failed(&self.folder, error))
+    }
+
+    fn embed(&self, tokens: &[u32]) -> Result<(Tensor, Vec<Option<u32>>)> {
+        let mut embeddings = (lookup(&self.words, tokens)? * self.network.word_scale())?;
+        let mut place = 0..0;
+        if let Some((placeholder, image)) = &self.image
+            && let Some(start) = find_image(tokens, *placeholder, image.dim(0)?)
+        {
+            place = start..start + image.dim(0)?;
+            embeddings = embeddings.slice_assign(&[place.clone(), 0..image.dim(1)?], image)?;
+        }
+        let tokens = tokens.iter().enumerate().map(|(index, &token)| (!place.contains(&index)).then_some(token));
+        Ok((embeddings, tokens.collect()))
+    }
+
+    fn predict(&self, states: &Tensor) -> Result<Vec<Vec<f32>>> {
+        let logits = self.head.apply(states)?;
+        match self.network.soft_cap() {
+            Some(cap) => ((logits / cap)?.tanh()? * cap)?.to_vec2(),
+            None => logits.to_vec2(),
+        }
+    }
+}
+
+impl LanguageModel for Decoder {
+    type Error = Error;
+
+    fn context(&self) -> usize {
+        self.context
+    }
+
+    fn stop_tokens(&self) -> &[u32] {
+        &self.stop_tokens
+    }
+
+    fn logits(&mut self, tokens: &[u32], position: usize) -> Result<Vec<f32>, Error> {
+        let mut logits = self.read(tokens, position, |length| length == position + tokens.len())?;
+        Ok(logits.pop_last().unwrap_or_default().1)
+    }
+}
+
+/// A configuration gives one token, a list of them, or none.
+fn token_list(written: &Value) -> impl Iterator<Item = u32> {
+    let list = written.as_array().map_or(std::slice::from_ref(written), Vec::as_slice);
+    list.iter().filter_map(|token| token.as_u64()?.try_into().ok())
+}

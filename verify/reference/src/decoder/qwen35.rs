@@ -1,0 +1,245 @@
+//! Qwen3.5: blocks with a gated delta rule, and every so often one with gated attention and a RoPE of three axes.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::path::Path;
+
+use candle_core::{D, DType, Device, Tensor};
+use candle_nn::ops::sigmoid;
+use modelcut_io::Error;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::Network;
+use crate::layers::{Activation, Linear, Memory, attend, causal_mask, extended, split_heads};
+use crate::rotary::{GatedMlp, Projection, RmsNorm};
+use crate::weights::Weights;
+use crate::{Result, failed, parse, unsupported, with_defaults};
+
+#[derive(Clone, Deserialize)]
+struct Config {
+    num_hidden_layers: usize,
+    head_dim: NonZeroUsize,
+    linear_key_head_dim: NonZeroUsize,
+    linear_num_key_heads: NonZeroUsize,
+    rms_norm_eps: f32,
+    rope_theta: f32,
+    partial_rotary_factor: f32,
+    /// How many waves follow time, an image's rows and its columns.
+    mrope_section: [usize; 3],
+}
+
+pub struct Qwen {
+    config: Config,
+    blocks: Vec<Block>,
+    norm: RmsNorm,
+    /// The tokens of the image that has been read, if one has.
+    image: Range<usize>,
+}
+
+struct Block {
+    norms: [RmsNorm; 2],
+    mixer: Mixer,
+    mlp: GatedMlp,
+}
+
+enum Mixer {
+    Delta(DeltaRule),
+    Attention(GatedAttention),
+}
+
+impl Qwen {
+    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Error> {
+        let defaults = json!({
+            "head_dim": 256, "linear_key_head_dim": 128, "linear_num_key_heads": 16, "rms_norm_eps": 1e-6,
+            "rope_theta": 1e4, "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10],
+        });
+        let rope = if json["rope_scaling"].is_object() { &json["rope_scaling"] } else { &json["rope_parameters"] };
+        let settings = with_defaults(rope, with_defaults(json, defaults));
+        let assumed = json!({ "rope_type": "default", "hidden_act": "silu", "attention_bias": false });
+        let mut assumed = assumed.as_object().into_iter().flatten();
+        if let Some((key, _)) = assumed.find(|&(key, value)| settings.get(key).is_some_and(|set| set != value)) {
+            return Err(unsupported(
+                &folder.join("config.json"),
+                format!("a Qwen3.5 whose `{key}` is {}", settings[key]),
+            ));
+        }
+        let config: Config = parse(folder, &settings)?;
+        let blocks = (0..config.num_hidden_layers)
+            .map(|index| Block::load(&config, &mut weights.take_all(&format!("layers.{index}."))));
+        let blocks = blocks.collect::<Result<_>>().map_err(|error| failed(folder, error))?;
+        let norm = norm(weights, "norm", &config).map_err(|error| failed(folder, error))?;
+        Ok(Self { config, blocks, norm, image: 0..0 })
+    }
+
+    /// A token's time, row and column. Those of a square image share a time, and the text goes on after its last row.
+    fn coordinates(&self, token: usize) -> [usize; 3] {
+        let (Range { start, end }, side) = (self.image.clone(), self.image.len().isqrt());
+        match token {
+            _ if token < start => [token; 3],
+            _ if token < end => [start, start + (token - start) / side, start + (token - start) % side],
+            _ => [token - end + start + side; 3],
+        }
+    }
+
+    /// `[tokens, waves]`. The axes take turns, for as long as each has waves left.
+    fn angles(&self, tokens: Range<usize>) -> Result<Tensor> {
+        let Config { head_dim, partial_rotary_factor, rope_theta, mrope_section, .. } = self.config;
+        let waves = (head_dim.get() as f32 * partial_rotary_factor) as usize / 2;
+        let angle = |place: [usize; 3], wave: usize| {
+            let axis = if wave < 3 * mrope_section[wave % 3] { wave % 3 } else { 0 };
+            place[axis] as f32 / rope_theta.powf(wave as f32 / waves as f32)
+        };
+        let angles = tokens
+            .clone()
+            .map(|token| self.coordinates(token))
+            .flat_map(|place| (0..waves).map(move |wave| angle(place, wave)));
+        Tensor::from_vec(angles.collect(), (tokens.len(), waves), &Device::Cpu)
+    }
+}
+
+impl Network for Qwen {
+    fn foresee(&mut self, tokens: &[Option<u32>], start: usize) {
+        match tokens.iter().position(Option::is_none) {
+            Some(first) => {
+                self.image = start + first..start + first + tokens.iter().filter(|token| token.is_none()).count()
+            }
+            None if start < self.image.end => self.image = 0..0,
+            None => {}
+        }
+    }
+
+    fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
+        let angles = self.angles(start..start + tokens.len())?;
+        for Block { norms: [before_mixer, before_mlp], mixer, mlp } in &mut self.blocks {
+            let normed = before_mixer.apply(&x)?;
+            let mixed = match mixer {
+                Mixer::Delta(rule) => rule.apply(&normed, start, &self.config)?,
+                Mixer::Attention(attention) => attention.apply(&normed, start, &angles)?,
+            };
+            x = (x + mixed)?;
+            x = (&x + mlp.apply(&before_mlp.apply(&x)?)?)?;
+        }
+        self.norm.apply(&x)
+    }
+}
+
+/// Its scale is stored less one.
+fn norm(weights: &mut Weights, name: &str, config: &Config) -> Result<RmsNorm> {
+    let mut norm = RmsNorm::load(weights, name, config.rms_norm_eps)?;
+    norm.scale = (&norm.scale + 1.0)?;
+    Ok(norm)
+}
+
+impl Block {
+    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
+        let mixer = match weights.take_f32("linear_attn.A_log") {
+            Ok(decays) => Mixer::Delta(DeltaRule::load(config, &decays, &mut weights.take_all("linear_attn."))?),
+            Err(_) => Mixer::Attention(GatedAttention::load(config, &mut weights.take_all("self_attn."))?),
+        };
+        let layers =
+            ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|name| Projection::load(weights, name, false));
+        let norms = [norm(weights, "input_layernorm", config)?, norm(weights, "post_attention_layernorm", config)?];
+        Ok(Self { norms, mixer, mlp: GatedMlp::new(layers, Activation::Silu)? })
+    }
+}
+
+struct GatedAttention {
+    /// Queries with their gates, keys, values, and the output.
+    layers: [Linear; 4],
+    norms: [RmsNorm; 2],
+    size: usize,
+    cache: Option<Memory>,
+}
+
+impl GatedAttention {
+    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
+        let [q, k, v, o] = ["q_proj", "k_proj", "v_proj", "o_proj"].map(|name| Linear::load(weights, name, false));
+        let norms = [norm(weights, "q_norm", config)?, norm(weights, "k_norm", config)?];
+        Ok(Self { layers: [q?, k?, v?, o?], norms, size: config.head_dim.get(), cache: None })
+    }
+
+    fn apply(&mut self, x: &Tensor, start: usize, angles: &Tensor) -> Result<Tensor> {
+        let ([query, key, value, output], size, (tokens, waves)) = (&self.layers, self.size, angles.dims2()?);
+        let turn = |heads: Tensor| {
+            let turning = heads.narrow(2, 0, 2 * waves)?.contiguous()?.unsqueeze(0)?;
+            let turned = candle_nn::rotary_emb::rope(&turning, &angles.cos()?, &angles.sin()?)?.squeeze(0)?;
+            Tensor::cat(&[turned, heads.narrow(2, 2 * waves, size - 2 * waves)?], 2)?.contiguous()
+        };
+        let both = split_heads(&query.apply(x)?, 2 * size)?;
+        let queries = turn(self.norms[0].apply(&both.narrow(2, 0, size)?)?)?;
+        let gates = both.narrow(2, size, size)?.transpose(0, 1)?.reshape((tokens, ()))?;
+        let keys = turn(self.norms[1].apply(&split_heads(&key.apply(x)?, size)?)?)?;
+        let memory = extended(self.cache.take(), start, [keys, split_heads(&value.apply(x)?, size)?])?;
+        let [keys, values] = self.cache.insert(memory);
+        let mixed = attend(&queries, keys, values, Some(&causal_mask(start..start + tokens, None)?))?;
+        output.apply(&(mixed * sigmoid(&gates)?)?)
+    }
+}
+
+struct DeltaRule {
+    /// Queries, keys and values; the output's gate; the time step; the strength of a write; and the output.
+    layers: [Linear; 5],
+    /// `[channels, taps]`
+    filter: Tensor,
+    rates: Tensor,
+    step_bias: Tensor,
+    norm: RmsNorm,
+    /// The tokens that have been read, the convolution's last inputs, and each head's `[key, value]` memory.
+    state: Option<(usize, Tensor, Tensor)>,
+}
+
+impl DeltaRule {
+    fn load(config: &Config, log_rates: &Tensor, weights: &mut Weights) -> Result<Self> {
+        let [mixed, gate, step, strength, output] = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
+            .map(|name| Linear::load(weights, name, false));
+        Ok(Self {
+            layers: [mixed?, gate?, step?, strength?, output?],
+            filter: weights.take_f32("conv1d.weight")?.squeeze(1)?,
+            rates: log_rates.exp()?,
+            step_bias: weights.take_f32("dt_bias")?,
+            norm: RmsNorm::load(weights, "norm", config.rms_norm_eps)?,
+            state: None,
+        })
+    }
+
+    fn apply(&mut self, x: &Tensor, start: usize, config: &Config) -> Result<Tensor> {
+        let [mixed, gate, step, strength, output] = &self.layers;
+        let (tokens, (channels, taps), heads) = (x.dim(0)?, self.filter.dims2()?, self.rates.dim(0)?);
+        let (key_heads, size) = (config.linear_num_key_heads.get(), config.linear_key_head_dim.get());
+        let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &Device::Cpu);
+        let (earlier, mut memory) = match self.state.take() {
+            _ if start == 0 => (zeros(&[taps - 1, channels])?, zeros(&[heads, size, size])?),
+            Some((read, earlier, memory)) if read == start => (earlier, memory),
+            _ => candle_core::bail!("the delta rule cannot go back to position {start}"),
+        };
+
+        let inputs = Tensor::cat(&[earlier, mixed.apply(x)?], 0)?;
+        let term = |tap| inputs.narrow(0, tap, tokens)?.broadcast_mul(&self.filter.narrow(1, tap, 1)?.t()?);
+        let convolved =
+            (1..taps).try_fold(term(0)?, |sum, tap| sum + term(tap)?)?.silu()?.reshape((tokens, (), size))?;
+        // Neighbouring heads of values share one of keys.
+        let owners = Tensor::from_iter((0..heads).map(|head| (head * key_heads / heads) as u32), &Device::Cpu)?;
+        let unit = |first| {
+            let shared = convolved.narrow(1, first, key_heads)?.contiguous()?.index_select(&owners, 1)?;
+            shared.broadcast_div(&(shared.sqr()?.sum_keepdim(D::Minus1)? + 1e-6)?.sqrt()?)
+        };
+        let (queries, keys) = ((unit(0)? / (size as f64).sqrt())?, unit(key_heads)?);
+        let values = convolved.narrow(1, 2 * key_heads, heads)?;
+        let steps = step.apply(x)?.broadcast_add(&self.step_bias)?;
+        let softplus = (steps.relu()? + (steps.abs()?.neg()?.exp()? + 1.0)?.log()?)?;
+        let (kept, strengths) = (softplus.broadcast_mul(&self.rates)?.neg()?.exp()?, sigmoid(&strength.apply(x)?)?);
+
+        let mut recalled = Vec::new();
+        for token in 0..tokens {
+            let row = |of: &Tensor| of.get(token)?.reshape((heads, 1, ()));
+            memory = memory.broadcast_mul(&row(&kept)?)?;
+            let surprise = (row(&values)? - row(&keys)?.matmul(&memory)?)?.broadcast_mul(&row(&strengths)?)?;
+            memory = (memory + row(&keys)?.t()?.broadcast_mul(&surprise)?)?;
+            recalled.push(row(&queries)?.matmul(&memory)?.squeeze(1)?);
+        }
+        self.state = Some((start + tokens, inputs.narrow(0, tokens, taps - 1)?, memory));
+        let normed = self.norm.apply(&Tensor::stack(&recalled, 0)?)?.reshape((tokens, ()))?;
+        output.apply(&(normed * gate.apply(x)?.silu()?)?)
+    }
+}

@@ -1,0 +1,185 @@
+//! A sentence embedder: an encoder, then the sentence-transformers modules that its checkpoint lists.
+
+use std::path::{Path, PathBuf};
+
+use candle_core::Tensor;
+use modelcut_io::Error;
+use modelcut_manifests::export;
+use modelcut_text::read_json;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::bert;
+use super::clip;
+use super::layers::{Linear, normalize};
+use super::weights::Weights;
+use super::{Result, failed, model_type, unsupported};
+
+pub struct Embedder {
+    folder: PathBuf,
+    encoder: Encoder,
+    modules: Vec<Module>,
+    /// Whether sentence-transformers lower-cases a text before the tokenizer sees it.
+    pub lower_case: bool,
+}
+
+enum Encoder {
+    Bert(bert::Encoder),
+    /// It pools by itself.
+    Clip(clip::TextEncoder),
+}
+
+impl Embedder {
+    pub fn load(folder: &Path) -> Result<Self, Error> {
+        Self::load_with(folder, None)
+    }
+
+    /// `pooling` serves a checkpoint that names none.
+    pub fn load_with(folder: &Path, pooling: Option<export::Pooling>) -> Result<Self, Error> {
+        if model_type(folder)?.starts_with("clip") {
+            let (encoder, modules) = (Encoder::Clip(clip::TextEncoder::load(folder)?), vec![Module::Normalize]);
+            return Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case: false });
+        }
+        let (list, settings) = (folder.join("modules.json"), folder.join("sentence_bert_config.json"));
+        let mut modules = Vec::new();
+        if list.exists() {
+            for entry in read_json::<Vec<Entry>>(&list)? {
+                let path = folder.join(&entry.path);
+                match entry.class.rsplit('.').next() {
+                    Some("Transformer") => {}
+                    Some("Pooling") => modules.push(Module::pooling(&path)?),
+                    Some("Dense") => modules.push(Module::dense(&path)?),
+                    Some("Normalize") => modules.push(Module::Normalize),
+                    _ => return Err(unsupported(&list, format!("the module {:?}", entry.class))),
+                }
+            }
+        } else {
+            let named = POOLING_MODES.iter().find(|mode| pooling.is_some_and(|pooling| pooling.name() == mode.0));
+            modules.extend(named.map(|mode| Module::Pooling(Vec::from_iter(mode.2))));
+        }
+        if !matches!(modules.first(), Some(Module::Pooling(_))) {
+            return Err(unsupported(&list, "an embedder that does not pool first"));
+        }
+        let lower_case = settings.exists() && read_json::<Value>(&settings)?["do_lower_case"] == true;
+        let encoder = Encoder::Bert(bert::Encoder::load(folder)?);
+        Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case })
+    }
+
+    pub fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>, Error> {
+        let encoded = match &self.encoder {
+            Encoder::Bert(encoder) => encoder.encode(tokens),
+            Encoder::Clip(encoder) => encoder.encode(tokens),
+        };
+        let compute = || self.modules.iter().try_fold(encoded?, |x, module| module.apply(&x));
+        compute().and_then(|row| row.squeeze(0)?.to_vec1()).map_err(|error| failed(&self.folder, error))
+    }
+
+    pub fn vocabulary(&self) -> usize {
+        match &self.encoder {
+            Encoder::Bert(encoder) => encoder.vocabulary,
+            Encoder::Clip(encoder) => encoder.vocabulary,
+        }
+    }
+
+    pub fn pad_token(&self) -> u32 {
+        match &self.encoder {
+            Encoder::Bert(encoder) => encoder.pad_token,
+            Encoder::Clip(encoder) => encoder.end_token,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Entry {
+    path: String,
+    #[serde(rename = "type")]
+    class: String,
+}
+
+enum Module {
+    Pooling(Vec<Pooling>),
+    Dense { linear: Linear, tanh: bool },
+    Normalize,
+}
+
+#[derive(Clone, Copy)]
+enum Pooling {
+    First,
+    Max,
+    Mean,
+    MeanSqrtLength,
+}
+
+/// Each mode's name and its older flag, in the order in which flagged modes are concatenated.
+const POOLING_MODES: [(&str, &str, Option<Pooling>); 6] = [
+    ("cls", "pooling_mode_cls_token", Some(Pooling::First)),
+    ("max", "pooling_mode_max_tokens", Some(Pooling::Max)),
+    ("mean", "pooling_mode_mean_tokens", Some(Pooling::Mean)),
+    ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", Some(Pooling::MeanSqrtLength)),
+    ("weightedmean", "pooling_mode_weightedmean_tokens", None),
+    ("lasttoken", "pooling_mode_lasttoken", None),
+];
+
+#[derive(Deserialize)]
+struct DenseConfig {
+    bias: Option<bool>,
+    activation_function: Option<String>,
+    #[serde(default)]
+    use_residual: bool,
+}
+
+impl Module {
+    fn pooling(folder: &Path) -> Result<Self, Error> {
+        let file = folder.join("config.json");
+        let config: Map<String, Value> = read_json(&file)?;
+        let flagged = |flag| config.get(flag) == Some(&Value::Bool(true));
+        let names: Vec<Value> = match config.get("pooling_mode") {
+            Some(Value::Array(names)) => names.clone(),
+            Some(name) if !name.is_null() => vec![name.clone()],
+            _ => POOLING_MODES.iter().filter(|mode| flagged(mode.1)).map(|mode| mode.0.into()).collect(),
+        };
+        if names.is_empty() {
+            return Err(unsupported(&file, "pooling without a mode"));
+        }
+        let mode = |name: &Value| {
+            let known = POOLING_MODES.iter().find(|mode| name == mode.0).and_then(|mode| mode.2);
+            known.ok_or_else(|| unsupported(&file, format!("{name} pooling")))
+        };
+        names.iter().map(mode).collect::<Result<_, _>>().map(Self::Pooling)
+    }
+
+    fn dense(folder: &Path) -> Result<Self, Error> {
+        let file = folder.join("config.json");
+        let config: DenseConfig = read_json(&file)?;
+        let tanh = match config.activation_function.as_deref().and_then(|class| class.rsplit('.').next()) {
+            _ if config.use_residual => return Err(unsupported(&file, "`use_residual`")),
+            None | Some("Tanh") => true,
+            Some("Identity") => false,
+            Some(other) => return Err(unsupported(&file, format!("the activation {other:?}"))),
+        };
+        let linear = Linear::load(&mut Weights::read(folder, "")?, "linear", config.bias.unwrap_or(true));
+        Ok(Self::Dense { linear: linear.map_err(|error| failed(folder, error))?, tanh })
+    }
+
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Pooling(modes) => {
+                Tensor::cat(&modes.iter().map(|mode| mode.apply(x)).collect::<Result<Vec<_>>>()?, 1)
+            }
+            Self::Dense { linear, tanh: true } => linear.apply(x)?.tanh(),
+            Self::Dense { linear, tanh: false } => linear.apply(x),
+            Self::Normalize => normalize(x),
+        }
+    }
+}
+
+impl Pooling {
+    fn apply(self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::First => x.narrow(0, 0, 1),
+            Self::Max => x.max_keepdim(0),
+            Self::Mean => x.mean_keepdim(0),
+            Self::MeanSqrtLength => x.sum_keepdim(0)? / (x.dim(0)? as f64).sqrt(),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! LFM2-VL: SigLIP 2, whose position table is resized to the image, and a projector of two layers.
+
+use std::path::Path;
+
+use candle_core::{Device, Tensor};
+use modelcut_io::Error;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{VisionTower, patches, squares};
+use crate::layers::{Activation, LayerNorm, Linear};
+use crate::tower::{ClipStack, Tower};
+use crate::weights::Weights;
+use crate::{Result, failed, parse, section};
+
+#[derive(Deserialize)]
+struct Config {
+    projector_hidden_act: Activation,
+    projector_bias: bool,
+    projector_use_layernorm: bool,
+    downsample_factor: usize,
+}
+
+pub struct Lfm2 {
+    config: Config,
+    embedding: Linear,
+    positions: Tensor,
+    tower: Tower,
+    norm: LayerNorm,
+    projector_norm: Option<LayerNorm>,
+    projector: [Linear; 2],
+}
+
+impl Lfm2 {
+    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Error> {
+        let defaults = json!({
+            "projector_hidden_act": "gelu", "projector_bias": true, "projector_use_layernorm": true, "downsample_factor": 2,
+        });
+        let config: Config = parse(folder, &section(folder, "", defaults)?)?;
+        let stack = ClipStack::siglip(folder, 12)?;
+        let (vision, projector) =
+            (&mut weights.take_all("vision_tower."), &mut weights.take_all("multi_modal_projector."));
+        vision.drop_prefix("vision_model.");
+        let assemble = || {
+            let [first, second] =
+                ["linear_1", "linear_2"].map(|name| Linear::load(projector, name, config.projector_bias));
+            let projector_norm = config.projector_use_layernorm.then(|| LayerNorm::load(projector, "layer_norm", 1e-5));
+            Ok(Self {
+                embedding: Linear::load(vision, "embeddings.patch_embedding", true)?,
+                positions: vision.take_f32("embeddings.position_embedding.weight")?,
+                tower: stack.load(vision)?,
+                norm: LayerNorm::load(vision, "post_layernorm", stack.layer_norm_eps)?,
+                projector_norm: projector_norm.transpose()?,
+                projector: [first?, second?],
+                config,
+            })
+        };
+        assemble().map_err(|error| failed(folder, error))
+    }
+}
+
+impl VisionTower for Lfm2 {
+    fn embed(&self, pixels: &Tensor) -> Result<Tensor> {
+        let patches = patches(pixels, (self.embedding.weight.dim(1)? / 3).isqrt())?;
+        let x = (self.embedding.apply(&patches)? + resized(&self.positions, patches.dim(0)?.isqrt())?)?;
+        let x = squares(&self.norm.apply(&self.tower.apply(x, None)?)?, self.config.downsample_factor)?;
+        let x = self.projector_norm.iter().try_fold(x.flatten_from(1)?, |x, norm| norm.apply(&x))?;
+        let [first, second] = &self.projector;
+        second.apply(&self.config.projector_hidden_act.apply(&first.apply(&x)?)?)
+    }
+}
+
+/// A square grid at another side, bilinear and antialiased: the triangle widens when the grid shrinks.
+fn resized(grid: &Tensor, side: usize) -> Result<Tensor> {
+    let old = grid.dim(0)?.isqrt();
+    let scale = old as f32 / side as f32;
+    let triangle = |to: usize, from: usize| {
+        (1.0 - (from as f32 + 0.5 - (to as f32 + 0.5) * scale).abs() / scale.max(1.0)).max(0.0)
+    };
+    let weight = |to: usize, from: usize| triangle(to / side, from / old) * triangle(to % side, from % old);
+    let weights = (0..side * side).flat_map(|to| (0..old * old).map(move |from| weight(to, from)));
+    let weights = Tensor::from_vec(weights.collect(), (side * side, old * old), &Device::Cpu)?;
+    weights.broadcast_div(&weights.sum_keepdim(1)?)?.matmul(grid)
+}

@@ -1,0 +1,205 @@
+//! Runs a brought file's cases, and compares what it gives with what its maker expects.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use modelcut_io::Error;
+use modelcut_manifests::smoke::{Array, BroughtCase, BroughtCases, Cost, Exchange, Floors, Quality};
+use modelcut_runtime::{Ending, Session, cosine, length};
+
+use super::artifact::{Answer, Artifact};
+use super::file::Contents;
+use super::tensors::{Found, narrow};
+use crate::Subject;
+use crate::steps::{self, Finding, Halt, SmokeTest, Step};
+use crate::vectors::tolerance;
+use crate::words::{SHOWN_CHARACTERS, excerpt, lacking};
+
+pub struct Test<'a> {
+    pub artifact: Artifact,
+    cases: &'a BroughtCases,
+    floors: Floors,
+    repeats: usize,
+    tally: Option<Tally>,
+    /// Of each case, and of each repeat of the largest.
+    times: Vec<Duration>,
+    repeat_times: Vec<Duration>,
+}
+
+/// What the cases have shown.
+#[derive(Default)]
+struct Tally {
+    /// Of each floating-point output to its expected values.
+    cosines: Vec<f64>,
+    /// What is wrong, for each case that has a fault.
+    faults: Vec<String>,
+}
+
+impl<'a> Test<'a> {
+    pub fn new(
+        session: Session,
+        subject: &Subject,
+        cases: &'a BroughtCases,
+        floors: Floors,
+        repeats: usize,
+    ) -> Result<Self, Error> {
+        let artifact = Artifact::new(session, subject)?;
+        Ok(Self { artifact, cases, floors, repeats, tally: None, times: Vec::new(), repeat_times: Vec::new() })
+    }
+
+    pub fn outputs(&mut self) -> Result<Finding, Halt> {
+        let (mut tally, mut pairs) = (Tally::default(), Vec::new());
+        for case in &self.cases.cases {
+            let (answer, elapsed) = self.artifact.answer(case)?;
+            let expected = self.artifact.expected(case)?;
+            let verdict = self.judge(&case.exchange, &answer, &expected, &mut tally.cosines);
+            tally.faults.extend(verdict.err().map(|fault| format!("on {}: {fault}", case.name)));
+            self.times.push(elapsed);
+            if !expected.is_empty() {
+                let wanted = expected.iter().flat_map(|array| narrow(&array.values)).collect();
+                pairs.push([answer.values(), wanted].map(|values| self.as_judged(values)));
+            }
+        }
+        let (count, mean) = (self.cases.cases.len(), mean(&tally.cosines));
+        let finding = match (tally.faults.first(), mean.zip(self.floors.mean_cosine)) {
+            (Some(first), _) => {
+                Finding::fail(format!("{} of {count} cases fail, the first {first}", tally.faults.len()))
+            }
+            _ if !tells_apart(&pairs) => {
+                Finding::fail("the outputs do not follow the inputs: one constant for all would do nearly as well")
+            }
+            (_, Some((mean, floor))) if mean < floor => {
+                Finding::fail(format!("the mean cosine is {mean:.6}, and the floor is {floor}"))
+            }
+            _ => Finding::pass(format!("{count} of {count} cases give what was expected")),
+        };
+        self.tally = Some(tally);
+        Ok(finding)
+    }
+
+    fn judge(
+        &self,
+        case: &Exchange,
+        answer: &Answer,
+        expected: &[Array],
+        cosines: &mut Vec<f64>,
+    ) -> Result<(), String> {
+        match (case, answer) {
+            (Exchange::Reply { expect, stops, max_tokens, .. }, Answer::Reply { text, ending, .. }) => {
+                let reply = excerpt(text, SHOWN_CHARACTERS);
+                match lacking(text, expect) {
+                    Some(words) => Err(format!("the reply is {reply}, without {words}")),
+                    None if *stops && !matches!(ending, Ending::Stop(_)) => {
+                        Err(format!("the reply {reply} does not end within {max_tokens} tokens"))
+                    }
+                    None => Ok(()),
+                }
+            }
+            (_, Answer::Outputs(outputs)) if outputs.len() == expected.len() => {
+                outputs.iter().zip(expected).zip(1..).try_for_each(|((found, expected), number)| {
+                    compare(found, expected, self.floors, self.has_scale(), cosines)
+                        .map_err(|fault| format!("output {number} {fault}"))
+                })
+            }
+            _ => Err(format!("the file does not give {} outputs", expected.len())),
+        }
+    }
+
+    /// llama.cpp leaves it to the app whether to scale an embedding.
+    fn has_scale(&self) -> bool {
+        matches!(self.artifact.contents, Contents::Program(_))
+    }
+
+    fn as_judged(&self, values: Vec<f32>) -> Vec<f64> {
+        let scale = if self.has_scale() { 1.0 } else { length(&values) };
+        values.into_iter().map(|value| f64::from(value) / scale).collect()
+    }
+
+    fn repeat(&mut self) -> Result<Finding, Halt> {
+        if self.cases.stateful {
+            return Ok(Finding::not_run("the cases say that a call changes what the next one gives"));
+        }
+        let size = |case: &&BroughtCase| Reverse(self.artifact.size(case));
+        let largest = self.cases.cases.iter().min_by_key(size).ok_or_else(Halt::no_cases)?;
+        let first = self.artifact.answer(largest)?.0.values();
+        steps::repeat(&largest.name, &first, self.repeats, &[], || {
+            let (answer, elapsed) = self.artifact.answer(largest)?;
+            self.repeat_times.push(elapsed);
+            Ok(answer.values())
+        })
+    }
+}
+
+impl SmokeTest for Test<'_> {
+    fn steps() -> Vec<Step<Self>> {
+        vec![("outputs", Self::outputs), ("repeat", Self::repeat)]
+    }
+
+    fn quality(&self) -> Option<Quality> {
+        let (Tally { cosines, faults }, asked) = (self.tally.as_ref()?, self.cases.cases.len());
+        Some(match mean(cosines) {
+            Some(mean) => Quality::Cosine { mean, min: cosines.iter().copied().fold(1.0, f64::min) },
+            None => Quality::Answers { right: asked - faults.len(), asked },
+        })
+    }
+
+    fn cost(&self) -> Option<Cost> {
+        let times = if self.repeat_times.is_empty() { &self.times } else { &self.repeat_times };
+        steps::cost(self.artifact.session.as_ref()?, 0, times)
+    }
+}
+
+fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+/// Whether what was given is twice as close to what was wanted as the best constant is, among cases of each size.
+///
+/// Outputs with a large offset in common, as images and logits have, meet a cosine floor whatever the input.
+fn tells_apart(pairs: &[[Vec<f64>; 2]]) -> bool {
+    let gap = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    let mut groups = BTreeMap::<usize, Vec<_>>::new();
+    pairs.iter().for_each(|pair| groups.entry(pair[1].len()).or_default().push(pair));
+    groups.into_iter().all(|(size, group)| {
+        let centre = |at| group.iter().filter_map(|[_, wanted]| wanted.get(at)).sum::<f64>() / group.len() as f64;
+        let centre: Vec<f64> = (0..size).map(centre).collect();
+        let error: f64 = group.iter().map(|[given, wanted]| gap(given, wanted)).sum();
+        let spread: f64 = group.iter().map(|[_, wanted]| gap(wanted, &centre)).sum();
+        group.windows(2).all(|it| it[0][1] == it[1][1]) || 4.0 * error <= spread
+    })
+}
+
+fn compare(
+    found: &Found,
+    expected: &Array,
+    floors: Floors,
+    has_scale: bool,
+    cosines: &mut Vec<f64>,
+) -> Result<(), String> {
+    let Array { shape, values } = &found.array;
+    if *shape != expected.shape {
+        return Err(format!("has the shape {shape:?}, and {:?} was expected", expected.shape));
+    }
+    let [ours, theirs] = [values, &expected.values].map(|values| narrow(values));
+    if !ours.iter().chain(&theirs).all(|value| value.is_finite()) {
+        return Err("holds a NaN or an infinity, or is expected to".to_owned());
+    }
+    // Zeros have no direction.
+    if !found.is_float || theirs.iter().all(|&value| value == 0.0) {
+        let wrong = values.iter().zip(&expected.values).enumerate().find(|(_, (ours, theirs))| ours != theirs);
+        return wrong
+            .map_or(Ok(()), |(at, (ours, theirs))| Err(format!("has {ours} at {at}, and {theirs} was expected")));
+    }
+    let (closeness, scale) = (cosine(&ours, &theirs), length(&ours) / length(&theirs));
+    let floor = floors.min_cosine.unwrap_or(1.0);
+    cosines.push(closeness);
+    if closeness < floor {
+        return Err(format!("has a cosine of {closeness:.6}, and the floor is {floor}"));
+    }
+    // A cosine is blind to scale. The length may be off by as much as the floor lets the direction be.
+    if has_scale && (scale - 1.0).abs() > tolerance(floors) {
+        return Err(format!("is {scale:.4} times as long as was expected"));
+    }
+    Ok(())
+}
