@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// The defaults suit a mid-range phone; `docs/vulkan.md` says where they come from.
+/// The defaults suit a mid-range phone; `docs/reference/vulkan.md` says where they come from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct GpuBudget {

@@ -64,6 +64,6 @@ fn failed(checkpoint: &Path, error: candle_core::Error) -> Error {
 }
 
 fn unsupported(file: &Path, what: impl std::fmt::Display) -> Error {
-    let hint = "an artifact cannot be tested without a reference; docs/smoke.md lists what is covered";
+    let hint = "an artifact cannot be tested without a reference; docs/reference/models.md lists what is covered";
     Error::new(file.display(), format!("the reference does not implement {what}"), hint)
 }

@@ -152,7 +152,7 @@ fn every_file_says_what_it_is_for() {
 
 #[test]
 fn the_page_on_the_command_line_has_every_command() {
-    let (help, page) = (crate::modelcut(repository(), "--help", 0), read("docs/cli.md"));
+    let (help, page) = (crate::modelcut(repository(), "--help", 0), read("docs/reference/cli.md"));
     let listing = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
     let commands: Vec<&str> = listing.filter_map(|line| line.split_whitespace().next()).collect();
     assert!(commands.contains(&"release"), "{help}");

@@ -123,7 +123,7 @@ fn damaged_files_crash_no_parser() {
 
 /// `FUZZ_SEED` and `FUZZ_CASES` choose the run. `FUZZ_BINARIES` names a folder of further seeds, such as Mach-O and PE files.
 #[test]
-#[ignore = "takes minutes: cargo test --release --workspace --test audit -- --ignored --nocapture fuzz"]
+#[ignore = "takes minutes: cargo test --release --workspace --test binaries -- --ignored --nocapture fuzz"]
 fn fuzz_for_minutes() {
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     let config =

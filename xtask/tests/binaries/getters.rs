@@ -31,7 +31,7 @@ fn a_getter_that_decides_at_run_time_is_not_guessed() {
 }
 
 #[test]
-#[ignore = "needs llvm-mc and llvm-ar: cargo test --release --workspace --test audit -- --ignored other_platforms"]
+#[ignore = "needs llvm-mc and llvm-ar: cargo test --release --workspace --test binaries -- --ignored other_platforms"]
 fn relocations_are_followed_in_archives_for_other_platforms() {
     let page = "adrp x0, .Ltext\nadd x0, x0, :lo12:.Ltext";
     let platforms = [

@@ -110,7 +110,7 @@ fn moving_from_0_8_5_to_0_9_2_gains_vulkan_on_android() {
 }
 
 #[test]
-#[ignore = "downloads 260 MB: cargo test --release --workspace --test audit -- --ignored other_packages"]
+#[ignore = "downloads 260 MB: cargo test --release --workspace --test binaries -- --ignored other_packages"]
 fn other_packages_give_their_known_verdicts() {
     let rows = [
         ("npm:@node-llama-cpp/linux-x64-vulkan@3.22.3", Present, "ggml 0.29.0 fe3e594"),

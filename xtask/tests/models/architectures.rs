@@ -44,13 +44,13 @@ fn towers_and_hybrids_pass_in_int8() {
 }
 
 #[test]
-#[ignore = "takes a minute or more; docs/smoke.md has the command"]
+#[ignore = "takes a minute or more; docs/contributing.md has the command"]
 fn towers_pass_in_every_precision() {
     passes_in_every_precision(towers());
 }
 
 #[test]
-#[ignore = "takes a minute or more; docs/smoke.md has the command"]
+#[ignore = "takes a minute or more; docs/contributing.md has the command"]
 fn hybrids_pass_in_every_precision() {
     passes_in_every_precision(hybrids());
 }

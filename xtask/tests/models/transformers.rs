@@ -118,7 +118,7 @@ fn the_reference_and_fp32_exports_match_the_recorded_outputs() {
 
 /// Has the libraries compute the outputs afresh, and save each checkpoint again in today's spelling.
 #[test]
-#[ignore = "needs a Python with transformers in PEER_PYTHON; docs/smoke.md has the command"]
+#[ignore = "needs a Python with transformers in PEER_PYTHON; docs/contributing.md has the command"]
 fn checkpoints_saved_by_transformers_match_it() {
     let python = std::env::var_os("PEER_PYTHON").expect("PEER_PYTHON names a Python with sentence-transformers");
     let work = Path::new(env!("CARGO_TARGET_TMPDIR")).join("transformers");

@@ -109,7 +109,7 @@ fn llama_cpp_matches_transformers_and_passes_on_text() {
 }
 
 #[test]
-#[ignore = "needs a newer llama.cpp than conda-forge's, with mtmd; docs/gguf.md has the command"]
+#[ignore = "needs a newer llama.cpp than conda-forge's, with mtmd; docs/contributing.md has the command"]
 fn llama_cpp_matches_transformers_and_passes_with_an_image() {
     assert_llama_cpp_is_right("qwen3_5");
 
@@ -143,7 +143,7 @@ fn assert_llama_cpp_is_right(name: &str) {
 }
 
 #[test]
-#[ignore = "needs a Python with transformers in PEER_PYTHON; docs/smoke.md has the command"]
+#[ignore = "needs a Python with transformers in PEER_PYTHON; docs/contributing.md has the command"]
 fn transformers_still_gives_the_recorded_outputs() {
     let python = std::env::var_os("PEER_PYTHON").expect("PEER_PYTHON names a Python with sentence-transformers");
     let work = Path::new(env!("CARGO_TARGET_TMPDIR")).join("qwen35");

@@ -98,7 +98,7 @@ fn tiles_and_cuts_agree_with_the_sdk() {
 }
 
 #[test]
-#[ignore = "takes minutes; docs/vulkan.md has the command"]
+#[ignore = "takes minutes; docs/contributing.md has the command"]
 fn all_of_those_agree_in_every_precision() {
     for (name, tiny) in every_architecture() {
         let folder = checkpoint(&tiny);
@@ -126,7 +126,7 @@ fn each_task_passes_smoke() {
 }
 
 #[test]
-#[ignore = "takes minutes; docs/vulkan.md has the command"]
+#[ignore = "takes minutes; docs/contributing.md has the command"]
 fn smollm2_in_fp16_agrees_with_the_sdk() {
     let source = "HuggingFaceTB/SmolLM2-135M-Instruct".parse().unwrap();
     let checkpoint = Checkpoint::fetch(&source, Freshness::Recent, &Silent).unwrap();

@@ -10,7 +10,7 @@ use super::rne::TOOLS;
 use crate::project::{Project, run};
 use crate::support::Tiny;
 
-const MANUAL: &str = include_str!("../../../../docs/app.md");
+const MANUAL: &str = include_str!("../../../../docs/guide/app.md");
 
 /// The names that the manual's snippets select.
 const MODELS: [(&str, &str); 5] = [

@@ -78,7 +78,7 @@ fn the_example_is_refused_with_the_source_of_ggml_0_26_before_anything_is_compil
 }
 
 #[test]
-#[ignore = "compiles llama.cpp with Vulkan; see docs/building.md"]
+#[ignore = "compiles llama.cpp with Vulkan; see docs/contributing.md"]
 fn the_example_builds_llama_cpp_and_the_audit_finds_the_fix() {
     let project = Project::empty();
     let report = run(project.command("runtime build --format json").arg(example("llama-cpp.toml")), 0).json();

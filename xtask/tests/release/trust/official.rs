@@ -30,7 +30,7 @@ fn model_signing(project: &Project, arguments: &str, status: i32) -> Ran {
 }
 
 #[test]
-#[ignore = "needs the official tools in PEER_PYTHON, and openssl; docs/signing.md has the command"]
+#[ignore = "needs the official tools in PEER_PYTHON, and openssl; docs/contributing.md has the command"]
 fn model_signing_verifies_ours_and_we_verify_its_on_each_curve() {
     let project = signed();
     let openssl =
@@ -62,7 +62,7 @@ fn model_signing_verifies_ours_and_we_verify_its_on_each_curve() {
 }
 
 #[test]
-#[ignore = "needs the official tools in PEER_PYTHON; docs/signing.md has the command"]
+#[ignore = "needs the official tools in PEER_PYTHON; docs/contributing.md has the command"]
 fn both_tools_refuse_each_change_under_either_tools_signature() {
     for is_theirs in [false, true] {
         let project = signed();
@@ -88,7 +88,7 @@ fn both_tools_refuse_each_change_under_either_tools_signature() {
 }
 
 #[test]
-#[ignore = "needs the official tools in PEER_PYTHON; docs/signing.md has the command"]
+#[ignore = "needs the official tools in PEER_PYTHON; docs/contributing.md has the command"]
 fn the_bill_of_materials_and_the_provenance_are_valid() {
     let project = signed();
     run(script(&project, "check_attestations.py").arg("dist/v1"), 0);
@@ -117,7 +117,7 @@ fn outline(request: &Request) -> BTreeSet<String> {
 }
 
 #[test]
-#[ignore = "needs the official tools in PEER_PYTHON; docs/publishing.md has the command"]
+#[ignore = "needs the official tools in PEER_PYTHON; docs/contributing.md has the command"]
 fn the_official_client_sends_what_we_send_and_downloads_what_we_publish() {
     let (project, ours, theirs) = (signed(), LocalHub::start(), LocalHub::start());
     let client = |hub: &LocalHub, arguments: &str| {

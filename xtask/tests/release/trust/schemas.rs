@@ -97,7 +97,7 @@ impl Project {
 }
 
 #[test]
-#[ignore = "needs `pip install check-jsonschema`; docs/installing.md has the command"]
+#[ignore = "needs `pip install check-jsonschema`; docs/contributing.md has the command"]
 fn real_files_meet_their_schemas_and_wrong_ones_do_not() {
     let project = signed();
     project.write_old_bundle();
@@ -118,7 +118,7 @@ fn real_files_meet_their_schemas_and_wrong_ones_do_not() {
 }
 
 #[test]
-#[ignore = "needs `pip install check-jsonschema`; docs/installing.md has the command"]
+#[ignore = "needs `pip install check-jsonschema`; docs/contributing.md has the command"]
 fn real_reports_meet_their_schemas_and_wrong_ones_do_not() {
     let project = signed();
     project.write_old_bundle();

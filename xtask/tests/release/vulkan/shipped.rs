@@ -1,7 +1,7 @@
 //! Releases Vulkan files on the library of react-native-executorch 0.9.2, and on this machine's driver.
 //!
 //! Each model is tested twice: as a generated checkpoint, and with its published weights, which a software driver
-//! takes minutes over. `docs/smoke.md` has the command for those.
+//! takes minutes over. `docs/contributing.md` has the command for those.
 
 use super::check;
 use crate::natives::{SHIP, waiver};
@@ -65,35 +65,35 @@ fn a_whisper_is_released() {
 }
 
 #[test]
-#[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
+#[ignore = "takes minutes without a GPU; docs/contributing.md has the command"]
 fn minilm_is_released() {
     let (id, revision) = ("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41");
     published(id, revision, 64, &["fp16", "int8", "8da4w"], &EMBEDDER);
 }
 
 #[test]
-#[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
+#[ignore = "takes minutes without a GPU; docs/contributing.md has the command"]
 fn mpnet_is_released() {
     let (id, revision) = ("sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130");
     published(id, revision, 24, &["fp16", "8da4w"], &EMBEDDER);
 }
 
 #[test]
-#[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
+#[ignore = "takes minutes without a GPU; docs/contributing.md has the command"]
 fn smollm2_is_released() {
     let (id, revision) = ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac");
     published(id, revision, 128, &["fp16", "8da4w"], &[&DECODER[..], &["known-answer"]].concat());
 }
 
 #[test]
-#[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
+#[ignore = "takes minutes without a GPU; docs/contributing.md has the command"]
 fn smolvlm_names_the_red_circle() {
     let (id, revision) = ("HuggingFaceTB/SmolVLM-256M-Instruct", "d039ab0d4b9311b617e8ffec1d06c8464364aeb3");
     published(id, revision, 128, &["fp16"], &["image-answer", "image-divergence"]);
 }
 
 #[test]
-#[ignore = "takes minutes without a GPU; docs/smoke.md has the command"]
+#[ignore = "takes minutes without a GPU; docs/contributing.md has the command"]
 fn whisper_transcribes() {
     let (id, revision) = ("openai/whisper-tiny", "169d4a4341b33bc18d8881c4b69c2e104e1cc0af");
     published(id, revision, 128, &["fp16"], &["transcript", "divergence"]);
