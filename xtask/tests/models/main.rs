@@ -7,6 +7,7 @@ mod architectures;
 mod bounds;
 mod broken;
 mod catalogue;
+mod digests;
 mod exporting;
 mod exporting_towers;
 mod framing;

@@ -13,13 +13,10 @@ use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
 use modelcut_manifests::{Backend, Calibration};
 use modelcut_runtime::llama::Llama;
-use serde_json::json;
 
 use super::tokenizers::{Kind, PRE_TOKENIZERS, ROWS, SMOLLM, UNCASED, edit};
-use super::{assert_refused, checkpoint, options};
-use crate::catalogue;
+use super::{assert_refused, checkpoint, every_family, options};
 use crate::harness::{Artifact, CACHE, assert_check, assert_failed, assert_passed, repository, scale_tensors};
-use crate::support::Module::Pooling;
 use crate::support::Tiny;
 use crate::support::tokenizer::CHAT_TEMPLATE;
 
@@ -111,24 +108,7 @@ fn the_decoder_of_a_model_that_sees_passes() {
 
 #[test]
 fn every_family_passes_in_every_precision() {
-    let mut models: Vec<_> = catalogue::decoders().into_iter().map(|(name, tiny)| (name, tiny, SMOLLM)).collect();
-    models.retain(|(name, ..)| name.starts_with("llama") || ["qwen2", "qwen3"].contains(name));
-    let hybrids = catalogue::hybrids()
-        .into_iter()
-        .filter(|(name, _)| ["gemma3", "gemma4-text", "gemma4-plain", "lfm2"].contains(name));
-    models.extend(hybrids.map(|(name, tiny)| (name, tiny, SMOLLM)));
-    let stretched = Tiny::new("gemma3_text").set("rope_scaling", json!({ "rope_type": "linear", "factor": 8.0 }));
-    models.extend([
-        ("gemma3-stretched", stretched.set("final_logit_softcapping", 5.0), SMOLLM),
-        ("wide", Tiny::new("llama").set("hidden_size", 256), SMOLLM),
-        ("bert", Tiny::new("bert"), UNCASED),
-        ("bert-cls", Tiny::new("bert").legacy_names().modules(&[Pooling(&["cls_token"])]), UNCASED),
-        ("distilbert", Tiny::new("distilbert"), UNCASED),
-        ("roberta", Tiny::new("roberta").legacy_names(), Kind::ByteLevel("gpt-2")),
-        ("xlm-roberta", Tiny::new("xlm-roberta"), Kind::Unigram),
-        ("camembert", Tiny::new("camembert"), Kind::Unigram),
-    ]);
-    for (name, tiny, kind) in models {
+    for (name, tiny, kind) in every_family() {
         let folder = checkpoint(&tiny, kind);
         let cases = export(folder.path(), Fp16).cases();
         for &precision in Backend::Gguf.precisions() {

@@ -52,12 +52,12 @@ fn long_whisper() -> TempDir {
     folder
 }
 
-fn every_architecture() -> impl Iterator<Item = (&'static str, Tiny)> {
+pub fn every_architecture() -> impl Iterator<Item = (&'static str, Tiny)> {
     embedders().into_iter().chain(decoders()).chain(towers()).chain(hybrids())
 }
 
 /// Shapes that take their own paths on Vulkan: tiles, sizes that fill no texel, cuts, and long encoders.
-fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> {
+pub fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOptions)> {
     let wide = |model_type| Tiny::new(model_type).set("num_hidden_layers", 1).set("intermediate_size", 4160);
     let odd_head = [Pooling(&["mean_tokens"]), Dense { outputs: 13, activation: "Tanh", bias: true }];
     let chunked = ExportOptions { prefill_chunk: Some(128), ..tight(precision) };
