@@ -9,12 +9,14 @@ use modelcut_manifests::export::{CalibrationRecord, ExportOptions, ExportRecord,
 use modelcut_manifests::manifest::is_calibrated;
 
 use crate::calibrate::{self, Inputs};
-use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::graph::Graph;
+use crate::import::hf::checkpoint::Checkpoint;
+use crate::import::hf::{self, tokenizer_match};
+use crate::ir::Graph;
 use crate::output::Output;
-use crate::quant::{self, Plan, Quantized};
-use crate::{arch, gguf, kinship, lower};
+use crate::passes;
+use crate::quant::{Plan, Quantized};
+use crate::target::{executorch, gguf};
 
 pub struct Export<'a> {
     checkpoint: Checkpoint,
@@ -29,21 +31,21 @@ pub struct Export<'a> {
 impl<'a> Export<'a> {
     pub fn prepare(folder: &Path, options: &'a ExportOptions) -> Result<Self> {
         let checkpoint = Checkpoint::open(folder)?;
-        let (with_graph, family) = (arch::find(&checkpoint.model_type), gguf::Family::find(&checkpoint.model_type));
+        let (with_graph, family) = (hf::find(&checkpoint.model_type), gguf::Family::find(&checkpoint.model_type));
         let family = family.filter(|_| options.backend == Backend::Gguf);
         let build = match options.backend {
             Backend::Gguf => family.and_then(|family| family.without_graph.or(with_graph)),
             Backend::Xnnpack | Backend::Vulkan => with_graph,
         };
-        let model = arch::build(build.ok_or_else(|| not_for(options.backend, &checkpoint))?, &checkpoint, options)?;
-        kinship::check(&checkpoint, &model)?;
+        let model = hf::build(build.ok_or_else(|| not_for(options.backend, &checkpoint))?, &checkpoint, options)?;
+        tokenizer_match::check(&checkpoint, &model)?;
         let plan = Plan::new(&model.weights, options, folder)?;
         let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
         let gguf = family.map(|family| family.admit(&checkpoint, &mut quantized, options)).transpose()?;
 
         let is_calibrated = is_calibrated(options) && quantized.plan.has_four_bits() && quantized.model.has_graph();
         let inputs = is_calibrated.then(|| Inputs::choose(&checkpoint, &quantized.model, options)).transpose()?;
-        lower::admit(&mut quantized, options, folder)?;
+        executorch::admit(&mut quantized, options, folder)?;
         Ok(Self { checkpoint, options, quantized, inputs, gguf })
     }
 
@@ -62,7 +64,7 @@ impl<'a> Export<'a> {
             None => {
                 // Only now: calibration needs every token in every layer.
                 self.quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
-                lower::write(&self.quantized, self.options, &output.file, out, progress)?;
+                executorch::write(&self.quantized, self.options, &output.file, out, progress)?;
             }
         }
         projector.into_iter().chain([output]).try_for_each(Output::keep)?;
@@ -92,9 +94,9 @@ impl<'a> Export<'a> {
         }
         let rounds_inputs = self.options.backend == Backend::Xnnpack;
         for graph in &mut model.methods {
-            quant::equalize_columns(graph, &mut model.weights, plan, rounds_inputs)?;
+            passes::equalize_columns(graph, &mut model.weights, plan, rounds_inputs)?;
             if rounds_inputs {
-                quant::isolate_bursts(graph, &mut model.weights, plan)?;
+                passes::isolate_outlier_neurons(graph, &mut model.weights, plan)?;
             }
         }
         Ok(())
@@ -103,12 +105,12 @@ impl<'a> Export<'a> {
 
 /// Names the backends that do take this kind of model, or else the kinds that this backend takes.
 fn not_for(backend: Backend, Checkpoint { config, model_type, folder, .. }: &Checkpoint) -> Error {
-    let others = match (arch::find(model_type), gguf::Family::find(model_type)) {
+    let others = match (hf::find(model_type), gguf::Family::find(model_type)) {
         (Some(_), _) => "xnnpack or vulkan",
         (None, Some(_)) => "gguf",
         (None, None) => {
             let known: Vec<&str> =
-                if backend == Backend::Gguf { gguf::names().collect() } else { arch::names().collect() };
+                if backend == Backend::Gguf { gguf::names().collect() } else { hf::names().collect() };
             return config.unsupported("model_type", &format!("one of {}", known.join(", ")));
         }
     };

@@ -5,20 +5,16 @@
 //! and `lower` writes a `.pte`. `gguf` writes the same weights for llama.cpp, which has graphs of its own.
 //! `export` knows the order.
 
-mod arch;
 mod calibrate;
-mod checkpoint;
 mod error;
-mod eval;
 mod export;
-mod gguf;
-mod graph;
-mod kinship;
-mod lower;
+mod import;
+mod ir;
 mod math;
 mod output;
+mod passes;
 mod quant;
-mod space;
+mod target;
 
 use std::path::Path;
 
@@ -28,7 +24,7 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord};
 pub use error::Error;
 use error::Result;
 use export::Export;
-pub use space::embedding_space;
+pub use import::hf::embedding_space::embedding_space;
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
 /// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.

@@ -8,8 +8,8 @@ use std::ops::Range;
 use modelcut_text::{Message, Role};
 
 use super::sample::Script;
-use crate::checkpoint::Checkpoint;
 use crate::error::Result;
+use crate::import::hf::checkpoint::Checkpoint;
 
 /// One a line, of many kinds. No test or benchmark asks them.
 const QUESTIONS: &str = include_str!("questions.txt");

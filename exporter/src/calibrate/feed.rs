@@ -6,8 +6,8 @@ use std::sync::Arc;
 use modelcut_manifests::export::Interface;
 
 use crate::error::Result;
-use crate::eval::{Batch, Run};
-use crate::graph::Model;
+use crate::ir::Model;
+use crate::ir::eval::{Batch, Run};
 use crate::math::Matrix;
 
 #[derive(Default)]

@@ -6,11 +6,11 @@ use modelcut_media::{Audio, Framing, Image};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::leaves;
+use super::synthetic_images;
 use super::text::thin;
-use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::graph::{Graph, Model, Op, Port, Rows};
+use crate::import::hf::checkpoint::Checkpoint;
+use crate::ir::{Graph, Model, Op, Port, Rows};
 use crate::math::Matrix;
 
 /// Five sentences of Jane Austen's "Sense and Sensibility", from LibriVox's public-domain recording.
@@ -63,7 +63,9 @@ impl Media {
                 inputs.push(scaled(framing.apply(&Image::read(&file.path)?)));
             }
             own = inputs.len();
-            inputs.extend((own..count).map(|n| scaled(leaves::draw(size, (n % 6 + 1) as f32 / 6.0, &mut random))));
+            inputs.extend(
+                (own..count).map(|n| scaled(synthetic_images::draw(size, (n % 6 + 1) as f32 / 6.0, &mut random))),
+            );
         } else {
             for file in &chosen {
                 let samples = Audio::read(&file.path)?.samples;

@@ -6,12 +6,11 @@
 
 mod conversation;
 mod feed;
-mod fit;
-mod guide;
-mod leaves;
+mod fit_layers;
 mod media;
-mod rotate;
+mod round_tower;
 mod sample;
+mod synthetic_images;
 mod text;
 
 use std::sync::Arc;
@@ -23,10 +22,11 @@ use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
 use self::feed::Feed;
 use self::media::Media;
 use self::text::Text;
-use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::eval::Batch;
-use crate::graph::{Model, Weight};
+use crate::import::hf::checkpoint::Checkpoint;
+use crate::ir::eval::Batch;
+use crate::ir::{Model, Weight};
+use crate::passes::rotate;
 use crate::quant::Quantized;
 
 /// What a model is calibrated on: its first method on the media, and its last on the text.
@@ -55,7 +55,7 @@ pub fn calibrate(quantized: &mut Quantized, inputs: Inputs, progress: &dyn Progr
     let mut feed = Feed::default();
     if let Some((media, (tower, _))) = inputs.media.zip(model.tower()) {
         let batch = Batch::default().with(media.inputs);
-        let (layers, sensed) = guide::round_layers(tower, &model.weights, plan, (&batch, media.doubt), progress)?;
+        let (layers, sensed) = round_tower::round_layers(tower, &model.weights, plan, (&batch, media.doubt), progress)?;
         rounded.extend(layers);
         (feed.sensed, record.media) = (Some(Arc::new(sensed)), Some(media.record));
     }
@@ -67,7 +67,7 @@ pub fn calibrate(quantized: &mut Quantized, inputs: Inputs, progress: &dyn Progr
         if plan.uses(Precision::Int4) {
             rotate::rotate_residual_stream(&mut methods[last], weights, plan);
         }
-        rounded.extend(fit::round_layers(&mut methods[last], weights, plan, &batch, progress)?);
+        rounded.extend(fit_layers::round_layers(&mut methods[last], weights, plan, &batch, progress)?);
         (record.text, record.tokens) = (Some(text), batch.len());
     }
     Ok(record)

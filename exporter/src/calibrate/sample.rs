@@ -7,8 +7,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::feed::Feed;
 use crate::error::Result;
-use crate::eval::{Cache, Run};
-use crate::graph::Model;
+use crate::ir::Model;
+use crate::ir::eval::{Cache, Run};
 use crate::math;
 
 pub const SEED: u64 = 1;

@@ -11,10 +11,10 @@ use tokenizers::{Encoding, TruncationDirection};
 use super::conversation::Conversations;
 use super::feed::Feed;
 use super::sample::{self, Script};
-use crate::checkpoint::Checkpoint;
 use crate::error::{Error, Result};
-use crate::eval::FEW_ROWS;
-use crate::graph::Model;
+use crate::import::hf::checkpoint::Checkpoint;
+use crate::ir::Model;
+use crate::ir::eval::FEW_ROWS;
 
 /// One passage a line, on many subjects and in several languages. No test or benchmark uses it.
 const BUILT_IN: &str = include_str!("passages.txt");

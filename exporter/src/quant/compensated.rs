@@ -20,7 +20,7 @@ const ROWS_AT_ONCE: usize = 96;
 const RUN: usize = 48;
 
 /// How an error in a layer's weights shows in its output: the second moments of its input.
-pub struct Curvature {
+pub struct Hessian {
     /// Columns by rising energy. Rounding goes from the last, so the weightiest column has the most help.
     order: Vec<usize>,
     /// Of the moments, in that order.
@@ -31,7 +31,7 @@ pub struct Curvature {
     importance: Vec<f32>,
 }
 
-impl Curvature {
+impl Hessian {
     /// From inputs with a row for each token. `None` if they are not finite.
     ///
     /// `doubt` is for inputs that only resemble real ones: so many times the energy of a loud column is granted to all.
@@ -162,7 +162,7 @@ mod tests {
     fn compensation_beats_plain_rounding_on_unseen_inputs() {
         let weights = noise(100, 128, 1);
         let mut rounded = weights.clone();
-        let encoded = Curvature::of(&inputs(10), 0.0).unwrap().round(&mut rounded, Precision::Int4);
+        let encoded = Hessian::of(&inputs(10), 0.0).unwrap().round(&mut rounded, Precision::Int4);
         assert_eq!(decode(&encoded), rounded.values());
 
         let plain = output_error(&inputs(20), &weights, decode(&Int4::encode(&weights)));
@@ -174,14 +174,14 @@ mod tests {
     fn solving_finds_the_weights_that_made_the_outputs() {
         let (x, weights) = (noise(4000, 64, 2), noise(5, 64, 3));
         let y = Matrix::product(x.view(), weights.view().transpose());
-        let found = Curvature::of(&x, 0.0).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
+        let found = Hessian::of(&x, 0.0).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
         assert!(found.values().iter().zip(weights.values()).all(|(a, b)| (a - b).abs() < 0.05));
     }
 
     #[test]
     fn silent_inputs_still_round() {
         let mut weights = noise(3, 64, 4);
-        Curvature::of(&Matrix::zeros(10, 64), 0.0).unwrap().round(&mut weights, Precision::Int4);
+        Hessian::of(&Matrix::zeros(10, 64), 0.0).unwrap().round(&mut weights, Precision::Int4);
         assert!(weights.values().iter().zip(noise(3, 64, 4).values()).all(|(a, b)| (a - b).abs() < 0.3));
     }
 }

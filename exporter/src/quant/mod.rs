@@ -1,8 +1,6 @@
 //! From floats to the bytes of each precision.
 
-mod bursts;
 mod compensated;
-mod equalize;
 mod four_bits;
 mod int4;
 mod int8;
@@ -18,14 +16,12 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use modelcut_manifests::Precision;
 
-pub use bursts::isolate_bursts;
-pub use compensated::Curvature;
-pub use equalize::equalize_columns;
+pub use compensated::Hessian;
 pub use four_bits::GROUP;
 pub use plan::Plan;
 
 use self::four_bits::FourBits;
-use crate::graph::{Model, Weight, WeightId};
+use crate::ir::{Model, Weight, WeightId};
 use crate::math::{self, Matrix};
 
 /// A model with every decision made.

@@ -10,7 +10,7 @@ use modelcut_manifests::{Backend, Precision};
 
 use super::{encoded_bytes, group_length};
 use crate::error::{Error, Result};
-use crate::graph::{Node, Op, WeightId, Weights};
+use crate::ir::{Node, Op, WeightId, Weights};
 
 pub struct Plan(BTreeMap<WeightId, Precision>);
 

@@ -68,15 +68,17 @@ fn each_crate_uses_exactly_the_crates_that_the_page_allows() {
 
 #[test]
 fn an_architecture_names_no_backend_and_no_precision() {
-    for folder in ["exporter/src/arch", "exporter/src/graph"] {
-        assert_never_names(folder, &["Backend", "Precision", "lower::", "quant::"]);
+    for folder in ["exporter/src/import", "exporter/src/ir"] {
+        assert_never_names(folder, &["Backend", "Precision", "target::", "quant::"]);
     }
 }
 
 #[test]
 fn lowering_names_no_architecture() {
-    for folder in ["exporter/src/lower", "exporter/src/quant", "exporter/src/calibrate", "exporter/src/eval"] {
-        assert_never_names(folder, &["arch::", ".architecture", "model_type"]);
+    for folder in
+        ["exporter/src/target/executorch", "exporter/src/quant", "exporter/src/calibrate", "exporter/src/passes"]
+    {
+        assert_never_names(folder, &[".architecture", "model_type"]);
     }
 }
 

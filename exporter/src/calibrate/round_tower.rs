@@ -1,0 +1,66 @@
+//! Rounds a tower's layers with error compensation, and changes nothing else.
+//!
+//! A tower is calibrated on a few pictures or clips, which at best resemble its real inputs. They show well enough which
+//! directions are always loud, but layers that are fitted to them do worse on anything else than plain rounding does.
+
+use std::collections::BTreeMap;
+
+use modelcut_io::progress::{Progress, Unit};
+
+use crate::error::Result;
+use crate::ir::eval::{Batch, Run};
+use crate::ir::{Graph, Op, Rows, Value, WeightId, Weights};
+use crate::math::Matrix;
+use crate::quant::{Encoded, Hessian, Plan};
+
+/// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
+const MOST_INPUTS_PER_ROW: usize = 4;
+/// How much an image's class row counts, beside all of its patches.
+const CLASS_SHARE: f32 = 0.25;
+
+/// Returns the 4-bit matrices, and the exact tower's result. [`Hessian::of`] explains `doubt`.
+pub fn round_layers(
+    graph: &Graph,
+    weights: &Weights,
+    plan: &Plan,
+    (batch, doubt): (&Batch, f32),
+    progress: &dyn Progress,
+) -> Result<(BTreeMap<WeightId, Encoded>, Matrix)> {
+    let work =
+        graph.values().filter_map(|value| plan.four_bit_layer(&graph[value])).map(|id| weights[id].count()).sum();
+    let task = progress.start("Calibrating the tower", Some(work), Unit::Steps);
+    let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.rows == Rows::One);
+
+    let (mut run, mut rounded) = (Run::new(graph, batch, None), BTreeMap::new());
+    let mut statistics: Option<(Value, Hessian)> = None;
+    for value in graph.values() {
+        if let Some(id) = plan.four_bit_layer(&graph[value]) {
+            let source = graph[value].inputs[0];
+            if let Rows::Fixed(rows) = graph[source].rows
+                && weights[id].columns <= MOST_INPUTS_PER_ROW * run[source].rows()
+            {
+                // Layers that read one value follow each other, and share its statistics.
+                let hessian = match statistics.take() {
+                    Some((shared, hessian)) if shared == source => hessian,
+                    _ => hessian(&run[source], keeps_first_row.then_some(rows), doubt)
+                        .ok_or_else(|| super::overflow(&weights[id]))?,
+                };
+                rounded.insert(id, hessian.round(&mut weights[id].read_all()?, plan.of(id)));
+                statistics = Some((source, hessian));
+            }
+            task.advance(weights[id].count());
+        }
+        run.step(graph, weights, value)?;
+    }
+    Ok((rounded, run.complete(graph, weights)?))
+}
+
+/// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.
+fn hessian(inputs: &Matrix, class_every: Option<usize>, doubt: f32) -> Option<Hessian> {
+    let mut inputs = inputs.clone();
+    if let Some(rows) = class_every {
+        let emphasis = (CLASS_SHARE * rows as f32).sqrt().max(1.0);
+        inputs.iter_rows_mut().step_by(rows).flatten().for_each(|x| *x *= emphasis);
+    }
+    Hessian::of(&inputs, doubt)
+}

@@ -1,0 +1,3 @@
+//! Where a graph comes from.
+
+pub mod hf;

@@ -1,0 +1,176 @@
+//! Runs a graph in fp32, a node at a time over many inputs, for calibration.
+
+mod attention;
+mod ops;
+mod signal;
+
+use std::collections::BTreeMap;
+use std::ops::{Index, Range};
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::ir::{AttentionMask, Graph, Op, Port, Rows, TokenShift, Value, Weights};
+use crate::math::{self, Matrix};
+pub use attention::Cache;
+pub use ops::FEW_ROWS;
+
+/// Inputs laid end to end, with no padding.
+#[derive(Default)]
+pub struct Batch {
+    tokens: Vec<u32>,
+    texts: Vec<Range<usize>>,
+    /// The position of each text's first token.
+    start: usize,
+    /// The method's argument of floats. Where it holds fewer inputs than there are texts, the texts take turns.
+    floats: Option<Arc<Matrix>>,
+}
+
+impl Batch {
+    pub fn new(texts: &[Vec<u32>], start: usize) -> Self {
+        let mut batch = Self { start, ..Self::default() };
+        for text in texts {
+            batch.texts.push(batch.tokens.len()..batch.tokens.len() + text.len());
+            batch.tokens.extend(text);
+        }
+        batch
+    }
+
+    pub fn with(self, floats: impl Into<Arc<Matrix>>) -> Self {
+        Self { floats: Some(floats.into()), ..self }
+    }
+
+    pub fn len(&self) -> usize {
+        self.tokens.len()
+    }
+
+    /// Which of a value's `total` rows belong to each input.
+    fn spans(&self, rows: Rows, total: usize) -> Vec<Range<usize>> {
+        let evenly = |each: usize| (0..total).step_by(each).map(|start| start..start + each).collect();
+        match rows {
+            Rows::PerToken(each) => self.texts.iter().map(|text| text.start * each..text.end * each).collect(),
+            Rows::Fixed(each) => evenly(each),
+            Rows::One => evenly(1),
+        }
+    }
+}
+
+/// One run of a graph. A value is dropped once its last reader has run.
+pub struct Run<'a> {
+    batch: &'a Batch,
+    values: BTreeMap<Value, Matrix>,
+    last_readers: Vec<Option<Value>>,
+    /// How many nodes have run.
+    done: usize,
+    /// With a cache, each text is one token that continues what the cache holds.
+    cache: Option<&'a mut Cache>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(graph: &Graph, batch: &'a Batch, cache: Option<&'a mut Cache>) -> Self {
+        let last_readers = graph.readers().iter().map(|readers| readers.last().copied()).collect();
+        Self { batch, values: BTreeMap::new(), last_readers, done: 0, cache }
+    }
+
+    /// Runs the nodes that are left, and returns the result.
+    pub fn complete(mut self, graph: &Graph, weights: &Weights) -> Result<Matrix> {
+        graph.values().skip(self.done).try_for_each(|value| self.step(graph, weights, value))?;
+        Ok(self.values.pop_last().map_or_else(|| Matrix::zeros(0, 1), |(_, result)| result))
+    }
+
+    pub fn step(&mut self, graph: &Graph, weights: &Weights, value: Value) -> Result<()> {
+        let (node, batch) = (&graph[value], self.batch);
+        let input = |index: usize| &self.values[&node.inputs[index]];
+        let column = |values: Vec<u32>| Matrix::new(1, values.into_iter().map(|value| value as f32).collect());
+        let spans = |index: usize| batch.spans(graph[node.inputs[index]].rows, input(index).rows());
+        let result = match &node.op {
+            Op::Input(Port::Tokens) => column(batch.tokens.clone()),
+            // The batch itself knows where texts begin and end.
+            Op::Input(Port::Mask | Port::Start | Port::Starts) => column(Vec::new()),
+            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows) => {
+                batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.width), Matrix::clone)
+            }
+            // Its texts come whole, with their special tokens.
+            Op::WithSpecialTokens(_) => input(0).clone(),
+            Op::Positions => column(
+                batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
+            ),
+            Op::PositionsAfterPadding { padding } => column(ops::positions_after_padding(batch, *padding)),
+            Op::Indices(indices) => column(indices.to_vec()),
+            Op::Embedding(table) => ops::look_up(&weights[*table], input(0))?,
+            Op::Linear { weight, bias } => ops::linear(input(0), &weights[*weight], bias.as_deref())?,
+            Op::Attention(shape) => {
+                let inputs = [input(0), input(1), input(2)];
+                match (&mut self.cache, shape.mask) {
+                    (Some(cache), AttentionMask::Causal { .. }) => cache.attend(value, shape, inputs),
+                    _ => attention::attend(shape, inputs, &spans(0), &spans(1)),
+                }
+            }
+            &Op::TokenShift(TokenShift { steps, .. }) => match &mut self.cache {
+                Some(cache) => cache.delay(value, input(0), steps),
+                None => ops::token_shift(input(0), &batch.texts, steps),
+            },
+            Op::Columns { start } => {
+                Matrix::from_fn(input(0).rows(), node.width, |row, i| input(0).row(row)[start + i])
+            }
+            Op::Append(columns) => {
+                ops::concatenate(&[input(0), &Matrix::new(columns.len(), columns.repeat(input(0).rows()))])
+            }
+            &Op::Clamp { low, high } => {
+                self.in_place(graph, value, |x, _| x.values_mut().iter_mut().for_each(|x| *x = x.max(low).min(high)))
+            }
+            Op::SplitHeads { heads } => attention::split_heads(input(0), *heads),
+            Op::JoinHeads { heads } => attention::join_heads(input(0), *heads),
+            Op::EndRow { token } => ops::gather(input(0), ops::ends(batch, *token)),
+            Op::Gather(gather) => signal::gather(input(0), &spans(0), gather, node.width),
+            Op::Frames { hop } => signal::frames(input(0), *hop, node.width),
+            Op::LogScale => signal::log_scale(input(0), &spans(0)),
+            Op::AddTable(table) => {
+                let table = weights[*table].read_all()?;
+                let add = |index: usize, row: &mut [f32]| math::add_scaled(row, 1.0, table.row(index % table.rows()));
+                self.in_place(graph, value, |x, _| x.update_rows(add))
+            }
+            Op::Pool(pooling) => ops::pool(input(0), &batch.texts, *pooling),
+            Op::LastToken => ops::gather(input(0), batch.texts.iter().map(|text| text.end - 1)),
+            Op::Concatenate => ops::concatenate(&(0..node.inputs.len()).map(input).collect::<Vec<_>>()),
+            Op::Norm(norm) => self.in_place(graph, value, |x, _| ops::norm(x, norm)),
+            Op::Activation(activation) => self.in_place(graph, value, |x, _| ops::activate(x, *activation)),
+            Op::Normalize => self.in_place(graph, value, |x, _| x.normalize_rows()),
+            Op::Scale(factors) => self.in_place(graph, value, |x, _| x.scale_columns(factors)),
+            Op::Add => self.in_place(graph, value, |a, b| a.add_scaled(1.0, b[0])),
+            Op::Multiply => self.in_place(graph, value, |a, b| ops::multiply(a, b[0])),
+            Op::Rope { frequencies } => {
+                self.in_place(graph, value, |x, positions| ops::rope(x, positions[0], frequencies))
+            }
+        };
+        self.set(graph, value, result);
+        Ok(())
+    }
+
+    /// Takes `result` as the node's value, in place of running it.
+    pub fn set(&mut self, graph: &Graph, value: Value, result: Matrix) {
+        for input in graph[value].inputs.iter().filter(|input| self.last_readers[input.0] == Some(value)) {
+            self.values.remove(input);
+        }
+        self.values.insert(value, result);
+        self.done = value.0 + 1;
+    }
+
+    /// Applies `change` to the node's first input, which is copied only if something else still needs it.
+    fn in_place(&mut self, graph: &Graph, value: Value, change: impl FnOnce(&mut Matrix, &[&Matrix])) -> Matrix {
+        let (first, rest) = (graph[value].inputs[0], &graph[value].inputs[1..]);
+        let spent = self.last_readers[first.0] == Some(value) && !rest.contains(&first);
+        let taken = if spent { self.values.remove(&first) } else { None };
+        let mut result = taken.unwrap_or_else(|| self.values[&first].clone());
+        change(&mut result, &rest.iter().map(|input| &self.values[input]).collect::<Vec<_>>());
+        result
+    }
+}
+
+/// A value that has been computed and is still needed.
+impl Index<Value> for Run<'_> {
+    type Output = Matrix;
+
+    fn index(&self, value: Value) -> &Matrix {
+        &self.values[&value]
+    }
+}

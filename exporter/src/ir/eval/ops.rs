@@ -1,0 +1,147 @@
+//! The operations other than attention, on matrices with a row for each token.
+
+use std::collections::BTreeMap;
+use std::f32::consts::FRAC_1_SQRT_2;
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::Batch;
+use crate::error::Result;
+use crate::ir::{Activation, Norm, Pooling, Weight};
+use crate::math::{self, Matrix, multiply_into};
+
+/// Up to this many rows, reading the weights costs more than multiplying by them.
+pub const FEW_ROWS: usize = 128;
+
+pub fn positions_after_padding(batch: &Batch, padding: u32) -> Vec<u32> {
+    let positions = |text: &Range<usize>| {
+        batch.tokens[text.clone()].iter().scan(padding, move |position, &token| {
+            *position += u32::from(token != padding);
+            Some(if token == padding { padding } else { *position })
+        })
+    };
+    batch.texts.iter().flat_map(positions).collect()
+}
+
+/// In each text, the first `token` or else the last of all.
+pub fn ends(batch: &Batch, token: u32) -> impl Iterator<Item = usize> {
+    batch.texts.iter().map(move |text| text.clone().find(|&index| batch.tokens[index] == token).unwrap_or(text.end - 1))
+}
+
+pub fn look_up(table: &Weight, ids: &Matrix) -> Result<Matrix> {
+    let mut rows = Matrix::zeros(ids.rows(), table.columns);
+    for (row, &id) in rows.iter_rows_mut().zip(ids.values()) {
+        if id as usize >= table.rows {
+            return Err(
+                table.error(&format!("has no row for token {id}"), "leave that token out of the calibration text")
+            );
+        }
+        row.copy_from_slice(table.read(id as usize..id as usize + 1)?.values());
+    }
+    Ok(rows)
+}
+
+pub fn linear(x: &Matrix, weight: &Weight, bias: Option<&[f32]>) -> Result<Matrix> {
+    let mut y = if x.rows() > FEW_ROWS {
+        Matrix::product(x.view(), weight.read_all()?.view().transpose())
+    } else {
+        // Each block of weights goes from the file to the cache and is used there, so none is held.
+        let by_column = Matrix::from_fn(x.columns(), x.rows(), |column, row| x.row(row)[column]);
+        let part = |rows: Range<usize>| {
+            let mut part = Matrix::zeros(rows.len(), x.rows());
+            multiply_into(part.view_mut(), weight.read(rows)?.view(), by_column.view());
+            Ok(part)
+        };
+        let parts = weight.blocks().into_par_iter().map(part).collect::<Result<Vec<_>>>()?;
+        let outputs: Vec<&[f32]> = parts.iter().flat_map(Matrix::iter_rows).collect();
+        Matrix::from_fn(x.rows(), weight.rows, |row, output| outputs[output][row])
+    };
+    if let Some(bias) = bias {
+        y.add_to_rows(bias);
+    }
+    Ok(y)
+}
+
+pub fn norm(x: &mut Matrix, norm: &Norm) {
+    let length = norm.gain.len();
+    x.update_rows(|_, row| {
+        for run in row.chunks_exact_mut(length) {
+            let mean = if norm.centred { math::sum(run, |x| x) / length as f32 } else { 0.0 };
+            let variance = math::sum(run, |x| (x - mean) * (x - mean)) / length as f32;
+            let scale = 1.0 / (variance + norm.epsilon).sqrt();
+            run.iter_mut().zip(&norm.gain).for_each(|(x, gain)| *x = (*x - mean) * scale * gain);
+            norm.bias.iter().for_each(|bias| math::add_scaled(run, 1.0, bias));
+        }
+    });
+}
+
+pub fn activate(x: &mut Matrix, activation: Activation) {
+    fn each(x: &mut Matrix, function: impl Fn(f32) -> f32 + Sync) {
+        x.update_rows(|_, row| row.iter_mut().for_each(|x| *x = function(*x)));
+    }
+    // The bound keeps results clear of subnormal numbers, which are slow.
+    let gated = |x: f32, gate: f32| x / (1.0 + math::exp((-gate).min(40.0)));
+    match activation {
+        Activation::Gelu => each(x, |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
+        Activation::GeluTanh => {
+            each(x, |x| gated(x, Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x * x * x)))
+        }
+        Activation::QuickGelu => each(x, |x| gated(x, Activation::QUICK_SLOPE * x)),
+        Activation::Relu => each(x, |x| x.max(0.0)),
+        Activation::Silu => each(x, |x| gated(x, x)),
+        Activation::Tanh => each(x, libm::tanhf),
+    }
+}
+
+pub fn multiply(a: &mut Matrix, b: &Matrix) {
+    a.update_rows(|index, row| row.iter_mut().zip(b.row(index)).for_each(|(a, b)| *a *= b));
+}
+
+pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32]) {
+    let mut turns: BTreeMap<usize, Vec<(f32, f32)>> = BTreeMap::new();
+    for &position in positions.values() {
+        let turn = || frequencies.iter().map(|frequency| libm::sincosf(position * frequency)).collect();
+        turns.entry(position as usize).or_insert_with(turn);
+    }
+    x.update_rows(|index, row| {
+        let turn = &turns[&(positions.values()[index % positions.rows()] as usize)];
+        for head in row.chunks_exact_mut(2 * frequencies.len()) {
+            let (first, second) = head.split_at_mut(frequencies.len());
+            for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turn) {
+                (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+            }
+        }
+    });
+}
+
+pub fn pool(x: &Matrix, texts: &[Range<usize>], pooling: Pooling) -> Matrix {
+    Matrix::from_fn(texts.len(), x.columns(), |text, column| {
+        let count = texts[text].len() as f32;
+        let values = texts[text].clone().map(|token| x.row(token)[column]);
+        match pooling {
+            Pooling::First => x.row(texts[text].start)[column],
+            Pooling::Max => values.fold(f32::MIN, f32::max),
+            Pooling::Mean => values.sum::<f32>() / count,
+            Pooling::RootMean => values.sum::<f32>() / count.sqrt(),
+        }
+    })
+}
+
+pub fn gather(x: &Matrix, rows: impl Iterator<Item = usize>) -> Matrix {
+    Matrix::new(x.columns(), rows.flat_map(|row| x.row(row)).copied().collect())
+}
+
+/// Within each text, the rows moved down by `steps`.
+pub fn token_shift(x: &Matrix, texts: &[Range<usize>], steps: usize) -> Matrix {
+    let mut moved = Matrix::zeros(x.rows(), x.columns());
+    for row in texts.iter().flat_map(|text| text.start + steps..text.end) {
+        moved.row_mut(row).copy_from_slice(x.row(row - steps));
+    }
+    moved
+}
+
+pub fn concatenate(parts: &[&Matrix]) -> Matrix {
+    let values = (0..parts[0].rows()).flat_map(|row| parts.iter().flat_map(move |part| part.row(row)));
+    Matrix::new(parts.iter().map(|part| part.columns()).sum(), values.copied().collect())
+}

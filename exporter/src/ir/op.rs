@@ -1,0 +1,238 @@
+//! The operations that graphs are made of. Each backend decomposes each of them once.
+
+use std::sync::Arc;
+
+use modelcut_manifests::export::ImageSize;
+
+use super::WeightId;
+
+/// Each case's comment starts with its inputs.
+#[derive(Clone, Debug)]
+pub enum Op {
+    Input(Port),
+    /// `tokens, mask`: the text without its padding, between its special tokens, and no longer than the method takes.
+    WithSpecialTokens(SpecialTokens),
+    /// Anything with a row for each token, and `start` if it is not 0: each token's position.
+    Positions,
+    /// `tokens`: RoBERTa's positions, which count from `padding + 1` and skip that token.
+    PositionsAfterPadding {
+        padding: u32,
+    },
+    /// The same integers at every call, one for each row.
+    Indices(Arc<[u32]>),
+    /// `ids`: their rows of a table.
+    Embedding(WeightId),
+    /// `x`
+    Linear {
+        weight: WeightId,
+        bias: Option<Vec<f32>>,
+    },
+    /// `x`
+    Norm(Norm),
+    /// `x`
+    Activation(Activation),
+    /// `a, b`
+    Add,
+    /// `x`: plus an auxiliary matrix of its own shape, or of one row.
+    AddTable(WeightId),
+    /// `a, b`
+    Multiply,
+    /// `x`: each column times its factor, or all times one.
+    Scale(Vec<f32>),
+    /// `x`
+    Clamp {
+        low: f32,
+        high: f32,
+    },
+    /// `x, positions`: for each token, the row of the token `steps` before it, or zeros if there is none.
+    TokenShift(TokenShift),
+    /// `x, positions`: in each head, turns element `i` of both halves by `position * frequencies[i]`.
+    Rope {
+        frequencies: Vec<f32>,
+    },
+    /// `queries, keys, values`, then the `positions` if it sees the past, or the `tokens` if it has a bias.
+    Attention(Attention),
+    /// `x`: each row once for each head, with zeros outside that head's columns.
+    SplitHeads {
+        heads: usize,
+    },
+    /// `x`: one row from each run of `heads` rows, each of which gives its own head's columns.
+    JoinHeads {
+        heads: usize,
+    },
+    /// `x, tokens`: one row for the whole input.
+    Pool(Pooling),
+    /// `x`: its last row.
+    LastToken,
+    /// `x, tokens`: the row of the first `token`, or else the last row.
+    EndRow {
+        token: u32,
+    },
+    /// Any number of values, side by side.
+    Concatenate,
+    /// `x`: as many of its columns as the result has.
+    Columns {
+        start: usize,
+    },
+    /// `x`, whose rows are fixed: with these columns after each row.
+    Append(Vec<f32>),
+    /// `x`: scaled to length 1.
+    Normalize,
+    /// `x`, whose rows are fixed: its elements in another order.
+    Gather(Gather),
+    /// `samples`: filled up with silence and mirrored at both ends, a row for the window around every `hop`th.
+    Frames {
+        hop: usize,
+    },
+    /// `powers`: as Whisper scales them. See [`LogScale`].
+    LogScale,
+}
+
+/// A method's arguments, which come in the order of their nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Port {
+    Tokens,
+    /// 1 for a token, 0 for padding.
+    Mask,
+    /// The position of the first token.
+    Start,
+    /// The same, which the caller may follow with the position of each other token.
+    Starts,
+    /// The red, green and blue planes, with a row for each line of pixels.
+    Image {
+        size: ImageSize,
+        /// The value of full brightness.
+        white: u8,
+    },
+    /// One row of sound, which the caller may cut short.
+    Samples,
+    /// What another method returned.
+    Rows,
+}
+
+/// The special tokens that a tokenizer puts around a text. A caller may give them or leave them out.
+#[derive(Clone, Debug)]
+pub struct SpecialTokens {
+    pub opening: Vec<u32>,
+    pub closing: Vec<u32>,
+    /// At the end of the ids it is padding, whatever the mask says.
+    pub padding: Option<u32>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Norm {
+    /// Whether the mean is subtracted first: layer norm, as against RMS norm.
+    pub centred: bool,
+    /// A row is normalized in runs of this length, so a head's length makes a norm for each head.
+    pub gain: Vec<f32>,
+    pub bias: Option<Vec<f32>>,
+    pub epsilon: f32,
+}
+
+/// One cache of `context` tokens serves the operations on a value, none of which has more `steps` than `reach`.
+#[derive(Clone, Copy, Debug)]
+pub struct TokenShift {
+    pub steps: usize,
+    pub reach: usize,
+    pub context: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    Gelu,
+    GeluTanh,
+    QuickGelu,
+    Relu,
+    Silu,
+    Tanh,
+}
+
+impl Activation {
+    /// `GeluTanh` is `x * sigmoid(GELU_SLOPE * (x + GELU_CUBIC * x³))`.
+    pub const GELU_SLOPE: f32 = 1.595_769;
+    pub const GELU_CUBIC: f32 = 0.044_715;
+    /// `QuickGelu` is `x * sigmoid(QUICK_SLOPE * x)`.
+    pub const QUICK_SLOPE: f32 = 1.702;
+}
+
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub heads: usize,
+    /// A divisor of `heads`: neighbouring query heads share keys and values.
+    pub key_heads: usize,
+    pub mask: AttentionMask,
+    /// Only with [`AttentionMask::None`].
+    pub bias: Option<DistanceBias>,
+}
+
+impl Attention {
+    pub fn new(heads: usize, mask: AttentionMask) -> Self {
+        Self { heads, key_heads: heads, mask, bias: None }
+    }
+}
+
+/// Added to a score to hide a token. It is finite, so a row that is all hidden gives no NaN.
+pub const MASKED: f32 = -1e9;
+
+/// Which rows a row attends to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AttentionMask {
+    /// Every key, of which there may be more than there are queries.
+    None,
+    /// Itself and those before it, which a cache of `context` tokens keeps between calls.
+    /// With a `window`, only the latest so many. Operations on the same keys and values share the cache.
+    Causal { context: usize, window: Option<usize> },
+}
+
+/// What is added to a score, by how far the key lies after the query. A method has one at most.
+#[derive(Clone, Debug)]
+pub struct DistanceBias {
+    /// The longest distance either way.
+    pub reach: usize,
+    /// For each head, or once for all, the values from `-reach` to `reach`.
+    pub values: Arc<[f32]>,
+}
+
+impl DistanceBias {
+    pub fn new(heads: usize, tokens: usize, bias: impl Fn(usize, isize) -> f32) -> Self {
+        let (reach, bias) = (tokens as isize - 1, &bias);
+        let values = (0..heads).flat_map(|head| (-reach..=reach).map(move |distance| bias(head, distance))).collect();
+        Self { reach: tokens - 1, values }
+    }
+
+    pub fn heads(&self) -> usize {
+        self.values.len() / (2 * self.reach + 1)
+    }
+
+    /// For the keys from the first on.
+    pub fn row(&self, head: usize, query: usize) -> &[f32] {
+        &self.values[head % self.heads() * (2 * self.reach + 1) + self.reach - query..]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pooling {
+    First,
+    Max,
+    Mean,
+    /// The sum, divided by the square root of the number of tokens.
+    RootMean,
+}
+
+/// Cuts a value into runs of equal length, and lays some of them end to end.
+#[derive(Clone, Debug)]
+pub struct Gather {
+    pub run: usize,
+    /// The runs by number, or `None` for one of zeros.
+    pub picks: Arc<[Option<u32>]>,
+}
+
+/// `(log10(power) + OFFSET) * FACTOR`, where the logarithm is at most `RANGE` below the clip's largest.
+pub struct LogScale;
+
+impl LogScale {
+    pub const SMALLEST_POWER: f32 = 1e-10;
+    pub const RANGE: f32 = 8.0;
+    pub const OFFSET: f32 = 4.0;
+    pub const FACTOR: f32 = 0.25;
+}

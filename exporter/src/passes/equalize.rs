@@ -1,0 +1,108 @@
+//! Evens out the columns of layers that read a norm. It needs no text.
+//!
+//! Training leaves a few channels very loud, and gives them very small weights. Such a channel coarsens
+//! the 8-bit steps of all the others, and its own weights round badly. So each input channel is scaled by
+//! the size of its column, and the column is scaled back.
+//!
+//! In an encoder, some channels also burst out on single tokens. The feed-forward rows that write them give them away.
+
+use modelcut_manifests::Precision;
+use modelcut_manifests::export::WeightRole;
+use rayon::prelude::*;
+
+use crate::error::Result;
+use crate::ir::{Edit, Graph, Node, Op, Value, Weight, Weights};
+use crate::math;
+use crate::quant::Plan;
+
+/// A column of zeros would otherwise be scaled without bound.
+const SMALLEST_FACTOR: f32 = 1.0 / 64.0;
+
+/// `rounds_inputs` says whether the backend rounds the inputs of int8 layers.
+pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs: bool) -> Result<()> {
+    let readers = graph.readers();
+    // From the end, so that a new node leaves the numbers of the norms still to come.
+    for value in graph.values().rev() {
+        if !matches!(&graph[value].op, Op::Norm(norm) if norm.gain.len() == graph[value].width) {
+            continue;
+        }
+        let reading_layer = |node: &Node| match node.op {
+            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer && node.inputs == [value] => {
+                Some(weight)
+            }
+            _ => None,
+        };
+        // Float layers go along with their quantized neighbours, so that the factors still fold into the norm.
+        let layers: Vec<_> = graph.nodes.iter().filter_map(reading_layer).collect();
+        if layers.iter().all(|&layer| plan.of(layer) < Precision::Int8) {
+            continue;
+        }
+        let mut factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;
+        // Four bits have no accuracy to spare for the activations' sake.
+        let is_int8 = rounds_inputs && layers.iter().all(|&layer| plan.of(layer) == Precision::Int8);
+        if let Some(writer) =
+            last_feed_forward(graph, weights, value).filter(|_| is_int8 && layers.len() < readers[value.0].len())
+        {
+            factors.iter_mut().zip(bursts(writer)?).for_each(|(factor, burst)| *factor /= burst.sqrt());
+        }
+        for &layer in &layers {
+            weights[layer].edit(Edit::ScaleColumns(factors.iter().map(|factor| factor.recip()).collect()));
+        }
+        match &mut graph[value].op {
+            Op::Norm(norm) if layers.len() == readers[value.0].len() => {
+                let scale =
+                    |values: &mut Vec<f32>| values.iter_mut().zip(&factors).for_each(|(x, factor)| *x *= factor);
+                [&mut norm.gain].into_iter().chain(&mut norm.bias).for_each(scale);
+            }
+            // Something else reads the norm as it is, so the layers get a scaled copy.
+            _ => {
+                let scaled = Node::after(value, graph, Op::Scale(factors));
+                graph.insert(
+                    scaled,
+                    |reader| matches!(reader.op, Op::Linear { weight, .. } if layers.contains(&weight)),
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The latest layer before `norm` that narrows its input to that norm's width.
+fn last_feed_forward<'a>(graph: &Graph, weights: &'a Weights, norm: Value) -> Option<&'a Weight> {
+    let layer = |node: &Node| if let Op::Linear { weight, .. } = node.op { Some(&weights[weight]) } else { None };
+    let mut layers = graph.nodes[..norm.0].iter().rev().filter_map(layer);
+    layers
+        .find(|layer| layer.role == WeightRole::Layer && layer.rows == graph[norm].width && layer.columns > layer.rows)
+}
+
+/// Each row's largest weight as a multiple of the median row's, and at least 1.
+fn bursts(layer: &Weight) -> Result<Vec<f32>> {
+    let mut largest = Vec::new();
+    for rows in layer.blocks() {
+        largest.extend(layer.read(rows)?.iter_rows().map(|row| math::max(row, f32::abs)));
+    }
+    let mut sorted = largest.clone();
+    sorted.sort_by(f32::total_cmp);
+    let median = sorted[sorted.len() / 2].max(1e-20);
+    Ok(largest.iter().map(|largest| (largest / median).clamp(1.0, SMALLEST_FACTOR.recip())).collect())
+}
+
+/// Each column's root mean square as a multiple of the whole's. Every row counts alike, since each has its own scale.
+fn column_sizes(layers: &[&Weight]) -> Result<Vec<f32>> {
+    let energies_of = |layer: &&Weight| {
+        let mut energies = vec![0.0; layer.columns];
+        for rows in layer.blocks() {
+            for row in layer.read(rows)?.iter_rows() {
+                let share = math::dot(row, row).max(1e-20).recip();
+                energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
+            }
+        }
+        Ok(energies)
+    };
+    let mut energies = vec![0.0; layers[0].columns];
+    for part in layers.par_iter().map(energies_of).collect::<Result<Vec<_>>>()? {
+        math::add_scaled(&mut energies, 1.0, &part);
+    }
+    let mean = math::sum(&energies, |energy| energy).max(1e-20) / energies.len() as f32;
+    Ok(energies.iter().map(|energy| (energy / mean).sqrt().max(SMALLEST_FACTOR)).collect())
+}

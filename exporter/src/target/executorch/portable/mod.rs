@@ -1,0 +1,6 @@
+//! What runs on CPU kernels, whatever the delegate.
+
+mod kernels;
+mod signal;
+mod special_tokens;
+mod tokens;

@@ -1,0 +1,86 @@
+//! Makes one input of all the ways in which callers hand a text to an embedder.
+//!
+//! Some give the special tokens and some do not; some pad, and some cut a long text without regard to its closing.
+//! react-native-executorch 0.9 masks every id of 0, even where that is a part of the text.
+
+use std::iter::repeat_n;
+
+use modelcut_formats::pte::write::Element::{Bool, I64};
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
+
+use crate::ir::SpecialTokens;
+use crate::target::executorch::emitter::{Backend, Emitter, Tensor};
+
+/// Equal to no token.
+const FILLER: i64 = -1;
+
+impl<B: Backend> Emitter<'_, '_, B> {
+    /// See [`crate::ir::Op::WithSpecialTokens`].
+    pub fn with_special_tokens(&mut self, ids: Tensor, mask: Tensor, frame: &SpecialTokens) -> Tensor {
+        let (max_tokens, opening, closing) = (self.width(ids), frame.opening.len(), frame.closing.len());
+        // Our own opening goes before the ids. With filler at both ends, no part that is looked at can be empty.
+        let lead: Vec<i64> = repeat_n(FILLER, closing + 1).chain(frame.opening.iter().map(|&id| id.into())).collect();
+        let parts = [self.row(lead.iter().copied()), ids, self.row(repeat_n(FILLER, opening + 1))];
+        let all = self.joined_as(I64, &parts);
+        let parts = [self.row(repeat_n(1, lead.len())), mask, self.row(repeat_n(0, opening + 1))];
+        let mask = self.joined_as(I64, &parts);
+
+        let mut is_text = self.compared("aten::ne.Scalar_out", mask, 0);
+        if let Some(padding) = frame.padding {
+            let is_word = self.compared("aten::ne.Scalar_out", all, padding.into());
+            is_text = self.combined("aten::logical_and.out", is_text, is_word, Bool);
+        }
+        let (given, mut end) = (self.indices([lead.len() as i64]), self.after_last(is_text));
+        let is_opened = self.holds(all, given, &frame.opening);
+        let before_closing = self.shifted(end, -(closing as i64));
+        let ends_as_closed = self.holds(all, before_closing, &frame.closing);
+        let is_closed = self.combined("aten::logical_and.out", is_opened, ends_as_closed, Bool);
+        if frame.padding != Some(0) {
+            let is_zero = self.compared("aten::eq.Scalar_out", all, 0);
+            let is_text = self.combined("aten::logical_or.out", is_text, is_zero, Bool);
+            end = self.after_last(is_text);
+        }
+
+        let ours = self.shifted(given, -(opening as i64));
+        let (start, end) = (self.either(is_opened, given, ours), self.either(is_closed, before_closing, end));
+        let [one, shortest, longest] = [1, opening, max_tokens - closing].map(|value| self.method.int(value as i64));
+        let arguments = [self.slot(start), one];
+        let length = self.map("aten::sub.out", end, &arguments, I64);
+        let length = self.map("aten::clamp.out", length, &[shortest, longest], I64);
+        let (start, length) = (self.item(start), self.item(length));
+        let end = self.int_sum(start, length);
+        let unclosed = self.span(all, [start, end], I64, UpTo(max_tokens - closing));
+        let closing = (closing > 0).then(|| self.row(frame.closing.iter().map(|&id| id.into())));
+        self.joined_as(I64, &Vec::from_iter([unclosed].into_iter().chain(closing)))
+    }
+
+    fn row(&mut self, ids: impl IntoIterator<Item = i64>) -> Tensor {
+        let ids = Vec::from_iter(ids);
+        self.integers(&ids, &[Fixed(1), Fixed(ids.len())])
+    }
+
+    /// Whether `tokens` are what the row `ids` holds from `place` on.
+    fn holds(&mut self, ids: Tensor, place: Tensor, tokens: &[u32]) -> Tensor {
+        // True, which is the answer for no tokens.
+        let mut holds = self.compared("aten::ge.Scalar_out", place, 0);
+        for (step, &token) in (0..).zip(tokens) {
+            let place = self.shifted(place, step);
+            let arguments = [self.slot(ids), self.method.int(1), self.slot(place)];
+            let found = self.call("aten::index_select.out", &arguments, I64, &[Fixed(1), Fixed(1)]);
+            let is_equal = self.compared("aten::eq.Scalar_out", found, token.into());
+            holds = self.combined("aten::logical_and.out", is_equal, holds, Bool);
+        }
+        holds
+    }
+
+    /// The place after the last flag that is set.
+    fn after_last(&mut self, flags: Tensor) -> Tensor {
+        let last = self.last_set(flags);
+        self.shifted(last, 1)
+    }
+
+    fn either(&mut self, condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor {
+        let arguments = [chosen, otherwise].map(|x| self.slot(x));
+        self.map("aten::where.self_out", condition, &arguments, I64)
+    }
+}

@@ -1,0 +1,170 @@
+//! Attention over a cache that stays on the GPU, and rotary positions. Both work on buffers of `[1, n, heads, size]`.
+
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+
+use super::calls::{NULL, Planned, arguments};
+use super::delegate::Kind;
+use super::{Emitter, Lowering};
+use crate::ir::MASKED;
+use crate::target::executorch::emitter::Tensor;
+use crate::target::executorch::lowering::Shared;
+
+const UPDATE: &str = "update_cache.default";
+
+/// The tokens of one call, and what they may see of those before them.
+#[derive(Clone, Copy)]
+pub struct Past {
+    pub positions: Tensor,
+    pub context: usize,
+    pub head_size: usize,
+}
+
+impl Lowering<'_, '_> {
+    pub(super) fn attend_to_past(&mut self, inputs: [Tensor; 3], past: Past) -> Tensor {
+        let start = self.checked_start(past);
+        let [q, k, v] = inputs.map(|x| self.by_head(x, past.head_size));
+        let shape = self.e.shape(q);
+        // The operator has room for the scores of the longest call over the whole cache, but rounds both lengths up
+        // to a multiple of 4 when it runs, and aborts if that is more. A longer cache makes up the difference.
+        let longest = shape[1].bound();
+        let capacity = (longest.next_multiple_of(4) * past.context.next_multiple_of(4)).div_ceil(longest);
+        self.e.read_caches([k, v], start, capacity, |[keys, values]| {
+            // No mask, no dropout, causal, and the usual scale.
+            let arguments = arguments![q, keys, values, start, NULL, 0.0, true, NULL];
+            Planned::new("llama.custom_sdpa.default", arguments, Kind::Buffer, &shape)
+        })
+    }
+
+    /// Adds `x` to a cache, and returns the rows that any token of this call has in its window, `[1, m, width]`.
+    pub(super) fn recent(&mut self, x: Tensor, past: Past, window: usize) -> Tensor {
+        self.once(Shared::Cached(x, window), |this| {
+            let (start, (ends, length)) = (this.checked_start(past), this.span_of_windows(past, window));
+            let [first, end] = ends.map(|end| this.e.taken_as(Kind::Position, end));
+            let new = this.by_head(x, past.head_size);
+            let mut shape = this.e.shape(new);
+            shape[1] = length;
+            let rows = this.e.read_caches([new], start, past.context, |[cache]| {
+                Planned::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], Kind::Buffer, &shape)
+            });
+            this.plain(rows)
+        })
+    }
+
+    /// `[n * repeats, m]`, for the keys of [`Self::recent`]: 0 where the query sees the key, else at most [`MASKED`].
+    pub(super) fn window_bias(&mut self, past: Past, window: usize, repeats: usize) -> Tensor {
+        self.once(Shared::CausalBias { positions: past.positions, repeats, window: Some(window) }, |this| {
+            let ([first, _], length) = this.span_of_windows(past, window);
+            let (queries, end, tokens) = (this.float(past.positions), this.spans[&past.positions].end, this.tokens);
+            let e = &mut this.e;
+            let first = e.item(first);
+            let (keys, zeros) = (e.range(first, end, Element::F32, length), e.constant(&vec![0.0; repeats]));
+            let queries = e.reshape(queries, &[tokens, Fixed(1)]);
+            let queries = e.add(queries, zeros);
+            let queries = e.reshape(queries, &[UpTo(tokens.bound() * repeats), Fixed(1)]);
+            let age = e.add_scaled(queries, -1.0, keys);
+            let within = e.clamp(age, 0.0, Some(window as f32 - 1.0));
+            let beyond = e.add_scaled(age, -1.0, within);
+            let squares = e.multiply(beyond, beyond);
+            e.scale(squares, &[MASKED])
+        })
+    }
+
+    /// The first position in any token's window and the one after the last token, and how many lie between.
+    fn span_of_windows(&mut self, past: Past, window: usize) -> ([Tensor; 2], Extent) {
+        let start = self.checked_start(past);
+        let first = self.once(Shared::WindowStart(window), |this| {
+            let (first, bounds) =
+                (this.e.shifted(start, 1 - window as i64), [this.e.method.int(0), this.e.method.none()]);
+            this.e.map("aten::clamp.out", first, &bounds, Element::I64)
+        });
+        let end = self.once(Shared::End, |this| {
+            let count = this.e.size(past.positions, 0);
+            this.e.shifted_by(start, count)
+        });
+        ([first, end], UpTo(past.context.min(window - 1 + self.tokens.bound())))
+    }
+
+    /// A shader would write outside the cache without a word, so the CPU first refuses such positions.
+    fn checked_start(&mut self, Past { positions, context, .. }: Past) -> Tensor {
+        self.once(Shared::CheckedStart(positions), |this| {
+            this.e.require_below(positions, context);
+            let start = this.spans[&positions].start.unwrap_or(positions);
+            this.e.taken_as(Kind::Position, start)
+        })
+    }
+
+    pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32]) -> Tensor {
+        let (rows, size) = (self.e.shape(x)[1], 2 * frequencies.len());
+        let [cos, sin] = self.rotary(positions, &frequencies.repeat(2)).map(|table| {
+            self.once(Shared::Rearranged(table), |this| {
+                let rows = this.e.rearranged(table, &[rows, Fixed(size)]);
+                this.e.taken_as(Kind::Buffer, rows)
+            })
+        });
+        let x = self.by_head(x, size);
+        // The operator turns queries and keys together. Here `x` is both, and the tables start at its first token.
+        self.e.make(Planned {
+            operator: "et_vk.apply_rotary_emb_hf.default",
+            arguments: arguments![x, x, cos, sin, 0],
+            results: vec![(Kind::Buffer, self.e.shape(x)); 2],
+        })
+    }
+
+    /// As a buffer, which is what `rope` leaves.
+    fn by_head(&mut self, x: Tensor, size: usize) -> Tensor {
+        let shape = self.e.shape(x);
+        let width: usize = shape[2..].iter().map(|extent| extent.bound()).product();
+        let shape = [Fixed(1), shape[1], Fixed(width / size), Fixed(size)];
+        if self.e.kind(x) == Kind::Buffer {
+            return self.e.reshape(x, &shape);
+        }
+        self.once(Shared::Rearranged(x), |this| {
+            let x = this.e.stored_as(Kind::Buffer, x);
+            this.e.reshape(x, &shape)
+        })
+    }
+
+    /// As every other operation takes it: a texture of `[1, n, width]`.
+    pub(super) fn plain(&mut self, x: Tensor) -> Tensor {
+        let (Kind::Buffer, &[_, rows, heads, size]) = (self.e.kind(x), &self.e.shape(x)[..]) else { return x };
+        self.once(Shared::Rearranged(x), |this| {
+            let x = this.e.reshape(x, &[Fixed(1), rows, Fixed(heads.bound() * size.bound())]);
+            this.e.stored_as(Kind::Texture, x)
+        })
+    }
+}
+
+impl Emitter<'_, '_> {
+    /// Writes each of `new` to a cache, from row `start` on, and makes the call that reads those caches.
+    ///
+    /// A cache never leaves its delegate. So calls on the same rows share one, and after a cut there is another.
+    fn read_caches<const N: usize>(
+        &mut self,
+        new: [Tensor; N],
+        start: Tensor,
+        context: usize,
+        read: impl Fn([Tensor; N]) -> Planned,
+    ) -> Tensor {
+        let fresh = new.map(|new| {
+            let mut shape = self.shape(new);
+            shape[1] = Fixed(context);
+            self.held(Kind::Cache, &shape)
+        });
+        let update = |index: usize| Planned {
+            operator: UPDATE,
+            arguments: arguments![new[index], fresh[index], start],
+            results: Vec::new(),
+        };
+        self.make_room((0..N).map(update).chain([read(fresh)]).map(|call| self.work(&call)).sum());
+        let caches = std::array::from_fn(|index| {
+            let mut updates = self.open_nodes().iter().filter(|call| call.operator == UPDATE);
+            let shared = updates.find(|call| call.arguments[0].tensors() == [new[index]]);
+            shared.map(|call| call.arguments[1].tensors()[0]).unwrap_or_else(|| {
+                self.emit(update(index));
+                fresh[index]
+            })
+        });
+        self.emit(read(caches))[0]
+    }
+}

@@ -1,0 +1,150 @@
+//! Turns the calls and tensors of one delegate into the backend's graph.
+
+use std::collections::BTreeMap;
+
+use modelcut_formats::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
+use modelcut_formats::pte::write::{Blob, Element, Extent, VulkanGraph};
+
+use super::submissions::CutPolicy;
+use crate::target::executorch::emitter::{Backend, Member, Tensor};
+
+pub struct Vulkan {
+    pub policy: CutPolicy,
+    /// Of each delegate that has been built.
+    pub needs: Vec<Needs>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Texture,
+    /// A texture of fp16.
+    Half,
+    /// For attention over a cache, which can be longer than a texture.
+    Buffer,
+    /// A buffer that keeps its contents from call to call.
+    Cache,
+    /// A texture of bytes.
+    ZeroPoints,
+    /// An integer that the method passes in a tensor, which older backends insist on.
+    Position,
+    Constant(Blob, Dtype),
+}
+
+pub struct Call {
+    pub operator: &'static str,
+    pub arguments: Vec<Argument>,
+    pub work: u64,
+}
+
+#[derive(Clone)]
+pub enum Argument {
+    Tensor(Tensor),
+    Tensors(Vec<Tensor>),
+    Plain(Value),
+}
+
+impl Kind {
+    /// As the estimate sees such a tensor. Its place among the constants, or its allocation, comes later.
+    pub fn describe(self, shape: &[Extent]) -> Option<gpu::Tensor> {
+        let (dtype, storage, home) = match self {
+            Self::Texture => (Dtype::F32, Storage::Texture3d, Home::Shared(0)),
+            Self::Half => (Dtype::F16, Storage::Texture3d, Home::Shared(0)),
+            Self::Buffer => (Dtype::F32, Storage::Buffer, Home::Shared(0)),
+            Self::Cache => (Dtype::F32, Storage::Buffer, Home::Own),
+            Self::ZeroPoints => (Dtype::I8, Storage::Texture3d, Home::Shared(0)),
+            Self::Constant(_, dtype) => (dtype, Storage::Texture3d, Home::Constant(0)),
+            Self::Position => return None,
+        };
+        let dims = shape.iter().map(|extent| extent.bound() as u64).collect();
+        Some(gpu::Tensor { dtype, dims, storage, packed: 0, home })
+    }
+}
+
+impl Backend for Vulkan {
+    type Delegate = VulkanGraph;
+    type Node = Call;
+    type Kind = Kind;
+    const FLOAT: Kind = Kind::Texture;
+
+    fn element(kind: Kind) -> Element {
+        if kind == Kind::Half { Element::F16 } else { Element::F32 }
+    }
+
+    fn delegate(&mut self, calls: Vec<Call>, tensors: &[Member<Kind>]) -> VulkanGraph {
+        let mut built = VulkanGraph::default();
+        let mut ids = BTreeMap::new();
+        for member in tensors {
+            let mut tensor = member.kind.describe(member.shape);
+            if let (Kind::Constant(blob, _), Some(tensor)) = (member.kind, &mut tensor) {
+                tensor.home = built.constant(blob, tensor.dense_bytes());
+            }
+            let id = built.value(tensor.map_or(Value::Symbol, Value::Tensor));
+            ids.insert(member.tensor, id);
+            match member.argument {
+                Some(argument) if argument.is_output => built.graph.outputs.push(id),
+                Some(_) => built.graph.inputs.push(id),
+                None => {}
+            }
+        }
+        for Call { operator, arguments, .. } in calls {
+            let id = |argument| match argument {
+                Argument::Tensor(tensor) => ids[&tensor],
+                Argument::Tensors(items) => built.value(Value::List(items.iter().map(|item| ids[item]).collect())),
+                Argument::Plain(value) => built.value(value),
+            };
+            let arguments = arguments.into_iter().map(id).collect();
+            built.graph.calls.push(gpu::Call { operator: operator.to_owned(), arguments });
+        }
+        built.share_memory();
+        self.needs.push(Needs::of(&built.graph));
+        built
+    }
+}
+
+impl Argument {
+    pub const NULL: Self = Self::Plain(Value::Null);
+
+    pub fn tensors(&self) -> &[Tensor] {
+        match self {
+            Self::Tensor(tensor) => std::slice::from_ref(tensor),
+            Self::Tensors(tensors) => tensors,
+            Self::Plain(_) => &[],
+        }
+    }
+}
+
+impl From<Tensor> for Argument {
+    fn from(tensor: Tensor) -> Self {
+        Self::Tensor(tensor)
+    }
+}
+
+impl From<Option<Tensor>> for Argument {
+    fn from(tensor: Option<Tensor>) -> Self {
+        tensor.map_or(Self::NULL, Self::Tensor)
+    }
+}
+
+impl From<i64> for Argument {
+    fn from(value: i64) -> Self {
+        Self::Plain(Value::Int(value))
+    }
+}
+
+impl From<f32> for Argument {
+    fn from(value: f32) -> Self {
+        Self::Plain(Value::Double(value.into()))
+    }
+}
+
+impl From<bool> for Argument {
+    fn from(value: bool) -> Self {
+        Self::Plain(Value::Bool(value))
+    }
+}
+
+impl From<Vec<i64>> for Argument {
+    fn from(values: Vec<i64>) -> Self {
+        Self::Plain(Value::Ints(values))
+    }
+}

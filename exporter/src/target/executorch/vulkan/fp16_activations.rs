@@ -1,0 +1,107 @@
+//! Picks the activations that are stored as fp16, which halves what linear layers and transfers must fetch.
+
+use std::collections::BTreeMap;
+
+use half::f16;
+use modelcut_manifests::Precision;
+use rayon::prelude::*;
+
+use super::delegate::Kind;
+use crate::error::Result;
+use crate::ir::{Attention, AttentionMask, Graph, Norm, Op, Value, Weight, WeightId};
+use crate::math;
+use crate::quant::Quantized;
+use crate::target::executorch::store::Store;
+
+/// Half of what fp16 holds, which leaves room for the rounding of weights and sums.
+const LARGEST: f32 = f16::MAX.to_f32_const() / 2.0;
+
+/// What the weights say about the size of activations. The default has read none, and so proves less.
+#[derive(Default)]
+pub struct Fp16Activations {
+    longest_rows: BTreeMap<WeightId, f32>,
+}
+
+impl Fp16Activations {
+    /// Reads those layers whose results an fp16 layer takes in, after an activation or attention.
+    pub fn measure(graphs: &[Graph], quantized: &Quantized) -> Result<Self> {
+        let is_fp16 = |weight| quantized.plan.of(weight) == Precision::Fp16;
+        let mut layers = Vec::new();
+        for graph in graphs {
+            let read = graph.nodes.iter().filter(|node| layer(&node.op).is_some_and(is_fp16));
+            let sources = read.filter_map(|node| no_larger_than(graph, node.inputs[0]));
+            let after_norms = sources.filter(|&source| norm_before(graph, source).is_some());
+            layers.extend(after_norms.filter_map(|source| layer(&graph[source].op)).filter(|&weight| is_fp16(weight)));
+        }
+        let measure = |&id: &WeightId| Ok((id, longest_row(&quantized.model.weights[id])?));
+        Ok(Self {
+            longest_rows: layers.par_iter().map(measure).collect::<Vec<_>>().into_iter().collect::<Result<_>>()?,
+        })
+    }
+
+    /// For each value, [`Kind::Half`] if no input can make it overflow and its readers lose nothing by it.
+    pub fn kinds(&self, graph: &Graph, store: &Store) -> Vec<Kind> {
+        let is_fp16 = |weight| store.precision(weight) == Precision::Fp16;
+        let is_fp16_layer = |value: &Value| layer(&graph[*value].op).is_some_and(is_fp16);
+        let kind = |(value, readers): (Value, Vec<Value>)| {
+            let suits = |reader: &Value| is_fp16_layer(reader) || matches!(graph[*reader].op, Op::Add);
+            let is_worthwhile = match graph[value].op {
+                // A method returns fp32.
+                Op::Embedding(table) => is_fp16(table) && !readers.is_empty(),
+                _ => readers.iter().any(is_fp16_layer) && self.bound(graph, value).is_some_and(|bound| bound < LARGEST),
+            };
+            if is_worthwhile && readers.iter().all(suits) { Kind::Half } else { Kind::Texture }
+        };
+        graph.values().zip(graph.readers()).map(kind).collect()
+    }
+
+    /// What no element of `value` exceeds.
+    fn bound(&self, graph: &Graph, value: Value) -> Option<f32> {
+        if let Op::Norm(norm) = &graph[value].op {
+            return norm.centred.then(|| length(norm, norm.gain.len()));
+        }
+        let source = no_larger_than(graph, value)?;
+        let Op::Linear { weight, bias } = &graph[source].op else { return None };
+        let input = length(norm_before(graph, source)?, graph[graph[source].inputs[0]].width);
+        // A product of two rows is at most the product of their lengths.
+        Some(self.longest_rows.get(weight)? * input + bias.as_deref().map_or(0.0, largest))
+    }
+}
+
+fn layer(op: &Op) -> Option<WeightId> {
+    if let Op::Linear { weight, .. } = op { Some(*weight) } else { None }
+}
+
+/// No activation enlarges its input, and attention takes a mean of its values.
+fn no_larger_than(graph: &Graph, value: Value) -> Option<Value> {
+    match graph[value].op {
+        Op::Activation(_) => Some(graph[value].inputs[0]),
+        Op::Attention(Attention { mask: AttentionMask::None, .. }) => Some(graph[value].inputs[2]),
+        _ => None,
+    }
+}
+
+/// Only a layer norm, which is what encoders have. A decoder's calls are bound by its weights.
+fn norm_before(graph: &Graph, value: Value) -> Option<&Norm> {
+    match &graph[*graph[value].inputs.first()?].op {
+        Op::Norm(norm) if norm.centred => Some(norm),
+        _ => None,
+    }
+}
+
+/// The most that a row of the norm's result can measure: before gain and bias, its squares add up to its `width`.
+fn length(norm: &Norm, width: usize) -> f32 {
+    (width as f32).sqrt() * (largest(&norm.gain) + norm.bias.as_deref().map_or(0.0, largest))
+}
+
+fn longest_row(weight: &Weight) -> Result<f32> {
+    let mut squares = Vec::new();
+    for rows in weight.blocks() {
+        squares.extend(weight.read(rows)?.iter_rows().map(|row| math::dot(row, row)));
+    }
+    Ok(largest(&squares).sqrt())
+}
+
+fn largest(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
+}

@@ -1,0 +1,145 @@
+//! Matrices cut into tiles that any GPU can hold, and the order in which the Vulkan backend wants their scales.
+
+use std::io::{self, Seek, Write};
+use std::ops::Range;
+
+use half::bf16;
+use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
+use modelcut_manifests::Precision;
+
+use crate::ir::Weight;
+use crate::quant::{Encoded, GROUP, encoded_bytes};
+use crate::target::executorch::store::Placed;
+
+/// The most rows or columns in a tile: the side of 2-D texture that Vulkan guarantees.
+///
+/// The backend puts a larger matrix in a buffer, where a shader for fp32 activations would misread fp16 weights.
+pub const SIDE: usize = 4096;
+
+/// Cuts a dimension into nearly equal runs of whole groups. Equal lengths are always cut alike,
+/// so the shards that one layer writes are the shards that the next one reads.
+pub fn bands(length: usize) -> impl Iterator<Item = Range<usize>> {
+    let step = length.div_ceil(length.div_ceil(SIDE)).next_multiple_of(GROUP);
+    (0..length).step_by(step).map(move |start| start..length.min(start + step))
+}
+
+#[derive(Clone)]
+pub struct Tile {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub precision: Precision,
+    pub data: Blob,
+    /// Floats: one a row for 8 bits, [`Tile::group_shape`] for 4.
+    pub scales: Option<Blob>,
+    /// For 4 bits, each group's sum of levels, which cancels the zero point of activations that are rounded.
+    pub sums: Option<Blob>,
+}
+
+impl Tile {
+    /// Such tiles need no bytes of their own, so a tied word table is still stored once.
+    pub fn are_runs_of_rows(columns: usize, precision: Precision) -> bool {
+        columns <= SIDE && precision != Precision::Int4
+    }
+
+    pub fn parts_of(whole: Placed, program: &mut Program) -> Vec<Vec<Self>> {
+        let Placed { columns, precision, .. } = whole;
+        let tile = |rows: Range<usize>| {
+            let [start, end] = [rows.start, rows.end].map(|rows| encoded_bytes(rows, columns, precision));
+            let data = program.part(whole.data, start.0..end.0);
+            let scales = (precision == Precision::Int8).then(|| program.part(whole.scales, start.1..end.1));
+            vec![Self { rows, columns: 0..columns, precision, data, scales, sums: None }]
+        };
+        bands(whole.rows).map(tile).collect()
+    }
+
+    /// Groups by rows, with the rows padded to whole texels.
+    pub fn group_shape(&self) -> [usize; 2] {
+        [self.columns.len() / GROUP, self.rows.len().next_multiple_of(4)]
+    }
+
+    fn scale_bytes(&self) -> usize {
+        4 * if self.precision == Precision::Int4 { self.group_shape().iter().product() } else { self.rows.len() }
+    }
+}
+
+/// A matrix whose rows are dealt out to its tiles as they are encoded.
+pub struct Tiled {
+    /// Of one row's data and scales.
+    row_bytes: (u64, u64),
+    bands: Vec<Vec<Filling>>,
+    rows_done: usize,
+}
+
+/// A tile, with what it has been dealt and has not yet written.
+struct Filling {
+    tile: Tile,
+    data: Vec<u8>,
+    scales: Vec<[u8; 4]>,
+    sums: Vec<[u8; 4]>,
+}
+
+impl Tiled {
+    pub fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
+        let mut filling = |rows: Range<usize>, columns: Range<usize>| {
+            let data = program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0);
+            let mut tile = Tile { rows, columns, precision, data, scales: None, sums: None };
+            let bytes = tile.scale_bytes() as u64;
+            tile.scales = (precision >= Precision::Int8).then(|| program.reserve(bytes));
+            tile.sums = (precision == Precision::Int4 && with_sums).then(|| program.reserve(bytes));
+            Filling { tile, data: Vec::new(), scales: Vec::new(), sums: Vec::new() }
+        };
+        let band = |rows: Range<usize>| bands(weight.columns).map(|columns| filling(rows.clone(), columns)).collect();
+        let bands = bands(weight.rows).map(band).collect();
+        Self { row_bytes: encoded_bytes(1, weight.columns, precision), bands, rows_done: 0 }
+    }
+
+    pub fn tiles(&self) -> Vec<Vec<Tile>> {
+        self.bands.iter().map(|band| band.iter().map(|filling| filling.tile.clone()).collect()).collect()
+    }
+
+    pub fn append(&mut self, encoded: &Encoded, file: &mut ProgramFile<impl Write + Seek>) -> io::Result<()> {
+        let (data_bytes, scale_bytes) = (self.row_bytes.0 as usize, self.row_bytes.1 as usize);
+        let block = self.rows_done..self.rows_done + encoded.data.len() / data_bytes;
+        self.rows_done = block.end;
+        for filling in self.bands.iter_mut().flatten() {
+            let rows = filling.tile.rows.start.max(block.start)..filling.tile.rows.end.min(block.end);
+            if rows.is_empty() {
+                continue;
+            }
+            for row in rows.clone() {
+                let (data, scales) = ((row - block.start) * data_bytes, (row - block.start) * scale_bytes);
+                filling.take(row, &encoded.data[data..][..data_bytes], &encoded.scales[scales..][..scale_bytes]);
+            }
+            let Filling { tile, data, scales, sums } = filling;
+            file.append(tile.data, &std::mem::take(data))?;
+            if rows.end == tile.rows.end {
+                for (blob, words) in [(tile.scales, scales), (tile.sums, sums)] {
+                    blob.map_or(Ok(()), |blob| file.append(blob, std::mem::take(words).as_flattened()))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Filling {
+    fn take(&mut self, row: usize, data: &[u8], scales: &[u8]) {
+        let Tile { ref rows, ref columns, precision, .. } = self.tile;
+        let [start, end] = [columns.start, columns.end].map(|columns| encoded_bytes(1, columns, precision));
+        let data = &data[start.0 as usize..end.0 as usize];
+        self.data.extend(data);
+        if precision != Precision::Int4 {
+            return self.scales.extend(scales.as_chunks().0);
+        }
+        let [groups, stride] = self.tile.group_shape();
+        self.scales.resize(groups * stride, [0; 4]);
+        self.sums.resize(groups * stride, [0; 4]);
+        let scales = scales[start.1 as usize..].as_chunks().0;
+        for (group, (levels, &scale)) in data.chunks(GROUP / 2).zip(scales).enumerate() {
+            let place = group * stride + row - rows.start;
+            let sum: i32 = levels.iter().map(|byte| i32::from((byte & 15) + (byte >> 4)) - 16).sum();
+            (self.scales[place], self.sums[place]) =
+                (bf16::from_le_bytes(scale).to_f32().to_le_bytes(), sum.to_le_bytes());
+        }
+    }
+}

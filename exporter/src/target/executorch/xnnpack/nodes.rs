@@ -1,0 +1,165 @@
+//! XNNPACK's nodes, each with the shape of its result.
+
+use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_manifests::Precision;
+
+use super::Emitter;
+use super::values::{Kind, NO_VALUE};
+use crate::target::executorch::emitter::{Tensor, broadcast};
+use crate::target::executorch::store::Placed;
+
+const TRANSPOSE_SECOND_FLAG: u32 = 1;
+
+type UnaryNode = fn(Box<table::Unary>) -> NodeKind;
+type BinaryNode = fn(Box<table::Binary>) -> NodeKind;
+
+impl Emitter<'_, '_> {
+    /// Adds a node to the open delegate; `node` is given the id of its result.
+    fn node(&mut self, inputs: &[Tensor], kind: Kind, shape: &[Extent], node: impl FnOnce(u32) -> NodeKind) -> Tensor {
+        let result = self.result(kind, shape);
+        self.push(node(result.0), &[inputs, &[result]].concat());
+        result
+    }
+
+    pub fn unary(&mut self, node: UnaryNode, x: Tensor) -> Tensor {
+        self.unary_to(Kind::Float, node, x)
+    }
+
+    /// Rounds each row to 8 bits, for quantized filters.
+    pub fn quantize(&mut self, x: Tensor) -> Tensor {
+        self.unary_to(Kind::Quantized, NodeKind::XnnConvert, x)
+    }
+
+    fn unary_to(&mut self, kind: Kind, node: UnaryNode, x: Tensor) -> Tensor {
+        let shape = self.shape(x);
+        self.node(&[x], kind, &shape, |output_id| node(Box::new(table::Unary { input_id: x.0, output_id, flags: 0 })))
+    }
+
+    pub fn binary(&mut self, node: BinaryNode, a: Tensor, b: Tensor) -> Tensor {
+        let shape = broadcast(&self.shape(a), &self.shape(b));
+        self.pair(node, [a, b], &shape, 0)
+    }
+
+    pub fn with_scalar(&mut self, node: BinaryNode, x: Tensor, scalar: f32) -> Tensor {
+        let scalar = self.floats(&[scalar]);
+        self.binary(node, x, scalar)
+    }
+
+    pub fn add(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.binary(NodeKind::XnnAdd, a, b)
+    }
+
+    pub fn multiply(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.binary(NodeKind::XnnMultiply, a, b)
+    }
+
+    /// `a * b`, or `a * bᵀ`, over the last two dimensions of tensors of one rank.
+    pub fn matmul(&mut self, a: Tensor, b: Tensor, transposed: bool) -> Tensor {
+        let (mut shape, second) = (self.shape(a), self.shape(b));
+        shape.pop();
+        shape.push(second[second.len() - if transposed { 2 } else { 1 }]);
+        let flags = if transposed { TRANSPOSE_SECOND_FLAG } else { 0 };
+        self.pair(NodeKind::XnnBatchMatrixMultiply, [a, b], &shape, flags)
+    }
+
+    fn pair(&mut self, node: BinaryNode, [a, b]: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
+        let table = |output_id| table::Binary { input1_id: a.0, input2_id: b.0, output_id, flags };
+        self.node(&[a, b], Kind::Float, shape, |output_id| node(Box::new(table(output_id))))
+    }
+
+    pub fn fully_connected(&mut self, x: Tensor, filter: Placed, bias: Option<&[f32]>) -> Tensor {
+        let mut shape = self.shape(x);
+        shape.pop();
+        shape.push(Fixed(filter.rows));
+        let bias = bias.map(|bias| {
+            let placed = self.float_row(bias);
+            self.held(Kind::Packed(placed), &[Fixed(bias.len())])
+        });
+        let filter = self.held(Kind::Packed(filter), &[Fixed(filter.rows), Fixed(filter.columns)]);
+        let inputs: Vec<Tensor> = [x, filter].into_iter().chain(bias).collect();
+        self.node(&inputs, Kind::Float, &shape, |output_id| {
+            let bias_id = bias.map_or(NO_VALUE, |bias| bias.0);
+            let table = table::FullyConnected { input1_id: x.0, filter_id: filter.0, bias_id, output_id, flags: 0 };
+            NodeKind::XnnFullyConnected(Box::new(table))
+        })
+    }
+
+    /// `offset` plus the sum of each row times `factor`. No node reduces, so a filter of one row does it.
+    pub fn row_sums(&mut self, x: Tensor, factor: f32, offset: Option<f32>) -> Tensor {
+        let filter = self.float_row(&vec![factor; self.width(x)]);
+        self.fully_connected(x, filter, offset.as_ref().map(std::slice::from_ref))
+    }
+
+    fn float_row(&mut self, values: &[f32]) -> Placed {
+        let (data, scales) = (self.store.floats(values), self.store.floats(&[]));
+        Placed { rows: 1, columns: values.len(), precision: Precision::Fp32, data, scales }
+    }
+
+    /// At most one extent of `shape` may be dynamic.
+    pub fn reshape(&mut self, x: Tensor, shape: &[Extent]) -> Tensor {
+        if self.shape(x) == shape {
+            return x;
+        }
+        let (num_dims, new_shape) = (shape.len() as u32, Some(sizes(shape)));
+        self.node(&[x], Kind::Float, shape, |output_id| {
+            NodeKind::XnnStaticReshape(Box::new(table::Reshape { num_dims, new_shape, input_id: x.0, output_id }))
+        })
+    }
+
+    /// Exchanges the first two of three dimensions.
+    pub fn swap_leading(&mut self, x: Tensor) -> Tensor {
+        let mut shape = self.shape(x);
+        shape.swap(0, 1);
+        self.node(&[x], Kind::Float, &shape, |output_id| {
+            let table = table::Transpose { num_dims: 3, perm: Some(vec![1, 0, 2]), input_id: x.0, output_id };
+            NodeKind::XnnStaticTranspose(Box::new(table))
+        })
+    }
+
+    pub fn slice(&mut self, x: Tensor, axis: usize, start: usize, length: usize) -> Tensor {
+        let mut shape = self.shape(x);
+        if shape[axis] == Fixed(length) {
+            return x;
+        }
+        shape[axis] = Fixed(length);
+        let mut offsets = vec![0; shape.len()];
+        offsets[axis] = start as u32;
+        let (num_dims, offsets, sizes) = (shape.len() as u32, Some(offsets), Some(sizes(&shape)));
+        self.node(&[x], Kind::Float, &shape, |output_id| {
+            NodeKind::XnnStaticSlice(Box::new(table::Slice { num_dims, offsets, sizes, input_id: x.0, output_id }))
+        })
+    }
+
+    /// Joins along the last dimension. A node takes up to four parts, so more make a tree.
+    pub fn concatenate(&mut self, parts: &[Tensor]) -> Tensor {
+        let node = match parts.len() {
+            1 => return parts[0],
+            2 => NodeKind::XnnConcatenate2,
+            3 => NodeKind::XnnConcatenate3,
+            4 => NodeKind::XnnConcatenate4,
+            _ => {
+                let joined: Vec<Tensor> = parts.chunks(4).map(|parts| self.concatenate(parts)).collect();
+                return self.concatenate(&joined);
+            }
+        };
+        let mut shape = self.shape(parts[0]);
+        shape.pop();
+        let axis = shape.len() as u32;
+        shape.push(Fixed(parts.iter().map(|&part| self.width(part)).sum()));
+        let [input1_id, input2_id, input3_id, input4_id] =
+            [0, 1, 2, 3].map(|n| parts.get(n).map_or(NO_VALUE, |part| part.0));
+        self.node(parts, Kind::Float, &shape, |output_id| {
+            node(Box::new(table::Concatenate { axis, input1_id, input2_id, input3_id, input4_id, output_id }))
+        })
+    }
+}
+
+/// XNNPACK works out a size that is given as 0.
+fn sizes(shape: &[Extent]) -> Vec<u32> {
+    let size = |extent: &Extent| match *extent {
+        Fixed(size) => size as u32,
+        UpTo(_) => 0,
+    };
+    shape.iter().map(size).collect()
+}

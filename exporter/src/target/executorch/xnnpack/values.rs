@@ -1,0 +1,104 @@
+//! How XNNPACK is told of a tensor at each precision.
+
+use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, NodeKind, Quantization, ValueKind};
+use modelcut_formats::pte::write::XnnpackGraph;
+use modelcut_manifests::Precision;
+
+use crate::quant::GROUP;
+use crate::target::executorch::emitter::{Argument, Backend, Member, Tensor};
+use crate::target::executorch::store::Placed;
+
+/// XNNPACK's id for no value at all.
+pub const NO_VALUE: u32 = u32::MAX;
+const INPUT_FLAG: u32 = 1;
+const OUTPUT_FLAG: u32 = 2;
+
+#[derive(Clone, Copy)]
+pub enum Kind {
+    Float,
+    /// Activations that were rounded to 8 bits, with a scale for each row.
+    Quantized,
+    /// A filter or bias, which XNNPACK copies into a layout of its own at load.
+    Packed(Placed),
+}
+
+pub struct Xnnpack;
+
+impl Backend for Xnnpack {
+    type Delegate = XnnpackGraph;
+    type Node = NodeKind;
+    type Kind = Kind;
+    const FLOAT: Kind = Kind::Float;
+
+    fn delegate(&mut self, nodes: Vec<NodeKind>, tensors: &[Member<Kind>]) -> XnnpackGraph {
+        let mut graph = XnnpackGraph::new(nodes);
+        tensors.iter().for_each(|member| define(&mut graph, member));
+        graph
+    }
+}
+
+/// A tensor's number is also its id in any delegate that uses it.
+fn define(graph: &mut XnnpackGraph, &Member { tensor: Tensor(id), kind, shape, argument }: &Member<Kind>) {
+    let mut tensor = table::Tensor {
+        datatype: Datatype::Fp32,
+        num_dims: shape.len() as u32,
+        dims: Some(shape.iter().map(|extent| extent.bound() as u32).collect()),
+        external_id: NO_VALUE,
+        id_out: id,
+        ..Default::default()
+    };
+    if let Some(Argument { position, is_output }) = argument {
+        let (list, flags) = if is_output { (&mut graph.outputs, OUTPUT_FLAG) } else { (&mut graph.inputs, INPUT_FLAG) };
+        list.push(id);
+        (tensor.external_id, tensor.flags) = (position, flags);
+    }
+    let quantization = match kind {
+        Kind::Float => None,
+        Kind::Quantized => {
+            tensor.datatype = Datatype::Qdint8;
+            Some(Quantization::PerTokenDynamicQuant(Box::new(table::TokenScales { num_nonbatch_dims: 1 })))
+        }
+        Kind::Packed(placed) => packed(graph, &mut tensor, placed),
+    };
+    let tensor = Box::new(tensor);
+    graph.values.push(match quantization {
+        None => ValueKind::XnnTensorValue(tensor),
+        quant_params => ValueKind::XnnQuantizedTensorValue(Box::new(table::QuantizedTensor {
+            tensor_value: Some(tensor),
+            quant_params,
+        })),
+    });
+}
+
+fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) -> Option<Quantization> {
+    let (data_bytes, scale_bytes) = placed.bytes();
+    tensor.constant_buffer_idx = graph.constant(placed.data, data_bytes);
+    let quantization;
+    (tensor.datatype, quantization) = match placed.precision {
+        Precision::Q8_0 | Precision::Q6K | Precision::Q5K | Precision::Q4K | Precision::Q4_0 => {
+            unreachable!("only GGUF is planned in these")
+        }
+        Precision::Fp32 => (Datatype::Fp32, None),
+        Precision::Fp16 => (Datatype::Fp16, None),
+        Precision::Int8 => {
+            let scales = table::RowScales {
+                scale: Some(Vec::new()),
+                channel_dim: 0,
+                scale_buffer_idx: graph.constant(placed.scales, scale_bytes),
+                num_scales: placed.rows as u32,
+            };
+            (Datatype::Qcint8, Some(Quantization::PerChannelQuant(Box::new(scales))))
+        }
+        Precision::Int4 => {
+            let scales = table::GroupScales {
+                scale: Some(Vec::new()),
+                group_size: GROUP as i32,
+                scale_buffer_idx: graph.constant(placed.scales, scale_bytes),
+                num_scales: (placed.rows * placed.columns / GROUP) as u32,
+                ..Default::default()
+            };
+            (Datatype::Qbint4, Some(Quantization::PerChannelGroupQuant(Box::new(scales))))
+        }
+    };
+    quantization
+}

@@ -1,0 +1,83 @@
+//! Lays a file out, then has each thread encode a block of rows and write it to its place.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+
+use modelcut_formats::gguf::{Layout, Metadata, TensorType};
+use modelcut_io::AtPath;
+use modelcut_io::progress::Task;
+use rayon::prelude::*;
+
+use super::contents::{Contents, Order, Tensor};
+use crate::error::Result;
+use crate::ir::{BLOCK_ELEMENTS, WeightId};
+use crate::output::Output;
+use crate::quant::{self, Quantized};
+
+/// Some rows of the weight that starts at `start` in the file.
+struct Block {
+    weight: WeightId,
+    order: Order,
+    rows: Range<usize>,
+    row_bytes: usize,
+    start: u64,
+}
+
+pub fn write(
+    contents: &Contents,
+    vocabulary: &Metadata,
+    quantized: &Quantized,
+    &Output { ref file, path, .. }: &Output,
+    task: &dyn Task,
+) -> Result<()> {
+    let Quantized { model, plan, .. } = quantized;
+    let tensors = contents.tensors.iter().map(|(name, tensor)| {
+        let (dims, dtype) = match tensor {
+            Tensor::Floats { dims, .. } => (dims.clone(), None),
+            Tensor::Weights(parts, _) => {
+                let rows = parts.iter().map(|&part| model.weights[part].rows).sum();
+                (vec![model.weights[parts[0]].columns, rows], TensorType::of(plan.of(parts[0])))
+            }
+        };
+        (name.as_str(), dims.into_iter().map(|dim| dim as u64).collect(), dtype.unwrap_or(TensorType::F32))
+    });
+    let layout = Layout::new(&[&contents.metadata, vocabulary], tensors);
+    file.set_len(layout.file_bytes).and_then(|()| file.write_all_at(&layout.header, 0)).at(path)?;
+
+    let mut blocks = Vec::new();
+    for ((_, tensor), mut start) in contents.tensors.iter().zip(layout.starts) {
+        match tensor {
+            Tensor::Floats { values, .. } => file.write_all_at(bytemuck::cast_slice(values), start).at(path)?,
+            &Tensor::Weights(ref parts, order) => {
+                for &weight in parts {
+                    let (rows, columns) = (model.weights[weight].rows, model.weights[weight].columns);
+                    let row_bytes = quant::encoded_bytes(1, columns, plan.of(weight)).0 as usize;
+                    let step = BLOCK_ELEMENTS.div_ceil(columns).next_multiple_of(order.period());
+                    let block =
+                        |first: usize| Block { weight, order, rows: first..rows.min(first + step), row_bytes, start };
+                    blocks.extend((0..rows).step_by(step).map(block));
+                    start += (rows * row_bytes) as u64;
+                }
+            }
+        }
+    }
+
+    let write = |block: &Block| -> Result<()> {
+        let bytes = block.encode(quantized)?;
+        task.advance(bytes.len() as u64);
+        Ok(file.write_all_at(&bytes, block.start + (block.rows.start * block.row_bytes) as u64).at(path)?)
+    };
+    // The first failure in the file's order, so that the message does not depend on the threads.
+    blocks.par_iter().find_map_first(|block| write(block).err()).map_or(Ok(()), Err)
+}
+
+impl Block {
+    fn encode(&self, Quantized { model, plan, rounded }: &Quantized) -> Result<Vec<u8>> {
+        let &Self { weight, order, ref rows, row_bytes, .. } = self;
+        let bytes = match rounded.get(&weight) {
+            Some(whole) => whole.data[rows.start * row_bytes..rows.end * row_bytes].to_vec(),
+            None => quant::encode_rows(&model.weights[weight], plan.of(weight), rows.clone())?.data,
+        };
+        Ok(order.apply(bytes, row_bytes))
+    }
+}

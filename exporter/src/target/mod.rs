@@ -1,0 +1,4 @@
+//! What file is written.
+
+pub mod executorch;
+pub mod gguf;
