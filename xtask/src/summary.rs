@@ -119,7 +119,7 @@ pub fn interface(interface: &Interface) -> String {
         Interface::ImageClassification { image, classes } => {
             format!("a classifier of {image} images, into {classes} classes")
         }
-        Interface::Brought { methods } => format!("a brought file with {}", methods.join("; ")),
+        Interface::Prebuilt { methods } => format!("a brought file with {}", methods.join("; ")),
         Interface::ImageEmbedding { image, width } => format!("an embedder of {image} images, into {width} values"),
         Interface::SpeechToText { max_samples, context, .. } => {
             let seconds = *max_samples as f64 / SAMPLE_RATE as f64;

@@ -20,13 +20,13 @@ use serde::Serialize;
 /// What stands in the place of private text.
 const WITHHELD: &str = "(withheld)";
 
-/// The checks of a brought file that tell only of the file and the machine. Any other may quote a case.
+/// The checks of a prebuilt file that tell only of the file and the machine. Any other may quote a case.
 const WITHOUT_CASES: [&str; 5] = ["interface", "label", "gpu", "gpu-budget", "vulkan"];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Private {
-    /// The manifest's own smoke cases and a brought model's, with what the checks quote of them.
+    /// The manifest's own smoke cases and a prebuilt model's, with what the checks quote of them.
     Cases,
     /// Why a fix is waived, a variant is untested or a file is of mixed precision.
     Reasons,
@@ -53,7 +53,7 @@ impl Redaction {
             Self { withheld: BTreeSet::new(), release: release.clone(), table: None, texts: BTreeMap::new() };
         this.record();
         for model in &release.models {
-            if model.source.origin == Origin::Brought {
+            if model.source.origin == Origin::Prebuilt {
                 [SMOKE_CASES, STORED_TENSORS].iter().for_each(|name| this.leave_out(&model.file(name)));
             } else if release.files.contains_key(&model.file(SMOKE_CASES)) {
                 this.own_cases(root, model.file(SMOKE_CASES))?;
@@ -82,11 +82,11 @@ impl Redaction {
             models.iter_mut().flat_map(|model| &mut model.variants)
         {
             untested.iter_mut().chain(&mut export.mixed).for_each(|reason| withhold(Private::Reasons, reason));
-            let is_brought = matches!(export.interface, Interface::Brought { .. });
+            let is_prebuilt = matches!(export.interface, Interface::Prebuilt { .. });
             for result in smoke.iter_mut().chain(runs.iter_mut().flat_map(|run| &mut run.smoke)) {
-                let quotes = |name: &str| name.contains("case-") || is_brought && !WITHOUT_CASES.contains(&name);
+                let quotes = |name: &str| name.contains("case-") || is_prebuilt && !WITHOUT_CASES.contains(&name);
                 let details = result.checks.iter_mut().filter(|check| quotes(&check.name)).map(|it| &mut it.detail);
-                details.chain(is_brought.then_some(&mut result.reference)).for_each(|it| withhold(Private::Cases, it));
+                details.chain(is_prebuilt.then_some(&mut result.reference)).for_each(|it| withhold(Private::Cases, it));
             }
         }
     }

@@ -38,7 +38,7 @@ const fn task(name: &'static str, input: &'static str, aliases: &'static [&'stat
 }
 
 impl Task {
-    /// `None` for a brought file, whose task nobody has stated.
+    /// `None` for a prebuilt file, whose task nobody has stated.
     pub fn of(interface: &Interface) -> Option<&'static Self> {
         Self::named(serde_json::json!(interface).get("task")?.as_str()?)
     }

@@ -20,7 +20,7 @@ vocabulary! {
         /// Truncated, corrupt or crafted, which no file of a release is.
         Damaged = "damaged" | "corrupt",
         /// Exported elsewhere. modelcut's own files work around the fault.
-        Brought = "brought",
+        Prebuilt = "brought",
         /// With a later version of the program's schema than the first.
         NewerSchema = "newer-schema",
     }

@@ -3,7 +3,6 @@
 //! `written` is the file's shape, with the place of each value. `validate` turns that into the types here,
 //! by way of a file for each of the larger tables.
 
-mod brought;
 mod builds;
 mod calibration;
 mod cases;
@@ -11,6 +10,7 @@ mod complaints;
 mod defaults;
 mod models;
 mod policy;
+mod prebuilt;
 mod review;
 mod source;
 mod starter;
@@ -23,12 +23,12 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-pub use self::brought::{Brought, BroughtFile};
 pub use self::calibration::{is_calibrated, list_calibration_media, read_calibration_text};
 pub use self::cases::SmokeCase;
 pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
 pub use self::policy::{AuditPolicy, PlannedFile, Ship};
+pub use self::prebuilt::{Prebuilt, PrebuiltFile};
 pub use self::source::{HubModel, ModelSource, is_commit, is_hub_id};
 pub use self::starter::{StarterShip, starter};
 use crate::document::Document;
@@ -54,7 +54,7 @@ pub type Span = Range<usize>;
 /// A manifest that has been checked. Its paths are relative to the current folder.
 pub struct Manifest {
     pub tag: Option<Tag>,
-    /// The brought ones come first.
+    /// The prebuilt ones come first.
     pub models: Vec<Model>,
     pub runtime: RuntimePin,
     pub builds: Vec<Recipe>,
@@ -89,7 +89,7 @@ pub struct Model {
 
 pub enum Source {
     Checkpoint(ModelSource),
-    Brought(Brought),
+    Prebuilt(Prebuilt),
 }
 
 impl Model {
@@ -107,15 +107,15 @@ impl Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Checkpoint(source) => source.fmt(f),
-            Self::Brought(_) => f.write_str("files exported elsewhere"),
+            Self::Prebuilt(_) => f.write_str("files exported elsewhere"),
         }
     }
 }
 
 pub struct Variant {
-    /// Of a brought file, only the backend and the precision count.
+    /// Of a prebuilt file, only the backend and the precision count.
     pub options: ExportOptions,
-    pub brought: Option<BroughtFile>,
+    pub prebuilt: Option<PrebuiltFile>,
     /// Those left unset are the smoke test's own.
     pub floors: Floors,
     /// Why it is to be released without being run.

@@ -32,14 +32,14 @@ const ROOT_FILES: [&str; 12] = [
 impl Review<'_> {
     pub(super) fn models(
         &mut self,
-        brought: &[Spanned<super::brought::Written>],
+        prebuilt: &[Spanned<super::prebuilt::Written>],
         written: &[Spanned<written::Model>],
     ) -> Vec<Model> {
-        if brought.is_empty() && written.is_empty() {
+        if prebuilt.is_empty() && written.is_empty() {
             self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
         }
         let mut named =
-            Vec::from_iter(brought.iter().filter_map(|it| Some((self.brought(it)?, it.get_ref().name.span()))));
+            Vec::from_iter(prebuilt.iter().filter_map(|it| Some((self.prebuilt(it)?, it.get_ref().name.span()))));
         for entry in written {
             let span = entry.get_ref().name.as_ref().map_or(entry.span(), Spanned::span);
             named.extend(self.model(entry.get_ref(), entry.span()).map(|model| (model, span)));
@@ -133,7 +133,7 @@ impl Review<'_> {
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
         let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));
-        Some(Variant { options, brought: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
+        Some(Variant { options, prebuilt: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
     }
 
     pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {

@@ -46,7 +46,7 @@ pub struct PlannedFile {
     pub backend: Backend,
     /// Whether some methods of a Vulkan file run on XNNPACK.
     pub has_cpu_methods: bool,
-    pub is_brought: bool,
+    pub is_prebuilt: bool,
 }
 
 impl Ship {
@@ -65,16 +65,17 @@ impl AuditPolicy {
     /// Reads only a manifest's policy and which files it would make, so its checkpoints need not be at hand.
     pub fn read(path: &Path) -> Result<(Self, Vec<PlannedFile>), Complaints> {
         let document = Document::read(path)?;
-        let written::Manifest { audit, models, brought, gpu, .. } =
+        let written::Manifest { audit, models, prebuilt, gpu, .. } =
             document.parse_versioned_toml(VERSION, CORRECT_IT)?;
         let mut review = Review::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
         let policy = review.policy(audit)?;
         let exported = models.iter().flat_map(|model| &model.get_ref().variants).map(Spanned::get_ref);
         let exported = exported.map(|variant| (&variant.backend, !variant.on_cpu.is_empty(), false));
-        let brought = brought.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
-        let files = Vec::from_iter(exported.chain(brought).filter_map(|(backend, has_cpu_methods, is_brought)| {
+        let prebuilt =
+            prebuilt.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
+        let files = Vec::from_iter(exported.chain(prebuilt).filter_map(|(backend, has_cpu_methods, is_prebuilt)| {
             let (model, name) = Default::default();
-            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_brought })
+            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_prebuilt })
         }));
         review.finish()?;
         Ok((policy, files))
@@ -89,7 +90,7 @@ impl Manifest {
                 name: artifact_path(&model.name, variant.options.backend, variant.options.precision),
                 backend: variant.options.backend,
                 has_cpu_methods: !variant.options.on_cpu.is_empty(),
-                is_brought: variant.brought.is_some(),
+                is_prebuilt: variant.prebuilt.is_some(),
             })
         })
     }

@@ -14,7 +14,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let written::Manifest {
         tag,
         models,
-        brought,
+        prebuilt,
         mut runtime,
         builds,
         backend_libraries,
@@ -29,8 +29,8 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let mut review = Review::new(&document, folder, gpu);
     let tag = tag.and_then(|tag| review.parse(&tag));
     // `runtime build` needs no model.
-    let only_builds = brought.is_empty() && models.is_empty() && !builds.is_empty();
-    let models = if only_builds { Vec::new() } else { review.models(&brought, &models) };
+    let only_builds = prebuilt.is_empty() && models.is_empty() && !builds.is_empty();
+    let models = if only_builds { Vec::new() } else { review.models(&prebuilt, &models) };
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
     let AuditPolicy { ledger, required, waivers, ships, receipts } = review.policy(audit)?;
     let builds = review.builds(&builds, &runtime, &ledger);

@@ -39,8 +39,8 @@ pub struct Manifest {
     pub tag: Option<Word>,
     #[serde(default)]
     pub models: Vec<Spanned<Model>>,
-    #[serde(default)]
-    pub brought: Vec<Spanned<super::brought::Written>>,
+    #[serde(default, rename = "brought")]
+    pub prebuilt: Vec<Spanned<super::prebuilt::Written>>,
     #[serde(default)]
     pub runtime: RuntimePin,
     #[serde(default)]

@@ -148,7 +148,7 @@ impl ModelRecord {
 pub struct SourceRecord {
     #[serde(flatten)]
     pub origin: Origin,
-    /// The files of the checkpoint that the export could read, or those that came with a brought model.
+    /// The files of the checkpoint that the export could read, or those that came with a prebuilt model.
     pub files: BTreeMap<String, FileRecord>,
 }
 
@@ -162,7 +162,8 @@ pub enum Origin {
     /// Its path is left out: it would say nothing to a reader, and may be private.
     Folder,
     /// There is no checkpoint: the artifacts were exported elsewhere.
-    Brought,
+    #[serde(rename = "brought")]
+    Prebuilt,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BroughtCases, ChatCases, ImageCases, OwnCase, SpeechCases, VisionLanguageCases};
+use super::{ChatCases, ImageCases, OwnCase, PrebuiltCases, SpeechCases, VisionLanguageCases};
 
 pub const CASES_VERSION: u32 = 1;
 
@@ -35,7 +35,8 @@ pub enum Suite {
     ImageEmbedding(ImageCases),
     SpeechToText(SpeechCases),
     VisionLanguage(Box<VisionLanguageCases>),
-    Brought(BroughtCases),
+    #[serde(rename = "brought")]
+    Prebuilt(PrebuiltCases),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -52,7 +52,7 @@ impl<M> OwnCase<M> {
             Interface::SpeechToText { .. } => {
                 (is_audio && in_words, "this model transcribes speech; give the case `audio` and `expect`")
             }
-            Interface::Brought { .. } => (false, "a brought model has all its cases in the file that `cases` names"),
+            Interface::Prebuilt { .. } => (false, "a brought model has all its cases in the file that `cases` names"),
             Interface::VisionLanguage { .. } => (
                 (is_text || is_question) && in_words,
                 "this model answers questions; give the case `text` and `expect`, with or without an `image`",

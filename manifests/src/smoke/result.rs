@@ -61,7 +61,7 @@ fn required_checks(interface: &Interface) -> &'static [&'static str] {
             &["tokenizer", "divergence", "preprocessor", "image-prompt", "image-divergence", "image-repeatable"]
         }
         Interface::SpeechToText { .. } => &["prompt", "divergence", "repeatable"],
-        Interface::Brought { .. } => &["outputs"],
+        Interface::Prebuilt { .. } => &["outputs"],
     }
 }
 
@@ -99,7 +99,7 @@ pub enum Quality {
         kl: f64,
         top1: Option<f64>,
     },
-    /// Of a brought file whose cases expect only words or whole numbers.
+    /// Of a prebuilt file whose cases expect only words or whole numbers.
     Answers {
         right: usize,
         asked: usize,

@@ -67,7 +67,7 @@ impl Floors {
                 Self { min_top1, ..vectors },
                 "this model is a classifier, and these floors are a decoder's; use `min_cosine`, `mean_cosine` and `min_top1`",
             ),
-            Interface::Brought { .. } => {
+            Interface::Prebuilt { .. } => {
                 (vectors, "a brought file is judged by cosines; use `min_cosine` and `mean_cosine`")
             }
             Interface::SpeechToText { .. } => (

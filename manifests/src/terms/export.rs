@@ -78,7 +78,7 @@ pub struct ExportRecord {
     pub weights: Vec<WeightShare>,
     /// The exceptions to the variant's precision that the user asked for.
     pub layers: Vec<LayerPrecision>,
-    /// Why some layers of a brought file have another precision than its label.
+    /// Why some layers of a prebuilt file have another precision than its label.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mixed: Option<String>,
     pub calibration: Option<CalibrationRecord>,

@@ -40,7 +40,8 @@ pub enum Interface {
         stop_tokens: Vec<u32>,
     },
     /// A file that was exported elsewhere, of which only the signatures are known.
-    Brought { methods: Vec<String> },
+    #[serde(rename = "brought")]
+    Prebuilt { methods: Vec<String> },
 }
 
 impl Interface {

@@ -37,7 +37,7 @@ impl Backend {
     }
 
     /// Other tools write kinds of GGUF that modelcut does not.
-    pub fn accepts_brought(self, precision: Precision) -> Result<(), String> {
+    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), String> {
         let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
         if self == Self::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
     }

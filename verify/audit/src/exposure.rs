@@ -38,8 +38,8 @@ impl File<'_> {
             || self.model.is_some_and(|it| it.loader == Loader::LlamaCpp)
     }
 
-    fn is_brought(&self) -> bool {
-        self.plan.is_none_or(|plan| plan.is_brought)
+    fn is_prebuilt(&self) -> bool {
+        self.plan.is_none_or(|plan| plan.is_prebuilt)
     }
 
     /// Whether it runs on the code that `fix` changes. Which of its backends llama.cpp uses is up to the app.
@@ -83,8 +83,8 @@ impl Exposure {
         if let Some(kind) = kind {
             files.retain(|file| match kind {
                 FileKind::Damaged => false,
-                FileKind::Brought => file.is_brought(),
-                FileKind::NewerSchema => file.is_brought() && may_be(file, &|model| model.schema_version > 0),
+                FileKind::Prebuilt => file.is_prebuilt(),
+                FileKind::NewerSchema => file.is_prebuilt() && may_be(file, &|model| model.schema_version > 0),
             });
             if files.is_empty() {
                 return Some(format!("it hurts only {kind} files"));

@@ -7,7 +7,7 @@ use modelcut_formats::pte::read::{Summary, Weight};
 use modelcut_manifests::Backend;
 use modelcut_manifests::smoke::{Floors, Outcome, SmokeResult, Suite};
 
-use super::brought::{self, Contents};
+use super::prebuilt::{self, Contents};
 use super::steps::Finding;
 use super::{Subject, gguf, gpu, halted, interface, label, suites};
 
@@ -30,10 +30,10 @@ pub(super) fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         gpu: None,
         reused: false,
     };
-    let brought = if let Suite::Brought(cases) = &subject.cases.suite { Some(cases) } else { None };
+    let prebuilt = if let Suite::Prebuilt(cases) = &subject.cases.suite { Some(cases) } else { None };
     if subject.backend == Backend::Gguf {
-        let judge = |header| match brought {
-            Some(cases) => brought::examine(&Contents::Gguf(header), subject, cases),
+        let judge = |header| match prebuilt {
+            Some(cases) => prebuilt::examine(&Contents::Gguf(header), subject, cases),
             None => gguf::file_checks(&header, subject),
         };
         return match gguf::header(subject).map(judge) {
@@ -46,8 +46,8 @@ pub(super) fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         Err(error) => return (halted(result, "file", error), false),
     };
     let (needs, overflow) = (summary.gpu(), overflow(subject.file, &summary));
-    result.checks.extend(match brought {
-        Some(cases) => brought::examine(&Contents::Program(summary), subject, cases),
+    result.checks.extend(match prebuilt {
+        Some(cases) => prebuilt::examine(&Contents::Program(summary), subject, cases),
         None => [
             interface::check(&summary, &subject.export.interface).named("interface"),
             label::check(&summary.weights, subject.precision, subject.export).named("label"),

@@ -41,7 +41,7 @@ fn signatures(file: &Summary, interface: &Interface) -> Vec<String> {
         Interface::ImageClassification { image, classes: width } | Interface::ImageEmbedding { image, width } => {
             vec![format!("forward({}) -> fp32[1, {width}]", pixels(image))]
         }
-        Interface::Brought { ref methods } => methods.clone(),
+        Interface::Prebuilt { ref methods } => methods.clone(),
         Interface::SpeechToText { max_samples, frames, width, vocabulary, .. } => vec![
             format!("encode(fp32[{max_samples}]) -> fp32[1, {frames}, {width}]"),
             format!("decode(int64[1, 1], int64[1], fp32[1, {frames}, {width}]) -> fp32[1, 1, {vocabulary}]"),

@@ -3,7 +3,6 @@
 //! [`prepare`] needs the checkpoint and is done once for a model. [`run`] needs only what a bundle holds.
 
 pub mod bench;
-pub(crate) mod brought;
 mod chat;
 mod embedding;
 mod file;
@@ -15,6 +14,7 @@ mod interface;
 mod label;
 pub(crate) mod media;
 mod own;
+pub(crate) mod prebuilt;
 pub(crate) mod prediction;
 pub(crate) mod reading;
 mod shipped;
@@ -38,9 +38,9 @@ use modelcut_runtime::{Executor, Failure, Session};
 use modelcut_text::read_json;
 use serde::Deserialize;
 
-pub use self::brought::describe as describe_brought;
 pub use self::file::examine;
 pub use self::own::own_case;
+pub use self::prebuilt::describe as describe_prebuilt;
 pub use self::shipped::host;
 use self::steps::{Finding, Halt, Recorder};
 pub use self::suites::prepare;

@@ -15,7 +15,7 @@ use modelcut_text::Tokenizer;
 
 use super::own::{self, Respondent};
 use super::steps::{Finding, Halt, Recorder, SmokeTest};
-use super::{Subject, brought, embedding, generation, images, prediction, speech, texts, vision};
+use super::{Subject, embedding, generation, images, prebuilt, prediction, speech, texts, vision};
 
 /// Chooses the inputs for a model, and has the reference compute what each should give.
 ///
@@ -47,7 +47,7 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
             let cases = vision::prepare(checkpoint, &mut model, text, &chunks, image, image_tokens, progress)?;
             Suite::VisionLanguage(Box::new(cases))
         }
-        Interface::Brought { .. } => {
+        Interface::Prebuilt { .. } => {
             return Err(Error::new(checkpoint.display(), "a brought model has no reference", "bring its cases"));
         }
     };
@@ -114,8 +114,8 @@ pub fn perform(
             recorder.check("top-1", || test.top1());
             own_cases(&mut test, subject, recorder);
         }
-        Suite::Brought(cases) => {
-            recorder.run(&mut brought::Test::new(session, subject, cases, floors, repeats).map_err(unreadable)?);
+        Suite::Prebuilt(cases) => {
+            recorder.run(&mut prebuilt::Test::new(session, subject, cases, floors, repeats).map_err(unreadable)?);
         }
         Suite::ImageEmbedding(cases) => {
             finish(images::Test::new(ImageModel::new(session), folder, cases, floors, repeats), subject, recorder);

@@ -34,7 +34,7 @@ use self::stages::shares::Shares;
 pub use self::stages::smoke::{Terms, smoke_test};
 use self::stages::tag::Existing;
 // The commands that do a part of a release by themselves call these too.
-pub use self::stages::{brought, builds, defaults, fetch, lock};
+pub use self::stages::{builds, defaults, fetch, lock, prebuilt};
 use self::stages::{export, reports, reproduce, runtimes, shares, smoke, tag};
 use crate::terminal::Terminal;
 
@@ -46,7 +46,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let (executors, runtime) = runtimes::build(&mut run, &natives)?;
-        brought::variants(&mut run)?;
+        prebuilt::variants(&mut run)?;
         export::variants(&mut run, &inputs.models)?;
         builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
@@ -82,7 +82,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     let held = reproduce::lock_of(bundle)?;
     let (made, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
-        brought::variants(&mut run)?;
+        prebuilt::variants(&mut run)?;
         export::variants(&mut run, &models)?;
         builds::reproduce(&mut run)?;
         Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))

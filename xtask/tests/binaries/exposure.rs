@@ -20,7 +20,7 @@ type File = (PlannedFile, Option<Model>);
 
 fn planned(backend: Backend) -> File {
     let name = backend.to_string();
-    (PlannedFile { model: "m".into(), name, backend, has_cpu_methods: false, is_brought: false }, None)
+    (PlannedFile { model: "m".into(), name, backend, has_cpu_methods: false, is_prebuilt: false }, None)
 }
 
 fn made((plan, _): File, program: &Program) -> File {
@@ -75,7 +75,10 @@ fn a_fix_is_required_by_the_backends_and_operators_of_the_files() {
 #[test]
 fn only_a_file_with_a_newer_schema_needs_the_runtime_to_refuse_one() {
     let file = |version| {
-        made((PlannedFile { is_brought: true, ..planned(Xnnpack).0 }, None), &Program { version, ..Program::default() })
+        made(
+            (PlannedFile { is_prebuilt: true, ..planned(Xnnpack).0 }, None),
+            &Program { version, ..Program::default() },
+        )
     };
     assert_eq!(lacks(vec![file(0)], &[]), [""; 0]);
     assert_eq!(lacks(vec![file(1)], &[]), [SCHEMA]);

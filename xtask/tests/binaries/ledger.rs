@@ -65,7 +65,7 @@ fn a_version_may_come_from_the_makers_own_package() {
         assert_eq!(audit.checks["house-1"], expected, "{name} {version}");
     }
 
-    // Installed side by side, a wheel's version says nothing of a copy that another wheel brought.
+    // Installed side by side, a wheel's version says nothing of a copy that another wheel prebuilt.
     for (lister, expected) in [("a-1.dist-info/RECORD", Present), ("b-1.dist-info/RECORD", Unknown)] {
         let files = folder(&[
             ("lib/libx.so", &runtime),

@@ -16,8 +16,8 @@ use crate::stand_in::replace;
 use crate::support::Tiny;
 use crate::{assert_holds, names_in};
 
-/// Releases a Vulkan embedder of that many tokens as a brought file, after `change`.
-fn brought(tokens: usize, change: impl Fn(Vec<u8>) -> Vec<u8>) -> Project {
+/// Releases a Vulkan embedder of that many tokens as a prebuilt file, after `change`.
+fn prebuilt(tokens: usize, change: impl Fn(Vec<u8>) -> Vec<u8>) -> Project {
     let project = Project::of(&Tiny::new("bert").set("max_position_embeddings", tokens));
     project.run("export ./tiny --backend vulkan --precision fp32 -o gpu.pte", 0);
     project.write("gpu.pte", change(project.read("gpu.pte")));
@@ -40,8 +40,8 @@ fn brought(tokens: usize, change: impl Fn(Vec<u8>) -> Vec<u8>) -> Project {
 fn a_file_is_kept_off_the_gpus_that_get_its_gelu_or_its_tall_products_wrong() {
     // A name is stored after its length.
     let theirs =
-        brought(1024, |file| replace(&file, "\x14\0\0\0aten.sigmoid.default", "\x11\0\0\0aten.gelu.default\0\0\0"));
-    let ours = brought(1020, |file| file);
+        prebuilt(1024, |file| replace(&file, "\x14\0\0\0aten.sigmoid.default", "\x11\0\0\0aten.gelu.default\0\0\0"));
+    let ours = prebuilt(1020, |file| file);
     for (rule, affected, spared) in
         [("mali-g76-gelu", "Mali-G76", "Mali-G77"), ("adreno-840-tall-linear", "Adreno(TM)840", "Adreno(TM)830")]
     {

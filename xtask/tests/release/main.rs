@@ -6,7 +6,6 @@ mod fixtures;
 mod support;
 
 mod app;
-mod brought;
 mod building;
 mod bundles;
 mod downloads;
@@ -20,6 +19,7 @@ mod manifest;
 mod mishaps;
 mod natives;
 mod pipeline;
+mod prebuilt;
 mod project;
 mod refusals;
 mod senses;

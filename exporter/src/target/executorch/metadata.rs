@@ -23,7 +23,7 @@ pub fn methods(model: &Model) -> Vec<Method> {
             "outputs": [tensor("float32", [1, frames, width].map(fixed))],
             "runtimeConstraints": [],
         }})),
-        Interface::ImageClassification { .. } | Interface::ImageEmbedding { .. } | Interface::Brought { .. } => {
+        Interface::ImageClassification { .. } | Interface::ImageEmbedding { .. } | Interface::Prebuilt { .. } => {
             Vec::new()
         }
         Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens }

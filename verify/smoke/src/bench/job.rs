@@ -2,16 +2,16 @@
 
 use std::time::{Duration, Instant};
 
-use modelcut_manifests::smoke::{BroughtCases, Cases, Suite};
+use modelcut_manifests::smoke::{Cases, PrebuiltCases, Suite};
 use modelcut_media::Image;
 use modelcut_runtime::{Decoder, Embedder, Failure, ImageModel, Output, Session, Transcriber, Viewer};
 
-use crate::{Subject, brought};
+use crate::{Subject, prebuilt};
 
 pub enum Job {
     Embed(Vec<u32>),
     See(Image),
-    /// Runs each of a brought file's own cases.
+    /// Runs each of a prebuilt file's own cases.
     Replay,
     /// Reads `tokens` in pieces that end at `stops`, and keeps the logits after each. The tokens are given, never
     /// chosen, so that every variant does the same work.
@@ -34,7 +34,7 @@ pub enum Driver<'a> {
     Images(ImageModel),
     Decoder(Decoder),
     Transcriber(Transcriber),
-    Brought(Box<brought::Test<'a>>, &'a BroughtCases),
+    Prebuilt(Box<prebuilt::Test<'a>>, &'a PrebuiltCases),
 }
 
 impl<'a> Driver<'a> {
@@ -44,9 +44,9 @@ impl<'a> Driver<'a> {
             Suite::ImageClassification(_) | Suite::ImageEmbedding(_) => Self::Images(ImageModel::new(session)),
             Suite::TextGeneration(_) | Suite::VisionLanguage(_) => Self::Decoder(Decoder::new(session)?),
             Suite::SpeechToText(cases) => Self::Transcriber(Transcriber::new(session, cases.context)),
-            Suite::Brought(cases) => {
-                let test = brought::Test::new(session, subject, cases, subject.floors, 0);
-                Self::Brought(Box::new(test.map_err(|error| Failure::Contract(error.to_string()))?), cases)
+            Suite::Prebuilt(cases) => {
+                let test = prebuilt::Test::new(session, subject, cases, subject.floors, 0);
+                Self::Prebuilt(Box::new(test.map_err(|error| Failure::Contract(error.to_string()))?), cases)
             }
         })
     }
@@ -58,7 +58,7 @@ impl<'a> Driver<'a> {
             Self::Images(model) => Some(&model.session),
             Self::Decoder(decoder) => Some(&decoder.session),
             Self::Transcriber(transcriber) => Some(&transcriber.session),
-            Self::Brought(test, _) => test.artifact.session.as_ref(),
+            Self::Prebuilt(test, _) => test.artifact.session.as_ref(),
         }
     }
 
@@ -82,7 +82,7 @@ impl<'a> Driver<'a> {
                 let heard = transcriber.encode(samples)?.elapsed;
                 read(tokens, stops, heard, |tokens, position| transcriber.feed(tokens, position))
             }
-            (Self::Brought(test, cases), Job::Replay) => {
+            (Self::Prebuilt(test, cases), Job::Replay) => {
                 let answers = cases
                     .cases
                     .iter()

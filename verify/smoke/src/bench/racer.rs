@@ -66,7 +66,7 @@ impl<'a> Racer<'a> {
     /// Begins a lap, if it meets its floors on the stored case that is nearest to the workload.
     pub fn prove(&mut self, workload: &Workload) -> Result<Lap, String> {
         let check = match (&mut self.driver, &workload.proof) {
-            (Driver::Brought(test, _), _) => match test.outputs().map_err(|halt| halt.0)?.named("outputs") {
+            (Driver::Prebuilt(test, _), _) => match test.outputs().map_err(|halt| halt.0)?.named("outputs") {
                 check if check.outcome == Outcome::Pass => check.detail,
                 check => return Err(format!("its output is wrong: {}", check.detail)),
             },
@@ -81,7 +81,7 @@ impl<'a> Racer<'a> {
     pub fn time(&mut self, workload: &Workload, lap: &mut Lap) -> Result<(), String> {
         let output = self.driver.run(&workload.timed).map_err(|failure| failure.to_string())?;
         lap.times.push(output.elapsed);
-        let may_vary = matches!(self.driver, Driver::Brought(_, cases) if cases.stateful);
+        let may_vary = matches!(self.driver, Driver::Prebuilt(_, cases) if cases.stateful);
         if !output.values.iter().flatten().all(|value| value.is_finite()) {
             return Err(format!("run {} gives a NaN or an infinity", lap.times.len()));
         }
@@ -91,9 +91,9 @@ impl<'a> Racer<'a> {
         }
     }
 
-    /// A brought decoder chooses its own tokens, and so how much it does.
+    /// A prebuilt decoder chooses its own tokens, and so how much it does.
     pub fn work(&self, workload: &Workload, lap: &Lap) -> String {
-        let Driver::Brought(_, cases) = self.driver else { return workload.work.clone() };
+        let Driver::Prebuilt(_, cases) = self.driver else { return workload.work.clone() };
         let answers = cases.cases.iter().zip(lap.first.iter().flatten());
         let replies = answers.filter(|(case, _)| matches!(case.exchange, Exchange::Reply { .. }));
         match replies.map(|(_, tokens)| tokens.len()).sum::<usize>() {

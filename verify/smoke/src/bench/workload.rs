@@ -22,7 +22,7 @@ pub struct Workload {
     pub length: Option<usize>,
     pub work: String,
     pub timed: Job,
-    /// A brought file has none, since its own cases are what is timed.
+    /// A prebuilt file has none, since its own cases are what is timed.
     pub proof: Option<Proof>,
 }
 
@@ -51,7 +51,7 @@ pub fn of(suite: &Suite, lengths: &[usize], model: &str) -> Result<Vec<Workload>
         }
         Suite::ImageClassification(cases) | Suite::ImageEmbedding(cases) => images(cases).map(|only| vec![only]),
         Suite::SpeechToText(cases) => speech(cases).map(|only| vec![only]),
-        Suite::Brought(_) => {
+        Suite::Prebuilt(_) => {
             let work = "run each of its cases".to_owned();
             Some(vec![Workload { length: None, work, timed: Job::Replay, proof: None }])
         }

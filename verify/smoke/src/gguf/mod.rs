@@ -20,8 +20,8 @@ pub fn compare(subject: &Subject, llama: &Llama, result: &mut SmokeResult, progr
     let usage = Usage { sees: false, ..Usage::of(&subject.export.interface) };
     let load = |usage: &Usage, device| llama.load(subject.file, usage, device, &limits);
     let mut recorder = Recorder::new(result, "", progress);
-    // A brought file has only its own tokenizer.
-    if !matches!(subject.cases.suite, Suite::Brought(_)) {
+    // A prebuilt file has only its own tokenizer.
+    if !matches!(subject.cases.suite, Suite::Prebuilt(_)) {
         tokens::check(subject, || load(&usage, Device::Cpu), &mut recorder);
     }
     // What is wrong on the CPU is no measure for the GPU.

@@ -11,7 +11,7 @@ use modelcut_runtime::{Decoder, Embedder, Failure, LanguageModel, Session, best_
 use crate::prediction::{agreement, divergence, mean, nats, summarize};
 use crate::reading::SHORT_ALLOWANCE;
 use crate::steps::{self, Finding, Halt, Recorder};
-use crate::{Subject, brought, gpu};
+use crate::{Subject, gpu, prebuilt};
 
 const LENGTHS: [usize; 3] = [32, PAST_32, LONGEST];
 const PAST_32: usize = 33;
@@ -61,9 +61,9 @@ pub fn check(
         }
         Suite::TextGeneration(cases) => &**cases,
         Suite::VisionLanguage(cases) => &cases.text,
-        Suite::Brought(cases) => {
+        Suite::Prebuilt(cases) => {
             let [_, on_gpu] = sessions;
-            let outputs = || brought::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs();
+            let outputs = || prebuilt::Test::new(on_gpu, subject, cases, floors, repeats)?.outputs();
             return recorder.check("vulkan-outputs", outputs);
         }
         _ => return,

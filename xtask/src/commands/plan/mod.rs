@@ -24,7 +24,7 @@ use serde::Serialize;
 use self::builds::BuildPreview;
 use self::matrix::Matrix;
 use super::options::ReleaseOptions;
-use crate::pipeline::{Options, Plan, brought, libraries, lock, preflight};
+use crate::pipeline::{Options, Plan, libraries, lock, prebuilt, preflight};
 use crate::status::Status;
 use crate::terminal::Terminal;
 
@@ -69,7 +69,8 @@ struct ModelPreview<'a> {
     name: &'a str,
     source: String,
     /// Whether its files were exported elsewhere.
-    brought: bool,
+    #[serde(rename = "brought")]
+    prebuilt: bool,
     /// Whether the source is a branch, which can move, and no lock holds it.
     floating: bool,
     /// `None` until the checkpoint is on this machine, where the variants are checked against it.
@@ -87,7 +88,7 @@ struct VariantPreview<'a> {
     layers: &'a [LayerPrecision],
     floors: Floors,
     untested: Option<&'a str>,
-    /// Where a brought file is.
+    /// Where a prebuilt file is.
     from: Option<String>,
     /// Only where it is not the model's.
     interface: Option<Interface>,
@@ -134,7 +135,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let mut objections = plan.unrunnable(None, |backend| libraries::can_run(backend, &[]) || may_have_vulkan);
     let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
-    objections.extend(brought::objections_at_hand(manifest)?);
+    objections.extend(prebuilt::objections_at_hand(manifest)?);
     let preview = Preview {
         manifest: manifest.name(),
         tag: destination.tag.to_string(),
@@ -173,7 +174,7 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
             layers: &options.layers,
             floors: variant.floors,
             untested: variant.untested.as_deref(),
-            from: variant.brought.as_ref().map(|file| file.source.to_string()),
+            from: variant.prebuilt.as_ref().map(|file| file.source.to_string()),
             interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),
         }
     });
@@ -182,7 +183,7 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
     ModelPreview {
         name: &model.name,
         source: source.map_or_else(|| model.source.to_string(), ToString::to_string),
-        brought: source.is_none(),
+        prebuilt: source.is_none(),
         floating,
         interface: interface.cloned(),
         variants: variants.collect(),

@@ -21,7 +21,7 @@ pub fn report(preview: &Preview) -> String {
     }
     lines.extend(preview.builds.iter().flat_map(BuildPreview::lines));
     for model in &preview.models {
-        let verb = if model.brought { "Check" } else { "Export" };
+        let verb = if model.prebuilt { "Check" } else { "Export" };
         lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
         if model.floating {
             lines.push("  This revision can move; a commit would pin it.".into());
@@ -29,7 +29,7 @@ pub fn report(preview: &Preview) -> String {
         lines.extend(match &model.interface {
             Some(interface) => Some(format!("  {}", summary::interface(interface))),
             None => {
-                (!model.brought).then(|| "  Not downloaded yet, so the variants are not checked against it.".into())
+                (!model.prebuilt).then(|| "  Not downloaded yet, so the variants are not checked against it.".into())
             }
         });
         let mut table = Table::new(["variant", "file", "settings"]);

@@ -20,7 +20,7 @@ impl Inputs {
     /// `folder` is the model's, in the bundle.
     pub fn read(args: &Args, interface: &Interface, folder: &Path) -> Result<Self> {
         ensure!(
-            !matches!(interface, Interface::Brought { .. }),
+            !matches!(interface, Interface::Prebuilt { .. }),
             "this model was exported elsewhere, so its task is unknown\nhint: `modelcut smoke` runs the cases that came with it"
         );
         let (chats, hears) = (interface.prefill_chunk().is_some(), matches!(interface, Interface::SpeechToText { .. }));

@@ -126,7 +126,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 generate::run(Decoder::new(session)?, image_tokens, &trial)
             }
             // Its inputs were refused above.
-            Interface::Brought { .. } => Ok(()),
+            Interface::Prebuilt { .. } => Ok(()),
             Interface::ImageEmbedding { .. } => embed::images(ImageModel::new(session), &trial),
             Interface::ImageClassification { classes, .. } => {
                 classify::run(ImageModel::new(session), &settings::labels(folder, classes)?, &trial)

@@ -15,7 +15,7 @@ use crate::pipeline::preflight;
 use crate::terminal::Terminal;
 
 pub struct Inputs {
-    /// For each model of the manifest; `None` if it is brought, or a lock spared its download.
+    /// For each model of the manifest; `None` if it is prebuilt, or a lock spared its download.
     pub models: Vec<Option<Input>>,
     /// For each package that ships.
     pub packages: Vec<Package>,

@@ -1,12 +1,12 @@
 //! One file for each stage of a release. None knows its place in the order.
 
-pub mod brought;
 pub mod builds;
 pub mod defaults;
 pub mod export;
 pub mod fetch;
 pub mod lock;
 pub mod natives;
+pub mod prebuilt;
 pub mod reports;
 pub mod reproduce;
 pub mod runtimes;

@@ -77,7 +77,7 @@ fn models_that_see_or_hear_are_timed_on_their_stored_media() {
 }
 
 #[test]
-fn a_brought_file_is_timed_on_its_own_cases() {
+fn a_prebuilt_file_is_timed_on_its_own_cases() {
     let project = Project::embedder();
     project.run("export ./tiny --precision fp32 -o theirs.pte", 0);
     let tokens = Tokenizer::open(&project.path("tiny")).unwrap().encode("water").unwrap();

@@ -20,9 +20,9 @@ impl TagDiff {
     /// Goes by the ids, by the reference's vectors, and for a tag without an id, by the files that it was made from.
     pub(super) fn space(&mut self, sides: &Change<Side>) -> Result<(), Error> {
         let Change { old, new } = sides.map(|side| side.1);
-        let is_brought = new.source.origin == Origin::Brought || old.source.origin == Origin::Brought;
+        let is_prebuilt = new.source.origin == Origin::Prebuilt || old.source.origin == Origin::Prebuilt;
         let is_embedder = old.variants.iter().any(|variant| variant.export.interface.is_embedder());
-        if !is_brought && !is_embedder {
+        if !is_prebuilt && !is_embedder {
             return Ok(());
         }
         let (name, suites) = (&new.name, sides.try_map(suite)?);
@@ -51,10 +51,10 @@ impl TagDiff {
         }
         let is_proved = match suites {
             _ if sides.map(|side| Vec::from_iter(side.1.variants.iter().map(|it| it.sha256))).is_same() => true,
-            Change { old: Some(Suite::Brought(was)), new: Some(Suite::Brought(is)) } if vectors.old.is_empty() => {
+            Change { old: Some(Suite::Prebuilt(was)), new: Some(Suite::Prebuilt(is)) } if vectors.old.is_empty() => {
                 !was.has_numbers() || was.cases.iter().all(|it| is.cases.contains(it)) && is_same_file(STORED_TENSORS)
             }
-            _ if is_brought => !pairs.is_empty(),
+            _ if is_prebuilt => !pairs.is_empty(),
             _ => old.source.files == new.source.files || !pairs.is_empty() && sides.map(weights).is_same(),
         };
         if !is_proved {
@@ -86,7 +86,7 @@ fn vectors(suite: &Suite) -> BTreeMap<&str, Vec<f64>> {
             .iter()
             .filter_map(|case| Some((&*case.image.base64, widened(case.expected.as_ref()?))))
             .collect(),
-        Suite::Brought(suite) => suite.embeddings().map(|(text, values)| (text, values.to_vec())).collect(),
+        Suite::Prebuilt(suite) => suite.embeddings().map(|(text, values)| (text, values.to_vec())).collect(),
         _ => BTreeMap::new(),
     }
 }

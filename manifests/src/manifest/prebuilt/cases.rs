@@ -1,4 +1,4 @@
-//! Reads the JSON file of a brought model's cases, as a few lines of Python write it.
+//! Reads the JSON file of a prebuilt model's cases, as a few lines of Python write it.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::document::{Document, Problem};
-use crate::smoke::{Array, BroughtCase, BroughtCases, Exchange, Operand};
+use crate::smoke::{Array, Exchange, Operand, PrebuiltCase, PrebuiltCases};
 
 const VERSION: u32 = 1;
 const REPLY_TOKENS: usize = 64;
@@ -42,7 +42,7 @@ struct Written {
 }
 
 /// Returns what computed the expected outputs, and the cases.
-pub fn read(path: &Path) -> Result<(String, BroughtCases), Problem> {
+pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Problem> {
     let document = Document::read(path)?;
     let hint = r#"write { "version": 1, "reference": "...", "cases": [...] }, with finite numbers"#;
     let File { reference, stateful, cases, .. } = document.parse_versioned_json(VERSION, hint)?;
@@ -54,10 +54,10 @@ pub fn read(path: &Path) -> Result<(String, BroughtCases), Problem> {
     let case = |(mut case, number): (Written, usize)| {
         let name = case.name.take().map_or_else(|| format!("case {number}"), |name| format!("{name:?}"));
         let exchange = exchange(case).map_err(|(cause, hint)| document.refusal(&format!("{name} {cause}"), hint))?;
-        Ok(BroughtCase { name, exchange })
+        Ok(PrebuiltCase { name, exchange })
     };
     let cases = cases.into_iter().zip(1..).map(case).collect::<Result<_, Problem>>()?;
-    Ok((reference.trim().to_owned(), BroughtCases { stateful, cases }))
+    Ok((reference.trim().to_owned(), PrebuiltCases { stateful, cases }))
 }
 
 /// What is wrong with a case, and what to do.

@@ -8,34 +8,34 @@ use modelcut_io::AtPath;
 use modelcut_io::disk::Scratch;
 use modelcut_manifests::Location;
 use modelcut_manifests::export::ExportRecord;
-use modelcut_manifests::manifest::{Brought, BroughtFile, Manifest, Model, Source, Variant};
+use modelcut_manifests::manifest::{Manifest, Model, Prebuilt, PrebuiltFile, Source, Variant};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
 use modelcut_manifests::smoke::{Cases, Outcome, Suite};
 use modelcut_smoke::{self as smoke, Subject};
 
 use crate::pipeline::Run;
 
-/// Brought models come first in a manifest's list, and so in a release's.
+/// Prebuilt models come first in a manifest's list, and so in a release's.
 pub fn variants(run: &mut Run) -> Result<()> {
     let (plan, mut objections) = (run.plan, Vec::new());
     for (_, model, variants) in plan.models() {
-        let Source::Brought(brought) = &model.source else { continue };
+        let Source::Prebuilt(prebuilt) = &model.source else { continue };
         run.terminal.note(format!("Bringing in {}", model.name));
         let mut files = BTreeMap::new();
-        for (name, path) in &brought.companions {
+        for (name, path) in &prebuilt.companions {
             files.insert(name.clone(), run.draft.copy(&format!("{}/{name}", model.name), path)?);
         }
-        let source = SourceRecord { origin: Origin::Brought, files };
+        let source = SourceRecord { origin: Origin::Prebuilt, files };
         let mut record = ModelRecord {
             name: model.name.clone(),
             source,
             license: model.license.clone(),
-            embedding_space: brought.cases.embedding_space(),
+            embedding_space: prebuilt.cases.embedding_space(),
             variants: Vec::new(),
         };
-        let cases = cases(brought);
+        let cases = cases(prebuilt);
         run.draft.write(&record.file(SMOKE_CASES), serde_json::to_vec(&cases)?)?;
-        for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.brought.as_ref()?))) {
+        for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.prebuilt.as_ref()?))) {
             let added = add(run, model, variant, file)?;
             let (file, folder) = (run.draft.root().join(&added.file), run.draft.root().join(&model.name));
             objections.extend(faults(&plan.manifest, model, variant, (&file, &folder), &added.export, &cases));
@@ -50,40 +50,40 @@ pub fn variants(run: &mut Run) -> Result<()> {
 pub fn objections_at_hand(manifest: &Manifest) -> Result<Vec<String>> {
     let mut objections = Vec::new();
     for model in &manifest.models {
-        let Source::Brought(brought) = &model.source else { continue };
+        let Source::Prebuilt(prebuilt) = &model.source else { continue };
         // The checks find a model's files by the names that they have in a bundle.
         let folder = Scratch::within(&std::env::temp_dir())?;
-        for (name, path) in &brought.companions {
+        for (name, path) in &prebuilt.companions {
             std::path::absolute(path)
                 .and_then(|it| std::os::unix::fs::symlink(it, folder.path().join(name)))
                 .at(path)?;
         }
         for variant in &model.variants {
-            let Some(BroughtFile { source: Location::Path(file), mixed, .. }) = &variant.brought else { continue };
-            let export = smoke::describe_brought(file, variant.options.backend, mixed.clone())
+            let Some(PrebuiltFile { source: Location::Path(file), mixed, .. }) = &variant.prebuilt else { continue };
+            let export = smoke::describe_prebuilt(file, variant.options.backend, mixed.clone())
                 .map_err(|error| manifest.locate(&variant.span, error))?;
-            objections.extend(faults(manifest, model, variant, (file, folder.path()), &export, &cases(brought)));
+            objections.extend(faults(manifest, model, variant, (file, folder.path()), &export, &cases(prebuilt)));
         }
     }
     Ok(objections)
 }
 
-fn cases(brought: &Brought) -> Cases {
-    Cases::new(format!("brought with the file: {}", brought.reference), Suite::Brought(brought.cases.clone()))
+fn cases(prebuilt: &Prebuilt) -> Cases {
+    Cases::new(format!("brought with the file: {}", prebuilt.reference), Suite::Prebuilt(prebuilt.cases.clone()))
 }
 
-fn add(run: &mut Run, model: &Model, variant: &Variant, brought: &BroughtFile) -> Result<VariantRecord> {
-    let source = match &brought.source {
+fn add(run: &mut Run, model: &Model, variant: &Variant, prebuilt: &PrebuiltFile) -> Result<VariantRecord> {
+    let source = match &prebuilt.source {
         Location::Path(path) => path.clone(),
-        Location::Url(url) => run.fetcher.url(url, brought.sha256)?.path,
+        Location::Url(url) => run.fetcher.url(url, prebuilt.sha256)?.path,
     };
-    let (backend, precision, shown) = (variant.options.backend, variant.options.precision, brought.source.to_string());
+    let (backend, precision, shown) = (variant.options.backend, variant.options.precision, prebuilt.source.to_string());
     let file = release::artifact_path(&model.name, backend, precision);
     let FileRecord { sha256, bytes } = run.draft.copy(&file, &source)?;
-    brought.source.check_pin(sha256, brought.sha256)?;
+    prebuilt.source.check_pin(sha256, prebuilt.sha256)?;
     // The copy is what is judged, and its source is what people know.
     let copy = run.draft.root().join(&file);
-    let export = smoke::describe_brought(&copy, backend, brought.mixed.clone()).map_err(|error| {
+    let export = smoke::describe_prebuilt(&copy, backend, prebuilt.mixed.clone()).map_err(|error| {
         run.plan.manifest.locate(&variant.span, error.to_string().replace(&copy.display().to_string(), &shown))
     })?;
     Ok(VariantRecord {

@@ -16,7 +16,7 @@ const INT8: &str = r#"{ backend = "xnnpack", precision = "int8", path = "int8.pt
 
 impl Project {
     /// An embedder's files, and cases of each form that the reference has answered.
-    fn with_brought_embedder() -> Self {
+    fn with_prebuilt_embedder() -> Self {
         let project = Self::embedder();
         for precision in ["fp32", "int8"] {
             project.run(&format!("export ./tiny --precision {precision} -o {precision}.pte"), 0);
@@ -64,8 +64,8 @@ impl Project {
 }
 
 #[test]
-fn a_brought_file_goes_through_every_gate_into_a_bundle_that_stands_alone() {
-    let project = Project::with_brought_embedder();
+fn a_prebuilt_file_goes_through_every_gate_into_a_bundle_that_stands_alone() {
+    let project = Project::with_prebuilt_embedder();
     let fp32 = project.read("fp32.pte");
     let (sha256, server) = (Digest::of(&fp32), Server::start(move |request| Reply::file(&fp32, request)));
     let url =
@@ -95,7 +95,7 @@ fn a_brought_file_goes_through_every_gate_into_a_bundle_that_stands_alone() {
 
 #[test]
 fn a_label_that_the_weights_do_not_bear_out_is_refused() {
-    let project = Project::with_brought_embedder();
+    let project = Project::with_prebuilt_embedder();
     for mixed in ["", r#", mixed = "Trust us.""#] {
         project.bringing(&format!(r#"{{ backend = "xnnpack", precision = "8da4w", path = "fp32.pte"{mixed} }}"#));
         project.assert_refused("plan", ["label: only 0 of", "are fp32"]);
@@ -165,8 +165,8 @@ fn a_gguf_from_another_writer_is_labelled_by_its_tensors() {
 }
 
 #[test]
-fn a_brought_file_is_held_to_the_gpu_budget_even_untested() {
-    let project = Project::with_brought_embedder();
+fn a_prebuilt_file_is_held_to_the_gpu_budget_even_untested() {
+    let project = Project::with_prebuilt_embedder();
     Tiny::new("bert").set("intermediate_size", 4096).write(project.path("wide"));
     project.run("export ./wide --backend vulkan --precision fp32 -o gpu.pte", 0);
     project
@@ -178,7 +178,7 @@ fn a_brought_file_is_held_to_the_gpu_budget_even_untested() {
 
 #[test]
 fn outputs_that_are_not_those_expected_fail_and_the_case_is_named() {
-    let project = Project::with_brought_embedder();
+    let project = Project::with_prebuilt_embedder();
     let good = project.json("cases.json")["cases"].clone();
     let with_first = |key: &str, value: Value| {
         let mut cases = good.clone();
@@ -215,7 +215,7 @@ fn outputs_that_are_not_those_expected_fail_and_the_case_is_named() {
 }
 
 #[test]
-fn a_brought_decoder_must_give_the_expected_words() {
+fn a_prebuilt_decoder_must_give_the_expected_words() {
     let project = Project::of(&Tiny::new("llama"));
     project.run("export ./tiny --precision int8 -o int8.pte", 0);
     project.expecting(
@@ -235,8 +235,8 @@ fn a_method_that_no_case_calls_fails_the_file() {
 }
 
 #[test]
-fn a_brought_files_cases_and_reasons_are_not_published() {
-    let project = Project::with_brought_embedder();
+fn a_prebuilt_files_cases_and_reasons_are_not_published() {
+    let project = Project::with_prebuilt_embedder();
     let cases = String::from_utf8(project.read("cases.json")).unwrap();
     project.write("cases.json", cases.replace("our own", "hush-reference").replace("\"water\"", "\"hush-case\""));
     project.bringing(&INT8.replace(" }", r#", mixed = "hush-reason" }"#)).run("release", 0);

@@ -1,11 +1,11 @@
-//! A loaded brought file, which takes each kind of case.
+//! A loaded prebuilt file, which takes each kind of case.
 
 use std::iter::repeat_n;
 use std::time::{Duration, Instant};
 
 use modelcut_io::Error;
 use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::smoke::{Array, BroughtCase, Exchange};
+use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCase};
 use modelcut_runtime::llama::FileTokenizer;
 use modelcut_runtime::{Decoder, Ending, Generation, LanguageModel, Session, Tensor};
 use modelcut_text::{Message, Role, Tokenizer};
@@ -57,7 +57,7 @@ impl Artifact {
     }
 
     /// The outputs that a case expects; none for a reply.
-    pub fn expected(&self, case: &BroughtCase) -> Result<Vec<Array>, Halt> {
+    pub fn expected(&self, case: &PrebuiltCase) -> Result<Vec<Array>, Halt> {
         match &case.exchange {
             Exchange::Call { outputs, .. } => {
                 let array = |output| self.store.array(output).map_err(|cause| Halt(format!("{} {cause}", case.name)));
@@ -69,7 +69,7 @@ impl Artifact {
     }
 
     /// The elements or the bytes of a case's input.
-    pub fn size(&self, case: &BroughtCase) -> usize {
+    pub fn size(&self, case: &PrebuiltCase) -> usize {
         match &case.exchange {
             Exchange::Call { inputs, .. } => {
                 inputs.iter().flat_map(|it| self.store.array(it)).map(|it| it.values.len()).sum()
@@ -79,7 +79,7 @@ impl Artifact {
     }
 
     /// Also gives the time that it took.
-    pub fn answer(&mut self, case: &BroughtCase) -> Result<(Answer, Duration), Halt> {
+    pub fn answer(&mut self, case: &PrebuiltCase) -> Result<(Answer, Duration), Halt> {
         self.exchange(&case.exchange).map_err(|Halt(cause)| Halt::on(&case.name, cause))
     }
 

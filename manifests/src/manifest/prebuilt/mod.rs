@@ -16,20 +16,20 @@ use super::{Model, Source, Span, Variant};
 use crate::export::{ExportOptions, Interface};
 use crate::reading::spanned::Spanned;
 use crate::release::{SMOKE_CASES, TOKENIZER};
-use crate::smoke::{BroughtCases, Exchange, Floors, Operand, STORED_TENSORS};
+use crate::smoke::{Exchange, Floors, Operand, PrebuiltCases, STORED_TENSORS};
 use crate::{Backend, Calibration, Digest, Location, Precision};
 
-/// What the variants of a brought model share.
-pub struct Brought {
+/// What the variants of a prebuilt model share.
+pub struct Prebuilt {
     /// What computed the expected outputs, in the user's words.
     pub reference: String,
-    pub cases: BroughtCases,
+    pub cases: PrebuiltCases,
     /// The files to ship beside the artifacts, by their names in the model's folder.
     pub companions: BTreeMap<String, PathBuf>,
 }
 
 /// One variant's artifact.
-pub struct BroughtFile {
+pub struct PrebuiltFile {
     pub source: Location,
     pub sha256: Option<Digest>,
     /// Why some of its layers have another precision than its label.
@@ -73,9 +73,9 @@ impl Written {
 }
 
 impl Review<'_> {
-    pub(super) fn brought(&mut self, entry: &Spanned<Written>) -> Option<Model> {
+    pub(super) fn prebuilt(&mut self, entry: &Spanned<Written>) -> Option<Model> {
         let written = entry.get_ref();
-        let variants: Vec<Variant> = written.variants.iter().filter_map(|it| self.brought_variant(it)).collect();
+        let variants: Vec<Variant> = written.variants.iter().filter_map(|it| self.prebuilt_variant(it)).collect();
         if written.variants.is_empty() {
             let example = r#"variants = [{ backend = "xnnpack", precision = "int8", path = "model.pte" }]"#;
             self.complain(entry.span(), format!("this model has no variants; add `{example}`"));
@@ -84,14 +84,14 @@ impl Review<'_> {
         let companions = self.companions(written);
         let cases = cases::read(&self.file(&written.cases)?);
         let (reference, cases) = self.accept(written.cases.span(), cases)?;
-        let brought = Brought { reference, cases, companions };
+        let prebuilt = Prebuilt { reference, cases, companions };
         for variant in &variants {
-            self.accept(variant.span.clone(), brought.fits(variant));
+            self.accept(variant.span.clone(), prebuilt.fits(variant));
         }
         let license = license(written.license.as_ref());
         Some(Model {
             name: written.name.get_ref().clone(),
-            source: Source::Brought(brought),
+            source: Source::Prebuilt(prebuilt),
             license,
             variants,
             cases: vec![],
@@ -120,20 +120,20 @@ impl Review<'_> {
         companions
     }
 
-    fn brought_variant(&mut self, entry: &Spanned<WrittenVariant>) -> Option<Variant> {
+    fn prebuilt_variant(&mut self, entry: &Spanned<WrittenVariant>) -> Option<Variant> {
         let (written, span) = (entry.get_ref(), entry.span());
         let (backend, precision) = (self.parse(&written.backend), self.parse(&written.precision));
-        let (source, sha256) = (self.brought_source(written, span.clone()), written.sha256.as_ref());
+        let (source, sha256) = (self.prebuilt_source(written, span.clone()), written.sha256.as_ref());
         let sha256 = sha256.and_then(|word| self.parse(word));
         let mixed = written.mixed.as_ref().and_then(|reason| {
             let text = Some(reason.get_ref().trim().to_owned()).filter(|text| !text.is_empty());
             self.accept(reason.span(), text.ok_or("`mixed` takes the reason; say which layers differ, and why"))
         });
         let (backend, precision): (Backend, Precision) = (backend?, precision?);
-        self.accept(written.precision.span(), backend.accepts_brought(precision));
+        self.accept(written.precision.span(), backend.accepts_prebuilt(precision));
         Some(Variant {
             options: ExportOptions { calibration: Calibration::None, ..ExportOptions::new(backend, precision) },
-            brought: Some(BroughtFile { source: source?, sha256, mixed }),
+            prebuilt: Some(PrebuiltFile { source: source?, sha256, mixed }),
             floors: written.floors,
             untested: written.untested.as_ref().and_then(|reason| self.untested(reason, backend)),
             span,
@@ -141,7 +141,7 @@ impl Review<'_> {
         })
     }
 
-    fn brought_source(&mut self, written: &WrittenVariant, span: Span) -> Option<Location> {
+    fn prebuilt_source(&mut self, written: &WrittenVariant, span: Span) -> Option<Location> {
         match (&written.path, &written.url, &written.sha256) {
             (Some(path), None, _) => self.file(path).map(Location::Path),
             (None, Some(url), Some(_)) => self.url(url),
@@ -150,10 +150,10 @@ impl Review<'_> {
     }
 }
 
-impl Brought {
+impl Prebuilt {
     /// Refuses cases that the variant could not be given, and floors that none of them would be held to.
     fn fits(&self, variant: &Variant) -> Result<(), String> {
-        variant.floors.check(&Interface::Brought { methods: Vec::new() })?;
+        variant.floors.check(&Interface::Prebuilt { methods: Vec::new() })?;
         if variant.floors != Floors::default() && !self.cases.has_numbers() {
             return Err("every case is a prompt, so no floor applies; remove `floors`".to_owned());
         }

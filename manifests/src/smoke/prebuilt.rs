@@ -9,15 +9,15 @@ use crate::release::EmbeddingSpace;
 pub const STORED_TENSORS: &str = "smoke.safetensors";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BroughtCases {
+pub struct PrebuiltCases {
     /// Whether a call changes what the next one gives, so that a repeat may differ.
     pub stateful: bool,
     /// They run in this order, on one loaded file.
-    pub cases: Vec<BroughtCase>,
+    pub cases: Vec<PrebuiltCase>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct BroughtCase {
+pub struct PrebuiltCase {
     pub name: String,
     pub exchange: Exchange,
 }
@@ -62,7 +62,7 @@ pub struct Array {
     pub values: Vec<f64>,
 }
 
-impl BroughtCases {
+impl PrebuiltCases {
     /// There is no checkpoint to go by, so the first embedding stands for the space, and more may follow it.
     pub fn embedding_space(&self) -> Option<EmbeddingSpace> {
         let (text, values) = self.embeddings().next()?;

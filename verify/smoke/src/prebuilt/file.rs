@@ -1,4 +1,4 @@
-//! What a brought file shows without being run: its methods, its weights, and whether its cases fit and cover it.
+//! What a prebuilt file shows without being run: its methods, its weights, and whether its cases fit and cover it.
 
 use std::path::Path;
 
@@ -7,7 +7,7 @@ use modelcut_formats::pte::read::{Method, Summary, Usage};
 use modelcut_io::Error;
 use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportRecord, Interface};
-use modelcut_manifests::smoke::{BroughtCases, Check, Exchange};
+use modelcut_manifests::smoke::{Check, Exchange, PrebuiltCases};
 
 use super::label::Census;
 use super::tensors::Store;
@@ -56,7 +56,7 @@ pub fn describe(file: &Path, backend: Backend, mixed: Option<String>) -> Result<
     let architecture = if let Contents::Gguf(header) = &contents { header.architecture() } else { None };
     Ok(ExportRecord {
         architecture: architecture.unwrap_or(UNKNOWN).to_owned(),
-        interface: Interface::Brought { methods: contents.signatures() },
+        interface: Interface::Prebuilt { methods: contents.signatures() },
         weights: contents.census().shares(),
         layers: Vec::new(),
         mixed,
@@ -66,7 +66,7 @@ pub fn describe(file: &Path, backend: Backend, mixed: Option<String>) -> Result<
 }
 
 /// The `interface` and `label` checks.
-pub fn examine(contents: &Contents, subject: &Subject, cases: &BroughtCases) -> [Check; 2] {
+pub fn examine(contents: &Contents, subject: &Subject, cases: &PrebuiltCases) -> [Check; 2] {
     let label = match contents {
         Contents::Program(summary) if hides_weights(summary) => {
             Err("its linear layers keep their weights where they cannot be counted; export it again".to_owned())
@@ -84,10 +84,10 @@ fn hides_weights(summary: &Summary) -> bool {
         && !summary.weights.iter().any(|weight| matches!(weight.usage, Usage::Filter | Usage::Xnnpack))
 }
 
-fn interface(contents: &Contents, subject: &Subject, cases: &BroughtCases) -> Result<String, String> {
+fn interface(contents: &Contents, subject: &Subject, cases: &PrebuiltCases) -> Result<String, String> {
     let methods = contents.signatures();
     let shown = methods.join("; ");
-    if subject.export.interface != (Interface::Brought { methods }) {
+    if subject.export.interface != (Interface::Prebuilt { methods }) {
         return Err(format!("the file has {shown}, which is not what its record says"));
     }
     let store = Store::open(subject.tokenizer).map_err(|error| error.to_string())?;

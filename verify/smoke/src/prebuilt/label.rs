@@ -1,4 +1,4 @@
-//! Which weights a brought file's label speaks for. No exporter of ours has left a record, so the file alone must tell.
+//! Which weights a prebuilt file's label speaks for. No exporter of ours has left a record, so the file alone must tell.
 
 use std::collections::{BTreeMap, HashSet};
 

@@ -1,11 +1,11 @@
-//! Runs a brought file's cases, and compares what it gives with what its maker expects.
+//! Runs a prebuilt file's cases, and compares what it gives with what its maker expects.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use modelcut_io::Error;
-use modelcut_manifests::smoke::{Array, BroughtCase, BroughtCases, Cost, Exchange, Floors, Quality};
+use modelcut_manifests::smoke::{Array, Cost, Exchange, Floors, PrebuiltCase, PrebuiltCases, Quality};
 use modelcut_runtime::{Ending, Session, cosine, length};
 
 use super::artifact::{Answer, Artifact};
@@ -18,7 +18,7 @@ use crate::words::{SHOWN_CHARACTERS, excerpt, lacking};
 
 pub struct Test<'a> {
     pub artifact: Artifact,
-    cases: &'a BroughtCases,
+    cases: &'a PrebuiltCases,
     floors: Floors,
     repeats: usize,
     tally: Option<Tally>,
@@ -40,7 +40,7 @@ impl<'a> Test<'a> {
     pub fn new(
         session: Session,
         subject: &Subject,
-        cases: &'a BroughtCases,
+        cases: &'a PrebuiltCases,
         floors: Floors,
         repeats: usize,
     ) -> Result<Self, Error> {
@@ -120,7 +120,7 @@ impl<'a> Test<'a> {
         if self.cases.stateful {
             return Ok(Finding::not_run("the cases say that a call changes what the next one gives"));
         }
-        let size = |case: &&BroughtCase| Reverse(self.artifact.size(case));
+        let size = |case: &&PrebuiltCase| Reverse(self.artifact.size(case));
         let largest = self.cases.cases.iter().min_by_key(size).ok_or_else(Halt::no_cases)?;
         let first = self.artifact.answer(largest)?.0.values();
         steps::repeat(&largest.name, &first, self.repeats, &[], || {
