@@ -17,5 +17,6 @@ pub use self::reading::{document, schema};
 pub use self::records::{audit, lock, release, share};
 pub use self::terms::digest::{Digest, Hasher};
 pub use self::terms::location::{Location, redact};
-pub use self::terms::variant::{Backend, Calibration, Precision};
+pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target, Target as Backend};
+pub use self::terms::variant::{Calibration, Precision};
 pub use self::terms::{export, gpu};

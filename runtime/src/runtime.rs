@@ -1,16 +1,16 @@
 //! The runners of one release, and which of them gets a file.
 
+use std::collections::BTreeSet;
 use std::env::consts::{ARCH, OS};
 use std::path::{Path, PathBuf};
 
 use modelcut_fetch::Fetcher;
 use modelcut_formats::pte::read::Summary;
 use modelcut_io::Error;
-use modelcut_manifests::Backend;
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
 use modelcut_manifests::smoke::Limits;
+use modelcut_manifests::{Backend, RuntimeKind};
 
 use crate::compiler::Compiler;
 use crate::driver::{bounds, threads};
@@ -26,8 +26,8 @@ pub struct Runtime {
     pub libraries: Vec<PathBuf>,
     /// Further libraries that it opens before it loads a program.
     pub backends: Vec<PathBuf>,
-    /// Whether any of those libraries was seen to hold the Vulkan backend, which the SDK lacks.
-    pub has_vulkan: bool,
+    /// The targets that the SDK lacks, and that those libraries were seen to hold.
+    pub add_ons: BTreeSet<Backend>,
     /// What runs GGUF files, if there is a build of llama.cpp.
     pub llama: Option<Llama>,
     pub record: RuntimeRecord,
@@ -40,7 +40,7 @@ impl Runtime {
         let record = match built {
             None => RuntimeRecord::not_built(platform),
             Some(built) => RuntimeRecord {
-                name: Role::LlamaCpp,
+                name: RuntimeKind::LlamaCpp,
                 pin: RuntimePin::of_source(built.receipt.source.pin()),
                 build: Some(built.id()),
                 platform,
@@ -48,8 +48,15 @@ impl Runtime {
                 backend_libraries: Vec::new(),
             },
         };
-        Self { runner: None, libraries: Vec::new(), backends: Vec::new(), has_vulkan: false, llama: None, record }
-            .with_llama(built, fetcher)
+        Self {
+            runner: None,
+            libraries: Vec::new(),
+            backends: Vec::new(),
+            add_ons: BTreeSet::new(),
+            llama: None,
+            record,
+        }
+        .with_llama(built, fetcher)
     }
 
     pub fn with_llama(self, built: Option<&Built>, fetcher: &Fetcher) -> Result<Self, Error> {
@@ -58,7 +65,7 @@ impl Runtime {
 
     /// Loads a `.pte` file.
     pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
-        let runner = self.runner.as_ref().ok_or_else(|| lacking(Role::Executorch))?;
+        let runner = self.runner.as_ref().ok_or_else(|| lacking(RuntimeKind::Executorch))?;
         let planned_bytes = bounds::planned_bytes(Summary::read(program).ok().as_ref());
         Session::start(runner, program, planned_bytes, limits, |command| {
             command.args(&self.backends);
@@ -68,17 +75,17 @@ impl Runtime {
 
 impl Executor for Runtime {
     fn name(&self, backend: Backend) -> String {
-        match Role::of(backend) {
-            Role::Executorch => format!("ExecuTorch {}", self.record.pin.version),
-            role => role.title().to_owned(),
+        match backend.runtime() {
+            RuntimeKind::Executorch => format!("ExecuTorch {}", self.record.pin.version),
+            kind => kind.title().to_owned(),
         }
     }
 
     fn lacks(&self, backend: Backend) -> Option<Lack> {
-        let has_it = match backend {
-            Backend::Xnnpack => self.runner.is_some(),
-            Backend::Vulkan => self.has_vulkan,
-            Backend::Gguf => self.llama.is_some(),
+        let has_it = match backend.runtime() {
+            _ if backend.is_add_on() => self.add_ons.contains(&backend),
+            RuntimeKind::Executorch => self.runner.is_some(),
+            RuntimeKind::LlamaCpp => self.llama.is_some(),
         };
         (!has_it).then_some(Lack::Backend)
     }
@@ -89,17 +96,17 @@ impl Executor for Runtime {
 
     /// A GGUF file runs on the CPU.
     fn open(&self, file: &Path, backend: Backend, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
-        if Role::of(backend) == Role::Executorch {
+        if backend.is_on(RuntimeKind::Executorch) {
             return self.load(file, limits);
         }
-        let llama = self.llama.as_ref().ok_or_else(|| lacking(Role::LlamaCpp))?;
+        let llama = self.llama.as_ref().ok_or_else(|| lacking(RuntimeKind::LlamaCpp))?;
         // ggml's threads spin until all have finished each operation, so one that has no core stalls the rest.
         let limits = Limits { threads: limits.threads.or_else(|| Some(threads::on_free_cores())), ..*limits };
         llama.load(file, &Usage::of(interface), Device::Cpu, &limits)
     }
 }
 
-fn lacking(runtime: Role) -> Failure {
+fn lacking(runtime: RuntimeKind) -> Failure {
     Failure::CannotStart(format!("there is no build of {}", runtime.title()))
 }
 

@@ -11,15 +11,15 @@ use super::Span;
 use super::review::Review;
 use super::source::is_commit;
 use super::written::{Texts, Word};
-use crate::Location;
 use crate::document::suggest;
 use crate::ledger::Ledger;
 use crate::reading::spanned::Spanned;
 use crate::receipt::Receipt;
 use crate::recipe::{
-    ArchiveLocation, BUILD_FOLDER, Git, HOST, Layout, Recipe, Role, SOURCE_FOLDER, Settings, Source, Target, is_within,
+    ArchiveLocation, BUILD_FOLDER, BuildTarget, Git, HOST, Layout, Recipe, SOURCE_FOLDER, Settings, Source, is_within,
 };
 use crate::runtime::RuntimePin;
+use crate::{Location, RuntimeKind};
 
 /// The builder's own hook, by which it keeps paths out of binaries.
 const RESERVED_OPTION: &str = "CMAKE_PROJECT_INCLUDE_BEFORE";
@@ -38,7 +38,7 @@ pub struct Build {
     require: Vec<Word>,
     #[serde(default)]
     environment: Vec<Word>,
-    smoke: Option<Spanned<Role>>,
+    smoke: Option<Spanned<RuntimeKind>>,
     pack: Option<Spanned<Layout>>,
     // What its targets have in common.
     #[serde(default)]
@@ -85,11 +85,11 @@ impl Review<'_> {
         let (mut names, mut roles) = (BTreeSet::new(), BTreeSet::new());
         for Build { name, smoke, .. } in builds {
             self.own_folder(name.get_ref(), name.span(), &mut names);
-            let Some(role) = smoke else { continue };
-            if !roles.insert(role.get_ref().component()) {
-                self.complain(role.span(), "another build is this runtime already; remove `smoke` from one of them");
-            } else if *role.get_ref() == Role::Executorch && *sdk != RuntimePin::default() {
-                self.complain(role.span(), "this build takes the place of the SDK; remove the [runtime] table");
+            let Some(kind) = smoke else { continue };
+            if !roles.insert(kind.get_ref().component()) {
+                self.complain(kind.span(), "another build is this runtime already; remove `smoke` from one of them");
+            } else if *kind.get_ref() == RuntimeKind::Executorch && *sdk != RuntimePin::default() {
+                self.complain(kind.span(), "this build takes the place of the SDK; remove the [runtime] table");
             }
         }
         builds.iter().filter_map(|build| self.recipe(build, ledger)).collect()
@@ -113,7 +113,7 @@ impl Review<'_> {
             let goals = target.build.as_ref().unwrap_or(&build.build).iter().filter_map(|goal| self.word(goal));
             let settings = Settings { preset: target.preset.clone(), options, build: goals.collect() };
             let toolchain = target.toolchain.as_ref().and_then(|path| self.toolchain(path));
-            Target { name: name.get_ref().clone(), toolchain, settings, outputs }
+            BuildTarget { name: name.get_ref().clone(), toolchain, settings, outputs }
         };
         Some(Recipe {
             name: build.name.get_ref().clone(),
@@ -134,8 +134,8 @@ impl Review<'_> {
         let has = |wanted: &str| targets.keys().any(|target| target.get_ref() == wanted);
         if targets.is_empty() {
             self.complain(name.span(), "this build has no target; add [builds.targets.host]");
-        } else if let Some(role) = smoke.as_ref().filter(|_| !has(HOST)) {
-            self.complain(role.span(), "a smoke runtime runs on this machine; add [builds.targets.host]");
+        } else if let Some(kind) = smoke.as_ref().filter(|_| !has(HOST)) {
+            self.complain(kind.span(), "a smoke runtime runs on this machine; add [builds.targets.host]");
         }
         let Some(layout) = pack else { return };
         let known = layout.get_ref().targets();

@@ -36,10 +36,10 @@ use crate::export::ExportOptions;
 use crate::gpu::GpuBudget;
 use crate::ledger::{Ledger, Waiver};
 use crate::receipt::Receipt;
-use crate::recipe::{Recipe, Role};
+use crate::recipe::Recipe;
 use crate::runtime::RuntimePin;
 use crate::smoke::{Floors, Limits};
-use crate::{Digest, Location};
+use crate::{Digest, Location, RuntimeKind};
 
 pub const VERSION: u32 = 1;
 
@@ -168,22 +168,23 @@ impl Manifest {
     }
 
     /// ExecuTorch, unless the manifest has nothing for it to do.
-    pub fn runtime_name(&self) -> Role {
+    pub fn runtime_name(&self) -> RuntimeKind {
         let mut backends = self.models.iter().flat_map(|model| &model.variants).map(|it| it.options.backend);
-        let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(Role::Executorch).is_some();
-        let is_used = is_supplied || backends.any(|backend| Role::of(backend) == Role::Executorch);
-        if is_used { Role::Executorch } else { Role::LlamaCpp }
+        let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(RuntimeKind::Executorch).is_some();
+        let is_used = is_supplied || backends.any(|backend| backend.runtime() == RuntimeKind::Executorch);
+        if is_used { RuntimeKind::Executorch } else { RuntimeKind::LlamaCpp }
     }
 
     /// The pinned SDK, unless ExecuTorch is built from source or is not needed.
     pub fn sdk(&self) -> Option<&RuntimePin> {
-        let is_needed = self.runtime_name() == Role::Executorch && self.smoke_build(Role::Executorch).is_none();
+        let is_needed =
+            self.runtime_name() == RuntimeKind::Executorch && self.smoke_build(RuntimeKind::Executorch).is_none();
         is_needed.then_some(&self.runtime)
     }
 
-    /// The build that smoke tests run on in this role.
-    pub fn smoke_build(&self, role: Role) -> Option<&Recipe> {
-        self.builds.iter().find(|recipe| recipe.smoke == Some(role))
+    /// The build of this runtime that smoke tests run on.
+    pub fn smoke_build(&self, kind: RuntimeKind) -> Option<&Recipe> {
+        self.builds.iter().find(|recipe| recipe.smoke == Some(kind))
     }
 
     /// Shows another error at the line of the manifest that led to it.

@@ -120,7 +120,7 @@ impl Review<'_> {
             self.accept(written.precision.span(), options.backend.accepts_for_a_layer(layer.precision))?;
         }
         // The options key the step cache, so a change of budget must leave the others' as they are.
-        if options.backend == Backend::Vulkan {
+        if options.backend.needs_gpu() {
             options.gpu = self.gpu;
         }
         if let Some(path) = &variant.calibration_text {
@@ -138,7 +138,7 @@ impl Review<'_> {
 
     pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
         let verdict = match reason.get_ref().as_str().map(str::trim) {
-            _ if backend == Backend::Xnnpack => Err("an xnnpack variant can always be tested; remove `untested`"),
+            _ if backend.is_in_sdk() => Err("an xnnpack variant can always be tested; remove `untested`"),
             None | Some("") => Err(r#"`untested` takes the reason; write it as in `untested = "CI has no GPU"`"#),
             Some(reason) => Ok(reason.to_owned()),
         };

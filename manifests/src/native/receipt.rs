@@ -7,11 +7,11 @@ use std::path::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
 use crate::audit::Verdict;
 use crate::document::{Document, Problem};
-use crate::recipe::{Role, Settings};
+use crate::recipe::Settings;
 use crate::release::FileRecord;
+use crate::{Digest, RuntimeKind};
 
 pub const FILE_NAME: &str = "receipt.json";
 
@@ -22,7 +22,7 @@ pub struct Receipt {
     pub name: String,
     pub target: String,
     /// The smoke runtime that it is.
-    pub smoke: Option<Role>,
+    pub smoke: Option<RuntimeKind>,
     pub source: SourceRecord,
     pub folder: Option<String>,
     pub patches: Vec<NamedFile>,

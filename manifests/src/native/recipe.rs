@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::reading::vocabulary::vocabulary;
-use crate::{Backend, Digest, Location};
+use crate::{Digest, Location, RuntimeKind};
 
 /// The name of the target that is built for this machine.
 pub const HOST: &str = "host";
@@ -30,17 +30,9 @@ pub struct Recipe {
     /// Variables that the build gets beyond the usual few.
     pub environment: Vec<String>,
     /// The runtime that its `host` target is in smoke tests.
-    pub smoke: Option<Role>,
+    pub smoke: Option<RuntimeKind>,
     pub pack: Option<Layout>,
-    pub targets: Vec<Target>,
-}
-
-vocabulary! {
-    /// A runtime that smoke tests run on.
-    Role, "runtime" {
-        Executorch = "executorch",
-        LlamaCpp = "llama.cpp" | "ggml" | "gguf",
-    }
+    pub targets: Vec<BuildTarget>,
 }
 
 vocabulary! {
@@ -88,7 +80,7 @@ pub enum Registry {
 }
 
 #[derive(Clone, Debug)]
-pub struct Target {
+pub struct BuildTarget {
     pub name: String,
     /// May begin with `$VARIABLE`, which is read when the target is built.
     pub toolchain: Option<PathBuf>,
@@ -104,29 +96,6 @@ pub struct Settings {
     pub options: BTreeMap<String, String>,
     /// CMake's targets. With none, it builds its default.
     pub build: Vec<String>,
-}
-
-impl Role {
-    /// The one that runs the files of `backend`.
-    pub fn of(backend: Backend) -> Self {
-        if backend == Backend::Gguf { Self::LlamaCpp } else { Self::Executorch }
-    }
-
-    /// As its makers write it.
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Executorch => "ExecuTorch",
-            Self::LlamaCpp => "llama.cpp",
-        }
-    }
-
-    /// Its name in the ledger.
-    pub fn component(self) -> &'static str {
-        match self {
-            Self::Executorch => "executorch",
-            Self::LlamaCpp => "ggml",
-        }
-    }
 }
 
 impl Layout {

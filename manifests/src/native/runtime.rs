@@ -7,11 +7,10 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::Digest;
 use crate::manifest::is_commit;
 use crate::reading::vocabulary::vocabulary;
-use crate::recipe::Role;
 use crate::terms::location::download_url;
+use crate::{Digest, RuntimeKind};
 
 const STOCK_VERSION: &str = "1.6.0";
 const STOCK_COMMIT: &str = "4776f71b6f0daa5dfc7d758d5836fc1cc0d40154";
@@ -163,7 +162,7 @@ impl TryFrom<WrittenPin> for RuntimePin {
 pub struct RuntimeRecord {
     /// ExecuTorch, unless every variant is a GGUF file.
     #[serde(default = "executorch")]
-    pub name: Role,
+    pub name: RuntimeKind,
     #[serde(flatten, deserialize_with = "recorded_pin")]
     pub pin: RuntimePin,
     /// If it was built from source, a digest of that build's outputs. Its receipt is among the release's `builds`.
@@ -182,7 +181,7 @@ impl RuntimeRecord {
     pub fn not_built(platform: Platform) -> Self {
         let pin = RuntimePin { version: NOT_BUILT.to_owned(), commit: String::new(), sdk: BTreeMap::new() };
         Self {
-            name: Role::LlamaCpp,
+            name: RuntimeKind::LlamaCpp,
             pin,
             build: None,
             platform,
@@ -206,8 +205,8 @@ impl fmt::Display for RuntimeRecord {
     }
 }
 
-fn executorch() -> Role {
-    Role::Executorch
+fn executorch() -> RuntimeKind {
+    RuntimeKind::Executorch
 }
 
 fn recorded_pin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RuntimePin, D::Error> {
@@ -270,7 +269,7 @@ mod tests {
         let pin = toml::from_str("sdk.linux-arm64.url = 'https://example.com/a.whl?token=secret'").unwrap();
         let (platform, compiler) = (Platform::LinuxArm64, "c++".to_owned());
         let record = RuntimeRecord {
-            name: Role::Executorch,
+            name: RuntimeKind::Executorch,
             pin,
             build: None,
             platform,

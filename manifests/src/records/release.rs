@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::audit::Audit;
 use crate::export::ExportRecord;
 use crate::receipt::Receipt;
-use crate::recipe::Role;
 use crate::runtime::{LibraryRecord, RuntimeRecord};
 use crate::smoke::SmokeResult;
 pub use crate::terms::space::EmbeddingSpace;
-use crate::{Backend, Digest, Precision};
+use crate::{Backend, Digest, Precision, RuntimeKind};
 
 /// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
 pub const VERSION: u32 = 1;
@@ -68,9 +67,9 @@ pub struct Release {
 }
 
 impl Release {
-    /// The build that its smoke tests ran on in this role.
-    pub fn smoke_build(&self, role: Role) -> Option<&BuildRecord> {
-        self.builds.iter().find(|build| build.receipt.smoke == Some(role))
+    /// The build that its smoke tests ran on in this kind.
+    pub fn smoke_build(&self, kind: RuntimeKind) -> Option<&BuildRecord> {
+        self.builds.iter().find(|build| build.receipt.smoke == Some(kind))
     }
 }
 
@@ -259,5 +258,5 @@ pub fn is_payload(path: &str) -> bool {
 
 /// The path in a bundle of one variant's artifact.
 pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
-    format!("{model}/{backend}/{model}_{backend}_{precision}.{}", backend.extension())
+    format!("{model}/{backend}/{model}_{backend}_{precision}.{}", backend.format().extension())
 }

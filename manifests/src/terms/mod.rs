@@ -6,4 +6,5 @@ pub mod gpu;
 mod interface;
 pub(crate) mod location;
 pub mod space;
+pub(crate) mod target;
 pub(crate) mod variant;

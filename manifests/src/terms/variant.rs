@@ -3,52 +3,6 @@
 use crate::reading::vocabulary::vocabulary;
 
 vocabulary! {
-    /// What executes the model on the device.
-    Backend, "backend" {
-        /// The CPU.
-        Xnnpack = "xnnpack",
-        /// The GPU of an Android phone.
-        Vulkan = "vulkan",
-        /// llama.cpp, on whatever the app gives it. The others are ExecuTorch's.
-        Gguf = "gguf" | "llama.cpp" | "llama-cpp" | "ggml",
-    }
-}
-
-impl Backend {
-    /// Of its files.
-    pub fn extension(self) -> &'static str {
-        if self == Self::Gguf { "gguf" } else { "pte" }
-    }
-
-    /// Those that its variants can have, from the widest to the narrowest.
-    pub fn precisions(self) -> &'static [Precision] {
-        match self {
-            Self::Xnnpack | Self::Vulkan => &[Precision::Fp32, Precision::Fp16, Precision::Int8, Precision::Int4],
-            Self::Gguf => &[Precision::Fp16, Precision::Q8_0, Precision::Q4_0],
-        }
-    }
-
-    pub fn accepts(self, precision: Precision) -> Result<(), String> {
-        if self.precisions().contains(&precision) {
-            return Ok(());
-        }
-        let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();
-        Err(format!("the {self} backend has no {precision}; use one of {}", names.join(", ")))
-    }
-
-    /// Other tools write kinds of GGUF that modelcut does not.
-    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), String> {
-        let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
-        if self == Self::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
-    }
-
-    /// A single layer can always stay in fp32.
-    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), String> {
-        if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
-    }
-}
-
-vocabulary! {
     /// How weights are stored, from the widest to the narrowest.
     Precision, "precision" {
         Fp32 = "fp32",

@@ -151,8 +151,9 @@ impl Executor for Hosted {
         let has_gpu = || self.start_task("gpu", &self.probe, &[], 0, &Limits::default()).is_ok();
         match backend {
             _ if !self.backends.contains(&backend) => Some(Lack::Backend),
-            Backend::Vulkan if self.machine.emulator.is_some() => Some(Lack::EmulatedGpu),
-            Backend::Vulkan if !self.has_gpu.get_or_init(has_gpu) => Some(Lack::Driver),
+            _ if !backend.needs_gpu() => None,
+            _ if self.machine.emulator.is_some() => Some(Lack::EmulatedGpu),
+            _ if !self.has_gpu.get_or_init(has_gpu) => Some(Lack::Driver),
             _ => None,
         }
     }

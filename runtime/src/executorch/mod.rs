@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error};
-use modelcut_manifests::Digest;
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::{RuntimePin, RuntimeRecord};
+use modelcut_manifests::{Digest, RuntimeKind};
 
 pub use self::sdk::Sdk;
 use crate::Runtime;
@@ -77,10 +76,10 @@ impl Runtime {
             runner: Some(folder.join("runner")),
             libraries: kit.files().map(|file| folder.join(file)).collect(),
             backends: Vec::new(),
-            has_vulkan: false,
+            add_ons: Default::default(),
             llama: None,
             record: RuntimeRecord {
-                name: Role::Executorch,
+                name: RuntimeKind::Executorch,
                 pin,
                 build,
                 platform,

@@ -23,7 +23,7 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::{self, Receipt};
-use modelcut_manifests::recipe::{HOST, Recipe, Target};
+use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -103,7 +103,7 @@ impl<'a> Builder<'a> {
     }
 
     /// Compiles `target`, unless the cache has it from the same inputs and tools.
-    pub fn build(&self, target: &Target, findings: &Findings) -> Result<Built, Error> {
+    pub fn build(&self, target: &BuildTarget, findings: &Findings) -> Result<Built, Error> {
         let (recipe, Fetcher { cache, progress, .. }) = (self.recipe, self.fetcher);
         let tools = Tools::find(recipe, target)?;
         let key = key((self.source, &recipe.name, &target.settings, &target.outputs, &tools, cmake::PRELUDE));
@@ -125,7 +125,7 @@ impl<'a> Builder<'a> {
 
     fn compile(
         &self,
-        target: &Target,
+        target: &BuildTarget,
         tools: &Tools,
         findings: &Findings,
         log: &Path,

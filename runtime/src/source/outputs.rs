@@ -10,7 +10,7 @@ use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, Error, disk, one_line};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt;
-use modelcut_manifests::recipe::{SOURCE_FOLDER, Target, is_within};
+use modelcut_manifests::recipe::{BuildTarget, SOURCE_FOLDER, is_within};
 use modelcut_manifests::release::FileRecord;
 
 use super::{USED, cmake, log, pattern, tools};
@@ -18,7 +18,7 @@ use super::{USED, cmake, log, pattern, tools};
 /// Copies them from `project` and from the build tree in `work` into `folder`. A link becomes a copy.
 pub fn collect(
     label: &str,
-    target: &Target,
+    target: &BuildTarget,
     project: &Path,
     work: &Path,
     folder: &Path,

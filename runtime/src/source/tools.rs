@@ -11,7 +11,7 @@ use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::receipt::{NamedFile, Toolchain};
-use modelcut_manifests::recipe::{Recipe, Settings, Target};
+use modelcut_manifests::recipe::{BuildTarget, Recipe, Settings};
 use serde::{Deserialize, Serialize};
 
 use super::log;
@@ -60,7 +60,7 @@ pub struct Used {
 }
 
 impl Tools {
-    pub fn find(recipe: &Recipe, target: &Target) -> Result<Self, Error> {
+    pub fn find(recipe: &Recipe, target: &BuildTarget) -> Result<Self, Error> {
         let names = DECISIVE.into_iter().chain(recipe.environment.iter().map(String::as_str));
         let mut tools = Self {
             cmake: String::new(),

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use modelcut_formats::pte::read::VULKAN;
-use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Need, NeedKind};
 use modelcut_manifests::ledger::{FileKind, Fix, Hurts, Ledger, System, wildcard_matches};
 use modelcut_manifests::manifest::PlannedFile;
+use modelcut_manifests::{Backend, RuntimeKind};
 
 use super::Facts;
 use super::compat::{EXECUTORCH, Loader, Model};
@@ -34,7 +34,7 @@ struct File<'a> {
 
 impl File<'_> {
     fn is_gguf(&self) -> bool {
-        self.plan.is_some_and(|plan| plan.backend == Backend::Gguf)
+        self.plan.is_some_and(|plan| plan.backend.is_on(RuntimeKind::LlamaCpp))
             || self.model.is_some_and(|it| it.loader == Loader::LlamaCpp)
     }
 
@@ -102,8 +102,7 @@ impl Exposure {
     pub(super) fn abis_for(&self, model: &Model) -> impl Iterator<Item = &String> {
         let has_stand_in = match self.files.iter().find(|plan| plan.name == model.name) {
             Some(own) => {
-                own.backend == Backend::Vulkan
-                    && self.files.iter().any(|it| it.model == own.model && it.backend != Backend::Vulkan)
+                own.backend.needs_gpu() && self.files.iter().any(|it| it.model == own.model && !it.backend.needs_gpu())
             }
             None => model.needs.contains(&Need { kind: NeedKind::Backend, name: VULKAN.to_owned() }),
         };
@@ -120,9 +119,9 @@ impl Exposure {
 
     /// The backends that its files need and that none of `binaries` has, where no check of the files will follow.
     pub(super) fn absent_backends(&self, binaries: &[Facts]) -> BTreeSet<Backend> {
-        let is_held = |backend: &Backend| match backend {
-            Backend::Gguf => binaries.iter().any(|binary| binary.llama.is_some()),
-            backend => binaries.iter().any(|binary| binary.holds(EXECUTORCH, Some(backend.name()))),
+        let is_held = |backend: &Backend| match backend.runtime() {
+            RuntimeKind::LlamaCpp => binaries.iter().any(|binary| binary.llama.is_some()),
+            RuntimeKind::Executorch => binaries.iter().any(|binary| binary.holds(EXECUTORCH, Some(backend.name()))),
         };
         self.files.iter().map(|file| file.backend).filter(|backend| !self.is_provisional && !is_held(backend)).collect()
     }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
 use modelcut_io::Error;
-use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
+use modelcut_manifests::{Backend, RuntimeKind};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
 use super::compat::{self, EXECUTORCH};
@@ -99,7 +99,7 @@ impl Policy {
     /// Whether a required `fix` may turn out not to apply.
     fn excuses(&self, fix: &Fix) -> bool {
         let concerns = |backend: &Backend| {
-            *backend != Backend::Gguf
+            backend.is_on(RuntimeKind::Executorch)
                 && fix.component.as_deref() == Some(EXECUTORCH)
                 && fix.backend.as_ref().is_none_or(|name| name == backend.name())
         };

@@ -8,7 +8,7 @@ use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_formats::archive::{Found, Limits, Walker};
 use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error, disk};
-use modelcut_manifests::{Backend, Digest};
+use modelcut_manifests::{Backend, Digest, RuntimeKind};
 
 use super::compat::{self, EXECUTORCH};
 use super::metadata::folder_of;
@@ -57,7 +57,7 @@ impl ShippedRuntime<'_> {
 
     pub fn backends(&self) -> Vec<Backend> {
         let is_held = |backend: &Backend| self.own.iter().any(|it| it.holds(EXECUTORCH, Some(backend.name())));
-        [Backend::Xnnpack, Backend::Vulkan].into_iter().filter(is_held).collect()
+        Backend::ALL.iter().copied().filter(|it| it.is_on(RuntimeKind::Executorch)).filter(is_held).collect()
     }
 
     /// The name and digest of the core, and then of each backend.

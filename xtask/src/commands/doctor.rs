@@ -8,8 +8,9 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use modelcut_fetch::{Cache, Hub, redact};
 use modelcut_io::disk::{self, Scratch};
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::manifest::{Manifest, ModelSource};
-use modelcut_manifests::recipe::{Role, Source};
+use modelcut_manifests::recipe::Source;
 use modelcut_manifests::runtime::{Platform, WheelSource};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -122,10 +123,10 @@ impl Prerequisite {
 
 fn platform(manifest: &Manifest) -> Result<String> {
     let host = Platform::host().with_context(|| format!("ExecuTorch has no SDK for {OS} on {ARCH}"))?;
-    if manifest.runtime_name() == Role::LlamaCpp {
+    if manifest.runtime_name() == RuntimeKind::LlamaCpp {
         return Ok(format!("{host}, with no need of ExecuTorch"));
     }
-    if manifest.smoke_build(Role::Executorch).is_some() {
+    if manifest.smoke_build(RuntimeKind::Executorch).is_some() {
         return Ok(format!("{host}, with ExecuTorch from source"));
     }
     let hint = format!("hint: set `runtime.sdk.{host}.sha256`");

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_io::AtPath;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::audit::{self, Verdict};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::receipt;
-use modelcut_manifests::recipe::{Recipe, Role, Target};
+use modelcut_manifests::recipe::{BuildTarget, Recipe};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_report as report;
@@ -93,7 +94,7 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
         folder.iter().try_for_each(|folder| made.built.copy_to(folder))?;
         report.builds.push(BuildReport { folder, record: made.record() });
     }
-    let runtime = match builds.host(Role::Executorch).filter(|_| has_passed) {
+    let runtime = match builds.host(RuntimeKind::Executorch).filter(|_| has_passed) {
         Some(made) => Some(Runtime::from_source(&made.built, &fetcher)?),
         None if has_passed && targets.is_empty() && manifest.sdk().is_some() => {
             Some(Runtime::build(&manifest.runtime, &fetcher)?)
@@ -112,7 +113,7 @@ fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) ->
     let Some(layout) = recipe.pack.filter(|_| !files.is_empty()) else { return Ok(None) };
     let place = out.join(&recipe.name).join(layout.to_string());
     // What an earlier run packed for the targets that this one leaves out is still being served.
-    let is_skipped = |target: &&Target| builds.of(recipe).all(|made| made.built.receipt.target != target.name);
+    let is_skipped = |target: &&BuildTarget| builds.of(recipe).all(|made| made.built.receipt.target != target.name);
     let skipped = Vec::from_iter(recipe.targets.iter().filter(is_skipped));
     for earlier in fs::read_dir(&place).into_iter().flatten().flatten() {
         let name = earlier.file_name().to_string_lossy().into_owned();

@@ -1,6 +1,6 @@
 //! Each file against each runtime that it ran on, and the shipped runtimes that could not be hosted.
 
-use modelcut_manifests::Backend;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::release::{Release, RunRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::Quality;
 use serde::Serialize;
@@ -49,9 +49,9 @@ pub fn runs(release: &Release, variant: &VariantRecord) -> Vec<RunRecord> {
     if !variant.runs.is_empty() || variant.untested.is_some() {
         return variant.runs.clone();
     }
-    let runtime = match variant.backend {
-        Backend::Gguf => "llama.cpp".to_owned(),
-        _ => format!("ExecuTorch {}", release.runtime.pin.version),
+    let runtime = match variant.backend.runtime() {
+        RuntimeKind::Executorch => format!("ExecuTorch {}", release.runtime.pin.version),
+        other => other.title().to_owned(),
     };
     vec![RunRecord { runtime, smoke: variant.smoke.clone(), not_run: None }]
 }

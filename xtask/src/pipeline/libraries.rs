@@ -17,7 +17,7 @@ pub struct Library {
     file: Fetched,
     pub record: LibraryRecord,
     /// What it is and holds, by itself.
-    findings: Audit,
+    pub findings: Audit,
 }
 
 impl Library {
@@ -55,7 +55,7 @@ impl Library {
 
     pub fn add_to(&self, runtime: &mut Runtime) {
         runtime.backends.push(self.file.path.clone());
-        runtime.has_vulkan |= has_backend(&self.findings, Backend::Vulkan);
+        runtime.add_ons.extend(add_ons(&self.findings));
         runtime.record.backend_libraries.push(self.record.clone());
     }
 
@@ -66,11 +66,8 @@ impl Library {
     }
 }
 
-/// Whether the runner can run files for `backend`, with the SDK's own libraries and these.
-pub fn can_run(backend: Backend, libraries: &[Library]) -> bool {
-    backend == Backend::Xnnpack || libraries.iter().any(|library| has_backend(&library.findings, backend))
-}
-
-pub fn has_backend(audit: &Audit, backend: Backend) -> bool {
-    audit.binaries.iter().flat_map(|binary| binary.backends_of(EXECUTORCH)).any(|name| name == backend.name())
+/// The targets that the SDK lacks, and whose delegates `audit` found.
+pub fn add_ons(audit: &Audit) -> Vec<Backend> {
+    let held: Vec<_> = audit.binaries.iter().flat_map(|binary| binary.backends_of(EXECUTORCH)).collect();
+    Backend::ALL.iter().copied().filter(|it| it.is_add_on() && held.iter().any(|name| *name == it.name())).collect()
 }

@@ -5,11 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use modelcut_bundle::sign::SigningKey;
-use modelcut_manifests::Backend;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::share::Share;
+use modelcut_manifests::{Backend, RuntimeKind};
 
 use super::stages::tag::Destination;
 use super::{Budget, preflight};
@@ -103,12 +102,12 @@ impl Plan {
 
     /// Objects to each variant of a share, or of all, that is to be tested and cannot run, and says what to do.
     pub fn unrunnable(&self, share: Option<Share>, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
-        let has_llama = self.manifest.smoke_build(Role::LlamaCpp).is_some();
+        let has_llama = self.manifest.smoke_build(RuntimeKind::LlamaCpp).is_some();
         let (mut objections, mut remedies) = (Vec::new(), BTreeSet::new());
         for (_, model, variant) in self.variants(share).filter(|(.., variant)| variant.untested.is_none()) {
-            let (is_runnable, remedy) = match variant.options.backend {
-                Backend::Gguf => (has_llama, SUPPLY_LLAMA_CPP),
-                backend => (can_run(backend), SUPPLY_A_RUNTIME),
+            let (is_runnable, remedy) = match variant.options.backend.runtime() {
+                RuntimeKind::LlamaCpp => (has_llama, SUPPLY_LLAMA_CPP),
+                RuntimeKind::Executorch => (can_run(variant.options.backend), SUPPLY_A_RUNTIME),
             };
             if !is_runnable {
                 objections.push(format!("{} cannot be tested", model.label(variant)));

@@ -23,7 +23,7 @@ struct Listing(String);
 impl Listing {
     fn add(&mut self, name: &str, folder: &Path, options: &ExportOptions) -> Option<ExportRecord> {
         let scratch = tempfile::tempdir().unwrap();
-        let file = scratch.path().join("model").with_extension(options.backend.extension());
+        let file = scratch.path().join("model").with_extension(options.backend.format().extension());
         let record = modelcut_exporter::export(folder, options, &file, &Silent).ok();
         let digest = |file: &Path| fs::read(file).ok().map(|bytes| Digest::of(bytes).to_string());
         let label = format!("{} {} {}", name.replace(' ', "-"), options.backend, options.precision);

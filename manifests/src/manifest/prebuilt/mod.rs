@@ -157,10 +157,10 @@ impl Prebuilt {
         if variant.floors != Floors::default() && !self.cases.has_numbers() {
             return Err("every case is a prompt, so no floor applies; remove `floors`".to_owned());
         }
-        let is_gguf = variant.options.backend == Backend::Gguf;
+        let has_methods = variant.options.backend.format().has_methods();
         for case in &self.cases.cases {
             let fault = match &case.exchange {
-                Exchange::Call { .. } if is_gguf => "calls a method, and a GGUF has none; use `text` or `prompt`",
+                Exchange::Call { .. } if !has_methods => "calls a method, and a GGUF has none; use `text` or `prompt`",
                 Exchange::Call { inputs, outputs, .. } => {
                     let is_stored = inputs.iter().chain(outputs).any(|it| matches!(it, Operand::Stored(_)));
                     if !is_stored || self.companions.contains_key(STORED_TENSORS) {
@@ -168,7 +168,7 @@ impl Prebuilt {
                     }
                     "names a stored tensor; give the model `tensors`, a safetensors file that holds it"
                 }
-                _ if is_gguf || self.companions.contains_key(TOKENIZER) => continue,
+                _ if !has_methods || self.companions.contains_key(TOKENIZER) => continue,
                 _ => "has a text, which a .pte cannot tokenize; add tokenizer.json to the model's `files`",
             };
             return Err(format!("{} {fault}", case.name));

@@ -11,7 +11,7 @@ use modelcut_fetch::{Checkpoint, Hub};
 use modelcut_io::AtPath;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Backend, Precision, RuntimeKind};
 
 use crate::pipeline::preflight;
 use crate::status::Status;
@@ -33,7 +33,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         folder => folder,
     };
     let variants = variants(&source)?;
-    let ships = ships::choose(&args.ships, variants.iter().any(|it| it.backend == Backend::Gguf), terminal)?;
+    let ships =
+        ships::choose(&args.ships, variants.iter().any(|it| it.backend.is_on(RuntimeKind::LlamaCpp)), terminal)?;
     let text = manifest::starter(&source, &variants, &ships);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {

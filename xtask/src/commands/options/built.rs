@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use modelcut_manifests::recipe::Role;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::release::Release;
 use modelcut_runtime::source::Built;
 
@@ -31,13 +31,13 @@ impl BuiltOption {
 }
 
 impl GivenBuilds {
-    /// The one for `role`. There must be one if `release` was tested on a build.
-    pub fn of(&self, role: Role, release: &Release, terminal: &Terminal) -> Result<Option<&Built>> {
-        let given = self.0.iter().find(|built| built.receipt.smoke == Some(role));
-        let (tag, tested) = (&release.tag, release.smoke_build(role).map(|build| &build.receipt));
+    /// The one for `kind`. There must be one if `release` was tested on a build.
+    pub fn of(&self, kind: RuntimeKind, release: &Release, terminal: &Terminal) -> Result<Option<&Built>> {
+        let given = self.0.iter().find(|built| built.receipt.smoke == Some(kind));
+        let (tag, tested) = (&release.tag, release.smoke_build(kind).map(|build| &build.receipt));
         match (&given, tested) {
             (None, Some(receipt)) => bail!(
-                "{tag}: was tested on {role} built from {}\n\
+                "{tag}: was tested on {kind} built from {}\n\
                  hint: run `modelcut runtime build` on its manifest, and pass --runtime dist/runtime/{}/host",
                 receipt.source,
                 receipt.name

@@ -11,10 +11,9 @@ use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Manifest;
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Backend, Precision, RuntimeKind};
 use modelcut_runtime::{Executor, Lack, Runtime};
 
 use super::built::{BuiltOption, GivenBuilds};
@@ -138,9 +137,9 @@ impl BundleChoice {
         let libraries =
             self.libraries.iter().map(|library| library.fetch(release, fetcher)).collect::<Result<Vec<_>>>()?;
         let given = self.built.open()?;
-        let llama = given.of(Role::LlamaCpp, release, terminal);
+        let llama = given.of(RuntimeKind::LlamaCpp, release, terminal);
         let built_llama = llama.as_ref().ok().copied().flatten();
-        let is_pte = |variant: &VariantRecord| Role::of(variant.backend) == Role::Executorch;
+        let is_pte = |variant: &VariantRecord| variant.backend.is_on(RuntimeKind::Executorch);
         let mut runtime = if self.models(bundle)?.iter().flat_map(|model| &model.variants).any(is_pte) {
             self.executorch(&given, release, fetcher, terminal)?.with_llama(built_llama, fetcher)?
         } else {
@@ -170,17 +169,17 @@ impl BundleChoice {
         if let Some(path) = &self.pin {
             let manifest = Manifest::read(path)?;
             ensure!(
-                manifest.smoke_build(Role::Executorch).is_none(),
+                manifest.smoke_build(RuntimeKind::Executorch).is_none(),
                 "{}: it builds ExecuTorch from source, and --pin takes only an SDK\n\
                  hint: build it with `modelcut runtime build`, and pass its folder with --runtime",
                 path.display()
             );
             return Ok(Runtime::build(&manifest.runtime, fetcher)?);
         }
-        if let Some(built) = given.of(Role::Executorch, release, terminal)? {
-            let recorded = release.smoke_build(Role::Executorch);
-            let has_vulkan = recorded.is_some_and(|build| libraries::has_backend(&build.audit, Backend::Vulkan));
-            return Ok(Runtime { has_vulkan, ..Runtime::from_source(built, fetcher)? });
+        if let Some(built) = given.of(RuntimeKind::Executorch, release, terminal)? {
+            let recorded = release.smoke_build(RuntimeKind::Executorch);
+            let add_ons = recorded.into_iter().flat_map(|build| libraries::add_ons(&build.audit)).collect();
+            return Ok(Runtime { add_ons, ..Runtime::from_source(built, fetcher)? });
         }
         let mut pin = release.runtime.pin.clone();
         for wheel in pin.sdk.values_mut() {
@@ -202,7 +201,7 @@ impl BundleRuntime<'_> {
             let lack = hosted.lacks(backend).unwrap_or(Lack::Backend);
             bail!("{file}: cannot run on {}, as {lack}\nhint: choose another --backend", hosted.name(backend));
         }
-        if backend == Backend::Gguf {
+        if backend.is_on(RuntimeKind::LlamaCpp) {
             let hint =
                 "needs llama.cpp\nhint: build it with `modelcut runtime build`, and pass its folder with --runtime";
             bail!("{file}: {}", self.no_llama.as_ref().map_or(hint.to_owned(), ToString::to_string));

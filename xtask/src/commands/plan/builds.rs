@@ -1,6 +1,7 @@
 //! What a plan says of the manifest's source builds. It fetches nothing, so their fixes are not judged yet.
 
-use modelcut_manifests::recipe::{Layout, Recipe, Role, Source};
+use modelcut_manifests::RuntimeKind;
+use modelcut_manifests::recipe::{Layout, Recipe, Source};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -13,7 +14,7 @@ pub struct BuildPreview<'a> {
     patches: Vec<String>,
     required: &'a [String],
     targets: Vec<&'a str>,
-    pub smoke: Option<Role>,
+    pub smoke: Option<RuntimeKind>,
     pack: Option<Layout>,
 }
 
@@ -39,7 +40,7 @@ impl<'a> BuildPreview<'a> {
         let mut lines = vec![format!("\nBuild {name} for {}, from {source} ({pin:.12})", self.targets.join(", "))];
         lines.extend(self.patches.iter().map(|patch| format!("  with {patch}")));
         lines.extend(self.required.iter().map(|fix| format!("  once its source is shown to hold {fix}")));
-        lines.extend(self.smoke.map(|role| format!("  Smoke tests run on its host target, as their {role}.")));
+        lines.extend(self.smoke.map(|kind| format!("  Smoke tests run on its host target, as their {kind}.")));
         lines.extend(self.pack.map(|layout| format!("  Its other targets are packed for {layout}.")));
         lines
     }

@@ -14,17 +14,16 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::lock::Move;
 use modelcut_manifests::manifest::{Complaints, Model, ModelSource, is_calibrated};
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
-use modelcut_manifests::{Backend, Calibration, Digest, Precision, release};
+use modelcut_manifests::{Backend, Calibration, Digest, Precision, RuntimeKind, release};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use self::builds::BuildPreview;
 use self::matrix::Matrix;
 use super::options::ReleaseOptions;
-use crate::pipeline::{Options, Plan, libraries, lock, prebuilt, preflight};
+use crate::pipeline::{Options, Plan, lock, prebuilt, preflight};
 use crate::status::Status;
 use crate::terminal::Terminal;
 
@@ -129,10 +128,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         .iter()
         .map(|pin| LibraryPreview { source: pin.source.to_string(), sha256: pin.sha256 });
     let mut variants = manifest.models.iter().flat_map(|model| &model.variants);
-    let is_built = manifest.smoke_build(Role::Executorch).is_some();
+    let is_built = manifest.smoke_build(RuntimeKind::Executorch).is_some();
     // What a library holds shows only once it is fetched.
-    let may_have_vulkan = is_built || !manifest.backend_libraries.is_empty() || !manifest.ships.is_empty();
-    let mut objections = plan.unrunnable(None, |backend| libraries::can_run(backend, &[]) || may_have_vulkan);
+    let may_have_add_ons = is_built || !manifest.backend_libraries.is_empty() || !manifest.ships.is_empty();
+    let mut objections = plan.unrunnable(None, |backend| !backend.is_add_on() || may_have_add_ons);
     let moved = plan.lock.as_ref().map(|it| lock::moved_at_hand(manifest, it)).transpose()?.unwrap_or_default();
     objections.extend(lock::objections(&plan, &moved));
     objections.extend(prebuilt::objections_at_hand(manifest)?);
@@ -146,7 +145,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         runtime: manifest.sdk(),
         builds: manifest.builds.iter().map(BuildPreview::of).collect(),
         backend_libraries: pins.collect(),
-        gpu: variants.any(|variant| variant.options.backend == Backend::Vulkan).then_some(manifest.gpu),
+        gpu: variants.any(|variant| variant.options.backend.needs_gpu()).then_some(manifest.gpu),
         required: &manifest.required,
         waivers: &manifest.waivers,
         ships: ships.collect(),

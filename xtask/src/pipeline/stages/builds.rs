@@ -6,11 +6,12 @@ use std::path::PathBuf;
 use anyhow::{Result, bail, ensure};
 use modelcut_audit::{self as audit, Package, Policy, Sources};
 use modelcut_fetch::Fetcher;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::audit::{Audit, Binary, Verdict, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::receipt::{self, Proof, SourceRecord};
-use modelcut_manifests::recipe::{HOST, Recipe, Role, Target};
+use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::{Platform, RuntimeRecord};
 use modelcut_runtime::source::{self, Builder, Built, Findings};
@@ -51,7 +52,11 @@ pub struct Made<'a> {
 
 impl<'a> Builds<'a> {
     /// Builds the targets that are `wanted`. Every source is judged before the first is compiled.
-    pub fn make(manifest: &'a Manifest, wanted: impl Fn(&Recipe, &Target) -> bool, fetcher: &Fetcher) -> Result<Self> {
+    pub fn make(
+        manifest: &'a Manifest,
+        wanted: impl Fn(&Recipe, &BuildTarget) -> bool,
+        fetcher: &Fetcher,
+    ) -> Result<Self> {
         let mut builds =
             Self { status: Status::Passed, objections: Vec::new(), sources: Vec::new(), targets: Vec::new() };
         let mut proved = Vec::new();
@@ -79,9 +84,9 @@ impl<'a> Builds<'a> {
         Ok(builds)
     }
 
-    /// The build that smoke tests run on in this role.
-    pub fn host(&self, role: Role) -> Option<&Made<'a>> {
-        self.targets.iter().find(|made| made.built.receipt.smoke == Some(role))
+    /// The build that smoke tests run on in this kind.
+    pub fn host(&self, kind: RuntimeKind) -> Option<&Made<'a>> {
+        self.targets.iter().find(|made| made.built.receipt.smoke == Some(kind))
     }
 
     pub fn of(&self, recipe: &Recipe) -> impl Iterator<Item = &Made<'a>> {

@@ -8,7 +8,7 @@ use modelcut_bundle::Bundle;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
 use modelcut_formats::gguf::{Header, projector_path};
 use modelcut_formats::pte::read::Summary;
-use modelcut_manifests::Backend;
+use modelcut_manifests::Format;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::results::Results;
@@ -80,7 +80,7 @@ pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
 }
 
 pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
-    if variant.backend == Backend::Gguf {
+    if variant.backend.format() == Format::Gguf {
         let header = Header::read(file)?;
         let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
         let working_bytes = llama::cache_bytes(&header, context);

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use modelcut_audit::Target;
 use modelcut_formats::gguf::projector_path;
-use modelcut_manifests::Backend;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
@@ -84,7 +83,7 @@ fn exported(
     let file = release::artifact_path(&model.name, backend, precision);
     let FileRecord { sha256, bytes } = run.draft.copy(&file, &output.file)?;
     let (export, untested) = (output.record.context("an export gave no record")?, variant.untested.clone());
-    if backend == Backend::Gguf && export.interface.image().is_some() {
+    if backend.format().has_projector() && export.interface.image().is_some() {
         run.draft.copy(&projector_path(file.as_ref()).to_string_lossy(), &projector_path(&output.file))?;
     }
     Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None, runs: Vec::new() })

@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use modelcut_audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::disk::Scratch;
-use modelcut_manifests::Backend;
 use modelcut_manifests::audit::{Audit, WaiverState};
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
-use modelcut_manifests::recipe::{HOST, Recipe, Role};
+use modelcut_manifests::recipe::{HOST, Recipe};
 use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
 use modelcut_manifests::runtime::Platform;
+use modelcut_manifests::{Backend, RuntimeKind};
 use modelcut_runtime::Sdk;
 
 use super::builds::{self, Builds};
@@ -27,8 +27,8 @@ pub struct Natives<'a> {
     /// The user's backend libraries. With the SDK, they are the runtime.
     pub libraries: Vec<Library>,
     pub builds: Builds<'a>,
-    /// Whether the runtime has that backend.
-    pub has_vulkan: bool,
+    /// The targets that the runtime has beyond the SDK's.
+    pub add_ons: BTreeSet<Backend>,
     /// The runtime, and then what ships.
     packages: Vec<(Package, Option<Ship>)>,
 }
@@ -48,10 +48,11 @@ impl<'a> Natives<'a> {
             fetcher,
         )?;
         run.outcome.admit_builds(&builds)?;
-        let has_vulkan = libraries::can_run(Backend::Vulkan, &libraries)
-            || builds.host(Role::Executorch).is_some_and(|made| libraries::has_backend(&made.audit, Backend::Vulkan));
+        let built = builds.host(RuntimeKind::Executorch).map(|made| &made.audit);
+        let audits = libraries.iter().map(|library: &Library| &library.findings).chain(built);
+        let add_ons: BTreeSet<Backend> = audits.flat_map(libraries::add_ons).collect();
         // Whether a package that ships can be hosted shows only after its audit.
-        let may_run = |backend| backend != Backend::Vulkan || has_vulkan || !ship.is_empty();
+        let may_run = |backend: Backend| !backend.is_add_on() || add_ons.contains(&backend) || !ship.is_empty();
         run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
         let mut runtime = scan_runtime(run, &builds)?;
@@ -65,7 +66,7 @@ impl<'a> Natives<'a> {
             let own = builds.targets.iter().map(|made| &made.built.receipt);
             manifest.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
         }
-        let natives = Self { manifest, libraries, builds, has_vulkan, packages };
+        let natives = Self { manifest, libraries, builds, add_ons, packages };
         run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
         Ok(natives)
     }
@@ -88,13 +89,14 @@ impl<'a> Natives<'a> {
         for model in models {
             for variant in &model.variants {
                 artifacts.push((read(&variant.file)?, self.tests(variant.backend, &variant.untested)));
-                if variant.backend == Backend::Gguf && variant.export.interface.image().is_some() {
+                if variant.backend.format().has_projector() && variant.export.interface.image().is_some() {
                     artifacts.push((read(&projector_path(variant.file.as_ref()).to_string_lossy())?, false));
                 }
             }
             // ExecuTorch's runners for decoders tokenize in C++, also on systems that cannot be hosted.
-            let is_decoder =
-                |it: &VariantRecord| it.backend != Backend::Gguf && it.export.interface.prefill_chunk().is_some();
+            let is_decoder = |it: &VariantRecord| {
+                !it.backend.format().holds_tokenizer() && it.export.interface.prefill_chunk().is_some()
+            };
             if model.variants.iter().any(is_decoder) {
                 artifacts.push((read(&model.file(TOKENIZER))?, false));
             }
@@ -118,7 +120,7 @@ impl<'a> Natives<'a> {
 
     /// Whether such a variant is tested on the runtime, and not only on what ships.
     fn tests(&self, backend: Backend, untested: &Option<String>) -> bool {
-        untested.is_none() && (backend != Backend::Vulkan || self.has_vulkan)
+        untested.is_none() && (!backend.is_add_on() || self.add_ons.contains(&backend))
     }
 
     /// A package that ships answers for every variant, and needs the fixes whose lack could hurt one.
@@ -132,7 +134,8 @@ impl<'a> Natives<'a> {
         let required = match ship {
             Some(ship) => ship.required.clone(),
             None => {
-                let is_users = !manifest.backend_libraries.is_empty() || self.builds.host(Role::Executorch).is_some();
+                let is_users =
+                    !manifest.backend_libraries.is_empty() || self.builds.host(RuntimeKind::Executorch).is_some();
                 let of_recipe = manifest.smoke_build(manifest.runtime_name()).into_iter().flat_map(|it| &it.required);
                 let named = manifest.required.iter().chain(of_recipe).cloned();
                 named.chain(is_users.then(|| VULKAN_FIX.to_owned())).collect()

@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 use modelcut_audit::ShippedRuntime;
-use modelcut_manifests::Backend;
-use modelcut_manifests::recipe::Role;
 use modelcut_manifests::runtime::RuntimeRecord;
+use modelcut_manifests::{Backend, RuntimeKind};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime};
 
@@ -33,9 +32,10 @@ pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeReco
     }
     let mut objections = run.plan.unrunnable(run.plan.share, |backend| executors.first_for(backend).is_some());
     if !objections.is_empty() {
-        let lack =
-            |it: &Hosted| Some(format!("Not run on {}: {}", it.name(Backend::Vulkan), it.lacks(Backend::Vulkan)?));
-        objections.extend(executors.hosted.iter().filter_map(lack));
+        for &backend in Backend::ALL.iter().filter(|backend| backend.is_add_on()) {
+            let lack = |it: &Hosted| Some(format!("Not run on {}: {}", it.name(backend), it.lacks(backend)?));
+            objections.extend(executors.hosted.iter().filter_map(lack));
+        }
         objections.extend(summary::not_hosted(&executors.shipped).lines().map(str::to_owned));
     }
     run.outcome.admit(objections)?;
@@ -43,13 +43,13 @@ pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeReco
 }
 
 fn own(run: &Run, natives: &Natives) -> Result<Runtime> {
-    let built = |role| natives.builds.host(role).map(|made| &made.built);
-    let mut runtime = match (built(Role::Executorch), run.plan.manifest.sdk()) {
+    let built = |kind| natives.builds.host(kind).map(|made| &made.built);
+    let mut runtime = match (built(RuntimeKind::Executorch), run.plan.manifest.sdk()) {
         (Some(built), _) => Runtime::from_source(built, run.fetcher)?,
         (None, Some(pin)) => Runtime::build(pin, run.fetcher)?,
-        (None, None) => return Ok(Runtime::of_llama(built(Role::LlamaCpp), run.fetcher)?),
+        (None, None) => return Ok(Runtime::of_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?),
     };
-    runtime.has_vulkan = natives.has_vulkan;
+    runtime.add_ons.clone_from(&natives.add_ons);
     natives.libraries.iter().for_each(|library| library.add_to(&mut runtime));
-    Ok(runtime.with_llama(built(Role::LlamaCpp), run.fetcher)?)
+    Ok(runtime.with_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?)
 }

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Result;
-use modelcut_manifests::Backend;
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::release::{ModelRecord, RunRecord, SMOKE_CASES, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Floors, Limits, SmokeResult};
@@ -44,7 +43,7 @@ pub fn variants(run: &mut Run, executors: &Executors, is_tagged: bool) -> Result
         for (record, (.., variant)) in model.variants.iter().zip(&mut variants) {
             let (limits, gpu) = (plan.manifest.limits, plan.manifest.gpu);
             let terms = Terms { floors: variant.floors, limits, gpu, is_run: variant.untested.is_none() };
-            let reuse = !plan.options.retest && (record.backend == Backend::Xnnpack || is_tagged);
+            let reuse = !plan.options.retest && (record.backend.is_in_sdk() || is_tagged);
             tested.push(smoke_test(run.draft.root(), model, record, terms, executors, |pending| {
                 let test = format!("{:?}", (&machine, pending.executor, &files, record, terms));
                 run.steps.smoke_result(&pending.title, &test, reuse, || pending.run(run.terminal))
