@@ -27,6 +27,7 @@ mod server;
 mod shares;
 mod stand_in;
 mod starting;
+mod stored;
 mod trust;
 mod trying;
 mod vulkan;
