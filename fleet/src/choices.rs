@@ -3,33 +3,33 @@
 use modelcut_manifests::fleet::table::Choice;
 use modelcut_manifests::fleet::{Band, Test, When, fact};
 
-use crate::contest::{Contest, Entry, rank};
 use crate::device::Device;
-use crate::evidence::Dossier;
-use crate::general;
+use crate::evidence::ModelResults;
+use crate::fallback;
 use crate::offer::Offer;
+use crate::ranking::{Entry, Trial, rank};
 
-pub fn of(dossier: &Dossier, devices: &[Device], band: Band) -> Vec<Choice> {
-    let offers = &dossier.model.offers;
-    let general = general::order(dossier, band);
+pub fn of(results: &ModelResults, devices: &[Device], band: Band) -> Vec<Choice> {
+    let offers = &results.model.offers;
+    let general = fallback::order(results, band);
     let (mut preferred, mut last_resorts) = (Vec::new(), Vec::new());
-    for (&device, contests) in &dossier.contests {
-        let tested = |contest: &Contest| Contest {
-            length: contest.length,
-            entries: contest.entries.iter().copied().filter(|entry| offers[entry.offer].untested.is_none()).collect(),
+    for (&device, trials) in &results.trials {
+        let tested = |trial: &Trial| Trial {
+            length: trial.length,
+            entries: trial.entries.iter().copied().filter(|entry| offers[entry.offer].untested.is_none()).collect(),
         };
-        let mut contests = Vec::from_iter(contests.iter().map(tested));
+        let mut trials = Vec::from_iter(trials.iter().map(tested));
         // A length whose rows were all set aside is still one that no other can speak for.
-        let tried = dossier.lengths.range((device, 0)..(device + 1, 0)).map(|&(_, length)| Some(length));
-        contests.extend(tried.map(|length| Contest { length, entries: Vec::new() }));
-        contests.sort_by_key(|contest| contest.length);
-        contests.dedup_by_key(|contest| contest.length);
+        let tried = results.lengths.range((device, 0)..(device + 1, 0)).map(|&(_, length)| Some(length));
+        trials.extend(tried.map(|length| Trial { length, entries: Vec::new() }));
+        trials.sort_by_key(|trial| trial.length);
+        trials.dedup_by_key(|trial| trial.length);
 
         let rows = Rows { offers, general: &general, device: &devices[device], band };
-        preferred.extend(rows.by_length(&contests));
-        preferred.extend(rows.at_other_lengths(&contests));
-        preferred.extend(rows.at_any_length(&contests));
-        last_resorts.extend(rows.unpaired(&contests));
+        preferred.extend(rows.by_length(&trials));
+        preferred.extend(rows.at_other_lengths(&trials));
+        preferred.extend(rows.at_any_length(&trials));
+        last_resorts.extend(rows.unpaired(&trials));
     }
     let general = general.iter().map(|(offer, reason)| Choice {
         when: When::default(),
@@ -48,17 +48,17 @@ struct Rows<'a> {
 
 impl Rows<'_> {
     /// Each measured length speaks for those that are nearest to it, by ratio.
-    fn by_length(&self, contests: &[Contest]) -> Vec<Choice> {
-        let lengths = Vec::from_iter(contests.iter().filter_map(|contest| Some((contest.length?, contest))));
+    fn by_length(&self, trials: &[Trial]) -> Vec<Choice> {
+        let lengths = Vec::from_iter(trials.iter().filter_map(|trial| Some((trial.length?, trial))));
         let between = |a: u64, b: u64| ((a as f64 * b as f64).sqrt().ceil() as u64).max(a.min(b) + 1);
         let mut choices = Vec::new();
-        for (index, &(length, contest)) in
-            lengths.iter().enumerate().filter(|(_, (_, contest))| self.is_paired(&contest.entries))
+        for (index, &(length, trial)) in
+            lengths.iter().enumerate().filter(|(_, (_, trial))| self.is_paired(&trial.entries))
         {
             let border = |other: Option<usize>| Some(between(length, lengths.get(other?)?.0));
             let (from, below) = (border(index.checked_sub(1)), border(Some(index + 1)));
             let is_flanked = lengths[..index].last().is_some_and(|(_, shorter)| self.is_paired(&shorter.entries));
-            choices.extend(self.ranked(contest, |offer| {
+            choices.extend(self.ranked(trial, |offer| {
                 // A GPU's fixed costs weigh more as inputs shorten, so its win does not reach far below the shortest.
                 let from = from.max((offer.engine.is_gpu && !is_flanked).then_some(length.div_ceil(2)));
                 self.device.exactly().and(fact::LENGTH, Test::range(from.or(Some(0)), below))
@@ -68,9 +68,8 @@ impl Rows<'_> {
     }
 
     /// Keeps a stated length that no comparison speaks for from the rows that are for an app which states none.
-    fn at_other_lengths(&self, contests: &[Contest]) -> Vec<Choice> {
-        let is_needed =
-            self.has_unproved_length(contests) && contests.iter().any(|contest| self.is_paired(&contest.entries));
+    fn at_other_lengths(&self, trials: &[Trial]) -> Vec<Choice> {
+        let is_needed = self.has_unproved_length(trials) && trials.iter().any(|trial| self.is_paired(&trial.entries));
         let choice = |offer: &Offer| Choice {
             when: self.device.exactly().and(fact::LENGTH, Test::range(Some(0), None::<u64>)),
             variant: offer.id(),
@@ -82,14 +81,14 @@ impl Rows<'_> {
         self.general.iter().filter(|_| is_needed).map(|(offer, _)| choice(offer)).collect()
     }
 
-    fn has_unproved_length(&self, contests: &[Contest]) -> bool {
-        contests.iter().any(|contest| contest.length.is_some() && !self.is_paired(&contest.entries))
+    fn has_unproved_length(&self, trials: &[Trial]) -> bool {
+        trials.iter().any(|trial| trial.length.is_some() && !self.is_paired(&trial.entries))
     }
 
     /// For an app that gives no length: results that state none, or else what loses least at its worst length.
-    fn at_any_length(&self, contests: &[Contest]) -> Vec<Choice> {
-        let paired = Vec::from_iter(contests.iter().filter(|contest| self.is_paired(&contest.entries)));
-        let Some(first) = paired.first().filter(|first| first.length.is_none() || !self.has_unproved_length(contests))
+    fn at_any_length(&self, trials: &[Trial]) -> Vec<Choice> {
+        let paired = Vec::from_iter(trials.iter().filter(|trial| self.is_paired(&trial.entries)));
+        let Some(first) = paired.first().filter(|first| first.length.is_none() || !self.has_unproved_length(trials))
         else {
             return Vec::new();
         };
@@ -97,10 +96,10 @@ impl Rows<'_> {
             return self.ranked(first, |_| self.device.exactly());
         }
         let worst = |entry: &Entry| {
-            paired.iter().try_fold(Entry { median_ms: 1.0, ..*entry }, |worst, contest| {
-                let own = contest.entries.iter().find(|own| own.offer == entry.offer)?;
+            paired.iter().try_fold(Entry { median_ms: 1.0, ..*entry }, |worst, trial| {
+                let own = trial.entries.iter().find(|own| own.offer == entry.offer)?;
                 let lag =
-                    contest.entries.iter().map(|other| own.median_ms / other.median_ms).fold(worst.median_ms, f64::max);
+                    trial.entries.iter().map(|other| own.median_ms / other.median_ms).fold(worst.median_ms, f64::max);
                 Some(Entry { median_ms: lag, peak_mb: own.peak_mb.zip(worst.peak_mb).map(|(a, b)| a.max(b)), ..worst })
             })
         };
@@ -118,10 +117,10 @@ impl Rows<'_> {
     }
 
     /// A GPU variant that ran, but beat nothing, is only for when the CPU's are all denied.
-    fn unpaired(&self, contests: &[Contest]) -> Vec<Choice> {
-        let alone = contests.iter().filter(|contest| !self.is_paired(&contest.entries));
+    fn unpaired(&self, trials: &[Trial]) -> Vec<Choice> {
+        let alone = trials.iter().filter(|trial| !self.is_paired(&trial.entries));
         let mut offers = Vec::new();
-        for (entry, _) in alone.flat_map(|contest| rank(&contest.entries, self.offers, self.band)) {
+        for (entry, _) in alone.flat_map(|trial| rank(&trial.entries, self.offers, self.band)) {
             if self.offers[entry.offer].engine.is_gpu && !offers.contains(&entry.offer) {
                 offers.push(entry.offer);
             }
@@ -132,15 +131,15 @@ impl Rows<'_> {
         offers.into_iter().map(choice).collect()
     }
 
-    fn ranked(&self, contest: &Contest, when: impl Fn(&Offer) -> When) -> Vec<Choice> {
-        let at = contest.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
+    fn ranked(&self, trial: &Trial, when: impl Fn(&Offer) -> When) -> Vec<Choice> {
+        let at = trial.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
         let (mut choices, mut caveat) = (Vec::new(), String::new());
-        for (entry, merit) in rank(&contest.entries, self.offers, self.band) {
-            let (offer, merit) = (&self.offers[entry.offer], merit.explain(&entry, self.offers));
-            let why = format!("on {}{at}{caveat}: {merit}", self.device.name);
+        for (entry, reason) in rank(&trial.entries, self.offers, self.band) {
+            let (offer, reason) = (&self.offers[entry.offer], reason.explain(&entry, self.offers));
+            let why = format!("on {}{at}{caveat}: {reason}", self.device.name);
             choices.push(Choice { when: when(offer), variant: offer.id(), why });
             let unproved =
-                if offer.engine.is_gpu && contest.length.is_some() { " or unproved at this length" } else { "" };
+                if offer.engine.is_gpu && trial.length.is_some() { " or unproved at this length" } else { "" };
             if caveat.is_empty() {
                 caveat = format!(", the best that is left, since {} is denied{unproved}", offer.id());
             }

@@ -6,10 +6,10 @@ use modelcut_manifests::fleet::{Band, Facts, Table, fact, fold, table};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::contest::{Contest, Entry, rank};
+use crate::by_device::ByDevice;
 use crate::device::Device;
-use crate::evidence::Dossier;
-use crate::index::ByDevice;
+use crate::evidence::ModelResults;
+use crate::ranking::{Entry, Trial, rank};
 use crate::select::{self, Selection};
 
 /// One model on one device, at one length.
@@ -60,7 +60,7 @@ pub struct Flip {
     pub between_lengths: bool,
 }
 
-pub(crate) struct Judge<'a> {
+pub(crate) struct Comparer<'a> {
     devices: &'a [Device],
     /// Each device's, with what follows from them.
     facts: Vec<Facts>,
@@ -68,7 +68,7 @@ pub(crate) struct Judge<'a> {
     baseline: Option<&'a str>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> Comparer<'a> {
     pub fn new(table: &Table, devices: &'a [Device], baseline: Option<&'a str>) -> Self {
         let inferences = ByDevice::new(&table.inferences, |row| &row.when);
         let facts = devices.iter().map(|device| select::complete(inferences.of(&device.name), &device.facts));
@@ -76,32 +76,29 @@ impl<'a> Judge<'a> {
     }
 
     /// A device on which everything failed gets a comparison too, of nothing.
-    pub fn compare(&self, dossier: &Dossier, rows: &table::Model) -> Vec<Comparison> {
+    pub fn compare(&self, results: &ModelResults, rows: &table::Model) -> Vec<Comparison> {
         let devices: BTreeSet<usize> =
-            dossier.contests.keys().copied().chain(dossier.failures.keys().map(|key| key.0)).collect();
-        let nothing = [Contest { length: None, entries: Vec::new() }];
+            results.trials.keys().copied().chain(results.failures.keys().map(|key| key.0)).collect();
+        let nothing = [Trial { length: None, entries: Vec::new() }];
         let (limits, choices) =
             (ByDevice::new(&rows.limits, |row| &row.when), ByDevice::new(&rows.choices, |row| &row.when));
         let on_device = |device: usize| {
-            let contests = dossier
-                .contests
-                .get(&device)
-                .filter(|contests| !contests.is_empty())
-                .map_or(&nothing[..], |contests| contests);
+            let trials =
+                results.trials.get(&device).filter(|trials| !trials.is_empty()).map_or(&nothing[..], |trials| trials);
             let name = &self.devices[device].name;
             let (limits, choices) = (limits.of(name), choices.of(name));
-            contests.iter().map(move |contest| {
+            trials.iter().map(move |trial| {
                 let mut facts = self.facts[device].clone();
-                facts.extend(contest.length.map(|length| (fact::LENGTH.to_owned(), length.to_string())));
+                facts.extend(trial.length.map(|length| (fact::LENGTH.to_owned(), length.to_string())));
                 let selection = select::among(rows, limits.iter().copied(), choices.iter().copied(), facts);
-                self.one(dossier, device, contest, &selection)
+                self.one(results, device, trial, &selection)
             })
         };
         devices.into_iter().flat_map(on_device).collect()
     }
 
-    fn one(&self, dossier: &Dossier, device: usize, contest: &Contest, selection: &Selection) -> Comparison {
-        let offers = &dossier.model.offers;
+    fn one(&self, results: &ModelResults, device: usize, trial: &Trial, selection: &Selection) -> Comparison {
+        let offers = &results.model.offers;
         let side = |&Entry { offer, median_ms, load_ms, peak_mb }: &Entry| Side {
             variant: offers[offer].id(),
             precision: offers[offer].precision.clone(),
@@ -115,7 +112,7 @@ impl<'a> Judge<'a> {
                 offer.engine.is_gpu == is_gpu
                     && precision.is_none_or(|precision| fold(precision) == fold(&offer.precision))
             };
-            contest.entries.iter().filter(fits).min_by(|a, b| a.median_ms.total_cmp(&b.median_ms)).map(side)
+            trial.entries.iter().filter(fits).min_by(|a, b| a.median_ms.total_cmp(&b.median_ms)).map(side)
         };
         let (baseline, gpu) = (fastest(false, self.baseline), fastest(true, None));
         let ratio = gpu.as_ref().zip(baseline.as_ref()).map(|(gpu, cpu)| gpu.median_ms / cpu.median_ms);
@@ -126,7 +123,7 @@ impl<'a> Judge<'a> {
         });
 
         let default = selection.variant.map(|variant| variant.id.clone());
-        let ranking = Vec::from_iter(rank(&contest.entries, offers, self.band).iter().map(|(entry, _)| side(entry)));
+        let ranking = Vec::from_iter(rank(&trial.entries, offers, self.band).iter().map(|(entry, _)| side(entry)));
         let above =
             Vec::from_iter(ranking.iter().map(|side| &side.variant).take_while(|id| Some(*id) != default.as_ref()));
         let limits = selection.limits.iter().map(|applied| applied.limit);
@@ -135,14 +132,14 @@ impl<'a> Judge<'a> {
         Comparison {
             model: selection.model.to_owned(),
             device: self.devices[device].name.clone(),
-            length: contest.length,
+            length: trial.length,
             baseline,
             gpu,
             ratio,
             winner,
             held_back_by: holds_back.map(|limit| limit.rule.clone()).collect(),
             ranking,
-            failed: dossier.failures.range((device, 0)..(device + 1, 0)).map(|(key, _)| offers[key.1].id()).collect(),
+            failed: results.failures.range((device, 0)..(device + 1, 0)).map(|(key, _)| offers[key.1].id()).collect(),
             default,
             why: selection.why.map(str::to_owned),
         }

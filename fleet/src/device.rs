@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_manifests::fleet::results::Measurement;
-use modelcut_manifests::fleet::rules::{KnownDevice, Rules};
 use modelcut_manifests::fleet::table::Inference;
 use modelcut_manifests::fleet::{Facts, Test, When, fact, fold};
+
+use crate::results::Measurement;
+use crate::rules::{KnownDevice, Rules};
 
 pub struct Device {
     /// As the results first call it.

@@ -4,30 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::fleet::bench::{is_steady, median_and_spread};
-use modelcut_manifests::fleet::results::{Measurement, Outcome, Results, SetAside, Timing, WORK};
-use modelcut_manifests::fleet::rules::Rules;
+use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::task::Task;
-use modelcut_manifests::fleet::{fold, fold_precision};
 use modelcut_manifests::{Digest, Precision};
 
-use crate::contest::{Contest, Entry};
 use crate::device::Device;
 use crate::offer::{Model, Offer};
+use crate::ranking::{Entry, Trial};
+use crate::results::{Measurement, Outcome, Results, SetAside, Timing, WORK, fold_precision};
+use crate::rules::Rules;
 
 /// Published sizes are rounded, and are in MiB as often as in MB.
 const SIZE_SLACK: f64 = 0.06;
 
 pub struct Evidence {
     pub devices: Vec<Device>,
-    pub dossiers: Vec<Dossier>,
+    pub by_model: Vec<ModelResults>,
     pub set_aside: Vec<SetAside>,
 }
 
 /// All that is known of one model. Devices and offers are named by their indices.
-pub struct Dossier {
+pub struct ModelResults {
     pub model: Model,
     /// By device, and then by length.
-    pub contests: BTreeMap<usize, Vec<Contest>>,
+    pub trials: BTreeMap<usize, Vec<Trial>>,
     /// The first error of each device and offer.
     pub failures: BTreeMap<(usize, usize), String>,
     /// The highest of each offer and device, also among rows whose times were set aside.
@@ -67,14 +67,14 @@ impl Evidence {
             }
             None => std::mem::take(&mut by_name).into_values().flat_map(measured_models).collect(),
         };
-        let mut sieve = Sieve { devices: &devices, set_aside: BTreeMap::new() };
+        let mut filter = Filter { devices: &devices, set_aside: BTreeMap::new() };
         for row in by_name.values().flatten() {
             let advice = suggest(&row.of.model, models.iter().map(|(model, _)| model.name.as_str()));
-            sieve.reject(row, format!("the bundle has no such model; {advice}"));
+            filter.reject(row, format!("the bundle has no such model; {advice}"));
         }
-        let dossiers = models.into_iter().map(|(model, rows)| sieve.dossier(model, &rows)).collect();
-        let set_aside = sieve.set_aside.into_values().chain(results.unread.iter().cloned()).collect();
-        Self { devices, dossiers, set_aside }
+        let by_model = models.into_iter().map(|(model, rows)| filter.of_model(model, &rows)).collect();
+        let set_aside = filter.set_aside.into_values().chain(results.unread.iter().cloned()).collect();
+        Self { devices, by_model, set_aside }
     }
 }
 
@@ -92,18 +92,18 @@ fn measured_models(rows: Vec<Row>) -> Vec<(Model, Vec<Row>)> {
     models.collect()
 }
 
-struct Sieve<'a> {
+struct Filter<'a> {
     devices: &'a [Device],
     /// In the order of the files.
     set_aside: BTreeMap<usize, SetAside>,
 }
 
-impl Sieve<'_> {
+impl Filter<'_> {
     fn reject(&mut self, row: &Row, why: impl Into<String>) {
         self.set_aside.insert(row.place, row.of.set_aside(why));
     }
 
-    fn dossier(&mut self, model: Model, rows: &[Row]) -> Dossier {
+    fn of_model(&mut self, model: Model, rows: &[Row]) -> ModelResults {
         let offers: BTreeMap<_, _> = (0..)
             .zip(&model.offers)
             .map(|(index, offer)| ((offer.engine, fold_precision(&offer.precision)), index))
@@ -152,14 +152,14 @@ impl Sieve<'_> {
                 None => groups.entry((run.row.device, run.row.of.length)).or_default().push(run),
             }
         }
-        let mut contests: BTreeMap<usize, Vec<Contest>> = BTreeMap::new();
+        let mut trials: BTreeMap<usize, Vec<Trial>> = BTreeMap::new();
         for ((device, length), runs) in groups {
             let alike = self.alike(runs, &model.offers);
             let entries = self.entries(&alike);
-            contests.entry(device).or_default().extend((!entries.is_empty()).then_some(Contest { length, entries }));
+            trials.entry(device).or_default().extend((!entries.is_empty()).then_some(Trial { length, entries }));
         }
         let lengths = rows.iter().filter_map(|row| Some((row.device, row.of.length?))).collect();
-        Dossier { model, contests, failures, peaks, lengths }
+        ModelResults { model, trials, failures, peaks, lengths }
     }
 
     /// Keeps, for each condition, the runs under the value that covers the most variants. Between equals, the value
@@ -167,15 +167,15 @@ impl Sieve<'_> {
     fn alike<'a>(&mut self, mut runs: Vec<Timed<'a>>, offers: &[Offer]) -> Vec<Timed<'a>> {
         let conditions: BTreeSet<&String> = runs.iter().flat_map(|run| run.row.of.conditions.keys()).collect();
         for condition in conditions {
-            let mut camps: BTreeMap<&String, (BTreeSet<usize>, usize)> = BTreeMap::new();
+            let mut by_value: BTreeMap<&String, (BTreeSet<usize>, usize)> = BTreeMap::new();
             for (value, run) in runs.iter().filter_map(|run| Some((run.row.of.conditions.get(condition)?, run))) {
-                let (members, latest) = camps.entry(value).or_default();
+                let (members, latest) = by_value.entry(value).or_default();
                 members.insert(run.offer);
                 *latest = run.row.place;
             }
             let has_cpu = |members: &BTreeSet<usize>| members.iter().any(|&offer| !offers[offer].engine.is_gpu);
             let largest =
-                camps.into_iter().max_by_key(|(_, (members, latest))| (members.len(), has_cpu(members), *latest));
+                by_value.into_iter().max_by_key(|(_, (members, latest))| (members.len(), has_cpu(members), *latest));
             let Some((usual, _)) = largest else { continue };
             runs.retain(|run| {
                 let Some(its) = run.row.of.conditions.get(condition).filter(|its| *its != usual) else { return true };

@@ -1,34 +1,36 @@
 //! From benchmark results and device rules to each device's default variant. It runs nothing and reads no file.
 //!
-//! [`decide`] sifts the results (`evidence`), ranks the variants within each device (`contest`), and writes the
+//! [`decide`] sifts the results (`evidence`), ranks the variants within each device (`ranking`), and writes the
 //! outcome as a table of `choices` and `limits`. [`select`] evaluates that table, as an app does.
 
-mod audited;
+mod audits;
+mod by_device;
 mod choices;
 mod comparison;
-mod contest;
 mod device;
 mod evidence;
-mod general;
-mod index;
+mod fallback;
 mod limits;
 mod offer;
+mod ranking;
+pub mod results;
+pub mod rules;
 mod select;
 mod spelling;
 mod typescript;
 
 use modelcut_manifests::audit::Audit;
-use modelcut_manifests::fleet::results::{Results, SetAside};
-use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::{Band, Facts, Table, table};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use self::audited::runtime_facts;
+pub use self::audits::runtime_facts;
 pub use self::comparison::{Comparison, Flip, Side, Winner};
-pub use self::contest::milliseconds;
 use self::evidence::Evidence;
 pub use self::offer::{Model, Traits};
+pub use self::ranking::milliseconds;
+use self::results::{Results, SetAside};
+use self::rules::Rules;
 pub use self::select::{Applied, Selection, select};
 pub use self::typescript::typescript;
 
@@ -75,32 +77,32 @@ pub fn decide(inputs: Inputs) -> Decision {
     // A release knows its models, and sets any other aside.
     let mut doubts = if models.is_some() { Vec::new() } else { spelling::of_models(&results.measurements) };
     doubts.extend(spelling::of_devices(&results.measurements));
-    let Evidence { devices, dossiers, set_aside } = Evidence::sift(results, models, rules);
-    let model = |dossier: &evidence::Dossier| table::Model {
-        name: dossier.model.name.clone(),
-        embedding_space: dossier.model.embedding_space.clone(),
-        sizes: dossier.model.sizes,
-        files: dossier.model.files.clone(),
-        variants: dossier.model.offers.iter().map(offer::Offer::variant).collect(),
-        choices: choices::of(dossier, &devices, band),
-        limits: limits::of(dossier, &devices, rules),
+    let Evidence { devices, by_model, set_aside } = Evidence::sift(results, models, rules);
+    let model = |results: &evidence::ModelResults| table::Model {
+        name: results.model.name.clone(),
+        embedding_space: results.model.embedding_space.clone(),
+        sizes: results.model.sizes,
+        files: results.model.files.clone(),
+        variants: results.model.offers.iter().map(offer::Offer::variant).collect(),
+        choices: choices::of(results, &devices, band),
+        limits: limits::of(results, &devices, rules),
     };
     let table = Table {
         version: table::VERSION,
         band,
-        inferences: [device::inferences(&devices, rules), audited::inferences(audits, rules)].concat(),
-        models: dossiers.iter().map(model).collect(),
+        inferences: [device::inferences(&devices, rules), audits::inferences(audits, rules)].concat(),
+        models: by_model.iter().map(model).collect(),
     };
 
-    let judge = comparison::Judge::new(&table, &devices, baseline);
+    let comparer = comparison::Comparer::new(&table, &devices, baseline);
     let (mut comparisons, mut flip_details, mut failures) = (Vec::new(), Vec::new(), Vec::new());
-    for (dossier, rows) in dossiers.iter().zip(&table.models) {
-        let found = judge.compare(dossier, rows);
+    for (of_model, rows) in by_model.iter().zip(&table.models) {
+        let found = comparer.compare(of_model, rows);
         flip_details.extend(Flip::among(&found));
         comparisons.extend(found);
-        failures.extend(dossier.failures.iter().map(|(&(device, offer), error)| Failure {
+        failures.extend(of_model.failures.iter().map(|(&(device, offer), error)| Failure {
             model: rows.name.clone(),
-            variant: dossier.model.offers[offer].id(),
+            variant: of_model.model.offers[offer].id(),
             device: devices[device].name.clone(),
             error: error.clone(),
         }));

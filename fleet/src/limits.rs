@@ -4,19 +4,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::audit::Verdict;
-use modelcut_manifests::fleet::rules::{Allowance, FAILED_RUN, Rule, Rules, UNTESTED};
-use modelcut_manifests::fleet::table::{Effect, Limit};
+use modelcut_manifests::fleet::table::{Effect, FAILED_RUN, Limit, UNTESTED};
 use modelcut_manifests::fleet::{Facts, Test, Truth, When, fact};
 use modelcut_manifests::ledger::Evidence;
 
-use crate::contest::Contest;
 use crate::device::Device;
-use crate::evidence::Dossier;
+use crate::evidence::ModelResults;
+use crate::ranking::Trial;
+use crate::rules::{Allowance, Rule, Rules};
 
 const ESTIMATED: &str = "estimated from its file";
 
-pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
-    let offers = &dossier.model.offers;
+pub fn of(results: &ModelResults, devices: &[Device], rules: &Rules) -> Vec<Limit> {
+    let offers = &results.model.offers;
     let denial = |rule: &str, offer: usize, when, why| Limit {
         rule: rule.to_owned(),
         variants: vec![offers[offer].id()],
@@ -33,25 +33,25 @@ pub fn of(dossier: &Dossier, devices: &[Device], rules: &Rules) -> Vec<Limit> {
             format!("it was released untested: {}", offer.untested.as_ref()?),
         ))
     });
-    let failed = dossier.failures.iter().map(|(&(device, offer), error)| {
+    let failed = results.failures.iter().map(|(&(device, offer), error)| {
         denial(FAILED_RUN, offer, devices[device].by_name(), format!("it failed on {}: {error}", devices[device].name))
     });
-    let memory = Memory::new(dossier, devices);
+    let memory = Memory::new(results, devices);
     let mut limits =
         Vec::from_iter(untested.chain(failed).chain(rules.rules.iter().flat_map(|rule| by_rule(rule, &memory))));
     // Only the same rule can say the same again, and not even that of a peak which is no longer among the results.
     let restates =
         |rule: &Rule, limit: &Limit| rule.id == limit.rule && (rule.memory.is_none() || limit.why.contains(ESTIMATED));
-    let stated = BTreeSet::from_iter(limits.iter().filter(|_| !dossier.model.earlier_limits.is_empty()));
+    let stated = BTreeSet::from_iter(limits.iter().filter(|_| !results.model.earlier_limits.is_empty()));
     let is_lost = |limit: &&Limit| !stated.contains(limit) && !rules.rules.iter().any(|rule| restates(rule, limit));
-    let kept = Vec::from_iter(dossier.model.earlier_limits.iter().filter(is_lost).cloned());
+    let kept = Vec::from_iter(results.model.earlier_limits.iter().filter(is_lost).cloned());
     limits.extend(kept);
     limits
 }
 
 /// One limit for all the variants that the rule treats alike.
 fn by_rule(rule: &Rule, memory: &Memory) -> Vec<Limit> {
-    let model = &memory.dossier.model;
+    let model = &memory.results.model;
     let mut variants: BTreeMap<(String, When), Vec<String>> = BTreeMap::new();
     for (index, offer) in model.offers.iter().enumerate() {
         let Some((when, caveat)) = settle(rule, &model.facts(offer)) else { continue };
@@ -97,16 +97,16 @@ fn settle(rule: &Rule, facts: &Facts) -> Option<(When, String)> {
 
 /// How much memory each variant takes.
 struct Memory<'a> {
-    dossier: &'a Dossier,
+    results: &'a ModelResults,
     devices: &'a [Device],
     /// Each offer's highest peak with its device: under each GPU family, and under `None` of all.
     highest: BTreeMap<(usize, Option<&'a String>), (f64, usize)>,
 }
 
 impl<'a> Memory<'a> {
-    fn new(dossier: &'a Dossier, devices: &'a [Device]) -> Self {
+    fn new(results: &'a ModelResults, devices: &'a [Device]) -> Self {
         let mut highest = BTreeMap::new();
-        for (&(offer, device), &peak) in &dossier.peaks {
+        for (&(offer, device), &peak) in &results.peaks {
             for family in [None, devices[device].family()] {
                 let known = highest.entry((offer, family)).or_insert((peak, device));
                 if peak >= known.0 {
@@ -114,12 +114,12 @@ impl<'a> Memory<'a> {
                 }
             }
         }
-        Self { dossier, devices, highest }
+        Self { results, devices, highest }
     }
 
     /// Where the variant does not fit, each with the figures.
     fn shortages(&self, offer: usize, allowance: Allowance) -> Vec<(When, String)> {
-        let offers = &self.dossier.model.offers;
+        let offers = &self.results.model.offers;
         // An unknown memory must leave an answer: the variant that is likeliest to fit.
         let fallbacks = (0..offers.len()).filter(|&offer| offers[offer].is_fallback());
         let lightest =
@@ -140,12 +140,11 @@ impl<'a> Memory<'a> {
             return Vec::from_iter(shortage(None));
         }
         // Only a device that ran it can get it.
-        let ran_it =
-            |contests: &[Contest]| contests.iter().flat_map(|it| &it.entries).any(|entry| entry.offer == offer);
-        self.dossier
-            .contests
+        let ran_it = |trials: &[Trial]| trials.iter().flat_map(|it| &it.entries).any(|entry| entry.offer == offer);
+        self.results
+            .trials
             .iter()
-            .filter(|(_, contests)| ran_it(contests))
+            .filter(|(_, trials)| ran_it(trials))
             .filter_map(|(&device, _)| shortage(Some(device)))
             .collect()
     }
@@ -156,11 +155,11 @@ impl<'a> Memory<'a> {
         let measured = device.map_or_else(
             || highest(None),
             |device| {
-                let own = self.dossier.peaks.get(&(offer, device)).map(|&peak| (peak, device));
+                let own = self.results.peaks.get(&(offer, device)).map(|&peak| (peak, device));
                 own.or_else(|| highest(Some(self.devices[device].family()?)))
             },
         );
         let measured = measured.map(|(peak, device)| (peak, format!("measured on {}", self.devices[device].name)));
-        measured.or_else(|| Some((self.dossier.model.offers[offer].estimate_mb?, ESTIMATED.to_owned())))
+        measured.or_else(|| Some((self.results.model.offers[offer].estimate_mb?, ESTIMATED.to_owned())))
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::fleet::results::Measurement;
 use modelcut_manifests::fleet::table::{File, Limit, Sizes, Variant};
 use modelcut_manifests::fleet::task::Task;
-use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold_precision};
+use modelcut_manifests::fleet::{Engine, Facts, Table, fact};
 use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, Quality};
+
+use crate::results::{Measurement, fold_precision};
 
 /// What an app holds before it loads a model, going by the baselines of react-native-executorch's benchmark.
 const APP_MB: f64 = 300.0;

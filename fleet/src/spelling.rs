@@ -3,8 +3,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::fleet::results::{Measurement, Outcome};
 use modelcut_manifests::fleet::{Engine, fold};
+
+use crate::results::{Measurement, Outcome};
 
 /// Among shorter names, one letter is most of the difference that there can be.
 const SHORTEST_NAME: usize = 4;

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::path::Path;
 
+use modelcut_io::os_metadata::is_overlooked;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{Error, disk};
 use modelcut_manifests::Digest;
@@ -11,9 +13,10 @@ use modelcut_manifests::release::{self, FileRecord, ShippedRecord, Standing, Var
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Bundle, is_overlooked, read_small, total_bytes};
-use crate::attest;
+use crate::error::{OpenError, damaged};
+use crate::files::total_bytes;
 use crate::sign::{Digests, PublicKey, Signature};
+use crate::{Bundle, attest};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -32,6 +35,16 @@ pub enum Check {
 pub(super) type NamedSignature<'a> = (Option<&'a [u8]>, &'a str);
 
 impl Bundle {
+    /// Opens a folder, or unpacks a zip to a temporary one. It refuses all that `verify` would without a key.
+    pub fn open(path: &Path, progress: &dyn Progress) -> Result<Self, OpenError> {
+        let (bundle, found) = Self::load(path, progress)?;
+        let faults = bundle.faults(&found, (bundle.signature.as_deref(), release::SIGNATURE), None, progress)?;
+        match Vec::from_iter(faults.into_values().flatten()).as_slice() {
+            [] => Ok(bundle),
+            faults => Err(damaged(path, faults)),
+        }
+    }
+
     /// What each check finds wrong. `found` names the files that are there.
     pub(super) fn faults(
         &self,
@@ -66,7 +79,7 @@ impl Bundle {
         let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
         let mut faults = Vec::new();
         for (name, listed) in files {
-            let path = self.root.join(name);
+            let path = self.root().join(name);
             match fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) {
                 None => faults.push(format!("{name} is missing")),
                 Some(bytes) if bytes != listed.bytes => {
@@ -78,20 +91,12 @@ impl Bundle {
                 },
             }
         }
-        for variant in self.release().models.iter().flat_map(|model| &model.variants) {
+        for variant in self.release().variants() {
             if files.get(&variant.file) != Some(&FileRecord { sha256: variant.sha256, bytes: variant.bytes }) {
                 faults.push(format!("{} is not listed with the digest of its variant", variant.file));
             }
         }
-        let mut known = self.files();
-        if found.contains(release::CONFIG) {
-            let is_there = |(name, text): &(String, String)| {
-                read_small(&self.root.join(name)).is_ok_and(|it| it == text.as_bytes())
-            };
-            known.extend(
-                self.later_configs().into_iter().filter(is_there).map(|(name, text)| (name, FileRecord::of(text))),
-            );
-        }
+        let known = self.files();
         let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
         faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
         Ok(faults)
@@ -99,7 +104,7 @@ impl Bundle {
 
     fn record_faults(&self) -> Vec<String> {
         let files = &self.release().files;
-        let sums_agree = files.get(release::SUMS).is_none_or(|sums| sums.sha256 == Digest::of(attest::sums(files)));
+        let sums_agree = files.get(release::SUMS).is_some_and(|sums| sums.sha256 == Digest::of(attest::sums(files)));
         let faults = [
             (!self.index.is_intact).then(|| format!("{} was changed after it was written", release::FILE_NAME)),
             (!sums_agree).then(|| format!("{} and {} list different files", release::SUMS, release::FILE_NAME)),
@@ -109,12 +114,13 @@ impl Bundle {
 
     fn gate_faults(&self) -> Vec<String> {
         let release = self.release();
-        let variants = release.models.iter().flat_map(|model| &model.variants);
-        let audits = self.audits().filter(|audit| !has_passed(audit));
-        (variants.filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant, &release.shipped)?))))
-            .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
-            .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
-            .collect()
+        let audits = release.all_audits().filter(|audit| !has_passed(audit));
+        (release
+            .variants()
+            .filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant, &release.shipped)?))))
+        .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
+        .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
+        .collect()
     }
 
     /// Without a key, all that can be told is whether the signature speaks of these files.

@@ -12,17 +12,17 @@ const BLANK: &str = "00000000000000000000000000000000000000000000000000000000000
 pub struct Checksummed<'a, T> {
     #[serde(flatten)]
     record: &'a T,
-    /// The sha256 of this file with 64 zeros in place of these digits. The earliest records have none.
-    checksum: Option<&'a str>,
+    /// The sha256 of this file with 64 zeros in place of these digits.
+    checksum: &'a str,
 }
 
 pub fn text(record: &impl Serialize) -> serde_json::Result<String> {
-    let written = |checksum: &str| serde_json::to_string_pretty(&Checksummed { record, checksum: Some(checksum) });
+    let written = |checksum: &str| serde_json::to_string_pretty(&Checksummed { record, checksum });
     let checksum = Digest::of(written(BLANK)? + "\n");
     Ok(written(&checksum.to_string())? + "\n")
 }
 
-/// `None` if the text has none.
+/// `None` if the text has none, as a `share.json` of 0.1.0.
 pub fn holds(text: &str) -> Option<bool> {
     #[derive(Deserialize)]
     struct Stated {

@@ -9,7 +9,7 @@ use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
 use modelcut_text::bundled::{self, Accents};
 use serde_json::Value;
 
-use super::Draft;
+use crate::Draft;
 
 impl Draft {
     /// Adds to the folder of `model` what its task needs of `checkpoint`.

@@ -10,9 +10,9 @@ use modelcut_io::progress::{Progress, Silent};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::accounts::Accounts;
-use super::{Bundle, OpenError, zipped};
+use crate::derived::Derived;
 use crate::sign::SigningKey;
+use crate::{Bundle, OpenError, zipped};
 
 pub struct Draft {
     scratch: Scratch,
@@ -28,7 +28,7 @@ impl Draft {
     pub fn reseal(bundle: &Bundle, out: &Path, progress: &dyn Progress) -> Result<Sealed, OpenError> {
         let mut draft = Self::within(out)?;
         for name in bundle.files().keys() {
-            draft.copy(name, &bundle.root.join(name))?;
+            draft.copy(name, &bundle.root().join(name))?;
         }
         Bundle::open(draft.root(), progress)?;
         draft.pack(progress)
@@ -61,14 +61,14 @@ impl Draft {
         key: Option<&SigningKey>,
         progress: &dyn Progress,
     ) -> Result<Sealed, OpenError> {
-        let accounts = Accounts::of(Release { files: self.files.clone(), ..release.clone() }, self.root())?;
-        for (name, text) in &accounts.texts {
+        let derived = Derived::of(Release { files: self.files.clone(), ..release.clone() }, self.root())?;
+        for (name, text) in &derived.texts {
             self.write(name, text)?;
         }
         Bundle::open(self.root(), progress)?;
         if let Some(key) = key {
             // Its digests were taken before the tests ran, and have just been found again.
-            self.write(release::SIGNATURE, accounts.signature(key))?;
+            self.write(release::SIGNATURE, derived.signature(key))?;
         }
         self.pack(progress)
     }

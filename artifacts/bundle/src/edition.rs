@@ -15,9 +15,10 @@ use modelcut_manifests::release::{self, FileRecord, Release};
 use modelcut_text::read_json;
 use serde::{Deserialize, Serialize};
 
-use super::accounts::{self, Accounts};
-use super::{Bundle, Draft, Index, OpenError, Redaction};
+use crate::derived::{self, Derived};
+use crate::index::Index;
 use crate::sign::SigningKey;
+use crate::{Bundle, Draft, OpenError, Redaction};
 
 /// The text of each file in which it differs from the bundle. Its `release.json` lists the rest.
 #[derive(Serialize, Deserialize)]
@@ -37,16 +38,13 @@ impl Edition {
         key: Option<&SigningKey>,
         pages: impl Pages<E>,
     ) -> Result<Self, E> {
-        // The pages quote the records, so they are drawn again or left out.
-        let drawn = [release::PUBLIC_EDITION, release::REPORT, release::CARD];
-        release.files.retain(|name, _| !drawn.contains(&name.as_str()) && !accounts::NAMES.contains(&name.as_str()));
-        if let Some(table) = table {
-            texts.extend(pages(&release, &table)?.map(|(name, text)| (name.to_owned(), text)));
-        }
+        release.files.retain(|name, _| name != release::PUBLIC_EDITION && !derived::NAMES.contains(&name.as_str()));
+        // The pages quote the records, so they are drawn again.
+        texts.extend(pages(&release, &table)?.map(|(name, text)| (name.to_owned(), text)));
         release.files.extend(texts.iter().map(|(name, text)| (name.clone(), FileRecord::of(text))));
-        let accounts = Accounts::of(release, root)?;
-        texts.extend(key.map(|key| (release::SIGNATURE.to_owned(), accounts.signature(key))));
-        texts.extend(accounts.texts);
+        let derived = Derived::of(release, root)?;
+        texts.extend(key.map(|key| (release::SIGNATURE.to_owned(), derived.signature(key))));
+        texts.extend(derived.texts);
         Ok(Self { files: texts })
     }
 
@@ -74,10 +72,10 @@ impl Draft {
 
 impl Bundle {
     pub fn redaction(&self) -> Result<Redaction, Error> {
-        Redaction::of(self.release(), &self.root)
+        Redaction::of(self.release(), self.root())
     }
 
-    /// The one that it was released with. Bundles from before there were any have none.
+    /// The one that it was released with. Those of 0.1.0 have none.
     pub fn public_edition(&self) -> Result<Option<Edition>, Error> {
         self.file(release::PUBLIC_EDITION).ok().map(|path| read_json(&path)).transpose()
     }
@@ -87,7 +85,7 @@ impl Bundle {
         key: Option<&SigningKey>,
         pages: impl Pages<E>,
     ) -> Result<Edition, E> {
-        Edition::of(self.redaction()?, &self.root, key, pages)
+        Edition::of(self.redaction()?, self.root(), key, pages)
     }
 
     /// Lays the edition out over this bundle's files, and opens it as any other bundle.

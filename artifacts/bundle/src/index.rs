@@ -6,7 +6,9 @@ use modelcut_io::{Error, disk};
 use modelcut_manifests::release::{self, FileRecord, Release};
 use serde::Deserialize;
 
-use super::{OpenError, RESTORE, accounts, checksum, read_small};
+use crate::checksum;
+use crate::error::{OpenError, RESTORE};
+use crate::files::read_small;
 
 /// All that `release.json` holds.
 pub type Written<'a> = checksum::Checksummed<'a, Release>;
@@ -16,7 +18,7 @@ struct Header {
     version: u32,
 }
 
-pub(super) struct Index {
+pub struct Index {
     pub release: Release,
     /// Of the very bytes that `release` was read from.
     pub record: FileRecord,
@@ -36,10 +38,10 @@ impl Index {
             let cause = format!("has version {version}, and this build reads {}", release::VERSION);
             return Err(Error::new(name, cause, "upgrade modelcut").into());
         }
-        let checksum_holds = checksum::holds(&text);
-        let release: Release = serde_json::from_str(json).map_err(|error| match checksum_holds {
-            Some(true) => Error::new(name, error, "upgrade modelcut; a later one wrote this bundle").into(),
-            _ => damaged(error),
+        let is_intact = checksum::holds(&text) == Some(true);
+        let release: Release = serde_json::from_str(json).map_err(|error| match is_intact {
+            true => Error::new(name, error, "upgrade modelcut; a later one wrote this bundle").into(),
+            false => damaged(error),
         })?;
 
         let mut paths = release.files.keys().chain(release.models.iter().map(|model| &model.name));
@@ -49,9 +51,6 @@ impl Index {
         if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
             return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
         }
-        // These came in with the checksum.
-        let needs_one = accounts::NAMES.iter().any(|it| release.files.contains_key(*it));
-        let is_intact = checksum_holds.unwrap_or(!needs_one);
         Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
     }
 }

@@ -12,7 +12,8 @@ use modelcut_io::progress::{Counted, Progress, Silent, Task, Unit};
 use modelcut_manifests::manifest::is_hub_id;
 use modelcut_manifests::release;
 
-use super::{Index, SMALL_BYTES, total_bytes};
+use crate::files::{SMALL_BYTES, total_bytes};
+use crate::index::Index;
 use crate::s3::Store;
 
 /// A temporary copy of what an address serves. It has not been checked.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use modelcut_io::os_metadata::is_overlooked;
 use modelcut_io::progress::Progress;
 use modelcut_io::{Error, one_line};
 use modelcut_manifests::Digest;
@@ -12,8 +13,9 @@ use modelcut_manifests::release::{self, Standing};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Bundle, Check, OpenError, is_overlooked, read_small};
+use crate::files::read_small;
 use crate::sign::PublicKey;
+use crate::{Bundle, Check, OpenError};
 
 /// What `verify` reports of a bundle, in the words that it uses for a package.
 #[derive(Serialize, JsonSchema)]
@@ -90,7 +92,7 @@ impl Verification {
         };
         report.tag = Some(bundle.release().tag.clone());
         report.overlooked = found.iter().filter(|name| is_overlooked(name)).cloned().collect();
-        let variants = bundle.release().models.iter().flat_map(|model| &model.variants);
+        let variants = bundle.release().variants();
         report.untested = variants.filter(|it| it.standing() == Standing::Untested).map(|it| it.file.clone()).collect();
         report.waivers = waivers(&bundle);
 
@@ -126,7 +128,7 @@ impl Verification {
 /// Each once, though every audit records them all.
 fn waivers(bundle: &Bundle) -> Vec<Waived> {
     let mut all: Vec<Waived> = Vec::new();
-    for audit in bundle.audits() {
+    for audit in bundle.release().all_audits() {
         for WaiverRecord { waiver, state } in &audit.waivers {
             let package = (*state == WaiverState::Used).then(|| audit.target.name.clone());
             match all.iter_mut().find(|known| known.waiver == *waiver) {

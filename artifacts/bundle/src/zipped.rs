@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::Path;
 
+use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_io::progress::{Counted, Progress, Silent, Task, Unit};
 use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::release::{self, FileRecord};
@@ -12,7 +13,9 @@ use zip::result::{ZipError, ZipResult};
 use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, DateTime, System, ZipArchive, ZipWriter};
 
-use super::{Index, OpenError, SMALL_BYTES, damaged, is_os_metadata, not_a_bundle, total_bytes, without_index};
+use crate::error::{OpenError, damaged, not_a_bundle};
+use crate::files::{self, SMALL_BYTES, total_bytes};
+use crate::index::Index;
 
 /// Weights barely compress, so a zip that grows more than this is no bundle.
 const MAX_GROWTH: u64 = 20;
@@ -51,7 +54,7 @@ pub(super) fn pack(
 /// The first bytes of a file at the root of a zip, or at the root of the one folder that the zip holds.
 pub(super) fn read_start(path: &Path, name: &str, limit: u64) -> Option<Vec<u8>> {
     // The library would search all of any other file for a zip's directory.
-    super::read_start(path, 2).ok().filter(|magic| magic == b"PK")?;
+    files::read_start(path, 2).ok().filter(|magic| magic == b"PK")?;
     let mut zip = ZipArchive::new(BufReader::new(File::open(path).ok()?)).ok()?;
     let names = zip.file_names().flatten().filter(|name| !is_os_metadata(name));
     let tops: BTreeSet<String> = names.filter_map(|name| Some(name.split_inclusive('/').next()?.to_owned())).collect();
@@ -61,12 +64,12 @@ pub(super) fn read_start(path: &Path, name: &str, limit: u64) -> Option<Vec<u8>>
     Some(bytes)
 }
 
-/// Writes a bundle's own files into `into`, and returns its index with the names of all the zip's files.
+/// Writes a bundle's own files into `into`, and returns its index, if it has one, with the names of all the zip's files.
 pub(super) fn unpack(
     path: &Path,
     into: &Path,
     progress: &dyn Progress,
-) -> Result<(Index, BTreeSet<String>), OpenError> {
+) -> Result<Option<(Index, BTreeSet<String>)>, OpenError> {
     let unreadable = |error: ZipError| not_a_bundle(path, format!("is not a whole zip file ({error})"));
     let mut zip = ZipArchive::new(BufReader::new(File::open(path).at(path)?)).map_err(unreadable)?;
     if zip.has_duplicate_names() {
@@ -78,7 +81,7 @@ pub(super) fn unpack(
     let prefixes =
         names.iter().filter(|name| !is_os_metadata(name)).filter_map(|name| name.strip_suffix(release::FILE_NAME));
     let prefix = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('/')).min_by_key(|prefix| prefix.len());
-    let prefix = prefix.ok_or_else(|| without_index(path))?;
+    let Some(prefix) = prefix else { return Ok(None) };
 
     let mut extract = |name: &str, limit: u64, task: &dyn Task| -> Result<(), OpenError> {
         let member = match zip.by_name(&format!("{prefix}{name}")) {
@@ -118,5 +121,5 @@ pub(super) fn unpack(
         None if is_os_metadata(name) => name.clone(),
         None => format!("../{name}"),
     };
-    Ok((index, files.map(in_bundle).collect()))
+    Ok(Some((index, files.map(in_bundle).collect())))
 }

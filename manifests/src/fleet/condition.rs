@@ -154,7 +154,7 @@ impl Test {
 }
 
 /// The parts of `16`, `v0.28.0` or `25.3@6908880`, without trailing zeros so that `0.28` equals `0.28.0`.
-pub(super) fn numeral(text: &str) -> Option<Vec<u64>> {
+pub fn numeral(text: &str) -> Option<Vec<u64>> {
     // JavaScript counts exactly up to 15 digits.
     let is_part = |part: &&str| part.len() <= 15 && part.bytes().all(|byte| byte.is_ascii_digit());
     let parts = text.strip_prefix('v').unwrap_or(text).split(['.', '@']);

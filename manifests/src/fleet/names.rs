@@ -2,8 +2,6 @@
 
 use icu_normalizer::{ComposingNormalizerBorrowed, DecomposingNormalizerBorrowed};
 
-use crate::Precision;
-
 /// A name as it is compared: `Pixel 10`, `pixel-10` and `PIXEL10` are one, whichever spaces and dashes they have.
 ///
 /// `selector.ts` in the fleet crate does the same.
@@ -17,14 +15,6 @@ pub fn fold(name: &str) -> String {
     let letters = DecomposingNormalizerBorrowed::new_nfkd().normalize(name);
     // By way of the capitals, `ß` meets `ss`, and `ı` meets `i`.
     String::from_iter(letters.chars().filter(counts)).to_uppercase().to_lowercase()
-}
-
-/// As [`fold`], and `int4` is `8da4w`. `q4_k_m` and `q4_k_s` have one label, and are two files.
-pub fn fold_precision(name: &str) -> String {
-    match Precision::meant_by(name) {
-        Some(Precision::Q4K | Precision::Q5K) | None => fold(name),
-        Some(precision) => fold(precision.name()),
-    }
 }
 
 /// A name as it is written down: with plain spaces and dashes, so that an app which folds only those matches it too.

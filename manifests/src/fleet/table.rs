@@ -20,6 +20,10 @@ pub const VERSION: u32 = 1;
 pub const FILE_NAME: &str = "defaults.json";
 pub const SCHEMA_FILE_NAME: &str = "defaults.schema.json";
 
+// Limits that come from the evidence. No rule may take their names.
+pub const UNTESTED: &str = "untested";
+pub const FAILED_RUN: &str = "failed-run";
+
 /// Which variant of each model to load on a device. Complete the device's facts by `inferences`, collect the
 /// model's `limits` that may apply, and take the first of its `choices` that holds and that no limit denies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

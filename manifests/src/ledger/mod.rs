@@ -126,7 +126,7 @@ fn entry_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
 }
 
 /// Reads a date written bare, as TOML allows, or in quotes.
-pub(crate) fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil::Date, D::Error> {
+pub fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil::Date, D::Error> {
     let text = match serde::Deserialize::deserialize(deserializer)? {
         toml::Value::String(text) => text,
         other => other.to_string(),

@@ -1,4 +1,4 @@
-//! The manifest's `[defaults]` table: the user's own results and rules, which are read at once.
+//! The manifest's `[defaults]` table: the user's own results and rules.
 
 use std::path::PathBuf;
 
@@ -9,9 +9,6 @@ use super::Complaints;
 use super::review::Review;
 use crate::document::Document;
 use crate::fleet::Band;
-use crate::fleet::results::Results;
-use crate::fleet::rules::Rules;
-use crate::ledger::Ledger;
 use crate::reading::spanned::Spanned;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -25,14 +22,12 @@ pub(super) struct Written {
 /// What each device's default variant is decided from.
 pub struct Defaults {
     pub band: Band,
-    pub results: Results,
-    /// The built-in ones, and the manifest's.
-    pub rules: Rules,
+    pub results: Vec<Document>,
+    pub rules: Vec<Document>,
 }
 
 impl Review<'_> {
-    /// A fault in one of the files is shown at its own line, and not at the manifest's.
-    pub(super) fn defaults(&mut self, written: &Written, ledger: &Ledger) -> Result<Defaults, Complaints> {
+    pub(super) fn defaults(&mut self, written: &Written) -> Result<Defaults, Complaints> {
         let mut read = |paths: &[Spanned<PathBuf>]| -> Result<Vec<Document>, Complaints> {
             let found = paths.iter().filter_map(|path| Some((path.get_ref(), self.file(path)?)));
             // The report names rows by their file, and a path of this machine is no part of a release.
@@ -43,8 +38,6 @@ impl Review<'_> {
                 .map(|(path, full)| Ok(Document::new(name(path).to_string_lossy(), Document::read(&full)?.text())))
                 .collect()
         };
-        let mut results = Results::default();
-        read(&written.results)?.iter().try_for_each(|document| results.add(document))?;
-        Ok(Defaults { band: written.band, results, rules: Rules::load(&read(&written.rules)?, ledger)? })
+        Ok(Defaults { band: written.band, results: read(&written.results)?, rules: read(&written.rules)? })
     }
 }

@@ -34,7 +34,7 @@ pub(super) fn manifest(document: Document, folder: &Path) -> Result<Manifest, Co
     let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
     let AuditPolicy { ledger, required, waivers, ships, receipts } = review.policy(audit)?;
     let builds = review.builds(&builds, &runtime, &ledger);
-    let defaults = review.defaults(&defaults, &ledger)?;
+    let defaults = review.defaults(&defaults)?;
 
     let inputs = review.finish()?;
     let lock = folder.join(lock::FILE_NAME);

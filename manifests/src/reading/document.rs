@@ -174,7 +174,7 @@ pub fn suggest<'a>(word: &str, choices: impl IntoIterator<Item = &'a str>) -> St
 }
 
 /// The choices that are most like `word`, if that is like enough for a slip of the hand.
-pub(crate) fn near_misses<'a>(word: &str, choices: &[&'a str]) -> Vec<&'a str> {
+pub fn near_misses<'a>(word: &str, choices: &[&'a str]) -> Vec<&'a str> {
     let word = word.to_lowercase();
     let likeness = |choice: &str| strsim::normalized_damerau_levenshtein(&word, &choice.to_lowercase());
     let best = choices.iter().map(|choice| likeness(choice)).fold(0.6, f64::max);

@@ -11,6 +11,7 @@ use crate::export::ExportRecord;
 use crate::receipt::Receipt;
 use crate::runtime::{LibraryRecord, RuntimeRecord};
 use crate::smoke::SmokeResult;
+pub use crate::terms::file::FileRecord;
 pub use crate::terms::space::EmbeddingSpace;
 use crate::{Backend, Digest, Precision, RuntimeKind};
 
@@ -67,7 +68,27 @@ pub struct Release {
 }
 
 impl Release {
-    /// The build that its smoke tests ran on in this kind.
+    pub fn variants(&self) -> impl Iterator<Item = &VariantRecord> + Clone {
+        self.models.iter().flat_map(|model| &model.variants)
+    }
+
+    /// Of the runtime, of each package that ships, and of each source build.
+    pub fn all_audits(&self) -> impl Iterator<Item = &Audit> {
+        self.audits.iter().chain(self.builds.iter().map(|build| &build.audit))
+    }
+
+    /// Without the first, which is of the runtime that the tests ran on. No device has that one.
+    pub fn shipped_audits(&self) -> &[Audit] {
+        self.audits.get(1..).unwrap_or_default()
+    }
+
+    /// Of the source builds that were not audited as the runtime or as a package too.
+    pub fn other_build_audits(&self) -> impl Iterator<Item = &Audit> {
+        let is_new = |audit: &&Audit| self.audits.iter().all(|other| other.target.sha256 != audit.target.sha256);
+        self.builds.iter().map(|build| &build.audit).filter(is_new)
+    }
+
+    /// The build that its smoke tests ran on, of this kind.
     pub fn smoke_build(&self, kind: RuntimeKind) -> Option<&BuildRecord> {
         self.builds.iter().find(|build| build.receipt.smoke == Some(kind))
     }
@@ -229,18 +250,6 @@ impl VariantRecord {
 
     fn was_run_nowhere(&self) -> bool {
         !self.runs.is_empty() && self.runs.iter().all(|run| run.smoke.is_none())
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct FileRecord {
-    pub sha256: Digest,
-    pub bytes: u64,
-}
-
-impl FileRecord {
-    pub fn of(contents: impl AsRef<[u8]>) -> Self {
-        Self { sha256: Digest::of(&contents), bytes: contents.as_ref().len() as u64 }
     }
 }
 

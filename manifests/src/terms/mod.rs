@@ -2,6 +2,7 @@
 
 pub(crate) mod digest;
 pub mod export;
+pub mod file;
 pub mod gpu;
 mod interface;
 pub(crate) mod location;

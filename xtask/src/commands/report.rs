@@ -11,7 +11,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::pages;
-use crate::pipeline::defaults;
 use crate::status::Status;
 use crate::terminal::Terminal;
 
@@ -48,7 +47,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         );
     }
     let bundle = Bundle::open(&args.bundle, terminal)?;
-    let (release, table) = (bundle.release(), defaults::of_bundle(&bundle)?);
+    let (release, table) = (bundle.release(), bundle.defaults()?);
     terminal.print(match args.format {
         Format::Html => pages::report(release, &table, None)?,
         Format::Markdown => pages::card(release, &table),

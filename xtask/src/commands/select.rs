@@ -15,7 +15,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::defaults::read_audits;
-use crate::pipeline::defaults;
 use crate::status::Status;
 use crate::terminal::{Format, Terminal};
 
@@ -79,7 +78,7 @@ pub struct Report<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let table = match args.bundle.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
         true => Table::parse(&Document::read(&args.bundle)?)?,
-        false => defaults::of_bundle(&Bundle::open(&args.bundle, terminal)?)?,
+        false => Bundle::open(&args.bundle, terminal)?.defaults()?,
     };
     let models = match &args.model {
         Some(name) => vec![table.model(name).ok_or_else(|| {

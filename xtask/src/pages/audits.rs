@@ -12,9 +12,7 @@ use serde_json::{Value, json};
 /// The runtime, the packages that ship, and then each source build that is neither, each with its role.
 pub fn of(release: &Release) -> impl Iterator<Item = (&Audit, &'static str)> {
     let roles = ["For tests"].into_iter().chain(repeat("Ships"));
-    let is_new = |audit: &&Audit| release.audits.iter().all(|other| other.target.sha256 != audit.target.sha256);
-    let built = release.builds.iter().map(|build| &build.audit).filter(is_new).zip(repeat("Built from source"));
-    release.audits.iter().zip(roles).chain(built)
+    release.audits.iter().zip(roles).chain(release.other_build_audits().zip(repeat("Built from source")))
 }
 
 /// Where a build came from, and what its source showed.

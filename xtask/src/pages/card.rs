@@ -72,7 +72,7 @@ fn waived(release: &Release) -> Option<String> {
 
 /// YAML in JSON's notation, so that no value can be taken for a key.
 fn front_matter(release: &Release) -> String {
-    let backends = release.models.iter().flat_map(|model| &model.variants).map(|variant| variant.backend.name());
+    let backends = release.variants().map(|variant| variant.backend.name());
     let mut lines = vec![format!("tags: {}", json!(BTreeSet::from_iter(backends.chain(["on-device"]))))];
     // The Hub takes one licence, and one relation to one base model, so a mixed bundle states neither.
     let licenses =

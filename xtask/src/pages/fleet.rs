@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series};
+use super::html::render;
 
 /// A win of each of these ratios takes a deeper colour.
 const SHADES: [f64; 2] = [2.0, 3.0];
@@ -18,6 +19,10 @@ const MOST_DEVICES: usize = 24;
 /// As many as a chart has colours.
 const MOST_CHARTED: usize = 6;
 const MOST_ROWS: usize = 100;
+
+pub fn defaults(decision: &Decision) -> anyhow::Result<String> {
+    render("defaults.html", json!({ "fleet": measurements(decision), "defaults": rows(&decision.table) }))
+}
 
 /// The first rows of a list, and the number of those that are left out.
 fn first<T: Serialize>(mut rows: impl Iterator<Item = T>) -> Value {

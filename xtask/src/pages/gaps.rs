@@ -9,8 +9,8 @@ use modelcut_manifests::smoke::Outcome;
 use modelcut_report::outline;
 use serde::Serialize;
 
-use super::runtimes::{Matrix, runs};
-use crate::pipeline::defaults::shipped;
+use super::models::runs;
+use super::runtimes::Matrix;
 
 /// More devices than these are counted, and not named.
 const MOST_NAMED: usize = 6;
@@ -47,7 +47,7 @@ pub fn of(release: &Release, table: &Table, matrix: &Matrix) -> Vec<Gap> {
         }
         outline::gaps(audit).iter().for_each(|gap| add(&audit.target.name, format!("Could not be read: {gap}")));
     }
-    if shipped(release).is_empty() {
+    if release.shipped_audits().is_empty() {
         add("The app's runtime", "The manifest names no package that ships, so none was audited or run.".to_owned());
     } else if matrix.columns.iter().all(|column| !column.is_shipped) {
         add("The app's runtime", "The packages that ship were audited, and no file was run on them.".to_owned());

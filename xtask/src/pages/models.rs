@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use modelcut_fleet::milliseconds;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::fleet::Table;
-use modelcut_manifests::release::{ModelRecord, Origin, Release, Standing, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, Origin, Release, RunRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Cost, Outcome, Quality, SmokeResult};
 use modelcut_report::diff::tags::error_of;
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series, figure};
-use super::runtimes::runs;
 use crate::summary;
 use crate::terminal::bytes;
 
@@ -60,6 +60,18 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
         "plots": Vec::from_iter(plots.into_iter().flatten()),
     })
+}
+
+/// A tag of 0.1.0 had one, on its own runtime.
+pub fn runs(release: &Release, variant: &VariantRecord) -> Vec<RunRecord> {
+    if !variant.runs.is_empty() || variant.untested.is_some() {
+        return variant.runs.clone();
+    }
+    let runtime = match variant.backend.runtime() {
+        RuntimeKind::Executorch => format!("ExecuTorch {}", release.runtime.pin.version),
+        other => other.title().to_owned(),
+    };
+    vec![RunRecord { runtime, smoke: variant.smoke.clone(), not_run: None }]
 }
 
 fn run(runtime: &str, outcome: Standing, smoke: &SmokeResult) -> Value {

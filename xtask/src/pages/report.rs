@@ -9,13 +9,13 @@ use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{Release, Standing};
 use serde_json::json;
 
+use super::html::render;
 use super::runtimes::Matrix;
-use super::{audits, fleet, gaps, models, render, waivers};
+use super::{audits, fleet, gaps, models, waivers};
 use crate::terminal::bytes;
 
 /// `decision` is what made `table`, if the results are still at hand.
 pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> Result<String> {
-    let variants = || release.models.iter().flat_map(|model| &model.variants);
     let unasked = release.audits.iter().flat_map(|audit| {
         let is_harmless = |id| audit.rules.get(id).is_some_and(|rule| rule.harmless.is_some());
         audit.checks.iter().filter(move |(id, _)| !audit.required.contains(id) && !is_harmless(*id))
@@ -37,9 +37,9 @@ pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> 
         "waivers": waivers::of(release),
         "totals": {
             "missing": missing.len(),
-            "variants": variants().count(),
-            "passed": variants().filter(|variant| variant.standing() == Standing::Passed).count(),
-            "size": bytes(variants().fold(0, |total, variant| variant.bytes.saturating_add(total))),
+            "variants": release.variants().count(),
+            "passed": release.variants().filter(|variant| variant.standing() == Standing::Passed).count(),
+            "size": bytes(release.variants().fold(0, |total, variant| variant.bytes.saturating_add(total))),
             "shipped": matrix.columns.iter().filter(|column| column.is_shipped).count(),
         },
         "models": Vec::from_iter(release.models.iter().map(|model| models::model(release, model, table))),
@@ -55,9 +55,10 @@ pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> 
 
 /// A tone, and words that never hide what was excused.
 pub fn verdict(release: &Release) -> (&'static str, String) {
-    let standings = || release.models.iter().flat_map(|model| &model.variants).map(|variant| variant.standing());
-    let audits = || release.audits.iter().chain(release.builds.iter().map(|build| &build.audit));
-    if standings().any(|standing| standing > Standing::Untested) || audits().any(|audit| audit.status != Status::Pass) {
+    let standings = || release.variants().map(|variant| variant.standing());
+    if standings().any(|standing| standing > Standing::Untested)
+        || release.all_audits().any(|audit| audit.status != Status::Pass)
+    {
         return ("bad", "Did not pass".to_owned());
     }
     let excuses = [

@@ -1,11 +1,10 @@
 //! Each file against each runtime that it ran on, and the shipped runtimes that could not be hosted.
 
-use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::release::{Release, RunRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::Quality;
 use serde::Serialize;
 
-use super::models::{id, standing};
+use super::models::{id, runs, standing};
 
 #[derive(Serialize)]
 pub struct Matrix {
@@ -42,18 +41,6 @@ pub struct NotHosted {
     pub package: String,
     pub abis: Vec<String>,
     pub reason: String,
-}
-
-/// A tag from before runs were recorded had one, on its own runtime.
-pub fn runs(release: &Release, variant: &VariantRecord) -> Vec<RunRecord> {
-    if !variant.runs.is_empty() || variant.untested.is_some() {
-        return variant.runs.clone();
-    }
-    let runtime = match variant.backend.runtime() {
-        RuntimeKind::Executorch => format!("ExecuTorch {}", release.runtime.pin.version),
-        other => other.title().to_owned(),
-    };
-    vec![RunRecord { runtime, smoke: variant.smoke.clone(), not_run: None }]
 }
 
 impl Matrix {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use modelcut_bundle::sign::SigningKey;
+use modelcut_fleet::results::Results;
+use modelcut_fleet::rules::Rules;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
 use modelcut_manifests::share::Share;
@@ -28,6 +30,9 @@ pub struct Plan {
     pub manifest: Manifest,
     /// The one beside the manifest, if there is one.
     pub lock: Option<Lock>,
+    pub results: Results,
+    /// The built-in ones, and the manifest's.
+    pub rules: Rules,
     pub destination: Destination,
     /// `None` for the whole release.
     pub share: Option<Share>,
@@ -59,13 +64,15 @@ impl Plan {
             manifest.name()
         );
         preflight::targets(&manifest)?;
+        let results = Results::read(&manifest.defaults.results)?;
+        let rules = Rules::load(&manifest.defaults.rules, &manifest.ledger)?;
         let lock = Lock::read(manifest.lock_path())?;
         ensure!(
             lock.is_some() || !options.locked,
             "{}: there is no such lock, and --locked needs one\nhint: write it with `modelcut update`, and commit it",
             manifest.lock_path().display()
         );
-        Ok(Self { manifest, lock, destination: Destination::new(out, tag), share: None, options })
+        Ok(Self { manifest, lock, results, rules, destination: Destination::new(out, tag), share: None, options })
     }
 
     /// The same plan for one share, or for the whole.

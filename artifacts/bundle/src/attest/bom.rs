@@ -7,7 +7,8 @@ use modelcut_manifests::audit::{Audit, Binary};
 use modelcut_manifests::release::{self, BuildRecord, ModelRecord, Origin, Release, Standing, VariantRecord};
 use serde_json::{Value, json};
 
-use super::{checkpoint_url, license, package, package_url, sums};
+use super::license;
+use super::names::{checkpoint_url, package, package_url, sums};
 
 const ROOT: &str = "release";
 

@@ -5,7 +5,7 @@ use modelcut_manifests::receipt::{NamedFile, Receipt, SourceRecord};
 use modelcut_manifests::release::{self, Release};
 use serde_json::{Value, json};
 
-use super::{STATEMENT_TYPE, checkpoint_url, package_url};
+use super::names::{STATEMENT_TYPE, checkpoint_url, package_url};
 
 pub fn provenance(release: &Release) -> Value {
     let (payload, accounts): (Vec<_>, Vec<_>) = release.files.iter().partition(|(name, _)| release::is_payload(name));
@@ -48,7 +48,7 @@ fn inputs(release: &Release) -> Vec<Value> {
         resource(&format!("ExecuTorch SDK for {platform}"), wheel.sha256, url)
     }));
     inputs.extend(release.runtime.backend_libraries.iter().map(|it| resource(&it.name, it.sha256, None)));
-    for target in release.audits.iter().skip(1).map(|audit| &audit.target) {
+    for target in release.shipped_audits().iter().map(|audit| &audit.target) {
         inputs.push(resource(&target.name, target.sha256, package_url(&target.name)));
         inputs.extend(target.followed.iter().map(|part| resource(&part.name, part.sha256, None)));
     }

@@ -9,13 +9,13 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::Read;
 
+use modelcut_io::os_metadata::is_overlooked;
 use modelcut_io::progress::{Progress, Silent, Task, Unit};
 use modelcut_io::{AtPath, Error, one_line};
 use modelcut_manifests::release::{self, is_payload};
 use modelcut_manifests::{Digest, Hasher};
 
 use super::{File, Site, Survey, Tree};
-use crate::is_overlooked;
 use crate::s3::{Store, Upload};
 
 /// A tag never changes, so a cache may keep its files for good.
@@ -76,7 +76,7 @@ impl<'a> Bucket<'a> {
 impl Site for Bucket<'_> {
     fn survey(&mut self, tree: &Tree) -> Result<Survey, Error> {
         // In this order: a claim goes only once its tag is there.
-        let (claims, objects) = (self.store.list(&workshop(tree))?, self.store.list(&tree.tag)?);
+        let (claims, objects) = (self.store.list(&claims_folder(tree))?, self.store.list(&tree.tag)?);
         if objects.contains_key(release::FILE_NAME) {
             // `release.json` has the other files' digests, and reading back shows whether they are true.
             let holds = |file: &File| match objects.get(&file.name) {
@@ -107,7 +107,7 @@ impl Site for Bucket<'_> {
             survey.objections.push("nothing in a bucket is overwritten; release under another --tag".to_owned());
         }
         if claims.keys().any(|name| *name != tree.digest().to_string()) {
-            let (tag, place) = (&tree.tag, format!("{}{}/", self.store, workshop(tree)));
+            let (tag, place) = (&tree.tag, format!("{}{}/", self.store, claims_folder(tree)));
             survey
                 .objections
                 .push(format!("another bundle is being published as {tag}; if that was given up, delete {place}"));
@@ -167,13 +167,13 @@ impl Site for Bucket<'_> {
     }
 }
 
-fn workshop(tree: &Tree) -> String {
+fn claims_folder(tree: &Tree) -> String {
     format!(".{}.incomplete", tree.tag)
 }
 
 /// Every run that publishes the same files shares one.
 fn claim(tree: &Tree) -> String {
-    format!("{}/{}", workshop(tree), tree.digest())
+    format!("{}/{}", claims_folder(tree), tree.digest())
 }
 
 fn media_type(file: &File) -> &'static str {

@@ -9,6 +9,7 @@ use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 
 use super::{File, Site, Survey, Tree};
+use crate::files::list;
 
 pub struct Folder<'a> {
     pub path: PathBuf,
@@ -17,7 +18,7 @@ pub struct Folder<'a> {
 
 impl Folder<'_> {
     /// Unlike a scratch folder it outlives a kill, so that the next run can carry on.
-    fn workshop(&self, tree: &Tree) -> PathBuf {
+    fn staging(&self, tree: &Tree) -> PathBuf {
         self.path.join(format!(".{}.incomplete", tree.tag))
     }
 }
@@ -26,27 +27,27 @@ impl Site for Folder<'_> {
     fn survey(&mut self, tree: &Tree) -> Result<Survey, Error> {
         let tag = self.path.join(&tree.tag);
         let is_tagged = tag.symlink_metadata().is_ok();
-        let root = if is_tagged { tag } else { self.workshop(tree).join("tree") };
+        let root = if is_tagged { tag } else { self.staging(tree).join("tree") };
         let task = self.progress.start("Comparing with what is there", Some(tree.bytes()), Unit::Bytes);
         let holds = |file: &File| Ok(hash(&root.join(&file.name), task.as_ref())?.map(|sha256| sha256 == file.sha256));
         let mut survey = Survey::of_tag(tree, holds)?;
         if is_tagged && survey.objections.is_empty() {
-            survey.note_extras(tree, &crate::list(&root)?);
+            survey.note_extras(tree, &list(&root)?);
         }
         Ok(if is_tagged { survey } else { Survey { present: survey.present, ..Survey::default() } })
     }
 
     fn deliver(&mut self, tree: &Tree, survey: &mut Survey) -> Result<bool, Error> {
-        let (tag, workshop) = (self.path.join(&tree.tag), self.workshop(tree));
-        let _lock = disk::lock(&workshop.join("lock"), self.progress)?;
+        let (tag, staging) = (self.path.join(&tree.tag), self.staging(tree));
+        let _lock = disk::lock(&staging.join("lock"), self.progress)?;
         let is_free = tag.symlink_metadata().is_err();
         if is_free {
-            let root = workshop.join("tree");
+            let root = staging.join("tree");
             gather(tree, &root, self.progress)?;
             fs::rename(&root, &tag).at(&tag)?;
         }
         // Once the tag is there, nobody works here; what cannot be removed costs only space.
-        fs::remove_dir_all(workshop).ok();
+        fs::remove_dir_all(staging).ok();
         if !is_free {
             *survey = self.survey(tree)?;
         }
@@ -66,7 +67,7 @@ impl Site for Folder<'_> {
 /// Makes `root` hold the tree and nothing else, keeping whatever of it an earlier run left there.
 fn gather(tree: &Tree, root: &Path, progress: &dyn Progress) -> Result<(), Error> {
     fs::create_dir_all(root).at(root)?;
-    for stray in crate::list(root)?.iter().filter(|name| !tree.has(name)).map(|name| root.join(name)) {
+    for stray in list(root)?.iter().filter(|name| !tree.has(name)).map(|name| root.join(name)) {
         fs::remove_file(&stray).at(&stray)?;
     }
     let done = |file: &File| fs::metadata(root.join(&file.name)).map_or(0, |copy| copy.len().min(file.bytes));

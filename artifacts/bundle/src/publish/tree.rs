@@ -1,11 +1,9 @@
 //! The files that a publication consists of.
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::PathBuf;
 
-use modelcut_io::disk::{self, Scratch};
 use modelcut_io::progress::Silent;
-use modelcut_io::{AtPath, Error};
+use modelcut_io::{Error, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord};
@@ -16,7 +14,6 @@ pub struct Tree {
     pub(super) tag: String,
     pub(super) files: Vec<File>,
     _bundle: Bundle,
-    _added: Scratch,
 }
 
 pub struct File {
@@ -27,28 +24,13 @@ pub struct File {
 }
 
 impl Tree {
-    /// A bundle's files and, if it was made before bundles held them, the `config.json` files.
     pub fn of(bundle: Bundle) -> Result<Self, Error> {
         // The tag becomes part of a path or of a URL.
         let tag = bundle.release().tag.parse::<Tag>();
         let tag = tag.map_err(|cause| Error::new(release::FILE_NAME, cause, "do not trust it"))?.to_string();
-        let file = |name: String, root: &Path, FileRecord { sha256, bytes }| File {
-            source: root.join(&name),
-            name,
-            sha256,
-            bytes,
-        };
-        let mut files: Vec<File> = bundle.files().into_iter().map(|(name, it)| file(name, bundle.root(), it)).collect();
-
-        let added = Scratch::within(&env::temp_dir())?;
-        for (name, text) in bundle.later_configs() {
-            let config = file(name, added.path(), FileRecord::of(&text));
-            disk::create_parent(&config.source)?;
-            fs::write(&config.source, text).at(&config.source)?;
-            files.push(config);
-        }
-        files.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(Self { tag, files, _bundle: bundle, _added: added })
+        let file =
+            |(name, FileRecord { sha256, bytes })| File { source: bundle.root().join(&name), name, sha256, bytes };
+        Ok(Self { tag, files: bundle.files().into_iter().map(file).collect(), _bundle: bundle })
     }
 
     pub(super) fn file(&self, name: &str) -> Option<&File> {

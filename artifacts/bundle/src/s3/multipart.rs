@@ -8,7 +8,7 @@ use modelcut_io::Error;
 use reqwest::header::ETAG;
 use rusty_s3::actions::{CreateMultipartUpload, ListParts};
 
-use super::{Refusal, Store};
+use super::store::{Refusal, Store};
 
 const SMALLEST_PART: u64 = 8 << 20;
 const MOST_PARTS: u64 = 10_000;

@@ -1,30 +1,7 @@
 //! What changes from one native package to another, and from one tag to the next.
 
+mod change;
 pub mod packages;
 pub mod tags;
 
-use schemars::JsonSchema;
-use serde::Serialize;
-
-#[derive(Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Change<T> {
-    pub old: T,
-    pub new: T,
-}
-
-impl<T> Change<T> {
-    pub fn map<'a, U>(&'a self, change: impl Fn(&'a T) -> U) -> Change<U> {
-        Change { old: change(&self.old), new: change(&self.new) }
-    }
-
-    pub fn try_map<'a, U, E>(&'a self, change: impl Fn(&'a T) -> Result<U, E>) -> Result<Change<U>, E> {
-        Ok(Change { old: change(&self.old)?, new: change(&self.new)? })
-    }
-
-    pub fn is_same(&self) -> bool
-    where
-        T: PartialEq,
-    {
-        self.old == self.new
-    }
-}
+pub use self::change::Change;

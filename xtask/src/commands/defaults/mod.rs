@@ -7,11 +7,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
 use modelcut_bundle::Bundle;
+use modelcut_fleet::results::Results;
+use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Decision, Inputs, decide, typescript};
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::document::{Document, suggest};
-use modelcut_manifests::fleet::results::Results;
-use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::{Band, fold};
 use modelcut_manifests::ledger::Ledger;
 
@@ -69,7 +69,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let decision = (!args.results.is_empty()).then(|| args.decide(bundle.as_ref(), terminal)).transpose()?;
     let table = || match (&decision, &bundle) {
         (Some(decision), _) => Ok(decision.table.clone()),
-        (None, bundle) => defaults::of_bundle(bundle.as_ref().context("there are no results, and no bundle")?),
+        (None, bundle) => anyhow::Ok(bundle.as_ref().context("there are no results, and no bundle")?.defaults()?),
     };
     terminal.print(match (args.format, &decision) {
         (Format::Text, Some(decision)) => text::report(decision),
@@ -91,10 +91,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
 impl Args {
     fn decide(&self, bundle: Option<&Bundle>, terminal: &Terminal) -> Result<Decision> {
-        let mut results = Results::default();
-        for path in &self.results {
-            results.add(&Document::read(path)?)?;
-        }
+        let read = |paths: &[PathBuf]| paths.iter().map(|path| Document::read(path)).collect::<Result<Vec<_>, _>>();
+        let results = Results::read(&read(&self.results)?)?;
         results.notes.iter().for_each(|note| terminal.note(format!("note: {note}")));
         let on_cpu = results.measurements.iter().filter(|row| !row.engine.is_gpu);
         let precisions = BTreeSet::from_iter(on_cpu.map(|row| row.precision.as_str()));
@@ -104,15 +102,13 @@ impl Args {
             bail!("--baseline: no CPU result has the precision `{baseline}`\nhint: {}", suggest(baseline, precisions));
         }
 
-        let own_rules = self.rules.iter().map(|path| Document::read(path)).collect::<Result<Vec<_>, _>>()?;
-        let rules = Rules::load(&own_rules, &Ledger::load(&self.ledger)?)?;
+        let rules = Rules::load(&read(&self.rules)?, &Ledger::load(&self.ledger)?)?;
         let (mut models, mut audits) = (None, read_audits(&self.audit)?);
         if let Some(bundle) = bundle {
-            let (offered, earlier) =
-                (defaults::offered(bundle.release(), bundle.root())?, defaults::of_bundle(bundle)?);
+            let (offered, earlier) = (defaults::offered(bundle.release(), bundle.root())?, bundle.defaults()?);
             models = Some(offered.into_iter().map(|model| model.keeping_limits(&earlier)).collect());
             if audits.is_empty() {
-                audits = defaults::shipped(bundle.release()).to_vec();
+                audits = bundle.release().shipped_audits().to_vec();
             }
         }
         let (band, baseline) = (self.band, self.baseline.as_deref());

@@ -1,5 +1,6 @@
 //! `modelcut diff`
 
+mod markdown;
 mod packages;
 pub mod tags;
 
@@ -9,12 +10,11 @@ use anyhow::{Result, bail};
 use modelcut_audit::Target;
 use modelcut_bundle::Bundle;
 use modelcut_report as report;
-use modelcut_report::diff::Change;
 use modelcut_report::diff::packages::Diff;
 
 use super::options::Reading;
 use crate::status::Status;
-use crate::terminal::{Terminal, paragraphs};
+use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -72,12 +72,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             Ok(diff.status.into())
         }
     }
-}
-
-/// A title that names both sides, and then each part that is not empty.
-fn document(names: Change<&str>, parts: impl IntoIterator<Item = String>) -> String {
-    let title = format!("## {} → {}", report::code(names.old), report::code(names.new));
-    paragraphs(&Vec::from_iter([title].into_iter().chain(parts).filter(|part| !part.is_empty())))
 }
 
 fn bundle(target: &Target) -> Option<&Path> {

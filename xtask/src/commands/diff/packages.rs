@@ -39,7 +39,7 @@ pub fn markdown(diff: &Diff) -> String {
     let mut inputs = Table::new(["input", "sha256"]);
     digests(diff).into_iter().for_each(|(label, digest)| inputs.row([label.to_owned(), digest.to_string()]));
     let parts = [checks.markdown(), abis.markdown(), inputs.markdown(), marked_up(&doubts(diff))];
-    super::document(diff.targets.map(|target| &*target.name), parts)
+    super::markdown::document(diff.targets.map(|target| &*target.name), parts)
 }
 
 fn digests(diff: &Diff) -> [(&str, Digest); 3] {

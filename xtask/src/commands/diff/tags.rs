@@ -120,7 +120,7 @@ impl Gates {
         timings(diff).for_each(|row| times.row(row));
         let parts =
             [format!("**{title}**: {verdict}."), variants(diff).markdown(), findings.markdown(), times.markdown()];
-        super::document(diff.tags.map(String::as_str), parts)
+        super::markdown::document(diff.tags.map(String::as_str), parts)
     }
 
     /// Speed is in doubt whenever a byte changes, so that is said only to those who ask.

@@ -4,28 +4,22 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::Result;
-use modelcut_bundle::Bundle;
+use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
 use modelcut_formats::gguf::{Header, projector_path};
 use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::Format;
-use modelcut_manifests::audit::Audit;
-use modelcut_manifests::document::Document;
-use modelcut_manifests::fleet::results::Results;
-use modelcut_manifests::fleet::rules::Rules;
-use modelcut_manifests::fleet::{Band, Facts, Table, fact, table};
-use modelcut_manifests::ledger::Ledger;
-use modelcut_manifests::manifest::Defaults;
+use modelcut_manifests::fleet::{Facts, Table, fact, table};
 use modelcut_manifests::release::{Release, VariantRecord};
 use modelcut_runtime::llama;
 
-use crate::pipeline::Run;
+use crate::pipeline::{Plan, Run};
 
 /// Writes `defaults.json` and its schema. No time or date goes in, so a rebuilt bundle gives the same bytes.
 pub fn add(run: &mut Run, release: &Release) -> Result<Decision> {
-    let Defaults { band, results, rules } = &run.plan.manifest.defaults;
-    let models = Some(offered(release, run.draft.root())?);
-    let decision = decide(Inputs { results, rules, band: *band, baseline: None, models, audits: shipped(release) });
+    let Plan { manifest, results, rules, .. } = run.plan;
+    let (band, models) = (manifest.defaults.band, Some(offered(release, run.draft.root())?));
+    let decision = decide(Inputs { results, rules, band, baseline: None, models, audits: release.shipped_audits() });
     run.draft.write(table::FILE_NAME, decision.table.to_json())?;
     run.draft.write(table::SCHEMA_FILE_NAME, Table::schema())?;
     run.outcome.warnings.extend(results.notes.iter().cloned().chain(warnings(&decision, rules)));
@@ -52,22 +46,6 @@ fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
             }),
         )
         .collect()
-}
-
-/// The bundle's own table. One that was cut before there were any gets what the built-in rules alone give.
-pub fn of_bundle(bundle: &Bundle) -> Result<Table> {
-    let release = bundle.release();
-    if release.files.contains_key(table::FILE_NAME) {
-        return Ok(Table::parse(&Document::read(&bundle.file(table::FILE_NAME)?)?)?);
-    }
-    let (results, rules) = (&Results::default(), &Rules::load(&[], &Ledger::load(&[])?)?);
-    let models = Some(offered(release, bundle.root())?);
-    Ok(decide(Inputs { results, rules, band: Band::default(), baseline: None, models, audits: shipped(release) }).table)
-}
-
-/// The first audit is of the runtime that the tests ran on. No device has that one, so it lifts no rule.
-pub fn shipped(release: &Release) -> &[Audit] {
-    release.audits.get(1..).unwrap_or_default()
 }
 
 /// The release's models, whose files lie under `root`.

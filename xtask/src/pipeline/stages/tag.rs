@@ -124,8 +124,8 @@ impl Existing {
     fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
         let mut differences = BTreeMap::new();
         for (path, bundle) in &self.forms {
-            // Defaults are decided last, and early tags have none.
-            let has_defaults = [&bundle.release().files, files].iter().all(|side| side.contains_key(table::FILE_NAME));
+            // Defaults are decided last.
+            let has_defaults = files.contains_key(table::FILE_NAME);
             let is_binding = |name: &str| release::is_payload(name) || has_defaults && name == table::FILE_NAME;
             let changes = differing(&bundle.release().files, files).filter(|(name, ..)| is_binding(name));
             for (name, tagged, ours) in changes {

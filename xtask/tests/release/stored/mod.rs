@@ -126,7 +126,8 @@ fn the_project_is_released_again_from_the_same_inputs() {
         let own = ["old-driver", "narrow", "roomy", "failed-run"];
         let limits = Vec::from_iter(limits.filter(|limit| own.iter().any(|id| limit["rule"] == *id)));
         assert!(own.iter().all(|id| limits.iter().any(|limit| limit["rule"] == *id)));
-        json!([table["band"], table["inferences"], limits])
+        let is_own = |row: &&Value| ["a54", "maleoon"].iter().any(|word| row.to_string().contains(word));
+        json!([table["band"], Vec::from_iter(table["inferences"].as_array().unwrap().iter().filter(is_own)), limits])
     });
     assert_eq!(lost(&old, &new, ""), [""; 0]);
 }

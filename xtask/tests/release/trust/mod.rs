@@ -64,10 +64,10 @@ impl Project {
         }
     }
 
-    /// Seals the payload of `dist/v1` again as `dist/TAG`, unsigned, after `edit` has changed it and its record.
+    /// Seals the payload and the defaults of `dist/v1` again as `dist/TAG`, unsigned, after `edit` has changed it and its record.
     fn reissue(&self, tag: &str, edit: impl FnOnce(&mut Value, &mut Files)) {
         let (mut record, mut files) = (self.json("dist/v1/release.json"), files_in(&self.path("dist/v1")));
-        files.retain(|name, _| release::is_payload(name));
+        files.retain(|name, _| release::is_payload(name) || name == "defaults.json");
         record["tag"] = tag.into();
         edit(&mut record, &mut files);
         let mut draft = Draft::within(&self.path("dist")).unwrap();
@@ -86,13 +86,10 @@ impl Project {
         self.forge(&format!("dist/{name}"), &record);
     }
 
-    /// Writes `old/` as the first version of modelcut would have: the payload, and a `release.json` with no checksum.
+    /// Writes `old/`: a bundle of 0.1.0, without its signature.
     fn write_old_bundle(&self) {
-        let (mut record, mut files) = (self.json("dist/v1/release.json"), files_in(&self.path("dist/v1")));
-        files.retain(|name, _| release::is_payload(name));
-        record["files"].as_object_mut().unwrap().retain(|name, _| files.contains_key(name));
-        record["models"][0].as_object_mut().unwrap().remove("license");
-        record.as_object_mut().unwrap().remove("checksum");
-        self.write("old/release.json", format!("{record:#}\n")).write_all("old/", &files);
+        let mut files = files_in(&Project::of_first_version().path("dist/v1"));
+        files.remove("model.sig").unwrap();
+        self.write_all("old/", &files);
     }
 }

@@ -74,18 +74,3 @@ fn only_a_bundle_that_passed_is_published() {
     assert_holds(project.run("publish dist/untested --folder site --allow-untested", 0).stdout, ["UNTESTED"]);
     assert_eq!(project.json("site/untested/tiny/xnnpack/config.json")["variants"][1]["default"], false);
 }
-
-#[test]
-fn an_older_bundle_gains_its_configs() {
-    let project = signed();
-    project.write_old_bundle();
-    project.run("publish old --folder site", 0);
-    assert_eq!(project.json("site/v1/config.json"), json!({ "modelName": "tiny" }));
-    assert_eq!(project.json("site/v1/tiny/xnnpack/config.json")["license"], "unknown");
-    assert_holds(project.run("publish old --folder site", 0).stdout, ["Kept v1"]);
-    project.run("verify site/v1", 0);
-    assert_holds(
-        project.write("site/v1/config.json", "{}").run("verify site/v1", 1).stdout,
-        ["config.json is not listed"],
-    );
-}

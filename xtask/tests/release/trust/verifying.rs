@@ -110,6 +110,14 @@ fn an_older_bundle_is_verified_and_a_package_is_still_audited() {
     assert_holds(project.write(&format!("old/{INT8}"), "x").run("verify old", 1).stdout, [INT8]);
     assert_holds(project.run("verify old --require executorch-22147", 1).stderr, [INT8]);
 
+    let mut record = project.json("dist/v1/release.json");
+    record.as_object_mut().unwrap().remove("checksum");
+    record["files"].as_object_mut().unwrap().retain(|name, _| name.contains('/'));
+    let files = record["files"].as_object().unwrap().keys();
+    files.for_each(|name| _ = project.write(&format!("bare/{name}"), project.read(&format!("dist/v1/{name}"))));
+    let stdout = project.write("bare/release.json", record.to_string()).run("verify bare", 1).stdout;
+    assert_holds(stdout, ["release.json was changed", "SHA256SUMS"]);
+
     project.write("package/release.json", r#"{ "version": 1 }"#).run("verify package", 3);
     project.run("verify dist/v1 --require executorch-22147", 3);
     assert_holds(project.run("verify dist/v1 --format sarif", 2).stderr, ["text or json"]);

@@ -4,17 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_bundle::Bundle;
 use modelcut_io::Error;
-use modelcut_manifests::document::Document;
-use modelcut_manifests::fleet::rules::{FAILED_RUN, UNTESTED};
-use modelcut_manifests::fleet::table::{FILE_NAME, Limit, Model};
-use modelcut_manifests::fleet::{Table, When, fact, fold};
+use modelcut_manifests::fleet::table::{FAILED_RUN, Limit, Model, UNTESTED};
+use modelcut_manifests::fleet::{When, fact, fold};
 
 use super::{Aspect, Change, TagDiff};
 
 impl TagDiff {
     pub(super) fn defaults(&mut self, bundles: &Change<&Bundle>) -> Result<(), Error> {
-        let Change { old: Ok(old), new: Ok(new) } = bundles.map(|bundle| bundle.file(FILE_NAME)) else { return Ok(()) };
-        let tables = Change { old, new }.try_map(|path| Table::parse(&Document::read(path)?))?;
+        let tables = bundles.try_map(|bundle| bundle.defaults())?;
         for (old, new) in tables.old.models.iter().filter_map(|old| Some((old, tables.new.model(&old.name)?))) {
             let Change { old: was, new: is } = Change { old, new }.map(|it| it.general_choice().unwrap_or("nothing"));
             if was != is {

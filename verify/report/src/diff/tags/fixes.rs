@@ -9,7 +9,7 @@ use super::{Aspect, Change, TagDiff};
 
 impl TagDiff {
     pub(super) fn fixes(&mut self, releases: &Change<&Release>) {
-        let mut rest = releases.map(|release| shipped(release));
+        let mut rest = releases.map(|it| Vec::from_iter(it.shipped_audits().iter().chain(it.other_build_audits())));
         self.verdicts(&releases.map(|release| Vec::from_iter(release.audits.first())), true);
         // A package keeps its name, or else all of it but the version.
         for key in [str::to_owned, stem] {
@@ -84,12 +84,6 @@ impl TagDiff {
 
 fn is_worse(was: Verdict, is: Verdict) -> bool {
     is > was.max(Verdict::Present)
-}
-
-/// All but the runtime that the tests ran on. A build may have been audited as a package too.
-fn shipped(release: &Release) -> Vec<&Audit> {
-    let is_new = |audit: &&Audit| release.audits.iter().all(|other| other.target.sha256 != audit.target.sha256);
-    release.audits.iter().skip(1).chain(release.builds.iter().map(|build| &build.audit).filter(is_new)).collect()
 }
 
 /// A package's name without its version.

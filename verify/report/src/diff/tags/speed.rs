@@ -5,17 +5,8 @@ use std::collections::BTreeMap;
 use modelcut_manifests::fleet::Band;
 use modelcut_manifests::fleet::bench::{Bench, Outcome, Run};
 use modelcut_manifests::release::Release;
-use schemars::JsonSchema;
-use serde::Serialize;
 
-use super::{Aspect, Change, Finding, TagDiff};
-
-#[derive(Serialize, JsonSchema)]
-pub struct Timing {
-    pub name: String,
-    pub length: Option<u64>,
-    pub median_ms: Change<f64>,
-}
+use super::{Aspect, Change, Finding, TagDiff, Timing};
 
 /// Each bench must be of its tag's files, and both must be of one machine.
 pub fn check_benches(releases: &Change<&Release>, benches: &Change<Bench>) -> Result<(), String> {

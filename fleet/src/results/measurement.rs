@@ -1,19 +1,12 @@
-//! Benchmark results, from whichever kind of file, as one list of measurements.
-
-mod columns;
-mod harness;
-mod host;
-mod numbers;
-mod sheet;
+//! One row of benchmark results, whichever kind of file it came from.
 
 use std::collections::BTreeMap;
 
+use modelcut_manifests::document::Document;
+use modelcut_manifests::fleet::{Engine, Facts, fold, tidy};
+use modelcut_manifests::{Digest, Precision};
 use schemars::JsonSchema;
 use serde::Serialize;
-
-use super::{Engine, Facts, tidy};
-use crate::Digest;
-use crate::document::{Document, Problem};
 
 #[derive(Clone, Debug, Default)]
 pub struct Results {
@@ -77,33 +70,10 @@ pub struct SetAside {
 /// The name of the condition that says how much a run did.
 pub const WORK: &str = "work";
 
-const THROTTLED: &str = "the device was throttled";
-
-impl Results {
-    /// Adds the rows of one file: `bench`'s JSON, the JSONL or JSON of react-native-executorch's harness, or CSV.
-    pub fn add(&mut self, document: &Document) -> Result<(), Problem> {
-        let name = document.name().to_lowercase();
-        let is_json =
-            name.ends_with(".json") || name.ends_with(".jsonl") || document.text().trim_start().starts_with('{');
-        let found = match is_json {
-            true if host::is_ours(document) => host::read(document)?,
-            true => harness::read(document)?,
-            false => sheet::read(document)?,
-        };
-        if found.measurements.is_empty() {
-            let example = found.unread.first().map(|row| format!(" that can be used; at {}, {}", row.origin, row.why));
-            let cause = format!("holds no measurement{}", example.unwrap_or_default());
-            return Err(document.refusal(&cause, "check that the benchmark ran, and wrote this file"));
-        }
-        self.measurements.extend(found.measurements.into_iter().map(Measurement::tidied));
-        self.unread.extend(found.unread);
-        self.notes.extend(found.notes);
-        Ok(())
-    }
-}
+pub const THROTTLED: &str = "the device was throttled";
 
 impl Measurement {
-    fn tidied(mut self) -> Self {
+    pub(super) fn tidied(mut self) -> Self {
         let names = [&mut self.model, &mut self.precision, &mut self.device].into_iter().chain(&mut self.architecture);
         for name in names.chain(self.facts.values_mut()).chain(self.conditions.values_mut()) {
             if !name.is_ascii() {
@@ -123,25 +93,33 @@ impl Measurement {
     }
 }
 
+/// As [`fold`], and `int4` is `8da4w`. `q4_k_m` and `q4_k_s` have one label, and are two files.
+pub fn fold_precision(name: &str) -> String {
+    match Precision::meant_by(name) {
+        Some(Precision::Q4K | Precision::Q5K) | None => fold(name),
+        Some(precision) => fold(precision.name()),
+    }
+}
+
 /// The pairs that have a value.
-fn stated<const N: usize>(pairs: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
+pub fn stated<const N: usize>(pairs: [(&str, Option<String>); N]) -> BTreeMap<String, String> {
     pairs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
 /// Counts lines as a reader moves through a text, whichever way they end.
-struct Lines<'a> {
+pub struct Lines<'a> {
     document: &'a Document,
     offset: usize,
     line: usize,
 }
 
 impl<'a> Lines<'a> {
-    fn new(document: &'a Document) -> Self {
+    pub fn new(document: &'a Document) -> Self {
         Self { document, offset: 0, line: 1 }
     }
 
     /// Names the line of the first thing at or after `offset`, which never goes back.
-    fn origin(&mut self, offset: usize) -> String {
+    pub fn origin(&mut self, offset: usize) -> String {
         let text = self.document.text().as_bytes();
         while let Some(&byte) = text.get(self.offset).filter(|byte| self.offset < offset || b"\r\n ".contains(byte)) {
             self.offset += 1;

@@ -2,12 +2,12 @@
 //!
 //! Its JSONL has a header for each launch and then a line for each case. Its JSON is one header that holds the cases.
 
+use modelcut_manifests::document::{Document, Problem};
+use modelcut_manifests::fleet::{Engine, fact, fold, tidy};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
-use crate::document::{Document, Problem};
-use crate::fleet::{Engine, fact, fold, tidy};
+use super::measurement::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
 
 /// The newest schema that was read to write this. The number rises when a field changes its meaning.
 const NEWEST_SCHEMA: f64 = 3.0;

@@ -3,17 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
+use modelcut_manifests::Precision;
+use modelcut_manifests::document::{CORRECT_IT, Document, Problem, suggest};
+use modelcut_manifests::fleet::table::Effect;
+use modelcut_manifests::fleet::task::{INPUTS, TASKS};
+use modelcut_manifests::fleet::{Engine, Test, When, fact, fold, numeral, tidy};
+use modelcut_manifests::ledger::{self, Ledger};
 use serde::Deserialize;
 use toml::{Spanned, Value};
 
-use super::{Allowance, GpuFamily, KnownDevice, Rule, Rules};
-use crate::Precision;
-use crate::document::{CORRECT_IT, Document, Problem, suggest};
-use crate::fleet::condition::numeral;
-use crate::fleet::table::Effect;
-use crate::fleet::task::{INPUTS, TASKS};
-use crate::fleet::{Engine, Test, When, fact, fold, tidy};
-use crate::ledger::{self, Ledger};
+use super::rule::{Allowance, GpuFamily, KnownDevice, Rule, Rules};
 
 const VERSION: u32 = 1;
 

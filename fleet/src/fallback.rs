@@ -4,15 +4,15 @@ use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::fleet::Band;
-use modelcut_manifests::fleet::rules::FAILED_RUN;
+use modelcut_manifests::fleet::table::FAILED_RUN;
 
-use crate::contest::{Contest, favour};
-use crate::evidence::Dossier;
+use crate::evidence::ModelResults;
 use crate::offer::Offer;
+use crate::ranking::{Trial, favour};
 
 /// The best first, each with its reason. What the measured devices show comes before what the files do.
-pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
-    let offers = &dossier.model.offers;
+pub fn order(results: &ModelResults, band: Band) -> Vec<(&Offer, String)> {
+    let offers = &results.model.offers;
     let mut rest = Vec::from_iter((0..offers.len()).filter(|&offer| offers[offer].is_fallback()));
     // Another runtime is other code in the app, so a file's size does not choose between runtimes.
     let runtime = |offer: usize| offers.iter().position(|first| first.engine == offers[offer].engine);
@@ -20,13 +20,13 @@ pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
 
     let mut wins = BTreeMap::new();
     for (&a, &b) in rest.iter().flat_map(|a| rest.iter().map(move |b| (a, b))) {
-        let prefers_a = |contests: &&Vec<Contest>| contests.iter().map(|it| vote(it, a, b, band)).sum::<i32>() > 0;
-        wins.insert((a, b), dossier.contests.values().filter(prefers_a).count());
+        let prefers_a = |trials: &&Vec<Trial>| trials.iter().map(|it| vote(it, a, b, band)).sum::<i32>() > 0;
+        wins.insert((a, b), results.trials.values().filter(prefers_a).count());
     }
     let beats = |a: usize, b: usize| wins[&(a, b)] > wins[&(b, a)];
-    let earlier = dossier.model.earlier_limits.iter().filter(|limit| limit.rule == FAILED_RUN);
+    let earlier = results.model.earlier_limits.iter().filter(|limit| limit.rule == FAILED_RUN);
     let earlier = earlier.flat_map(|limit| limit.variants.clone());
-    let failed = BTreeSet::from_iter(dossier.failures.keys().map(|key| offers[key.1].id()).chain(earlier));
+    let failed = BTreeSet::from_iter(results.failures.keys().map(|key| offers[key.1].id()).chain(earlier));
     let has_failed = |offer: usize| failed.contains(&offers[offer].id());
 
     let mut order = Vec::new();
@@ -53,8 +53,8 @@ pub fn order(dossier: &Dossier, band: Band) -> Vec<(&Offer, String)> {
     order
 }
 
-fn vote(contest: &Contest, a: usize, b: usize, band: Band) -> i32 {
-    let entry = |offer| contest.entries.iter().find(|entry| entry.offer == offer);
+fn vote(trial: &Trial, a: usize, b: usize, band: Band) -> i32 {
+    let entry = |offer| trial.entries.iter().find(|entry| entry.offer == offer);
     match entry(a).zip(entry(b)).map(|(a, b)| favour(a, b, band)) {
         Some(Ordering::Less) => 1,
         Some(Ordering::Greater) => -1,

@@ -1,11 +1,11 @@
 //! The results of `modelcut bench`.
 
+use modelcut_manifests::document::{Document, Problem};
+use modelcut_manifests::fleet::bench::{self, Bench, Machine};
+use modelcut_manifests::fleet::fact;
 use serde::Deserialize;
 
-use super::{Measurement, Outcome, Results, Timing, WORK, stated};
-use crate::document::{Document, Problem};
-use crate::fleet::bench::{self, Bench, Machine};
-use crate::fleet::fact;
+use super::measurement::{Measurement, Outcome, Results, Timing, WORK, stated};
 
 pub fn is_ours(document: &Document) -> bool {
     #[derive(Deserialize)]

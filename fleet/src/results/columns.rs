@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use csv::StringRecord;
-
-use crate::document::Problem;
+use modelcut_manifests::document::Problem;
 
 pub const REQUIRED: [&str; 5] = ["model", "backend", "precision", "device", "median_ms"];
 

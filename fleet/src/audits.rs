@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::audit::{Audit, Binary, Verdict};
-use modelcut_manifests::fleet::rules::Rules;
 use modelcut_manifests::fleet::table::Inference;
 use modelcut_manifests::fleet::{Facts, Test, When, fact};
+
+use crate::rules::Rules;
 
 /// Stands for the audited runtime where it has no single version. No range of versions holds it.
 const AS_AUDITED: &str = "as audited";

@@ -1,12 +1,12 @@
 //! Results in a table, as people type it and spreadsheets save it.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
+use modelcut_manifests::document::{Document, Problem, near_misses, suggest};
+use modelcut_manifests::fleet::{Engine, fact, fold};
 
 use super::columns::{Columns, NUMBERS, REQUIRED, key, named};
+use super::measurement::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
 use super::numbers::Notation;
-use super::{Lines, Measurement, Outcome, Results, SetAside, THROTTLED, Timing, WORK, stated};
-use crate::document::{Document, Problem, near_misses, suggest};
-use crate::fleet::{Engine, fact, fold};
 
 const FAILURES: [&str; 7] = ["error", "failed", "fail", "crashed", "crash", "timeout", "oom"];
 const SUCCESSES: [&str; 4] = ["ok", "pass", "passed", "success"];

@@ -1,9 +1,37 @@
-//! Changes in the runtimes that a file ran on. Its first run says nothing of the library that an app ships.
+//! Changes in quality, on each runtime. A file's first run says nothing of the library that an app ships.
+
+use std::mem::discriminant;
 
 use modelcut_manifests::release::{Release, RunRecord, ShippedRecord, Standing, VariantRecord};
+use modelcut_manifests::smoke::Quality;
 
 use super::fixes::stem;
-use super::{Aspect, Change, TagDiff, has_worsened};
+use super::{Aspect, Change, TagDiff};
+
+/// An error that grows by less than this is within the rounding of another CPU.
+const NEGLIGIBLE_ERROR: f64 = 1e-5;
+
+/// How far an artifact is from its reference: 0 for none, and more for worse.
+pub fn error_of(quality: Quality) -> f64 {
+    match quality {
+        Quality::Cosine { mean, .. } => 1.0 - mean,
+        Quality::Divergence { kl, .. } => kl,
+        Quality::Answers { right, asked } => 1.0 - right as f64 / asked.max(1) as f64,
+    }
+}
+
+/// A mean can hide one input that has gone wrong, so the worst counts too. It is one sample, and so has more room.
+pub fn has_worsened(was: Quality, is: Quality, growth: f64) -> bool {
+    let exceeds = |was: f64, is: f64, growth: f64| is > was * (1.0 + growth) + NEGLIGIBLE_ERROR;
+    match (was, is) {
+        (Quality::Cosine { min: was, .. }, Quality::Cosine { min: is, .. })
+            if exceeds(1.0 - was, 1.0 - is, 4.0 * growth) =>
+        {
+            true
+        }
+        _ => discriminant(&was) == discriminant(&is) && exceeds(error_of(was), error_of(is), growth),
+    }
+}
 
 impl TagDiff {
     /// Both variants have passed their tests.
@@ -25,7 +53,7 @@ impl TagDiff {
                         self.regress(Aspect::Quality, format!("{name} on {} went from {was} to {is}", later.runtime));
                     }
                 }
-                // A tag from before runs were recorded had one, on its own runtime.
+                // A tag of 0.1.0 had one run, on its own runtime.
                 None if is.runs.is_empty() && earlier.is_none() => {}
                 None => {
                     let unhosted =

@@ -9,7 +9,8 @@ use crate::offer::Offer;
 /// Peaks within this ratio are equal. Two runs of one build differ by about 2%.
 const SAME_MEMORY: f64 = 1.05;
 
-pub(crate) struct Contest {
+/// The variants that were timed on one device, at one length.
+pub(crate) struct Trial {
     pub length: Option<u64>,
     /// At least one, each of another offer.
     pub entries: Vec<Entry>,
@@ -25,7 +26,7 @@ pub(crate) struct Entry {
 
 /// Why an entry comes before all that follow it, with the rival that shows it best.
 #[derive(Clone, Copy)]
-pub(crate) enum Merit {
+pub(crate) enum Reason {
     Faster(Entry),
     Lighter(Entry),
     Safer(Entry),
@@ -33,7 +34,7 @@ pub(crate) enum Merit {
 }
 
 /// The best first: of those that tie with the fastest, the lightest, and of those the safest.
-pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entry, Merit)> {
+pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entry, Reason)> {
     let mut rest = entries.to_vec();
     rest.sort_by(|a, b| a.median_ms.total_cmp(&b.median_ms));
     let mut ranked = Vec::new();
@@ -49,13 +50,13 @@ pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entr
         rest.retain(|entry| entry.offer != best.offer);
 
         let rivals = || tied.iter().filter(|entry| entry.offer != best.offer);
-        let merit = match (rivals().find(is_light), rivals().next(), rest.first()) {
-            (Some(&rival), ..) => Merit::Safer(rival),
-            (_, Some(&rival), _) => Merit::Lighter(rival),
-            (.., Some(&rival)) => Merit::Faster(rival),
-            _ => Merit::Last,
+        let reason = match (rivals().find(is_light), rivals().next(), rest.first()) {
+            (Some(&rival), ..) => Reason::Safer(rival),
+            (_, Some(&rival), _) => Reason::Lighter(rival),
+            (.., Some(&rival)) => Reason::Faster(rival),
+            _ => Reason::Last,
         };
-        ranked.push((best, merit));
+        ranked.push((best, reason));
     }
     ranked
 }
@@ -69,7 +70,7 @@ pub(crate) fn favour(a: &Entry, b: &Entry, band: Band) -> Ordering {
     }
 }
 
-impl Merit {
+impl Reason {
     pub fn explain(self, entry: &Entry, offers: &[Offer]) -> String {
         let against = |rival: &Entry| {
             let (own, other) = (milliseconds(entry.median_ms), milliseconds(rival.median_ms));

@@ -7,24 +7,23 @@ use std::path::Path;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::release::{self, FileRecord, Release};
 
-use super::{checksum, consumer};
-use crate::attest;
 use crate::sign::{self, SigningKey};
+use crate::{app_configs, attest, checksum};
 
 /// Those that must be made again if any other file changes.
 pub(super) const NAMES: [&str; 3] = [release::BOM, release::PROVENANCE, release::SUMS];
 
-pub(super) struct Accounts {
+pub(super) struct Derived {
     pub texts: BTreeMap<String, String>,
     release: Release,
 }
 
-impl Accounts {
+impl Derived {
     /// `release` lists all the other files, which lie under `root`.
     pub fn of(release: Release, root: &Path) -> Result<Self, Error> {
         let mut this = Self { texts: BTreeMap::new(), release };
         if !this.release.files.contains_key(release::CONFIG) {
-            consumer::configs(&this.release, root).into_iter().for_each(|(name, text)| this.add(&name, text));
+            app_configs::configs(&this.release, root).into_iter().for_each(|(name, text)| this.add(&name, text));
         }
         this.add(release::BOM, format!("{:#}\n", attest::bill_of_materials(&this.release)));
         this.add(release::PROVENANCE, format!("{:#}\n", attest::provenance(&this.release)));

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::{fmt, io, mem};
 
+use modelcut_fleet::rules::Rules;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::fleet::rules::{FAILED_RUN, Rules, UNTESTED};
+use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
 use modelcut_manifests::fleet::{Table, table};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::lock::{self, Lock, Pin};
@@ -41,7 +42,7 @@ pub struct Redaction {
     pub withheld: BTreeSet<Private>,
     /// Its `files` lack those that are private as a whole.
     pub(super) release: Release,
-    pub(super) table: Option<Table>,
+    pub(super) table: Table,
     /// The new text of each other file that had some.
     pub(super) texts: BTreeMap<String, String>,
 }
@@ -49,8 +50,8 @@ pub struct Redaction {
 impl Redaction {
     /// Of the release whose files lie under `root`.
     pub(super) fn of(release: &Release, root: &Path) -> Result<Self, Error> {
-        let mut this =
-            Self { withheld: BTreeSet::new(), release: release.clone(), table: None, texts: BTreeMap::new() };
+        let table = Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?;
+        let mut this = Self { withheld: BTreeSet::new(), release: release.clone(), table, texts: BTreeMap::new() };
         this.record();
         for model in &release.models {
             if model.source.origin == Origin::Prebuilt {
@@ -59,12 +60,10 @@ impl Redaction {
                 this.own_cases(root, model.file(SMOKE_CASES))?;
             }
         }
-        if release.files.contains_key(table::FILE_NAME) {
-            this.defaults(Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?)?;
+        for kind in withhold_notes(&mut this.table)? {
+            this.replace(kind, table::FILE_NAME, this.table.to_json());
         }
-        if release.files.contains_key(lock::FILE_NAME) {
-            Lock::read(&root.join(lock::FILE_NAME))?.into_iter().for_each(|lock| this.lock(lock));
-        }
+        Lock::read(&root.join(lock::FILE_NAME))?.into_iter().for_each(|lock| this.lock(lock));
         Ok(this)
     }
 
@@ -105,30 +104,6 @@ impl Redaction {
         Ok(())
     }
 
-    /// An app follows the rows, and needs none of their prose.
-    fn defaults(&mut self, whole: Table) -> Result<(), Error> {
-        let ledger =
-            Ledger::load(&[]).map_err(|error| Error::new("the built-in ledger", error, "install modelcut again"))?;
-        let (built_in, mut table) = (Rules::load(&[], &ledger)?.rules, whole.clone());
-        for limit in table.models.iter_mut().flat_map(|model| &mut model.limits) {
-            let (kind, why) = match limit.rule.as_str() {
-                id if built_in.iter().any(|rule| rule.id == id) => continue,
-                UNTESTED => (Private::Reasons, "it was released untested"),
-                FAILED_RUN => (Private::DeviceNotes, "it failed on this device"),
-                _ => (Private::DeviceNotes, "a rule of the publisher's says so"),
-            };
-            if limit.why != why || limit.source.is_some() {
-                (limit.why, limit.source) = (why.to_owned(), None);
-                self.withheld.insert(kind);
-            }
-        }
-        if table != whole {
-            self.texts.insert(table::FILE_NAME.to_owned(), table.to_json());
-        }
-        self.table = Some(table);
-        Ok(())
-    }
-
     fn lock(&mut self, mut lock: Lock) {
         let is_own = |name: &String| ["file ", "folder "].iter().any(|kind| name.starts_with(kind));
         let own = Vec::from_iter(lock.inputs.extract_if(.., |name, _| is_own(name)));
@@ -145,6 +120,28 @@ impl Redaction {
         self.withheld.insert(kind);
         self.texts.insert(name.to_owned(), text);
     }
+}
+
+/// Returns the kinds of private text that `table` had. An app follows the rows, and needs none of their prose.
+pub fn withhold_notes(table: &mut Table) -> Result<BTreeSet<Private>, Error> {
+    let (built_in, mut withheld) = (Rules::load(&[], &built_in_ledger()?)?.rules, BTreeSet::new());
+    for limit in table.models.iter_mut().flat_map(|model| &mut model.limits) {
+        let (kind, why) = match limit.rule.as_str() {
+            id if built_in.iter().any(|rule| rule.id == id) => continue,
+            UNTESTED => (Private::Reasons, "it was released untested"),
+            FAILED_RUN => (Private::DeviceNotes, "it failed on this device"),
+            _ => (Private::DeviceNotes, "a rule of the publisher's says so"),
+        };
+        if limit.why != why || limit.source.is_some() {
+            (limit.why, limit.source) = (why.to_owned(), None);
+            withheld.insert(kind);
+        }
+    }
+    Ok(withheld)
+}
+
+fn built_in_ledger() -> Result<Ledger, Error> {
+    Ledger::load(&[]).map_err(|error| Error::new("the built-in ledger", error, "install modelcut again"))
 }
 
 impl fmt::Display for Private {

@@ -1,0 +1,84 @@
+//! Changes in one variant.
+
+use std::mem::discriminant;
+
+use modelcut_formats::gguf::projector_path;
+use modelcut_manifests::release::{FileRecord, ModelRecord, Release, Standing, VariantRecord};
+
+use super::quality::has_worsened;
+use super::{Aspect, Change, TagDiff, Tolerances, VariantDiff};
+
+/// A variant, with the files that an app downloads for it.
+pub struct Download<'a> {
+    pub name: String,
+    release: &'a Release,
+    variant: &'a VariantRecord,
+    projector: Option<FileRecord>,
+    /// Of the tokenizer and the like.
+    shared_bytes: u64,
+}
+
+impl<'a> Download<'a> {
+    pub fn all(release: &'a Release) -> Vec<Self> {
+        let of_model = |model: &'a ModelRecord| {
+            let shared_bytes = release.files.iter().filter(|(path, _)| model.needs(path)).map(|(_, it)| it.bytes).sum();
+            model.variants.iter().map(move |variant| {
+                let projector = release.files.get(&*projector_path(variant.file.as_ref()).to_string_lossy()).copied();
+                Self { name: model.label(variant), release, variant, projector, shared_bytes }
+            })
+        };
+        release.models.iter().flat_map(of_model).collect()
+    }
+
+    fn bytes(&self) -> u64 {
+        self.variant.bytes + self.projector.map_or(0, |file| file.bytes)
+    }
+}
+
+impl TagDiff {
+    pub(super) fn variant(&mut self, name: &str, sides: Change<Option<&Download>>, tolerances: Tolerances) {
+        let smoke = sides.map(|side| side.and_then(|it| it.variant.smoke.as_ref()));
+        let same_bytes = sides.map(|side| side.map(|it| (it.variant.sha256, it.projector))).is_same();
+        let quality = smoke.map(|smoke| smoke.and_then(|smoke| smoke.quality));
+        match sides {
+            Change { old: Some(old), new: Some(new) } => {
+                self.size(name, &Change { old, new }, tolerances.growth);
+                match (quality.old, quality.new) {
+                    (Some(was), Some(is)) if has_worsened(was, is, tolerances.error_growth) => {
+                        self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
+                    }
+                    _ if old.variant.standing() == Standing::Passed && new.variant.standing() != Standing::Passed => {
+                        self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
+                    }
+                    (Some(was), Some(is)) if discriminant(&was) == discriminant(&is) => {}
+                    _ if !same_bytes => {
+                        self.doubt(
+                            Aspect::Quality,
+                            format!("{name} has other bytes, and was not measured alike in both tags"),
+                        );
+                    }
+                    _ => {}
+                }
+                if [old, new].iter().all(|side| side.variant.standing() == Standing::Passed) {
+                    self.runs(name, &Change { old, new }.map(|it| (it.release, it.variant)), tolerances.error_growth);
+                }
+                self.interface(name, &old.variant.export.interface, &new.variant.export.interface);
+            }
+            Change { new: None, .. } => self.regress(Aspect::Interface, format!("{name} is gone")),
+            Change { old: None, .. } => self.changes.push(format!("{name} is new")),
+        }
+        let (bytes, cost) = (sides.map(|side| side.map(Download::bytes)), smoke.map(|it| it.and_then(|it| it.cost)));
+        self.variants.push(VariantDiff { name: name.to_owned(), same_bytes, bytes, quality, cost });
+    }
+
+    fn size(&mut self, name: &str, sides: &Change<&Download>, tolerance: f64) {
+        let sizes = [
+            ("", sides.map(|it| it.bytes())),
+            (", with the files beside it,", sides.map(|it| it.bytes() + it.shared_bytes)),
+        ];
+        let growths = sizes.map(|(what, Change { old, new })| (what, new as f64 / old as f64 - 1.0));
+        if let Some((what, growth)) = growths.into_iter().find(|(_, growth)| *growth > tolerance) {
+            self.regress(Aspect::Size, format!("{name}{what} grew by {:.1}%", 100.0 * growth));
+        }
+    }
+}
