@@ -3,16 +3,12 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use modelcut_manifests::document::Problem;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{}: {cause}\nhint: {hint}", file.display())]
     Refused { file: PathBuf, cause: String, hint: String },
     #[error(transparent)]
-    Unreadable(#[from] Problem),
-    #[error(transparent)]
-    Unwritable(#[from] modelcut_io::Error),
+    Other(#[from] modelcut_io::Error),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

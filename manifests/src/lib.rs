@@ -12,10 +12,11 @@ mod records;
 pub mod smoke;
 mod terms;
 
+pub use modelcut_io::{Digest, Hasher};
+
 pub use self::native::{receipt, recipe, runtime};
 pub use self::reading::{document, schema};
 pub use self::records::{audit, lock, release, share};
-pub use self::terms::digest::{Digest, Hasher};
 pub use self::terms::location::{Location, redact};
 pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target, Target as Backend};
 pub use self::terms::variant::{Calibration, Precision};

@@ -11,19 +11,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::commands::Command;
+use crate::commands::Cli;
 use crate::terminal::Terminal;
-
-/// Cuts verified, smoke-tested releases of on-device models.
-#[derive(Parser)]
-#[command(name = "modelcut", bin_name = "modelcut", version, after_help = status::HELP)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    /// Show no progress, only results, warnings and errors
-    #[arg(long, short, global = true, display_order = 900)]
-    quiet: bool,
-}
 
 fn main() -> ExitCode {
     let Cli { command, quiet } = match Cli::try_parse() {

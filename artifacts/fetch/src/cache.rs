@@ -14,7 +14,10 @@ use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 
-use super::{DOWNLOADS, seal};
+use super::seal;
+
+/// Each entry is named by a file's digest and holds that one file, under the name it came with.
+pub(crate) const DOWNLOADS: Bucket = Bucket::unsealed("downloads", 1);
 
 /// A kind of entry. Raise the version when the layout of its entries changes, and old ones are left unread.
 #[derive(Clone, Copy, Debug)]

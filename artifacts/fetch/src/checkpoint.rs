@@ -6,15 +6,14 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use modelcut_formats::settings::{self, CONFIG};
-use modelcut_io::progress::{Progress, Silent, Unit};
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error, disk, one_line};
-use modelcut_manifests::manifest::ModelSource;
 use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
 use serde::Deserialize;
 
 use super::download::Checksum;
-use super::{Freshness, Hub};
 
+pub(super) const CARD: &str = "README.md";
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
 const ADAPTER: &str = "adapter_config.json";
@@ -53,31 +52,6 @@ pub struct Checkpoint {
 }
 
 impl Checkpoint {
-    /// Gets the files that an export needs, from a folder or from the Hub that the environment names.
-    pub fn fetch(source: &ModelSource, freshness: Freshness, progress: &dyn Progress) -> Result<Self, Error> {
-        match source {
-            ModelSource::Folder(dir) => Self::in_folder(dir),
-            ModelSource::Hub(model) => Hub::from_env()?.fetch(model, freshness, progress),
-        }
-    }
-
-    /// As `fetch`, but `None` where that would need the network.
-    pub fn at_hand(source: &ModelSource) -> Result<Option<Self>, Error> {
-        match source {
-            ModelSource::Folder(dir) => Self::in_folder(dir).map(Some),
-            ModelSource::Hub(model) => {
-                Ok(Hub { offline: true, ..Hub::from_env()? }.fetch(model, Freshness::Recent, &Silent).ok())
-            }
-        }
-    }
-
-    fn in_folder(dir: &Path) -> Result<Self, Error> {
-        fs::read_dir(dir).at(dir)?;
-        let files = select(&dir.display().to_string(), dir, |file| Ok(dir.join(file).is_file()))?;
-        let files = files.into_iter().map(|file| (file, None)).collect();
-        Ok(Self { dir: dir.to_owned(), origin: Origin::Folder, caveat: None, files })
-    }
-
     /// Refuses a path at which writing would destroy one of the checkpoint's own files.
     pub fn refuse_as_output(&self, path: &Path) -> Result<(), Error> {
         let Ok(target) = path.canonicalize() else { return Ok(()) };

@@ -5,9 +5,8 @@ use modelcut_manifests::document::Document;
 use modelcut_manifests::manifest::HubModel;
 use modelcut_manifests::release::Origin;
 
+use super::checkpoint::CARD;
 use super::{Checkpoint, Hub};
-
-pub(super) const CARD: &str = "README.md";
 
 impl Checkpoint {
     /// The card is no input of an export, so it is fetched only here, and is not among the checkpoint's files.

@@ -9,8 +9,9 @@ use modelcut_io::Error;
 use modelcut_io::disk::Scratch;
 use modelcut_io::progress::{Silent, Unit};
 
+use super::Fetcher;
+use super::cache::DOWNLOADS;
 use super::registry::Client;
-use super::{DOWNLOADS, Fetcher};
 
 /// npm gets one package at a time, and mostly waits.
 const RUNS_AT_ONCE: usize = 6;

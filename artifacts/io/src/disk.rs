@@ -5,11 +5,10 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use modelcut_manifests::Digest;
 use tempfile::TempDir;
 
 use crate::progress::{Counted, Progress, Task, Unit};
-use crate::{AtPath, Error};
+use crate::{AtPath, Digest, Error};
 
 /// A private folder to work in, removed when dropped or, after a kill, by the next one made beside it.
 pub struct Scratch {

@@ -1,21 +1,27 @@
-//! The error of anything that went wrong with a file, a folder or a download.
+//! The error of every library: what went wrong, and what to do about it.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
-use modelcut_manifests::document::Problem;
-
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{message}")]
+#[error("{cause}\nhint: {hint}")]
 pub struct Error {
-    message: String,
+    /// What is wrong, beginning with the file or whatever else is at fault.
+    pub cause: String,
+    /// The next step.
+    pub hint: String,
     not_found: bool,
 }
 
 impl Error {
     pub fn new(subject: impl Display, cause: impl Display, hint: impl Display) -> Self {
-        Self { message: format!("{subject}: {cause}\nhint: {hint}"), not_found: false }
+        Self::of(format_args!("{subject}: {cause}"), hint)
+    }
+
+    /// For a cause that names its own subject, or whose caller will.
+    pub fn of(cause: impl Display, hint: impl Display) -> Self {
+        Self { cause: cause.to_string(), hint: hint.to_string(), not_found: false }
     }
 
     /// Whether a server said that it has no such file, as opposed to failing to say.
@@ -34,12 +40,6 @@ impl Error {
             _ => "check the path and its permissions",
         };
         Self::new(path.as_ref().display(), error, hint)
-    }
-}
-
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self { message: problem.to_string(), not_found: false }
     }
 }
 

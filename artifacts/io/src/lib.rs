@@ -1,8 +1,10 @@
-//! What every other library needs: errors with a next step, files that arrive whole, and progress.
+//! What every other library needs: errors with a next step, digests, files that arrive whole, and progress.
 
+mod digest;
 pub mod disk;
 mod error;
 pub mod os_metadata;
 pub mod progress;
 
+pub use digest::{Digest, FileRecord, Hasher};
 pub use error::{AtPath, Error, one_line};

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub use component::{Component, ComponentBackend};
 pub use fix::{Evidence, Fix, Threshold, Traces};
 pub use hurts::{FileKind, Hurts, System};
+pub use modelcut_io::Error;
 pub use source::{SourceEvidence, SourceTrace};
 pub use trace::{Probe, Trace, wildcard_matches};
 pub use waiver::Waiver;
@@ -28,14 +29,6 @@ const VERSION: u32 = 1;
 
 const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/ledger.rs"));
 const COMPONENTS: &str = include_str!("../../components.toml");
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Entry(#[from] Problem),
-    #[error("{}: {cause}\nhint: name a folder with one .toml file for each fix", folder.display())]
-    Folder { folder: PathBuf, cause: String },
-}
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
@@ -112,7 +105,7 @@ fn text_digest(text: &str) -> Digest {
 }
 
 fn entry_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let refuse = |cause: &str| Error::Folder { folder: folder.to_owned(), cause: cause.to_owned() };
+    let refuse = |cause: &str| Error::new(folder.display(), cause, "name a folder with one .toml file for each fix");
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name() {
         let entry = entry.map_err(|error| refuse(&error.to_string()))?;

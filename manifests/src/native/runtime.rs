@@ -161,7 +161,6 @@ impl TryFrom<WrittenPin> for RuntimePin {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RuntimeRecord {
     /// ExecuTorch, unless every variant is a GGUF file.
-    #[serde(default = "executorch")]
     pub name: RuntimeKind,
     #[serde(flatten, deserialize_with = "recorded_pin")]
     pub pin: RuntimePin,
@@ -203,10 +202,6 @@ impl fmt::Display for RuntimeRecord {
             false => f.write_str("no runtime"),
         }
     }
-}
-
-fn executorch() -> RuntimeKind {
-    RuntimeKind::Executorch
 }
 
 fn recorded_pin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RuntimePin, D::Error> {
@@ -256,12 +251,6 @@ mod tests {
         assert!(refusal("commit = 'main'").contains("not a full commit"));
         assert!(refusal("sdk.linux-arm64 = { path = 'a', url = 'b' }").contains("not both"));
         assert!(refusal("sdk.linux-arm64.url = 'a.whl'").contains("not an http or https URL"));
-    }
-
-    #[test]
-    fn a_record_that_names_no_runtime_is_of_executorch() {
-        let json = r#"{ "version": "1.6.0", "platform": "linux-arm64", "compiler": "c++" }"#;
-        assert_eq!(serde_json::from_str::<RuntimeRecord>(json).unwrap().to_string(), "ExecuTorch 1.6.0 (4776f71b6f)");
     }
 
     #[test]

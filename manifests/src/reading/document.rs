@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
+pub use modelcut_io::Error as Problem;
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -21,18 +22,6 @@ const MAX_BYTES: u64 = 16 << 20;
 /// The hint for a fault in a file that a person wrote, where there is no better one.
 pub const CORRECT_IT: &str = "correct the marked text";
 const UPGRADE: &str = "upgrade modelcut";
-
-/// What is wrong with a document, rendered with its name and the line at fault.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Problem(String);
-
-impl Problem {
-    /// One with no line to show.
-    pub fn new(subject: impl Display, cause: impl Display, hint: impl Display) -> Self {
-        Self(format!("{subject}: {cause}\nhint: {hint}"))
-    }
-}
 
 /// The text of a file, with the name that errors call it by.
 #[derive(Clone, Debug)]
@@ -110,7 +99,7 @@ impl Document {
         let text = masked(&self.text);
         let snippet = Snippet::source(&text).path(&self.name).annotation(AnnotationKind::Primary.span(span));
         let report = [Level::ERROR.no_name().primary_title(masked(cause)).element(snippet)];
-        Problem(format!("{}\nhint: {hint}", Renderer::plain().render(&report)))
+        Problem::of(Renderer::plain().render(&report), hint)
     }
 
     fn toml<T: DeserializeOwned>(&self, hint: &str) -> Result<T, Problem> {

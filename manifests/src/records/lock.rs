@@ -56,11 +56,13 @@ pub struct Move {
     pub replaced: bool,
 }
 
-impl Lock {
-    pub fn new(tool: impl Into<String>) -> Self {
-        Self { version: VERSION, tool: tool.into(), inputs: BTreeMap::new() }
+impl Default for Lock {
+    fn default() -> Self {
+        Self { version: VERSION, tool: format!("modelcut {}", env!("CARGO_PKG_VERSION")), inputs: BTreeMap::new() }
     }
+}
 
+impl Lock {
     /// `None` if there is no such file.
     pub fn read(path: &Path) -> Result<Option<Self>, Problem> {
         let hint = "restore the lock from version control, or delete it and run `modelcut update`";

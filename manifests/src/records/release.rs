@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+pub use modelcut_io::FileRecord;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -254,7 +255,7 @@ impl VariantRecord {
 }
 
 /// Whether this is the `config.json` that describes the artifacts beside it.
-pub fn is_backend_config(path: &str) -> bool {
+fn is_backend_config(path: &str) -> bool {
     matches!(Vec::from_iter(path.split('/'))[..], [_model, _backend, CONFIG])
 }
 

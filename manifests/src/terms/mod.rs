@@ -1,6 +1,5 @@
 //! The values that several formats share.
 
-pub(crate) mod digest;
 pub mod export;
 pub mod file;
 pub mod gpu;

@@ -51,7 +51,7 @@ impl Built {
 
     /// Changes with any output, and with nothing else.
     pub fn id(&self) -> Digest {
-        super::key(&self.receipt.outputs)
+        super::entry::key(&self.receipt.outputs)
     }
 
     /// Copies the outputs, the receipt and the log to `place`.

@@ -87,7 +87,7 @@ pub fn artifacts(work: &Path) -> Vec<PathBuf> {
 /// The items of `list` in each of the file API's replies of that `name`.
 fn answer(build: &Path, name: &str, list: &str) -> Vec<Value> {
     let files = pattern::files(&build.join(API), &format!("reply/{name}-*.json"));
-    let replies = files.values().filter_map(|path| super::read_json::<Value>(path));
+    let replies = files.values().filter_map(|path| super::entry::read_json::<Value>(path));
     replies.filter_map(|reply| reply[list].as_array().cloned()).flatten().collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod built;
 mod cmake;
+mod entry;
 mod git;
 mod log;
 mod outputs;
@@ -24,10 +25,9 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::{self, Receipt};
 use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 pub use self::built::{Built, replace_folder};
+use self::entry::{USED, key, read_json, write_json};
 use self::log::Log;
 pub use self::pack::pack;
 pub use self::proof::Findings;
@@ -40,8 +40,6 @@ const BUILDS: Bucket = Bucket::new("builds", 2);
 const LOGS: Bucket = Bucket::unsealed("build-logs", 1);
 
 const FINDINGS: &str = "findings.json";
-/// What the build used of this machine. It holds paths, and so stays in the cache.
-const USED: &str = "used.json";
 
 pub struct Builder<'a> {
     recipe: &'a Recipe,
@@ -157,16 +155,4 @@ impl<'a> Builder<'a> {
         write_json(&entry.join(receipt::FILE_NAME), &receipt)?;
         write_json(&entry.join(USED), &used)
     }
-}
-
-fn key(inputs: impl std::fmt::Debug) -> Digest {
-    Digest::of(format!("{inputs:?}"))
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Option<T> {
-    serde_json::from_slice(&fs::read(path).ok()?).ok()
-}
-
-fn write_json(path: &Path, value: &impl Serialize) -> Result<(), Error> {
-    serde_json::to_vec_pretty(value).map_err(Into::into).and_then(|json| fs::write(path, json)).at(path)
 }

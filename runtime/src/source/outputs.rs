@@ -13,7 +13,8 @@ use modelcut_manifests::receipt;
 use modelcut_manifests::recipe::{BuildTarget, SOURCE_FOLDER, is_within};
 use modelcut_manifests::release::FileRecord;
 
-use super::{USED, cmake, log, pattern, tools};
+use super::entry::USED;
+use super::{cmake, log, pattern, tools};
 
 /// Copies them from `project` and from the build tree in `work` into `folder`. A link becomes a copy.
 pub fn collect(

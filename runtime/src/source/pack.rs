@@ -29,7 +29,8 @@ type Assets = BTreeMap<String, BTreeMap<String, PathBuf>>;
 
 /// Every file to put on the download server, by its name.
 pub fn pack(layout: Layout, builds: &[&Built], fetcher: &Fetcher) -> Result<BTreeMap<String, PathBuf>, Error> {
-    let key = super::key((layout, Vec::from_iter(builds.iter().map(|built| (&built.receipt.target, built.id())))));
+    let key =
+        super::entry::key((layout, Vec::from_iter(builds.iter().map(|built| (&built.receipt.target, built.id())))));
     let folder = fetcher.cache.entry(PACKS, key, fetcher.progress, |folder| {
         let _task = fetcher.progress.start(&format!("Packing for {layout}"), None, Unit::Steps);
         for (asset, files) in assets(builds)? {

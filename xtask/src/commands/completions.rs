@@ -1,10 +1,8 @@
 //! `modelcut completions`
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::Cli;
 use crate::status::Status;
 use crate::terminal::Terminal;
 
@@ -14,9 +12,9 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
+pub fn run(args: Args, mut cli: clap::Command, terminal: &Terminal) -> Result<Status> {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "modelcut", &mut script);
+    clap_complete::generate(args.shell, &mut cli, "modelcut", &mut script);
     terminal.print(String::from_utf8(script)?)?;
     Ok(Status::Passed)
 }

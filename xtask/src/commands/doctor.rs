@@ -7,6 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
 use modelcut_fetch::{Cache, Hub, redact};
+use modelcut_io::Error;
 use modelcut_io::disk::{self, Scratch};
 use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::manifest::{Manifest, ModelSource};
@@ -108,16 +109,12 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
 impl Prerequisite {
     /// An error's own hint is more exact than `hint`.
     fn new(name: &str, needed: bool, result: Result<String>, hint: &str) -> Self {
-        let found = result.is_ok();
-        let text = result.unwrap_or_else(|error| format!("{error:#}"));
-        let (detail, hint) = text.split_once("\nhint: ").unwrap_or((&text, hint));
-        Self {
-            name: name.to_owned(),
-            needed,
-            found,
-            detail: detail.to_owned(),
-            hint: (!found).then(|| hint.to_owned()),
-        }
+        let (detail, hint) = match result.map_err(anyhow::Error::downcast) {
+            Ok(detail) => (detail, None),
+            Err(Ok(Error { cause, hint, .. })) => (cause, Some(hint)),
+            Err(Err(other)) => (format!("{other:#}"), Some(hint.to_owned())),
+        };
+        Self { name: name.to_owned(), needed, found: hint.is_none(), detail, hint }
     }
 }
 
@@ -129,8 +126,8 @@ fn platform(manifest: &Manifest) -> Result<String> {
     if manifest.smoke_build(RuntimeKind::Executorch).is_some() {
         return Ok(format!("{host}, with ExecuTorch from source"));
     }
-    let hint = format!("hint: set `runtime.sdk.{host}.sha256`");
-    ensure!(manifest.runtime.sdk.contains_key(&host), "the manifest pins no SDK for {host}\n{hint}");
+    let hint = format!("set `runtime.sdk.{host}.sha256`");
+    ensure!(manifest.runtime.sdk.contains_key(&host), Error::of(format!("the manifest pins no SDK for {host}"), hint));
     Ok(format!("{host}, with ExecuTorch {}", manifest.runtime.version))
 }
 

@@ -26,9 +26,21 @@ mod verify;
 mod verify_bundle;
 
 use anyhow::Result;
+use clap::CommandFactory;
 
-use crate::status::Status;
+use crate::status::{self, Status};
 use crate::terminal::Terminal;
+
+/// Cuts verified, smoke-tested releases of on-device models.
+#[derive(clap::Parser)]
+#[command(name = "modelcut", bin_name = "modelcut", version, after_help = status::HELP)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Show no progress, only results, warnings and errors
+    #[arg(long, short, global = true, display_order = 900)]
+    pub quiet: bool,
+}
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -105,7 +117,7 @@ impl Command {
             Self::Cache(action) => cache::run(action, terminal),
             Self::Doctor(args) => doctor::run(args, terminal),
             Self::Schema(args) => schema::run(args, terminal),
-            Self::Completions(args) => completions::run(args, terminal),
+            Self::Completions(args) => completions::run(args, Cli::command(), terminal),
         }
     }
 }

@@ -13,6 +13,7 @@ use serde::Serialize;
 use super::options::ManifestChoice;
 use crate::pipeline::fetch::Inputs;
 use crate::pipeline::lock;
+use crate::pipeline::preflight;
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal};
 
@@ -40,9 +41,16 @@ pub struct Report<'a> {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (manifest, cache) = (args.manifest.load(terminal)?, Cache::from_env()?);
-    let old = Lock::read(manifest.lock_path())?.unwrap_or_else(|| Lock::new(lock::TOOL));
+    let old = Lock::read(manifest.lock_path())?.unwrap_or_default();
     let held = (!args.models.is_empty()).then(|| without_models(&old, &args.models, &manifest)).transpose()?;
-    let inputs = Inputs::fetch(&manifest, held.as_ref(), |_| false, &Fetcher::new(&cache, terminal), terminal)?;
+    let inputs = Inputs::fetch(
+        &manifest,
+        &preflight::ships(&manifest)?,
+        held.as_ref(),
+        |_| false,
+        &Fetcher::new(&cache, terminal),
+        terminal,
+    )?;
     if let Some(caveat) = inputs.models.iter().flatten().find_map(|input| input.checkpoint.caveat.as_ref()) {
         bail!("{caveat}\nhint: only the Hub can say where a branch points now; run again when it can be asked");
     }

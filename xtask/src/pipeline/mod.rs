@@ -4,6 +4,7 @@
 //! run on it, before its audit has passed.
 
 mod executors;
+mod input;
 pub mod libraries;
 mod machine;
 mod outcome;
@@ -40,9 +41,15 @@ use crate::terminal::Terminal;
 
 /// Makes the tag, or the plan's share of it. A refusal is an `Outcome`; an error means that it could not run.
 pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
-    Run::perform(plan, cache, terminal, |mut run| {
-        let inputs =
-            Inputs::fetch(&plan.manifest, plan.lock.as_ref(), |it| plan.builds_model(it), run.fetcher, terminal)?;
+    decide(plan, cache, terminal, |mut run| {
+        let inputs = Inputs::fetch(
+            &plan.manifest,
+            &plan.ships,
+            plan.lock.as_ref(),
+            |it| plan.builds_model(it),
+            run.fetcher,
+            terminal,
+        )?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let (executors, runtime) = runtimes::build(&mut run, &natives)?;
@@ -62,10 +69,10 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
 
 /// Makes the tag of the shares in `folders`, which have done the exports and the smoke tests.
 pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
-    Run::perform(plan, cache, terminal, |mut run| {
+    decide(plan, cache, terminal, |mut run| {
         let shares = Shares::find(&mut run, folders)?;
         let held = plan.lock.as_ref().or(shares.lock());
-        let inputs = Inputs::fetch(&plan.manifest, held, |_| false, run.fetcher, terminal)?;
+        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, |_| false, run.fetcher, terminal)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
         let natives = Natives::audit(&mut run, inputs.packages)?;
@@ -89,6 +96,19 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     })?;
     let (found, files) = made.with_context(|| reproduce::refusal(&outcome))?;
     Ok(Reproduction::of(bundle.release(), held.as_ref(), &found, &files, &outcome))
+}
+
+/// Runs `stages` to a decision, and then brings the lock beside the manifest up to date.
+fn decide(
+    plan: &Plan,
+    cache: &Cache,
+    terminal: &Terminal,
+    stages: impl FnOnce(Run) -> Result<Decision>,
+) -> Result<Outcome> {
+    let (decision, mut outcome) = Run::attempt(plan, cache, terminal, stages)?;
+    outcome.decision = decision.unwrap_or(Decision::Refused);
+    lock::save(plan, &mut outcome, terminal);
+    Ok(outcome)
 }
 
 /// What needs every variant's results.

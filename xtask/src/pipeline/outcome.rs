@@ -1,20 +1,21 @@
 //! What a release came to, and why.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Audit;
+use modelcut_manifests::audit::WaiverState;
+use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::{BuildRecord, ModelRecord, ShippedRecord};
 use modelcut_report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::stages::builds::{Builds, Made};
-use super::stages::tag::Destination;
-use super::stages::{lock, natives};
+use super::plan::Destination;
 use super::{Plan, preflight};
 use crate::status::Status;
 use crate::summary;
@@ -85,10 +86,10 @@ impl Outcome {
             share: None,
             signed_by: None,
             objections: Vec::new(),
-            warnings: preflight::strays(&plan.manifest),
+            warnings: preflight::strays(&plan.manifest, &plan.ships),
             manifest: plan.manifest.name().to_owned(),
             program,
-            lock: Lock::new(lock::TOOL),
+            lock: Lock::default(),
             moved: Vec::new(),
             untested: Vec::new(),
             models: Vec::new(),
@@ -111,9 +112,12 @@ impl Outcome {
 
     /// A gate: ends the release if there is any objection.
     pub(super) fn admit(&mut self, objections: Vec<String>) -> Result<()> {
-        if !objections.is_empty() {
-            self.status = Status::Failed;
-        }
+        self.admit_as(if objections.is_empty() { Status::Passed } else { Status::Failed }, objections)
+    }
+
+    /// The same for a gate that may be undecided.
+    pub(super) fn admit_as(&mut self, status: Status, objections: Vec<String>) -> Result<()> {
+        self.status = self.status.max(status);
         self.objections.extend(objections);
         ensure!(self.status == Status::Passed, Refusal);
         Ok(())
@@ -129,21 +133,23 @@ impl Outcome {
         self.admit(Vec::new())
     }
 
-    /// A gate: records the builds, and ends the release unless their sources and binaries passed.
-    pub(super) fn admit_builds(&mut self, builds: &Builds) -> Result<()> {
-        self.status = self.status.max(builds.status);
-        self.objections.extend(builds.objections.iter().cloned());
-        self.builds = builds.targets.iter().map(Made::record).collect();
-        self.admit(Vec::new())
-    }
-
     /// Takes how the stages ended, and tells a refusal, which gives `None`, from an error.
     pub(super) fn conclude<T>(&mut self, ending: Result<T>) -> Result<Option<T>> {
-        self.warnings.extend(natives::idle_waivers(self.all_audits()));
+        self.warnings.extend(idle_waivers(self.all_audits()));
         self.untested = summary::untested(&self.models);
         match ending {
             Err(error) if error.is::<Refusal>() => Ok(None),
             ending => ending.map(Some),
         }
     }
+}
+
+/// A waiver that excuses nothing in any package is stale, or misses what it was written for.
+fn idle_waivers<'a>(audits: impl Iterator<Item = &'a Audit> + Clone) -> Vec<String> {
+    let records = || audits.clone().flat_map(|audit| &audit.waivers);
+    let is_used =
+        |waiver: &Waiver| records().any(|record| record.waiver == *waiver && record.state == WaiverState::Used);
+    let idle = records().filter(|record| !is_used(&record.waiver));
+    let lines = idle.map(|record| format!("the waiver of {} is {}", record.waiver.fix, record.state));
+    lines.collect::<BTreeSet<_>>().into_iter().collect()
 }

@@ -11,9 +11,11 @@ use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
 use modelcut_manifests::share::Share;
 use modelcut_manifests::{Backend, RuntimeKind};
+use schemars::JsonSchema;
+use serde::Serialize;
 
-use super::stages::tag::Destination;
-use super::{Budget, preflight};
+use super::Budget;
+use super::preflight::{self, Shipped};
 
 const SUPPLY_LLAMA_CPP: &str = r#"GGUF files are tested on llama.cpp, and the manifest does not build it
   hint: add a [[builds]] table with smoke = "llama.cpp", as in manifests/examples/llama-cpp.toml,
@@ -34,9 +36,30 @@ pub struct Plan {
     /// The built-in ones, and the manifest's.
     pub rules: Rules,
     pub destination: Destination,
+    /// What each of the manifest's `ships` comes to.
+    pub ships: Vec<Shipped>,
     /// `None` for the whole release.
     pub share: Option<Share>,
     pub options: Options,
+}
+
+#[derive(Clone, Serialize, JsonSchema)]
+pub struct Destination {
+    pub tag: Tag,
+    #[serde(skip)]
+    pub out: PathBuf,
+    pub folder: PathBuf,
+    pub zip: PathBuf,
+}
+
+impl Destination {
+    pub fn new(out: PathBuf, tag: Tag) -> Self {
+        Self { folder: out.join(tag.to_string()), zip: out.join(format!("{tag}.zip")), tag, out }
+    }
+
+    pub fn is_taken(&self) -> bool {
+        self.folder.exists() || self.zip.exists()
+    }
 }
 
 /// How a release is run. None of it changes an artifact.
@@ -63,7 +86,7 @@ impl Plan {
             "{}: names no model\nhint: add a [[models]] table, or build its runtimes with `modelcut runtime build`",
             manifest.name()
         );
-        preflight::targets(&manifest)?;
+        let ships = preflight::ships(&manifest)?;
         let results = Results::read(&manifest.defaults.results)?;
         let rules = Rules::load(&manifest.defaults.rules, &manifest.ledger)?;
         let lock = Lock::read(manifest.lock_path())?;
@@ -72,7 +95,16 @@ impl Plan {
             "{}: there is no such lock, and --locked needs one\nhint: write it with `modelcut update`, and commit it",
             manifest.lock_path().display()
         );
-        Ok(Self { manifest, lock, results, rules, destination: Destination::new(out, tag), share: None, options })
+        Ok(Self {
+            manifest,
+            lock,
+            results,
+            rules,
+            ships,
+            destination: Destination::new(out, tag),
+            share: None,
+            options,
+        })
     }
 
     /// The same plan for one share, or for the whole.

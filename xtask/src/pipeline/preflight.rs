@@ -67,13 +67,22 @@ pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions)
     Ok(record.interface)
 }
 
-/// What each of the manifest's `ships` names.
-pub fn targets(manifest: &Manifest) -> Result<Vec<Target>, Complaints> {
-    Complaints::gather(manifest.ships.iter().map(|ship| target(manifest, ship)))
+/// What one of the manifest's `ships` names.
+pub struct Shipped {
+    pub target: Target,
+    /// The app that it follows.
+    pub app: Option<AppPackage>,
+}
+
+pub fn ships(manifest: &Manifest) -> Result<Vec<Shipped>, Complaints> {
+    Complaints::gather(manifest.ships.iter().map(|ship| {
+        let app = followed(manifest, ship)?;
+        Ok(Shipped { target: app.as_ref().map_or_else(|| target(manifest, ship), |app| Ok(app.target.clone()))?, app })
+    }))
 }
 
 /// What the app ships of a package whose version the manifest leaves to it.
-pub fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, Complaints> {
+fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, Complaints> {
     let Some(name) = ship.followed() else { return Ok(None) };
     let folder = ship.project.clone().unwrap_or_else(|| manifest.folder().join("."));
     let found = AppPackage::of(&folder, name, &manifest.ledger).map_err(|error| manifest.locate(&ship.span, error))?;
@@ -82,24 +91,22 @@ pub fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, 
 }
 
 /// A version that is written out stays behind when the app moves on.
-pub fn strays(manifest: &Manifest) -> Vec<String> {
-    let targets = targets(manifest).unwrap_or_default();
-    let stray = |target: &Target| {
-        let Target::Npm { name, .. } = target else { return None };
+pub fn strays(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
+    let stray = |ship: &Shipped| {
+        let Target::Npm { name, .. } = &ship.target else { return None };
         let app = AppPackage::of(&manifest.folder().join("."), name, &manifest.ledger).ok()??;
         let (shipped, file) = (&app.target, app.file.display());
-        (!targets.contains(shipped))
+        ships
+            .iter()
+            .all(|ship| ship.target != *shipped)
             .then(|| format!("{file} has {shipped}, which is not checked; `npm:{name}` would follow it"))
     };
-    let mut strays = Vec::from_iter(targets.iter().filter_map(stray));
+    let mut strays = Vec::from_iter(ships.iter().filter_map(stray));
     strays.dedup();
     strays
 }
 
 fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
-    if let Some(app) = followed(manifest, ship)? {
-        return Ok(app.target);
-    }
     match ship.package.parse().map_err(|error| manifest.locate(&ship.span, error))? {
         Target::Path(path) if manifest.folder().join(&path).exists() => Ok(Target::Path(manifest.folder().join(path))),
         Target::Path(_) => Err(manifest.locate(

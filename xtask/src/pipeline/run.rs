@@ -5,7 +5,7 @@ use modelcut_bundle::Draft;
 use modelcut_fetch::{Cache, Fetcher};
 
 use super::steps::Steps;
-use super::{Decision, Outcome, Plan, lock};
+use super::{Outcome, Plan};
 use crate::terminal::Terminal;
 
 pub struct Run<'a> {
@@ -19,19 +19,6 @@ pub struct Run<'a> {
 }
 
 impl Run<'_> {
-    /// Runs `stages` to a decision, and then brings the lock beside the manifest up to date.
-    pub fn perform(
-        plan: &Plan,
-        cache: &Cache,
-        terminal: &Terminal,
-        stages: impl FnOnce(Run) -> Result<Decision>,
-    ) -> Result<Outcome> {
-        let (decision, mut outcome) = Self::attempt(plan, cache, terminal, stages)?;
-        outcome.decision = decision.unwrap_or(Decision::Refused);
-        lock::save(plan, &mut outcome, terminal);
-        Ok(outcome)
-    }
-
     /// What `stages` come to, or `None` if a gate refused.
     pub fn attempt<T>(
         plan: &Plan,

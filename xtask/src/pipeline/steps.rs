@@ -15,7 +15,7 @@ use modelcut_smoke as smoke;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::stages::fetch::Input;
+use super::input::Input;
 use crate::terminal::Terminal;
 
 const EXPORTS: Bucket = Bucket::new("exports", 1);

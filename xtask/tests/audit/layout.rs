@@ -142,7 +142,7 @@ fn libraries_print_nothing_and_never_end_the_program() {
 #[test]
 fn the_pipeline_knows_no_command_and_no_stage_starts_a_run() {
     assert_never_names("xtask/src/pipeline", &["commands::", "clap"]);
-    assert_never_names("xtask/src/pipeline/stages", &["Run::perform", "Run::attempt"]);
+    assert_never_names("xtask/src/pipeline/stages", &["Run::attempt"]);
 }
 
 #[test]

@@ -171,7 +171,7 @@ fn a_package_that_is_swapped_under_its_name_is_refused_even_without_locked() {
 fn what_a_pinned_package_downloads_may_change_only_with_the_package() {
     let lock = |package: &str, library: &str| {
         let parts = [(ITSELF, package), ("core.tar.gz", library)].map(|(name, it)| (name.to_owned(), Digest::of(it)));
-        let mut lock = Lock::new("modelcut");
+        let mut lock = Lock::default();
         lock.add("package app.tgz".to_owned(), Pin::of_parts(parts));
         lock
     };

@@ -8,9 +8,12 @@ use modelcut_io::progress::{Progress, Silent};
 use modelcut_manifests::Digest;
 use modelcut_manifests::manifest::HubModel;
 
-use super::{Api, Hub, Store, listing};
+use super::Hub;
+use super::api::Api;
+use super::snapshot::listing;
+use super::store::Store;
+use crate::checkpoint::CARD;
 use crate::download::Checksum;
-use crate::license::CARD;
 
 pub type RemoteFiles = BTreeMap<String, RemoteFile>;
 

@@ -7,8 +7,14 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::ledger::{SourceEvidence, SourceTrace};
 use modelcut_manifests::receipt::Basis;
 
-use super::Answer;
 use crate::source::pattern;
+
+/// What one kind of evidence comes to, and why.
+pub(super) enum Answer {
+    Yes(Basis, String),
+    No(String),
+    Unsure(String),
+}
 
 pub(super) fn answer(
     SourceEvidence { present, absent, control }: &SourceEvidence,

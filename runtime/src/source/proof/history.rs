@@ -4,8 +4,8 @@ use modelcut_io::Error;
 use modelcut_manifests::ledger::Fix;
 use modelcut_manifests::receipt::Basis;
 
-use super::Answer;
 use super::change::{Change, Fate};
+use super::evidence::Answer;
 use crate::source::git::Git;
 use crate::source::tree::Tree;
 

@@ -12,10 +12,11 @@ use modelcut_io::Error;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::audit::Verdict;
 use modelcut_manifests::ledger::{Fix, Ledger};
-use modelcut_manifests::receipt::{Basis, Proof, SourceRecord};
+use modelcut_manifests::receipt::{Proof, SourceRecord};
 use modelcut_manifests::recipe::Recipe;
 use serde::{Deserialize, Serialize};
 
+use self::evidence::Answer;
 use self::history::Account;
 use super::pattern;
 use super::tree::Tree;
@@ -25,13 +26,6 @@ pub struct Findings {
     pub source: SourceRecord,
     /// Each fix that concerns this source, and that the ledger says how to find in one.
     pub fixes: BTreeMap<String, Proof>,
-}
-
-/// What one kind of evidence comes to, and why.
-enum Answer {
-    Yes(Basis, String),
-    No(String),
-    Unsure(String),
 }
 
 impl Findings {

@@ -51,8 +51,7 @@ pub fn all(source: &recipe::Git, root: &Path, fetcher: &Fetcher) -> Result<Vec<C
 }
 
 fn in_submodule(path: &str, error: &Error) -> Error {
-    let error = error.to_string();
-    let (cause, hint) = error.split_once("\nhint: ").unwrap_or((&error, "check it"));
+    let Error { cause, hint, .. } = error;
     let hint = format!("{hint}. The source's `mirrors` can name another place, and its `submodules` can leave it out");
     Error::new(format!("submodule {path}"), cause, hint)
 }

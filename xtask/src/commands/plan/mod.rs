@@ -2,26 +2,21 @@
 
 mod builds;
 mod matrix;
+mod preview;
 mod text;
 
 use std::num::NonZeroU16;
-use std::path::PathBuf;
 
 use anyhow::Result;
 use modelcut_fetch::Checkpoint;
-use modelcut_manifests::export::{Interface, LayerPrecision};
-use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::ledger::Waiver;
-use modelcut_manifests::lock::Move;
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::manifest::{Complaints, Model, ModelSource, is_calibrated};
-use modelcut_manifests::runtime::RuntimePin;
-use modelcut_manifests::smoke::Floors;
-use modelcut_manifests::{Backend, Calibration, Digest, Precision, RuntimeKind, release};
-use schemars::JsonSchema;
-use serde::Serialize;
+use modelcut_manifests::{Calibration, RuntimeKind, release};
 
 use self::builds::BuildPreview;
 use self::matrix::Matrix;
+pub use self::preview::Preview;
+use self::preview::{LibraryPreview, ModelPreview, ShipPreview, VariantPreview};
 use super::options::ReleaseOptions;
 use crate::pipeline::{Options, Plan, lock, prebuilt, preflight};
 use crate::status::Status;
@@ -39,74 +34,6 @@ pub struct Args {
     shares: Option<NonZeroU16>,
 }
 
-#[derive(Serialize, JsonSchema)]
-pub struct Preview<'a> {
-    manifest: &'a str,
-    tag: String,
-    folder: &'a PathBuf,
-    zip: &'a PathBuf,
-    /// Whether the tag is there already.
-    exists: bool,
-    models: Vec<ModelPreview<'a>>,
-    /// `None` if ExecuTorch is built from source, or every variant is a GGUF file.
-    runtime: Option<&'a RuntimePin>,
-    builds: Vec<BuildPreview<'a>>,
-    backend_libraries: Vec<LibraryPreview>,
-    /// `None` if no variant uses a GPU.
-    gpu: Option<GpuBudget>,
-    required: &'a [String],
-    waivers: &'a [Waiver],
-    ships: Vec<ShipPreview<'a>>,
-    /// What has moved from the lock, as far as that shows without fetching anything.
-    moved: Vec<Move>,
-    /// Why the release is sure to be refused.
-    objections: Vec<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ModelPreview<'a> {
-    name: &'a str,
-    source: String,
-    /// Whether its files were exported elsewhere.
-    #[serde(rename = "brought")]
-    prebuilt: bool,
-    /// Whether the source is a branch, which can move, and no lock holds it.
-    floating: bool,
-    /// `None` until the checkpoint is on this machine, where the variants are checked against it.
-    interface: Option<Interface>,
-    variants: Vec<VariantPreview<'a>>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct VariantPreview<'a> {
-    backend: Backend,
-    precision: Precision,
-    file: String,
-    calibration: Calibration,
-    own_calibration_text: bool,
-    layers: &'a [LayerPrecision],
-    floors: Floors,
-    untested: Option<&'a str>,
-    /// Where a prebuilt file is.
-    from: Option<String>,
-    /// Only where it is not the model's.
-    interface: Option<Interface>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct LibraryPreview {
-    source: String,
-    sha256: Digest,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct ShipPreview<'a> {
-    package: String,
-    sha256: Option<Digest>,
-    abis: &'a [String],
-    required: &'a [String],
-}
-
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let plan = args.release.plan(Options::default(), terminal)?;
     let Plan { manifest, destination, .. } = &plan;
@@ -117,8 +44,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         let interfaces = checkpoint.map(|it| preflight::interfaces(manifest, model, &it.dir)).transpose()?;
         Ok(model_preview(model, pinned(model), &interfaces.unwrap_or_default()))
     });
-    let ships = manifest.ships.iter().zip(preflight::targets(manifest)?).map(|(ship, target)| ShipPreview {
-        package: target.to_string(),
+    let ships = manifest.ships.iter().zip(&plan.ships).map(|(ship, shipped)| ShipPreview {
+        package: shipped.target.to_string(),
         sha256: ship.sha256,
         abis: &ship.abis,
         required: &ship.required,

@@ -7,7 +7,7 @@ use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::smoke::Floors;
 
 use super::builds::BuildPreview;
-use super::{Preview, VariantPreview};
+use super::preview::{Preview, VariantPreview};
 use crate::summary;
 use crate::terminal::{Table, inert};
 

@@ -51,6 +51,12 @@ pub struct Made<'a> {
 }
 
 impl<'a> Builds<'a> {
+    /// A gate: records the builds, and ends the release unless their sources and binaries passed.
+    pub(super) fn admit(&self, run: &mut Run) -> Result<()> {
+        run.outcome.builds = self.targets.iter().map(Made::record).collect();
+        run.outcome.admit_as(self.status, self.objections.clone())
+    }
+
     /// Builds the targets that are `wanted`. Every source is judged before the first is compiled.
     pub fn make(
         manifest: &'a Manifest,
@@ -216,7 +222,7 @@ pub fn add_to_bundle(run: &mut Run, builds: &Builds, runtime: &RuntimeRecord) ->
 /// Builds again what a bundle holds for devices.
 pub fn reproduce(run: &mut Run) -> Result<()> {
     let builds = Builds::make(&run.plan.manifest, |_, target| target.name != HOST, run.fetcher)?;
-    run.outcome.admit_builds(&builds)?;
+    builds.admit(run)?;
     copy_outputs(run, &builds)
 }
 

@@ -10,7 +10,7 @@ use modelcut_manifests::smoke::Cases;
 use modelcut_smoke::read_cases;
 use modelcut_text::bundled::Accents;
 
-use super::fetch::Input;
+use crate::pipeline::input::Input;
 use crate::pipeline::machine::MB;
 use crate::pipeline::steps::{Output, Steps};
 use crate::pipeline::{Run, parallel, preflight};
@@ -27,7 +27,7 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
     let (plan, steps) = (run.plan, run.steps);
     let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
     let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
-    let is_old = preflight::targets(&plan.manifest)?.iter().any(has_old_tokenizer);
+    let is_old = plan.ships.iter().any(|ship| has_old_tokenizer(&ship.target));
     let accents = if is_old { Accents::AsSaved } else { Accents::SpelledOut };
     let mut jobs = Vec::new();
     for (model, input, variants) in &models {

@@ -1,17 +1,14 @@
 //! Gets and hashes a release's inputs: its checkpoints, and the packages that ship.
 
-use std::time::SystemTime;
-
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use modelcut_audit::{Package, Sources, Target};
 use modelcut_fetch::{Checkpoint, Fetcher, Freshness};
-use modelcut_manifests::export::Interface;
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
-use modelcut_manifests::release::SourceRecord;
 
 use super::lock;
-use crate::pipeline::preflight;
+use crate::pipeline::input::Input;
+use crate::pipeline::preflight::{self, Shipped};
 use crate::terminal::Terminal;
 
 pub struct Inputs {
@@ -23,27 +20,19 @@ pub struct Inputs {
     pub lock: Lock,
 }
 
-/// A checkpoint on disk, and the digests that stand for it.
-pub struct Input {
-    pub checkpoint: Checkpoint,
-    pub source: SourceRecord,
-    /// Of each variant.
-    pub interfaces: Vec<Interface>,
-    modified: Vec<SystemTime>,
-}
-
 impl Inputs {
     pub fn fetch(
         manifest: &Manifest,
+        ships: &[Shipped],
         held: Option<&Lock>,
         is_needed: impl Fn(usize) -> bool,
         fetcher: &Fetcher,
         terminal: &Terminal,
     ) -> Result<Self> {
         let models = models(manifest, held, is_needed, terminal)?;
-        let ships = manifest.ships.iter().zip(preflight::targets(manifest)?);
+        let ships = manifest.ships.iter().zip(ships);
         let packages =
-            ships.map(|(ship, target)| scan(manifest, ship, &target, fetcher)).collect::<Result<Vec<_>>>()?;
+            ships.map(|(ship, shipped)| scan(manifest, ship, shipped, fetcher)).collect::<Result<Vec<_>>>()?;
         Ok(Self { lock: lock::of(manifest, &models, &packages, held)?, models, packages })
     }
 }
@@ -79,32 +68,12 @@ fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Term
     Ok(checkpoint)
 }
 
-fn scan(manifest: &Manifest, ship: &Ship, target: &Target, fetcher: &Fetcher) -> Result<Package> {
-    let of_app = preflight::followed(manifest, ship)?.map(|app| app.sha256(fetcher)).transpose()?.flatten();
+fn scan(manifest: &Manifest, ship: &Ship, Shipped { target, app }: &Shipped, fetcher: &Fetcher) -> Result<Package> {
+    let of_app = app.as_ref().map(|app| app.sha256(fetcher)).transpose()?.flatten();
     let package = Package::scan(target, ship.sha256.or(of_app), &manifest.ledger, &Sources::new(fetcher))?;
     // Where a file lay on this machine is no part of a release.
     Ok(match target {
         Target::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),
         _ => package,
     })
-}
-
-impl Input {
-    fn hash(checkpoint: Checkpoint, interfaces: Vec<Interface>, terminal: &Terminal) -> Result<Self> {
-        Ok(Self { modified: checkpoint.modified()?, source: checkpoint.record(terminal)?, checkpoint, interfaces })
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.source.files.values().map(|file| file.bytes).sum()
-    }
-
-    /// Training may save over a checkpoint at any time, and what was made of the new files must not take the old key.
-    pub fn ensure_unchanged(&self) -> Result<()> {
-        let dir = self.checkpoint.dir.display();
-        ensure!(
-            self.checkpoint.modified()? == self.modified,
-            "{dir}: was written to during the release\nhint: run again once it is at rest"
-        );
-        Ok(())
-    }
 }

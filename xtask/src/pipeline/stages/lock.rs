@@ -15,11 +15,9 @@ use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_hub_id
 use modelcut_manifests::release::Origin;
 use walkdir::WalkDir;
 
-use super::fetch::Input;
+use crate::pipeline::input::Input;
 use crate::pipeline::{Decision, Outcome, Plan, Run};
 use crate::terminal::Terminal;
-
-pub const TOOL: &str = concat!("modelcut ", env!("CARGO_PKG_VERSION"));
 
 // The names of inputs, or how they begin.
 const MANIFEST: &str = "manifest";
@@ -119,7 +117,7 @@ pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> 
 
 /// The lock of all that a manifest's release reads. A model that was not fetched keeps its pin from `held`.
 pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], held: Option<&Lock>) -> Result<Lock> {
-    let mut lock = Lock::new(TOOL);
+    let mut lock = Lock::default();
     lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
     lock.add(LEDGER.to_owned(), Pin::of(manifest.ledger.digest()));
     let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));

@@ -8,8 +8,7 @@ use anyhow::{Context, Result};
 use modelcut_audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::disk::Scratch;
-use modelcut_manifests::audit::{Audit, WaiverState};
-use modelcut_manifests::ledger::Waiver;
+use modelcut_manifests::audit::Audit;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{HOST, Recipe};
 use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
@@ -47,7 +46,7 @@ impl<'a> Natives<'a> {
             |it: &Recipe, target| is_whole || it.smoke.is_some() && target.name == HOST,
             fetcher,
         )?;
-        run.outcome.admit_builds(&builds)?;
+        builds.admit(run)?;
         let built = builds.host(RuntimeKind::Executorch).map(|made| &made.audit);
         let audits = libraries.iter().map(|library: &Library| &library.findings).chain(built);
         let add_ons: BTreeSet<Backend> = audits.flat_map(libraries::add_ons).collect();
@@ -181,14 +180,4 @@ fn scan_runtime(run: &Run, builds: &Builds) -> Result<Package> {
         Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
     run.terminal.note(format!("Auditing ExecuTorch {}", pin.version));
     scan(&Sdk::fetch(pin, platform, run.fetcher)?.root, format!("executorch-{}-sdk", pin.version))
-}
-
-/// A waiver that excuses nothing in any package is stale, or misses what it was written for.
-pub fn idle_waivers<'a>(audits: impl Iterator<Item = &'a Audit> + Clone) -> Vec<String> {
-    let records = || audits.clone().flat_map(|audit| &audit.waivers);
-    let is_used =
-        |waiver: &Waiver| records().any(|record| record.waiver == *waiver && record.state == WaiverState::Used);
-    let idle = records().filter(|record| !is_used(&record.waiver));
-    let lines = idle.map(|record| format!("the waiver of {} is {}", record.waiver.fix, record.state));
-    lines.collect::<BTreeSet<_>>().into_iter().collect()
 }

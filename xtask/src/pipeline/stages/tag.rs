@@ -9,23 +9,12 @@ use modelcut_bundle::{Bundle, Draft, Sealed};
 use modelcut_io::progress::Progress;
 use modelcut_manifests::fleet::table;
 use modelcut_manifests::lock::{self, differing};
-use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord, Release};
 use modelcut_manifests::runtime::RuntimeRecord;
-use schemars::JsonSchema;
-use serde::Serialize;
 
+use crate::pipeline::plan::Destination;
 use crate::pipeline::{Decision, Outcome, Plan, Run};
 use crate::terminal::Terminal;
-
-#[derive(Clone, Serialize, JsonSchema)]
-pub struct Destination {
-    pub tag: Tag,
-    #[serde(skip)]
-    pub out: PathBuf,
-    pub folder: PathBuf,
-    pub zip: PathBuf,
-}
 
 /// The forms of a tag that are on disk: the folder, the zip, or both.
 pub struct Existing {
@@ -81,14 +70,6 @@ pub fn keep(run: &mut Run, existing: &Existing) -> Result<Decision> {
 }
 
 impl Destination {
-    pub fn new(out: PathBuf, tag: Tag) -> Self {
-        Self { folder: out.join(tag.to_string()), zip: out.join(format!("{tag}.zip")), tag, out }
-    }
-
-    pub fn is_taken(&self) -> bool {
-        self.folder.exists() || self.zip.exists()
-    }
-
     /// Fails if the name is taken by anything but an intact bundle.
     fn existing(&self, progress: &dyn Progress) -> Result<Option<Existing>> {
         let mut forms = Vec::new();

@@ -10,9 +10,8 @@ use modelcut_fetch::{Bucket, Cache};
 use modelcut_io::progress::Progress;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
-use serde_json::json;
-
-use super::lfs::Action;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 /// Each entry is an upload that was begun and not finished.
 const UPLOADS: Bucket = Bucket::unsealed("uploads", 1);
@@ -57,5 +56,25 @@ impl Journal {
         let path = self.folder.join(Self::RECEIPTS);
         let file = File::options().create(true).append(true).open(&path);
         file.and_then(|mut file| file.write_all(format!("\n{}", json!([number, etag])).as_bytes())).at(&path)
+    }
+}
+
+/// For an upload in parts, `header` holds `chunk_size` and each part's address, and `href` is where to finish.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Action {
+    pub href: String,
+    header: Option<BTreeMap<String, Value>>,
+}
+
+impl Action {
+    pub fn part_bytes(&self) -> Option<u64> {
+        let size = self.header.as_ref()?.get("chunk_size")?;
+        Some(size.as_u64().or_else(|| size.as_str()?.parse().ok()).unwrap_or(0))
+    }
+
+    pub fn parts(&self) -> Vec<&str> {
+        let entries = self.header.iter().flatten();
+        let numbered = entries.filter_map(|(key, href)| Some((key.parse::<u64>().ok()?, href.as_str()?)));
+        numbered.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 }

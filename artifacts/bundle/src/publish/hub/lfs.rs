@@ -12,12 +12,12 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use reqwest::blocking::Body;
 use reqwest::header::ETAG;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::{Api, BATCH, BRANCH};
 use super::client::{Call, Refusal, ignore, parse};
-use super::journal::Journal;
+use super::journal::{Action, Journal};
 use crate::publish::File;
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
@@ -44,13 +44,6 @@ struct ObjectError {
 struct Actions {
     upload: Option<Action>,
     verify: Option<Action>,
-}
-
-/// For an upload in parts, `header` holds `chunk_size` and each part's address, and `href` is where to finish.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Action {
-    href: String,
-    header: Option<BTreeMap<String, Value>>,
 }
 
 /// Sends the files that the Hub lacks, and returns the names of the others.
@@ -155,18 +148,5 @@ impl Upload<'_> {
         self.api
             .client
             .call(call, |answer| Ok(answer.headers().get(ETAG).and_then(|it| Some(it.to_str().ok()?.to_owned()))))
-    }
-}
-
-impl Action {
-    fn part_bytes(&self) -> Option<u64> {
-        let size = self.header.as_ref()?.get("chunk_size")?;
-        Some(size.as_u64().or_else(|| size.as_str()?.parse().ok()).unwrap_or(0))
-    }
-
-    fn parts(&self) -> Vec<&str> {
-        let entries = self.header.iter().flatten();
-        let numbered = entries.filter_map(|(key, href)| Some((key.parse::<u64>().ok()?, href.as_str()?)));
-        numbered.collect::<BTreeMap<_, _>>().into_values().collect()
     }
 }

@@ -84,7 +84,6 @@ impl<'a> HubRepository<'a> {
         let Some(release) = text.and_then(|text| serde_json::from_slice::<Release>(&text).ok()) else {
             return Ok(BTreeSet::new());
         };
-        let had_no_configs = !release.files.contains_key(release::CONFIG);
         let mut ours = BTreeSet::new();
         for (name, file) in remote {
             let is_ours = match (release.files.get(name), file.sha256()) {
@@ -92,7 +91,6 @@ impl<'a> HubRepository<'a> {
                 (Some(listed), None) => {
                     self.api.hash(commit, name, listed.bytes, true, &Silent)? == Some(listed.sha256)
                 }
-                (None, _) if name == release::CONFIG || release::is_backend_config(name) => had_no_configs,
                 (None, _) => name == release::FILE_NAME || name == release::SIGNATURE,
             };
             ours.extend(is_ours.then(|| name.clone()));
