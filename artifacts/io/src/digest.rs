@@ -91,15 +91,3 @@ impl Write for Hasher {
         Ok(())
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct FileRecord {
-    pub sha256: Digest,
-    pub bytes: u64,
-}
-
-impl FileRecord {
-    pub fn of(contents: impl AsRef<[u8]>) -> Self {
-        Self { sha256: Digest::of(&contents), bytes: contents.as_ref().len() as u64 }
-    }
-}

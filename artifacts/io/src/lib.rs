@@ -6,5 +6,5 @@ mod error;
 pub mod os_metadata;
 pub mod progress;
 
-pub use digest::{Digest, FileRecord, Hasher};
+pub use digest::{Digest, Hasher};
 pub use error::{AtPath, Error, one_line};

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
-use modelcut_io::FileRecord;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Verdict;
 use crate::document::{Document, Problem};
 use crate::recipe::Settings;
+use crate::terms::file::FileRecord;
 use crate::{Digest, RuntimeKind};
 
 pub const FILE_NAME: &str = "receipt.json";

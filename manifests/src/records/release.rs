@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-pub use modelcut_io::FileRecord;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
