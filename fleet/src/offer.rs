@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use modelcut_manifests::check::VULKAN_PARITY;
 use modelcut_manifests::fleet::table::{File, Limit, Sizes, Variant};
 use modelcut_manifests::fleet::task::Task;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact};
 use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
-use modelcut_manifests::smoke::{Outcome, Quality};
 
 use crate::results::{Measurement, fold_precision};
 
@@ -14,9 +14,6 @@ use crate::results::{Measurement, fold_precision};
 const APP_MB: f64 = 300.0;
 /// A runtime repacks weights as it reads them, and holds some of them twice meanwhile.
 const REPACKING: f64 = 1.5;
-/// Within these of the original, a variant's outputs are as good as any other's. Most 8-bit files are, and few of 4 bits.
-const FAITHFUL_COSINE: f64 = 0.995;
-const FAITHFUL_KL: f64 = 0.03;
 
 pub struct Model {
     pub(crate) name: String,
@@ -154,7 +151,7 @@ impl Offer {
             projector: projector.clone(),
             estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),
             untested: untested(variant, engine),
-            is_faithful: results.clone().filter_map(|smoke| is_faithful(smoke.quality?)).min(),
+            is_faithful: results.clone().filter_map(|smoke| smoke.quality?.score().is_faithful).min(),
         };
         Engine::of(variant.backend).map(offer).collect()
     }
@@ -206,21 +203,12 @@ fn listed((path, file): (&String, &FileRecord)) -> File {
 
 /// A GGUF file is tested on the CPU, and compared with that on a GPU only where the release had one.
 fn untested(variant: &VariantRecord, engine: Engine) -> Option<String> {
-    let mut passed = variant.smoke.iter().flat_map(|smoke| smoke.with(Outcome::Pass));
     if variant.standing() != Standing::Passed {
         Some(variant.untested.clone().unwrap_or_else(|| "it did not pass its smoke test".to_owned()))
-    } else if engine == Engine::GGUF_VULKAN && !passed.any(|check| check.name == "vulkan-parity") {
+    } else if engine == Engine::GGUF_VULKAN && !variant.smoke.iter().any(|smoke| smoke.has_passed(&VULKAN_PARITY)) {
         Some("its output through Vulkan was not compared with the CPU's".to_owned())
     } else {
         None
-    }
-}
-
-fn is_faithful(quality: Quality) -> Option<bool> {
-    match quality {
-        Quality::Cosine { mean, .. } => Some(mean >= FAITHFUL_COSINE),
-        Quality::Divergence { kl, .. } => Some(kl <= FAITHFUL_KL),
-        Quality::Answers { .. } => None,
     }
 }
 

@@ -20,4 +20,4 @@ pub use self::records::{audit, lock, release, share};
 pub use self::terms::location::{Location, redact};
 pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target, Target as Backend};
 pub use self::terms::variant::{Calibration, Precision};
-pub use self::terms::{export, gpu};
+pub use self::terms::{check, export, gpu};

@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
-use modelcut_media::SAMPLE_RATE;
 
 use crate::terminal::{Table, bytes, paragraphs};
 
@@ -109,24 +108,5 @@ pub fn caveat(models: &[ModelRecord]) -> String {
 }
 
 pub fn interface(interface: &Interface) -> String {
-    match interface {
-        Interface::TextEmbedding { max_tokens, width, .. } => {
-            format!("an embedder of up to {max_tokens} tokens, into {width} values")
-        }
-        Interface::TextGeneration { context, prefill_chunk, .. } => {
-            format!("a decoder with a context of {context} tokens, reading {prefill_chunk} at a time")
-        }
-        Interface::ImageClassification { image, classes } => {
-            format!("a classifier of {image} images, into {classes} classes")
-        }
-        Interface::Prebuilt { methods } => format!("a brought file with {}", methods.join("; ")),
-        Interface::ImageEmbedding { image, width } => format!("an embedder of {image} images, into {width} values"),
-        Interface::SpeechToText { max_samples, context, .. } => {
-            let seconds = *max_samples as f64 / SAMPLE_RATE as f64;
-            format!("a transcriber of up to {seconds} s of speech, into up to {context} tokens")
-        }
-        Interface::VisionLanguage { image, image_tokens, context, .. } => {
-            format!("a decoder with a context of {context} tokens, which sees a {image} image as {image_tokens}")
-        }
-    }
+    modelcut_smoke::tasks::of(interface).spec().summary
 }

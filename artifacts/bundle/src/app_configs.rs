@@ -63,10 +63,10 @@ fn config(release: &Release, model: &ModelRecord, variants: &[&VariantRecord], r
 }
 
 fn capabilities(variant: &VariantRecord) -> Value {
-    match json!(variant.export.interface)["task"].as_str() {
-        Some("image-classification") => json!(["classification"]),
-        Some("vision-language") => json!(["vision", "text-generation"]),
-        Some("brought") => json!([]),
+    match &*variant.export.interface.task() {
+        "image-classification" => json!(["classification"]),
+        "vision-language" => json!(["vision", "text-generation"]),
+        "brought" => json!([]),
         same_word => json!([same_word]),
     }
 }

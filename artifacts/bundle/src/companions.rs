@@ -4,7 +4,7 @@ use std::path::Path;
 
 use modelcut_formats::settings;
 use modelcut_io::Error;
-use modelcut_manifests::export::Interface;
+use modelcut_manifests::export::{Interface, OutputKind};
 use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
 use modelcut_text::bundled::{self, Accents};
 use serde_json::Value;
@@ -26,11 +26,11 @@ impl Draft {
         if interface.image().is_some() {
             self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
         }
-        match *interface {
-            Interface::ImageClassification { classes, .. } => {
+        match interface.contract().output {
+            OutputKind::Logits { classes } => {
                 self.add_json(model, settings::LABELS, settings::labels(checkpoint, classes)?.into())
             }
-            Interface::SpeechToText { .. } => {
+            OutputKind::Transcript { .. } => {
                 self.add_json(model, settings::GENERATION, settings::generation(checkpoint)?)
             }
             _ => Ok(()),

@@ -6,6 +6,7 @@ use std::{fmt, io, mem};
 
 use modelcut_fleet::rules::Rules;
 use modelcut_io::{AtPath, Error};
+use modelcut_manifests::check::{self, CheckName};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
@@ -22,7 +23,7 @@ use serde::Serialize;
 const WITHHELD: &str = "(withheld)";
 
 /// The checks of a prebuilt file that tell only of the file and the machine. Any other may quote a case.
-const WITHOUT_CASES: [&str; 5] = ["interface", "label", "gpu", "gpu-budget", "vulkan"];
+const WITHOUT_CASES: [CheckName; 5] = [check::INTERFACE, check::LABEL, check::GPU, check::GPU_BUDGET, check::VULKAN];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -83,7 +84,7 @@ impl Redaction {
             untested.iter_mut().chain(&mut export.mixed).for_each(|reason| withhold(Private::Reasons, reason));
             let is_prebuilt = matches!(export.interface, Interface::Prebuilt { .. });
             for result in smoke.iter_mut().chain(runs.iter_mut().flat_map(|run| &mut run.smoke)) {
-                let quotes = |name: &str| name.contains("case-") || is_prebuilt && !WITHOUT_CASES.contains(&name);
+                let quotes = |name: &CheckName| name.is_of_user_case() || is_prebuilt && !WITHOUT_CASES.contains(name);
                 let details = result.checks.iter_mut().filter(|check| quotes(&check.name)).map(|it| &mut it.detail);
                 details.chain(is_prebuilt.then_some(&mut result.reference)).for_each(|it| withhold(Private::Cases, it));
             }
@@ -97,7 +98,7 @@ impl Redaction {
     /// The built-in cases stay, so that anyone can repeat the test.
     fn own_cases(&mut self, root: &Path, name: String) -> Result<(), Error> {
         let mut cases: Cases = read_json(&root.join(&name))?;
-        if !mem::take(&mut cases.own).is_empty() {
+        if !mem::take(&mut cases.user).is_empty() {
             let text = serde_json::to_string(&cases).map_err(io::Error::from).at(&name)?;
             self.replace(Private::Cases, &name, text);
         }

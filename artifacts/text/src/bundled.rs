@@ -4,7 +4,7 @@ use std::path::Path;
 
 use modelcut_formats::settings;
 use modelcut_io::Error;
-use modelcut_manifests::export::Interface;
+use modelcut_manifests::export::{Interface, OutputKind};
 use modelcut_manifests::release::TOKENIZER;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -19,25 +19,22 @@ pub enum Accents {
     AsSaved,
 }
 
-/// It never pads. An embedder's cuts a text to the model's limit, and any other leaves it whole.
+/// It never pads. An encoder's cuts a text to the model's limit, and any other leaves it whole.
 pub fn tokenizer(checkpoint: &Path, interface: &Interface, accents: Accents) -> Result<Value, Error> {
     let mut file = Value::Object(read_json(&checkpoint.join(TOKENIZER))?);
     file["padding"] = Value::Null;
-    file["truncation"] = match interface {
-        Interface::TextEmbedding { max_tokens, .. } => {
-            json!({ "direction": "Right", "max_length": max_tokens, "strategy": "LongestFirst", "stride": 0 })
-        }
-        _ => Value::Null,
-    };
+    let contract = interface.contract();
+    let cut = |length| json!({ "direction": "Right", "max_length": length, "strategy": "LongestFirst", "stride": 0 });
+    file["truncation"] = contract.encoder_tokens().map_or(Value::Null, cut);
     if let Some(normalizer) = casing::lower_casing(checkpoint, &file["normalizer"])? {
         file["normalizer"] = normalizer;
     }
     file.get_mut("normalizer").filter(|_| accents == Accents::SpelledOut).into_iter().for_each(accents::spell_out);
     leave_white_space_to_merges(&mut file);
-    if stop_tokens(interface).is_some() {
+    if interface.stop_tokens().is_some() {
         file.get_mut("decoder").into_iter().for_each(keep_leading_space);
     }
-    if let Interface::SpeechToText { vocabulary, .. } = *interface {
+    if let OutputKind::Transcript { vocabulary } = contract.output {
         file["added_tokens"].as_array_mut().into_iter().for_each(|added| add_timestamps(added, vocabulary));
     }
     Ok(file)
@@ -46,7 +43,7 @@ pub fn tokenizer(checkpoint: &Path, interface: &Interface, accents: Accents) -> 
 /// `tokenizer_config.json`. That of a model which writes text tells the app how to hold a chat.
 pub fn config(checkpoint: &Path, interface: &Interface) -> Result<Value, Error> {
     let mut config = settings::tokenizer(checkpoint)?;
-    let Some(stop_tokens) = stop_tokens(interface) else { return Ok(config) };
+    let Some(stop_tokens) = interface.stop_tokens() else { return Ok(config) };
     let tokenizer = Tokenizer::open(checkpoint)?;
     // Version 0.9 takes a token for its text, even where it is an object that holds the text.
     for (_, token) in config.as_object_mut().into_iter().flatten().filter(|(key, _)| key.ends_with("_token")) {
@@ -70,15 +67,6 @@ pub fn config(checkpoint: &Path, interface: &Interface) -> Result<Value, Error> 
         config["chat_template"] = template.into();
     }
     Ok(config)
-}
-
-fn stop_tokens(interface: &Interface) -> Option<&[u32]> {
-    match interface {
-        Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
-            Some(stop_tokens)
-        }
-        _ => None,
-    }
 }
 
 /// An app decodes a reply as it comes. A decoder that drops the space before a text would drop those between words.

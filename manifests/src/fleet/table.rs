@@ -78,13 +78,8 @@ pub struct Sizes {
 
 impl Sizes {
     pub fn of(interface: &Interface) -> Self {
-        let (dimension, max_samples) = match *interface {
-            Interface::TextEmbedding { width, .. } | Interface::ImageEmbedding { width, .. } => (Some(width), None),
-            Interface::ImageClassification { classes, .. } => (Some(classes), None),
-            Interface::SpeechToText { max_samples, .. } => (None, Some(max_samples)),
-            _ => (None, None),
-        };
-        Self { max_tokens: interface.max_tokens(), dimension, max_samples, image: interface.image() }
+        let it = interface.contract();
+        Self { max_tokens: it.max_tokens, dimension: it.dimension(), max_samples: it.max_samples, image: it.image }
     }
 }
 

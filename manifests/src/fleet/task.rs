@@ -40,7 +40,7 @@ const fn task(name: &'static str, input: &'static str, aliases: &'static [&'stat
 impl Task {
     /// `None` for a prebuilt file, whose task nobody has stated.
     pub fn of(interface: &Interface) -> Option<&'static Self> {
-        Self::named(serde_json::json!(interface).get("task")?.as_str()?)
+        Self::named(&interface.task())
     }
 
     pub fn named(word: &str) -> Option<&'static Self> {

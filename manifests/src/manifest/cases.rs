@@ -9,11 +9,11 @@ use super::Span;
 use super::review::Review;
 use super::written::{Texts, Word};
 use crate::reading::spanned::Spanned;
-use crate::smoke::{Expected, Input, OwnCase};
+use crate::smoke::{Expected, Input, UserCase};
 
 /// Whether it fits the model shows only once the checkpoint is at hand.
 pub struct SmokeCase {
-    pub case: OwnCase<PathBuf>,
+    pub case: UserCase<PathBuf>,
     pub span: Span,
 }
 
@@ -33,7 +33,7 @@ pub struct Written {
 impl Review<'_> {
     pub(super) fn smoke_case(&mut self, entry: &Spanned<Written>) -> Option<SmokeCase> {
         let (input, expected) = (self.case_input(entry), self.case_answer(entry));
-        Some(SmokeCase { case: OwnCase { input: input?, expected: expected? }, span: entry.span() })
+        Some(SmokeCase { case: UserCase { input: input?, expected: expected? }, span: entry.span() })
     }
 
     fn case_input(&mut self, entry: &Spanned<Written>) -> Option<Input<PathBuf>> {

@@ -1,10 +1,10 @@
 //! The inputs and expected outputs that a bundle stores, so that its smoke test needs no checkpoint.
 
-use std::collections::BTreeMap;
-
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{ChatCases, ImageCases, OwnCase, PrebuiltCases, SpeechCases, VisionLanguageCases};
+use crate::export::Interface;
 
 pub const CASES_VERSION: u32 = 1;
 
@@ -14,105 +14,68 @@ pub struct Cases {
     pub version: u32,
     /// The implementation that computed the expected outputs.
     pub reference: String,
-    pub suite: Suite,
+    /// The built-in cases, under the name of their task, which alone knows their form.
+    pub suite: Value,
     /// Those that the manifest adds.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub own: Vec<OwnCase>,
+    #[serde(rename = "own", default, skip_serializing_if = "Vec::is_empty")]
+    pub user: Vec<UserCase>,
 }
 
 impl Cases {
-    pub fn new(reference: impl Into<String>, suite: Suite) -> Self {
-        Self { version: CASES_VERSION, reference: reference.into(), suite, own: Vec::new() }
+    pub fn new(reference: impl Into<String>, interface: &Interface, suite: Value) -> Self {
+        let suite = json!({ interface.task(): suite });
+        Self { version: CASES_VERSION, reference: reference.into(), suite, user: Vec::new() }
+    }
+
+    /// Fails if they are another task's.
+    pub fn suite<T: DeserializeOwned>(&self, interface: &Interface) -> serde_json::Result<T> {
+        T::deserialize(&self.suite[interface.task()])
     }
 }
 
+/// An input exactly as the model takes it, so that no later decoder or filter can move the result: a PNG file at the
+/// model's size, or a 16-bit WAV file at 16 kHz.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Suite {
-    TextEmbedding(EmbeddingCases),
-    TextGeneration(Box<GenerationCases>),
-    ImageClassification(ImageCases),
-    ImageEmbedding(ImageCases),
-    SpeechToText(SpeechCases),
-    VisionLanguage(Box<VisionLanguageCases>),
-    #[serde(rename = "brought")]
-    Prebuilt(PrebuiltCases),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EmbeddingCases {
-    pub max_tokens: usize,
-    pub pad_token: u32,
-    pub cases: Vec<EmbeddingCase>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct EmbeddingCase {
+pub struct Media {
+    /// What messages call it.
     pub name: String,
-    /// What the bundled tokenizer must turn into `tokens`; absent where no text gives them.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub text: Option<String>,
-    pub tokens: Vec<u32>,
-    pub expected: Vec<f32>,
+    pub base64: String,
 }
 
+/// A conversation that ends with a user's turn.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct GenerationCases {
-    pub vocabulary: usize,
-    pub passage: Prompt,
-    /// The passage's tokens, repeated until they fill the context, which ends in the highest token ids.
-    pub tokens: Vec<u32>,
-    /// Quality is scored on the predictions after 1, 2, ... this many tokens.
-    pub scored: usize,
-    /// The lengths to prefill, each with the number of tokens at which decoding after it ends.
-    pub prefills: BTreeMap<usize, usize>,
-    /// What the reference expects after so many tokens.
-    pub predictions: BTreeMap<usize, Prediction>,
-    /// Every token that the checkpoint's files name as ending a text.
-    pub stop_tokens: Vec<u32>,
-    /// Questions that the reference answers correctly.
-    pub questions: Trial<Vec<Question>>,
-    /// An opening that the reference continues without repeating itself.
-    pub story: Trial<Prompt>,
-    /// Absent for a model that holds no chat, and in older bundles.
+pub struct Conversation {
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub chat: Option<ChatCases>,
+    pub system: Option<String>,
+    /// The user's and the assistant's, by turns.
+    pub turns: Vec<String>,
+    /// Whether an image opens the first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_image: bool,
+    /// The prompt that the checkpoint's template and tokenizer make of it, with one placeholder for an image.
+    pub tokens: Vec<u32>,
 }
 
-impl GenerationCases {
-    pub fn scored_predictions(&self) -> impl Iterator<Item = &Prediction> {
-        self.predictions.range(..=self.scored).map(|(_, prediction)| prediction)
-    }
+/// An input, and the answer that a manifest's author expects. `M` is a file: its path there, and its contents in a bundle.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UserCase<M = Media> {
+    pub input: Input<M>,
+    pub expected: Expected<M>,
 }
 
-/// A case that is fair only if the reference itself passes it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Trial<T> {
-    Fair(T),
-    Unfair { reason: String },
-}
-
-/// The head of a distribution over the next token.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Prediction {
-    /// The likeliest tokens with their log-probabilities, best first.
-    pub top: Vec<(u32, f32)>,
-    /// The log-probability of all other tokens together.
-    pub rest: f32,
+pub enum Input<M = Media> {
+    Text(String),
+    Image { image: M, question: Option<String> },
+    Audio { audio: M, language: Option<String> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Prompt {
-    pub text: String,
-    /// Whether `text` is a user's turn in the chat template, or plain text to continue.
-    pub chat: bool,
-    pub tokens: Vec<u32>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Question {
-    pub prompt: Prompt,
-    /// A word that the reply must hold, in any letter case.
-    pub answer: String,
+#[serde(rename_all = "kebab-case")]
+pub enum Expected<M = Media> {
+    /// The reply, the transcript or the likeliest label holds each of these.
+    Words(Vec<String>),
+    /// The input's embedding is closer to that of `to` than to any other's.
+    Closer { to: Input<M>, than: Vec<Input<M>> },
 }

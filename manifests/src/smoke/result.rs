@@ -5,10 +5,11 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Floors, GpuResult, Limits};
+use super::{Floors, GpuDevice, GpuResult, Limits};
+use crate::check::{self, CheckName};
 use crate::export::Interface;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SmokeResult {
     /// The implementation that the artifact was compared with.
     pub reference: String,
@@ -23,6 +24,9 @@ pub struct SmokeResult {
     /// Only for an artifact that uses a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuResult>,
+    /// The Vulkan device on which llama.cpp ran a GGUF file, if it did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub llama_gpu: Option<GpuDevice>,
     /// Whether all of this is from an earlier run of the very same test on the same machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reused: bool,
@@ -36,8 +40,20 @@ impl SmokeResult {
 
     /// Whether it also passed each check that no artifact of this task is spared.
     pub fn passed_as(&self, interface: &Interface) -> bool {
-        let has_passed = |name: &&str| self.with(Outcome::Pass).any(|check| check.name == *name);
-        self.passed() && ["interface", "label"].iter().chain(required_checks(interface)).all(has_passed)
+        let mut required = [check::INTERFACE, check::LABEL].into_iter().chain(interface.contract().required_checks);
+        self.passed() && required.all(|name| self.has_passed(&name))
+    }
+
+    pub fn has_passed(&self, name: &CheckName) -> bool {
+        self.with(Outcome::Pass).any(|check| check.name == *name)
+    }
+
+    /// The check that names the Vulkan device, if that was the CPU in disguise.
+    pub fn software_gpu(&self) -> Option<&Check> {
+        let check = self.with(Outcome::Pass).find(|it| [check::GPU, check::VULKAN].contains(&it.name))?;
+        let device = self.gpu.as_ref().map_or(self.llama_gpu.as_ref(), |gpu| gpu.device.as_ref());
+        // Results that were stored without `llama_gpu` have only the text, which is fixed for them for good.
+        device.map_or_else(|| check.detail.contains(", software driver "), |device| device.software).then_some(check)
     }
 
     pub fn failed(&self) -> bool {
@@ -49,25 +65,10 @@ impl SmokeResult {
     }
 }
 
-/// Released bundles are held to this too, so a name can be added only if all of them have that check.
-fn required_checks(interface: &Interface) -> &'static [&'static str] {
-    match interface {
-        Interface::TextEmbedding { .. } => &["tokenizer", "outputs", "cosine", "contrast", "magnitude", "repeatable"],
-        Interface::ImageEmbedding { .. } | Interface::ImageClassification { .. } => {
-            &["preprocessor", "outputs", "cosine", "contrast", "magnitude", "repeatable"]
-        }
-        Interface::TextGeneration { .. } => &["tokenizer", "divergence"],
-        Interface::VisionLanguage { .. } => {
-            &["tokenizer", "divergence", "preprocessor", "image-prompt", "image-divergence", "image-repeatable"]
-        }
-        Interface::SpeechToText { .. } => &["prompt", "divergence", "repeatable"],
-        Interface::Prebuilt { .. } => &["outputs"],
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
-    pub name: String,
+    #[schemars(with = "String")]
+    pub name: CheckName,
     pub outcome: Outcome,
     /// What was measured, what went wrong, or why the check was not run.
     pub detail: String,
@@ -106,20 +107,52 @@ pub enum Quality {
     },
 }
 
+/// The figure by which files of one task are compared, whichever task that is.
+pub struct Score {
+    pub name: &'static str,
+    /// 0 for none, and more for worse.
+    pub error: f64,
+    /// That of the worst input, where it is kept.
+    pub worst_error: Option<f64>,
+    /// Whether the figure with this `name` is 1 less the error, and not the error itself.
+    pub is_similarity: bool,
+    /// An error that would matter, for which a plot leaves room. `None` for a figure that is too coarse to plot.
+    pub plot_room: Option<f64>,
+    /// Whether the outputs are as good as the original's. Those of most 8-bit files are, and of few with 4 bits.
+    pub is_faithful: Option<bool>,
+}
+
 impl Quality {
+    pub fn score(self) -> Score {
+        let (name, error, plot_room, is_faithful) = match self {
+            Self::Cosine { mean, .. } => ("mean cosine", 1.0 - mean, Some(0.04), Some(mean >= 0.995)),
+            Self::Divergence { kl, .. } => ("KL divergence", kl, Some(0.2), Some(kl <= 0.03)),
+            Self::Answers { right, asked } => ("wrong answers", 1.0 - right as f64 / asked.max(1) as f64, None, None),
+        };
+        let worst_error = if let Self::Cosine { min, .. } = self { Some(1.0 - min) } else { None };
+        Score { name, error, worst_error, is_similarity: matches!(self, Self::Cosine { .. }), plot_room, is_faithful }
+    }
+
+    pub fn worse(self, other: Self) -> Self {
+        if other.score().error > self.score().error { other } else { self }
+    }
+
     /// Its first figure alone.
     pub fn headline(self) -> String {
-        self.to_string().split(", ").next().unwrap_or_default().to_owned()
+        match self {
+            Self::Cosine { mean, .. } => format!("cosine {mean:.6}"),
+            Self::Divergence { kl, .. } => format!("KL {kl:.4}"),
+            Self::Answers { right, asked } => format!("{right} of {asked} answers"),
+        }
     }
 }
 
 impl fmt::Display for Quality {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match *self {
-            Self::Cosine { mean, min } => format!("cosine {mean:.6}, min {min:.6}"),
-            Self::Divergence { kl, top1: Some(top1) } => format!("KL {kl:.4}, top-1 {:.0}%", top1 * 100.0),
-            Self::Answers { right, asked } => format!("{right} of {asked} answers"),
-            Self::Divergence { kl, top1: None } => format!("KL {kl:.4}"),
+            Self::Cosine { min, .. } => format!("{}, min {min:.6}", self.headline()),
+            Self::Divergence { top1: Some(top1), .. } => format!("{}, top-1 {:.0}%", self.headline(), top1 * 100.0),
+            _ => self.headline(),
         })
     }
 }

@@ -7,7 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Precision;
-use crate::export::{ExportRecord, Interface};
+use crate::export::ExportRecord;
 
 /// Quality floors. Which of them apply depends on the task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,6 +28,25 @@ pub struct Floors {
     pub max_wer: Option<f64>,
 }
 
+/// A measure of how close a file is to its reference, which [`Floors`] can bound.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Metric {
+    Cosine,
+    Kl,
+    Top1,
+    WordErrors,
+}
+
+/// Those that a task is judged by, and what to tell someone who bounds others.
+#[derive(Clone, Copy)]
+pub struct Metrics(pub &'static [Metric], pub &'static str);
+
+impl Metrics {
+    /// Here, since a manifest knows this task without a checkpoint.
+    pub const OF_PREBUILT: Self =
+        Self(&[Metric::Cosine], "a brought file is judged by cosines; use `min_cosine` and `mean_cosine`");
+}
+
 impl Floors {
     /// The built-in floors, which follow the narrowest precision that any layer was given.
     pub fn standard(label: Precision, export: &ExportRecord) -> Self {
@@ -41,39 +60,22 @@ impl Floors {
             Precision::Int4 | Precision::Q4K | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
         let [min_cosine, max_kl, min_top1, max_wer] = [min_cosine, max_kl, min_top1, max_wer].map(Some);
-        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer }.applying_to(&export.interface).0
+        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer }
     }
 
     /// Refuses a floor that cannot apply, which would look like a gate and be none.
-    pub fn check(self, interface: &Interface) -> Result<(), &'static str> {
-        let (applying, advice) = self.applying_to(interface);
-        if applying == self { Ok(()) } else { Err(advice) }
+    pub fn check(self, metrics: Metrics) -> Result<(), &'static str> {
+        if self.only(metrics) == self { Ok(()) } else { Err(metrics.1) }
     }
 
-    /// Those that a task is judged by, and what to tell someone who set others.
-    fn applying_to(self, interface: &Interface) -> (Self, &'static str) {
-        let Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer } = self;
-        let (vectors, tokens) =
-            (Self { min_cosine, mean_cosine, ..Self::default() }, Self { max_kl, min_top1, ..Self::default() });
-        match interface {
-            Interface::TextEmbedding { .. } | Interface::ImageEmbedding { .. } => (
-                vectors,
-                "this model is an embedder, and these floors are a decoder's; use `min_cosine` and `mean_cosine`",
-            ),
-            Interface::TextGeneration { .. } | Interface::VisionLanguage { .. } => {
-                (tokens, "this model is a decoder, and these floors are another kind's; use `max_kl` and `min_top1`")
-            }
-            Interface::ImageClassification { .. } => (
-                Self { min_top1, ..vectors },
-                "this model is a classifier, and these floors are a decoder's; use `min_cosine`, `mean_cosine` and `min_top1`",
-            ),
-            Interface::Prebuilt { .. } => {
-                (vectors, "a brought file is judged by cosines; use `min_cosine` and `mean_cosine`")
-            }
-            Interface::SpeechToText { .. } => (
-                Self { max_wer, ..tokens },
-                "this model transcribes, and these floors are an embedder's; use `max_kl`, `min_top1` and `max_wer`",
-            ),
+    pub fn only(self, Metrics(metrics, _): Metrics) -> Self {
+        let kept = |floor: Option<f64>, metric| floor.filter(|_| metrics.contains(&metric));
+        Self {
+            min_cosine: kept(self.min_cosine, Metric::Cosine),
+            mean_cosine: kept(self.mean_cosine, Metric::Cosine),
+            max_kl: kept(self.max_kl, Metric::Kl),
+            min_top1: kept(self.min_top1, Metric::Top1),
+            max_wer: kept(self.max_wer, Metric::WordErrors),
         }
     }
 

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use super::interface::{ImageSize, Interface};
+pub use super::interface::{Contract, ImageSize, Interface, OutputKind};
 pub use super::variant::{Encoder, Pooling};
 use crate::gpu::GpuBudget;
 use crate::{Backend, Calibration, Digest, Precision};

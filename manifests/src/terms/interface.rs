@@ -5,6 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::check::{self, CheckName};
 use super::variant::Pooling;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -44,23 +45,92 @@ pub enum Interface {
     Prebuilt { methods: Vec<String> },
 }
 
+/// What a model takes and gives. Code outside a task's folder asks this, and never which task it is.
+#[derive(Default)]
+pub struct Contract<'a> {
+    /// An encoder's longest input or a decoder's context. A model without one has no tokenizer either.
+    pub max_tokens: Option<usize>,
+    pub max_samples: Option<usize>,
+    pub image: Option<ImageSize>,
+    pub output: OutputKind<'a>,
+    /// No file is spared these. Released bundles are held to them too, so one can be added only if all of those have it.
+    pub required_checks: Vec<CheckName>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OutputKind<'a> {
+    Embedding {
+        width: usize,
+    },
+    Logits {
+        classes: usize,
+    },
+    Reply {
+        prefill_chunk: usize,
+        vocabulary: usize,
+        stop_tokens: &'a [u32],
+    },
+    Transcript {
+        vocabulary: usize,
+    },
+    #[default]
+    Unknown,
+}
+
 impl Interface {
     /// The shortest recording that `encode` takes: its first window is mirrored about the first sample.
     pub const MIN_SAMPLES: usize = 201;
 
-    /// An embedder's longest input or a decoder's context. A model without one has no tokenizer either.
-    pub fn max_tokens(&self) -> Option<usize> {
+    pub fn contract(&self) -> Contract<'_> {
+        use OutputKind::{Embedding, Logits, Reply, Transcript};
+        use check::*;
+
+        let (none, of_vectors) =
+            (Contract::default(), |input| vec![input, OUTPUTS, COSINE, CONTRAST, MAGNITUDE, REPEATABLE]);
+        let text =
+            |length, output, required_checks| Contract { max_tokens: Some(length), output, required_checks, ..none };
+        let image =
+            |size, output| Contract { image: Some(size), output, required_checks: of_vectors(PREPROCESSOR), ..none };
         match *self {
-            Self::TextEmbedding { max_tokens, .. } => Some(max_tokens),
-            Self::TextGeneration { context, .. }
-            | Self::SpeechToText { context, .. }
-            | Self::VisionLanguage { context, .. } => Some(context),
-            _ => None,
+            Self::TextEmbedding { max_tokens, width, .. } => {
+                text(max_tokens, Embedding { width }, of_vectors(TOKENIZER))
+            }
+            Self::TextGeneration { context, prefill_chunk, vocabulary, ref stop_tokens } => {
+                text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, vec![TOKENIZER, DIVERGENCE])
+            }
+            Self::ImageClassification { image: size, classes } => image(size, Logits { classes }),
+            Self::ImageEmbedding { image: size, width } => image(size, Embedding { width }),
+            Self::SpeechToText { max_samples, context, vocabulary, .. } => Contract {
+                max_samples: Some(max_samples),
+                ..text(context, Transcript { vocabulary }, vec![PROMPT, DIVERGENCE, REPEATABLE])
+            },
+            Self::VisionLanguage { image, context, prefill_chunk, vocabulary, ref stop_tokens, .. } => {
+                let checks =
+                    vec![TOKENIZER, DIVERGENCE, PREPROCESSOR, IMAGE_PROMPT, IMAGE_DIVERGENCE, IMAGE_REPEATABLE];
+                Contract {
+                    image: Some(image),
+                    ..text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, checks)
+                }
+            }
+            Self::Prebuilt { .. } => Contract { required_checks: vec![OUTPUTS], ..none },
         }
     }
 
+    /// As `release.json` has it.
+    pub fn task(&self) -> String {
+        serde_json::json!(self)["task"].as_str().unwrap_or_default().to_owned()
+    }
+
+    pub fn max_tokens(&self) -> Option<usize> {
+        self.contract().max_tokens
+    }
+
+    pub fn image(&self) -> Option<ImageSize> {
+        self.contract().image
+    }
+
     pub fn is_embedder(&self) -> bool {
-        matches!(self, Self::TextEmbedding { .. } | Self::ImageEmbedding { .. })
+        matches!(self.contract().output, OutputKind::Embedding { .. })
     }
 
     pub fn pooling(&self) -> Option<Pooling> {
@@ -68,19 +138,30 @@ impl Interface {
     }
 
     pub fn prefill_chunk(&self) -> Option<usize> {
-        match *self {
-            Self::TextGeneration { prefill_chunk, .. } | Self::VisionLanguage { prefill_chunk, .. } => {
-                Some(prefill_chunk)
-            }
-            _ => None,
-        }
+        if let OutputKind::Reply { prefill_chunk, .. } = self.contract().output { Some(prefill_chunk) } else { None }
     }
 
-    pub fn image(&self) -> Option<ImageSize> {
-        match *self {
-            Self::ImageClassification { image, .. }
-            | Self::ImageEmbedding { image, .. }
-            | Self::VisionLanguage { image, .. } => Some(image),
+    /// `None` for a model that writes no replies.
+    pub fn stop_tokens(&self) -> Option<&[u32]> {
+        if let OutputKind::Reply { stop_tokens, .. } = self.contract().output { Some(stop_tokens) } else { None }
+    }
+}
+
+impl Contract<'_> {
+    /// Whether a person gives it text. A transcriber only writes some.
+    pub fn reads_text(&self) -> bool {
+        self.max_tokens.is_some() && self.max_samples.is_none()
+    }
+
+    /// The longest text of a model that reads all of it at once, and gives one vector.
+    pub fn encoder_tokens(&self) -> Option<usize> {
+        self.dimension().and(self.max_tokens)
+    }
+
+    /// The length of the one vector that it gives for an input, if that is what it gives.
+    pub fn dimension(&self) -> Option<usize> {
+        match self.output {
+            OutputKind::Embedding { width: length } | OutputKind::Logits { classes: length } => Some(length),
             _ => None,
         }
     }

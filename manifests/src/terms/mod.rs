@@ -1,5 +1,6 @@
 //! The values that several formats share.
 
+pub mod check;
 pub mod export;
 pub mod file;
 pub mod gpu;

@@ -65,7 +65,7 @@ impl Session {
     }
 
     /// One of the calls that an input needs before it has any output. The first began at `asked`.
-    pub(crate) fn call_for(&mut self, asked: Instant, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
+    pub fn call_for(&mut self, asked: Instant, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
         if !self.has_method(method) {
             return Err(Failure::Contract(format!("the program has no method `{method}`")));
         }

@@ -71,7 +71,7 @@ impl Output {
 }
 
 impl Output<Vec<f32>> {
-    pub(crate) fn finite(self, what: &str) -> Result<Self, Failure> {
+    pub fn finite(self, what: &str) -> Result<Self, Failure> {
         match self.values.iter().all(|value| value.is_finite()) {
             true => Ok(self),
             false => Err(Failure::Contract(format!("there is a NaN or an infinity in {what}"))),

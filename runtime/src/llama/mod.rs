@@ -55,16 +55,10 @@ pub struct Usage {
 
 impl Usage {
     pub fn of(interface: &Interface) -> Self {
-        let stop_tokens = match interface {
-            Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
-                stop_tokens.clone()
-            }
-            _ => Vec::new(),
-        };
         Self {
             context: interface.max_tokens(),
             batch: interface.prefill_chunk(),
-            stop_tokens,
+            stop_tokens: interface.stop_tokens().unwrap_or_default().to_vec(),
             sees: interface.image().is_some(),
         }
     }

@@ -8,9 +8,9 @@ use modelcut_io::Error;
 use modelcut_text::read_json;
 use serde::Deserialize;
 
+use super::config::{Result, failed, unsupported};
 use super::layers::{Activation, LayerNorm, Linear, attend, lookup, split_heads};
 use super::weights::Weights;
-use super::{Result, failed, unsupported};
 
 #[derive(Deserialize)]
 struct Config {

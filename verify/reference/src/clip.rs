@@ -8,10 +8,10 @@ use modelcut_text::Tokenizer;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::config::{Result, failed, parse, section};
 use super::layers::{LayerNorm, Linear, causal_mask, lookup};
 use super::tower::{ClipStack, Tower};
 use super::weights::Weights;
-use super::{Result, failed, parse, section};
 
 #[derive(Deserialize)]
 struct Config {

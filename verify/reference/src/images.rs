@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use modelcut_io::Error;
 use modelcut_media::Image;
 
+use super::clip;
+use super::config::{failed, model_type, unsupported};
 use super::layers::normalize;
 use super::pixels::{CENTRED, OPENAI_CLIP, Pixels};
 use super::vit::Vit;
-use super::{clip, failed, model_type, unsupported};
 
 pub struct ImageModel {
     folder: PathBuf,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use candle_core::{D, DType, Device, Tensor};
 use serde::Deserialize;
 
-use super::Result;
+use super::config::Result;
 use super::weights::Weights;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -106,10 +106,10 @@ pub fn split_heads(x: &Tensor, size: usize) -> Result<Tensor> {
 }
 
 /// Keys and values, each `[heads, tokens, size]`.
-pub type Memory = [Tensor; 2];
+pub type KeyValues = [Tensor; 2];
 
 /// The first `start` tokens of `old`, and then `new`.
-pub fn extended(old: Option<Memory>, start: usize, mut new: Memory) -> Result<Memory> {
+pub fn extended(old: Option<KeyValues>, start: usize, mut new: KeyValues) -> Result<KeyValues> {
     for (new, old) in new.iter_mut().zip(old.into_iter().flatten().filter(|_| start > 0)) {
         *new = Tensor::cat(&[&old.narrow(1, 0, start)?, &*new], 1)?.contiguous()?;
     }

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use candle_core::{DType, Device, Tensor};
 use modelcut_media::SAMPLE_RATE;
 
-use super::Result;
+use super::config::Result;
 
 const WINDOW: usize = 400;
 const HOP: usize = 160;

@@ -9,7 +9,7 @@ use modelcut_text::read_json;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Result, unsupported};
+use super::config::{Result, unsupported};
 
 /// A mean and a deviation for red, green and blue.
 pub type Statistics = [[f64; 3]; 2];

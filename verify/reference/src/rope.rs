@@ -9,9 +9,9 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::config::{Result, unsupported};
 use super::layers::causal_mask;
-use super::rotary::Place;
-use super::{Result, unsupported};
+use super::rotary::Positions;
 
 #[derive(Deserialize)]
 #[serde(tag = "rope_type", rename_all = "lowercase")]
@@ -54,15 +54,15 @@ impl Rope {
     }
 
     /// Tokens that see those before them, or a `window` of them.
-    pub fn causal(&self, positions: Range<usize>, head_size: usize, window: Option<usize>) -> Result<Place> {
+    pub fn causal(&self, positions: Range<usize>, head_size: usize, window: Option<usize>) -> Result<Positions> {
         let rotation = Rotation(vec![self.angles(positions.clone().map(|position| position as f32), head_size)?]);
-        Ok(Place { start: positions.start, rotation, mask: Some(causal_mask(positions, window)?) })
+        Ok(Positions { start: positions.start, rotation, mask: Some(causal_mask(positions, window)?) })
     }
 
     /// Patches that all see each other. Half of each head turns by each axis.
-    pub fn axial(&self, axes: [&[u32]; 2], head_size: usize) -> Result<Place> {
+    pub fn axial(&self, axes: [&[u32]; 2], head_size: usize) -> Result<Positions> {
         let [first, second] = axes.map(|axis| self.angles(axis.iter().map(|&position| position as f32), head_size / 2));
-        Ok(Place { start: 0, rotation: Rotation(vec![first?, second?]), mask: None })
+        Ok(Positions { start: 0, rotation: Rotation(vec![first?, second?]), mask: None })
     }
 
     fn angles(&self, positions: impl ExactSizeIterator<Item = f32>, size: usize) -> Result<Tensor> {

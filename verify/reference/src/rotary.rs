@@ -5,8 +5,8 @@ use std::num::NonZeroUsize;
 use candle_core::{DType, Device, Tensor};
 use candle_nn::ops::rms_norm;
 
-use super::Result;
-use super::layers::{Activation, Linear, Memory, attend, extended, split_heads};
+use super::config::Result;
+use super::layers::{Activation, KeyValues, Linear, attend, extended, split_heads};
 use super::rope::Rotation;
 use super::weights::Weights;
 
@@ -50,7 +50,7 @@ impl Projection {
 }
 
 /// Where some rows stand in their sequence.
-pub struct Place {
+pub struct Positions {
     pub start: usize,
     pub rotation: Rotation,
     pub mask: Option<Tensor>,
@@ -80,7 +80,7 @@ impl Attention {
     }
 
     /// Adds its own keys and values to `cache`, in place of any from `place` on.
-    pub fn apply(&self, x: &Tensor, place: &Place, cache: &mut Option<Memory>) -> Result<Tensor> {
+    pub fn apply(&self, x: &Tensor, place: &Positions, cache: &mut Option<KeyValues>) -> Result<Tensor> {
         let project = |projection: &Projection, norm: &Option<RmsNorm>| {
             norm.iter().try_fold(split_heads(&projection.apply(x)?, self.head_size)?, |heads, norm| norm.apply(&heads))
         };
@@ -113,13 +113,13 @@ impl GatedMlp {
 }
 
 /// A layer of Gemma, for text or for images, which normalizes before and after each part.
-pub struct Sandwich {
+pub struct GemmaLayer {
     pub attention: Attention,
     mlp: GatedMlp,
     norms: [RmsNorm; 4],
 }
 
-impl Sandwich {
+impl GemmaLayer {
     /// `norm` loads one of the layer's norms by name.
     pub fn new(attention: Attention, mlp: GatedMlp, norm: impl FnMut(&str) -> Result<RmsNorm>) -> Result<Self> {
         let names =
@@ -128,7 +128,7 @@ impl Sandwich {
         Ok(Self { attention, mlp, norms: [first?, second?, third?, fourth?] })
     }
 
-    pub fn apply(&self, x: &Tensor, place: &Place, cache: &mut Option<Memory>) -> Result<Tensor> {
+    pub fn apply(&self, x: &Tensor, place: &Positions, cache: &mut Option<KeyValues>) -> Result<Tensor> {
         let x = (x + self.norms[1].apply(&self.attention.apply(&self.norms[0].apply(x)?, place, cache)?)?)?;
         &x + self.norms[3].apply(&self.mlp.apply(&self.norms[2].apply(&x)?)?)?
     }

@@ -11,9 +11,9 @@ use serde_json::{Map, Value};
 
 use super::bert;
 use super::clip;
+use super::config::{Result, failed, model_type, unsupported};
 use super::layers::{Linear, normalize};
 use super::weights::Weights;
-use super::{Result, failed, model_type, unsupported};
 
 pub struct Embedder {
     folder: PathBuf,

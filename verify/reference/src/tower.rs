@@ -8,15 +8,15 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::layers::{Activation, LayerNorm, Linear, Memory, attend, split_heads};
+use super::config::{Result, parse, section};
+use super::layers::{Activation, KeyValues, LayerNorm, Linear, attend, split_heads};
 use super::weights::Weights;
-use super::{Result, parse, section};
 
 pub const PROJECTIONS: [&str; 4] = ["q_proj", "k_proj", "v_proj", "out_proj"];
 
 /// What a family calls the parts of a layer, and how it computes them.
 #[derive(Clone, Copy)]
-pub struct Design {
+pub struct LayerSpec {
     pub attention_norm: &'static str,
     /// Below the attention's own name: those of the queries, keys, values and output.
     pub projections: [&'static str; 4],
@@ -46,8 +46,8 @@ impl ClipStack {
         parse(folder, &section(folder, "vision_config", defaults)?)
     }
 
-    fn design(&self) -> Design {
-        Design {
+    fn spec(&self) -> LayerSpec {
+        LayerSpec {
             attention_norm: "layer_norm1",
             projections: PROJECTIONS,
             mlp_norm: "layer_norm2",
@@ -60,19 +60,19 @@ impl ClipStack {
     }
 
     pub fn load(&self, weights: &mut Weights) -> Result<Tower> {
-        Tower::load(weights, "encoder.layers", "self_attn", self.num_hidden_layers, self.design())
+        Tower::load(weights, "encoder.layers", "self_attn", self.num_hidden_layers, self.spec())
     }
 
     pub fn load_vit(&self, weights: &mut Weights, has_biases: bool) -> Result<Tower> {
-        let design = Design {
+        let spec = LayerSpec {
             attention_norm: "layernorm_before",
             projections: ["attention.query", "attention.key", "attention.value", "output.dense"],
             mlp_norm: "layernorm_after",
             mlp: ["intermediate.dense", "output.dense"],
             biases: [has_biases; 3],
-            ..self.design()
+            ..self.spec()
         };
-        Tower::load(weights, "encoder.layer", "attention", self.num_hidden_layers, design)
+        Tower::load(weights, "encoder.layer", "attention", self.num_hidden_layers, spec)
     }
 }
 
@@ -80,11 +80,11 @@ pub struct Tower(Vec<(Attention, Mlp)>);
 
 impl Tower {
     /// Its layers are named `prefix.0` and so on.
-    pub fn load(weights: &mut Weights, prefix: &str, attention: &str, layers: usize, design: Design) -> Result<Self> {
+    pub fn load(weights: &mut Weights, prefix: &str, attention: &str, layers: usize, spec: LayerSpec) -> Result<Self> {
         let layer = |index| {
             let layer = format!("{prefix}.{index}");
-            let attention = Attention::load(weights, &layer, attention, design)?;
-            Ok((attention, Mlp::load(weights, &layer, design)?))
+            let attention = Attention::load(weights, &layer, attention, spec)?;
+            Ok((attention, Mlp::load(weights, &layer, spec)?))
         };
         (0..layers).map(layer).collect::<Result<_>>().map(Self)
     }
@@ -107,14 +107,14 @@ pub struct Attention {
 }
 
 impl Attention {
-    pub fn load(weights: &mut Weights, layer: &str, name: &str, design: Design) -> Result<Self> {
-        let norm = LayerNorm::load(weights, &format!("{layer}.{}", design.attention_norm), design.epsilon)?;
+    pub fn load(weights: &mut Weights, layer: &str, name: &str, spec: LayerSpec) -> Result<Self> {
+        let norm = LayerNorm::load(weights, &format!("{layer}.{}", spec.attention_norm), spec.epsilon)?;
         let mut linear = |part, bias| Linear::load(weights, &format!("{layer}.{name}.{part}"), bias);
-        let ([query, key, value, output], biases) = (design.projections, design.biases);
+        let ([query, key, value, output], biases) = (spec.projections, spec.biases);
         let query = linear(query, biases[0])?;
         Ok(Self {
             norm,
-            head_size: query.weight.dim(0)? / design.heads,
+            head_size: query.weight.dim(0)? / spec.heads,
             query,
             key: linear(key, biases[1])?,
             value: linear(value, biases[2])?,
@@ -123,12 +123,12 @@ impl Attention {
     }
 
     /// `rows` are normalized already.
-    pub fn remember(&self, rows: &Tensor) -> Result<Memory> {
+    pub fn remember(&self, rows: &Tensor) -> Result<KeyValues> {
         let project = |linear: &Linear| split_heads(&linear.apply(rows)?, self.head_size);
         Ok([project(&self.key)?, project(&self.value)?])
     }
 
-    pub fn add_to(&self, x: &Tensor, [keys, values]: &Memory, mask: Option<&Tensor>) -> Result<Tensor> {
+    pub fn add_to(&self, x: &Tensor, [keys, values]: &KeyValues, mask: Option<&Tensor>) -> Result<Tensor> {
         let queries = split_heads(&self.query.apply(&self.norm.apply(x)?)?, self.head_size)?;
         x + self.output.apply(&attend(&queries, keys, values, mask)?)?
     }
@@ -142,10 +142,10 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(weights: &mut Weights, layer: &str, design: Design) -> Result<Self> {
-        let norm = LayerNorm::load(weights, &format!("{layer}.{}", design.mlp_norm), design.epsilon)?;
-        let [up, down] = design.mlp.map(|name| Linear::load(weights, &format!("{layer}.{name}"), true));
-        Ok(Self { norm, up: up?, down: down?, activation: design.activation })
+    pub fn load(weights: &mut Weights, layer: &str, spec: LayerSpec) -> Result<Self> {
+        let norm = LayerNorm::load(weights, &format!("{layer}.{}", spec.mlp_norm), spec.epsilon)?;
+        let [up, down] = spec.mlp.map(|name| Linear::load(weights, &format!("{layer}.{name}"), true));
+        Ok(Self { norm, up: up?, down: down?, activation: spec.activation })
     }
 
     pub fn add_to(&self, x: &Tensor) -> Result<Tensor> {

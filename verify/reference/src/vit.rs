@@ -6,10 +6,10 @@ use candle_core::Tensor;
 use modelcut_io::Error;
 use serde_json::json;
 
+use super::config::{Result, failed, parse, section};
 use super::layers::{LayerNorm, Linear};
 use super::tower::{ClipStack, Tower};
 use super::weights::Weights;
-use super::{Result, failed, parse, section};
 
 pub struct Vit {
     patches: Linear,

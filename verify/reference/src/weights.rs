@@ -13,7 +13,7 @@ use modelcut_text::read_json;
 use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
-use super::Result;
+use super::config::Result;
 
 /// Up to this many weights are widened to fp32 once. A larger model stays as stored and is widened at each use,
 /// which is slower and takes half the memory.

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use candle_core::Tensor;
 use modelcut_io::Error;
-use modelcut_runtime::{LanguageModel, Listener};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::layers::{Activation, LayerNorm, Linear, Memory, causal_mask, extended, lookup};
+use super::config::{Result, failed, parse, section};
+use super::language_model::{LanguageModel, SpeechModel};
+use super::layers::{Activation, KeyValues, LayerNorm, Linear, causal_mask, extended, lookup};
 use super::mel::log_spectrogram;
-use super::tower::{Attention, Design, Mlp, PROJECTIONS, Tower};
+use super::tower::{Attention, LayerSpec, Mlp, PROJECTIONS, Tower};
 use super::weights::Weights;
-use super::{Result, failed, parse, section};
 
 const EPSILON: f64 = 1e-5;
 
@@ -27,9 +27,9 @@ struct Config {
 }
 
 impl Config {
-    fn design(&self, heads: NonZeroUsize, attention_norm: &'static str) -> Design {
+    fn spec(&self, heads: NonZeroUsize, attention_norm: &'static str) -> LayerSpec {
         let (mlp_norm, mlp, activation) = ("final_layer_norm", ["fc1", "fc2"], self.activation_function);
-        Design {
+        LayerSpec {
             attention_norm,
             mlp_norm,
             mlp,
@@ -87,7 +87,7 @@ impl LanguageModel for Whisper {
     }
 }
 
-impl Listener for Whisper {
+impl SpeechModel for Whisper {
     fn listen(&mut self, samples: &[f32]) -> Result<(), Error> {
         let mut hear = || {
             let states = self.encoder.encode(samples)?;
@@ -115,12 +115,12 @@ impl Encoder {
             weights.take_f32(&format!("encoder.{name}.bias")).map(|bias| Linear { weight, bias: Some(bias) })
         };
         let (first, second) = (convolution("conv1")?, convolution("conv2")?);
-        let design = config.design(config.encoder_attention_heads, "self_attn_layer_norm");
+        let spec = config.spec(config.encoder_attention_heads, "self_attn_layer_norm");
         Ok(Self {
             bands: first.weight.dim(1)?,
             convolutions: [(first, 1), (second, 2)],
             positions: weights.take_f32("encoder.embed_positions.weight")?,
-            tower: Tower::load(weights, "encoder.layers", "self_attn", config.encoder_layers, design)?,
+            tower: Tower::load(weights, "encoder.layers", "self_attn", config.encoder_layers, spec)?,
             norm: LayerNorm::load(weights, "encoder.layer_norm", EPSILON)?,
         })
     }
@@ -142,20 +142,20 @@ struct Decoder {
     norm: LayerNorm,
     head: Linear,
     /// The recording, as each layer attends to it.
-    heard: Vec<Memory>,
+    heard: Vec<KeyValues>,
 }
 
 struct Layer {
     reading: Attention,
     listening: Attention,
     mlp: Mlp,
-    cache: Option<Memory>,
+    cache: Option<KeyValues>,
 }
 
 impl Decoder {
     fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
         let [own, cross] = ["self_attn_layer_norm", "encoder_attn_layer_norm"]
-            .map(|norm| config.design(config.decoder_attention_heads, norm));
+            .map(|norm| config.spec(config.decoder_attention_heads, norm));
         let layer = |index| {
             let name = format!("decoder.layers.{index}");
             Ok(Layer {

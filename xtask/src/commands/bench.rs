@@ -10,7 +10,7 @@ use anyhow::{Result, bail};
 use jiff::Timestamp;
 use modelcut_fleet::milliseconds;
 use modelcut_io::{AtPath, disk};
-use modelcut_manifests::Backend;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
 use modelcut_manifests::ledger::wildcard_matches;
@@ -18,7 +18,7 @@ use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_report::{self as report, Section};
 use modelcut_runtime::Runtime;
 use modelcut_runtime::android::Hosted;
-use modelcut_smoke::bench::{Entrant, Findings, Settings, race, this_machine};
+use modelcut_smoke::bench::{Candidate, Findings, Settings, name_of, this_machine, time_variants};
 
 use super::options::BundleChoice;
 use crate::pipeline::defaults;
@@ -71,35 +71,38 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             "--on: this machine would run it under {emulator}, whose speed says nothing\nhint: time it on a machine with that processor"
         );
     }
-    for variant in models.iter().flat_map(|model| &model.variants) {
+    let only = &args.only;
+    let wanted = |model| {
+        let is_wanted = move |offer: &_| only.iter().any(|pattern| matches(pattern, &words(model, *offer)));
+        offers(model).filter(move |offer| only.is_empty() || is_wanted(offer))
+    };
+    for (variant, _) in models.iter().flat_map(wanted) {
         executors.require_driver(variant.backend, "or choose --backend xnnpack")?;
     }
     let (warmup, repeats) = (args.warmup.into(), args.repeats.into());
-    let settings = Settings {
-        lengths: args.lengths.iter().map(|length| length.get()).collect(),
-        warmup,
-        repeats,
-        threads: args.threads,
-    };
+    let lengths = args.lengths.iter().map(|length| length.get()).collect();
+    let settings = Settings { lengths, warmup, repeats, threads: args.threads };
     let (started, mut findings) = (Timestamp::from_second(Timestamp::now().as_second())?, Findings::default());
     for model in &models {
-        let is_wanted =
-            |offer: &_| args.only.is_empty() || args.only.iter().any(|pattern| matches(pattern, &words(model, *offer)));
-        let mut entrants = Vec::new();
-        for (variant, engine) in offers(model).filter(is_wanted) {
+        let mut candidates = Vec::new();
+        for (variant, engine) in wanted(model) {
             let architecture = defaults::traits(variant, &bundle.file(&variant.file)?)?.architecture;
             let Some(executor) = executors.first_for(variant.backend) else {
-                let option = if variant.backend == Backend::Gguf { "--runtime" } else { "--on or --backend-library" };
-                let name = format!("{} {engine} {}", model.name, variant.precision);
+                let option = if variant.backend.is_on(RuntimeKind::LlamaCpp) {
+                    "--runtime"
+                } else {
+                    "--on or --backend-library"
+                };
+                let name = name_of(model, variant, engine);
                 findings.skipped.push(format!("{name}: no runtime for it was given; pass {option}"));
                 continue;
             };
             let runtime =
                 executors.own.as_ref().map_or_else(|| executor.name(variant.backend), |own| runtime_name(own, variant));
-            entrants.push(Entrant { variant, engine, architecture, executor, runtime });
+            candidates.push(Candidate { variant, engine, architecture, executor, runtime });
         }
-        if !entrants.is_empty() {
-            race((bundle.root(), model), &entrants, &settings, terminal, &mut findings)?;
+        if !candidates.is_empty() {
+            time_variants((bundle.root(), model), &candidates, &settings, terminal, &mut findings)?;
         }
     }
 
@@ -121,7 +124,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
 /// llama.cpp has no version to pin, and its runner's folder is named by a digest of its libraries.
 fn runtime_name(runtime: &Runtime, variant: &VariantRecord) -> String {
-    match runtime.llama.as_ref().filter(|_| variant.backend == Backend::Gguf) {
+    match runtime.llama.as_ref().filter(|_| variant.backend.is_on(RuntimeKind::LlamaCpp)) {
         Some(llama) => {
             let folder = llama.runner.parent().and_then(Path::file_name).unwrap_or_default();
             format!("llama.cpp, build {:.12}", folder.to_string_lossy())

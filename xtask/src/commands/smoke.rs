@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
-use modelcut_manifests::Backend;
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_manifests::smoke::Outcome;
@@ -12,7 +12,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::BundleChoice;
-use crate::pipeline::{Executors, Terms, smoke_test};
+use crate::pipeline::{Executors, smoke_test};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal, paragraphs};
@@ -60,16 +60,15 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         models.clear();
     }
     for model in &mut models {
-        let test = |variant| {
-            smoke_test(bundle.root(), model, variant, recorded_terms(variant), &host.executors, |it| it.run(terminal))
-        };
+        let test = |variant| smoke_test(bundle.root(), model, variant, None, &host.executors, |it| it.run(terminal));
         model.variants = model.variants.iter().map(test).collect::<Result<_>>()?;
     }
 
     let any_is = |standing| variants(&models).any(|variant| variant.standing() == standing);
     let is_hosted = |package: &str| shipped.iter().any(|it| it.package == package && it.not_hosted.is_none());
     // The SDK is known to lack Vulkan, but a package was named so that it would run the files.
-    let mut for_the_app = variants(&models).filter(|it| it.untested.is_none() && it.backend != Backend::Gguf);
+    let mut for_the_app =
+        variants(&models).filter(|it| it.untested.is_none() && it.backend.is_on(RuntimeKind::Executorch));
     let is_whole = !any_is(Standing::NotReached)
         && shipped.iter().all(|it| is_hosted(&it.package))
         && for_the_app.all(|variant| hosted.iter().all(|it| it.lacks(variant.backend).is_none()));
@@ -98,13 +97,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
 fn variants(models: &[ModelRecord]) -> impl Iterator<Item = &VariantRecord> {
     models.iter().flat_map(|model| &model.variants)
-}
-
-fn recorded_terms(variant: &VariantRecord) -> Terms {
-    let smoke = variant.smoke.as_ref();
-    let (floors, limits) = smoke.map(|smoke| (smoke.floors, smoke.limits)).unwrap_or_default();
-    let gpu = smoke.and_then(|smoke| smoke.gpu.as_ref()).map(|gpu| gpu.budget).unwrap_or_default();
-    Terms { floors, limits, gpu, is_run: true }
 }
 
 fn every_check(models: &[ModelRecord]) -> String {

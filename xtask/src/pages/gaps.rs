@@ -60,12 +60,10 @@ pub fn of(release: &Release, table: &Table, matrix: &Matrix) -> Vec<Gap> {
 
 fn of_run(run: &RunRecord, is_one_of_several: bool) -> Vec<String> {
     let place = if is_one_of_several { format!(" on {}", run.runtime) } else { String::new() };
-    let checks = run.smoke.iter().flat_map(|smoke| &smoke.checks).filter_map(|check| match check.outcome {
+    let checks = run.smoke.iter().flat_map(|smoke| smoke.checks.iter().map(move |check| (smoke, check)));
+    let checks = checks.filter_map(|(smoke, check)| match check.outcome {
         Outcome::NotRun => Some(format!("The check {} was not run{place}: {}", check.name, check.detail)),
-        // The check that names the Vulkan device is `gpu` for a `.pte`, and `vulkan` for a GGUF file.
-        Outcome::Pass if ["gpu", "vulkan"].contains(&&*check.name) && check.detail.contains("software driver") => {
-            Some(format!("Vulkan ran on no real GPU: {}", check.detail))
-        }
+        _ if smoke.software_gpu() == Some(check) => Some(format!("Vulkan ran on no real GPU: {}", check.detail)),
         _ => None,
     });
     run.not_run.iter().map(|reason| format!("Not run on {}: {reason}", run.runtime)).chain(checks).collect()

@@ -6,17 +6,12 @@ use modelcut_fleet::milliseconds;
 use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, Origin, Release, RunRecord, Standing, VariantRecord};
-use modelcut_manifests::smoke::{Cost, Outcome, Quality, SmokeResult};
-use modelcut_report::diff::tags::error_of;
+use modelcut_manifests::smoke::{Cost, Outcome, Score, SmokeResult};
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, Series, figure};
 use crate::summary;
 use crate::terminal::bytes;
-
-/// A plot has room for at least so much error, so that an error too small to matter looks small.
-const COSINE_ROOM: f64 = 0.04;
-const KL_ROOM: f64 = 0.2;
 
 pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
     let largest = model.variants.iter().map(|variant| variant.bytes).max().unwrap_or(0).max(1);
@@ -130,17 +125,18 @@ fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRe
         .iter()
         .filter_map(|variant| Some((variant, x(variant).filter(|&x| x > 0.0)?, variant.smoke.as_ref()?.quality?)));
     let measured = Vec::from_iter(measured);
-    let y = match measured.get(1)?.2 {
-        Quality::Cosine { .. } => {
-            Axis { title: "mean cosine", label: |error| figure(1.0 - error), error_room: Some(COSINE_ROOM) }
-        }
-        Quality::Divergence { .. } => Axis { title: "KL divergence", label: figure, error_room: Some(KL_ROOM) },
-        Quality::Answers { .. } => return None,
-    };
+    let Score { name, is_similarity, plot_room, .. } = measured.get(1)?.2.score();
+    let label = if is_similarity { |error| figure(1.0 - error) } else { figure };
+    let y = Axis { title: name, label, error_room: Some(plot_room?) };
     let mut by_backend: BTreeMap<_, Vec<Point>> = BTreeMap::new();
     for (variant, x, quality) in measured {
         let (label, tooltip) = (Some(variant.precision.to_string()), format!("{}: {quality}", id(variant)));
-        by_backend.entry(variant.backend).or_default().push(Point { x, y: error_of(quality).max(0.0), label, tooltip });
+        by_backend.entry(variant.backend).or_default().push(Point {
+            x,
+            y: quality.score().error.max(0.0),
+            label,
+            tooltip,
+        });
     }
     let series = by_backend.into_iter().map(|(backend, points)| Series { name: backend.to_string(), points }).collect();
     Some(Chart { title: title.to_owned(), x: Axis::plain(across), y, series, joined: false, band: None }.draw())

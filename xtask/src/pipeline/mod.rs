@@ -32,7 +32,7 @@ use self::stages::natives::Natives;
 pub use self::stages::reports::public_pages;
 pub use self::stages::reproduce::{Likeness, Reproduction};
 use self::stages::shares::Shares;
-pub use self::stages::smoke::{Terms, smoke_test};
+pub use self::stages::smoke::smoke_test;
 use self::stages::tag::Existing;
 // The commands that do a part of a release by themselves call these too.
 pub use self::stages::{builds, defaults, fetch, lock, prebuilt};

@@ -7,7 +7,7 @@ use modelcut_audit::{AppPackage, Target};
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::smoke::OwnCase;
+use modelcut_manifests::smoke::UserCase;
 use modelcut_smoke as smoke;
 
 /// Refuses whatever an export of `model` would refuse.
@@ -16,24 +16,27 @@ use modelcut_smoke as smoke;
 pub fn interfaces(manifest: &Manifest, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
     let check = |variant: &Variant| {
         let interface = check_options(manifest, model, variant, checkpoint)?;
-        variant.floors.check(&interface).map_err(|error| manifest.locate(&variant.span, error))?;
+        variant
+            .floors
+            .check(smoke::tasks::of(&interface).spec().metrics)
+            .map_err(|error| manifest.locate(&variant.span, error))?;
         Ok::<_, Complaints>(interface)
     };
     let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
-    interfaces.first().map(|interface| own_cases(manifest, model, checkpoint, interface)).transpose()?;
+    interfaces.first().map(|interface| user_cases(manifest, model, checkpoint, interface)).transpose()?;
     Ok(interfaces)
 }
 
 /// The manifest's smoke cases for `model`, with their files read.
-pub fn own_cases(
+pub fn user_cases(
     manifest: &Manifest,
     model: &Model,
     checkpoint: &Path,
     interface: &Interface,
-) -> Result<Vec<OwnCase>, Complaints> {
+) -> Result<Vec<UserCase>, Complaints> {
     Complaints::gather(model.cases.iter().map(|SmokeCase { case, span }| {
-        case.fits(interface).map_err(|advice| manifest.locate(span, advice))?;
-        smoke::own_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))
+        let read = smoke::user_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))?;
+        read.map_err(|advice| manifest.locate(span, advice))
     }))
 }
 

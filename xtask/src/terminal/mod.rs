@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::escape::Log;
 pub use self::escape::inert;
-pub use self::table::Table;
+pub use self::table::{Table, aligned};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -20,7 +20,7 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
     }
 
     pub fn row(&mut self, cells: [String; COLUMNS]) {
-        self.rows.push(cells.map(|cell| super::inert(&cell).replace(['\n', '\t'], " ")));
+        self.rows.push(cells.map(|cell| on_one_line(&cell)));
     }
 
     /// Empty without rows. A cell that could hold markup, a link or a mention is set as code.
@@ -40,16 +40,25 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 
 impl<const COLUMNS: usize> fmt::Display for Table<COLUMNS> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widest = |column: usize| self.rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        let widths: [usize; COLUMNS] = std::array::from_fn(widest);
-        for row in &self.rows {
-            let mut line = String::new();
-            for (column, (cell, width)) in row.iter().zip(widths).enumerate() {
-                let gap = " ".repeat(width - cell.chars().count());
-                line += &if self.right.contains(&column) { format!("{gap}{cell}  ") } else { format!("{cell}{gap}  ") };
-            }
-            writeln!(f, "{}", line.trim_end())?;
-        }
-        Ok(())
+        f.write_str(&aligned(&self.rows, &self.right))
     }
+}
+
+/// The columns in `right`, counted from 0, are aligned to the right.
+pub fn aligned(rows: &[impl AsRef<[String]>], right: &[usize]) -> String {
+    let rows: Vec<Vec<String>> =
+        rows.iter().map(|row| row.as_ref().iter().map(|cell| on_one_line(cell)).collect()).collect();
+    let widest = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..rows.first().map_or(0, Vec::len)).map(widest));
+    let cell = |(column, (cell, &width)): (usize, (&String, &usize))| {
+        let gap = " ".repeat(width - cell.chars().count());
+        if right.contains(&column) { format!("{gap}{cell}  ") } else { format!("{cell}{gap}  ") }
+    };
+    rows.iter()
+        .map(|row| String::from_iter(row.iter().zip(&widths).enumerate().map(cell)).trim_end().to_owned() + "\n")
+        .collect()
+}
+
+fn on_one_line(cell: &str) -> String {
+    super::inert(cell).replace(['\n', '\t'], " ")
 }

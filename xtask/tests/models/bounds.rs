@@ -3,7 +3,8 @@
 use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{Decoder, Executor, Failure, Tensor};
+use modelcut_runtime::{Executor, Failure, Tensor};
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
 use crate::harness::{Artifact, RUNTIME, options};
 use crate::support::Tiny;

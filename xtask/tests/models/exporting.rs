@@ -7,7 +7,7 @@ use modelcut_formats::pte::read::Summary;
 use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{CalibrationText, ExportOptions, Interface, LayerPrecision, WeightRole};
 use modelcut_manifests::{Calibration, Precision};
-use modelcut_runtime::Decoder;
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 use serde_json::{Value, json};
 
 use crate::harness::{Artifact, assert_passed, change_tensors, checkpoint, options, relative_error, scale_tensors};

@@ -8,7 +8,9 @@ use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, Interface};
 use modelcut_manifests::manifest::list_calibration_media;
 use modelcut_manifests::{Backend, Precision};
 use modelcut_media::{Audio, Image};
-use modelcut_runtime::{Decoder, Failure, ImageModel, Tensor};
+use modelcut_runtime::{Failure, Tensor};
+use modelcut_smoke::tasks::image_embedding::calls::forward;
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 use modelcut_text::{Message, Role, Tokenizer};
 use serde_json::json;
 
@@ -174,8 +176,8 @@ fn calibration_brings_an_image_tower_closer_to_the_exact_model() {
     // Uniform weights suit a uniform grid as no trained ones do. Cubing gives them a peak and tails.
     change_tensors(folder.path(), "dense.weight", |weights| (weights.sqr()? * weights)? * 30.0);
     let logits = |options: &ExportOptions| -> Vec<Vec<f32>> {
-        let mut model = ImageModel::new(Artifact::from_folder(folder.path(), options).load());
-        (2..12).map(|period| model.run(&stripes(period)).unwrap().values).collect()
+        let mut session = Artifact::from_folder(folder.path(), options).load();
+        (2..12).map(|period| forward(&mut session, &stripes(period)).unwrap().values).collect()
     };
     let exact = logits(&options(Precision::Fp32));
     let error = |options| logits(options).iter().zip(&exact).map(|(a, b)| relative_error(a, b)).sum::<f32>();

@@ -2,7 +2,8 @@
 
 use modelcut_manifests::Precision;
 use modelcut_reference as reference;
-use modelcut_runtime::{Embedder, Executor, Tensor};
+use modelcut_runtime::{Executor, Tensor};
+use modelcut_smoke::tasks::text_embedding::calls::{Rows, embed};
 use modelcut_text::Tokenizer;
 use serde_json::json;
 
@@ -107,8 +108,8 @@ fn the_special_tokens_are_the_tokenizers_own_however_many() {
 
 #[test]
 fn padding_costs_no_bit_of_the_result() {
-    let mut embedder = Embedder::new(Artifact::of(&Tiny::new("bert"), Precision::Int8).load());
-    assert_eq!(embedder.embed_padded(&[9, 10], PAD, 30).unwrap().values, embedder.embed(&[9, 10]).unwrap().values);
+    let session = &mut Artifact::of(&Tiny::new("bert"), Precision::Int8).load();
+    assert_eq!(Rows::padded(&[9, 10], PAD, 30).call(session).unwrap().values, embed(session, &[9, 10]).unwrap().values);
 }
 
 #[test]

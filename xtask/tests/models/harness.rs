@@ -127,11 +127,11 @@ impl Artifact {
 
     /// The tokenizer and settings are the checkpoint's as it is now, written as a bundle has them.
     fn with_subject(&self, cases: &Cases, test: impl FnOnce(&Subject) -> SmokeResult) -> SmokeResult {
-        let Self { ref file, ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
+        let Self { ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
         let mut bundle = Draft::within(self.scratch.path()).unwrap();
         bundle.add_companions("model", checkpoint, &export.interface, Accents::SpelledOut).unwrap();
-        let tokenizer = &bundle.root().join("model");
-        test(&Subject { file, tokenizer, backend, precision, export, cases, floors, limits, gpu })
+        let (file, folder) = (self.file.clone(), bundle.root().join("model"));
+        test(&Subject { file, folder, backend, precision, export, cases, floors, limits, gpu })
     }
 
     /// Gives the runner a backend library that executes `statements` of C++ when it is opened.
@@ -193,7 +193,7 @@ pub fn assert_passed(name: &str, result: &SmokeResult) {
 /// Asserts how one check came out, and that its detail holds `words`.
 #[track_caller]
 pub fn assert_check(result: &SmokeResult, name: &str, outcome: Outcome, words: &str) {
-    let found = result.with(outcome).any(|check| check.name == name && check.detail.contains(words));
+    let found = result.with(outcome).any(|check| check.name.to_string() == name && check.detail.contains(words));
     assert!(found, "no {outcome:?} of `{name}` with {words:?} in {:#?}", result.checks);
 }
 

@@ -1,7 +1,9 @@
 //! Files on the Android libraries that react-native-executorch ships.
 
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{Embedder, Executor, Lack, cosine};
+use modelcut_runtime::{Executor, Lack};
+use modelcut_smoke::cosine;
+use modelcut_smoke::tasks::text_embedding::calls::embed;
 
 use crate::harness::{Artifact, SHIPPED, assert_passed, host};
 use crate::support::Tiny;
@@ -28,6 +30,6 @@ fn older_versions_are_hosted() {
 fn the_arm64_library_agrees_with_the_sdk() {
     let (artifact, hosted) = (Artifact::of(&Tiny::new("bert"), Precision::Int8), host("0.9.2", "arm64-v8a"));
     let [found, expected] = [artifact.load_on(&hosted), artifact.load()]
-        .map(|session| Embedder::new(session).embed(&[5, 9, 30, 11, 8]).unwrap().values);
+        .map(|mut session| embed(&mut session, &[5, 9, 30, 11, 8]).unwrap().values);
     assert!(cosine(&found, &expected) > 0.9999);
 }

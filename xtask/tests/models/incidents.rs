@@ -48,7 +48,7 @@ fn write_mask(artifact: &Artifact, operator: &str, constant: u16) {
 fn an_fp16_constant_that_overflowed_fails_unrun_where_it_is_multiplied() {
     let artifact = Artifact::of(&Tiny::new("bert"), Fp16);
     let cases = artifact.cases();
-    let is_flagged = || artifact.examine(&cases).with(Outcome::Fail).any(|check| check.name == "constants");
+    let is_flagged = || artifact.examine(&cases).with(Outcome::Fail).any(|check| check.name.to_string() == "constants");
     assert!(!is_flagged());
 
     let weights = Summary::read(&artifact.file).unwrap().weights;

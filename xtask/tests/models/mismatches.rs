@@ -8,7 +8,7 @@ use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{Fp16, Fp32, Int8};
 use modelcut_manifests::export::{ExportOptions, Pooling};
 use modelcut_manifests::smoke::Outcome;
-use modelcut_runtime::Embedder;
+use modelcut_smoke::tasks::text_embedding::calls::embed;
 use serde_json::{Value, json};
 
 use crate::exporting::{assert_refused, set_key};
@@ -41,7 +41,7 @@ fn a_tokenizer_with_other_ids_is_refused_unless_the_table_is_untrained() {
 #[test]
 fn pooling_is_the_checkpoints_or_the_users_and_never_a_guess() {
     let with = |pooling| ExportOptions { pooling: Some(pooling), ..options(Fp32) };
-    let vector = |artifact: &Artifact| Embedder::new(artifact.load()).embed(&[9, 10, 11]).unwrap().values;
+    let vector = |artifact: &Artifact| embed(&mut artifact.load(), &[9, 10, 11]).unwrap().values;
     let bare = checkpoint(&Tiny::new("bert").modules(&[]));
     assert_refused(bare.path(), &options(Fp32), "set `pooling`");
     let modes: [(_, &[&str]); 3] =

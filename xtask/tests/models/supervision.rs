@@ -6,7 +6,9 @@ use std::process::Command;
 use modelcut_manifests::Precision::{Fp32, Int8};
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::smoke::Outcome;
-use modelcut_runtime::{Decoder, Embedder, Failure};
+use modelcut_runtime::Failure;
+use modelcut_smoke::tasks::text_embedding::calls::embed;
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
 use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, options};
 use crate::support::Tiny;
@@ -40,9 +42,9 @@ fn a_crash_on_one_input_names_it_and_later_checks_are_not_run() {
 #[test]
 fn the_real_runtimes_errors_and_aborts_are_survived() {
     let artifact = embedder();
-    let past_the_table = Embedder::new(artifact.load()).embed(&[VOCABULARY + 9]).unwrap_err();
+    let past_the_table = embed(&mut artifact.load(), &[VOCABULARY + 9]).unwrap_err();
     assert!(matches!(past_the_table, Failure::Crashed { .. } | Failure::Refused { .. }), "{past_the_table}");
-    let too_long = Embedder::new(artifact.load()).embed(&[7; 49]).unwrap_err();
+    let too_long = embed(&mut artifact.load(), &[7; 49]).unwrap_err();
     assert!(too_long.to_string().contains("cannot run `forward`"), "{too_long}");
     let not_a_program = artifact.runtime.load(&artifact.checkpoint.join("config.json"), &artifact.limits);
     assert!(matches!(not_a_program, Err(Failure::Refused { stderr }) if stderr.contains("cannot load the program")));
@@ -77,11 +79,11 @@ fn a_prompt_that_is_slow_as_a_whole_fails_though_no_call_is() {
 fn a_runner_that_stops_reading_is_killed() {
     let mut artifact = embedder();
     artifact.limits.call_seconds = NonZeroU32::new(2);
-    let mut embedder = Embedder::new(artifact.load());
-    let process = embedder.session.process_id();
+    let mut session = artifact.load();
+    let process = session.process_id();
     assert!(signal("STOP", process));
     // More than a pipe holds, so that even the request cannot be delivered.
-    assert!(matches!(embedder.embed(&[7; 100_000]), Err(Failure::Hung { .. })));
+    assert!(matches!(embed(&mut session, &[7; 100_000]), Err(Failure::Hung { .. })));
     assert!(!signal("0", process));
 }
 

@@ -11,7 +11,11 @@ use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ImageSize, Interface};
 use modelcut_media::Image;
 use modelcut_reference as reference;
-use modelcut_runtime::{Decoder, Embedder, ImageModel, LanguageModel, Listener, Transcriber, Viewer};
+use modelcut_reference::{LanguageModel, SpeechModel};
+use modelcut_smoke::tasks::image_embedding::calls::forward;
+use modelcut_smoke::tasks::speech_to_text::transcriber::Transcriber;
+use modelcut_smoke::tasks::text_embedding::calls::embed;
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 use serde::Serialize;
 
 use crate::catalogue::{decoders, embedders, hybrids, towers};
@@ -71,16 +75,16 @@ fn image(size: ImageSize) -> Image {
 
 fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
     let artifact = Artifact::from_folder(folder, &options(Precision::Fp32));
-    let (session, interface) = (artifact.load(), &artifact.export.interface);
+    let (mut session, interface) = (artifact.load(), &artifact.export.interface);
     let Input { tokens, floats } = input(name, interface);
     let (from_reference, from_export) = match *interface {
         Interface::TextEmbedding { .. } => (
             reference::Embedder::load(folder).unwrap().embed(&tokens).unwrap(),
-            Embedder::new(session).embed(&tokens).unwrap().values,
+            embed(&mut session, &tokens).unwrap().values,
         ),
         Interface::ImageClassification { image: size, .. } | Interface::ImageEmbedding { image: size, .. } => (
             reference::ImageModel::load(folder).unwrap().run(&image(size)).unwrap(),
-            ImageModel::new(session).run(&image(size)).unwrap().values,
+            forward(&mut session, &image(size)).unwrap().values,
         ),
         Interface::SpeechToText { context, .. } => {
             let (mut reference, mut export) =
@@ -94,7 +98,7 @@ fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
             let mut export = Decoder::new(session).unwrap();
             reference.look(&image(size), IMAGE).unwrap();
             export.look(&image(size), IMAGE).unwrap();
-            (reference.logits(&tokens, 0).unwrap(), export.logits(&tokens, 0).unwrap())
+            (reference.decoder.logits(&tokens, 0).unwrap(), export.logits(&tokens, 0).unwrap())
         }
         _ => (
             reference::Decoder::load(folder, tokens.len()).unwrap().logits(&tokens, 0).unwrap(),

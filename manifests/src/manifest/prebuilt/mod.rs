@@ -13,10 +13,10 @@ use super::review::Review;
 use super::source::is_segment;
 use super::written::Word;
 use super::{Model, Source, Span, Variant};
-use crate::export::{ExportOptions, Interface};
+use crate::export::ExportOptions;
 use crate::reading::spanned::Spanned;
 use crate::release::{SMOKE_CASES, TOKENIZER};
-use crate::smoke::{Exchange, Floors, Operand, PrebuiltCases, STORED_TENSORS};
+use crate::smoke::{Exchange, Floors, Metrics, Operand, PrebuiltCases, STORED_TENSORS};
 use crate::{Backend, Calibration, Digest, Location, Precision};
 
 /// What the variants of a prebuilt model share.
@@ -153,7 +153,7 @@ impl Review<'_> {
 impl Prebuilt {
     /// Refuses cases that the variant could not be given, and floors that none of them would be held to.
     fn fits(&self, variant: &Variant) -> Result<(), String> {
-        variant.floors.check(&Interface::Prebuilt { methods: Vec::new() })?;
+        variant.floors.check(Metrics::OF_PREBUILT)?;
         if variant.floors != Floors::default() && !self.cases.has_numbers() {
             return Err("every case is a prompt, so no floor applies; remove `floors`".to_owned());
         }

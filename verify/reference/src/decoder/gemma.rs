@@ -10,12 +10,12 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Network;
-use crate::layers::{Activation, Linear, Memory, lookup};
+use super::network::Network;
+use crate::config::{Result, failed, parse, unsupported, with_defaults};
+use crate::layers::{Activation, KeyValues, Linear, lookup};
 use crate::rope::Rope;
-use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm, Sandwich};
+use crate::rotary::{Attention, GatedMlp, GemmaLayer, Projection, RmsNorm};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, unsupported, with_defaults};
 
 #[derive(Deserialize)]
 struct Config {
@@ -61,7 +61,7 @@ impl Config {
 pub struct Gemma {
     config: Config,
     layers: Vec<Layer>,
-    caches: Vec<Option<Memory>>,
+    caches: Vec<Option<KeyValues>>,
     /// For the layers that see everything, and for those that see a window.
     ropes: [Rope; 2],
     layer_inputs: Option<LayerInputs>,
@@ -110,11 +110,11 @@ impl Network for Gemma {
     fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
         let tokens: Vec<u32> = tokens.iter().map(|token| token.unwrap_or(self.config.pad_token_id)).collect();
         let inputs = self.layer_inputs.as_ref().map(|inputs| inputs.of(&x, &tokens)).transpose()?;
-        for (index, Layer { sandwich, input, scalar }) in self.layers.iter().enumerate() {
+        for (index, Layer { block, input, scalar }) in self.layers.iter().enumerate() {
             let window = self.config.slides(index).then_some(self.config.sliding_window);
             let rope = &self.ropes[usize::from(window.is_some())];
-            let place = rope.causal(start..start + tokens.len(), sandwich.attention.head_size, window)?;
-            x = sandwich.apply(&x, &place, &mut self.caches[self.config.source(index)])?;
+            let place = rope.causal(start..start + tokens.len(), block.attention.head_size, window)?;
+            x = block.apply(&x, &place, &mut self.caches[self.config.source(index)])?;
             if let (Some((gate, projection, norm)), Some(inputs)) = (input, &inputs) {
                 let gated = (self.config.hidden_activation.apply(&gate.apply(&x)?)? * inputs.get_on_dim(1, index)?)?;
                 x = (x + norm.apply(&projection.apply(&gated)?)?)?;
@@ -134,7 +134,7 @@ impl Network for Gemma {
 }
 
 struct Layer {
-    sandwich: Sandwich,
+    block: GemmaLayer,
     /// The gate, the projection and the norm through which it takes its own embedding.
     input: Option<(Linear, Linear, RmsNorm)>,
     scalar: Option<Tensor>,
@@ -159,7 +159,7 @@ impl Layer {
             has_keys.then(|| norm("self_attn.k_norm")).transpose()?,
             config.is_fourth.then(|| RmsNorm::unscaled(size, config.rms_norm_eps)).transpose()?,
         ];
-        let sandwich = Sandwich::new(attention, GatedMlp::new(mlp, config.hidden_activation)?, norm)?;
+        let block = GemmaLayer::new(attention, GatedMlp::new(mlp, config.hidden_activation)?, norm)?;
 
         let mut input = None;
         if config.hidden_size_per_layer_input > 0 {
@@ -168,7 +168,7 @@ impl Layer {
             input = Some((gate?, projection?, config.norm(weights, &path("post_per_layer_input_norm"))?));
         }
         let scalar = config.is_fourth.then(|| weights.take_f32(&path("layer_scalar"))).transpose()?;
-        Ok(Self { sandwich, input, scalar })
+        Ok(Self { block, input, scalar })
     }
 }
 

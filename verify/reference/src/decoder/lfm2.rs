@@ -8,12 +8,12 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Network;
-use crate::layers::{Activation, Linear, Memory};
+use super::network::Network;
+use crate::config::{Result, failed, parse};
+use crate::layers::{Activation, KeyValues, Linear};
 use crate::rope::Rope;
 use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm};
 use crate::weights::Weights;
-use crate::{Result, failed, parse};
 
 #[derive(Deserialize)]
 struct Config {
@@ -40,7 +40,7 @@ struct Layer {
 }
 
 enum Mixer {
-    Attention(Box<Attention>, Option<Memory>),
+    Attention(Box<Attention>, Option<KeyValues>),
     Convolution(Convolution),
 }
 

@@ -8,12 +8,12 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Network;
-use crate::layers::{Activation, Memory};
+use super::network::Network;
+use crate::config::{Result, failed, parse, unsupported};
+use crate::layers::{Activation, KeyValues};
 use crate::rope::Rope;
 use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, unsupported};
 
 #[derive(Deserialize)]
 struct Config {
@@ -51,7 +51,7 @@ struct Layer {
     attention: Attention,
     mlp_norm: RmsNorm,
     mlp: GatedMlp,
-    cache: Option<Memory>,
+    cache: Option<KeyValues>,
 }
 
 impl Llama {

@@ -3,6 +3,7 @@
 mod gemma;
 mod lfm2;
 mod llama;
+mod network;
 mod qwen35;
 
 use std::collections::BTreeMap;
@@ -10,38 +11,20 @@ use std::path::{Path, PathBuf};
 
 use candle_core::Tensor;
 use modelcut_io::Error;
-use modelcut_runtime::{LanguageModel, find_image};
 use modelcut_text::read_json;
 use serde_json::{Value, json};
 
+use self::network::Network;
+use super::config::{Result, failed, section, unsupported};
+use super::language_model::{LanguageModel, find_image};
 use super::layers::{Linear, lookup};
 use super::weights::Weights;
-use super::{Result, failed, section, unsupported};
 
 /// Long inputs are read this many tokens at a time, which bounds the attention scores in memory.
 const CHUNK: usize = 256;
 
-/// What lies between a decoder's word table and its output projection.
-trait Network {
-    /// The last hidden states, normalized, of the embeddings `x` from position `start` on. A row of an image has no token.
-    fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor>;
-
-    /// Shows all the tokens of a read, before they are applied a chunk at a time.
-    fn foresee(&mut self, _tokens: &[Option<u32>], _start: usize) {}
-
-    /// What the word table's rows are multiplied by.
-    fn word_scale(&self) -> f64 {
-        1.0
-    }
-
-    /// Logits are squeezed to lie within this.
-    fn soft_cap(&self) -> Option<f64> {
-        None
-    }
-}
-
 pub struct Decoder {
-    folder: PathBuf,
+    pub folder: PathBuf,
     words: Tensor,
     network: Box<dyn Network>,
     head: Linear,

@@ -10,11 +10,11 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Network;
-use crate::layers::{Activation, Linear, Memory, attend, causal_mask, extended, split_heads};
+use super::network::Network;
+use crate::config::{Result, failed, parse, unsupported, with_defaults};
+use crate::layers::{Activation, KeyValues, Linear, attend, causal_mask, extended, split_heads};
 use crate::rotary::{GatedMlp, Projection, RmsNorm};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, unsupported, with_defaults};
 
 #[derive(Clone, Deserialize)]
 struct Config {
@@ -149,7 +149,7 @@ struct GatedAttention {
     layers: [Linear; 4],
     norms: [RmsNorm; 2],
     size: usize,
-    cache: Option<Memory>,
+    cache: Option<KeyValues>,
 }
 
 impl GatedAttention {

@@ -8,12 +8,12 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{VisionTower, patches, squares};
+use super::tower::{VisionTower, patches, squares};
+use crate::config::{Result, failed, parse, section};
 use crate::layers::{Activation, Linear, lookup};
 use crate::rope::Rope;
-use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm, Sandwich};
+use crate::rotary::{Attention, GatedMlp, GemmaLayer, Projection, RmsNorm};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, section};
 
 #[derive(Deserialize)]
 struct Config {
@@ -33,7 +33,7 @@ pub struct Gemma {
     /// `[2, positions, width]`: for columns, and for rows.
     positions: Tensor,
     rope: Rope,
-    layers: Vec<Sandwich>,
+    layers: Vec<GemmaLayer>,
     /// What is taken from the pooled values, and what they are then multiplied by.
     standard: Option<[Tensor; 2]>,
     projection: Linear,
@@ -67,7 +67,7 @@ impl Gemma {
     }
 }
 
-fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<Sandwich> {
+fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<GemmaLayer> {
     let path = |name: &str| format!("encoder.layers.{index}.{name}");
     let mut linear = |name: &str| {
         let mut projection = Projection::load(weights, &path(&format!("{name}_proj.linear")), false)?;
@@ -86,7 +86,7 @@ fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<Sandwic
     let unscaled = RmsNorm::unscaled(attention.head_size, config.rms_norm_eps)?;
     attention.norms = [norm("self_attn.q_norm")?, norm("self_attn.k_norm")?, unscaled].map(Some);
     attention.gain = (attention.head_size as f64).sqrt();
-    Sandwich::new(attention, mlp, norm)
+    GemmaLayer::new(attention, mlp, norm)
 }
 
 impl VisionTower for Gemma {

@@ -6,11 +6,11 @@ use candle_core::Tensor;
 use modelcut_io::Error;
 use serde_json::json;
 
-use super::{VisionTower, squares};
+use super::tower::{VisionTower, squares};
+use crate::config::{Result, failed, parse, section};
 use crate::layers::{LayerNorm, Linear};
 use crate::tower::{ClipStack, Tower};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, section};
 
 pub struct Idefics3 {
     patches: Linear,

@@ -7,11 +7,11 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{VisionTower, patches, squares};
+use super::tower::{VisionTower, patches, squares};
+use crate::config::{Result, failed, parse, section};
 use crate::layers::{Activation, LayerNorm, Linear};
 use crate::tower::{ClipStack, Tower};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, section};
 
 #[derive(Deserialize)]
 struct Config {

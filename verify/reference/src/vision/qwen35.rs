@@ -8,10 +8,10 @@ use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{VisionTower, patches, squares};
+use super::tower::{VisionTower, patches, squares};
+use crate::config::{Result, failed, parse, section};
 use crate::layers::{LayerNorm, Linear, attend, split_heads};
 use crate::weights::Weights;
-use crate::{Result, failed, parse, section};
 
 const EPSILON: f64 = 1e-6;
 const THETA: f32 = 10_000.0;

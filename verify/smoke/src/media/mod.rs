@@ -8,7 +8,7 @@ use modelcut_manifests::export::ImageSize;
 use modelcut_manifests::smoke::Media;
 use modelcut_media::{Audio, Framing, Image};
 
-use super::steps::{Finding, Halt};
+use crate::checks::finding::{Finding, Halt};
 
 pub const CAT: (&str, &[u8]) = ("the photograph of a cat", include_bytes!("cat.jpg"));
 

@@ -45,10 +45,10 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
             (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
         let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
         run.draft.add_companions(&model.name, checkpoint, interface, accents)?;
-        let own = preflight::own_cases(&plan.manifest, model, checkpoint, interface)?;
+        let user = preflight::user_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
         if !plan.options.payload_only {
-            let cases = Cases { own, ..read_cases(&next()?.file)? };
+            let cases = Cases { user, ..read_cases(&next()?.file)? };
             run.draft.write(&record.file(release::SMOKE_CASES), serde_json::to_vec(&cases)?)?;
         }
         run.outcome.models.push(record);

@@ -7,11 +7,11 @@ use anyhow::Result;
 use modelcut_io::AtPath;
 use modelcut_io::disk::Scratch;
 use modelcut_manifests::Location;
-use modelcut_manifests::export::ExportRecord;
+use modelcut_manifests::export::{ExportRecord, Interface};
 use modelcut_manifests::manifest::{Manifest, Model, Prebuilt, PrebuiltFile, Source, Variant};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
-use modelcut_manifests::smoke::{Cases, Outcome, Suite};
-use modelcut_smoke::{self as smoke, Subject};
+use modelcut_manifests::smoke::{Cases, Outcome};
+use modelcut_smoke::{self as smoke, Subject, tasks};
 
 use crate::pipeline::Run;
 
@@ -60,7 +60,7 @@ pub fn objections_at_hand(manifest: &Manifest) -> Result<Vec<String>> {
         }
         for variant in &model.variants {
             let Some(PrebuiltFile { source: Location::Path(file), mixed, .. }) = &variant.prebuilt else { continue };
-            let export = smoke::describe_prebuilt(file, variant.options.backend, mixed.clone())
+            let export = tasks::prebuilt::describe(file, variant.options.backend, mixed.clone())
                 .map_err(|error| manifest.locate(&variant.span, error))?;
             objections.extend(faults(manifest, model, variant, (file, folder.path()), &export, &cases(prebuilt)));
         }
@@ -69,7 +69,9 @@ pub fn objections_at_hand(manifest: &Manifest) -> Result<Vec<String>> {
 }
 
 fn cases(prebuilt: &Prebuilt) -> Cases {
-    Cases::new(format!("brought with the file: {}", prebuilt.reference), Suite::Prebuilt(prebuilt.cases.clone()))
+    let (reference, interface) =
+        (format!("brought with the file: {}", prebuilt.reference), Interface::Prebuilt { methods: Vec::new() });
+    Cases::new(reference, &interface, serde_json::json!(prebuilt.cases))
 }
 
 fn add(run: &mut Run, model: &Model, variant: &Variant, prebuilt: &PrebuiltFile) -> Result<VariantRecord> {
@@ -83,7 +85,7 @@ fn add(run: &mut Run, model: &Model, variant: &Variant, prebuilt: &PrebuiltFile)
     prebuilt.source.check_pin(sha256, prebuilt.sha256)?;
     // The copy is what is judged, and its source is what people know.
     let copy = run.draft.root().join(&file);
-    let export = smoke::describe_prebuilt(&copy, backend, prebuilt.mixed.clone()).map_err(|error| {
+    let export = tasks::prebuilt::describe(&copy, backend, prebuilt.mixed.clone()).map_err(|error| {
         run.plan.manifest.locate(&variant.span, error.to_string().replace(&copy.display().to_string(), &shown))
     })?;
     Ok(VariantRecord {
@@ -108,8 +110,7 @@ fn faults(
     cases: &Cases,
 ) -> Vec<String> {
     let (backend, precision, floors) = (variant.options.backend, variant.options.precision, variant.floors);
-    let (limits, gpu) = (manifest.limits, manifest.gpu);
-    let result =
-        smoke::examine(&Subject { file, tokenizer: folder, backend, precision, export, cases, floors, limits, gpu });
+    let (file, folder, limits, gpu) = (file.to_owned(), folder.to_owned(), manifest.limits, manifest.gpu);
+    let result = smoke::examine(&Subject { file, folder, backend, precision, export, cases, floors, limits, gpu });
     result.with(Outcome::Fail).map(|check| format!("{}, {check}", model.label(variant))).collect()
 }

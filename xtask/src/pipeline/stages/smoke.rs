@@ -12,7 +12,7 @@ use modelcut_smoke::{self as smoke, Subject};
 use crate::pipeline::{Executors, Run, machine};
 use crate::terminal::Terminal;
 
-/// What one variant is held to.
+/// What the manifest holds one variant to.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
     pub floors: Floors,
@@ -26,7 +26,7 @@ pub struct Terms {
 pub struct Pending<'a> {
     pub title: String,
     pub executor: &'a dyn Executor,
-    subject: Subject<'a>,
+    subject: &'a Subject<'a>,
 }
 
 /// Tests the variants one at a time, so that none slows another, and refuses unless all pass.
@@ -44,7 +44,7 @@ pub fn variants(run: &mut Run, executors: &Executors, is_tagged: bool) -> Result
             let (limits, gpu) = (plan.manifest.limits, plan.manifest.gpu);
             let terms = Terms { floors: variant.floors, limits, gpu, is_run: variant.untested.is_none() };
             let reuse = !plan.options.retest && (record.backend.is_in_sdk() || is_tagged);
-            tested.push(smoke_test(run.draft.root(), model, record, terms, executors, |pending| {
+            tested.push(smoke_test(run.draft.root(), model, record, Some(terms), executors, |pending| {
                 let test = format!("{:?}", (&machine, pending.executor, &files, record, terms));
                 run.steps.smoke_result(&pending.title, &test, reuse, || pending.run(run.terminal))
             })?);
@@ -73,31 +73,27 @@ pub fn objections(models: &[ModelRecord]) -> Vec<String> {
 }
 
 /// The variant with new results from each executor, for which it needs nothing but the bundle under `root`.
+///
+/// Without `terms`, it is held to those of its release.
 pub fn smoke_test(
     root: &Path,
     model: &ModelRecord,
     variant: &VariantRecord,
-    Terms { floors, limits, gpu, is_run }: Terms,
+    terms: Option<Terms>,
     executors: &Executors,
     perform: impl Fn(&Pending) -> Result<SmokeResult>,
 ) -> Result<VariantRecord> {
-    let subject = Subject {
-        file: &root.join(&variant.file),
-        tokenizer: &root.join(&model.name),
-        backend: variant.backend,
-        precision: variant.precision,
-        export: &variant.export,
-        cases: &smoke::read_cases(&root.join(model.file(SMOKE_CASES)))?,
-        floors,
-        limits,
-        gpu,
-    };
+    let cases = smoke::read_cases(&root.join(model.file(SMOKE_CASES)))?;
+    let mut subject = Subject::released(root, model, variant, &cases);
+    if let Some(Terms { floors, limits, gpu, .. }) = terms {
+        subject = Subject { floors, limits, gpu, ..subject };
+    }
     let mut runs = Vec::new();
-    for executor in executors.all().filter(|_| is_run) {
+    for executor in executors.all().filter(|_| terms.is_none_or(|terms| terms.is_run)) {
         let runtime = executor.name(variant.backend);
         let title = format!("Smoke-testing {} on {runtime}", model.label(variant));
         let not_run = executor.lacks(variant.backend).map(|lack| lack.to_string());
-        let smoke = not_run.is_none().then(|| perform(&Pending { title, executor, subject })).transpose()?;
+        let smoke = not_run.is_none().then(|| perform(&Pending { title, executor, subject: &subject })).transpose()?;
         runs.push(RunRecord { runtime, smoke, not_run });
     }
     let first = runs.iter().find_map(|run| run.smoke.clone());
@@ -107,6 +103,6 @@ pub fn smoke_test(
 impl Pending<'_> {
     pub fn run(&self, terminal: &Terminal) -> Result<SmokeResult> {
         terminal.note(&self.title);
-        Ok(smoke::run(&self.subject, self.executor, terminal)?)
+        Ok(smoke::run(self.subject, self.executor, terminal)?)
     }
 }

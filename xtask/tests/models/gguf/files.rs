@@ -11,7 +11,7 @@ use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Backend, Calibration};
 use modelcut_reference as reference;
-use modelcut_runtime::LanguageModel;
+use modelcut_reference::LanguageModel;
 use serde_json::json;
 
 use super::tokenizers::{SMOLLM, UNCASED};

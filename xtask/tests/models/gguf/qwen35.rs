@@ -12,7 +12,9 @@ use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, LayerPrecisi
 use modelcut_manifests::smoke::Outcome;
 use modelcut_media::Image;
 use modelcut_reference as reference;
-use modelcut_runtime::{Decoder, Executor, LanguageModel, Viewer};
+use modelcut_reference::LanguageModel;
+use modelcut_runtime::Executor;
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 use serde_json::json;
 
 use super::running::export_with;
@@ -62,8 +64,8 @@ fn the_reference_matches_transformers() {
         (reference::VisionLanguage::load(checkpoint("qwen3_5").path(), 160).unwrap(), tokens("qwen3_5"));
     model.look(&image(), IMAGE).unwrap();
     // In two calls, so that the state and the positions after the image must carry over.
-    model.logits(&tokens[..150], 0).unwrap();
-    assert!(relative_error(&model.logits(&tokens[150..], 150).unwrap(), &recorded("qwen3_5")) < 1e-4);
+    model.decoder.logits(&tokens[..150], 0).unwrap();
+    assert!(relative_error(&model.decoder.logits(&tokens[150..], 150).unwrap(), &recorded("qwen3_5")) < 1e-4);
 }
 
 #[test]
@@ -138,7 +140,7 @@ fn assert_llama_cpp_is_right(name: &str) {
     for &precision in Backend::Gguf.precisions() {
         let result = export_with(folder.path(), &options(precision)).smoke();
         assert_passed(&format!("{name} {precision}"), &result);
-        assert_eq!(result.checks.iter().any(|check| check.name == "image-divergence"), name == "qwen3_5");
+        assert_eq!(result.checks.iter().any(|check| check.name.to_string() == "image-divergence"), name == "qwen3_5");
     }
 }
 

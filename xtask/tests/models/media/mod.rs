@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use modelcut_manifests::export::ImageSize;
 use modelcut_media::{Audio, Framing, Image, SAMPLE_RATE};
-use modelcut_runtime::split_at_pauses;
+use modelcut_smoke::tasks::speech_to_text::transcriber::split_at_pauses;
 use serde_json::json;
 
 use crate::harness::repository;

@@ -7,9 +7,12 @@ use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::{Backend, Calibration, Precision};
 use modelcut_media::Image;
-use modelcut_runtime::{
-    Decoder, Embedder, Executor, Failure, ImageModel, LanguageModel, Listener, Tensor, Transcriber, Viewer,
-};
+use modelcut_reference::{LanguageModel, SpeechModel};
+use modelcut_runtime::{Executor, Failure, Tensor};
+use modelcut_smoke::tasks::image_embedding::calls::forward;
+use modelcut_smoke::tasks::speech_to_text::transcriber::Transcriber;
+use modelcut_smoke::tasks::text_embedding::calls::{Rows, embed};
+use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
 use super::{awkward, every_architecture, options};
 use crate::harness::{self, Artifact, RUNTIME, SHIPPED, assert_passed, checkpoint, relative_error};
@@ -26,16 +29,15 @@ fn outputs(artifact: &Artifact, executor: &dyn Executor) -> Vec<f32> {
         let calls = [(0, 6), (6, 7), (7, 8), (8, 15), (15, 16), (16, 17), (17, 24), (3, 7), (0, 1)];
         calls.into_iter().flat_map(feed).collect()
     };
-    let session = artifact.load_on(executor);
+    let mut session = artifact.load_on(executor);
     match artifact.export.interface {
         Interface::TextEmbedding { .. } => {
-            let mut embedder = Embedder::new(session);
-            let padded = embedder.embed_padded(&tokens[..5], PAD, 6).unwrap().values;
-            let embed = |length: usize| embedder.embed(&tokens[..length]).unwrap().values;
+            let padded = Rows::padded(&tokens[..5], PAD, 6).call(&mut session).unwrap().values;
+            let embed = |length: usize| embed(&mut session, &tokens[..length]).unwrap().values;
             [20, 1, 7, 6, 9].into_iter().flat_map(embed).chain(padded).collect()
         }
         Interface::ImageClassification { image: size, .. } | Interface::ImageEmbedding { image: size, .. } => {
-            ImageModel::new(session).run(&image(size)).unwrap().values
+            forward(&mut session, &image(size)).unwrap().values
         }
         Interface::SpeechToText { max_samples, context, .. } => {
             let mut transcriber = Transcriber::new(session, context);

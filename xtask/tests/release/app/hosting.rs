@@ -68,9 +68,15 @@ fn a_release_runs_each_file_on_what_ships_and_records_what_it_could_not_host() {
         let ran = project.run(&format!("run dist/v1 water --backend xnnpack --on {on} --format json"), 0);
         serde_json::from_value::<Vec<f32>>(ran.json()["embeddings"][0]["values"].clone()).unwrap()
     };
-    assert!(modelcut_runtime::cosine(&embedding("sdk"), &embedding(PACKAGE)) > 0.99999);
+    assert!(modelcut_smoke::cosine(&embedding("sdk"), &embedding(PACKAGE)) > 0.99999);
     let bench = project.run(&format!("bench dist/v1 --on {PACKAGE} --lengths 8 --threads 1 --format json"), 0).json();
     assert_eq!([&bench["runs"][0]["runtime"], &bench["runs"][1]["runtime"]], [HOSTED; 2]);
+    // Only the variants that are timed need a driver.
+    for (only, status) in [("xnnpack", 0), ("vulkan", 2)] {
+        let mut bench = project.command(&format!("bench dist/v1 --on {PACKAGE} --only {only} --lengths 8 --repeats 3"));
+        let ran = run(bench.env("VK_ICD_FILENAMES", "none").env("VK_DRIVER_FILES", "none"), status);
+        assert_eq!(ran.stderr.contains("has no Vulkan driver"), only == "vulkan");
+    }
 }
 
 /// It is a generated BERT, whose `tokenizer.json` pads as all-MiniLM-L6-v2's does.

@@ -11,7 +11,8 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::smoke::Conversation;
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{App, AppTokenizer, Convention};
+use modelcut_runtime::{App, AppTokenizer};
+use modelcut_smoke::tasks::text_generation::app::chat::Convention;
 use modelcut_text::{Tokenizer, bundled, samples};
 use serde_json::{Value, json};
 

@@ -19,7 +19,6 @@ use modelcut_manifests::fleet::table;
 use modelcut_manifests::release::Release;
 
 pub use self::findings::{Aspect, Finding, TagDiff, Timing, Tolerances, VariantDiff};
-pub use self::quality::error_of;
 pub use self::speed::check_benches;
 use self::variants::Download;
 use super::Change;

@@ -1,7 +1,5 @@
 //! Changes in quality, on each runtime. A file's first run says nothing of the library that an app ships.
 
-use std::mem::discriminant;
-
 use modelcut_manifests::release::{Release, RunRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::Quality;
 
@@ -11,26 +9,12 @@ use super::{Aspect, Change, TagDiff};
 /// An error that grows by less than this is within the rounding of another CPU.
 const NEGLIGIBLE_ERROR: f64 = 1e-5;
 
-/// How far an artifact is from its reference: 0 for none, and more for worse.
-pub fn error_of(quality: Quality) -> f64 {
-    match quality {
-        Quality::Cosine { mean, .. } => 1.0 - mean,
-        Quality::Divergence { kl, .. } => kl,
-        Quality::Answers { right, asked } => 1.0 - right as f64 / asked.max(1) as f64,
-    }
-}
-
 /// A mean can hide one input that has gone wrong, so the worst counts too. It is one sample, and so has more room.
 pub fn has_worsened(was: Quality, is: Quality, growth: f64) -> bool {
     let exceeds = |was: f64, is: f64, growth: f64| is > was * (1.0 + growth) + NEGLIGIBLE_ERROR;
-    match (was, is) {
-        (Quality::Cosine { min: was, .. }, Quality::Cosine { min: is, .. })
-            if exceeds(1.0 - was, 1.0 - is, 4.0 * growth) =>
-        {
-            true
-        }
-        _ => discriminant(&was) == discriminant(&is) && exceeds(error_of(was), error_of(is), growth),
-    }
+    let (was, is) = (was.score(), is.score());
+    let has_worse_input = was.worst_error.zip(is.worst_error).is_some_and(|(was, is)| exceeds(was, is, 4.0 * growth));
+    was.name == is.name && (has_worse_input || exceeds(was.error, is.error, growth))
 }
 
 impl TagDiff {

@@ -1,13 +1,12 @@
 //! Changes in an embedder's space. Its shapes stay as they were, and every index on a user's phone turns to noise.
 
-use std::collections::BTreeMap;
-
 use modelcut_bundle::Bundle;
 use modelcut_formats::canonical;
 use modelcut_io::Error;
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, Origin, SMOKE_CASES, TOKENIZER};
-use modelcut_manifests::smoke::{STORED_TENSORS, Suite};
-use modelcut_smoke::read_cases;
+use modelcut_manifests::smoke::{Cases, PrebuiltCases, STORED_TENSORS};
+use modelcut_smoke::{read_cases, tasks};
 
 use super::{Aspect, Change, TagDiff};
 
@@ -26,7 +25,9 @@ impl TagDiff {
             return Ok(());
         }
         let (name, suites) = (&new.name, sides.try_map(suite)?);
-        let vectors = suites.map(|suite| suite.as_ref().map(vectors).unwrap_or_default());
+        let vectors = suites.map(|suite| {
+            suite.as_ref().and_then(|(cases, it)| tasks::of(it).embeddings(cases, it)).unwrap_or_default()
+        });
         let pairs = vectors.old.iter().filter_map(|(input, old)| Some(Pair::of(old, vectors.new.get(input)?)));
         let pairs = Vec::from_iter(pairs);
         let is_same_file = |file| sides.map(|(bundle, model)| bundle.release().files.get(&model.file(file))).is_same();
@@ -49,9 +50,11 @@ impl TagDiff {
         if let (None, Some(id)) = (&old.embedding_space, &new.embedding_space) {
             self.changes.push(format!("{name} gains an id of its embedding space, {id}"));
         }
-        let is_proved = match suites {
+        let is_proved = match suites
+            .map(|suite| suite.as_ref().and_then(|(cases, it)| cases.suite::<PrebuiltCases>(it).ok()))
+        {
             _ if sides.map(|side| Vec::from_iter(side.1.variants.iter().map(|it| it.sha256))).is_same() => true,
-            Change { old: Some(Suite::Prebuilt(was)), new: Some(Suite::Prebuilt(is)) } if vectors.old.is_empty() => {
+            Change { old: Some(was), new: Some(is) } if vectors.old.is_empty() => {
                 !was.has_numbers() || was.cases.iter().all(|it| is.cases.contains(it)) && is_same_file(STORED_TENSORS)
             }
             _ if is_prebuilt => !pairs.is_empty(),
@@ -67,28 +70,9 @@ impl TagDiff {
 }
 
 /// A published bundle may have been spared its cases.
-fn suite((bundle, model): &Side) -> Result<Option<Suite>, Error> {
-    let file = bundle.file(&model.file(SMOKE_CASES)).ok();
-    Ok(file.map(|file| read_cases(&file)).transpose()?.map(|cases| cases.suite))
-}
-
-/// The reference's vector for each text or image.
-fn vectors(suite: &Suite) -> BTreeMap<&str, Vec<f64>> {
-    let widened = |values: &[f32]| Vec::from_iter(values.iter().copied().map(f64::from));
-    match suite {
-        Suite::TextEmbedding(suite) => {
-            // A text that was cut short is another input under another limit.
-            let whole = suite.cases.iter().filter(|case| case.tokens.len() < suite.max_tokens);
-            whole.filter_map(|case| Some((case.text.as_deref()?, widened(&case.expected)))).collect()
-        }
-        Suite::ImageEmbedding(suite) => suite
-            .cases
-            .iter()
-            .filter_map(|case| Some((&*case.image.base64, widened(case.expected.as_ref()?))))
-            .collect(),
-        Suite::Prebuilt(suite) => suite.embeddings().map(|(text, values)| (text, values.to_vec())).collect(),
-        _ => BTreeMap::new(),
-    }
+fn suite((bundle, model): &Side) -> Result<Option<(Cases, Interface)>, Error> {
+    let cases = bundle.file(&model.file(SMOKE_CASES)).ok().map(|file| read_cases(&file)).transpose()?;
+    Ok(cases.zip(model.variants.first().map(|variant| variant.export.interface.clone())))
 }
 
 fn weights<'a>((_, model): &Side<'a>) -> impl PartialEq + use<'a> {

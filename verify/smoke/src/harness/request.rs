@@ -1,0 +1,162 @@
+//! What a person asks of one file with `modelcut run`, and the console on which a task answers.
+
+use std::fmt::Display;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use modelcut_io::Error;
+use modelcut_io::progress::Progress;
+use modelcut_manifests::release::{TOKENIZER, VariantRecord};
+use modelcut_manifests::smoke::Limits;
+use modelcut_media::{Audio, Framing, Image};
+use modelcut_runtime::{AppTokenizer, Executor, Failure, Session};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+/// A [`Failure`] of the runner, or anything else that is complete by itself.
+pub type RunError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The command's side. Libraries print nothing.
+pub trait Console: Progress {
+    fn note(&self, text: &str);
+
+    /// A piece of a result, to be seen at once unless JSON was asked for.
+    fn stream(&self, piece: &str) -> Result<(), RunError>;
+
+    fn report(&self, json: String, shown: Shown) -> Result<(), RunError>;
+
+    /// All of stdin, which is never empty.
+    fn read_input(&self) -> Result<String, RunError>;
+
+    /// Gives `reply` each message that a person types. False if there is nobody to type any.
+    fn converse(&self, reply: &mut dyn FnMut(String) -> Result<(), RunError>) -> Result<bool, RunError>;
+}
+
+/// A result for people to read.
+pub enum Shown {
+    Text(String),
+    /// The first row has the headings. The columns in `right`, counted from 0, are aligned to the right.
+    Table {
+        rows: Vec<Vec<String>>,
+        right: &'static [usize],
+    },
+}
+
+impl Shown {
+    pub fn table<const N: usize>(
+        headings: [&str; N],
+        right: &'static [usize],
+        rows: impl Iterator<Item = [String; N]>,
+    ) -> Self {
+        Self::Table { rows: [headings.map(String::from)].into_iter().chain(rows).map(Vec::from).collect(), right }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Report<'a, R> {
+    /// Why the variant was released without being run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    untested: Option<&'a str>,
+    #[serde(flatten)]
+    results: R,
+}
+
+/// As on the command line.
+pub struct Options {
+    pub text: Vec<String>,
+    pub image: Vec<PathBuf>,
+    pub audio: Vec<PathBuf>,
+    pub language: Option<String>,
+    pub system: Option<String>,
+    pub raw: bool,
+    pub max_new_tokens: Option<NonZeroUsize>,
+}
+
+pub struct Request<'a> {
+    pub file: PathBuf,
+    /// The model's, in the bundle.
+    pub folder: PathBuf,
+    pub variant: &'a VariantRecord,
+    /// Its task's summary of it.
+    pub summary: String,
+    pub executor: &'a dyn Executor,
+    pub limits: Limits,
+    pub options: Options,
+    pub console: &'a dyn Console,
+}
+
+/// Each with its path as it was typed. Images have the model's size.
+#[derive(Default)]
+pub struct Files {
+    pub images: Vec<(String, Image)>,
+    pub recordings: Vec<(String, Audio)>,
+}
+
+impl Request<'_> {
+    /// Reads the person's files, refuses what the model has no use for, and only then loads it.
+    pub fn open(&self) -> Result<(Session, Files), RunError> {
+        let (VariantRecord { backend, export, .. }, files) = (self.variant, self.files()?);
+        let mut session = self.executor.open(&self.file, *backend, &export.interface, &self.limits)?;
+        session.gpu()?.iter().for_each(|gpu| self.console.note(&format!("On {gpu}")));
+        Ok((session, files))
+    }
+
+    pub fn app_tokenizer(&self) -> Result<AppTokenizer, Failure> {
+        self.executor.tokenizer(&self.folder.join(TOKENIZER), &self.limits)
+    }
+
+    pub fn report(&self, results: &impl Serialize, shown: Shown) -> Result<(), RunError> {
+        let report = Report { untested: self.variant.untested.as_deref(), results };
+        self.console.report(serde_json::to_string_pretty(&report)?, shown)
+    }
+
+    fn files(&self) -> Result<Files, RunError> {
+        let (options, interface) = (&self.options, &self.variant.export.interface);
+        let (contract, chats) = (interface.contract(), interface.prefill_chunk().is_some());
+        let (sees, hears) = (contract.image.is_some(), contract.max_samples.is_some());
+        let decodes = options.system.is_some() || options.raw || options.max_new_tokens.is_some();
+        let purposes = [
+            ("--system, --raw and --max-new-tokens are for decoders", decodes && !chats),
+            ("--image is for models that see", !options.image.is_empty() && !sees),
+            (
+                "--audio and --language are for speech models",
+                (!options.audio.is_empty() || options.language.is_some()) && !hears,
+            ),
+        ];
+        if let Some((purpose, _)) = purposes.iter().find(|(_, is_misplaced)| *is_misplaced) {
+            return Err(refusal(format!("{purpose}, and this model is {}", self.summary), "leave that out"));
+        }
+        let is_picture = |text: &&String| {
+            let extension = Path::new(text).extension().unwrap_or_default().to_ascii_lowercase();
+            ["png", "jpg", "jpeg", "webp"].iter().any(|known| extension == *known) && Path::new(text).is_file()
+        };
+        if let Some(file) = options.text.iter().find(is_picture).filter(|_| chats && sees) {
+            return Err(Error::new(file, "would be read as a part of the prompt", "pass it with --image").into());
+        }
+
+        // A model that reads no text takes its arguments for files.
+        let arguments = options.text.iter().filter(|_| !contract.reads_text()).map(PathBuf::from);
+        let paths: Vec<PathBuf> = options.image.iter().chain(&options.audio).cloned().chain(arguments).collect();
+        if paths.is_empty() && !contract.reads_text() {
+            let (kind, example) = if hears { ("a recording", "speech.wav") } else { ("an image", "photo.jpg") };
+            return Err(refusal("there is no input", format!("pass {kind} after the bundle, such as {example}")));
+        } else if chats && paths.len() > 1 {
+            return Err(refusal("this model sees one image at a time", "pass --image once"));
+        }
+        let (framing, mut files) =
+            (contract.image.map(|size| Framing::read(&self.folder, size)).transpose()?, Files::default());
+        for path in paths {
+            let name = path.display().to_string();
+            match framing {
+                Some(framing) => files.images.push((name, framing.apply(&Image::read(&path)?))),
+                None => files.recordings.push((name, Audio::read(&path)?)),
+            }
+        }
+        Ok(files)
+    }
+}
+
+/// For what was asked, where no file is at fault.
+pub fn refusal(cause: impl Display, hint: impl Display) -> RunError {
+    format!("{cause}\nhint: {hint}").into()
+}

@@ -1,0 +1,71 @@
+//! Makes the cases that a bundle stores, while the checkpoint is at hand.
+
+use std::path::{Path, PathBuf};
+
+use modelcut_io::Error;
+use modelcut_io::progress::Progress;
+use modelcut_manifests::export::{Contract, Interface};
+use modelcut_manifests::smoke::{Cases, Expected, Input, UserCase};
+use modelcut_media::{Audio, Framing, Image, SAMPLE_RATE};
+use modelcut_reference as reference;
+
+use crate::{media, tasks};
+
+/// The built-in cases of a model whose variants have these `interfaces`.
+pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progress) -> Result<Cases, Error> {
+    let no_variant = || Error::new(checkpoint.display(), "there is no variant to test", "add one");
+    let interface = interfaces.first().ok_or_else(no_variant)?;
+    let suite = tasks::of(interface).prepare(checkpoint, interfaces, progress)?;
+    Ok(Cases::new(reference::NAME, interface, suite))
+}
+
+/// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.
+///
+/// The inner error is the advice for a case that this kind of model cannot be given.
+pub fn user_case(
+    case: &UserCase<PathBuf>,
+    checkpoint: &Path,
+    interface: &Interface,
+) -> Result<Result<UserCase, &'static str>, Error> {
+    let (task, contract) = (tasks::of(interface), interface.contract());
+    let is_taken = match &case.input {
+        Input::Text(_) => contract.reads_text(),
+        Input::Image { question, .. } => contract.image.is_some() && question.is_some() == contract.reads_text(),
+        Input::Audio { .. } => contract.max_samples.is_some(),
+    };
+    if !is_taken || matches!(case.expected, Expected::Closer { .. }) != interface.is_embedder() {
+        return Ok(Err(task.spec().case_advice));
+    }
+    task.admit_case(case, checkpoint)?;
+    let load = |input| load(input, checkpoint, &contract);
+    let expected = match &case.expected {
+        Expected::Words(words) => Expected::Words(words.clone()),
+        Expected::Closer { to, than } => {
+            Expected::Closer { to: load(to)?, than: than.iter().map(load).collect::<Result<_, _>>()? }
+        }
+    };
+    Ok(Ok(UserCase { input: load(&case.input)?, expected }))
+}
+
+fn load(input: &Input<PathBuf>, checkpoint: &Path, contract: &Contract) -> Result<Input, Error> {
+    let name = |path: &Path| format!("{:?}", path.file_name().unwrap_or_default());
+    match (input, contract.image, contract.max_samples) {
+        (Input::Text(text), ..) => Ok(Input::Text(text.clone())),
+        (Input::Image { image: path, question }, Some(size), _) => {
+            let image = Framing::read(checkpoint, size)?.apply(&Image::read(path)?);
+            Ok(Input::Image { image: media::store_image(&name(path), &image)?, question: question.clone() })
+        }
+        (Input::Audio { audio: path, language }, _, Some(max_samples)) => {
+            let audio = Audio::read(path)?;
+            if audio.samples.len() > max_samples {
+                let most = max_samples as f64 / SAMPLE_RATE as f64;
+                let cause = format!("lasts {:.1} s, and the model takes {most:.1} s at a time", audio.seconds());
+                return Err(Error::new(path.display(), cause, "cut it down"));
+            }
+            Ok(Input::Audio { audio: media::store_audio(&name(path), &audio), language: language.clone() })
+        }
+        (Input::Image { image: path, .. } | Input::Audio { audio: path, .. }, ..) => {
+            Err(Error::new(path.display(), "the model takes no such input", "remove the case"))
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The registry of tasks. Each has a folder here, with everything that only that kind of model needs.
+//!
+//! `classes` and `embeddings` hold what the tasks with that kind of output share.
+
+pub mod classes;
+pub mod embeddings;
+pub mod image_classification;
+pub mod image_embedding;
+pub mod prebuilt;
+pub mod speech_to_text;
+pub mod text_embedding;
+pub mod text_generation;
+pub mod vision_language;
+
+use modelcut_manifests::export::Interface;
+use schemars::JsonSchema;
+
+use crate::task::Task;
+
+pub fn of(interface: &Interface) -> Box<dyn Task> {
+    match interface.clone() {
+        Interface::TextEmbedding { max_tokens, width, pooling } => {
+            Box::new(text_embedding::TextEmbedding { max_tokens, width, pooling })
+        }
+        Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
+            Box::new(text_generation::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens })
+        }
+        Interface::ImageClassification { image, classes } => {
+            Box::new(image_classification::ImageClassification { image, classes })
+        }
+        Interface::ImageEmbedding { image, width } => Box::new(image_embedding::ImageEmbedding { image, width }),
+        Interface::SpeechToText { max_samples, frames, width, context, vocabulary } => {
+            Box::new(speech_to_text::SpeechToText { max_samples, frames, width, context, vocabulary })
+        }
+        Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens } => {
+            let text = text_generation::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
+            Box::new(vision_language::VisionLanguage { text, image, image_tokens, width })
+        }
+        Interface::Prebuilt { methods } => Box::new(prebuilt::Prebuilt { methods }),
+    }
+}
+
+// Whatever a task's `run` reports, for the schema of that command.
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub enum Results {
+    Embeddings(embeddings::Embeddings),
+    Reply(text_generation::run::Reply),
+    Classes(image_classification::ClassifiedImages),
+    Transcripts(speech_to_text::run::Transcripts),
+}

@@ -1,0 +1,198 @@
+//! What a text encoder must do with its cases.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use modelcut_manifests::check::{self, CheckName};
+use modelcut_manifests::smoke::{Input, Quality};
+use modelcut_runtime::{App, AppTokenizer, Output, Session};
+use modelcut_text::Tokenizer;
+
+use super::calls::{Rows, embed};
+use super::cases::{TextCase, TextCases};
+use crate::checks::finding::{Finding, Halt, On, repeat, same_bits};
+use crate::checks::gpu::{VULKAN_REPEATABLE, vulkan_lengths, vulkan_repeats};
+use crate::checks::vectors::{Comparison, cosine, length, tolerance};
+use crate::harness::smoke_test::{Abort, SmokeTest, Step};
+
+const TIMED_TOKENS: usize = 64;
+const TIMED_RUNS: usize = 15;
+/// Both backends hold the same weights, so whatever the precision, they differ only in how they round activations.
+const MIN_COSINE_TO_CPU: f64 = 0.999;
+
+pub struct Test<'a> {
+    session: Session,
+    tokenizer: Tokenizer,
+    suite: &'a TextCases,
+    repeats: usize,
+    /// What the artifact made of each case.
+    pub outputs: Comparison,
+    /// The same for each row of ids and mask that it has been given.
+    seen: HashMap<Rows, Vec<f32>>,
+    /// On texts, for each way in which the app calls it.
+    in_the_app: Vec<Quality>,
+    times: Vec<Duration>,
+}
+
+impl<'a> Test<'a> {
+    /// `joined_as` is as for a [`Comparison`].
+    pub fn run(
+        test: &mut SmokeTest,
+        session: Session,
+        suite: &'a TextCases,
+        joined_as: Option<&'static str>,
+    ) -> Result<Self, Abort> {
+        let (mut tokenizer, outputs) = (test.tokenizer()?, Comparison::new(test.result.floors, joined_as));
+        tokenizer.truncate_to(Some(suite.max_tokens)).map_err(Abort::at_tokenizer)?;
+        let (seen, in_the_app, times) = Default::default();
+        let mut this = Self { session, tokenizer, suite, repeats: test.repeats, outputs, seen, in_the_app, times };
+        let steps: [Step<Self>; _] = [
+            (check::TOKENIZER, Self::tokenizer),
+            (check::OUTPUTS, Self::outputs),
+            (check::COSINE, |test| test.outputs.cosine()),
+            (check::CONTRAST, |test| Ok(test.outputs.contrast())),
+            (check::MAGNITUDE, |test| test.outputs.magnitude()),
+            (CheckName::new("padding"), Self::padding),
+            (check::REPEATABLE, Self::repeatable),
+        ];
+        test.steps(&mut this, &steps);
+        let in_the_app = test.as_the_app(|app, tokenizer| this.as_the_app(app, tokenizer));
+        // The worst of any way of calling it.
+        let worst = this
+            .outputs
+            .quality
+            .and_then(|direct| this.in_the_app.iter().copied().chain([direct]).reduce(Quality::worse));
+        test.measure(worst, &this.session, this.timed_input().len(), &this.times);
+        in_the_app.map(|()| this)
+    }
+
+    /// The output for a case of the user's, if that is a text.
+    pub fn answer(&mut self, input: &Input) -> Result<Option<Vec<f32>>, Halt> {
+        let Input::Text(text) = input else { return Ok(None) };
+        Ok(Some(self.finite(&self.tokenizer.encode(text)?, 0)?.values))
+    }
+
+    /// Goes from each text to its vector as one version of the app does, and holds that to the same floors.
+    fn as_the_app(&mut self, app: App, tokenizer: &AppTokenizer) -> Result<Finding, Halt> {
+        let mut outputs = Comparison::new(self.outputs.floors, self.outputs.joined_as);
+        for case in &self.suite.cases {
+            let Some(text) = &case.text else { continue };
+            for rows in Rows::of_app(app, tokenizer, text, self.suite.max_tokens).on(&case.name)? {
+                let output = match self.seen.get(&rows) {
+                    Some(output) => output.clone(),
+                    None => rows.call(&mut self.session).on(&case.name)?.values,
+                };
+                self.seen.insert(rows, output.clone());
+                outputs.add(&case.name, output, &case.expected)?;
+            }
+        }
+        if let Some(pair) = outputs.pairs.iter().find(|pair| !pair.found.iter().all(|value| value.is_finite())) {
+            return Ok(Finding::fail(format!("the output holds a NaN or an infinity on {}", pair.name)));
+        }
+        let finding = outputs.cosine()?.unless(outputs.contrast()).unless(outputs.magnitude()?);
+        self.in_the_app.extend(outputs.quality);
+        Ok(finding)
+    }
+
+    fn tokenizer(&mut self) -> Result<Finding, Halt> {
+        let texts: Vec<_> = self.suite.cases.iter().filter_map(|case| Some((case, case.text.as_ref()?))).collect();
+        for (case, text) in &texts {
+            if self.tokenizer.encode(text).on(&case.name)? != case.tokens {
+                let name = &case.name;
+                return Ok(Finding::fail(format!("the bundled tokenizer and the checkpoint's disagree on {name}")));
+            }
+        }
+        Ok(Finding::pass(format!("{} texts give the checkpoint's tokens", texts.len())))
+    }
+
+    fn outputs(&mut self) -> Result<Finding, Halt> {
+        for case in &self.suite.cases {
+            let output = self.embed(&case.name, &case.tokens, 0)?.values;
+            self.seen.insert(Rows::unpadded(&case.tokens), output.clone());
+            self.outputs.add(&case.name, output, &case.expected)?;
+        }
+        let (count, longest) = (self.outputs.pairs.len(), self.suite.max_tokens);
+        Ok(Finding::pass(format!("finite for {count} inputs of up to {longest} tokens")))
+    }
+
+    /// Pads the shortest cases by a little and to the full length, where a mask that leaks weighs most.
+    fn padding(&mut self) -> Result<Finding, Halt> {
+        let mut shortest = self.outputs_by_case();
+        shortest.retain(|(case, _)| case.text.is_some() && case.tokens.len() < self.suite.max_tokens);
+        shortest.sort_by_key(|(case, _)| case.tokens.len());
+        let mut worst: Option<(f64, String)> = None;
+        for ((case, unpadded), padding) in shortest.iter().zip([1, 2, 3, usize::MAX, 16, usize::MAX]) {
+            let padding = padding.min(self.suite.max_tokens - case.tokens.len());
+            let name = format!("{} with {padding} pad tokens", case.name);
+            let change = distance(&self.embed(&name, &case.tokens, padding)?.values, unpadded);
+            if worst.as_ref().is_none_or(|(most, _)| change > *most) {
+                worst = Some((change, name));
+            }
+        }
+        let Some((change, name)) = worst else { return Ok(Finding::not_run("no text leaves room for padding")) };
+        // Not zero: a longer sum rounds differently, and can tip an activation to the next 8-bit step.
+        let limit = tolerance(self.outputs.floors) / 2.0;
+        let detail =
+            format!("moves the output by at most {:.2}% (limit {:.2}%), on {name}", change * 100.0, limit * 100.0);
+        Ok(Finding::judge(change <= limit, detail))
+    }
+
+    /// Goes backwards, so that each case follows another length than before and stale memory would show.
+    fn repeatable(&mut self) -> Result<Finding, Halt> {
+        for (case, first) in self.outputs_by_case().iter().rev() {
+            if !same_bits(&self.embed(&case.name, &case.tokens, 0)?.values, first) {
+                return Ok(Finding::fail(format!("a second run on {} gives other bits", case.name)));
+            }
+        }
+        let tokens = self.timed_input();
+        let runs = (0..TIMED_RUNS).map(|_| self.embed("the timed input", tokens, 0)).collect::<Result<Vec<_>, _>>()?;
+        self.times = runs.iter().map(|run| run.elapsed).collect();
+        if !runs.array_windows().all(|[a, b]| same_bits(&a.values, &b.values)) {
+            return Ok(Finding::fail(format!("{TIMED_RUNS} runs on one input do not all give the same bits")));
+        }
+        let (name, longest) = ("the longest input", self.suite.longest());
+        let passed = ["every input twice".to_owned(), format!("one {TIMED_RUNS} times")];
+        let first = self.embed(name, longest, 0)?.values;
+        repeat(name, &first, self.repeats, &passed, || Ok(self.embed(name, longest, 0)?.values))
+    }
+
+    fn embed(&mut self, name: &str, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {
+        self.finite(tokens, padding).on(name)
+    }
+
+    fn finite(&mut self, tokens: &[u32], padding: usize) -> Result<Output<Vec<f32>>, Halt> {
+        let output = Rows::padded(tokens, self.suite.pad_token, padding).call(&mut self.session)?;
+        let is_finite = output.values.iter().all(|value| value.is_finite());
+        if is_finite { Ok(output) } else { Err(Halt("the output holds a NaN or an infinity".to_owned())) }
+    }
+
+    fn timed_input(&self) -> &'a [u32] {
+        self.suite.longest().chunks(TIMED_TOKENS).next().unwrap_or_default()
+    }
+
+    fn outputs_by_case(&self) -> Vec<(&'a TextCase, Vec<f32>)> {
+        self.suite.cases.iter().zip(self.outputs.pairs.iter().map(|pair| pair.found.clone())).collect()
+    }
+}
+
+fn distance(found: &[f32], expected: &[f32]) -> f64 {
+    length(&found.iter().zip(expected).map(|(a, b)| a - b).collect::<Vec<_>>()) / length(expected)
+}
+
+pub fn on_vulkan(test: &mut SmokeTest, mut cpu: Session, mut gpu: Session, suite: &TextCases) {
+    let (tokens, repeats, floor) =
+        (suite.longest(), test.repeats, test.result.floors.min_cosine.unwrap_or(1.0).max(MIN_COSINE_TO_CPU));
+    let embed = |session: &mut Session, length| {
+        embed(session, &tokens[..length]).map(|it| it.values).on(format!("{length} tokens"))
+    };
+    test.check(check::VULKAN_PARITY, || {
+        let (lengths, mut cosines) = (vulkan_lengths(tokens.len()), Vec::new());
+        for &length in &lengths {
+            cosines.push(cosine(&embed(&mut cpu, length)?, &embed(&mut gpu, length)?));
+        }
+        let figures: Vec<String> = cosines.iter().map(|cosine| format!("{cosine:.6}")).collect();
+        let detail = format!("cosine to the CPU {} (floor {floor}) for {lengths:?} tokens", figures.join(", "));
+        Ok(Finding::judge(cosines.iter().all(|&cosine| cosine >= floor), detail))
+    });
+    test.check(VULKAN_REPEATABLE, || vulkan_repeats(tokens.len(), repeats, |length| embed(&mut gpu, length)));
+}

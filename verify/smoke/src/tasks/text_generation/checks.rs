@@ -1,0 +1,256 @@
+//! What a decoder must do with its cases.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use modelcut_manifests::check::{self, CheckName};
+use modelcut_manifests::smoke::{Floors, Input, Quality};
+use modelcut_media::Image;
+use modelcut_reference::{Ending, Generation, LanguageModel};
+use modelcut_runtime::{App, AppTokenizer, Output, Session};
+use modelcut_text::Tokenizer;
+
+use super::app;
+use super::app::chat::Convention;
+use super::cases::{GenerationCases, Prompt, Question};
+use super::decoder::Decoder;
+use super::reply::{self, REPLY_TOKENS, STORY_TOKENS};
+use crate::checks::finding::{Finding, Halt, On, Trial, repeat, same_bits};
+use crate::checks::phrases::excerpt;
+use crate::checks::predictions::{Prediction, agreement, divergence, mean, nats, summarize};
+use crate::checks::teacher_forcing::{Picks, SHORT_ALLOWANCE, require_vocabulary};
+use crate::checks::user_cases::Answer;
+use crate::harness::smoke_test::{Abort, SmokeTest, Step};
+
+pub struct Test<'a> {
+    pub decoder: Decoder,
+    pub tokenizer: Tokenizer,
+    cases: &'a GenerationCases,
+    pub floors: Floors,
+    pub repeats: usize,
+    /// What the artifact predicts after each length that is also prefilled, when it reads token by token.
+    stepped: BTreeMap<usize, Prediction>,
+    /// Its logits after the same lengths, when it prefills them.
+    prefilled: BTreeMap<usize, Vec<f32>>,
+    picks: Picks,
+    kl: Option<f64>,
+    pub times: Vec<Duration>,
+}
+
+impl<'a> Test<'a> {
+    pub fn run(test: &mut SmokeTest, session: Session, cases: &'a GenerationCases) -> Result<Self, Abort> {
+        let (tokenizer, decoder, floors, repeats) =
+            (test.tokenizer()?, Decoder::new(session)?, test.result.floors, test.repeats);
+        let (stepped, prefilled, picks, times) = Default::default();
+        let mut this = Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, picks, kl: None, times };
+        let steps: [Step<Self>; _] = [
+            (check::TOKENIZER, Self::tokenizer),
+            (CheckName::new("stop-tokens"), Self::stop_tokens),
+            (check::DIVERGENCE, Self::divergence),
+            (check::TOP_1, |test| Ok(test.picks.judge(test.floors.min_top1))),
+            (CheckName::new("prompts"), Self::prompts),
+            (CheckName::new("prefill"), Self::prefill),
+            (check::REPEATABLE, Self::repeatable),
+            (CheckName::new("known-answer"), |test| test.cases.questions.judge(|it| test.known_answer(it))),
+            (CheckName::new("repetition"), |test| test.cases.story.judge(|it| test.repetition(it))),
+        ];
+        test.steps(&mut this, &steps);
+        let quality = this.kl.map(|kl| Quality::Divergence { kl, top1: this.picks.share() });
+        test.measure(quality, &this.decoder.session, 1, &this.times);
+        Ok(this)
+    }
+
+    pub fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
+        let Input::Text(text) = input else { return Ok(None) };
+        let prompt = reply::encode(&self.tokenizer, text, self.tokenizer.has_chat_template())?;
+        Ok(Some(Answer::Words(self.generate(&prompt, REPLY_TOKENS)?.0)))
+    }
+
+    pub fn generate(&mut self, prompt: &[u32], limit: usize) -> Result<(String, Generation), Halt> {
+        let reply = self.decoder.generate(prompt, limit, |_| {})?;
+        Ok((self.tokenizer.decode(&reply.tokens)?, reply))
+    }
+
+    /// A model that sees has an `image` for its chats, of so many tokens.
+    pub fn as_the_app(
+        &mut self,
+        app: App,
+        tokenizer: &AppTokenizer,
+        image: Option<(Image, usize)>,
+    ) -> Result<Finding, Halt> {
+        let (convention, ceiling) = (Convention { app, template: self.tokenizer.for_app(), tokenizer }, self.ceiling());
+        let (decoder, tokenizer, cases) = (&mut self.decoder, &self.tokenizer, self.cases);
+        app::checks::Test { convention, decoder, tokenizer, cases, image, ceiling }.check()
+    }
+
+    fn tokenizer(&mut self) -> Result<Finding, Halt> {
+        let mut prompts = vec![("the passage", &self.cases.passage)];
+        if let Trial::Fair(questions) = &self.cases.questions {
+            prompts.extend(questions.iter().map(|question| ("a question", &question.prompt)));
+        }
+        if let Trial::Fair(story) = &self.cases.story {
+            prompts.push(("the story", story));
+        }
+        for (name, prompt) in &prompts {
+            let tokens = reply::encode(&self.tokenizer, &prompt.text, prompt.chat).on(name)?;
+            if tokens != prompt.tokens {
+                let part = if prompt.chat { "chat template" } else { "tokenizer" };
+                return Ok(Finding::fail(format!("the bundled {part} and the checkpoint's disagree on {name}")));
+            }
+        }
+        let chats = prompts.iter().filter(|(_, prompt)| prompt.chat).count();
+        Ok(Finding::pass(format!(
+            "the checkpoint's tokens for {} of {0} texts, {chats} through the chat template",
+            prompts.len()
+        )))
+    }
+
+    /// The file may add special tokens to the checkpoint's, but a word of ordinary text must not end a reply.
+    fn stop_tokens(&mut self) -> Result<Finding, Halt> {
+        let (declared, named) = (self.decoder.stop_tokens(), &self.cases.stop_tokens);
+        if declared.is_empty() && named.is_empty() {
+            return Ok(Finding::not_run("the checkpoint names no stop token"));
+        }
+        let shares_one = declared.iter().any(|token| named.contains(token));
+        let all_fit = declared.iter().all(|&token| named.contains(&token) || self.tokenizer.is_special(token));
+        Ok(Finding::judge(
+            shares_one && all_fit,
+            format!("the file stops at {declared:?}; the checkpoint names {named:?}"),
+        ))
+    }
+
+    /// Reads the passage token by token, as far as is scored and past the longest prompt that is near a chunk.
+    fn divergence(&mut self) -> Result<Finding, Halt> {
+        let GenerationCases { scored, prefills, .. } = self.cases;
+        let near_chunk = prefills.range(..=self.decoder.prefill_chunk + 1).next_back().map_or(0, |(&length, _)| length);
+        let mut divergences = Vec::new();
+        for length in 1..=near_chunk.max(*scored) {
+            let Output { values: logits, elapsed } = self.feed(length - 1..length)?;
+            if length <= *scored {
+                divergences.push(divergence(self.expected(length)?, &logits));
+                self.picks.0.extend(agreement(self.expected(length)?, &logits));
+                self.times.push(elapsed);
+            }
+            if prefills.contains_key(&length) {
+                self.stepped.insert(length, summarize(&logits));
+            }
+        }
+        let (kl, ceiling) = (mean(&divergences), self.ceiling());
+        self.kl = kl.is_finite().then_some(kl);
+        Ok(Finding::judge(
+            kl <= ceiling,
+            format!("mean KL {} over {scored} positions (ceiling {})", nats(kl), nats(ceiling)),
+        ))
+    }
+
+    /// Prefills each length, decodes a few tokens after it, and compares all that with the reference.
+    fn prompts(&mut self) -> Result<Finding, Halt> {
+        let mut windows = Vec::new();
+        for (&start, &end) in &self.cases.prefills {
+            let logits = self.prefill_afresh(start)?;
+            let mut divergences = vec![divergence(self.expected(start)?, &logits)];
+            self.prefilled.insert(start, logits);
+            for length in start + 1..=end {
+                divergences.push(divergence(self.expected(length)?, &self.feed(length - 1..length)?.values));
+            }
+            windows.push((start, mean(&divergences)));
+        }
+        Ok(worst_prompt(&windows, "from the reference", self.ceiling() * SHORT_ALLOWANCE))
+    }
+
+    /// Not the same bits: sums of another length round differently, and can tip activations to the next 8-bit step.
+    fn prefill(&mut self) -> Result<Finding, Halt> {
+        let compare = |(&length, stepped)| Some((length, divergence(stepped, self.prefilled.get(&length)?)));
+        let gaps: Vec<_> = self.stepped.iter().filter_map(compare).collect();
+        Ok(worst_prompt(&gaps, "from token-by-token decoding", self.ceiling()))
+    }
+
+    fn repeatable(&mut self) -> Result<Finding, Halt> {
+        let Some(&length) = self.stepped.keys().next_back() else { return Ok(Finding::not_run("no prompt was run")) };
+        let again = self.prefill_afresh(length)?;
+        if !self.prefilled.get(&length).is_some_and(|first| same_bits(first, &again)) {
+            return Ok(Finding::fail(format!("a second run on a prompt of {length} tokens gives other bits")));
+        }
+        let chunk = self.decoder.prefill_chunk;
+        let (name, passed) = (format!("a call with {chunk} tokens"), [format!("a prompt of {length} tokens twice")]);
+        let first = self.feed(0..chunk)?.values;
+        repeat(&name, &first, self.repeats, &passed, || Ok(self.feed(0..chunk)?.values))
+    }
+
+    /// Most answers must be right, since a small quantized model can lose a fact without being broken.
+    fn known_answer(&mut self, questions: &[Question]) -> Result<Finding, Halt> {
+        let mut misses = Vec::new();
+        for Question { prompt, answer } in questions {
+            let limit = if prompt.chat { REPLY_TOKENS } else { REPLY_TOKENS / 10 };
+            let (text, Generation { ending, .. }) =
+                self.generate(&prompt.tokens, limit).on(format!("{:?}", prompt.text))?;
+            if prompt.chat && ending == Ending::ContextFull {
+                let context = self.decoder.context();
+                let advice = "a larger `max_tokens` would show whether it stops";
+                misses
+                    .push(format!("; the reply to {:?} fills the context of {context} tokens ({advice})", prompt.text));
+            } else if !reply::holds(&text, answer) {
+                misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text, 60)));
+            } else if prompt.chat && ending == Ending::Limit {
+                misses.push(format!("; the reply to {:?} reaches no stop token", prompt.text));
+            }
+        }
+        let (right, asked) = (questions.len() - misses.len(), questions.len());
+        let manner = match questions.iter().all(|question| question.prompt.chat) {
+            true => "answers are right and end at a stop token",
+            false => "completions are right; with no chat template, stopping was not tried",
+        };
+        Ok(Finding::judge(2 * right > asked, format!("{right} of {asked} {manner}{}", misses.concat())))
+    }
+
+    fn repetition(&mut self, story: &Prompt) -> Result<Finding, Halt> {
+        let (text, Generation { tokens, .. }) =
+            self.generate(&story.tokens, STORY_TOKENS).on(format!("{:?}", story.text))?;
+        let looping = reply::is_degenerate(&tokens);
+        let verdict = if looping { "a loop" } else { "no loop" };
+        Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text, 60))))
+    }
+
+    /// Reads some of the passage's positions, after those before them.
+    fn feed(&mut self, positions: Range<usize>) -> Result<Output<Vec<f32>>, Halt> {
+        let name = match positions.len() {
+            1 => format!("token {} of the passage", positions.end),
+            length => format!("a prompt of {length} tokens"),
+        };
+        let tokens = self.cases.tokens.get(positions.clone()).ok_or_else(|| Halt::on(&name, "they are not stored"))?;
+        let output = self.decoder.feed(tokens, positions.start).on(&name)?;
+        require_vocabulary(&output.values, self.cases.vocabulary).map(|()| output).on(name)
+    }
+
+    /// Overwrites the start of the cache first, or entries left by an earlier read would hide a prefill that wrote none.
+    fn prefill_afresh(&mut self, length: usize) -> Result<Vec<f32>, Halt> {
+        let stale = length.min(self.cases.scored.max(self.decoder.prefill_chunk + 1));
+        let highest: Vec<u32> = (0..self.cases.vocabulary as u32).rev().cycle().take(stale).collect();
+        let name = format!("a prompt of the {stale} highest token ids");
+        self.decoder.feed(&highest, 0).on(name)?;
+        Ok(self.feed(0..length)?.values)
+    }
+
+    fn expected(&self, length: usize) -> Result<&'a Prediction, Halt> {
+        let missing = || Halt(format!("the bundle stores no prediction after {length} tokens"));
+        self.cases.predictions.get(&length).ok_or_else(missing)
+    }
+
+    pub fn ceiling(&self) -> f64 {
+        self.floors.max_kl.unwrap_or(0.0)
+    }
+}
+
+/// Judges prompts, each a length and a divergence, by the one that strays furthest.
+fn worst_prompt(prompts: &[(usize, f64)], from: &str, ceiling: f64) -> Finding {
+    let Some(&(length, kl)) = prompts.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else {
+        return Finding::not_run("no prompt was run");
+    };
+    let lengths: Vec<usize> = prompts.iter().map(|prompt| prompt.0).collect();
+    let (kl_text, ceiling_text) = (nats(kl), nats(ceiling));
+    Finding::judge(
+        kl <= ceiling,
+        format!("KL {from} at most {kl_text} (ceiling {ceiling_text}), at {length} of {lengths:?} tokens"),
+    )
+}
