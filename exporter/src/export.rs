@@ -3,117 +3,78 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_io::progress::Progress;
-use modelcut_manifests::Backend;
-use modelcut_manifests::export::{CalibrationRecord, ExportOptions, ExportRecord, Interface};
-use modelcut_manifests::manifest::is_calibrated;
+use modelcut_io::progress::{Progress, Unit};
+use modelcut_manifests::export::{ExportOptions, ExportRecord};
 
-use crate::calibrate::{self, Inputs};
-use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::import::hf::{self, tokenizer_match};
-use crate::ir::Graph;
+use crate::calibrate::Calibration;
+use crate::error::Result;
+use crate::import::import;
+use crate::ir::Op;
 use crate::output::Output;
-use crate::passes;
+use crate::passes::{self, Context};
 use crate::quant::{Plan, Quantized};
-use crate::target::{executorch, gguf};
+use crate::target::{self, Writer};
 
+/// A model that has been imported, planned, and admitted by its target.
 pub struct Export<'a> {
-    checkpoint: Checkpoint,
     options: &'a ExportOptions,
     quantized: Quantized,
-    /// `None` if nothing is calibrated.
-    inputs: Option<Inputs>,
-    /// `None` for a `.pte`.
-    gguf: Option<gguf::Conversion>,
+    calibration: Calibration,
+    writer: Box<dyn Writer>,
 }
 
 impl<'a> Export<'a> {
-    pub fn prepare(folder: &Path, options: &'a ExportOptions) -> Result<Self> {
-        let checkpoint = Checkpoint::open(folder)?;
-        let (with_graph, family) = (hf::find(&checkpoint.model_type), gguf::Family::find(&checkpoint.model_type));
-        let family = family.filter(|_| options.backend == Backend::Gguf);
-        let build = match options.backend {
-            Backend::Gguf => family.and_then(|family| family.without_graph.or(with_graph)),
-            Backend::Xnnpack | Backend::Vulkan => with_graph,
-        };
-        let model = hf::build(build.ok_or_else(|| not_for(options.backend, &checkpoint))?, &checkpoint, options)?;
-        tokenizer_match::check(&checkpoint, &model)?;
-        let plan = Plan::new(&model.weights, options, folder)?;
-        let mut quantized = Quantized { model, plan, rounded: BTreeMap::new() };
-        let gguf = family.map(|family| family.admit(&checkpoint, &mut quantized, options)).transpose()?;
-
-        let is_calibrated = is_calibrated(options) && quantized.plan.has_four_bits() && quantized.model.has_graph();
-        let inputs = is_calibrated.then(|| Inputs::choose(&checkpoint, &quantized.model, options)).transpose()?;
-        executorch::admit(&mut quantized, options, folder)?;
-        Ok(Self { checkpoint, options, quantized, inputs, gguf })
+    /// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.
+    pub fn prepare(path: &Path, options: &'a ExportOptions) -> Result<Self> {
+        let model = import(path, options)?;
+        let mut writer = target::choose(&model, options)?;
+        let mut quantized = Quantized { plan: Plan::new(&model, options)?, model, rounded: BTreeMap::new() };
+        writer.admit(&mut quantized, options)?;
+        Ok(Self { options, calibration: Calibration::choose(&quantized, options)?, quantized, writer })
     }
 
-    pub fn write(mut self, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
-        let output = Output::create(out, self.quantized.plan.bytes(&self.quantized.model.weights))?;
-        let projector = self.gguf.as_ref().and_then(|gguf| gguf.projector_path(out));
-        let projector = projector.as_deref().map(|path| Output::create(path, 0)).transpose()?;
+    /// Runs the passes, and writes the file if one is named. It appears whole or not at all.
+    pub fn compile(mut self, out: Option<&Path>, progress: &dyn Progress) -> Result<Self> {
+        let bytes = self.quantized.plan.bytes(&self.quantized.model.weights);
+        let companion = out.and_then(|out| self.writer.companion(&self.quantized.model, out));
+        let files = out.map(|path| (path, bytes)).into_iter().chain(companion.as_deref().map(|path| (path, 0)));
+        let outputs = files.map(|(path, bytes)| Output::create(path, bytes)).collect::<Result<Vec<_>>>()?;
 
-        self.tame_outliers()?;
-        let calibrate = |inputs| calibrate::calibrate(&mut self.quantized, inputs, progress);
-        let calibration = self.inputs.take().map(calibrate).transpose()?;
-        match &self.gguf {
-            Some(gguf) => {
-                gguf.write(&self.checkpoint, &self.quantized, self.options, (&output, projector.as_ref()), progress)?
-            }
-            None => {
-                // Only now: calibration needs every token in every layer.
-                self.quantized.model.methods.iter_mut().for_each(Graph::narrow_to_last_token);
-                executorch::write(&self.quantized, self.options, &output.file, out, progress)?;
-            }
+        let Self { quantized, calibration, writer, options } = &mut self;
+        passes::run(Context { quantized, calibration, target: writer.capabilities(), progress })?;
+        if !outputs.is_empty() {
+            let task =
+                progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);
+            writer.write(quantized, options, &outputs, &*task)?;
         }
-        projector.into_iter().chain([output]).try_for_each(Output::keep)?;
-        Ok(self.record(calibration))
+        outputs.into_iter().rev().try_for_each(Output::keep).map(|()| self)
     }
 
-    pub fn record(self, calibration: Option<CalibrationRecord>) -> ExportRecord {
+    /// Each method as text, with the precision of each matrix.
+    pub fn print_graph(&self) -> String {
+        let Quantized { model, plan, .. } = &self.quantized;
+        let note = |op: &Op| match *op {
+            Op::Linear { weight, .. } | Op::Embedding(weight) => format!(", {}", plan.of(weight)),
+            _ => String::new(),
+        };
+        let methods = Vec::from_iter(model.methods.iter().map(|graph| graph.print(note)));
+        if model.has_graph() {
+            methods.join("\n")
+        } else {
+            "no methods: only its runtime has a graph for it\n".to_owned()
+        }
+    }
+
+    pub fn record(self) -> ExportRecord {
         let Quantized { model, plan, .. } = self.quantized;
         ExportRecord {
             weights: plan.shares(&model.weights),
-            architecture: self.checkpoint.model_type,
+            architecture: model.source.architecture.clone(),
             interface: model.interface,
             layers: self.options.layers.clone(),
             mixed: None,
-            calibration,
+            calibration: self.calibration.record,
             on_cpu: self.options.on_cpu.clone(),
         }
     }
-
-    /// Rewrites the model into an equal one that rounds better. It takes no inputs.
-    fn tame_outliers(&mut self) -> Result<()> {
-        let Quantized { model, plan, .. } = &mut self.quantized;
-        // In a GGUF file only a decoder's norms can take up the factors, and only four bits gain by them.
-        let is_decoder = matches!(model.interface, Interface::TextGeneration { .. });
-        if self.gguf.is_some() && !(is_decoder && plan.has_four_bits()) {
-            return Ok(());
-        }
-        let rounds_inputs = self.options.backend == Backend::Xnnpack;
-        for graph in &mut model.methods {
-            passes::equalize_columns(graph, &mut model.weights, plan, rounds_inputs)?;
-            if rounds_inputs {
-                passes::isolate_outlier_neurons(graph, &mut model.weights, plan)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Names the backends that do take this kind of model, or else the kinds that this backend takes.
-fn not_for(backend: Backend, Checkpoint { config, model_type, folder, .. }: &Checkpoint) -> Error {
-    let others = match (hf::find(model_type), gguf::Family::find(model_type)) {
-        (Some(_), _) => "xnnpack or vulkan",
-        (None, Some(_)) => "gguf",
-        (None, None) => {
-            let known: Vec<&str> =
-                if backend == Backend::Gguf { gguf::names().collect() } else { hf::names().collect() };
-            return config.unsupported("model_type", &format!("one of {}", known.join(", ")));
-        }
-    };
-    let cause = format!("`{model_type}` is not exported for {backend}");
-    Error::new(&folder.join("config.json"), cause, format!("choose the {others} backend"))
 }

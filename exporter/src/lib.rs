@@ -1,9 +1,7 @@
-//! From a checkpoint to a graph, quantized and lowered for a backend.
+//! A small compiler, from a checkpoint to a file for one target.
 //!
-//! `checkpoint` reads the folder, `arch` turns it into a `graph`, `quant` decides and encodes the
-//! precision of each matrix, `calibrate` improves on that by running the graph in `eval`,
-//! and `lower` writes a `.pte`. `gguf` writes the same weights for llama.cpp, which has graphs of its own.
-//! `export` knows the order.
+//! `import` gives a model in the `ir`, `quant` plans the precision of each matrix, `passes` rewrite the graph and
+//! `calibrate` it, and a `target` writes the file. `export` knows the order.
 
 mod calibrate;
 mod error;
@@ -23,16 +21,15 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord};
 
 pub use error::Error;
 use error::Result;
-use export::Export;
-pub use import::hf::embedding_space::embedding_space;
+pub use export::Export;
+pub use import::hf::embedding_space;
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
-/// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.
 pub fn preview(checkpoint: &Path, options: &ExportOptions) -> Result<ExportRecord> {
-    Ok(Export::prepare(checkpoint, options)?.record(None))
+    Ok(Export::prepare(checkpoint, options)?.record())
 }
 
 /// Exports the checkpoint in a folder. `out` appears whole or not at all.
 pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
-    Export::prepare(checkpoint, options)?.write(out, progress)
+    Ok(Export::prepare(checkpoint, options)?.compile(Some(out), progress)?.record())
 }

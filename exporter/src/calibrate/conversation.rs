@@ -9,7 +9,7 @@ use modelcut_text::{Message, Role};
 
 use super::sample::Script;
 use crate::error::Result;
-use crate::import::hf::checkpoint::Checkpoint;
+use crate::ir::{Graph, Model};
 
 /// One a line, of many kinds. No test or benchmark asks them.
 const QUESTIONS: &str = include_str!("questions.txt");
@@ -17,37 +17,30 @@ const TURNS: usize = 6;
 /// Of a longer image, each conversation gets another stretch, so that there is room for words after it.
 const LONGEST_IMAGE: usize = 80;
 
-pub struct Conversations {
-    pub scripts: Vec<Script>,
-    /// The positions at which each holds its image.
-    pub image: Range<usize>,
-}
+/// With the positions at which each holds its image.
+pub fn scripts(model: &Model, tower: &Graph, count: usize) -> Result<(Vec<Script>, Range<usize>)> {
+    let image_tokens = tower.results().map(|rows| rows.rows().bound()).sum::<usize>().min(LONGEST_IMAGE);
+    let Some(tokenizer) = model.source.tokenizer.as_ref().filter(|it| it.has_chat_template()) else {
+        // A base model is asked nothing: it goes on from the image.
+        let script = || Script { opening: vec![0; image_tokens], follow_ups: Vec::new() };
+        return Ok(((0..count).map(|_| script()).collect(), 0..image_tokens));
+    };
 
-impl Conversations {
-    pub fn prepare(checkpoint: &Checkpoint, count: usize, image_tokens: usize, stop_tokens: &[u32]) -> Result<Self> {
-        let image_tokens = image_tokens.min(LONGEST_IMAGE);
-        let Some(tokenizer) = checkpoint.tokenizer.as_ref().filter(|it| it.has_chat_template()) else {
-            // A base model is asked nothing: it goes on from the image.
-            let script = || Script { opening: vec![0; image_tokens], follow_ups: Vec::new() };
-            return Ok(Self { scripts: (0..count).map(|_| script()).collect(), image: 0..image_tokens });
+    let message = |role, content: &str| Message { role, content: content.to_owned() };
+    let questions: Vec<&str> = QUESTIONS.lines().collect();
+    let script = |index: usize| {
+        let question = |turn: usize| message(Role::User, questions[(index + turn * (count + 1)) % questions.len()]);
+        let follow_up = |turn: usize| {
+            let tokens = tokenizer.encode_chat(&[question(0), message(Role::Assistant, "Yes."), question(turn)])?;
+            // A stop token ends the reply, and another the question.
+            let mut stops = (0..tokens.len()).filter(|&at| model.stop_tokens.contains(&tokens[at]));
+            Ok(stops.nth_back(1).map_or_else(Vec::new, |reply_end| tokens[reply_end + 1..].to_vec()))
         };
-
-        let message = |role, content: &str| Message { role, content: content.to_owned() };
-        let questions: Vec<&str> = QUESTIONS.lines().collect();
-        let script = |index: usize| {
-            let question = |turn: usize| message(Role::User, questions[(index + turn * (count + 1)) % questions.len()]);
-            let follow_up = |turn: usize| {
-                let tokens = tokenizer.encode_chat(&[question(0), message(Role::Assistant, "Yes."), question(turn)])?;
-                // A stop token ends the reply, and another the question.
-                let stops: Vec<usize> = (0..tokens.len()).filter(|&at| stop_tokens.contains(&tokens[at])).collect();
-                Ok(stops.iter().nth_back(1).map_or_else(Vec::new, |&reply_end| tokens[reply_end + 1..].to_vec()))
-            };
-            let opening = tokenizer.encode_chat_about_image(&[question(0)], image_tokens)?;
-            Ok(Script { opening, follow_ups: (1..TURNS).map(follow_up).collect::<Result<_>>()? })
-        };
-        let scripts: Vec<Script> = (0..count).map(script).collect::<Result<_>>()?;
-        let placeholder = tokenizer.image_token()?;
-        let start = scripts[0].opening.iter().take_while(|&&token| token != placeholder).count();
-        Ok(Self { scripts, image: start..start + image_tokens })
-    }
+        let opening = tokenizer.encode_chat_about_image(&[question(0)], image_tokens)?;
+        Ok(Script { opening, follow_ups: (1..TURNS).map(follow_up).collect::<Result<_>>()? })
+    };
+    let scripts: Vec<Script> = (0..count).map(script).collect::<Result<_>>()?;
+    let placeholder = tokenizer.image_token()?;
+    let start = scripts[0].opening.iter().take_while(|&&token| token != placeholder).count();
+    Ok((scripts, start..start + image_tokens))
 }

@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use modelcut_manifests::export::Interface;
-
 use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::{Batch, Run};
@@ -13,9 +11,9 @@ use crate::math::Matrix;
 #[derive(Default)]
 pub struct Feed {
     /// The tower's result, if the model has a tower.
-    pub sensed: Option<Arc<Matrix>>,
+    pub features: Option<Arc<Matrix>>,
     /// How many of the first texts hold an image, and at which positions.
-    pub viewers: usize,
+    pub with_image: usize,
     pub image: Range<usize>,
 }
 
@@ -23,18 +21,18 @@ impl Feed {
     /// `start` is the position of each text's first token.
     pub fn batch(&self, model: &Model, texts: &[Vec<u32>], start: usize) -> Result<Batch> {
         let batch = Batch::new(texts, start);
-        let Some(sensed) = &self.sensed else { return Ok(batch) };
-        if !matches!(model.interface, Interface::VisionLanguage { .. }) {
-            return Ok(batch.with(sensed.clone()));
+        let Some(features) = &self.features else { return Ok(batch) };
+        if model.takes_sound() {
+            return Ok(batch.with(features.clone()));
         }
         let token_embedding = &model.methods[1];
         let mut rows = Run::new(token_embedding, &batch, None).complete(token_embedding, &model.weights)?;
         let places =
             texts.iter().enumerate().flat_map(|(index, text)| (start..start + text.len()).map(move |at| (index, at)));
         for (row, (text, position)) in rows.iter_rows_mut().zip(places) {
-            if text < self.viewers && self.image.contains(&position) {
+            if text < self.with_image && self.image.contains(&position) {
                 let token = text * self.image.len() + position - self.image.start;
-                row.copy_from_slice(sensed.row(token % sensed.rows()));
+                row.copy_from_slice(features.row(token % features.rows()));
             }
         }
         Ok(batch.with(rows))

@@ -54,9 +54,7 @@ pub fn round_layers(
             Some((shared, input)) if shared == source && input.importance == importance && input.biased == biased => {
                 input
             }
-            _ => {
-                Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| super::overflow(&weights[id]))?
-            }
+            _ => Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| weights[id].overflow())?,
         };
         let fitted = input.fit(&weights[id], &target, precision)?;
         graph[value].op = Op::Linear { weight: id, bias: biased.then_some(fitted.bias) };

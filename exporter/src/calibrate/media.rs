@@ -1,7 +1,7 @@
 //! The images or sound to calibrate a tower on: the user's, filled up with our own.
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{CalibrationMedia, Interface, MediaFile};
+use modelcut_manifests::export::{CalibrationMedia, MediaFile};
 use modelcut_media::{Audio, Framing, Image};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
@@ -9,8 +9,7 @@ use rand::{RngExt, SeedableRng};
 use super::synthetic_images;
 use super::text::thin;
 use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::ir::{Graph, Model, Op, Port, Rows};
+use crate::ir::{Graph, Model, Op, Port};
 use crate::math::Matrix;
 
 /// Five sentences of Jane Austen's "Sense and Sensibility", from LibriVox's public-domain recording.
@@ -19,53 +18,47 @@ const SPEECH: &[u8] = include_bytes!("speech.ogg");
 
 /// Patches or frames in all: as many as the inputs of a usual tower's widest layer.
 const TOWER_ROWS: usize = 3072;
-/// The fewest inputs, however many rows each has, and how far a tower should then doubt them.
+/// The fewest inputs, however many rows each has, and the damping that so few call for.
 const ALONE: (usize, f32) = (4, 0.3);
-/// A decoder that is asked about them needs more variety, which leaves its tower less to doubt.
+/// A decoder that is asked about them needs more variety, which lets its tower do with less damping.
 const BEFORE_A_DECODER: (usize, f32) = (8, 0.03);
 const SEED: u64 = 2;
 
 pub struct Media {
     /// As the first method takes them, end to end.
     pub inputs: Matrix,
-    pub doubt: f32,
+    pub damping: f32,
     pub record: CalibrationMedia,
 }
 
 impl Media {
     /// `None` for a model that takes only text. Reads the files now, so that a bad one is refused before the long work.
-    pub fn choose(checkpoint: &Checkpoint, model: &Model, files: &[MediaFile]) -> Result<Option<Self>> {
-        let rows_attending =
-            |tower: &Graph| match tower.nodes.iter().find(|node| matches!(node.op, Op::Attention(_)))?.rows {
-                Rows::Fixed(rows) => Some(rows),
-                _ => None,
-            };
-        let Some((rows, argument)) =
-            model.tower().and_then(|(tower, argument)| Some((rows_attending(tower)?, argument)))
+    pub fn choose(model: &Model, files: &[MediaFile]) -> Result<Option<Self>> {
+        let attention =
+            |tower: &Graph| tower.nodes.iter().find(|it| matches!(it.op, Op::Attention(_)))?.ty.rows().constant();
+        let Some((rows, port, width)) =
+            model.tower().and_then(|(tower, port, ty)| Some((attention(tower)?, port, ty.width())))
         else {
+            let Some(file) = files.first() else { return Ok(None) };
             let hint = "leave `calibration_media` out, or give `calibration_text`";
-            return files
-                .first()
-                .map_or(Ok(None), |file| Err(Error::new(&file.path, "the model takes only text", hint)));
+            return Err(Error::new(&file.path, "the model takes only text", hint));
         };
-        let is_asked = matches!(model.interface, Interface::VisionLanguage { .. });
-        let (fewest, doubt) = if is_asked { BEFORE_A_DECODER } else { ALONE };
+        let (fewest, damping) = if model.decoder.is_some() { BEFORE_A_DECODER } else { ALONE };
         let count = TOWER_ROWS.div_ceil(rows).clamp(fewest, 128);
         let chosen = thin(files.iter().collect(), |_| 1, count);
-        let (mut random, width) = (ChaCha8Rng::seed_from_u64(SEED), argument.width);
+        let mut random = ChaCha8Rng::seed_from_u64(SEED);
 
         let mut inputs: Vec<Vec<f32>> = Vec::new();
         let own;
-        if let Op::Input(Port::Image { size, white }) = argument.op {
-            let framing = Framing::read(&checkpoint.folder, size)?;
+        if let Port::Image { size, white } = port {
+            let framing = Framing::read(&model.source.folder, size)?;
             let scaled = |image: Image| image.planes().iter().map(|value| value * f32::from(white) / 255.0).collect();
             for file in chosen {
                 inputs.push(scaled(framing.apply(&Image::read(&file.path)?)));
             }
             own = inputs.len();
-            inputs.extend(
-                (own..count).map(|n| scaled(synthetic_images::draw(size, (n % 6 + 1) as f32 / 6.0, &mut random))),
-            );
+            let draw = |n: usize| synthetic_images::draw(size, (n % 6 + 1) as f32 / 6.0, &mut random);
+            inputs.extend((own..count).map(draw).map(scaled));
         } else {
             for file in &chosen {
                 let samples = Audio::read(&file.path)?.samples;
@@ -80,7 +73,7 @@ impl Media {
 
         let digests = || Digest::of(files.iter().map(|file| file.sha256.to_string()).collect::<String>());
         let record = CalibrationMedia { own, built_in: count - own, sha256: (own > 0).then(digests) };
-        Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), doubt, record }))
+        Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), damping, record }))
     }
 }
 

@@ -1,8 +1,7 @@
 //! Chooses 4-bit weights by what they do to inputs that run through the model.
 //!
-//! First `rotate` rewrites the model into an equal one that is easier to round.
-//! Then `fit` rounds it layer by layer, each making up for the errors of those before.
-//! An image or audio tower goes before that, through `guide`, which trusts its inputs less.
+//! `fit_layers` rounds it layer by layer, each making up for the errors of those before.
+//! An image or audio tower goes before that, through `round_tower`, which trusts its inputs less.
 
 mod conversation;
 mod feed;
@@ -16,65 +15,80 @@ mod text;
 use std::sync::Arc;
 
 use modelcut_io::progress::Progress;
-use modelcut_manifests::Precision;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
+use modelcut_manifests::manifest::is_calibrated;
 
 use self::feed::Feed;
 use self::media::Media;
 use self::text::Text;
-use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
+use crate::error::Result;
+use crate::ir::Model;
 use crate::ir::eval::Batch;
-use crate::ir::{Model, Weight};
-use crate::passes::rotate;
 use crate::quant::Quantized;
 
-/// What a model is calibrated on: its first method on the media, and its last on the text.
-pub struct Inputs {
+/// What a model is calibrated on: its first method on the media, and its last on the text. The default is nothing.
+#[derive(Default)]
+pub struct Calibration {
     media: Option<Media>,
     text: Option<Text>,
+    feed: Feed,
+    /// The text, once the model has written its part.
+    batch: Option<Batch>,
+    /// Of what has been done.
+    pub record: Option<CalibrationRecord>,
 }
 
-impl Inputs {
-    pub fn choose(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Self> {
+impl Calibration {
+    pub fn choose(Quantized { model, plan, .. }: &Quantized, options: &ExportOptions) -> Result<Self> {
         let (own_text, takes_text) = (options.calibration_text.as_deref(), model.interface.max_tokens().is_some());
+        if !model.has_graph() && (own_text.is_some() || !options.calibration_media.is_empty()) {
+            let cause = format!("`{}` is rounded without calibration", model.source.architecture);
+            return Err(model.source.error(cause, "leave the calibration's text and media out"));
+        }
+        if !(is_calibrated(options) && plan.has_four_bits() && model.has_graph()) {
+            return Ok(Self::default());
+        }
         if own_text.is_some() && !takes_text {
             let hint = "leave `calibration_text` out, or give `calibration_media`";
-            return Err(Error::new(&checkpoint.folder, "the model takes no text", hint));
+            return Err(model.source.error("the model takes no text", hint));
         }
-        Ok(Self {
-            media: Media::choose(checkpoint, model, &options.calibration_media)?,
-            text: takes_text.then(|| Text::choose(checkpoint, model, own_text)).transpose()?,
-        })
+        let (media, mut feed) = (Media::choose(model, &options.calibration_media)?, Feed::default());
+        let text = takes_text.then(|| Text::choose(model, own_text, &mut feed)).transpose()?;
+        Ok(Self { media, text, feed, ..Self::default() })
     }
-}
 
-pub fn calibrate(quantized: &mut Quantized, inputs: Inputs, progress: &dyn Progress) -> Result<CalibrationRecord> {
-    let mut record = CalibrationRecord { text: None, tokens: 0, media: None, cpu: cpu() };
-    let Quantized { model, plan, rounded } = quantized;
-    let mut feed = Feed::default();
-    if let Some((media, (tower, _))) = inputs.media.zip(model.tower()) {
+    pub fn has_text(&self) -> bool {
+        self.batch.is_some()
+    }
+
+    pub fn round_tower(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
+        let Quantized { model, plan, rounded } = quantized;
+        let Some((media, (tower, ..))) = self.media.take().zip(model.tower()) else { return Ok(()) };
         let batch = Batch::default().with(media.inputs);
-        let (layers, sensed) = round_tower::round_layers(tower, &model.weights, plan, (&batch, media.doubt), progress)?;
+        let (layers, features) =
+            round_tower::round_layers(tower, &model.weights, plan, (&batch, media.damping), progress)?;
         rounded.extend(layers);
-        (feed.sensed, record.media) = (Some(Arc::new(sensed)), Some(media.record));
+        (self.feed.features, self.record().media) = (Some(Arc::new(features)), Some(media.record));
+        Ok(())
     }
-    if let Some(text) = inputs.text {
-        let (texts, text) = text.texts(model, &mut feed, progress)?;
-        let (batch, last) = (feed.batch(model, &texts, 0)?, model.methods.len() - 1);
-        let Model { methods, weights, .. } = model;
-        // The ends of a rotation are matrices of their own, for which a GGUF file has no place.
-        if plan.uses(Precision::Int4) {
-            rotate::rotate_residual_stream(&mut methods[last], weights, plan);
-        }
-        rounded.extend(fit_layers::round_layers(&mut methods[last], weights, plan, &batch, progress)?);
-        (record.text, record.tokens) = (Some(text), batch.len());
-    }
-    Ok(record)
-}
 
-fn overflow(layer: &Weight) -> Error {
-    layer.error("gets inputs that overflow in fp32", "check that the checkpoint runs in transformers")
+    pub fn gather_text(&mut self, model: &Model, progress: &dyn Progress) -> Result<()> {
+        let Some(text) = self.text.take() else { return Ok(()) };
+        let (texts, text) = text.texts(model, &self.feed, progress)?;
+        let batch = self.feed.batch(model, &texts, 0)?;
+        (self.record().text, self.record().tokens, self.batch) = (Some(text), batch.tokens.len(), Some(batch));
+        Ok(())
+    }
+
+    pub fn fit_layers(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
+        let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
+        let Some((batch, graph)) = self.batch.take().zip(methods.last_mut()) else { return Ok(()) };
+        fit_layers::round_layers(graph, weights, plan, &batch, progress).map(|layers| rounded.extend(layers))
+    }
+
+    fn record(&mut self) -> &mut CalibrationRecord {
+        self.record.get_or_insert_with(|| CalibrationRecord { text: None, tokens: 0, media: None, cpu: cpu() })
+    }
 }
 
 /// Matrix products are summed in an order that depends on the CPU's vectors and caches.

@@ -9,7 +9,7 @@ use modelcut_io::progress::{Progress, Unit};
 
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
-use crate::ir::{Graph, Op, Rows, Value, WeightId, Weights};
+use crate::ir::{Graph, Op, Value, WeightId, Weights};
 use crate::math::Matrix;
 use crate::quant::{Encoded, Hessian, Plan};
 
@@ -18,32 +18,32 @@ const MOST_INPUTS_PER_ROW: usize = 4;
 /// How much an image's class row counts, beside all of its patches.
 const CLASS_SHARE: f32 = 0.25;
 
-/// Returns the 4-bit matrices, and the exact tower's result. [`Hessian::of`] explains `doubt`.
+/// Returns the 4-bit matrices, and the exact tower's result. [`Hessian::of`] explains the `damping`.
 pub fn round_layers(
     graph: &Graph,
     weights: &Weights,
     plan: &Plan,
-    (batch, doubt): (&Batch, f32),
+    (batch, damping): (&Batch, f32),
     progress: &dyn Progress,
 ) -> Result<(BTreeMap<WeightId, Encoded>, Matrix)> {
     let work =
         graph.values().filter_map(|value| plan.four_bit_layer(&graph[value])).map(|id| weights[id].count()).sum();
     let task = progress.start("Calibrating the tower", Some(work), Unit::Steps);
-    let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.rows == Rows::One);
+    let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.ty.shape.len() == 2);
 
     let (mut run, mut rounded) = (Run::new(graph, batch, None), BTreeMap::new());
     let mut statistics: Option<(Value, Hessian)> = None;
     for value in graph.values() {
         if let Some(id) = plan.four_bit_layer(&graph[value]) {
             let source = graph[value].inputs[0];
-            if let Rows::Fixed(rows) = graph[source].rows
+            if let [_, rows] = graph[source].ty.outer()
                 && weights[id].columns <= MOST_INPUTS_PER_ROW * run[source].rows()
             {
                 // Layers that read one value follow each other, and share its statistics.
                 let hessian = match statistics.take() {
                     Some((shared, hessian)) if shared == source => hessian,
-                    _ => hessian(&run[source], keeps_first_row.then_some(rows), doubt)
-                        .ok_or_else(|| super::overflow(&weights[id]))?,
+                    _ => hessian(&run[source], keeps_first_row.then(|| rows.bound()), damping)
+                        .ok_or_else(|| weights[id].overflow())?,
                 };
                 rounded.insert(id, hessian.round(&mut weights[id].read_all()?, plan.of(id)));
                 statistics = Some((source, hessian));
@@ -56,11 +56,11 @@ pub fn round_layers(
 }
 
 /// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.
-fn hessian(inputs: &Matrix, class_every: Option<usize>, doubt: f32) -> Option<Hessian> {
+fn hessian(inputs: &Matrix, class_every: Option<usize>, damping: f32) -> Option<Hessian> {
     let mut inputs = inputs.clone();
     if let Some(rows) = class_every {
         let emphasis = (CLASS_SHARE * rows as f32).sqrt().max(1.0);
         inputs.iter_rows_mut().step_by(rows).flatten().for_each(|x| *x *= emphasis);
     }
-    Hessian::of(&inputs, doubt)
+    Hessian::of(&inputs, damping)
 }

@@ -1,7 +1,7 @@
 //! A decoder writes its own calibration text, which needs no data set and suits whatever it was trained on.
 
 use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::export::Interface;
+
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
@@ -22,14 +22,13 @@ pub struct Script {
 
 /// Scripts that give no more than a token or two. `prefix` is what the tokenizer puts before every text.
 pub fn openings(model: &Model, prefix: Option<u32>, count: usize) -> Vec<Script> {
-    let vocabulary = model.methods[model.methods.len() - 1].result_shape().1;
-    let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
+    let vocabulary = model.word_table().map_or(0, |table| table.rows);
     let mut random = ChaCha8Rng::seed_from_u64(SEED);
     // From its start token alone a chat model writes only chat, so most texts open with a common word:
     // vocabularies list tokens roughly by frequency, after the special ones and single bytes.
     let common = (vocabulary / 100) as u32..=(vocabulary / 8) as u32;
     let opening = |index: usize| match prefix.or(model.start_token) {
-        Some(start) if transcribes || index.is_multiple_of(4) => vec![start],
+        Some(start) if model.takes_sound() || index.is_multiple_of(4) => vec![start],
         _ => prefix.into_iter().chain([random.random_range(common.clone())]).collect(),
     };
     (0..count).map(opening).map(|opening| Script { opening, follow_ups: Vec::new() }).collect()
@@ -58,8 +57,7 @@ pub fn write_texts(
             if text.len() == position + 1 {
                 let token = draw(chances, random.random());
                 text.push(token);
-                if matches!(&model.interface, Interface::VisionLanguage { stop_tokens, .. } if stop_tokens.contains(&token))
-                {
+                if model.stop_tokens.contains(&token) {
                     text.extend(follow_ups.next().unwrap_or_default());
                 }
             }

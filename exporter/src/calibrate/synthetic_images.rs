@@ -15,11 +15,10 @@ pub fn draw(size: ImageSize, clutter: f32, random: &mut ChaCha8Rng) -> Image {
     let palette: Vec<Colour> = (0..6).map(|_| colour(random)).collect();
     let ground = if clutter < 0.3 { [245.0; 3] } else { palette[0] };
     let mut canvas = vec![ground; size.height * size.width];
-    let side = size.height.min(size.width) as f32;
     for _ in 0..20 + (1500.0 * clutter * clutter) as usize {
         let base = palette[random.random_range(0..palette.len())];
         let shade = random.random_range(0.6..1.3);
-        Leaf::new(size, side, base.map(|channel| channel * shade), random).paint(&mut canvas, size);
+        paint(&mut canvas, size, base.map(|channel| channel * shade), random);
     }
     Image::draw(size, |x, y| {
         let grain = random.random_range(-6.0..6.0) * clutter;
@@ -33,50 +32,33 @@ fn colour(random: &mut ChaCha8Rng) -> Colour {
     [(); 3].map(|()| grey + random.random_range(-tint..tint))
 }
 
-struct Leaf {
-    centre: [f32; 2],
-    radii: [f32; 2],
-    /// The sine and cosine of its angle.
-    turn: (f32, f32),
-    is_square: bool,
-    colour: Colour,
-    /// How much its brightness changes from end to end.
-    slope: f32,
-    /// The depth of its stripes, and their radians a pixel.
-    stripes: (f32, f32),
-}
+/// One ellipse or rectangle.
+fn paint(canvas: &mut [Colour], size: ImageSize, colour: Colour, random: &mut ChaCha8Rng) {
+    let side = size.height.min(size.width) as f32;
+    let radius = side * (0.012 / libm::powf(random.random_range(1e-4..1.0), 0.6)).min(0.4);
+    let is_upright = random.random_bool(0.3);
+    let centre = [size.width, size.height].map(|length| random.random_range(0.0..length as f32));
+    let radii = [1.5 * radius, radius * random.random_range(0.1..1.2f32)];
+    let (sin, cos) = libm::sincosf(if is_upright { 0.0 } else { random.random_range(0.0..TAU) });
+    let is_square = random.random_bool(0.35);
+    // How much its brightness changes from end to end.
+    let slope = random.random_range(-0.3..0.3f32);
+    // The depth of its stripes, and their radians a pixel.
+    let stripes = (random.random_range(-0.4..0.25f32).max(0.0), random.random_range(0.2..2.0f32));
 
-impl Leaf {
-    fn new(size: ImageSize, side: f32, colour: Colour, random: &mut ChaCha8Rng) -> Self {
-        let radius = side * (0.012 / libm::powf(random.random_range(1e-4..1.0), 0.6)).min(0.4);
-        let is_upright = random.random_bool(0.3);
-        Self {
-            centre: [size.width, size.height].map(|length| random.random_range(0.0..length as f32)),
-            radii: [1.5 * radius, radius * random.random_range(0.1..1.2)],
-            turn: libm::sincosf(if is_upright { 0.0 } else { random.random_range(0.0..TAU) }),
-            is_square: random.random_bool(0.35),
-            colour,
-            slope: random.random_range(-0.3..0.3),
-            stripes: (random.random_range(-0.4..0.25f32).max(0.0), random.random_range(0.2..2.0)),
-        }
-    }
-
-    fn paint(&self, canvas: &mut [Colour], size: ImageSize) {
-        let Self { centre, radii, turn: (sin, cos), .. } = *self;
-        let reach = libm::hypotf(radii[0], radii[1]) + 1.0;
-        let near = |centre: f32, length: usize| (centre - reach) as usize..((centre + reach) as usize).min(length);
-        for y in near(centre[1], size.height) {
-            for x in near(centre[0], size.width) {
-                let (dx, dy) = (x as f32 - centre[0], y as f32 - centre[1]);
-                let (along, across) = (dx * cos + dy * sin, dy * cos - dx * sin);
-                let (u, v) = (along / radii[0], across / radii[1]);
-                let distance = if self.is_square { u.abs().max(v.abs()) } else { (u * u + v * v).sqrt() };
-                let cover = ((1.0 - distance) * radii[1] + 0.5).min(1.0);
-                if cover > 0.0 {
-                    let light = 1.0 + self.slope * u + self.stripes.0 * libm::sinf(self.stripes.1 * across);
-                    for (old, new) in canvas[y * size.width + x].iter_mut().zip(self.colour) {
-                        *old += cover * (new * light - *old);
-                    }
+    let reach = libm::hypotf(radii[0], radii[1]) + 1.0;
+    let near = |centre: f32, length: usize| (centre - reach) as usize..((centre + reach) as usize).min(length);
+    for y in near(centre[1], size.height) {
+        for x in near(centre[0], size.width) {
+            let (dx, dy) = (x as f32 - centre[0], y as f32 - centre[1]);
+            let (along, across) = (dx * cos + dy * sin, dy * cos - dx * sin);
+            let (u, v) = (along / radii[0], across / radii[1]);
+            let distance = if is_square { u.abs().max(v.abs()) } else { (u * u + v * v).sqrt() };
+            let cover = ((1.0 - distance) * radii[1] + 0.5).min(1.0);
+            if cover > 0.0 {
+                let light = 1.0 + slope * u + stripes.0 * libm::sinf(stripes.1 * across);
+                for (old, new) in canvas[y * size.width + x].iter_mut().zip(colour) {
+                    *old += cover * (new * light - *old);
                 }
             }
         }

@@ -1,18 +1,15 @@
 //! The text to calibrate on: the user's, our own, or what a decoder writes by itself.
 
-use std::ops::Range;
-
 use modelcut_io::progress::Progress;
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{CalibrationText, Interface};
+use modelcut_manifests::export::CalibrationText;
 use modelcut_text::Tokenizer;
 use tokenizers::{Encoding, TruncationDirection};
 
-use super::conversation::Conversations;
+use super::conversation;
 use super::feed::Feed;
 use super::sample::{self, Script};
-use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
+use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::FEW_ROWS;
 
@@ -34,56 +31,49 @@ const TRANSCRIBED_TOKENS: usize = 2048;
 const FEWEST_TOKENS: usize = 512;
 const LONGEST_TEXT: usize = 256;
 
+/// The tokens of each text, and where they came from.
+type Texts = (Vec<Vec<u32>>, CalibrationText);
+
 pub struct Text {
     /// What the model is to write. It comes first, so that each text meets the image or clip that it was written for.
     scripts: Vec<Script>,
-    /// How many of those hold an image, and at which positions.
-    viewers: (usize, Range<usize>),
+
     given: Vec<Vec<u32>>,
     record: CalibrationText,
 }
 
 impl Text {
     /// Tokenizes any text now, so that a bad one is refused before the long work starts.
-    pub fn choose(checkpoint: &Checkpoint, model: &Model, own: Option<&str>) -> Result<Self> {
+    /// Tells `feed` where the images go.
+    pub fn choose(model: &Model, own: Option<&str>, feed: &mut Feed) -> Result<Self> {
         let count = |tokens: usize| tokens / sampled_length(model).max(SHORTEST_SAMPLE);
-        let (mut scripts, mut viewers) = (Vec::new(), (0, 0..0));
-        let budget = match &model.interface {
-            Interface::TextEmbedding { .. } => ENCODER_TOKENS,
-            Interface::SpeechToText { .. } => {
+        let mut scripts = Vec::new();
+        let budget = match model.tower() {
+            None if model.decoder.is_none() => ENCODER_TOKENS,
+            None => DECODER_TOKENS,
+            Some(_) if model.takes_sound() => {
                 scripts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
                 TRANSCRIBED_TOKENS
             }
-            Interface::VisionLanguage { image_tokens, stop_tokens, .. } => {
-                let conversations =
-                    Conversations::prepare(checkpoint, count(CONVERSED_TOKENS), *image_tokens, stop_tokens)?;
-                viewers = (conversations.scripts.len(), conversations.image);
-                scripts = conversations.scripts;
+            Some((tower, ..)) => {
+                (scripts, feed.image) = conversation::scripts(model, tower, count(CONVERSED_TOKENS))?;
+                feed.with_image = scripts.len();
                 DECODER_TOKENS - if own.is_some() { 0 } else { CONVERSED_TOKENS }
             }
-            _ => DECODER_TOKENS,
         };
-        let writes_freely =
-            matches!(model.interface, Interface::TextGeneration { .. } | Interface::VisionLanguage { .. });
-        let (given, record) = if writes_freely && own.is_none() {
-            let empty = checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
+        let (given, record) = if model.decoder.is_some() && own.is_none() {
+            let empty = model.source.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
             let prefix = empty.and_then(|empty| empty.first().copied());
             scripts.extend(sample::openings(model, prefix, count(budget)));
             (Vec::new(), CalibrationText::Sampled { seed: sample::SEED })
         } else {
-            read(checkpoint, model, own, budget)?
+            read(model, own, budget)?
         };
-        Ok(Self { scripts, viewers, given, record })
+        Ok(Self { scripts, given, record })
     }
 
-    /// Has the model write its part, and tells `feed` where the images go.
-    pub(super) fn texts(
-        self,
-        model: &Model,
-        feed: &mut Feed,
-        progress: &dyn Progress,
-    ) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
-        (feed.viewers, feed.image) = self.viewers;
+    /// Has the model write its part.
+    pub fn texts(self, model: &Model, feed: &Feed, progress: &dyn Progress) -> Result<Texts> {
         let mut texts = match self.scripts.is_empty() {
             true => Vec::new(),
             false => sample::write_texts(model, feed, self.scripts, sampled_length(model), progress)?,
@@ -94,22 +84,16 @@ impl Text {
 }
 
 fn sampled_length(model: &Model) -> usize {
-    let transcribes = matches!(model.interface, Interface::SpeechToText { .. });
-    longest_text(model).min(if transcribes { SAMPLED_LENGTH / 2 } else { SAMPLED_LENGTH })
+    longest_text(model).min(if model.takes_sound() { SAMPLED_LENGTH / 2 } else { SAMPLED_LENGTH })
 }
 
 /// About `budget` tokens of the user's text, or of our own.
-fn read(
-    checkpoint: &Checkpoint,
-    model: &Model,
-    own: Option<&str>,
-    budget: usize,
-) -> Result<(Vec<Vec<u32>>, CalibrationText)> {
-    let tokenizer_path = checkpoint.folder.join("tokenizer.json");
-    let failed = |error| Error::new(&tokenizer_path, format!("cannot tokenize: {error}"), "check the tokenizer");
-    let Some(tokenizer) = &checkpoint.tokenizer else {
+fn read(model: &Model, own: Option<&str>, budget: usize) -> Result<Texts> {
+    let refusal = |cause, hint| model.source.error_in("tokenizer.json", cause, hint);
+    let failed = |error| refusal(format!("cannot tokenize: {error}"), "check the tokenizer");
+    let Some(tokenizer) = &model.source.tokenizer else {
         let hint = "save the tokenizer with the model, or set the calibration to none";
-        return Err(Error::new(&tokenizer_path, "it is missing, and calibration needs it", hint));
+        return Err(refusal("it is missing, and calibration needs it".to_owned(), hint));
     };
 
     let lines: Vec<&str> =
@@ -118,22 +102,22 @@ fn read(
         Some(_) => CalibrationText::User { sha256: Digest::of(lines.join("\n")) },
         None => CalibrationText::BuiltIn,
     };
-    let cutter = Cutter { tokenizer, longest: longest_text(model) };
-    let running = cutter.windows(&spread(passages(&lines), budget)).map_err(failed)?;
+    let cut = |texts: &[String]| windows(tokenizer, longest_text(model), texts).map_err(failed);
+    let running = cut(&spread(passages(&lines), budget))?;
     let count = running.iter().map(Vec::len).sum::<usize>();
     if count < FEWEST_TOKENS && own.is_some() {
         let cause = format!("the calibration text has only {count} tokens");
         let hint = format!("give at least {FEWEST_TOKENS} tokens, better {budget}, or leave the text out");
-        return Err(Error::new(&checkpoint.folder, cause, hint));
+        return Err(model.source.error(cause, hint));
     }
-    if !matches!(model.interface, Interface::TextEmbedding { .. }) {
+    if model.decoder.is_some() || model.takes_sound() {
         return Ok((within(running, budget), record));
     }
-    // An embedder meets documents, sentences and bare phrases, and treats them differently.
+    // An encoder meets documents, sentences and bare phrases, and treats them differently.
     let lines = spread(lines.iter().flat_map(|line| passages(&[line])).collect(), budget);
     let mut texts = within(running, budget / 4);
-    texts.extend(within(cutter.windows(&lines).map_err(failed)?, budget / 2));
-    texts.extend(within(cutter.windows(&phrases(&lines)).map_err(failed)?, budget / 4));
+    texts.extend(within(cut(&lines)?, budget / 2));
+    texts.extend(within(cut(&phrases(&lines))?, budget / 4));
     Ok((texts, record))
 }
 
@@ -141,28 +125,21 @@ fn longest_text(model: &Model) -> usize {
     model.interface.max_tokens().map_or(LONGEST_TEXT, |limit| limit.min(LONGEST_TEXT))
 }
 
-struct Cutter<'a> {
-    tokenizer: &'a Tokenizer,
-    longest: usize,
-}
-
-impl Cutter<'_> {
-    /// Each text as one or more inputs that fit the model, special tokens included.
-    fn windows(&self, texts: &[impl AsRef<str>]) -> tokenizers::Result<Vec<Vec<u32>>> {
-        let room = self.longest.saturating_sub(self.tokenizer.encode("")?.len()).max(1);
-        let mut windows = Vec::new();
-        for text in texts {
-            let mut first: Encoding = self.tokenizer.library().encode_fast(text.as_ref(), false)?;
-            first.truncate(room, 0, TruncationDirection::Right);
-            let rest = first.take_overflowing();
-            for piece in [first].into_iter().chain(rest).filter(|piece| !piece.is_empty()) {
-                let whole = self.tokenizer.library().post_process(piece, None, true)?;
-                let opening = self.tokenizer.opening_of_template();
-                windows.push(opening.iter().chain(whole.get_ids()).copied().take(self.longest).collect());
-            }
+/// Each text as one or more inputs that fit the model, special tokens included.
+fn windows(tokenizer: &Tokenizer, longest: usize, texts: &[String]) -> tokenizers::Result<Vec<Vec<u32>>> {
+    let room = longest.saturating_sub(tokenizer.encode("")?.len()).max(1);
+    let mut windows = Vec::new();
+    for text in texts {
+        let mut first: Encoding = tokenizer.library().encode_fast(text.as_str(), false)?;
+        first.truncate(room, 0, TruncationDirection::Right);
+        let rest = first.take_overflowing();
+        for piece in [first].into_iter().chain(rest).filter(|piece| !piece.is_empty()) {
+            let whole = tokenizer.library().post_process(piece, None, true)?;
+            let opening = tokenizer.opening_of_template();
+            windows.push(opening.iter().chain(whole.get_ids()).copied().take(longest).collect());
         }
-        Ok(windows)
     }
+    Ok(windows)
 }
 
 /// The lines run together, in pieces of a page or so.
@@ -184,8 +161,8 @@ fn phrases(lines: &[String]) -> Vec<String> {
 }
 
 /// Evenly spaced texts, ample for `tokens` tokens, so that a long file is not tokenized whole.
-fn spread<T: AsRef<str>>(texts: Vec<T>, tokens: usize) -> Vec<T> {
-    thin(texts, |text| text.as_ref().len(), tokens * 16)
+fn spread(texts: Vec<String>, tokens: usize) -> Vec<String> {
+    thin(texts, String::len, tokens * 16)
 }
 
 fn within(texts: Vec<Vec<u32>>, tokens: usize) -> Vec<Vec<u32>> {

@@ -1,15 +1,18 @@
-//! The operations that graphs are made of. Each backend decomposes each of them once.
+//! The operations that graphs are made of. `infer` has the types that each takes and gives.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use modelcut_manifests::export::ImageSize;
 
-use super::WeightId;
+use super::{TensorType, WeightId};
 
 /// Each case's comment starts with its inputs.
 #[derive(Clone, Debug)]
 pub enum Op {
-    Input(Port),
+    Input(Port, TensorType),
+    /// `x`: one of the method's results.
+    Output,
     /// `tokens, mask`: the text without its padding, between its special tokens, and no longer than the method takes.
     WithSpecialTokens(SpecialTokens),
     /// Anything with a row for each token, and `start` if it is not 0: each token's position.
@@ -70,10 +73,8 @@ pub enum Op {
     },
     /// Any number of values, side by side.
     Concatenate,
-    /// `x`: as many of its columns as the result has.
-    Columns {
-        start: usize,
-    },
+    /// `x`: those of its columns.
+    Columns(Range<usize>),
     /// `x`, whose rows are fixed: with these columns after each row.
     Append(Vec<f32>),
     /// `x`: scaled to length 1.
@@ -83,12 +84,20 @@ pub enum Op {
     /// `samples`: filled up with silence and mirrored at both ends, a row for the window around every `hop`th.
     Frames {
         hop: usize,
+        window: usize,
     },
     /// `powers`: as Whisper scales them. See [`LogScale`].
     LogScale,
 }
 
-/// A method's arguments, which come in the order of their nodes.
+impl Op {
+    /// The weights of a linear layer.
+    pub fn layer(&self) -> Option<WeightId> {
+        if let Self::Linear { weight, .. } = self { Some(*weight) } else { None }
+    }
+}
+
+/// What a method's argument means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Port {
     Tokens,
@@ -98,13 +107,13 @@ pub enum Port {
     Start,
     /// The same, which the caller may follow with the position of each other token.
     Starts,
-    /// The red, green and blue planes, with a row for each line of pixels.
+    /// The red, green and blue planes.
     Image {
         size: ImageSize,
         /// The value of full brightness.
         white: u8,
     },
-    /// One row of sound, which the caller may cut short.
+    /// Sound, which the caller may cut short.
     Samples,
     /// What another method returned.
     Rows,
@@ -225,6 +234,8 @@ pub struct Gather {
     pub run: usize,
     /// The runs by number, or `None` for one of zeros.
     pub picks: Arc<[Option<u32>]>,
+    /// Of the result.
+    pub shape: Vec<usize>,
 }
 
 /// `(log10(power) + OFFSET) * FACTOR`, where the logarithm is at most `RANGE` below the clip's largest.

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use modelcut_manifests::export::WeightRole;
 
+use super::Stored;
 use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Stored;
 use crate::math::Matrix;
 
 /// Elements in a block of rows: enough to keep a core busy, few enough to stay in its cache.
@@ -50,11 +50,11 @@ pub struct Weight {
     pub role: WeightRole,
     pub rows: usize,
     pub columns: usize,
-    source: Source,
+    storage: Storage,
     edits: Vec<Edit>,
 }
 
-enum Source {
+pub enum Storage {
     Stored(Stored),
     /// A square tensor whose columns are the rows.
     Transposed(Stored),
@@ -74,23 +74,17 @@ pub enum Edit {
 }
 
 impl Weight {
-    pub fn stored(name: &str, role: WeightRole, tensor: Stored, [rows, columns]: [usize; 2]) -> Self {
-        Self { name: name.to_owned(), role, rows, columns, source: Source::Stored(tensor), edits: Vec::new() }
+    pub fn new(name: &str, role: WeightRole, storage: Storage, [rows, columns]: [usize; 2]) -> Self {
+        Self { name: name.to_owned(), role, rows, columns, storage, edits: Vec::new() }
     }
 
-    pub fn transposed(name: &str, tensor: Stored, side: usize) -> Self {
-        let (role, source) = (WeightRole::Layer, Source::Transposed(tensor));
-        Self { name: name.to_owned(), role, rows: side, columns: side, source, edits: Vec::new() }
-    }
-
-    pub fn padded(name: &str, tensor: Stored, stored: [usize; 2], shape: [usize; 2]) -> Self {
-        let plain = Self::stored(name, WeightRole::Layer, tensor.clone(), shape);
-        if stored == shape { plain } else { Self { source: Source::Padded(tensor, stored), ..plain } }
+    pub fn stored(name: &str, role: WeightRole, tensor: Stored, shape: [usize; 2]) -> Self {
+        Self::new(name, role, Storage::Stored(tensor), shape)
     }
 
     pub fn auxiliary(name: &str, values: Matrix) -> Self {
-        let (rows, columns, role) = (values.rows(), values.columns(), WeightRole::Auxiliary);
-        Self { name: name.to_owned(), role, rows, columns, source: Source::Computed(values), edits: Vec::new() }
+        let shape = [values.rows(), values.columns()];
+        Self::new(name, WeightRole::Auxiliary, Storage::Computed(values), shape)
     }
 
     pub fn edit(&mut self, edit: Edit) {
@@ -112,28 +106,36 @@ impl Weight {
         self.read(0..self.rows)
     }
 
+    /// Holds only a block at a time.
+    pub fn for_each_row(&self, mut visit: impl FnMut(&[f32])) -> Result<()> {
+        self.blocks().into_iter().try_for_each(|rows| self.read(rows).map(|it| it.iter_rows().for_each(&mut visit)))
+    }
+
+    pub fn pick_rows(&self, rows: impl IntoIterator<Item = usize>) -> Result<Matrix> {
+        let mut values = Vec::new();
+        rows.into_iter().try_for_each(|row| self.read(row..row + 1).map(|row| values.extend(row.values())))?;
+        Ok(Matrix::new(self.columns, values))
+    }
+
     pub fn read(&self, rows: Range<usize>) -> Result<Matrix> {
         if self.mixes_rows() && rows.len() < self.rows {
             return Ok(self.read_all()?.slice(rows));
         }
-        let mut block = match &self.source {
-            Source::Stored(tensor) => {
+        let mut block = match &self.storage {
+            Storage::Stored(tensor) => {
                 Matrix::new(self.columns, tensor.read(rows.start * self.columns..rows.end * self.columns)?)
             }
-            Source::Transposed(tensor) => {
+            Storage::Transposed(tensor) => {
                 let stored = Matrix::new(self.rows, tensor.read(0..self.rows * self.columns)?);
                 Matrix::from_fn(self.rows, self.columns, |row, column| stored.row(column)[row])
             }
-            &Source::Padded(ref tensor, [height, width]) => {
+            &Storage::Padded(ref tensor, [height, width]) => {
                 let stored = tensor.read(rows.start.min(height) * width..rows.end.min(height) * width)?;
                 let mut block = Matrix::zeros(rows.len(), self.columns);
-                block
-                    .iter_rows_mut()
-                    .zip(stored.chunks(width))
-                    .for_each(|(row, stored)| row[..width].copy_from_slice(stored));
+                block.iter_rows_mut().zip(stored.chunks(width)).for_each(|(to, row)| to[..width].copy_from_slice(row));
                 block
             }
-            Source::Computed(values) => values.slice(rows.clone()),
+            Storage::Computed(values) => values.slice(rows.clone()),
         };
         for edit in &self.edits {
             match edit {
@@ -151,16 +153,18 @@ impl Weight {
 
     /// An error that names the file that the weight came from.
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
-        match &self.source {
-            Source::Stored(tensor) | Source::Transposed(tensor) | Source::Padded(tensor, _) => {
-                tensor.error(complaint, hint)
-            }
-            Source::Computed(_) => Error::new(self.name.as_ref(), complaint, hint),
+        match &self.storage {
+            Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => it.error(complaint, hint),
+            Storage::Computed(_) => Error::new(self.name.as_ref(), complaint, hint),
         }
     }
 
+    pub fn overflow(&self) -> Error {
+        self.error("gets inputs that overflow in fp32", "check that the checkpoint runs in transformers")
+    }
+
     fn mixes_rows(&self) -> bool {
-        matches!(self.source, Source::Transposed(_))
+        matches!(self.storage, Storage::Transposed(_))
             || self.edits.iter().any(|edit| matches!(edit, Edit::RotateOutput(_)))
     }
 }

@@ -81,12 +81,7 @@ impl Matrix {
     /// Changes each row, given its index, in parallel.
     pub fn update_rows(&mut self, update: impl Fn(usize, &mut [f32]) + Sync) {
         let rows = self.values.par_chunks_exact_mut(self.columns).enumerate().with_min_len(16);
-        rows.for_each(|(index, row)| {
-            vectorized(
-                #[inline(always)]
-                || update(index, row),
-            )
-        });
+        rows.for_each(|(index, row)| vectorized!(update(index, row)));
     }
 
     pub fn add_to_rows(&mut self, addend: &[f32]) {

@@ -4,36 +4,39 @@
 //! the 8-bit steps of all the others, and its own weights round badly. So each input channel is scaled by
 //! the size of its column, and the column is scaled back.
 //!
-//! In an encoder, some channels also burst out on single tokens. The feed-forward rows that write them give them away.
+//! In an encoder, some channels are also outliers on single tokens. The feed-forward rows that write them give them away.
 
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole;
 use rayon::prelude::*;
 
+use super::Context;
 use crate::error::Result;
-use crate::ir::{Edit, Graph, Node, Op, Value, Weight, Weights};
+use crate::ir::{Edit, Graph, Model, Op, Value, Weight, Weights};
 use crate::math;
-use crate::quant::Plan;
+use crate::quant::{Plan, Quantized};
 
 /// A column of zeros would otherwise be scaled without bound.
 const SMALLEST_FACTOR: f32 = 1.0 / 64.0;
 
-/// `rounds_inputs` says whether the backend rounds the inputs of int8 layers.
-pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs: bool) -> Result<()> {
+pub fn run(cx: &mut Context) -> Result<()> {
+    let Quantized { model: Model { methods, weights, decoder, .. }, plan, .. } = cx.quantized;
+    // In a runtime's own graph only a decoder's norms can take up the factors, and only four bits gain by them.
+    let applies = cx.target.stores_graph || decoder.is_some() && plan.has_four_bits();
+    let equalize = |graph| equalize(graph, weights, plan, cx.target.rounds_activations);
+    methods.iter_mut().filter(|_| applies).try_for_each(equalize)
+}
+
+fn equalize(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs: bool) -> Result<()> {
     let readers = graph.readers();
     // From the end, so that a new node leaves the numbers of the norms still to come.
     for value in graph.values().rev() {
-        if !matches!(&graph[value].op, Op::Norm(norm) if norm.gain.len() == graph[value].width) {
+        if !matches!(&graph[value].op, Op::Norm(norm) if norm.gain.len() == graph[value].ty.width()) {
             continue;
         }
-        let reading_layer = |node: &Node| match node.op {
-            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer && node.inputs == [value] => {
-                Some(weight)
-            }
-            _ => None,
-        };
         // Float layers go along with their quantized neighbours, so that the factors still fold into the norm.
-        let layers: Vec<_> = graph.nodes.iter().filter_map(reading_layer).collect();
+        let layers = graph.nodes.iter().filter(|node| node.inputs == [value]).filter_map(|node| node.op.layer());
+        let layers = Vec::from_iter(layers.filter(|&layer| weights[layer].role == WeightRole::Layer));
         if layers.iter().all(|&layer| plan.of(layer) < Precision::Int8) {
             continue;
         }
@@ -43,7 +46,7 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, r
         if let Some(writer) =
             last_feed_forward(graph, weights, value).filter(|_| is_int8 && layers.len() < readers[value.0].len())
         {
-            factors.iter_mut().zip(bursts(writer)?).for_each(|(factor, burst)| *factor /= burst.sqrt());
+            factors.iter_mut().zip(outlier_ratios(writer)?).for_each(|(factor, ratio)| *factor /= ratio.sqrt());
         }
         for &layer in &layers {
             weights[layer].edit(Edit::ScaleColumns(factors.iter().map(|factor| factor.recip()).collect()));
@@ -56,11 +59,8 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, r
             }
             // Something else reads the norm as it is, so the layers get a scaled copy.
             _ => {
-                let scaled = Node::after(value, graph, Op::Scale(factors));
-                graph.insert(
-                    scaled,
-                    |reader| matches!(reader.op, Op::Linear { weight, .. } if layers.contains(&weight)),
-                );
+                let scaled = graph.node(Op::Scale(factors), &[value], weights);
+                graph.insert(scaled, |reader| reader.op.layer().is_some_and(|layer| layers.contains(&layer)));
             }
         }
     }
@@ -69,18 +69,14 @@ pub fn equalize_columns(graph: &mut Graph, weights: &mut Weights, plan: &Plan, r
 
 /// The latest layer before `norm` that narrows its input to that norm's width.
 fn last_feed_forward<'a>(graph: &Graph, weights: &'a Weights, norm: Value) -> Option<&'a Weight> {
-    let layer = |node: &Node| if let Op::Linear { weight, .. } = node.op { Some(&weights[weight]) } else { None };
-    let mut layers = graph.nodes[..norm.0].iter().rev().filter_map(layer);
-    layers
-        .find(|layer| layer.role == WeightRole::Layer && layer.rows == graph[norm].width && layer.columns > layer.rows)
+    let mut layers = graph.nodes[..norm.0].iter().rev().filter_map(|node| Some(&weights[node.op.layer()?]));
+    layers.find(|it| it.role == WeightRole::Layer && it.rows == graph[norm].ty.width() && it.columns > it.rows)
 }
 
 /// Each row's largest weight as a multiple of the median row's, and at least 1.
-fn bursts(layer: &Weight) -> Result<Vec<f32>> {
+fn outlier_ratios(layer: &Weight) -> Result<Vec<f32>> {
     let mut largest = Vec::new();
-    for rows in layer.blocks() {
-        largest.extend(layer.read(rows)?.iter_rows().map(|row| math::max(row, f32::abs)));
-    }
+    layer.for_each_row(|row| largest.push(math::max(row, f32::abs)))?;
     let mut sorted = largest.clone();
     sorted.sort_by(f32::total_cmp);
     let median = sorted[sorted.len() / 2].max(1e-20);
@@ -91,12 +87,10 @@ fn bursts(layer: &Weight) -> Result<Vec<f32>> {
 fn column_sizes(layers: &[&Weight]) -> Result<Vec<f32>> {
     let energies_of = |layer: &&Weight| {
         let mut energies = vec![0.0; layer.columns];
-        for rows in layer.blocks() {
-            for row in layer.read(rows)?.iter_rows() {
-                let share = math::dot(row, row).max(1e-20).recip();
-                energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
-            }
-        }
+        layer.for_each_row(|row| {
+            let share = math::dot(row, row).max(1e-20).recip();
+            energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
+        })?;
         Ok(energies)
     };
     let mut energies = vec![0.0; layers[0].columns];

@@ -2,42 +2,42 @@
 
 use std::collections::BTreeMap;
 
-use crate::ir::{Graph, Node, Op, Rows, Value};
+use super::Context;
+use crate::error::Result;
+use crate::ir::{Graph, Model, Node, Op, Value, Weights};
 
-impl Graph {
-    /// Takes the last token as early as possible, before every operation that treats each token by itself.
-    pub fn narrow_to_last_token(&mut self) {
-        let readers = self.readers();
-        let mut narrow = vec![false; self.nodes.len()];
-        for value in self.values().rev() {
-            let only_narrow_readers =
-                !readers[value.0].is_empty() && readers[value.0].iter().all(|reader| narrow[reader.0]);
-            narrow[value.0] = match self[value].op {
-                Op::LastToken => true,
-                Op::Linear { .. } | Op::Norm(_) | Op::Activation(_) | Op::Add | Op::Multiply | Op::Scale(_) => {
-                    only_narrow_readers
-                }
-                _ => false,
-            };
-        }
+pub fn run(cx: &mut Context) -> Result<()> {
+    let Model { methods, weights, .. } = &mut cx.quantized.model;
+    methods.iter_mut().filter(|_| cx.target.stores_graph).for_each(|graph| *graph = narrowed(graph, weights));
+    Ok(())
+}
 
-        let mut renamed: Vec<Value> = Vec::new();
-        let mut last_rows = BTreeMap::new();
-        for (index, mut node) in std::mem::take(&mut self.nodes).into_iter().enumerate() {
-            for input in &mut node.inputs {
-                let (needs_cut, new) = (narrow[index] && !narrow[input.0], renamed[input.0]);
-                let cut = || self.push(Node { rows: Rows::One, ..Node::after(new, self, Op::LastToken) });
-                *input = if needs_cut { *last_rows.entry(new).or_insert_with(cut) } else { new };
+/// Takes the last token as early as possible, before every operation that treats each token by itself.
+pub fn narrowed(graph: &Graph, weights: &Weights) -> Graph {
+    let mut narrow = vec![false; graph.nodes.len()];
+    for (value, readers) in graph.readers().iter().enumerate().rev() {
+        narrow[value] = match graph.nodes[value].op {
+            Op::LastToken => true,
+            Op::Linear { .. } | Op::Norm(_) | Op::Activation(_) | Op::Add | Op::Multiply | Op::Scale(_) => {
+                !readers.is_empty() && readers.iter().all(|reader| narrow[reader.0])
             }
-            if narrow[index] {
-                node.rows = Rows::One;
-            }
-            renamed.push(if matches!(node.op, Op::LastToken) { node.inputs[0] } else { self.push(node) });
-        }
+            _ => false,
+        };
     }
 
-    fn push(&mut self, node: Node) -> Value {
-        self.nodes.push(node);
-        Value(self.nodes.len() - 1)
+    let (mut new, mut last_rows) = (Graph { nodes: Vec::new(), ..*graph }, BTreeMap::new());
+    let mut renamed: Vec<Value> = Vec::new();
+    for (index, mut node) in graph.nodes.iter().cloned().enumerate() {
+        for input in &mut node.inputs {
+            let (needs_cut, whole) = (narrow[index] && !narrow[input.0], renamed[input.0]);
+            let cut = || new.push(new.node(Op::LastToken, &[whole], weights));
+            *input = if needs_cut { *last_rows.entry(whole).or_insert_with(cut) } else { whole };
+        }
+        renamed.push(match node.op {
+            Op::LastToken => node.inputs[0],
+            op if narrow[index] => new.push(Node { name: node.name, ..new.node(op, &node.inputs, weights) }),
+            _ => new.push(node),
+        });
     }
+    new
 }

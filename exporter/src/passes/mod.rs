@@ -1,9 +1,29 @@
-//! Rewrites of a graph into an equal one.
+//! What happens to a model between its import and its file, in order.
 
+mod context;
 mod equalize;
 mod last_token;
 mod outlier_neurons;
-pub mod rotate;
+mod rotate;
 
-pub use equalize::equalize_columns;
-pub use outlier_neurons::isolate_outlier_neurons;
+pub use self::context::{Capabilities, Context};
+pub use self::last_token::narrowed;
+use crate::error::Result;
+
+type Pass = fn(&mut Context) -> Result<()>;
+
+/// Each does nothing where the model, its precision or its target has no use for it.
+const PASSES: [(&str, Pass); 7] = [
+    ("equalize-columns", equalize::run),
+    ("isolate-outlier-neurons", outlier_neurons::run),
+    ("calibrate-tower", |cx| cx.calibration.round_tower(cx.quantized, cx.progress)),
+    ("sample-text", |cx| cx.calibration.gather_text(&cx.quantized.model, cx.progress)),
+    ("rotate-residual-stream", rotate::run),
+    ("calibrate-layers", |cx| cx.calibration.fit_layers(cx.quantized, cx.progress)),
+    // Only now: calibration needs every token in every layer.
+    ("narrow-to-last-token", last_token::run),
+];
+
+pub fn run(mut cx: Context) -> Result<()> {
+    PASSES.iter().try_for_each(|(name, pass)| pass(&mut cx).and_then(|()| cx.quantized.model.verify(name)))
+}

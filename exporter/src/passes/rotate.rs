@@ -13,14 +13,19 @@ use modelcut_manifests::export::WeightRole;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::ir::{Edit, Graph, Node, Norm, Op, Port, Value, Weight, WeightId, Weights};
+use super::Context;
+use crate::error::Result;
+use crate::ir::{Edit, Graph, Model, Norm, Op, Port, Value, Weight, WeightId, Weights};
 use crate::math::Matrix;
-use crate::quant::Plan;
+use crate::quant::Quantized;
 
 /// Does nothing to a graph whose stream cannot be rotated, such as an encoder's.
-pub fn rotate_residual_stream(graph: &mut Graph, weights: &mut Weights, plan: &mut Plan) {
-    let Some(stream) = Stream::find(graph, weights) else { return };
-    let width = graph[stream.entry].width;
+pub fn run(cx: &mut Context) -> Result<()> {
+    let Quantized { model: Model { methods, weights, .. }, plan, .. } = cx.quantized;
+    // The ends of a rotation are nodes of their own.
+    let graph = methods.last_mut().filter(|_| cx.calibration.has_text() && cx.target.stores_graph);
+    let Some((stream, graph)) = graph.and_then(|it| Some((Stream::find(it, weights)?, it))) else { return Ok(()) };
+    let width = graph[stream.entry].ty.width();
     let rotation = Arc::new(flat_rotation(width));
 
     for (norm, readers) in stream.readers {
@@ -44,8 +49,9 @@ pub fn rotate_residual_stream(graph: &mut Graph, weights: &mut Weights, plan: &m
     for (after, name, matrix) in [(stream.exit, "unrotate", inverse), (stream.entry, "rotate", (*rotation).clone())] {
         let weight = weights.add(Weight::auxiliary(name, matrix));
         plan.set(weight, Precision::Fp16);
-        graph.insert(Node::after(after, graph, Op::Linear { weight, bias: None }), |_| true);
+        graph.insert(graph.node(Op::Linear { weight, bias: None }, &[after], weights), |_| true);
     }
+    Ok(())
 }
 
 /// The chain of sums from an embedding to the last token's row.
@@ -60,12 +66,9 @@ struct Stream {
 impl Stream {
     fn find(graph: &Graph, weights: &Weights) -> Option<Self> {
         let readers = graph.readers();
-        let layer = |value: Value| match graph[value].op {
-            Op::Linear { weight, .. } if weights[weight].role == WeightRole::Layer => Some(weight),
-            _ => None,
-        };
+        let layer = |value: Value| graph[value].op.layer().filter(|&weight| weights[weight].role == WeightRole::Layer);
         let entry =
-            graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_) | Op::Input(Port::Rows)))?;
+            graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_) | Op::Input(Port::Rows, _)))?;
         let exit = graph.values().find(|&value| matches!(graph[value].op, Op::LastToken))?;
         let mut stream = Self { entry, exit, readers: Vec::new(), writers: Vec::new() };
         let mut sums = BTreeSet::from([entry]);
@@ -76,7 +79,9 @@ impl Stream {
                     stream.writers.push(update);
                     sums.insert(value);
                 }
-                (Op::Norm(Norm { centred: false, bias: None, gain, .. }), _) if gain.len() == graph[value].width => {
+                (Op::Norm(Norm { centred: false, bias: None, gain, .. }), _)
+                    if gain.len() == graph[value].ty.width() =>
+                {
                     stream.readers.push((value, readers[value.0].iter().copied().map(layer).collect::<Option<_>>()?));
                 }
                 _ if value == exit => {}

@@ -34,8 +34,8 @@ pub struct Hessian {
 impl Hessian {
     /// From inputs with a row for each token. `None` if they are not finite.
     ///
-    /// `doubt` is for inputs that only resemble real ones: so many times the energy of a loud column is granted to all.
-    pub fn of(inputs: &Matrix, doubt: f32) -> Option<Self> {
+    /// `extra_damping` is for inputs that only resemble real ones: so many times the energy of a loud column is granted to all.
+    pub fn of(inputs: &Matrix, extra_damping: f32) -> Option<Self> {
         let moments = inputs.lower_gram();
         let width = inputs.columns();
         let energy = |column: usize| moments.row(column)[column];
@@ -46,7 +46,7 @@ impl Hessian {
         // It follows the median: one loud channel would make the mean drown all the others.
         let damping = 0.25 * width as f32 / inputs.rows() as f32 + 0.001;
         let typical = energy(order[width / 2]).max(energy(order[width - 1]) * 1e-6).max(1e-12);
-        let granted = doubt * energy(order[width * 9 / 10]);
+        let granted = extra_damping * energy(order[width * 9 / 10]);
         let damped = Mat::from_fn(width, width, |i, j| {
             let (a, b) = (order[i].max(order[j]), order[i].min(order[j]));
             moments.row(a)[b] + if i == j { damping * typical + granted + 1e-3 * energy(a) } else { 0.0 }
@@ -78,13 +78,10 @@ impl Hessian {
         let pieces = weights.values_mut().par_chunks_mut(ROWS_AT_ONCE * self.order.len());
         let pieces: Vec<Encoded> = pieces
             .map(|rows| {
-                vectorized(
-                    #[inline(always)]
-                    || match precision {
-                        Precision::Q4_0 => self.round_rows::<Q4_0>(rows),
-                        _ => self.round_rows::<Int4>(rows),
-                    },
-                )
+                vectorized!(match precision {
+                    Precision::Q4_0 => self.round_rows::<Q4_0>(rows),
+                    _ => self.round_rows::<Int4>(rows),
+                })
             })
             .collect();
         Encoded {
@@ -138,7 +135,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::quant::int4::tests::decode;
+    use crate::quant::int4::decode;
 
     fn noise(rows: usize, columns: usize, seed: u64) -> Matrix {
         let mut random = ChaCha8Rng::seed_from_u64(seed);

@@ -19,14 +19,11 @@ pub trait FourBits {
     /// Rounds each weight by itself.
     fn encode(block: &Matrix) -> Encoded {
         let mut encoded = Encoded::default();
-        vectorized(
-            #[inline(always)]
-            || {
-                for group in block.values().as_chunks::<GROUP>().0 {
-                    Self::push_group(&mut encoded, group, Self::search_scale(group, &[1.0; GROUP]));
-                }
-            },
-        );
+        vectorized!({
+            for group in block.values().as_chunks::<GROUP>().0 {
+                Self::push_group(&mut encoded, group, Self::search_scale(group, &[1.0; GROUP]));
+            }
+        });
         encoded
     }
 }

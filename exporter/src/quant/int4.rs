@@ -29,22 +29,23 @@ fn storable(scale: f32) -> f32 {
 }
 
 #[cfg(test)]
-pub mod tests {
+/// Reads the bytes as the format describes them.
+pub fn decode(encoded: &Encoded) -> Vec<f32> {
+    let scales = encoded.scales.as_chunks::<2>().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32());
+    let groups = encoded.data.chunks(GROUP / 2).zip(scales);
+    let nibbles = |byte: &u8| [byte & 15, byte >> 4];
+    groups
+        .flat_map(|(bytes, scale)| bytes.iter().flat_map(nibbles).map(move |n| (f32::from(n) - 8.0) * scale))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
     use super::*;
     use crate::math::Matrix;
-
-    /// Reads the bytes as the format describes them.
-    pub fn decode(encoded: &Encoded) -> Vec<f32> {
-        let scales = encoded.scales.as_chunks::<2>().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32());
-        let groups = encoded.data.chunks(GROUP / 2).zip(scales);
-        let nibbles = |byte: &u8| [byte & 15, byte >> 4];
-        groups
-            .flat_map(|(bytes, scale)| bytes.iter().flat_map(nibbles).map(move |n| (f32::from(n) - 8.0) * scale))
-            .collect()
-    }
 
     #[test]
     fn weights_on_the_grid_come_back_exactly() {

@@ -8,17 +8,14 @@ pub const SMALLEST_SCALE: f32 = 1e-20;
 
 pub fn encode(block: &Matrix) -> Encoded {
     let mut encoded = Encoded { data: vec![0; block.values().len()], scales: Vec::new() };
-    vectorized(
-        #[inline(always)]
-        || {
-            for (row, bytes) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())) {
-                let scale = (math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
-                let inverse = 1.0 / scale;
-                bytes.iter_mut().zip(row).for_each(|(byte, weight)| *byte = math::round_to_byte(weight * inverse));
-                encoded.scales.extend(scale.to_le_bytes());
-            }
-        },
-    );
+    vectorized!({
+        for (row, bytes) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())) {
+            let scale = (math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
+            let inverse = 1.0 / scale;
+            bytes.iter_mut().zip(row).for_each(|(byte, weight)| *byte = math::round_to_byte(weight * inverse));
+            encoded.scales.extend(scale.to_le_bytes());
+        }
+    });
     encoded
 }
 

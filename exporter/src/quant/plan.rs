@@ -1,33 +1,41 @@
 //! Which precision each matrix gets. A layer that cannot take its precision is an error, never a fallback.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
+use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{ExportOptions, WeightRole, WeightShare};
 use modelcut_manifests::ledger::wildcard_matches;
-use modelcut_manifests::{Backend, Precision};
 
-use super::{encoded_bytes, group_length};
-use crate::error::{Error, Result};
-use crate::ir::{Node, Op, WeightId, Weights};
+use super::Encoded;
+use super::encode::{encoded_bytes, group_length};
+use crate::error::Result;
+use crate::ir::{Model, Node, WeightId, Weights};
+
+/// A model with every decision made.
+pub struct Quantized {
+    pub model: Model,
+    pub plan: Plan,
+    /// The matrices that calibration has rounded. The others are rounded as they are written.
+    pub rounded: BTreeMap<WeightId, Encoded>,
+}
 
 pub struct Plan(BTreeMap<WeightId, Precision>);
 
 impl Plan {
-    pub fn new(weights: &Weights, options: &ExportOptions, folder: &Path) -> Result<Self> {
+    pub fn new(Model { weights, source, .. }: &Model, options: &ExportOptions) -> Result<Self> {
         let backend = options.backend;
         let accepted = backend.accepts(options.precision);
         let accepted =
             options.layers.iter().fold(accepted, |all, layer| all.and(backend.accepts_for_a_layer(layer.precision)));
-        accepted.map_err(|cause| Error::new(folder, cause, "choose a precision that the backend has"))?;
+        accepted.map_err(|cause| source.error(cause, "choose a precision that the backend has"))?;
 
         let of_checkpoint = || weights.iter().map(|(_, weight)| weight).filter(|w| w.role != WeightRole::Auxiliary);
         for layer in &options.layers {
             if !of_checkpoint().any(|weight| wildcard_matches(&layer.pattern, &weight.name)) {
                 let advice = suggest(&layer.pattern, of_checkpoint().take(8).map(|weight| weight.name.as_str()));
                 let hint = format!("a pattern covers a whole name, and `*` stands for any part of it; {advice}");
-                return Err(Error::new(folder, format!("the pattern `{}` matches no layer", layer.pattern), hint));
+                return Err(source.error(format!("the pattern `{}` matches no layer", layer.pattern), hint));
             }
         }
 
@@ -35,9 +43,9 @@ impl Plan {
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
             let refuse = |precision: Precision, cause: String| {
-                let wider = if backend == Backend::Gguf { Precision::Fp16 } else { Precision::Int8 };
+                let wider = backend.precisions().iter().rfind(|&&it| group_length(it) == 1).unwrap_or(&Precision::Fp32);
                 let hint = format!("set the precision of `{}` to {wider} under `layers`", weight.name);
-                Err(Error::new(folder, format!("`{}` cannot be {precision}: {cause}", weight.name), hint))
+                Err(source.error(format!("`{}` cannot be {precision}: {cause}", weight.name), hint))
             };
             let precision = match (weight.role, asked.map(|layer| layer.precision)) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
@@ -62,19 +70,12 @@ impl Plan {
 
     /// The node's weights, if it is a layer that gets 4 bits.
     pub fn four_bit_layer(&self, node: &Node) -> Option<WeightId> {
-        match node.op {
-            Op::Linear { weight, .. } if self.of(weight).is_four_bit() => Some(weight),
-            _ => None,
-        }
+        node.op.layer().filter(|&weight| self.of(weight).is_four_bit())
     }
 
     /// Plans a matrix that was added to the model later, or overrules the plan for one.
     pub fn set(&mut self, weight: WeightId, precision: Precision) {
         self.0.insert(weight, precision);
-    }
-
-    pub fn uses(&self, precision: Precision) -> bool {
-        self.0.values().any(|&planned| planned == precision)
     }
 
     pub fn has_four_bits(&self) -> bool {

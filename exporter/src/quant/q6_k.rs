@@ -16,14 +16,11 @@ const CANDIDATES: [f32; LANES] = [0.985, 1.0, 1.015, 1.03, 1.045, 1.06, 1.08, 1.
 
 pub fn encode(block: &Matrix) -> Encoded {
     let mut encoded = Encoded::default();
-    vectorized(
-        #[inline(always)]
-        || {
-            for weights in block.values().as_chunks::<BLOCK>().0 {
-                push_block(&mut encoded.data, weights.as_chunks::<RUN>().0);
-            }
-        },
-    );
+    vectorized!({
+        for weights in block.values().as_chunks::<BLOCK>().0 {
+            push_block(&mut encoded.data, weights.as_chunks::<RUN>().0);
+        }
+    });
     encoded
 }
 

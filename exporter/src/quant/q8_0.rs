@@ -25,19 +25,16 @@ pub fn storable(scale: f32) -> f32 {
 pub fn encode(block: &Matrix) -> Encoded {
     let groups = block.values().as_chunks::<GROUP>().0;
     let mut data = vec![0; groups.len() * BLOCK_BYTES];
-    vectorized(
-        #[inline(always)]
-        || {
-            for (group, bytes) in groups.iter().zip(data.as_chunks_mut::<BLOCK_BYTES>().0) {
-                let scale = storable(math::max(group, f32::abs) / 127.0);
-                let (inverse, (head, levels)) = (1.0 / scale, bytes.split_at_mut(2));
-                head.copy_from_slice(&f16::from_f32_const(scale).to_le_bytes());
-                for (level, weight) in levels.iter_mut().zip(group) {
-                    *level = math::round_to_byte((weight * inverse).clamp(-127.0, 127.0));
-                }
+    vectorized!({
+        for (group, bytes) in groups.iter().zip(data.as_chunks_mut::<BLOCK_BYTES>().0) {
+            let scale = storable(math::max(group, f32::abs) / 127.0);
+            let (inverse, (head, levels)) = (1.0 / scale, bytes.split_at_mut(2));
+            head.copy_from_slice(&f16::from_f32_const(scale).to_le_bytes());
+            for (level, weight) in levels.iter_mut().zip(group) {
+                *level = math::round_to_byte((weight * inverse).clamp(-127.0, 127.0));
             }
-        },
-    );
+        }
+    });
     Encoded { data, scales: Vec::new() }
 }
 

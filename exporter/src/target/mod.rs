@@ -1,4 +1,34 @@
-//! What file is written.
+//! What file is written. A target is one folder with a [`Writer`], and one line in [`writer`].
 
-pub mod executorch;
-pub mod gguf;
+mod executorch;
+mod gguf;
+mod writer;
+
+use modelcut_manifests::Backend;
+use modelcut_manifests::export::ExportOptions;
+
+pub use self::writer::Writer;
+use crate::error::Result;
+use crate::ir::Model;
+
+fn writer(backend: Backend) -> Box<dyn Writer> {
+    match backend {
+        Backend::Xnnpack => Box::new(executorch::xnnpack::XnnpackWriter),
+        Backend::Vulkan => Box::new(executorch::vulkan::VulkanWriter),
+        Backend::Gguf => Box::<gguf::GgufWriter>::default(),
+    }
+}
+
+/// The one that `options` name. If it does not take this kind of model, the error names those that do.
+pub fn choose(model: &Model, &ExportOptions { backend, ref on_cpu, .. }: &ExportOptions) -> Result<Box<dyn Writer>> {
+    if !writer(backend).takes(model) {
+        let others = Backend::ALL.iter().filter(|&&other| writer(other).takes(model)).map(|other| other.name());
+        let hint = format!("choose the {} backend", Vec::from_iter(others).join(" or "));
+        let cause = format!("`{}` is not exported for {backend}", model.source.architecture);
+        return Err(model.source.error_in("config.json", cause, hint));
+    }
+    if !on_cpu.is_empty() && backend != Backend::Vulkan {
+        return Err(model.source.error("only a vulkan variant has parts to keep on the CPU", "leave `on_cpu` out"));
+    }
+    Ok(writer(backend))
+}

@@ -141,6 +141,13 @@ impl Interface {
         if let OutputKind::Reply { prefill_chunk, .. } = self.contract().output { Some(prefill_chunk) } else { None }
     }
 
+    pub fn prefill_chunk_mut(&mut self) -> Option<&mut usize> {
+        match self {
+            Self::TextGeneration { prefill_chunk: it, .. } | Self::VisionLanguage { prefill_chunk: it, .. } => Some(it),
+            _ => None,
+        }
+    }
+
     /// `None` for a model that writes no replies.
     pub fn stop_tokens(&self) -> Option<&[u32]> {
         if let OutputKind::Reply { stop_tokens, .. } = self.contract().output { Some(stop_tokens) } else { None }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
+use modelcut_exporter::Export;
 use modelcut_fetch::{Checkpoint, Freshness};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::{AtPath, disk};
@@ -30,11 +31,19 @@ pub struct Args {
     #[arg(long, default_value = "xnnpack")]
     backend: Backend,
     /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0 or q4_0
-    #[arg(long)]
+    #[arg(
+        long,
+        required = false,
+        required_unless_present = "print_graph",
+        default_value_if("print_graph", "true", "fp16")
+    )]
     precision: Precision,
     /// The file to write. It replaces only a file of the same format
-    #[arg(short, long, value_name = "FILE", value_parser = output_path)]
-    output: PathBuf,
+    #[arg(short, long, value_name = "FILE", value_parser = output_path, required_unless_present = "print_graph")]
+    output: Option<PathBuf>,
+    /// Print each method's graph, as the passes leave it. Then `-o` may be left out, and the precision is fp16 if not given
+    #[arg(long, conflicts_with = "format")]
+    print_graph: bool,
     /// How 4-bit weights are rounded: auto (guided by text) or none (quick)
     #[arg(long, default_value = "auto")]
     calibration: Calibration,
@@ -110,19 +119,24 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let freshness = if args.refresh { Freshness::Current } else { Freshness::Recent };
     let checkpoint = Checkpoint::fetch(&args.model, freshness, terminal)?;
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
-    checkpoint.refuse_as_output(&args.output)?;
-    require_replaceable(&args.output, args.backend)?;
+    if let Some(output) = &args.output {
+        checkpoint.refuse_as_output(output)?;
+        require_replaceable(output, args.backend)?;
+    }
     if checkpoint.origin != Origin::Folder {
         // The download was checked when it arrived, but may have been damaged in the cache since.
         checkpoint.record(terminal)?;
     }
-    let export = modelcut_exporter::export(&checkpoint.dir, &options, &args.output, terminal)?;
+    let export = Export::prepare(&checkpoint.dir, &options)?.compile(args.output.as_deref(), terminal)?;
+    if args.print_graph {
+        terminal.print(export.print_graph())?;
+    }
+    let (export, Some(file)) = (export.record(), args.output) else { return Ok(Status::Passed) };
 
     let report = Report {
-        bytes: fs::metadata(&args.output).at(&args.output)?.len(),
-        projector: (args.backend == Backend::Gguf && export.interface.image().is_some())
-            .then(|| projector_path(&args.output)),
-        file: args.output,
+        bytes: fs::metadata(&file).at(&file)?.len(),
+        projector: (args.backend == Backend::Gguf && export.interface.image().is_some()).then(|| projector_path(&file)),
+        file,
         source: checkpoint.origin,
         backend: args.backend,
         precision: args.precision,

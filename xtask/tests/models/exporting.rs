@@ -68,7 +68,8 @@ fn settings_that_change_the_maths_are_refused_by_name() {
 fn weights_that_do_not_fit_the_configuration_are_refused() {
     let cases = [
         ("num_hidden_layers", json!(1), "has no place in the model"),
-        ("num_hidden_layers", json!(1_000_000), "has no tensor `model.layers.2."),
+        ("num_hidden_layers", json!(1000), "has no tensor `model.layers.2."),
+        ("num_hidden_layers", json!(1_000_000), "at most 1024"),
         ("intermediate_size", json!(128), "has shape [96, 64], not [128, 64]"),
         ("attention_bias", json!(false), "bias` has no place in the model"),
         ("vocab_size", json!(100), "word table has only 100 rows"),

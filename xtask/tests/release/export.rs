@@ -119,3 +119,25 @@ fn runtime_build_makes_a_runner_or_says_what_to_install() {
     bare.env("PATH", project.path("nothing")).env("CXX", compiler).env("MODELCUT_CACHE", project.path("cache"));
     assert_holds(run(&mut bare, 2).stderr, ["pypi:executorch==1.6.0", "install Python 3 with pip"]);
 }
+
+#[test]
+fn the_graph_is_printed_with_or_without_a_file() {
+    let project = Project::of(&Tiny::new("llama"));
+    let options = "--print-graph --max-tokens 64 --prefill-chunk 16";
+    let lines = [
+        "method forward, 16 tokens at once\n  %0: i64[1, tokens:1..64] = Input(Tokens)  # input\n",
+        "f32[1, tokens:1..64, 32] = Linear %4  # model.layers.0.self_attn.k_proj, fp16\n",
+        // The last layer has been narrowed to the last token.
+        "f32[1, 96] = Activation(Silu)",
+    ];
+    let before = names_in(&project.path(""));
+    assert_holds(project.run(&format!("export tiny {options}"), 0).stdout, lines);
+    assert_eq!(names_in(&project.path("")), before);
+
+    let both = project.run(&format!("export tiny {options} --precision int8 -o printed.pte"), 0);
+    assert_holds(both.stdout, ["k_proj, int8\n", "Wrote printed.pte"]);
+    project.run("export tiny --max-tokens 64 --prefill-chunk 16 --precision int8 -o plain.pte", 0);
+    assert!(project.read("printed.pte") == project.read("plain.pte"));
+    assert_holds(project.run("export tiny -o a.pte", 2).stderr, ["--precision"]);
+    assert_holds(project.run("export tiny --precision int8", 2).stderr, ["--output"]);
+}

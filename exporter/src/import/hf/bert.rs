@@ -1,13 +1,11 @@
-//! BERT and its close relatives, as sentence embedders.
+//! BERT and its close relatives: the encoder, which any head can follow, and the sentence embedder.
 
 use modelcut_manifests::export::{Interface, WeightRole};
 
-use super::Request;
-use super::parts::{SentenceHead, Stack};
+use super::parts::{SentenceHead, Stack, TextInput};
+use super::{Builder, Checkpoint, Request};
 use crate::error::Result;
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::{Checkpoint, Tensors};
-use crate::ir::{Attention, AttentionMask, DistanceBias, Model, Op, Weight, Weights};
+use crate::ir::{Attention, AttentionMask, DistanceBias, Model, Op, Tensors, Value};
 use crate::math::Matrix;
 
 /// What a family calls the same things, and the little else in which it differs.
@@ -48,7 +46,7 @@ pub const BERT: Family = Family {
     bias: None,
 };
 
-const DISTILBERT: Family = Family {
+pub const DISTILBERT: Family = Family {
     prefix: "distilbert.",
     keys: ["dim", "hidden_dim", "n_heads", "n_layers", "activation"],
     layers: "transformer.layer",
@@ -60,76 +58,82 @@ const DISTILBERT: Family = Family {
 };
 
 pub fn bert(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    encoder(checkpoint, request, &BERT)
+    BERT.embedder(checkpoint, request)
 }
 
 pub fn roberta(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let padding = Some(checkpoint.config.or("pad_token_id", 1)?);
-    encoder(checkpoint, request, &Family { prefix: "roberta.", padding, ..BERT })
+    Family { prefix: "roberta.", padding, ..BERT }.embedder(checkpoint, request)
 }
 
 pub fn distilbert(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
-    encoder(checkpoint, request, &DISTILBERT)
+    DISTILBERT.embedder(checkpoint, request)
 }
 
-pub fn encoder(checkpoint: &Checkpoint, request: Request, family: &Family) -> Result<Model> {
-    let Checkpoint { config, tensors, .. } = checkpoint;
-    config.expect("position_embedding_type", "absolute")?;
-    config.expect("is_decoder", false)?;
-    config.expect("is_causal", false)?;
-    config.expect("add_cross_attention", false)?;
-    let Stack { width, inner, heads, layers, activation, epsilon } = Stack::read(config, family.keys, "gelu", 1e-12)?;
-    let (epsilon, padding) = (family.epsilon.unwrap_or(epsilon), family.padding);
-    let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
-    let first_position = padding.map_or(0, |padding| padding as usize + 1);
-    let head = SentenceHead::read(checkpoint, request.pooling)?;
-    let text = head.text(checkpoint, request, trained_positions.saturating_sub(first_position))?;
-    let max_tokens = text.max_tokens;
-    checkpoint.check_vocabulary(vocabulary)?;
-
-    let prefix = if tensors.has("embeddings.word_embeddings.weight") { "" } else { family.prefix };
-    let embeddings = |part: &str| format!("{prefix}embeddings.{part}");
-    let position_table = tensors.take(&embeddings("position_embeddings.weight"), &[trained_positions, width])?;
-    let mut position_rows = Matrix::new(width, position_table.read(0..(first_position + max_tokens) * width)?);
-    if family.token_types {
-        // A single sentence is all of type 0, so that row joins the positions.
-        let shape = [config.size_or("type_vocab_size", 2)?, width];
-        position_rows.add_to_rows(&tensors.take(&embeddings("token_type_embeddings.weight"), &shape)?.read(0..width)?);
+impl Family {
+    pub fn embedder(&self, checkpoint: &Checkpoint, request: Request) -> Result<Model> {
+        let (head, mut b) = (SentenceHead::read(checkpoint, request.pooling)?, Builder::new(checkpoint));
+        let (x, TextInput { tokens, max_tokens }) = self.encode(&mut b, request, head.usual_length(checkpoint)?)?;
+        let embedding = head.build(&mut b, x, tokens)?;
+        let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding), pooling: request.pooling };
+        b.method("forward", embedding);
+        Ok(b.finish(interface))
     }
 
-    let mut weights = Weights::default();
-    let mut b = Builder::new(tensors, &mut weights);
-    let tokens = text.tokens(&mut b);
-    let positions = b.apply(padding.map_or(Op::Positions, |padding| Op::PositionsAfterPadding { padding }), &[tokens]);
-    let word_table = b.matrix(&embeddings("word_embeddings"), WeightRole::Vocabulary, [vocabulary, width])?;
-    let position_table = b.weights.add(Weight::auxiliary(&embeddings("position_embeddings"), position_rows));
-    let (words, places) = (b.embed(tokens, word_table), b.embed(positions, position_table));
-    let sum = b.add(words, places);
-    let mut x = b.layer_norm(&embeddings("LayerNorm"), sum, epsilon)?;
+    /// Declares the ids and the mask, and gives the last state of each token.
+    /// The longest text is `usual_length` unless the user says otherwise, and never passes the model's positions.
+    pub fn encode(&self, b: &mut Builder, request: Request, usual_length: usize) -> Result<(Value, TextInput)> {
+        let (config, tensors) = (&b.checkpoint.config, b.tensors);
+        config.expect("position_embedding_type", "absolute")?;
+        config.expect("is_decoder", false)?;
+        config.expect("is_causal", false)?;
+        config.expect("add_cross_attention", false)?;
+        let Stack { width, inner, heads, layers, activation, epsilon } = Stack::read(config, self.keys, "gelu", 1e-12)?;
+        let (epsilon, padding) = (self.epsilon.unwrap_or(epsilon), self.padding);
+        let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
+        let first_position = padding.map_or(0, |padding| padding as usize + 1);
+        let text =
+            TextInput::declare(b, request, usual_length, trained_positions.saturating_sub(first_position), true)?;
+        let TextInput { tokens, max_tokens } = text;
+        b.checkpoint.check_vocabulary(vocabulary, None)?;
 
-    let bias = family.bias.map(|read| read(tensors, prefix, heads, max_tokens)).transpose()?;
-    let attention = Attention { bias, ..Attention::new(heads, AttentionMask::None) };
-    for layer in 0..layers {
-        let name = |part: &str| format!("{prefix}{}.{layer}.{part}", family.layers);
+        let prefix = if tensors.has("embeddings.word_embeddings.weight") { "" } else { self.prefix };
+        let embeddings = |part: &str| format!("{prefix}embeddings.{part}");
+        let position_table = tensors.take(&embeddings("position_embeddings.weight"), &[trained_positions, width])?;
+        let mut position_rows = Matrix::new(width, position_table.read(0..(first_position + max_tokens) * width)?);
+        if self.token_types {
+            // A single sentence is all of type 0, so that row joins the positions.
+            let shape = [config.size_or("type_vocab_size", 2)?, width];
+            position_rows
+                .add_to_rows(&tensors.take(&embeddings("token_type_embeddings.weight"), &shape)?.read(0..width)?);
+        }
 
-        let [query, key, value, output, norm] = family.attention.map(name);
-        let [q, k, v] = [query, key, value].map(|name| b.linear(&name, x, width, true));
-        let mixed = b.apply(Op::Attention(attention.clone()), &[q?, k?, v?, tokens]);
-        let update = b.linear(&output, mixed, width, true)?;
-        let sum = b.add(x, update);
-        x = b.layer_norm(&norm, sum, epsilon)?;
+        let positions =
+            b.apply(padding.map_or(Op::Positions, |padding| Op::PositionsAfterPadding { padding }), &[tokens]);
+        let word_table = b.matrix(&embeddings("word_embeddings"), WeightRole::Vocabulary, [vocabulary, width])?;
+        let sum = b.embed_at([tokens, positions], word_table, &embeddings("position_embeddings"), position_rows);
+        let mut x = b.layer_norm(&embeddings("LayerNorm"), sum, epsilon)?;
 
-        let [up, down, norm] = family.feed_forward.map(name);
-        let wide = b.linear(&up, x, inner, true)?;
-        let active = b.activate(wide, activation);
-        let update = b.linear(&down, active, width, true)?;
-        let sum = b.add(x, update);
-        x = b.layer_norm(&norm, sum, epsilon)?;
+        let bias = self.bias.map(|read| read(tensors, prefix, heads, max_tokens)).transpose()?;
+        let attention = Attention { bias, ..Attention::new(heads, AttentionMask::None) };
+        for layer in 0..layers {
+            let name = |part: &str| format!("{prefix}{}.{layer}.{part}", self.layers);
+
+            let [query, key, value, output, norm] = self.attention.map(name);
+            let [q, k, v] = [query, key, value].map(|name| b.linear(&name, x, width, true));
+            let mixed = b.apply(Op::Attention(attention.clone()), &[q?, k?, v?, tokens]);
+            let update = b.linear(&output, mixed, width, true)?;
+            let sum = b.add(x, update);
+            x = b.layer_norm(&norm, sum, epsilon)?;
+
+            let [up, down, norm] = self.feed_forward.map(name);
+            let wide = b.linear(&up, x, inner, true)?;
+            let active = b.activate(wide, activation);
+            let update = b.linear(&down, active, width, true)?;
+            let sum = b.add(x, update);
+            x = b.layer_norm(&norm, sum, epsilon)?;
+        }
+        tensors.check_all_taken(|name| name.contains(self.layers))?;
+        Ok((x, text))
     }
-    tensors.check_all_taken(|name| name.contains(family.layers))?;
-
-    let embedding = head.build(&mut b, x, tokens)?;
-    let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding), pooling: request.pooling };
-    let methods = vec![b.finish("forward", max_tokens)];
-    Ok(Model { interface, start_token: None, weights, methods })
 }

@@ -1,70 +1,66 @@
 //! The building blocks that architectures are written in.
 
-use modelcut_manifests::export::WeightRole;
+use modelcut_manifests::export::{Interface, WeightRole};
 
+use super::Checkpoint;
 use crate::error::Result;
-use crate::import::hf::checkpoint::Tensors;
-use crate::ir::{Activation, Gather, Graph, Node, Norm, Op, Port, Rows, Value, Weight, WeightId, Weights};
+use crate::ir::DType::I64;
+use crate::ir::{Activation, Dim, Gather, Graph, Model, Node, Norm, Op, Port, Storage, TensorType, Tensors, Value};
+use crate::ir::{Weight, WeightId, Weights};
 use crate::math::Matrix;
 
-/// Builds one method, asking the checkpoint for each tensor by name and expected shape.
+/// Builds a model a method at a time, asking the checkpoint for each tensor by name and expected shape.
 pub struct Builder<'a> {
+    pub checkpoint: &'a Checkpoint,
     pub tensors: &'a Tensors,
-    pub weights: &'a mut Weights,
-    nodes: Vec<Node>,
+    pub weights: Weights,
+    pub graph: Graph,
+    methods: Vec<Graph>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(tensors: &'a Tensors, weights: &'a mut Weights) -> Self {
-        Self { tensors, weights, nodes: Vec::new() }
+    pub fn new(checkpoint: &'a Checkpoint) -> Self {
+        let (weights, graph, methods) = Default::default();
+        Self { checkpoint, tensors: &checkpoint.tensors, weights, graph, methods }
     }
 
-    /// Ends the method, whose result is the value that was made last.
-    pub fn finish(self, name: &'static str, max_tokens: usize) -> Graph {
-        Graph { name, max_tokens, longest_input: max_tokens, nodes: self.nodes }
+    /// Ends a method, and starts the next.
+    pub fn method(&mut self, name: &'static str, result: Value) {
+        self.apply(Op::Output, &[result]);
+        self.methods.push(Graph { name, ..std::mem::take(&mut self.graph) });
+    }
+
+    pub fn finish(self, interface: Interface) -> Model {
+        let (source, Self { weights, methods, .. }) = (self.checkpoint.source.clone(), self);
+        Model { source, interface, start_token: None, stop_tokens: Vec::new(), decoder: None, weights, methods }
     }
 
     pub fn width(&self, value: Value) -> usize {
-        self.nodes[value.0].width
+        self.graph[value].ty.width()
     }
 
-    /// An argument that holds integers.
-    pub fn input(&mut self, port: Port) -> Value {
-        self.shaped(
-            Op::Input(port),
-            &[],
-            if matches!(port, Port::Start | Port::Starts) { Rows::One } else { Rows::TOKENS },
-            1,
-        )
-    }
-
-    /// An operation whose result has the shape that follows from its first input.
     pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Value {
-        let Node { rows, width, .. } = self.nodes[inputs[0].0];
-        let (rows, width) = match op {
-            Op::Positions => (rows, 1),
-            Op::Pool(_) | Op::LastToken | Op::EndRow { .. } => (Rows::One, width),
-            Op::SplitHeads { heads } => (Rows::PerToken(heads), width),
-            Op::JoinHeads { .. } => (Rows::TOKENS, width),
-            _ => (rows, width),
-        };
-        self.shaped(op, inputs, rows, width)
+        self.graph.push(self.graph.node(op, inputs, &self.weights))
     }
 
-    pub fn shaped(&mut self, op: Op, inputs: &[Value], rows: Rows, width: usize) -> Value {
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), rows, width });
-        Value(self.nodes.len() - 1)
+    pub fn input(&mut self, port: Port, ty: TensorType) -> Value {
+        self.apply(Op::Input(port, ty), &[])
+    }
+
+    /// An argument with an integer for each of up to `max_tokens` tokens.
+    pub fn token_input(&mut self, port: Port, max_tokens: usize) -> Value {
+        self.input(port, I64.of([1.into(), Dim::symbol("tokens", 1, max_tokens)]))
     }
 
     /// A row for each of `rows`, which lists the runs of `x` to lay end to end in it.
     pub fn gather(&mut self, x: Value, run: usize, rows: &[Vec<Option<usize>>]) -> Value {
         let picks = rows.iter().flatten().map(|pick| pick.map(|run| run as u32)).collect();
-        self.shaped(Op::Gather(Gather { run, picks }), &[x], Rows::Fixed(rows.len()), rows[0].len() * run)
+        self.apply(Op::Gather(Gather { run, picks, shape: vec![1, rows.len(), rows[0].len() * run] }), &[x])
     }
 
     pub fn first_row(&mut self, x: Value) -> Value {
         let run = self.width(x);
-        self.shaped(Op::Gather(Gather { run, picks: [Some(0)].into() }), &[x], Rows::One, run)
+        self.apply(Op::Gather(Gather { run, picks: [Some(0)].into(), shape: vec![1, run] }), &[x])
     }
 
     pub fn add_table(&mut self, name: &str, x: Value, table: Matrix) -> Value {
@@ -95,19 +91,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn columns(&mut self, x: Value, start: usize, width: usize) -> Value {
-        if width == self.width(x) { x } else { self.push(Op::Columns { start }, &[x], width) }
-    }
-
-    pub fn append(&mut self, x: Value, columns: Vec<f32>) -> Value {
-        let width = self.width(x) + columns.len();
-        self.push(Op::Append(columns), &[x], width)
+        if width == self.width(x) { x } else { self.apply(Op::Columns(start..start + width), &[x]) }
     }
 
     pub fn concatenate(&mut self, parts: &[Value]) -> Value {
-        match parts {
-            [only] => *only,
-            _ => self.push(Op::Concatenate, parts, parts.iter().map(|&part| self.width(part)).sum()),
-        }
+        if let [only] = parts { *only } else { self.apply(Op::Concatenate, parts) }
     }
 
     pub fn matrix(&mut self, name: &str, role: WeightRole, shape: [usize; 2]) -> Result<WeightId> {
@@ -116,11 +104,18 @@ impl<'a> Builder<'a> {
     }
 
     pub fn embed(&mut self, ids: Value, table: WeightId) -> Value {
-        self.push(Op::Embedding(table), &[ids], self.weights[table].columns)
+        self.apply(Op::Embedding(table), &[ids])
+    }
+
+    /// The rows of `ids` in the word table, plus those of their `positions` in the table `name`.
+    pub fn embed_at(&mut self, [ids, positions]: [Value; 2], words: WeightId, name: &str, places: Matrix) -> Value {
+        let places = self.weights.add(Weight::auxiliary(name, places));
+        let (words, places) = (self.embed(ids, words), self.embed(positions, places));
+        self.add(words, places)
     }
 
     pub fn project(&mut self, x: Value, weight: WeightId, bias: Option<Vec<f32>>) -> Value {
-        self.push(Op::Linear { weight, bias }, &[x], self.weights[weight].rows)
+        self.apply(Op::Linear { weight, bias }, &[x])
     }
 
     /// The checkpoint's linear layer `name`.
@@ -133,21 +128,17 @@ impl<'a> Builder<'a> {
     /// The same, as if the checkpoint's `[width, inputs]` were filled up with zeros to `padded` outputs and to `x`.
     pub fn padded_linear(&mut self, name: &str, x: Value, [width, inputs]: [usize; 2], padded: usize) -> Result<Value> {
         let tensor = self.tensors.take(&format!("{name}.weight"), &[width, inputs])?;
-        let weight = self.weights.add(Weight::padded(name, tensor, [width, inputs], [padded, self.width(x)]));
+        let (stored, shape) = ([width, inputs], [padded, self.width(x)]);
+        let storage = if stored == shape { Storage::Stored(tensor) } else { Storage::Padded(tensor, stored) };
+        let weight = self.weights.add(Weight::new(name, WeightRole::Layer, storage, shape));
         let mut bias = self.tensors.vector(&format!("{name}.bias"), width)?;
         bias.resize(padded, 0.0);
         Ok(self.project(x, weight, Some(bias)))
     }
 
     /// As [`Self::linear`], in `count` layers that each give `width` of its outputs.
-    pub fn linear_parts(
-        &mut self,
-        name: &str,
-        x: Value,
-        [count, width]: [usize; 2],
-        biased: bool,
-    ) -> Result<Vec<Value>> {
-        let inputs = self.width(x);
+    pub fn linear_parts(&mut self, name: &str, x: Value, parts: [usize; 2], biased: bool) -> Result<Vec<Value>> {
+        let ([count, width], inputs) = (parts, self.width(x));
         let tensor = self.tensors.take(&format!("{name}.weight"), &[count * width, inputs])?;
         let bias = biased.then(|| self.tensors.vector(&format!("{name}.bias"), count * width)).transpose()?;
         let part = |first: usize| {
@@ -167,16 +158,27 @@ impl<'a> Builder<'a> {
         // The first BERT checkpoints kept TensorFlow's names.
         let names = if self.tensors.has(&format!("{name}.gamma")) { ["gamma", "beta"] } else { ["weight", "bias"] };
         let [gain, bias] = names.map(|part| self.tensors.vector(&format!("{name}.{part}"), self.width(x)));
-        Ok(self.apply(Op::Norm(Norm { centred: true, gain: gain?, bias: Some(bias?), epsilon }), &[x]))
+        Ok(self.norm(name, x, Norm { centred: true, gain: gain?, bias: Some(bias?), epsilon }))
     }
 
     /// Normalizes each run of `length` elements.
     pub fn rms_norm(&mut self, name: &str, x: Value, length: usize, epsilon: f32) -> Result<Value> {
         let gain = self.tensors.vector(&format!("{name}.weight"), length)?;
-        Ok(self.apply(Op::Norm(Norm { centred: false, gain, bias: None, epsilon }), &[x]))
+        Ok(self.norm(name, x, Norm { centred: false, gain, bias: None, epsilon }))
     }
 
-    fn push(&mut self, op: Op, inputs: &[Value], width: usize) -> Value {
-        self.shaped(op, inputs, self.nodes[inputs[0].0].rows, width)
+    pub fn norm(&mut self, name: &str, x: Value, norm: Norm) -> Value {
+        self.graph.push(Node { name: name.to_owned(), ..self.graph.node(Op::Norm(norm), &[x], &self.weights) })
+    }
+
+    /// The layer `name` that gives a logit for each of the configuration's labels.
+    pub fn classify(&mut self, name: &str, x: Value) -> Result<Value> {
+        let config = &self.checkpoint.config;
+        let classes = match config.or("id2label", serde_json::Map::new())?.len() {
+            0 => config.size_or("num_labels", 2)?,
+            named => named,
+        };
+        let head = self.matrix(name, WeightRole::Vocabulary, [classes, self.width(x)])?;
+        Ok(self.project(x, head, Some(self.tensors.vector(&format!("{name}.bias"), classes)?)))
     }
 }

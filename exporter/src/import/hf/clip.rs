@@ -3,12 +3,10 @@
 use modelcut_manifests::export::{Encoder, Interface, WeightRole};
 use serde_json::json;
 
-use super::Request;
-use super::parts::{Names, Patches, Stack, Stem, Text};
-use crate::error::{Error, Result};
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::{Checkpoint, Config};
-use crate::ir::{Attention, AttentionMask, DistanceBias, MASKED, Model, Op, Value, Weight, Weights};
+use super::parts::{Names, Patches, Stack, Stem, TextInput};
+use super::{Builder, Checkpoint, Config, Request};
+use crate::error::Result;
+use crate::ir::{Attention, AttentionMask, DistanceBias, MASKED, Model, Op, Value};
 
 const STEM: Stem = Stem {
     prefix: "vision_model.embeddings",
@@ -23,8 +21,7 @@ pub fn either(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     match request.encoder {
         Some(Encoder::Image) => image(checkpoint, request),
         Some(Encoder::Text) => text(checkpoint, request),
-        None => Err(Error::new(
-            &checkpoint.folder,
+        None => Err(checkpoint.error(
             "it holds an image encoder and a text encoder, and a file has room for one",
             "set `encoder` (--encoder) to image or text; a manifest can list the model twice",
         )),
@@ -39,20 +36,15 @@ pub fn image(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
     let patches = Patches::read(checkpoint, &config, 1)?;
 
-    let mut weights = Weights::default();
-    let mut b = Builder::new(&checkpoint.tensors, &mut weights);
+    let mut b = Builder::new(checkpoint);
     let x = patches.embed(&mut b, &STEM, stack.width)?;
     // So it is spelled in every checkpoint.
     let x = b.layer_norm("vision_model.pre_layrnorm", x, stack.epsilon)?;
-    let attention = Attention::new(stack.heads, AttentionMask::None);
-    let x = stack.build(&mut b, "vision_model.encoder.layers", &Names::CLIP, (&attention, None), x)?;
+    let x = stack.encode(&mut b, "vision_model.encoder.layers", &Names::CLIP, x)?;
     let class = b.first_row(x);
     let normed = b.layer_norm("vision_model.post_layernorm", class, stack.epsilon)?;
-    let width = project(&mut b, checkpoint, "visual_projection", normed)?;
-
-    let (methods, interface) =
-        (vec![b.finish("forward", 0)], Interface::ImageEmbedding { image: patches.image, width });
-    Ok(Model { interface, start_token: None, weights, methods })
+    let width = project(&mut b, "visual_projection", normed)?;
+    Ok(b.finish(Interface::ImageEmbedding { image: patches.image, width }))
 }
 
 pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
@@ -61,12 +53,11 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
         "vocab_size": 49408, "max_position_embeddings": 77, "eos_token_id": 49407,
     }));
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
-    let (vocabulary, trained_positions) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
-    let mut text = Text::read(checkpoint, request, trained_positions, trained_positions)?;
+    let (vocabulary, trained) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
+    let mut b = Builder::new(checkpoint);
     // Some of its tokenizers pad with `!`, the token 0, which is also text.
-    text.frame.padding.take_if(|token| *token == 0);
-    let max_tokens = text.max_tokens;
-    checkpoint.check_vocabulary(vocabulary)?;
+    let TextInput { tokens, max_tokens } = TextInput::declare(&mut b, request, trained, trained, false)?;
+    checkpoint.check_vocabulary(vocabulary, None)?;
     // The first configurations say 2, for which transformers takes the highest id: the tokenizer's end token.
     let token = match config.required("eos_token_id")? {
         2 => checkpoint.tokenizer.as_ref().and_then(|tokenizer| tokenizer.token("<|endoftext|>")),
@@ -74,27 +65,18 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     };
     let token = token.unwrap_or(vocabulary as u32 - 1);
 
-    let mut weights = Weights::default();
-    let mut b = Builder::new(&checkpoint.tensors, &mut weights);
-    let tokens = text.tokens(&mut b);
     let positions = b.apply(Op::Positions, &[tokens]);
     let words = b.matrix("text_model.embeddings.token_embedding", WeightRole::Vocabulary, [vocabulary, stack.width])?;
-    let places =
-        b.tensors.matrix("text_model.embeddings.position_embedding.weight", &[trained_positions, stack.width])?;
-    let places = b.weights.add(Weight::auxiliary("text_model.embeddings.position_embedding", places));
-    let (words, places) = (b.embed(tokens, words), b.embed(positions, places));
-    let x = b.add(words, places);
+    let places = b.tensors.matrix("text_model.embeddings.position_embedding.weight", &[trained, stack.width])?;
+    let x = b.embed_at([tokens, positions], words, "text_model.embeddings.position_embedding", places);
 
     let causal = DistanceBias::new(1, max_tokens, |_, distance| if distance > 0 { MASKED } else { 0.0 });
     let attention = Attention { bias: Some(causal), ..Attention::new(stack.heads, AttentionMask::None) };
     let x = stack.build(&mut b, "text_model.encoder.layers", &Names::CLIP, (&attention, Some(tokens)), x)?;
     let end = b.apply(Op::EndRow { token }, &[x, tokens]);
     let normed = b.layer_norm("text_model.final_layer_norm", end, stack.epsilon)?;
-    let width = project(&mut b, checkpoint, "text_projection", normed)?;
-
-    let (methods, interface) =
-        (vec![b.finish("forward", max_tokens)], Interface::TextEmbedding { max_tokens, width, pooling: None });
-    Ok(Model { interface, start_token: None, weights, methods })
+    let width = project(&mut b, "text_projection", normed)?;
+    Ok(b.finish(Interface::TextEmbedding { max_tokens, width, pooling: None }))
 }
 
 /// An encoder's settings, which have a section of their own where there are two.
@@ -102,7 +84,7 @@ fn tower(checkpoint: &Checkpoint, section: &str) -> Result<Config> {
     let config = &checkpoint.config;
     config
         .expect_class(&["CLIPModel", "WithProjection"], "a CLIP model, or one of its encoders with its projection")?;
-    if checkpoint.model_type != "clip" {
+    if checkpoint.architecture != "clip" {
         return Ok(config.clone());
     }
     // An older spelling, which transformers lets win.
@@ -110,10 +92,11 @@ fn tower(checkpoint: &Checkpoint, section: &str) -> Result<Config> {
     if older.is_empty() { config.section(section) } else { Ok(older) }
 }
 
-/// Into the space that both encoders share. Returns its width.
-fn project(b: &mut Builder, checkpoint: &Checkpoint, name: &str, x: Value) -> Result<usize> {
-    let width = checkpoint.config.size_or("projection_dim", 512)?;
+/// Ends the method in the space that both encoders share, and returns its width.
+fn project(b: &mut Builder, name: &str, x: Value) -> Result<usize> {
+    let width = b.checkpoint.config.size_or("projection_dim", 512)?;
     let projected = b.linear(name, x, width, false)?;
-    b.apply(Op::Normalize, &[projected]);
+    let embedding = b.apply(Op::Normalize, &[projected]);
+    b.method("forward", embedding);
     Ok(width)
 }

@@ -11,9 +11,10 @@ use modelcut_manifests::release::EmbeddingSpace;
 use modelcut_manifests::{Digest, Hasher};
 use serde_json::{Value, json};
 
+use super::checkpoint::{Checkpoint, read_tensors};
+use super::parts::SentenceHead;
 use crate::error::Result;
-use crate::import::hf::SentenceHead;
-use crate::import::hf::checkpoint::{Checkpoint, Tensors};
+use crate::ir::Tensors;
 
 /// What an encoder's tensors begin with if it was saved with a head for training.
 const PREFIXES: [&str; 4] = ["bert.", "distilbert.", "mpnet.", "roberta."];
@@ -28,10 +29,10 @@ pub fn embedding_space(folder: &Path, interface: &Interface) -> Result<Option<Em
     }
     let checkpoint = Checkpoint::open(folder)?;
     let mut parts = vec![canonical::config(folder)?, weights(&checkpoint.tensors)?, canonical::tokenizer(folder)?];
-    if checkpoint.model_type.starts_with("clip") {
+    if checkpoint.architecture.starts_with("clip") {
         parts.push(canonical::preprocessor(folder)?);
     } else {
-        let dense = |folder: &Path| Ok(json!([canonical::config(folder)?, weights(&Tensors::open(folder)?)?]));
+        let dense = |folder: &Path| Ok(json!([canonical::config(folder)?, weights(&read_tensors(folder)?)?]));
         parts.extend(SentenceHead::read(&checkpoint, interface.pooling())?.outline(dense)?);
     }
     Ok(Some(Digest::of(Value::from(parts).to_string()).into()))

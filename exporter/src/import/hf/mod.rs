@@ -1,43 +1,39 @@
-//! From a checkpoint to a graph: one short file for each family, on the blocks in `parts`.
+//! Hugging Face checkpoints: one short file for each family of models, on the blocks in `parts`.
 
-mod bert;
 mod builder;
-pub mod checkpoint;
+mod checkpoint;
+mod embedding_space;
+mod parts;
+mod tokenizer_match;
+
+// The families.
+mod bert;
 mod clip;
-pub mod embedding_space;
 mod gemma;
 mod lfm2;
 mod llama;
 mod mpnet;
-mod parts;
+mod qwen35;
 mod smolvlm;
-pub mod tokenizer_match;
 mod vit;
 mod whisper;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use modelcut_manifests::export::{Encoder, ExportOptions, Pooling};
+use modelcut_manifests::export::Encoder;
 use serde_json::{Value, json};
 
-pub use self::builder::Builder;
-pub use self::parts::{Generation, Language, SentenceHead, layer_types, rope_parameters};
-use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
+use self::builder::Builder;
+use self::checkpoint::{Checkpoint, Config};
+pub use self::embedding_space::embedding_space;
+use super::importer::{Importer, Request};
+use crate::error::Result;
 use crate::ir::Model;
 
-/// All that an architecture knows of the user's options.
-#[derive(Clone, Copy)]
-pub struct Request {
-    pub max_tokens: Option<usize>,
-    pub prefill_chunk: Option<usize>,
-    pub encoder: Option<Encoder>,
-    pub pooling: Option<Pooling>,
-}
+type Build = fn(&Checkpoint, Request) -> Result<Model>;
 
-pub type Build = fn(&Checkpoint, Request) -> Result<Model>;
-
-/// By `model_type`.
+/// By the class that a checkpoint names under `architectures`, or else by its `model_type`.
 const ARCHITECTURES: &[(&str, Build)] = &[
     ("bert", bert::bert),
     ("camembert", bert::roberta),
@@ -56,6 +52,8 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("mpnet", mpnet::mpnet),
     ("qwen2", llama::qwen2),
     ("qwen3", llama::qwen3),
+    ("qwen3_5", qwen35::qwen35),
+    ("qwen3_5_text", qwen35::qwen35),
     ("roberta", bert::roberta),
     ("smolvlm", smolvlm::smolvlm),
     ("vit", vit::classifier),
@@ -63,43 +61,36 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("xlm-roberta", bert::roberta),
 ];
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    ARCHITECTURES.iter().map(|&(name, _)| name)
-}
+pub struct HuggingFace;
 
-pub fn find(model_type: &str) -> Option<Build> {
-    ARCHITECTURES.iter().find(|(name, _)| *name == model_type).map(|&(_, build)| build)
-}
-
-/// Refuses what no architecture implements, and the options that this one does not use.
-pub fn build(build: Build, checkpoint: &Checkpoint, options: &ExportOptions) -> Result<Model> {
-    let config = &checkpoint.config;
-    // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
-    let classes: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
-    let is_adopted = |class: &Value| {
-        checkpoint.model_type.starts_with("lfm2")
-            && class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"))
-    };
-    if !classes.values().all(is_adopted) {
-        return Err(config.unsupported("auto_map", "absent"));
+impl Importer for HuggingFace {
+    fn recognizes(&self, path: &Path) -> bool {
+        path.is_dir()
     }
-    config.expect("quantization_config", Value::Null)?;
-    config.expect("pruned_heads", json!({}))?;
-    let &ExportOptions { max_tokens, prefill_chunk, encoder, pooling, .. } = options;
-    let model = build(checkpoint, Request { max_tokens, prefill_chunk, encoder, pooling })?;
 
-    let has_choice =
-        checkpoint.model_type == "clip" || encoder == Some(Encoder::Text) && config.raw("vision_config").is_some();
-    let unused = [
-        ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
-        ("prefill chunk", prefill_chunk.is_some() && model.interface.prefill_chunk().is_none()),
-        ("choice of encoder", encoder.is_some() && !has_choice),
-        ("choice of pooling", pooling.is_some() && model.interface.pooling().is_none()),
-    ];
-    match unused.into_iter().find(|(_, is_unused)| *is_unused) {
-        Some((setting, _)) => {
-            Err(Error::new(&checkpoint.folder, format!("this model has no {setting}"), "leave that setting out"))
+    fn import(&self, folder: &Path, request: Request) -> Result<Model> {
+        let checkpoint = &Checkpoint::open(folder)?;
+        let (config, model_type) = (&checkpoint.config, &checkpoint.architecture);
+        let classes: Vec<String> = config.or("architectures", Vec::new())?;
+        let find = |key: &String| ARCHITECTURES.iter().find(|(name, _)| name == key);
+        let Some((_, build)) = classes.iter().chain([model_type]).find_map(find) else {
+            let known = ARCHITECTURES.iter().map(|row| row.0).filter(|name| name.starts_with(char::is_lowercase));
+            return Err(config.unsupported("model_type", &format!("one of {}", Vec::from_iter(known).join(", "))));
+        };
+        // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
+        let is_adopted = |class: &Value| class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"));
+        let own_code: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
+        if !own_code.values().all(|class| model_type.starts_with("lfm2") && is_adopted(class)) {
+            return Err(config.unsupported("auto_map", "absent"));
         }
-        None => Ok(model),
+        config.expect("quantization_config", Value::Null)?;
+        config.expect("pruned_heads", json!({}))?;
+
+        let model = build(checkpoint, request)?;
+        let drops_tower = request.encoder == Some(Encoder::Text) && config.raw("vision_config").is_some();
+        if request.encoder.is_some() && model_type != "clip" && !drops_tower {
+            return Err(checkpoint.error("this model has no choice of encoder", "leave that setting out"));
+        }
+        tokenizer_match::check(&model).map(|()| model)
     }
 }

@@ -1,10 +1,9 @@
 //! MPNet: BERT with a learned bias for the distance between tokens.
 
-use super::Request;
-use super::bert::{self, BERT, Family};
+use super::bert::{BERT, Family};
+use super::{Checkpoint, Request};
 use crate::error::Result;
-use crate::import::hf::checkpoint::{Checkpoint, Tensors};
-use crate::ir::{DistanceBias, Model};
+use crate::ir::{DistanceBias, Model, Tensors};
 
 const BUCKETS: usize = 32;
 
@@ -20,7 +19,7 @@ const MPNET: Family = Family {
 
 pub fn mpnet(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     checkpoint.config.expect("relative_attention_num_buckets", BUCKETS)?;
-    bert::encoder(checkpoint, request, &MPNET)
+    MPNET.embedder(checkpoint, request)
 }
 
 fn distance_bias(tensors: &Tensors, prefix: &str, heads: usize, tokens: usize) -> Result<DistanceBias> {

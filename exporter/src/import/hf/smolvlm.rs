@@ -2,12 +2,11 @@
 
 use serde_json::json;
 
-use super::Request;
-use super::llama::Llama;
-use super::parts::{Language, Names, Patches, Stack, Stem};
+use super::llama::{self, Llama};
+use super::parts::{Names, Patches, Stack, Stem};
+use super::{Checkpoint, Request};
 use crate::error::Result;
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::ir::{Attention, AttentionMask, Model};
+use crate::ir::Model;
 
 const STEM: Stem = Stem {
     prefix: "model.vision_model.embeddings",
@@ -26,18 +25,14 @@ pub fn smolvlm(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     }));
     let text = config.section("text_config")?.with_defaults(json!({ "num_attention_heads": 32 }));
     text.expect("model_type", "llama")?;
-    let (llama, width) = (Llama::read(&text)?, text.size("hidden_size")?);
-    let language = Language::new(checkpoint, text, config.or("tie_word_embeddings", false)?);
 
-    language.vision_model(checkpoint, request, &llama, |b| {
+    llama::language(checkpoint, request, &text)?.vision_model(&Llama::read(&text)?, |b, decoder| {
         let stack = Stack::read(&vision, Stack::KEYS, "gelu_pytorch_tanh", 1e-6)?;
         let patches = Patches::read(checkpoint, &vision, 255)?;
         let x = patches.embed(b, &STEM, stack.width)?;
-        let attention = Attention::new(stack.heads, AttentionMask::None);
-        let x = stack.build(b, "model.vision_model.encoder.layers", &Names::CLIP, (&attention, None), x)?;
+        let x = stack.encode(b, "model.vision_model.encoder.layers", &Names::CLIP, x)?;
         let x = b.layer_norm("model.vision_model.post_layernorm", x, stack.epsilon)?;
         let x = b.gather(x, stack.width, &patches.squares(config, "scale_factor", 2)?);
-        b.linear("model.connector.modality_projection.proj", x, width, false)?;
-        Ok(patches.image)
+        Ok((b.linear("model.connector.modality_projection.proj", x, decoder.width, false)?, patches.image))
     })
 }

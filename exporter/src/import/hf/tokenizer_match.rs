@@ -3,11 +3,9 @@
 //! Training brings the rows of `garden` and `gardens` together. Under another model's tokenizer, those two words name
 //! rows that have nothing to do with each other. Sizes cannot show this, since many tables have rows to spare.
 
-use modelcut_manifests::export::WeightRole;
 use tokenizers::Tokenizer;
 
-use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
+use crate::error::Result;
 use crate::ir::{Model, Weight};
 use crate::math::{self, Matrix};
 
@@ -21,9 +19,8 @@ const LEAST_AGREEMENT: f32 = 0.6;
 /// The mean squared cosine between rows, times their length. It is 1 in a random table, and 1.4 or more in those ten.
 const LEAST_STRUCTURE: f32 = 1.15;
 
-pub fn check(checkpoint: &Checkpoint, model: &Model) -> Result<()> {
-    let table = model.weights.iter().find(|(_, weight)| weight.role == WeightRole::Vocabulary);
-    let (Some(tokenizer), Some((_, table))) = (&checkpoint.tokenizer, table) else { return Ok(()) };
+pub fn check(model: &Model) -> Result<()> {
+    let (Some(tokenizer), Some(table)) = (&model.source.tokenizer, model.word_table()) else { return Ok(()) };
     let (words, stems): (Vec<u32>, Vec<u32>) = relatives(tokenizer.library(), table.rows).take(PAIRS).unzip();
     if words.len() < FEWEST_PAIRS {
         return Ok(());
@@ -46,11 +43,7 @@ pub fn check(checkpoint: &Checkpoint, model: &Model) -> Result<()> {
          are no closer in `{}` than any two",
         table.name
     );
-    Err(Error::new(
-        &checkpoint.folder.join("tokenizer.json"),
-        cause,
-        "use the tokenizer that the model was trained with",
-    ))
+    Err(model.source.error_in("tokenizer.json", cause, "use the tokenizer that the model was trained with"))
 }
 
 /// Each word that is also a token without its last letter, and that token.
@@ -68,8 +61,7 @@ fn relatives(tokenizer: &Tokenizer, rows: usize) -> impl Iterator<Item = (u32, u
 
 /// The rows of `ids`, less what they have in common, at length 1.
 fn directions(table: &Weight, ids: &[u32]) -> Result<Matrix> {
-    let rows = ids.iter().map(|&id| table.read(id as usize..id as usize + 1)).collect::<Result<Vec<_>>>()?;
-    let mut rows = Matrix::new(table.columns, rows.iter().flat_map(Matrix::values).copied().collect());
+    let mut rows = table.pick_rows(ids.iter().map(|&id| id as usize))?;
     let mean = rows.column_means(&vec![1.0; ids.len()]);
     rows.update_rows(|_, row| math::add_scaled(row, -1.0, &mean));
     rows.normalize_rows();

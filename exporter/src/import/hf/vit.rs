@@ -1,14 +1,12 @@
 //! The vision transformer, as an image classifier.
 
-use modelcut_manifests::export::{Interface, WeightRole};
-use serde_json::{Map, Value, json};
+use modelcut_manifests::export::Interface;
+use serde_json::json;
 
-use super::Request;
 use super::parts::{Names, Patches, Stack, Stem};
+use super::{Builder, Checkpoint, Request};
 use crate::error::Result;
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::ir::{Attention, AttentionMask, Model, Weights};
+use crate::ir::Model;
 
 const STEM: Stem = Stem {
     prefix: "vit.embeddings",
@@ -33,28 +31,15 @@ pub fn classifier(checkpoint: &Checkpoint, _: Request) -> Result<Model> {
     config.expect_class(&["ForImageClassification"], "an image classifier")?;
     let stack = Stack::read(config, Stack::KEYS, "gelu", 1e-12)?;
     let patches = Patches::read(checkpoint, config, 1)?;
-    let classes = match config.or("id2label", Map::<String, Value>::new())?.len() {
-        0 => config.size_or("num_labels", 2)?,
-        named => named,
-    };
     let names = Names { attention: ATTENTION, biased: [config.or("qkv_bias", true)?; 3], feed_forward: FEED_FORWARD };
 
-    let mut weights = Weights::default();
-    let mut b = Builder::new(&checkpoint.tensors, &mut weights);
+    let mut b = Builder::new(checkpoint);
     let x = patches.embed(&mut b, &STEM, stack.width)?;
-    let x = stack.build(
-        &mut b,
-        "vit.encoder.layer",
-        &names,
-        (&Attention::new(stack.heads, AttentionMask::None), None),
-        x,
-    )?;
+    let x = stack.encode(&mut b, "vit.encoder.layer", &names, x)?;
     let class = b.first_row(x);
     let normed = b.layer_norm("vit.layernorm", class, stack.epsilon)?;
-    let head = b.matrix("classifier", WeightRole::Vocabulary, [classes, stack.width])?;
-    b.project(normed, head, Some(checkpoint.tensors.vector("classifier.bias", classes)?));
-
-    let (methods, interface) =
-        (vec![b.finish("forward", 0)], Interface::ImageClassification { image: patches.image, classes });
-    Ok(Model { interface, start_token: None, weights, methods })
+    let logits = b.classify("classifier", normed)?;
+    let interface = Interface::ImageClassification { image: patches.image, classes: b.width(logits) };
+    b.method("forward", logits);
+    Ok(b.finish(interface))
 }

@@ -95,10 +95,7 @@ impl Cache {
         work.for_each_init(Vec::new, |widened, (index, (head, queries))| {
             head.keys.extend(k.values()[index * size..][..size].iter().copied().map(bf16::from_f32));
             head.values.extend(v.values()[index * size..][..size].iter().copied().map(bf16::from_f32));
-            vectorized(
-                #[inline(always)]
-                || head.replace_with_mixtures(queries, size, shape.mask, widened),
-            );
+            vectorized!(head.replace_with_mixtures(queries, size, shape.mask, widened));
         });
         mixed
     }

@@ -1,58 +1,21 @@
 //! Runs a graph in fp32, a node at a time over many inputs, for calibration.
+//!
+//! A value of any rank is held as a matrix, whose columns are its last dimension.
 
 mod attention;
+mod batch;
 mod ops;
 mod signal;
 
 use std::collections::BTreeMap;
-use std::ops::{Index, Range};
-use std::sync::Arc;
+use std::ops::Index;
 
 use crate::error::Result;
-use crate::ir::{AttentionMask, Graph, Op, Port, Rows, TokenShift, Value, Weights};
+use crate::ir::{AttentionMask, Graph, Op, Port, TokenShift, Value, Weights};
 use crate::math::{self, Matrix};
 pub use attention::Cache;
+pub use batch::Batch;
 pub use ops::FEW_ROWS;
-
-/// Inputs laid end to end, with no padding.
-#[derive(Default)]
-pub struct Batch {
-    tokens: Vec<u32>,
-    texts: Vec<Range<usize>>,
-    /// The position of each text's first token.
-    start: usize,
-    /// The method's argument of floats. Where it holds fewer inputs than there are texts, the texts take turns.
-    floats: Option<Arc<Matrix>>,
-}
-
-impl Batch {
-    pub fn new(texts: &[Vec<u32>], start: usize) -> Self {
-        let mut batch = Self { start, ..Self::default() };
-        for text in texts {
-            batch.texts.push(batch.tokens.len()..batch.tokens.len() + text.len());
-            batch.tokens.extend(text);
-        }
-        batch
-    }
-
-    pub fn with(self, floats: impl Into<Arc<Matrix>>) -> Self {
-        Self { floats: Some(floats.into()), ..self }
-    }
-
-    pub fn len(&self) -> usize {
-        self.tokens.len()
-    }
-
-    /// Which of a value's `total` rows belong to each input.
-    fn spans(&self, rows: Rows, total: usize) -> Vec<Range<usize>> {
-        let evenly = |each: usize| (0..total).step_by(each).map(|start| start..start + each).collect();
-        match rows {
-            Rows::PerToken(each) => self.texts.iter().map(|text| text.start * each..text.end * each).collect(),
-            Rows::Fixed(each) => evenly(each),
-            Rows::One => evenly(1),
-        }
-    }
-}
 
 /// One run of a graph. A value is dropped once its last reader has run.
 pub struct Run<'a> {
@@ -81,20 +44,20 @@ impl<'a> Run<'a> {
         let (node, batch) = (&graph[value], self.batch);
         let input = |index: usize| &self.values[&node.inputs[index]];
         let column = |values: Vec<u32>| Matrix::new(1, values.into_iter().map(|value| value as f32).collect());
-        let spans = |index: usize| batch.spans(graph[node.inputs[index]].rows, input(index).rows());
+        let spans = |index: usize| batch.spans(&graph[node.inputs[index]].ty, input(index).rows());
         let result = match &node.op {
-            Op::Input(Port::Tokens) => column(batch.tokens.clone()),
+            Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
             // The batch itself knows where texts begin and end.
-            Op::Input(Port::Mask | Port::Start | Port::Starts) => column(Vec::new()),
-            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows) => {
-                batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.width), Matrix::clone)
+            Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
+            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows, _) => {
+                batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.ty.width()), Matrix::clone)
             }
             // Its texts come whole, with their special tokens.
-            Op::WithSpecialTokens(_) => input(0).clone(),
+            Op::WithSpecialTokens(_) | Op::Output => self.in_place(graph, value, |_, _| {}),
             Op::Positions => column(
                 batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
             ),
-            Op::PositionsAfterPadding { padding } => column(ops::positions_after_padding(batch, *padding)),
+            Op::PositionsAfterPadding { padding } => column(batch.positions_after_padding(*padding)),
             Op::Indices(indices) => column(indices.to_vec()),
             Op::Embedding(table) => ops::look_up(&weights[*table], input(0))?,
             Op::Linear { weight, bias } => ops::linear(input(0), &weights[*weight], bias.as_deref())?,
@@ -109,9 +72,7 @@ impl<'a> Run<'a> {
                 Some(cache) => cache.delay(value, input(0), steps),
                 None => ops::token_shift(input(0), &batch.texts, steps),
             },
-            Op::Columns { start } => {
-                Matrix::from_fn(input(0).rows(), node.width, |row, i| input(0).row(row)[start + i])
-            }
+            Op::Columns(it) => Matrix::from_fn(input(0).rows(), it.len(), |row, i| input(0).row(row)[it.start + i]),
             Op::Append(columns) => {
                 ops::concatenate(&[input(0), &Matrix::new(columns.len(), columns.repeat(input(0).rows()))])
             }
@@ -120,9 +81,9 @@ impl<'a> Run<'a> {
             }
             Op::SplitHeads { heads } => attention::split_heads(input(0), *heads),
             Op::JoinHeads { heads } => attention::join_heads(input(0), *heads),
-            Op::EndRow { token } => ops::gather(input(0), ops::ends(batch, *token)),
-            Op::Gather(gather) => signal::gather(input(0), &spans(0), gather, node.width),
-            Op::Frames { hop } => signal::frames(input(0), *hop, node.width),
+            Op::EndRow { token } => ops::gather(input(0), batch.ends(*token)),
+            Op::Gather(gather) => signal::gather(input(0), &spans(0), gather, node.ty.width()),
+            &Op::Frames { hop, window } => signal::frames(input(0), hop, window),
             Op::LogScale => signal::log_scale(input(0), &spans(0)),
             Op::AddTable(table) => {
                 let table = weights[*table].read_all()?;

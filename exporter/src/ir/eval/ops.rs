@@ -6,7 +6,6 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::Batch;
 use crate::error::Result;
 use crate::ir::{Activation, Norm, Pooling, Weight};
 use crate::math::{self, Matrix, multiply_into};
@@ -14,32 +13,13 @@ use crate::math::{self, Matrix, multiply_into};
 /// Up to this many rows, reading the weights costs more than multiplying by them.
 pub const FEW_ROWS: usize = 128;
 
-pub fn positions_after_padding(batch: &Batch, padding: u32) -> Vec<u32> {
-    let positions = |text: &Range<usize>| {
-        batch.tokens[text.clone()].iter().scan(padding, move |position, &token| {
-            *position += u32::from(token != padding);
-            Some(if token == padding { padding } else { *position })
-        })
-    };
-    batch.texts.iter().flat_map(positions).collect()
-}
-
-/// In each text, the first `token` or else the last of all.
-pub fn ends(batch: &Batch, token: u32) -> impl Iterator<Item = usize> {
-    batch.texts.iter().map(move |text| text.clone().find(|&index| batch.tokens[index] == token).unwrap_or(text.end - 1))
-}
-
 pub fn look_up(table: &Weight, ids: &Matrix) -> Result<Matrix> {
-    let mut rows = Matrix::zeros(ids.rows(), table.columns);
-    for (row, &id) in rows.iter_rows_mut().zip(ids.values()) {
-        if id as usize >= table.rows {
-            return Err(
-                table.error(&format!("has no row for token {id}"), "leave that token out of the calibration text")
-            );
-        }
-        row.copy_from_slice(table.read(id as usize..id as usize + 1)?.values());
+    let ids = ids.values().iter().map(|&id| id as usize);
+    let hint = "leave that token out of the calibration text";
+    match ids.clone().find(|&id| id >= table.rows) {
+        Some(id) => Err(table.error(&format!("has no row for token {id}"), hint)),
+        None => table.pick_rows(ids),
     }
-    Ok(rows)
 }
 
 pub fn linear(x: &Matrix, weight: &Weight, bias: Option<&[f32]>) -> Result<Matrix> {

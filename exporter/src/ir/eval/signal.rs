@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::ir::{Gather, LogScale};
 use crate::math::{self, Matrix};
 
-pub fn gather(x: &Matrix, inputs: &[Range<usize>], &Gather { run, ref picks }: &Gather, width: usize) -> Matrix {
+pub fn gather(x: &Matrix, inputs: &[Range<usize>], &Gather { run, ref picks, .. }: &Gather, width: usize) -> Matrix {
     let (zeros, mut picked) = (vec![0.0; run], Vec::new());
     for rows in inputs {
         let values = &x.values()[rows.start * x.columns()..];

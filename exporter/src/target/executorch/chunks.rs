@@ -3,46 +3,35 @@
 //! Callers cannot be left to cut it. Upstream's multimodal runner never does, and its text runner takes a file whose
 //! calls are shorter than its context to have no end. Yet memory goes by the most tokens that a node ever meets.
 
-use modelcut_formats::pte::write::Extent::UpTo;
-use modelcut_formats::pte::write::{Element, Slot};
+use modelcut_formats::pte::write::{Element, Extent};
 
-use super::emitter::{Backend, Emitter, Tensor};
+use super::lowering::Chunks;
+use super::{Backend, Lowering, Tensor};
 
-/// A loop around all the calls of a method.
-pub struct Chunks {
-    length: usize,
-    first_call: usize,
-    /// The chunk's first token, and the one after its last, as places in the input.
-    span: [Slot; 2],
-    /// Whether the chunk is the last.
-    is_last: Option<Slot>,
-}
-
-impl Chunks {
-    pub fn begin<B: Backend>(e: &mut Emitter<B>, length: usize) -> Self {
-        let [zero, step] = [0, length as i64].map(|value| e.method.int(value));
+impl<B: Backend> Lowering<'_, '_, B> {
+    /// Does nothing for a method that takes all its tokens at once.
+    pub fn begin_chunks(&mut self) {
+        let Some(length) = self.graph.chunk.filter(|&chunk| chunk < self.graph.max_tokens()) else { return };
+        let [zero, step] = [0, length as i64].map(|value| self.method.int(value));
         // A sum, because the slot keeps what the last call left in it.
-        let start = e.int_sum(zero, zero);
-        let first_call = e.calls();
-        Self { length, first_call, span: [start, e.int_sum(start, step)], is_last: None }
+        let start = self.int_sum(zero, zero);
+        let first_call = self.calls();
+        self.chunks = Some(Chunks { first_call, span: [start, self.int_sum(start, step)], is_last: None });
     }
 
     /// This chunk of the method's tokens, or of their rows.
-    pub fn of<B: Backend>(&mut self, e: &mut Emitter<B>, input: Tensor, element: Element) -> Tensor {
-        let (total, is_last) = (e.size(input, 1), e.method.bool(true));
-        e.kernel("executorch_prim::ge.Scalar", vec![self.span[1], total, is_last]);
-        self.is_last = Some(is_last);
-        e.span(input, self.span, element, UpTo(self.length))
+    pub fn chunk_of(&mut self, input: Tensor, element: Element, length: Extent) -> Tensor {
+        let Some(chunks) = self.chunks else { return input };
+        let (total, is_last) = (self.size(input, 1), self.method.bool(true));
+        self.kernel("executorch_prim::ge.Scalar", vec![chunks.span[1], total, is_last]);
+        self.chunks = Some(Chunks { is_last: Some(is_last), ..chunks });
+        self.span(input, chunks.span, element, length)
     }
 
-    /// The position of this chunk's first token, from that of the input's.
-    pub fn position<B: Backend>(&self, e: &mut Emitter<B>, start: Tensor) -> Tensor {
-        e.shifted_by(start, self.span[0])
-    }
-
-    pub fn end<B: Backend>(self, e: &mut Emitter<B>) {
-        let ([start, end], zero) = (self.span, e.method.int(0));
-        e.kernel("executorch_prim::add.Scalar", vec![end, zero, start]);
-        self.is_last.into_iter().for_each(|is_last| e.repeat(self.first_call, is_last));
+    pub fn end_chunks(&mut self) {
+        let Some(Chunks { first_call, span: [start, end], is_last: Some(is_last) }) = self.chunks else { return };
+        let zero = self.method.int(0);
+        self.kernel("executorch_prim::add.Scalar", vec![end, zero, start]);
+        self.repeat(first_call, is_last);
     }
 }

@@ -1,24 +1,40 @@
-//! What lowering keeps track of for any backend.
+//! Keeps track of where each tensor lives, and cuts the method into delegates only where it must.
+//!
+//! Nodes gather in the open delegate. A CPU kernel runs before that delegate unless it reads one of
+//! the delegate's results; only then, or at the backend's wish, is the delegate closed and another opened.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_formats::pte::write::{Element, Method, Slot};
+use modelcut_formats::pte::write::{Element, Extent, Method, Slot};
 
-use super::chunks::Chunks;
-use super::emitter::{Backend, Emitter, Tensor};
-use super::store::Store;
-use crate::ir::{Graph, Node, Rows};
+use super::Store;
+use super::backend::{Argument, Backend, Member, Tensor, extents};
+use crate::ir::{Graph, Node};
 
-pub struct Lowering<'a, 'b, B: Backend> {
-    pub e: Emitter<'a, 'b, B>,
-    /// As the nodes see them, and as the caller gives them.
-    pub tokens: Extent,
-    pub given_tokens: Extent,
-    pub chunks: Option<Chunks>,
-    /// By tensor of positions.
-    pub spans: BTreeMap<Tensor, Span>,
-    shared: BTreeMap<Shared, Tensor>,
+struct Entry<Kind> {
+    kind: Kind,
+    shape: Vec<Extent>,
+    /// The delegate that computes it, if any does.
+    maker: Option<usize>,
+    /// Its place in the method, if anything outside its maker can see it.
+    slot: Option<Slot>,
+}
+
+struct Partition<Node> {
+    nodes: Vec<Node>,
+    tensors: BTreeSet<Tensor>,
+}
+
+impl<Node> Default for Partition<Node> {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), tensors: BTreeSet::new() }
+    }
+}
+
+enum Step<Node> {
+    Kernel(&'static str, Vec<Slot>),
+    Delegate(Partition<Node>),
+    Repeat { first: usize, done: Slot },
 }
 
 #[derive(Clone, Copy)]
@@ -57,56 +73,185 @@ pub enum Shared {
     Rotary(&'static str, Tensor, Vec<u32>),
 }
 
-impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
-    pub fn new(backend: B, graph: &Graph, store: &'a mut Store<'b>) -> Self {
-        let mut e = Emitter::new(backend, graph.name, store);
-        let (tokens, given_tokens) = (UpTo(graph.max_tokens), UpTo(graph.longest_input));
-        let chunks = (tokens != given_tokens).then(|| Chunks::begin(&mut e, graph.max_tokens));
-        Self { e, tokens, given_tokens, chunks, spans: BTreeMap::new(), shared: BTreeMap::new() }
-    }
+/// A loop around all the calls of a method.
+#[derive(Clone, Copy)]
+pub struct Chunks {
+    pub first_call: usize,
+    /// The chunk's first token, and the one after its last, as places in the input.
+    pub span: [Slot; 2],
+    /// Whether the chunk is the last.
+    pub is_last: Option<Slot>,
+}
 
-    pub fn finish(mut self, result: Tensor) -> (Method, B) {
-        let result = self.e.slot(result);
-        self.chunks.into_iter().for_each(|chunks| chunks.end(&mut self.e));
-        self.e.finish(result)
+pub struct Lowering<'a, 'b, B: Backend> {
+    pub backend: &'a mut B,
+    pub method: Method,
+    pub store: &'a mut Store<'b>,
+    pub graph: &'a Graph,
+    pub chunks: Option<Chunks>,
+    /// By tensor of positions.
+    pub spans: BTreeMap<Tensor, Span>,
+    shared: BTreeMap<Shared, Tensor>,
+    entries: Vec<Entry<B::Kind>>,
+    steps: Vec<Step<B::Node>>,
+    open: Partition<B::Node>,
+    /// The number of the open delegate.
+    closed: usize,
+}
+
+impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
+    pub fn new(backend: &'a mut B, graph: &'a Graph, store: &'a mut Store<'b>) -> Self {
+        let (method, chunks) = (Method::new(graph.name), None);
+        let (spans, shared, entries, steps, open, closed) = Default::default();
+        Self { backend, method, store, graph, chunks, spans, shared, entries, steps, open, closed }
     }
 
     pub fn once(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
-        if let Some(&tensor) = self.shared.get(&key) {
-            return tensor;
-        }
-        let tensor = make(self);
+        let tensor = self.made(&key).unwrap_or_else(|| make(self));
         self.shared.insert(key, tensor);
         tensor
     }
 
-    pub fn has(&self, key: &Shared) -> bool {
-        self.shared.contains_key(key)
-    }
-
     /// What [`Self::once`] has made.
-    pub fn made(&self, key: &Shared) -> Tensor {
-        self.shared[key]
+    pub fn made(&self, key: &Shared) -> Option<Tensor> {
+        self.shared.get(key).copied()
     }
 
     /// For what cannot leave the delegate that made it, such as rounded activations.
     pub fn once_in_delegate(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
-        if self.shared.get(&key).is_some_and(|&made| !self.e.in_open_delegate(made)) {
+        if self.made(&key).is_some_and(|made| !self.in_open_delegate(made)) {
             self.shared.remove(&key);
         }
         self.once(key, make)
     }
 
     pub fn float(&mut self, integers: Tensor) -> Tensor {
-        self.once(Shared::Float(integers), |this| this.e.cast(integers, Element::F32))
+        self.once(Shared::Float(integers), |this| this.cast(integers, Element::F32))
     }
 
-    /// The shape of a node's result.
+    /// The shape of a node's result, for one chunk.
     pub fn shape_of(&self, node: &Node) -> Vec<Extent> {
-        match node.rows {
-            Rows::One => vec![Fixed(1), Fixed(node.width)],
-            Rows::PerToken(each) => vec![Fixed(1), UpTo(self.tokens.bound() * each), Fixed(node.width)],
-            Rows::Fixed(rows) => vec![Fixed(1), Fixed(rows), Fixed(node.width)],
+        extents(&node.ty.shape, self.graph.chunk)
+    }
+
+    pub fn shape(&self, tensor: Tensor) -> Vec<Extent> {
+        self.entries[tensor.0 as usize].shape.clone()
+    }
+
+    pub fn width(&self, tensor: Tensor) -> usize {
+        self.shape(tensor).last().map_or(1, |extent| extent.bound())
+    }
+
+    pub fn kind(&self, tensor: Tensor) -> B::Kind {
+        self.entries[tensor.0 as usize].kind
+    }
+
+    /// A tensor of the method. Delegates can take it as an input if it holds floats.
+    pub fn outside(&mut self, shape: &[Extent], slot: Slot) -> Tensor {
+        self.declare(B::FLOAT, shape, None, Some(slot))
+    }
+
+    /// The same tensor of the method, for delegates to take in as another kind.
+    pub fn taken_as(&mut self, kind: B::Kind, tensor: Tensor) -> Tensor {
+        let (shape, slot) = (self.shape(tensor), self.slot(tensor));
+        self.declare(kind, &shape, None, Some(slot))
+    }
+
+    /// A tensor that nothing computes, and that each delegate that names it holds for itself.
+    pub fn held(&mut self, kind: B::Kind, shape: &[Extent]) -> Tensor {
+        self.declare(kind, shape, None, None)
+    }
+
+    /// A result of the node that is pushed next.
+    pub fn result(&mut self, kind: B::Kind, shape: &[Extent]) -> Tensor {
+        self.declare(kind, shape, Some(self.closed), None)
+    }
+
+    /// Adds a node, which reads or writes `tensors`, to the open delegate.
+    pub fn push(&mut self, node: B::Node, tensors: &[Tensor]) {
+        for &tensor in tensors {
+            if self.entries[tensor.0 as usize].maker.is_some_and(|maker| maker != self.closed) {
+                self.slot(tensor);
+            }
         }
+        self.open.tensors.extend(tensors);
+        self.open.nodes.push(node);
+    }
+
+    /// Makes a tensor visible to the calls that follow.
+    pub fn slot(&mut self, tensor: Tensor) -> Slot {
+        if self.in_open_delegate(tensor) {
+            self.close();
+        }
+        let Entry { slot, shape, kind, .. } = &mut self.entries[tensor.0 as usize];
+        *slot.get_or_insert_with(|| self.method.tensor(B::element(*kind), shape))
+    }
+
+    /// Whether it is an argument, a constant or the result of a kernel.
+    pub fn is_outside(&self, tensor: Tensor) -> bool {
+        self.entries[tensor.0 as usize].maker.is_none()
+    }
+
+    pub fn in_open_delegate(&self, tensor: Tensor) -> bool {
+        self.entries[tensor.0 as usize].maker == Some(self.closed)
+    }
+
+    pub fn open_nodes(&self) -> &[B::Node] {
+        &self.open.nodes
+    }
+
+    pub fn close(&mut self) {
+        self.steps.push(Step::Delegate(std::mem::take(&mut self.open)));
+        self.closed += 1;
+    }
+
+    pub fn kernel(&mut self, name: &'static str, arguments: Vec<Slot>) {
+        self.steps.push(Step::Kernel(name, arguments));
+    }
+
+    /// How many calls there are before the open delegate.
+    pub fn calls(&self) -> usize {
+        self.steps.len()
+    }
+
+    /// See [`Method::repeat`].
+    pub fn repeat(&mut self, first: usize, done: Slot) {
+        self.steps.push(Step::Repeat { first, done });
+    }
+
+    pub fn finish(mut self) -> Method {
+        let mut number = 0;
+        for step in std::mem::take(&mut self.steps) {
+            match step {
+                Step::Kernel(name, arguments) => self.method.call_kernel(name, arguments),
+                Step::Repeat { first, done } => self.method.repeat(first, done),
+                Step::Delegate(partition) => {
+                    self.call_delegate(number, partition);
+                    number += 1;
+                }
+            }
+        }
+        self.method
+    }
+
+    fn declare(&mut self, kind: B::Kind, shape: &[Extent], maker: Option<usize>, slot: Option<Slot>) -> Tensor {
+        self.entries.push(Entry { kind, shape: shape.to_vec(), maker, slot });
+        Tensor(self.entries.len() as u32 - 1)
+    }
+
+    /// Only now is it known which of a delegate's results are read from outside.
+    fn call_delegate(&mut self, number: usize, Partition { nodes, tensors }: Partition<B::Node>) {
+        let (mut members, mut arguments) = (Vec::new(), Vec::new());
+        let entries = tensors.iter().map(|&tensor| (tensor, &self.entries[tensor.0 as usize]));
+        let (made, read): (Vec<_>, Vec<_>) = entries.partition(|(_, entry)| entry.maker == Some(number));
+        for (tensor, entry) in read.into_iter().chain(made) {
+            let argument = entry.slot.map(|slot| {
+                arguments.push(slot);
+                Argument { position: arguments.len() as u32 - 1, is_output: entry.maker == Some(number) }
+            });
+            members.push(Member { tensor, kind: entry.kind, shape: &entry.shape, argument });
+        }
+        let delegate = self.backend.delegate(nodes, &members);
+        self.method.call_delegate(delegate, arguments);
     }
 }

@@ -2,20 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
+use std::io;
 use std::ops::Range;
-use std::path::Path;
 
-use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
+use modelcut_formats::pte::write::{Blob, Method, Program, ProgramFile};
 use modelcut_io::AtPath;
-use modelcut_io::progress::{Progress, Unit};
+use modelcut_io::progress::Task;
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
-use super::vulkan::tiles::{Tile, Tiled};
+use super::metadata;
 use crate::error::Result;
 use crate::ir::{Weight, WeightId};
-use crate::quant::Quantized;
-use crate::quant::{self, Encoded};
+use crate::output::Output;
+use crate::quant::{self, Encoded, Quantized};
 
 /// Blocks that are encoded while the previous ones are written: a few megabytes in flight.
 const BLOCKS_IN_FLIGHT: usize = 16;
@@ -31,23 +31,22 @@ pub struct Placed {
     pub scales: Blob,
 }
 
-impl Placed {
-    pub fn bytes(&self) -> (u64, u64) {
-        quant::encoded_bytes(self.rows, self.columns, self.precision)
-    }
+/// A matrix that a delegate wants in a layout of its own.
+pub trait Repacked: Send {
+    /// Takes its next rows.
+    fn append(&mut self, encoded: &Encoded, file: &mut ProgramFile<&File>) -> io::Result<()>;
 }
 
 pub struct Store<'a> {
     pub program: Program,
-    quantized: &'a Quantized,
+    pub quantized: &'a Quantized,
     placed: BTreeMap<WeightId, Placed>,
-    /// Matrices whose tiles are not runs of their own bytes.
-    tiled: BTreeMap<WeightId, Tiled>,
+    pub repacked: BTreeMap<WeightId, Box<dyn Repacked>>,
 }
 
 impl<'a> Store<'a> {
     pub fn new(quantized: &'a Quantized) -> Self {
-        Self { program: Program::default(), quantized, placed: BTreeMap::new(), tiled: BTreeMap::new() }
+        Self { program: Program::default(), quantized, placed: BTreeMap::new(), repacked: BTreeMap::new() }
     }
 
     pub fn precision(&self, id: WeightId) -> Precision {
@@ -63,24 +62,15 @@ impl<'a> Store<'a> {
         })
     }
 
-    /// The matrix in bands of rows, each cut into bands of columns, as the Vulkan backend stores them.
-    pub fn tiles(&mut self, id: WeightId, with_sums: bool) -> Vec<Vec<Tile>> {
-        let (weight, precision) = (&self.quantized.model.weights[id], self.quantized.plan.of(id));
-        if Tile::are_runs_of_rows(weight.columns, precision) {
-            let whole = self.place(id);
-            return Tile::parts_of(whole, &mut self.program);
-        }
-        self.tiled.entry(id).or_insert_with(|| Tiled::reserve(weight, precision, with_sums, &mut self.program)).tiles()
-    }
-
     pub fn floats(&mut self, values: &[f32]) -> Blob {
         self.program.literal(bytemuck::cast_slice(values))
     }
 
-    pub fn stream(self, file: &File, path: &Path, progress: &dyn Progress) -> Result<()> {
-        let Self { program, quantized: Quantized { model, plan, rounded }, placed, mut tiled } = self;
-        let task = progress.start("Writing weights", Some(plan.bytes(&model.weights)), Unit::Bytes);
-        let ids: BTreeSet<WeightId> = placed.keys().chain(tiled.keys()).copied().collect();
+    /// Writes the whole file.
+    pub fn write(self, methods: Vec<Method>, &Output { ref file, path, .. }: &Output, task: &dyn Task) -> Result<()> {
+        let Self { mut program, quantized: Quantized { model, plan, rounded }, placed, mut repacked } = self;
+        methods.into_iter().chain(metadata::methods(model)).for_each(|method| program.add(method));
+        let ids: BTreeSet<WeightId> = placed.keys().chain(repacked.keys()).copied().collect();
         let mut file = ProgramFile::create(program, file).at(path)?;
         let mut append = |id: WeightId, encoded: &Encoded| {
             task.advance((encoded.data.len() + encoded.scales.len()) as u64);
@@ -88,7 +78,7 @@ impl<'a> Store<'a> {
                 file.append(placed.data, &encoded.data)?;
                 file.append(placed.scales, &encoded.scales)?;
             }
-            tiled.get_mut(&id).map_or(Ok(()), |tiled| tiled.append(encoded, &mut file))
+            repacked.get_mut(&id).map_or(Ok(()), |repacked| repacked.append(encoded, &mut file))
         };
 
         let mut blocks = Vec::new();

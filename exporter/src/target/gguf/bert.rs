@@ -1,13 +1,11 @@
 //! BERT and its close relatives, all of which llama.cpp runs as `bert`.
 
 use modelcut_formats::gguf::keys;
-use modelcut_manifests::export::{ExportOptions, Interface};
+use modelcut_manifests::export::ExportOptions;
 
-use super::beyond_llama_cpp;
-use super::contents::{Contents, Order};
-use super::layer::{Layer, activates_only_by, operations};
+use super::layer::Layer;
+use super::{Contents, Order, beyond_llama_cpp, other_backends};
 use crate::error::Result;
-use crate::import::hf::checkpoint::Checkpoint;
 use crate::ir::{Activation, Model, Norm, Op, Pooling};
 
 const LAYERS: [&str; 6] = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"];
@@ -17,50 +15,28 @@ const NORMS: [&str; 2] = ["attn_output_norm", "layer_output_norm"];
 const MEAN: u32 = 1;
 const FIRST: u32 = 2;
 
-pub fn bert(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let layers = [
-        "attention.self.query",
-        "attention.self.key",
-        "attention.self.value",
-        "attention.output.dense",
-        "intermediate.dense",
-        "output.dense",
-    ];
-    encoder(checkpoint, model, options, layers, checkpoint.config.size("num_attention_heads")?)
-}
-
-pub fn distilbert(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let layers = ["attention.q_lin", "attention.k_lin", "attention.v_lin", "attention.out_lin", "ffn.lin1", "ffn.lin2"];
-    encoder(checkpoint, model, options, layers, checkpoint.config.size("n_heads")?)
-}
-
-/// `layers` are the checkpoint's names for [`LAYERS`].
-fn encoder(
-    checkpoint: &Checkpoint,
-    model: &Model,
-    options: &ExportOptions,
-    layers: [&str; 6],
-    heads: usize,
-) -> Result<Contents> {
-    let (pooling, is_normalized) = head(checkpoint, model)?;
-    // Its GELU is the one with tanh, which differs from the exact one by less than fp16 does.
-    if !activates_only_by(model, &[Activation::Gelu, Activation::GeluTanh]) {
-        return Err(beyond_llama_cpp(checkpoint, "config.json", "an encoder whose activation is not GELU"));
-    }
-    let norms: Vec<&Norm> =
-        operations(model).filter_map(|op| if let Op::Norm(norm) = op { Some(norm) } else { None }).collect();
-    let (&Interface::TextEmbedding { max_tokens, width, .. }, [first_norm, norms @ ..]) =
-        (&model.interface, &norms[..])
-    else {
-        return Err(beyond_llama_cpp(checkpoint, "config.json", "this encoder"));
+pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
+    let ops = Vec::from_iter(model.methods.iter().flat_map(|graph| &graph.nodes).map(|node| &node.op));
+    let heads = ops.iter().find_map(|op| if let Op::Attention(it) = op { Some(it.heads) } else { None });
+    let norms = Vec::from_iter(ops.iter().filter_map(|op| if let Op::Norm(norm) = op { Some(norm) } else { None }));
+    let (Some(heads), [first_norm, norms @ ..], true) = (heads, &norms[..], model.interface.is_embedder()) else {
+        return Err(beyond_llama_cpp(model, "an encoder that gives no embedding"));
     };
+    let (pooling, is_normalized) = head(model, &ops)?;
+    // Its GELU is the one with tanh, which differs from the exact one by less than fp16 does.
+    if ops.iter().any(|op| matches!(op, Op::Activation(it) if ![Activation::Gelu, Activation::GeluTanh].contains(it))) {
+        return Err(beyond_llama_cpp(model, "an encoder whose activation is not GELU"));
+    }
+    // The graph has them in the order of `LAYERS`.
+    let layers = Vec::from_iter(ops.iter().filter_map(|op| Some(&model.weights[op.layer()?])));
+    let (max_tokens, width) = (model.methods[0].max_tokens(), first_norm.gain.len());
 
     let mut file = Contents::new("bert", "model", options.precision);
     file.set_sizes([
         ("block_count", norms.len() / NORMS.len()),
         ("context_length", max_tokens),
         ("embedding_length", width),
-        ("feed_forward_length", Layer::named(model, layers[4])?.rows),
+        ("feed_forward_length", layers[4].rows),
         ("attention.head_count", heads),
     ]);
     file.set("attention.layer_norm_epsilon", first_norm.epsilon);
@@ -76,10 +52,9 @@ fn encoder(
     file.floats("position_embd.weight", &[width, max_tokens], positions.values().to_vec());
     file.floats("token_types.weight", &[width, 1], vec![0.0; width]);
     add_norm(&mut file, "token_embd_norm", first_norm);
-    for (block, norms) in norms.chunks(NORMS.len()).enumerate() {
-        for (theirs, ours) in LAYERS.into_iter().zip(layers) {
-            let layer = Layer::named(model, &format!(".layer.{block}.{ours}"))?;
-            file.layer(&format!("blk.{block}.{theirs}"), layer, Order::Kept);
+    for (block, (norms, layers)) in norms.chunks(NORMS.len()).zip(layers.chunks(LAYERS.len())).enumerate() {
+        for (name, layer) in LAYERS.into_iter().zip(layers) {
+            file.layer(&format!("blk.{block}.{name}"), Layer::named(model, &layer.name)?, Order::Kept);
         }
         NORMS.iter().zip(norms).for_each(|(name, norm)| add_norm(&mut file, &format!("blk.{block}.{name}"), norm));
     }
@@ -87,13 +62,18 @@ fn encoder(
 }
 
 /// How the tokens are pooled, and whether the result is normalized. Nothing else may follow the encoder.
-fn head(checkpoint: &Checkpoint, model: &Model) -> Result<(u32, bool)> {
-    let steps: Vec<&Op> = operations(model).skip_while(|op| !matches!(op, Op::Pool(_))).collect();
-    let is_normalized = matches!(steps.last(), Some(Op::Normalize));
-    let refuse = |what| Err(beyond_llama_cpp(checkpoint, "modules.json", what));
-    match steps[..steps.len() - usize::from(is_normalized)] {
-        [Op::Pool(Pooling::Mean)] => Ok((MEAN, is_normalized)),
-        [Op::Pool(Pooling::First)] => Ok((FIRST, is_normalized)),
+fn head(model: &Model, ops: &[&Op]) -> Result<(u32, bool)> {
+    let steps: Vec<&Op> = ops.iter().copied().skip_while(|op| !matches!(op, Op::Pool(_))).collect();
+
+    let refuse = |what| {
+        Err(model.source.error_in("modules.json", format!("llama.cpp cannot run {what}"), other_backends(model)))
+    };
+    match steps[..] {
+        [Op::Pool(mode @ (Pooling::Mean | Pooling::First)), ref rest @ .., Op::Output]
+            if matches!(rest, [] | [Op::Normalize]) =>
+        {
+            Ok((if *mode == Pooling::Mean { MEAN } else { FIRST }, !rest.is_empty()))
+        }
         _ if steps.iter().any(|op| matches!(op, Op::Linear { .. })) => refuse("a Dense module after a BERT"),
         _ => refuse("any pooling but the mean alone or the first token alone"),
     }

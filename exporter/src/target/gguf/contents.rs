@@ -10,7 +10,7 @@ use crate::ir::WeightId;
 const QUANTIZATION_VERSION: u32 = 2;
 
 pub struct Contents {
-    architecture: &'static str,
+    architecture: String,
     pub metadata: Metadata,
     pub tensors: Vec<(String, Tensor)>,
     /// The second file of a model that sees.
@@ -48,9 +48,7 @@ impl Order {
                 let halves = Tiling { groups: 2, members: head / 2 };
                 values.chunks(head * length).map(|head| halves.apply(head)).collect::<Vec<_>>().concat()
             }
-            Self::TiledColumns(tiling) => {
-                values.chunks(length).map(|row| tiling.apply(row)).collect::<Vec<_>>().concat()
-            }
+            Self::TiledColumns(tiling) => Vec::from_iter(values.chunks(length).map(|row| tiling.apply(row))).concat(),
         }
     }
 }
@@ -67,21 +65,17 @@ impl Tiling {
         self.groups * self.members
     }
 
-    /// Where each head comes from.
-    pub fn order(self) -> impl Iterator<Item = usize> {
-        (0..self.heads()).map(move |index| index % self.groups * self.members + index / self.groups)
-    }
-
     /// For values of which each head has an equal run.
     pub fn apply<T: Copy>(self, values: &[T]) -> Vec<T> {
         let length = values.len() / self.heads();
-        self.order().map(|head| &values[head * length..][..length]).collect::<Vec<_>>().concat()
+        let order = (0..self.heads()).map(|index| index % self.groups * self.members + index / self.groups);
+        order.map(|head| &values[head * length..][..length]).collect::<Vec<_>>().concat()
     }
 }
 
 impl Contents {
     /// `kind` is `model`, or `mmproj` for an image projector.
-    pub fn new(architecture: &'static str, kind: &str, label: Precision) -> Self {
+    pub fn new(architecture: &str, kind: &str, label: Precision) -> Self {
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, architecture);
         metadata.set("general.type", kind);
@@ -89,7 +83,7 @@ impl Contents {
             metadata.set(keys::FILE_TYPE, file_type);
         }
         metadata.set("general.quantization_version", QUANTIZATION_VERSION);
-        Self { architecture, metadata, tensors: Vec::new(), projector: None }
+        Self { architecture: architecture.to_owned(), metadata, tensors: Vec::new(), projector: None }
     }
 
     /// Sets a key under the architecture's name.

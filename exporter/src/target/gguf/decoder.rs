@@ -2,12 +2,10 @@
 
 use modelcut_manifests::export::ExportOptions;
 
-use super::contents::{Contents, Order};
-use super::layer::{Attention, Layer};
+use super::layer::Layer;
+use super::{Contents, Order, beyond_llama_cpp};
 use crate::error::Result;
-use crate::import::hf::checkpoint::Config;
-use crate::import::hf::rope_parameters;
-use crate::ir::Model;
+use crate::ir::{DecoderConfig, Model, Rope};
 
 /// What the file takes from one of the checkpoint's layers.
 #[derive(Clone, Copy)]
@@ -30,19 +28,20 @@ pub const FEED_FORWARD: [(&str, Take, &str); 4] = [
 ];
 
 /// The sizes that all have, and the word table.
-pub fn begin(architecture: &'static str, config: &Config, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let mut file = Contents::new(architecture, "model", options.precision);
+pub fn begin<'a>(name: &str, model: &'a Model, options: &ExportOptions) -> Result<(Contents, &'a DecoderConfig)> {
+    let decoder = model.decoder.as_ref().ok_or_else(|| beyond_llama_cpp(model, "a decoder that generates no text"))?;
+    let mut file = Contents::new(name, "model", options.precision);
     file.set_sizes([
-        ("block_count", config.size("num_hidden_layers")?),
+        ("block_count", decoder.blocks.len()),
         // An app chooses its context when it loads the file, and takes this one if it does not.
-        ("context_length", options.max_tokens.unwrap_or(config.size("max_position_embeddings")?)),
-        ("embedding_length", config.size("hidden_size")?),
-        ("vocab_size", config.size("vocab_size")?),
+        ("context_length", options.max_tokens.unwrap_or(decoder.positions)),
+        ("embedding_length", decoder.width),
+        ("vocab_size", decoder.vocabulary),
     ]);
     // Of two tied tables a checkpoint may have kept either.
     let table = Layer::named(model, "embed_tokens").or_else(|_| Layer::named(model, "lm_head"))?;
     file.layer("token_embd", table, Order::Kept);
-    Ok(file)
+    Ok((file, decoder))
 }
 
 /// Each row is llama.cpp's name for a tensor, what it is, and the checkpoint's name for that layer.
@@ -55,9 +54,7 @@ pub fn add_block(file: &mut Contents, model: &Model, block: usize, rows: &[(&str
             Take::Interleaved(head) => file.layer(&name, layer, Order::Interleaved(head)),
             Take::NormBefore => file.vector(&norm, layer.gain_before),
             Take::NormAfter => file.vector(&norm, layer.gain_after),
-            Take::ScaledNormAfter(factor) => {
-                file.vector(&norm, layer.gain_after.iter().map(|gain| gain * factor).collect())
-            }
+            Take::ScaledNormAfter(by) => file.vector(&norm, layer.gain_after.iter().map(|gain| gain * by).collect()),
         }
     }
     Ok(())
@@ -65,6 +62,10 @@ pub fn add_block(file: &mut Contents, model: &Model, block: usize, rows: &[(&str
 
 pub fn in_block(model: &Model, block: usize, name: &str) -> Result<Layer> {
     Layer::named(model, &format!(".layers.{block}.{name}"))
+}
+
+pub fn has_attention_bias(model: &Model) -> bool {
+    Layer::find(model, "self_attn.q_proj").is_some_and(|layer| !layer.bias.is_empty())
 }
 
 /// The last norm, under the name `norm`, and the output projection.
@@ -89,25 +90,19 @@ pub fn set_head_size(file: &mut Contents, size: usize, suffix: &str) {
     }
 }
 
-/// transformers 5 keeps it with the other settings of RoPE, and earlier versions beside them.
-pub fn rope_base(config: &Config, default: f32) -> Result<f32> {
-    let rope = rope_parameters(config)?;
-    rope.positive("rope_theta", Some(config.positive("rope_theta", Some(default))?))
-}
-
-/// How many times slower than plain RoPE's each of an attention's waves turns.
-pub fn rope_stretches(attention: &Attention, base: f32) -> Vec<f32> {
+/// How many times slower than plain RoPE's each of its waves turns.
+pub fn rope_stretches(rope: &Rope) -> Vec<f32> {
     /// For a wave that stands still.
     const ENDLESS: f32 = 1e30;
-    let plain = |pair: usize| 1.0 / libm::powf(base, (2 * pair) as f32 / attention.head_size as f32);
-    attention.frequencies.iter().enumerate().map(|(pair, frequency)| (plain(pair) / frequency).min(ENDLESS)).collect()
+    let plain = |pair: usize| 1.0 / libm::powf(rope.base, pair as f32 / rope.frequencies.len() as f32);
+    rope.frequencies.iter().enumerate().map(|(pair, frequency)| (plain(pair) / frequency).min(ENDLESS)).collect()
 }
 
 /// Sets RoPE's base, and its scale if all waves have one. Otherwise returns their stretches, for which only some
 /// architectures have a tensor.
-pub fn set_rope(file: &mut Contents, attention: &Attention, base: f32) -> Option<Vec<f32>> {
-    file.set("rope.freq_base", base);
-    let stretches = rope_stretches(attention, base);
+pub fn set_rope(file: &mut Contents, rope: &Rope) -> Option<Vec<f32>> {
+    file.set("rope.freq_base", rope.base);
+    let stretches = rope_stretches(rope);
     let first = *stretches.first()?;
     if stretches.iter().any(|other| (other / first - 1.0).abs() > 1e-6) {
         return Some(stretches);

@@ -3,13 +3,11 @@
 use modelcut_formats::gguf::Value;
 use modelcut_manifests::export::ExportOptions;
 
-use super::beyond_llama_cpp;
-use super::contents::{Contents, Order};
 use super::decoder::{self, FEED_FORWARD, Take};
-use super::layer::{Attention, Layer, activates_only_by, attentions};
+use super::layer::Layer;
+use super::{Contents, Order, beyond_llama_cpp};
 use crate::error::Result;
-use crate::import::hf::checkpoint::{Checkpoint, Config};
-use crate::ir::{Activation, Model};
+use crate::ir::{Activation, Block, DecoderConfig, Mixer, Model};
 
 const ATTENTION: [(&str, Take, &str); 5] = [
     ("attn_norm", Take::NormBefore, "self_attn.q_proj"),
@@ -32,65 +30,50 @@ const OWN_EMBEDDING: [(&str, Take, &str); 3] = [
 /// llama.cpp takes a Gemma 3 of this many blocks for the largest, and scales its scores as that one's.
 const BLOCKS_OF_27B: usize = 62;
 
-pub fn gemma3(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let (config, attentions) = (&checkpoint.config, attentions(model));
-    let mut file = begin("gemma3", checkpoint, model, options, &attentions)?;
-    if let Some(full) = attentions.iter().find(|attention| attention.window.is_none())
-        && decoder::set_rope(&mut file, full, full_base(config)?).is_some()
-    {
-        return refuse(checkpoint, "a Gemma 3 whose RoPE is scaled other than linearly");
+pub fn gemma3(model: &Model, options: &ExportOptions) -> Result<Contents> {
+    let (mut file, DecoderConfig { blocks, width, .. }) = begin("gemma3", model, options)?;
+    let first_full = blocks.iter().position(|block| !slides(block));
+    if first_full.is_some_and(|index| decoder::set_rope(&mut file, &blocks[index].rope).is_some()) {
+        return Err(beyond_llama_cpp(model, "a Gemma 3 whose RoPE is scaled other than linearly"));
     }
     // Older versions know only the period, and not a list.
-    let period = attentions.iter().position(|attention| attention.window.is_none()).unwrap_or(attentions.len()) + 1;
-    if attentions.iter().zip(1..).all(|(attention, number)| attention.window.is_none() == (number % period == 0)) {
+    let period = first_full.unwrap_or(blocks.len()) + 1;
+    if blocks.iter().zip(1..).all(|(block, number)| slides(block) != (number % period == 0)) {
         file.set("attention.sliding_window_pattern", period as u32);
     }
-    for (block, attention) in attentions.iter().enumerate() {
-        let assumed = if attentions.len() == BLOCKS_OF_27B {
-            config.size("hidden_size")? / attention.heads
-        } else {
-            attention.head_size
-        };
-        add_block(&mut file, model, block, (assumed as f32 / attention.head_size as f32).sqrt())?;
-        decoder::add_block(&mut file, model, block, &KEYS)?;
+    for (index, Block { heads, .. }) in blocks.iter().enumerate() {
+        let assumed = if blocks.len() == BLOCKS_OF_27B { width / heads.queries } else { heads.size };
+        add_block(&mut file, model, index, (assumed as f32 / heads.size as f32).sqrt())?;
+        decoder::add_block(&mut file, model, index, &KEYS)?;
     }
     decoder::end(file, model, "output_norm")
 }
 
-pub fn gemma4(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let (config, attentions) = (&checkpoint.decoder_config()?, attentions(model));
-    let vector =
-        |name: &str, length| checkpoint.tensors.vector(&format!("{}.{name}", checkpoint.decoder_prefix()), length);
-    let reuses = |block: usize| attentions[..block].iter().any(|earlier| earlier.keys == attentions[block].keys);
-    let with_keys = (0..attentions.len()).take_while(|&block| !reuses(block)).count();
+pub fn gemma4(model: &Model, options: &ExportOptions) -> Result<Contents> {
+    let (mut file, config @ DecoderConfig { blocks, .. }) = begin("gemma4", model, options)?;
+    let vector = |name: &str, length| model.source.tensors.vector(&config.name(name), length);
+    let with_keys = blocks.iter().take_while(|it| matches!(it.mixer, Mixer::Attention { reuses: false, .. })).count();
     // llama.cpp takes the last block with keys for a full one, and the one before it for a sliding one.
-    let source =
-        |attention: &Attention| attentions.get(with_keys.checked_sub(1 + usize::from(attention.window.is_some()))?);
-    if with_keys < 2 || attentions[with_keys..].iter().any(|it| source(it).is_none_or(|source| source.keys != it.keys))
-    {
-        return refuse(
-            checkpoint,
-            "a Gemma 4 whose shared keys are not those of a sliding block and the full one after it",
-        );
+    let source = |block| blocks[..with_keys].iter().rev().position(|other| slides(other) == slides(block));
+    if with_keys < 2 || blocks[with_keys..].iter().any(|block| source(block) != Some(slides(block).into())) {
+        let what = "a Gemma 4 whose shared keys are not those of a sliding block and the full one after it";
+        return Err(beyond_llama_cpp(model, what));
     }
 
-    let mut file = begin("gemma4", checkpoint, model, options, &attentions)?;
-    let base = full_base(config)?;
-    file.set("rope.freq_base", base);
-    attentions.last().iter().for_each(|full| file.vector("rope_freqs.weight", decoder::rope_stretches(full, base)));
+    let full = &blocks[blocks.len() - 1].rope;
+    file.set("rope.freq_base", full.base);
+    file.vector("rope_freqs.weight", decoder::rope_stretches(full));
     let own_width = decoder::in_block(model, 0, "per_layer_input_gate").map_or(0, |gate| gate.rows);
-    file.set_sizes([
-        ("attention.shared_kv_layers", attentions.len() - with_keys),
-        ("embedding_length_per_layer_input", own_width),
-    ]);
+    file.set("attention.shared_kv_layers", (blocks.len() - with_keys) as u32);
+    file.set("embedding_length_per_layer_input", own_width as u32);
     if own_width > 0 {
         file.layer("per_layer_token_embd", Layer::named(model, "embed_tokens_per_layer")?, Order::Kept);
         file.layer("per_layer_model_proj", Layer::named(model, "per_layer_model_projection")?, Order::Kept);
         file.vector("per_layer_proj_norm.weight", vector("per_layer_projection_norm.weight", own_width)?);
     }
-    for (block, attention) in attentions.iter().enumerate() {
+    for (block, Block { heads, .. }) in blocks.iter().enumerate() {
         // The graph's attention divides by the root of a head's size, and llama.cpp's does not.
-        add_block(&mut file, model, block, (attention.head_size as f32).sqrt().recip())?;
+        add_block(&mut file, model, block, (heads.size as f32).sqrt().recip())?;
         decoder::add_block(&mut file, model, block, if block < with_keys { &KEYS } else { &[] })?;
         decoder::add_block(&mut file, model, block, if own_width > 0 { &OWN_EMBEDDING } else { &[] })?;
         let scale = vector(&format!("layers.{block}.layer_scalar"), 1)?;
@@ -99,59 +82,42 @@ pub fn gemma4(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -
     decoder::end(file, model, "output_norm")
 }
 
-fn begin(
-    architecture: &'static str,
-    checkpoint: &Checkpoint,
-    model: &Model,
-    options: &ExportOptions,
-    attentions: &[Attention],
-) -> Result<Contents> {
-    let config = &checkpoint.decoder_config()?;
-    // The last is the cap on the logits.
-    if !activates_only_by(model, &[Activation::GeluTanh, Activation::Tanh]) || config.or("attention_bias", false)? {
-        return refuse(checkpoint, "a Gemma with `attention_bias`, or with another activation than gelu_pytorch_tanh");
+fn begin<'a>(name: &str, model: &'a Model, options: &ExportOptions) -> Result<(Contents, &'a DecoderConfig)> {
+    let (mut file, config @ DecoderConfig { blocks, .. }) = decoder::begin(name, model, options)?;
+    let refuse = |what| Err(beyond_llama_cpp(model, what));
+    if config.activation != Activation::GeluTanh || decoder::has_attention_bias(model) {
+        return refuse("a Gemma with `attention_bias`, or with another activation than gelu_pytorch_tanh");
     }
-    let mut file = decoder::begin(architecture, config, model, options)?;
-    let inner = (0..attentions.len()).map(|block| Ok(decoder::in_block(model, block, "mlp.up_proj")?.rows));
-    file.set_each("feed_forward_length", inner.collect::<Result<Vec<_>>>()?);
-    file.set_each("attention.head_count", attentions.iter().map(|attention| attention.heads));
-    file.set_each("attention.head_count_kv", attentions.iter().map(|attention| attention.key_heads));
-    file.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps", Some(1e-6))?);
-    file.set("final_logit_softcapping", config.or("final_logit_softcapping", 0f32)?);
+    file.set_each("feed_forward_length", blocks.iter().map(|block| block.inner));
+    file.set_each("attention.head_count", blocks.iter().map(|block| block.heads.queries));
+    file.set_each("attention.head_count_kv", blocks.iter().map(|block| block.heads.keys));
+    file.set("attention.layer_norm_rms_epsilon", config.epsilon);
+    file.set("final_logit_softcapping", config.logit_cap.unwrap_or(0.0));
 
-    let (sliding, full): (Vec<&Attention>, Vec<&Attention>) = attentions.iter().partition(|it| it.window.is_some());
-    let base = config.section("rope_parameters")?.section("sliding_attention")?;
-    let base = base.positive("rope_theta", Some(config.positive("rope_local_base_freq", Some(1e4))?))?;
-    if sliding.iter().flat_map(|attention| decoder::rope_stretches(attention, base)).any(|stretch| stretch != 1.0) {
-        return refuse(checkpoint, "a Gemma whose sliding blocks scale their RoPE");
+    let (sliding, full): (Vec<&Block>, Vec<&Block>) = blocks.iter().partition(|block| slides(block));
+    if sliding.iter().flat_map(|block| decoder::rope_stretches(&block.rope)).any(|stretch| stretch != 1.0) {
+        return refuse("a Gemma whose sliding blocks scale their RoPE");
     }
-    for (kind, other, suffix) in [(&full, &sliding, ""), (&sliding, &full, "_swa")] {
-        let Some(size) = kind.first().or(other.first()).map(|attention| attention.head_size) else { continue };
-        if kind.iter().any(|attention| attention.head_size != size) {
-            return refuse(checkpoint, "a Gemma whose blocks of one kind have heads of different sizes");
+    for (kind, suffix) in [(&full, ""), (&sliding, "_swa")] {
+        let size = kind.first().unwrap_or(&&blocks[0]).heads.size;
+        if kind.iter().any(|block| block.heads.size != size) {
+            return refuse("a Gemma whose blocks of one kind have heads of different sizes");
         }
         decoder::set_head_size(&mut file, size, suffix);
     }
-    file.set("rope.freq_base_swa", base);
-    file.set("attention.sliding_window", sliding.first().and_then(|it| it.window).unwrap_or(0) as u32);
-    file.set(
-        "attention.sliding_window_pattern",
-        Value::Bools(attentions.iter().map(|it| it.window.is_some()).collect()),
-    );
-    Ok(file)
+    let Block { rope, mixer, .. } = sliding.first().copied().unwrap_or(&blocks[0]);
+    file.set("rope.freq_base_swa", rope.base);
+    file.set("attention.sliding_window", mixer.window().unwrap_or(0) as u32);
+    file.set("attention.sliding_window_pattern", Value::Bools(blocks.iter().map(slides).collect()));
+    Ok((file, config))
+}
+
+fn slides(block: &Block) -> bool {
+    block.mixer.window().is_some()
 }
 
 /// The graph keeps the scale of the scores in the queries' norm, so `factor` makes up for llama.cpp's own.
 fn add_block(file: &mut Contents, model: &Model, block: usize, factor: f32) -> Result<()> {
     let query_norm = [("attn_q_norm", Take::ScaledNormAfter(factor), "self_attn.q_proj")];
     decoder::add_block(file, model, block, &[&ATTENTION[..], &query_norm, &FEED_FORWARD].concat())
-}
-
-fn full_base(config: &Config) -> Result<f32> {
-    let rope = config.section("rope_parameters")?.section("full_attention")?;
-    rope.positive("rope_theta", Some(config.positive("rope_theta", Some(1e6))?))
-}
-
-fn refuse(checkpoint: &Checkpoint, what: &str) -> Result<Contents> {
-    Err(beyond_llama_cpp(checkpoint, "config.json", what))
 }

@@ -1,9 +1,9 @@
-//! What a family learns from a model's graph: what its settings came to, and the vectors that calibration may change.
+//! A matrix of the checkpoint, with the vectors around it in the graph, which passes may have changed.
 
 use crate::error::{Error, Result};
-use crate::ir::{Activation, AttentionMask, Graph, Model, Node, Op, Value, WeightId};
+use crate::ir::{Model, Node, Op, WeightId};
 
-/// One of the checkpoint's matrices, and the vectors around it. Those that it lacks are empty.
+/// The vectors that it lacks are empty.
 #[derive(Default)]
 pub struct Layer {
     /// A graph may take a matrix as several, by rows.
@@ -23,8 +23,8 @@ impl Layer {
             model.weights.iter().filter(|(_, it)| it.name == first.name).map(|(id, _)| id).collect();
         let mut layer =
             Self { rows: parts.iter().map(|&part| model.weights[part].rows).sum(), parts, ..Self::default() };
-        for (graph, node) in nodes(model) {
-            let is_ours = |node: &Node| matches!(node.op, Op::Linear { weight, .. } if layer.parts.contains(&weight));
+        for (graph, node) in model.methods.iter().flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node))) {
+            let is_ours = |node: &Node| node.op.layer().is_some_and(|weight| layer.parts.contains(&weight));
             match (&node.op, node.inputs.first().map(|&input| &graph[input])) {
                 (Op::Linear { bias, .. }, Some(input)) if is_ours(node) => {
                     layer.bias.extend(bias.iter().flatten());
@@ -43,41 +43,4 @@ impl Layer {
         let hint = "check that config.json belongs to these weights";
         Self::find(model, name).ok_or_else(|| Error::new(name.as_ref(), "the model has no such layer", hint))
     }
-}
-
-/// One attention of a decoder.
-pub struct Attention<'a> {
-    pub heads: usize,
-    pub key_heads: usize,
-    pub head_size: usize,
-    pub window: Option<usize>,
-    pub frequencies: &'a [f32],
-    /// Which keys it reads. Two that read the same share them.
-    pub keys: Value,
-}
-
-pub fn attentions(model: &Model) -> Vec<Attention<'_>> {
-    let mut found = Vec::new();
-    for (graph, node) in nodes(model) {
-        if let (Op::Attention(attention), &[queries, keys, ..]) = (&node.op, &node.inputs[..])
-            && let (AttentionMask::Causal { window, .. }, Op::Rope { frequencies, .. }) =
-                (attention.mask, &graph[queries].op)
-        {
-            let (heads, key_heads) = (attention.heads, attention.key_heads);
-            found.push(Attention { heads, key_heads, head_size: node.width / heads, window, frequencies, keys });
-        }
-    }
-    found
-}
-
-pub fn operations(model: &Model) -> impl Iterator<Item = &Op> {
-    nodes(model).map(|(_, node)| &node.op)
-}
-
-pub fn activates_only_by(model: &Model, allowed: &[Activation]) -> bool {
-    operations(model).all(|op| !matches!(op, Op::Activation(activation) if !allowed.contains(activation)))
-}
-
-fn nodes(model: &Model) -> impl Iterator<Item = (&Graph, &Node)> {
-    model.methods.iter().flat_map(|graph| graph.nodes.iter().map(move |node| (graph, node)))
 }

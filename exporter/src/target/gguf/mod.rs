@@ -1,10 +1,11 @@
-//! From a checkpoint to a GGUF file, which is renamed tensors plus metadata: the graph is llama.cpp's own.
+//! From a model to a GGUF file, which is renamed tensors plus metadata: the graph is llama.cpp's own.
 //!
 //! Each family's file fills the `contents`, `vocabulary` describes the tokenizer, and `write` streams the tensors.
 
 mod contents;
 mod decoder;
 mod layer;
+mod refusal;
 mod vocabulary;
 mod write;
 
@@ -18,137 +19,77 @@ mod qwen35;
 use std::path::{Path, PathBuf};
 
 use modelcut_formats::gguf::{Metadata, projector_path};
-use modelcut_io::progress::{Progress, Unit};
+use modelcut_io::progress::Task;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportOptions, WeightRole};
 
-use self::contents::Contents;
-use crate::error::{Error, Result};
-use crate::import::hf;
-use crate::import::hf::checkpoint::Checkpoint;
+use self::contents::{Contents, Order};
+use self::refusal::{beyond_llama_cpp, other_backends};
+use super::Writer;
+use crate::error::Result;
 use crate::ir::Model;
 use crate::output::Output;
-use crate::quant::{Plan, Quantized};
+use crate::passes::Capabilities;
+use crate::quant::Quantized;
 
 /// Says what the file holds of a model, or refuses one that llama.cpp would compute differently.
-type Describe = fn(&Checkpoint, &Model, &ExportOptions) -> Result<Contents>;
+type Describe = fn(&Model, &ExportOptions) -> Result<Contents>;
 
-#[derive(Clone, Copy)]
-pub struct Family {
-    describe: Describe,
-    /// For a family that `arch` does not have: where its matrices are.
-    pub without_graph: Option<hf::Build>,
+fn family(model: &Model) -> Option<Describe> {
+    Some(match model.source.architecture.as_str() {
+        "bert" | "camembert" | "distilbert" | "roberta" | "xlm-roberta" => bert::contents,
+        "gemma3_text" => gemma::gemma3,
+        "gemma4" | "gemma4_text" => gemma::gemma4,
+        "lfm2" | "lfm2-vl" | "lfm2_vl" => lfm2::contents,
+        "llama" | "qwen2" | "qwen3" => llama::contents,
+        "qwen3_5" | "qwen3_5_text" => qwen35::contents,
+        _ => return None,
+    })
 }
 
-const fn with_graph(describe: Describe) -> Family {
-    Family { describe, without_graph: None }
+fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
+    family(model).ok_or_else(|| beyond_llama_cpp(model, "this architecture"))?(model, options)
 }
 
-const QWEN35: Family = Family { describe: qwen35::contents, without_graph: Some(qwen35::model) };
-
-/// By `model_type`.
-const FAMILIES: &[(&str, Family)] = &[
-    ("bert", with_graph(bert::bert)),
-    ("camembert", with_graph(bert::bert)),
-    ("distilbert", with_graph(bert::distilbert)),
-    ("gemma3_text", with_graph(gemma::gemma3)),
-    ("gemma4", with_graph(gemma::gemma4)),
-    ("gemma4_text", with_graph(gemma::gemma4)),
-    ("lfm2", with_graph(lfm2::lfm2)),
-    ("lfm2-vl", with_graph(lfm2::lfm2)),
-    ("lfm2_vl", with_graph(lfm2::lfm2)),
-    ("llama", with_graph(llama::llama)),
-    ("qwen2", with_graph(llama::qwen2)),
-    ("qwen3", with_graph(llama::qwen3)),
-    ("qwen3_5", QWEN35),
-    ("qwen3_5_text", QWEN35),
-    ("roberta", with_graph(bert::bert)),
-    ("xlm-roberta", with_graph(bert::bert)),
-];
-
-pub fn names() -> impl Iterator<Item = &'static str> {
-    FAMILIES.iter().map(|&(name, _)| name)
+#[derive(Default)]
+pub struct GgufWriter {
+    vocabulary: Metadata,
 }
 
-impl Family {
-    pub fn find(model_type: &str) -> Option<Self> {
-        FAMILIES.iter().find(|(name, _)| *name == model_type).map(|&(_, family)| family)
+impl Writer for GgufWriter {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { stores_graph: false, rounds_activations: false }
     }
 
-    /// Makes every check that needs no matrices.
-    pub fn admit(
-        self,
-        checkpoint: &Checkpoint,
-        quantized: &mut Quantized,
-        options: &ExportOptions,
-    ) -> Result<Conversion> {
-        let Quantized { model, plan, .. } = quantized;
+    fn takes(&self, model: &Model) -> bool {
+        family(model).is_some()
+    }
+
+    fn admit(&mut self, Quantized { model, plan, .. }: &mut Quantized, options: &ExportOptions) -> Result<()> {
         if model.tower().is_some() {
             let hint =
                 "set `encoder` (--encoder) to text for its decoder alone, or choose the xnnpack or vulkan backend";
-            return Err(Error::new(&checkpoint.folder, "its image tower is not exported as GGUF", hint));
+            return Err(model.source.error("its image tower is not exported as GGUF", hint));
         }
-        if !model.has_graph() && (options.calibration_text.is_some() || !options.calibration_media.is_empty()) {
-            let cause = format!("`{}` is rounded without calibration", checkpoint.model_type);
-            return Err(Error::new(&checkpoint.folder, cause, "leave the calibration's text and media out"));
+        // A projector's matrices are the auxiliary ones. They are fp16 under any label, unless every other is fp32.
+        if contents(model, options)?.projector.is_some()
+            && model.weights.iter().any(|it| plan.of(it.0) != Precision::Fp32)
+        {
+            let auxiliary = model.weights.iter().filter(|(_, weight)| weight.role == WeightRole::Auxiliary);
+            auxiliary.for_each(|(id, _)| plan.set(id, Precision::Fp16));
         }
-        let has_projector = (self.describe)(checkpoint, model, options)?.projector.is_some();
-        if has_projector {
-            plan_projector(model, plan);
-        }
-        Ok(Conversion { describe: self.describe, vocabulary: vocabulary::describe(checkpoint, model)?, has_projector })
-    }
-}
-
-/// A model that llama.cpp can run.
-pub struct Conversion {
-    describe: Describe,
-    vocabulary: Metadata,
-    has_projector: bool,
-}
-
-impl Conversion {
-    /// The second file of a model that sees, whose first is `out`.
-    pub fn projector_path(&self, out: &Path) -> Option<PathBuf> {
-        self.has_projector.then(|| projector_path(out))
+        vocabulary::describe(model).map(|vocabulary| self.vocabulary = vocabulary)
     }
 
-    pub fn write(
-        &self,
-        checkpoint: &Checkpoint,
-        quantized: &Quantized,
-        options: &ExportOptions,
-        (output, beside): (&Output, Option<&Output>),
-        progress: &dyn Progress,
-    ) -> Result<()> {
+    fn companion(&self, model: &Model, out: &Path) -> Option<PathBuf> {
+        model.decoder.as_ref()?.vision.as_ref().map(|_| projector_path(out))
+    }
+
+    fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()> {
         // Only now are the gains and the biases final.
-        let contents = (self.describe)(checkpoint, &quantized.model, options)?;
-        let task = progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);
-        write::write(&contents, &self.vocabulary, quantized, output, &*task)?;
-        match contents.projector.zip(beside) {
-            Some((projector, beside)) => write::write(&projector, &Metadata::default(), quantized, beside, &*task),
-            None => Ok(()),
-        }
+        let contents = contents(&quantized.model, options)?;
+        write::write(&contents, &self.vocabulary, quantized, &files[0], task)?;
+        let mut projector = contents.projector.iter().zip(&files[1..]);
+        projector.try_for_each(|(contents, file)| write::write(contents, &Metadata::default(), quantized, file, task))
     }
-}
-
-/// A projector's matrices are the auxiliary ones. They are fp16 under any label, unless every other is to be fp32.
-fn plan_projector(model: &Model, plan: &mut Plan) {
-    if model.weights.iter().any(|(id, _)| plan.of(id) != Precision::Fp32) {
-        let auxiliary = model.weights.iter().filter(|(_, weight)| weight.role == WeightRole::Auxiliary);
-        auxiliary.for_each(|(id, _)| plan.set(id, Precision::Fp16));
-    }
-}
-
-/// The way out of whatever a GGUF file cannot hold.
-fn other_backends(checkpoint: &Checkpoint) -> &'static str {
-    match hf::find(&checkpoint.model_type) {
-        Some(_) => "export this model for the xnnpack or vulkan backend",
-        None => "no other backend takes this model either; keep to the settings that it was published with",
-    }
-}
-
-/// The refusal of something in one of the checkpoint's files.
-fn beyond_llama_cpp(checkpoint: &Checkpoint, file: &str, what: impl std::fmt::Display) -> Error {
-    Error::new(&checkpoint.folder.join(file), format!("llama.cpp cannot run {what}"), other_backends(checkpoint))
 }

@@ -194,3 +194,14 @@ fn a_file_must_bear_out_its_label_and_its_record() {
     fs::write(&artifact.file, &whole[..whole.len() - 100]).unwrap();
     assert_failed(&artifact.examine(&cases), "file", "truncated");
 }
+
+#[test]
+fn a_context_within_the_sliding_window_changes_only_the_context() {
+    for model_type in ["gemma3_text", "gemma4_text"] {
+        let folder = checkpoint(&Tiny::new(model_type), SMOLLM);
+        let export = |max_tokens| Artifact::from_folder(folder.path(), &ExportOptions { max_tokens, ..options(Fp16) });
+        let [within, beyond] = [8, 16].map(|length| fs::read(export(Some(length)).file.as_path()).unwrap());
+        let differences = Vec::from_iter(within.iter().zip(&beyond).filter(|(a, b)| a != b));
+        assert_eq!(differences, [(&8, &16)], "{model_type}");
+    }
+}

@@ -132,7 +132,17 @@ fn what_no_cut_can_mend_is_refused() {
     assert_says(&too_long, &["2049 texels long, and the limit is 2048", "lower `max_tokens` (--max-tokens) from 2049"]);
     let one_call = refuse(long_embedder().set("hidden_size", 128).set("num_attention_heads", 1), tight(Fp16));
     assert_says(&one_call, &["1.1 GFLOP in one submission", "`submission_gflop`"]);
-    assert_says(&refuse(Tiny::new("llama").set("head_dim", 12), options(Fp16)), &["heads have size 12", "xnnpack"]);
-    assert_says(&refuse(Tiny::new("bert").set("intermediate_size", 98), options(Int8)), &["has 98 inputs"]);
+    assert_says(
+        &refuse(Tiny::new("llama").set("head_dim", 12), options(Fp16)),
+        &[
+            "heads have size 12",
+            "node %6 of `forward`, Rope(head size 12) at `model.layers.0.self_attn.q_proj`",
+            "xnnpack",
+        ],
+    );
+    assert_says(
+        &refuse(Tiny::new("bert").set("intermediate_size", 98), options(Int8)),
+        &["has 98 inputs", "at `encoder.layer.0.output.dense`"],
+    );
     assert_says(&refuse(Tiny::new("llama").set("head_dim", 1032), options(Fp16)), &["4128 wide"]);
 }

@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use modelcut_text::read_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use super::read_json;
 use crate::error::{Error, Result};
+use crate::ir::Activation;
 
 /// Above any real model, and low enough that the product of two sizes cannot overflow.
 const MAX_SIZE: usize = 1 << 24;
@@ -25,10 +26,8 @@ impl Config {
     }
 
     pub fn read_if_present(path: &Path) -> Result<Self> {
-        if path.exists() {
-            return Self::read(path);
-        }
-        Ok(Self { path: path.to_owned(), scope: String::new(), values: Map::new() })
+        let values = if path.exists() { read_json(path)? } else { Map::new() };
+        Ok(Self { path: path.to_owned(), scope: String::new(), values })
     }
 
     /// The object under `key`, which is empty if there is none.
@@ -94,13 +93,22 @@ impl Config {
         if number > 0.0 && number.is_finite() { Ok(number) } else { Err(self.invalid(key, "must be above zero")) }
     }
 
+    pub fn activation(&self, key: &str, default: &str) -> Result<Activation> {
+        match self.or(key, default.to_owned())?.as_str() {
+            "gelu" | "gelu_python" => Ok(Activation::Gelu),
+            "gelu_new" | "gelu_pytorch_tanh" | "gelu_fast" => Ok(Activation::GeluTanh),
+            "quick_gelu" => Ok(Activation::QuickGelu),
+            "relu" => Ok(Activation::Relu),
+            "silu" | "swish" => Ok(Activation::Silu),
+            _ => Err(self.unsupported(key, "gelu, gelu_new, gelu_pytorch_tanh, quick_gelu, relu or silu")),
+        }
+    }
+
     /// Refuses a model that was saved from a class whose name has none of these endings.
     pub fn expect_class(&self, endings: &[&str], implemented: &str) -> Result<()> {
         let is_known = |class: &String| endings.iter().any(|ending| class.ends_with(ending));
-        match self.or("architectures", Vec::<String>::new())?.iter().all(is_known) {
-            true => Ok(()),
-            false => Err(self.unsupported("architectures", implemented)),
-        }
+        let classes = self.or("architectures", Vec::new())?;
+        if classes.iter().all(is_known) { Ok(()) } else { Err(self.unsupported("architectures", implemented)) }
     }
 
     /// Refuses any value of `key` but the one that we implement. An absent key has that value.
@@ -117,11 +125,8 @@ impl Config {
     /// The refusal of a value that would change the model's arithmetic.
     pub fn unsupported(&self, key: &str, implemented: &str) -> Error {
         let value: String = self.raw(key).unwrap_or(&Value::Null).to_string().chars().take(120).collect();
-        Error::new(
-            &self.path,
-            format!("`{}{key}` is {value}, which modelcut does not implement", self.scope),
-            format!("ignoring it would export a different model; use a checkpoint where it is {implemented}"),
-        )
+        let hint = format!("ignoring it would export a different model; use a checkpoint where it is {implemented}");
+        Error::new(&self.path, format!("`{}{key}` is {value}, which modelcut does not implement", self.scope), hint)
     }
 
     pub fn invalid(&self, key: &str, complaint: &str) -> Error {

@@ -1,56 +1,51 @@
 //! A Hugging Face checkpoint in a folder: its configuration, tensors and tokenizer.
 
 mod config;
-mod tensors;
+mod shards;
 
-use std::path::{Path, PathBuf};
+use std::ops::Deref;
+use std::path::Path;
+use std::sync::Arc;
 
-use modelcut_text::{Tokenizer, read_json};
+use modelcut_text::Tokenizer;
 
 pub use config::Config;
-pub use tensors::{Stored, Tensors, inside};
+pub use shards::{inside, read_tensors};
 
 use crate::error::{Error, Result};
+use crate::ir::Source;
 
+/// A source with its configuration, which only the importer reads.
 pub struct Checkpoint {
-    pub folder: PathBuf,
+    pub source: Arc<Source>,
     pub config: Config,
-    pub model_type: String,
-    pub tensors: Tensors,
-    /// Absent from a checkpoint that holds only a model; most exports can do without.
-    pub tokenizer: Option<Tokenizer>,
+}
+
+impl Deref for Checkpoint {
+    type Target = Source;
+
+    fn deref(&self) -> &Source {
+        &self.source
+    }
 }
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
         let adapter = folder.join("adapter_config.json");
         if adapter.exists() {
-            return Err(Error::new(
-                &adapter,
-                "adapters are not applied",
-                "merge the adapter into the model and save that",
-            ));
+            let hint = "merge the adapter into the model and save that";
+            return Err(Error::new(&adapter, "adapters are not applied", hint));
         }
         let config = Config::read(&folder.join("config.json"))?;
-        Ok(Self {
-            folder: folder.to_owned(),
-            model_type: config.required("model_type")?,
-            config,
-            tensors: Tensors::open(folder)?,
-            tokenizer: folder.join("tokenizer.json").exists().then(|| Tokenizer::open(folder)).transpose()?,
-        })
+        let (architecture, tensors) = (config.required("model_type")?, read_tensors(folder)?);
+        let tokenizer = folder.join("tokenizer.json").exists().then(|| Tokenizer::open(folder)).transpose()?;
+        Ok(Self { source: Arc::new(Source { folder: folder.to_owned(), architecture, tensors, tokenizer }), config })
     }
 
     /// The settings of the decoder, which have a section of their own where there is a tower too.
     pub fn decoder_config(&self) -> Result<Config> {
         let own = self.config.section("text_config")?;
         Ok(if own.is_empty() { self.config.clone() } else { own })
-    }
-
-    /// What the names of the decoder's tensors start with. One that was saved without its tower may keep the longer names.
-    pub fn decoder_prefix(&self) -> &'static str {
-        let nested = ["model.language_model", "model.text_model"];
-        nested.into_iter().find(|prefix| self.tensors.has_under(prefix)).unwrap_or("model")
     }
 
     /// A configuration file that a checkpoint may leave out; every key then has its default.
@@ -62,32 +57,37 @@ impl Checkpoint {
     pub fn preprocessor(&self, section: &str) -> Result<Config> {
         let nested = self.optional_config("processor_config.json")?.section(section)?;
         let own = self.folder.join("preprocessor_config.json");
+        let hint = "save the model's processor into this folder, or copy the file from the base model";
         match (nested.is_empty(), own.exists()) {
             (false, _) => Ok(nested),
             (true, true) => Config::read(&own),
-            (true, false) => Err(Error::new(
-                &own,
-                "it is missing, and it says how the model's input is scaled",
-                "save the model's processor into this folder, or copy the file from the base model",
-            )),
+            (true, false) => Err(Error::new(&own, "it is missing, and it says how the model's input is scaled", hint)),
         }
     }
 
-    /// A text with a token that has no row would fail in the app.
-    pub fn check_vocabulary(&self, rows: usize) -> Result<()> {
-        self.check_vocabulary_but(None, rows)
-    }
-
-    /// No text holds the `spared` token.
-    pub fn check_vocabulary_but(&self, spared: Option<&str>, rows: usize) -> Result<()> {
+    /// A text with a token that has no row would fail in the app. No text holds the `spared` token.
+    pub fn check_vocabulary(&self, rows: usize, spared: Option<&str>) -> Result<()> {
         let tokens = self.tokenizer.iter().flat_map(|tokenizer| tokenizer.library().get_vocab(true));
-        match tokens.filter(|(text, _)| Some(text.as_str()) != spared).map(|(_, id)| id).max() {
-            Some(highest) if highest as usize >= rows => Err(Error::new(
-                &self.folder.join("tokenizer.json"),
-                format!("it has token id {highest}, but the model's word table has only {rows} rows"),
-                "use the tokenizer that the model was trained with, or resize the model's embeddings",
-            )),
-            _ => Ok(()),
+        let ids = tokens.filter(|(text, _)| Some(text.as_str()) != spared).map(|(_, id)| id);
+        let Some(highest) = ids.max().filter(|&id| id as usize >= rows) else { return Ok(()) };
+        let cause = format!("it has token id {highest}, but the model's word table has only {rows} rows");
+        let hint = "use the tokenizer that the model was trained with, or resize the model's embeddings";
+        Err(self.error_in("tokenizer.json", cause, hint))
+    }
+
+    /// The length that the user asked for, or else `default`; neither may pass `limit`.
+    pub fn length_within(&self, asked: Option<usize>, default: usize, limit: usize) -> Result<usize> {
+        let length = asked.unwrap_or(default.min(limit));
+        if (1..=limit).contains(&length) {
+            return Ok(length);
         }
+        let cause = format!("a length of {length} tokens does not fit a model with {limit} positions");
+        Err(self.error_in("config.json", cause, format!("ask for 1 to {limit} tokens")))
+    }
+
+    /// Where the tokenizer would cut a text.
+    pub fn usual_length(&self) -> Result<usize> {
+        // One without a limit says 1e30, which is not an integer to JSON.
+        Ok(self.optional_config("tokenizer_config.json")?.or("model_max_length", f64::MAX)? as usize)
     }
 }

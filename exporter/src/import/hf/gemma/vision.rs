@@ -5,20 +5,20 @@ use serde_json::json;
 
 use crate::error::Result;
 use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::import::hf::parts::{self, Heads, Patches};
-use crate::ir::{Attention, AttentionMask, Op, Rows, Value};
+use crate::import::hf::parts::{self, Patches};
+use crate::ir::{Attention, AttentionMask, Op, Value};
 use crate::math::Matrix;
 
 const TOWER: &str = "model.vision_tower";
 
 /// From the image to its tokens, each of `text_width`.
-pub fn tower(b: &mut Builder, checkpoint: &Checkpoint, text_width: usize) -> Result<(Value, ImageSize)> {
-    let config = checkpoint.config.section("vision_config")?.with_defaults(json!({
+pub fn tower(b: &mut Builder, text_width: usize) -> Result<(Value, ImageSize)> {
+    let config = b.checkpoint.config.section("vision_config")?.with_defaults(json!({
         "patch_size": 16, "pooling_kernel_size": 3, "position_embedding_size": 10_240, "head_dim": 64,
     }));
-    let (width, inner, heads) = (config.size("hidden_size")?, config.size("intermediate_size")?, Heads::read(&config)?);
-    let activation = parts::activation(&config, "hidden_activation", "gelu_pytorch_tanh")?;
+    let (width, inner, heads) =
+        (config.size("hidden_size")?, config.size("intermediate_size")?, parts::read_heads(&config)?);
+    let activation = config.activation("hidden_activation", "gelu_pytorch_tanh")?;
     let (epsilon, clipped) = (config.positive("rms_norm_eps", Some(1e-6))?, config.or("use_clipped_linears", false)?);
     config.expect("num_key_value_heads", heads.queries)?;
     let rope = config.section("rope_parameters")?;
@@ -27,10 +27,10 @@ pub fn tower(b: &mut Builder, checkpoint: &Checkpoint, text_width: usize) -> Res
     }
     let frequencies = parts::plain_frequencies(&config, rope.positive("rope_theta", Some(100.0))?, heads.size / 2)?;
 
-    let processor = checkpoint.preprocessor("image_processor")?.with_defaults(json!({ "do_normalize": false }));
+    let processor = b.checkpoint.preprocessor("image_processor")?.with_defaults(json!({ "do_normalize": false }));
     let across = processor.size_or("max_soft_tokens", 280)?.isqrt() * config.size("pooling_kernel_size")?;
     let side = across.saturating_mul(config.size("patch_size")?);
-    let patches = Patches::scaled_by(&processor, &config, [side; 2], 255)?.rescaled(2.0, -1.0);
+    let patches = Patches::sized(&processor, &config, [side; 2], 255)?.rescaled(2.0, -1.0);
     let trained = config.size("position_embedding_size")?;
     let axes = b.tensors.take(&format!("{TOWER}.patch_embedder.position_embedding_table"), &[2, trained, width])?;
     if across > trained {
@@ -44,16 +44,13 @@ pub fn tower(b: &mut Builder, checkpoint: &Checkpoint, text_width: usize) -> Res
 
     let mut axis = |of: fn(u32, u32) -> u32| {
         let indices = (0..(across * across) as u32).map(|patch| of(patch, across as u32)).collect();
-        b.shaped(Op::Indices(indices), &[], Rows::Fixed(across * across), 1)
+        b.apply(Op::Indices(indices), &[])
     };
     let axes = [axis(|patch, across| patch % across), axis(|patch, across| patch / across)];
     let linear = |b: &mut Builder, name: &str, x, width| clipped_linear(b, name, x, width, clipped);
     for layer in 0..config.size("num_hidden_layers")? {
         let name = |part: &str| format!("{TOWER}.encoder.layers.{layer}.{part}");
-        let add_normed = |b: &mut Builder, norm: &str, x, update| -> Result<_> {
-            let normed = b.rms_norm(&name(norm), update, width, epsilon)?;
-            Ok(b.add(x, normed))
-        };
+        let add_normed = |b: &mut Builder, norm, x, y| b.rms_norm(&name(norm), y, width, epsilon).map(|y| b.add(x, y));
 
         let normed = b.rms_norm(&name("input_layernorm"), x, width, epsilon)?;
         let mut placed = |part: &str, factor: f32| -> Result<_> {

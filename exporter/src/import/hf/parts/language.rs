@@ -1,169 +1,204 @@
-//! The methods of a model that writes text, with or without eyes, around a family's own layers.
+//! The methods of a model that writes text, with or without an image tower, around a family's own layers.
 
 use modelcut_manifests::export::{Encoder, ImageSize, Interface, WeightRole};
 
-use super::{Generation, output_projection};
-use crate::error::{Error, Result};
-use crate::import::hf::Builder;
-use crate::import::hf::Request;
-use crate::import::hf::checkpoint::{Checkpoint, Config};
-use crate::ir::{Graph, Model, Op, Port, Rows, Value, WeightId, Weights};
+use super::{Place, stop_tokens};
+use crate::error::Result;
+use crate::import::hf::{Builder, Checkpoint, Config, Request};
+use crate::ir::DType::{F32, I64};
+use crate::ir::{Activation, Block, DecoderConfig, Dim, Model, Op, Port, Value, Weight, WeightId};
 
-/// What the caches hold beyond the context. After a reply, react-native-executorch 0.10 reads it once more with the
-/// tokens that end a turn, and it loses the reply if that fails.
-const SPARE_POSITIONS: usize = 32;
+/// The Gemma 3 models that take only text have this in their tokenizer, and no row for it.
+const STRAY_TOKEN: &str = "<image_soft_token>";
+const DEFAULT_CONTEXT: usize = 2048;
+const DEFAULT_PREFILL_CHUNK: usize = 128;
 
-/// Where a decoder's settings and tensors are.
-pub struct Language {
-    pub config: Config,
-    prefix: &'static str,
+/// A language model's settings, and what the user made of them.
+pub struct Language<'a> {
+    checkpoint: &'a Checkpoint,
+    pub decoder: DecoderConfig,
     /// Whether the word table is also the output projection.
     tied: bool,
-}
-
-/// The tokens of one call.
-#[derive(Clone, Copy)]
-pub struct Place {
-    pub positions: Value,
-    pub context: usize,
-}
-
-impl Place {
-    /// How many tokens a cache holds.
-    pub fn capacity(self) -> usize {
-        self.context + SPARE_POSITIONS
-    }
+    /// Whether there is a tower, and the user wants it.
+    pub sees: bool,
+    context: usize,
+    prefill_chunk: usize,
+    start_token: Option<u32>,
+    stop_tokens: Vec<u32>,
 }
 
 /// What a family of decoders does by itself.
 pub trait Decoder {
     /// Anything else that goes with each token, beside its row of the word table.
-    fn extend_embedding(&self, _: &mut Builder, _: &Language, _tokens: Value, words: Value) -> Result<Value> {
+    fn extend_embedding(&self, _: &mut Builder, _: &DecoderConfig, _tokens: Value, words: Value) -> Result<Value> {
         Ok(words)
     }
 
     /// From the embeddings to the last token's normalized state.
-    fn last_state(&self, b: &mut Builder, language: &Language, x: Value, place: Place) -> Result<Value>;
-
-    fn adjust_logits(&self, _: &mut Builder, _: &Language, logits: Value) -> Result<Value> {
-        Ok(logits)
-    }
+    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, x: Value, place: Place) -> Result<Value>;
 }
 
-impl Language {
-    /// `config` is the decoder's, with its family's defaults.
-    pub fn new(checkpoint: &Checkpoint, config: Config, tied: bool) -> Self {
-        Self { config, prefix: checkpoint.decoder_prefix(), tied }
-    }
-
-    /// Whether there is a tower, and the user wants it.
-    pub fn sees(checkpoint: &Checkpoint, request: Request) -> bool {
-        checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text)
-    }
-
-    pub fn name(&self, part: &str) -> String {
-        format!("{}.{part}", self.prefix)
+impl<'a> Language<'a> {
+    /// `config` is the decoder's own.
+    pub fn read(
+        (checkpoint, request): (&'a Checkpoint, Request),
+        config: &Config,
+        (blocks, activation, epsilon): (Vec<Block>, Activation, f32),
+        tied: bool,
+    ) -> Result<Self> {
+        checkpoint.config.expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")?;
+        let (width, vocabulary) = (config.size("hidden_size")?, config.size("vocab_size")?);
+        checkpoint.check_vocabulary(vocabulary, Some(STRAY_TOKEN))?;
+        let positions = config.size("max_position_embeddings")?;
+        let context = checkpoint.length_within(request.max_tokens, DEFAULT_CONTEXT, positions)?;
+        // One that was saved without its tower may keep the longer names.
+        let nested = ["model.language_model", "model.text_model"];
+        let prefix = nested.into_iter().find(|prefix| checkpoint.tensors.has_under(prefix)).unwrap_or("model");
+        let generation = checkpoint.optional_config("generation_config.json")?;
+        // Some configurations write -1 for none.
+        let start_token: Option<i64> = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
+        let (logit_cap, vision) = (None, None);
+        Ok(Self {
+            checkpoint,
+            decoder: DecoderConfig {
+                prefix,
+                width,
+                vocabulary,
+                positions,
+                blocks,
+                activation,
+                epsilon,
+                logit_cap,
+                vision,
+            },
+            tied,
+            sees: checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text),
+            context,
+            prefill_chunk: checkpoint.length_within(request.prefill_chunk, DEFAULT_PREFILL_CHUNK, context)?,
+            start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
+            stop_tokens: stop_tokens::read(checkpoint, [&generation, config], vocabulary)?,
+        })
     }
 
     /// `forward`
-    pub fn text_model(&self, checkpoint: &Checkpoint, request: Request, decoder: &dyn Decoder) -> Result<Model> {
-        Self::expect_generator(checkpoint)?;
-        let modules = checkpoint.folder.join("modules.json");
-        if modules.exists() {
+    pub fn text_model(self, family: &dyn Decoder) -> Result<Model> {
+        if self.checkpoint.folder.join("modules.json").exists() {
             let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
-            return Err(Error::new(&modules, cause, "use a BERT-family embedder, or remove the file to generate text"));
+            let hint = "use a BERT-family embedder, or remove the file to generate text";
+            return Err(self.checkpoint.error_in("modules.json", cause, hint));
         }
-        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request)?;
-
-        let mut weights = Weights::default();
-        let mut b = Builder::new(&checkpoint.tensors, &mut weights);
-        let (tokens, start) = (b.input(Port::Tokens), b.input(Port::Start));
+        let mut b = Builder::new(self.checkpoint);
+        let (tokens, start) = (b.token_input(Port::Tokens, self.context), b.input(Port::Start, I64.of([1])));
         let positions = b.apply(Op::Positions, &[tokens, start]);
-        let (x, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
-        self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
-
-        let methods = vec![Graph { longest_input: context, ..b.finish("forward", prefill_chunk) }];
-        let interface = Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
-        Ok(Model { interface, start_token, weights, methods })
+        let (x, table) = self.embed(&mut b, family, tokens)?;
+        let logits = self.predict(&mut b, family, [x, positions], table)?;
+        b.method("forward", logits);
+        Ok(self.finish(b, None))
     }
 
-    /// `vision_encoder`, `token_embedding` and `text_decoder`. `tower` builds the first, and returns its image's size.
+    /// `vision_encoder`, `token_embedding` and `text_decoder`. `tower` builds the first, and also gives its image's size.
     /// A model that does not see is a [`Self::text_model`].
     pub fn vision_model(
-        &self,
-        checkpoint: &Checkpoint,
-        request: Request,
-        decoder: &dyn Decoder,
-        tower: impl FnOnce(&mut Builder) -> Result<ImageSize>,
+        self,
+        family: &dyn Decoder,
+        tower: impl FnOnce(&mut Builder, &DecoderConfig) -> Result<(Value, ImageSize)>,
     ) -> Result<Model> {
-        if !Self::sees(checkpoint, request) {
-            return self.text_model(checkpoint, request, decoder);
+        if !self.sees {
+            return self.text_model(family);
         }
-        Self::expect_generator(checkpoint)?;
-        let Checkpoint { tensors, folder, .. } = checkpoint;
-        let Generation { context, prefill_chunk, vocabulary, start_token, stop_tokens } =
-            Generation::read(checkpoint, &self.config, request)?;
-        let mut weights = Weights::default();
-
-        let mut b = Builder::new(tensors, &mut weights);
-        let image = tower(&mut b)?;
-        let vision_encoder = b.finish("vision_encoder", 0);
-        let (image_tokens, width) = vision_encoder.result_shape();
+        let (mut b, context) = (Builder::new(self.checkpoint), self.context);
+        let (rows, image) = tower(&mut b, &self.decoder)?;
+        let (image_tokens, width) = (b.graph[rows].ty.rows().bound(), b.width(rows));
         if context <= image_tokens {
             let cause = format!("an image is {image_tokens} tokens, and the context holds only {context}");
-            return Err(Error::new(folder, cause, "raise `max_tokens`"));
+            return Err(self.checkpoint.error(cause, "raise `max_tokens`"));
         }
+        b.method("vision_encoder", rows);
 
-        let mut b = Builder::new(tensors, &mut weights);
-        let tokens = b.input(Port::Tokens);
-        let (_, table) = self.embed(&mut b, decoder, tokens, vocabulary)?;
         // react-native-executorch 0.9 embeds a whole prompt at once, and gives the decoder a position for each token.
-        let token_embedding = b.finish("token_embedding", context);
+        let tokens = b.token_input(Port::Tokens, context);
+        let (rows, table) = self.embed(&mut b, family, tokens)?;
+        b.method("token_embedding", rows);
 
-        let mut b = Builder::new(tensors, &mut weights);
-        let (x, start) = (b.shaped(Op::Input(Port::Rows), &[], Rows::TOKENS, width), b.input(Port::Starts));
+        let x = b.input(Port::Rows, F32.of([1.into(), Dim::symbol("tokens", 1, context), width.into()]));
+        let start = b.input(Port::Starts, I64.of([Dim::symbol("positions", 1, context)]));
         let positions = b.apply(Op::Positions, &[x, start]);
-        self.predict(&mut b, decoder, (x, table), Place { positions, context })?;
-
-        let text_decoder = Graph { longest_input: context, ..b.finish("text_decoder", prefill_chunk) };
-        let methods = vec![vision_encoder, token_embedding, text_decoder];
-        let interface =
-            Interface::VisionLanguage { image, image_tokens, width, context, prefill_chunk, vocabulary, stop_tokens };
-        Ok(Model { interface, start_token, weights, methods })
+        let logits = self.predict(&mut b, family, [x, positions], table)?;
+        b.method("text_decoder", logits);
+        Ok(self.finish(b, Some((image, image_tokens, width))))
     }
 
-    pub fn expect_generator(checkpoint: &Checkpoint) -> Result<()> {
-        checkpoint.config.expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")
+    /// A model that sees has an image's size, its tokens and their width.
+    pub fn finish(self, b: Builder, vision: Option<(ImageSize, usize, usize)>) -> Model {
+        let Self { context, prefill_chunk, start_token, decoder, .. } = self;
+        let (vocabulary, stop_tokens) = (decoder.vocabulary, self.stop_tokens.clone());
+        let interface = match vision {
+            None => Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens },
+            Some((image, image_tokens, width)) => Interface::VisionLanguage {
+                image,
+                image_tokens,
+                width,
+                context,
+                prefill_chunk,
+                vocabulary,
+                stop_tokens,
+            },
+        };
+        Model { start_token, stop_tokens: self.stop_tokens, decoder: Some(decoder), ..b.finish(interface) }
     }
 
-    pub fn word_table(&self, b: &mut Builder, rows: usize) -> Result<WeightId> {
+    pub fn word_table(&self, b: &mut Builder) -> Result<WeightId> {
         // Of two tied tensors, a checkpoint may have kept either.
-        let only_head = self.tied && !b.tensors.has(&self.name("embed_tokens.weight"));
-        let name = if only_head { "lm_head".to_owned() } else { self.name("embed_tokens") };
-        b.matrix(&name, WeightRole::Vocabulary, [rows, self.config.size("hidden_size")?])
+        let only_head = self.tied && !b.tensors.has(&self.decoder.name("embed_tokens.weight"));
+        let name = if only_head { "lm_head".to_owned() } else { self.decoder.name("embed_tokens") };
+        b.matrix(&name, WeightRole::Vocabulary, [self.decoder.vocabulary, self.decoder.width])
     }
 
     pub fn head(&self, b: &mut Builder, word_table: WeightId) -> Result<WeightId> {
         output_projection(b, self.tied, "lm_head", word_table)
     }
 
-    fn embed(&self, b: &mut Builder, decoder: &dyn Decoder, tokens: Value, rows: usize) -> Result<(Value, WeightId)> {
-        let table = self.word_table(b, rows)?;
+    fn embed(&self, b: &mut Builder, family: &dyn Decoder, tokens: Value) -> Result<(Value, WeightId)> {
+        let table = self.word_table(b)?;
         let words = b.embed(tokens, table);
-        Ok((decoder.extend_embedding(b, self, tokens, words)?, table))
+        Ok((family.extend_embedding(b, &self.decoder, tokens, words)?, table))
     }
 
-    fn predict(
-        &self,
-        b: &mut Builder,
-        decoder: &dyn Decoder,
-        (x, table): (Value, WeightId),
-        at: Place,
-    ) -> Result<Value> {
-        let last = decoder.last_state(b, self, x, at)?;
+    fn predict(&self, b: &mut Builder, family: &dyn Decoder, inputs: [Value; 2], table: WeightId) -> Result<Value> {
+        b.graph.chunk = Some(self.prefill_chunk);
+        let last =
+            family.last_state(b, &self.decoder, inputs[0], Place { positions: inputs[1], context: self.context })?;
         let head = self.head(b, table)?;
         let logits = b.project(last, head, None);
-        decoder.adjust_logits(b, self, logits)
+        let Some(cap) = self.decoder.logit_cap else { return Ok(logits) };
+        let scaled = b.scale(logits, cap.recip());
+        let capped = b.activate(scaled, Activation::Tanh);
+        Ok(b.scale(capped, cap))
     }
+}
+
+/// The matrix that turns a decoder's last state into logits: the word table itself, if they are tied.
+pub fn output_projection(b: &mut Builder, tied: bool, name: &str, table: WeightId) -> Result<WeightId> {
+    let shape = [b.weights[table].rows, b.weights[table].columns];
+    if tied {
+        let tensor = format!("{name}.weight");
+        if !b.tensors.has(&tensor) {
+            return Ok(table);
+        }
+        // Some checkpoints store both. If they differ, transformers unties them, and so do we.
+        let own = Weight::stored(name, WeightRole::Vocabulary, b.tensors.take(&tensor, &shape)?, shape);
+        if equal(&own, &b.weights[table])? {
+            return Ok(table);
+        }
+    }
+    b.matrix(name, WeightRole::Vocabulary, shape)
+}
+
+fn equal(a: &Weight, b: &Weight) -> Result<bool> {
+    for rows in a.blocks() {
+        if a.read(rows.clone())? != b.read(rows)? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }

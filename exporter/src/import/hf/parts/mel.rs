@@ -3,9 +3,8 @@
 use std::f64::consts::TAU;
 
 use crate::error::Result;
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::Config;
-use crate::ir::{Op, Port, Rows, Value};
+use crate::import::hf::{Builder, Config};
+use crate::ir::{DType, Dim, Op, Port, Value};
 use crate::math::Matrix;
 
 const SAMPLE_RATE: usize = 16_000;
@@ -29,8 +28,9 @@ pub fn log_mel(b: &mut Builder, extractor: &Config, frames: usize, bands: usize)
         return Err(extractor.invalid("chunk_length", "does not give the frames and bands that config.json describes"));
     }
 
-    let sound = b.shaped(Op::Input(Port::Samples), &[], Rows::One, samples);
-    let windows = b.shaped(Op::Frames { hop: HOP }, &[sound], Rows::Fixed(frames), WINDOW);
+    // The first window is mirrored about the first sample.
+    let sound = b.input(Port::Samples, DType::F32.of([Dim::symbol("samples", WINDOW / 2 + 1, samples)]));
+    let windows = b.apply(Op::Frames { hop: HOP, window: WINDOW }, &[sound]);
     let spectrum = b.exact_linear("fourier", windows, fourier(), None);
     let squares = b.apply(Op::Multiply, &[spectrum, spectrum]);
     let powers = b.exact_linear("mel_filters", squares, mel_filters(bands), None);

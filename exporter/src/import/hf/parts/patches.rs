@@ -3,9 +3,8 @@
 use modelcut_manifests::export::ImageSize;
 
 use crate::error::Result;
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::{Checkpoint, Config};
-use crate::ir::{Op, Port, Rows, Value};
+use crate::import::hf::{Builder, Checkpoint, Config};
+use crate::ir::{DType, Port, Value};
 use crate::math::{self, Matrix};
 
 const CHANNELS: usize = 3;
@@ -38,15 +37,11 @@ impl Patches {
             Some(pair) if pair.is_array() => config.required("image_size")?,
             _ => [config.size("image_size")?; 2],
         };
-        Self::sized(checkpoint, config, size, white)
+        Self::sized(&checkpoint.preprocessor("image_processor")?, config, size, white)
     }
 
     /// For a tower that takes images of any size.
-    pub fn sized(checkpoint: &Checkpoint, config: &Config, size: [usize; 2], white: u8) -> Result<Self> {
-        Self::scaled_by(&checkpoint.preprocessor("image_processor")?, config, size, white)
-    }
-
-    pub fn scaled_by(processor: &Config, config: &Config, [height, width]: [usize; 2], white: u8) -> Result<Self> {
+    pub fn sized(processor: &Config, config: &Config, [height, width]: [usize; 2], white: u8) -> Result<Self> {
         config.expect("num_channels", CHANNELS)?;
         let side = config.size("patch_size")?;
         if [height, width].iter().any(|length| !(side..=LONGEST_SIDE).contains(length)) {
@@ -142,19 +137,14 @@ impl Patches {
     /// Each patch's pixels in the order of a filter's weights, after a row of zeros if `blank_first`.
     fn cut(&self, b: &mut Builder, blank_first: bool) -> Value {
         let (ImageSize { height, width }, side, [down, across]) = (self.image, self.side, self.grid());
-        let image = b.shaped(
-            Op::Input(Port::Image { size: self.image, white: self.white }),
-            &[],
-            Rows::Fixed(CHANNELS * height),
-            width,
-        );
+        let port = Port::Image { size: self.image, white: self.white };
+        let image = b.input(port, DType::F32.of([1, CHANNELS, height, width]));
         let run = (1..=side).rfind(|run| side % run == 0 && width % run == 0).unwrap_or(1);
         let patch = |index: usize| {
             let (top, left) = (index / across * side, index % across * side);
             let lines = (0..CHANNELS).flat_map(|channel| (top..top + side).map(move |line| channel * height + line));
-            lines
-                .flat_map(|line| (left..left + side).step_by(run).map(move |x| Some((line * width + x) / run)))
-                .collect()
+            let starts = lines.flat_map(|line| (left..left + side).step_by(run).map(move |x| line * width + x));
+            starts.map(|start| Some(start / run)).collect()
         };
         let blank = blank_first.then(|| vec![None; CHANNELS * side * side / run]);
         b.gather(image, run, &blank.into_iter().chain((0..down * across).map(patch)).collect::<Vec<_>>())

@@ -3,7 +3,8 @@
 use std::f32::consts::TAU;
 
 use crate::error::Result;
-use crate::import::hf::checkpoint::Config;
+use crate::import::hf::Config;
+use crate::ir::Rope;
 
 /// transformers 5 gathers everything in `rope_parameters`; `rope_scaling` still wins where both exist.
 pub fn rope_parameters(config: &Config) -> Result<Config> {
@@ -11,11 +12,11 @@ pub fn rope_parameters(config: &Config) -> Result<Config> {
     if scaling.is_empty() { config.section("rope_parameters") } else { Ok(scaling) }
 }
 
-pub fn rope_frequencies(config: &Config, head_size: usize) -> Result<Vec<f32>> {
+pub fn read_rope(config: &Config, head_size: usize) -> Result<Rope> {
     let rope = rope_parameters(config)?;
     config.expect("rope_interleaved", false)?;
     config.expect("partial_rotary_factor", 1.0)?;
-    scaled_frequencies(&rope, config.positive("rope_theta", Some(10_000.0))?, head_size)
+    scaled_rope(&rope, config.positive("rope_theta", Some(10_000.0))?, head_size)
 }
 
 /// For heads of `size`. In f32 and in transformers' order: the last bit shows at long positions.
@@ -27,26 +28,24 @@ pub fn plain_frequencies(config: &Config, theta: f32, size: usize) -> Result<Vec
 }
 
 /// By one set of rotary parameters, which may leave `rope_theta` to `default_theta`.
-pub fn scaled_frequencies(rope: &Config, default_theta: f32, head_size: usize) -> Result<Vec<f32>> {
-    let plain = plain_frequencies(rope, rope.positive("rope_theta", Some(default_theta))?, head_size)?.into_iter();
+pub fn scaled_rope(rope: &Config, default_theta: f32, head_size: usize) -> Result<Rope> {
+    let base = rope.positive("rope_theta", Some(default_theta))?;
+    let plain = plain_frequencies(rope, base, head_size)?.into_iter();
     let type_key = if rope.raw("rope_type").is_some() { "rope_type" } else { "type" };
     let kind = rope.or(type_key, "default".to_owned())?;
     if kind != "proportional" {
         rope.expect("partial_rotary_factor", 1.0)?;
     }
-    match kind.as_str() {
-        "default" => Ok(plain.collect()),
+    let frequencies = match kind.as_str() {
+        "default" => plain.collect(),
         "proportional" => {
             let turning = (rope.or("partial_rotary_factor", 1.0)? * head_size as f64 / 2.0) as usize;
             let factor = rope.positive("factor", Some(1.0))?;
-            Ok(plain
-                .enumerate()
-                .map(|(pair, frequency)| if pair < turning { frequency / factor } else { 0.0 })
-                .collect())
+            plain.enumerate().map(|(pair, frequency)| if pair < turning { frequency / factor } else { 0.0 }).collect()
         }
         "linear" => {
             let factor = rope.positive("factor", None)?;
-            Ok(plain.map(|frequency| frequency / factor).collect())
+            plain.map(|frequency| frequency / factor).collect()
         }
         "llama3" => {
             let factor = rope.positive("factor", None)?;
@@ -61,8 +60,9 @@ pub fn scaled_frequencies(rope: &Config, default_theta: f32, head_size: usize) -
                     (1.0 - kept) * frequency / factor + kept * frequency
                 }
             };
-            Ok(plain.map(stretch).collect())
+            plain.map(stretch).collect()
         }
-        _ => Err(rope.unsupported(type_key, "default, linear, llama3 or proportional")),
-    }
+        _ => return Err(rope.unsupported(type_key, "default, linear, llama3 or proportional")),
+    };
+    Ok(Rope { base, frequencies, sections: None })
 }

@@ -3,16 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use modelcut_manifests::export::{self, WeightRole};
+use modelcut_text::read_json;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use super::Text;
 use crate::error::{Error, Result};
-use crate::import::hf::Builder;
-use crate::import::hf::Request;
-use crate::import::hf::checkpoint::{Checkpoint, Config, Tensors, inside};
+use crate::import::hf::checkpoint::{inside, read_tensors};
+use crate::import::hf::{Builder, Checkpoint, Config};
 use crate::ir::{Activation, Op, Pooling, Value, Weight};
-use modelcut_text::read_json;
 
 /// Each pooling mode's name, and its flag in older files, in the order that flags are concatenated.
 const POOLING_MODES: [(&str, &str, Option<Pooling>); 6] = [
@@ -71,9 +69,8 @@ impl SentenceHead {
         check_settings(checkpoint, &encoder)?;
         let list = checkpoint.folder.join("modules.json");
         if !list.exists() {
-            checkpoint
-                .config
-                .expect_class(&["Model", "MaskedLM", "PreTraining"], "a plain encoder, with no task head")?;
+            let plain = ["Model", "MaskedLM", "PreTraining"];
+            checkpoint.config.expect_class(&plain, "a plain encoder, with no task head")?;
             let pooling = match chosen {
                 Some(export::Pooling::Mean) => Pooling::Mean,
                 Some(export::Pooling::Cls) => Pooling::First,
@@ -100,9 +97,7 @@ impl SentenceHead {
         let [first, pooling, rest @ ..] = &modules[..] else {
             return Err(unsupported("nothing pools the tokens".into()));
         };
-        if first.kind() != Some("Transformer")
-            || folder(first)? != checkpoint.folder
-            || pooling.kind() != Some("Pooling")
+        if [first.kind(), pooling.kind()] != ["Transformer", "Pooling"].map(Some) || folder(first)? != checkpoint.folder
         {
             return Err(unsupported(format!("it starts with `{}` and `{}`", first.class, pooling.class)));
         }
@@ -123,21 +118,16 @@ impl SentenceHead {
         })
     }
 
-    /// The longest input ends where sentence-transformers would cut a text, unless the user says otherwise.
-    pub fn text(&self, checkpoint: &Checkpoint, request: Request, positions: usize) -> Result<Text> {
-        // A tokenizer without a limit says 1e30, which is not an integer to JSON.
-        let tokenizer_limit = checkpoint.optional_config("tokenizer_config.json")?.or("model_max_length", f64::MAX)?;
-        let default = self.encoder.size_or("max_seq_length", tokenizer_limit as usize)?;
-        Text::read(checkpoint, request, default, positions)
+    /// Where sentence-transformers would cut a text.
+    pub fn usual_length(&self, checkpoint: &Checkpoint) -> Result<usize> {
+        self.encoder.size_or("max_seq_length", checkpoint.usual_length()?)
     }
 
     pub fn build(&self, b: &mut Builder, x: Value, tokens: Value) -> Result<Value> {
         let pooled: Vec<Value> = self.pooling.iter().map(|&mode| b.apply(Op::Pool(mode), &[x, tokens])).collect();
         self.steps.iter().try_fold(b.concatenate(&pooled), |x, step| match step {
             Step::Normalize => Ok(b.apply(Op::Normalize, &[x])),
-            Step::Dense { name, folder } => {
-                dense(b, x, name, &Config::read(&folder.join("config.json"))?, &Tensors::open(folder)?)
-            }
+            Step::Dense { name, folder } => dense(b, x, name, folder),
         })
     }
 }
@@ -153,15 +143,9 @@ fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
     encoder.expect("transformer_task", "feature-extraction")?;
     encoder.expect("module_output_name", "token_embeddings")?;
     // Each of these overrides what the checkpoint's own files say.
-    for overrides in [
-        "config_args",
-        "config_kwargs",
-        "model_args",
-        "model_kwargs",
-        "tokenizer_args",
-        "processor_kwargs",
-        "processing_kwargs",
-    ] {
+    let older = ["config_args", "model_args", "tokenizer_args"];
+    for overrides in older.into_iter().chain(["config_kwargs", "model_kwargs", "processor_kwargs", "processing_kwargs"])
+    {
         encoder.expect(overrides, json!({}))?;
     }
     encoder.section("modality_config")?.section("text")?.expect("method_output_name", "last_hidden_state")
@@ -189,7 +173,8 @@ fn pooling_modes(config: &Config) -> Result<Vec<Pooling>> {
     if modes.is_empty() { Err(config.invalid(KEY, &format!("must name one of {IMPLEMENTED}"))) } else { Ok(modes) }
 }
 
-fn dense(b: &mut Builder, x: Value, name: &str, config: &Config, tensors: &Tensors) -> Result<Value> {
+fn dense(b: &mut Builder, x: Value, name: &str, folder: &Path) -> Result<Value> {
+    let (config, tensors) = (Config::read(&folder.join("config.json"))?, read_tensors(folder)?);
     config.expect("use_residual", false)?;
     let shape = [config.size("out_features")?, b.width(x)];
     let tensor = tensors.take("linear.weight", &shape)?;

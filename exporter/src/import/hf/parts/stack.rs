@@ -1,13 +1,14 @@
 //! A stack of transformer layers: its sizes, and the layer that vision, speech and CLIP towers share.
 
-use super::activation;
 use crate::error::Result;
-use crate::import::hf::Builder;
-use crate::import::hf::checkpoint::Config;
-use crate::ir::{Activation, Attention, Op, Value};
+use crate::import::hf::{Builder, Config};
+use crate::ir::{Activation, Attention, AttentionMask, Op, Value};
 
 /// Large SigLIP towers are 4304 wide inside. Zeros change nothing, and give such layers whole groups of columns.
 const ALIGNMENT: usize = 32;
+
+/// An attention, and its fourth input.
+type Attending<'a> = (&'a Attention, Option<Value>);
 
 pub struct Stack {
     pub width: usize,
@@ -53,37 +54,28 @@ impl Stack {
             heads,
             inner: config.size(inner_key)?,
             layers: config.size(layers_key)?,
-            activation: activation(config, activation_key, default_activation)?,
+            activation: config.activation(activation_key, default_activation)?,
             epsilon: config.positive("layer_norm_eps", Some(default_epsilon))?,
         })
     }
 
-    /// Every layer under `prefix`. `extra` is the attention's fourth input.
-    pub fn build(
-        &self,
-        b: &mut Builder,
-        prefix: &str,
-        names: &Names,
-        attention: (&Attention, Option<Value>),
-        mut x: Value,
-    ) -> Result<Value> {
+    /// Every layer under `prefix`, in which each row sees all.
+    pub fn encode(&self, b: &mut Builder, prefix: &str, names: &Names, x: Value) -> Result<Value> {
+        self.build(b, prefix, names, (&Attention::new(self.heads, AttentionMask::None), None), x)
+    }
+
+    pub fn build(&self, b: &mut Builder, prefix: &str, names: &Names, how: Attending, mut x: Value) -> Result<Value> {
         for layer in 0..self.layers {
             let layer = format!("{prefix}.{layer}");
-            x = self.attend(b, &layer, names, attention, x)?;
+            x = self.attend(b, &layer, names, how, x)?;
             x = self.feed_forward(b, &layer, names, x)?;
         }
         b.tensors.check_all_taken(|name| name.starts_with(prefix))?;
         Ok(x)
     }
 
-    pub fn attend(
-        &self,
-        b: &mut Builder,
-        layer: &str,
-        names: &Names,
-        (attention, extra): (&Attention, Option<Value>),
-        x: Value,
-    ) -> Result<Value> {
+    pub fn attend(&self, b: &mut Builder, layer: &str, names: &Names, how: Attending, x: Value) -> Result<Value> {
+        let (attention, extra) = how;
         let [norm, projections @ .., output] = names.attention.map(|part| format!("{layer}.{part}"));
         let normed = b.layer_norm(&norm, x, self.epsilon)?;
         let projected =

@@ -1,13 +1,14 @@
 //! What no delegate does, as calls of the CPU kernels that every stock runtime holds.
 
+use std::ops::Range;
+
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_formats::pte::write::{Blob, Element, Slot};
 use modelcut_manifests::Precision;
 
-use crate::target::executorch::emitter::{Backend, Emitter, Tensor, broadcast};
-use crate::target::executorch::store::Placed;
+use crate::target::executorch::{Backend, Lowering, Placed, Tensor, broadcast, with_width};
 
-impl<B: Backend> Emitter<'_, '_, B> {
+impl<B: Backend> Lowering<'_, '_, B> {
     /// Calls a kernel that ends in an `out` argument, which it also returns.
     pub fn call(&mut self, name: &'static str, arguments: &[Slot], element: Element, shape: &[Extent]) -> Tensor {
         let out = self.method.tensor(element, shape);
@@ -148,11 +149,12 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.call("aten::slice_copy.Tensor_out", &arguments, Element::I64, &[Fixed(1)])
     }
 
-    /// Of `[1, n, _]`.
-    pub fn columns(&mut self, x: Tensor, start: usize, width: usize) -> Tensor {
-        let [axis, start, end, step] = [2, start, start + width, 1].map(|value| self.method.int(value as i64));
-        let (arguments, rows) = ([self.slot(x), axis, start, end, step], self.shape(x)[1]);
-        self.call("aten::slice_copy.Tensor_out", &arguments, Element::F32, &[Fixed(1), rows, Fixed(width)])
+    pub fn columns(&mut self, x: Tensor, columns: Range<usize>) -> Tensor {
+        let shape = with_width(self.shape(x), columns.len());
+        let [axis, start, end, step] =
+            [shape.len() - 1, columns.start, columns.end, 1].map(|it| self.method.int(it as i64));
+        let arguments = [self.slot(x), axis, start, end, step];
+        self.call("aten::slice_copy.Tensor_out", &arguments, Element::F32, &shape)
     }
 
     /// Overwrites the rows of `state` at `places`.
@@ -202,13 +204,8 @@ impl<B: Backend> Emitter<'_, '_, B> {
         self.call("aten::amax.out", &arguments, Element::F32, &[Fixed(1), Fixed(self.width(x))])
     }
 
-    /// Makes the method fail unless each of `indices` is in `0..bound`, by looking them up in a column of that length.
-    pub fn require_below(&mut self, indices: Tensor, bound: usize) {
-        let zeros = self.store.floats(&vec![0.0; bound]);
-        self.require_within(indices, zeros, bound);
-    }
-
-    fn require_within(&mut self, indices: Tensor, column: Blob, rows: usize) {
+    /// Makes the method fail unless each of `indices` is below `rows`, by looking them up in a column of floats.
+    pub fn require_within(&mut self, indices: Tensor, column: Blob, rows: usize) {
         self.look_up(Placed { rows, columns: 1, precision: Precision::Fp32, data: column, scales: column }, indices);
     }
 

@@ -9,33 +9,33 @@ use modelcut_formats::pte::write::Element::{Bool, I64};
 use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use crate::ir::SpecialTokens;
-use crate::target::executorch::emitter::{Backend, Emitter, Tensor};
+use crate::target::executorch::{Backend, Lowering, Tensor};
 
 /// Equal to no token.
 const FILLER: i64 = -1;
 
-impl<B: Backend> Emitter<'_, '_, B> {
+impl<B: Backend> Lowering<'_, '_, B> {
     /// See [`crate::ir::Op::WithSpecialTokens`].
-    pub fn with_special_tokens(&mut self, ids: Tensor, mask: Tensor, frame: &SpecialTokens) -> Tensor {
-        let (max_tokens, opening, closing) = (self.width(ids), frame.opening.len(), frame.closing.len());
+    pub fn with_special_tokens(&mut self, ids: Tensor, mask: Tensor, special: &SpecialTokens) -> Tensor {
+        let (max_tokens, opening, closing) = (self.width(ids), special.opening.len(), special.closing.len());
         // Our own opening goes before the ids. With filler at both ends, no part that is looked at can be empty.
-        let lead: Vec<i64> = repeat_n(FILLER, closing + 1).chain(frame.opening.iter().map(|&id| id.into())).collect();
-        let parts = [self.row(lead.iter().copied()), ids, self.row(repeat_n(FILLER, opening + 1))];
+        let lead: Vec<i64> = repeat_n(FILLER, closing + 1).chain(special.opening.iter().map(|&id| id.into())).collect();
+        let parts = [self.id_row(lead.iter().copied()), ids, self.id_row(repeat_n(FILLER, opening + 1))];
         let all = self.joined_as(I64, &parts);
-        let parts = [self.row(repeat_n(1, lead.len())), mask, self.row(repeat_n(0, opening + 1))];
+        let parts = [self.id_row(repeat_n(1, lead.len())), mask, self.id_row(repeat_n(0, opening + 1))];
         let mask = self.joined_as(I64, &parts);
 
         let mut is_text = self.compared("aten::ne.Scalar_out", mask, 0);
-        if let Some(padding) = frame.padding {
+        if let Some(padding) = special.padding {
             let is_word = self.compared("aten::ne.Scalar_out", all, padding.into());
             is_text = self.combined("aten::logical_and.out", is_text, is_word, Bool);
         }
         let (given, mut end) = (self.indices([lead.len() as i64]), self.after_last(is_text));
-        let is_opened = self.holds(all, given, &frame.opening);
+        let is_opened = self.holds(all, given, &special.opening);
         let before_closing = self.shifted(end, -(closing as i64));
-        let ends_as_closed = self.holds(all, before_closing, &frame.closing);
+        let ends_as_closed = self.holds(all, before_closing, &special.closing);
         let is_closed = self.combined("aten::logical_and.out", is_opened, ends_as_closed, Bool);
-        if frame.padding != Some(0) {
+        if special.padding != Some(0) {
             let is_zero = self.compared("aten::eq.Scalar_out", all, 0);
             let is_text = self.combined("aten::logical_or.out", is_text, is_zero, Bool);
             end = self.after_last(is_text);
@@ -50,11 +50,11 @@ impl<B: Backend> Emitter<'_, '_, B> {
         let (start, length) = (self.item(start), self.item(length));
         let end = self.int_sum(start, length);
         let unclosed = self.span(all, [start, end], I64, UpTo(max_tokens - closing));
-        let closing = (closing > 0).then(|| self.row(frame.closing.iter().map(|&id| id.into())));
+        let closing = (closing > 0).then(|| self.id_row(special.closing.iter().map(|&id| id.into())));
         self.joined_as(I64, &Vec::from_iter([unclosed].into_iter().chain(closing)))
     }
 
-    fn row(&mut self, ids: impl IntoIterator<Item = i64>) -> Tensor {
+    fn id_row(&mut self, ids: impl IntoIterator<Item = i64>) -> Tensor {
         let ids = Vec::from_iter(ids);
         self.integers(&ids, &[Fixed(1), Fixed(ids.len())])
     }

@@ -4,19 +4,18 @@ use std::ops::Range;
 
 use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
-use super::Lowering;
 use super::cache::Past;
-use super::delegate::Kind;
+use super::calls::arguments;
+use super::delegate::{Kind, Lowering};
 use crate::ir::{Attention, AttentionMask, Node};
-use crate::target::executorch::emitter::Tensor;
-use crate::target::executorch::lowering::Shared;
+use crate::target::executorch::{Shared, Tensor};
 
 /// Heads take turns if they would have more scores than this at once: 12 MiB, which is about a feed-forward layer's room.
 const MOST_SCORES: usize = 3 << 20;
 
 impl Lowering<'_, '_> {
     pub(super) fn attention(&mut self, attention: &Attention, inputs: &[Tensor], node: &Node, kind: Kind) -> Tensor {
-        let (three, head_size) = ([inputs[0], inputs[1], inputs[2]], node.width / attention.heads);
+        let (three, head_size) = ([inputs[0], inputs[1], inputs[2]], node.ty.width() / attention.heads);
         let mixed = match attention.mask {
             AttentionMask::None => {
                 let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, inputs[3]));
@@ -31,23 +30,23 @@ impl Lowering<'_, '_> {
                 self.attend_to_recent(three, attention, past, window)
             }
         };
-        if self.e.shape(mixed)[0] == Fixed(1) {
-            return self.e.stored_as(kind, mixed);
+        if self.shape(mixed)[0] == Fixed(1) {
+            return self.stored_as(kind, mixed);
         }
-        let mixed = self.e.permute(mixed, [1, 0, 2]);
-        self.e.reshape_as(kind, mixed, &self.shape_of(node))
+        let mixed = self.permute(mixed, [1, 0, 2]);
+        self.reshape_as(kind, mixed, &self.shape_of(node))
     }
 
     /// Returns `[heads, n, size]`.
     fn attend_to_all(&mut self, inputs: [Tensor; 3], heads: usize, bias: Option<Tensor>) -> Tensor {
         let [q, k, v] = inputs.map(|x| self.plain(x));
-        let scale = ((self.e.width(q) / heads) as f32).powf(-0.5);
+        let scale = ((self.width(q) / heads) as f32).powf(-0.5);
         // With a bias, the call that adds it scales the scores too.
-        let q = if bias.is_none() { self.e.scale(q, &[scale]) } else { q };
+        let q = if bias.is_none() { self.scale(q, &[scale]) } else { q };
         let by_head = [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, heads, transposed));
-        let turns = turns(heads, self.e.shape(q)[1].bound() * self.e.shape(k)[1].bound());
+        let turns = turns(heads, self.shape(q)[1].bound() * self.shape(k)[1].bound());
         let mixed: Vec<Tensor> = turns.map(|heads| self.mix_some(heads, by_head, bias, scale)).collect();
-        self.e.concatenate(&mixed, 0)
+        self.concatenate(&mixed, 0)
     }
 
     /// The backend's attention over a cache takes no mask, so a window takes products of its own.
@@ -58,28 +57,29 @@ impl Lowering<'_, '_> {
         let (q, k, v) = (self.plain(q), self.recent(k, past, window), self.recent(v, past, window));
         let [q, k, v] =
             [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, groups, transposed));
-        let rows = self.e.reshape(q, &[Fixed(groups), UpTo(self.tokens.bound() * repeats), Fixed(past.head_size)]);
+        let queries = UpTo(self.shape(past.positions)[0].bound() * repeats);
+        let rows = self.reshape(q, &[Fixed(groups), queries, Fixed(past.head_size)]);
         let mixed = self.mix([rows, k, v], Some(bias), (past.head_size as f32).powf(-0.5));
-        self.e.reshape(mixed, &self.e.shape(q))
+        self.reshape(mixed, &self.shape(q))
     }
 
     /// `[1, n, width]` to `[heads, n, size]`, or `[heads, size, n]`. Several layers may ask for the same.
     fn heads_first(&mut self, x: Tensor, heads: usize, transposed: bool) -> Tensor {
         self.once(Shared::ByHead(x, transposed), |this| match (heads, transposed) {
             (1, false) => x,
-            (1, true) => this.e.permute(x, [0, 2, 1]),
+            (1, true) => this.permute(x, [0, 2, 1]),
             _ => {
-                let x = this.e.reshape(x, &[this.e.shape(x)[1], Fixed(heads), Fixed(this.e.width(x) / heads)]);
-                this.e.permute(x, if transposed { [1, 2, 0] } else { [1, 0, 2] })
+                let x = this.reshape(x, &[this.shape(x)[1], Fixed(heads), Fixed(this.width(x) / heads)]);
+                this.permute(x, if transposed { [1, 2, 0] } else { [1, 0, 2] })
             }
         })
     }
 
     fn mix_some(&mut self, heads: Range<usize>, by_head: [Tensor; 3], bias: Option<Tensor>, scale: f32) -> Tensor {
-        let mut theirs = |x| match self.e.shape(x)[0].bound() {
+        let mut theirs = |x| match self.shape(x)[0].bound() {
             // The heads take their turn together, or all have the same bias.
             count if count == heads.len() || count == 1 => x,
-            _ => self.e.slice(x, 0, heads.clone()),
+            _ => self.slice(x, 0, heads.clone()),
         };
         let (by_head, bias) = (by_head.map(&mut theirs), bias.map(theirs));
         self.mix(by_head, bias, scale)
@@ -87,32 +87,32 @@ impl Lowering<'_, '_> {
 
     /// The keys come transposed.
     fn mix(&mut self, [q, k, v]: [Tensor; 3], bias: Option<Tensor>, scale: f32) -> Tensor {
-        let scores = self.e.matmul(q, k);
-        let scores = bias.map_or(scores, |bias| self.e.add_scaled(bias, scale, scores));
-        let weights = self.e.softmax(scores);
-        self.e.matmul(weights, v)
+        let scores = self.matmul(q, k);
+        let scores = bias.map_or(scores, |bias| self.add_scaled(bias, scale, scores));
+        let weights = self.like(scores, "aten._softmax.default", arguments![scores, -1, false], &self.shape(scores));
+        self.matmul(weights, v)
     }
 
     pub(super) fn split_heads(&mut self, x: Tensor, heads: usize, node: &Node) -> Tensor {
-        let rows = self.e.reshape(x, &[self.tokens, Fixed(1), Fixed(node.width)]);
+        let rows = self.reshape(x, &[self.shape(x)[1], Fixed(1), Fixed(node.ty.width())]);
         let split = self.own_columns(rows, heads);
-        self.e.reshape(split, &self.shape_of(node))
+        self.reshape(split, &self.shape_of(node))
     }
 
     pub(super) fn join_heads(&mut self, x: Tensor, heads: usize, node: &Node) -> Tensor {
-        let rows = self.e.reshape(x, &[self.tokens, Fixed(heads), Fixed(node.width)]);
+        let rows = self.reshape(x, &[self.shape_of(node)[1], Fixed(heads), Fixed(node.ty.width())]);
         let split = self.own_columns(rows, heads);
-        let joined = self.e.reduce("aten.sum.dim_IntList", split, 1);
-        self.e.reshape(joined, &self.shape_of(node))
+        let joined = self.reduce("aten.sum.dim_IntList", split, 1);
+        self.reshape(joined, &self.shape_of(node))
     }
 
     /// `[n, heads or 1, width]` to `[n, heads, width]`, with zeros outside each head's columns.
     fn own_columns(&mut self, x: Tensor, heads: usize) -> Tensor {
-        let width = self.e.width(x);
+        let width = self.width(x);
         let own = |head| (0..width).map(move |column| f32::from(column * heads / width == head));
-        let ones = self.e.store.floats(&Vec::from_iter((0..heads).flat_map(own)));
-        let ones = self.e.stored_constant(ones, &[Fixed(heads), Fixed(width)]);
-        self.e.multiply(x, ones)
+        let ones = self.store.floats(&Vec::from_iter((0..heads).flat_map(own)));
+        let ones = self.stored_constant(ones, &[Fixed(heads), Fixed(width)]);
+        self.multiply(x, ones)
     }
 }
 

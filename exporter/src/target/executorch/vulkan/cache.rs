@@ -4,11 +4,9 @@ use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
 use super::calls::{NULL, Planned, arguments};
-use super::delegate::Kind;
-use super::{Emitter, Lowering};
+use super::delegate::{Kind, Lowering};
 use crate::ir::MASKED;
-use crate::target::executorch::emitter::Tensor;
-use crate::target::executorch::lowering::Shared;
+use crate::target::executorch::{Shared, Tensor};
 
 const UPDATE: &str = "update_cache.default";
 
@@ -24,12 +22,12 @@ impl Lowering<'_, '_> {
     pub(super) fn attend_to_past(&mut self, inputs: [Tensor; 3], past: Past) -> Tensor {
         let start = self.checked_start(past);
         let [q, k, v] = inputs.map(|x| self.by_head(x, past.head_size));
-        let shape = self.e.shape(q);
+        let shape = self.shape(q);
         // The operator has room for the scores of the longest call over the whole cache, but rounds both lengths up
         // to a multiple of 4 when it runs, and aborts if that is more. A longer cache makes up the difference.
         let longest = shape[1].bound();
         let capacity = (longest.next_multiple_of(4) * past.context.next_multiple_of(4)).div_ceil(longest);
-        self.e.read_caches([k, v], start, capacity, |[keys, values]| {
+        self.read_caches([k, v], start, capacity, |[keys, values]| {
             // No mask, no dropout, causal, and the usual scale.
             let arguments = arguments![q, keys, values, start, NULL, 0.0, true, NULL];
             Planned::new("llama.custom_sdpa.default", arguments, Kind::Buffer, &shape)
@@ -40,11 +38,11 @@ impl Lowering<'_, '_> {
     pub(super) fn recent(&mut self, x: Tensor, past: Past, window: usize) -> Tensor {
         self.once(Shared::Cached(x, window), |this| {
             let (start, (ends, length)) = (this.checked_start(past), this.span_of_windows(past, window));
-            let [first, end] = ends.map(|end| this.e.taken_as(Kind::Position, end));
+            let [first, end] = ends.map(|end| this.taken_as(Kind::Position, end));
             let new = this.by_head(x, past.head_size);
-            let mut shape = this.e.shape(new);
+            let mut shape = this.shape(new);
             shape[1] = length;
-            let rows = this.e.read_caches([new], start, past.context, |[cache]| {
+            let rows = this.read_caches([new], start, past.context, |[cache]| {
                 Planned::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], Kind::Buffer, &shape)
             });
             this.plain(rows)
@@ -55,18 +53,18 @@ impl Lowering<'_, '_> {
     pub(super) fn window_bias(&mut self, past: Past, window: usize, repeats: usize) -> Tensor {
         self.once(Shared::CausalBias { positions: past.positions, repeats, window: Some(window) }, |this| {
             let ([first, _], length) = this.span_of_windows(past, window);
-            let (queries, end, tokens) = (this.float(past.positions), this.spans[&past.positions].end, this.tokens);
-            let e = &mut this.e;
-            let first = e.item(first);
-            let (keys, zeros) = (e.range(first, end, Element::F32, length), e.constant(&vec![0.0; repeats]));
-            let queries = e.reshape(queries, &[tokens, Fixed(1)]);
-            let queries = e.add(queries, zeros);
-            let queries = e.reshape(queries, &[UpTo(tokens.bound() * repeats), Fixed(1)]);
-            let age = e.add_scaled(queries, -1.0, keys);
-            let within = e.clamp(age, 0.0, Some(window as f32 - 1.0));
-            let beyond = e.add_scaled(age, -1.0, within);
-            let squares = e.multiply(beyond, beyond);
-            e.scale(squares, &[MASKED])
+            let (queries, end) = (this.float(past.positions), this.spans[&past.positions].end);
+            let tokens = this.shape(queries)[0];
+            let first = this.item(first);
+            let (keys, zeros) = (this.range(first, end, Element::F32, length), this.constant(&vec![0.0; repeats]));
+            let queries = this.reshape(queries, &[tokens, Fixed(1)]);
+            let queries = this.add(queries, zeros);
+            let queries = this.reshape(queries, &[UpTo(tokens.bound() * repeats), Fixed(1)]);
+            let age = this.add_scaled(queries, -1.0, keys);
+            let within = this.clamp(age, 0.0, Some(window as f32 - 1.0));
+            let beyond = this.add_scaled(age, -1.0, within);
+            let squares = this.multiply(beyond, beyond);
+            this.scale(squares, &[MASKED])
         })
     }
 
@@ -74,68 +72,66 @@ impl Lowering<'_, '_> {
     fn span_of_windows(&mut self, past: Past, window: usize) -> ([Tensor; 2], Extent) {
         let start = self.checked_start(past);
         let first = self.once(Shared::WindowStart(window), |this| {
-            let (first, bounds) =
-                (this.e.shifted(start, 1 - window as i64), [this.e.method.int(0), this.e.method.none()]);
-            this.e.map("aten::clamp.out", first, &bounds, Element::I64)
+            let (first, bounds) = (this.shifted(start, 1 - window as i64), [this.method.int(0), this.method.none()]);
+            this.map("aten::clamp.out", first, &bounds, Element::I64)
         });
         let end = self.once(Shared::End, |this| {
-            let count = this.e.size(past.positions, 0);
-            this.e.shifted_by(start, count)
+            let count = this.size(past.positions, 0);
+            this.shifted_by(start, count)
         });
-        ([first, end], UpTo(past.context.min(window - 1 + self.tokens.bound())))
+        ([first, end], UpTo(past.context.min(window - 1 + self.shape(past.positions)[0].bound())))
     }
 
     /// A shader would write outside the cache without a word, so the CPU first refuses such positions.
     fn checked_start(&mut self, Past { positions, context, .. }: Past) -> Tensor {
         self.once(Shared::CheckedStart(positions), |this| {
-            this.e.require_below(positions, context);
+            let zeros = this.store.floats(&vec![0.0; context]);
+            this.require_within(positions, zeros, context);
             let start = this.spans[&positions].start.unwrap_or(positions);
-            this.e.taken_as(Kind::Position, start)
+            this.taken_as(Kind::Position, start)
         })
     }
 
     pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32]) -> Tensor {
-        let (rows, size) = (self.e.shape(x)[1], 2 * frequencies.len());
+        let (rows, size) = (self.shape(x)[1], 2 * frequencies.len());
         let [cos, sin] = self.rotary(positions, &frequencies.repeat(2)).map(|table| {
             self.once(Shared::Rearranged(table), |this| {
-                let rows = this.e.rearranged(table, &[rows, Fixed(size)]);
-                this.e.taken_as(Kind::Buffer, rows)
+                let rows = this.rearranged(table, &[rows, Fixed(size)]);
+                this.taken_as(Kind::Buffer, rows)
             })
         });
         let x = self.by_head(x, size);
         // The operator turns queries and keys together. Here `x` is both, and the tables start at its first token.
-        self.e.make(Planned {
+        self.make(Planned {
             operator: "et_vk.apply_rotary_emb_hf.default",
             arguments: arguments![x, x, cos, sin, 0],
-            results: vec![(Kind::Buffer, self.e.shape(x)); 2],
+            results: vec![(Kind::Buffer, self.shape(x)); 2],
         })
     }
 
     /// As a buffer, which is what `rope` leaves.
     fn by_head(&mut self, x: Tensor, size: usize) -> Tensor {
-        let shape = self.e.shape(x);
+        let shape = self.shape(x);
         let width: usize = shape[2..].iter().map(|extent| extent.bound()).product();
         let shape = [Fixed(1), shape[1], Fixed(width / size), Fixed(size)];
-        if self.e.kind(x) == Kind::Buffer {
-            return self.e.reshape(x, &shape);
+        if self.kind(x) == Kind::Buffer {
+            return self.reshape(x, &shape);
         }
         self.once(Shared::Rearranged(x), |this| {
-            let x = this.e.stored_as(Kind::Buffer, x);
-            this.e.reshape(x, &shape)
+            let x = this.stored_as(Kind::Buffer, x);
+            this.reshape(x, &shape)
         })
     }
 
     /// As every other operation takes it: a texture of `[1, n, width]`.
     pub(super) fn plain(&mut self, x: Tensor) -> Tensor {
-        let (Kind::Buffer, &[_, rows, heads, size]) = (self.e.kind(x), &self.e.shape(x)[..]) else { return x };
+        let (Kind::Buffer, &[_, rows, heads, size]) = (self.kind(x), &self.shape(x)[..]) else { return x };
         self.once(Shared::Rearranged(x), |this| {
-            let x = this.e.reshape(x, &[Fixed(1), rows, Fixed(heads.bound() * size.bound())]);
-            this.e.stored_as(Kind::Texture, x)
+            let x = this.reshape(x, &[Fixed(1), rows, Fixed(heads.bound() * size.bound())]);
+            this.stored_as(Kind::Texture, x)
         })
     }
-}
 
-impl Emitter<'_, '_> {
     /// Writes each of `new` to a cache, from row `start` on, and makes the call that reads those caches.
     ///
     /// A cache never leaves its delegate. So calls on the same rows share one, and after a cut there is another.

@@ -2,13 +2,13 @@
 
 use std::ops::Range;
 
-use modelcut_formats::pte::gpu::{self, Dtype};
+use modelcut_formats::pte::gpu::{self, Dtype, SUBMISSION_CALLS};
 use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::{self, Fixed};
 
-use super::Emitter;
-use super::delegate::{Argument, Call, Kind};
-use crate::target::executorch::emitter::{Tensor, broadcast};
+use super::delegate::{Argument, Call, Kind, Lowering};
+use super::submissions::CutPolicy;
+use crate::target::executorch::{Tensor, broadcast};
 
 pub const NULL: Argument = Argument::NULL;
 
@@ -31,12 +31,33 @@ impl Planned {
     }
 }
 
-impl Emitter<'_, '_> {
+impl Lowering<'_, '_> {
     pub fn work(&self, call: &Planned) -> u64 {
         let read = call.arguments.iter().flat_map(Argument::tensors).map(|&x| (self.kind(x), self.shape(x)));
         let all = read.chain(call.results.iter().cloned());
         let tensors: Vec<_> = all.filter_map(|(kind, shape)| kind.describe(&shape)).collect();
         gpu::work(call.operator, &Vec::from_iter(&tensors))
+    }
+
+    /// Sees to it that `work` cannot share a submission with more than the budget allows,
+    /// by ending the delegate or by spacing its calls out.
+    pub fn make_room(&mut self, work: u64) {
+        let CutPolicy { submission_flop, delegate_flop } = self.backend.policy;
+        let earlier = || self.open_nodes().iter().rev().map(|call| call.work);
+        let mut together = work;
+        let too_far_back = earlier().take(SUBMISSION_CALLS - 1).position(|earlier| {
+            together += earlier;
+            earlier > 0 && together > submission_flop
+        });
+        let Some(distance) = too_far_back else { return };
+        if earlier().sum::<u64>() + work > delegate_flop {
+            return self.close();
+        }
+        // The backend submits by the number of calls, so calls that write one texel push that one out of reach.
+        for _ in distance..SUBMISSION_CALLS - 1 {
+            let arguments = arguments![vec![1], NULL, NULL, NULL, NULL];
+            self.emit(Planned::new("aten.zeros.default", arguments, Kind::Texture, &[Fixed(1)]));
+        }
     }
 
     /// Adds the call to the open delegate, for which room has been made.
@@ -61,7 +82,7 @@ impl Emitter<'_, '_> {
     }
 
     /// A call whose result is stored as `x` is.
-    fn like(&mut self, x: Tensor, operator: &'static str, arguments: Vec<Argument>, shape: &[Extent]) -> Tensor {
+    pub fn like(&mut self, x: Tensor, operator: &'static str, arguments: Vec<Argument>, shape: &[Extent]) -> Tensor {
         let kind = if matches!(self.kind(x), Kind::Constant(..)) { Kind::Texture } else { self.kind(x) };
         self.make(Planned::new(operator, arguments, kind, shape))
     }
@@ -123,26 +144,11 @@ impl Emitter<'_, '_> {
         self.reduce(operator, x, self.shape(x).len() - 1)
     }
 
-    /// `[1, n, width]` to the largest of each column, `[1, 1, width]`.
-    pub fn largest_of_columns(&mut self, x: Tensor) -> Tensor {
-        self.like(x, "aten.amax.default", arguments![x, vec![1], true], &[Fixed(1), Fixed(1), Fixed(self.width(x))])
-    }
-
     pub fn slice(&mut self, x: Tensor, axis: usize, range: Range<usize>) -> Tensor {
         let mut shape = self.shape(x);
         shape[axis] = Fixed(range.len());
         let arguments = arguments![x, axis as i64, range.start as i64, range.end as i64, 1];
         self.like(x, "aten.slice_copy.Tensor", arguments, &shape)
-    }
-
-    /// `[1, n, width]` to `[1, 1, width]`.
-    pub fn last_of_rows(&mut self, x: Tensor) -> Tensor {
-        let shape = [Fixed(1), Fixed(1), Fixed(self.width(x))];
-        self.like(x, "aten.slice_copy.Tensor", arguments![x, 1, -1, NULL, 1], &shape)
-    }
-
-    pub fn softmax(&mut self, x: Tensor) -> Tensor {
-        self.like(x, "aten._softmax.default", arguments![x, -1, false], &self.shape(x))
     }
 
     /// Of tensors with three dimensions.
@@ -182,10 +188,4 @@ impl Emitter<'_, '_> {
         }
         self.make(Planned::new("aten.clone.default", arguments![x, NULL], kind, &self.shape(x)))
     }
-}
-
-pub fn with_width(mut shape: Vec<Extent>, width: usize) -> Vec<Extent> {
-    shape.pop();
-    shape.push(Fixed(width));
-    shape
 }

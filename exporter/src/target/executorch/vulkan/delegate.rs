@@ -6,13 +6,21 @@ use modelcut_formats::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
 use modelcut_formats::pte::write::{Blob, Element, Extent, VulkanGraph};
 
 use super::submissions::CutPolicy;
-use crate::target::executorch::emitter::{Backend, Member, Tensor};
+use super::tiles::Tiles;
+use crate::ir::WeightId;
+use crate::target::executorch::{self, Backend, Member, Tensor};
 
 pub struct Vulkan {
     pub policy: CutPolicy,
+    /// How each value of the method in hand is stored.
+    pub kinds: Vec<Kind>,
+    /// Of the matrices that are repacked.
+    pub tiles: BTreeMap<WeightId, Tiles>,
     /// Of each delegate that has been built.
     pub needs: Vec<Needs>,
 }
+
+pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Vulkan>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -61,7 +69,7 @@ impl Kind {
 }
 
 impl Backend for Vulkan {
-    type Delegate = VulkanGraph;
+    type Graph = VulkanGraph;
     type Node = Call;
     type Kind = Kind;
     const FLOAT: Kind = Kind::Texture;
@@ -113,38 +121,21 @@ impl Argument {
     }
 }
 
-impl From<Tensor> for Argument {
-    fn from(tensor: Tensor) -> Self {
-        Self::Tensor(tensor)
-    }
+macro_rules! argument_from {
+    ($($from:ty => $convert:expr,)*) => {$(
+        impl From<$from> for Argument {
+            fn from(value: $from) -> Self {
+                $convert(value)
+            }
+        }
+    )*};
 }
 
-impl From<Option<Tensor>> for Argument {
-    fn from(tensor: Option<Tensor>) -> Self {
-        tensor.map_or(Self::NULL, Self::Tensor)
-    }
-}
-
-impl From<i64> for Argument {
-    fn from(value: i64) -> Self {
-        Self::Plain(Value::Int(value))
-    }
-}
-
-impl From<f32> for Argument {
-    fn from(value: f32) -> Self {
-        Self::Plain(Value::Double(value.into()))
-    }
-}
-
-impl From<bool> for Argument {
-    fn from(value: bool) -> Self {
-        Self::Plain(Value::Bool(value))
-    }
-}
-
-impl From<Vec<i64>> for Argument {
-    fn from(values: Vec<i64>) -> Self {
-        Self::Plain(Value::Ints(values))
-    }
+argument_from! {
+    Tensor => Self::Tensor,
+    Option<Tensor> => |tensor: Option<_>| tensor.map_or(Self::NULL, Self::Tensor),
+    i64 => |value| Self::Plain(Value::Int(value)),
+    f32 => |value| Self::Plain(Value::Double(f64::from(value))),
+    bool => |value| Self::Plain(Value::Bool(value)),
+    Vec<i64> => |values| Self::Plain(Value::Ints(values)),
 }

@@ -10,8 +10,7 @@ use super::delegate::Kind;
 use crate::error::Result;
 use crate::ir::{Attention, AttentionMask, Graph, Norm, Op, Value, Weight, WeightId};
 use crate::math;
-use crate::quant::Quantized;
-use crate::target::executorch::store::Store;
+use crate::quant::{Plan, Quantized};
 
 /// Half of what fp16 holds, which leaves room for the rounding of weights and sums.
 const LARGEST: f32 = f16::MAX.to_f32_const() / 2.0;
@@ -24,30 +23,28 @@ pub struct Fp16Activations {
 
 impl Fp16Activations {
     /// Reads those layers whose results an fp16 layer takes in, after an activation or attention.
-    pub fn measure(graphs: &[Graph], quantized: &Quantized) -> Result<Self> {
+    pub fn measure(graphs: &[&Graph], quantized: &Quantized) -> Result<Self> {
         let is_fp16 = |weight| quantized.plan.of(weight) == Precision::Fp16;
         let mut layers = Vec::new();
         for graph in graphs {
-            let read = graph.nodes.iter().filter(|node| layer(&node.op).is_some_and(is_fp16));
+            let read = graph.nodes.iter().filter(|node| node.op.layer().is_some_and(is_fp16));
             let sources = read.filter_map(|node| no_larger_than(graph, node.inputs[0]));
             let after_norms = sources.filter(|&source| norm_before(graph, source).is_some());
-            layers.extend(after_norms.filter_map(|source| layer(&graph[source].op)).filter(|&weight| is_fp16(weight)));
+            layers.extend(after_norms.filter_map(|source| graph[source].op.layer()).filter(|&weight| is_fp16(weight)));
         }
         let measure = |&id: &WeightId| Ok((id, longest_row(&quantized.model.weights[id])?));
-        Ok(Self {
-            longest_rows: layers.par_iter().map(measure).collect::<Vec<_>>().into_iter().collect::<Result<_>>()?,
-        })
+        let measured: Vec<Result<_>> = layers.par_iter().map(measure).collect();
+        Ok(Self { longest_rows: measured.into_iter().collect::<Result<_>>()? })
     }
 
     /// For each value, [`Kind::Half`] if no input can make it overflow and its readers lose nothing by it.
-    pub fn kinds(&self, graph: &Graph, store: &Store) -> Vec<Kind> {
-        let is_fp16 = |weight| store.precision(weight) == Precision::Fp16;
-        let is_fp16_layer = |value: &Value| layer(&graph[*value].op).is_some_and(is_fp16);
+    pub fn kinds(&self, graph: &Graph, plan: &Plan) -> Vec<Kind> {
+        let is_fp16 = |weight| plan.of(weight) == Precision::Fp16;
+        let is_fp16_layer = |value: &Value| graph[*value].op.layer().is_some_and(is_fp16);
         let kind = |(value, readers): (Value, Vec<Value>)| {
             let suits = |reader: &Value| is_fp16_layer(reader) || matches!(graph[*reader].op, Op::Add);
             let is_worthwhile = match graph[value].op {
-                // A method returns fp32.
-                Op::Embedding(table) => is_fp16(table) && !readers.is_empty(),
+                Op::Embedding(table) => is_fp16(table),
                 _ => readers.iter().any(is_fp16_layer) && self.bound(graph, value).is_some_and(|bound| bound < LARGEST),
             };
             if is_worthwhile && readers.iter().all(suits) { Kind::Half } else { Kind::Texture }
@@ -62,14 +59,10 @@ impl Fp16Activations {
         }
         let source = no_larger_than(graph, value)?;
         let Op::Linear { weight, bias } = &graph[source].op else { return None };
-        let input = length(norm_before(graph, source)?, graph[graph[source].inputs[0]].width);
+        let input = length(norm_before(graph, source)?, graph[graph[source].inputs[0]].ty.width());
         // A product of two rows is at most the product of their lengths.
         Some(self.longest_rows.get(weight)? * input + bias.as_deref().map_or(0.0, largest))
     }
-}
-
-fn layer(op: &Op) -> Option<WeightId> {
-    if let Op::Linear { weight, .. } = op { Some(*weight) } else { None }
 }
 
 /// No activation enlarges its input, and attention takes a mean of its values.
@@ -96,9 +89,7 @@ fn length(norm: &Norm, width: usize) -> f32 {
 
 fn longest_row(weight: &Weight) -> Result<f32> {
     let mut squares = Vec::new();
-    for rows in weight.blocks() {
-        squares.extend(weight.read(rows)?.iter_rows().map(|row| math::dot(row, row)));
-    }
+    weight.for_each_row(|row| squares.push(math::dot(row, row)))?;
     Ok(largest(&squares).sqrt())
 }
 

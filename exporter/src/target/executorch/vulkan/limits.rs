@@ -1,61 +1,41 @@
 //! The shapes that the backend's operators cannot take, or get wrong.
 
+use modelcut_formats::pte::gpu::TEXTURE_3D;
 use modelcut_manifests::Precision;
 
-use super::shards::HEIGHT;
-use crate::ir::{AttentionMask, Graph, Node, Op, Rows, Weight};
+use super::tiles::SIDE;
+use crate::ir::{AttentionMask, DType, Graph, Node, Op};
 use crate::quant::Quantized;
-use crate::target::executorch::vulkan::tiles::SIDE;
 
-/// Why the method cannot run on Vulkan at any budget.
-pub fn first(graph: &Graph, quantized: &Quantized) -> Option<String> {
-    graph.nodes.iter().find_map(|node| too_wide(node, graph).or_else(|| of_operation(node, graph, quantized)))
+/// The most rows in a texture.
+pub const HEIGHT: usize = TEXTURE_3D as usize;
+
+/// Why an operation that needs each value in one texture cannot have that.
+pub fn of_textures(node: &Node, graph: &Graph) -> Option<String> {
+    node.inputs.iter().map(|&input| &graph[input]).chain([node]).find_map(|Node { ty, .. }| {
+        match (ty.width(), ty.rows().constant().unwrap_or(0)) {
+            (width, _) if width > SIDE && ty.dtype == DType::F32 => {
+                Some(format!("it is {width} wide outside its feed-forward layers, and the limit is {SIDE}"))
+            }
+            (_, rows) => (rows > HEIGHT).then(|| format!("it has {rows} positions at once, and the limit is {HEIGHT}")),
+        }
+    })
 }
 
-fn too_wide(node: &Node, graph: &Graph) -> Option<String> {
-    let read = node.inputs.iter().map(|&input| graph[input].width).max().unwrap_or(0);
-    let widest = match node.op {
-        // These take their values in shards.
-        Op::Linear { .. } | Op::Activation(_) | Op::Clamp { .. } | Op::Scale(_) | Op::Add | Op::Multiply => {
-            return None;
-        }
-        // These run on the CPU.
-        Op::Input(_) | Op::Positions | Op::Embedding(_) | Op::Frames { .. } | Op::Gather(_) | Op::Append(_) => {
-            return None;
-        }
-        Op::Concatenate if node.inputs.iter().all(|&part| matches!(graph[part].op, Op::Embedding(_))) => return None,
-        Op::Columns { .. } => node.width,
-        _ => read.max(node.width),
-    };
-    (widest > SIDE).then(|| format!("it is {widest} wide outside its feed-forward layers, and the limit is {SIDE}"))
-}
-
-fn of_operation(node: &Node, graph: &Graph, quantized: &Quantized) -> Option<String> {
-    match &node.op {
-        Op::Linear { weight, .. } => {
-            let Weight { name, rows, columns, .. } = &quantized.model.weights[*weight];
-            match quantized.plan.of(*weight) {
-                Precision::Int8 if !columns.is_multiple_of(4) => {
-                    Some(format!("`{name}` has {columns} inputs, and an int8 layer needs a multiple of 4"))
-                }
-                Precision::Int4 if !rows.is_multiple_of(4) && node.rows != Rows::One => {
-                    Some(format!("`{name}` has {rows} outputs, and an 8da4w layer needs a multiple of 4"))
-                }
-                _ => None,
-            }
-        }
-        Op::Rope { frequencies } => (!frequencies.len().is_multiple_of(4)).then(|| {
-            format!("its heads have size {}, and rotary positions need a multiple of 8", 2 * frequencies.len())
-        }),
-        Op::Attention(attention) => match (attention.mask, graph[node.inputs[1]].rows, node.width / attention.heads) {
-            (AttentionMask::Causal { .. }, _, size) if !size.is_multiple_of(4) => {
-                Some(format!("its heads have size {size}, and a cache needs a multiple of 4"))
-            }
-            (_, Rows::Fixed(rows), _) if rows > HEIGHT => {
-                Some(format!("it attends to {rows} positions at once, and the limit is {HEIGHT}"))
-            }
-            _ => None,
+pub fn of_operation(node: &Node, Quantized { model, plan, .. }: &Quantized) -> Option<String> {
+    let heads = |size: usize| (size, format!("its heads have size {size}"));
+    let layer = |size: usize, side: &str| (size, format!("a layer has {size} {side}"));
+    let ((size, subject), needs, multiple) = match node.op {
+        Op::Linear { weight, .. } => match plan.of(weight) {
+            Precision::Int8 => (layer(model.weights[weight].columns, "inputs"), "int8 needs", 4),
+            Precision::Int4 if node.ty.shape.len() > 2 => (layer(node.ty.width(), "outputs"), "8da4w needs", 4),
+            _ => return None,
         },
-        _ => None,
-    }
+        Op::Rope { ref frequencies } => (heads(2 * frequencies.len()), "rotary positions need", 8),
+        Op::Attention(ref it) if it.mask != AttentionMask::None => {
+            (heads(node.ty.width() / it.heads), "a cache needs", 4)
+        }
+        _ => return None,
+    };
+    (!size.is_multiple_of(multiple)).then(|| format!("{subject}, and {needs} a multiple of {multiple}"))
 }

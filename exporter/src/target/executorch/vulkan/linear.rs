@@ -5,28 +5,25 @@ use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
-use super::calls::{NULL, Planned, arguments, with_width};
-use super::delegate::{Argument, Kind};
-use super::{Lowering, Shards};
+use super::calls::{NULL, Planned, arguments};
+use super::delegate::{Argument, Kind, Lowering};
+use super::tiles::Tile;
 use crate::ir::WeightId;
 use crate::quant::GROUP;
-use crate::target::executorch::emitter::Tensor;
-use crate::target::executorch::lowering::Shared;
-use crate::target::executorch::vulkan::tiles::Tile;
+use crate::target::executorch::{Shards, Shared, Tensor, with_width};
 
 impl Lowering<'_, '_> {
     /// Each band of rows makes one shard of the result, as the sum over the shards of `x`.
     pub(super) fn linear(&mut self, x: &Shards, weight: WeightId, bias: Option<&[f32]>) -> Shards {
         let mut shards = Vec::new();
         // Before its PR 21444, which 1.4.1 lacks, the backend overran a buffer if it rounded more rows than columns.
-        let rounds =
-            |&x: &Tensor| self.e.shape(x).iter().rev().nth(1).is_none_or(|rows| rows.bound() <= self.e.width(x));
+        let rounds = |&x: &Tensor| self.shape(x).iter().rev().nth(1).is_none_or(|rows| rows.bound() <= self.width(x));
         let rounds_input = x.iter().all(rounds);
-        for band in self.e.store.tiles(weight, rounds_input) {
+        for band in Tile::place(weight, rounds_input, self.store, &mut self.backend.tiles) {
             let mut sum = self.tile(x[0], &band[0], bias);
             for (&x, tile) in x.iter().zip(&band).skip(1) {
                 let term = self.tile(x, tile, None);
-                sum = self.e.add(sum, term);
+                sum = self.add(sum, term);
             }
             shards.push(sum);
         }
@@ -35,13 +32,13 @@ impl Lowering<'_, '_> {
 
     fn tile(&mut self, x: Tensor, tile: &Tile, bias: Option<&[f32]>) -> Tensor {
         let (rows, columns) = (tile.rows.len(), tile.columns.len());
-        let bias = bias.map(|bias| self.e.constant(&bias[tile.rows.clone()]));
+        let bias = bias.map(|bias| self.constant(&bias[tile.rows.clone()]));
         // Before its PR 18061, the backend's 4-bit shaders took a bias and left it out.
         let (bias, added) = if tile.precision == Precision::Int4 { (None, bias) } else { (bias, None) };
-        let shape = with_width(self.e.shape(x), rows);
+        let shape = with_width(self.shape(x), rows);
         let mut constant = |blob: Option<Blob>, dtype, dims: &[usize]| {
             let shape: Vec<_> = dims.iter().copied().map(Fixed).collect();
-            blob.map(|blob| self.e.held(Kind::Constant(blob, dtype), &shape))
+            blob.map(|blob| self.held(Kind::Constant(blob, dtype), &shape))
         };
         let (operator, arguments) = match tile.precision {
             Precision::Fp32 | Precision::Fp16 => {
@@ -67,25 +64,25 @@ impl Lowering<'_, '_> {
             }
         };
         let call = Planned::new(operator, arguments, Kind::Texture, &shape);
-        let product = if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.e.make(call) };
-        added.map_or(product, |bias| self.e.add(product, bias))
+        let product = if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.make(call) };
+        added.map_or(product, |bias| self.add(product, bias))
     }
 
     /// Makes `call` with the scale and zero point of each row of `x`, which must come from the same delegate.
     fn with_rounded_input(&mut self, x: Tensor, mut call: Planned) -> Tensor {
-        let mut rows = self.e.shape(x);
+        let mut rows = self.shape(x);
         rows.pop();
-        let block: Vec<i64> = rows.iter().map(|_| 1).chain([self.e.width(x) as i64]).collect();
+        let block: Vec<i64> = rows.iter().map(|_| 1).chain([self.width(x) as i64]).collect();
         let mapping = Argument::Plain(Value::Text("ASYMMETRIC"));
         let choose = Planned {
             operator: "torchao.choose_qparams_affine.default",
             arguments: arguments![x, mapping, block, NULL, -128, 127, NULL, NULL, NULL, false],
             results: vec![(Kind::Texture, rows.clone()), (Kind::ZeroPoints, rows)],
         };
-        self.e.make_room(self.e.work(&choose) + self.e.work(&call));
-        let scales = self.once_in_delegate(Shared::Quantized(x), |this| this.e.emit(choose)[0]);
+        self.make_room(self.work(&choose) + self.work(&call));
+        let scales = self.once_in_delegate(Shared::Quantized(x), |this| this.emit(choose)[0]);
         // A call's results are numbered in a row.
         call.arguments.splice(1..1, arguments![scales, Tensor(scales.0 + 1)]);
-        self.e.emit(call)[0]
+        self.emit(call)[0]
     }
 }

@@ -1,15 +1,18 @@
 //! Matrices cut into tiles that any GPU can hold, and the order in which the Vulkan backend wants their scales.
 
-use std::io::{self, Seek, Write};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
 use std::ops::Range;
 
 use half::bf16;
 use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 
-use crate::ir::Weight;
+use crate::ir::{Weight, WeightId};
 use crate::quant::{Encoded, GROUP, encoded_bytes};
-use crate::target::executorch::store::Placed;
+use crate::target::executorch::store::Repacked;
+use crate::target::executorch::{Placed, Store};
 
 /// The most rows or columns in a tile: the side of 2-D texture that Vulkan guarantees.
 ///
@@ -22,6 +25,8 @@ pub fn bands(length: usize) -> impl Iterator<Item = Range<usize>> {
     let step = length.div_ceil(length.div_ceil(SIDE)).next_multiple_of(GROUP);
     (0..length).step_by(step).map(move |start| start..length.min(start + step))
 }
+
+pub type Tiles = Vec<Vec<Tile>>;
 
 #[derive(Clone)]
 pub struct Tile {
@@ -36,12 +41,23 @@ pub struct Tile {
 }
 
 impl Tile {
-    /// Such tiles need no bytes of their own, so a tied word table is still stored once.
-    pub fn are_runs_of_rows(columns: usize, precision: Precision) -> bool {
-        columns <= SIDE && precision != Precision::Int4
+    /// The matrix in bands of rows, each cut into bands of columns. `known` has those that are already repacked.
+    pub fn place(id: WeightId, with_sums: bool, store: &mut Store, known: &mut BTreeMap<WeightId, Tiles>) -> Tiles {
+        let (weight, precision) = (&store.quantized.model.weights[id], store.precision(id));
+        // Runs of whole rows need no bytes of their own, so a tied word table is still stored once.
+        if weight.columns <= SIDE && precision != Precision::Int4 {
+            return Self::parts_of(store.place(id), &mut store.program);
+        }
+        let repack = || {
+            let tiled = Tiled::reserve(weight, precision, with_sums, &mut store.program);
+            let tiles = tiled.bands.iter().map(|band| band.iter().map(|it| it.tile.clone()).collect()).collect();
+            store.repacked.insert(id, Box::new(tiled));
+            tiles
+        };
+        known.entry(id).or_insert_with(repack).clone()
     }
 
-    pub fn parts_of(whole: Placed, program: &mut Program) -> Vec<Vec<Self>> {
+    fn parts_of(whole: Placed, program: &mut Program) -> Tiles {
         let Placed { columns, precision, .. } = whole;
         let tile = |rows: Range<usize>| {
             let [start, end] = [rows.start, rows.end].map(|rows| encoded_bytes(rows, columns, precision));
@@ -63,7 +79,7 @@ impl Tile {
 }
 
 /// A matrix whose rows are dealt out to its tiles as they are encoded.
-pub struct Tiled {
+struct Tiled {
     /// Of one row's data and scales.
     row_bytes: (u64, u64),
     bands: Vec<Vec<Filling>>,
@@ -79,7 +95,7 @@ struct Filling {
 }
 
 impl Tiled {
-    pub fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
+    fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
         let mut filling = |rows: Range<usize>, columns: Range<usize>| {
             let data = program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0);
             let mut tile = Tile { rows, columns, precision, data, scales: None, sums: None };
@@ -92,12 +108,10 @@ impl Tiled {
         let bands = bands(weight.rows).map(band).collect();
         Self { row_bytes: encoded_bytes(1, weight.columns, precision), bands, rows_done: 0 }
     }
+}
 
-    pub fn tiles(&self) -> Vec<Vec<Tile>> {
-        self.bands.iter().map(|band| band.iter().map(|filling| filling.tile.clone()).collect()).collect()
-    }
-
-    pub fn append(&mut self, encoded: &Encoded, file: &mut ProgramFile<impl Write + Seek>) -> io::Result<()> {
+impl Repacked for Tiled {
+    fn append(&mut self, encoded: &Encoded, file: &mut ProgramFile<&File>) -> io::Result<()> {
         let (data_bytes, scale_bytes) = (self.row_bytes.0 as usize, self.row_bytes.1 as usize);
         let block = self.rows_done..self.rows_done + encoded.data.len() / data_bytes;
         self.rows_done = block.end;

@@ -1,20 +1,18 @@
 //! XNNPACK's nodes, each with the shape of its result.
 
 use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
-use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::pte::write::Extent::{self, Fixed};
 use modelcut_manifests::Precision;
 
-use super::Emitter;
-use super::values::{Kind, NO_VALUE};
-use crate::target::executorch::emitter::{Tensor, broadcast};
-use crate::target::executorch::store::Placed;
+use super::values::{Kind, Lowering, NO_VALUE};
+use crate::target::executorch::{Placed, Tensor, broadcast, with_width};
 
 const TRANSPOSE_SECOND_FLAG: u32 = 1;
 
 type UnaryNode = fn(Box<table::Unary>) -> NodeKind;
 type BinaryNode = fn(Box<table::Binary>) -> NodeKind;
 
-impl Emitter<'_, '_> {
+impl Lowering<'_, '_> {
     /// Adds a node to the open delegate; `node` is given the id of its result.
     fn node(&mut self, inputs: &[Tensor], kind: Kind, shape: &[Extent], node: impl FnOnce(u32) -> NodeKind) -> Tensor {
         let result = self.result(kind, shape);
@@ -54,6 +52,11 @@ impl Emitter<'_, '_> {
         self.binary(NodeKind::XnnMultiply, a, b)
     }
 
+    pub fn scale(&mut self, x: Tensor, factors: &[f32]) -> Tensor {
+        let factors = self.floats(factors);
+        self.multiply(x, factors)
+    }
+
     /// `a * b`, or `a * bᵀ`, over the last two dimensions of tensors of one rank.
     pub fn matmul(&mut self, a: Tensor, b: Tensor, transposed: bool) -> Tensor {
         let (mut shape, second) = (self.shape(a), self.shape(b));
@@ -69,9 +72,7 @@ impl Emitter<'_, '_> {
     }
 
     pub fn fully_connected(&mut self, x: Tensor, filter: Placed, bias: Option<&[f32]>) -> Tensor {
-        let mut shape = self.shape(x);
-        shape.pop();
-        shape.push(Fixed(filter.rows));
+        let shape = with_width(self.shape(x), filter.rows);
         let bias = bias.map(|bias| {
             let placed = self.float_row(bias);
             self.held(Kind::Packed(placed), &[Fixed(bias.len())])
@@ -143,10 +144,8 @@ impl Emitter<'_, '_> {
                 return self.concatenate(&joined);
             }
         };
-        let mut shape = self.shape(parts[0]);
-        shape.pop();
-        let axis = shape.len() as u32;
-        shape.push(Fixed(parts.iter().map(|&part| self.width(part)).sum()));
+        let shape = with_width(self.shape(parts[0]), parts.iter().map(|&part| self.width(part)).sum());
+        let axis = shape.len() as u32 - 1;
         let [input1_id, input2_id, input3_id, input4_id] =
             [0, 1, 2, 3].map(|n| parts.get(n).map_or(NO_VALUE, |part| part.0));
         self.node(parts, Kind::Float, &shape, |output_id| {
@@ -157,9 +156,5 @@ impl Emitter<'_, '_> {
 
 /// XNNPACK works out a size that is given as 0.
 fn sizes(shape: &[Extent]) -> Vec<u32> {
-    let size = |extent: &Extent| match *extent {
-        Fixed(size) => size as u32,
-        UpTo(_) => 0,
-    };
-    shape.iter().map(size).collect()
+    shape.iter().map(|extent| extent.or_inferred().max(0) as u32).collect()
 }

@@ -4,9 +4,9 @@ use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, NodeKind, 
 use modelcut_formats::pte::write::XnnpackGraph;
 use modelcut_manifests::Precision;
 
-use crate::quant::GROUP;
-use crate::target::executorch::emitter::{Argument, Backend, Member, Tensor};
-use crate::target::executorch::store::Placed;
+use crate::quant::{GROUP, encoded_bytes};
+use crate::target::executorch::backend::Argument;
+use crate::target::executorch::{self, Backend, Member, Placed, Tensor};
 
 /// XNNPACK's id for no value at all.
 pub const NO_VALUE: u32 = u32::MAX;
@@ -24,8 +24,10 @@ pub enum Kind {
 
 pub struct Xnnpack;
 
+pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Xnnpack>;
+
 impl Backend for Xnnpack {
-    type Delegate = XnnpackGraph;
+    type Graph = XnnpackGraph;
     type Node = NodeKind;
     type Kind = Kind;
     const FLOAT: Kind = Kind::Float;
@@ -71,7 +73,7 @@ fn define(graph: &mut XnnpackGraph, &Member { tensor: Tensor(id), kind, shape, a
 }
 
 fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) -> Option<Quantization> {
-    let (data_bytes, scale_bytes) = placed.bytes();
+    let (data_bytes, scale_bytes) = encoded_bytes(placed.rows, placed.columns, placed.precision);
     tensor.constant_buffer_idx = graph.constant(placed.data, data_bytes);
     let quantization;
     (tensor.datatype, quantization) = match placed.precision {

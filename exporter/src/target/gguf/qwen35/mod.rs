@@ -1,126 +1,120 @@
-//! Qwen3.5, in which most blocks mix tokens by a gated delta rule. It has no graph here, so nothing calibrates it.
+//! Qwen3.5. It has no graph here, so its small tensors come straight from the source.
 
-mod matrices;
 mod projector;
-mod settings;
 
 use modelcut_formats::gguf::Value;
 use modelcut_manifests::export::ExportOptions;
 
-pub use self::matrices::model;
-use self::settings::Qwen;
-use super::contents::{Contents, Order};
-use super::decoder::{self, Take};
+use super::contents::Tiling;
+use super::decoder::{self, FEED_FORWARD, Take};
+use super::{Contents, Order, beyond_llama_cpp};
 use crate::error::Result;
-use crate::import::hf::checkpoint::Checkpoint;
-use crate::import::hf::{Language, rope_parameters};
-use crate::ir::Model;
+use crate::ir::{Block, DecoderConfig, Heads, Mixer, Model};
+use crate::quant::GROUP;
 
-pub fn contents(checkpoint: &Checkpoint, model: &Model, options: &ExportOptions) -> Result<Contents> {
-    let qwen = Qwen::read(checkpoint)?;
-    let (config, width) = (&qwen.language.config, qwen.language.config.size("hidden_size")?);
-    let mut file = decoder::begin("qwen35", config, model, options)?;
-    qwen.set_sizes(&mut file)?;
-    for (block, &recurs) in qwen.recurs.iter().enumerate() {
+const ATTENTION: [(&str, Take, &str); 4] = [
+    ("attn_q", Take::Matrix, "self_attn.q_proj"),
+    ("attn_k", Take::Matrix, "self_attn.k_proj"),
+    ("attn_v", Take::Matrix, "self_attn.v_proj"),
+    ("attn_output", Take::Matrix, "self_attn.o_proj"),
+];
+
+pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
+    let (mut file, config @ &DecoderConfig { width, .. }) = decoder::begin("qwen35", model, options)?;
+    let Some(rule) = config.blocks.iter().find_map(delta_rule).filter(|rule| rule.0.size.is_multiple_of(GROUP)) else {
+        return Err(beyond_llama_cpp(model, "a Qwen3.5 without a delta rule whose heads are a multiple of 32"));
+    };
+    set_sizes(&mut file, config, rule);
+    // The checkpoint stores each less one.
+    let gain = |norm: &str, length| -> Result<Vec<f32>> {
+        let stored = model.source.tensors.vector(&config.name(&format!("{norm}.weight")), length)?;
+        Ok(stored.into_iter().map(|gain| gain + 1.0).collect())
+    };
+    for (index, block @ &Block { heads: Heads { size, .. }, .. }) in config.blocks.iter().enumerate() {
         let mut norms =
             vec![("attn_norm", "input_layernorm", width), ("post_attention_norm", "post_attention_layernorm", width)];
-        if recurs {
-            qwen.add_delta_rule(&mut file, model, block)?;
+        if delta_rule(block).is_some() {
+            add_delta_rule(&mut file, model, (index, &config.name(&format!("layers.{index}.linear_attn"))), rule)?;
         } else {
-            let size = config.size("head_dim")?;
             norms.extend([("attn_q_norm", "self_attn.q_norm", size), ("attn_k_norm", "self_attn.k_norm", size)]);
-            let layers = [
-                ("attn_q", "self_attn.q_proj"),
-                ("attn_k", "self_attn.k_proj"),
-                ("attn_v", "self_attn.v_proj"),
-                ("attn_output", "self_attn.o_proj"),
-            ];
-            decoder::add_block(&mut file, model, block, &layers.map(|(name, source)| (name, Take::Matrix, source)))?;
+            decoder::add_block(&mut file, model, index, &ATTENTION)?;
         }
         for (name, source, length) in norms {
-            file.vector(&format!("blk.{block}.{name}.weight"), qwen.gain(&format!("layers.{block}.{source}"), length)?);
+            file.vector(&format!("blk.{index}.{name}.weight"), gain(&format!("layers.{index}.{source}"), length)?);
         }
-        decoder::add_block(&mut file, model, block, &decoder::FEED_FORWARD[1..])?;
+        decoder::add_block(&mut file, model, index, &FEED_FORWARD[1..])?;
     }
     // What is left out elsewhere is the head that drafts several tokens at once.
-    checkpoint.tensors.check_all_taken(|name| name.starts_with(&qwen.language.name("layers.")))?;
-    file.vector("output_norm.weight", qwen.gain("norm", width)?);
+    model.source.tensors.check_all_taken(|name| name.starts_with(&config.name("layers.")))?;
+    file.vector("output_norm.weight", gain("norm", width)?);
     decoder::add_output(&mut file, model);
     file.projector =
-        model.interface.image().map(|_| projector::contents(checkpoint, model, width)).transpose()?.map(Box::new);
+        config.vision.as_ref().map(|it| projector::contents(model, it, width).map(Box::new)).transpose()?;
     Ok(file)
 }
 
-impl Qwen<'_> {
-    fn set_sizes(&self, file: &mut Contents) -> Result<()> {
-        let Self { language: Language { config, .. }, recurs, tiling, .. } = self;
-        let rope = rope_parameters(config)?;
-        ["rope_type", "type"].into_iter().try_for_each(|key| rope.expect(key, "default"))?;
-        let turning =
-            rope.positive("partial_rotary_factor", Some(config.positive("partial_rotary_factor", Some(0.25))?))?;
-        let head_size = config.size("head_dim")?;
-        // Older versions know only the period, and not a list.
-        let period = recurs.iter().position(|recurs| !recurs).unwrap_or(recurs.len()) + 1;
-        if recurs.iter().zip(1..).any(|(&recurs, number)| recurs == (number % period == 0)) {
-            file.set("attention.recurrent_layers", Value::Bools(recurs.clone()));
-        }
-        file.set_sizes([
-            ("feed_forward_length", config.size("intermediate_size")?),
-            ("full_attention_interval", period),
-            ("attention.head_count", config.size("num_attention_heads")?),
-            ("attention.head_count_kv", config.size("num_key_value_heads")?),
-            ("attention.key_length", head_size),
-            ("attention.value_length", head_size),
-            ("rope.dimension_count", (head_size as f32 * turning.min(1.0)) as usize),
-            ("ssm.conv_kernel", config.size("linear_conv_kernel_dim")?),
-            ("ssm.state_size", self.state_size),
-            ("ssm.group_count", tiling.groups),
-            ("ssm.time_step_rank", tiling.heads()),
-            ("ssm.inner_size", self.mixed_rows().1),
-        ]);
-        // The waves that follow time, an image's rows and its columns.
-        let [time, rows, columns]: [u16; 3] = rope.or("mrope_section", [11, 11, 10])?;
-        file.set("rope.dimension_sections", Value::I32s(vec![time.into(), rows.into(), columns.into(), 0]));
-        file.set("rope.freq_base", decoder::rope_base(config, 1e4)?);
-        file.set("attention.layer_norm_rms_epsilon", config.positive("rms_norm_eps", Some(1e-6))?);
-        Ok(())
-    }
+/// Its heads, and the taps of its convolution.
+fn delta_rule(block: &Block) -> Option<(Heads, usize)> {
+    if let Mixer::DeltaRule { heads, taps } = block.mixer { Some((heads, taps)) } else { None }
+}
 
-    fn add_delta_rule(&self, file: &mut Contents, model: &Model, block: usize) -> Result<()> {
-        let (tensors, tiling, (shared, values)) = (&self.checkpoint.tensors, self.tiling, self.mixed_rows());
-        let (ours, theirs) = (
-            |part: &str| self.language.name(&format!("layers.{block}.linear_attn.{part}")),
-            |part: &str| format!("blk.{block}.{part}"),
-        );
-        for (name, source, order) in [
-            ("attn_qkv", "in_proj_qkv", Order::Kept),
-            ("attn_gate", "in_proj_z", Order::Kept),
-            ("ssm_alpha", "in_proj_a", Order::Kept),
-            ("ssm_beta", "in_proj_b", Order::Kept),
-            ("ssm_out", "out_proj", Order::TiledColumns(tiling)),
-        ] {
-            file.layer(&theirs(name), decoder::in_block(model, block, &format!("linear_attn.{source}"))?, order);
-        }
-        let taps = self.language.config.size("linear_conv_kernel_dim")?;
-        let filter = tensors.values(&ours("conv1d.weight"), &[shared + values, 1, taps])?;
-        let (of_keys, of_values) = filter.split_at(shared * taps);
-        file.floats(
-            &theirs("ssm_conv1d.weight"),
-            &[taps, shared + values],
-            [of_keys, &tiling.apply(of_values)].concat(),
-        );
-
-        let decays: Vec<f32> =
-            tensors.vector(&ours("A_log"), tiling.heads())?.into_iter().map(|log| -libm::expf(log)).collect();
-        file.vector(&theirs("ssm_a"), tiling.apply(&decays));
-        file.vector(&theirs("ssm_dt.bias"), tiling.apply(&tensors.vector(&ours("dt_bias"), tiling.heads())?));
-        file.vector(&theirs("ssm_norm.weight"), tensors.vector(&ours("norm.weight"), self.state_size)?);
-        Ok(())
+fn set_sizes(file: &mut Contents, config: &DecoderConfig, (rule, taps): (Heads, usize)) {
+    let Block { heads, rope, inner, .. } = &config.blocks[0];
+    let recurs = Vec::from_iter(config.blocks.iter().map(|block| delta_rule(block).is_some()));
+    // Older versions know only the period, and not a list.
+    let period = recurs.iter().position(|recurs| !recurs).unwrap_or(recurs.len()) + 1;
+    if recurs.iter().zip(1..).any(|(&recurs, number)| recurs == (number % period == 0)) {
+        file.set("attention.recurrent_layers", Value::Bools(recurs));
     }
+    file.set_sizes([
+        ("feed_forward_length", *inner),
+        ("full_attention_interval", period),
+        ("attention.head_count", heads.queries),
+        ("attention.head_count_kv", heads.keys),
+        ("attention.key_length", heads.size),
+        ("attention.value_length", heads.size),
+        ("rope.dimension_count", 2 * rope.frequencies.len()),
+        ("ssm.conv_kernel", taps),
+        ("ssm.state_size", rule.size),
+        ("ssm.group_count", rule.keys),
+        ("ssm.time_step_rank", rule.queries),
+        ("ssm.inner_size", rule.queries * rule.size),
+    ]);
+    let sections = rope.sections.into_iter().flatten().map(i32::from).chain([0]);
+    file.set("rope.dimension_sections", Value::I32s(sections.collect()));
+    file.set("rope.freq_base", rope.base);
+    file.set("attention.layer_norm_rms_epsilon", config.epsilon);
+}
 
-    /// The checkpoint stores each less one.
-    fn gain(&self, norm: &str, length: usize) -> Result<Vec<f32>> {
-        let stored = self.checkpoint.tensors.vector(&self.language.name(&format!("{norm}.weight")), length)?;
-        Ok(stored.into_iter().map(|gain| gain + 1.0).collect())
+fn add_delta_rule(
+    file: &mut Contents,
+    model: &Model,
+    (block, source): (usize, &str),
+    rule: (Heads, usize),
+) -> Result<()> {
+    let ((Heads { queries: heads, keys, size }, taps), tensors) = (rule, &model.source.tensors);
+    let tiling = Tiling { groups: keys, members: heads / keys };
+    let (ours, theirs) = (|part: &str| format!("{source}.{part}"), |part: &str| format!("blk.{block}.{part}"));
+    for (name, source) in [("attn_qkv", "qkv"), ("attn_gate", "z"), ("ssm_alpha", "a"), ("ssm_beta", "b")] {
+        // Its last parts are the heads of values.
+        let mut layer = decoder::in_block(model, block, &format!("linear_attn.in_proj_{source}"))?;
+        let by_head = layer.parts.split_off(layer.parts.len() - heads);
+        layer.parts.extend(tiling.apply(&by_head));
+        file.layer(&theirs(name), layer, Order::Kept);
     }
+    file.layer(
+        &theirs("ssm_out"),
+        decoder::in_block(model, block, "linear_attn.out_proj")?,
+        Order::TiledColumns(tiling),
+    );
+    let (shared, channels) = (2 * keys * size, (2 * keys + heads) * size);
+    let filter = tensors.values(&ours("conv1d.weight"), &[channels, 1, taps])?;
+    let (of_keys, of_values) = filter.split_at(shared * taps);
+    file.floats(&theirs("ssm_conv1d.weight"), &[taps, channels], [of_keys, &tiling.apply(of_values)].concat());
+
+    let decays = Vec::from_iter(tensors.vector(&ours("A_log"), heads)?.into_iter().map(|log| -libm::expf(log)));
+    file.vector(&theirs("ssm_a"), tiling.apply(&decays));
+    file.vector(&theirs("ssm_dt.bias"), tiling.apply(&tensors.vector(&ours("dt_bias"), heads)?));
+    file.vector(&theirs("ssm_norm.weight"), tensors.vector(&ours("norm.weight"), size)?);
+    Ok(())
 }

@@ -9,7 +9,7 @@ use modelcut_manifests::document::Document;
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
+use crate::ir::Source;
 
 const KEY: &str = "chat_template";
 const DEFAULT: &str = "default";
@@ -27,7 +27,7 @@ struct Named {
     template: String,
 }
 
-pub fn describe(metadata: &mut Metadata, checkpoint: &Checkpoint) -> Result<()> {
+pub fn describe(metadata: &mut Metadata, checkpoint: &Source) -> Result<()> {
     let mut templates = templates(checkpoint)?;
     templates.remove(DEFAULT).into_iter().for_each(|template| metadata.set(keys::CHAT_TEMPLATE, Value::Text(template)));
     if !templates.is_empty() {
@@ -40,7 +40,7 @@ pub fn describe(metadata: &mut Metadata, checkpoint: &Checkpoint) -> Result<()> 
 }
 
 /// By name: those that a bundle would ship, and any others in files of their own.
-fn templates(checkpoint: &Checkpoint) -> Result<BTreeMap<String, String>> {
+fn templates(checkpoint: &Source) -> Result<BTreeMap<String, String>> {
     let configured = Option::deserialize(&settings::tokenizer(&checkpoint.folder)?[KEY]).map_err(|error| {
         let file = checkpoint.folder.join("tokenizer_config.json");
         Error::new(&file, format!("`{KEY}` is wrong: {error}"), "correct it, or save the tokenizer again")

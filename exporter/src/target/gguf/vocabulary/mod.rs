@@ -16,7 +16,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use modelcut_formats::gguf::{Metadata, Value, keys};
-use modelcut_manifests::export::WeightRole;
+
 use modelcut_text::read_json;
 use serde::Deserialize;
 use tokenizers::{ModelWrapper, Tokenizer};
@@ -24,10 +24,10 @@ use tokenizers::{ModelWrapper, Tokenizer};
 use self::steps::Steps;
 use super::other_backends;
 use crate::error::{Error, Result};
-use crate::import::hf::checkpoint::Checkpoint;
 use crate::ir::Model;
 
-pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
+pub fn describe(model: &Model) -> Result<Metadata> {
+    let checkpoint = &model.source;
     let file = checkpoint.folder.join("tokenizer.json");
     let Some(whole) = &checkpoint.tokenizer else {
         let hint = "save the tokenizer with the model; `AutoTokenizer.save_pretrained` writes this file";
@@ -35,18 +35,10 @@ pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
     };
     let tokenizer = whole.library();
     // The word table may have more rows than there are tokens.
-    let table = model.weights.iter().find(|(_, weight)| weight.role == WeightRole::Vocabulary);
-    let rows = table.map_or(0, |(_, table)| table.rows);
+    let rows = model.word_table().map_or(0, |table| table.rows);
     let (tokens, steps) = (tokens(tokenizer, rows), Steps::of(tokenizer));
-    let mut vocabulary = Vocabulary {
-        checkpoint,
-        file,
-        tokenizer,
-        steps,
-        tokens,
-        strips_before_mask: false,
-        metadata: Metadata::default(),
-    };
+    let mut vocabulary =
+        Vocabulary { model, file, tokenizer, steps, tokens, strips_before_mask: false, metadata: Metadata::default() };
     match tokenizer.get_model() {
         ModelWrapper::BPE(bpe) => {
             let mut affixes = bpe.continuing_subword_prefix.iter().chain(&bpe.end_of_word_suffix);
@@ -69,7 +61,7 @@ pub fn describe(checkpoint: &Checkpoint, model: &Model) -> Result<Metadata> {
 }
 
 struct Vocabulary<'a> {
-    checkpoint: &'a Checkpoint,
+    model: &'a Model,
     file: PathBuf,
     tokenizer: &'a Tokenizer,
     steps: Steps,
@@ -149,10 +141,8 @@ impl Vocabulary<'_> {
 
     fn refusal(&self, what: impl Display) -> Error {
         let cause = format!("llama.cpp is not known to tokenize as this does: {what}");
-        let hint = format!(
-            "a near match would give the model other tokens than it knows; {}",
-            other_backends(self.checkpoint)
-        );
+        let hint =
+            format!("a near match would give the model other tokens than it knows; {}", other_backends(self.model));
         Error::new(&self.file, cause, hint)
     }
 

@@ -1,7 +1,7 @@
 //! The tokens that frame a text, and those that end a reply.
 
 use modelcut_formats::gguf::keys;
-use modelcut_manifests::export::Interface;
+
 use modelcut_text::Tokenizer;
 use tokenizers::ModelWrapper;
 
@@ -19,12 +19,7 @@ pub fn describe(vocabulary: &mut Vocabulary, whole: &Tokenizer, model: &Model) -
     let (opening, closing) = frame(vocabulary)?;
     let opening = opening.or(whole.opening_of_template());
     let (tokenizer, named) = (vocabulary.tokenizer, |key: &str| whole.named_token(key));
-    let stop_tokens = match &model.interface {
-        Interface::TextGeneration { stop_tokens, .. } | Interface::VisionLanguage { stop_tokens, .. } => {
-            &stop_tokens[..]
-        }
-        _ => &[],
-    };
+    let stop_tokens = &model.stop_tokens;
     let end = closing.or(named("eos_token")).or(stop_tokens.first().copied());
     // Without a start token of its own, llama.cpp would take whichever has the id that is usual for the algorithm.
     let start = opening.or(named("bos_token")).or(model.start_token).or(end);

@@ -1,0 +1,95 @@
+//! What a language model's configuration comes to. It is read once, for its graph and for runtimes that have their own.
+
+use super::Activation;
+
+#[derive(Clone)]
+pub struct DecoderConfig {
+    /// What the names of its tensors start with.
+    pub prefix: &'static str,
+    pub width: usize,
+    pub vocabulary: usize,
+    /// How many it was trained on.
+    pub positions: usize,
+    pub blocks: Vec<Block>,
+    pub activation: Activation,
+    pub epsilon: f32,
+    pub logit_cap: Option<f32>,
+    /// Of a tower that has no graph.
+    pub vision: Option<VisionConfig>,
+}
+
+impl DecoderConfig {
+    pub fn name(&self, part: &str) -> String {
+        format!("{}.{part}", self.prefix)
+    }
+}
+
+/// A block that does not attend has the heads and the RoPE of those that do.
+#[derive(Clone)]
+pub struct Block {
+    pub mixer: Mixer,
+    pub heads: Heads,
+    pub rope: Rope,
+    /// The width of its feed-forward layers.
+    pub inner: usize,
+}
+
+/// How a block mixes tokens.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mixer {
+    /// With a `window`, a token sees only so many tokens, itself included.
+    /// It `reuses` the keys and values of the last block of its kind that has any.
+    Attention {
+        window: Option<usize>,
+        reuses: bool,
+    },
+    Convolution {
+        taps: usize,
+        biased: bool,
+    },
+    /// The gated delta rule, in which `queries` heads of values share `keys` heads of queries and keys.
+    DeltaRule {
+        heads: Heads,
+        taps: usize,
+    },
+}
+
+impl Mixer {
+    pub const FULL_ATTENTION: Self = Self::Attention { window: None, reuses: false };
+
+    pub fn window(self) -> Option<usize> {
+        if let Self::Attention { window, .. } = self { window } else { None }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Heads {
+    pub queries: usize,
+    pub keys: usize,
+    pub size: usize,
+}
+
+#[derive(Clone)]
+pub struct Rope {
+    pub base: f32,
+    /// With any scaling, for each pair of a head's elements that turns.
+    pub frequencies: Vec<f32>,
+    /// How many of those follow time, an image's rows and its columns, where that differs.
+    pub sections: Option<[u16; 3]>,
+}
+
+#[derive(Clone)]
+pub struct VisionConfig {
+    pub width: usize,
+    pub inner: usize,
+    pub heads: usize,
+    pub blocks: usize,
+    pub patch: usize,
+    /// Patches along a side of the position table, and of the square that becomes one token.
+    pub grid: usize,
+    pub merged: usize,
+    /// A still image is so many equal frames.
+    pub frames: usize,
+    /// The mean and the deviation of each channel.
+    pub normalization: [[f32; 3]; 2],
+}

@@ -1,0 +1,72 @@
+//! A whole model, as an importer gives it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use modelcut_manifests::export::{Interface, WeightRole};
+use modelcut_text::Tokenizer;
+
+use super::{DecoderConfig, Graph, Port, TensorType, Tensors, Weight, Weights};
+use crate::error::{Error, Result};
+
+pub struct Model {
+    pub source: Arc<Source>,
+    /// For the record. All else goes by the methods, so that a new task changes nothing here.
+    pub interface: Interface,
+    /// The token that starts a text, if the source names one, and those that end a reply.
+    pub start_token: Option<u32>,
+    pub stop_tokens: Vec<u32>,
+    /// Only a language model has one.
+    pub decoder: Option<DecoderConfig>,
+    pub weights: Weights,
+    /// In the order in which an input passes through them: a tower, a lookup of tokens, a decoder.
+    pub methods: Vec<Graph>,
+}
+
+/// What a model was read from.
+pub struct Source {
+    pub folder: PathBuf,
+    /// A checkpoint's `model_type`.
+    pub architecture: String,
+    pub tensors: Tensors,
+    /// Most exports can do without.
+    pub tokenizer: Option<Tokenizer>,
+}
+
+impl Source {
+    pub fn error(&self, cause: impl ToString, hint: impl ToString) -> Error {
+        Error::new(&self.folder, cause.to_string(), hint.to_string())
+    }
+
+    /// The same, of one of its files.
+    pub fn error_in(&self, file: &str, cause: impl ToString, hint: impl ToString) -> Error {
+        Error::new(&self.folder.join(file), cause.to_string(), hint.to_string())
+    }
+}
+
+impl Model {
+    /// Without one, the model is only its matrices, for a runtime that has the graph itself.
+    pub fn has_graph(&self) -> bool {
+        !self.methods.is_empty()
+    }
+
+    /// The method that takes an image or sound, and that argument.
+    pub fn tower(&self) -> Option<(&Graph, Port, &TensorType)> {
+        let mut arguments =
+            self.methods.iter().flat_map(|graph| graph.arguments().map(move |(port, ty)| (graph, port, ty)));
+        arguments.find(|(_, port, _)| matches!(port, Port::Image { .. } | Port::Samples))
+    }
+
+    pub fn takes_sound(&self) -> bool {
+        matches!(self.tower(), Some((_, Port::Samples, _)))
+    }
+
+    pub fn word_table(&self) -> Option<&Weight> {
+        self.weights.iter().map(|(_, weight)| weight).find(|weight| weight.role == WeightRole::Vocabulary)
+    }
+
+    pub fn verify(&self, pass: &str) -> Result<()> {
+        let verified = self.methods.iter().try_for_each(|graph| graph.verify(&self.weights, pass));
+        verified.map_err(|fault| self.source.error(fault, "this is a fault in modelcut; please report it"))
+    }
+}

@@ -1,0 +1,115 @@
+//! Arithmetic on slices, in forms that vectorize.
+
+/// Independent partial sums, which is what lets the compiler vectorize a reduction.
+pub const LANES: usize = 8;
+
+/// Runs `work` with the widest vector instructions that this CPU has. No result changes by it:
+/// Rust neither fuses nor reorders floating-point operations. Only inlined code benefits.
+macro_rules! vectorized {
+    ($work:expr) => {
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || $work,
+        )
+    };
+}
+pub(crate) use vectorized;
+
+/// Adding this pushes the fraction out of a float, and leaves the integer in its low bits.
+const ROUNDER: f32 = 12_582_912.0;
+
+/// Rounds to the nearest integer, ties to even, for `|x| < 2^22`.
+#[inline(always)]
+pub fn round(x: f32) -> f32 {
+    (x + ROUNDER) - ROUNDER
+}
+
+/// The low byte of `round(x)`, in two's complement.
+#[inline(always)]
+pub fn round_to_byte(x: f32) -> u8 {
+    (x + ROUNDER).to_bits() as u8
+}
+
+/// As `bf16::to_f32`, without the care for NaN that keeps that from being vectorized.
+#[inline(always)]
+pub fn widen(half: half::bf16) -> f32 {
+    f32::from_bits(u32::from(half.to_bits()) << 16)
+}
+
+/// `e^x` to about one part in a million, in a form that vectorizes.
+#[inline(always)]
+pub fn exp(x: f32) -> f32 {
+    let power = (x * std::f32::consts::LOG2_E).clamp(-126.0, 126.0);
+    let t = (power - round(power)) * std::f32::consts::LN_2;
+    let series = 1.0 + t * (1.0 + t * (0.5 + t * (1.0 / 6.0 + t * (1.0 / 24.0 + t * (1.0 / 120.0 + t / 720.0)))));
+    series * f32::from_bits((power + ROUNDER).to_bits().wrapping_add(127) << 23)
+}
+
+/// Combines `values` lane by lane and then across lanes.
+#[inline(always)]
+fn reduce(values: &[f32], start: f32, map: impl Fn(f32) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {
+    let (chunks, rest) = values.as_chunks::<LANES>();
+    let mut lanes = [start; LANES];
+    for chunk in chunks {
+        for lane in 0..LANES {
+            lanes[lane] = combine(lanes[lane], map(chunk[lane]));
+        }
+    }
+    rest.iter().map(|&value| map(value)).chain(lanes).fold(start, &combine)
+}
+
+#[inline(always)]
+pub fn sum(values: &[f32], map: impl Fn(f32) -> f32) -> f32 {
+    reduce(values, 0.0, map, |a, b| a + b)
+}
+
+#[inline(always)]
+pub fn max(values: &[f32], map: impl Fn(f32) -> f32) -> f32 {
+    reduce(values, f32::MIN, map, |a, b| if b > a { b } else { a })
+}
+
+#[inline(always)]
+pub fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
+    let mut lanes = [0.0; LANES];
+    for (a, b) in a.iter().zip(b) {
+        for lane in 0..LANES {
+            lanes[lane] += a[lane] * b[lane];
+        }
+    }
+    a_rest.iter().zip(b_rest).map(|(a, b)| a * b).chain(lanes).sum()
+}
+
+/// `target += factor * source`
+#[inline(always)]
+pub fn add_scaled(target: &mut [f32], factor: f32, source: &[f32]) {
+    target.iter_mut().zip(source).for_each(|(target, source)| *target += factor * source);
+}
+
+/// The softmax of `factor * row`, for a positive factor.
+#[inline(always)]
+pub fn softmax(row: &mut [f32], factor: f32) {
+    let highest = max(row, |x| x);
+    row.iter_mut().for_each(|x| *x = exp(factor * (*x - highest)));
+    let scale = 1.0 / sum(row, |x| x);
+    // A weight this small counts for nothing, and would breed slow subnormal numbers.
+    row.iter_mut().for_each(|x| *x = if *x < 1e-20 { 0.0 } else { *x * scale });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exp_agrees_with_the_library() {
+        for x in (-800..800).map(|tenths| tenths as f32 / 10.0) {
+            assert!((exp(x) / x.exp() - 1.0).abs() < 1e-5, "exp({x}) = {}", exp(x));
+        }
+    }
+
+    #[test]
+    fn rounding_takes_ties_to_even_and_keeps_the_sign() {
+        assert_eq!([-2.5, -0.6, 0.5, 1.5, 126.7].map(round), [-2.0, -1.0, 0.0, 2.0, 127.0]);
+        assert_eq!([-127.2, -1.0, 3.4].map(|x| round_to_byte(x) as i8), [-127, -1, 3]);
+    }
+}

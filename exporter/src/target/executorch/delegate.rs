@@ -1,0 +1,51 @@
+//! Gives each node to the delegate if that takes it, and otherwise to CPU kernels. What neither takes is refused.
+
+use modelcut_formats::pte::write::{Extent, Method};
+
+use super::{Backend, Lowering, Store, Tensor};
+use crate::ir::{Graph, Op, Value};
+
+/// A value's columns, in as many tensors as its delegate needs. Most values have one.
+pub type Shards = Vec<Tensor>;
+
+/// Why a delegate does not take a node.
+pub enum Unsupported {
+    Operation,
+    /// What about it is beyond the delegate, as a sentence about the model.
+    Limit(String),
+}
+
+pub trait Delegate: Backend + Sized {
+    const NAME: &str;
+
+    /// Lowers a node, or says why it does not. Then it leaves the `inputs` in a form that CPU kernels can read.
+    fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported>;
+}
+
+/// The error is the cause of a refusal, with the node.
+pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) -> Result<Method, String> {
+    let mut lowering = Lowering::new(delegate, graph, store);
+    lowering.begin_chunks();
+    let mut results: Vec<Shards> = Vec::new();
+    for (value, node) in graph.values().zip(&graph.nodes) {
+        let mut inputs = Vec::from_iter(node.inputs.iter().map(|input| results[input.0].clone()));
+        let result = D::take(&mut lowering, value, &mut inputs).or_else(|reason| {
+            let inputs = Vec::from_iter(inputs.iter().map(|shards| lowering.joined(shards)));
+            lowering.portable(node, &inputs).map(|result| vec![result]).ok_or(reason)
+        });
+        let refusal = |cause: &str| format!("it cannot run on {}: {cause}: {}", D::NAME, graph.describe(value));
+        let shards = result.map_err(|reason| match reason {
+            Unsupported::Operation => refusal("neither that nor the CPU has such an operator"),
+            Unsupported::Limit(cause) => refusal(&cause),
+        })?;
+        // A delegate may arrange a value as it likes, but a wrong size would fail only in the app.
+        let elements = |shape: Vec<Extent>| shape.iter().map(|extent| extent.bound()).product::<usize>();
+        let lowered: usize = shards.iter().map(|&shard| elements(lowering.shape(shard))).sum();
+        if lowered != elements(lowering.shape_of(node)) && !matches!(node.op, Op::Input(..)) {
+            return Err(refusal(&format!("{} was lowered to {lowered} elements", node.ty)));
+        }
+        results.push(shards);
+    }
+    lowering.end_chunks();
+    Ok(lowering.finish())
+}

@@ -1,0 +1,101 @@
+//! The nodes that the Vulkan backend takes.
+
+use modelcut_formats::pte::write::Extent::Fixed;
+
+use super::delegate::{Kind, Lowering, Vulkan};
+use super::limits::{self, HEIGHT};
+use super::tiles::{SIDE, bands};
+use crate::ir::{Node, Op, Value};
+use crate::target::executorch::{Delegate, Shards, Tensor, Unsupported};
+
+impl Delegate for Vulkan {
+    const NAME: &str = "Vulkan";
+
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported> {
+        let (node, kind) = (&this.graph[value], this.backend.kinds[value.0]);
+        let within = |limit: Option<String>| limit.map(Unsupported::Limit).map_or(Ok(()), Err);
+        if !matches!(node.op, Op::Rope { .. } | Op::Attention(_)) {
+            inputs.iter_mut().flatten().for_each(|x| *x = this.plain(*x));
+        }
+        if matches!(node.op, Op::LogScale) {
+            // Its kernels reduce over the rows, which may be folded.
+            let powers = this.joined(&inputs[0]);
+            inputs[0] = vec![this.rearranged(powers, &this.shape_of(node))];
+        }
+        within(limits::of_operation(node, this.store.quantized))?;
+        if let Some(shards) = this.shard_by_shard(node, inputs, kind) {
+            return Ok(shards);
+        }
+        if let (&Op::Embedding(table), Kind::Half, ..=SIDE) = (&node.op, kind, node.ty.width()) {
+            let table = this.store.place(table);
+            let rows = this.look_up_unwidened(table, inputs[0][0]);
+            return Ok(vec![this.taken_as(kind, rows)]);
+        }
+        within(limits::of_textures(node, this.graph))?;
+        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Unsupported::Operation)
+    }
+}
+
+impl Lowering<'_, '_> {
+    /// The operations that take values of any size.
+    fn shard_by_shard(&mut self, node: &Node, inputs: &[Shards], kind: Kind) -> Option<Shards> {
+        let mut input = |index: usize| self.in_textures(&inputs[index]).into_iter();
+        Some(match &node.op {
+            Op::Linear { weight, bias } => {
+                let x = input(0).collect();
+                self.linear(&x, *weight, bias.as_deref())
+            }
+            &Op::Activation(function) => input(0).map(|x| self.activation(x, function, kind)).collect(),
+            &Op::Clamp { low, high } => input(0).map(|x| self.clamp(x, low, Some(high))).collect(),
+            Op::Scale(factors) => {
+                let own = |band| if factors.len() == 1 { &factors[..] } else { &factors[band] };
+                input(0).zip(bands(node.ty.width())).map(|(x, band)| self.scale(x, own(band))).collect()
+            }
+            Op::Add => input(0).zip(input(1)).map(|(a, b)| self.add(a, b)).collect(),
+            Op::Multiply => input(0).zip(input(1)).map(|(a, b)| self.multiply(a, b)).collect(),
+            _ => return None,
+        })
+    }
+
+    /// Those that need each value in one texture.
+    fn whole(&mut self, node: &Node, inputs: &[Tensor], kind: Kind) -> Option<Tensor> {
+        Some(match &node.op {
+            Op::Norm(norm) => self.norm(inputs[0], norm, kind),
+            Op::AddTable(table) => {
+                let table = self.store.place(*table);
+                let table = self.stored_constant(table.data, &[table.rows, table.columns].map(Fixed));
+                self.add(inputs[0], table)
+            }
+            Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
+            Op::Attention(attention) => self.attention(attention, inputs, node, kind),
+            Op::SplitHeads { heads } => self.split_heads(inputs[0], *heads, node),
+            Op::JoinHeads { heads } => self.join_heads(inputs[0], *heads, node),
+            Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),
+            Op::LastToken => self.row(inputs[0], true),
+            // The class row, which is not worth leaving the GPU for.
+            Op::Gather(it) if it.shape == [1, self.width(inputs[0])] && *it.picks == [Some(0)] => {
+                self.row(inputs[0], false)
+            }
+            Op::Concatenate if !inputs.iter().all(|&part| self.is_outside(part)) => {
+                self.concatenate(inputs, node.ty.outer().len())
+            }
+            Op::Normalize => self.normalize(inputs[0]),
+            _ => return None,
+        })
+    }
+
+    /// What the CPU has made may be too wide or too tall for one texture. Equal runs of its rows are then stacked
+    /// along the first dimension, which float layers and element-wise calls take as a batch.
+    fn in_textures(&mut self, shards: &Shards) -> Shards {
+        let &[x] = &shards[..] else { return shards.clone() };
+        let width = self.width(x);
+        if width > SIDE {
+            return bands(width).map(|band| self.columns(x, band)).collect();
+        }
+        let [Fixed(1), Fixed(rows), _] = self.shape(x)[..] else { return vec![x] };
+        match (rows.div_ceil(HEIGHT)..=rows).find(|folds| rows.is_multiple_of(*folds)) {
+            Some(folds @ 2..) => vec![self.rearranged(x, &[folds, rows / folds, width].map(Fixed))],
+            _ => vec![x],
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! The nodes that XNNPACK takes, and those of them that need no cache.
+
+use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_manifests::Precision;
+
+use super::values::{Lowering, Xnnpack};
+use crate::ir::{Activation, Norm, Op, Pooling, Value, WeightId};
+use crate::target::executorch::{Delegate, Shards, Shared, Tensor, Unsupported};
+
+impl Delegate for Xnnpack {
+    const NAME: &str = "XNNPACK";
+
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported> {
+        let (node, inputs) = (&this.graph[value], inputs.concat());
+        let result = match &node.op {
+            Op::Linear { weight, bias } => this.linear(inputs[0], *weight, bias.as_deref()),
+            Op::Norm(norm) => this.norm(inputs[0], norm),
+            Op::Activation(activation) => this.activation(inputs[0], *activation),
+            Op::Add => this.add(inputs[0], inputs[1]),
+            Op::AddTable(table) => this.add_table(inputs[0], *table),
+            Op::Multiply => this.multiply(inputs[0], inputs[1]),
+            Op::Scale(factors) => this.scale(inputs[0], factors),
+            &Op::Clamp { low, high } => {
+                let raised = this.with_scalar(NodeKind::XnnMaximum, inputs[0], low);
+                this.with_scalar(NodeKind::XnnMinimum, raised, high)
+            }
+            Op::Rope { frequencies } => this.rope(inputs[0], inputs[1], frequencies),
+            Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
+            Op::SplitHeads { heads } => this.split_heads(inputs[0], *heads, node),
+            Op::JoinHeads { heads } => this.join_heads(inputs[0], *heads, node),
+            Op::Pool(pooling) => this.pool(inputs[0], inputs[1], *pooling),
+            Op::Concatenate if !inputs.iter().all(|&part| this.is_outside(part)) => this.concatenate(&inputs),
+            Op::Normalize => this.normalize(inputs[0]),
+            _ => return Err(Unsupported::Operation),
+        };
+        Ok(vec![result])
+    }
+}
+
+impl Lowering<'_, '_> {
+    fn add_table(&mut self, x: Tensor, table: WeightId) -> Tensor {
+        let table = self.store.place(table);
+        let shape = [1, table.rows, table.columns].map(Fixed);
+        let slot = self.method.constant(Element::F32, &shape, table.data);
+        let table = self.outside(&shape, slot);
+        self.add(x, table)
+    }
+
+    fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
+        let filter = self.store.place(weight);
+        if filter.precision >= Precision::Int8 {
+            x = self.once_in_delegate(Shared::Quantized(x), |this| this.quantize(x));
+        }
+        self.fully_connected(x, filter, bias)
+    }
+
+    fn norm(&mut self, x: Tensor, norm: &Norm) -> Tensor {
+        let (shape, length) = (self.shape(x), norm.gain.len());
+        let mut y = if length == self.width(x) {
+            x
+        } else {
+            self.reshape(x, &[shape[shape.len() - 2], Fixed(self.width(x) / length), Fixed(length)])
+        };
+        if norm.centred {
+            let mean = self.row_sums(y, 1.0 / length as f32, None);
+            y = self.binary(NodeKind::XnnSubtract, y, mean);
+        }
+        let squares = self.unary(NodeKind::XnnSquare, y);
+        let variance = self.row_sums(squares, 1.0 / length as f32, Some(norm.epsilon));
+        let scale = self.unary(NodeKind::XnnReciprocalSquareRoot, variance);
+        y = self.multiply(y, scale);
+        if norm.gain.iter().any(|&gain| gain != 1.0) {
+            y = self.scale(y, &norm.gain);
+        }
+        if let Some(bias) = &norm.bias {
+            let bias = self.floats(bias);
+            y = self.add(y, bias);
+        }
+        self.reshape(y, &shape)
+    }
+
+    fn activation(&mut self, x: Tensor, activation: Activation) -> Tensor {
+        let gate = match activation {
+            Activation::Gelu => return self.unary(NodeKind::XnnGelu, x),
+            Activation::Relu => return self.with_scalar(NodeKind::XnnMaximum, x, 0.0),
+            Activation::Tanh => return self.unary(NodeKind::XnnTanh, x),
+            Activation::Silu => x,
+            Activation::QuickGelu => self.with_scalar(NodeKind::XnnMultiply, x, Activation::QUICK_SLOPE),
+            // Shipped runtimes lack the node for this; (1 + tanh(u)) / 2 is sigmoid(2u).
+            Activation::GeluTanh => {
+                let squares = self.unary(NodeKind::XnnSquare, x);
+                let cubic =
+                    self.with_scalar(NodeKind::XnnMultiply, squares, Activation::GELU_SLOPE * Activation::GELU_CUBIC);
+                let slope = self.with_scalar(NodeKind::XnnAdd, cubic, Activation::GELU_SLOPE);
+                self.multiply(slope, x)
+            }
+        };
+        let gate = self.unary(NodeKind::XnnSigmoid, gate);
+        self.multiply(gate, x)
+    }
+
+    fn normalize(&mut self, x: Tensor) -> Tensor {
+        let squares = self.unary(NodeKind::XnnSquare, x);
+        let sum = self.row_sums(squares, 1.0, None);
+        let length = self.unary(NodeKind::XnnSquareRoot, sum);
+        let length = self.with_scalar(NodeKind::XnnMaximum, length, 1e-12);
+        self.binary(NodeKind::XnnDiv, x, length)
+    }
+
+    fn pool(&mut self, x: Tensor, tokens: Tensor, pooling: Pooling) -> Tensor {
+        let pooled = match pooling {
+            Pooling::First => self.slice(x, 1, 0, 1),
+            Pooling::Max => self.column_maxima(x),
+            Pooling::Mean | Pooling::RootMean => {
+                let ones = self.ones(tokens);
+                let (sum, count) = (self.matmul(ones, x, false), self.matmul(ones, ones, true));
+                let divisor = if pooling == Pooling::Mean { count } else { self.unary(NodeKind::XnnSquareRoot, count) };
+                self.binary(NodeKind::XnnDiv, sum, divisor)
+            }
+        };
+        self.reshape(pooled, &[Fixed(1), Fixed(self.width(x))])
+    }
+}

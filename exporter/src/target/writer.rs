@@ -1,0 +1,32 @@
+//! What the exporter asks of a target.
+
+use std::path::{Path, PathBuf};
+
+use modelcut_io::progress::Task;
+use modelcut_manifests::export::ExportOptions;
+
+use crate::error::Result;
+use crate::ir::Model;
+use crate::output::Output;
+use crate::passes::Capabilities;
+use crate::quant::Quantized;
+
+pub trait Writer {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Whether it takes this kind of model at all.
+    fn takes(&self, model: &Model) -> bool {
+        model.has_graph()
+    }
+
+    /// Makes every check that needs no matrices. It may change the plan, or make the model's calls shorter.
+    fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()>;
+
+    /// A second file that goes with `out`.
+    fn companion(&self, _: &Model, _out: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    /// Into the file, and its companion if it has one. `task` counts the bytes of weights.
+    fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()>;
+}
