@@ -19,7 +19,6 @@ use std::path::Path;
 use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 
-pub use error::Error;
 use error::Result;
 pub use export::Export;
 pub use import::hf::embedding_space;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use modelcut_io::AtPath;
 use modelcut_io::disk::{self, Scratch};
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 
 pub struct Output<'a> {
     pub file: File,
@@ -19,7 +19,7 @@ impl<'a> Output<'a> {
     /// Fails now, rather than after the work, if a file with `weight_bytes` of weights cannot be written.
     pub fn create(path: &'a Path, weight_bytes: u64) -> Result<Self> {
         if fs::metadata(path).is_ok_and(|existing| !existing.is_file()) {
-            return Err(Error::new(path, "it exists and is not a file", "name the file to write"));
+            return Err(refusal(path, "it exists and is not a file", "name the file to write"));
         }
         let absolute = std::path::absolute(path).at(path)?;
         let folder = disk::create_parent(&absolute)?;

@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 
 use super::synthetic_images;
 use super::text::thin;
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::{Graph, Model, Op, Port};
 use crate::math::Matrix;
 
@@ -41,7 +41,7 @@ impl Media {
         else {
             let Some(file) = files.first() else { return Ok(None) };
             let hint = "leave `calibration_media` out, or give `calibration_text`";
-            return Err(Error::new(&file.path, "the model takes only text", hint));
+            return Err(refusal(&file.path, "the model takes only text", hint));
         };
         let (fewest, damping) = if model.decoder.is_some() { BEFORE_A_DECODER } else { ALONE };
         let count = TOWER_ROWS.div_ceil(rows).clamp(fewest, 128);

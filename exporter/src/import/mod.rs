@@ -8,7 +8,7 @@ use std::path::Path;
 use modelcut_manifests::export::ExportOptions;
 
 use self::importer::{Importer, Request};
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::Model;
 
 const IMPORTERS: &[&dyn Importer] = &[&hf::HuggingFace];
@@ -16,7 +16,7 @@ const IMPORTERS: &[&dyn Importer] = &[&hf::HuggingFace];
 /// A verified model. Refuses the options that it has no use for.
 pub fn import(path: &Path, options: &ExportOptions) -> Result<Model> {
     let Some(importer) = IMPORTERS.iter().find(|importer| importer.recognizes(path)) else {
-        return Err(Error::new(path, "it is no model that modelcut can read", "name a checkpoint's folder"));
+        return Err(refusal(path, "it is no model that modelcut can read", "name a checkpoint's folder"));
     };
     let &ExportOptions { max_tokens, prefill_chunk, encoder, pooling, .. } = options;
     let model = importer.import(path, Request { max_tokens, prefill_chunk, encoder, pooling })?;

@@ -1,5 +1,6 @@
 //! A whole model, as an importer gives it.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use modelcut_manifests::export::{Interface, WeightRole};
 use modelcut_text::Tokenizer;
 
 use super::{DecoderConfig, Graph, Port, TensorType, Tensors, Weight, Weights};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 
 pub struct Model {
     pub source: Arc<Source>,
@@ -34,13 +35,13 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn error(&self, cause: impl ToString, hint: impl ToString) -> Error {
-        Error::new(&self.folder, cause.to_string(), hint.to_string())
+    pub fn error(&self, cause: impl Display, hint: impl Display) -> Error {
+        refusal(&self.folder, cause, hint)
     }
 
     /// The same, of one of its files.
-    pub fn error_in(&self, file: &str, cause: impl ToString, hint: impl ToString) -> Error {
-        Error::new(&self.folder.join(file), cause.to_string(), hint.to_string())
+    pub fn error_in(&self, file: &str, cause: impl Display, hint: impl Display) -> Error {
+        refusal(&self.folder.join(file), cause, hint)
     }
 }
 

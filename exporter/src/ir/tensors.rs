@@ -13,7 +13,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use safetensors::tensor::Dtype;
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 use crate::math::{self, Matrix};
 
 const FLOATS: [Dtype; 3] = [Dtype::F32, Dtype::F16, Dtype::BF16];
@@ -48,7 +48,7 @@ impl Tensors {
 
     pub fn take(&self, name: &str, shape: &[usize]) -> Result<Stored> {
         let mismatch = "check that config.json belongs to these weights";
-        let missing = || Error::new(&self.folder, format!("the checkpoint has no tensor `{name}`"), mismatch);
+        let missing = || refusal(&self.folder, format!("the checkpoint has no tensor `{name}`"), mismatch);
         let tensor = self.stored.get(name).ok_or_else(missing)?;
         if tensor.shape != shape {
             return Err(tensor.error(&format!("has shape {:?}, not {shape:?}", tensor.shape), mismatch));
@@ -152,6 +152,6 @@ impl Stored {
     }
 
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
-        Error::new(&self.shard.path, format!("tensor `{}` {complaint}", self.name), hint)
+        refusal(&self.shard.path, format!("tensor `{}` {complaint}", self.name), hint)
     }
 }

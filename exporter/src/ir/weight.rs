@@ -6,7 +6,7 @@ use std::sync::Arc;
 use modelcut_manifests::export::WeightRole;
 
 use super::Stored;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 use crate::math::Matrix;
 
 /// Elements in a block of rows: enough to keep a core busy, few enough to stay in its cache.
@@ -155,7 +155,7 @@ impl Weight {
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
         match &self.storage {
             Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => it.error(complaint, hint),
-            Storage::Computed(_) => Error::new(self.name.as_ref(), complaint, hint),
+            Storage::Computed(_) => refusal(self.name.as_ref(), complaint, hint),
         }
     }
 

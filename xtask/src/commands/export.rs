@@ -14,7 +14,7 @@ use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrec
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
-use modelcut_manifests::{Backend, Calibration, Precision};
+use modelcut_manifests::{Calibration, Format as FileFormat, Precision, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -29,7 +29,7 @@ pub struct Args {
     model: ModelSource,
     /// What runs the model on the device: xnnpack (the CPU), vulkan (the GPU) or gguf (llama.cpp)
     #[arg(long, default_value = "xnnpack")]
-    backend: Backend,
+    backend: Target,
     /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0 or q4_0
     #[arg(
         long,
@@ -92,7 +92,7 @@ pub struct Report {
     #[serde(skip_serializing_if = "Option::is_none")]
     projector: Option<PathBuf>,
     source: Origin,
-    backend: Backend,
+    backend: Target,
     precision: Precision,
     export: ExportRecord,
     seconds: f64,
@@ -121,7 +121,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     if let Some(output) = &args.output {
         checkpoint.refuse_as_output(output)?;
-        require_replaceable(output, args.backend)?;
+        require_replaceable(output, args.backend.format())?;
     }
     if checkpoint.origin != Origin::Folder {
         // The download was checked when it arrived, but may have been damaged in the cache since.
@@ -135,7 +135,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 
     let report = Report {
         bytes: fs::metadata(&file).at(&file)?.len(),
-        projector: (args.backend == Backend::Gguf && export.interface.image().is_some()).then(|| projector_path(&file)),
+        projector: (args.backend.format().has_projector() && export.interface.image().is_some())
+            .then(|| projector_path(&file)),
         file,
         source: checkpoint.origin,
         backend: args.backend,
@@ -148,12 +149,14 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 /// One slip in `-o` must not cost a key, a manifest or a checkpoint.
-fn require_replaceable(output: &Path, backend: Backend) -> Result<()> {
-    if backend != Backend::Gguf {
-        return Ok(disk::require_replaceable(output, "a .pte file", |start| start.get(4..8) == Some(b"ET12"))?);
-    }
-    for file in [output, &projector_path(output)] {
-        disk::require_replaceable(file, "a GGUF file", |start| start.starts_with(b"GGUF"))?;
+fn require_replaceable(output: &Path, format: FileFormat) -> Result<()> {
+    let (kind, start, magic) = match format {
+        FileFormat::Pte => ("a .pte file", 4, b"ET12"),
+        FileFormat::Gguf => ("a GGUF file", 0, b"GGUF"),
+    };
+    let projector = format.has_projector().then(|| projector_path(output));
+    for file in [output].into_iter().chain(projector.as_deref()) {
+        disk::require_replaceable(file, kind, |head| head.get(start..start + 4) == Some(magic))?;
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use candle_core::{Device, Tensor};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
-use modelcut_manifests::{Backend, Calibration, Digest, Precision};
+use modelcut_manifests::{Calibration, Digest, Precision, Target};
 
 use crate::harness::{change_tensors, checkpoint, options, repository};
 use crate::support::Tiny;
@@ -32,7 +32,7 @@ impl Listing {
         record
     }
 
-    fn add_every_precision(&mut self, name: &str, folder: &Path, backend: Backend) {
+    fn add_every_precision(&mut self, name: &str, folder: &Path, backend: Target) {
         for &precision in backend.precisions() {
             self.add(name, folder, &ExportOptions { backend, ..options(precision) });
         }
@@ -64,7 +64,7 @@ fn executorch_files_have_their_recorded_digests() {
     let mut listing = Listing::default();
     for (name, tiny) in vulkan::every_architecture() {
         let folder = checkpoint(&tiny);
-        for backend in [Backend::Xnnpack, Backend::Vulkan] {
+        for backend in [Target::Xnnpack, Target::Vulkan] {
             listing.add_every_precision(name, folder.path(), backend);
         }
     }
@@ -75,7 +75,7 @@ fn executorch_files_have_their_recorded_digests() {
     let outliers = checkpoint(&Tiny::new("bert"));
     let gains = Tensor::from_iter((0..96).map(|neuron| if neuron == 5 { 64f32 } else { 1.0 }), &Device::Cpu).unwrap();
     change_tensors(outliers.path(), "0.output.dense.weight", |weights| weights.broadcast_mul(&gains));
-    listing.add_every_precision("bert-outliers", outliers.path(), Backend::Xnnpack);
+    listing.add_every_precision("bert-outliers", outliers.path(), Target::Xnnpack);
     listing.assert_recorded_in("executorch.txt");
 }
 
@@ -83,10 +83,10 @@ fn executorch_files_have_their_recorded_digests() {
 fn gguf_files_have_their_recorded_digests() {
     let mut listing = Listing::default();
     for (name, tiny, kind) in gguf::every_family() {
-        listing.add_every_precision(name, gguf::checkpoint(&tiny, kind).path(), Backend::Gguf);
+        listing.add_every_precision(name, gguf::checkpoint(&tiny, kind).path(), Target::Gguf);
     }
     for name in QWEN35 {
-        listing.add_every_precision(name, gguf::qwen35::checkpoint(name).path(), Backend::Gguf);
+        listing.add_every_precision(name, gguf::qwen35::checkpoint(name).path(), Target::Gguf);
     }
     listing.assert_recorded_in("gguf.txt");
 }
@@ -102,12 +102,12 @@ fn calibrated_files_have_their_recorded_digests() {
     };
     let mut listing = Listing::default();
     for name in ["bert", "llama", "vit", "whisper", "idefics3"] {
-        let options = calibrated(Backend::Xnnpack, Precision::Int4, (name != "vit").then_some(16));
+        let options = calibrated(Target::Xnnpack, Precision::Int4, (name != "vit").then_some(16));
         listing.add(name, checkpoint(&Tiny::new(name)).path(), &options);
     }
-    listing.add("lfm2", checkpoint(&Tiny::new("lfm2")).path(), &calibrated(Backend::Vulkan, Precision::Int4, Some(8)));
+    listing.add("lfm2", checkpoint(&Tiny::new("lfm2")).path(), &calibrated(Target::Vulkan, Precision::Int4, Some(8)));
     let folder = gguf::checkpoint(&Tiny::new("gemma4_text"), gguf::SMOLLM);
-    let record = listing.add("gemma4", folder.path(), &calibrated(Backend::Gguf, Precision::Q4_0, Some(16)));
+    let record = listing.add("gemma4", folder.path(), &calibrated(Target::Gguf, Precision::Q4_0, Some(16)));
     listing.0 += &format!("on {}\n", record.unwrap().calibration.unwrap().cpu);
     listing.assert_recorded_in("calibrated.txt");
 }

@@ -1,6 +1,6 @@
 //! A matrix of the checkpoint, with the vectors around it in the graph, which passes may have changed.
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::{Model, Node, Op, WeightId};
 
 /// The vectors that it lacks are empty.
@@ -41,6 +41,6 @@ impl Layer {
 
     pub fn named(model: &Model, name: &str) -> Result<Self> {
         let hint = "check that config.json belongs to these weights";
-        Self::find(model, name).ok_or_else(|| Error::new(name.as_ref(), "the model has no such layer", hint))
+        Self::find(model, name).ok_or_else(|| refusal(name.as_ref(), "the model has no such layer", hint))
     }
 }

@@ -6,7 +6,7 @@ use modelcut_text::read_json;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 use crate::ir::Activation;
 
 /// Above any real model, and low enough that the product of two sizes cannot overflow.
@@ -126,10 +126,10 @@ impl Config {
     pub fn unsupported(&self, key: &str, implemented: &str) -> Error {
         let value: String = self.raw(key).unwrap_or(&Value::Null).to_string().chars().take(120).collect();
         let hint = format!("ignoring it would export a different model; use a checkpoint where it is {implemented}");
-        Error::new(&self.path, format!("`{}{key}` is {value}, which modelcut does not implement", self.scope), hint)
+        refusal(&self.path, format!("`{}{key}` is {value}, which modelcut does not implement", self.scope), hint)
     }
 
     pub fn invalid(&self, key: &str, complaint: &str) -> Error {
-        Error::new(&self.path, format!("`{}{key}` {complaint}", self.scope), "correct it, or save the model again")
+        refusal(&self.path, format!("`{}{key}` {complaint}", self.scope), "correct it, or save the model again")
     }
 }

@@ -12,7 +12,7 @@ use modelcut_text::Tokenizer;
 pub use config::Config;
 pub use shards::{inside, read_tensors};
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::Source;
 
 /// A source with its configuration, which only the importer reads.
@@ -34,7 +34,7 @@ impl Checkpoint {
         let adapter = folder.join("adapter_config.json");
         if adapter.exists() {
             let hint = "merge the adapter into the model and save that";
-            return Err(Error::new(&adapter, "adapters are not applied", hint));
+            return Err(refusal(&adapter, "adapters are not applied", hint));
         }
         let config = Config::read(&folder.join("config.json"))?;
         let (architecture, tensors) = (config.required("model_type")?, read_tensors(folder)?);
@@ -61,7 +61,7 @@ impl Checkpoint {
         match (nested.is_empty(), own.exists()) {
             (false, _) => Ok(nested),
             (true, true) => Config::read(&own),
-            (true, false) => Err(Error::new(&own, "it is missing, and it says how the model's input is scaled", hint)),
+            (true, false) => Err(refusal(&own, "it is missing, and it says how the model's input is scaled", hint)),
         }
     }
 

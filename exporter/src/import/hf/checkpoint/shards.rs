@@ -11,7 +11,7 @@ use modelcut_text::read_json;
 use safetensors::tensor::Metadata;
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::{OpenFile, Stored, Tensors};
 
 /// The limit of the format's reference reader.
@@ -23,7 +23,7 @@ pub fn read_tensors(folder: &Path) -> Result<Tensors> {
         for tensor in read_shard(&path)? {
             if let Some(twin) = stored.insert(tensor.name.clone(), tensor) {
                 let cause = format!("`{}` is in {} too", twin.name, twin.shard.path.display());
-                return Err(Error::new(&path, cause, "save the model again into an empty folder"));
+                return Err(refusal(&path, cause, "save the model again into an empty folder"));
             }
         }
     }
@@ -42,7 +42,7 @@ fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
     }
     if !index.exists() {
         let cause = "there is no model.safetensors and no model.safetensors.index.json";
-        return Err(Error::new(folder, cause, "save the model as safetensors; pickled weights are not read"));
+        return Err(refusal(folder, cause, "save the model as safetensors; pickled weights are not read"));
     }
     let names: BTreeSet<PathBuf> = read_json::<Index>(&index)?.weight_map.into_values().collect();
     names.iter().map(|name| inside(folder, name, &index)).collect()
@@ -54,7 +54,7 @@ pub fn inside(folder: &Path, relative: &Path, source: &Path) -> Result<PathBuf> 
         return Ok(folder.join(relative));
     }
     let cause = format!("`{}` lies outside the checkpoint", relative.display());
-    Err(Error::new(source, cause, "give a path within the checkpoint's folder"))
+    Err(refusal(source, cause, "give a path within the checkpoint's folder"))
 }
 
 fn read_shard(path: &Path) -> Result<Vec<Stored>> {
@@ -77,9 +77,8 @@ fn read_shard(path: &Path) -> Result<Vec<Stored>> {
         }
         Ok((file, metadata, start))
     };
-    let (file, metadata, start) = read().map_err(|error| {
-        Error::new(path, format!("cannot read the weights: {error}"), "download or save them again")
-    })?;
+    let (file, metadata, start) = read()
+        .map_err(|error| refusal(path, format!("cannot read the weights: {error}"), "download or save them again"))?;
 
     let shard = Arc::new(OpenFile { path: path.to_owned(), file });
     let tensors = metadata.tensors().into_iter().map(|(name, info)| Stored {

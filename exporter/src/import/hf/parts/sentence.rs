@@ -7,7 +7,7 @@ use modelcut_text::read_json;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::import::hf::checkpoint::{inside, read_tensors};
 use crate::import::hf::{Builder, Checkpoint, Config};
 use crate::ir::{Activation, Op, Pooling, Value, Weight};
@@ -79,18 +79,18 @@ impl SentenceHead {
                 None => {
                     let cause = "it is missing, so nothing says how the model's tokens become one vector";
                     let hint = "set `pooling` (--pooling) to what the model was trained with: mean, cls or max";
-                    return Err(Error::new(&list, cause, hint));
+                    return Err(refusal(&list, cause, hint));
                 }
             };
             return Ok(Self { pooling: vec![pooling], steps: Vec::new(), encoder });
         }
         if chosen.is_some() {
-            return Err(Error::new(&list, "it already says how the model pools", "leave `pooling` (--pooling) out"));
+            return Err(refusal(&list, "it already says how the model pools", "leave `pooling` (--pooling) out"));
         }
 
         let unsupported = |what: String| {
             let hint = "modelcut implements a Transformer at the top of the folder, Pooling, then Dense and Normalize";
-            Error::new(&list, what, hint)
+            refusal(&list, what, hint)
         };
         let folder = |module: &Module| inside(&checkpoint.folder, &module.path, &list);
         let modules: Vec<Module> = read_json(&list)?;

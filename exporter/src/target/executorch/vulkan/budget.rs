@@ -10,7 +10,7 @@ use modelcut_manifests::export::ExportOptions;
 use super::delegate::Vulkan;
 use super::fp16_activations::Fp16Activations;
 use super::submissions::CutPolicy;
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::Graph;
 use crate::quant::Quantized;
 use crate::target::executorch::{Store, lower};
@@ -45,7 +45,7 @@ impl DryRun<'_> {
         let objections = needs.objections(budget);
         if !objections.is_empty() {
             let cause = format!("it does not fit a phone's GPU: {}", objections.join("; "));
-            return Err(Error::new(subject, cause, self.remedies(&needs)?.join(", or ")));
+            return Err(refusal(subject, cause, self.remedies(&needs)?.join(", or ")));
         }
         let most = (needs.memory.total() + budget.memory_bytes() / SHARE_FOR_CUTS).min(budget.memory_bytes());
         let is_affordable = |policy: &_| self.needs(&self.graphs, *policy).is_ok_and(|it| it.0.memory.total() <= most);

@@ -8,7 +8,7 @@ use modelcut_formats::settings;
 use modelcut_manifests::document::Document;
 use serde::Deserialize;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::Source;
 
 const KEY: &str = "chat_template";
@@ -43,7 +43,7 @@ pub fn describe(metadata: &mut Metadata, checkpoint: &Source) -> Result<()> {
 fn templates(checkpoint: &Source) -> Result<BTreeMap<String, String>> {
     let configured = Option::deserialize(&settings::tokenizer(&checkpoint.folder)?[KEY]).map_err(|error| {
         let file = checkpoint.folder.join("tokenizer_config.json");
-        Error::new(&file, format!("`{KEY}` is wrong: {error}"), "correct it, or save the tokenizer again")
+        refusal(&file, format!("`{KEY}` is wrong: {error}"), "correct it, or save the tokenizer again")
     })?;
     let mut templates: BTreeMap<String, String> = match configured {
         None => BTreeMap::new(),

@@ -23,7 +23,7 @@ use tokenizers::{ModelWrapper, Tokenizer};
 
 use self::steps::Steps;
 use super::other_backends;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, refusal};
 use crate::ir::Model;
 
 pub fn describe(model: &Model) -> Result<Metadata> {
@@ -31,7 +31,7 @@ pub fn describe(model: &Model) -> Result<Metadata> {
     let file = checkpoint.folder.join("tokenizer.json");
     let Some(whole) = &checkpoint.tokenizer else {
         let hint = "save the tokenizer with the model; `AutoTokenizer.save_pretrained` writes this file";
-        return Err(Error::new(&file, "it is missing, and a GGUF file holds its tokenizer", hint));
+        return Err(refusal(&file, "it is missing, and a GGUF file holds its tokenizer", hint));
     };
     let tokenizer = whole.library();
     // The word table may have more rows than there are tokens.
@@ -143,7 +143,7 @@ impl Vocabulary<'_> {
         let cause = format!("llama.cpp is not known to tokenize as this does: {what}");
         let hint =
             format!("a near match would give the model other tokens than it knows; {}", other_backends(self.model));
-        Error::new(&self.file, cause, hint)
+        refusal(&self.file, cause, hint)
     }
 
     fn finish(mut self) -> Result<Metadata> {

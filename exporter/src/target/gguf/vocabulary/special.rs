@@ -6,7 +6,7 @@ use modelcut_text::Tokenizer;
 use tokenizers::ModelWrapper;
 
 use super::Vocabulary;
-use crate::error::{Error, Result};
+use crate::error::{Result, refusal};
 use crate::ir::Model;
 
 /// llama.cpp stops at a token with one of these texts without being told.
@@ -44,7 +44,7 @@ pub fn describe(vocabulary: &mut Vocabulary, whole: &Tokenizer, model: &Model) -
     if others.len() > SPARE_ENDINGS.len() {
         let cause = format!("a GGUF file has no place for all of the stop tokens {stop_tokens:?}");
         let hint = "keep three at most in `eos_token_id`";
-        return Err(Error::new(&vocabulary.file.with_file_name("generation_config.json"), cause, hint));
+        return Err(refusal(&vocabulary.file.with_file_name("generation_config.json"), cause, hint));
     }
     SPARE_ENDINGS.into_iter().zip(others).for_each(|(key, id)| vocabulary.set(key, id));
     Ok(())
