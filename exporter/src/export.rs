@@ -68,7 +68,7 @@ impl<'a> Export<'a> {
     pub fn record(self) -> ExportRecord {
         let Quantized { model, plan, .. } = self.quantized;
         ExportRecord {
-            weights: plan.shares(&model.weights),
+            weights: plan.census(&model.weights).shares(),
             architecture: model.source.architecture.clone(),
             interface: model.interface,
             layers: self.options.layers.clone(),

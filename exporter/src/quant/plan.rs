@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
-use modelcut_manifests::export::{ExportOptions, WeightRole, WeightShare};
+use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 
 use super::Encoded;
@@ -87,14 +87,8 @@ impl Plan {
         sizes.map(|(data, scales)| data + scales).sum()
     }
 
-    pub fn shares(&self, weights: &Weights) -> Vec<WeightShare> {
-        let mut counts = BTreeMap::new();
-        for (id, weight) in weights.iter() {
-            *counts.entry((weight.role, self.of(id))).or_insert(0) += weight.count();
-        }
-        let total = counts.values().sum::<u64>() as f64;
-        let share = |((role, precision), count)| WeightShare { role, precision, count, share: count as f64 / total };
-        counts.into_iter().map(share).collect()
+    pub fn census(&self, weights: &Weights) -> Census {
+        weights.iter().map(|(id, weight)| (weight.role, Some(self.of(id)), weight.count())).collect()
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::census::{Census, WeightRole, WeightShare};
 pub use super::interface::{Contract, ImageSize, Interface, OutputKind};
 pub use super::variant::{Encoder, Pooling};
 use crate::gpu::GpuBudget;
@@ -88,39 +89,15 @@ pub struct ExportRecord {
 }
 
 impl ExportRecord {
-    /// Whether the weights that it states bear out `label`, as [`judge_label`] has it.
-    pub fn judge_label(&self, label: Precision) -> Result<String, String> {
-        let layers = || self.weights.iter().filter(|share| share.role == WeightRole::Layer);
-        let labelled = layers().filter(|share| share.precision == label).map(|share| u128::from(share.count)).sum();
-        judge_label(label, labelled, layers().map(|share| u128::from(share.count)).sum(), !self.layers.is_empty())
+    /// Of the weights that it states.
+    pub fn census(&self) -> Census {
+        self.weights.iter().map(|share| (share.role, Some(share.precision), share.count)).collect()
     }
-}
 
-/// The rule for a label: all the layers' weights have its precision or, where exceptions were declared, most do.
-pub fn judge_label(label: Precision, labelled: u128, total: u128, has_exceptions: bool) -> Result<String, String> {
-    let share = format!("{labelled} of {total} layer weights are {label}");
-    if labelled * 2 > total && (labelled == total || has_exceptions) { Ok(share) } else { Err(format!("only {share}")) }
-}
-
-/// How many of a file's matrix weights have one role and one precision.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct WeightShare {
-    pub role: WeightRole,
-    pub precision: Precision,
-    pub count: u64,
-    /// `count` as a fraction of all the matrix weights in the file.
-    pub share: f64,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum WeightRole {
-    /// The checkpoint's linear layers: what a variant's precision names.
-    Layer,
-    /// Tables with a row for each token: the word table, a decoder's output projection, and a classifier's.
-    Vocabulary,
-    /// Position tables, the convolutions that first read an image or sound, and matrices that the exporter adds, such as a rotation.
-    Auxiliary,
+    /// Whether those bear out `label`.
+    pub fn judge_label(&self, label: Precision) -> Result<String, String> {
+        self.census().judge(label, !self.layers.is_empty())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

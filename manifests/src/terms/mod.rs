@@ -1,5 +1,6 @@
 //! The values that several formats share.
 
+mod census;
 pub mod check;
 pub mod export;
 pub mod file;

@@ -5,10 +5,15 @@ use std::path::Path;
 use modelcut_formats::gguf::{Header, Tensor, TensorType, keys, projector_path};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Precision;
-use modelcut_manifests::export::{ExportRecord, WeightRole, judge_label};
+use modelcut_manifests::export::{Census, ExportRecord, WeightRole};
 
-use super::label::{Tally, misfit, recorded};
+use super::label::{check_record, misfit};
 use crate::checks::finding::Verdict;
+
+type HasRole = fn(&Tensor) -> bool;
+
+const ROLES: [(WeightRole, HasRole); 2] =
+    [(WeightRole::Layer, Tensor::is_layer), (WeightRole::Vocabulary, Tensor::is_vocabulary)];
 
 pub fn whole_header(file: &Path) -> Result<Header, Error> {
     Header::read(file)?.whole(file, file.metadata().at(file)?.len())
@@ -46,15 +51,17 @@ pub fn agree(what: &str, found: Option<u64>, recorded: usize) -> Result<(), Stri
 
 /// Goes by the tensors' own types. Apps show `general.file_type`, so that must agree with them.
 pub fn check_label(header: &Header, label: Precision, record: &ExportRecord) -> Verdict {
-    let layers = counted(header, Tensor::is_layer, WeightRole::Layer, record)?;
-    let tables = counted(header, Tensor::is_vocabulary, WeightRole::Vocabulary, record)?;
-    let (labelled, total) = (layers.get(&label).copied().unwrap_or(0), layers.values().sum());
-    let is_overridden = !record.layers.is_empty();
-    let share = judge_label(label, labelled, total, is_overridden)?;
-    let widest = label.min(Precision::Q8_0);
-    if !is_overridden && tables.keys().any(|&precision| precision < widest) {
-        return Err(format!("the vocabulary is stored wider than {widest}"));
+    let mut types = ROLES.iter().flat_map(|&(_, has_role)| header.elements_by_type(has_role)).map(|(dtype, _)| dtype);
+    if let Some(dtype) = types.find(|dtype| dtype.precision().is_none()) {
+        return Err(format!("the file holds a matrix in {dtype}, which no label names"));
     }
+    let (found, recorded) = (census(header), record.census());
+    for (role, _) in ROLES {
+        if let Some(&odd) = Precision::ALL.iter().find(|&&it| found.count(role, it) != recorded.count(role, it)) {
+            return Err(misfit(odd, found.count(role, odd), recorded.count(role, odd)));
+        }
+    }
+    let share = check_record(record, label, Precision::Q8_0)?;
     let file_type = TensorType::of(label).and_then(TensorType::file_type).map(u64::from);
     if header.integer(keys::FILE_TYPE) != file_type {
         return Err(format!("{share}, but `{}` says otherwise", keys::FILE_TYPE));
@@ -62,21 +69,8 @@ pub fn check_label(header: &Header, label: Precision, record: &ExportRecord) -> 
     Ok(share)
 }
 
-/// The weights of one role at each precision, which must be just those that the record states.
-fn counted(
-    header: &Header,
-    has_role: fn(&Tensor) -> bool,
-    role: WeightRole,
-    record: &ExportRecord,
-) -> Result<Tally, String> {
-    let (mut found, recorded) = (Tally::new(), recorded(record, role));
-    for (dtype, count) in header.elements_by_type(has_role) {
-        let precision = dtype.precision().ok_or(format!("the file holds a matrix in {dtype}, which no label names"))?;
-        found.insert(precision, count.into());
-    }
-    let counts = |&precision| (precision, [&found, &recorded].map(|it| it.get(&precision).copied().unwrap_or(0)));
-    match Precision::ALL.iter().map(counts).find(|(_, [found, recorded])| found != recorded) {
-        Some((precision, [found, recorded])) => Err(misfit(precision, found, recorded)),
-        None => Ok(found),
-    }
+pub fn census(header: &Header) -> Census {
+    let of_role =
+        |(role, has_role)| header.elements_by_type(has_role).into_iter().map(move |it| (role, it.0.precision(), it.1));
+    ROLES.into_iter().flat_map(of_role).collect()
 }

@@ -1,49 +1,40 @@
 //! Whether the weights in a file bear out its precision label, and the shares that its record states.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use modelcut_formats::pte::read::{Usage, Weight};
 use modelcut_manifests::Precision;
-use modelcut_manifests::export::{ExportRecord, WeightRole};
+use modelcut_manifests::export::WeightRole::{self, Auxiliary, Layer, Vocabulary};
+use modelcut_manifests::export::{Census, ExportRecord};
 
 use crate::checks::finding::Verdict;
 
-/// How many weights there are at each precision.
-pub type Tally = BTreeMap<Precision, u128>;
-
 pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Verdict {
-    let (filters, filters_used) = tally(weights.iter().filter(|weight| weight.usage == Usage::Filter))?;
-    let (matrices, matrices_used) =
-        tally(weights.iter().filter(|weight| weight.usage == Usage::Filter || is_table(weight)))?;
-    let [layers, vocabulary, auxiliary] =
-        [WeightRole::Layer, WeightRole::Vocabulary, WeightRole::Auxiliary].map(|role| recorded(record, role));
-
-    for precision in Precision::ALL {
-        let at = |tally: &Tally| tally.get(precision).copied().unwrap_or(0);
-        let (essential, found) = (at(&layers) + at(&vocabulary), at(&matrices));
-        let invented = at(&layers) > at(&filters_used) || essential > at(&matrices_used);
-        if invented || at(&filters) > essential + at(&auxiliary) {
-            return Err(misfit(*precision, found, essential + at(&auxiliary)));
+    let ((stored, used), recorded) = (census(weights)?, record.census());
+    for &precision in Precision::ALL {
+        let at = |census: &Census, roles: &[WeightRole]| {
+            roles.iter().map(|&role| census.count(role, precision)).sum::<u128>()
+        };
+        let (matrices, all) = (&[Layer, Vocabulary], at(&recorded, &[Layer, Vocabulary, Auxiliary]));
+        let invented = at(&recorded, &[Layer]) > at(&used, &[Layer]) || at(&recorded, matrices) > at(&used, matrices);
+        if invented || at(&stored, &[Layer]) > all {
+            return Err(misfit(precision, at(&stored, matrices), all));
         }
     }
-    let total = |tally: &Tally| tally.values().sum::<u128>();
-    if total(&filters) > 2 * total(&layers) + total(&vocabulary) {
+    if stored.total(Layer) > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
-
-    let (share, overridden) = (record.judge_label(label)?, !record.layers.is_empty());
     // Tables are looked up by row, which takes 8 bits at the least.
-    let table_precision = label.min(Precision::Int8);
-    if !overridden && vocabulary.keys().any(|&precision| precision < table_precision) {
-        return Err(format!("the vocabulary is stored wider than {table_precision}"));
-    }
-    Ok(share)
+    check_record(record, label, Precision::Int8)
 }
 
-pub fn recorded(record: &ExportRecord, role: WeightRole) -> Tally {
-    let (mut tally, shares) = (Tally::new(), record.weights.iter().filter(|share| share.role == role));
-    shares.for_each(|share| *tally.entry(share.precision).or_default() += u128::from(share.count));
-    tally
+/// Unless layers were overridden, word tables are no wider than the label, or than `eight_bits` under a narrower one.
+pub fn check_record(record: &ExportRecord, label: Precision, eight_bits: Precision) -> Verdict {
+    let (share, widest) = (record.judge_label(label)?, label.min(eight_bits));
+    if record.layers.is_empty() && record.census().of(Vocabulary).any(|(precision, _)| precision < Some(widest)) {
+        return Err(format!("the vocabulary is stored wider than {widest}"));
+    }
+    Ok(share)
 }
 
 pub fn misfit(precision: Precision, found: u128, recorded: u128) -> String {
@@ -65,17 +56,19 @@ pub fn is_table(weight: &Weight) -> bool {
 }
 
 /// Counts the weights as they are stored, where equal matrices are one, and as they are used. A record lies between.
+/// A file shows only what is multiplied by, which counts as a layer here, and what is only looked up.
 /// The one-row filters with which norms take a mean are left out.
-fn tally<'a>(weights: impl Iterator<Item = &'a Weight>) -> Result<(Tally, Tally), String> {
-    let (mut stored, mut used, mut seen) = (Tally::default(), Tally::default(), HashSet::new());
-    for weight in weights {
+fn census(weights: &[Weight]) -> Result<(Census, Census), String> {
+    let (mut stored, mut used, mut seen) = (Census::default(), Census::default(), HashSet::new());
+    let filters = weights.iter().filter(|weight| weight.usage == Usage::Filter).map(|weight| (Layer, weight));
+    for (role, weight) in filters.chain(weights.iter().filter(|weight| is_table(weight)).map(|it| (Vocabulary, it))) {
         let [rows @ (2..), columns] = weight.dims[..] else { continue };
         let unnamed = || format!("the file holds a matrix in {}, which no label names", weight.dtype);
-        let precision = precision_of(&weight.dtype).ok_or_else(unnamed)?;
+        let precision = Some(precision_of(&weight.dtype).ok_or_else(unnamed)?);
         if seen.insert(&weight.extent) {
-            *stored.entry(precision).or_default() += u128::from(rows.saturating_mul(columns));
+            stored.add(role, precision, rows.saturating_mul(columns));
         }
-        *used.entry(precision).or_default() += u128::from(rows.saturating_mul(columns).saturating_mul(weight.uses));
+        used.add(role, precision, rows.saturating_mul(columns).saturating_mul(weight.uses));
     }
     Ok((stored, used))
 }

@@ -8,7 +8,7 @@ use modelcut_manifests::Target;
 use modelcut_manifests::export::{ExportRecord, Interface};
 use modelcut_manifests::smoke::{Exchange, PrebuiltCases};
 
-use super::label::Census;
+use super::label::{census, judge};
 use super::tensors::Store;
 use crate::checks::finding::{Halt, Verdict};
 use crate::file::Contents;
@@ -37,7 +37,7 @@ pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<E
     Ok(ExportRecord {
         architecture: architecture.unwrap_or(UNKNOWN).to_owned(),
         interface: Interface::Prebuilt { methods: signatures(&contents) },
-        weights: Census::of(&contents).shares(),
+        weights: census(&contents).shares(),
         layers: Vec::new(),
         mixed,
         calibration: None,
@@ -50,7 +50,7 @@ pub fn check_label(contents: &Contents, subject: &Subject) -> Verdict {
         Contents::Program(summary) if hides_weights(summary) => {
             Err("its linear layers keep their weights where they cannot be counted; export it again".to_owned())
         }
-        _ => Census::of(contents).judge(subject.precision, subject.export.mixed.is_some()),
+        _ => judge(&census(contents), subject.precision, subject.export.mixed.is_some()),
     }
 }
 
