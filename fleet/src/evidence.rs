@@ -83,7 +83,11 @@ fn measured_models(rows: Vec<Row>) -> Vec<(Model, Vec<Row>)> {
     let task = |row: &Row| Some(Task::named(row.of.task.as_ref()?)?.name);
     let is_shared = rows.iter().filter_map(task).collect::<BTreeSet<_>>().len() > 1;
     let mut by_task: BTreeMap<Option<&str>, Vec<Row>> = BTreeMap::new();
+    // A failure that names no task counts against each.
+    let is_for_all = |row: &Row| is_shared && task(row).is_none() && matches!(row.of.outcome, Outcome::Failed(_));
+    let (for_all, rows): (Vec<_>, Vec<_>) = rows.into_iter().partition(is_for_all);
     rows.into_iter().for_each(|row| by_task.entry(task(&row).filter(|_| is_shared)).or_default().push(row));
+    by_task.values_mut().for_each(|rows| rows.extend(&for_all));
     let models = by_task.into_iter().filter_map(|(task, rows)| {
         let name = &rows.first()?.of.model;
         let name = task.map_or_else(|| name.clone(), |task| format!("{task}/{name}"));

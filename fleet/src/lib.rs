@@ -20,6 +20,7 @@ mod spelling;
 mod typescript;
 
 use modelcut_manifests::audit::Audit;
+use modelcut_manifests::document::Problem;
 use modelcut_manifests::fleet::{Band, Facts, Table, table};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -32,6 +33,7 @@ pub use self::ranking::milliseconds;
 use self::results::{Results, SetAside};
 use self::rules::Rules;
 pub use self::select::{Applied, Selection, select};
+pub use self::spelling::check_names;
 pub use self::typescript::typescript;
 
 pub struct Inputs<'a> {
@@ -72,11 +74,10 @@ pub struct Failure {
     pub error: String,
 }
 
-pub fn decide(inputs: Inputs) -> Decision {
+pub fn decide(inputs: Inputs) -> Result<Decision, Problem> {
     let Inputs { results, rules, band, baseline, models, audits } = inputs;
-    // A release knows its models, and sets any other aside.
-    let mut doubts = if models.is_some() { Vec::new() } else { spelling::of_models(&results.measurements) };
-    doubts.extend(spelling::of_devices(&results.measurements));
+    let released = models.iter().flatten().flat_map(|model| model.offers.iter().map(|offer| model.facts(offer)));
+    let doubts = check_names(results, rules, &Vec::from_iter(released))?;
     let Evidence { devices, by_model, set_aside } = Evidence::sift(results, models, rules);
     let model = |results: &evidence::ModelResults| table::Model {
         name: results.model.name.clone(),
@@ -109,5 +110,5 @@ pub fn decide(inputs: Inputs) -> Decision {
     }
     let flips = flip_details.iter().map(|flip| flip.model.clone()).collect();
     let devices = devices.into_iter().map(|device| device.facts).collect();
-    Decision { version: 1, band, flips, flip_details, devices, comparisons, failures, set_aside, doubts, table }
+    Ok(Decision { version: 1, band, flips, flip_details, devices, comparisons, failures, set_aside, doubts, table })
 }

@@ -17,7 +17,8 @@ pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, String>
     let template = if url.contains("{path}") || url.contains("{file}") {
         url.to_owned()
     } else {
-        format!("{}/{{path}}", url.trim_end_matches('/'))
+        let (folder, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        format!("{}/{{path}}{query}", folder.trim_end_matches('/'))
     };
     let locate = |model: &str, file: &File| {
         let within = file.path.split_once('/').map_or(&*file.path, |(_, within)| within);

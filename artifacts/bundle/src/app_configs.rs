@@ -5,6 +5,7 @@ use std::path::Path;
 
 use modelcut_formats::pte::read::{self, Summary};
 use modelcut_manifests::Precision;
+use modelcut_manifests::fleet::{Table, fact};
 use modelcut_manifests::release::{CONFIG, ModelRecord, Release, Standing, TOKENIZER, TOKENIZER_CONFIG, VariantRecord};
 use serde_json::{Map, Value, json};
 
@@ -12,7 +13,7 @@ const SCHEMA: &str =
     "https://huggingface.co/software-mansion/react-native-executorch-spec/resolve/main/config.schema.json";
 
 /// The text of each, by its path in the bundle at `root`.
-pub(super) fn configs(release: &Release, root: &Path) -> BTreeMap<String, String> {
+pub(super) fn configs(release: &Release, table: &Table, root: &Path) -> BTreeMap<String, String> {
     let names: Vec<&str> = release.models.iter().map(|model| model.name.as_str()).collect();
     let mut configs = BTreeMap::from([(CONFIG.to_owned(), json!({ "modelName": names.join(", ") }))]);
     for model in &release.models {
@@ -21,13 +22,13 @@ pub(super) fn configs(release: &Release, root: &Path) -> BTreeMap<String, String
             folders.entry(variant.backend).or_default().push(variant);
         }
         for (backend, variants) in folders {
-            configs.insert(model.file(&format!("{backend}/{CONFIG}")), config(release, model, &variants, root));
+            configs.insert(model.file(&format!("{backend}/{CONFIG}")), config(release, table, model, &variants, root));
         }
     }
     configs.into_iter().map(|(name, config)| (name, format!("{config:#}\n"))).collect()
 }
 
-fn config(release: &Release, model: &ModelRecord, variants: &[&VariantRecord], root: &Path) -> Value {
+fn config(release: &Release, table: &Table, model: &ModelRecord, variants: &[&VariantRecord], root: &Path) -> Value {
     let first = variants.first();
     let mut config = json!({
         "$schema": SCHEMA,
@@ -42,15 +43,19 @@ fn config(release: &Release, model: &ModelRecord, variants: &[&VariantRecord], r
             config[key] = format!("../{file}").into();
         }
     }
-    // As in the library, the first of a kind is the default; but never one that was not run.
+    // As in the library, the first of a kind is the default; but never one that was not run, that failed on a
+    // device, or that a rule denies whatever is known of the device.
     let mut has_default = BTreeSet::new();
     let entry = |variant: &&VariantRecord| {
         let quantized = !matches!(variant.precision, Precision::Fp32 | Precision::Fp16);
+        let id = variant.id();
+        let mut denials = table.model(&model.name).into_iter().flat_map(|rows| rows.denials(&id));
+        let is_barred = denials.any(|limit| limit.when.0.keys().all(|name| name == fact::DEVICE));
         let mut entry = json!({
             "file": variant.file.rsplit('/').next(),
             "precision": variant.precision,
             "quantized": quantized,
-            "default": variant.standing() == Standing::Passed && has_default.insert(quantized),
+            "default": variant.standing() == Standing::Passed && !is_barred && has_default.insert(quantized),
             "size_bytes": variant.bytes,
         });
         if let Some(methods) = methods(&root.join(&variant.file)) {

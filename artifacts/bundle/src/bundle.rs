@@ -7,12 +7,11 @@ use std::{env, fs};
 use modelcut_io::disk::Scratch;
 use modelcut_io::progress::Progress;
 use modelcut_io::{AtPath, Error};
-use modelcut_manifests::document::Document;
-use modelcut_manifests::fleet::{Table, table};
+use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{self, FileRecord, Release};
 
 use crate::error::{OpenError, RESTORE, not_a_bundle};
-use crate::files::{list, read_small, read_start};
+use crate::files::{list, read_defaults, read_small, read_start};
 use crate::index::Index;
 use crate::zipped;
 
@@ -72,7 +71,7 @@ impl Bundle {
 
     /// Its `defaults.json`.
     pub fn defaults(&self) -> Result<Table, Error> {
-        Ok(Table::parse(&Document::read(&self.file(table::FILE_NAME)?)?)?)
+        read_defaults(&self.root)
     }
 
     pub fn root(&self) -> &Path {

@@ -52,7 +52,10 @@ impl Draft {
         self.add_json(model, TOKENIZER_CONFIG, bundled::config(checkpoint, interface)?)
     }
 
-    fn add_json(&mut self, model: &str, name: &str, contents: Value) -> Result<(), Error> {
+    fn add_json(&mut self, model: &str, name: &str, mut contents: Value) -> Result<(), Error> {
+        // `transformers` notes where a checkpoint lay on the machine that saved it.
+        let is_path = |key: &str| key.ends_with("name_or_path") || key.ends_with("_file");
+        contents.as_object_mut().into_iter().for_each(|settings| settings.retain(|key, _| !is_path(key)));
         self.write(&format!("{model}/{name}"), format!("{contents:#}\n")).map(drop)
     }
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::release::{self, FileRecord, Release};
 
+use crate::files::read_defaults;
 use crate::sign::{self, SigningKey};
 use crate::{app_configs, attest, checksum};
 
@@ -23,7 +24,8 @@ impl Derived {
     pub fn of(release: Release, root: &Path) -> Result<Self, Error> {
         let mut this = Self { texts: BTreeMap::new(), release };
         if !this.release.files.contains_key(release::CONFIG) {
-            app_configs::configs(&this.release, root).into_iter().for_each(|(name, text)| this.add(&name, text));
+            let configs = app_configs::configs(&this.release, &read_defaults(root)?, root);
+            configs.into_iter().for_each(|(name, text)| this.add(&name, text));
         }
         this.add(release::BOM, format!("{:#}\n", attest::bill_of_materials(&this.release)));
         this.add(release::PROVENANCE, format!("{:#}\n", attest::provenance(&this.release)));

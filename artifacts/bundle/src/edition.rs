@@ -16,7 +16,7 @@ use modelcut_text::read_json;
 use serde::{Deserialize, Serialize};
 
 use crate::derived::{self, Derived};
-use crate::index::Index;
+use crate::index::{Index, require_inside};
 use crate::sign::SigningKey;
 use crate::{Bundle, Draft, OpenError, Redaction};
 
@@ -27,17 +27,11 @@ pub struct Edition {
 }
 
 /// Draws the report and the model card, by their names.
-pub trait Pages<E>: FnOnce(&Release, &Table) -> Result<[(&'static str, String); 2], E> {}
-
-impl<E, F: FnOnce(&Release, &Table) -> Result<[(&'static str, String); 2], E>> Pages<E> for F {}
+pub type Pages = fn(&Release, &Table) -> Result<[(&'static str, String); 2], Error>;
 
 impl Edition {
-    fn of<E: From<Error>>(
-        Redaction { mut release, table, mut texts, .. }: Redaction,
-        root: &Path,
-        key: Option<&SigningKey>,
-        pages: impl Pages<E>,
-    ) -> Result<Self, E> {
+    fn of(redaction: Redaction, root: &Path, key: Option<&SigningKey>, pages: Pages) -> Result<Self, Error> {
+        let Redaction { mut release, table, mut texts, .. } = redaction;
         release.files.retain(|name, _| name != release::PUBLIC_EDITION && !derived::NAMES.contains(&name.as_str()));
         // The pages quote the records, so they are drawn again.
         texts.extend(pages(&release, &table)?.map(|(name, text)| (name.to_owned(), text)));
@@ -55,12 +49,12 @@ impl Edition {
 
 impl Draft {
     /// Adds one if `release` has any private text.
-    pub fn add_public_edition<E: From<Error>>(
+    pub fn add_public_edition(
         &mut self,
         release: &Release,
         key: Option<&SigningKey>,
-        pages: impl Pages<E>,
-    ) -> Result<(), E> {
+        pages: Pages,
+    ) -> Result<(), Error> {
         let redaction = Redaction::of(&Release { files: self.files().clone(), ..release.clone() }, self.root())?;
         if !redaction.withheld.is_empty() {
             let text = serde_json::to_string_pretty(&Edition::of(redaction, self.root(), key, pages)?);
@@ -80,25 +74,15 @@ impl Bundle {
         self.file(release::PUBLIC_EDITION).ok().map(|path| read_json(&path)).transpose()
     }
 
-    pub fn make_public_edition<E: From<Error>>(
-        &self,
-        key: Option<&SigningKey>,
-        pages: impl Pages<E>,
-    ) -> Result<Edition, E> {
+    pub fn make_public_edition(&self, key: Option<&SigningKey>, pages: Pages) -> Result<Edition, Error> {
         Edition::of(self.redaction()?, self.root(), key, pages)
     }
 
     /// Lays the edition out over this bundle's files, and opens it as any other bundle.
     pub fn into_edition(self, edition: &Edition, progress: &dyn Progress) -> Result<Self, OpenError> {
         let folder = Scratch::within(&env::temp_dir())?;
-        let place = |name: &str| match disk::stays_inside(name) {
-            true => disk::create_parent(&folder.path().join(name)).map(|_| folder.path().join(name)),
-            false => Err(Error::new(
-                release::PUBLIC_EDITION,
-                format!("{name:?} is not a path inside the bundle"),
-                "do not trust it",
-            )),
-        };
+        require_inside(edition.files.keys(), release::PUBLIC_EDITION)?;
+        let place = |name: &str| disk::create_parent(&folder.path().join(name)).map(|_| folder.path().join(name));
         for (name, text) in &edition.files {
             fs::write(place(name)?, text).at(name)?;
         }

@@ -20,11 +20,17 @@ pub fn not_a_bundle(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn damaged(path: &Path, faults: &[String]) -> OpenError {
+    OpenError::Damaged(Error::new(
+        path.display(),
+        listed("is not as it was released", faults).unwrap_or_default(),
+        RESTORE,
+    ))
+}
+
+/// A heading and the first of its lines, if there are any.
+pub fn listed(heading: &str, lines: &[String]) -> Option<String> {
     const SHOWN: usize = 20;
-    let mut cause = "is not as it was released".to_owned();
-    faults.iter().take(SHOWN).for_each(|fault| cause += &format!("\n  {}", one_line(fault)));
-    if faults.len() > SHOWN {
-        cause += &format!("\n  and {} more", faults.len() - SHOWN);
-    }
-    OpenError::Damaged(Error::new(path.display(), cause, RESTORE))
+    let more = (lines.len() > SHOWN).then(|| format!("and {} more", lines.len() - SHOWN));
+    let shown = lines.iter().take(SHOWN).map(|line| one_line(line)).chain(more);
+    (!lines.is_empty()).then(|| shown.fold(heading.to_owned(), |text, line| format!("{text}\n  {line}")))
 }

@@ -6,6 +6,8 @@ use std::io::Read;
 use std::path::Path;
 
 use modelcut_io::{AtPath, Error};
+use modelcut_manifests::document::Document;
+use modelcut_manifests::fleet::{Table, table};
 use modelcut_manifests::release::FileRecord;
 use walkdir::WalkDir;
 
@@ -29,6 +31,10 @@ pub fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(limit).read_to_end(&mut bytes)).at(path)?;
     Ok(bytes)
+}
+
+pub fn read_defaults(root: &Path) -> Result<Table, Error> {
+    Ok(Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?)
 }
 
 pub fn list(root: &Path) -> Result<BTreeSet<String>, Error> {

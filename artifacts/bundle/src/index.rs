@@ -44,13 +44,16 @@ impl Index {
             false => damaged(error),
         })?;
 
-        let mut paths = release.files.keys().chain(release.models.iter().map(|model| &model.name));
-        if let Some(path) = paths.find(|path| !disk::stays_inside(path)) {
-            return Err(Error::new(name, format!("{path:?} is not a path inside the bundle"), "do not trust it").into());
-        }
+        require_inside(release.files.keys().chain(release.models.iter().map(|model| &model.name)), name)?;
         if release.models.is_empty() || release.models.iter().any(|model| model.variants.is_empty()) {
             return Err(Error::new(name, "lists no artifact for a model", "do not trust it").into());
         }
         Ok(Self { release, record: FileRecord::of(&bytes), is_intact })
     }
+}
+
+/// Refuses the `record` that names these paths, if one would lead out of a bundle.
+pub fn require_inside<'a>(mut paths: impl Iterator<Item = &'a String>, record: &str) -> Result<(), Error> {
+    let refuse = |path| Err(Error::new(record, format!("{path:?} is not a path inside the bundle"), "do not trust it"));
+    paths.find(|path| !disk::stays_inside(path)).map_or(Ok(()), refuse)
 }

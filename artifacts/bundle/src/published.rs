@@ -76,10 +76,11 @@ impl Published {
         &self.path
     }
 
-    /// The tag that the address promises. An alias such as `main` or `latest`, or a commit, promises none.
-    pub fn tag(&self) -> Option<String> {
+    /// The tag that the address promises, if that is not `served`. An alias such as `latest`, or a commit, promises none.
+    pub(crate) fn other_tag(&self, served: &str) -> Option<String> {
         let name = percent_encoding::percent_decode_str(&self.name).decode_utf8_lossy();
-        is_version(&name).then(|| name.into_owned())
+        let [ours, theirs] = [&*name, served].map(|tag| tag.replace(char::is_numeric, ""));
+        (name != served && (is_version(&name) || ours == theirs)).then(|| name.into_owned())
     }
 }
 

@@ -7,7 +7,6 @@ use std::{fmt, io, mem};
 use modelcut_fleet::rules::Rules;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::document::Document;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
 use modelcut_manifests::fleet::{Table, table};
@@ -18,6 +17,8 @@ use modelcut_manifests::smoke::{Cases, STORED_TENSORS};
 use modelcut_text::read_json;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::files::read_defaults;
 
 /// What stands in the place of private text.
 const WITHHELD: &str = "(withheld)";
@@ -34,6 +35,8 @@ pub enum Private {
     Reasons,
     /// What the manifest's own device rules say of themselves, and the errors of failed runs.
     DeviceNotes,
+    /// What the project's own entries in the ledger say of a fault.
+    LedgerNotes,
     /// The names of the project's own files, and the benchmark results in those.
     OwnFiles,
 }
@@ -51,9 +54,9 @@ pub struct Redaction {
 impl Redaction {
     /// Of the release whose files lie under `root`.
     pub(super) fn of(release: &Release, root: &Path) -> Result<Self, Error> {
-        let table = Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?;
+        let table = read_defaults(root)?;
         let mut this = Self { withheld: BTreeSet::new(), release: release.clone(), table, texts: BTreeMap::new() };
-        this.record();
+        this.record(&built_in_ledger()?);
         for model in &release.models {
             if model.source.origin == Origin::Prebuilt {
                 [SMOKE_CASES, STORED_TENSORS].iter().for_each(|name| this.leave_out(&model.file(name)));
@@ -68,7 +71,7 @@ impl Redaction {
         Ok(this)
     }
 
-    fn record(&mut self) {
+    fn record(&mut self, built_in: &Ledger) {
         let Release { models, audits, builds, .. } = &mut self.release;
         let mut withhold = |kind, text: &mut String| {
             if mem::replace(text, WITHHELD.to_owned()) != WITHHELD {
@@ -77,6 +80,13 @@ impl Redaction {
         };
         for audit in audits.iter_mut().chain(builds.iter_mut().map(|build| &mut build.audit)) {
             audit.waivers.iter_mut().for_each(|record| withhold(Private::Reasons, &mut record.waiver.reason));
+            // The checks that are no entry of a ledger have no link.
+            for (_, rule) in
+                audit.rules.iter_mut().filter(|(id, it)| it.upstream.is_some() && built_in.fix(id).is_err())
+            {
+                let texts = [&mut rule.title, &mut rule.symptom].into_iter().chain(&mut rule.upstream);
+                texts.chain(&mut rule.devices).for_each(|text| withhold(Private::LedgerNotes, text));
+            }
         }
         for VariantRecord { export, untested, smoke, runs, .. } in
             models.iter_mut().flat_map(|model| &mut model.variants)
@@ -109,10 +119,8 @@ impl Redaction {
         let is_own = |name: &String| ["file ", "folder "].iter().any(|kind| name.starts_with(kind));
         let own = Vec::from_iter(lock.inputs.extract_if(.., |name, _| is_own(name)));
         if !own.is_empty() {
-            lock.add(
-                WITHHELD.to_owned(),
-                Pin::of(Pin::of_parts(own.into_iter().map(|(name, pin)| (name, pin.sha256))).sha256),
-            );
+            let all = Pin::of_parts(own.into_iter().map(|(name, pin)| (name, pin.sha256)));
+            lock.add(WITHHELD.to_owned(), Pin::of(all.sha256));
             self.replace(Private::OwnFiles, lock::FILE_NAME, lock.to_string());
         }
     }
@@ -151,6 +159,7 @@ impl fmt::Display for Private {
             Self::Cases => "your smoke cases",
             Self::Reasons => "your reasons for waivers and exceptions",
             Self::DeviceNotes => "your notes on devices",
+            Self::LedgerNotes => "the text of your ledger entries",
             Self::OwnFiles => "the names of your files",
         })
     }

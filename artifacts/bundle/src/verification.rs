@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use crate::files::read_small;
 use crate::sign::PublicKey;
-use crate::{Bundle, Check, OpenError};
+use crate::{Bundle, Check, OpenError, Published};
 
 /// What `verify` reports of a bundle, in the words that it uses for a package.
 #[derive(Serialize, JsonSchema)]
@@ -56,8 +56,8 @@ pub struct Trust<'a> {
     pub key: Option<&'a PublicKey>,
     /// A signature that is kept apart, to be used in place of the bundle's own.
     pub signature: Option<&'a Path>,
-    /// The tag that it must be. A good signature alone would let an older release stand in for a newer one.
-    pub tag: Option<&'a str>,
+    /// Where it came from. A good signature alone would let an older release stand in for a newer one.
+    pub origin: Option<&'a Published>,
 }
 
 impl Verification {
@@ -101,7 +101,7 @@ impl Verification {
         let signature = detached.as_deref().or(bundle.signature.as_deref());
         report.signed = signature.is_some();
         let mut faults = bundle.faults(&found, (signature, &name), trust.key, progress)?;
-        if let Some(tag) = trust.tag.filter(|tag| *tag != bundle.release().tag) {
+        if let Some(tag) = trust.origin.and_then(|origin| origin.other_tag(&bundle.release().tag)) {
             let fault = format!("the address is that of {tag}, and it serves {}", bundle.release().tag);
             faults.entry(Check::Record).or_default().push(fault);
         }

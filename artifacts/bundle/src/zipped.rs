@@ -51,14 +51,22 @@ pub(super) fn pack(
     })
 }
 
-/// The first bytes of a file at the root of a zip, or at the root of the one folder that the zip holds.
+/// The outermost that has `file`. Whoever zips a bundle's folder puts its name, or its whole path, before every file's.
+fn folder_of<'a>(file: &str, names: &'a [String]) -> Option<&'a str> {
+    let prefixes = names.iter().filter(|name| !is_os_metadata(name)).filter_map(|name| name.strip_suffix(file));
+    prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('/')).min_by_key(|prefix| prefix.len())
+}
+
+/// The first bytes of a file at the root of a zip, or of the one folder that has all its files.
 pub(super) fn read_start(path: &Path, name: &str, limit: u64) -> Option<Vec<u8>> {
     // The library would search all of any other file for a zip's directory.
     files::read_start(path, 2).ok().filter(|magic| magic == b"PK")?;
     let mut zip = ZipArchive::new(BufReader::new(File::open(path).ok()?)).ok()?;
-    let names = zip.file_names().flatten().filter(|name| !is_os_metadata(name));
-    let tops: BTreeSet<String> = names.filter_map(|name| Some(name.split_inclusive('/').next()?.to_owned())).collect();
-    let prefix = tops.first().filter(|top| tops.len() == 1 && top.ends_with('/')).map_or("", String::as_str);
+    let names = Vec::from_iter(zip.file_names().flatten().map(String::from));
+    // An app may hold a bundle among its other files, and is still no bundle.
+    let is_all =
+        |prefix: &&str| names.iter().all(|it| it.starts_with(prefix) || it.ends_with('/') || is_os_metadata(it));
+    let prefix = folder_of(name, &names).filter(is_all)?;
     let mut bytes = Vec::new();
     zip.by_name(&format!("{prefix}{name}")).ok()?.take(limit).read_to_end(&mut bytes).ok()?;
     Some(bytes)
@@ -77,11 +85,7 @@ pub(super) fn unpack(
     }
     let names: Vec<String> =
         zip.file_names().map(|name| Ok(name?.into_owned())).collect::<ZipResult<_>>().map_err(unreadable)?;
-    // A file browser zips the folder itself, and so puts its name before every path.
-    let prefixes =
-        names.iter().filter(|name| !is_os_metadata(name)).filter_map(|name| name.strip_suffix(release::FILE_NAME));
-    let prefix = prefixes.filter(|prefix| prefix.is_empty() || prefix.ends_with('/')).min_by_key(|prefix| prefix.len());
-    let Some(prefix) = prefix else { return Ok(None) };
+    let Some(prefix) = folder_of(release::FILE_NAME, &names) else { return Ok(None) };
 
     let mut extract = |name: &str, limit: u64, task: &dyn Task| -> Result<(), OpenError> {
         let member = match zip.by_name(&format!("{prefix}{name}")) {

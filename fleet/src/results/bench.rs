@@ -45,6 +45,7 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
                 ("driver", driver.clone().filter(|_| run.backend.is_gpu)),
                 (run.backend.runtime, Some(run.runtime)),
             ]),
+            is_typed: false,
             model: run.model,
             task: run.task,
             architecture: run.architecture,

@@ -143,6 +143,7 @@ impl Header {
         let unstated = if matches!(outcome, Outcome::Failed(_)) { "" } else { "default" };
         results.measurements.push(Measurement {
             origin,
+            is_typed: false,
             model: model.to_owned(),
             task: task.map(str::to_owned),
             architecture: None,

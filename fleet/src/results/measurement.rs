@@ -22,6 +22,8 @@ pub struct Results {
 pub struct Measurement {
     /// As `phones.csv:12`.
     pub origin: String,
+    /// Whether a person may have typed its names.
+    pub is_typed: bool,
     pub model: String,
     pub task: Option<String>,
     pub architecture: Option<String>,

@@ -12,6 +12,8 @@ const FAILURES: [&str; 7] = ["error", "failed", "fail", "crashed", "crash", "tim
 const SUCCESSES: [&str; 4] = ["ok", "pass", "passed", "success"];
 /// How people and spreadsheets write that there was no error.
 const NO_ERROR: [&str; 8] = ["", "0", "false", "na", "no", "none", "null", "ok"];
+/// Words that may stand for a known backend, and do not say which.
+const VAGUE_BACKENDS: [&str; 5] = ["cpu", "gpu", "executorch", "llama", "ggml"];
 
 /// Room for a title, and for the notes that an export puts above the table.
 const ROWS_ABOVE_THE_HEADER: usize = 20;
@@ -83,15 +85,14 @@ impl Row<'_> {
         }
         let (backend, subject) = (self.required("backend")?, self.required("model")?);
         let names = Vec::from_iter(Engine::ALL.iter().map(|engine| engine.name));
+        let near = near_misses(&backend, &names).len();
+        let is_vague = near > 0 || VAGUE_BACKENDS.iter().any(|word| key(&backend).contains(word));
         match backend.parse::<Engine>() {
             Ok(engine) => results.measurements.push(self.measurement(engine)?),
-            // A near miss is a typo. Anything else is a backend that no release has.
-            Err(_) if near_misses(&backend, &names).len() == 1 => {
-                return Err(Problem::new(
-                    &self.origin,
-                    format!("unknown backend `{backend}`"),
-                    suggest(&backend, names),
-                ));
+            // A near miss is a typo, and a failure must not be lost to one. Anything else is a backend of no release.
+            Err(_) if near == 1 || is_vague && matches!(self.outcome(), Ok(Outcome::Failed(_))) => {
+                let hint = suggest(&backend, names);
+                return Err(Problem::new(&self.origin, format!("unknown backend `{backend}`"), hint));
             }
             Err(why) => results.unread.push(SetAside { origin: self.origin, subject, why }),
         }
@@ -110,6 +111,7 @@ impl Row<'_> {
             ));
         }
         Ok(Measurement {
+            is_typed: true,
             model: self.required("model")?,
             task: self.word("task"),
             architecture: self.word("architecture"),

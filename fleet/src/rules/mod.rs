@@ -45,7 +45,7 @@ impl Rules {
                 if let Some(replaced) = replaced {
                     all.rules.retain(|rule| rule.id != replaced);
                 }
-                all.rules.push(rule);
+                all.rules.extend(rule.for_longer_gpu_names().into_iter().chain([rule]));
             }
         }
         Ok(all)

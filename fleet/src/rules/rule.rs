@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use modelcut_manifests::fleet::table::Effect;
-use modelcut_manifests::fleet::{When, fold};
+use modelcut_manifests::fleet::{Test, When, fact, fold};
 use modelcut_manifests::ledger::Fix;
 use serde::Deserialize;
 
@@ -27,7 +27,8 @@ pub struct Rule {
     pub effect: Effect,
     /// With this, the rule denies only the variants that take more.
     pub memory: Option<Allowance>,
-    pub is_built_in: bool,
+    /// As `rules.toml:12`; `None` for a built-in one.
+    pub origin: Option<String>,
 }
 
 /// A variant may take `share` of the memory that is left after `reserved_mb`.
@@ -66,6 +67,21 @@ impl Rules {
         let gpu = fold(gpu);
         let family = self.gpu_families.iter().find(|family| family.marks.iter().any(|mark| gpu.contains(&fold(mark))));
         family.map(|family| family.name.as_str())
+    }
+}
+
+impl Rule {
+    /// A Mali's driver adds the number of its cores to its name, so the rule for `Mali-G57` needs one for `Mali-G57 MC2`.
+    pub(super) fn for_longer_gpu_names(&self) -> Option<Self> {
+        let mali = self
+            .when
+            .0
+            .get(fact::GPU)?
+            .is
+            .iter()
+            .filter(|name| ["mali", "immortalis"].iter().any(|word| fold(name).starts_with(word)));
+        let test = Test { contains: mali.map(|name| format!("{name} M")).collect(), known: true, ..Test::default() };
+        (!test.contains.is_empty()).then(|| Self { when: self.when.clone().and(fact::GPU, test), ..self.clone() })
     }
 }
 

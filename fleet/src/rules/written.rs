@@ -132,6 +132,7 @@ impl Reader<'_> {
                 false => Err(refuse(word, &format!("there is no rule `{id}`"), &suggest(&id, known()))),
             }
         };
+        let line = self.document.text()[..entry.id.span().start].split('\n').count();
         let rule = Rule {
             id,
             why: text(&entry.why)?,
@@ -140,7 +141,7 @@ impl Reader<'_> {
             lifted_by: entry.lifted_by.as_ref().map(fix).transpose()?,
             effect,
             memory: entry.memory.map(Spanned::into_inner),
-            is_built_in: self.is_built_in,
+            origin: (!self.is_built_in).then(|| format!("{}:{line}", self.document.name())),
         };
         Ok((rule, entry.replaces.as_ref().map(replaced).transpose()?))
     }
@@ -175,7 +176,8 @@ impl Reader<'_> {
         if test == Test::default() {
             return Err((format!("nothing is asked of `{fact}`"), "give a value, or remove it".to_owned()));
         }
-        for words in [&mut test.is, &mut test.not] {
+        for words in [&mut test.is, &mut test.not].into_iter().chain((fact == fact::GPU).then_some(&mut test.contains))
+        {
             for synonym in Vec::from_iter(words.iter().flat_map(|word| self.synonyms(fact, word))) {
                 if words.iter().all(|word| fold(word) != fold(&synonym)) {
                     words.push(synonym);
@@ -194,6 +196,11 @@ impl Reader<'_> {
     fn synonyms(&self, fact: &str, word: &str) -> Vec<String> {
         match fact {
             fact::DEVICE => self.so_far.device(word).map(|known| known.names.clone()).unwrap_or_default(),
+            // As the driver writes it, and as everyone else does.
+            fact::GPU => match fold(word).replace("(tm)", "").strip_prefix("adreno") {
+                Some("") | None => Vec::new(),
+                Some(number) => vec![format!("Adreno (TM) {number}"), format!("Adreno {number}")],
+            },
             fact::PRECISION => Precision::meant_by(word).iter().map(ToString::to_string).collect(),
             _ => Vec::new(),
         }

@@ -182,9 +182,14 @@ impl Model {
         self.variants.iter().find(|variant| variant.id == id)
     }
 
-    /// The variant that a device gets if nothing but its ample memory is known.
+    /// The variant that a device gets if it was not measured, and no limit singles it out.
     pub fn general_choice(&self) -> Option<&str> {
-        self.choices.iter().find(|choice| choice.when == When::default()).map(|choice| choice.variant.as_str())
+        let mut general = self.choices.iter().filter(|choice| choice.when.0.is_empty()).map(|choice| &*choice.variant);
+        general.find(|id| self.denials(id).all(|limit| !limit.when.0.is_empty()))
+    }
+
+    pub fn denials(&self, id: &str) -> impl Iterator<Item = &Limit> {
+        self.limits.iter().filter(move |limit| limit.effect.deny && limit.variants.iter().any(|it| it == id))
     }
 }
 

@@ -146,7 +146,7 @@ pub struct ModelRecord {
 impl ModelRecord {
     /// As in `minilm xnnpack int8`.
     pub fn label(&self, variant: &VariantRecord) -> String {
-        format!("{} {} {}", self.name, variant.backend, variant.precision)
+        format!("{} {}", self.name, variant.id())
     }
 
     /// The path in the bundle of a file that the model's variants share.
@@ -236,6 +236,11 @@ pub enum Standing {
 }
 
 impl VariantRecord {
+    /// As `defaults.json` calls it: `xnnpack int8`.
+    pub fn id(&self) -> String {
+        format!("{} {}", self.backend, self.precision)
+    }
+
     pub fn standing(&self) -> Standing {
         let has_passed = |result: &SmokeResult| result.passed_as(&self.export.interface);
         match &self.smoke {

@@ -4,11 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail, ensure};
-use modelcut_bundle::publish::{
-    self, Bucket, Decision, Folder, HubOptions, HubRepository, Publication, Served, Site, Tree,
-};
+use modelcut_bundle::publish::{self, Bucket, Decision, Folder, HubOptions, HubRepository, Publication, Site, Tree};
 use modelcut_bundle::sign::{PublicKey, SigningKey};
-use modelcut_bundle::{Bundle, Private, Trust, Verification};
+use modelcut_bundle::{Bundle, Private, Trust, Verification, listed};
 use modelcut_fetch::{Cache, Hub, WebFolder, redact};
 use modelcut_manifests::Location;
 use modelcut_manifests::manifest::HubModel;
@@ -16,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::output_path;
-use super::verify_bundle::{Signer, listed};
+use super::verify_bundle::Signer;
 use crate::pipeline::public_pages;
 use crate::status::Status;
 use crate::terminal::{self, Format, Table, Terminal};
@@ -81,11 +79,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (status, publication) = match bundle {
         None => refusal(Status::Failed, objections),
         Some(_) if !untested.is_empty() && !args.allow_untested => {
-            let objections = untested.iter().map(|file| format!("{file} was never run"));
-            refusal(
-                Status::Undecided,
-                objections.chain(["release it tested, or pass --allow-untested".into()]).collect(),
-            )
+            let mut objections = Vec::from_iter(untested.iter().map(|file| format!("{file} was never run")));
+            objections.push("release it tested, or pass --allow-untested".to_owned());
+            refusal(Status::Undecided, objections)
         }
         Some(bundle) => {
             if !args.include_private {
@@ -112,7 +108,7 @@ impl Args {
         }
         let to = self.to.as_deref().unwrap_or_default();
         let (to, shown) = (to.strip_prefix("file://").filter(|path| path.starts_with('/')).unwrap_or(to), redact(to));
-        let site: Box<dyn Site> = match Location::of_repository(to, Path::new("")) {
+        Ok(match Location::of_repository(to, Path::new("")) {
             Location::Url(_) if to.to_lowercase().starts_with("s3:") => Box::new(Bucket::at(to, terminal)?),
             Location::Url(_) => bail!(
                 "{shown}: is neither a path nor an s3:// address\n\
@@ -124,10 +120,6 @@ impl Args {
                     output_path(to).map_err(|cause| anyhow!("{shown}: {cause}\nhint: publish to another folder"))?;
                 Box::new(Folder { path, progress: terminal })
             }
-        };
-        Ok(match &self.public_url {
-            Some(url) => Box::new(Served { site, at: WebFolder::at(url)? }),
-            None => site,
         })
     }
 
@@ -161,8 +153,8 @@ impl Args {
     }
 
     fn send(&self, bundle: Bundle, site: &mut dyn Site, terminal: &Terminal) -> Result<(Status, Publication)> {
-        let is_signed = bundle.is_signed();
-        let mut publication = publish::publish(&Tree::of(bundle)?, site, self.dry_run, terminal)?;
+        let (is_signed, public) = (bundle.is_signed(), self.public_url.as_deref().map(WebFolder::at).transpose()?);
+        let mut publication = publish::publish(&Tree::of(bundle)?, site, public.as_ref(), self.dry_run, terminal)?;
         if !is_signed && publication.decision != Decision::Refused {
             let warning = "the bundle is not signed, and a published tag never can be; `release --key` signs";
             publication.warnings.push(warning.to_owned());
@@ -183,14 +175,12 @@ fn text(Report { publication, untested, withheld, .. }: &Report) -> String {
     sections.extend(publication.warnings.iter().map(|warning| format!("warning: {warning}")));
 
     let address = publication.address.as_deref().unwrap_or_default();
-    let to_send = terminal::bytes(files.iter().filter(|file| !file.present).map(|file| file.bytes).sum());
+    let size = terminal::bytes(files.iter().filter(|file| !file.present).map(|file| file.bytes).sum());
     let checked = format!("all {} files read back with their digests", files.len());
     sections.extend(match decision {
         Decision::Published => Some(format!("Published {tag}; {checked}: {address}")),
         Decision::Kept => Some(format!("Kept {tag}, which was published already; {checked}: {address}")),
-        Decision::Planned => {
-            Some(format!("Nothing was changed. Publishing {tag} would send up to {to_send}: {address}"))
-        }
+        Decision::Planned => Some(format!("Nothing was changed. Publishing {tag} would send up to {size}: {address}")),
         Decision::Refused => listed("Refused; nothing was published.", objections),
         Decision::Damaged => listed(&format!("{tag} is there, but FAILED to read back:"), objections),
     });

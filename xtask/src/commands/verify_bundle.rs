@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use modelcut_audit::Target;
 use modelcut_bundle::sign::PublicKey;
-use modelcut_bundle::{Bundle, Check, Published, Trust, Verification, Waived};
+use modelcut_bundle::{Bundle, Check, Published, Trust, Verification, Waived, listed};
 use modelcut_fetch::redact;
 use modelcut_io::one_line;
 use modelcut_manifests::audit::{self, Verdict};
@@ -63,13 +63,12 @@ pub fn run(
     terminal: &Terminal,
 ) -> Result<Status> {
     let key = signer.read()?;
-    let trust = Trust { key: key.as_ref(), signature, tag: None };
+    let trust = Trust { key: key.as_ref(), signature, origin: None };
     let (name, verification) = match place {
         Place::Path(path) => (path.display().to_string(), Verification::of(path, trust, terminal)?.0),
         Place::Address(address) => {
             let (copy, name) = (Published::fetch(address, terminal)?, redact(address));
-            let tag = copy.tag();
-            let trust = Trust { tag: tag.as_deref(), ..trust };
+            let trust = Trust { origin: Some(&copy), ..trust };
             let mut verification = Verification::of(copy.path(), trust, terminal).with_context(|| name.clone())?.0;
             let temporary = copy.path().display().to_string();
             verification.objections.iter_mut().for_each(|it| *it = it.replace(&temporary, name.trim_end_matches('/')));
@@ -130,12 +129,4 @@ fn waiver(Waived { waiver, packages }: &Waived) -> String {
     let place = if packages.is_empty() { String::new() } else { format!(" in {}", packages.join(", ")) };
     let term = if waiver.expires < Waiver::today() { "EXPIRED after" } else { "until" };
     format!("{}{place}, {term} {}: {}", waiver.fix, waiver.expires, waiver.reason)
-}
-
-/// A heading and the first of its lines, if there are any.
-pub fn listed(heading: &str, lines: &[String]) -> Option<String> {
-    const SHOWN: usize = 20;
-    let more = (lines.len() > SHOWN).then(|| format!("and {} more", lines.len() - SHOWN));
-    let shown = lines.iter().take(SHOWN).map(|line| one_line(line)).chain(more);
-    (!lines.is_empty()).then(|| shown.fold(heading.to_owned(), |text, line| format!("{text}\n  {line}")))
 }

@@ -123,8 +123,7 @@ fn section(model: &ModelRecord, table: &Table) -> String {
     ];
     let rows = model.variants.iter().map(|variant| {
         let quality = variant.smoke.as_ref().and_then(|smoke| smoke.quality).map(|quality| quality.to_string());
-        let (id, size, quality) =
-            (models::id(variant), bytes(variant.bytes), quality.as_deref().unwrap_or("not measured"));
+        let (id, size, quality) = (variant.id(), bytes(variant.bytes), quality.as_deref().unwrap_or("not measured"));
         format!(
             "| {} | {size} | {quality} | {} | {} | `{:.12}` |",
             prose(&id),

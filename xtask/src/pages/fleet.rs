@@ -20,7 +20,7 @@ const MOST_DEVICES: usize = 24;
 const MOST_CHARTED: usize = 6;
 const MOST_ROWS: usize = 100;
 
-pub fn defaults(decision: &Decision) -> anyhow::Result<String> {
+pub fn defaults(decision: &Decision) -> Result<String, modelcut_io::Error> {
     render("defaults.html", json!({ "fleet": measurements(decision), "defaults": rows(&decision.table) }))
 }
 

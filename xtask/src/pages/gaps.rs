@@ -38,7 +38,7 @@ pub fn of(release: &Release, table: &Table, matrix: &Matrix) -> Vec<Gap> {
             runs.iter().flat_map(|run| of_run(run, runs.len() > 1)).for_each(|detail| add(&name, detail));
         }
     }
-    for audit in &release.audits {
+    for audit in release.audits.iter().chain(release.other_build_audits()) {
         let unknown = Vec::from_iter(
             audit.checks.iter().filter(|(_, verdict)| **verdict == Verdict::Unknown).map(|(id, _)| id.as_str()),
         );

@@ -1,11 +1,10 @@
 //! Fills in `templates/`. No value is ever markup: each is escaped as it is written, and a page holds no script and
 //! loads nothing.
 
-use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
-use modelcut_io::one_line;
+use modelcut_io::{Error, one_line};
 use serde_json::Value;
 
 use crate::terminal::inert;
@@ -18,8 +17,12 @@ const TEMPLATES: [(&str, &str); 5] = [
     ("report.html", include_str!("templates/report.html")),
 ];
 
-pub fn render(template: &str, mut page: Value) -> Result<String> {
+pub fn render(template: &str, mut page: Value) -> Result<String, Error> {
     spell_out(&mut page);
+    fill(template, page).map_err(|error| Error::new(template, error, "this is a fault in modelcut; please report it"))
+}
+
+fn fill(template: &str, page: Value) -> Result<String, minijinja::Error> {
     // A name that ends in `.html` switches escaping on.
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
@@ -28,7 +31,7 @@ pub fn render(template: &str, mut page: Value) -> Result<String> {
     for (name, source) in TEMPLATES {
         environment.add_template(name, source)?;
     }
-    environment.get_template(template)?.render(Serde(page)).with_context(|| format!("could not draw {template}"))
+    environment.get_template(template)?.render(Serde(page))
 }
 
 /// Escaping leaves alone the characters that hide or reorder text.

@@ -25,8 +25,8 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         );
         runs.extend(smoke.filter(|_| runs.is_empty()).map(|smoke| run("The file alone", variant.standing(), smoke)));
         json!({
-            "id": id(variant),
-            "is_general": general == Some(&id(variant)),
+            "id": variant.id(),
+            "is_general": general == Some(&variant.id()),
             "size": bytes(variant.bytes),
             "percent": (100.0 * variant.bytes as f64 / largest as f64).round(),
             "quality": smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string()),
@@ -92,10 +92,6 @@ fn run(runtime: &str, outcome: Standing, smoke: &SmokeResult) -> Value {
     })
 }
 
-pub fn id(variant: &VariantRecord) -> String {
-    format!("{} {}", variant.backend, variant.precision)
-}
-
 pub fn about(model: &ModelRecord) -> String {
     model.variants.first().map(|variant| summary::interface(&variant.export.interface)).unwrap_or_default()
 }
@@ -130,13 +126,9 @@ fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRe
     let y = Axis { title: name, label, error_room: Some(plot_room?) };
     let mut by_backend: BTreeMap<_, Vec<Point>> = BTreeMap::new();
     for (variant, x, quality) in measured {
-        let (label, tooltip) = (Some(variant.precision.to_string()), format!("{}: {quality}", id(variant)));
-        by_backend.entry(variant.backend).or_default().push(Point {
-            x,
-            y: quality.score().error.max(0.0),
-            label,
-            tooltip,
-        });
+        let (label, tooltip) = (Some(variant.precision.to_string()), format!("{}: {quality}", variant.id()));
+        let y = quality.score().error.max(0.0);
+        by_backend.entry(variant.backend).or_default().push(Point { x, y, label, tooltip });
     }
     let series = by_backend.into_iter().map(|(backend, points)| Series { name: backend.to_string(), points }).collect();
     Some(Chart { title: title.to_owned(), x: Axis::plain(across), y, series, joined: false, band: None }.draw())

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::Result;
 use modelcut_fleet::Decision;
+use modelcut_io::Error;
 use modelcut_manifests::audit::{Status, Verdict};
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{Release, Standing};
@@ -15,7 +15,7 @@ use super::{audits, fleet, gaps, models, waivers};
 use crate::terminal::bytes;
 
 /// `decision` is what made `table`, if the results are still at hand.
-pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> Result<String> {
+pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> Result<String, Error> {
     let unasked = release.audits.iter().flat_map(|audit| {
         let is_harmless = |id| audit.rules.get(id).is_some_and(|rule| rule.harmless.is_some());
         audit.checks.iter().filter(move |(id, _)| !audit.required.contains(id) && !is_harmless(*id))

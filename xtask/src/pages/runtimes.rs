@@ -4,7 +4,7 @@ use modelcut_manifests::release::{Release, RunRecord, ShippedRecord, Standing, V
 use modelcut_manifests::smoke::Quality;
 use serde::Serialize;
 
-use super::models::{id, runs, standing};
+use super::models::{runs, standing};
 
 #[derive(Serialize)]
 pub struct Matrix {
@@ -56,7 +56,7 @@ impl Matrix {
         columns.sort_by_key(|column| column.is_shipped);
         let rows = variants.iter().map(|(model, variant, runs)| {
             let cell = |column: &Column| Cell::of(variant, runs.iter().find(|run| run.runtime == column.runtime));
-            Row { model: model.name.clone(), variant: id(variant), cells: columns.iter().map(cell).collect() }
+            Row { model: model.name.clone(), variant: variant.id(), cells: columns.iter().map(cell).collect() }
         });
         let alike = release.shipped.chunk_by(|a, b| (&a.package, &a.not_hosted) == (&b.package, &b.not_hosted));
         Self { rows: rows.collect(), not_hosted: alike.filter_map(NotHosted::of).collect(), columns }

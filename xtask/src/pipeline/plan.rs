@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use modelcut_bundle::sign::SigningKey;
+use modelcut_fleet::check_names;
 use modelcut_fleet::results::Results;
 use modelcut_fleet::rules::Rules;
+use modelcut_manifests::fleet::{Facts, fact};
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
 use modelcut_manifests::share::Share;
@@ -89,6 +91,9 @@ impl Plan {
         let ships = preflight::ships(&manifest)?;
         let results = Results::read(&manifest.defaults.results)?;
         let rules = Rules::load(&manifest.defaults.rules, &manifest.ledger)?;
+        // A slip in a name should not cost an export.
+        let facts = |model: &Model| Facts::from([(fact::MODEL.to_owned(), model.name.clone())]);
+        check_names(&results, &rules, &Vec::from_iter(manifest.models.iter().map(facts)))?;
         let lock = Lock::read(manifest.lock_path())?;
         ensure!(
             lock.is_some() || !options.locked,

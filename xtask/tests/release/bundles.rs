@@ -57,7 +57,15 @@ fn the_zip_is_the_folders_tree() {
     ZipArchive::new(File::open(project.path("dist/v1.zip")).unwrap()).unwrap().extract(project.path("out")).unwrap();
     assert!(project.read("out/release.json") == project.read("dist/v1/release.json"));
     zip_by_hand(&project, &[]);
-    for form in ["out", "dist/v1.zip", "by-hand.zip"] {
+    let mut deep = ZipWriter::new(File::create(project.path("deep.zip")).unwrap());
+    let mut zip = ZipArchive::new(File::open(project.path("dist/v1.zip")).unwrap()).unwrap();
+    for index in 0..zip.len() {
+        let name = format!("dist/v1/{}", zip.file_names().nth(index).unwrap().unwrap());
+        deep.raw_copy_file_rename(zip.by_index(index).unwrap(), name).unwrap();
+    }
+    deep.finish().unwrap();
+    for form in ["out", "dist/v1.zip", "by-hand.zip", "deep.zip"] {
+        assert!(Bundle::is_at(&project.path(form)), "{form}");
         let bundle = open(&project, form).unwrap();
         assert!(fs::read(bundle.file(INT8).unwrap()).unwrap() == project.read(&format!("dist/v1/{INT8}")));
         assert!(bundle.file("../modelcut.toml").is_err());

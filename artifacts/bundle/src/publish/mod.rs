@@ -4,10 +4,10 @@
 mod bucket;
 mod folder;
 mod hub;
-mod served;
 mod site;
 mod tree;
 
+use modelcut_fetch::WebFolder;
 use modelcut_io::Error;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Digest;
@@ -17,7 +17,6 @@ use serde::Serialize;
 pub use self::bucket::Bucket;
 pub use self::folder::Folder;
 pub use self::hub::{HubOptions, HubRepository};
-pub use self::served::Served;
 pub use self::site::{Site, Survey};
 pub use self::tree::{File, Tree};
 
@@ -69,59 +68,51 @@ pub struct PublishedFile {
     pub read_back: bool,
 }
 
-pub fn publish(tree: &Tree, site: &mut dyn Site, dry_run: bool, progress: &dyn Progress) -> Result<Publication, Error> {
+/// `public` is where apps get the site's files from, if that is another address, such as a CDN's.
+pub fn publish(
+    tree: &Tree,
+    site: &mut dyn Site,
+    public: Option<&WebFolder>,
+    dry_run: bool,
+    progress: &dyn Progress,
+) -> Result<Publication, Error> {
     let mut survey = site.survey(tree)?;
     let is_free = !survey.is_tagged && survey.objections.is_empty();
     let delivered = is_free && !dry_run && site.deliver(tree, &mut survey)?;
-
-    let describe = |file: &File| PublishedFile {
-        path: file.name.clone(),
-        address: site.address(tree, Some(&file.name)),
-        sha256: file.sha256,
-        bytes: file.bytes,
-        present: survey.present.contains(&file.name),
-        read_back: false,
+    let Survey { commit, present, superseded, mut objections, mut warnings, .. } = survey;
+    let mut decision = match (objections.is_empty(), dry_run, delivered) {
+        (false, ..) => Decision::Refused,
+        (true, true, _) => Decision::Planned,
+        (true, false, true) => Decision::Published,
+        (true, false, false) => Decision::Kept,
     };
-    let mut publication = Publication {
-        files: tree.files.iter().map(describe).collect(),
-        decision: match (survey.objections.is_empty(), dry_run, delivered) {
-            (false, ..) => Decision::Refused,
-            (true, true, _) => Decision::Planned,
-            (true, false, true) => Decision::Published,
-            (true, false, false) => Decision::Kept,
-        },
-        tag: tree.tag.clone(),
-        address: Some(site.address(tree, None)),
-        commit: survey.commit,
-        superseded: survey.superseded,
-        objections: survey.objections,
-        warnings: survey.warnings,
-    };
-    if matches!(publication.decision, Decision::Published | Decision::Kept) {
-        read_back(tree, site, &mut publication, progress)?;
-    }
-    Ok(publication)
-}
 
-fn read_back(
-    tree: &Tree,
-    site: &dyn Site,
-    publication: &mut Publication,
-    progress: &dyn Progress,
-) -> Result<(), Error> {
-    let task = progress.start("Reading every file back", Some(tree.bytes()), Unit::Bytes);
-    for (file, report) in tree.files.iter().zip(&mut publication.files) {
-        let fault = match site.read_back(tree, file, task.as_ref())? {
-            Some(sha256) if sha256 == file.sha256 => None,
-            Some(sha256) => Some(format!("gives the sha256 {sha256} in place of {}", file.sha256)),
-            None => Some("is not there, or is not open to apps".to_owned()),
-        };
-        report.read_back = fault.is_none();
-        publication.objections.extend(fault.map(|fault| format!("{} {fault}", report.address)));
+    let address = |name: Option<&str>| match public {
+        Some(folder) => folder.address(&format!("{}/{}", tree.tag, name.unwrap_or_default())),
+        None => site.address(tree, name),
+    };
+    let describe = |File { name, sha256, bytes, .. }: &File| {
+        let (address, present) = (address(Some(name)), present.contains(name));
+        PublishedFile { path: name.clone(), address, sha256: *sha256, bytes: *bytes, present, read_back: false }
+    };
+    let mut files = Vec::from_iter(tree.files.iter().map(describe));
+    if matches!(decision, Decision::Published | Decision::Kept) {
+        let task = progress.start("Reading every file back", Some(tree.bytes()), Unit::Bytes);
+        for (file, report) in tree.files.iter().zip(&mut files) {
+            let found = match public {
+                Some(folder) => folder.http.hash(&folder.request(&tree.path_of(file)), file.bytes, task.as_ref())?,
+                None => site.read_back(tree, file, task.as_ref())?,
+            };
+            report.read_back = found == Some(file.sha256);
+            if !report.read_back {
+                let other = found.map(|sha256| format!("gives the sha256 {sha256} in place of {}", file.sha256));
+                let fault = other.as_deref().unwrap_or("is not there, or is not open to apps");
+                objections.push(format!("{} {fault}", report.address));
+                decision = Decision::Damaged;
+            }
+        }
+        warnings.extend(site.caveat().map(str::to_owned));
     }
-    publication.warnings.extend(site.caveat().map(str::to_owned));
-    if !publication.objections.is_empty() {
-        publication.decision = Decision::Damaged;
-    }
-    Ok(())
+    let (tag, address) = (tree.tag.clone(), Some(address(None)));
+    Ok(Publication { decision, tag, address, commit, files, superseded, objections, warnings })
 }

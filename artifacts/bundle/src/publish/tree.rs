@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use modelcut_io::progress::Silent;
 use modelcut_io::{Error, disk};
 use modelcut_manifests::Digest;
+use modelcut_manifests::lock::Pin;
 use modelcut_manifests::manifest::Tag;
 use modelcut_manifests::release::{self, FileRecord};
 
@@ -48,7 +49,7 @@ impl Tree {
 
     /// Of every file's name and bytes.
     pub(super) fn digest(&self) -> Digest {
-        Digest::of(String::from_iter(self.files.iter().map(|file| format!("{}  {}\n", file.sha256, file.name))))
+        Pin::of_parts(self.files.iter().map(|file| (file.name.clone(), file.sha256))).sha256
     }
 
     pub(super) fn bytes(&self) -> u64 {

@@ -83,6 +83,8 @@ impl Store {
         loop {
             let mut list = self.bucket.list_objects_v2(self.credentials.as_ref());
             list.with_prefix(&prefix);
+            // With it, Amazon writes a space as `+`, which the library leaves as it is.
+            list.query_mut().remove("encoding-type");
             next.iter().for_each(|token: &String| list.with_continuation_token(token.clone()));
             let page = self.parse(self.send(list, &[], &[])?, ListObjectsV2::parse_response)?;
             // Consoles make an empty object to stand for a folder.

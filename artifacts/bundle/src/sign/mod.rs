@@ -98,54 +98,25 @@ impl Signature {
 
     /// The files that it speaks for.
     pub fn files(&self) -> Result<Digests, String> {
-        let statement: Statement = serde_json::from_slice(&self.payload)
-            .map_err(|error| format!("does not list files as model-signing 1 does: {error}"))?;
-        let Statement { kind, subject: [subject], predicate_type, predicate } = statement;
-        if kind != STATEMENT_TYPE || predicate_type != PREDICATE_TYPE {
-            return Err(format!("holds a statement of another kind, {}", one_line(&predicate_type)));
+        let unreadable = |error| format!("does not list files as model-signing 1 does: {error}");
+        let statement: Value = serde_json::from_slice(&self.payload).map_err(unreadable)?;
+        let (kind, predicate) = (&statement["predicateType"], &statement["predicate"]);
+        if statement["_type"] != STATEMENT_TYPE || kind != PREDICATE_TYPE {
+            return Err(format!("holds a statement of another kind, {}", one_line(&kind.to_string())));
         }
-        if predicate.serialization.method != "files" || predicate.resources.iter().any(|it| it.algorithm != "sha256") {
+        let resources = Vec::<Resource>::deserialize(&predicate["resources"]).map_err(unreadable)?;
+        let [subject] = <[Value; 1]>::deserialize(&statement["subject"]).map_err(unreadable)?;
+        if predicate["serialization"]["method"] != "files" || resources.iter().any(|it| it.algorithm != "sha256") {
             return Err("is not over the sha256 of whole files, which is all that modelcut checks".to_owned());
         }
-        let root = root_digest(predicate.resources.iter().map(|resource| resource.digest));
-        let count = predicate.resources.len();
-        let files: Digests = predicate.resources.into_iter().map(|file| (file.name, file.digest)).collect();
-        if subject.digest.sha256 != root || files.len() != count {
+        let root = root_digest(resources.iter().map(|resource| resource.digest));
+        let count = resources.len();
+        let files: Digests = resources.into_iter().map(|file| (file.name, file.digest)).collect();
+        if subject["digest"]["sha256"] != root.to_string() || files.len() != count {
             return Err("holds a list of files that contradicts itself".to_owned());
         }
         Ok(files)
     }
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Statement {
-    #[serde(rename = "_type")]
-    kind: String,
-    subject: [Subject; 1],
-    predicate_type: String,
-    predicate: Predicate,
-}
-
-#[derive(Deserialize)]
-struct Subject {
-    digest: SubjectDigest,
-}
-
-#[derive(Deserialize)]
-struct SubjectDigest {
-    sha256: Digest,
-}
-
-#[derive(Deserialize)]
-struct Predicate {
-    serialization: Serialization,
-    resources: Vec<Resource>,
-}
-
-#[derive(Deserialize)]
-struct Serialization {
-    method: String,
 }
 
 #[derive(Deserialize)]

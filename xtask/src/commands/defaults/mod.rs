@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail};
-use modelcut_bundle::Bundle;
+use modelcut_bundle::{Bundle, withhold_notes};
 use modelcut_fleet::results::Results;
 use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Decision, Inputs, decide, typescript};
@@ -46,6 +46,9 @@ pub struct Args {
     /// For TypeScript: the published bundle's URL, or a template with {tag}, {model}, {path} and {file}
     #[arg(long, requires = "bundle")]
     url: Option<String>,
+    /// For TypeScript: keep your own reasons and notes on devices, which an app would show to all
+    #[arg(long, requires = "url")]
+    include_private: bool,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
 }
@@ -79,7 +82,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         (Format::Typescript, _) => {
             let hint = "a module holds each file's URL and hash\nhint: pass --bundle and --url";
             let (bundle, url) = bundle.as_ref().zip(args.url.as_ref()).context(hint)?;
-            typescript(&table()?, &bundle.release().tag, url).map_err(|error| anyhow!(error))?
+            let mut table = table()?;
+            if !args.include_private {
+                withhold_notes(&mut table)?;
+            }
+            typescript(&table, &bundle.release().tag, url).map_err(|error| anyhow!(error))?
         }
         (_, None) => bail!(
             "there are no results to compare\nhint: name some, or see the bundle's own defaults with `modelcut select`"
@@ -112,7 +119,7 @@ impl Args {
             }
         }
         let (band, baseline) = (self.band, self.baseline.as_deref());
-        Ok(decide(Inputs { results: &results, rules: &rules, band, baseline, models, audits: &audits }))
+        Ok(decide(Inputs { results: &results, rules: &rules, band, baseline, models, audits: &audits })?)
     }
 }
 

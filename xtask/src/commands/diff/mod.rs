@@ -1,6 +1,5 @@
 //! `modelcut diff`
 
-mod markdown;
 mod packages;
 pub mod tags;
 
@@ -10,11 +9,12 @@ use anyhow::{Result, bail};
 use modelcut_audit::Target;
 use modelcut_bundle::Bundle;
 use modelcut_report as report;
+use modelcut_report::diff::Change;
 use modelcut_report::diff::packages::Diff;
 
 use super::options::Reading;
 use crate::status::Status;
-use crate::terminal::Terminal;
+use crate::terminal::{Terminal, paragraphs};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +45,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             terminal.print(match args.format {
                 Format::Text => report::plain(&args.gates.sections(&report)),
                 Format::Json => serde_json::to_string_pretty(&report)?,
-                Format::Markdown => args.gates.markdown(&report),
+                Format::Markdown => document(report.diff.tags.map(String::as_str), &args.gates.markdown(&report)),
             })?;
             Ok(report.status)
         }
@@ -67,11 +67,16 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             terminal.print(match args.format {
                 Format::Text => report::plain(&packages::sections(&diff)),
                 Format::Json => serde_json::to_string_pretty(&diff)?,
-                Format::Markdown => packages::markdown(&diff),
+                Format::Markdown => document(diff.targets.map(|target| &*target.name), &packages::markdown(&diff)),
             })?;
             Ok(diff.status.into())
         }
     }
+}
+
+/// Markdown, under a title that names both sides.
+fn document(names: Change<&str>, parts: &[String]) -> String {
+    format!("## {} → {}\n\n{}", report::code(names.old), report::code(names.new), paragraphs(parts))
 }
 
 fn bundle(target: &Target) -> Option<&Path> {

@@ -24,7 +24,7 @@ pub fn sections(diff: &Diff) -> Vec<Section> {
     sections
 }
 
-pub fn markdown(diff: &Diff) -> String {
+pub fn markdown(diff: &Diff) -> [String; 4] {
     let mut checks = Table::new(["check", "where", "old", "new"]);
     let whole = diff.checks.iter().map(|check| ("the whole target", check));
     let each = diff.abis.iter().flat_map(|(abi, diff)| diff.checks.iter().map(move |check| (&**abi, check)));
@@ -38,8 +38,7 @@ pub fn markdown(diff: &Diff) -> String {
     diff.abis.iter().for_each(|(abi, diff)| abis.row([abi.clone(), size(diff), moves(diff).join("; ")]));
     let mut inputs = Table::new(["input", "sha256"]);
     digests(diff).into_iter().for_each(|(label, digest)| inputs.row([label.to_owned(), digest.to_string()]));
-    let parts = [checks.markdown(), abis.markdown(), inputs.markdown(), marked_up(&doubts(diff))];
-    super::markdown::document(diff.targets.map(|target| &*target.name), parts)
+    [checks.markdown(), abis.markdown(), inputs.markdown(), marked_up(&doubts(diff))]
 }
 
 fn digests(diff: &Diff) -> [(&str, Digest); 3] {

@@ -18,12 +18,14 @@ use serde::Serialize;
 use crate::status::Status;
 use crate::terminal::{Table, Terminal, bytes};
 
+const KINDS: [&str; 6] = ["size", "quality", "speed", "interface", "fixes", "any"];
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Between two bundles")]
 pub struct Gates {
     /// Exit with 1 on a regression of these kinds, and with 3 if one cannot be ruled out
-    #[arg(long, value_name = "KIND", value_enum, value_delimiter = ',', ignore_case = true)]
-    fail_on: Vec<Kind>,
+    #[arg(long, value_name = "KIND", value_parser = KINDS, value_delimiter = ',', ignore_case = true)]
+    fail_on: Vec<String>,
     /// How much a file may grow
     #[arg(long, value_name = "PERCENT", default_value = "2", value_parser = share)]
     max_growth: f64,
@@ -38,22 +40,12 @@ pub struct Gates {
     bench: Vec<PathBuf>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Kind {
-    Size,
-    Quality,
-    Speed,
-    Interface,
-    Fixes,
-    Any,
-}
-
 #[derive(Serialize, JsonSchema)]
 pub struct Report {
     version: u32,
     pub status: Status,
     #[serde(flatten)]
-    diff: TagDiff,
+    pub diff: TagDiff,
 }
 
 fn share(percent: &str) -> Result<f64, String> {
@@ -90,12 +82,16 @@ impl Gates {
     }
 
     fn gated<'a>(&self, findings: &'a [Finding]) -> impl Iterator<Item = &'a Finding> {
-        findings.iter().filter(|finding| self.fail_on.iter().any(|kind| kind.covers(finding.aspect)))
+        findings.iter().filter(|finding| self.covers(finding.aspect))
+    }
+
+    fn covers(&self, aspect: Aspect) -> bool {
+        self.fail_on.iter().any(|word| [&*kind(aspect), "any"].contains(&&*word.to_lowercase()))
     }
 
     pub fn sections(&self, report: &Report) -> Vec<Section> {
         let (diff, (title, verdict)) = (&report.diff, self.verdict(report));
-        let line = |finding: &Finding| format!("{}: {}", kind(finding), finding.detail);
+        let line = |finding: &Finding| format!("{}: {}", kind(finding.aspect), finding.detail);
         let times = timings(diff).map(|[name, old, new, ratio]| format!("{name}: {old} -> {new} ({ratio})"));
         vec![
             Section::of_table(format!("{} -> {}", diff.tags.old, diff.tags.new), &variants(diff)),
@@ -108,25 +104,22 @@ impl Gates {
     }
 
     /// The verdict comes first, since a pull request is read from the top.
-    pub fn markdown(&self, report: &Report) -> String {
+    pub fn markdown(&self, report: &Report) -> [String; 4] {
         let (diff, (title, verdict)) = (&report.diff, self.verdict(report));
         let mut findings = Table::new(["finding", "kind", "what"]);
         let regressions = diff.regressions.iter().map(|finding| ("regression", finding));
         for (word, finding) in regressions.chain(self.doubts(diff).map(|finding| ("not ruled out", finding))) {
-            findings.row([word.to_owned(), kind(finding), finding.detail.clone()]);
+            findings.row([word.to_owned(), kind(finding.aspect), finding.detail.clone()]);
         }
         diff.changes.iter().for_each(|change| findings.row(["change".to_owned(), String::new(), change.clone()]));
         let mut times = Table::new(["timed", "old", "new", "ratio"]).right([1, 2, 3]);
         timings(diff).for_each(|row| times.row(row));
-        let parts =
-            [format!("**{title}**: {verdict}."), variants(diff).markdown(), findings.markdown(), times.markdown()];
-        super::markdown::document(diff.tags.map(String::as_str), parts)
+        [format!("**{title}**: {verdict}."), variants(diff).markdown(), findings.markdown(), times.markdown()]
     }
 
     /// Speed is in doubt whenever a byte changes, so that is said only to those who ask.
     fn doubts<'a>(&self, diff: &'a TagDiff) -> impl Iterator<Item = &'a Finding> {
-        let is_asked = self.fail_on.iter().any(|kind| kind.covers(Aspect::Speed));
-        diff.unproved.iter().filter(move |finding| is_asked || finding.aspect != Aspect::Speed)
+        diff.unproved.iter().filter(|finding| finding.aspect != Aspect::Speed || self.covers(Aspect::Speed))
     }
 
     fn verdict(&self, Report { status, diff, .. }: &Report) -> (&'static str, &'static str) {
@@ -144,8 +137,8 @@ impl Gates {
     }
 }
 
-fn kind(finding: &Finding) -> String {
-    format!("{:?}", finding.aspect).to_lowercase()
+fn kind(aspect: Aspect) -> String {
+    format!("{aspect:?}").to_lowercase()
 }
 
 /// What was timed, the two times, and their ratio.
@@ -155,19 +148,6 @@ fn timings(diff: &TagDiff) -> impl Iterator<Item = [String; 4]> {
         let Change { old, new } = timing.median_ms;
         [format!("{}{at}", timing.name), milliseconds(old), milliseconds(new), format!("{:.2}x", new / old)]
     })
-}
-
-impl Kind {
-    fn covers(self, aspect: Aspect) -> bool {
-        match self {
-            Self::Size => aspect == Aspect::Size,
-            Self::Quality => aspect == Aspect::Quality,
-            Self::Speed => aspect == Aspect::Speed,
-            Self::Interface => aspect == Aspect::Interface,
-            Self::Fixes => aspect == Aspect::Fixes,
-            Self::Any => true,
-        }
-    }
 }
 
 fn variants(diff: &TagDiff) -> Table<5> {

@@ -12,6 +12,9 @@ pub fn output_path(text: &str) -> Result<PathBuf, String> {
             "this is an address; name a path on this machine. `modelcut publish` sends a tag elsewhere".to_owned()
         );
     }
+    if text.starts_with("~/") || text == "~" {
+        return Err("no shell has expanded this `~`; write $HOME in its place".to_owned());
+    }
     let absolute = path::absolute(text).map_err(|error| error.to_string())?;
     let nearest = absolute.ancestors().find_map(|folder| folder.canonicalize().ok()).unwrap_or_default();
     match nearest.ancestors().find(|folder| folder.is_dir() && Bundle::is_at(folder)) {

@@ -19,7 +19,7 @@ use crate::pipeline::{Plan, Run};
 pub fn add(run: &mut Run, release: &Release) -> Result<Decision> {
     let Plan { manifest, results, rules, .. } = run.plan;
     let (band, models) = (manifest.defaults.band, Some(offered(release, run.draft.root())?));
-    let decision = decide(Inputs { results, rules, band, baseline: None, models, audits: release.shipped_audits() });
+    let decision = decide(Inputs { results, rules, band, baseline: None, models, audits: release.shipped_audits() })?;
     run.draft.write(table::FILE_NAME, decision.table.to_json())?;
     run.draft.write(table::SCHEMA_FILE_NAME, Table::schema())?;
     run.outcome.warnings.extend(results.notes.iter().cloned().chain(warnings(&decision, rules)));
@@ -34,17 +34,20 @@ fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
         format!("results set aside: {count}, which report.html lists; the first is {}: {}", first.origin, first.why)
     });
     let is_used = |id: &String| models().flat_map(|model| &model.limits).any(|limit| limit.rule == *id);
-    let idle =
-        rules.rules.iter().filter(|rule| !rule.is_built_in && rule.effect != Default::default() && !is_used(&rule.id));
+    let idle = rules
+        .rules
+        .iter()
+        .filter(|rule| rule.origin.is_some() && rule.effect != Default::default() && !is_used(&rule.id));
     let stranded = models().filter(|model| model.general_choice().is_none());
     (set_aside.into_iter())
         .chain(decision.doubts.iter().cloned())
         .chain(idle.map(|rule| format!("the rule {} concerns no variant of this release", rule.id)))
-        .chain(
-            stranded.map(|model| {
-                format!("{} has no tested CPU variant, so an unmeasured device gets no default", model.name)
-            }),
-        )
+        .chain(stranded.map(|model| {
+            format!(
+                "{} has no tested CPU variant that the rules allow, so an unmeasured device gets no default",
+                model.name
+            )
+        }))
         .collect()
 }
 

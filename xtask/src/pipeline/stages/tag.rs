@@ -105,6 +105,10 @@ impl Existing {
     fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
         let mut differences = BTreeMap::new();
         for (path, bundle) in &self.forms {
+            if bundle.release().tag != outcome.destination.tag.to_string() {
+                differences
+                    .insert(release::FILE_NAME, format!("{} is the tag {}", path.display(), bundle.release().tag));
+            }
             // Defaults are decided last.
             let has_defaults = files.contains_key(table::FILE_NAME);
             let is_binding = |name: &str| release::is_payload(name) || has_defaults && name == table::FILE_NAME;

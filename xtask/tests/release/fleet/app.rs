@@ -87,7 +87,8 @@ fn the_module_type_checks_and_agrees_with_select_and_the_table_fits_its_schema()
         0,
     );
     let url = "https://example.com/{model}/resolve/{tag}/{file}";
-    let module = RELEASED.run(&format!("defaults --bundle dist/v1 --format typescript --url {url}"), 0).stdout;
+    let module =
+        RELEASED.run(&format!("defaults --bundle dist/v1 --format typescript --include-private --url {url}"), 0).stdout;
     assert!(module.is_ascii() && !module.contains("</script>"));
 
     let project = Project::empty();
@@ -128,4 +129,6 @@ fn a_module_needs_urls_that_tell_the_files_apart() {
     assert_holds(RELEASED.run(&format!("{module} --url https://example.com/{{name}}"), 2).stderr, ["is not a URL"]);
     let stdout = RELEASED.run(&format!("{module} --url https://example.com/v1/"), 0).stdout;
     assert_holds(stdout, ["\"https://example.com/v1/tiny/tokenizer.json\""]);
+    let stdout = RELEASED.run(&format!("{module} --url https://example.com/v1?sig=1"), 0).stdout;
+    assert_holds(stdout, ["\"https://example.com/v1/tiny/tokenizer.json?sig=1\""]);
 }

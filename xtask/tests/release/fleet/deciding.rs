@@ -112,7 +112,7 @@ fn a_slip_in_a_name_is_pointed_out_and_true_siblings_are_not() {
     for sibling in ["yolo26s,xnnpack,fp32,Pixel 10,9,1", "yolo25n,vulkan,fp16,Pixel 11,9,1"] {
         assert_eq!(doubts(sibling), json!([]), "{sibling}");
     }
-    assert_holds(doubts("yolo26n,xnnpack,fp32,Pixle 10,,,crashed"), ["`Pixle 10` is taken as a device of its own"]);
+    assert_holds(doubts("yolo26n,vulkan,fp16,Pixle 10,3,1"), ["`Pixle 10` is taken as a device of its own"]);
     let doubt = "results.csv:4: `yloo26n` is taken as a model of its own; did you mean `yolo26n`?";
     assert_eq!(doubts("yloo26n,vulkan,fp16,Pixel 10,3,1"), json!([doubt]));
     for format in ["text", "html"] {

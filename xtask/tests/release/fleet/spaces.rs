@@ -38,7 +38,7 @@ impl Project {
         self
     }
 
-    /// As a tag from before there were ids.
+    /// As a tag of 0.1.0.
     fn forget_space(&self, tag: &str) {
         let mut release = self.json(&format!("dist/{tag}/release.json"));
         release["models"][0].as_object_mut().unwrap().remove("embedding_space").unwrap();
@@ -105,7 +105,7 @@ fn the_id_outlives_every_way_of_saving_a_model_and_no_change_to_its_vectors() {
 }
 
 #[test]
-fn another_space_is_another_interface_whether_or_not_the_old_tag_has_an_id() {
+fn another_space_is_another_interface_whether_or_not_the_tags_have_ids() {
     let (project, bert) = (Project::embedder(), || Tiny::new("bert"));
     project.cut_fp32("v1");
     let id = project.space();
@@ -130,7 +130,7 @@ fn another_space_is_another_interface_whether_or_not_the_old_tag_has_an_id() {
         assert_holds(diff("long", 1), ["another space", "times as long"]);
         assert_holds(diff("word", 1), ["another space", if has_id { &id } else { "its tokenizer differs" }]);
         if has_id {
-            project.forget_space("v1");
+            ["v1", "saved", "word", "first", "long"].iter().for_each(|tag| project.forget_space(tag));
         }
     }
 }
@@ -148,4 +148,29 @@ fn an_image_embedder_with_other_weights_has_another_space() {
     cut("v2");
     project.forget_space("v1");
     assert_holds(project.run("diff dist/v1 dist/v2 --fail-on interface", 1).stdout, ["another space", "mean cosine"]);
+}
+
+#[test]
+fn a_prebuilt_embedder_keeps_its_space_with_its_first_case_and_its_tokenizer() {
+    let project = Project::of_first_version();
+    let manifest = String::from_utf8(project.read("modelcut.toml")).unwrap();
+    project.write("modelcut.toml", manifest.split("[[models]]").next().unwrap());
+    let cut = |tag: &str, status| {
+        project.run(&format!("release --tag {tag}"), 0);
+        let diff = project.run(&format!("diff dist/a dist/{tag} --fail-on interface"), status).stdout;
+        (project.json(&format!("dist/{tag}/defaults.json"))["models"][0]["embedding_space"].take(), diff)
+    };
+    let (id, cases) = (cut("a", 0).0, project.read("cases.json"));
+    assert!(id.is_string());
+    project.amend("cases.json", |file| _ = file["cases"].as_array_mut().unwrap().pop());
+    assert_eq!(cut("fewer", 0).0, id);
+
+    project.write("cases.json", &cases).amend("cases.json", |file| _ = file["cases"].as_array_mut().unwrap().remove(1));
+    let (other, diff) = cut("other", 1);
+    assert_holds(diff, ["another space", other.as_str().unwrap()]);
+
+    project.write("cases.json", cases).amend("tiny/tokenizer.json", |file| {
+        file["normalizer"] = json!({ "type": "Sequence", "normalizers": [{ "type": "NFKC" }, { "type": "Lowercase" }] })
+    });
+    assert_holds(cut("folded", 1).1, ["another space", "its tokenizer differs"]);
 }

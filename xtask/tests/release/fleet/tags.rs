@@ -1,5 +1,7 @@
 //! `diff` between two tags.
 
+use modelcut_formats::gguf::projector_path;
+use modelcut_manifests::release::FileRecord;
 use serde_json::{Value, json};
 
 use super::{RELEASED, column, hosted};
@@ -203,4 +205,63 @@ fn a_pooling_that_was_assumed_and_is_now_stated_is_no_change() {
         }
     });
     project.run("diff old.zip new --fail-on interface", 0);
+}
+
+/// Copies the shared release to `old` and to `new`, each with its own text for one more file.
+fn with_file(name: &str, old: &str, new: &str) -> Project {
+    let project = Project::empty();
+    for (tag, text) in [("old", old), ("new", new)] {
+        project.write(&format!("{tag}/{name}"), text);
+        project.copy_of_released(tag, |release| release["files"][name] = json!(FileRecord::of(text)));
+    }
+    project
+}
+
+#[test]
+fn other_labels_are_another_interface_under_any_name() {
+    for name in ["tiny/labels.json", "tiny/imagenet_classes.txt"] {
+        let project = with_file(name, "cat dog", "dog cat");
+        assert_holds(project.run("diff old new --fail-on interface", 1).stdout, [name, "may mean something else"]);
+    }
+    with_file("tiny/NOTICE", "ours", "ours too").run("diff old new --fail-on interface", 0);
+}
+
+#[test]
+fn a_projector_or_a_tokenizer_that_grew_fails_on_size() {
+    let projector = projector_path("tiny/xnnpack/tiny_xnnpack_fp32.pte".as_ref()).display().to_string();
+    for (name, words) in
+        [(&*projector, "tiny xnnpack fp32 grew by"), ("tiny/tokenizer.model", "with the files beside it, grew")]
+    {
+        assert_holds(with_file(name, "x", &"x".repeat(50_000)).run("diff old new --fail-on size", 1).stdout, [words]);
+        with_file(name, "x", "xx").run("diff old new --fail-on size", 0);
+    }
+}
+
+#[test]
+fn one_abi_hides_no_loss_in_another() {
+    let project = Project::empty();
+    let cut = |tag, verdicts: [&str; 2], worst: &str| {
+        project.copy_of_released(tag, |release| {
+            let mut audit = release["audits"][0].clone();
+            let binary = |(abi, verdict)| {
+                let finding =
+                    json!({ "check": "ours-1", "verdict": verdict, "reason": "", "evidence": [], "waived": false });
+                let mut binary = audit["binaries"][0].clone();
+                (binary["abi"], binary["findings"]) = (json!(abi), json!([finding]));
+                binary
+            };
+            let binaries = ["android-arm64-v8a", "android-x86_64"].into_iter().zip(verdicts).map(binary).collect();
+            (audit["binaries"], audit["checks"]["ours-1"]) = (binaries, json!(worst));
+            release["audits"].as_array_mut().unwrap().push(audit);
+        });
+    };
+    let diff = |status| project.run("diff old new --fail-on fixes", status).stdout;
+    cut("old", ["present", "missing"], "missing");
+    cut("new", ["missing", "missing"], "missing");
+    assert_holds(diff(1), ["on android-arm64-v8a: ours-1: present -> missing"]);
+    cut("new", ["present", "not-applicable"], "present");
+    assert_holds(diff(0), ["no longer applies on android-x86_64, where it was missing"]);
+    cut("old", ["present", "present"], "present");
+    cut("new", ["not-applicable", "present"], "present");
+    assert_holds(diff(3), ["no longer applies on android-arm64-v8a, where it was present"]);
 }

@@ -112,6 +112,13 @@ fn the_project_is_released_again_from_the_same_inputs() {
     let mut moved = outcome["moved"].as_array().unwrap().iter().map(|moved| &moved["input"]);
     assert!(moved.all(|input| input == "ledger" || input == "tool"), "{}", outcome["moved"]);
 
+    // The weights are the same, and the vectors that an app gets are not.
+    for tags in ["dist/v1 dist/v2", "dist/v2 dist/v1"] {
+        let diff = project.run(&format!("diff {tags} --fail-on interface"), 1).stdout;
+        assert_holds(&diff, ["tiny embeds into another space", "without its special tokens"]);
+        assert!(!diff.contains("theirs embeds"), "{diff}");
+    }
+
     let in_both = |file: &str| ["v1", "v2"].map(|tag| project.json(&format!("dist/{tag}/{file}")));
     let [old, new] = in_both("theirs/smoke.json");
     assert_eq!(lost(&old, &new, ""), [""; 0]);

@@ -50,6 +50,10 @@ fn a_published_tag_is_verified_at_its_url() {
     ["v2/", "latest/"].iter().for_each(|folder| project.write_all(folder, &files));
     verify("latest --key release.pub", 0);
     assert_holds(verify("v2 --key release.pub", 1).stdout, ["that of v2, and it serves v1"]);
+    project.reissue("march-2027-1", |_, _| {});
+    project.write_all("march-2027-2/", &files_in(&project.path("dist/march-2027-1")));
+    verify("dist/march-2027-1/", 0);
+    assert_holds(verify("march-2027-2/", 1).stdout, ["that of march-2027-2, and it serves march-2027-1"]);
     project.write(&format!("latest/{INT8}"), [&files[INT8][..], b"more"].concat());
     ["latest/model.sig", "latest/README.md"].iter().for_each(|name| fs::remove_file(project.path(name)).unwrap());
     assert_holds(verify("latest --key release.pub", 1).stdout, [INT8, "README.md is missing", "not signed"]);

@@ -80,3 +80,10 @@ fn a_key_that_git_would_commit_is_pointed_out() {
     project.write(".gitignore", "*.key");
     assert!(!warns());
 }
+
+#[test]
+fn a_copy_of_another_tag_is_not_kept_as_this_one() {
+    let project = signed();
+    project.write("dist/v2.zip", project.read("dist/v1.zip"));
+    assert_holds(project.run("release --tag v2", 1).stdout, ["dist/v2.zip is the tag v1"]);
+}

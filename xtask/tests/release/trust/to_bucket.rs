@@ -18,6 +18,7 @@ fn a_bucket_holds_whole_tags_and_never_changes_one() {
     let scene = Scene { project: signed(), store: LocalStore::start() };
     scene.a_tag_is_published_once_and_anyone_can_verify_it();
     scene.nothing_shows_until_all_has_arrived_and_no_part_is_sent_twice();
+    scene.what_a_dead_run_leaves_is_no_tag_and_never_part_of_another();
     scene.others_files_and_claims_are_left_alone();
     scene.a_private_bucket_is_called_so_and_a_wrong_public_url_fails();
     scene.credentials_come_from_a_profile_too_and_wrong_ones_are_explained();
@@ -81,6 +82,36 @@ impl Scene {
         assert_holds(self.run(&format!("verify {}/store/open/v2%2Bb", store.url), 0).stdout, ["is intact"]);
     }
 
+    /// Its folder has a space, which a store may list as `+`.
+    fn what_a_dead_run_leaves_is_no_tag_and_never_part_of_another(&self) {
+        let Self { project, store } = self;
+        let publish = |bundle: &str, status| {
+            let mut command = project.command(&format!("publish dist/{bundle} --to"));
+            run(store.admit(&mut command).arg("s3://store/open/dead run"), status).stdout
+        };
+        store.set_fault(|line| {
+            (line.starts_with("POST") && line.contains("release.json?") && line.contains("uploadId")).then_some(403)
+        });
+        publish("v1", 2);
+        store.set_fault(|_| None);
+        assert!(store.direct.serves("dead run/v1/model.sig"));
+        let verify = format!("verify {}/store/open/dead%20run/v1", store.url);
+        for key in ["", " --key release.pub"] {
+            assert_holds(self.run(&format!("{verify}{key}"), 2).stderr, ["has no release.json"]);
+        }
+        let mut download = files_in(&project.path("dist/v1"));
+        download.remove("release.json");
+        project.write_all("download/", &download);
+        assert_holds(self.run("verify download", 1).stdout, ["release.json is missing"]);
+
+        store.take_writes();
+        assert_holds(publish("again", 1), ["is not this bundle's", "another bundle is being published"]);
+        assert!(store.take_writes().is_empty());
+        assert_holds(publish("v1", 0), ["Published v1"]);
+        assert_holds(publish("v1", 0), ["Kept v1"]);
+        self.run(&format!("{verify} --key release.pub"), 0);
+    }
+
     fn others_files_and_claims_are_left_alone(&self) {
         let (store, direct) = (&self.store, self.store.direct);
         direct.put(&format!("taken/v1/{FP32}"), b"theirs");
@@ -131,8 +162,23 @@ impl Scene {
         project.write("aws/config", profiles.concat());
         project.write("aws/credentials", format!("\u{feff}{}{}", keys("ci", SECRET), keys("wrong", "other")));
         assert_holds(publish("ci", 0).stdout, ["Kept v1"]);
+        assert_holds(publish("typo", 2).stderr, ["has no [profile typo]"]);
         assert_holds(publish("wrong", 2).stderr, ["SignatureDoesNotMatch", "check the credentials"]);
         assert_holds(publish("empty", 2).stderr, ["there are no credentials", "AWS_ACCESS_KEY_ID"]);
+
+        // Wherever one of these is misread, the endpoint is no address.
+        let (url, none) = (&store.url, "endpoint_url = none");
+        for config in [
+            format!(
+                "[profile ci]\n{none}\nservices = ours\n[services ours]\ns3 =\n  endpoint_url = {url}\nsqs =\n  {none}"
+            ),
+            format!(
+                "[profile ci]\n{none}\n[ profile  \"ci\" ]\n  endpoint_url: {url} ; ours\n  sqs =\n    {none}\n# {none}"
+            ),
+        ] {
+            project.write("aws/config", config);
+            assert_holds(publish("ci", 0).stdout, ["Kept v1"]);
+        }
     }
 }
 
@@ -149,6 +195,7 @@ fn no_address_is_taken_for_a_folder() {
         ("gs://bucket/x", "neither a path nor an s3://"),
         ("az://container/x", "neither a path nor an s3://"),
         ("https://me:hunter2@example.com/x", "neither a path nor an s3://"),
+        ("~/site", "no shell has expanded"),
         ("me@example.com:/srv/models", "neither a path nor an s3://"),
     ] {
         let stderr = project.run(&format!("publish dist/v1 --folder {place}"), 2).stderr;

@@ -1,53 +1,67 @@
 //! Changes in what `defaults.json` tells an app.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use modelcut_bundle::Bundle;
-use modelcut_io::Error;
 use modelcut_manifests::fleet::table::{FAILED_RUN, Limit, Model, UNTESTED};
-use modelcut_manifests::fleet::{When, fact, fold};
+use modelcut_manifests::fleet::{Table, When, fact, fold};
 
-use super::{Aspect, Change, TagDiff};
+use super::variants::Download;
+use super::{Aspect, Change, TagDiff, Tolerances};
 
 impl TagDiff {
-    pub(super) fn defaults(&mut self, bundles: &Change<&Bundle>) -> Result<(), Error> {
-        let tables = bundles.try_map(|bundle| bundle.defaults())?;
+    pub(super) fn defaults(&mut self, tables: &Change<Table>, files: &Change<Vec<Download>>, tolerances: Tolerances) {
         for (old, new) in tables.old.models.iter().filter_map(|old| Some((old, tables.new.model(&old.name)?))) {
-            let Change { old: was, new: is } = Change { old, new }.map(|it| it.general_choice().unwrap_or("nothing"));
-            if was != is {
-                self.changes.push(format!("{}: an unmeasured device gets {is}, and no longer {was}", new.name));
+            self.limits(&Change { old, new });
+            let (name, [was, is]) = (&new.name, [old, new].map(|it| it.general_choice().unwrap_or("nothing")));
+            let detail = format!("{name}: an unmeasured device gets {is}, and no longer {was}");
+            let found = [(&files.old, was), (&files.new, is)]
+                .map(|(all, id)| all.iter().find(|it| it.name == format!("{name} {id}")));
+            match found {
+                _ if was == is => {}
+                [_, None] => self.regress(Aspect::Interface, detail),
+                [None, _] => self.changes.push(detail),
+                [Some(old), Some(new)] => {
+                    self.changes.push(detail);
+                    self.replacement(&format!("the default of {name}"), &Change { old, new }, tolerances);
+                }
             }
-            self.denials(old, new);
         }
-        Ok(())
     }
 
     /// A crash that is left out of the next tag's results has not been cured, least of all in the very same file.
-    fn denials(&mut self, old: &Model, new: &Model) {
-        let mut kept: BTreeMap<_, BTreeSet<String>> = BTreeMap::new();
-        denials(new).for_each(|(limit, id)| kept.entry((id, &limit.rule)).or_default().extend(devices(&limit.when)));
-        let mut lifted = BTreeSet::new();
-        for (limit, id) in denials(old).filter(|(limit, _)| limit.rule != UNTESTED) {
-            let Some((was, is)) = old.variant(id).zip(new.variant(id)) else { continue };
-            let (rule, still) = (&limit.rule, kept.get(&(id, &limit.rule)));
-            let is_kept = |device: &String| still.is_some_and(|devices| devices.contains(device));
-            if rule == FAILED_RUN && was.file == is.file && !devices(&limit.when).iter().any(is_kept) {
-                let detail =
-                    format!("{} {id} is the same file, and is no longer denied, though {}", new.name, limit.why);
-                self.doubt(Aspect::Quality, detail);
-            } else if still.is_none() {
-                lifted.insert(format!("{} {id} is no longer held back by {rule}", new.name));
+    fn limits(&mut self, models: &Change<&Model>) {
+        let Change { old, new } = *models;
+        for (was, is) in old.variants.iter().filter_map(|was| Some((was, new.variant(&was.id)?))) {
+            let (name, limits) = (
+                format!("{} {}", new.name, is.id),
+                models.map(|it| Vec::from_iter(it.limits.iter().filter(|limit| limit.variants.contains(&is.id)))),
+            );
+            let failures = limits.map(|all| Vec::from_iter(all.iter().copied().filter(|it| it.rule == FAILED_RUN)));
+            let failed_on = failures.map(|all| BTreeSet::from_iter(all.iter().flat_map(|it| devices(&it.when))));
+            let names = |limit: &Limit, among: &BTreeSet<String>| devices(&limit.when).any(|it| among.contains(&it));
+            for limit in failures.old.iter().filter(|it| was.file == is.file && !names(it, &failed_on.new)) {
+                self.doubt(
+                    Aspect::Quality,
+                    format!("{name} is the same file, and is no longer denied, though {}", limit.why),
+                );
             }
+            let ran_on = BTreeSet::from_iter(
+                old.choices.iter().filter(|it| it.variant == is.id).flat_map(|it| devices(&it.when)),
+            );
+            for limit in failures.new.iter().filter(|it| names(it, &ran_on) && !names(it, &failed_on.old)) {
+                self.regress(Aspect::Quality, format!("{name} ran on a device, and now {}", limit.why));
+            }
+            let rules =
+                limits.map(|all| BTreeSet::from_iter(all.iter().map(|it| &it.rule).filter(|id| *id != UNTESTED)));
+            let lifted =
+                rules.old.difference(&rules.new).map(|rule| format!("{name} is no longer held back by {rule}"));
+            self.changes.extend(
+                lifted.chain(rules.new.difference(&rules.old).map(|rule| format!("{name} is now held back by {rule}"))),
+            );
         }
-        self.changes.extend(lifted);
     }
 }
 
-fn denials(model: &Model) -> impl Iterator<Item = (&Limit, &str)> {
-    let denying = model.limits.iter().filter(|limit| limit.effect.deny);
-    denying.flat_map(|limit| limit.variants.iter().map(move |id| (limit, id.as_str())))
-}
-
-fn devices(when: &When) -> Vec<String> {
-    when.0.get(fact::DEVICE).iter().flat_map(|test| &test.is).map(|name| fold(name)).collect()
+fn devices(when: &When) -> impl Iterator<Item = String> {
+    when.0.get(fact::DEVICE).into_iter().flat_map(|test| &test.is).map(|name| fold(name))
 }

@@ -66,12 +66,21 @@ impl TagDiff {
                 is_worse(was, is).then(|| format!("{subject} on {abi}: {check}: {was} -> {is}"))
             });
             let dropped = abis.old.iter().find(|(abi, was)| **was > Verdict::Present && !abis.new.contains_key(*abi));
+            let is_lost = |(abi, was): &(&&str, &Verdict)| **was == Verdict::Present && !abis.new.contains_key(*abi);
+            // With no ABI in common, it is the test runtime of another kind of machine.
+            let lost = abis.old.iter().find(is_lost).filter(|_| abis.old.keys().any(|abi| abis.new.contains_key(abi)));
             let (detail, worse) = (format!("{subject}: {check}: {was} -> {is}"), Vec::from_iter(worse));
             match dropped {
                 _ if is_worse(was, is) => self.regress(Aspect::Fixes, detail),
                 _ if !worse.is_empty() => worse.into_iter().for_each(|detail| self.regress(Aspect::Fixes, detail)),
                 // Its backend may have been dropped, or may no longer be recognised.
                 _ if (was, is) == (Verdict::Present, Verdict::NotApplicable) => self.doubt(Aspect::Fixes, detail),
+                _ if let Some((abi, _)) = lost => {
+                    self.doubt(
+                        Aspect::Fixes,
+                        format!("{subject}: {check} no longer applies on {abi}, where it was present"),
+                    );
+                }
                 _ if was == is || !is_whole => {}
                 Some((abi, _)) => {
                     self.changes.push(format!("{subject}: {check} no longer applies on {abi}, where it was {was}"));

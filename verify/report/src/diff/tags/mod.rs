@@ -12,7 +12,6 @@ mod variants;
 use std::collections::BTreeSet;
 
 use modelcut_bundle::Bundle;
-use modelcut_formats::settings;
 use modelcut_io::Error;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::fleet::table;
@@ -22,6 +21,9 @@ pub use self::findings::{Aspect, Finding, TagDiff, Timing, Tolerances, VariantDi
 pub use self::speed::check_benches;
 use self::variants::Download;
 use super::Change;
+
+/// What a file with the names of classes is called, as `labels.json` is.
+const LABELS: [&str; 3] = ["label", "class", "synset"];
 
 impl TagDiff {
     /// `benches` must have passed [`check_benches`].
@@ -45,7 +47,7 @@ impl TagDiff {
         }
         diff.speed(releases, benches, tolerances.slowdown);
         diff.surroundings(old, new);
-        diff.defaults(bundles)?;
+        diff.defaults(&bundles.try_map(|bundle| bundle.defaults())?, &downloads, tolerances);
         diff.fixes(releases);
         Ok(diff)
     }
@@ -57,10 +59,8 @@ impl TagDiff {
         }
         for receipt in new.builds.iter().map(|build| &build.receipt) {
             if old.builds.iter().all(|earlier| earlier.receipt.outputs != receipt.outputs) {
-                self.changes.push(format!(
-                    "the build of {} for {} is new, or has other binaries",
-                    receipt.name, receipt.target
-                ));
+                let (name, target) = (&receipt.name, &receipt.target);
+                self.changes.push(format!("the build of {name} for {target} is new, or has other binaries"));
             }
         }
         let mut shared = BTreeSet::from([table::FILE_NAME]);
@@ -77,7 +77,11 @@ impl TagDiff {
                 (was, is) if was == is => {}
                 (None, _) => self.changes.push(format!("{path} is new")),
                 (_, None) => self.regress(Aspect::Interface, format!("{path} is gone")),
-                _ if path.ends_with(&format!("/{}", settings::LABELS)) => {
+                // A prebuilt model's files have any names.
+                _ if path
+                    .split_once('/')
+                    .is_some_and(|(_, name)| LABELS.iter().any(|it| name.to_lowercase().contains(it))) =>
+                {
                     self.regress(Aspect::Interface, format!("{path} differs, so a class may mean something else"));
                 }
                 _ => self.changes.push(format!("{path} differs")),

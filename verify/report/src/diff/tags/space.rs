@@ -24,6 +24,7 @@ impl TagDiff {
         if !is_prebuilt && !is_embedder {
             return Ok(());
         }
+        let is_of_text = old.variants.iter().any(|variant| variant.export.interface.image().is_none());
         let (name, suites) = (&new.name, sides.try_map(suite)?);
         let vectors = suites.map(|suite| {
             suite.as_ref().and_then(|(cases, it)| tasks::of(it).embeddings(cases, it)).unwrap_or_default()
@@ -34,11 +35,15 @@ impl TagDiff {
 
         let evidence = match (&old.embedding_space, &new.embedding_space) {
             _ if pairs.iter().any(Pair::differs) => Some(describe(&pairs)),
-            (Some(was), Some(is)) if was == is => return Ok(()),
-            (Some(was), Some(is)) => {
+            (Some(was), Some(is)) if was != is => {
                 Some(format!("its weights, tokenizer or settings differ, and its id {was} is now {is}"))
             }
-            _ if is_embedder || !vectors.old.is_empty() => other_preparation(sides)?,
+            (Some(_), Some(_)) if !is_prebuilt => return Ok(()),
+            // Ids came in with the embedders that put the special tokens around a text, which the app does not.
+            (Some(_), None) | (None, Some(_)) if !is_prebuilt && is_of_text => {
+                Some("in an app, the files of modelcut 0.1.0 embed a text without its special tokens".to_owned())
+            }
+            _ if is_embedder || old.embedding_space.is_some() || !vectors.old.is_empty() => other_preparation(sides)?,
             _ => None,
         };
         if let Some(evidence) = evidence {
@@ -57,7 +62,7 @@ impl TagDiff {
             Change { old: Some(was), new: Some(is) } if vectors.old.is_empty() => {
                 !was.has_numbers() || was.cases.iter().all(|it| is.cases.contains(it)) && is_same_file(STORED_TENSORS)
             }
-            _ if is_prebuilt => !pairs.is_empty(),
+            _ if is_prebuilt => !pairs.is_empty() || old.embedding_space.is_some() && new.embedding_space.is_some(),
             _ => old.source.files == new.source.files || !pairs.is_empty() && sides.map(weights).is_same(),
         };
         if !is_proved {

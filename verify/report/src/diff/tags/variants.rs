@@ -42,22 +42,17 @@ impl TagDiff {
         let quality = smoke.map(|smoke| smoke.and_then(|smoke| smoke.quality));
         match sides {
             Change { old: Some(old), new: Some(new) } => {
-                self.size(name, &Change { old, new }, tolerances.growth);
+                self.replacement(name, &Change { old, new }, tolerances);
                 match (quality.old, quality.new) {
-                    (Some(was), Some(is)) if has_worsened(was, is, tolerances.error_growth) => {
-                        self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
-                    }
                     _ if old.variant.standing() == Standing::Passed && new.variant.standing() != Standing::Passed => {
                         self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
                     }
                     (Some(was), Some(is)) if discriminant(&was) == discriminant(&is) => {}
-                    _ if !same_bytes => {
-                        self.doubt(
-                            Aspect::Quality,
-                            format!("{name} has other bytes, and was not measured alike in both tags"),
-                        );
-                    }
-                    _ => {}
+                    _ if same_bytes => {}
+                    _ => self.doubt(
+                        Aspect::Quality,
+                        format!("{name} has other bytes, and was not measured alike in both tags"),
+                    ),
                 }
                 if [old, new].iter().all(|side| side.variant.standing() == Standing::Passed) {
                     self.runs(name, &Change { old, new }.map(|it| (it.release, it.variant)), tolerances.error_growth);
@@ -69,6 +64,17 @@ impl TagDiff {
         }
         let (bytes, cost) = (sides.map(|side| side.map(Download::bytes)), smoke.map(|it| it.and_then(|it| it.cost)));
         self.variants.push(VariantDiff { name: name.to_owned(), same_bytes, bytes, quality, cost });
+    }
+
+    /// An app now downloads `new` where it downloaded `old`.
+    pub(super) fn replacement(&mut self, name: &str, sides: &Change<&Download>, tolerances: Tolerances) {
+        self.size(name, sides, tolerances.growth);
+        let quality = sides.map(|it| it.variant.smoke.as_ref()?.quality);
+        if let Some((was, is)) =
+            quality.old.zip(quality.new).filter(|&(was, is)| has_worsened(was, is, tolerances.error_growth))
+        {
+            self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
+        }
     }
 
     fn size(&mut self, name: &str, sides: &Change<&Download>, tolerance: f64) {
