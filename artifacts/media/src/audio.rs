@@ -11,13 +11,15 @@ use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
 use symphonia::core::errors::Error as Fault;
 use symphonia::core::formats::TrackType;
 use symphonia::core::formats::probe::Hint;
-use symphonia::core::io::MediaSourceStream;
+use symphonia::core::io::{MediaSourceStream, ReadOnlySource};
 
 /// Samples a second, as speech models take them.
 pub const SAMPLE_RATE: usize = 16_000;
 
 const RATES: RangeInclusive<usize> = 1000..=768_000;
 const MAX_MINUTES: usize = 120;
+/// Two frames. Encoders differ in whether they count the one that holds the header.
+const MP3_SLACK: u64 = 2 * 1152;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Audio {
@@ -60,14 +62,14 @@ impl Audio {
 
     /// A WAV file of 16-bit samples.
     pub fn to_wav(&self) -> Vec<u8> {
-        let (rate, data_bytes) = (SAMPLE_RATE as u32, 2 * self.samples.len() as u32);
+        let (rate, data_bytes) = (SAMPLE_RATE as u32, (self.samples.len() as u32).saturating_mul(2));
         let halves = |low: u32, high: u32| (low | high << 16).to_le_bytes();
         let (pcm, channels, frame_bytes, bits) = (1, 1, 2, 16);
         #[rustfmt::skip]
         let header = [
-            *b"RIFF", (36 + data_bytes).to_le_bytes(), *b"WAVE",
+            *b"RIFF", data_bytes.saturating_add(36).to_le_bytes(), *b"WAVE",
             *b"fmt ", 16_u32.to_le_bytes(),
-            halves(pcm, channels), rate.to_le_bytes(), (rate * frame_bytes).to_le_bytes(), halves(frame_bytes, bits),
+            halves(pcm, channels), rate.to_le_bytes(), rate.saturating_mul(frame_bytes).to_le_bytes(), halves(frame_bytes, bits),
             *b"data", data_bytes.to_le_bytes(),
         ];
         let data = self.samples.iter().flat_map(|sample| ((sample * 32768.0).round() as i16).to_le_bytes());
@@ -84,9 +86,9 @@ fn with_lengths(bytes: &[u8]) -> Cow<'_, [u8]> {
     match chunks.find(|(_, chunk)| chunk.starts_with(b"data")) {
         Some((data, &[.., a, b, c, d])) if u64::from(u32::from_le_bytes([a, b, c, d])) > super::MAX_FILE_BYTES => {
             let mut bytes = bytes.to_vec();
-            for field in [4, data + 4] {
-                let rest = (bytes.len() - field - 4) as u32;
-                bytes[field..field + 4].copy_from_slice(&rest.to_le_bytes());
+            for chunk in [0, data] {
+                let (header, rest) = bytes[chunk..].split_at_mut(8);
+                header[4..].copy_from_slice(&(rest.len() as u32).to_le_bytes());
             }
             bytes.into()
         }
@@ -96,12 +98,15 @@ fn with_lengths(bytes: &[u8]) -> Cow<'_, [u8]> {
 
 /// The mean of the channels, and its rate.
 fn mono(bytes: &[u8]) -> Result<(Vec<f32>, usize), Fault> {
-    let stream = MediaSourceStream::new(Box::new(Cursor::new(with_lengths(bytes))), Default::default());
+    // If it could seek, the reader would guess a length for an MP3 file that states none.
+    let source = ReadOnlySource::new(Cursor::new(with_lengths(bytes)));
+    let stream = MediaSourceStream::new(Box::new(source), Default::default());
     let mut file =
         symphonia::default::get_probe().probe(&Hint::new(), stream, Default::default(), Default::default())?;
-    let track =
-        file.default_track(TrackType::Audio).and_then(|track| Some((track.id, track.codec_params.as_ref()?.audio()?)));
-    let (track, parameters) = track.ok_or(Fault::Unsupported("no audio track"))?;
+    let track = file
+        .default_track(TrackType::Audio)
+        .and_then(|track| Some((track.id, track.num_frames, track.codec_params.as_ref()?.audio()?)));
+    let (track, stated, parameters) = track.ok_or(Fault::Unsupported("no audio track"))?;
     let rate = parameters.sample_rate.map(|rate| rate as usize).filter(|rate| RATES.contains(rate));
     let rate = rate.ok_or(Fault::DecodeError("the sample rate is not between 1 and 768 kHz"))?;
     let mut decoder = symphonia::default::get_codecs().make_audio_decoder(parameters, &Default::default())?;
@@ -115,9 +120,12 @@ fn mono(bytes: &[u8]) -> Result<(Vec<f32>, usize), Fault> {
         decoded.copy_to_vec_interleaved(&mut frames);
         let channels = decoded.num_planes().max(1);
         samples.extend(frames.chunks(channels).map(|frame| frame.iter().sum::<f32>() / channels as f32));
-        if samples.len() > MAX_MINUTES * 60 * rate {
+        if samples.len() > rate.saturating_mul(MAX_MINUTES * 60) {
             return Err(Fault::LimitError(TOO_LONG));
         }
+    }
+    if stated.is_some_and(|stated| stated.saturating_sub(MP3_SLACK) > samples.len() as u64) {
+        return Err(Fault::DecodeError("it is shorter than its header says"));
     }
     Ok((samples, rate))
 }

@@ -1,6 +1,7 @@
 //! Brings an image to a model's size, as the model's own preprocessor does.
 
 use std::fmt;
+use std::num::NonZeroU32;
 use std::path::Path;
 
 use image::DynamicImage;
@@ -101,9 +102,11 @@ impl Framing {
         let scaled = match self.scaling {
             Scaling::Stretch(size) => scale(image, size.width as u32, size.height as u32),
             Scaling::ShortestEdge(edge) => {
-                let shorter = image.width().min(image.height()).max(1);
-                let [wide, high] = [image.width(), image.height()].map(|side| side.min(MAX_ASPECT * shorter));
-                scale(&centre(image, wide, high), wide * edge as u32 / shorter, high * edge as u32 / shorter)
+                let shorter = NonZeroU32::new(image.width().min(image.height())).unwrap_or(NonZeroU32::MIN);
+                let [wide, high] =
+                    [image.width(), image.height()].map(|side| side.min(MAX_ASPECT.saturating_mul(shorter.get())));
+                let scaled = |side: u32| side.saturating_mul(edge as u32) / shorter;
+                scale(&centre(image, wide, high), scaled(wide), scaled(high))
             }
         };
         Image(centre(&scaled, width, height))
@@ -130,5 +133,5 @@ impl fmt::Display for Framing {
 }
 
 fn centre(image: &DynamicImage, width: u32, height: u32) -> DynamicImage {
-    image.crop_imm((image.width() - width) / 2, (image.height() - height) / 2, width, height)
+    image.crop_imm(image.width().saturating_sub(width) / 2, image.height().saturating_sub(height) / 2, width, height)
 }

@@ -35,7 +35,7 @@ impl Image {
         }
         let mut decoder = ImageReader::with_format(Cursor::new(bytes), format).into_decoder().map_err(unreadable)?;
         let (width, height) = decoder.dimensions();
-        if width.max(height) > MAX_SIDE || u64::from(width) * u64::from(height) > MAX_MEGAPIXELS * 1_000_000 {
+        if width.max(height) > MAX_SIDE || u64::from(width).saturating_mul(height.into()) > MAX_MEGAPIXELS * 1_000_000 {
             let limit = format!("{MAX_MEGAPIXELS} megapixels, and {MAX_SIDE} a side");
             return Err(Error::new(
                 name,
@@ -73,6 +73,7 @@ impl Image {
     }
 }
 
+#[expect(clippy::arithmetic_side_effects, reason = "products of two bytes, in 32 bits")]
 fn on_white(image: DynamicImage) -> RgbImage {
     if !image.has_alpha() {
         return image.into_rgb8();
@@ -92,7 +93,7 @@ fn is_whole_jpeg(bytes: &[u8]) -> bool {
     while let &[0xff, marker, high, low, ..] = rest
         && !matches!(marker, START_OF_SCAN | 0xff)
     {
-        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+        rest = rest[2..].get(usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
     }
     rest.array_windows().any(|pair| *pair == END_OF_IMAGE)
 }

@@ -1,5 +1,7 @@
 //! Images and recordings, from the files that people have to the values that models take.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 mod audio;
 mod framing;
 mod image;

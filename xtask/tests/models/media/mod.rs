@@ -109,6 +109,7 @@ fn bad_files_are_refused_by_name() {
         (cut(read("8k.wav")), "cut short"),
         (cut(read("48k-left.flac")), "cut short"),
         (cut(read("44k.ogg")), "cut short"),
+        (cut(cut(cut(cut(read("44k.mp3"))))), "cut short"),
     ] {
         let error = Audio::decode("memo", &bytes).map(drop).expect_err(cause).to_string();
         assert!(error.starts_with("memo: ") && error.contains(cause), "{error}");
