@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fmt;
 use std::path::Path;
 
-use modelcut_text::app::Fault;
+use modelcut_text::app::{self, Fault};
 use modelcut_text::read_json;
 
 use crate::{Failure, Session};
@@ -40,7 +40,13 @@ enum Engine {
 }
 
 impl AppTokenizer {
+    /// As a model of the app's C++ tokenizer reads it.
     pub fn read(file: &Path) -> Result<Self, Failure> {
+        Ok(Self(Engine::Modelled(app::tokenizer(read_json(file).map_err(refusal)?).map_err(refusal)?.into())))
+    }
+
+    /// As the Rust library itself does.
+    pub fn in_rust(file: &Path) -> Result<Self, Failure> {
         Ok(Self(Engine::Modelled(read_json(file).map_err(refusal)?)))
     }
 

@@ -6,7 +6,7 @@ use modelcut_formats::settings;
 use modelcut_io::Error;
 use modelcut_manifests::export::{Interface, OutputKind};
 use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
-use modelcut_text::bundled::{self, Accents};
+use modelcut_text::bundled::{self, Reader};
 use serde_json::Value;
 
 use crate::Draft;
@@ -18,10 +18,13 @@ impl Draft {
         model: &str,
         checkpoint: &Path,
         interface: &Interface,
-        accents: Accents,
+        reader: Reader,
     ) -> Result<(), Error> {
         if interface.max_tokens().is_some() {
-            self.add_tokenizer(model, checkpoint, interface, accents)?;
+            let files = bundled::files(checkpoint, interface, reader)?;
+            // Indented, a vocabulary is twice the download.
+            self.write(&format!("{model}/{TOKENIZER}"), format!("{}\n", files.tokenizer))?;
+            self.add_json(model, TOKENIZER_CONFIG, files.config)?;
         }
         if interface.image().is_some() {
             self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
@@ -35,21 +38,6 @@ impl Draft {
             }
             _ => Ok(()),
         }
-    }
-
-    fn add_tokenizer(
-        &mut self,
-        model: &str,
-        checkpoint: &Path,
-        interface: &Interface,
-        accents: Accents,
-    ) -> Result<(), Error> {
-        // Indented, a vocabulary is twice the download.
-        self.write(
-            &format!("{model}/{TOKENIZER}"),
-            format!("{}\n", bundled::tokenizer(checkpoint, interface, accents)?),
-        )?;
-        self.add_json(model, TOKENIZER_CONFIG, bundled::config(checkpoint, interface)?)
     }
 
     fn add_json(&mut self, model: &str, name: &str, mut contents: Value) -> Result<(), Error> {

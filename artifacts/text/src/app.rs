@@ -1,24 +1,29 @@
-//! What react-native-executorch makes of a `tokenizer_config.json`.
+//! What react-native-executorch makes of a `tokenizer_config.json` and a `tokenizer.json`.
 //!
 //! Version 0.9 renders a whole conversation for each reply. Version 0.10 keeps the model's cache between turns: it
 //! renders the conversation again after each message, and reads only the text that has been added.
 
+use std::collections::HashSet;
+
 use jiff::Timestamp;
-use minijinja::value::Serde;
+use minijinja::value::{Serde, ValueKind};
 use minijinja::{Environment, ErrorKind};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ImageMarks, Message, Role, chat, token_text};
+use crate::chat::{self, Message, Role, token_text};
+use crate::files::steps;
+use crate::image_marks::ImageMarks;
 
 /// What 0.10 puts in a message for an image, before its number and two underscores.
-pub(super) const MEDIA: &str = "\u{fffc}__ET_MEDIA_";
+pub(crate) const MEDIA: &str = "\u{fffc}__ET_MEDIA_";
 
 /// The keys of the configuration that 0.9 gives to a template. 0.10 gives none.
 const VARIABLES: [&str; 8] =
     ["bos_token", "eos_token", "eot_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"];
 
 /// Of Jinja and Python, what `@huggingface/jinja` lacks, and the methods that it has.
-const ABSENT_FILTERS: &str = "attr batch chain count d e escape format groupby lines max min pprint reject round select \
+const ABSENT_FILTERS: &str = "attr batch chain count d dictsort e escape format groupby lines max min pprint reject round select \
                               slice split sum urlencode zip";
 const ABSENT_TESTS: &str = "!= < <= == > >= divisibleby endingwith escaped filter float ge greaterthan gt in int le \
                             lessthan lt ne safe sameas startingwith test";
@@ -49,7 +54,7 @@ pub enum Fault {
 
 #[derive(Clone)]
 pub struct AppTemplate {
-    pub(super) config: Value,
+    pub(crate) config: Value,
     /// Those of the image that opens the user's first message, if one does.
     pub image: Option<ImageMarks>,
     pub now: Timestamp,
@@ -81,9 +86,9 @@ impl AppTemplate {
 
     /// What 0.10 reads when it has read `read` of the messages. If it `asks`, that ends where a reply begins.
     pub fn added(&self, messages: &[Message], read: usize, asks: bool) -> Result<Vec<Piece>, Fault> {
-        let first_named = || self.config["chat_template"][0]["template"].as_str().map(str::to_owned);
+        let first_named = || self.config["chat_template"][0]["template"].as_str();
         let template =
-            chat::default_template(&self.config).or_else(first_named).ok_or(Fault::Lacks("chat_template"))?;
+            chat::template(&self.config, "default").or_else(first_named).ok_or(Fault::Lacks("chat_template"))?;
         token_text(&self.config["eos_token"]).ok_or(Fault::Lacks("eos_token"))?;
         let image = format!("{MEDIA}0__");
         let render = |messages: &[Message], asks: bool| {
@@ -91,7 +96,7 @@ impl AppTemplate {
                 let words = message["content"].as_str().unwrap_or_default();
                 message["content"] = format!("{opening}{image}{closing}{words}").into();
             });
-            self.render(&template, json!({ "messages": messages, "add_generation_prompt": asks }))
+            self.render(template, json!({ "messages": messages, "add_generation_prompt": asks }))
         };
         let before = if read == 0 { String::new() } else { render(&messages[..read], false)? };
         match render(messages, asks)?.strip_prefix(&before) {
@@ -138,12 +143,51 @@ impl AppTemplate {
     }
 }
 
+/// A model of the app's C++ tokenizer: `file`, less the settings which that one ignores or gets wrong.
+pub fn tokenizer(mut file: Value) -> tokenizers::Result<tokenizers::Tokenizer> {
+    let mut splitters = steps(file["pre_tokenizer"].take());
+    splitters
+        .iter_mut()
+        .filter(|it| it["prepend_scheme"] == "first")
+        .for_each(|it| it["prepend_scheme"] = "always".into());
+    file["pre_tokenizer"] = json!({ "type": "Sequence", "pretokenizers": splitters });
+    if file["model"]["merges"].is_array() {
+        (file["model"]["end_of_word_suffix"], file["model"]["fuse_unk"]) = (Value::Null, false.into());
+    }
+    if let Some(added) = file["added_tokens"].as_array_mut() {
+        let content = |token: &Value| token["content"].as_str().unwrap_or_default().to_owned();
+        // Where one token begins another, it takes either. No text holds the runs of `▁` that stand for spaces.
+        let ordinary = added.iter().filter(|token| token["special"] != true).map(content);
+        let starts = HashSet::<_>::from_iter(ordinary.filter(|it| !it.starts_with('▁')));
+        added.retain(|token| {
+            let text = content(token);
+            !text.char_indices().any(|(end, _)| starts.contains(&text[..end]))
+        });
+        for flag in ["single_word", "normalized", "lstrip", "rstrip"] {
+            added.iter_mut().for_each(|token| token[flag] = false.into());
+        }
+    }
+    Ok(tokenizers::Tokenizer::deserialize(file)?)
+}
+
 /// A template that needs what the app's engine lacks must fail here too.
 fn engine(now: Timestamp) -> Result<Environment<'static>, minijinja::Error> {
     let mut environment = chat::environment(now)?;
     ABSENT_FILTERS.split_whitespace().for_each(|name| environment.remove_filter(name));
     ABSENT_TESTS.split_whitespace().for_each(|name| environment.remove_test(name));
     environment.remove_global("dict");
+    environment.set_formatter(|output, _, value| match value.kind() {
+        ValueKind::None | ValueKind::Undefined => Ok(()),
+        ValueKind::String | ValueKind::Number | ValueKind::Bool => Ok(write!(output, "{value}")?),
+        _ => {
+            Err(minijinja::Error::new(ErrorKind::InvalidOperation, "its engine prints no list or table as Python does"))
+        }
+    });
+    // It leaves any other code as it is.
+    environment.add_function("strftime_now", move |format: String| {
+        let known = |text: String, code| text.replace(code, &now.strftime(code).to_string());
+        ["%Y", "%m", "%d", "%b", "%B", "%H", "%M"].into_iter().fold(format, known)
+    });
     environment.set_unknown_method_callback(|state, value, method, arguments| {
         match METHODS.split_whitespace().any(|known| known == method) {
             true => minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),

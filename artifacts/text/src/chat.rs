@@ -7,14 +7,16 @@ use minijinja::{Environment, ErrorKind};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::token_text;
-
 /// A template comes with the model, so its work is bounded. Real ones take a few hundred steps a message.
 const FUEL: u64 = 10_000_000;
 
 /// What a template takes for today unless it is told, so that stored tokens stay right: 26 July 2024, which is also
 /// the date that Llama's templates fall back on.
 pub const FIXED_DATE: Timestamp = Timestamp::constant(1_721_952_000, 0);
+
+/// The words of messages that are only there to show what a template writes after the one and before the other.
+pub(crate) const LAST: &str = "\u{fffc}__LAST__";
+pub(crate) const NEXT: &str = "\u{fffc}__NEXT__";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Message {
@@ -30,8 +32,14 @@ pub enum Role {
     Assistant,
 }
 
+impl Role {
+    pub fn says(self, words: &str) -> Message {
+        Message { role: self, content: words.to_owned() }
+    }
+}
+
 /// Messages as a template takes them. An image opens the user's first, which is then a list of parts, as `all` may be.
-pub(super) fn in_parts(messages: &[Message], mut has_image: bool, all: bool) -> Value {
+pub(crate) fn in_parts(messages: &[Message], mut has_image: bool, all: bool) -> Value {
     let message = |Message { role, content }: &Message| {
         let image = (*role == Role::User && std::mem::take(&mut has_image)).then(|| json!({ "type": "image" }));
         let parts: Vec<Value> = image.into_iter().chain([json!({ "type": "text", "text": content })]).collect();
@@ -40,12 +48,12 @@ pub(super) fn in_parts(messages: &[Message], mut has_image: bool, all: bool) -> 
     messages.iter().map(message).collect()
 }
 
-pub(super) fn default_template(config: &Value) -> Option<String> {
-    let template = match config.get("chat_template")? {
-        Value::Array(named) => named.iter().find(|entry| entry["name"] == "default")?.get("template")?,
-        template => template,
-    };
-    template.as_str().map(str::to_owned)
+/// `transformers` uses the one called `default`, or `tool_use` if there are tools.
+pub(crate) fn template<'a>(config: &'a Value, name: &str) -> Option<&'a str> {
+    match &config["chat_template"] {
+        Value::Array(named) => named.iter().find(|entry| entry["name"] == name)?["template"].as_str(),
+        template => template.as_str().filter(|_| name == "default"),
+    }
 }
 
 /// Reasoning is switched off where a template offers that, so that the answer comes first.
@@ -53,7 +61,7 @@ pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -
     render_thinking(template, config, messages, now, Some(false))
 }
 
-pub(super) fn render_thinking(
+pub(crate) fn render_thinking(
     template: &str,
     config: &Value,
     messages: Value,
@@ -67,16 +75,25 @@ pub(super) fn render_thinking(
 }
 
 /// What every template is given: each special token that has a name, and no tools or documents.
-pub(super) fn variables(config: &Value) -> Map<String, Value> {
+pub(crate) fn variables(config: &Value) -> Map<String, Value> {
     let entries = [config, &config["extra_special_tokens"]].into_iter().filter_map(Value::as_object).flatten();
     let named = entries.filter(|(key, _)| key.ends_with("_token"));
     let tokens = named.filter_map(|(key, token)| Some((key.clone(), token_text(token)?.into())));
     tokens.chain(["tools", "documents"].map(|name| (name.to_owned(), Value::Null))).collect()
 }
 
-pub(super) fn environment(now: Timestamp) -> Result<Environment<'static>, minijinja::Error> {
+/// A configuration names a token by its text, or by an object that holds the text.
+pub(crate) fn token_text(entry: &Value) -> Option<&str> {
+    entry.get("content").unwrap_or(entry).as_str()
+}
+
+pub(crate) fn syntax() -> Result<SyntaxConfig, minijinja::Error> {
+    SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
+}
+
+pub(crate) fn environment(now: Timestamp) -> Result<Environment<'static>, minijinja::Error> {
     let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
+    environment.set_syntax(syntax()?);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.set_fuel(Some(FUEL));
     environment.add_function("raise_exception", |message: String| -> Result<String, _> {
@@ -89,7 +106,7 @@ pub(super) fn environment(now: Timestamp) -> Result<Environment<'static>, miniji
     Ok(environment)
 }
 
-pub(super) fn without_extensions(template: &str) -> String {
+pub(crate) fn without_extensions(template: &str) -> String {
     // Jinja reads every kind of line ending as a line feed.
     let mut template = template.replace("\r\n", "\n");
     // `transformers` adds a block that marks the assistant's words for training, and renders as its contents.
@@ -137,6 +154,6 @@ mod tests {
     fn the_default_is_chosen_from_named_templates() {
         let named =
             json!({ "chat_template": [{ "name": "tools", "template": "a" }, { "name": "default", "template": "b" }] });
-        assert_eq!(default_template(&named).as_deref(), Some("b"));
+        assert_eq!(template(&named, "default"), Some("b"));
     }
 }

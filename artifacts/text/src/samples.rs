@@ -1,9 +1,13 @@
-//! Conversations on which an app's prompts are compared with the checkpoint's.
+//! Conversations and texts on which an app's tokens are compared with the checkpoint's.
+
+use std::cmp::Reverse;
 
 use modelcut_io::Error;
 use modelcut_manifests::smoke::Conversation;
+use tokenizers::AddedToken;
 
-use super::{Message, Role, Tokenizer};
+use crate::chat::{Message, Role};
+use crate::tokenizer::Tokenizer;
 
 const SYSTEM: &str = "Be brief.";
 const SHORT: &[&str] = &["Hello!"];
@@ -16,6 +20,43 @@ const THREE_TURNS: &[&str] = &[
     "fn main() {\n    println\u{21}(\"ok\");\n}",
     "東京は？ Привет 🙂 I'LL",
 ];
+
+/// Where tokenizers differ: long numbers, contractions, changes of case, runs and kinds of spaces, and rare letters.
+const AWKWARD: [&str; 9] = [
+    "",
+    " at sea ",
+    "It's 12301230 or 3.210, and THEY'LL say that we'd've paid $1,000.20 (30%)!",
+    "at  sea,   east\tand\n\nwest.\n/net\r\nsat \n ten",
+    "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
+    "Tête-à-tête in a café, été 2012",
+    "It’s a 'dog'\u{a0}! “So”,\u{3000}he said… 🎂🎉",
+    "Tiếng Việt, İstanbul",
+    "ﬁve m², ＡＢ１",
+];
+
+/// Gemma has thousands, which differ only in a number.
+const ADDED_TOKENS: usize = 256;
+
+/// Those, and texts around each added token that `is_wanted`. The last tokens are the ones that a user has added.
+pub fn awkward_texts(tokenizer: &tokenizers::Tokenizer, is_wanted: fn(&AddedToken) -> bool) -> Vec<String> {
+    let mut added = Vec::from_iter(tokenizer.get_added_tokens_decoder());
+    // A run of `▁` stands for spaces, and is in no text.
+    added.retain(|(_, token)| is_wanted(token) && token.content.contains(|letter| letter != '▁'));
+    added.sort_by_key(|(id, it)| Reverse((it.single_word || it.lstrip || it.rstrip || it.normalized, *id)));
+    let respelled =
+        |(_, it): &(u32, AddedToken)| around(it).chain([it.content.to_uppercase(), it.content.to_lowercase()]);
+    AWKWARD.map(str::to_owned).into_iter().chain(added.iter().take(ADDED_TOKENS).flat_map(respelled)).collect()
+}
+
+/// Whether an added token may stand among a user's words. Special ones come only from the chat template.
+pub fn is_word(token: &AddedToken) -> bool {
+    !token.special && !token.content.trim().is_empty()
+}
+
+/// Texts in which the token's flags would show.
+pub fn around(token: &AddedToken) -> impl Iterator<Item = String> + use<> {
+    ["", " ", "  ", "\n"].map(|gap| format!("the{gap}{}{gap}tea", token.content)).into_iter()
+}
 
 /// Each sample, with the prompt that `checkpoint` makes of it. A model that `sees` gets some with an image.
 pub fn conversations(checkpoint: &Tokenizer, sees: bool) -> Result<Vec<Conversation>, Error> {
@@ -33,7 +74,7 @@ pub fn conversations(checkpoint: &Tokenizer, sees: bool) -> Result<Vec<Conversat
 pub fn messages(conversation: &Conversation) -> Vec<Message> {
     let turns = [Role::User, Role::Assistant].into_iter().cycle().zip(&conversation.turns);
     let all = conversation.system.iter().map(|text| (Role::System, text)).chain(turns);
-    all.map(|(role, text)| Message { role, content: text.clone() }).collect()
+    all.map(|(role, text)| role.says(text)).collect()
 }
 
 /// For a template that refuses a system message, its words open the user's first.

@@ -170,7 +170,7 @@ impl Executor for Hosted {
         match &self.tokenizer_entries {
             Some(entries) => Ok(AppTokenizer::shipped(self.start_task("tokenizer", file, entries, 0, limits)?)),
             // Up to 0.6, the app links the Rust library.
-            None => AppTokenizer::read(file),
+            None => AppTokenizer::in_rust(file),
         }
     }
 }

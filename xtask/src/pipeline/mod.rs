@@ -54,7 +54,7 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         let natives = Natives::audit(&mut run, inputs.packages)?;
         let (executors, runtime) = runtimes::build(&mut run, &natives)?;
         prebuilt::variants(&mut run)?;
-        export::variants(&mut run, &inputs.models)?;
+        export::variants(&mut run, &inputs.models, export::reader(natives.shipped().map(|it| it.0)))?;
         builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
         natives.check_artifacts(&mut run)?;
@@ -90,7 +90,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     let (made, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
         prebuilt::variants(&mut run)?;
-        export::variants(&mut run, &models)?;
+        export::variants(&mut run, &models, reproduce::reader_of(bundle))?;
         builds::reproduce(&mut run)?;
         Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
     })?;

@@ -20,7 +20,7 @@ use modelcut_manifests::{Backend, Calibration, Precision};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime, Session};
 use modelcut_smoke::{self as smoke, Subject};
-use modelcut_text::bundled::Accents;
+use modelcut_text::bundled::Reader;
 use tempfile::TempDir;
 
 use crate::support::Tiny;
@@ -129,7 +129,8 @@ impl Artifact {
     fn with_subject(&self, cases: &Cases, test: impl FnOnce(&Subject) -> SmokeResult) -> SmokeResult {
         let Self { ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
         let mut bundle = Draft::within(self.scratch.path()).unwrap();
-        bundle.add_companions("model", checkpoint, &export.interface, Accents::SpelledOut).unwrap();
+        let reader = if backend.format().holds_tokenizer() { Reader::Transformers } else { Reader::App };
+        bundle.add_companions("model", checkpoint, &export.interface, reader).unwrap();
         let (file, folder) = (self.file.clone(), bundle.root().join("model"));
         test(&Subject { file, folder, backend, precision, export, cases, floors, limits, gpu })
     }

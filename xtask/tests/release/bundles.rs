@@ -134,7 +134,7 @@ fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_confi
             "old",
             &project.path("old"),
             &Interface::TextEmbedding { max_tokens: 8, width: 8, pooling: None },
-            modelcut_text::bundled::Accents::SpelledOut,
+            modelcut_text::bundled::Reader::App,
         )
         .unwrap();
     let config: Value =

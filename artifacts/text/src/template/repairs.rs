@@ -1,15 +1,12 @@
 //! Jinja that goes around a checkpoint's chat template. It keeps to what every engine has.
 
-use serde_json::Value;
-
-use crate::ImageMarks;
+use super::portable::quoted;
 use crate::app::MEDIA;
+use crate::chat::NEXT;
+use crate::image_marks::ImageMarks;
 
-/// The words of a message that is only there to show how the template writes those before it.
-pub const NEXT: &str = "\u{fffc}__NEXT__";
-
-/// Only 0.10 names no end token.
-const STATE: &str = "{%- set modelcut = namespace(stepwise=eos_token is not defined, withheld='', images=[]) -%}\n";
+/// After a special token, it says that no space belongs there. Unicode sets it aside for a program's own use.
+pub const JOINER: &str = "\u{fdd0}";
 
 #[derive(Clone, Default)]
 pub struct Repairs {
@@ -19,6 +16,10 @@ pub struct Repairs {
     pub refuses_system: bool,
     pub takes_only_parts: bool,
     pub forgets_reasoning: bool,
+    /// Items of a list: a token, and whether it takes the white space on its left and on its right.
+    pub added_tokens: String,
+    /// Whether each of those gets a [`JOINER`].
+    pub joins: bool,
     /// The end of a prompt, from which on 0.10 is to read it only when it asks for the reply.
     pub before_reply: String,
     /// The text before a user's words, which 0.10 is to read only with those words.
@@ -26,31 +27,26 @@ pub struct Repairs {
 }
 
 impl Repairs {
+    /// `template` is portable, and so has no white space between its statements.
     pub fn around(&self, template: &str) -> String {
         let settles = !(self.before_reply.is_empty() && self.before_question.is_empty());
-        let steps = [
-            (settles, include_str!("settle.jinja")),
-            (self.forgets_reasoning, include_str!("forget.jinja")),
-            (self.image.is_some(), include_str!("images.jinja")),
-            (self.refuses_system, include_str!("system.jinja")),
-            (self.takes_only_parts, include_str!("parts.jinja")),
-        ];
-        let steps: String = steps.into_iter().filter(|step| step.0).map(|step| self.filled(step.1)).collect();
-        let before = [if steps.is_empty() { "" } else { STATE }, &self.variables, &steps].concat();
-        if before.is_empty() {
-            return template.to_owned();
-        }
-        // The empty expressions keep the tags beside them from trimming the template's own white space.
-        let template = template.strip_suffix('\n').unwrap_or(template);
-        let template =
-            Some(template.trim_start_matches([' ', '\t'])).filter(|it| it.starts_with("{%")).unwrap_or(template);
-        if !settles && self.image.is_none() {
-            return [&before, "{{- '' }}", template, "{{ '' }}"].concat();
-        }
-        let cut = if settles { include_str!("settled.jinja") } else { "" };
-        let output = if self.image.is_some() { include_str!("marked.jinja") } else { "{{- modelcut_text -}}" };
-        let after = self.filled(&[cut, output].concat());
-        [&before, "{%- set modelcut_text %}{{ '' }}", template, "{{ '' }}{% endset -%}\n", &after].concat()
+        let if_needed = |is_needed: bool, step: &str| if is_needed { self.filled(step) } else { String::new() };
+        [
+            if_needed(true, include_str!("opening.jinja")),
+            self.variables.clone(),
+            if_needed(settles, include_str!("settle.jinja")),
+            if_needed(self.forgets_reasoning, include_str!("forget.jinja")),
+            if_needed(self.image.is_some(), include_str!("images.jinja")),
+            if_needed(self.refuses_system, include_str!("system.jinja")),
+            if_needed(self.takes_only_parts, include_str!("parts.jinja")),
+            format!(
+                "{{%- set modelcut_text -%}}\n{template}{{%- endset -%}}\n{{%- set modelcut.text = modelcut_text -%}}\n"
+            ),
+            if_needed(settles, include_str!("settled.jinja")),
+            if_needed(!self.added_tokens.is_empty(), include_str!("added_tokens.jinja")),
+            self.filled(if self.image.is_some() { include_str!("marked.jinja") } else { "{{- modelcut.text -}}" }),
+        ]
+        .concat()
     }
 
     fn filled(&self, step: &str) -> String {
@@ -58,14 +54,14 @@ impl Repairs {
         let values = [
             ("$NEXT", NEXT),
             ("$MEDIA", MEDIA),
+            ("$JOINER", if self.joins { JOINER } else { "" }),
             ("$OPENING", opening),
             ("$PLACEHOLDER", placeholder),
             ("$CLOSING", closing),
             ("$BEFORE_REPLY", &self.before_reply),
             ("$BEFORE_QUESTION", &self.before_question),
         ];
-        // A string of JSON is one of Jinja.
-        let fill = |step: String, (name, value): (&str, &str)| step.replace(name, &Value::from(value).to_string());
-        values.into_iter().fold(step.replace("\r\n", "\n"), fill)
+        let step = step.replace("\r\n", "\n").replace("$ADDED_TOKENS", &self.added_tokens);
+        values.into_iter().fold(step, |step, (name, value)| step.replace(name, &quoted(value)))
     }
 }

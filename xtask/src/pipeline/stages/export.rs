@@ -1,14 +1,14 @@
 //! Fills the draft with each model's artifacts, the files beside them, and the smoke test's cases.
 
 use anyhow::{Context, Result};
-use modelcut_audit::Target;
+use modelcut_audit::Package;
 use modelcut_formats::gguf::projector_path;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
 use modelcut_smoke::read_cases;
-use modelcut_text::bundled::Accents;
+use modelcut_text::bundled::Reader;
 
 use crate::pipeline::input::Input;
 use crate::pipeline::machine::MB;
@@ -23,12 +23,10 @@ enum Job<'a> {
 }
 
 /// Does the costly steps side by side, and then copies their results in the manifest's order.
-pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
+pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Result<()> {
     let (plan, steps) = (run.plan, run.steps);
     let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
     let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
-    let is_old = plan.ships.iter().any(|ship| has_old_tokenizer(&ship.target));
-    let accents = if is_old { Accents::AsSaved } else { Accents::SpelledOut };
     let mut jobs = Vec::new();
     for (model, input, variants) in &models {
         jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
@@ -44,7 +42,9 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
         let (source, embedding_space) =
             (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
         let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
-        run.draft.add_companions(&model.name, checkpoint, interface, accents)?;
+        let is_for_app = model.variants.iter().any(|variant| !variant.options.backend.format().holds_tokenizer());
+        let reader = if is_for_app { reader } else { Reader::Transformers };
+        run.draft.add_companions(&model.name, checkpoint, interface, reader)?;
         let user = preflight::user_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
         if !plan.options.payload_only {
@@ -56,9 +56,13 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>]) -> Result<()> {
     Ok(())
 }
 
-fn has_old_tokenizer(package: &Target) -> bool {
-    matches!(package, Target::Npm { name, version }
-        if name == "react-native-executorch" && ["0.7.", "0.8."].iter().any(|old| version.starts_with(old)))
+/// The tokenizer files are written for the least able of the packages that will ship.
+pub fn reader<'a>(mut shipped: impl Iterator<Item = &'a Package>) -> Reader {
+    if shipped.any(|package| package.lacks_tokenizer_step("PrecompiledNormalizer")) {
+        Reader::OlderApp
+    } else {
+        Reader::App
+    }
 }
 
 /// A card that cannot be had stops no release: the bundle then states no licence.

@@ -1,12 +1,14 @@
 //! Whether a bundle's files came out the same when they were made again, and if not, what that proves.
 
 use std::collections::BTreeMap;
+use std::fs;
 
 use anyhow::Result;
 use modelcut_bundle::Bundle;
 use modelcut_manifests::lock::{self as lock_file, Lock, Move};
 use modelcut_manifests::receipt::Receipt;
-use modelcut_manifests::release::{FileRecord, ModelRecord, Release, is_payload};
+use modelcut_manifests::release::{FileRecord, ModelRecord, Release, TOKENIZER, is_payload};
+use modelcut_text::bundled::Reader;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -39,6 +41,15 @@ pub enum Likeness {
 /// `None` for a bundle from before there were locks.
 pub fn lock_of(bundle: &Bundle) -> Result<Option<Lock>> {
     Ok(Lock::read(&bundle.root().join(lock_file::FILE_NAME))?)
+}
+
+/// What the bundle's tokenizers were written for, since the packages that decided it are not fetched again.
+pub fn reader_of(bundle: &Bundle) -> Reader {
+    let has_table = |model: &ModelRecord| {
+        fs::read_to_string(bundle.root().join(model.file(TOKENIZER)))
+            .is_ok_and(|it| it.contains("precompiled_charsmap"))
+    };
+    if bundle.release().models.iter().any(has_table) { Reader::App } else { Reader::OlderApp }
 }
 
 /// Why nothing could be compared.

@@ -9,15 +9,16 @@ use std::process::Command;
 use modelcut_formats::settings;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, Interface};
-use modelcut_manifests::smoke::Conversation;
+use modelcut_manifests::smoke::{Conversation, Limits};
 use modelcut_manifests::{Backend, Precision};
-use modelcut_runtime::{App, AppTokenizer};
+use modelcut_runtime::{App, AppTokenizer, Executor};
 use modelcut_smoke::tasks::text_generation::app::chat::Convention;
 use modelcut_text::{Tokenizer, bundled, samples};
 use serde_json::{Value, json};
 
 use super::families::{FAMILIES, Family, PUBLISHED};
 use super::rne::{ENGINES, on_a_phone};
+use super::tokenizers::SHIPPED;
 use crate::assert_holds;
 use crate::project::{Project, run};
 
@@ -39,16 +40,16 @@ impl Files {
 
     /// `None` if the template holds no chat in `transformers` either.
     fn new(family: &Family, template: &str) -> Option<Self> {
-        let project = family.with_template(template);
+        Self::from_checkpoint(family.with_template(template), family)
+    }
+
+    fn from_checkpoint(project: Project, family: &Family) -> Option<Self> {
         let checkpoint = project.path("tiny");
         let options = ExportOptions::new(Backend::Xnnpack, Precision::Fp32);
         let interface: Interface = modelcut_exporter::preview(&checkpoint, &options).unwrap().interface;
-        project
-            .write(
-                "bundle/tokenizer.json",
-                bundled::tokenizer(&checkpoint, &interface, bundled::Accents::SpelledOut).unwrap().to_string(),
-            )
-            .write("bundle/tokenizer_config.json", bundled::config(&checkpoint, &interface).unwrap().to_string());
+        let files = bundled::files(&checkpoint, &interface, bundled::Reader::App).unwrap();
+        project.write("bundle/tokenizer.json", files.tokenizer.to_string());
+        project.write("bundle/tokenizer_config.json", files.config.to_string());
         let tokenizer = Tokenizer::open(&checkpoint).unwrap();
         let samples = samples::conversations(&tokenizer, interface.image().is_some()).ok()?;
         Some(Self { project, tokenizer, samples, end_of_turn: family.end_of_turn() })
@@ -71,8 +72,13 @@ impl Files {
     }
 
     fn prompt_in(&self, result: &Value) -> Prompt {
+        let tokenizer = AppTokenizer::read(&self.project.path("bundle/tokenizer.json")).unwrap();
+        self.prompt_by(&tokenizer, result)
+    }
+
+    fn prompt_by(&self, tokenizer: &AppTokenizer, result: &Value) -> Prompt {
         let encode = |piece: &Value| match piece.as_str() {
-            Some(text) => self.tokenizer.encode_plain(text).unwrap(),
+            Some(text) => tokenizer.encode(text, false).unwrap(),
             None => vec![self.tokenizer.image_token().unwrap()],
         };
         Ok(result["pieces"].as_array().ok_or_else(|| result["error"].to_string())?.iter().flat_map(encode).collect())
@@ -171,6 +177,88 @@ fn templates_with_other_habits_are_made_right() {
 }
 
 #[test]
+fn what_the_apps_engine_computes_otherwise_than_python_is_rewritten() {
+    let cases = [
+        ("{{ not [] }} {{ not {} }} {{ none }} {{ 1 ~ none ~ nothing }} {{ [1] == [1] }}", "True True None 1None True"),
+        (
+            "{{ nothing == none }} {{ none in {'a': 1} }} {{ nothing in ['a'] }} {{ none in [none] }}",
+            "False False False True",
+        ),
+        ("[{{ '\\n a\\n'.strip('\\n') }}] {{ 'xax'.lstrip('x') }} {{ 'xax' | trim('x') }}", "[ a] ax a"),
+        (
+            "{% for n in range(2, -1, -1) %}{{ n }}{% endfor %} {{ 7 // 2 }} {{ -(1 + 1) }} {{ 1 < 2 < 2 }}",
+            "210 3 -2 False",
+        ),
+        ("{% for n in [1, 2, 3] %}{{ n }}{% if n < 2 %}{% continue %}{% endif %}!{% break %}{% endfor %}", "12!"),
+        (
+            "{% set a, namespace = 0, 'its own' %}{% for n in [1, 2] %}{{ a }}{% set a = n %}{% endfor %}{% for n in nothing %}{% endfor %}",
+            "00",
+        ),
+        ("{% macro m(a, b) %}{{ a.n }}{{ b }}{% endmacro %}{{ m(namespace(n=1)) }}{{ m(b=2, a={'n': 3}) }}", "132"),
+        (
+            "{% set a = [1, 2] %}{{ a | reverse | join }}{{ a | join }} {{ {} is iterable }} {{ nothing | length }}",
+            "2112 True 0",
+        ),
+        ("{% raw %}{{ a -}} b{% endraw %}{{ '\\u00e9 {%- ' }}", "{{ a -}} bé {%- "),
+    ];
+    let files = cases.map(|(construct, expected)| {
+        let files = Files::new(&FAMILIES[6], &[construct, "|", TURNS, OPENING].concat()).unwrap();
+        assert!(
+            files.spelled(&Ok(files.samples[0].tokens.clone())).unwrap().starts_with(&format!("{expected}|")),
+            "{construct}"
+        );
+        files
+    });
+    assert_right(&files);
+}
+
+#[test]
+fn what_the_apps_engine_cannot_do_is_refused_by_name() {
+    let cases = [
+        ("{% set budgets = {512: 128} %}", "numbers as keys"),
+        ("{{ '=' * 3 }}", "repetition by `*`"),
+        ("{{ 4 is divisibleby(2) }}", "tests with arguments"),
+        ("{% with a = 1 %}{% endwith %}", "`with`"),
+        ("{{ ['a'] }}", "prints no list"),
+    ];
+    for (construct, words) in cases {
+        let files = Files::new(&FAMILIES[6], &[construct, TURNS, OPENING].concat()).unwrap();
+        for app in App::ALL {
+            assert_holds(files.modelled("bundle", app, &files.samples[0]).unwrap_err(), [words]);
+        }
+    }
+}
+
+#[test]
+fn the_apps_own_tokenizer_reads_the_white_space_beside_special_tokens_right() {
+    let family = &FAMILIES[6];
+    let changes: [fn(&mut Value); 2] = [
+        // As `transformers` saves Llama 2's and Mistral's.
+        |it| {
+            it["pre_tokenizer"] =
+                json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false })
+        },
+        // As in Phi-3.
+        |it| it["added_tokens"].as_array_mut().unwrap().iter_mut().for_each(|token| token["rstrip"] = true.into()),
+    ];
+    for change in changes {
+        let project = family.project();
+        let mut saved = project.json("tiny/tokenizer.json");
+        change(&mut saved);
+        project.write("tiny/tokenizer.json", saved.to_string());
+        let files = [Files::from_checkpoint(project, family).unwrap()];
+        assert_right(&files);
+        for (folder, is_right) in [("tiny", false), ("bundle", true)] {
+            let hosted = SHIPPED.tokenizer(&files[0].project.path(folder).join("tokenizer.json"), &Limits::default());
+            for (files, sample, app, result) in tried(&files, folder, &ENGINES[1..3]) {
+                let prompt = files.prompt_by(hosted.as_ref().unwrap(), &result);
+                assert_eq!(prompt == Ok(sample.tokens.clone()), is_right, "in {app}: {:?}", files.spelled(&prompt));
+            }
+        }
+    }
+}
+
+#[test]
 fn an_app_need_not_know_the_marks_of_an_image() {
     let files = Files::of(&FAMILIES[0]);
     let sample = files.samples.last().unwrap();
@@ -203,10 +291,6 @@ fn published_templates_that_our_model_accepts_are_right_in_the_app() {
         }
     }
     println!("{} of {} are accepted", accepted.len(), PUBLISHED.len());
-    // These need more of Jinja than the app's engine has, in ways that our model of it does not know. The app throws.
-    wrong.retain(|name, (_, prompt)| {
-        prompt.is_ok() || !["ByteDance-Seed-OSS", "Kimi-K3", "muse-spark"].contains(&name.as_str())
-    });
     assert!(accepted.len() >= 50 && wrong.is_empty(), "{wrong:#?}");
 }
 

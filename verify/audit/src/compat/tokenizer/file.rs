@@ -81,7 +81,9 @@ pub fn needs(bytes: &[u8]) -> serde_json::Result<BTreeSet<Need>> {
     post_processor.iter().for_each(|step| needs.post_processor(step));
     needs.algorithm(&model);
     // The library panics on some files that it should refuse.
-    match panic::catch_unwind(|| tokenizers::Tokenizer::from_bytes(json)).unwrap_or_else(|_| Err("it panics".into())) {
+    match panic::catch_unwind(|| modelcut_text::parse_tokenizer(str::from_utf8(json)?))
+        .unwrap_or_else(|_| Err("it panics".into()))
+    {
         Ok(tokenizer) => {
             let mut ids = HashSet::new();
             needs.feature(!tokenizer.get_vocab(false).into_values().all(|id| ids.insert(id)), SHARED_ID);

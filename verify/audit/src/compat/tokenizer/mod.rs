@@ -14,7 +14,7 @@ use self::cpp::Cpp;
 pub use self::file::needs;
 use super::{Model, judged_by};
 use crate::binary::{Abi, Image};
-use crate::{Package, search};
+use crate::{Facts, Package, search};
 
 /// The paths in the Rust library's panic messages give its minor version.
 static RUST_VERSION: LazyLock<Regex> =
@@ -23,19 +23,33 @@ static RUST_VERSION: LazyLock<Regex> =
 const WHOLE_RUST_VERSION: u32 = 20;
 
 pub fn check(package: &Package, model: &Model) -> Vec<(Abi, RuntimeCheck)> {
+    readers(package).into_iter().map(|(binary, has)| judged_by(binary, model, has)).collect()
+}
+
+impl Package {
+    /// Whether one of its tokenizers is known to refuse a step, which goes by the name of its class.
+    pub fn lacks_tokenizer_step(&self, class: &str) -> bool {
+        let need = Need { kind: NeedKind::TokenizerStep, name: class.to_owned() };
+        readers(self).iter().any(|(_, has)| has(&need) == Verdict::Missing)
+    }
+}
+
+type Has<'a> = Box<dyn Fn(&Need) -> Verdict + 'a>;
+
+fn readers(package: &Package) -> Vec<(&Facts, Has<'_>)> {
     let all = || package.binaries.iter().filter_map(|binary| Some((binary, binary.tokenizers.as_deref()?)));
-    let mut checks = Vec::new();
+    let mut found = Vec::new();
     for (binary, readers) in all() {
         let beside =
             || all().filter(|(other, _)| (other.abi, &other.home) == (binary.abi, &binary.home)).map(|it| it.1);
-        checks.extend(readers.rust.as_ref().map(|rust| judged_by(binary, model, |need| rust.has(need))));
+        found.extend(readers.rust.as_ref().map(|rust| (binary, Box::new(|need: &Need| rust.has(need)) as Has)));
         if readers.cpp.is_reader() && !beside().any(|it| it.rust.as_ref().is_some_and(|rust| rust.is_chosen)) {
             // PCRE2 may be in a library of its own.
             let has_pcre2 = readers.cpp.has_pcre2() || beside().any(|it| !it.cpp.is_reader() && it.cpp.has_pcre2());
-            checks.push(judged_by(binary, model, |need| readers.cpp.has(need, has_pcre2)));
+            found.push((binary, Box::new(move |need| readers.cpp.has(need, has_pcre2))));
         }
     }
-    checks
+    found
 }
 
 pub struct Tokenizers {

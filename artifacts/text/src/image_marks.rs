@@ -22,7 +22,7 @@ const KNOWN: [ImageMarks; 4] = [
 
 impl ImageMarks {
     /// The marks that a tokenizer has tokens for, and the placeholder's.
-    pub(super) fn of(tokenizer: &tokenizers::Tokenizer) -> Option<(Self, u32)> {
+    pub(crate) fn of(tokenizer: &tokenizers::Tokenizer) -> Option<(Self, u32)> {
         let mut closed =
             KNOWN.into_iter().filter(|it| it.closing.is_empty() || tokenizer.token_to_id(it.closing).is_some());
         closed.find_map(|marks| Some((marks, tokenizer.token_to_id(marks.placeholder)?)))
