@@ -29,7 +29,7 @@ pub struct Audio {
 
 impl Audio {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::decode(&path.display().to_string(), &super::read_file(path)?)
+        Self::decode(&path.display().to_string(), &crate::file::read_file(path)?)
     }
 
     /// The format is told from the bytes. `name` is what errors call them.
@@ -84,7 +84,9 @@ fn with_lengths(bytes: &[u8]) -> Cow<'_, [u8]> {
     let header = bytes.get(..bytes.len().min(4096)).filter(|header| header.starts_with(b"RIFF")).unwrap_or_default();
     let mut chunks = header.array_windows::<8>().enumerate();
     match chunks.find(|(_, chunk)| chunk.starts_with(b"data")) {
-        Some((data, &[.., a, b, c, d])) if u64::from(u32::from_le_bytes([a, b, c, d])) > super::MAX_FILE_BYTES => {
+        Some((data, &[.., a, b, c, d]))
+            if u64::from(u32::from_le_bytes([a, b, c, d])) > crate::file::MAX_FILE_BYTES =>
+        {
             let mut bytes = bytes.to_vec();
             for chunk in [0, data] {
                 let (header, rest) = bytes[chunk..].split_at_mut(8);

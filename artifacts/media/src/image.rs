@@ -19,7 +19,7 @@ pub struct Image(pub(super) DynamicImage);
 
 impl Image {
     pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::decode(&path.display().to_string(), &super::read_file(path)?)
+        Self::decode(&path.display().to_string(), &crate::file::read_file(path)?)
     }
 
     /// The format is told from the bytes. `name` is what errors call them.
