@@ -8,7 +8,7 @@ use modelcut_manifests::release::TOKENIZER;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokenizers::{AddedToken, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
+use tokenizers::{AddedToken, NormalizedString, Normalizer, NormalizerWrapper, PreTokenizerWrapper, Tokenizer};
 
 use crate::charsmap;
 
@@ -52,6 +52,11 @@ pub fn steps(mut step: Value) -> Vec<Value> {
         Value::Array(list) => list.into_iter().flat_map(steps).collect(),
         step => vec![step],
     }
+}
+
+pub fn normalized(normalizer: &impl Normalizer, text: &str) -> String {
+    let mut result = NormalizedString::from(text);
+    normalizer.normalize(&mut result).map_or(text, |()| result.get()).to_owned()
 }
 
 /// `transformers` and sentence-transformers let their settings overrule `tokenizer.json`. An app has only that file.

@@ -11,6 +11,6 @@ mod template;
 mod tokenizer;
 
 pub use self::chat::{Message, Role};
-pub use self::files::{parse_tokenizer, read_json, steps};
+pub use self::files::{normalized, parse_tokenizer, read_json, steps};
 pub use self::image_marks::ImageMarks;
 pub use self::tokenizer::Tokenizer;

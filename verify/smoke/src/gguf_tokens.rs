@@ -1,30 +1,15 @@
 //! llama.cpp's tokens, from the file's own tokenizer and chat template, against those of the Hugging Face tokenizer.
 
-use std::cmp::Reverse;
-
 use modelcut_formats::gguf::{Entry, Header};
 use modelcut_manifests::check::CheckName;
 use modelcut_runtime::llama::FileTokenizer;
 use modelcut_runtime::{Failure, Session};
-use modelcut_text::{Message, Role, Tokenizer};
+use modelcut_text::{Role, Tokenizer, samples};
 
 use crate::checks::finding::{Finding, Halt, On};
 use crate::checks::phrases::excerpt;
 use crate::harness::smoke_test::SmokeTest;
 use crate::texts::{FACTS, PASSAGE, SENTENCES};
-
-/// Where the ways to split a text differ: long numbers, contractions, changes of case, and runs of spaces and lines.
-const AWKWARD: [&str; 6] = [
-    "",
-    " at sea ",
-    "It's 12301230 or 3.210, and THEY'LL say that we'd've paid $1,000.20 (30%)!",
-    "at  sea,   east\tand\n\nwest.\n/net\r\nsat \n ten",
-    "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
-    "Tête-à-tête in a café, été 2012",
-];
-
-/// Gemma has thousands, which differ only in a number.
-const ADDED_TOKENS: usize = 256;
 
 pub fn check(test: &mut SmokeTest, load: impl FnOnce() -> Result<Session, Failure>) {
     let (subject, mut comparison) = (test.subject, None);
@@ -64,9 +49,8 @@ struct Comparison {
 
 impl Comparison {
     fn texts(&mut self) -> Result<Finding, Halt> {
-        let added = self.around_added_tokens();
-        let mut texts: Vec<&str> = SENTENCES.lines().chain(AWKWARD).chain([PASSAGE]).collect();
-        texts.extend(added.iter().map(String::as_str));
+        let awkward = samples::awkward_texts(self.ours.library(), |_| true);
+        let mut texts = Vec::from_iter(SENTENCES.lines().chain([PASSAGE]).chain(awkward.iter().map(String::as_str)));
         texts.retain(|text| !(self.strips_accents && syllabic_letters(text) > 0));
         let differences = self.differences(&texts)?;
         Ok(match differences.first() {
@@ -75,24 +59,6 @@ impl Comparison {
             }
             Some(first) => Finding::fail(format!("{} of {} texts differ; {first}", differences.len(), texts.len())),
         })
-    }
-
-    /// Texts in which each flag of an added token would show. The last tokens are those that a user has added.
-    fn around_added_tokens(&self) -> Vec<String> {
-        let mut added = Vec::from_iter(self.ours.library().get_added_tokens_decoder());
-        // A run of `▁` stands for spaces, and is in no text.
-        added.retain(|(_, token)| token.content.contains(|letter| letter != '▁'));
-        added.sort_by_key(|(id, it)| Reverse((it.single_word || it.lstrip || it.rstrip || it.normalized, *id)));
-        let around = |text: &String| {
-            [
-                format!("the{text}tea"),
-                format!("the {text} tea"),
-                format!("the  {text}\ntea"),
-                text.to_uppercase(),
-                text.to_lowercase(),
-            ]
-        };
-        added.iter().take(ADDED_TOKENS).flat_map(|(_, token)| around(&token.content)).collect()
     }
 
     /// No file can mend these. A model that has only single letters of those scripts is none the worse.
@@ -119,9 +85,13 @@ impl Comparison {
         for text in texts {
             let name = excerpt(text, 32);
             let found = self.theirs.encode(&mut self.session, text).on(&name)?;
-            differences.extend(difference(&name, &found, &self.ours.encode(text)?));
+            differences.extend(self.difference(&name, &found, &self.ours.encode(text)?));
         }
         Ok(differences)
+    }
+
+    fn difference(&self, name: &str, found: &[u32], expected: &[u32]) -> Option<String> {
+        Some(format!("on {name}, llama.cpp gives {}", self.ours.difference(found, expected)?))
     }
 
     fn conversations(&mut self) -> Result<Finding, Halt> {
@@ -133,22 +103,13 @@ impl Comparison {
         }
         let turns =
             [(Role::User, FACTS[0].question), (Role::Assistant, FACTS[0].answer), (Role::User, FACTS[1].question)];
-        let messages = turns.map(|(role, content)| Message { role, content: content.to_owned() });
+        let messages = turns.map(|(role, content)| role.says(content));
         for (name, messages) in [("a question", &messages[..1]), ("a second question", &messages[..])] {
             let found = self.theirs.encode_chat(&mut self.session, messages)?;
-            if let Some(difference) = difference(name, &found, &self.ours.encode_chat(messages)?) {
+            if let Some(difference) = self.difference(name, &found, &self.ours.encode_chat(messages)?) {
                 return Ok(Finding::fail(difference));
             }
         }
         Ok(Finding::pass("the file's own template and tokenizer give the same ids for 2 conversations"))
     }
-}
-
-/// Where the two first part, and a little of what follows.
-fn difference(name: &str, found: &[u32], expected: &[u32]) -> Option<String> {
-    let shared = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
-    let rest = |tokens: &[u32]| format!("{:?}", tokens.iter().skip(shared).take(4).collect::<Vec<_>>());
-    (found != expected).then(|| {
-        format!("after {shared} tokens of {name}, llama.cpp gives {} and Hugging Face {}", rest(found), rest(expected))
-    })
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use modelcut_fetch::{Checkpoint, Freshness};
+use modelcut_fetch::{Cache, Checkpoint, Fetcher, Freshness};
 use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{Fp16, Fp32, Int8};
 use modelcut_manifests::export::{ExportOptions, Pooling};
@@ -12,7 +12,7 @@ use modelcut_smoke::tasks::text_embedding::calls::embed;
 use serde_json::{Value, json};
 
 use crate::exporting::{assert_refused, set_key};
-use crate::harness::{Artifact, assert_check, assert_passed, change_tensors, checkpoint, options};
+use crate::harness::{Artifact, CACHE, assert_check, assert_passed, change_tensors, checkpoint, options};
 use crate::support::{Module, Tiny};
 
 #[test]
@@ -31,6 +31,13 @@ fn a_tokenizer_with_other_ids_is_refused_unless_the_table_is_untrained() {
         symlink(minilm.join(name), folder.path().join(name)).unwrap();
     }
     fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    assert_refused(folder.path(), &options(Int8), "tokenizer.json: it does not belong to this model");
+
+    // One with fewer words, all of which have a row.
+    let url = "https://huggingface.co/google-bert/bert-base-cased/resolve/main/tokenizer.json";
+    let sha256 = "5b3360be30cdf39081153cf9d30bfb0503c011462fc9f77f097127c83ef0f4d9".parse().ok();
+    let cased = Fetcher::new(&Cache::at(&*CACHE), &Silent).url(url, sha256).unwrap().path;
+    fs::copy(cased, folder.path().join("tokenizer.json")).unwrap();
     assert_refused(folder.path(), &options(Int8), "tokenizer.json: it does not belong to this model");
 
     let random = checkpoint(&Tiny::new("bert").set("vocab_size", 30_522));

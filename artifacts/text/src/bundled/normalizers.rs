@@ -5,10 +5,11 @@
 //! `NFKD` for those two, and India's vowel signs for accents.
 
 use serde_json::{Value, json};
+use tokenizers::Normalizer;
 use tokenizers::normalizers::{NFC, NFD, NFKC, NFKD};
-use tokenizers::{NormalizedString, Normalizer};
 
 use crate::charsmap;
+use crate::files::normalized;
 
 /// `has_tables` says whether the app has the step `Precompiled`.
 pub fn mend(mut step: Value, has_tables: bool) -> Vec<Value> {
@@ -46,11 +47,6 @@ pub fn replace(regex: &str, content: &str) -> Value {
 /// The characters of living scripts, of mathematics, and emoji.
 pub fn characters() -> impl Iterator<Item = String> {
     ('\u{1}'..='\u{d7ff}').chain('\u{f900}'..='\u{ffff}').chain('\u{1d000}'..='\u{1faff}').map(String::from)
-}
-
-pub fn normalized(normalizer: &impl Normalizer, text: &str) -> String {
-    let mut result = NormalizedString::from(text);
-    normalizer.normalize(&mut result).map_or(text, |()| result.get()).to_owned()
 }
 
 fn changed_by(normalizer: impl Normalizer) -> impl Iterator<Item = (String, String)> {

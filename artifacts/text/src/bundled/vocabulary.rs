@@ -7,9 +7,9 @@ use tokenizers::normalizers::ByteLevel;
 use tokenizers::utils::SysRegex;
 use tokenizers::{Decoder, Model, Tokenizer};
 
-use super::normalizers::{characters, normalized, replace};
+use super::normalizers::{characters, replace};
 use crate::charsmap;
-use crate::files::steps;
+use crate::files::{normalized, steps};
 
 /// Characters that Unicode sets aside for a program's own use.
 const START: char = '\u{fdd1}';

@@ -14,7 +14,7 @@ const KEPT: usize = 64;
 const CLEAR_LEAD: f32 = 0.5;
 
 /// The head of a distribution over the next token.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prediction {
     /// The likeliest tokens with their log-probabilities, best first.
     top: Vec<(u32, f32)>,
@@ -47,6 +47,12 @@ pub fn divergence(expected: &Prediction, logits: &[f32]) -> f64 {
     let (p_total, q_total) = (log_sum(pairs.iter().map(|pair| pair.0)), log_sum(logits.iter().copied()));
     let terms = pairs.iter().map(|&(p, q)| (f64::from(p) - p_total, q - q_total)).map(|(p, q)| p.exp() * (p - q));
     terms.sum::<f64>().abs()
+}
+
+/// Whether the reference expects the same of several inputs. An export can be true to a checkpoint that is itself broken.
+pub fn are_alike<'a>(mut expected: impl Iterator<Item = &'a Prediction>) -> bool {
+    let (first, second) = (expected.next(), expected.next());
+    second.is_some() && first == second && expected.all(|other| Some(other) == first)
 }
 
 /// The mean divergence of a model to which all tokens are alike.

@@ -8,10 +8,11 @@ use modelcut_manifests::check::{self, CheckName};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Cost, Input, Limits, Quality, SmokeResult};
 use modelcut_runtime::{App, AppTokenizer, Executor, Session};
-use modelcut_text::Tokenizer;
+use modelcut_text::{Tokenizer, samples};
 
 use super::subject::Subject;
-use crate::checks::finding::{Finding, Halt};
+use crate::checks::finding::{Finding, Halt, On};
+use crate::checks::phrases::excerpt;
 use crate::checks::user_cases::{self, Answer};
 use crate::texts;
 
@@ -95,8 +96,33 @@ impl SmokeTest<'_> {
         let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), ..self.subject.limits };
         let refusal = |failure| Abort::at_tokenizer(Halt(format!("the app cannot load {TOKENIZER}: {failure}")));
         let tokenizer = self.executor.tokenizer(&self.subject.folder.join(TOKENIZER), &limits).map_err(refusal)?;
-        App::ALL.into_iter().for_each(|app| self.check(CheckName::of_app(app), || step(app, &tokenizer)));
+        let misreading = self.misreading(&tokenizer).map_err(Abort::at_tokenizer)?;
+        for app in App::ALL {
+            let reading = Finding::judge(misreading.is_none(), misreading.clone().unwrap_or_default());
+            self.check(CheckName::of_app(app), || Ok(step(app, &tokenizer)?.unless(reading)));
+        }
         Ok(())
+    }
+
+    /// The first text of which the app makes other tokens than `transformers`. An encoder's own cases hold the
+    /// sentences to its floors, and a transcriber is given no text.
+    fn misreading(&self, in_app: &AppTokenizer) -> Result<Option<String>, Halt> {
+        let (interface, mut ours) = (&self.subject.export.interface, Tokenizer::open(&self.subject.folder)?);
+        let limit = interface.contract().encoder_tokens();
+        ours.truncate_to(limit)?;
+        let mut texts = samples::awkward_texts(ours.library(), samples::is_word);
+        match interface.stop_tokens() {
+            Some(_) => texts.extend(texts::SENTENCES.lines().map(str::to_owned)),
+            None if limit.is_none() => return Ok(None),
+            None => {}
+        }
+        for text in texts {
+            let name = excerpt(&text, 32);
+            if let Some(found) = ours.difference(&in_app.encode(&text, false).on(&name)?, &ours.encode_plain(&text)?) {
+                return Ok(Some(format!("on {name}, the app's tokenizer reads {found}")));
+            }
+        }
+        Ok(None)
     }
 
     /// `answer` gives `None` for a kind of input that the model does not take. Its halts need not name the input.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use modelcut_io::Error;
-use modelcut_manifests::release::TOKENIZER;
+use modelcut_manifests::release::{TOKENIZER, TOKENIZER_CONFIG};
 use modelcut_text::Tokenizer;
 
 /// One text a line, in many registers and scripts.
@@ -47,8 +47,13 @@ pub const FACTS: [Fact; 4] = [
 pub const STORY_REQUEST: &str = "Tell me a story about a fox who lives by the sea.";
 pub const STORY_OPENING: &str = "Once upon a time, a young fox lived by the sea. One morning,";
 
-/// Refuses a tokenizer that knows no word. An export would be true to its reference on such tokens, and useless.
+/// Refuses a tokenizer that knows no word, or a chat template that passes none on. An export would be true to its
+/// reference on such tokens, and useless.
 pub fn require_words(tokenizer: Tokenizer) -> Result<Tokenizer, Error> {
+    if tokenizer.drops_the_question() {
+        let cause = "the chat template leaves the user's words out of the prompt";
+        return Err(Error::new(TOKENIZER_CONFIG, cause, "have it write each message's `content`"));
+    }
     let (tokens, mut counts) = (tokenizer.encode_plain(PASSAGE)?, BTreeMap::<u32, usize>::new());
     tokens.iter().for_each(|&token| *counts.entry(token).or_default() += 1);
     let mut counts = Vec::from_iter(counts.into_values());

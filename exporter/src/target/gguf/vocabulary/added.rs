@@ -8,9 +8,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::ops::Bound;
 
-use tokenizers::{AddedToken, ModelWrapper, NormalizedString, Normalizer};
+use modelcut_text::{normalized, samples};
+use tokenizers::{AddedToken, ModelWrapper};
 
-use super::{Kind, Vocabulary};
+use super::draft::{Kind, Vocabulary};
 use crate::error::Result;
 
 /// With some names for its pre-tokenizer, llama.cpp lets this one token take the spaces before it.
@@ -41,8 +42,7 @@ pub fn check(vocabulary: &Vocabulary) -> Result<()> {
         if let Some(spelling) = other_spelling(vocabulary, token) {
             return Err(refusal(&what, &spelling));
         }
-        for gap in ["", " ", "  ", "\n"].into_iter().filter(|_| !flags.is_empty()) {
-            let text = format!("the{gap}{}{gap}tea", token.content);
+        for text in samples::around(token).filter(|_| !flags.is_empty()) {
             if !llama.agrees_on(&text)? {
                 return Err(refusal(&what, &text));
             }
@@ -59,14 +59,11 @@ pub fn check(vocabulary: &Vocabulary) -> Result<()> {
 /// A text without the token that only one of the two would find it in, because the normalizer makes the two alike.
 fn other_spelling(vocabulary: &Vocabulary, token: &AddedToken) -> Option<String> {
     let (normalizer, text) = (vocabulary.tokenizer.get_normalizer()?, &token.content);
-    let normalized = |text: &str| {
-        let mut text = NormalizedString::from(text);
-        normalizer.normalize(&mut text).ok().map(|()| text.get().to_owned())
-    };
+    let normalized = |text: &str| normalized(normalizer, text);
     // llama.cpp's WordPiece takes an added word for one more piece, and so also meets it after normalizing.
     let is_piece = matches!(vocabulary.tokenizer.get_model(), ModelWrapper::WordPiece(_))
         && text.chars().all(char::is_alphanumeric)
-        && normalized(text).as_ref() == Some(text);
+        && normalized(text) == *text;
     if !token.normalized && !is_piece {
         return None;
     }

@@ -3,8 +3,8 @@
 use modelcut_formats::gguf::Value;
 use tokenizers::models::bpe::BPE;
 
-use super::Vocabulary;
 use super::added::MASK;
+use super::draft::Vocabulary;
 use super::steps::{Pattern, Step};
 use crate::error::Result;
 
@@ -58,7 +58,7 @@ pub fn describe(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
     vocabulary.choose("gpt2", if vocabulary.strips_before_mask { "jina-v2-es" } else { name });
 
     let merges = vocabulary.model_section()?.merges;
-    let merges = merges.iter().map(|merge| merge.parts()).map(|(left, right)| format!("{left} {right}"));
+    let merges = merges.iter().map(|(left, right)| format!("{left} {right}"));
     vocabulary.set("merges", Value::Texts(merges.collect()));
     Ok(())
 }

@@ -8,8 +8,8 @@ use modelcut_formats::gguf::Value;
 use tokenizers::models::bpe::BPE;
 use tokenizers::models::unigram::Unigram;
 
+use super::draft::{Kind, Vocabulary};
 use super::steps::{Pattern, Step};
-use super::{Kind, Merge, Vocabulary};
 use crate::error::Result;
 
 const SPACE: &str = "▁";
@@ -53,8 +53,9 @@ pub fn merging(vocabulary: &mut Vocabulary, bpe: &BPE) -> Result<()> {
 
 /// llama.cpp joins any two neighbours that make a token, those with the best score first. That is the same as
 /// following the merges if each token's score is the rank of its first, and no way to make a token is left out.
-fn scores_of_merges(vocabulary: &Vocabulary, merges: &[Merge]) -> Result<Vec<f32>> {
-    let listed: HashSet<(&str, &str)> = merges.iter().map(Merge::parts).collect();
+fn scores_of_merges(vocabulary: &Vocabulary, merges: &[(String, String)]) -> Result<Vec<f32>> {
+    let merges = || merges.iter().map(|(left, right)| (left.as_str(), right.as_str()));
+    let listed: HashSet<(&str, &str)> = merges().collect();
     let words = || vocabulary.tokens.iter().filter(|token| token.kind == Kind::Normal).map(|token| token.text.as_str());
     let known: HashSet<&str> = words().collect();
     let mut cuts = words().flat_map(|word| word.char_indices().skip(1).map(|(place, _)| word.split_at(place)));
@@ -63,7 +64,7 @@ fn scores_of_merges(vocabulary: &Vocabulary, merges: &[Merge]) -> Result<Vec<f32
     {
         return Err(vocabulary.refusal(format!("BPE with byte fallback that never merges {left:?} and {right:?}")));
     }
-    let ranked = merges.iter().map(Merge::parts).enumerate().rev();
+    let ranked = merges().enumerate().rev();
     let ranks: HashMap<String, usize> = ranked.map(|(rank, (left, right))| ([left, right].concat(), rank)).collect();
     Ok(vocabulary.tokens.iter().map(|token| ranks.get(&token.text).map_or(NEVER, |&rank| -(rank as f32))).collect())
 }

@@ -5,7 +5,7 @@ use modelcut_formats::gguf::keys;
 use modelcut_text::Tokenizer;
 use tokenizers::ModelWrapper;
 
-use super::Vocabulary;
+use super::draft::Vocabulary;
 use crate::error::{Result, refusal};
 use crate::ir::Model;
 

@@ -67,21 +67,12 @@ pub struct Steps {
 impl Steps {
     /// Through the library's own serialization, which gives files of every age one shape.
     pub fn of(tokenizer: &Tokenizer) -> Self {
-        let written = flatten(json!([tokenizer.get_normalizer(), tokenizer.get_pre_tokenizer()]));
+        let written = modelcut_text::steps(json!([tokenizer.get_normalizer(), tokenizer.get_pre_tokenizer()]));
         Self { list: written.iter().map(|step| Step::deserialize(step).unwrap_or(Step::Other)).collect(), written }
     }
 
     pub fn is_byte_level(&self) -> bool {
         self.list.iter().any(|step| matches!(step, Step::ByteLevel { .. }))
-    }
-}
-
-fn flatten(mut step: Value) -> Vec<Value> {
-    let sequence = ["normalizers", "pretokenizers"].into_iter().find_map(|key| step.get_mut(key).map(Value::take));
-    match sequence.unwrap_or(step) {
-        Value::Null => Vec::new(),
-        Value::Array(steps) => steps.into_iter().flat_map(flatten).collect(),
-        step => vec![step],
     }
 }
 

@@ -2,8 +2,8 @@
 
 use tokenizers::models::wordpiece::WordPiece;
 
+use super::draft::{Kind, Vocabulary};
 use super::steps::Step;
-use super::{Kind, Vocabulary};
 use crate::error::Result;
 
 pub fn describe(vocabulary: &mut Vocabulary, model: &WordPiece) -> Result<()> {

@@ -9,7 +9,7 @@ use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCase};
 use modelcut_reference::{Ending, Generation, LanguageModel};
 use modelcut_runtime::llama::FileTokenizer;
 use modelcut_runtime::{Session, Tensor};
-use modelcut_text::Tokenizer;
+use modelcut_text::{Role, Tokenizer};
 
 use super::file::method_of;
 use super::tensors::{Found, Store, narrow};
@@ -17,7 +17,6 @@ use crate::checks::finding::{Halt, On};
 use crate::file::Contents;
 use crate::harness::subject::Subject;
 use crate::tasks::text_generation::decoder::Decoder;
-use crate::tasks::text_generation::reply::user_message;
 
 pub struct Artifact {
     pub contents: Contents,
@@ -125,7 +124,7 @@ impl Artifact {
     }
 
     fn encode(&self, session: &mut Session, text: &str, chat: bool) -> Result<Vec<u32>, Halt> {
-        let turn = [user_message(text)];
+        let turn = [Role::User.says(text)];
         Ok(match (&self.tokenizer, chat) {
             (TextCodec::Beside(tokenizer), true) => tokenizer.encode_chat(&turn)?,
             // Its maker's outputs come from the tokenizer as it is, without a start token that only the template writes.

@@ -15,6 +15,7 @@ use super::protocol::{Protocol, Transcript};
 use super::transcriber::Transcriber;
 use crate::checks::finding::{Finding, Halt, On, repeat};
 use crate::checks::phrases::{error_rate, excerpt};
+use crate::checks::predictions::are_alike;
 use crate::checks::teacher_forcing::{SHORT_ALLOWANCE, Scores};
 use crate::checks::user_cases::Answer;
 use crate::harness::smoke_test::{Abort, SmokeTest, Step};
@@ -120,6 +121,9 @@ impl Test<'_> {
     }
 
     fn divergence(&mut self) -> Result<Finding, Halt> {
+        if are_alike(self.cases.clips.iter().filter_map(|clip| clip.forced.predictions.values().next())) {
+            return Ok(Finding::fail("the checkpoint predicts the same for every recording; check its weights"));
+        }
         for clip in &self.cases.clips {
             let samples = self.cut(clip)?;
             self.transcriber.listen(&samples).on(&clip.name)?;

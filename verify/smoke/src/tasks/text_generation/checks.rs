@@ -18,7 +18,7 @@ use super::decoder::Decoder;
 use super::reply::{self, REPLY_TOKENS, STORY_TOKENS};
 use crate::checks::finding::{Finding, Halt, On, Trial, repeat, same_bits};
 use crate::checks::phrases::excerpt;
-use crate::checks::predictions::{Prediction, agreement, divergence, mean, nats, summarize};
+use crate::checks::predictions::{Prediction, agreement, are_alike, divergence, mean, nats, summarize};
 use crate::checks::teacher_forcing::{Picks, SHORT_ALLOWANCE, require_vocabulary};
 use crate::checks::user_cases::Answer;
 use crate::harness::smoke_test::{Abort, SmokeTest, Step};
@@ -122,7 +122,10 @@ impl<'a> Test<'a> {
 
     /// Reads the passage token by token, as far as is scored and past the longest prompt that is near a chunk.
     fn divergence(&mut self) -> Result<Finding, Halt> {
-        let GenerationCases { scored, prefills, .. } = self.cases;
+        let GenerationCases { scored, prefills, predictions, .. } = self.cases;
+        if are_alike(predictions.values()) {
+            return Ok(Finding::fail("the checkpoint predicts the same after every text; check its weights"));
+        }
         let near_chunk = prefills.range(..=self.decoder.prefill_chunk + 1).next_back().map_or(0, |(&length, _)| length);
         let mut divergences = Vec::new();
         for length in 1..=near_chunk.max(*scored) {

@@ -3,20 +3,16 @@
 use std::collections::HashSet;
 
 use modelcut_io::Error;
-use modelcut_text::{Message, Role, Tokenizer};
+use modelcut_text::{Role, Tokenizer};
 
 /// An artifact may be wordier than the reference, but it must stop.
 pub const REPLY_TOKENS: usize = 160;
 /// How many tokens of a story are searched for a loop.
 pub const STORY_TOKENS: usize = 48;
 
-pub fn user_message(text: impl Into<String>) -> Message {
-    Message { role: Role::User, content: text.into() }
-}
-
 pub fn encode(tokenizer: &Tokenizer, text: &str, chat: bool) -> Result<Vec<u32>, Error> {
     match chat {
-        true => tokenizer.encode_chat(&[user_message(text)]),
+        true => tokenizer.encode_chat(&[Role::User.says(text)]),
         false => tokenizer.encode(text),
     }
 }

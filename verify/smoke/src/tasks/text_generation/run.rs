@@ -6,13 +6,12 @@ use jiff::Timestamp;
 use modelcut_io::one_line;
 use modelcut_reference::{Ending, Generation, LanguageModel};
 use modelcut_runtime::App;
-use modelcut_text::{Message, Role, Tokenizer};
+use modelcut_text::{Role, Tokenizer};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::app::chat::{Chat, Convention};
 use super::decoder::Decoder;
-use super::reply::user_message;
 use crate::harness::request::{Request, RunError, Shown, refusal};
 
 const NEW_TOKENS: usize = 256;
@@ -60,7 +59,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
 
     // Not before the first question: the deadline for its first token counts from when the image is shown.
     let mut unseen = image;
-    let mut history = Vec::from_iter(system.map(|text| Message { role: Role::System, content: text.to_owned() }));
+    let mut history = Vec::from_iter(system.map(|text| Role::System.says(text)));
     let mut take_turn = |text: String| -> Result<(), RunError> {
         let too_long = |length: String| {
             let hint = "shorten it, or release the model with a larger `max_tokens`";
@@ -71,7 +70,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
                 return too_long(format!("over {context}"));
             }
         }
-        history.push(user_message(&text));
+        history.push(Role::User.says(&text));
         let prompt = match (&caller, image_tokens) {
             (Caller::App(_), _) => tokenizer.encode_as_published(&history, image_tokens)?,
             (Caller::Direct(_), Some(tokens)) => tokenizer.encode_chat_about_image(&history, tokens)?,
@@ -102,7 +101,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
                 Ok((prompt.len(), tokenizer.decode(&generation.tokens)?, generation))
             }
         })?;
-        history.push(Message { role: Role::Assistant, content });
+        history.push(Role::Assistant.says(&content));
         Ok(())
     };
 
@@ -117,7 +116,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
 
 /// On an app's own library it is always the app that calls. Elsewhere a bundle that is wrong for it can still be tried.
 fn suits(convention: &Convention, tokenizer: &Tokenizer, has_image: bool, request: &Request) -> bool {
-    let (mut convention, greeting) = (convention.clone(), [user_message("Hello")]);
+    let (mut convention, greeting) = (convention.clone(), [Role::User.says("Hello")]);
     convention.template.image = tokenizer.image_marks().ok().filter(|_| has_image);
     let is_right =
         convention.prompt(&greeting).ok() == tokenizer.encode_as_published(&greeting, has_image.then_some(1)).ok();

@@ -8,7 +8,7 @@ use modelcut_manifests::export::ImageSize;
 use modelcut_manifests::smoke::Media;
 use modelcut_media::{Framing, Image};
 use modelcut_reference::{self as reference, LanguageModel};
-use modelcut_text::Tokenizer;
+use modelcut_text::{Role, Tokenizer};
 use serde::{Deserialize, Serialize};
 
 use crate::checks::finding::Trial;
@@ -19,7 +19,6 @@ use crate::harness::workload::{Workload, prediction_proof};
 use crate::media::{self, CAT, RED_CIRCLE, red_circle, store_image};
 use crate::tasks::text_generation;
 use crate::tasks::text_generation::cases::GenerationCases;
-use crate::tasks::text_generation::reply::user_message;
 
 /// The tokens within which the reference must name the answer.
 const ANSWER_TOKENS: usize = 32;
@@ -105,7 +104,7 @@ fn reply(model: &mut reference::Decoder, prompt: &[u32], image: &str) -> Result<
 }
 
 pub fn ask(tokenizer: &Tokenizer, question: &str, image_tokens: usize) -> Result<Vec<u32>, Error> {
-    tokenizer.encode_chat_about_image(&[user_message(question)], image_tokens)
+    tokenizer.encode_chat_about_image(&[Role::User.says(question)], image_tokens)
 }
 
 /// What `bench` times. A length counts the text that follows the image and its question.

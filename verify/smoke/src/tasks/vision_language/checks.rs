@@ -18,6 +18,9 @@ use crate::media;
 use crate::tasks::text_generation;
 use crate::tasks::text_generation::reply::{REPLY_TOKENS, is_degenerate};
 
+/// The KL divergence that storing a prediction adds is well under this.
+const ROUNDING: f64 = 1e-8;
+
 /// Twice what the reference gets, since an artifact may be wordier.
 const ANSWER_TOKENS: usize = 64;
 
@@ -123,6 +126,9 @@ impl Test<'_> {
     /// Most of a reply follows from its own words, so a path that ignores the image could stay under the ceilings.
     fn contrast(&mut self) -> Result<Finding, Halt> {
         let (found, expected) = (self.strays.mean() - self.scores.mean(), self.cases.contrast);
+        if expected < ROUNDING {
+            return Ok(Finding::fail("the checkpoint predicts the same for every image; check its weights"));
+        }
         let mut names: Vec<&str> = self.cases.views.iter().map(|view| view.image.name.as_str()).collect();
         names.dedup();
         let (names, floor) = (names.join(" and "), expected / 2.0);

@@ -3,11 +3,11 @@
 use modelcut_io::Error;
 use modelcut_manifests::smoke::Conversation;
 use modelcut_reference::{self as reference, Ending, LanguageModel};
-use modelcut_text::{Message, Role, Tokenizer, samples};
+use modelcut_text::{Role, Tokenizer, samples};
 use serde::{Deserialize, Serialize};
 
 use crate::checks::teacher_forcing::ForcedTokens;
-use crate::tasks::text_generation::reply::{holds, user_message};
+use crate::tasks::text_generation::reply::holds;
 use crate::texts::PASSAGE;
 
 /// The predictions that are compared after each question.
@@ -79,7 +79,7 @@ pub fn long_text(
     context: usize,
     image_tokens: Option<usize>,
 ) -> Result<String, Error> {
-    let frame = tokenizer.encode_as_published(&[user_message("")], image_tokens)?;
+    let frame = tokenizer.encode_as_published(&[Role::User.says("")], image_tokens)?;
     // A text that is cut between two tokens can come back as a few more.
     let length = (chunk + WINDOW).min(context.saturating_sub(frame.len() + 2 * WINDOW));
     let tokens: Vec<u32> = tokenizer.encode_plain(PASSAGE)?.into_iter().cycle().take(length.max(1)).collect();
@@ -96,7 +96,7 @@ fn dialogue(
 ) -> Result<Option<Dialogue>, Error> {
     let (mut history, mut turns) = (Vec::new(), Vec::new());
     for &(question, answer, reply) in lines {
-        history.push(user_message(question));
+        history.push(Role::User.says(question));
         let prompt = tokenizer.encode_as_published(&history, image_tokens)?;
         if prompt.len() + WINDOW > model.context() {
             return Ok(None);
@@ -108,7 +108,7 @@ fn dialogue(
         let after = said.tokens.into_iter().chain(tokenizer.encode_plain(PASSAGE)?).take(WINDOW - 1);
         let forced = ForcedTokens::record(model, prompt.iter().copied().chain(after).collect(), prompt.len(), name)?;
         turns.push(Turn { question: question.to_owned(), forced, answer, reply: reply.to_owned() });
-        history.push(Message { role: Role::Assistant, content: reply.to_owned() });
+        history.push(Role::Assistant.says(reply));
     }
     Ok(Some(Dialogue { name: name.to_owned(), has_image: image_tokens.is_some(), turns }))
 }

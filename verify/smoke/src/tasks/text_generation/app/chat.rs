@@ -12,7 +12,6 @@ use modelcut_text::{ImageMarks, Message, Role};
 
 use super::runner::{Part, Runner};
 use crate::tasks::text_generation::decoder::Decoder;
-use crate::tasks::text_generation::reply::user_message;
 
 /// What a version of the app does between texts and tokens.
 #[derive(Clone)]
@@ -84,7 +83,7 @@ pub struct Chat<'a> {
 impl<'a> Chat<'a> {
     pub fn new(convention: Convention<'a>, decoder: &'a mut Decoder, system: Option<&str>) -> Result<Self, Failure> {
         let runner = Runner::new(convention.app, decoder)?;
-        let history = Vec::from_iter(system.map(|text| Message { role: Role::System, content: text.to_owned() }));
+        let history = Vec::from_iter(system.map(|text| Role::System.says(text)));
         Ok(Self { convention, runner, history, tokens: Vec::new(), kept: (0, 0), ignores_stop: false })
     }
 
@@ -105,7 +104,7 @@ impl<'a> Chat<'a> {
         if self.convention.app == App::V0_10 && self.kept.0 < self.history.len() {
             self.keep(true)?;
         }
-        self.history.push(user_message(text));
+        self.history.push(Role::User.says(text));
         let pieces = match self.convention.app {
             App::V0_9 => self.convention.template.whole(&self.history)?,
             App::V0_10 => {
@@ -145,7 +144,7 @@ impl<'a> Chat<'a> {
 
     /// Adds the assistant's reply to the conversation.
     pub fn close(&mut self, reply: &str) -> Result<(), Failure> {
-        self.history.push(Message { role: Role::Assistant, content: reply.to_owned() });
+        self.history.push(Role::Assistant.says(reply));
         if self.convention.app == App::V0_10 { self.keep(false) } else { Ok(()) }
     }
 

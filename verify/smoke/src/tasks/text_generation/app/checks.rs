@@ -4,7 +4,7 @@ use modelcut_manifests::smoke::Conversation;
 use modelcut_media::Image;
 use modelcut_reference::{Ending, LanguageModel};
 use modelcut_runtime::{App, Failure};
-use modelcut_text::{Tokenizer, samples};
+use modelcut_text::{Role, Tokenizer, samples};
 
 use super::cases::{Dialogue, Turn, long_name, long_text};
 use super::chat::{Chat, Convention};
@@ -14,7 +14,7 @@ use crate::checks::predictions::nats;
 use crate::checks::teacher_forcing::{SHORT_ALLOWANCE, Scores};
 use crate::tasks::text_generation::cases::GenerationCases;
 use crate::tasks::text_generation::decoder::Decoder;
-use crate::tasks::text_generation::reply::{REPLY_TOKENS, holds, user_message};
+use crate::tasks::text_generation::reply::{REPLY_TOKENS, holds};
 
 /// How much is written of a reply that only has to be taken back, or to meet the end of the context.
 const FEW_TOKENS: usize = 4;
@@ -148,7 +148,7 @@ impl Test<'_> {
     /// 0.9 stops short of the end by itself. 0.10 may not, and then reads the reply again with the end of its turn.
     fn full_context(&mut self) -> Result<Verdict, Halt> {
         const QUESTION: &str = "Go on.";
-        let asked = [user_message(QUESTION)];
+        let asked = [Role::User.says(QUESTION)];
         let length = self.convention.prompt(&asked)?.len() + FEW_TOKENS;
         let Some(start) = self.decoder.context().checked_sub(length) else {
             return Ok(Ok("the context has no room for a question and a reply".to_owned()));
@@ -171,12 +171,6 @@ impl Test<'_> {
     }
 
     fn difference(&self, name: &str, found: &[u32], expected: &[u32]) -> String {
-        let place = found.iter().zip(expected).take_while(|(found, expected)| found == expected).count();
-        let spelled = |tokens: &[u32]| {
-            let near = tokens.iter().skip(place).take(3);
-            Vec::from_iter(near.map(|&token| self.tokenizer.library().id_to_token(token).unwrap_or_default()))
-        };
-        let (found, expected) = (spelled(found), spelled(expected));
-        format!("on {name}, the app reads {found:?} at token {}, where the checkpoint has {expected:?}", place + 1)
+        format!("on {name}, the app reads {}", self.tokenizer.difference(found, expected).unwrap_or_default())
     }
 }
