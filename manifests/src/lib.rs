@@ -15,6 +15,7 @@ mod terms;
 pub use modelcut_io::{Digest, Hasher};
 
 pub use self::native::{receipt, recipe, runtime};
+pub use self::reading::invalid::{Advice, Invalid};
 pub use self::reading::{document, schema};
 pub use self::records::{audit, lock, release, share};
 pub use self::terms::location::{Location, redact};

@@ -24,6 +24,12 @@ impl Error {
         Self { cause: cause.to_string(), hint: hint.to_string(), not_found: false }
     }
 
+    /// With `path` called by a name that its reader knows.
+    pub fn calling(self, path: &Path, name: impl Display) -> Self {
+        let renamed = |text: String| text.replace(&path.display().to_string(), &name.to_string());
+        Self { cause: renamed(self.cause), hint: renamed(self.hint), ..self }
+    }
+
     /// Whether a server said that it has no such file, as opposed to failing to say.
     pub fn is_not_found(&self) -> bool {
         self.not_found

@@ -123,7 +123,7 @@ impl Reader<'_> {
 
         let fix = |word: &Spanned<String>| {
             let found = self.ledger.fix(word.get_ref());
-            found.cloned().map_err(|cause| refuse(word, &cause, "name a fix of the ledger"))
+            found.cloned().map_err(|cause| refuse(word, &cause.to_string(), "name a fix of the ledger"))
         };
         let replaced = |word: &Spanned<String>| {
             let (id, known) = (text(word)?.to_lowercase(), || self.so_far.rules.iter().map(|rule| rule.id.as_str()));

@@ -18,6 +18,7 @@ pub use source::{SourceEvidence, SourceTrace};
 pub use trace::{Probe, Trace, wildcard_matches};
 pub use waiver::Waiver;
 
+use crate::Invalid;
 use crate::document::{Document, Problem, suggest};
 use crate::{Digest, Hasher};
 
@@ -73,14 +74,14 @@ impl Ledger {
     }
 
     /// Finds a fix by its id, in any letter case. The error suggests a near miss.
-    pub fn fix(&self, id: &str) -> Result<&Fix, String> {
+    pub fn fix(&self, id: &str) -> Result<&Fix, Invalid> {
         match self.fixes.get(&id.trim().to_lowercase()) {
             Some((fix, _)) => Ok(fix),
             None => {
                 // People know a fix by its number.
                 let known = || self.fixes.keys().map(String::as_str);
                 let meant = known().find(|known| known.ends_with(&format!("-{}", id.trim().trim_start_matches('#'))));
-                Err(format!("unknown fix `{id}`; {}", suggest(meant.unwrap_or(id), known())))
+                Err((format!("unknown fix `{id}`"), suggest(meant.unwrap_or(id), known())).into())
             }
         }
     }

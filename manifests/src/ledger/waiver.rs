@@ -42,7 +42,7 @@ impl Waiver {
         let file: WaiverFile = document.parse_versioned_toml(super::VERSION, CORRECT_IT)?;
         let known = |waiver: Spanned<Self>| match ledger.fix(&waiver.get_ref().fix) {
             Ok(_) => Ok(waiver.into_inner()),
-            Err(cause) => Err(document.problem(waiver.span(), &cause, "name a fix of the ledger")),
+            Err(cause) => Err(document.problem(waiver.span(), &cause.to_string(), "name a fix of the ledger")),
         };
         file.waivers.into_iter().map(known).collect()
     }

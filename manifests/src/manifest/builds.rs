@@ -7,13 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
-use super::Span;
 use super::review::Review;
 use super::source::is_commit;
-use super::written::{Texts, Word};
-use crate::document::suggest;
+use crate::document::{Span, suggest};
 use crate::ledger::Ledger;
-use crate::reading::spanned::Spanned;
+use crate::reading::spanned::{Spanned, Word};
+use crate::reading::texts::Texts;
 use crate::receipt::Receipt;
 use crate::recipe::{
     ArchiveLocation, BUILD_FOLDER, BuildTarget, Git, HOST, Layout, Recipe, SOURCE_FOLDER, Settings, Source, is_within,
@@ -87,9 +86,9 @@ impl Review<'_> {
             self.own_folder(name.get_ref(), name.span(), &mut names);
             let Some(kind) = smoke else { continue };
             if !roles.insert(kind.get_ref().component()) {
-                self.complain(kind.span(), "another build is this runtime already; remove `smoke` from one of them");
+                self.complain(kind.span(), "another build is this runtime already", "remove `smoke` from one of them");
             } else if *kind.get_ref() == RuntimeKind::Executorch && *sdk != RuntimePin::default() {
-                self.complain(kind.span(), "this build takes the place of the SDK; remove the [runtime] table");
+                self.complain(kind.span(), "this build takes the place of the SDK", "remove the [runtime] table");
             }
         }
         builds.iter().filter_map(|build| self.recipe(build, ledger)).collect()
@@ -108,7 +107,7 @@ impl Review<'_> {
             options.extend(self.options(&target.options));
             outputs.extend(self.outputs(&target.outputs));
             if build.outputs.is_empty() && target.outputs.is_empty() {
-                self.complain(name.span(), r#"this target keeps nothing; add `outputs = { "lib/" = "build/*.so" }`"#);
+                self.complain(name.span(), "this target keeps nothing", r#"add `outputs = { "lib/" = "build/*.so" }`"#);
             }
             let goals = target.build.as_ref().unwrap_or(&build.build).iter().filter_map(|goal| self.word(goal));
             let settings = Settings { preset: target.preset.clone(), options, build: goals.collect() };
@@ -133,18 +132,18 @@ impl Review<'_> {
         targets.keys().for_each(|target| self.own_folder(target.get_ref(), target.span(), &mut taken));
         let has = |wanted: &str| targets.keys().any(|target| target.get_ref() == wanted);
         if targets.is_empty() {
-            self.complain(name.span(), "this build has no target; add [builds.targets.host]");
+            self.complain(name.span(), "this build has no target", "add [builds.targets.host]");
         } else if let Some(kind) = smoke.as_ref().filter(|_| !has(HOST)) {
-            self.complain(kind.span(), "a smoke runtime runs on this machine; add [builds.targets.host]");
+            self.complain(kind.span(), "a smoke runtime runs on this machine", "add [builds.targets.host]");
         }
         let Some(layout) = pack else { return };
         let known = layout.get_ref().targets();
         for target in targets.keys().filter(|target| ![known, &[HOST]].concat().contains(&target.get_ref().as_str())) {
             let advice = suggest(target.get_ref(), known.iter().copied());
-            self.complain(target.span(), format!("{} downloads no such target; {advice}", layout.get_ref()));
+            self.complain(target.span(), format!("{} downloads no such target", layout.get_ref()), advice);
         }
         if targets.len() == 1 && has(HOST) {
-            self.complain(layout.span(), format!("there is nothing to pack; add a target from {}", known.join(", ")));
+            self.complain(layout.span(), "there is nothing to pack", format!("add a target from {}", known.join(", ")));
         }
     }
 
@@ -152,7 +151,7 @@ impl Review<'_> {
         let location = match (&source.git, &source.path, &source.url, &source.package) {
             (Some(git), None, None, None) if source.sha256.is_none() => return self.git(git, source).map(Source::Git),
             (None, Some(path), None, None) if self.folder.join(path.get_ref()).is_dir() => {
-                self.accept(path.span(), Err("`path` names an archive; give a repository as `git`, with its `commit`"))
+                self.refuse(path.span(), "`path` names an archive", "give a repository as `git`, with its `commit`")
             }
             (None, Some(path), None, None) => {
                 self.unpinned(path, "file", Path::is_file).map(Location::Path).map(ArchiveLocation::File)
@@ -161,13 +160,13 @@ impl Review<'_> {
             (None, None, None, Some(package)) => self.parse(package).map(ArchiveLocation::Package),
             _ => {
                 let forms = "give `git` with `commit`, or one of `path`, `url` and `package` with `sha256`";
-                self.accept(span.clone(), Err(format!("a source comes from one place, and has one pin; {forms}")))
+                self.refuse(span.clone(), "a source comes from one place, and has one pin", forms)
             }
         }?;
         if source.commit.is_some() || source.submodules.is_some() || !source.mirrors.is_empty() {
-            self.complain(span.clone(), "an archive has no commit and no submodules; give a repository as `git`");
+            self.complain(span.clone(), "an archive has no commit and no submodules", "give a repository as `git`");
         }
-        let unpinned = "this archive is not pinned; add its `sha256`, as `sha256sum` prints it";
+        let unpinned = ("this archive is not pinned", "add its `sha256`, as `sha256sum` prints it");
         let sha256 = self.accept(span, source.sha256.as_ref().ok_or(unpinned))?;
         Some(Source::Archive { location, sha256: self.parse(sha256)? })
     }
@@ -177,9 +176,9 @@ impl Review<'_> {
         let commit = match source.commit.as_ref().map(|word| (word.span(), word.get_ref().trim())) {
             Some((_, commit)) if is_commit(commit) => Some(commit.to_lowercase()),
             Some((span, name)) => {
-                self.accept(span, Err(format!("`{name}` is no full commit, and a branch or a tag can move; {advice}")))
+                self.refuse(span, format!("`{name}` is no full commit, and a branch or a tag can move"), advice)
             }
-            None => self.accept(repository.span(), Err(format!("this repository is not pinned; {advice}"))),
+            None => self.refuse(repository.span(), "this repository is not pinned", advice),
         };
         let paths = |paths: &Vec<Word>| paths.iter().filter_map(|path| self.inner_path(path)).collect();
         let submodules = source.submodules.as_ref().map(paths);
@@ -206,15 +205,15 @@ impl Review<'_> {
         let option = |(name, value): (&String, &Spanned<Value>)| {
             let text = match value.get_ref() {
                 _ if name.split(':').next() == Some(RESERVED_OPTION) => {
-                    Err("modelcut sets this option itself; use CMAKE_PROJECT_INCLUDE")
+                    Err(("modelcut sets this option itself", "use CMAKE_PROJECT_INCLUDE"))
                 }
                 _ if name.is_empty() || name.starts_with('-') || name.contains(['=', ' ']) => {
-                    Err("this is not the name of a CMake variable; write NAME = value, without -D")
+                    Err(("this is not the name of a CMake variable", "write NAME = value, without -D"))
                 }
                 Value::Boolean(is_on) => Ok(if *is_on { "ON" } else { "OFF" }.to_owned()),
                 Value::Integer(number) => Ok(number.to_string()),
                 Value::String(text) => Ok(text.clone()),
-                _ => Err("an option is text, a whole number, true or false; put it in quotes"),
+                _ => Err(("an option is text, a whole number, true or false", "put it in quotes")),
             };
             Some((name.clone(), self.accept(value.span(), text)?))
         };
@@ -226,9 +225,12 @@ impl Review<'_> {
         let output = |(place, written): (&String, &Spanned<Texts>)| {
             let patterns = written.get_ref().to_vec();
             let checked = if place != "./" && !is_within(place.strip_suffix('/').unwrap_or(place)) {
-                Err(format!("`{place}` is no place among the outputs; write a folder such as lib/, or a file's path"))
+                Err((
+                    format!("`{place}` is no place among the outputs"),
+                    "write a folder such as lib/, or a file's path",
+                ))
             } else if patterns.is_empty() || !patterns.iter().all(|pattern| is_rooted(pattern) && is_within(pattern)) {
-                Err("an output is in the build tree or in the source; begin each with build/ or source/".to_owned())
+                Err(("an output is in the build tree or in the source".to_owned(), "begin each with build/ or source/"))
             } else {
                 Ok(patterns)
             };
@@ -239,7 +241,8 @@ impl Review<'_> {
 
     fn inner_path(&mut self, path: &Word) -> Option<String> {
         let text = path.get_ref().trim().trim_start_matches("./").trim_end_matches('/');
-        let outside = "this is not a path within the source; write it from the source's top, with / between folders";
+        let outside =
+            ("this is not a path within the source", "write it from the source's top, with / between folders");
         self.accept(path.span(), is_within(text).then(|| text.to_owned()).ok_or(outside))
     }
 
@@ -247,6 +250,9 @@ impl Review<'_> {
     fn word(&mut self, word: &Word) -> Option<String> {
         let text = word.get_ref().trim();
         let is_name = !text.is_empty() && !text.starts_with('-') && !text.contains(['=', ' ']);
-        self.accept(word.span(), is_name.then(|| text.to_owned()).ok_or("this is not a name; list each name by itself"))
+        self.accept(
+            word.span(),
+            is_name.then(|| text.to_owned()).ok_or(("this is not a name", "list each name by itself")),
+        )
     }
 }

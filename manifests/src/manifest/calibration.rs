@@ -6,7 +6,6 @@ use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::Complaints;
 use crate::document::{Document, Problem};
 use crate::export::{ExportOptions, MediaFile};
 use crate::{Calibration, Digest, Precision};
@@ -18,7 +17,7 @@ pub fn is_calibrated(options: &ExportOptions) -> bool {
 }
 
 /// Reads a user's calibration text, and refuses one that an export with `options` would not use.
-pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Complaints> {
+pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Problem> {
     require_use(path, options)?;
     match Document::read(path)?.text().replace("\r\n", "\n") {
         text if text.trim().is_empty() => {
@@ -29,7 +28,7 @@ pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<Str
 }
 
 /// The images and recordings in a folder and below it, in the order of their digests.
-pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Complaints> {
+pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Problem> {
     const EXTENSIONS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
     const MOST_FILES: usize = 10_000;
     require_use(folder, options)?;
@@ -67,11 +66,11 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
     Ok(files)
 }
 
-fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Complaints> {
+fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Problem> {
     let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated";
     if is_calibrated(options) { Ok(()) } else { Err(refusal(path, unused, "leave it out")) }
 }
 
-fn refusal(path: &Path, cause: &str, hint: &str) -> Complaints {
-    Problem::new(path.display(), cause, hint).into()
+fn refusal(path: &Path, cause: &str, hint: &str) -> Problem {
+    Problem::new(path.display(), cause, hint)
 }

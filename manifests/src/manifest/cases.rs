@@ -5,17 +5,11 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Span;
+use super::SmokeCase;
 use super::review::Review;
-use super::written::{Texts, Word};
-use crate::reading::spanned::Spanned;
+use crate::reading::spanned::{Spanned, Word};
+use crate::reading::texts::Texts;
 use crate::smoke::{Expected, Input, UserCase};
-
-/// Whether it fits the model shows only once the checkpoint is at hand.
-pub struct SmokeCase {
-    pub case: UserCase<PathBuf>,
-    pub span: Span,
-}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[models.smoke]] table")]
@@ -39,15 +33,16 @@ impl Review<'_> {
     fn case_input(&mut self, entry: &Spanned<Written>) -> Option<Input<PathBuf>> {
         let Written { text, image, audio, language, .. } = entry.get_ref();
         if let (Some(language), None) = (language, audio) {
-            self.complain(language.span(), "only a case with `audio` has a language; remove this");
+            self.complain(language.span(), "only a case with `audio` has a language", "remove this");
         }
         let (text, language) = (text.as_deref().map(plain), language.as_ref().map(|code| code.get_ref().clone()));
         match (text, image, audio) {
             (Some(text), None, None) => Some(Input::Text(text)),
             (question, Some(image), None) => Some(Input::Image { image: self.file(image)?, question }),
             (None, None, Some(audio)) => Some(Input::Audio { audio: self.file(audio)?, language }),
-            _ => self
-                .accept(entry.span(), Err("a case has one input; give it `text`, `image`, both of those, or `audio`")),
+            _ => {
+                self.refuse(entry.span(), "a case has one input", "give it `text`, `image`, both of those, or `audio`")
+            }
         }
     }
 
@@ -57,7 +52,7 @@ impl Review<'_> {
             (Some(expect), None, []) => {
                 let phrases = expect.get_ref().to_vec();
                 let has_words = !phrases.is_empty() && phrases.iter().all(|it| it.contains(char::is_alphanumeric));
-                let wordless = "this expects no word; write what the answer must hold";
+                let wordless = ("this expects no word", "write what the answer must hold");
                 self.accept(expect.span(), has_words.then_some(Expected::Words(phrases)).ok_or(wordless))
             }
             (None, Some(to), [_, ..]) => {
@@ -74,7 +69,7 @@ impl Review<'_> {
             }
             _ => {
                 let advice =
-                    "a case has one answer; give it `expect`, or for an embedder `closer_to` and a list `than`";
+                    ("a case has one answer", "give it `expect`, or for an embedder `closer_to` and a list `than`");
                 self.accept(entry.span(), Err(advice))
             }
         }

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use super::review::Review;
 use super::source::default_name;
-use super::written::{self, Word};
-use super::{HubModel, Model, ModelSource, Source, Span, Variant, list_calibration_media, read_calibration_text};
+use super::written;
+use super::{HubModel, Model, ModelSource, Source, Variant, list_calibration_media, read_calibration_text};
+use crate::document::Span;
 use crate::export::{ExportOptions, LayerPrecision};
 use crate::fleet::table;
 use crate::reading::spanned::Spanned;
@@ -36,7 +37,7 @@ impl Review<'_> {
         written: &[Spanned<written::Model>],
     ) -> Vec<Model> {
         if prebuilt.is_empty() && written.is_empty() {
-            self.complain(0..0, "the manifest names no model; add a [[models]] table, as `modelcut init` writes it");
+            self.complain(0..0, "the manifest names no model", "add a [[models]] table, as `modelcut init` writes it");
         }
         let mut named =
             Vec::from_iter(prebuilt.iter().filter_map(|it| Some((self.prebuilt(it)?, it.get_ref().name.span()))));
@@ -54,14 +55,14 @@ impl Review<'_> {
     fn model(&mut self, model: &written::Model, span: Span) -> Option<Model> {
         if model.variants.is_empty() {
             let example = r#"variants = [{ backend = "xnnpack", precision = "int8" }]"#;
-            self.complain(span.clone(), format!("this model has no variants; add `{example}`"));
+            self.complain(span.clone(), "this model has no variants", format!("add `{example}`"));
         }
         let variants: Vec<Variant> = model.variants.iter().filter_map(|variant| self.variant(variant, model)).collect();
         self.refuse_repeats(&variants);
         let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
         let source = self.source(model, span)?;
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
-        let license = license(model.license.as_ref());
+        let license = written::license(model.license.as_ref());
         Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
     }
 
@@ -70,7 +71,7 @@ impl Review<'_> {
         for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in variants {
             if !labels.insert((backend, precision)) {
                 let advice = "remove one, or list the model again under another `name`";
-                self.complain(span.clone(), format!("{backend} {precision} is listed twice; {advice}"));
+                self.complain(span.clone(), format!("{backend} {precision} is listed twice"), advice);
             }
         }
     }
@@ -78,11 +79,10 @@ impl Review<'_> {
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {
         match (&model.id, &model.revision, &model.path) {
             (Some(id), Some(revision), None) if id.get_ref().contains('@') => {
-                self.complain(revision.span(), "the `id` already names a revision; remove one of the two");
-                None
+                self.refuse(revision.span(), "the `id` already names a revision", "remove one of the two")
             }
             (Some(id), revision, None) => {
-                let hub = id.get_ref().parse::<HubModel>().map_err(|cause| format!("{cause}; a folder goes in `path`"));
+                let hub = id.get_ref().parse::<HubModel>().map_err(|cause| (cause, "a folder goes in `path`"));
                 let hub = self.accept(id.span(), hub)?;
                 let Some(revision) = revision else { return Some(ModelSource::Hub(hub)) };
                 self.accept(revision.span(), hub.at(revision.get_ref().trim())).map(ModelSource::Hub)
@@ -90,12 +90,10 @@ impl Review<'_> {
             // The lock pins only those files of a checkpoint that an export reads.
             (None, None, Some(path)) => self.unpinned(path, "folder", Path::is_dir).map(ModelSource::Folder),
             (_, _, Some(path)) => {
-                self.complain(path.span(), "a model in a folder has no `id` or `revision`; remove them or the `path`");
-                None
+                self.refuse(path.span(), "a model in a folder has no `id` or `revision`", "remove them or the `path`")
             }
             (None, _, None) => {
-                self.complain(span, "this model has no source; add a Hugging Face `id` or a folder's `path`");
-                None
+                self.refuse(span, "this model has no source", "add a Hugging Face `id` or a folder's `path`")
             }
         }
     }
@@ -138,8 +136,8 @@ impl Review<'_> {
 
     pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
         let verdict = match reason.get_ref().as_str().map(str::trim) {
-            _ if backend.is_in_sdk() => Err("an xnnpack variant can always be tested; remove `untested`"),
-            None | Some("") => Err(r#"`untested` takes the reason; write it as in `untested = "CI has no GPU"`"#),
+            _ if backend.is_in_sdk() => Err(("an xnnpack variant can always be tested", "remove `untested`")),
+            None | Some("") => Err(("`untested` takes the reason", r#"write it as in `untested = "CI has no GPU"`"#)),
             Some(reason) => Ok(reason.to_owned()),
         };
         self.accept(reason.span(), verdict)
@@ -148,8 +146,4 @@ impl Review<'_> {
     fn layer(&mut self, layer: &written::Layer) -> Option<LayerPrecision> {
         Some(LayerPrecision { pattern: layer.pattern.get_ref().clone(), precision: self.parse(&layer.precision)? })
     }
-}
-
-pub(super) fn license(written: Option<&Word>) -> Option<String> {
-    written.map(|word| word.get_ref().trim().to_owned()).filter(|license| !license.is_empty())
 }

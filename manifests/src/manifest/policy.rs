@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Complaints;
 use super::review::Review;
 use super::written;
-use super::{Complaints, Manifest, Span, VERSION};
-use crate::document::{CORRECT_IT, Document};
+use crate::document::Span;
 use crate::ledger::{Ledger, Waiver};
 use crate::reading::spanned::Spanned;
 use crate::receipt::Receipt;
-use crate::release::artifact_path;
 use crate::{Backend, Digest};
 
 pub struct AuditPolicy {
@@ -61,47 +60,18 @@ pub(super) fn followed(package: &str) -> Option<&str> {
     Some(name.trim()).filter(|name| !name.is_empty() && !name.trim_start_matches('@').contains('@'))
 }
 
-impl AuditPolicy {
-    /// Reads only a manifest's policy and which files it would make, so its checkpoints need not be at hand.
-    pub fn read(path: &Path) -> Result<(Self, Vec<PlannedFile>), Complaints> {
-        let document = Document::read(path)?;
-        let written::Manifest { audit, models, prebuilt, gpu, .. } =
-            document.parse_versioned_toml(VERSION, CORRECT_IT)?;
-        let mut review = Review::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
-        let policy = review.policy(audit)?;
-        let exported = models.iter().flat_map(|model| &model.get_ref().variants).map(Spanned::get_ref);
-        let exported = exported.map(|variant| (&variant.backend, !variant.on_cpu.is_empty(), false));
-        let prebuilt =
-            prebuilt.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
-        let files = Vec::from_iter(exported.chain(prebuilt).filter_map(|(backend, has_cpu_methods, is_prebuilt)| {
-            let (model, name) = Default::default();
-            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_prebuilt })
-        }));
-        review.finish()?;
-        Ok((policy, files))
-    }
-}
-
-impl Manifest {
-    pub fn planned_files(&self) -> impl Iterator<Item = PlannedFile> {
-        self.models.iter().flat_map(|model| {
-            model.variants.iter().map(|variant| PlannedFile {
-                model: model.name.clone(),
-                name: artifact_path(&model.name, variant.options.backend, variant.options.precision),
-                backend: variant.options.backend,
-                has_cpu_methods: !variant.options.on_cpu.is_empty(),
-                is_prebuilt: variant.prebuilt.is_some(),
-            })
-        })
-    }
+/// The built-in manifest's policy.
+#[derive(serde::Deserialize)]
+struct Standard {
+    audit: written::Audit,
 }
 
 impl Review<'_> {
     pub(super) fn policy(&mut self, audit: written::Audit) -> Result<AuditPolicy, Complaints> {
         let folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| self.folder(path)).collect();
-        let ledger = Ledger::load(&folders).map_err(Complaints::of)?;
+        let ledger = Ledger::load(&folders)?;
         // Saying nothing must not switch the audit off.
-        let standard: written::Manifest = super::built_in_document().parse_toml()?;
+        let standard: Standard = written::built_in_document().parse_toml()?;
         let required = self.fixes(&audit.require.or(standard.audit.require).unwrap_or_default(), &ledger);
         for waiver in &audit.waivers {
             self.accept(waiver.span(), ledger.fix(&waiver.get_ref().fix));
@@ -117,7 +87,11 @@ impl Review<'_> {
 
     fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
         if let Some(project) = ship.project.as_ref().filter(|_| followed(ship.package.get_ref()).is_none()) {
-            self.complain(project.span(), "this package does not follow an app; write it as npm:NAME, with no version");
+            self.complain(
+                project.span(),
+                "this package does not follow an app",
+                "write it as npm:NAME, with no version",
+            );
         }
         Ship {
             project: ship.project.and_then(|folder| self.unpinned(&folder, "folder", Path::is_dir)),

@@ -5,14 +5,14 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use super::Complaints;
 use super::source::is_segment;
-use super::written::Word;
-use super::{Complaints, Span};
-use crate::Location;
-use crate::document::Document;
+use crate::document::{Document, Span};
 use crate::gpu::GpuBudget;
-use crate::reading::spanned::Spanned;
+use crate::ledger::Ledger;
+use crate::reading::spanned::{Spanned, Word};
 use crate::terms::location::download_url;
+use crate::{Invalid, Location};
 
 /// Its methods return `None`, or leave something out, only after a complaint.
 pub(super) struct Review<'a> {
@@ -53,8 +53,12 @@ impl<'a> Review<'a> {
     /// Only for what the lock pins in another way.
     pub fn unpinned(&mut self, path: &Spanned<PathBuf>, kind: &str, is_there: fn(&Path) -> bool) -> Option<PathBuf> {
         let full = self.folder.join(path.get_ref());
-        let missing = format!("there is no {kind} {}; paths are relative to the manifest", full.display());
+        let missing = (format!("there is no {kind} {}", full.display()), "paths are relative to the manifest");
         self.accept(path.span(), is_there(&full).then_some(full).ok_or(missing))
+    }
+
+    pub fn fixes(&mut self, ids: &[Word], ledger: &Ledger) -> Vec<String> {
+        ids.iter().filter_map(|id| Some(self.accept(id.span(), ledger.fix(id.get_ref()))?.id.clone())).collect()
     }
 
     pub fn url(&mut self, url: &Word) -> Option<Location> {
@@ -64,24 +68,28 @@ impl<'a> Review<'a> {
     /// Claims a folder's name. Those that are `taken` are in lower case, as some file systems ignore it.
     pub fn own_folder(&mut self, name: &str, span: Span, taken: &mut BTreeSet<String>) {
         if !is_segment(name) {
-            self.complain(span, "this name cannot name a folder; use letters, digits and . _ - +");
+            self.complain(span, "this name cannot name a folder", "use letters, digits and . _ - +");
         } else if !taken.insert(name.to_lowercase()) {
-            self.complain(span, format!("the name `{name}` is taken; give this one a name of its own"));
+            self.complain(span, format!("the name `{name}` is taken"), "give this one a name of its own");
         }
     }
 
-    pub fn parse<T: FromStr<Err: Display>>(&mut self, word: &Word) -> Option<T> {
+    pub fn parse<T: FromStr<Err: Into<Invalid>>>(&mut self, word: &Word) -> Option<T> {
         self.accept(word.span(), word.get_ref().parse())
     }
 
-    pub fn accept<T>(&mut self, span: Span, result: Result<T, impl Display>) -> Option<T> {
-        result.map_err(|error| self.complain(span, error)).ok()
+    pub fn accept<T>(&mut self, span: Span, result: Result<T, impl Into<Invalid>>) -> Option<T> {
+        // Drawing a line costs a pass over the text, and nobody reads more complaints than this.
+        let is_heard = self.complaints.len() < 50;
+        let complaint = |error| (span.start, self.document.invalid(span, error).into());
+        result.map_err(|error| self.complaints.extend(is_heard.then(|| complaint(error)))).ok()
     }
 
-    pub fn complain(&mut self, span: Span, error: impl Display) {
-        // Drawing a line costs a pass over the text, and nobody reads more complaints than this.
-        if self.complaints.len() < 50 {
-            self.complaints.push((span.start, Complaints::at(self.document, span, error)));
-        }
+    pub fn refuse<T>(&mut self, span: Span, cause: impl Display, hint: impl Display) -> Option<T> {
+        self.accept(span, Err((cause, hint)))
+    }
+
+    pub fn complain(&mut self, span: Span, cause: impl Display, hint: impl Display) {
+        self.refuse::<()>(span, cause, hint);
     }
 }

@@ -3,7 +3,7 @@
 use toml::{Table, Value};
 
 use super::source::{ModelSource, default_name};
-use super::{BUILT_IN, VERSION};
+use super::written::{BUILT_IN, VERSION};
 use crate::export::ExportOptions;
 
 const NO_SHIP: &str = r#"

@@ -1,4 +1,4 @@
-//! A manifest as it is written. Values stay text here, so that one bad value does not hide the next.
+//! A manifest's tables as they are written. Values stay text here, so that one bad value does not hide the next.
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -6,55 +6,17 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::gpu::GpuBudget;
+use crate::document::Document;
 use crate::ledger::Waiver;
-use crate::reading::spanned::Spanned;
-use crate::runtime::RuntimePin;
-use crate::smoke::{Floors, Limits};
+use crate::reading::spanned::{Spanned, Word};
+use crate::smoke::Floors;
 
-pub type Word = Spanned<String>;
+pub const VERSION: u32 = 1;
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a text in quotes, or a list of them")]
-pub enum Texts {
-    One(String),
-    Several(Vec<String>),
-}
+pub(super) const BUILT_IN: &str = include_str!("../../default.toml");
 
-impl Texts {
-    pub fn to_vec(&self) -> Vec<String> {
-        match self {
-            Self::One(text) => vec![text.clone()],
-            Self::Several(texts) => texts.clone(),
-        }
-    }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Manifest {
-    #[serde(rename = "version")]
-    #[schemars(extend("const" = super::VERSION))]
-    _version: u32,
-    pub tag: Option<Word>,
-    #[serde(default)]
-    pub models: Vec<Spanned<Model>>,
-    #[serde(default, rename = "brought")]
-    pub prebuilt: Vec<Spanned<super::prebuilt::Written>>,
-    #[serde(default)]
-    pub runtime: RuntimePin,
-    #[serde(default)]
-    pub builds: Vec<super::builds::Build>,
-    #[serde(default)]
-    pub backend_libraries: Vec<Spanned<Library>>,
-    #[serde(default)]
-    pub gpu: GpuBudget,
-    #[serde(default)]
-    pub audit: Audit,
-    #[serde(default)]
-    pub smoke: Limits,
-    #[serde(default)]
-    pub(super) defaults: super::defaults::Written,
+pub(super) fn built_in_document() -> Document {
+    Document::new("the built-in default manifest", BUILT_IN)
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -134,4 +96,8 @@ pub struct Ship {
     pub abis: Vec<String>,
     #[serde(default)]
     pub require: Vec<Word>,
+}
+
+pub(super) fn license(written: Option<&Word>) -> Option<String> {
+    written.map(|word| word.get_ref().trim().to_owned()).filter(|license| !license.is_empty())
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::reading::vocabulary::vocabulary;
-use crate::{Digest, Location, RuntimeKind};
+use crate::{Digest, Invalid, Location, RuntimeKind};
 
 /// The name of the target that is built for this machine.
 pub const HOST: &str = "host";
@@ -108,9 +108,9 @@ impl Layout {
 }
 
 impl FromStr for Package {
-    type Err = String;
+    type Err = Invalid;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self, Invalid> {
         let (scheme, rest) = text.trim().split_once(':').unwrap_or_default();
         let (registry, parts) = match scheme.to_lowercase().as_str() {
             "pypi" => (Registry::Pypi, rest.split_once("==")),
@@ -120,10 +120,11 @@ impl FromStr for Package {
         };
         match parts.map(|(name, version)| (name.trim().to_owned(), version.trim().to_owned())) {
             Some((name, version)) if !name.is_empty() && !version.is_empty() => Ok(Self { registry, name, version }),
-            _ => Err(format!(
-                "`{text}` does not name one version of a package; \
-                 write pypi:NAME==VERSION, npm:NAME@VERSION or crate:NAME@VERSION"
-            )),
+            _ => Err((
+                format!("`{text}` does not name one version of a package"),
+                "write pypi:NAME==VERSION, npm:NAME@VERSION or crate:NAME@VERSION",
+            )
+                .into()),
         }
     }
 }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 
+use super::invalid::Invalid;
 use super::plain;
 
 /// Far above any manifest, ledger entry or calibration text.
@@ -22,6 +23,9 @@ const MAX_BYTES: u64 = 16 << 20;
 /// The hint for a fault in a file that a person wrote, where there is no better one.
 pub const CORRECT_IT: &str = "correct the marked text";
 const UPGRADE: &str = "upgrade modelcut";
+
+/// A range of bytes of a document's text.
+pub type Span = Range<usize>;
 
 /// The text of a file, with the name that errors call it by.
 #[derive(Clone, Debug)]
@@ -94,12 +98,17 @@ impl Document {
         Problem::new(&self.name, cause, hint)
     }
 
-    /// An error that shows the line holding `span`, a range of bytes of the text.
-    pub fn problem(&self, span: Range<usize>, cause: &str, hint: &str) -> Problem {
+    /// An error that shows the line holding `span`.
+    pub fn problem(&self, span: Span, cause: &str, hint: &str) -> Problem {
         let text = masked(&self.text);
         let snippet = Snippet::source(&text).path(&self.name).annotation(AnnotationKind::Primary.span(span));
         let report = [Level::ERROR.no_name().primary_title(masked(cause)).element(snippet)];
         Problem::of(Renderer::plain().render(&report), hint)
+    }
+
+    pub fn invalid(&self, span: Span, invalid: impl Into<Invalid>) -> Problem {
+        let Invalid { cause, hint } = invalid.into();
+        self.problem(span, &cause, hint.as_deref().unwrap_or(CORRECT_IT))
     }
 
     fn toml<T: DeserializeOwned>(&self, hint: &str) -> Result<T, Problem> {

@@ -42,3 +42,5 @@ impl<T: JsonSchema> JsonSchema for Spanned<T> {
         generator.subschema_for::<T>()
     }
 }
+
+pub type Word = Spanned<String>;

@@ -43,22 +43,22 @@ macro_rules! vocabulary {
         }
 
         impl std::str::FromStr for $name {
-            type Err = String;
+            type Err = crate::Invalid;
 
-            fn from_str(word: &str) -> Result<Self, String> {
+            fn from_str(word: &str) -> Result<Self, crate::Invalid> {
                 let found = Self::ALL.iter().find(|case| case.name().eq_ignore_ascii_case(word.trim()));
                 found.copied().ok_or_else(|| {
                     let meant = Self::meant_by(word).map_or(word, |case| case.name());
                     let advice = crate::document::suggest(meant, [$($word),+]);
-                    format!("unknown {} `{word}`; {advice}", $noun)
+                    (format!("unknown {} `{word}`", $noun), advice).into()
                 })
             }
         }
 
         impl TryFrom<String> for $name {
-            type Error = String;
+            type Error = crate::Invalid;
 
-            fn try_from(word: String) -> Result<Self, String> {
+            fn try_from(word: String) -> Result<Self, crate::Invalid> {
                 word.parse()
             }
         }

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::Advice;
 use crate::Precision;
 use crate::export::ExportRecord;
 
@@ -39,12 +40,12 @@ pub enum Metric {
 
 /// Those that a task is judged by, and what to tell someone who bounds others.
 #[derive(Clone, Copy)]
-pub struct Metrics(pub &'static [Metric], pub &'static str);
+pub struct Metrics(pub &'static [Metric], pub Advice);
 
 impl Metrics {
     /// Here, since a manifest knows this task without a checkpoint.
     pub const OF_PREBUILT: Self =
-        Self(&[Metric::Cosine], "a brought file is judged by cosines; use `min_cosine` and `mean_cosine`");
+        Self(&[Metric::Cosine], ("a brought file is judged by cosines", "use `min_cosine` and `mean_cosine`"));
 }
 
 impl Floors {
@@ -64,7 +65,7 @@ impl Floors {
     }
 
     /// Refuses a floor that cannot apply, which would look like a gate and be none.
-    pub fn check(self, metrics: Metrics) -> Result<(), &'static str> {
+    pub fn check(self, metrics: Metrics) -> Result<(), Advice> {
         if self.only(metrics) == self { Ok(()) } else { Err(metrics.1) }
     }
 

@@ -58,9 +58,9 @@ pub(crate) fn is_web_address(text: &str) -> bool {
 }
 
 /// The value of a `url` key, if something could be downloaded from it.
-pub(crate) fn download_url(text: &str) -> Result<String, &'static str> {
+pub(crate) fn download_url(text: &str) -> Result<String, crate::Advice> {
     let url = Some(text.trim().to_owned()).filter(|url| is_web_address(url));
-    url.ok_or("this is not an http or https URL; write the whole address, or give a file as `path`")
+    url.ok_or(("this is not an http or https URL", "write the whole address, or give a file as `path`"))
 }
 
 #[cfg(test)]

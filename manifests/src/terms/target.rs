@@ -1,6 +1,7 @@
 //! What a file is made for: a runtime, a format and an accelerator. Code asks a target what it can do, not which it is.
 
 use super::variant::Precision;
+use crate::Invalid;
 use crate::reading::vocabulary::vocabulary;
 
 vocabulary! {
@@ -85,22 +86,22 @@ impl Target {
         }
     }
 
-    pub fn accepts(self, precision: Precision) -> Result<(), String> {
+    pub fn accepts(self, precision: Precision) -> Result<(), Invalid> {
         if self.precisions().contains(&precision) {
             return Ok(());
         }
         let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();
-        Err(format!("the {self} backend has no {precision}; use one of {}", names.join(", ")))
+        Err((format!("the {self} backend has no {precision}"), format!("use one of {}", names.join(", "))).into())
     }
 
     /// Other tools write kinds of GGUF that modelcut does not.
-    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), String> {
+    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), Invalid> {
         let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
         if self.format() == Format::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
     }
 
     /// A single layer can always stay in fp32.
-    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), String> {
+    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), Invalid> {
         if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use modelcut_io::Error;
 use modelcut_io::progress::Progress;
+use modelcut_manifests::Invalid;
 use modelcut_manifests::export::{Contract, Interface};
 use modelcut_manifests::smoke::{Cases, Expected, Input, UserCase};
 use modelcut_media::{Audio, Framing, Image, SAMPLE_RATE};
@@ -22,11 +23,7 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
 /// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.
 ///
 /// The inner error is the advice for a case that this kind of model cannot be given.
-pub fn user_case(
-    case: &UserCase<PathBuf>,
-    checkpoint: &Path,
-    interface: &Interface,
-) -> Result<Result<UserCase, &'static str>, Error> {
+pub fn user_case(case: &UserCase<PathBuf>, checkpoint: &Path, interface: &Interface) -> Result<UserCase, Invalid> {
     let (task, contract) = (tasks::of(interface), interface.contract());
     let is_taken = match &case.input {
         Input::Text(_) => contract.reads_text(),
@@ -34,7 +31,7 @@ pub fn user_case(
         Input::Audio { .. } => contract.max_samples.is_some(),
     };
     if !is_taken || matches!(case.expected, Expected::Closer { .. }) != interface.is_embedder() {
-        return Ok(Err(task.spec().case_advice));
+        return Err(task.spec().case_advice.into());
     }
     task.admit_case(case, checkpoint)?;
     let load = |input| load(input, checkpoint, &contract);
@@ -44,7 +41,7 @@ pub fn user_case(
             Expected::Closer { to: load(to)?, than: than.iter().map(load).collect::<Result<_, _>>()? }
         }
     };
-    Ok(Ok(UserCase { input: load(&case.input)?, expected }))
+    Ok(UserCase { input: load(&case.input)?, expected })
 }
 
 fn load(input: &Input<PathBuf>, checkpoint: &Path, contract: &Contract) -> Result<Input, Error> {

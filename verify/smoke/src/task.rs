@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use modelcut_io::progress::Progress;
 use modelcut_io::{AtPath, Error};
+use modelcut_manifests::Advice;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::SMOKE_CASES;
 use modelcut_manifests::smoke::{Cases, Metrics, UserCase};
@@ -75,7 +76,7 @@ pub struct Spec {
     pub summary: String,
     pub metrics: Metrics,
     /// What to tell a user whose case has the wrong form.
-    pub case_advice: &'static str,
+    pub case_advice: Advice,
 }
 
 /// By way of text, since `to_value` would give each `f32` the digits of an `f64`.

@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use modelcut_exporter::Export;
 use modelcut_fetch::{Checkpoint, Freshness};
 use modelcut_formats::gguf::projector_path;
@@ -161,8 +161,8 @@ fn require_replaceable(output: &Path, format: FileFormat) -> Result<()> {
     Ok(())
 }
 
-fn layer(text: &str) -> Result<LayerPrecision, String> {
-    let (pattern, precision) = text.rsplit_once('=').ok_or("write a pattern, `=` and a precision")?;
+fn layer(text: &str) -> Result<LayerPrecision> {
+    let (pattern, precision) = text.rsplit_once('=').context("write a pattern, `=` and a precision")?;
     Ok(LayerPrecision { pattern: pattern.to_owned(), precision: precision.parse()? })
 }
 

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use modelcut_audit::{AppPackage, Target};
+use modelcut_io::Error;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
@@ -35,8 +36,7 @@ pub fn user_cases(
     interface: &Interface,
 ) -> Result<Vec<UserCase>, Complaints> {
     Complaints::gather(model.cases.iter().map(|SmokeCase { case, span }| {
-        let read = smoke::user_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))?;
-        read.map_err(|advice| manifest.locate(span, advice))
+        smoke::user_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))
     }))
 }
 
@@ -59,13 +59,12 @@ fn check_options(
 }
 
 /// What one export would give, if it could be released. Errors call the checkpoint by `name`, not by its place in a cache.
-pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions) -> Result<Interface, String> {
-    let record = modelcut_exporter::preview(checkpoint, options)
-        .map_err(|error| error.to_string().replace(&checkpoint.display().to_string(), &name.to_string()))?;
+pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions) -> Result<Interface, Error> {
+    let record = modelcut_exporter::preview(checkpoint, options).map_err(|error| error.calling(checkpoint, &name))?;
     let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
-    record.judge_label(options.precision).map_err(|share| format!("with these `layers`, {share}\nhint: {hint}"))?;
+    record.judge_label(options.precision).map_err(|share| Error::of(format!("with these `layers`, {share}"), hint))?;
     if record.interface.max_tokens().is_some() && !checkpoint.join(TOKENIZER).is_file() {
-        return Err(format!("{name}: has no {TOKENIZER}\nhint: `AutoTokenizer.save_pretrained` writes it"));
+        return Err(Error::new(name, format!("has no {TOKENIZER}"), "`AutoTokenizer.save_pretrained` writes it"));
     }
     Ok(record.interface)
 }
@@ -90,7 +89,7 @@ fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, Comp
     let folder = ship.project.clone().unwrap_or_else(|| manifest.folder().join("."));
     let found = AppPackage::of(&folder, name, &manifest.ledger).map_err(|error| manifest.locate(&ship.span, error))?;
     let advice = "install the app's packages, name its folder as `project`, or write npm:NAME@VERSION";
-    found.map(Some).ok_or_else(|| manifest.locate(&ship.span, format!("no app here pins {name}; {advice}")))
+    found.map(Some).ok_or_else(|| manifest.locate(&ship.span, (format!("no app here pins {name}"), advice)))
 }
 
 /// A version that is written out stays behind when the app moves on.
@@ -114,7 +113,7 @@ fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
         Target::Path(path) if manifest.folder().join(&path).exists() => Ok(Target::Path(manifest.folder().join(path))),
         Target::Path(_) => Err(manifest.locate(
             &ship.span,
-            "there is no such file or folder; write a path relative to the manifest, npm:NAME@VERSION or a URL",
+            ("there is no such file or folder", "write a path relative to the manifest, npm:NAME@VERSION or a URL"),
         )),
         target => Ok(target),
     }

@@ -8,33 +8,15 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::models::license;
 use super::review::Review;
 use super::source::is_segment;
-use super::written::Word;
-use super::{Model, Source, Span, Variant};
+use super::{Model, Prebuilt, PrebuiltFile, Source, Variant};
+use crate::document::Span;
 use crate::export::ExportOptions;
-use crate::reading::spanned::Spanned;
+use crate::reading::spanned::{Spanned, Word};
 use crate::release::{SMOKE_CASES, TOKENIZER};
-use crate::smoke::{Exchange, Floors, Metrics, Operand, PrebuiltCases, STORED_TENSORS};
-use crate::{Backend, Calibration, Digest, Location, Precision};
-
-/// What the variants of a prebuilt model share.
-pub struct Prebuilt {
-    /// What computed the expected outputs, in the user's words.
-    pub reference: String,
-    pub cases: PrebuiltCases,
-    /// The files to ship beside the artifacts, by their names in the model's folder.
-    pub companions: BTreeMap<String, PathBuf>,
-}
-
-/// One variant's artifact.
-pub struct PrebuiltFile {
-    pub source: Location,
-    pub sha256: Option<Digest>,
-    /// Why some of its layers have another precision than its label.
-    pub mixed: Option<String>,
-}
+use crate::smoke::{Exchange, Floors, Metrics, Operand, STORED_TENSORS};
+use crate::{Backend, Calibration, Invalid, Location, Precision};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[brought]] table")]
@@ -78,7 +60,7 @@ impl Review<'_> {
         let variants: Vec<Variant> = written.variants.iter().filter_map(|it| self.prebuilt_variant(it)).collect();
         if written.variants.is_empty() {
             let example = r#"variants = [{ backend = "xnnpack", precision = "int8", path = "model.pte" }]"#;
-            self.complain(entry.span(), format!("this model has no variants; add `{example}`"));
+            self.complain(entry.span(), "this model has no variants", format!("add `{example}`"));
         }
         self.refuse_repeats(&variants);
         let companions = self.companions(written);
@@ -88,7 +70,7 @@ impl Review<'_> {
         for variant in &variants {
             self.accept(variant.span.clone(), prebuilt.fits(variant));
         }
-        let license = license(written.license.as_ref());
+        let license = super::written::license(written.license.as_ref());
         Some(Model {
             name: written.name.get_ref().clone(),
             source: Source::Prebuilt(prebuilt),
@@ -110,7 +92,8 @@ impl Review<'_> {
             if !is_segment(&name) || ours.chain(companions.keys().map(String::as_str)).any(is_taken) {
                 self.complain(
                     entry.span(),
-                    format!("the name `{name}` is taken or unfit for a bundle; rename the file"),
+                    format!("the name `{name}` is taken or unfit for a bundle"),
+                    "rename the file",
                 );
             }
             companions.insert(name, path);
@@ -127,7 +110,7 @@ impl Review<'_> {
         let sha256 = sha256.and_then(|word| self.parse(word));
         let mixed = written.mixed.as_ref().and_then(|reason| {
             let text = Some(reason.get_ref().trim().to_owned()).filter(|text| !text.is_empty());
-            self.accept(reason.span(), text.ok_or("`mixed` takes the reason; say which layers differ, and why"))
+            self.accept(reason.span(), text.ok_or(("`mixed` takes the reason", "say which layers differ, and why")))
         });
         let (backend, precision): (Backend, Precision) = (backend?, precision?);
         self.accept(written.precision.span(), backend.accepts_prebuilt(precision));
@@ -145,33 +128,35 @@ impl Review<'_> {
         match (&written.path, &written.url, &written.sha256) {
             (Some(path), None, _) => self.file(path).map(Location::Path),
             (None, Some(url), Some(_)) => self.url(url),
-            _ => self.accept(span, Err("a file comes from one place; give its `path`, or its `url` and `sha256`")),
+            _ => self.refuse(span, "a file comes from one place", "give its `path`, or its `url` and `sha256`"),
         }
     }
 }
 
 impl Prebuilt {
     /// Refuses cases that the variant could not be given, and floors that none of them would be held to.
-    fn fits(&self, variant: &Variant) -> Result<(), String> {
+    fn fits(&self, variant: &Variant) -> Result<(), Invalid> {
         variant.floors.check(Metrics::OF_PREBUILT)?;
         if variant.floors != Floors::default() && !self.cases.has_numbers() {
-            return Err("every case is a prompt, so no floor applies; remove `floors`".to_owned());
+            return Err(("every case is a prompt, so no floor applies", "remove `floors`").into());
         }
         let has_methods = variant.options.backend.format().has_methods();
         for case in &self.cases.cases {
-            let fault = match &case.exchange {
-                Exchange::Call { .. } if !has_methods => "calls a method, and a GGUF has none; use `text` or `prompt`",
+            let (fault, hint) = match &case.exchange {
+                Exchange::Call { .. } if !has_methods => {
+                    ("calls a method, and a GGUF has none", "use `text` or `prompt`")
+                }
                 Exchange::Call { inputs, outputs, .. } => {
                     let is_stored = inputs.iter().chain(outputs).any(|it| matches!(it, Operand::Stored(_)));
                     if !is_stored || self.companions.contains_key(STORED_TENSORS) {
                         continue;
                     }
-                    "names a stored tensor; give the model `tensors`, a safetensors file that holds it"
+                    ("names a stored tensor", "give the model `tensors`, a safetensors file that holds it")
                 }
                 _ if !has_methods || self.companions.contains_key(TOKENIZER) => continue,
-                _ => "has a text, which a .pte cannot tokenize; add tokenizer.json to the model's `files`",
+                _ => ("has a text, which a .pte cannot tokenize", "add tokenizer.json to the model's `files`"),
             };
-            return Err(format!("{} {fault}", case.name));
+            return Err((format!("{} {fault}", case.name), hint).into());
         }
         Ok(())
     }

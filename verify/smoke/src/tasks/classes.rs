@@ -20,7 +20,7 @@ use crate::harness::smoke_test::SmokeTest;
 
 pub const METRICS: Metrics = Metrics(
     &[Metric::Cosine, Metric::Top1],
-    "this model is a classifier, and these floors are a decoder's; use `min_cosine`, `mean_cosine` and `min_top1`",
+    ("this model is a classifier, and these floors are a decoder's", "use `min_cosine`, `mean_cosine` and `min_top1`"),
 );
 
 /// With fewer classes, one input's logits can all be near zero, where their direction is noise, so all are joined.

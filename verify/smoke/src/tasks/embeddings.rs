@@ -11,7 +11,7 @@ use crate::harness::request::{Request, RunError, Shown};
 
 pub const METRICS: Metrics = Metrics(
     &[Metric::Cosine],
-    "this model is an embedder, and these floors are a decoder's; use `min_cosine` and `mean_cosine`",
+    ("this model is an embedder, and these floors are a decoder's", "use `min_cosine` and `mean_cosine`"),
 );
 
 const SHOWN_VALUES: usize = 3;

@@ -75,7 +75,7 @@ fn variants(source: &ModelSource) -> Result<Vec<ExportOptions>> {
             return Ok(variants);
         }
     }
-    Err(anyhow!(refusals.into_iter().next().unwrap_or_default()))
+    Err(refusals.into_iter().next().map_or_else(|| anyhow!("{source}: cannot be exported"), Into::into))
 }
 
 /// A manifest is still of use without the commit, so a Hub that cannot be asked is only a warning.

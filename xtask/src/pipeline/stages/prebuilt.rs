@@ -85,9 +85,8 @@ fn add(run: &mut Run, model: &Model, variant: &Variant, prebuilt: &PrebuiltFile)
     prebuilt.source.check_pin(sha256, prebuilt.sha256)?;
     // The copy is what is judged, and its source is what people know.
     let copy = run.draft.root().join(&file);
-    let export = tasks::prebuilt::describe(&copy, backend, prebuilt.mixed.clone()).map_err(|error| {
-        run.plan.manifest.locate(&variant.span, error.to_string().replace(&copy.display().to_string(), &shown))
-    })?;
+    let export = tasks::prebuilt::describe(&copy, backend, prebuilt.mixed.clone())
+        .map_err(|error| run.plan.manifest.locate(&variant.span, error.calling(&copy, &shown)))?;
     Ok(VariantRecord {
         backend,
         precision,

@@ -50,7 +50,7 @@ impl Task for ImageClassification {
         Spec {
             summary: format!("a classifier of {} images, into {} classes", self.image, self.classes),
             metrics: classes::METRICS,
-            case_advice: "this model classifies images; give the case `image` and `expect`",
+            case_advice: ("this model classifies images", "give the case `image` and `expect`"),
         }
     }
 

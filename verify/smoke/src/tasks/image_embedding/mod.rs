@@ -37,7 +37,7 @@ impl Task for ImageEmbedding {
         Spec {
             summary: format!("an embedder of {} images, into {} values", self.image, self.width),
             metrics: embeddings::METRICS,
-            case_advice: "this model embeds images; give the case `image`, `closer_to` and `than`",
+            case_advice: ("this model embeds images", "give the case `image`, `closer_to` and `than`"),
         }
     }
 

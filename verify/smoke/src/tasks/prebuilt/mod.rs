@@ -37,7 +37,10 @@ impl Task for Prebuilt {
         Spec {
             summary: format!("a brought file with {}", self.methods.join("; ")),
             metrics: Metrics::OF_PREBUILT,
-            case_advice: "a brought model has all its cases in the file that `cases` names",
+            case_advice: (
+                "a brought model has all its cases in one file",
+                "add this one to the file that `cases` names",
+            ),
         }
     }
 

@@ -43,9 +43,12 @@ impl Task for SpeechToText {
             summary: format!("a transcriber of up to {seconds} s of speech, into up to {} tokens", self.context),
             metrics: Metrics(
                 &[Metric::Kl, Metric::Top1, Metric::WordErrors],
-                "this model transcribes, and these floors are an embedder's; use `max_kl`, `min_top1` and `max_wer`",
+                (
+                    "this model transcribes, and these floors are an embedder's",
+                    "use `max_kl`, `min_top1` and `max_wer`",
+                ),
             ),
-            case_advice: "this model transcribes speech; give the case `audio` and `expect`",
+            case_advice: ("this model transcribes speech", "give the case `audio` and `expect`"),
         }
     }
 

@@ -39,7 +39,7 @@ impl Task for TextEmbedding {
         Spec {
             summary: format!("an embedder of up to {} tokens, into {} values", self.max_tokens, self.width),
             metrics: embeddings::METRICS,
-            case_advice: "this model embeds text; give the case `text`, `closer_to` and `than`",
+            case_advice: ("this model embeds text", "give the case `text`, `closer_to` and `than`"),
         }
     }
 

@@ -80,9 +80,9 @@ impl Task for TextGeneration {
             summary: format!("a decoder with a context of {context} tokens, reading {prefill_chunk} at a time"),
             metrics: Metrics(
                 &[Metric::Kl, Metric::Top1],
-                "this model is a decoder, and these floors are another kind's; use `max_kl` and `min_top1`",
+                ("this model is a decoder, and these floors are another kind's", "use `max_kl` and `min_top1`"),
             ),
-            case_advice: "this model reads only text; give the case `text` and `expect`",
+            case_advice: ("this model reads only text", "give the case `text` and `expect`"),
         }
     }
 

@@ -36,7 +36,10 @@ impl Task for VisionLanguage {
             summary: format!(
                 "a decoder with a context of {context} tokens, which sees a {image} image as {image_tokens}"
             ),
-            case_advice: "this model answers questions; give the case `text` and `expect`, with or without an `image`",
+            case_advice: (
+                "this model answers questions",
+                "give the case `text` and `expect`, with or without an `image`",
+            ),
             ..self.text.spec()
         }
     }

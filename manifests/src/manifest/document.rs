@@ -1,0 +1,228 @@
+//! A whole manifest: how it is read, and what is then known of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::libraries::LibraryPin;
+use super::model::Model;
+use super::policy::{AuditPolicy, PlannedFile, Ship};
+use super::review::Review;
+use super::written::{self, VERSION, built_in_document};
+use super::{Complaints, Defaults, Tag, builds, defaults, prebuilt};
+use crate::document::{CORRECT_IT, Document, Span};
+use crate::gpu::GpuBudget;
+use crate::ledger::{Ledger, Waiver};
+use crate::reading::spanned::{Spanned, Word};
+use crate::receipt::Receipt;
+use crate::recipe::Recipe;
+use crate::release::artifact_path;
+use crate::runtime::RuntimePin;
+use crate::smoke::Limits;
+use crate::{Digest, Invalid, RuntimeKind, lock};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Manifest")]
+struct Written {
+    #[serde(rename = "version")]
+    #[schemars(extend("const" = VERSION))]
+    _version: u32,
+    tag: Option<Word>,
+    #[serde(default)]
+    models: Vec<Spanned<written::Model>>,
+    #[serde(default, rename = "brought")]
+    prebuilt: Vec<Spanned<prebuilt::Written>>,
+    #[serde(default)]
+    runtime: RuntimePin,
+    #[serde(default)]
+    builds: Vec<builds::Build>,
+    #[serde(default)]
+    backend_libraries: Vec<Spanned<written::Library>>,
+    #[serde(default)]
+    gpu: GpuBudget,
+    #[serde(default)]
+    audit: written::Audit,
+    #[serde(default)]
+    smoke: Limits,
+    #[serde(default)]
+    defaults: defaults::Written,
+}
+
+/// A manifest that has been checked. Its paths are relative to the current folder.
+pub struct Manifest {
+    pub tag: Option<Tag>,
+    /// The prebuilt ones come first.
+    pub models: Vec<Model>,
+    pub runtime: RuntimePin,
+    pub builds: Vec<Recipe>,
+    /// What the runner loads beside the SDK, in this order.
+    pub backend_libraries: Vec<LibraryPin>,
+    pub gpu: GpuBudget,
+    /// The built-in ledger with the manifest's own folders.
+    pub ledger: Ledger,
+    /// The fixes that the runtime must hold, and every shipped package where their lack can hurt a variant.
+    pub required: Vec<String>,
+    pub waivers: Vec<Waiver>,
+    pub ships: Vec<Ship>,
+    /// Of builds that were made elsewhere, as evidence for the packages that ship.
+    pub receipts: Vec<Receipt>,
+    pub limits: Limits,
+    pub defaults: Defaults,
+    /// The files and folders that it names, other than checkpoints and packages, for the lock to pin.
+    pub inputs: BTreeSet<PathBuf>,
+    document: Document,
+    folder: PathBuf,
+    lock: PathBuf,
+}
+
+impl Manifest {
+    pub fn read(path: &Path) -> Result<Self, Complaints> {
+        let manifest = validate(Document::read(path)?, path.parent().unwrap_or(Path::new("")))?;
+        Ok(Self { lock: path.with_extension("lock"), ..manifest })
+    }
+
+    pub fn built_in() -> Result<Self, Complaints> {
+        validate(built_in_document(), Path::new(""))
+    }
+
+    pub fn name(&self) -> &str {
+        self.document.name()
+    }
+
+    /// What the manifest's own paths are relative to.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(self.document.text().replace("\r\n", "\n"))
+    }
+
+    /// Where its lock is, or would be: `NAME.lock` for `NAME.toml`.
+    pub fn lock_path(&self) -> &Path {
+        &self.lock
+    }
+
+    /// A digest of what each top-level table says, whatever its comments and layout. The tag only names the result.
+    pub fn table_digests(&self) -> Result<BTreeMap<String, Digest>, Complaints> {
+        let mut tables: serde_json::Map<String, serde_json::Value> = self.document.parse_toml()?;
+        tables.retain(|key, _| key != "tag" && key != "version");
+        tables.values_mut().for_each(serde_json::Value::sort_all_objects);
+        Ok(tables.into_iter().map(|(key, table)| (key, Digest::of(table.to_string()))).collect())
+    }
+
+    /// ExecuTorch, unless the manifest has nothing for it to do.
+    pub fn runtime_name(&self) -> RuntimeKind {
+        let mut backends = self.models.iter().flat_map(|model| &model.variants).map(|it| it.options.backend);
+        let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(RuntimeKind::Executorch).is_some();
+        let is_used = is_supplied || backends.any(|backend| backend.runtime() == RuntimeKind::Executorch);
+        if is_used { RuntimeKind::Executorch } else { RuntimeKind::LlamaCpp }
+    }
+
+    /// The pinned SDK, unless ExecuTorch is built from source or is not needed.
+    pub fn sdk(&self) -> Option<&RuntimePin> {
+        let is_needed =
+            self.runtime_name() == RuntimeKind::Executorch && self.smoke_build(RuntimeKind::Executorch).is_none();
+        is_needed.then_some(&self.runtime)
+    }
+
+    /// The build of this runtime that smoke tests run on.
+    pub fn smoke_build(&self, kind: RuntimeKind) -> Option<&Recipe> {
+        self.builds.iter().find(|recipe| recipe.smoke == Some(kind))
+    }
+
+    /// Shows another error at the line of the manifest that led to it.
+    pub fn locate(&self, span: &Span, error: impl Into<Invalid>) -> Complaints {
+        self.document.invalid(span.clone(), error).into()
+    }
+
+    pub fn planned_files(&self) -> impl Iterator<Item = PlannedFile> {
+        self.models.iter().flat_map(|model| {
+            model.variants.iter().map(|variant| PlannedFile {
+                model: model.name.clone(),
+                name: artifact_path(&model.name, variant.options.backend, variant.options.precision),
+                backend: variant.options.backend,
+                has_cpu_methods: !variant.options.on_cpu.is_empty(),
+                is_prebuilt: variant.prebuilt.is_some(),
+            })
+        })
+    }
+}
+
+impl AuditPolicy {
+    /// Reads only a manifest's policy and which files it would make, so its checkpoints need not be at hand.
+    pub fn read(path: &Path) -> Result<(Self, Vec<PlannedFile>), Complaints> {
+        let document = Document::read(path)?;
+        let Written { audit, models, prebuilt, gpu, .. } = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
+        let mut review = Review::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
+        let policy = review.policy(audit)?;
+        let exported = models.iter().flat_map(|model| &model.get_ref().variants).map(Spanned::get_ref);
+        let exported = exported.map(|variant| (&variant.backend, !variant.on_cpu.is_empty(), false));
+        let prebuilt =
+            prebuilt.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
+        let files = Vec::from_iter(exported.chain(prebuilt).filter_map(|(backend, has_cpu_methods, is_prebuilt)| {
+            let (model, name) = Default::default();
+            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_prebuilt })
+        }));
+        review.finish()?;
+        Ok((policy, files))
+    }
+}
+
+/// It says which keys there are, and of what type. Only reading a manifest checks their values against each other.
+pub fn schema() -> schemars::Schema {
+    schemars::schema_for!(Written)
+}
+
+fn validate(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
+    let Written {
+        tag,
+        models,
+        prebuilt,
+        mut runtime,
+        builds,
+        backend_libraries,
+        gpu,
+        audit,
+        smoke: limits,
+        defaults,
+        ..
+    } = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
+    runtime.resolve_paths(folder);
+
+    let mut review = Review::new(&document, folder, gpu);
+    let tag = tag.and_then(|tag| review.parse(&tag));
+    // `runtime build` needs no model.
+    let only_builds = prebuilt.is_empty() && models.is_empty() && !builds.is_empty();
+    let models = if only_builds { Vec::new() } else { review.models(&prebuilt, &models) };
+    let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
+    let AuditPolicy { ledger, required, waivers, ships, receipts } = review.policy(audit)?;
+    let builds = review.builds(&builds, &runtime, &ledger);
+    let defaults = review.defaults(&defaults)?;
+
+    let inputs = review.finish()?;
+    let lock = folder.join(lock::FILE_NAME);
+    let folder = folder.to_owned();
+    Ok(Manifest {
+        tag,
+        models,
+        runtime,
+        builds,
+        receipts,
+        backend_libraries,
+        gpu,
+        ledger,
+        required,
+        waivers,
+        ships,
+        limits,
+        defaults,
+        inputs,
+        document,
+        folder,
+        lock,
+    })
+}
