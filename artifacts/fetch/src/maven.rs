@@ -31,9 +31,29 @@ struct Artifact<'a> {
     classifier: Option<&'a str>,
 }
 
+/// Gets a file by what its name has after the version, such as `.aar`.
+type Get<'a> = &'a dyn Fn(&str) -> Result<Option<PathBuf>, Error>;
+
 impl Fetcher<'_> {
     /// The archives that an Android app gets by `GROUP:NAME:VERSION[:CLASSIFIER]`. A mere list of others has none.
     pub fn maven(&self, coordinates: &str) -> Result<Vec<PathBuf>, Error> {
+        self.search(coordinates, |artifact, get| artifact.archives(get))
+    }
+
+    /// The text of its POM, which is empty if no repository has one.
+    pub fn maven_pom(&self, coordinates: &str) -> Result<String, Error> {
+        match self.search(coordinates, |_, get| get(".pom")) {
+            Err(error) if error.is_not_found() => Ok(String::new()),
+            path => path.and_then(|path| Ok(String::from_utf8_lossy(&fs::read(&path).at(&path)?).into_owned())),
+        }
+    }
+
+    /// What `find` gets from the first repository that has it.
+    fn search<T>(
+        &self,
+        coordinates: &str,
+        find: impl Fn(&Artifact, Get) -> Result<Option<T>, Error>,
+    ) -> Result<T, Error> {
         let subject = format!("maven:{coordinates}");
         let artifact = match Vec::from_iter(coordinates.split(':'))[..] {
             [group, name, version, ref rest @ ..] if rest.len() < 2 && coordinates.split(':').all(is_word) => {
@@ -43,8 +63,8 @@ impl Fetcher<'_> {
         };
         let mut outage = None;
         for repository in repositories() {
-            match artifact.archives(&|ending| repository.file(&artifact, ending, self)) {
-                Ok(Some(archives)) => return Ok(archives),
+            match find(&artifact, &|ending| repository.file(&artifact, ending, self)) {
+                Ok(Some(found)) => return Ok(found),
                 Ok(None) => {}
                 Err(error) => outage = Some(error),
             }
@@ -75,8 +95,8 @@ fn repositories() -> Vec<Repository> {
 }
 
 impl Artifact<'_> {
-    /// `None` if the repository does not have it. `get` takes what a file's name has after the version, such as `.aar`.
-    fn archives(&self, get: &dyn Fn(&str) -> Result<Option<PathBuf>, Error>) -> Result<Option<Vec<PathBuf>>, Error> {
+    /// `None` if the repository does not have it.
+    fn archives(&self, get: Get) -> Result<Option<Vec<PathBuf>>, Error> {
         let text = |ending| get(ending)?.map(|path| fs::read(&path).at(&path)).transpose();
         let module = if self.classifier.is_none() { text(".module")? } else { None };
         let endings = match module.and_then(|bytes| serde_json::from_slice(&bytes).ok()) {

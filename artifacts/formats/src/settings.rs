@@ -93,7 +93,7 @@ fn filled(mut config: Object, defaults: impl IntoIterator<Item = (String, Value)
 
 fn read(folder: &Path, name: &str) -> Result<Option<Document>, Error> {
     let path = folder.join(name);
-    Ok(path.is_file().then(|| Document::read(&path)).transpose()?)
+    path.is_file().then(|| Document::read(&path)).transpose()
 }
 
 /// A file that is not there says nothing.

@@ -6,6 +6,9 @@ use serde::Deserialize;
 
 use super::Trace;
 
+pub const EXECUTORCH: &str = "executorch";
+pub const GGML: &str = "ggml";
+
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Component {

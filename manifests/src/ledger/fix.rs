@@ -11,6 +11,9 @@ use super::{Component, Hurts, SourceEvidence, Trace};
 use crate::document::{CORRECT_IT, Document, Problem, suggest};
 use crate::terms::location::is_web_address;
 
+/// Of an entry, and of a file of waivers.
+pub const VERSION: u32 = 1;
+
 #[derive(Clone, Debug)]
 pub struct Fix {
     pub id: String,
@@ -77,7 +80,7 @@ struct Entry {
     commit: Option<String>,
     symptom: String,
     devices: Vec<String>,
-    #[serde(deserialize_with = "super::date")]
+    #[serde(deserialize_with = "date")]
     reviewed: Date,
     #[serde(default)]
     hurts: Hurts,
@@ -106,7 +109,7 @@ impl Fix {
         components: &BTreeMap<String, Component>,
         is_taken: impl Fn(&str) -> bool,
     ) -> Result<Self, Problem> {
-        let entry: Entry = document.parse_versioned_toml(super::VERSION, CORRECT_IT)?;
+        let entry: Entry = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
 
         let id = entry.id.get_ref().trim().to_lowercase();
         if id.is_empty() || !id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte)) {
@@ -211,4 +214,13 @@ fn choose<'a, T>(
             Err(document.problem(word.span(), &format!("unknown {noun} `{name}`"), &hint))
         }
     }
+}
+
+/// Reads a date written bare, as TOML allows, or in quotes.
+pub fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Date, D::Error> {
+    let text = match serde::Deserialize::deserialize(deserializer)? {
+        toml::Value::String(text) => text,
+        other => other.to_string(),
+    };
+    text.trim().parse().map_err(|_| serde::de::Error::custom(format!("`{text}` is not a date such as 2027-03-31")))
 }

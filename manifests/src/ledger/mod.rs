@@ -1,129 +1,18 @@
 //! The ledger: upstream fixes, and the evidence that each leaves in a binary or in a source.
 
 mod component;
+mod entries;
 mod fix;
 mod hurts;
 mod source;
 mod trace;
 mod waiver;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-
-pub use component::{Component, ComponentBackend};
+pub use component::{Component, ComponentBackend, EXECUTORCH, GGML};
+pub use entries::{Ledger, MODEL_COMPAT, WITHOUT_RUNTIME};
+pub use fix::date;
 pub use fix::{Evidence, Fix, Threshold, Traces};
 pub use hurts::{FileKind, Hurts, System};
-pub use modelcut_io::Error;
 pub use source::{SourceEvidence, SourceTrace};
 pub use trace::{Probe, Trace, wildcard_matches};
 pub use waiver::Waiver;
-
-use crate::Invalid;
-use crate::document::{Document, Problem, suggest};
-use crate::{Digest, Hasher};
-
-/// The check that a model adds to an audit. No fix may take its name.
-pub const MODEL_COMPAT: &str = "model-compat";
-
-/// Of an entry, and of a file of waivers.
-const VERSION: u32 = 1;
-
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/ledger.rs"));
-const COMPONENTS: &str = include_str!("../../components.toml");
-
-#[derive(Clone, Debug)]
-pub struct Ledger {
-    components: BTreeMap<String, Component>,
-    /// By id, each with the digest of its text.
-    fixes: BTreeMap<String, (Fix, Digest)>,
-}
-
-impl Ledger {
-    /// The built-in entries, and every `.toml` file in the user's `folders`.
-    pub fn load(folders: &[PathBuf]) -> Result<Self, Error> {
-        let components = Document::new("components.toml", COMPONENTS).parse_toml()?;
-        let mut ledger = Self { components, fixes: BTreeMap::new() };
-        for (name, text) in BUILT_IN {
-            ledger.add(&Document::new(*name, *text))?;
-        }
-        ledger.with(folders)
-    }
-
-    /// With the entries in more `folders`. One that it has already, to the letter, is no second entry.
-    pub fn with(mut self, folders: &[PathBuf]) -> Result<Self, Error> {
-        let known = Vec::from_iter(self.fixes.values().map(|(_, digest)| *digest));
-        for folder in folders {
-            for file in entry_files(folder)? {
-                let document = Document::read(&file)?;
-                if !known.contains(&text_digest(document.text())) {
-                    self.add(&document)?;
-                }
-            }
-        }
-        Ok(self)
-    }
-
-    fn add(&mut self, document: &Document) -> Result<(), Problem> {
-        let fix = Fix::parse(document, &self.components, |id| id == MODEL_COMPAT || self.fixes.contains_key(id))?;
-        self.fixes.insert(fix.id.clone(), (fix, text_digest(document.text())));
-        Ok(())
-    }
-
-    pub fn fixes(&self) -> impl Iterator<Item = &Fix> {
-        self.fixes.values().map(|(fix, _)| fix)
-    }
-
-    /// Finds a fix by its id, in any letter case. The error suggests a near miss.
-    pub fn fix(&self, id: &str) -> Result<&Fix, Invalid> {
-        match self.fixes.get(&id.trim().to_lowercase()) {
-            Some((fix, _)) => Ok(fix),
-            None => {
-                // People know a fix by its number.
-                let known = || self.fixes.keys().map(String::as_str);
-                let meant = known().find(|known| known.ends_with(&format!("-{}", id.trim().trim_start_matches('#'))));
-                Err((format!("unknown fix `{id}`"), suggest(meant.unwrap_or(id), known())).into())
-            }
-        }
-    }
-
-    pub fn components(&self) -> &BTreeMap<String, Component> {
-        &self.components
-    }
-
-    /// Covers everything that a verdict depends on, wherever the files are kept.
-    pub fn digest(&self) -> Digest {
-        let mut hasher = Hasher::default();
-        for digest in self.fixes.values().map(|(_, digest)| *digest).chain([text_digest(COMPONENTS)]) {
-            hasher.update(digest.to_string());
-        }
-        hasher.finish()
-    }
-}
-
-/// The same for a checkout with either kind of line ending.
-fn text_digest(text: &str) -> Digest {
-    Digest::of(text.lines().collect::<Vec<_>>().join("\n"))
-}
-
-fn entry_files(folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    let refuse = |cause: &str| Error::new(folder.display(), cause, "name a folder with one .toml file for each fix");
-    let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name() {
-        let entry = entry.map_err(|error| refuse(&error.to_string()))?;
-        let name = entry.file_name().to_string_lossy().to_lowercase();
-        // Editors and macOS leave hidden files with the same ending.
-        if entry.file_type().is_file() && name.ends_with(".toml") && !name.starts_with('.') {
-            files.push(entry.into_path());
-        }
-    }
-    if files.is_empty() { Err(refuse("holds no ledger entry")) } else { Ok(files) }
-}
-
-/// Reads a date written bare, as TOML allows, or in quotes.
-pub fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<jiff::civil::Date, D::Error> {
-    let text = match serde::Deserialize::deserialize(deserializer)? {
-        toml::Value::String(text) => text,
-        other => other.to_string(),
-    };
-    text.trim().parse().map_err(|_| serde::de::Error::custom(format!("`{text}` is not a date such as 2027-03-31")))
-}

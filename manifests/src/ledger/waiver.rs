@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
-use super::{Ledger, wildcard_matches};
+use super::{Ledger, fix, wildcard_matches};
 use crate::document::{CORRECT_IT, Document, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ pub struct Waiver {
     #[serde(deserialize_with = "words")]
     pub reason: String,
     /// The last day on which it holds, in UTC.
-    #[serde(deserialize_with = "super::date")]
+    #[serde(deserialize_with = "fix::date")]
     #[schemars(with = "String")]
     pub expires: Date,
     /// Limits it to the binaries whose reported path matches; `*` matches any run of characters.
@@ -39,7 +39,7 @@ impl Waiver {
     /// Reads a file of `[[waivers]]`, each for a fix in `ledger`.
     pub fn read_all(path: &Path, ledger: &Ledger) -> Result<Vec<Self>, Problem> {
         let document = Document::read(path)?;
-        let file: WaiverFile = document.parse_versioned_toml(super::VERSION, CORRECT_IT)?;
+        let file: WaiverFile = document.parse_versioned_toml(fix::VERSION, CORRECT_IT)?;
         let known = |waiver: Spanned<Self>| match ledger.fix(&waiver.get_ref().fix) {
             Ok(_) => Ok(waiver.into_inner()),
             Err(cause) => Err(document.problem(waiver.span(), &cause.to_string(), "name a fix of the ledger")),

@@ -4,49 +4,20 @@
 
 use std::collections::{HashMap, HashSet};
 
-use modelcut_manifests::audit::{Finding, Rule, Status, Verdict};
+use modelcut_manifests::audit::{Finding, Verdict};
 
 use super::Facts;
-use crate::binary::{self, Image};
+use crate::binary;
 
 pub const UNIQUE_SYMBOLS: &str = "unique-symbols";
-
-/// An archive's strong symbols, each ended by a zero.
-pub struct Claims(Vec<u8>);
-
-impl Claims {
-    /// `None` for a binary that is linked already.
-    pub fn gather(image: &Image) -> Option<Self> {
-        let mut names = Vec::new();
-        for name in image.strong_symbols()? {
-            names.extend_from_slice(name);
-            names.push(0);
-        }
-        Some(Self(names))
-    }
-
-    fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.split(|&byte| byte == 0).filter(|name| !name.is_empty())
-    }
-}
-
-pub fn rule(outcome: Status) -> Rule {
-    Rule {
-        title: "No two static archives of an ABI define the same symbol".to_owned(),
-        symptom: "An app that links both fails on duplicate symbols.".to_owned(),
-        devices: vec!["all".to_owned()],
-        outcome: Some(outcome),
-        ..Rule::default()
-    }
-}
 
 /// One for each of `binaries` that is a static archive. A clash is put down to the later of its two.
 pub fn findings<'a>(binaries: &'a [Facts]) -> Vec<Option<Finding>> {
     let mut owners = HashMap::new();
     let judge = |binary: &'a Facts| {
-        let Facts { claims, abi, sha256, .. } = binary;
+        let Facts { strong_symbols, abi, sha256, .. } = binary;
         let (mut first, mut shared) = (None, HashSet::new());
-        for name in claims.as_ref()?.iter() {
+        for name in strong_symbols.as_ref()?.split(|&byte| byte == 0).filter(|name| !name.is_empty()) {
             let owner: &Facts = owners.entry((*abi, name)).or_insert(binary);
             // A second copy of an archive adds no member to a link.
             if owner.sha256 != *sha256 {
@@ -62,7 +33,7 @@ pub fn findings<'a>(binaries: &'a [Facts]) -> Vec<Option<Finding>> {
                 (Verdict::Missing, format!("symbols defined twice: {count}; {name} is also in {}", owner.path))
             }
         };
-        Some(Finding { check: UNIQUE_SYMBOLS.to_owned(), verdict, reason, evidence: Vec::new(), waived: false })
+        Some(Finding::new(UNIQUE_SYMBOLS, verdict, reason))
     };
     binaries.iter().map(judge).collect()
 }

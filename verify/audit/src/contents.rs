@@ -16,10 +16,11 @@ use modelcut_manifests::audit::Gap;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::{Digest, Hasher};
 
-use super::Model;
-use super::facts::{Facts, Reading};
-use super::metadata::{Distribution, Metadata, folder_of, folders_around};
-use super::search::Search;
+use crate::Model;
+use crate::facts::search::Search;
+use crate::facts::{Facts, Reading};
+use crate::metadata::{Distribution, Metadata};
+use crate::paths::{folder_of, folders_around};
 
 /// How far unpacking may run ahead of the search. Memory is this and the largest member.
 const QUEUED_BYTES: usize = 32 << 20;
@@ -85,7 +86,10 @@ impl Contents {
             let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
             contents.binaries.iter_mut().for_each(|binary| binary.origin = path.into());
             contents.settle_links();
-            Model::join_parts(&mut contents.models);
+            let parts = contents.models.clone();
+            for model in &mut contents.models {
+                model.join(|name| Ok(parts.iter().find(|part| part.name == name).cloned()))?;
+            }
             contents.settle_homes(search.ledger);
             match contents.gaps.as_slice() {
                 // The target is itself a binary, and a broken one.
@@ -103,11 +107,12 @@ impl Contents {
                 let facts = Facts::gather(&member, sha256, search).map_err(|cause| cause.to_string());
                 (member.path, facts.map(|facts| self.binaries.extend(facts)).map(|()| sha256))
             }
+            Found::Wanted(member) if self.metadata.add_build_file(&member) => return,
             Found::Wanted(member) => {
                 let read = self.metadata.add(&member).map(|()| Digest::of(&member.bytes));
                 (member.path, read)
             }
-            Found::Model { path, mut file, .. } => match Model::carried(&path, &mut *file) {
+            Found::Model { path, mut file, .. } => match Model::inside(&path, &mut *file) {
                 Ok(Some(model)) => (path, Ok(self.models.push_mut(model).sha256)),
                 Ok(None) => return,
                 Err(error) => (path, Err(error.to_string())),
@@ -119,7 +124,7 @@ impl Contents {
             Ok(sha256) => listing.update(format!("{sha256}  {path}\n")),
             Err(cause) => {
                 listing.update(format!("unreadable  {path}\n"));
-                self.gaps.push(Gap { path, cause, component: None });
+                self.gaps.push(Gap::new(path, cause, None));
             }
         }
     }
@@ -147,10 +152,7 @@ impl Contents {
                 let is_own = |package: &&Distribution| {
                     package.root == binary.home
                         && lister.is_none_or(|wheel| package.wheel.as_ref() == Some(wheel))
-                        && ledger
-                            .components()
-                            .get(name)
-                            .is_some_and(|component| component.distributions.contains(&package.name))
+                        && ledger.components()[name].distributions.contains(&package.name)
                 };
                 part.versions.extend(metadata.packages.iter().filter(is_own).map(|package| Reading {
                     source: format!("the version of package {}", package.name),

@@ -8,11 +8,8 @@ use modelcut_manifests::ledger::{FileKind, Fix, Hurts, Ledger, System, wildcard_
 use modelcut_manifests::manifest::PlannedFile;
 use modelcut_manifests::{Backend, RuntimeKind};
 
-use super::Facts;
-use super::compat::{EXECUTORCH, Loader, Model};
 use crate::binary::Abi;
-
-pub const GGML: &str = "ggml";
+use crate::{EXECUTORCH, Facts, GGML, Loader, Model};
 
 #[derive(Clone, Default)]
 pub struct Exposure {
@@ -109,24 +106,32 @@ impl Exposure {
         self.abis.iter().filter(move |abi| !(has_stand_in && system_of(abi) == Some(System::Apple)))
     }
 
-    /// Whether a binary of `abi` that lacks `fix` is for a system on which that hurts the release.
-    pub(super) fn reaches(&self, fix: &Fix, abi: &str) -> bool {
-        system_of(abi).is_none_or(|system| {
+    /// Whether the lack of `fix` hurts the release on that system.
+    pub(super) fn reaches(&self, fix: &Fix, system: Option<System>) -> bool {
+        system.is_none_or(|system| {
             (fix.hurts.systems.is_empty() || fix.hurts.systems.contains(&system))
                 && (self.abis.is_empty() || self.abis.iter().any(|named| system_of(named) == Some(system)))
         })
     }
 
-    /// The backends that its files need and that none of `binaries` has, where no check of the files will follow.
+    /// Each backend that its files need and that `binaries` lack, where no check of the files will follow.
+    ///
+    /// An ABI that is named must have it too, if the target is for that system and the system is offered such files.
     pub(super) fn absent_backends(&self, binaries: &[Facts]) -> BTreeSet<Backend> {
-        let is_held = |backend: &Backend| match backend.runtime() {
-            RuntimeKind::LlamaCpp => binaries.iter().any(|binary| binary.llama.is_some()),
-            RuntimeKind::Executorch => binaries.iter().any(|binary| binary.holds(EXECUTORCH, Some(backend.name()))),
+        let is_held = |backend: &Backend| {
+            let holders = Vec::from_iter(binaries.iter().filter(|binary| match backend.runtime() {
+                RuntimeKind::LlamaCpp => binary.llama.is_some(),
+                RuntimeKind::Executorch => binary.holds(EXECUTORCH, Some(backend.name())),
+            }));
+            let is_offered = |abi: &Abi| !(backend.needs_gpu() && abi.system() == System::Apple);
+            let is_targeted = |abi: &Abi| binaries.iter().any(|binary| binary.abi.system() == abi.system());
+            let mut named = self.abis.iter().filter_map(|name| Abi::named(name)).filter(is_offered).filter(is_targeted);
+            !holders.is_empty() && named.all(|abi| holders.iter().any(|binary| binary.abi == abi))
         };
         self.files.iter().map(|file| file.backend).filter(|backend| !self.is_provisional && !is_held(backend)).collect()
     }
 }
 
-fn system_of(abi: &str) -> Option<System> {
+pub fn system_of(abi: &str) -> Option<System> {
     Abi::named(abi).map(Abi::system)
 }

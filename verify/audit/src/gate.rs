@@ -5,13 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::civil::Date;
 use modelcut_io::Error;
 use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
-use modelcut_manifests::ledger::{Fix, Ledger, MODEL_COMPAT, Waiver};
+use modelcut_manifests::ledger::{Evidence, Fix, Ledger, MODEL_COMPAT, System, Waiver};
 use modelcut_manifests::{Backend, RuntimeKind};
 
 use super::clashes::{self, UNIQUE_SYMBOLS};
-use super::compat::{self, EXECUTORCH};
-use super::exposure::Exposure;
-use super::{Facts, Model, Package};
+use super::exposure::{Exposure, system_of};
+use super::{EXECUTORCH, Facts, Model, Package};
 use crate::binary::Abi;
 
 #[derive(Default)]
@@ -48,26 +47,22 @@ enum Stake {
 impl Policy {
     /// The ids of the checks that it requires. An unknown one is an error, as is an unknown ABI.
     pub fn required_checks(&self, ledger: &Ledger) -> Result<Vec<String>, Error> {
-        let id = |name: &String| match ledger.fix(name) {
-            Ok(fix) => Ok(fix.id.clone()),
-            Err(cause) => {
-                Err(Error::new("the ledger", cause, "name one of its fixes, or add a ledger folder of your own"))
-            }
+        let hint = "name one of its fixes, or add a ledger folder of your own";
+        let id = |name: &String| {
+            ledger.fix(name).map(|fix| fix.id.clone()).map_err(|cause| Error::new("the ledger", cause, hint))
         };
         self.waivers.iter().try_for_each(|waiver| id(&waiver.fix).map(drop))?;
         let mut abis = self.abis.iter().chain(self.exposure.iter().flat_map(|exposure| &exposure.abis));
         abis.try_for_each(|name| Abi::check_name(name))?;
-        let (compat, fixes): (Vec<_>, Vec<_>) =
-            self.required.iter().partition(|name| name.eq_ignore_ascii_case(MODEL_COMPAT));
         let check = |name: &String| {
-            if name.eq_ignore_ascii_case(UNIQUE_SYMBOLS) { Ok(UNIQUE_SYMBOLS.to_owned()) } else { id(name) }
+            let own = [MODEL_COMPAT, UNIQUE_SYMBOLS].into_iter().find(|own| name.eq_ignore_ascii_case(own));
+            own.map_or_else(|| id(name), |own| Ok(own.to_owned()))
         };
-        let mut checks = fixes.into_iter().map(check).collect::<Result<Vec<_>, _>>()?;
+        let mut checks = self.required.iter().map(check).collect::<Result<Vec<_>, _>>()?;
         checks.extend((!self.models.is_empty() && !self.lets_all_decide()).then(|| MODEL_COMPAT.to_owned()));
         checks.extend(
             ledger.fixes().filter(|fix| matches!(self.stake(fix, ledger), Stake::Files)).map(|it| it.id.clone()),
         );
-        checks.extend(compat.first().map(|_| MODEL_COMPAT.to_owned()));
         checks.sort();
         checks.dedup();
         Ok(checks)
@@ -124,14 +119,14 @@ impl Package {
             checks: BTreeMap::new(),
             rules: BTreeMap::new(),
             binaries: self.judge(),
-            models: policy.models.iter().map(|model| compat::check(self, model, &policy.abis_for(model))).collect(),
+            models: policy.models.iter().map(|model| self.check(model, policy.abis_for(model))).collect(),
             gaps: self.gaps.clone(),
             waivers: Vec::new(),
             receipts: Vec::new(),
         };
         // A release answers for its own files, and not for those that a package came with.
         let carried = self.models.iter().filter(|_| policy.release_backends.is_none());
-        audit.models.extend(carried.map(|model| compat::check(self, model, &policy.abis)));
+        audit.models.extend(carried.map(|model| self.check(model, policy.abis.clone())));
         let requires_models = audit.required.iter().any(|check| check == MODEL_COMPAT);
         if requires_models && audit.models.is_empty() {
             return Err(Error::new(MODEL_COMPAT, "is required, but there is no model to check", "add --model FILE"));
@@ -141,13 +136,9 @@ impl Package {
         ledger.fixes().for_each(|fix| self.judge_fix(&mut audit, fix, policy));
         if !audit.models.is_empty() {
             let verdict = Verdict::worst(audit.models.iter().map(|model| model.verdict));
-            let rule = Rule {
-                title: "The runtime has all that the model needs to load".to_owned(),
-                symptom: "The model does not load.".to_owned(),
-                devices: vec!["all".to_owned()],
-                outcome: (requires_models || audit.required.is_empty()).then(|| outcome(verdict, false)),
-                ..Rule::default()
-            };
+            let outcome = (requires_models || audit.required.is_empty()).then(|| outcome(verdict, false));
+            let rule =
+                own_rule("The runtime has all that the model needs to load", "The model does not load.", outcome);
             record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);
         }
         if audit.required.iter().any(|check| check == UNIQUE_SYMBOLS) {
@@ -157,9 +148,9 @@ impl Package {
         if (policy.lets_all_decide() || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
             audit.status = audit.status.max(Status::Undecided);
             audit.objections.push("no inference runtime was recognised".to_owned());
-        } else if self.gaps.is_empty() {
+        } else {
             for backend in policy.exposure.iter().flat_map(|exposure| exposure.absent_backends(&self.binaries)) {
-                audit.status = Status::Fail;
+                audit.status = audit.status.max(if self.gaps.is_empty() { Status::Fail } else { Status::Undecided });
                 audit.objections.push(format!("nothing here runs the manifest's {backend} files"));
             }
         }
@@ -169,15 +160,18 @@ impl Package {
     fn judge_fix(&self, audit: &mut Audit, fix: &Fix, policy: &Policy) {
         let stake = policy.stake(fix, &self.ledger);
         // What could not be read may hold an unfixed copy, and no waiver speaks for it.
-        let doubt = self.gaps.iter().any(|gap| gap.may_hide(fix.component.as_deref())).then_some(Verdict::Unknown);
+        let is_for_android = matches!(fix.binary, Evidence::AndroidPageSize(_));
+        let gaps = self.gaps.iter().filter(|gap| gap.may_hide(fix.component.as_deref()));
+        let mut gaps = gaps.filter(|gap| !(is_for_android && gap.system == Some(System::Apple)));
+        let doubt = gaps.clone().next().map(|_| Verdict::Unknown);
         let verdict = Verdict::worst(audit.findings(&fix.id).map(|(_, finding)| finding.verdict).chain(doubt));
         let abis = audit.findings(&fix.id).map(|(binary, _)| &binary.abi);
         let exposure = policy.exposure.as_ref().filter(|_| matches!(stake, Stake::Files));
-        let is_spared = |abi: &&String| exposure.is_some_and(|exposure| !exposure.reaches(fix, abi));
-        let spared_abis: BTreeSet<String> = abis.filter(is_spared).cloned().collect();
+        let counts = |system| exposure.is_none_or(|exposure| exposure.reaches(fix, system));
+        let spared_abis: BTreeSet<String> = abis.filter(|abi| !counts(system_of(abi))).cloned().collect();
         let counted = audit.findings(&fix.id).filter(|(binary, _)| !spared_abis.contains(&binary.abi));
         let unwaived = counted.map(|(_, finding)| if finding.waived { Verdict::Present } else { finding.verdict });
-        let unwaived = Verdict::worst(unwaived.chain(doubt));
+        let unwaived = Verdict::worst(unwaived.chain(gaps.find(|gap| counts(gap.system)).and(doubt)));
         let (outcome, harmless) = match stake {
             Stake::Whole { need_not_apply } => (Some(outcome(unwaived, need_not_apply)), None),
             // Code that is not there hurts nothing. If a file needs it, the check of the models says so.
@@ -196,8 +190,15 @@ impl Package {
         }
         let doubt = (!self.gaps.is_empty()).then_some(Verdict::Unknown);
         let verdict = Verdict::worst(audit.findings(UNIQUE_SYMBOLS).map(|(_, finding)| finding.verdict).chain(doubt));
-        record(audit, UNIQUE_SYMBOLS, verdict, verdict, clashes::rule(outcome(verdict, false)));
+        let title = "No two static archives of an ABI define the same symbol";
+        let rule = own_rule(title, "An app that links both fails on duplicate symbols.", Some(outcome(verdict, false)));
+        record(audit, UNIQUE_SYMBOLS, verdict, verdict, rule);
     }
+}
+
+/// For a check that is no fix of the ledger.
+fn own_rule(title: &str, symptom: &str, outcome: Option<Status>) -> Rule {
+    Rule { title: title.into(), symptom: symptom.into(), devices: vec!["all".into()], outcome, ..Rule::default() }
 }
 
 fn outcome(verdict: Verdict, need_not_apply: bool) -> Status {

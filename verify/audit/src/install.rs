@@ -2,14 +2,14 @@
 //!
 //! Addresses come from this file or from the user, never from the audited package.
 
-use std::thread;
+use std::{env, thread};
 
-use modelcut_fetch::{Fetched, redact};
+use modelcut_fetch::{Fetched, Fetcher, redact};
 use modelcut_manifests::Digest;
 
-use super::contents::joined;
-use super::metadata::{Artifact, Distribution};
-use super::{Facts, Sources};
+use crate::contents::joined;
+use crate::metadata::{Artifact, Distribution};
+use crate::{EXECUTORCH, Facts, GGML};
 
 /// What react-native-executorch's installer fetches for all targets, but for the headers.
 const EXECUTORCH_ASSETS: [&str; 12] = [
@@ -27,8 +27,25 @@ const EXECUTORCH_ASSETS: [&str; 12] = [
     "mlx-ios",
 ];
 
+/// Where the things that a target names come from.
+pub struct Sources<'a> {
+    pub fetcher: &'a Fetcher<'a>,
+    /// Stands in for the release that a package downloads its libraries from at install.
+    pub native_libs_url: Option<String>,
+    /// If not, such libraries, and what a lock file takes from a URL, leave their checks unknown.
+    pub follow_pins: bool,
+}
+
+impl<'a> Sources<'a> {
+    /// Takes `RNET_BASE_URL` as react-native-executorch's installer does.
+    pub fn new(fetcher: &'a Fetcher<'a>) -> Self {
+        let native_libs_url = env::var("RNET_BASE_URL").ok().filter(|url| !url.is_empty());
+        Self { fetcher, native_libs_url, follow_pins: true }
+    }
+}
+
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Pin {
+pub struct Release {
     pub component: &'static str,
     /// The release that holds the assets.
     pub tag: String,
@@ -41,19 +58,19 @@ pub struct Pin {
 /// An asset's name, and its file or why there is none.
 pub type Download = (String, Result<Fetched, String>);
 
-impl Pin {
+impl Release {
     pub fn of(package: &Distribution, artifacts: Option<&Vec<Artifact>>) -> Option<Self> {
         let repository = |name, repository| (package.name == name).then_some(repository);
         if let Some(version) = &package.native_libs_version {
             return Some(Self {
-                component: "executorch",
+                component: EXECUTORCH,
                 tag: format!("v{version}-libs"),
                 repository: repository("react-native-executorch", "software-mansion/react-native-executorch"),
                 assets: EXECUTORCH_ASSETS.iter().map(|name| (format!("{name}.tar.gz"), None)).collect(),
             });
         }
         Some(Self {
-            component: "ggml",
+            component: GGML,
             tag: format!("v{}", package.version),
             repository: repository("llama.rn", "mybigday/llama.rn"),
             assets: artifacts?.iter().map(|artifact| (artifact.asset_name.clone(), Some(artifact.sha256))).collect(),
@@ -63,7 +80,7 @@ impl Pin {
     /// What `binaries` lack of what the name of their `asset` promises. Without it, another asset would vouch.
     pub fn lack(&self, asset: &str, binaries: &[Facts]) -> Option<String> {
         let holds = |backend| binaries.iter().any(|binary| binary.holds(self.component, backend));
-        let lack = match asset.split('-').next().filter(|_| self.component == "executorch") {
+        let lack = match asset.split('-').next().filter(|_| self.component == EXECUTORCH) {
             Some("core") if !holds(None) => "no core of executorch".to_owned(),
             Some(backend @ ("vulkan" | "xnnpack")) if !holds(Some(backend)) => format!("no {backend} backend"),
             _ if binaries.is_empty() => "no binary".to_owned(),
@@ -116,14 +133,9 @@ fn fetch(sources: &Sources, url: &str, digest: Option<Digest>) -> Result<Fetched
         None => {
             let url = format!("{url}.sha256");
             // The installer compares the whole text, so it too would refuse `sha256sum`'s two columns.
-            let text = sources.fetcher.text(&url).map_err(cause)?;
+            let text = sources.fetcher.text(&url).map_err(|error| error.cause)?;
             text.parse().map_err(|_| format!("{}: does not hold a bare sha256 digest", redact(&url)))?
         }
     };
-    sources.fetcher.url(url, Some(digest)).map_err(cause)
-}
-
-/// An error without its hint, to go inside a sentence.
-pub fn cause(error: modelcut_io::Error) -> String {
-    error.to_string().lines().take_while(|line| !line.starts_with("hint:")).collect::<Vec<_>>().join(" ")
+    sources.fetcher.url(url, Some(digest)).map_err(|error| error.cause)
 }

@@ -1,14 +1,19 @@
 //! One fix against one binary. Traces are never pooled, so a fixed library cannot vouch for its neighbour.
 
+use std::collections::BTreeMap;
+
 use modelcut_formats::archive::Placement;
 use modelcut_manifests::audit::{Finding, Observation, Role, Verdict};
 use modelcut_manifests::ledger::{Evidence, Fix, Threshold, Trace, Traces};
 use semver::Version;
 
 use super::facts::{self, Facts, Reading};
-use super::package::Cores;
 use super::receipts;
 use crate::binary::Layout;
+use crate::paths::folder_of;
+
+/// For each component of one binary, the binaries that hold the core that it runs with.
+pub type Cores<'a> = BTreeMap<&'a str, Vec<&'a Facts>>;
 
 /// A verdict, its reason and its evidence.
 type Judgement = (Verdict, String, Vec<Observation>);
@@ -28,21 +33,28 @@ pub fn finding(fix: &Fix, binary: &Facts, cores: &Cores) -> Option<Finding> {
         }
         Evidence::Version(threshold) => {
             let component = component.filter(|_| is_subject)?;
-            by_version(threshold, component, fix.backend.as_deref(), binary, cores.get(component)?)
+            let (part, cores) = (binary.parts.get(component)?, cores.get(component)?);
+            let prefixes = fix.backend.as_ref().map_or(Some(&part.core_prefixes), |it| part.backend_prefixes.get(it));
+            let judge = |prefix| by_version(threshold, component, prefix, binary, cores);
+            let judged = prefixes.into_iter().flatten().map(|prefix| judge(Some(prefix.as_str())));
+            judged.max_by_key(|(verdict, ..)| *verdict).unwrap_or_else(|| judge(None))
+        }
+        Evidence::AndroidPageSize(_) if binary.abi.is_32_bit_android() && is_in_a_64_bit_folder(&binary.path) => {
+            (Verdict::Missing, "it is 32-bit, in the folder of a 64-bit ABI".to_owned(), Vec::new())
         }
         Evidence::AndroidPageSize(size) => {
             by_pages(binary.layout.as_ref().filter(|_| binary.abi.is_64_bit_android())?, binary.placement, *size)
         }
         Evidence::Receipt => return is_subject.then(|| receipts::traceless(fix)),
     };
-    Some(Finding { check: fix.id.clone(), verdict, reason, evidence, waived: false })
+    Some(Finding { evidence, ..Finding::new(&fix.id, verdict, reason) })
 }
 
 /// A backend must run on some core. If its package shows none for its ABI, another ABI's cannot stand in.
 pub fn without_core(fix: &Fix, has_no_core: impl Fn(&str) -> bool) -> Option<Finding> {
     let component = fix.component.as_deref().filter(|component| fix.backend.is_none() && has_no_core(component))?;
     let reason = format!("it has a backend of {component}, whose core was not recognised in this package and ABI");
-    Some(Finding { check: fix.id.clone(), verdict: Verdict::Unknown, reason, evidence: Vec::new(), waived: false })
+    Some(Finding::new(&fix.id, Verdict::Unknown, reason))
 }
 
 fn by_traces(Traces { present, absent, control, only_with, .. }: &Traces, binary: &Facts) -> Judgement {
@@ -84,37 +96,18 @@ fn by_traces(Traces { present, absent, control, only_with, .. }: &Traces, binary
 fn observe(role: Role, trace: &Trace, binary: &Facts) -> Observation {
     match binary.find(trace) {
         Some((probe, hit)) => Observation {
-            role,
-            probe: probe.to_string(),
-            found: Some(hit.text.clone()),
             count: hit.count,
             offset: hit.offset,
+            ..Observation::new(role, probe, Some(hit.text.clone()))
         },
         None => {
-            let wordings: Vec<String> = trace.probes().iter().map(ToString::to_string).collect();
-            Observation { role, probe: wordings.join(" or "), found: None, count: None, offset: None }
+            Observation::new(role, Vec::from_iter(trace.probes().iter().map(ToString::to_string)).join(" or "), None)
         }
     }
 }
 
 /// The worst over every core that the binary may run with. A core speaks only for backends of its own prefix.
 fn by_version(
-    threshold: &Threshold,
-    component: &str,
-    backend: Option<&str>,
-    binary: &Facts,
-    cores: &[&Facts],
-) -> Judgement {
-    let known = binary.parts.get(component).and_then(|part| match backend {
-        Some(backend) => part.backend_prefixes.get(backend),
-        None => Some(&part.core_prefixes),
-    });
-    let judge = |prefix| by_cores(threshold, component, prefix, binary, cores);
-    let judged = known.into_iter().flatten().map(|prefix| judge(Some(prefix.as_str())));
-    judged.max_by_key(|(verdict, ..)| *verdict).unwrap_or_else(|| judge(None))
-}
-
-fn by_cores(
     threshold: &Threshold,
     component: &str,
     prefix: Option<&str>,
@@ -132,14 +125,8 @@ fn by_cores(
         for reading in versions {
             verdicts.push(compare(threshold, component, reading.value.as_deref()));
             let place = if core.path == binary.path { String::new() } else { format!(" in {}", core.path) };
-            let probe = format!("{}{place}", reading.source);
-            evidence.push(Observation {
-                role: Role::Measured,
-                probe,
-                found: reading.value.clone(),
-                count: None,
-                offset: reading.offset,
-            });
+            let read = Observation::new(Role::Measured, format!("{}{place}", reading.source), reading.value.clone());
+            evidence.push(Observation { offset: reading.offset, ..read });
         }
     }
     let alone = || (Verdict::Unknown, format!("the core of {component}, which has its version, is not beside it"));
@@ -165,14 +152,12 @@ fn compare(Threshold { fixed, unsure }: &Threshold, component: &str, text: Optio
     }
 }
 
+fn is_in_a_64_bit_folder(library: &str) -> bool {
+    library.ends_with(".so") && ["/arm64-v8a/", "/x86_64/"].iter().any(|abi| folder_of(library).ends_with(abi))
+}
+
 fn by_pages(layout: &Layout, placement: Placement, page: u64) -> Judgement {
-    let measured = |probe: &str, value: u64| Observation {
-        role: Role::Measured,
-        probe: probe.to_owned(),
-        found: Some(value.to_string()),
-        count: None,
-        offset: None,
-    };
+    let measured = |probe: &str, value: u64| Observation::new(Role::Measured, probe, Some(value.to_string()));
     let mut evidence = vec![measured("least alignment of a LOAD segment", layout.alignment())];
     let misplaced = match placement {
         Placement::Loose => None,

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use modelcut_formats::archive::Member;
 use modelcut_manifests::Digest;
+use modelcut_manifests::ledger::{EXECUTORCH, GGML};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+
+use crate::paths::{file_name, folder_of};
 
 const NPM: &str = "package.json";
 const WHEEL: &str = ".dist-info/METADATA";
@@ -14,6 +17,8 @@ const WHEEL: &str = ".dist-info/METADATA";
 const WHEEL_RECORD: &str = ".dist-info/RECORD";
 /// Where llama.rn lists what it downloads at install.
 const ARTIFACT_LIST: &str = "install/native-artifacts.json";
+/// A file of each runtime's source, under the name that projects which embed it keep.
+const SOURCES: [(&str, &str); 2] = [("/ggml.c", GGML), ("/runtime/executor/program.cpp", EXECUTORCH)];
 
 #[derive(Default)]
 pub struct Metadata {
@@ -22,6 +27,10 @@ pub struct Metadata {
     pub artifact_lists: BTreeMap<String, Vec<Artifact>>,
     /// By the path of a file, the [`Distribution::wheel`] that lists it. Python sources are left out.
     pub listed_by: BTreeMap<String, String>,
+    /// The text of each Gradle script and podspec, by its path.
+    pub scripts: BTreeMap<String, String>,
+    /// The path of each copy of a runtime's source, and its component.
+    pub sources: Vec<(String, &'static str)>,
 }
 
 pub struct Distribution {
@@ -53,6 +62,16 @@ impl Metadata {
         root_of(path, NPM).or(root_of(path, ARTIFACT_LIST)).is_some()
             || path.ends_with(WHEEL)
             || path.ends_with(WHEEL_RECORD)
+            || is_script(path)
+            || SOURCES.iter().any(|(file, _)| path.ends_with(file))
+    }
+
+    /// Takes a file that only an app's build uses, and tells whether it is one.
+    pub fn add_build_file(&mut self, Member { path, bytes, .. }: &Member) -> bool {
+        let source = SOURCES.iter().find(|(file, _)| path.ends_with(file));
+        self.sources.extend(source.map(|&(_, component)| (path.clone(), component)));
+        self.scripts.extend(is_script(path).then(|| (path.clone(), String::from_utf8_lossy(bytes).into())));
+        source.is_some() || is_script(path)
     }
 
     /// Fails if a file that may pin a download cannot be understood.
@@ -114,16 +133,10 @@ fn wheel(path: &str, text: &str) -> Option<Distribution> {
     })
 }
 
+fn is_script(path: &str) -> bool {
+    path.ends_with(".podspec") || ["build.gradle", "build.gradle.kts"].contains(&file_name(path))
+}
+
 fn root_of<'a>(path: &'a str, file: &str) -> Option<&'a str> {
     path.strip_suffix(file).filter(|root| folder_of(root) == *root)
-}
-
-/// `path` up to and with its last separator.
-pub fn folder_of(path: &str) -> &str {
-    path.trim_end_matches(|c| !matches!(c, '/' | '!'))
-}
-
-/// The folders around `path`, from the nearest to the top of its archive.
-pub fn folders_around(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(folder_of(path)), |folder| folder.strip_suffix('/').map(folder_of))
 }

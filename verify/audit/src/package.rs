@@ -4,28 +4,25 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
-use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::ledger::{EXECUTORCH, Ledger};
 use modelcut_manifests::receipt::Receipt;
 
-use super::compat::{EXECUTORCH, Model};
-use super::facts::{Facts, Part, Reading};
-use super::judge;
-use super::metadata::{folder_of, folders_around};
-use super::receipts::Receipts;
+use crate::Model;
 use crate::binary::Abi;
+use crate::facts::{Facts, Part, Reading};
+use crate::judge::{self, Cores};
+use crate::paths::{folder_of, folders_around};
+use crate::receipts::Receipts;
 
 pub struct Package {
-    pub(super) target: TargetRecord,
+    pub(crate) target: TargetRecord,
     pub(crate) ledger: Ledger,
     pub binaries: Vec<Facts>,
     /// Those that it holds itself, and has a runtime for or should have.
-    pub(super) models: Vec<Model>,
+    pub(crate) models: Vec<Model>,
     pub gaps: Vec<Gap>,
-    pub(super) receipts: Receipts,
+    pub(crate) receipts: Receipts,
 }
-
-/// For each component of one binary, the binaries that hold the core that it runs with.
-pub(super) type Cores<'a> = BTreeMap<&'a str, Vec<&'a Facts>>;
 
 impl Package {
     pub fn sha256(&self) -> Digest {
@@ -64,17 +61,19 @@ impl Package {
         let Self { target: TargetRecord { name, sha256, .. }, binaries, gaps, .. } = library;
         let core = self.binaries.iter().find(|binary| binary.holds(EXECUTORCH, None));
         let home = core.map(|core| core.home.clone()).unwrap_or_default();
-        self.binaries.extend(binaries.into_iter().map(|binary| Facts {
-            path: name.clone(),
-            home: home.clone(),
-            ..binary
-        }));
+        let loaded = |binary| Facts { path: name.clone(), home: home.clone(), ..binary };
+        self.binaries.extend(binaries.into_iter().map(loaded));
         self.gaps.extend(gaps);
         self.target.followed.push(Followed { name, sha256 });
     }
 
+    /// The binaries of the same package and ABI.
+    pub(crate) fn beside<'a>(&'a self, binary: &Facts) -> impl Iterator<Item = &'a Facts> {
+        self.binaries.iter().filter(|other| other.abi == binary.abi && other.home == binary.home)
+    }
+
     /// Each binary with its findings, none of them waived.
-    pub(super) fn judge(&self) -> Vec<Binary> {
+    pub(crate) fn judge(&self) -> Vec<Binary> {
         let mut by_folder: HashMap<(&str, Abi, &str), Vec<&Facts>> = HashMap::new();
         let mut with_core = HashSet::new();
         for binary in &self.binaries {
@@ -141,18 +140,9 @@ fn cores<'a>(binary: &'a Facts, by_folder: &HashMap<(&str, Abi, &str), Vec<&'a F
         };
         let folders = folders_around(&binary.path).take_while(|folder| folder.starts_with(&binary.home));
         // Installed trees put loadable backends in `bin`, and the core in `lib`.
-        let mut folders = folders
-            .flat_map(|folder| {
-                [Some(folder.to_owned()), folder.strip_suffix("bin/").map(|prefix| format!("{prefix}lib/"))]
-            })
-            .flatten();
-        folders.find_map(cores_in).unwrap_or_default()
+        let lib_beside = |folder: &str| folder.strip_suffix("bin/").map(|prefix| format!("{prefix}lib/"));
+        folders.flat_map(|it| [Some(it.to_owned()), lib_beside(it)]).flatten().find_map(cores_in).unwrap_or_default()
     };
-    binary
-        .parts
-        .iter()
-        .map(|(component, part)| {
-            (component.as_str(), if part.has_core { vec![binary] } else { nearest(component, part) })
-        })
-        .collect()
+    let parts = binary.parts.iter();
+    parts.map(|(name, part)| (name.as_str(), if part.has_core { vec![binary] } else { nearest(name, part) })).collect()
 }

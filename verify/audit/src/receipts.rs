@@ -7,7 +7,8 @@ use modelcut_manifests::audit::{Binary, Finding, Observation, ReceiptRecord, Rol
 use modelcut_manifests::ledger::{Evidence, Fix};
 use modelcut_manifests::receipt::{Proof, Receipt};
 
-use super::Facts;
+use crate::Facts;
+use crate::paths::file_name;
 
 /// The receipts that the user vouches for. One that lies inside the audited package is only that package's own word.
 #[derive(Clone, Default)]
@@ -42,7 +43,8 @@ impl Receipts {
             Some(finding) => finding,
             // With no component to go by, it concerns what a receipt records, and any other file of such a name.
             None if matches!(fix.binary, Evidence::Receipt) && fix.component.is_none() => {
-                let is_named = |receipt: &Receipt| receipt.outputs.keys().any(|it| name(it) == name(&binary.path));
+                let is_named =
+                    |receipt: &Receipt| receipt.outputs.keys().any(|it| file_name(it) == file_name(&binary.path));
                 (word.is_some() || speakers().any(|(receipt, ..)| is_named(receipt))).then(|| traceless(fix))?
             }
             None => return None,
@@ -56,13 +58,8 @@ impl Receipts {
         if is_settled {
             finding.verdict = proof.verdict;
             finding.reason = format!("the receipt of its build is the evidence: {}", proof.reason);
-            finding.evidence.push(Observation {
-                role: Role::Receipt,
-                probe: probe(*digest),
-                found: Some(format!("{}, built from {}", receipt.label(), receipt.source)),
-                count: None,
-                offset: None,
-            });
+            let build = format!("{}, built from {}", receipt.label(), receipt.source);
+            finding.evidence.push(Observation::new(Role::Receipt, probe(*digest), Some(build)));
         }
         Some(finding)
     }
@@ -70,8 +67,11 @@ impl Receipts {
 
 /// The finding for a fix that only a receipt can settle.
 pub fn traceless(fix: &Fix) -> Finding {
-    let reason = "the fix leaves no trace in a binary, and no receipt settles it for these bytes".to_owned();
-    Finding { check: fix.id.clone(), verdict: Verdict::Unknown, reason, evidence: Vec::new(), waived: false }
+    Finding::new(
+        &fix.id,
+        Verdict::Unknown,
+        "the fix leaves no trace in a binary, and no receipt settles it for these bytes",
+    )
 }
 
 fn proof<'a>(receipt: &'a Receipt, fix: &Fix) -> Option<&'a Proof> {
@@ -80,8 +80,4 @@ fn proof<'a>(receipt: &'a Receipt, fix: &Fix) -> Option<&'a Proof> {
 
 fn probe(receipt: Digest) -> String {
     format!("sha256 {receipt}")
-}
-
-fn name(path: &str) -> Option<&str> {
-    path.rsplit(['/', '!']).next()
 }

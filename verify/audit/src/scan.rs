@@ -1,181 +1,112 @@
-//! Gets a target and whatever it pins, and reads them all into one package.
+//! Reads files and folders, and what they download at install, into one package.
 
-use std::collections::HashSet;
-use std::env;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use modelcut_fetch::Fetcher;
+use modelcut_io::Error;
 use modelcut_io::progress::Progress;
-use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::{Followed, Gap, LockRecord, TargetRecord};
-use modelcut_manifests::ledger::Ledger;
+use modelcut_manifests::audit::{Followed, Gap};
 
-use super::contents::Contents;
-use super::install::{self, Pin};
-use super::metadata::Distribution;
-use super::receipts::Receipts;
-use super::search::Search;
-use super::{Facts, Model, Package, Target, target};
+use crate::contents::Contents;
+use crate::facts::search::Search;
+use crate::install::{Release, Sources};
+use crate::paths::folders_around;
+use crate::{Facts, GGML, Package};
 
-/// More releases than one app pins. Each costs a round of downloads.
-const MAX_PINS: usize = 8;
+/// More than one app pins. Each costs a round of downloads.
+const MAX_RELEASES: usize = 8;
 
-/// Where the things that a target names come from.
-pub struct Sources<'a> {
-    pub fetcher: &'a Fetcher<'a>,
-    /// Stands in for the release that a package downloads its libraries from at install.
-    pub native_libs_url: Option<String>,
-    /// If not, such libraries, and what a lock file takes from a URL, leave their checks unknown.
-    pub follow_pins: bool,
-}
-
-impl<'a> Sources<'a> {
-    /// Takes `RNET_BASE_URL` as react-native-executorch's installer does.
-    pub fn new(fetcher: &'a Fetcher<'a>) -> Self {
-        Self {
-            fetcher,
-            native_libs_url: env::var("RNET_BASE_URL").ok().filter(|url| !url.is_empty()),
-            follow_pins: true,
-        }
-    }
-}
-
-impl Package {
-    /// Reads `target`, which must have the digest `pin` if there is one.
-    pub fn scan(target: &Target, pin: Option<Digest>, ledger: &Ledger, sources: &Sources) -> Result<Self, Error> {
-        let path = match target {
-            Target::Path(path) => target::check_path(path).map(|()| path.clone())?,
-            Target::Url(url) => sources.fetcher.url(url, pin)?.path,
-            Target::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
-            Target::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
-            Target::Maven(coordinates) => target::maven_archive(coordinates, sources.fetcher)?,
-        };
-        let mut scan = Scan {
-            ledger,
-            sources,
-            progress: sources.fetcher.progress,
-            search: Search::new(ledger)?,
-            binaries: Vec::new(),
-            models: Vec::new(),
-            gaps: Vec::new(),
-            followed: Vec::new(),
-            skipped: Vec::new(),
-            locks: Vec::new(),
-            pins: HashSet::new(),
-        };
-        let sha256 = if path.metadata().at(&path)?.is_dir() {
-            scan.folder(&path)?
-        } else {
-            scan.package(&path, &path.file_name().unwrap_or_default().to_string_lossy(), &[])?
-        };
-        if let Some(pin) = pin.filter(|pin| *pin != sha256) {
-            let cause = format!("its sha256 is {sha256}, not the pinned {pin}");
-            return Err(Error::new(target, cause, "if the change is meant, update the pin"));
-        }
-        let Scan { binaries, models, gaps, followed, skipped, locks, .. } = scan;
-        let package = Self {
-            target: TargetRecord { name: target.to_string(), sha256, followed, skipped, locks },
-            ledger: ledger.clone(),
-            binaries,
-            models: Vec::new(),
-            gaps,
-            receipts: Receipts::default(),
-        };
-        Ok(package.carrying(models))
-    }
-}
-
-pub(super) struct Scan<'a> {
-    pub ledger: &'a Ledger,
+pub struct Scan<'a> {
+    pub package: Package,
     pub sources: &'a Sources<'a>,
     pub progress: &'a dyn Progress,
-    search: Search<'a>,
-    pub binaries: Vec<Facts>,
-    models: Vec<Model>,
-    pub gaps: Vec<Gap>,
-    pub followed: Vec<Followed>,
-    pub skipped: Vec<String>,
-    pub locks: Vec<LockRecord>,
-    pins: HashSet<Pin>,
+    pub search: Search<'a>,
+    /// The Gradle scripts and podspecs in all that has been read, by their paths.
+    pub scripts: BTreeMap<String, String>,
+    pub releases: HashSet<Release>,
 }
 
 impl Scan<'_> {
     /// Reads a file or folder, then what the packages in it download at install.
-    pub fn package(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
-        let (Contents { binaries, gaps, metadata, models, .. }, sha256) = self.read(path, name, skip)?;
-        self.binaries.extend(binaries);
-        self.gaps.extend(gaps);
-        self.models.extend(models);
-        for root in metadata.artifact_lists.keys().filter(|root| metadata.packages.iter().all(|it| it.root != **root)) {
-            let cause =
-                "it lists libraries to download at install, but its package.json is absent or damaged".to_owned();
-            self.gaps.push(Gap { path: root.clone(), cause, component: Some("ggml".to_owned()) });
+    pub fn add(&mut self, path: &Path, name: &str, skip: &[&str]) -> Result<Digest, Error> {
+        let (contents, sha256) = Contents::read(path, name, skip, &self.search, self.progress)?;
+        let Contents { binaries, mut gaps, mut metadata, models, .. } = contents;
+        let package_at = |root: &str| metadata.packages.iter().find(|package| package.root == root);
+        let lacks = |root: &str, component: &str| {
+            !binaries.iter().any(|it| it.path.starts_with(root) && it.holds(component, None))
+        };
+        for root in metadata.artifact_lists.keys().filter(|root| package_at(root).is_none()) {
+            let cause = "it lists libraries to download at install, but its package.json is absent or damaged";
+            gaps.push(Gap::new(root, cause, Some(GGML)));
         }
+        let mut releases = Vec::new();
         for package in &metadata.packages {
-            match Pin::of(package, metadata.artifact_lists.get(&package.root)) {
-                Some(pin) if self.pins.insert(pin.clone()) => self.follow(package, &pin),
-                Some(_) => {}
-                None => self.doubt_installer(package),
+            let release = Release::of(package, metadata.artifact_lists.get(&package.root));
+            // A runtime's own package that runs a script at install, and has no such runtime, gets it somewhere else.
+            for (name, component) in self.package.ledger.components().iter().filter(|_| release.is_none()) {
+                if package.has_install_script
+                    && component.installers.contains(&package.name)
+                    && lacks(&package.root, name)
+                {
+                    let cause =
+                        "it gets its runtime at install, in a way that cannot be followed; audit its installed folder";
+                    gaps.push(Gap::new(format!("{}package.json", package.root), cause, Some(name)));
+                }
+            }
+            releases.extend(release.map(|release| (&*package.root, release)));
+        }
+        for (source, component) in &metadata.sources {
+            let root = folders_around(source).find(|root| package_at(root).is_some()).unwrap_or_default();
+            let is_for_an_app = metadata.scripts.keys().any(|script| script.starts_with(root));
+            if is_for_an_app && lacks(root, component) && releases.iter().all(|(own, _)| *own != root) {
+                gaps.push(Gap::new(
+                    source,
+                    "it is compiled when the app is built; audit the built app",
+                    Some(component),
+                ));
             }
         }
+        self.package.binaries.extend(binaries);
+        self.package.gaps.extend(gaps);
+        self.package.models.extend(models);
+        for (root, release) in releases {
+            if self.releases.insert(release.clone()) {
+                self.follow(root, &release);
+            }
+        }
+        self.scripts.append(&mut metadata.scripts);
         Ok(sha256)
     }
 
-    fn follow(&mut self, package: &Distribution, pin: &Pin) {
-        let gap = |path, cause| Gap { path, cause, component: Some(pin.component.to_owned()) };
-        let downloads = if self.pins.len() > MAX_PINS {
-            Err(format!("the limit is {MAX_PINS} releases"))
-        } else {
-            pin.download(self.sources)
+    fn follow(&mut self, root: &str, release: &Release) {
+        let (Package { binaries, gaps, target, .. }, tag) = (&mut self.package, &release.tag);
+        let gap = |path, cause| Gap::new(path, cause, Some(release.component));
+        let downloads = match self.releases.len() {
+            ..=MAX_RELEASES => release.download(self.sources),
+            _ => Err(format!("the limit is {MAX_RELEASES} releases")),
         };
         let downloads = downloads.unwrap_or_else(|cause| {
             let cause = format!(
-                "it downloads its libraries at install, from release {}, and they could not be had: {cause}",
-                pin.tag
+                "it downloads its libraries at install, from release {tag}, and they could not be had: {cause}"
             );
-            self.gaps.push(gap(format!("{}package.json", package.root), cause));
+            gaps.push(gap(format!("{root}package.json"), cause));
             Vec::new()
         });
         for (asset, file) in downloads {
-            let name = format!("{}/{asset}", pin.tag);
-            match file.and_then(|file| self.read(&file.path, &name, &[]).map_err(install::cause)) {
+            let name = format!("{tag}/{asset}");
+            match file.and_then(|file| {
+                Contents::read(&file.path, &name, &[], &self.search, self.progress).map_err(|error| error.cause)
+            }) {
                 Ok((contents, sha256)) => {
-                    let lack = pin.lack(&asset, &contents.binaries).filter(|_| contents.gaps.is_empty());
-                    self.gaps.extend(lack.map(|cause| gap(name.clone(), cause)));
+                    let lack = release.lack(&asset, &contents.binaries).filter(|_| contents.gaps.is_empty());
+                    gaps.extend(lack.map(|cause| gap(name.clone(), cause)).into_iter().chain(contents.gaps));
                     // The assets of a release are unpacked side by side.
-                    self.binaries.extend(
-                        contents.binaries.into_iter().map(|binary| Facts { home: format!("{}/", pin.tag), ..binary }),
-                    );
-                    self.gaps.extend(contents.gaps);
-                    self.followed.push(Followed { name, sha256 });
+                    binaries.extend(contents.binaries.into_iter().map(|it| Facts { home: format!("{tag}/"), ..it }));
+                    target.followed.push(Followed { name, sha256 });
                 }
-                Err(cause) => self.gaps.push(gap(name, cause)),
+                Err(cause) => gaps.push(gap(name, cause)),
             }
         }
-    }
-
-    /// A runtime's own package that runs a script at install, and has no such runtime, gets it somewhere else.
-    fn doubt_installer(&mut self, package: &Distribution) {
-        for (name, component) in self.ledger.components().iter().filter(|_| package.has_install_script) {
-            if component.installers.contains(&package.name)
-                && !self
-                    .binaries
-                    .iter()
-                    .any(|binary| binary.path.starts_with(&package.root) && binary.holds(name, None))
-            {
-                let cause =
-                    "it gets its runtime at install, in a way that cannot be followed; audit its installed folder";
-                self.gaps.push(Gap {
-                    path: format!("{}package.json", package.root),
-                    cause: cause.to_owned(),
-                    component: Some(name.clone()),
-                });
-            }
-        }
-    }
-
-    fn read(&self, path: &Path, name: &str, skip: &[&str]) -> Result<(Contents, Digest), Error> {
-        Contents::read(path, name, skip, &self.search, self.progress)
     }
 }

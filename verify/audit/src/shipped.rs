@@ -10,9 +10,8 @@ use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::{Backend, Digest, RuntimeKind};
 
-use super::compat::{self, EXECUTORCH};
-use super::metadata::folder_of;
-use super::{Facts, Package};
+use crate::paths::{file_name, folder_of};
+use crate::{EXECUTORCH, Facts, Package, compat};
 
 const LIBRARIES: Bucket = Bucket::new("shipped-libraries", 1);
 
@@ -26,19 +25,16 @@ pub struct ShippedRuntime<'a> {
 impl Package {
     /// Copies of one build count once.
     pub fn runtimes(&self) -> Vec<ShippedRuntime<'_>> {
-        let mut groups = BTreeMap::<_, Vec<&Facts>>::new();
-        self.binaries.iter().for_each(|it| groups.entry((it.abi, &it.home)).or_default().push(it));
         let (mut runtimes, mut seen) = (Vec::new(), BTreeSet::new());
-        for binaries in groups.values() {
-            for (core, backends) in compat::builds(self, binaries) {
-                let own = [vec![core], backends].concat();
-                // Of two libraries with one name, the later is kept.
-                let beside = binaries.iter().filter(|it| folder_of(&it.path) == folder_of(&core.path));
-                let shared = binaries.iter().chain(beside).filter(|it| it.path.ends_with(".so"));
-                let nearby = shared.chain(&own).map(|&it| (file_name(it), it)).collect();
-                if seen.insert((core.abi, Vec::from_iter(own.iter().map(|it| it.sha256)))) {
-                    runtimes.push(ShippedRuntime { own, nearby });
-                }
+        for build in compat::builds(self.binaries.iter().filter(|it| it.parts.contains_key(EXECUTORCH))) {
+            let Some(core) = build.core else { continue };
+            let own = [vec![core], build.libraries].concat();
+            // Of two libraries with one name, the later is kept.
+            let in_its_folder = self.beside(core).filter(|it| folder_of(&it.path) == folder_of(&core.path));
+            let shared = self.beside(core).chain(in_its_folder).filter(|it| it.path.ends_with(".so"));
+            let nearby = shared.chain(own.iter().copied()).map(|it| (file_name(&it.path), it)).collect();
+            if seen.insert((core.abi, Vec::from_iter(own.iter().map(|it| it.sha256)))) {
+                runtimes.push(ShippedRuntime { own, nearby });
             }
         }
         runtimes
@@ -62,7 +58,7 @@ impl ShippedRuntime<'_> {
 
     /// The name and digest of the core, and then of each backend.
     pub fn files(&self) -> impl Iterator<Item = (&str, Digest)> {
-        self.own.iter().map(|it| (file_name(it), it.sha256))
+        self.own.iter().map(|it| (file_name(&it.path), it.sha256))
     }
 
     /// A folder in the cache with the very bytes that were audited.
@@ -82,14 +78,10 @@ impl ShippedRuntime<'_> {
             for origin in origins {
                 if origin.is_dir() { walker.folder(origin, "", &[".git"]) } else { walker.file(origin, "") }?;
             }
-            match self.own.iter().find(|it| !folder.join(file_name(it)).is_file()) {
+            match self.own.iter().find(|it| !folder.join(file_name(&it.path)).is_file()) {
                 Some(lost) => Err(Error::new(&lost.path, "has changed since it was audited", "run again")),
                 None => Ok(()),
             }
         })
     }
-}
-
-fn file_name(binary: &Facts) -> &str {
-    &binary.path[folder_of(&binary.path).len()..]
 }

@@ -1,10 +1,16 @@
 //! An audit for a pull request or a job's summary.
 
 use modelcut_manifests::audit::Audit;
-use percent_encoding::utf8_percent_encode;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::section::code;
-use super::{IN_A_LINK, marked_up, one_line, outline};
+use super::{marked_up, one_line, outline};
+
+/// What is encoded in a URI's path: all but the unreserved characters and the slash.
+pub const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
+/// What is encoded in a link that is a URL already.
+pub const IN_A_LINK: &AsciiSet =
+    &IN_A_PATH.remove(b':').remove(b'#').remove(b'?').remove(b'=').remove(b'&').remove(b'%');
 
 pub fn markdown(audit: &Audit) -> String {
     let checks = outline::checks(audit);

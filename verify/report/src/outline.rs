@@ -197,5 +197,6 @@ fn caveats(audit: &Audit) -> String {
     let used = audit.waivers.iter().filter(|record| record.state == WaiverState::Used);
     let waived = used.map(|record| format!("; {} is waived until {}", record.waiver.fix, record.waiver.expires));
     let unasked = checks(audit).iter().filter(|it| it.verdict == Verdict::Missing && it.rule.outcome.is_none()).count();
-    waived.chain((unasked > 0).then(|| format!("; missing, but not required: {unasked}"))).collect()
+    let unread = audit.target.skipped.first().map(|_| "; a part was left unread".to_owned());
+    waived.chain(unread).chain((unasked > 0).then(|| format!("; missing, but not required: {unasked}"))).collect()
 }

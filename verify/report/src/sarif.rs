@@ -5,9 +5,9 @@ use modelcut_manifests::{Digest, ledger::MODEL_COMPAT};
 use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
+use super::markdown::{IN_A_LINK, IN_A_PATH};
 use super::outline::{self, Check, Item};
 use super::place::Place;
-use super::{IN_A_LINK, IN_A_PATH};
 
 pub fn sarif(audit: &Audit) -> Value {
     let checks = outline::checks(audit);

@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use modelcut_audit::{Model, Policy, Target};
+use modelcut_audit::{Loader, Model, Policy, Target};
 use modelcut_bundle::Bundle;
 use modelcut_io::AtPath;
 use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_manifests::ledger::Waiver;
+use modelcut_manifests::release::TOKENIZER;
 use modelcut_report as report;
 use walkdir::WalkDir;
 
@@ -23,7 +24,7 @@ pub struct Args {
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
     require: Vec<String>,
-    /// Also require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means its .pte and GGUF files
+    /// Also require that the target has all that this .pte, GGUF or tokenizer.json needs; a folder means all those in it
     #[arg(long, value_name = "FILE|FOLDER")]
     model: Vec<PathBuf>,
     /// An ABI that must have the models' backends, such as android-arm64-v8a
@@ -91,14 +92,15 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
         policy.waivers.extend(Waiver::read_all(file, &ledger)?);
     }
     for path in &args.model {
-        for file in model_files(path)? {
-            policy.models.push(Model::read(&file, file.display().to_string())?);
-        }
+        policy.models.extend(models(path)?);
     }
     // A misspelt fix should not cost a download.
     policy.required_checks(&ledger)?;
 
     let mut package = args.reading.scan(&args.target, &ledger, terminal)?;
+    // An app may tokenize by itself, so a tokenizer that was not named counts only where something reads it.
+    let is_named = |model: &Model| args.model.iter().any(|path| *path == Path::new(&model.name));
+    policy.models.retain(|model| model.loader != Loader::Tokenizer || is_named(model) || package.may_load(model));
     shared.iter().for_each(|shared| shared.apply(&mut policy, &mut package));
     let audit = package.audit(&policy)?;
     terminal.print(match args.format {
@@ -116,24 +118,26 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     Ok(audit.status.into())
 }
 
-/// A folder stands for every `.pte` and GGUF file below it, but for projectors, which llama.cpp itself does not load.
-fn model_files(path: &Path) -> Result<Vec<PathBuf>> {
+/// A folder stands for every `.pte` and GGUF file below it and, if it has a `.pte`, for every `tokenizer.json`.
+fn models(path: &Path) -> Result<Vec<Model>> {
+    let read = |file: &Path| Model::read(file, file.display().to_string());
     if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
+        return Ok(vec![read(path)?]);
     }
     let mut files = Vec::new();
     for entry in WalkDir::new(path).follow_links(true).sort_by_file_name() {
         let file = entry.map_err(Into::into).at(path)?.into_path();
-        let name = file.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        let is_model = name.ends_with(".pte") || name.ends_with(".gguf") && !name.contains("mmproj");
-        if is_model && file.is_file() && !is_os_metadata(&file.strip_prefix(path).unwrap_or(&file).to_string_lossy()) {
-            files.push(file);
-        }
+        let name = file.strip_prefix(path).unwrap_or(&file).to_string_lossy().into_owned();
+        files.extend((file.is_file() && !is_os_metadata(&name)).then(|| (name.to_lowercase(), file)));
     }
-    ensure!(
-        !files.is_empty(),
-        "{}: holds no .pte or GGUF file\nhint: name a model's file, or a folder with some",
-        path.display()
-    );
-    Ok(files)
+    let has_pte = files.iter().any(|(name, _)| name.ends_with(".pte"));
+    files.retain(|(name, _)| {
+        name.ends_with(".pte") || name.ends_with(".gguf") || (has_pte && name.ends_with(TOKENIZER))
+    });
+    let hint = "name a model's file, or a folder with some";
+    ensure!(!files.is_empty(), "{}: holds no .pte or GGUF file\nhint: {hint}", path.display());
+    let mut models = files.iter().map(|(_, file)| read(file)).collect::<Result<Vec<_>, _>>()?;
+    let later_parts = Vec::from_iter(models.iter().filter_map(Model::later_parts).flatten());
+    models.retain(|model| !later_parts.contains(&model.name));
+    Ok(models)
 }

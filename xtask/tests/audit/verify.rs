@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use modelcut_formats::gguf::TensorType;
 use modelcut_manifests::Digest;
 
 use crate::fixtures::*;
@@ -109,5 +110,31 @@ fn memory_follows_the_largest_member_and_bombs_are_refused_under_a_cap() {
         let script = r#"ulimit -d 163840 && exec "$0" verify "$1" --require executorch-22147"#;
         let output = expect(Command::new("sh").args(["-c", script, MODELCUT, name]).current_dir(&files), status);
         assert!(output.contains(if status == 0 { "binaries: 20" } else { "past the limit" }), "{output}");
+    }
+}
+
+#[test]
+fn a_folder_of_models_stands_for_its_projectors_its_tokenizers_and_each_split_file_once() {
+    let ([first, second], llama) = (split_gguf(TensorType::F32), [&LLAMA[..], &["llama-bpe"]].concat());
+    let classes =
+        "namespace tokenizers { struct HFTokenizer { virtual ~HFTokenizer(); }; HFTokenizer::~HFTokenizer() {} }";
+    let files = folder(&[
+        ("libllama.so", &library(&[&strings(&llama)], &[])),
+        ("libplain.so", &library(&[CORE], &[])),
+        ("libreader.so", &library(&[CORE, classes], &[])),
+        ("gguf/m-00001-of-00002.gguf", &first),
+        ("gguf/m-00002-of-00002.gguf", &second),
+    ]);
+    let line = "verify libllama.so --require model-compat --model gguf";
+    assert_eq!(json(&files, line, 0)["models"].as_array().unwrap().len(), 1);
+    let projector = Gguf { tensors: Vec::new(), ..Gguf::new("clip", "", "") };
+    std::fs::write(files.path().join("gguf/mmproj-m.gguf"), projector.bytes()).unwrap();
+    assert!(modelcut(&files, line, 1).contains("mmproj-m.gguf: no runtime that loads it"));
+
+    let bundle = folder(&[("tokenizer.json", br#"{ "model": { "type": "BPE", "vocab": {}, "merges": [] } }"#)]);
+    export(bundle.path(), "fp32");
+    for (library, judged) in [("libplain.so", 1), ("libreader.so", 2)] {
+        let audit = json(&bundle, &format!("verify {} --model .", files.path().join(library).display()), 1);
+        assert_eq!(audit["models"].as_array().unwrap().len(), judged);
     }
 }

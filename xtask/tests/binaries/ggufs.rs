@@ -100,22 +100,7 @@ fn a_file_that_no_build_loads_is_missing_on_the_newest() {
 
 #[test]
 fn a_split_file_needs_all_its_parts_and_what_they_need() {
-    let part = |index: u8, mut file: Gguf| {
-        file.metadata
-            .0
-            .splice(0..0, [("split.no".to_owned(), Value::U32(0)), ("split.count".to_owned(), Value::U32(0))]);
-        // Both are 16-bit, which leaves room for a key of no meaning to be 4 bytes longer.
-        let entry = |key: &str, rest: &[u8]| [&(key.len() as u64).to_le_bytes(), key.as_bytes(), rest].concat();
-        file.metadata.0.insert(2, ("x".to_owned(), Value::U32(0)));
-        let keys = [entry("split.no", &[2, 0, 0, 0, index, 0]), entry("split.count", &[2, 0, 0, 0, 2, 0])].concat();
-        let (keys, mut bytes) = ([keys, entry("xxxxx", &[4, 0, 0, 0, 0, 0, 0, 0])].concat(), file.bytes());
-        bytes[24..24 + keys.len()].copy_from_slice(&keys);
-        bytes
-    };
-    let mut whole = Gguf::new("llama", "gpt2", "llama-bpe");
-    let (name, dims, _) = whole.tensors.pop().unwrap();
-    let second = part(1, Gguf { metadata: Metadata::default(), tensors: vec![(name, dims, TensorType(39))] });
-    let first = part(0, whole);
+    let [first, second] = split_gguf(TensorType(39));
     let both: Files = &[("m-00001-of-00002.gguf", &first), ("m-00002-of-00002.gguf", &second)];
     let read = |files: Files, index: usize| Model::read(&folder(files).path().join(files[index].0), "m").unwrap();
     assert_eq!(check_model(&NEW, read(both, 0)).0, Present);

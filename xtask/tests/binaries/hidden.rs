@@ -4,6 +4,7 @@ use std::io::Write;
 
 use flate2::Compression;
 use flate2::write::{DeflateEncoder, ZlibEncoder};
+use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Verdict::{Missing, Present, Unknown};
 use modelcut_manifests::audit::{Status, Verdict};
 use zip::CompressionMethod::Stored;
@@ -116,6 +117,27 @@ fn a_compressed_library_is_read_or_said_to_be_unread() {
 }
 
 #[test]
+fn brotli_is_known_under_any_name_and_other_bytes_are_not_taken_for_it() {
+    let brotli = |bytes: &[u8], quality: u32| {
+        let script = format!(
+            "fs.writeFileSync('out', zlib.brotliCompressSync(fs.readFileSync('in'), {{ params: {{ 1: {quality} }} }}))"
+        );
+        run(&[("in", bytes)], "node", &["-e", &script])
+    };
+    // The codes of the second go on past the start of the file, which is all that is looked at.
+    let program = std::fs::read("/bin/sh").unwrap();
+    for (bytes, quality) in [(&*UNFIXED, 11), (&program, 11), (&program, 1), (&tar(&[("libbad.so", &UNFIXED)]), 5)] {
+        assert_eq!(beside_a_sound_one("assets/data.bin", &brotli(bytes, quality)), Unknown, "{quality}");
+    }
+    assert_eq!(beside_a_sound_one("index.js.br", &brotli(include_bytes!("hidden.rs"), 11)), Present);
+
+    let ciphertext = |seed: u32| Vec::from_iter((0..40).flat_map(|at| Digest::of(format!("{seed} {at}")).bytes()));
+    let files = Vec::from_iter((0..2000).map(|seed| (seed.to_string(), ciphertext(seed))));
+    let all = tar(&Vec::from_iter(files.iter().map(|(name, bytes)| (&**name, &**bytes))));
+    assert_eq!(verdict(&[("libgood.so", &FIXED), ("all.tar", &all)], BARRIER), Present);
+}
+
+#[test]
 fn ordinary_files_raise_no_doubt() {
     let mentions = [&noise()[..], b"PK\x03\x04\x7fELF\x1f\x8b\x08\xfd7zXZ\0", &gzip(b"a page"), &noise()].concat();
     let innocents: Files = &[
@@ -126,6 +148,9 @@ fn ordinary_files_raise_no_doubt() {
         ("libgood.so.sig", &noise()),
         ("object", &zlib(b"blob 4\0text")),
         ("classes.dex", &mentions),
+        // Gradle's own caches begin nearly as LZMA does.
+        (".gradle/8.13/fileHashes/fileHashes.bin", &[&b"\x44\0\0\x18\x10"[..], &[0xff; 8], &[0; 99]].concat()),
+        ("token_ids.bin", &[93u32, 7, 4, 0, 0].map(u32::to_le_bytes).concat()),
         ("README", b"GGUF files go here."),
     ];
     assert_eq!(beside_a_sound_one("all.tar", &tar(innocents)), Present);

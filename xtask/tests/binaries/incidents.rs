@@ -7,9 +7,10 @@ use modelcut_audit::{Model, Package, Policy};
 use modelcut_formats::pte::gpu::{Call, Dtype, Home, Storage, Tensor, Value};
 use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::{self, Method, ProgramFile, VulkanGraph};
+use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Verdict::{self, Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::audit::{Audit, Status};
-use modelcut_manifests::ledger::MODEL_COMPAT;
+use modelcut_manifests::ledger::{Ledger, MODEL_COMPAT};
 use serde_json::{Value as Json, json};
 
 use crate::fixtures::*;
@@ -65,6 +66,30 @@ fn a_type_that_has_no_shader_in_the_shipped_library_is_named() {
     let names = strings(&["aten.view_copy.default", "aten.cat.default", "concat_texture_float"]);
     let other = scan_bytes("libother.so", &library(&[CORE, VULKAN, &names], &[])).unwrap();
     assert_eq!(check(&other, "model", &one_call("aten.cat.default", Texture3d, &[bool; 4])).0, Present);
+}
+
+#[test]
+fn a_4_bit_layer_s_bias_takes_a_receipt_of_that_very_library() {
+    let (fix, operator) = ("executorch-18061", "et_vk.linear_q4gsw.default");
+    let (file, backend) =
+        (one_call(operator, Storage::Buffer, &[Dtype::F32; 3]), library(&[CORE, VULKAN, &strings(&[operator])], &[]));
+    let upstream = Ledger::load(&[]).unwrap().fix(fix).unwrap().upstream.clone();
+    let with_receipt = |recorded: &[u8], verdict: Verdict| {
+        let receipt = json!({
+            "version": 1, "name": "runtime", "target": "host", "patches": [],
+            "source": { "kind": "archive", "name": "source.tgz", "sha256": Digest::of("") },
+            "toolchain": { "cmake": "cmake", "compilers": {} },
+            "options": {}, "build": [],
+            "fixes": { fix: { "verdict": verdict, "reason": "its source shows it", "upstream": upstream } },
+            "outputs": { "libet.so": { "bytes": recorded.len(), "sha256": Digest::of(recorded) } },
+        });
+        let mut package = scan_bytes("libet.so", &backend).unwrap();
+        package.trust(&serde_json::from_value(receipt).unwrap());
+        check(&package, "model", &file).0
+    };
+    assert_eq!(check(&scan_bytes("libet.so", &backend).unwrap(), "model", &file).0, Unknown);
+    assert_eq!([Present, Missing].map(|verdict| with_receipt(&backend, verdict)), [Present, Missing]);
+    assert_eq!(with_receipt(&FIXED, Present), Unknown);
 }
 
 #[test]

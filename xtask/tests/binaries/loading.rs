@@ -193,3 +193,43 @@ fn the_models_in_an_app_are_checked_against_its_libraries() {
     let audit = app("sdk.aar", &gguf("llama", "llama", "")).audit(&Policy::default()).unwrap();
     assert!(audit.models.is_empty() && audit.target.skipped[0].contains("sdk.aar!res/raw/m is a model"));
 }
+
+#[test]
+fn an_emulator_s_library_does_not_answer_for_a_phone_s() {
+    let model = Program { xnnpack: vec![NodeKind::XnnAdd(Box::default())], ..Program::default() }.bytes();
+    let whole = library(&[CORE, XNNPACK, &strings(&["XNNFullyConnected", "XNNAdd"])], &[]);
+    let (bare, other) = (library(&[CORE], &[]), library(&["void f() {}"], &[]));
+    let built_for = |machine: u8, library: &[u8]| [&library[..18], &[machine], &library[19..]].concat();
+    for (emulator, phone, expected) in
+        [(&whole, &whole, Present), (&bare, &whole, Present), (&whole, &bare, Missing), (&whole, &other, Missing)]
+    {
+        let (emulator, phone) = (built_for(62, emulator), built_for(183, phone));
+        let app = zip(&[("lib/x86_64/liba.so", &emulator), ("lib/arm64-v8a/liba.so", &phone), ("m.pte", &model)]);
+        assert_eq!(crate::verdict(&[("app.apk", &app)], MODEL_COMPAT), expected);
+    }
+}
+
+#[test]
+fn only_a_split_without_libraries_takes_its_runtime_from_another_apk() {
+    let model = Program { kernels: names(&["aten::add.out"]), ..Program::default() }.bytes();
+    let with_runtime = zip(&[("lib/x86_64/liba.so", &library(&[CORE, &strings(&["aten::add.out"])], &[]))]);
+    let (split, other) = ([("m.pte", &model[..])], library(&["void f() {}"], &[]));
+    for (files, expected) in [(&split[..], Present), (&[split[0], ("lib/x86_64/libb.so", &other)], Missing)] {
+        assert_eq!(crate::verdict(&[("a.apk", &with_runtime), ("b.apk", &zip(files))], MODEL_COMPAT), expected);
+    }
+}
+
+#[test]
+fn a_tokenizer_that_never_arrived_fails_its_app_and_a_bare_vocabulary_fails_only_there() {
+    let library = reader(&["HFTokenizer"]);
+    for failed in [&b""[..], b"version https://git-lfs.github.com/spec/v1\n"] {
+        let app = zip(&[("lib/x86_64/liba.so", &library), ("assets/tokenizer.json", failed)]);
+        assert_ne!(crate::verdict(&[("app.apk", &app)], MODEL_COMPAT), Present);
+    }
+    let llama = crate::fixtures::library(&[&strings(&LLAMA)], &[]);
+    let vocabulary = Gguf { tensors: Vec::new(), ..Gguf::new("llama", "llama", "") }.bytes();
+    let files = zip(&[("libllama.so", &llama), ("models/ggml-vocab.gguf", &vocabulary)]);
+    let judged =
+        |name| scan_bytes(name, &files).unwrap().audit(&Policy::default()).unwrap().checks.remove(MODEL_COMPAT);
+    assert_eq!(["source.zip", "app.apk"].map(judged), [None, Some(Missing)]);
+}

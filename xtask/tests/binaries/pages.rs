@@ -71,7 +71,7 @@ fn a_library_that_is_mapped_from_its_apk_must_start_on_a_page() {
     // The version of bundletool, then `enabled` and `alignment`.
     let config = |alignment| [0x0a, 3, 0x12, 1, b'1', 0x12, 6, 0x12, 4, 8, 1, 0x10, alignment];
     let bundle = |config: &[u8]| aligned(&[("BundleConfig.pb", config), ("base/lib/x86_64/liba.so", &SOUND)], 4);
-    let cases: [(&str, Vec<u8>, Verdict); 14] = [
+    let cases: [(&str, Vec<u8>, Verdict); 16] = [
         ("app.apk", aligned(&[lib], 4096), Missing),
         ("app.apk", aligned(&[lib], 16384), Present),
         ("app.apk", zip(&[lib]), Present),
@@ -86,6 +86,9 @@ fn a_library_that_is_mapped_from_its_apk_must_start_on_a_page() {
         ("app.aab", bundle(&[]), Present),
         ("app.aab", bundle(&config(1)), Missing),
         ("app.aab", bundle(&config(2)), Present),
+        // Before version 8.5.1, the Android Gradle Plugin names no alignment.
+        ("app.aab", bundle(&[0x12, 4, 0x12, 2, 8, 1]), Missing),
+        ("app.aab", bundle(&[0x12, 2, 0x12, 0]), Present),
     ];
     for (index, (name, bytes, expected)) in cases.iter().enumerate() {
         assert_eq!(verdict(&[(name, bytes)], PAGES), *expected, "{index}");
@@ -97,6 +100,7 @@ fn a_library_that_is_mapped_from_its_apk_must_start_on_a_page() {
     let words = [0x464c_457f, 0x0001_0101, 0, 0, 0x0028_0003, 1, 0, 52, 0, 0, 0x0020_0034, 0x0028_0001, 0];
     let arm: Vec<u8> = words.into_iter().chain([LOAD, 0, 0, 0, 84, 84, 5, 4096]).flat_map(u32::to_le_bytes).collect();
     assert_eq!(verdict(&[("app.apk", &aligned(&[("lib/armeabi-v7a/liba.so", &arm)], 4096))], PAGES), NotApplicable);
+    assert_eq!(verdict(&[("app.apk", &zip(&[lib, ("lib/arm64-v8a/liba.so", &arm)]))], PAGES), Missing);
 }
 
 #[test]

@@ -82,6 +82,9 @@ fn a_release_is_refused_if_what_ships_cannot_read_its_gguf_or_its_tokenizer() {
     let report =
         project.with_tables(ships).write("libapp.so", library(&[CORE, XNNPACK, classes], &[])).run("release", 1).stdout;
     assert_holds(report, ["tiny/tokenizer.json: it lacks tokenizer step ByteFallbackTokenDecoder"]);
+    let embedder = Project::embedder();
+    let report = embedder.with_tables(ships).write("libapp.so", project.read("libapp.so")).run("release", 1).stdout;
+    assert_holds(report, ["tiny/tokenizer.json: it lacks tokenizer step"]);
 
     let manifest = r#"version = 1
         tag = "v1"

@@ -86,15 +86,14 @@ fn extracts(manifest: &[u8]) -> Option<bool> {
     }
 }
 
-/// From bundletool's `optimizations.uncompress_native_libraries`, if that is enabled and names an alignment.
+/// From bundletool's `optimizations.uncompress_native_libraries`, if that is enabled. Its default is 4 KB.
 fn bundle_alignment(config: &[u8]) -> Option<u64> {
     let libraries = field(field(config, 2)?, 2)?;
-    match (field(libraries, 1)?, field(libraries, 2)?) {
-        ([1], [1]) => Some(4 << 10),
-        ([1], [2]) => Some(16 << 10),
-        ([1], [3]) => Some(64 << 10),
-        _ => None,
-    }
+    (field(libraries, 1)? == [1]).then(|| match field(libraries, 2) {
+        Some([2]) => 16 << 10,
+        Some([3]) => 64 << 10,
+        _ => 4 << 10,
+    })
 }
 
 /// The bytes of one field of a protocol buffer that holds only messages, texts and varints.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io;
 
 use super::limits::Account;
-use super::{Found, impostor};
+use super::{Found, bad_download};
 
 /// As many as Linux follows.
 const MAX_HOPS: usize = 40;
@@ -39,7 +39,7 @@ impl Links {
             let path = path.clone();
             match self.follow(target, account)? {
                 Some(target) => found.push(Found::Link { path, target: target.clone() }),
-                None if impostor::fault(&path, &[]).is_some() => {
+                None if bad_download::fault(&path, &[]).is_some() => {
                     found.push(Found::Unreadable { path, cause: "it is a link to nothing in its archive".to_owned() });
                 }
                 None => {}

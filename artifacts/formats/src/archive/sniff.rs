@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use memchr::memmem;
 
 use super::decompress::Compression;
-use super::impostor;
+use super::{bad_download, brotli};
 
 /// Enough for a tar header, and for the stub before a PE signature.
 pub const HEAD_BYTES: usize = 1024;
@@ -60,7 +60,10 @@ pub fn head(reader: &mut dyn Read) -> io::Result<Vec<u8>> {
 pub fn format(path: &str, head: &[u8]) -> Format {
     match by_magic(path, head) {
         // Whatever is named as a library and is none must still be reported as that.
-        Format::Other if is_model(path, head) && impostor::fault(path, head).is_none() => Format::Model,
+        Format::Other if is_model(path, head) && bad_download::fault(path, head).is_none() => Format::Model,
+        Format::Other if brotli::is_brotli(head, head.len() == HEAD_BYTES) && !bad_download::is_web_asset(path) => {
+            Format::Unsupported("Brotli")
+        }
         // These two have no magic to speak of, so they go by what comes out.
         Format::Other => [Compression::Zlib, Compression::Deflate]
             .into_iter()
@@ -86,7 +89,7 @@ pub fn inflates_to_code(compression: Compression, head: &[u8]) -> bool {
 /// By its name too, so that an empty download or a Git LFS pointer in a model's place is seen.
 fn is_model(path: &str, head: &[u8]) -> bool {
     let name = path.rsplit(['/', '!']).next().unwrap_or(path).to_lowercase();
-    let is_named = (name.ends_with(".pte") || name.ends_with(".gguf")) && !name.starts_with("._");
+    let is_named = [".pte", ".gguf", "tokenizer.json"].iter().any(|end| name.ends_with(end)) && !name.starts_with("._");
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
     is_named
         || matches!(head, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..] | [_, _, _, _, b'E', b'T', b'1', b'2', ..])
@@ -111,11 +114,7 @@ fn by_magic(path: &str, head: &[u8]) -> Format {
             Format::Compressed(Compression::Bzip2)
         }
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Format::Zip,
-        // Its settings, a dictionary of whole 64 KiB, a size or none, and the coder's first byte.
-        [0x5d, 0, 0, _, _, _, _, _, _, _, 0, 0, 0, 0, ..] => Format::Unsupported("LZMA"),
-        [0..=224, 0, 0, _, _, rest @ ..] if rest.starts_with(b"\xff\xff\xff\xff\xff\xff\xff\xff\0") => {
-            Format::Unsupported("LZMA")
-        }
+        _ if is_lzma(head) => Format::Unsupported("LZMA"),
         [b'0', b'7', b'0', b'7', b'0', b'1' | b'2' | b'7', rest @ ..] if is_cpio(rest) => Format::Unsupported("cpio"),
         // Office documents have an installer's magic, and an asar has none, so these two go by their names too.
         [0xd0, 0xcf, 0x11, 0xe0, ..] if is_named(".msi") => Format::Unsupported("a Windows installer"),
@@ -133,6 +132,15 @@ fn is_tar(head: &[u8]) -> bool {
     let Some(block) = head.get(..512) else { return false };
     let sum = block.iter().enumerate().map(|(at, &byte)| if (148..156).contains(&at) { 32 } else { u32::from(byte) });
     tar::Header::from_byte_slice(block).cksum().is_ok_and(|stored| stored == sum.sum::<u32>())
+}
+
+/// Its settings, a dictionary of 2 or 3 times a power of two, a size or none, and the coder's first byte.
+fn is_lzma(head: &[u8]) -> bool {
+    let &[settings @ 0..=224, 0, 0, low, high, ref rest @ ..] = head else { return false };
+    let dictionary = u16::from_le_bytes([low, high]);
+    matches!(dictionary.checked_shr(dictionary.trailing_zeros()), Some(1 | 3))
+        && (rest.starts_with(b"\xff\xff\xff\xff\xff\xff\xff\xff\0")
+            || (settings == 0x5d && rest.get(5..9) == Some(&[0; 4])))
 }
 
 /// After its magic, the shortest header has 70 digits.

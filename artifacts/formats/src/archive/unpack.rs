@@ -13,7 +13,7 @@ use super::embedded::{self, ZIP_MEMBER};
 use super::limits::{Account, Metered};
 use super::links::Links;
 use super::sniff::{self, Format, head};
-use super::{Found, Member, Placement, Walker, impostor};
+use super::{Found, Member, Placement, Walker, bad_download};
 
 /// Far above any package's metadata.
 const MAX_WANTED_BYTES: u64 = 16 << 20;
@@ -124,7 +124,7 @@ impl Unpacker<'_, '_> {
                     Some(Format::Zip) => None,
                     None if is_target && head.is_empty() => Some("it is empty"),
                     None if is_target => Some("it is neither a native binary nor an archive"),
-                    _ => impostor::fault(path, &head),
+                    _ => bad_download::fault(path, &head),
                 };
                 fault.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
             }

@@ -3,17 +3,14 @@
 #![deny(clippy::arithmetic_side_effects)]
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use modelcut_io::{AtPath, Error};
+use modelcut_io::Error;
 use modelcut_manifests::Precision;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{TensorType, keys, reader};
-use crate::identify;
+use super::{TensorType, keys};
 
 #[derive(Clone, Debug)]
 pub struct Header {
@@ -52,15 +49,6 @@ pub struct Tensor {
 }
 
 impl Header {
-    pub fn read(path: &Path) -> Result<Self, Error> {
-        Self::from_reader(BufReader::new(File::open(path).at(path)?)).map_err(|error| identify::damaged(path, &error))
-    }
-
-    /// For a file that is open at its start.
-    pub fn from_reader(file: impl Read) -> io::Result<Self> {
-        reader::header(file)
-    }
-
     /// Refuses the header of the file at `path` if that is too short for its tensors.
     pub fn whole(self, path: &Path, file_bytes: u64) -> Result<Self, Error> {
         let (expected, _) = self.expected_bytes();

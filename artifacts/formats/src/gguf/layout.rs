@@ -1,6 +1,7 @@
 //! Lays out a file of version 3, so that its tensors can then be written piece by piece and in any order.
 
-use super::{ALIGNMENT, MAGIC, Tensor, TensorType, kind};
+use super::spec::{ALIGNMENT, MAGIC, kind};
+use super::{Tensor, TensorType};
 
 const VERSION: u32 = 3;
 

@@ -3,9 +3,15 @@
 #![deny(clippy::arithmetic_side_effects)]
 
 use std::collections::HashSet;
-use std::io::{self, Read, Take};
+use std::fs::File;
+use std::io::{self, BufReader, Read, Take};
+use std::path::Path;
 
-use super::{ALIGNMENT, Entry, Header, MAGIC, Tensor, TensorType, kind};
+use modelcut_io::{AtPath, Error};
+
+use super::spec::{ALIGNMENT, MAGIC, kind};
+use super::{Entry, Header, Tensor, TensorType};
+use crate::identify::damaged;
 
 /// The largest vocabularies take about 20 MB.
 const MAX_HEADER_BYTES: u64 = 256 << 20;
@@ -14,11 +20,18 @@ const MAX_ITEMS: u64 = 1 << 18;
 const MAX_DIMENSIONS: u32 = 8;
 const MAX_NESTING: usize = 8;
 
-pub(super) fn header(file: impl Read) -> io::Result<Header> {
-    let mut reader = Reader { file: file.take(MAX_HEADER_BYTES), version: 0, is_big_endian: false };
-    match reader.header() {
-        Err(_) if reader.file.limit() == 0 => Err(io::Error::other("it is past the limit of 256 MiB")),
-        result => result,
+impl Header {
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        Self::from_reader(BufReader::new(File::open(path).at(path)?)).map_err(|error| damaged(path, &error))
+    }
+
+    /// For a file that is open at its start.
+    pub fn from_reader(file: impl Read) -> io::Result<Self> {
+        let mut reader = Reader { file: file.take(MAX_HEADER_BYTES), version: 0, is_big_endian: false };
+        match reader.header() {
+            Err(_) if reader.file.limit() == 0 => Err(io::Error::other("it is past the limit of 256 MiB")),
+            result => result,
+        }
     }
 }
 
@@ -47,8 +60,8 @@ impl<R: Read> Reader<R> {
         let (metadata, types): (Vec<_>, Vec<_>) =
             (0..entries).map(|_| self.keyed_entry()).collect::<io::Result<_>>()?;
         let tensors: Vec<_> = (0..tensors).map(|_| self.tensor()).collect::<io::Result<_>>()?;
-        refuse_twins(metadata.iter().map(|(key, _)| key))?;
-        refuse_twins(tensors.iter().map(|tensor| &tensor.name))?;
+        refuse_duplicates(metadata.iter().map(|(key, _)| key))?;
+        refuse_duplicates(tensors.iter().map(|tensor| &tensor.name))?;
 
         let (version, is_big_endian, bytes) =
             (self.version, self.is_big_endian, MAX_HEADER_BYTES.saturating_sub(self.file.limit()));
@@ -152,7 +165,7 @@ impl<R: Read> Reader<R> {
 }
 
 /// llama.cpp refuses them too, and two readers could each believe a different one.
-fn refuse_twins<'a>(mut names: impl Iterator<Item = &'a String>) -> io::Result<()> {
+fn refuse_duplicates<'a>(mut names: impl Iterator<Item = &'a String>) -> io::Result<()> {
     let mut seen = HashSet::new();
     match names.find(|name| !seen.insert(*name)) {
         Some(name) => Err(io::Error::other(format!("{:?} is listed twice", name.chars().take(80).collect::<String>()))),

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use planus::ReadAsRoot;
 
-use super::{Outline, array};
+use super::Outline;
 use crate::pte::tables::litertlm::HeaderRef;
 
 const TABLES_START: u64 = 32;
@@ -25,11 +25,11 @@ const SECTION_TYPES: [&str; 8] = [
 ];
 
 pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
-    let file = &mut file;
-    array::<8>(file)?;
-    let mut word = || array(file).map(u32::from_le_bytes);
-    let (version, _padding) = (format!("{}.{}.{}", word()?, word()?, word()?), word()?);
-    let header_end = u64::from_le_bytes(array(file)?);
+    let mut head = [0; TABLES_START as usize];
+    file.read_exact(&mut head)?;
+    let [_, _, major, minor, patch, _, low, high] =
+        std::array::from_fn(|at| u32::from_le_bytes(head.as_chunks().0[at]));
+    let (version, header_end) = (format!("{major}.{minor}.{patch}"), u64::from(high) << 32 | u64::from(low));
     if !(TABLES_START..=MAX_HEADER_BYTES).contains(&header_end) {
         return Err(io::Error::other(format!("it claims to end at byte {header_end}")));
     }

@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use super::{Outline, array};
-use crate::archive::open_zip;
+use super::Outline;
+use crate::archive::{head, open_zip, zip_member_name};
 
 /// `None` for any other zip. It is read from its directory, because it may start with padding.
 pub fn outline(mut file: impl Read + Seek, file_bytes: u64) -> Option<Outline> {
@@ -35,14 +35,9 @@ fn parts(file: impl Read + Seek) -> Option<Vec<(String, u64)>> {
     (0..archive.len()).map(part).collect()
 }
 
-/// From its local header, which has a size at byte 22, the name's length at 26 and the name at 30.
+/// From its local header, which has a size at byte 22.
 fn first_part(file: &mut (impl Read + Seek)) -> Option<(String, u64)> {
-    file.rewind().ok()?;
-    if array(file).ok()? == [0; 4] {
-        array::<4>(file).ok()?;
-    }
-    let [.., a, b, c, d, low, high, _, _] = array::<26>(file).ok()?;
-    let mut name = vec![0; u16::from_le_bytes([low, high]).into()];
-    file.read_exact(&mut name).ok()?;
-    Some((String::from_utf8_lossy(&name).into_owned(), u32::from_le_bytes([a, b, c, d]).into()))
+    let head = file.rewind().and_then(|()| head(file)).ok()?;
+    let header = head.strip_prefix(&[0; 4]).unwrap_or(&head);
+    Some((zip_member_name(header)?, u32::from_le_bytes(*header.get(22..)?.first_chunk()?).into()))
 }

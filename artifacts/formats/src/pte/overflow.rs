@@ -2,6 +2,8 @@
 //!
 //! An infinity is sound where it is added or compared, as in many attention masks. Multiplied by a zero, it is a NaN.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -24,7 +26,7 @@ pub fn infinite_factor<'a>(file: &Path, summary: &'a Summary) -> Result<Option<&
         let bytes = weight.dims.iter().copied().fold(2, u64::saturating_mul);
         let end = extent.end.min(extent.start.saturating_add(bytes));
         for start in (extent.start.max(read_to)..end).step_by(BLOCK_BYTES as usize) {
-            block.resize((end - start).min(BLOCK_BYTES) as usize, 0);
+            block.resize(end.saturating_sub(start).min(BLOCK_BYTES) as usize, 0);
             opened.read_exact_at(&mut block, start).at(file)?;
             let exponents = block.as_chunks().0.iter().map(|&value| u16::from_le_bytes(value) & EXPONENT);
             if exponents.fold(0, u16::max) == EXPONENT {

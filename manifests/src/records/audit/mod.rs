@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Digest;
-use crate::ledger::Waiver;
+use crate::ledger::{System, Waiver};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Audit {
@@ -198,6 +198,12 @@ pub struct Finding {
     pub waived: bool,
 }
 
+impl Finding {
+    pub fn new(check: &str, verdict: Verdict, reason: impl Into<String>) -> Self {
+        Self { check: check.to_owned(), verdict, reason: reason.into(), evidence: Vec::new(), waived: false }
+    }
+}
+
 /// One thing that was looked for, which a reader can look for again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Observation {
@@ -211,6 +217,12 @@ pub struct Observation {
     /// Where the first match is, in bytes from the start of the binary's file.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
+}
+
+impl Observation {
+    pub fn new(role: Role, probe: impl ToString, found: Option<String>) -> Self {
+        Self { role, probe: probe.to_string(), found, count: None, offset: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -231,9 +243,17 @@ pub struct Gap {
     pub cause: String,
     /// The one runtime that it stands for, if that is known.
     pub component: Option<String>,
+    /// The one system that it ships to, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system: Option<System>,
 }
 
 impl Gap {
+    pub fn new(path: impl Into<String>, cause: impl Into<String>, component: Option<&str>) -> Self {
+        let cause = cause.into().replace('\n', " ");
+        Self { path: path.into(), cause, component: component.map(str::to_owned), system: None }
+    }
+
     /// Whether it could hold a binary of `component` or, without one, any binary at all.
     pub fn may_hide(&self, component: Option<&str>) -> bool {
         self.component.as_deref().zip(component).is_none_or(|(own, other)| own == other)

@@ -76,6 +76,10 @@ impl Abi {
         self.os == "android" && matches!(self.cpu, Cpu::Arm64 | Cpu::X86_64 | Cpu::Other("riscv64"))
     }
 
+    pub fn is_32_bit_android(self) -> bool {
+        self.os == "android" && matches!(self.cpu, Cpu::Other("arm" | "x86"))
+    }
+
     pub fn named(name: &str) -> Option<Self> {
         SYSTEMS.into_iter().flat_map(|os| CPUS.map(|cpu| Self { os, cpu })).find(|abi| abi.is_called(name))
     }

@@ -5,7 +5,8 @@ use std::ops::Range;
 use object::elf;
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader, SectionHeader};
 
-use super::platform::MAX_SEGMENTS;
+/// Several times what a linker writes. Segments may overlap, so reading all could take long.
+pub const MAX_SEGMENTS: usize = 64;
 
 #[derive(Clone)]
 pub struct Layout {

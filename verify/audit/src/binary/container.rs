@@ -5,7 +5,8 @@ use object::FileKind;
 use object::read::archive::ArchiveFile;
 use object::read::macho::{FatArch, MachOFatFile};
 
-use super::{Image, STATIC_ARCHIVE, Unreadable};
+use super::Unreadable;
+use super::image::{Image, STATIC_ARCHIVE};
 
 /// One image for each architecture in the file. Import libraries and debug files have none.
 pub fn images(file: &[u8]) -> Result<Vec<Image<'_>>, Unreadable> {
@@ -74,10 +75,4 @@ fn static_archive(bytes: &[u8]) -> Result<Image<'_>, Unreadable> {
         }
     }
     Ok(image)
-}
-
-impl Unreadable {
-    pub(super) fn intermediate_code() -> Self {
-        Self("it holds a compiler's intermediate code, which can be audited only once it is linked".to_owned())
-    }
 }

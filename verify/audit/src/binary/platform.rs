@@ -5,10 +5,28 @@ use object::read::elf::{ElfFile, FileHeader, ProgramHeader};
 use object::read::macho::{LoadCommandVariant, MachHeader, MachOFile};
 use object::{File, Object, ObjectSection, ObjectSymbol, SectionKind, macho};
 
-use super::{Layout, Unreadable};
+use super::bionic::{Layout, MAX_SEGMENTS};
 
-/// Several times what a linker writes. Segments may overlap, so reading all could take long.
-pub const MAX_SEGMENTS: usize = 64;
+/// Why a binary proves nothing.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(pub(super) String);
+
+impl Unreadable {
+    pub(super) fn intermediate_code() -> Self {
+        Self("it holds a compiler's intermediate code, which can be audited only once it is linked".to_owned())
+    }
+
+    pub(super) fn damaged(what: impl std::fmt::Display) -> Self {
+        Self(format!("it is truncated or damaged ({what})"))
+    }
+}
+
+impl From<object::Error> for Unreadable {
+    fn from(error: object::Error) -> Self {
+        Self::damaged(error)
+    }
+}
 
 #[derive(Default)]
 pub struct Platform {

@@ -7,12 +7,13 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::Ledger;
 
-use super::locked::{Locked, Source, joined, relative};
+use super::fetch;
+use super::locked::{Locked, Source};
 use super::locks::Format;
-use super::node::{self, Declared, MANIFEST, MODULES};
-use super::requests::Disagreement;
-use super::{Pin, Project, fetch, repository};
+use super::node::{self, Declared, Installed, MANIFEST, MODULES};
+use super::pins::{Pin, Project, REINSTALL};
 use crate::Target;
+use crate::paths::{joined, relative, repository};
 
 /// A project that uses one of the packages that were looked for.
 pub struct App {
@@ -44,15 +45,12 @@ impl App {
         for around in near(&start) {
             let app = |folder: &Path, package: &str, range| Self {
                 folder: relative(&here, folder),
-                package: package.to_owned(),
+                package: package.into(),
                 range,
             };
-            let asked_by = |(folder, declared): (String, Declared)| {
-                let wants = declared
-                    .wants
-                    .into_iter()
-                    .filter(|it| it.list != "peerDependencies" && packages.contains(&it.name));
-                Vec::from_iter(wants.map(|wanted| app(&around.join(&folder), &wanted.name, Some(wanted.range))))
+            let asked_by = |(folder, Declared { mut wants, .. }): (String, Declared)| {
+                wants.retain(|it| it.list != "peerDependencies" && packages.contains(&it.name));
+                Vec::from_iter(wants.into_iter().map(|it| app(&around.join(&folder), &it.name, Some(it.range))))
             };
             let mut apps = Declared::read(around).map(|own| asked_by((String::new(), own))).unwrap_or_default();
             if apps.is_empty() {
@@ -85,42 +83,37 @@ impl AppPackage {
     pub fn of(folder: &Path, name: &str, ledger: &Ledger) -> Result<Option<Self>, Error> {
         let start = folder.canonicalize().at(folder)?;
         let Some(root) = near(&start).find(|folder| is_node_project(folder)) else { return Ok(None) };
-        let mut project = Project::locked_by_node(root, ledger)?;
-        project.compare_requests(ledger);
+        let mut project = Project::locked_by_node(root)?;
+        project.compare_requests(Vec::new(), ledger);
         let shown = |path: &Path| PathBuf::from(joined(&folder.to_string_lossy(), &relative(&start, path)));
-        if let Some(it) = project.disagreements.iter().find(|it| it.package == name && it.file == root.join(MANIFEST)) {
-            return Err(Error::new(shown(&it.file).display(), &it.cause, Disagreement::HINT));
+        let own = root.join(MANIFEST);
+        if let Some((.., cause)) = project.disagreements.iter().find(|(file, it, _)| it == name && *file == own) {
+            return Err(Error::new(shown(&own).display(), cause, REINSTALL));
         }
 
-        let is_it = |pin: &Pin| pin.locked.is_called(name) && !pin.lock.is_request;
+        let (all, is_it) = (project.pins(&[], ledger), |pin: &Pin| pin.locked.is_called(name) && !pin.lock.is_request);
         let direct = project
             .locks
             .iter()
             .flat_map(|lock| lock.graph.direct(&lock.member).map(move |locked| Pin { lock, locked }));
         let mut pins = Vec::from_iter(direct.filter(is_it));
         if pins.is_empty() {
-            pins.extend(project.pins().into_iter().filter(is_it));
+            pins.extend(all.iter().copied().filter(is_it));
         }
-        if let Some((first, other)) = pins
-            .first()
-            .and_then(|first| Some((first, pins.iter().find(|it| it.locked.version != first.locked.version)?)))
+        if let Some([one, other]) = pins.array_windows().find(|[one, other]| one.locked.version != other.locked.version)
         {
             let place = |pin: &Pin| format!("{} in {}", pin.locked.version, shown(&pin.lock.path).display());
             let hint = "name the app's own folder as `project`, and remove any lock file that is no longer used";
-            return Err(Error::new(name, format!("is pinned twice: {}, and {}", place(first), place(other)), hint));
+            return Err(Error::new(name, format!("is pinned twice: {}, and {}", place(one), place(other)), hint));
         }
-        let installed = node::resolve(root, name, &project.top).map(|(installed, _)| installed);
-        let asked =
-            || project.pins().into_iter().find(|pin| pin.locked.is_called(name) && pin.locked.source == Source::Npm);
-        let (locked, file) = match (pins.first(), &installed) {
-            (Some(pin), _) => (pin.locked.clone(), pin.lock.path.clone()),
-            (None, Some(installed)) => {
-                (Locked::new(&installed.name, &installed.version, Source::Npm, 1), installed.folder.join(MANIFEST))
+        let installed = node::resolve(root, name, &project.top);
+        let asked = all.iter().find(|pin| pin.locked.is_called(name) && pin.locked.source == Source::Npm);
+        let (locked, file) = match (pins.first(), &installed, asked) {
+            (Some(pin), ..) | (None, None, Some(pin)) => (pin.locked.clone(), pin.lock.path.clone()),
+            (None, Some(Installed { folder, declared, .. }), _) => {
+                (Locked::new(&declared.name, &declared.version, Source::Npm, 1), folder.join(MANIFEST))
             }
-            (None, None) => match asked() {
-                Some(pin) => (pin.locked.clone(), pin.lock.path.clone()),
-                None => return Ok(None),
-            },
+            (None, None, None) => return Ok(None),
         };
         let target = match (&locked.source, locked.source.path(), installed) {
             (Source::Npm, ..) => Target::Npm { name: locked.name.clone(), version: locked.version.clone() },

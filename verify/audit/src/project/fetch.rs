@@ -1,22 +1,26 @@
 //! Gets a pinned package from where its package manager would, and holds it to the lock file's digest.
 
+use std::collections::HashSet;
 use std::env;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use modelcut_fetch::Tarballs;
 use modelcut_io::Error;
 use modelcut_manifests::document::Document;
+use modelcut_manifests::ledger::Ledger;
 use serde_json::Value;
 use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha384, Sha512};
 use walkdir::WalkDir;
 
-use super::Pin;
 use super::locked::{Locked, Source};
-use crate::install::cause;
+use super::locks::gradle;
+use super::pins::Pin;
+use crate::paths::tool_folder;
 use crate::{Sources, metadata};
 
 /// Why a package could not be had.
@@ -34,22 +38,38 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { is_outage: !error.is_not_found(), cause: cause(error) }
+        Self { is_outage: !error.is_not_found(), cause: error.cause }
     }
 }
 
 /// The archives or folders that installing the package would bring.
-pub fn files(Pin { lock, locked }: Pin, tarballs: &Tarballs, sources: &Sources) -> Result<Vec<PathBuf>, Failure> {
+pub fn files(pin: Pin, tarballs: &Tarballs, sources: &Sources, ledger: &Ledger) -> Result<Vec<PathBuf>, Failure> {
+    let Pin { lock, locked } = pin;
     let path = match &locked.source {
-        Source::Npm => tarballs.get(&locked.name, &locked.version).map_err(|error| Failure::new(cause(error)))?,
+        Source::Npm => tarballs.get(&locked.name, &locked.version).map_err(|error| Failure::new(error.cause))?,
         Source::Url(url) => download(url, sources)?,
         Source::Pub(repository) => dart_package(locked, repository, sources)?,
         Source::Podspec(place) => return pod(locked, place.as_deref(), lock.folder(), sources).map(|path| vec![path]),
-        Source::Maven => return Ok(sources.fetcher.maven(&format!("{}:{}", locked.name, locked.version))?),
+        Source::Maven if lock.is_request => return maven_with_dependencies(locked, sources, ledger),
+        Source::Maven => return Ok(sources.fetcher.maven(&locked.label())?),
         Source::Nowhere(cause) => return Err(Failure::new(*cause)),
         Source::Path(_) | Source::Member(_) | Source::Bundled => return Ok(Vec::new()),
     };
     check(&path, locked).map(|()| vec![path])
+}
+
+/// No lock lists what the artifact depends on, so its POM must.
+fn maven_with_dependencies(first: &Locked, sources: &Sources, ledger: &Ledger) -> Result<Vec<PathBuf>, Failure> {
+    let (mut pending, mut seen, mut files) = (vec![first.clone()], HashSet::from([first.name.clone()]), Vec::new());
+    while let Some(locked) = pending.pop() {
+        if let Source::Nowhere(cause) = locked.source {
+            return Err(Failure::new(format!("it needs {}, and {cause}", locked.name)));
+        }
+        files.extend(sources.fetcher.maven(&locked.label())?);
+        let needs = gradle::read_pom(&sources.fetcher.maven_pom(&locked.label())?).into_iter();
+        pending.extend(needs.filter(|it| !ledger.is_without_runtime(&it.name) && seen.insert(it.name.clone())));
+    }
+    Ok(files)
 }
 
 fn download(url: &str, sources: &Sources) -> Result<PathBuf, Failure> {
@@ -62,7 +82,7 @@ fn download(url: &str, sources: &Sources) -> Result<PathBuf, Failure> {
 /// From Dart's cache, or else from the repository, by its API.
 fn dart_package(locked: &Locked, repository: &str, sources: &Sources) -> Result<PathBuf, Failure> {
     let (name, version) = plain(locked)?;
-    let cache = folder("PUB_CACHE", ".pub-cache");
+    let cache = tool_folder("PUB_CACHE", ".pub-cache");
     let sha256 = locked.integrity.as_deref().map(|digest| digest.trim_start_matches("sha256-"));
     for host in fs::read_dir(cache.join("hosted")).into_iter().flatten().flatten() {
         let unpacked = host.path().join(format!("{name}-{version}"));
@@ -92,18 +112,16 @@ fn pod(locked: &Locked, place: Option<&str>, project: &Path, sources: &Sources) 
         Some(path) => project.join(path),
         None => {
             let (name, version) = plain(locked)?;
-            let repos = env::var_os("CP_REPOS_DIR")
-                .map_or_else(|| folder("CP_HOME_DIR", ".cocoapods").join("repos"), PathBuf::from);
+            let repos =
+                env::var_os("CP_REPOS_DIR").map_or(tool_folder("CP_HOME_DIR", ".cocoapods").join("repos"), Into::into);
             // A large repository sorts its pods into folders whose names are one character long.
             let is_a_shelf = |entry: &walkdir::DirEntry| {
                 entry.depth() < 2 || entry.file_name() == "Specs" || entry.file_name().len() == 1
             };
             let shelves = WalkDir::new(repos).into_iter().filter_entry(is_a_shelf).flatten();
             let mut podspecs = shelves.map(|shelf| shelf.path().join(format!("{name}/{version}/{name}.podspec.json")));
-            let podspec = podspecs.find(|path| path.is_file() && check(path, locked).is_ok());
-            podspec.ok_or_else(|| {
-                refuse("no repository of CocoaPods on this machine has the podspec that the lock pins")
-            })?
+            let cause = "no repository of CocoaPods on this machine has the podspec that the lock pins";
+            podspecs.find(|path| path.is_file() && check(path, locked).is_ok()).ok_or_else(|| refuse(cause))?
         }
     };
     let source = &json(&podspec)?["source"];
@@ -112,58 +130,47 @@ fn pod(locked: &Locked, place: Option<&str>, project: &Path, sources: &Sources) 
     check(&archive, &Locked { integrity: Some(digests.collect()), ..Locked::default() }).map(|()| archive)
 }
 
-/// The folder that a variable names, or else the usual one in the user's home.
-fn folder(variable: &str, usual: &str) -> PathBuf {
-    env::var_os(variable).map_or_else(|| env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
-}
-
 /// A name and a version that can be parts of a path or of a URL.
 fn plain(Locked { name, version, .. }: &Locked) -> Result<(&str, &str), Failure> {
     let is_plain =
         |text: &str| !text.starts_with('.') && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
-    (is_plain(name) && is_plain(version))
-        .then_some((&**name, &**version))
-        .ok_or_else(|| Failure::new("that is no package's name and version"))
+    if is_plain(name) && is_plain(version) {
+        Ok((name, version))
+    } else {
+        Err(Failure::new("that is no package's name and version"))
+    }
 }
 
 fn json(path: &Path) -> Result<Value, Failure> {
-    let document = Document::read(path).map_err(|problem| Failure::new(cause(problem.into())))?;
+    let document = Document::read(path).map_err(|problem| Failure::new(problem.cause))?;
     metadata::json(document.text()).map_err(Failure::new)
 }
 
 /// As npm does, goes by the strongest algorithm that the lock file has.
 pub fn check(path: &Path, locked: &Locked) -> Result<(), Failure> {
-    type Algorithm = (&'static str, fn(&Path) -> io::Result<Vec<u8>>);
-    const ALGORITHMS: [Algorithm; 4] = [
+    let Some(integrity) = locked.integrity.as_deref().filter(|it| !it.trim().is_empty() && path.is_file()) else {
+        return Ok(());
+    };
+    let given = |prefix| integrity.split_whitespace().filter_map(move |one| one.strip_prefix(prefix));
+    let algorithms: [(_, fn(&Path) -> _); 4] = [
         ("sha512-", digest::<Sha512>),
         ("sha384-", digest::<Sha384>),
         ("sha256-", digest::<Sha256>),
         ("sha1-", digest::<Sha1>),
     ];
-    let Some(integrity) = locked.integrity.as_deref().filter(|it| !it.trim().is_empty() && path.is_file()) else {
-        return Ok(());
-    };
-    for (prefix, digest) in ALGORITHMS {
-        let given: Vec<&str> = integrity.split_whitespace().filter_map(|one| one.strip_prefix(prefix)).collect();
-        if !given.is_empty() {
-            let bytes = digest(path).map_err(|error| Failure::new(error.to_string()))?;
-            let base64 = base64::engine::general_purpose::STANDARD.encode(&bytes);
-            let hexadecimal = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
-            let matches = given.iter().any(|one| *one == base64 || one.eq_ignore_ascii_case(&hexadecimal));
-            return matches
-                .then_some(())
-                .ok_or_else(|| Failure::new("it does not match the digest that it is pinned by"));
-        }
-    }
-    Err(Failure::new("the lock file's `integrity` has no digest that can be checked"))
+    let strongest = algorithms.into_iter().find(|(prefix, _)| given(*prefix).next().is_some());
+    let (prefix, digest) =
+        strongest.ok_or(Failure::new("the lock file's `integrity` has no digest that can be checked"))?;
+    let bytes = digest(path).map_err(|error| Failure::new(error.to_string()))?;
+    let matches =
+        given(prefix).any(|one| one == STANDARD.encode(&bytes) || one.eq_ignore_ascii_case(&hex::encode(&bytes)));
+    matches.then_some(()).ok_or(Failure::new("it does not match the digest that it is pinned by"))
 }
 
 fn digest<Hasher: Digest>(path: &Path) -> io::Result<Vec<u8>> {
-    let (mut file, mut hasher) = (BufReader::new(File::open(path)?), Hasher::new());
-    while let chunk @ [_, ..] = file.fill_buf()? {
-        hasher.update(chunk);
-        let read = chunk.len();
-        file.consume(read);
+    let (mut file, mut hasher, mut buffer) = (File::open(path)?, Hasher::new(), vec![0; 1 << 16]);
+    while let read @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..read]);
     }
     Ok(hasher.finalize().to_vec())
 }

@@ -1,10 +1,10 @@
 //! One package that a project pins, whichever package manager wrote it down.
 
-use std::path::{Component, Path};
-
 use modelcut_fetch::redact;
 use modelcut_io::one_line;
 use modelcut_manifests::ledger::Ledger;
+
+use crate::paths::joined;
 
 #[derive(Clone, Debug, Default)]
 pub struct Locked {
@@ -102,42 +102,13 @@ impl Locked {
     }
 
     /// The runtime that its name or alias suggests.
-    pub fn component<'a>(&self, ledger: &'a Ledger) -> Option<&'a String> {
-        [&self.name].into_iter().chain(&self.alias).find_map(|name| component(ledger, name))
+    pub fn component<'a>(&self, ledger: &'a Ledger) -> Option<&'a str> {
+        [&self.name].into_iter().chain(&self.alias).find_map(|name| ledger.runtime_named(name))
     }
-}
-
-/// The runtime that a package of this name may ship.
-pub fn component<'a>(ledger: &'a Ledger, package: &str) -> Option<&'a String> {
-    let package = package.to_lowercase();
-    let mut components = ledger.components().iter();
-    components.find(|(_, component)| component.npm.iter().any(|word| package.contains(word))).map(|(name, _)| name)
 }
 
 /// The name and the rest of `name@rest`. The name may begin with `@` too.
 pub fn split_name(text: &str) -> (&str, &str) {
     let at = text.match_indices('@').map(|(at, _)| at).find(|at| *at > 0);
     at.map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
-}
-
-/// `path` as seen from where `folder` is seen from, without any `.` or needless `..`.
-pub fn joined(folder: &str, path: &str) -> String {
-    if Path::new(path).is_absolute() {
-        return path.to_owned();
-    }
-    let mut parts = Vec::new();
-    for part in folder.split('/').chain(path.split('/')).filter(|part| !["", "."].contains(part)) {
-        match parts.last() {
-            Some(last) if part == ".." && *last != ".." => drop(parts.pop()),
-            _ => parts.push(part),
-        }
-    }
-    format!("{}{}", if folder.starts_with('/') { "/" } else { "" }, parts.join("/"))
-}
-
-/// The way from one folder to a path. Both are absolute, and without links.
-pub fn relative(from: &Path, to: &Path) -> String {
-    let shared = from.components().zip(to.components()).take_while(|(ours, theirs)| ours == theirs).count();
-    let parts = from.components().skip(shared).map(|_| Component::ParentDir).chain(to.components().skip(shared));
-    Vec::from_iter(parts.map(|part| part.as_os_str().to_string_lossy())).join("/")
 }

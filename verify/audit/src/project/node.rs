@@ -1,6 +1,6 @@
 //! What `package.json` files ask for, and what Node would find installed for them.
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use modelcut_manifests::document::Document;
@@ -9,11 +9,13 @@ use semver::{Version, VersionReq};
 use serde_json::Value;
 use walkdir::WalkDir;
 
-use super::locked::{joined, relative};
 use super::tree::Node;
+use crate::paths::{joined, relative};
 
 pub const MANIFEST: &str = "package.json";
 pub const MODULES: &str = "node_modules";
+/// The lists of a package's dependencies, as npm and those that came after it call them.
+pub const DEPENDENCIES: [&str; 4] = ["dependencies", "devDependencies", "optionalDependencies", "peerDependencies"];
 
 /// How far below a folder its apps and a workspace's members are looked for.
 const MAX_DEPTH: usize = 5;
@@ -24,6 +26,8 @@ pub struct Declared {
     pub version: String,
     /// An app is, and a published package never.
     pub is_private: bool,
+    /// An app depends on its framework, which a library has only as a peer.
+    pub is_phone_app: bool,
     pub wants: Vec<Wanted>,
     /// The text of what it overrides, in any package manager's way.
     pub overrides: String,
@@ -44,8 +48,7 @@ pub struct Installed {
     /// Absolute, and without links.
     pub folder: PathBuf,
     pub alias: String,
-    pub name: String,
-    pub version: String,
+    pub declared: Declared,
 }
 
 impl Declared {
@@ -55,7 +58,7 @@ impl Declared {
         let package: Value = serde_json::from_str(document.text()).ok()?;
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         let mut wants = Vec::new();
-        for list in super::locks::DEPENDENCIES {
+        for list in DEPENDENCIES {
             let start = document.text().find(&format!("\"{list}\"")).unwrap_or(0);
             for (name, range) in package[list].as_object().into_iter().flatten() {
                 let end = start + document.text()[start..].find(&format!("\"{name}\"")).unwrap_or(0);
@@ -68,6 +71,7 @@ impl Declared {
             name: text(&package["name"]),
             version: text(&package["version"]),
             is_private: package["private"] == true,
+            is_phone_app: ["react-native", "expo"].iter().any(|name| package["dependencies"][name].is_string()),
             wants,
             overrides: ["overrides", "resolutions", "pnpm"].iter().map(|key| package[key].to_string()).collect(),
             workspaces: listed.into_iter().flatten().map(text).collect(),
@@ -98,6 +102,10 @@ impl Wanted {
     }
 }
 
+pub fn is_installed(path: &Path) -> bool {
+    path.iter().any(|part| part == MODULES)
+}
+
 /// The patterns of the members' folders, if `root` is that of a workspace.
 fn workspaces(root: &Path) -> Vec<String> {
     let pnpm = Document::read(&root.join("pnpm-workspace.yaml")).ok().and_then(|it| Node::parse(it.text()).ok());
@@ -121,12 +129,9 @@ fn is_listed(patterns: &[String], folder: &str) -> bool {
 
 /// The root of the workspace that `folder` is a member of.
 pub fn workspace_root(folder: &Path) -> Option<&Path> {
-    let is_a_project = folder.join(MANIFEST).is_file() && !folder.iter().any(|part| part == MODULES);
-    folder
-        .ancestors()
-        .skip(1)
-        .filter(|_| is_a_project)
-        .find(|root| is_listed(&workspaces(root), &relative(root, folder)))
+    let is_a_project = folder.join(MANIFEST).is_file() && !is_installed(folder);
+    let mut around = folder.ancestors().skip(1).filter(|_| is_a_project);
+    around.find(|root| is_listed(&workspaces(root), &relative(root, folder)))
 }
 
 /// Each folder at or below `root` that has a `package.json` and is not installed, by its path from there.
@@ -148,34 +153,27 @@ pub fn members(root: &Path) -> Vec<(String, Declared)> {
 }
 
 /// What code in `from` gets by the name `alias`. Folders around `top` are no part of the project, and are not tried.
-pub fn resolve(from: &Path, alias: &str, top: &Path) -> Option<(Installed, Declared)> {
+pub fn resolve(from: &Path, alias: &str, top: &Path) -> Option<Installed> {
     let around = from.ancestors().take_while(|folder| *folder == from || folder.starts_with(top));
-    let mut folders = around
-        .map(|folder| folder.join(MODULES).join(alias))
-        .filter(|_| !alias.contains("..") && !alias.starts_with('/'));
-    let folder = folders.find(|folder| folder.join(MANIFEST).is_file())?.canonicalize().ok()?;
-    let declared = Declared::read(&folder)?;
-    Some((
-        Installed { folder, alias: alias.to_owned(), name: declared.name.clone(), version: declared.version.clone() },
-        declared,
-    ))
+    let mut folders = around.map(|folder| folder.join(MODULES).join(alias));
+    let is_a_name = !alias.contains("..") && !alias.starts_with('/');
+    let folder = folders.find(|folder| is_a_name && folder.join(MANIFEST).is_file())?.canonicalize().ok()?;
+    Some(Installed { declared: Declared::read(&folder)?, folder, alias: alias.to_owned() })
 }
 
 /// What the projects in `folders` have installed, with all that those packages need in turn.
-pub fn installed(folders: impl IntoIterator<Item = PathBuf>, top: &Path) -> Vec<Installed> {
-    let mut pending = Vec::from_iter(folders.into_iter().filter_map(|folder| Some((Declared::read(&folder)?, folder))));
-    let (mut found, mut seen) = (Vec::new(), HashSet::new());
-    while let Some((declared, folder)) = pending.pop() {
-        let is_published = folder.iter().any(|part| part == MODULES);
-        for wanted in declared.wants.iter().filter(|wanted| !is_published || wanted.list != "devDependencies") {
-            if let Some((package, declared)) =
-                resolve(&folder, &wanted.name, top).filter(|(it, _)| seen.insert(it.folder.clone()))
-            {
-                pending.push((declared, package.folder.clone()));
-                found.push(package);
-            }
+pub fn installed<'a>(folders: impl Iterator<Item = &'a PathBuf>, top: &Path) -> Vec<Installed> {
+    let needed_by = |folder: &Path, declared: &Declared| {
+        let wants = declared.wants.iter().filter(|wanted| !is_installed(folder) || wanted.list != "devDependencies");
+        Vec::from_iter(wants.filter_map(|wanted| resolve(folder, &wanted.name, top)))
+    };
+    let mut pending = Vec::from_iter(folders.filter_map(|it| Some(needed_by(it, &Declared::read(it)?))).flatten());
+    let mut found = BTreeMap::new();
+    while let Some(package) = pending.pop() {
+        if !found.contains_key(&package.folder) {
+            pending.extend(needed_by(&package.folder, &package.declared));
+            found.insert(package.folder.clone(), package);
         }
     }
-    found.sort_by(|ours, theirs| ours.folder.cmp(&theirs.folder));
-    found
+    found.into_values().collect()
 }

@@ -1,22 +1,23 @@
 //! Reads a project: all that is in its folder, what is installed for it elsewhere, and each pin that neither covers.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::mem::{Discriminant, discriminant};
 use std::path::{Path, PathBuf};
 
 use modelcut_fetch::Tarballs;
 use modelcut_io::progress::{Silent, Unit};
 use modelcut_io::{Error, one_line};
+use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Followed, Gap, LockRecord, PinRecord};
-use modelcut_manifests::{Digest, Hasher};
+use modelcut_manifests::ledger::{Ledger, System, WITHOUT_RUNTIME};
 
 use super::fetch::{self, Failure};
-use super::locked::{Source, component, relative};
-use super::locks::Ecosystem;
-use super::node::MODULES;
-use super::requests::Disagreement;
-use super::{Pin, Project};
-use crate::install::cause;
+use super::locked::Source;
+use super::locks::{Ecosystem, Lock};
+use super::node::{self, MODULES};
+use super::pins::{Pin, Project, REINSTALL};
+use crate::Package;
+use crate::paths::relative;
 use crate::scan::Scan;
 
 /// After this many downloads of one kind have found no server, only the packages of a runtime are still tried.
@@ -27,102 +28,137 @@ const MAX_NAMED: usize = 8;
 struct Survey<'a, 'b> {
     scan: &'a mut Scan<'b>,
     project: &'a Project,
+    ledger: &'a Ledger,
     /// What was read outside the project's folder, without any `node_modules` in it.
     outside: Vec<PathBuf>,
     outages: HashMap<Discriminant<Source>, usize>,
     digests: Vec<Digest>,
+    /// What was not read, and is known to hold no runtime.
+    skipped: BTreeSet<String>,
 }
 
-impl Scan<'_> {
-    /// Whatever `verify node_modules` would find is found here too, and so is what a clean install would bring.
-    pub(crate) fn folder(&mut self, folder: &Path) -> Result<Digest, Error> {
-        let project = Project::open(folder, self.ledger)?;
-        let own = self.package(folder, "", &[".git"])?;
-        self.gaps.extend(project.gaps.iter().cloned());
-        self.gaps.extend(project.disagreements.iter().map(|Disagreement { file, package, cause }| Gap {
-            path: relative(&project.root, file),
-            cause: format!("{cause}; {}", Disagreement::HINT),
-            component: component(self.ledger, package).cloned(),
-        }));
-        let mut survey =
-            Survey { scan: self, project: &project, outside: Vec::new(), outages: HashMap::new(), digests: Vec::new() };
-        // One task stands for all the packages.
-        survey.scan.progress = &Silent;
-        survey.run()?;
-        let mut whole = Hasher::default();
-        [own].iter().chain(&survey.digests).for_each(|digest| whole.update(digest.to_string()));
-        Ok(if survey.digests.is_empty() { own } else { whole.finish() })
-    }
+/// Whatever `verify node_modules` would find is found here too, and so is what a clean install would bring.
+pub fn survey(scan: &mut Scan, folder: &Path) -> Result<Digest, Error> {
+    let ledger = scan.search.ledger;
+    let project = &Project::open(folder, ledger)?;
+    let (digests, (outside, outages, skipped)) = (vec![scan.add(folder, "", &[".git"])?], Default::default());
+    // One task stands for all the packages.
+    scan.progress = &Silent;
+    let mut survey = Survey { scan, project, ledger, outside, outages, digests, skipped };
+    survey.run()?;
+    Ok(match survey.digests[..] {
+        [own] => own,
+        _ => Digest::of(String::from_iter(survey.digests.iter().map(Digest::to_string))),
+    })
 }
 
 impl Survey<'_, '_> {
     fn run(&mut self) -> Result<(), Error> {
-        let (project, ledger) = (self.project, self.scan.ledger);
+        let (project, ledger) = (self.project, self.ledger);
+        let shown = |path| relative(&project.root, path);
+        self.scan.package.gaps.extend(project.gaps.iter().cloned());
+        for (file, package, cause) in &project.disagreements {
+            self.add_gap(shown(file), format!("{cause}; {REINSTALL}"), ledger.runtime_named(package));
+        }
         for installed in &project.installed {
             if let Err(Failure { cause, .. }) = self.at_hand(&installed.folder) {
-                self.scan.gaps.push(Gap { path: relative(&project.root, &installed.folder), cause, component: None });
+                self.add_gap(shown(&installed.folder), cause, None);
             }
         }
-        let mut pins = project.pins();
-        let all = pins.clone();
-        pins.retain(|pin| self.may_ship(*pin, &all));
+        // Packages have build scripts of their own, so what Gradle and CocoaPods are asked for is known only after them.
+        let is_scripted = |pin: &Pin| pin.lock.is_request && pin.lock.ecosystem.system().is_some();
+        let (asked, pins): (Vec<_>, Vec<_>) = project.pins(&[], ledger).into_iter().partition(is_scripted);
+        self.read_all(&pins)?;
+        let scripts = self.scan.scripts.iter().filter(|_| !pins.is_empty() || !asked.is_empty());
+        let scripts = Vec::from_iter(scripts.filter_map(|(path, text)| Lock::of_script(&project.root, path, text)));
+        self.read_all(&Vec::from_iter(project.pins(&scripts, ledger).into_iter().filter(is_scripted)))?;
+
+        pins.iter().filter(|pin| pin.lock.ecosystem == Ecosystem::Dart).for_each(|pin| self.doubt_plugin(*pin));
+        let note = format!(
+            "{}: known to hold no runtime; any other libraries in them show in the built app",
+            listed(&self.skipped)
+        );
+        self.scan.package.target.skipped.extend((!self.skipped.is_empty()).then_some(note));
+        // A link out of the project hides nothing once its folder has been read. Flutter's own plugins hold no runtime.
+        let is_known =
+            |folder: &Path| self.is_read(folder) || folder.ancestors().any(|it| it.join("bin/flutter").is_file());
+        let mut gaps = self.scan.package.gaps.clone();
+        gaps.retain(|gap| {
+            let link = project.root.join(&gap.path);
+            !(link.is_symlink() && link.canonicalize().is_ok_and(|target| target.is_dir() && is_known(&target)))
+        });
+        // Of the lines of each lock, only those are kept that a finding can be put down to.
+        let Package { binaries, target, .. } = &mut self.scan.package;
+        let found = || binaries.iter().map(|it| &it.path).chain(gaps.iter().map(|it| &it.path));
+        for lock in &mut target.locks {
+            lock.pins.retain(|it| {
+                ledger.runtime_named(&it.package).is_some() || found().any(|path| it.depth_of(path).is_some())
+            });
+        }
+        self.scan.package.gaps = gaps;
+        Ok(())
+    }
+
+    fn add_gap(&mut self, path: String, cause: String, component: Option<&str>) {
+        self.scan.package.gaps.push(Gap::new(path, cause, component));
+    }
+
+    fn read_all(&mut self, all: &[Pin]) -> Result<(), Error> {
+        let (fetcher, ledger) = (self.scan.sources.fetcher, self.ledger);
+        let mut pins = Vec::from_iter(all.iter().copied().filter(|pin| self.may_ship(*pin, all)));
         pins.sort_by_key(|pin| pin.locked.component(ledger).is_none());
         let wanted = pins.iter().filter(|pin| pin.locked.source == Source::Npm && !self.is_installed(**pin));
-        let tarballs = self.scan.sources.fetcher.npm_all(wanted.map(|it| (&*it.locked.name, &*it.locked.version)))?;
-
-        let start = |count| {
-            self.scan.sources.fetcher.progress.start("Auditing the project's packages", Some(count), Unit::Steps)
-        };
-        let task = (!pins.is_empty()).then(|| start(pins.len() as u64));
-        let read = pins.iter().map(|pin| self.pin(*pin, &tarballs));
-        let results = Vec::from_iter(read.inspect(|_| task.iter().for_each(|task| task.advance(1))));
-        let mut failures: BTreeMap<(bool, String), Vec<String>> = BTreeMap::new();
-        for (pin, result) in pins.iter().zip(&results) {
-            let is_runtime = pin.locked.component(ledger).is_some();
-            match result {
-                Err(Failure { cause, .. }) if is_runtime => {
-                    self.scan.gaps.push(Gap { path: pin.locked.label(), cause: cause.clone(), component: None });
+        let tarballs = fetcher.npm_all(wanted.map(|it| (&*it.locked.name, &*it.locked.version)))?;
+        let task = pins
+            .first()
+            .map(|_| fetcher.progress.start("Auditing the project's packages", Some(pins.len() as u64), Unit::Steps));
+        let mut failures = BTreeMap::<_, BTreeSet<String>>::new();
+        for pin @ Pin { lock, locked } in pins {
+            let system = lock.ecosystem.system();
+            let is_known = system.is_some() && ledger.is_without_runtime(&locked.name);
+            // Without a lock, not even its version is sure.
+            let result = if is_known && lock.is_request { Ok(None) } else { self.pin(pin, &tarballs).map(Some) };
+            match &result {
+                Ok(Some(_)) => {}
+                // Most pods are sources in git.
+                Err(Failure { cause, .. }) if !(is_known && system == Some(System::Apple)) => {
+                    // A runtime gets a line of its own.
+                    let runtime = locked.component(ledger).map(|_| locked.label());
+                    failures
+                        .entry((runtime.is_none(), runtime, system, cause.clone()))
+                        .or_default()
+                        .insert(pin.label());
                 }
-                // Most pods are sources in git, and only a runtime's fixes concern Apple's systems.
-                Err(_) if pin.lock.ecosystem == Ecosystem::Apple => {
-                    let note = "no runtime is known by such a name, and it is not installed".to_owned();
-                    failures.entry((false, note)).or_default().push(pin.locked.label());
-                }
-                Err(Failure { cause, .. }) => {
-                    failures.entry((true, cause.clone())).or_default().push(pin.locked.label())
-                }
-                Ok(_) => self.doubt_plugin(*pin),
+                _ => drop(self.skipped.insert(locked.label())),
             }
+            self.record(pin, result.map_or_else(|_| vec![format!("{}!", pin.label())], Option::unwrap_or_default));
+            task.iter().for_each(|task| task.advance(1));
         }
-        for ((is_gap, cause), labels) in failures {
-            let gap = Gap { path: listed(&labels), cause, component: None };
-            if is_gap { self.scan.gaps.push(gap) } else { self.scan.skipped.push(gap.to_string()) }
+        for ((is_other, _, system, mut cause), labels) in failures {
+            if is_other && system.is_some() {
+                cause += &format!("; or, if it holds no runtime, name it in a ledger folder's {WITHOUT_RUNTIME}");
+            }
+            self.scan.package.gaps.push(Gap { system, ..Gap::new(listed(&labels), cause, None) });
         }
-        let gradle = || project.locks.iter().filter(|lock| lock.ecosystem == Ecosystem::Gradle);
-        if gradle().next().is_some() && gradle().all(|lock| lock.is_request) {
-            let note = "the libraries that Gradle fetches, but for runtimes: no gradle.lockfile lists them, so audit the APK too";
-            self.scan.skipped.push(note.to_owned());
-        }
-        self.forgive_links();
-        self.record(&pins, results);
         Ok(())
     }
 
     fn may_ship(&self, Pin { lock, locked }: Pin, all: &[Pin]) -> bool {
-        let is_a_tool = locked.is_for_one_machine && locked.component(self.scan.ledger).is_none();
+        let is_a_tool = locked.is_for_one_machine && locked.component(self.ledger).is_none();
         // A pod may lie in a package of Node's or Dart's, for which that package's own lock speaks.
-        let is_in = |pin: &Pin| {
-            let folders = [MODULES, ".symlinks/plugins"].map(|parent| format!("{parent}/{}/", pin.locked.name));
-            locked.source.path().is_some_and(|path| folders.iter().any(|folder| format!("{path}/").contains(folder)))
+        let is_in = |path: &str, name: &String| {
+            [MODULES, ".symlinks/plugins"]
+                .iter()
+                .any(|parent| format!("{path}/").contains(&format!("{parent}/{name}/")))
         };
-        let is_hosted = lock.ecosystem == Ecosystem::Apple && locked.source.path().is_some() && all.iter().any(is_in);
-        !is_a_tool && !is_hosted && locked.source != Source::Bundled
+        let mut names = all.iter().flat_map(|pin| pin.locked.alias.iter().chain([&pin.locked.name]));
+        let pod = locked.source.path().filter(|_| lock.ecosystem == Ecosystem::Pods);
+        !is_a_tool && !pod.is_some_and(|path| names.any(|name| is_in(path, name))) && locked.source != Source::Bundled
     }
 
     /// A fork has the name and the version of what it forks, so a runtime from a URL is fetched in any case.
     fn is_installed(&self, pin: Pin) -> bool {
-        let may_be_a_fork =
-            matches!(pin.locked.source, Source::Url(_)) && pin.locked.component(self.scan.ledger).is_some();
+        let may_be_a_fork = matches!(pin.locked.source, Source::Url(_)) && pin.locked.component(self.ledger).is_some();
         self.project.copies(pin).next().is_some() && !may_be_a_fork
     }
 
@@ -131,42 +167,34 @@ impl Survey<'_, '_> {
         let Pin { lock, locked } = pin;
         let copies = self.project.copies(pin).map(|copy| format!("{}/", relative(&self.project.root, &copy.folder)));
         let mut prefixes = Vec::from_iter(copies);
-        if let Some(path) =
-            locked.source.path().map(|path| lock.folder().join(path)).filter(|it| it.exists() || prefixes.is_empty())
-        {
+        let path = locked.source.path().map(|path| lock.folder().join(path));
+        if let Some(path) = path.filter(|it| it.exists() || prefixes.is_empty()) {
             let path = path.canonicalize().map_err(|_| Failure::new("its file or folder is not there"))?;
             fetch::check(&path, locked)?;
             prefixes.push(self.at_hand(&path)?);
         } else if !self.is_installed(pin) {
             let outages = self.outages.entry(discriminant(&locked.source)).or_default();
-            if *outages >= MAX_OUTAGES && locked.component(self.scan.ledger).is_none() {
+            if *outages >= MAX_OUTAGES && locked.component(self.ledger).is_none() {
                 return Err(Failure::new("it was not tried, as the downloads before it found no server"));
             }
-            let files = fetch::files(pin, tarballs, self.scan.sources);
+            let files = fetch::files(pin, tarballs, self.scan.sources, self.ledger);
             *outages += usize::from(files.as_ref().is_err_and(|failure| failure.is_outage));
             for path in files? {
                 let name = match path.file_name() {
-                    Some(file) if locked.source == Source::Maven => format!("{}/{}", locked.label(), file.display()),
-                    _ => locked.label(),
+                    Some(file) if locked.source == Source::Maven => format!("{}/{}", pin.label(), file.display()),
+                    _ => pin.label(),
                 };
-                let known = self.scan.binaries.len();
+                let known = self.scan.package.binaries.len();
                 prefixes.extend(self.read(&path, &name, '!')?);
-                if locked.source == Source::Npm {
-                    self.keep_runtime(&path, known)?;
+                // A test may host a runtime, so its tarball must outlast the others.
+                let own = &mut self.scan.package.binaries[known..];
+                if locked.source == Source::Npm && own.iter().any(|it| *it.origin == *path && !it.parts.is_empty()) {
+                    let kept = self.scan.sources.fetcher.file(&path)?.path;
+                    own.iter_mut().filter(|it| *it.origin == *path).for_each(|it| it.origin = kept.as_path().into());
                 }
             }
         }
         Ok(prefixes)
-    }
-
-    /// A test may host the runtime among the binaries past the `known` ones, so its tarball must outlast the others.
-    fn keep_runtime(&mut self, tarball: &Path, known: usize) -> Result<(), Error> {
-        let own = Vec::from_iter(self.scan.binaries.iter_mut().skip(known).filter(|binary| *binary.origin == *tarball));
-        if own.iter().any(|binary| !binary.parts.is_empty()) {
-            let kept = self.scan.sources.fetcher.file(tarball)?.path;
-            own.into_iter().for_each(|binary| binary.origin = kept.as_path().into());
-        }
-        Ok(())
     }
 
     /// Reads a file or folder of this machine, unless it has been read.
@@ -183,72 +211,55 @@ impl Survey<'_, '_> {
     }
 
     fn is_read(&self, path: &Path) -> bool {
-        let holds = |folder| path.strip_prefix(folder).is_ok_and(|rest| !rest.iter().any(|part| part == MODULES));
+        let holds = |folder| path.strip_prefix(folder).is_ok_and(|rest| !node::is_installed(rest));
         path.starts_with(&self.project.root) || self.outside.iter().any(holds)
     }
 
     /// Gives what the paths begin with: its own, and those of what it downloads at install.
     fn read(&mut self, path: &Path, name: &str, separator: char) -> Result<Vec<String>, Failure> {
-        let (binaries, followed) = (self.scan.binaries.len(), self.scan.followed.len());
+        let (known, followed) = (self.scan.package.binaries.len(), self.scan.package.target.followed.len());
         let prefix = format!("{name}{separator}");
-        let sha256 = self.scan.package(path, if path.is_dir() { &prefix } else { name }, &[".git", MODULES]);
-        let sha256 = sha256.map_err(|error| Failure::new(cause(error)))?;
-        let downloads = self.scan.followed.iter().skip(followed).map(|download| format!("{}!", download.name));
+        let sha256 = self.scan.add(path, if path.is_dir() { &prefix } else { name }, &[".git", MODULES]);
+        let sha256 = sha256.map_err(|error| Failure::new(error.cause))?;
+        let Package { binaries, target, .. } = &mut self.scan.package;
+        let downloads = target.followed.iter().skip(followed).map(|download| format!("{}!", download.name));
         let prefixes = Vec::from_iter(downloads.chain([prefix]));
         self.outside.extend(path.canonicalize());
         self.digests.push(sha256);
-        if self.scan.binaries.len() > binaries {
-            self.scan.followed.push(Followed { name: name.to_owned(), sha256 });
-        }
+        target.followed.extend((binaries.len() > known).then(|| Followed { name: name.to_owned(), sha256 }));
         Ok(prefixes)
     }
 
     /// A Flutter plugin for a runtime seldom holds it. It downloads it, or has Gradle or CocoaPods do so.
-    fn doubt_plugin(&mut self, Pin { lock, locked }: Pin) {
+    fn doubt_plugin(&mut self, Pin { locked, .. }: Pin) {
         let is_named = |word: &String| locked.name.split('_').any(|part| part.starts_with(word));
-        for (name, component) in self.scan.ledger.components().iter().filter(|_| lock.ecosystem == Ecosystem::Dart) {
-            if component.npm.iter().any(is_named) && !self.scan.binaries.iter().any(|binary| binary.holds(name, None)) {
-                let cause = "it gets its runtime when the app is built; audit the built app".to_owned();
-                self.scan.gaps.push(Gap { path: locked.label(), cause, component: Some(name.clone()) });
+        for (name, component) in self.ledger.components() {
+            if component.npm.iter().any(is_named) && !self.scan.package.binaries.iter().any(|it| it.holds(name, None)) {
+                self.add_gap(
+                    locked.label(),
+                    "it gets its runtime when the app is built; audit the built app".into(),
+                    Some(name),
+                );
             }
         }
     }
 
-    /// A link out of the project hides nothing once the folder that it leads to has been read.
-    fn forgive_links(&mut self) {
-        let mut gaps = std::mem::take(&mut self.scan.gaps);
-        gaps.retain(|gap| {
-            let link = self.project.root.join(&gap.path);
-            !(link.is_symlink() && link.canonicalize().is_ok_and(|target| target.is_dir() && self.is_read(&target)))
-        });
-        self.scan.gaps = gaps;
-    }
-
-    /// Notes each lock, and the lines of it that a finding can be put down to.
-    fn record(&mut self, pins: &[Pin], results: Vec<Result<Vec<String>, Failure>>) {
-        let mut locks: Vec<LockRecord> = Vec::new();
-        for (Pin { lock, locked }, prefixes) in
-            pins.iter().zip(results).filter(|(pin, _)| !matches!(pin.locked.source, Source::Member(_)))
-        {
-            let file = relative(&self.project.root, &lock.path);
-            let index = locks.iter().position(|record| record.file == file).unwrap_or_else(|| {
-                locks.push(LockRecord { file, packages: 0, pins: Vec::new() });
-                locks.len() - 1
-            });
-            let paths = prefixes.unwrap_or_else(|_| vec![format!("{}!", locked.label())]);
-            let pin = PinRecord { package: locked.label(), line: locked.line, paths };
-            let mut found =
-                self.scan.binaries.iter().map(|it| &it.path).chain(self.scan.gaps.iter().map(|it| &it.path));
-            locks[index].packages += 1;
-            if locked.component(self.scan.ledger).is_some() || found.any(|path| pin.depth_of(path).is_some()) {
-                locks[index].pins.push(pin);
-            }
+    /// Notes its lock and its line. A package answers for its own scripts.
+    fn record(&mut self, Pin { lock, locked }: Pin, paths: Vec<String>) {
+        if matches!(locked.source, Source::Member(_)) || !lock.owner.is_empty() {
+            return;
         }
-        self.scan.locks.append(&mut locks);
+        let (locks, file) = (&mut self.scan.package.target.locks, relative(&self.project.root, &lock.path));
+        let record = match locks.iter().position(|record| record.file == file) {
+            Some(index) => &mut locks[index],
+            None => locks.push_mut(LockRecord { file, packages: 0, pins: Vec::new() }),
+        };
+        record.packages += 1;
+        record.pins.push(PinRecord { package: locked.label(), line: locked.line, paths });
     }
 }
 
-fn listed(labels: &[String]) -> String {
+fn listed(labels: &BTreeSet<String>) -> String {
     let more = labels.len().checked_sub(MAX_NAMED).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
-    labels[..labels.len().min(MAX_NAMED)].join(", ") + &more.unwrap_or_default()
+    Vec::from_iter(labels.iter().take(MAX_NAMED).cloned()).join(", ") + &more.unwrap_or_default()
 }

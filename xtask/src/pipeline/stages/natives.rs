@@ -11,7 +11,7 @@ use modelcut_io::disk::Scratch;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{HOST, Recipe};
-use modelcut_manifests::release::{ModelRecord, TOKENIZER, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, TOKENIZER};
 use modelcut_manifests::runtime::Platform;
 use modelcut_manifests::{Backend, RuntimeKind};
 use modelcut_runtime::Sdk;
@@ -92,12 +92,11 @@ impl<'a> Natives<'a> {
                     artifacts.push((read(&projector_path(variant.file.as_ref()).to_string_lossy())?, false));
                 }
             }
-            // ExecuTorch's runners for decoders tokenize in C++, also on systems that cannot be hosted.
-            let is_decoder = |it: &VariantRecord| {
-                !it.backend.format().holds_tokenizer() && it.export.interface.prefill_chunk().is_some()
-            };
-            if model.variants.iter().any(is_decoder) {
-                artifacts.push((read(&model.file(TOKENIZER))?, false));
+            // The app reads it with the library that it ships, also on systems that cannot be hosted.
+            let tokenizer = model.file(TOKENIZER);
+            if model.variants.iter().any(|it| !it.backend.format().holds_tokenizer()) && root.join(&tokenizer).exists()
+            {
+                artifacts.push((read(&tokenizer)?, false));
             }
         }
         let shipped = || self.packages.iter().filter(|(_, ship)| ship.is_some()).map(|(package, _)| package);

@@ -158,3 +158,29 @@ fn a_project_below_the_target_is_followed_but_a_lock_inside_a_package_pins_nothi
     assert_eq!(app.write("mobile/yarn.lock", lock).alerts(&line, 1)[0].1, "mobile/yarn.lock");
     assert_gap(&app.write("mobile/yarn.lock", "<html>").json(&line, 3), "not a line of a lock file");
 }
+
+#[test]
+fn a_package_for_several_systems_is_fetched() {
+    for (name, lock) in LOCKS.into_iter().filter(|(_, lock)| lock.contains("cpu")) {
+        let lock = lock
+            .replace("os=android", "(os=darwin | os=linux)")
+            .replace("[android]", "[darwin, linux]")
+            .replace(r#""os": "android""#, r#""os": ["darwin", "linux"]"#)
+            .replace(r#""android""#, r#""darwin", "linux""#);
+        let audit = App::workspace(name, &lock).json(&format!("verify apps/mobile --require {BARRIER}"), 0);
+        assert!(holders(&audit).contains(&"bundler-android-arm64@1.0.0"), "{name}");
+    }
+}
+
+#[test]
+fn an_app_without_a_lock_is_not_passed_on_what_happens_to_be_there() {
+    let line = format!("verify . --require {BARRIER}");
+    for folder in ["", "mobile/"] {
+        let app = App::empty();
+        app.write("libet.so", &*FIXED).package(folder, json!({ "dependencies": { "ui-kit": "^1.0.0" } })).run(&line, 0);
+        app.package(folder, json!({ "dependencies": { "react-native": "^0.81.0" } }));
+        assert_gap(&app.json(&line, 3), "no lock file pins it");
+    }
+    let app = App::empty();
+    assert_gap(&app.write("libet.so", &*FIXED).write("package.json", "{ ,").json(&line, 3), "not valid JSON");
+}

@@ -58,3 +58,15 @@ fn a_target_cannot_waive_its_own_faults() {
     app.run("verify theirs", 1);
     app.run("verify theirs --manifest theirs/modelcut.toml", 0);
 }
+
+#[test]
+fn each_abi_that_the_manifest_names_must_have_its_backends() {
+    let app = App::empty();
+    let built_for = |machine: u8, library: Vec<u8>| [&library[..18], &[machine], &library[19..]].concat();
+    let linked = |sources| library(sources, &["-Wl,-z,max-page-size=16384,-z,common-page-size=16384"]);
+    let ships = "[[audit.ships]]\npackage = 'jniLibs'\nabis = ['android-arm64-v8a', 'ios-arm64']";
+    app.package("", json!({})).write("modelcut.toml", manifest("xnnpack", ships));
+    app.write("jniLibs/x86_64/liba.so", built_for(62, linked(&[CORE, XNNPACK])));
+    assert!(app.run("verify .", 1).contains("nothing here runs the manifest's xnnpack files"));
+    app.write("jniLibs/arm64-v8a/liba.so", built_for(183, linked(&[CORE, XNNPACK]))).run("verify .", 0);
+}

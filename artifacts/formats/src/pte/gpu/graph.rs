@@ -117,7 +117,7 @@ impl Tensor {
             return self.dense_bytes();
         }
         let [width, height, depth] = self.extents();
-        product([width.div_ceil(8), height.div_ceil(8), depth, 8 * 8 * 4 * self.dtype.bytes()])
+        product([width.div_ceil(8), height.div_ceil(8), depth, 8 * 8 * 4, self.dtype.bytes()])
     }
 }
 

@@ -1,5 +1,7 @@
 //! What a Vulkan delegate asks of a GPU at its upper bounds, worked out from the file alone.
 
+#![deny(clippy::arithmetic_side_effects)]
+
 mod graph;
 mod limits;
 mod operators;
@@ -48,7 +50,7 @@ impl Memory {
     pub fn parts(&self) -> [(&'static str, u64); 4] {
         let Self { weights, tensors, transfers } = *self;
         // The backend's allocator takes memory in blocks of 4 MiB, which it does not fill.
-        let slack = sum([weights, tensors, transfers]) / 8 + (8 << 20);
+        let slack = sum([sum([weights, tensors, transfers]) / 8, 8 << 20]);
         [
             ("weights", weights),
             ("activations and caches", tensors),
@@ -101,7 +103,7 @@ impl Needs {
         let submission_flop = runs.map(|run| sum(run.iter().copied())).max().unwrap_or(0);
         let linears = graph.calls.iter().filter(|call| Family::of(&call.operator) == Family::Linear);
         let results = linears.filter_map(|call| graph.tensor(*call.arguments.last()?));
-        let linear_rows = results.map(|result| result.elements() / result.size(0).max(1)).max().unwrap_or(0);
+        let linear_rows = results.filter_map(|result| result.elements().checked_div(result.size(0))).max().unwrap_or(0);
         Self { memory: Memory::of(graph), submission_flop, flaws: first_distinct(limits::flaws(graph)), linear_rows }
     }
 

@@ -47,7 +47,7 @@ pub fn work(operator: &str, tensors: &[&Tensor]) -> u64 {
         Family::Convolution => {
             let filter = tensors.iter().filter(|tensor| tensor.is_constant()).map(|tensor| tensor.elements()).max();
             let channels = if result.dims.len() == 3 { result.size(1) } else { result.size(2) };
-            product([2, result.elements() / channels.max(1), filter.unwrap_or(1)])
+            product([2, result.elements().checked_div(channels).unwrap_or(0), filter.unwrap_or(1)])
         }
         family @ (Family::CachedAttention | Family::Attention) => product([4, first.elements(), keys(family, tensors)]),
         Family::Lookup => result.elements(),
@@ -70,21 +70,25 @@ pub fn weight_bytes(operator: &str, tensors: &[&Tensor]) -> u64 {
 
 /// A matrix becomes a 2-D texture, whose height drivers round up: to 128 texels, or a power of two below that.
 fn padding(matrix: &Tensor) -> u64 {
-    let height = if matrix.dtype == Dtype::U8 { matrix.size(1).div_ceil(8) } else { matrix.size(0).div_ceil(4) }.max(1);
-    let padded = height.next_power_of_two().min(height.next_multiple_of(128));
-    (matrix.dense_bytes() / height).saturating_mul(padded - height)
+    let height = if matrix.dtype == Dtype::U8 { matrix.size(1).div_ceil(8) } else { matrix.size(0).div_ceil(4) };
+    let padded = height.next_power_of_two().min(rounded_up(height, 128));
+    product([matrix.dense_bytes().checked_div(height).unwrap_or(0), padded.saturating_sub(height)])
+}
+
+fn rounded_up(size: u64, step: u64) -> u64 {
+    size.div_ceil(step).saturating_mul(step)
 }
 
 /// The tensors that the backend adds for one call, which the file does not list.
 pub fn temporaries(operator: &str, tensors: &[&Tensor]) -> Vec<Tensor> {
     let Some(&first) = tensors.first() else { return Vec::new() };
     let scores = |heads, queries, family| {
-        let dims = vec![first.size(3), heads, queries, keys(family, tensors).div_ceil(4).saturating_mul(4)];
+        let dims = vec![first.size(3), heads, queries, rounded_up(keys(family, tensors), 4)];
         // One before the softmax, and one after it.
         vec![Tensor { dims, ..first.clone() }; 2]
     };
     match Family::of(operator) {
-        family @ Family::CachedAttention => scores(first.size(1), first.size(2).next_multiple_of(4), family),
+        family @ Family::CachedAttention => scores(first.size(1), rounded_up(first.size(2), 4), family),
         family @ Family::Attention => scores(first.size(2), first.size(1), family),
         Family::Linear if operator.contains("q8ca") || operator.contains("q8ta") => {
             vec![Tensor { dtype: Dtype::I8, storage: Storage::Buffer, ..first.clone() }]

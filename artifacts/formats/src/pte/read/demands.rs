@@ -6,8 +6,8 @@ use planus::{ReadAsRoot, errors::ErrorKind};
 
 use super::blob::Blob;
 use super::budget::Budget;
-use super::program::scalar_type;
-use super::{Fault, Weight};
+use super::summary::scalar_type;
+use super::{Demand, Fault, Weight};
 use crate::pte::tables::program::{CallRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorRef, ValueKindRef};
 use crate::pte::tables::{vulkan, xnnpack};
 
@@ -18,20 +18,6 @@ const MAX_XNNPACK_RANK: usize = 6;
 const MAX_VULKAN_RANK: usize = 8;
 const FOUR_BIT_LAYERS: [&str; 2] = ["et_vk.linear_q4gsw.default", "et_vk.linear_dq8ca_q4gsw.default"];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Demand {
-    NamedData,
-    NamedVulkanData,
-    InlineConstants,
-    /// Those that came after the 4-bit ones.
-    LaterXnnpackTypes,
-    /// Every Vulkan backend takes one, and older ones ignore it.
-    FourBitBias,
-    /// Something of which no build shows whether it would read it.
-    Novelty(String),
-    Flaw(String),
-}
-
 #[derive(Default)]
 pub struct Demands(pub BTreeSet<Demand>);
 
@@ -40,7 +26,7 @@ impl Demands {
         let offsets = root.constant_segment()?.map(|parts| parts.offsets()).transpose()?.flatten();
         let (offsets, inline) = (offsets.map_or(0, |it| it.len()), root.constant_buffer()?.map_or(0, |it| it.len()));
         let mut sizes = budget.list(root.segments()?)?.iter().map(|segment| segment?.size());
-        self.novelty(root.version()? > 0, format!("version {} of the program's schema", root.version()?));
+        self.unrecognized(root.version()? > 0, format!("version {} of the program's schema", root.version()?));
         self.0.extend((offsets == 0).then_some(Demand::InlineConstants));
         self.flaw(offsets > 1 && inline > 0, "constants both in a segment and in the program's tables");
         self.flaw(!has_header && sizes.any(|size| !matches!(size, Ok(0))), "segments that no header locates");
@@ -95,7 +81,7 @@ impl Demands {
         let mut order = tensor.dim_order()?.filter(|order| order.len() <= MAX_RANK).map(<[u8]>::to_vec);
         order.iter_mut().for_each(|order| order.sort_unstable());
         let is_ordered = order.is_some_and(|order| order.into_iter().map(usize::from).eq(0..dims.len()));
-        self.novelty(!(0..=LAST_SCALAR_TYPE).contains(&dtype), format!("tensors of type {dtype}"));
+        self.unrecognized(!(0..=LAST_SCALAR_TYPE).contains(&dtype), format!("tensors of type {dtype}"));
         self.flaw(tensor.storage_offset()? != 0, "a tensor with a storage offset");
         self.flaw(tensor.shape_dynamism()? == Dynamism::DynamicUnbound, "a tensor whose shape has no bound");
         self.flaw(dims.len() > MAX_RANK, "a tensor of more than 16 dimensions");
@@ -114,7 +100,7 @@ impl Demands {
 
     pub fn weights(&mut self, weights: &[Weight]) {
         self.0.extend(weights.iter().any(|it| it.key.is_some() && it.extent.is_some()).then_some(Demand::NamedData));
-        self.novelty(
+        self.unrecognized(
             weights.iter().any(|it| it.extent.is_none()),
             "weights in a .ptd file, which the app must pass too",
         );
@@ -138,7 +124,7 @@ impl Demands {
             match tensor.datatype() {
                 Ok(Datatype::Invalid) => self.flaw(true, "an XNNPACK tensor of no type"),
                 Ok(dtype) => self.0.extend((dtype > Datatype::Qbint4).then_some(Demand::LaterXnnpackTypes)),
-                Err(_) => self.novelty(true, "an XNNPACK type that is newer than bf16"),
+                Err(_) => self.unrecognized(true, "an XNNPACK type that is newer than bf16"),
             }
             self.flaw(tensor.flags()? > 3, "an XNNPACK tensor with flags other than input and output");
             let rank = tensor.dims()?.map_or(0, |dims| dims.len());
@@ -158,9 +144,9 @@ impl Demands {
                 Ok(Some(vulkan::ValueKindRef::VkTensor(tensor))) => {
                     let (dtype, storage, layout) =
                         (tensor.datatype()?, tensor.storage_type()?, tensor.memory_layout()?);
-                    self.novelty(!(0..=7).contains(&dtype), format!("Vulkan tensors of type {dtype}"));
-                    self.novelty(!matches!(storage, 0..=2 | 255), format!("Vulkan storage {storage}"));
-                    self.novelty(!matches!(layout, 0..=6 | 8 | 9 | 255), format!("Vulkan memory layout {layout}"));
+                    self.unrecognized(!(0..=7).contains(&dtype), format!("Vulkan tensors of type {dtype}"));
+                    self.unrecognized(!matches!(storage, 0..=2 | 255), format!("Vulkan storage {storage}"));
+                    self.unrecognized(!matches!(layout, 0..=6 | 8 | 9 | 255), format!("Vulkan memory layout {layout}"));
                     let rank = tensor.dims()?.map_or(0, |dims| dims.len());
                     self.flaw(rank > MAX_VULKAN_RANK, "a Vulkan tensor of more than 8 dimensions");
                 }
@@ -183,13 +169,13 @@ impl Demands {
 
     fn identifier(&mut self, blob: &Blob, known: &[&str]) {
         let found = blob.graph.get(4..8).unwrap_or_default().escape_ascii().to_string();
-        self.novelty(!known.contains(&found.as_str()), format!("a delegate's graph in the format {found}"));
+        self.unrecognized(!known.contains(&found.as_str()), format!("a delegate's graph in the format {found}"));
     }
 
     fn unknown_case<T>(&mut self, read: planus::Result<T>, what: &str) -> Result<(), Fault> {
         match read {
             Err(planus::Error { error_kind: ErrorKind::UnknownUnionTag { tag }, .. }) => {
-                self.novelty(true, format!("{what} #{tag}"));
+                self.unrecognized(true, format!("{what} #{tag}"));
             }
             other => drop(other?),
         }
@@ -200,7 +186,7 @@ impl Demands {
         self.0.extend(is_there.then(|| Demand::Flaw(what.to_owned())));
     }
 
-    fn novelty(&mut self, is_there: bool, what: impl Into<String>) {
-        self.0.extend(is_there.then(|| Demand::Novelty(what.into())));
+    fn unrecognized(&mut self, is_there: bool, what: impl Into<String>) {
+        self.0.extend(is_there.then(|| Demand::Unrecognized(what.into())));
     }
 }

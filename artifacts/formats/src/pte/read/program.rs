@@ -9,6 +9,7 @@ use super::blob::{Blob, Graph, NamedData};
 use super::budget::{Budget, entry};
 use super::demands::Demands;
 use super::source::{Input, Source, part};
+use super::summary::scalar_type;
 use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
 use crate::pte::tables::program::{
     CallRef, DataLocation, DelegateRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
@@ -275,32 +276,5 @@ impl Walk<'_, '_> {
             Delegate { backend: backend.clone(), operators: is_read.then_some(operators), gpu, shaders, factors };
         self.delegates.insert(key, (delegate.clone(), first..self.weights.len()));
         Ok(delegate)
-    }
-}
-
-/// The name and width in bytes of one of PyTorch's element types.
-pub fn scalar_type(number: i8) -> (&'static str, u64) {
-    match number {
-        0 => ("uint8", 1),
-        1 => ("int8", 1),
-        2 => ("int16", 2),
-        3 => ("int32", 4),
-        4 => ("int64", 8),
-        5 => ("fp16", 2),
-        6 => ("fp32", 4),
-        7 => ("fp64", 8),
-        11 => ("bool", 1),
-        12 => ("qint8", 1),
-        13 => ("quint8", 1),
-        14 => ("qint32", 4),
-        15 => ("bf16", 2),
-        16 => ("quint4x2", 1),
-        17 => ("quint2x4", 1),
-        22 => ("bits16", 2),
-        23..=26 => ("fp8", 1),
-        27 => ("uint16", 2),
-        28 => ("uint32", 4),
-        29 => ("uint64", 8),
-        _ => ("unknown", 0),
     }
 }

@@ -7,8 +7,11 @@ use std::ops::Range;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Demand;
 use crate::pte::gpu::Needs;
+
+/// The identifiers of the two backends whose graphs we can open.
+pub const XNNPACK: &str = "XnnpackBackend";
+pub const VULKAN: &str = "VulkanBackend";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
@@ -106,6 +109,21 @@ pub enum Usage {
     Unread,
 }
 
+/// What a program asks of its loader besides names.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Demand {
+    NamedData,
+    NamedVulkanData,
+    InlineConstants,
+    /// Those that came after the 4-bit ones.
+    LaterXnnpackTypes,
+    /// Every Vulkan backend takes one, and older ones ignore it.
+    FourBitBias,
+    /// Something of which no build shows whether it would read it.
+    Unrecognized(String),
+    Flaw(String),
+}
+
 impl Summary {
     pub fn is_truncated(&self) -> bool {
         self.file_bytes < self.expected_bytes
@@ -155,4 +173,31 @@ impl fmt::Display for TensorType {
 
 fn serialize_list<S: serde::Serializer>(serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map([("kind", "list")])
+}
+
+/// The name and width in bytes of one of PyTorch's element types.
+pub fn scalar_type(number: i8) -> (&'static str, u64) {
+    match number {
+        0 => ("uint8", 1),
+        1 => ("int8", 1),
+        2 => ("int16", 2),
+        3 => ("int32", 4),
+        4 => ("int64", 8),
+        5 => ("fp16", 2),
+        6 => ("fp32", 4),
+        7 => ("fp64", 8),
+        11 => ("bool", 1),
+        12 => ("qint8", 1),
+        13 => ("quint8", 1),
+        14 => ("qint32", 4),
+        15 => ("bf16", 2),
+        16 => ("quint4x2", 1),
+        17 => ("quint2x4", 1),
+        22 => ("bits16", 2),
+        23..=26 => ("fp8", 1),
+        27 => ("uint16", 2),
+        28 => ("uint32", 4),
+        29 => ("uint64", 8),
+        _ => ("unknown", 0),
+    }
 }

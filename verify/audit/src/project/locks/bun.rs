@@ -2,14 +2,16 @@
 
 use std::collections::HashMap;
 use std::iter::successors;
+use std::path::Path;
 
-use super::{DEPENDENCIES, Reading, is_for_one_machine, optional};
+use super::npm::{is_for_one_machine, optional};
 use crate::project::graph::{Graph, Need};
 use crate::project::locked::{Locked, Source, split_name};
+use crate::project::node::DEPENDENCIES;
 use crate::project::tree::Node;
 
-pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
-    let lock = Node::parse(reading.text)?;
+pub fn read(text: &str, _: &Path) -> Result<Graph, String> {
+    let lock = Node::parse(text)?;
     let version = lock.text_of("lockfileVersion").unwrap_or("(none)");
     if !["0", "1", "2"].contains(&version) {
         return Err(format!("unknown lockfileVersion {version}"));
@@ -53,7 +55,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
 }
 
 /// Bun's older lock file is not text, and only Bun knows what it pins.
-pub(super) fn binary(_: &Reading) -> Result<Graph, String> {
+pub fn binary(_: &str, _: &Path) -> Result<Graph, String> {
     let source = Source::Nowhere("it is not text; `bun install --save-text-lockfile` writes one that can be read");
     Ok(Graph::from_iter([Locked::new("bun.lockb", "", source, 1)]))
 }

@@ -1,14 +1,29 @@
-//! Gradle's lock files and, since few projects have one, the runtimes that its scripts and catalogs ask for.
+//! Gradle's lock files and, since few projects have one, what its scripts, its catalogs and POMs ask for.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::LazyLock;
 
 use modelcut_manifests::document::Document;
+use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Reading;
 use crate::project::graph::Graph;
-use crate::project::locked::{Locked, Source, component};
+use crate::project::locked::{Locked, Source};
+
+/// How the lines of a script begin that bring nothing into an app.
+static UNSHIPPED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(
+        r"^(//|/?\*|(test|androidTest)(Impl|Api|Comp|Runtime|Fix|Util)|classpath|compileOnly|annotationProc|kapt|ksp)",
+    )
+    .expect("a valid pattern")
+});
+/// Coordinates that are given as named arguments.
+static NAMED: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r#"group\s*[:=]\s*"(.*?)",\s*name\s*[:=]\s*"(.*?)"(?:,\s*version\s*[:=]\s*"(.*?)")?"#)
+        .expect("a valid pattern")
+});
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -18,50 +33,71 @@ struct Catalog {
 }
 
 /// Each line is `group:name:version=configurations`. In the older format, the file's name is the configuration.
-pub(super) fn read_lock(reading: &Reading) -> Result<Graph, String> {
-    let is_for_the_app =
-        |name: &str| name.to_lowercase().contains("runtime") && !name.starts_with("test") && !name.contains("Test");
-    if reading.text.trim().is_empty() {
+pub fn read_lock(text: &str, _: &Path) -> Result<Graph, String> {
+    // A flavour may be called anything, but the type of build comes after it.
+    let is_for_the_app = |name: &str| {
+        let variant = name.find("Runtime").or(name.find("runtime")).map(|end| name[..end].trim_end_matches("Fixtures"));
+        variant.is_some_and(|variant| variant != "test" && !variant.ends_with("Test"))
+    };
+    if text.trim().is_empty() {
         return Err("it is empty".to_owned());
     }
     let mut packages = Vec::new();
-    for (line, text) in lines(reading.text).filter(|(_, text)| !text.starts_with('#') && !text.starts_with("empty=")) {
+    for (line, text) in lines(text).filter(|(_, text)| !text.starts_with('#') && !text.starts_with("empty=")) {
         let (coordinates, configurations) = text.split_once('=').unwrap_or((text, "runtime"));
-        let locked = locked(coordinates, line).ok_or_else(|| format!("line {line}: not group:name:version"))?;
+        let locked = locked(coordinates, line).filter(|it| !it.version.is_empty());
+        let locked = locked.ok_or_else(|| format!("line {line}: not group:name:version"))?;
         packages.extend(configurations.split(',').any(is_for_the_app).then_some(locked));
     }
     Ok(packages.into_iter().collect())
 }
 
 /// A script is a program, so only coordinates that are written out in quotes are seen.
-pub(super) fn read_script(reading: &Reading) -> Result<Graph, String> {
-    let is_for_the_app =
-        |text: &str| !["//", "/*", "*", "test", "androidTest", "classpath"].iter().any(|it| text.starts_with(it));
-    let lines = lines(reading.text).filter(|(_, text)| is_for_the_app(text));
-    let quoted = lines
-        .flat_map(|(line, text)| text.split(['"', '\'']).skip(1).step_by(2).filter_map(move |it| locked(it, line)));
-    Ok(runtimes(quoted, reading))
+pub fn read_script(text: &str, _: &Path) -> Result<Graph, String> {
+    let text = text.replace('\'', "\"");
+    let text = NAMED.replace_all(&text, r#""$1:$2:$3""#);
+    let lines = lines(&text).filter(|(_, text)| !UNSHIPPED.is_match(text));
+    let quoted =
+        lines.flat_map(|(line, text)| text.split('"').skip(1).step_by(2).filter_map(move |it| locked(it, line)));
+    // Times, hosts and the paths of tasks have colons too.
+    let is_artifact = |Locked { name, version, .. }: &Locked| {
+        name.split(':').all(|part| part.starts_with(char::is_alphabetic))
+            && (name.split(':').take(1).any(|group| group.contains('.')) || version.starts_with(char::is_numeric))
+    };
+    Ok(quoted.filter(is_artifact).collect())
 }
 
-pub(super) fn read_catalog(reading: &Reading) -> Result<Graph, String> {
-    let catalog: Catalog = Document::new("", reading.text).parse_toml().map_err(|_| "it is not a catalog in TOML")?;
+pub fn read_catalog(text: &str, _: &Path) -> Result<Graph, String> {
+    let catalog: Catalog = Document::new("", text).parse_toml().map_err(|_| "it is not a catalog in TOML")?;
     let library = |(alias, library): (&String, &Value)| {
-        let text = |key: &str| library[key].as_str();
+        let field = |key: &str| library[key].as_str();
         let version = library["version"]["ref"].as_str().and_then(|name| catalog.versions.get(name));
         let version = version.unwrap_or(&library["version"]);
         let version = [version, &version["strictly"], &version["require"]].into_iter().find_map(Value::as_str);
         let module =
-            text("module").map(str::to_owned).or_else(|| Some(format!("{}:{}", text("group")?, text("name")?)));
-        let coordinates =
-            library.as_str().map(str::to_owned).or_else(|| Some(format!("{}:{}", module?, version.unwrap_or("+"))))?;
+            field("module").map(str::to_owned).or_else(|| Some(format!("{}:{}", field("group")?, field("name")?)));
+        let versioned = module.map(|module| format!("{module}:{}", version.unwrap_or_default()));
+        let coordinates = library.as_str().map(str::to_owned).or(versioned)?;
         let defines = |text: &str| text.split('=').next().map(str::trim) == Some(alias) && text.contains([':', '{']);
-        locked(&coordinates, lines(reading.text).find(|(_, text)| defines(text)).map_or(1, |(line, _)| line))
+        locked(&coordinates, lines(text).find(|(_, text)| defines(text)).map_or(1, |(line, _)| line))
     };
-    Ok(runtimes(catalog.libraries.iter().filter_map(library), reading))
+    Ok(catalog.libraries.iter().filter_map(library).collect())
 }
 
-fn runtimes(packages: impl Iterator<Item = Locked>, reading: &Reading) -> Graph {
-    packages.filter(|locked| component(reading.ledger, &locked.name).is_some()).collect()
+/// What an artifact needs when it runs.
+pub fn read_pom(text: &str) -> Vec<Locked> {
+    fn element<'a>(text: &'a str, name: &str) -> &'a str {
+        let rest = text.split_once(&format!("<{name}>")).unwrap_or_default().1;
+        rest.split_once(&format!("</{name}>")).unwrap_or_default().0.trim()
+    }
+    let text = ["dependencyManagement", "build"]
+        .iter()
+        .fold(text.to_owned(), |text, it| text.replacen(element(&text, it), "", 1));
+    let needs = text.split("<dependency>").skip(1).filter(|it| element(it, "optional") != "true");
+    let needs = needs.filter(|it| ["", "compile", "runtime"].contains(&element(it, "scope")));
+    needs
+        .filter_map(|it| locked(&["groupId", "artifactId", "version"].map(|name| element(it, name)).join(":"), 0))
+        .collect()
 }
 
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -70,14 +106,14 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 
 fn locked(coordinates: &str, line: usize) -> Option<Locked> {
     let is_name = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let mut parts = coordinates.split('@').next()?.splitn(3, ':');
-    let (group, name, version) =
-        (parts.next().filter(|it| is_name(it))?, parts.next().filter(|it| is_name(it))?, parts.next()?);
-    let source = match version.split(':').all(is_name) && !version.starts_with("latest.") {
+    let (group, rest) = coordinates.split('@').next()?.split_once(':')?;
+    let (name, version) = rest.split_once(':').unwrap_or((rest, ""));
+    let source = match rest.split(':').all(is_name) && !version.is_empty() && !version.starts_with("latest.") {
         true => Source::Maven,
         false => Source::Nowhere(
             "its version is settled only when Gradle runs; `gradle dependencies --write-locks` records it",
         ),
     };
-    Some(Locked::new(&format!("{group}:{name}"), version, source, line))
+    let is_artifact = is_name(group) && name.split('$').next().is_some_and(is_name);
+    is_artifact.then(|| Locked::new(&format!("{group}:{name}"), version, source, line))
 }

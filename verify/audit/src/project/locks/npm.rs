@@ -1,19 +1,19 @@
 //! npm's `package-lock.json`, versions 1 to 3.
 
+use std::collections::HashSet;
 use std::iter::successors;
+use std::path::Path;
 
-use super::{DEPENDENCIES, Reading, is_for_one_machine};
 use crate::project::graph::{Graph, Need};
 use crate::project::locked::{Locked, Source, split_name};
+use crate::project::node::DEPENDENCIES;
 use crate::project::tree::Node;
 
-pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
-    let lock = Node::parse(reading.text)?;
+pub fn read(text: &str, path: &Path) -> Result<Graph, String> {
+    let lock = Node::parse(text)?;
     let mut graph = Graph::default();
     match (lock.text_of("lockfileVersion"), lock.find("packages")) {
-        (Some("2" | "3"), Some(packages)) => {
-            packages.children.iter().for_each(|it| add(&mut graph, &it.key, it, reading))
-        }
+        (Some("2" | "3"), Some(packages)) => packages.children.iter().for_each(|it| add(&mut graph, &it.key, it, path)),
         // The first version has a tree by name, where the others have a list by folder.
         (Some("1" | "2" | "3"), _) => {
             let top = Vec::from_iter(lock.within(&["dependencies"]).map(|entry| need("", &entry.key)));
@@ -22,7 +22,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
             while let Some((parent, level)) = pending.pop() {
                 for entry in level.within(&["dependencies"]) {
                     let folder = format!("{parent}node_modules/{}", entry.key);
-                    add(&mut graph, &folder, entry, reading);
+                    add(&mut graph, &folder, entry, path);
                     pending.push((format!("{folder}/"), entry));
                 }
             }
@@ -32,7 +32,7 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
     Ok(graph)
 }
 
-fn add(graph: &mut Graph, folder: &str, entry: &Node, reading: &Reading) {
+fn add(graph: &mut Graph, folder: &str, entry: &Node, lock: &Path) {
     let mut needs = Vec::from_iter(entry.within(&DEPENDENCIES).map(|wanted| need(folder, &wanted.key)));
     let (version, integrity) = (entry.get("version").as_str(), entry.text_of("integrity"));
     let Some((parent, alias)) = folder.rsplit_once("node_modules/") else {
@@ -46,7 +46,7 @@ fn add(graph: &mut Graph, folder: &str, entry: &Node, reading: &Reading) {
     let is_bundled = ["inBundle", "bundled"].iter().any(|key| entry.text_of(key) == Some("true"));
     let source = match resolved {
         None if is_bundled && !parent.is_empty() => Source::Bundled,
-        _ if is_bundled && reading.folder.join(folder).is_dir() => Source::Path(folder.to_owned()),
+        _ if is_bundled && lock.with_file_name(folder).is_dir() => Source::Path(folder.to_owned()),
         resolved => Source::resolved(resolved, integrity.is_some_and(|digests| !digests.trim().is_empty())),
     };
     if let (Source::Path(target), Some("true")) = (&source, entry.text_of("link")) {
@@ -65,4 +65,16 @@ fn need(folder: &str, name: &str) -> Need {
     let around =
         successors(Some(folder), |folder| (!folder.is_empty()).then(|| folder.rsplit_once('/').unwrap_or_default().0));
     around.map(|folder| format!("{folder}/node_modules/{name}").trim_start_matches('/').to_owned()).collect()
+}
+
+/// Whether a package's `details` limit it to one kind of machine, so that an install leaves it out on the others.
+pub fn is_for_one_machine(details: &Node, is_optional: bool) -> bool {
+    let os = details.get("os");
+    let systems = Vec::from_iter(os.children.iter().chain([os]).filter_map(|system| system.text.as_deref()));
+    matches!(systems[..], [only] if !only.starts_with('!')) && (is_optional || details.find("cpu").is_some())
+}
+
+/// The names of the packages that any of `packages` can do without.
+pub fn optional<'a>(packages: impl Iterator<Item = &'a Node>) -> HashSet<&'a str> {
+    packages.flat_map(|package| package.within(&["optionalDependencies"])).map(|wanted| &*wanted.key).collect()
 }

@@ -1,16 +1,18 @@
 //! `pnpm-lock.yaml`, versions 5 to 9.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use super::{Reading, is_for_one_machine};
+use super::npm::is_for_one_machine;
+use crate::paths::joined;
 use crate::project::graph::{Graph, Need};
-use crate::project::locked::{Locked, Source, joined, split_name};
+use crate::project::locked::{Locked, Source, split_name};
 use crate::project::tree::Node;
 
 const LISTS: [&str; 3] = ["dependencies", "devDependencies", "optionalDependencies"];
 
-pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
-    let lock = Node::parse(reading.text)?;
+pub fn read(text: &str, _: &Path) -> Result<Graph, String> {
+    let lock = Node::parse(text)?;
     let version = lock.text_of("lockfileVersion").unwrap_or("(none)");
     let major = version.split('.').next().and_then(|major| major.parse::<u32>().ok());
     let major =
@@ -24,18 +26,12 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
         let needs = importer.within(&LISTS).map(|wanted| need(wanted, Some(&folder))).collect();
         for wanted in importer.within(&LISTS) {
             if let Some(path) = reference(wanted).strip_prefix("link:").map(|path| joined(&folder, path)) {
-                graph.add(
-                    Locked::new(&wanted.key, "", Source::Path(path.clone()), wanted.line),
-                    [format!("link:{path}")],
-                    Vec::new(),
-                );
+                let linked = Locked::new(&wanted.key, "", Source::Path(path.clone()), wanted.line);
+                graph.add(linked, [format!("link:{path}")], Vec::new());
             }
         }
-        graph.add(
-            Locked::new("", "", Source::Member(folder.clone()), importer.line),
-            [format!("link:{folder}")],
-            needs,
-        );
+        let key = format!("link:{folder}");
+        graph.add(Locked::new("", "", Source::Member(folder), importer.line), [key], needs);
     }
 
     // From version 9, a package is listed once, and again for each set of peers that it is installed with.

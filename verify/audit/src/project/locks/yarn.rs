@@ -1,10 +1,13 @@
 //! `yarn.lock`: the format of Yarn 1, and the YAML of later versions.
 
+use std::path::Path;
+
 use percent_encoding::percent_decode_str;
 
-use super::{Reading, optional};
+use super::npm::optional;
+use crate::paths::joined;
 use crate::project::graph::{Graph, Need};
-use crate::project::locked::{Locked, Source, joined, split_name};
+use crate::project::locked::{Locked, Source, split_name};
 use crate::project::node::{self, Declared};
 use crate::project::tree::Node;
 
@@ -15,9 +18,9 @@ const PROCESSORS: [&str; 9] = ["arm", "arm64", "ia32", "loong64", "mips64el", "p
 /// The exception, which is for macOS and in nearly every project.
 const FSEVENTS: &str = "fsevents";
 
-pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
-    let is_classic = !reading.text.lines().any(|line| line.starts_with("__metadata:"));
-    let lock = if is_classic { parse_classic(reading.text)? } else { Node::parse(reading.text)? };
+pub fn read(text: &str, path: &Path) -> Result<Graph, String> {
+    let is_classic = !text.lines().any(|line| line.starts_with("__metadata:"));
+    let lock = if is_classic { parse_classic(text)? } else { Node::parse(text)? };
     let optional = optional(lock.children.iter());
     let mut graph = Graph::default();
     for entry in lock.children.iter().filter(|entry| entry.key != "__metadata") {
@@ -37,13 +40,10 @@ pub(super) fn read(reading: &Reading) -> Result<Graph, String> {
     }
     // Yarn 1 leaves the workspace's own packages out.
     for (folder, Declared { name, wants, .. }) in
-        is_classic.then(|| node::members(reading.folder)).into_iter().flatten()
+        path.parent().filter(|_| is_classic).into_iter().flat_map(node::members)
     {
-        let needs = wants
-            .iter()
-            .filter(|it| it.list != "peerDependencies")
-            .map(|wanted| need(&wanted.name, &wanted.range))
-            .collect();
+        let needs =
+            wants.iter().filter(|it| it.list != "peerDependencies").map(|it| need(&it.name, &it.range)).collect();
         graph.add(Locked::new(&name, "", Source::Member(folder), 1), [name], needs);
     }
     Ok(graph.completed())
@@ -72,7 +72,8 @@ fn classic(entry: &Node, alias: &str, range: &str, version: &str, is_optional: b
 /// Its checksum is of a zip that Yarn makes, and so says nothing of the registry's tarball.
 fn modern(entry: &Node, version: &str) -> Locked {
     let (name, reference) = split_name(entry.get("resolution").as_str());
-    let is_for_one_machine = entry.get("conditions").as_str().contains("os=");
+    let conditions = entry.get("conditions").as_str();
+    let is_for_one_machine = conditions.matches("os=").count() == 1 && !conditions.contains('!');
     Locked { is_for_one_machine, ..Locked::new(name, version, source(reference), entry.line) }
 }
 

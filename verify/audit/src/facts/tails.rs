@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use modelcut_manifests::audit::Verdict;
 use modelcut_manifests::ledger::Probe;
 
-use crate::binary::{self, Image};
+use crate::binary::Image;
 
 const MAX_NAME_BYTES: usize = 256;
 
@@ -16,8 +16,7 @@ pub struct Tails {
 
 impl Tails {
     pub fn gather(image: &Image, is_name_byte: fn(u8) -> bool) -> Self {
-        let strings = image.data.iter().flat_map(|data| binary::strings(data));
-        let tails: HashSet<&[u8]> = strings.filter_map(|text| last_name(text, is_name_byte)).collect();
+        let tails: HashSet<&[u8]> = image.strings().filter_map(|text| last_name(text, is_name_byte)).collect();
         Self { reversed: tails.into_iter().map(|tail| tail.iter().rev().copied().collect()).collect(), is_name_byte }
     }
 

@@ -1,5 +1,17 @@
 //! All that is remembered of a binary once its bytes are dropped.
 
+#![deny(clippy::arithmetic_side_effects)]
+
+mod cpp_tokenizer;
+mod executorch;
+mod features;
+mod immediates;
+mod llama;
+pub mod search;
+mod tails;
+mod tensor_types;
+mod tokenizers;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
@@ -7,11 +19,13 @@ use std::sync::Arc;
 use memchr::memmem;
 use modelcut_formats::archive::{Member, Placement};
 use modelcut_manifests::Digest;
-use modelcut_manifests::ledger::{Evidence, Ledger, Probe, Trace};
+use modelcut_manifests::ledger::{EXECUTORCH, Evidence, GGML, Ledger, Probe, Trace};
 
-use super::clashes::Claims;
-use super::compat::{Llama, Names, TensorTypes, Tokenizers};
-use super::search::{self, Hit, Search};
+use self::executorch::Names;
+use self::llama::Llama;
+use self::search::{Hit, Search};
+use self::tensor_types::TensorTypes;
+use self::tokenizers::Tokenizers;
 use crate::binary::{self, Abi, Image, Layout, Unreadable};
 
 /// More copies of one function than any real binary has.
@@ -38,11 +52,11 @@ pub struct Facts {
     /// The types of tensor that it reads, if it has ggml's core.
     pub ggml: Option<Arc<TensorTypes>>,
     pub tokenizers: Option<Arc<Tokenizers>>,
-    /// For a static archive, the symbols that no other may define.
-    pub(super) claims: Option<Arc<Claims>>,
-    pub(super) hits: HashMap<Probe, Hit>,
+    /// For a static archive, the symbols that no other may define, with zeros between.
+    pub(crate) strong_symbols: Option<Arc<[u8]>>,
+    pub(crate) hits: HashMap<Probe, Hit>,
     /// Signs of a fault that a symbol which could not be demangled might match.
-    pub(super) doubts: HashSet<Probe>,
+    pub(crate) doubts: HashSet<Probe>,
 }
 
 /// What one binary holds of one component.
@@ -90,13 +104,15 @@ impl Facts {
                 llama: Llama::gather(image).map(Arc::new),
                 ggml: None,
                 tokenizers: Tokenizers::gather(image).map(Arc::new),
-                claims: Claims::gather(image).map(Arc::new),
+                strong_symbols: image.strong_symbols().map(|names| Vec::from_iter(names).join(&0).into()),
                 hits: search.run(image, file),
                 doubts: doubts(search.ledger, image),
             };
             facts.recognise(search.ledger, image, file);
-            facts.names = Names::gather(&facts, image, file).map(Arc::new);
-            let has_ggml = facts.holds("ggml", None) || facts.llama.is_some();
+            let registers = facts.parts.contains_key(EXECUTORCH) || memmem::find(file, b"register_kernels").is_some();
+            facts.names =
+                registers.then(|| Names::gather(image, facts.abi.cpu, |it| facts.holds(EXECUTORCH, it)).into());
+            let has_ggml = facts.holds(GGML, None) || facts.llama.is_some();
             facts.ggml = has_ggml.then(|| TensorTypes::gather(image)).flatten().map(Arc::new);
             facts
         };
@@ -108,33 +124,22 @@ impl Facts {
             let has_core = self.has_all(&component.core);
             let backends = component.backends.iter().filter(|(_, backend)| self.has_all(&backend.marks));
             let backends: BTreeSet<String> = backends.map(|(name, _)| name.clone()).collect();
-            if has_core || !(backends.is_empty() || component.monolithic) {
-                let read =
-                    |function: &Option<String>| function.as_ref().map(|function| readings(image, file, function));
-                let (versions, commits) = (read(&component.version_function), read(&component.commit_function));
-                let prefixes_of = |traces: &[Trace]| match component.version_function {
-                    Some(_) => prefixes(image, name, traces),
-                    None => BTreeSet::new(),
-                };
-                let mut backend_prefixes = BTreeMap::new();
-                for (name, backend) in component.backends.iter().filter(|(name, _)| backends.contains(*name)) {
-                    let mut prefixes = prefixes_of(&backend.marks);
-                    // A library of its own that shows no prefix gives no ground to pair it with a prefixed core.
-                    if prefixes.is_empty() && !has_core && component.version_function.is_some() {
-                        prefixes.insert(String::new());
-                    }
-                    backend_prefixes.insert(name.clone(), prefixes);
-                }
-                let part = Part {
-                    core_prefixes: prefixes_of(&component.core),
-                    backend_prefixes,
-                    has_core,
-                    backends,
-                    versions: versions.unwrap_or_default(),
-                    commits: commits.unwrap_or_default(),
-                };
-                self.parts.insert(name.clone(), part);
+            if !has_core && (backends.is_empty() || component.monolithic) {
+                continue;
             }
+            let read = |function: &Option<String>| function.iter().flat_map(|it| readings(image, file, it)).collect();
+            let (versions, commits) = (read(&component.version_function), read(&component.commit_function));
+            let mut part = Part { has_core, versions, commits, ..Part::default() };
+            if component.version_function.is_some() {
+                part.core_prefixes = prefixes(image, name, &component.core);
+                for backend in &backends {
+                    let mut prefixes = prefixes(image, name, &component.backends[backend].marks);
+                    // A library of its own that shows no prefix gives no ground to pair it with a prefixed core.
+                    prefixes.extend((prefixes.is_empty() && !has_core).then(String::new));
+                    part.backend_prefixes.insert(backend.clone(), prefixes);
+                }
+            }
+            self.parts.insert(name.clone(), Part { backends, ..part });
         }
     }
 

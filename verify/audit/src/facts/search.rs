@@ -59,15 +59,14 @@ impl<'a> Search<'a> {
     pub fn run(&self, image: &Image, file: &[u8]) -> HashMap<Probe, Hit> {
         let mut hits = HashMap::new();
         // A string at a time, so that no pattern matches across two.
-        for text in image.data.iter().flat_map(|data| binary::strings(data)).filter(|text| self.text_set.is_match(text))
-        {
+        for text in image.strings().filter(|text| self.text_set.is_match(text)) {
             for probe in self.text_set.matches(text).into_iter().filter_map(|index| self.texts.get(index)) {
                 let hit = hits.entry(probe.clone()).or_insert_with(|| Hit {
                     text: String::from_utf8_lossy(text.get(..SAMPLE_BYTES).unwrap_or(text)).into_owned(),
                     offset: binary::offset_in(file, text),
                     count: None,
                 });
-                *hit.count.get_or_insert(0) += 1;
+                hit.count = Some(hit.count.unwrap_or(0).saturating_add(1));
             }
         }
         let mut wanted: Vec<Option<&String>> = self.symbols.iter().map(Some).collect();

@@ -1,16 +1,33 @@
-//! Sorts the binaries of one package and ABI into runtimes, so that one build's libraries cannot vouch for another.
+//! Sorts a package's binaries into builds of ExecuTorch, so that one build's libraries cannot vouch for another.
 
-use super::EXECUTORCH;
-use super::executorch::Runtime;
-use crate::metadata::folder_of;
-use crate::{Facts, Package};
+use std::collections::BTreeMap;
+
+use modelcut_manifests::ledger::EXECUTORCH;
+
+use crate::Facts;
+use crate::binary::Abi;
+use crate::paths::folder_of;
+
+/// Binaries that are loaded together: at most one core, and libraries of backends and kernels.
+pub struct Build<'a> {
+    pub abi: Abi,
+    pub core: Option<&'a Facts>,
+    pub libraries: Vec<&'a Facts>,
+}
+
+pub fn builds<'a>(binaries: impl Iterator<Item = &'a Facts>) -> impl Iterator<Item = Build<'a>> {
+    let mut groups: BTreeMap<(Abi, &str), Vec<&Facts>> = BTreeMap::new();
+    binaries.for_each(|binary| groups.entry((binary.abi, &binary.home)).or_default().push(binary));
+    groups.retain(|_, binaries| binaries.iter().any(|binary| binary.parts.contains_key(EXECUTORCH)));
+    groups.into_iter().flat_map(|((abi, _), binaries)| among(abi, binaries))
+}
 
 /// Each library goes to the cores that are nearest to it.
-pub(super) fn among<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<Runtime<'a>> {
+fn among(abi: Abi, binaries: Vec<&Facts>) -> Vec<Build<'_>> {
     let (cores, libraries): (Vec<&Facts>, Vec<&Facts>) =
-        binaries.iter().partition(|binary| binary.holds(EXECUTORCH, None));
+        binaries.into_iter().partition(|binary| binary.holds(EXECUTORCH, None));
     if cores.is_empty() {
-        return vec![Runtime { package, core: None, libraries }];
+        return vec![Build { abi, core: None, libraries }];
     }
     // Where some cores have backends built in, one that has none, and none lying with it, is a tool.
     let all_are_bare = !cores.iter().any(|core| has_backend(core));
@@ -27,13 +44,7 @@ pub(super) fn among<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<Run
         }
     }
     let runtimes = builds.into_iter().filter(|(.., is_runtime)| *is_runtime);
-    runtimes.map(|(core, libraries, _)| Runtime { package, core: Some(core), libraries }).collect()
-}
-
-/// The core of each runtime, with its libraries that hold a backend.
-pub(crate) fn builds<'a>(package: &'a Package, binaries: &[&'a Facts]) -> Vec<(&'a Facts, Vec<&'a Facts>)> {
-    let parts = Vec::from_iter(binaries.iter().copied().filter(|binary| binary.parts.contains_key(EXECUTORCH)));
-    among(package, &parts).into_iter().filter_map(|runtime| Some((runtime.core?, runtime.libraries))).collect()
+    runtimes.map(|(core, libraries, _)| Build { abi, core: Some(core), libraries }).collect()
 }
 
 fn has_backend(binary: &Facts) -> bool {
@@ -41,7 +52,7 @@ fn has_backend(binary: &Facts) -> bool {
 }
 
 /// How many folders the two share, and then whether the core's own folder is around the library.
-pub(super) fn nearness(core: &Facts, library: &Facts) -> (usize, bool) {
+pub fn nearness(core: &Facts, library: &Facts) -> (usize, bool) {
     let (core, library) = (folder_of(&core.path), folder_of(&library.path));
     let pairs = core.split_inclusive(['/', '!']).zip(library.split_inclusive(['/', '!']));
     (pairs.take_while(|(ours, theirs)| ours == theirs).count(), library.starts_with(core))

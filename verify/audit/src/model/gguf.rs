@@ -8,6 +8,7 @@ use modelcut_manifests::audit::{Need, NeedKind};
 
 /// Stands for the number of a layer or an expert in a tensor's name.
 pub const ANY_NUMBER: &str = "#";
+pub const NO_TENSORS: &str = "a model with no tensors";
 const MAX_NAME_BYTES: usize = 63;
 const MAX_DIMENSIONS: usize = 4;
 const MAX_LAYERS: u64 = 512;
@@ -51,11 +52,11 @@ impl Split {
         Some(Self { index: header.integer("split.no")?, count: count.min(u16::MAX.into()) })
     }
 
-    /// llama.cpp finds the later parts by the name of the `first`. `None` if that is not named as one.
-    pub fn later_parts(self, first: &str) -> Option<impl Iterator<Item = String>> {
-        let ending = move |number: u64| format!("-{number:05}-of-{:05}.gguf", self.count);
-        let stem = first.strip_suffix(&ending(1))?;
-        Some((2..=self.count).map(move |number| format!("{stem}{}", ending(number))))
+    /// llama.cpp finds the later parts by the name of the `first`. There are none if that is not named as one.
+    pub fn later_parts(self, first: &str) -> Vec<String> {
+        let ending = |number: u64| format!("-{number:05}-of-{:05}.gguf", self.count);
+        let stem = first.strip_suffix(&ending(1));
+        (2..=self.count).map_while(|number| Some(format!("{}{}", stem?, ending(number)))).collect()
     }
 }
 
@@ -160,7 +161,7 @@ fn tensor_flaw(header: &Header, architecture: &str) -> Option<String> {
     let (width, layers) = (header.size("embedding_length")?, header.size("block_count")?.min(MAX_LAYERS));
     let layer_of = |tensor: &Tensor| tensor.name.strip_prefix("blk.")?.split('.').next()?.parse::<u64>().ok();
     if header.tensors.is_empty() {
-        return Some("a model with no tensors".to_owned());
+        return Some(NO_TENSORS.to_owned());
     }
     if !PLAIN_DECODERS.contains(&architecture) {
         return None;

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use modelcut_formats::gguf::TensorType;
 use modelcut_manifests::audit::Verdict;
 
-use super::Tails;
+use super::search;
+use super::tails::Tails;
 use crate::binary::Image;
-use crate::search;
 
 /// In every build that reads GGUF.
 const PLAIN: [&str; 7] = ["f32", "f16", "f64", "i8", "i16", "i32", "i64"];

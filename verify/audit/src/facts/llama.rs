@@ -1,24 +1,16 @@
-//! A GGUF against each build of llama.cpp in a package, and the ggml that it reads tensors with.
+//! The architectures, tokenizers, projectors and tensors that a build of llama.cpp knows.
 
-mod file;
-mod types;
-
-use memchr::memmem;
-use modelcut_manifests::audit::{Need, NeedKind, RuntimeCheck, Verdict};
+use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 use modelcut_manifests::ledger::Probe;
 
-pub use self::file::{Split, needs};
-pub use self::types::TensorTypes;
-use super::runtimes::nearness;
 use super::tails::Tails;
-use super::{Model, judged_by};
-use crate::binary::{Abi, Image};
-use crate::{Facts, Package};
+use crate::binary::Image;
+use crate::model::gguf::ANY_NUMBER;
 
 /// From the messages with which the loader of models, and that of projectors, refuse a file.
-const MODEL_MARK: &[u8] = b"unknown model architecture: ";
-const PROJECTOR_MARK: &[u8] = b"unknown projector type: ";
-const NAMES: &str = include_str!("names.txt");
+const MODEL_MARK: &str = "unknown model architecture: ";
+const PROJECTOR_MARK: &str = "unknown projector type: ";
+const NAMES: &str = include_str!("llama_names.txt");
 /// Names that were strings for another purpose first, each with a name that came after it got this one.
 const REUSED: [(&str, &str, &str); 7] = [
     ("architectures", "deepseek", "deepseek-v3"),
@@ -30,43 +22,17 @@ const REUSED: [(&str, &str, &str); 7] = [
     ("tokenizers", "plamo3", "domynedge"),
 ];
 
-pub fn check(package: &Package, model: &Model) -> Vec<(Abi, RuntimeCheck)> {
-    let is_projector = model.needs.iter().any(|need| need.kind == NeedKind::Projector);
-    let check = |binary: &Facts| {
-        let llama =
-            binary.llama.as_ref().filter(|it| if is_projector { it.loads_projectors } else { it.loads_models })?;
-        let has = |need: &Need| match need.kind {
-            NeedKind::TensorType => {
-                ggmls(package, binary).map(|types| types.has(&need.name)).max().unwrap_or(Verdict::Unknown)
-            }
-            _ => llama.has(need),
-        };
-        Some(judged_by(binary, model, has))
-    };
-    package.binaries.iter().filter_map(check).collect()
-}
-
-/// Its own, or else the nearest in its package.
-fn ggmls<'a>(package: &'a Package, loader: &'a Facts) -> impl Iterator<Item = &'a TensorTypes> {
-    let is_candidate = move |core: &&Facts| (core.abi, &core.home) == (loader.abi, &loader.home) && core.ggml.is_some();
-    let rank = move |core: &Facts| (core.path == loader.path, nearness(core, loader));
-    let best = package.binaries.iter().filter(is_candidate).map(rank).max();
-    let cores = package.binaries.iter().filter(is_candidate).filter(move |core| Some(rank(core)) == best);
-    cores.filter_map(|core| core.ggml.as_deref())
-}
-
 pub struct Llama {
     strings: Tails,
-    loads_models: bool,
-    loads_projectors: bool,
+    pub loads_models: bool,
+    pub loads_projectors: bool,
 }
 
 impl Llama {
     /// `None` for a binary with neither of llama.cpp's loaders.
     pub fn gather(image: &Image) -> Option<Self> {
         let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-%".contains(&byte);
-        let [loads_models, loads_projectors] =
-            [MODEL_MARK, PROJECTOR_MARK].map(|mark| image.data.iter().any(|data| memmem::find(data, mark).is_some()));
+        let [loads_models, loads_projectors] = [MODEL_MARK, PROJECTOR_MARK].map(|mark| image.has_text(mark));
         (loads_models || loads_projectors).then(|| Self {
             strings: Tails::gather(image, is_name_byte),
             loads_models,
@@ -74,7 +40,7 @@ impl Llama {
         })
     }
 
-    fn has(&self, Need { kind, name }: &Need) -> Verdict {
+    pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         match (kind, name.as_str()) {
             (NeedKind::Flaw, _) => Verdict::Missing,
             // Every build has these. They are so short that they may be in no string.
@@ -115,7 +81,7 @@ impl Llama {
 
     /// The loader has a pattern for each name, and refuses a file with a tensor that it did not ask for.
     fn tensor(&self, name: &str) -> Verdict {
-        let pattern = name.replace(file::ANY_NUMBER, "%d");
+        let pattern = name.replace(ANY_NUMBER, "%d");
         if self.strings.any_ends_in(&pattern) { Verdict::Present } else { self.lacks(&pattern, &["blk.%d.attn_q"]) }
     }
 

@@ -7,8 +7,8 @@ use std::collections::BTreeSet;
 use memchr::memmem;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 
-use super::{file, holds};
-use crate::binary::{self, Image};
+use crate::binary::Image;
+use crate::model::tokenizer as file;
 
 /// How the run-time name of each of its classes begins. A length, the class and an `E` follow.
 const NAMESPACE: &[u8] = b"N10tokenizers";
@@ -48,14 +48,13 @@ impl Cpp {
         if !classes.contains("PreTokenizer") && (classes.contains("SentencePieceTokenizer") || wraps_rust()) {
             return Self::default();
         }
-        let mut strings = image.data.iter().flat_map(|data| binary::strings(data));
-        let behaviors = strings.find(|text| memmem::find(text, b"for Split PreTokenizer. Only '").is_some());
-        let looks_ahead = holds(image, r"\p{N}]+|\s+(?!\S)|\s+");
+        let behaviors = image.strings().find(|text| memmem::find(text, b"for Split PreTokenizer. Only '").is_some());
+        let looks_ahead = image.has_text(r"\p{N}]+|\s+(?!\S)|\s+");
         Self {
             classes,
             behaviors: behaviors.map(|text| String::from_utf8_lossy(text).into_owned()),
-            inverts_patterns: holds(image, "invert=true is not supported for Split PreTokenizer with a String"),
-            is_byte_level_plain: (looks_ahead || !holds(image, r"(?!\S)")).then_some(!looks_ahead),
+            inverts_patterns: image.has_text("invert=true is not supported for Split PreTokenizer with a String"),
+            is_byte_level_plain: (looks_ahead || !image.has_text(r"(?!\S)")).then_some(!looks_ahead),
         }
     }
 

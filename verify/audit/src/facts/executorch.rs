@@ -2,16 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use memchr::memmem;
 use modelcut_formats::pte::gpu::SHADER_TYPES;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 
-use super::EXECUTORCH;
 use super::features::Features;
-use super::immediates::{self, Immediates};
+use super::immediates::{self, Immediates, is_name_byte};
+use super::search;
 use super::tails::Tails;
 use crate::binary::{Cpu, Image};
-use crate::{Facts, search};
 
 /// Every build registers it, so it shows whether this one keeps operators' names as strings.
 const VULKAN_CONTROL: &str = "aten.view_copy.default";
@@ -31,25 +29,20 @@ struct Vulkan {
 }
 
 impl Names {
-    /// `None` for a binary that neither is part of ExecuTorch nor registers kernels with it.
-    pub fn gather(facts: &Facts, image: &Image, file: &[u8]) -> Option<Self> {
-        if !facts.parts.contains_key(EXECUTORCH) && memmem::find(file, b"register_kernels").is_none() {
-            return None;
-        }
+    /// `holds` tells whether the binary has that backend or, without one, the core.
+    pub fn gather(image: &Image, cpu: Cpu, holds: impl Fn(Option<&str>) -> bool) -> Self {
         let handler =
             |(_, name): (_, String)| Some(format!("XNN{}", name.rsplit_once("::define")?.1.strip_suffix("Node")?));
-        let cpu = facts.abi.cpu;
-        Some(Self {
+        Self {
             strings: Tails::gather(image, is_name_byte),
-            features: facts.holds(EXECUTORCH, None).then(|| Features::gather(image)),
-            vulkan: facts.holds(EXECUTORCH, Some("vulkan")).then(|| Vulkan {
+            features: holds(None).then(|| Features::gather(image)),
+            vulkan: holds(Some("vulkan")).then(|| Vulkan {
                 cpu,
                 immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
             }),
-            xnnpack: facts
-                .holds(EXECUTORCH, Some("xnnpack"))
+            xnnpack: holds(Some("xnnpack"))
                 .then(|| search::symbols(image, "*::delegate::define*Node").filter_map(handler).collect()),
-        })
+        }
     }
 
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
@@ -124,10 +117,6 @@ impl Names {
             Verdict::Unknown
         }
     }
-}
-
-pub fn is_name_byte(byte: u8) -> bool {
-    byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
 }
 
 /// Tells `aten::add.out`, `aten.add.Tensor` and `XNNAdd` from other strings.

@@ -1,15 +1,27 @@
-//! Walks the files of a folder.
+//! Walks one file on disk, or the files of a folder.
 
 use std::fs::{self, File};
 use std::path::Path;
 
-use modelcut_io::{AtPath, Error};
+use modelcut_io::{AtPath, Error, one_line};
 use walkdir::{DirEntry, WalkDir};
 
 use super::unpack::{self, Stop};
-use super::{Found, Walker, impostor};
+use super::{Found, Walker, bad_download};
 
 impl Walker<'_> {
+    /// Walks one file, which paths call `name`. It is an error if the file itself cannot be read.
+    pub fn file(&mut self, path: &Path, name: &str) -> Result<(), Error> {
+        if !path.metadata().at(path)?.is_file() {
+            return Err(Error::new(path.display(), "not a regular file", "name a file or a folder"));
+        }
+        match unpack::file(self, File::open(path).at(path)?, name, true) {
+            Ok(()) => Ok(()),
+            Err(Stop::Refused(error)) => Err(error),
+            Err(Stop::Unreadable(cause)) => Err(unreadable(name, &cause)),
+        }
+    }
+
     /// Walks every file under `root`, but for its children named in `skip`.
     /// Paths are relative to `root`, after `prefix`.
     pub fn folder(&mut self, root: &Path, prefix: &str, skip: &[&str]) -> Result<(), Error> {
@@ -52,8 +64,13 @@ impl Walker<'_> {
             }
             Ok((None, target)) if target.is_file() => return self.child(&target, path),
             Ok((None, target)) => target.is_dir().then_some("it links to a folder outside the target"),
-            Err(_) => impostor::fault(path, &[]).map(|_| "it is a link to nothing"),
+            Err(_) => bad_download::fault(path, &[]).map(|_| "it is a link to nothing"),
         };
         cause.map_or(Ok(()), |cause| Err(Stop::Unreadable(cause.to_owned())))
     }
+}
+
+/// The error for a target that cannot be read at all.
+pub fn unreadable(name: &str, cause: &str) -> Error {
+    Error::new(name, one_line(cause), "check that this is the whole file, and the one you meant")
 }

@@ -7,8 +7,6 @@ use std::collections::BTreeMap;
 use memchr::memmem;
 use modelcut_manifests::audit::Verdict;
 
-use super::names::is_name_byte;
-
 /// The bytes of one immediate.
 pub const BYTES: usize = 8;
 /// How far apart the two stores of one name are, at most.
@@ -55,6 +53,10 @@ impl Immediates {
             Verdict::Missing
         }
     }
+}
+
+pub fn is_name_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
 }
 
 /// Where an operand follows a REX.W prefix and the opcode `B8+r`.

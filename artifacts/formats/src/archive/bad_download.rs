@@ -28,11 +28,10 @@ pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
     let named_as_code = is_code(name, is_failed)
         || (is_failed && is_compressed && is_code(stem, true))
         || folder.strip_suffix(".framework").is_some_and(|framework| framework.rsplit(['/', '!']).next() == Some(name));
-    let is_web_asset = stem.rsplit_once('.').is_some_and(|(_, inner)| WEB_ASSETS.contains(&inner));
-    // Brotli has no magic, and a ciphertext none either. So only a name such as `app.js.br` clears what is in one.
+    // A ciphertext has no magic, so only its name tells what is in it.
     let is_wrapped = !is_text(head)
         && !COMPANIONS.contains(&extension)
-        && (is_code(stem, is_compressed) || (["br", "lzma"].contains(&extension) && !is_web_asset));
+        && (is_code(stem, is_compressed) || (["br", "lzma"].contains(&extension) && !is_web_asset(name)));
 
     let text = str::from_utf8(head).unwrap_or_default();
     let is_linker_script = ["INPUT(", "INPUT (", "GROUP(", "GROUP ("].iter().any(|command| text.contains(command));
@@ -51,6 +50,10 @@ pub fn fault(path: &str, head: &[u8]) -> Option<&'static str> {
     } else {
         Some("it is not what its name says")
     }
+}
+
+pub fn is_web_asset(path: &str) -> bool {
+    path.to_lowercase().rsplit('.').nth(1).is_some_and(|inner| WEB_ASSETS.contains(&inner))
 }
 
 fn is_code(name: &str, has_further_sign: bool) -> bool {
