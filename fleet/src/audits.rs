@@ -15,13 +15,13 @@ const AS_AUDITED: &str = "as audited";
 pub fn runtime_facts(audits: &[Audit]) -> Facts {
     let checks: BTreeSet<&String> = audits.iter().flat_map(|audit| audit.checks.keys()).collect();
     let fixes = checks.into_iter().map(|check| (fact::fix(check), verdict(audits, check).to_string()));
-    versions(audits).iter().map(|(runtime, found)| (fact::version_of(runtime), one_of(found))).chain(fixes).collect()
+    versions(audits).iter().map(version_fact).chain(fixes).collect()
 }
 
 /// An app that says nothing has the audited runtime. One that states another version has none of its fixes.
 pub(crate) fn inferences(audits: &[Audit], rules: &Rules) -> Vec<Inference> {
     let versions = versions(audits);
-    let then: Facts = versions.iter().map(|(runtime, found)| (fact::version_of(runtime), one_of(found))).collect();
+    let then: Facts = versions.iter().map(version_fact).collect();
     let mut inferences = Vec::from_iter((!then.is_empty()).then(|| Inference { when: When::default(), then }));
     let fixes: BTreeMap<_, _> = rules.rules.iter().flat_map(|rule| &rule.lifted_by).map(|fix| (&fix.id, fix)).collect();
     for (id, fix) in fixes {
@@ -56,10 +56,7 @@ fn versions(audits: &[Audit]) -> BTreeMap<&str, BTreeSet<&str>> {
     versions
 }
 
-fn one_of(versions: &BTreeSet<&str>) -> String {
-    versions
-        .first()
-        .filter(|only| versions.len() == 1 && **only != Binary::UNKNOWN)
-        .map_or(AS_AUDITED, |only| only)
-        .to_owned()
+fn version_fact((runtime, versions): (&&str, &BTreeSet<&str>)) -> (String, String) {
+    let only = versions.first().filter(|only| versions.len() == 1 && **only != Binary::UNKNOWN);
+    (fact::version_of(runtime), only.map_or(AS_AUDITED, |only| only).to_owned())
 }

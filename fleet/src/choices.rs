@@ -31,11 +31,8 @@ pub fn of(results: &ModelResults, devices: &[Device], band: Band) -> Vec<Choice>
         preferred.extend(rows.at_any_length(&trials));
         last_resorts.extend(rows.unpaired(&trials));
     }
-    let general = general.iter().map(|(offer, reason)| Choice {
-        when: When::default(),
-        variant: offer.id(),
-        why: format!("no measurement on this device favours another, and {reason}"),
-    });
+    let why = |reason| format!("no measurement on this device favours another, and {reason}");
+    let general = general.iter().map(|(offer, reason)| offer.choice(When::default(), why(reason)));
     preferred.into_iter().chain(general).chain(last_resorts).collect()
 }
 
@@ -52,9 +49,8 @@ impl Rows<'_> {
         let lengths = Vec::from_iter(trials.iter().filter_map(|trial| Some((trial.length?, trial))));
         let between = |a: u64, b: u64| ((a as f64 * b as f64).sqrt().ceil() as u64).max(a.min(b) + 1);
         let mut choices = Vec::new();
-        for (index, &(length, trial)) in
-            lengths.iter().enumerate().filter(|(_, (_, trial))| self.is_paired(&trial.entries))
-        {
+        let paired = lengths.iter().enumerate().filter(|(_, (_, trial))| self.is_paired(&trial.entries));
+        for (index, &(length, trial)) in paired {
             let border = |other: Option<usize>| Some(between(length, lengths.get(other?)?.0));
             let (from, below) = (border(index.checked_sub(1)), border(Some(index + 1)));
             let is_flanked = lengths[..index].last().is_some_and(|(_, shorter)| self.is_paired(&shorter.entries));
@@ -70,15 +66,10 @@ impl Rows<'_> {
     /// Keeps a stated length that no comparison speaks for from the rows that are for an app which states none.
     fn at_other_lengths(&self, trials: &[Trial]) -> Vec<Choice> {
         let is_needed = self.has_unproved_length(trials) && trials.iter().any(|trial| self.is_paired(&trial.entries));
-        let choice = |offer: &Offer| Choice {
-            when: self.device.exactly().and(fact::LENGTH, Test::range(Some(0), None::<u64>)),
-            variant: offer.id(),
-            why: format!(
-                "on {}, no comparison near this length favours another, so it gets a CPU variant",
-                self.device.name
-            ),
-        };
-        self.general.iter().filter(|_| is_needed).map(|(offer, _)| choice(offer)).collect()
+        let name = &self.device.name;
+        let why = || format!("on {name}, no comparison near this length favours another, so it gets a CPU variant");
+        let when = || self.device.exactly().and(fact::LENGTH, Test::range(Some(0), None::<u64>));
+        self.general.iter().filter(|_| is_needed).map(|(offer, _)| offer.choice(when(), why())).collect()
     }
 
     fn has_unproved_length(&self, trials: &[Trial]) -> bool {
@@ -104,13 +95,10 @@ impl Rows<'_> {
             })
         };
         let lags = Vec::from_iter(first.entries.iter().filter_map(worst));
-        let choice = |(entry, _): (Entry, _)| Choice {
-            when: self.device.exactly(),
-            variant: self.offers[entry.offer].id(),
-            why: format!(
-                "on {}, at its worst length it takes {:.2}x the time of the fastest",
-                self.device.name, entry.median_ms
-            ),
+        let choice = |(Entry { offer, median_ms: lag, .. }, _): (Entry, _)| {
+            let why =
+                format!("on {}, at its worst length it takes {lag:.2}x the time of the fastest", self.device.name);
+            self.offers[offer].choice(self.device.exactly(), why)
         };
         let ranked = rank(&lags, self.offers, self.band).into_iter().filter(|_| self.is_paired(&lags));
         ranked.map(choice).collect()
@@ -126,9 +114,7 @@ impl Rows<'_> {
             }
         }
         let why = format!("it ran on {}, and no CPU variant is left", self.device.name);
-        let choice =
-            |offer: usize| Choice { when: self.device.exactly(), variant: self.offers[offer].id(), why: why.clone() };
-        offers.into_iter().map(choice).collect()
+        offers.into_iter().map(|offer| self.offers[offer].choice(self.device.exactly(), why.clone())).collect()
     }
 
     fn ranked(&self, trial: &Trial, when: impl Fn(&Offer) -> When) -> Vec<Choice> {
@@ -137,7 +123,7 @@ impl Rows<'_> {
         for (entry, reason) in rank(&trial.entries, self.offers, self.band) {
             let (offer, reason) = (&self.offers[entry.offer], reason.explain(&entry, self.offers));
             let why = format!("on {}{at}{caveat}: {reason}", self.device.name);
-            choices.push(Choice { when: when(offer), variant: offer.id(), why });
+            choices.push(offer.choice(when(offer), why));
             let unproved =
                 if offer.engine.is_gpu && trial.length.is_some() { " or unproved at this length" } else { "" };
             if caveat.is_empty() {

@@ -108,10 +108,8 @@ impl Filter<'_> {
     }
 
     fn of_model(&mut self, model: Model, rows: &[Row]) -> ModelResults {
-        let offers: BTreeMap<_, _> = (0..)
-            .zip(&model.offers)
-            .map(|(index, offer)| ((offer.engine, fold_precision(&offer.precision)), index))
-            .collect();
+        let key = |offer: &Offer| (offer.engine, fold_precision(&offer.precision));
+        let offers = BTreeMap::from_iter(model.offers.iter().map(key).zip(0..));
         let offer_of = |row: &Row| {
             let find = |precision: &str| offers.get(&(row.of.engine, fold_precision(precision))).copied();
             find(&row.of.precision).or_else(|| find(Precision::meant_by(&row.of.precision)?.name()))
@@ -137,10 +135,8 @@ impl Filter<'_> {
             }
             let other_gpu = self.devices[row.device].other_gpu(row.of);
             if let (Some(peak), None) = (row.of.peak_mb, &other_gpu) {
-                peaks
-                    .entry((offer, row.device))
-                    .and_modify(|highest: &mut f64| *highest = peak.max(*highest))
-                    .or_insert(peak);
+                let highest = peaks.entry((offer, row.device)).or_insert(peak);
+                *highest = peak.max(*highest);
             }
             match (&row.of.outcome, &other_gpu) {
                 (Outcome::Failed(error), _) => _ = failures.entry((row.device, offer)).or_insert_with(|| error.clone()),
@@ -204,12 +200,8 @@ impl Filter<'_> {
                 return None;
             }
             let load_ms = median_and_spread(timings().filter_map(|timing| timing.load_ms)).map(|(median, _)| median);
-            Some(Entry {
-                offer,
-                median_ms,
-                load_ms,
-                peak_mb: repeats.iter().filter_map(|run| run.row.of.peak_mb).reduce(f64::max),
-            })
+            let peak_mb = repeats.iter().filter_map(|run| run.row.of.peak_mb).reduce(f64::max);
+            Some(Entry { offer, median_ms, load_ms, peak_mb })
         };
         by_offer.into_iter().filter_map(entry).collect()
     }

@@ -13,8 +13,6 @@ use crate::evidence::ModelResults;
 use crate::ranking::Trial;
 use crate::rules::{Allowance, Rule, Rules};
 
-const ESTIMATED: &str = "estimated from its file";
-
 pub fn of(results: &ModelResults, devices: &[Device], rules: &Rules) -> Vec<Limit> {
     let offers = &results.model.offers;
     let denial = |rule: &str, offer: usize, when, why| Limit {
@@ -26,12 +24,8 @@ pub fn of(results: &ModelResults, devices: &[Device], rules: &Rules) -> Vec<Limi
         source: None,
     };
     let untested = offers.iter().enumerate().filter_map(|(index, offer)| {
-        Some(denial(
-            UNTESTED,
-            index,
-            When::default(),
-            format!("it was released untested: {}", offer.untested.as_ref()?),
-        ))
+        let why = format!("it was released untested: {}", offer.untested.as_ref()?);
+        Some(denial(UNTESTED, index, When::default(), why))
     });
     let failed = results.failures.iter().map(|(&(device, offer), error)| {
         denial(FAILED_RUN, offer, devices[device].by_name(), format!("it failed on {}: {error}", devices[device].name))
@@ -40,8 +34,13 @@ pub fn of(results: &ModelResults, devices: &[Device], rules: &Rules) -> Vec<Limi
     let mut limits =
         Vec::from_iter(untested.chain(failed).chain(rules.rules.iter().flat_map(|rule| by_rule(rule, &memory))));
     // Only the same rule can say the same again, and not even that of a peak which is no longer among the results.
-    let restates =
-        |rule: &Rule, limit: &Limit| rule.id == limit.rule && (rule.memory.is_none() || limit.why.contains(ESTIMATED));
+    let is_estimate = |limit: &Limit, allowance: Allowance| {
+        let mut estimates =
+            offers.iter().filter(|it| limit.variants.contains(&it.id())).filter_map(|it| it.estimate_mb);
+        let needed = limit.when.0.get(fact::MEMORY).and_then(|test| test.below.as_ref()?.parse().ok());
+        estimates.any(|peak_mb| Some(allowance.device_mb(peak_mb)) == needed)
+    };
+    let restates = |rule: &Rule, it: &Limit| rule.id == it.rule && rule.memory.is_none_or(|by| is_estimate(it, by));
     let stated = BTreeSet::from_iter(limits.iter().filter(|_| !results.model.earlier_limits.is_empty()));
     let is_lost = |limit: &&Limit| !stated.contains(limit) && !rules.rules.iter().any(|rule| restates(rule, limit));
     let kept = Vec::from_iter(results.model.earlier_limits.iter().filter(is_lost).cloned());
@@ -131,35 +130,27 @@ impl<'a> Memory<'a> {
                 || lightest.is_some_and(|(lightest, _)| lightest == offer);
             let when = device.map(|device| self.devices[device].by_name()).unwrap_or_default();
             let test = Test { known, ..Test::range(None::<u64>, Some(needed)) };
-            Some((
-                when.and(fact::MEMORY, test),
-                format!("; this one takes {peak_mb:.0} MB ({basis}), and so needs a device of {needed} MB"),
-            ))
+            let detail = format!("; this one takes {peak_mb:.0} MB ({basis}), and so needs a device of {needed} MB");
+            Some((when.and(fact::MEMORY, test), detail))
         };
         if !offers[offer].engine.is_gpu {
             return Vec::from_iter(shortage(None));
         }
         // Only a device that ran it can get it.
         let ran_it = |trials: &[Trial]| trials.iter().flat_map(|it| &it.entries).any(|entry| entry.offer == offer);
-        self.results
-            .trials
-            .iter()
-            .filter(|(_, trials)| ran_it(trials))
-            .filter_map(|(&device, _)| shortage(Some(device)))
-            .collect()
+        let devices = self.results.trials.iter().filter(|(_, trials)| ran_it(trials));
+        devices.filter_map(|(&device, _)| shortage(Some(device))).collect()
     }
 
     /// A CPU variant's highest peak serves every device. A GPU's serves `device`, and failing that, its vendor's others.
     fn peak(&self, offer: usize, device: Option<usize>) -> Option<(f64, String)> {
         let highest = |family| self.highest.get(&(offer, family)).copied();
-        let measured = device.map_or_else(
-            || highest(None),
-            |device| {
-                let own = self.results.peaks.get(&(offer, device)).map(|&peak| (peak, device));
-                own.or_else(|| highest(Some(self.devices[device].family()?)))
-            },
-        );
+        let measured = match device {
+            Some(device) if let Some(&peak) = self.results.peaks.get(&(offer, device)) => Some((peak, device)),
+            Some(device) => self.devices[device].family().and_then(|family| highest(Some(family))),
+            None => highest(None),
+        };
         let measured = measured.map(|(peak, device)| (peak, format!("measured on {}", self.devices[device].name)));
-        measured.or_else(|| Some((self.results.model.offers[offer].estimate_mb?, ESTIMATED.to_owned())))
+        measured.or_else(|| Some((self.results.model.offers[offer].estimate_mb?, "estimated from its file".to_owned())))
     }
 }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::check::VULKAN_PARITY;
-use modelcut_manifests::fleet::table::{File, Limit, Sizes, Variant};
+use modelcut_manifests::fleet::table::{Choice, File, Limit, Sizes, Variant};
 use modelcut_manifests::fleet::task::Task;
-use modelcut_manifests::fleet::{Engine, Facts, Table, fact};
+use modelcut_manifests::fleet::{Engine, Facts, Table, When, fact};
 use modelcut_manifests::release::{EmbeddingSpace, FileRecord, ModelRecord, Standing, VariantRecord};
 
 use crate::results::{Measurement, fold_precision};
@@ -88,9 +88,8 @@ impl Model {
         }
         // Each with its size for sorting, by which one of unknown size comes last.
         let offer = |rows: Vec<&Measurement>| {
-            let (first, highest) = (rows.first()?, |of: fn(&Measurement) -> Option<f64>| {
-                rows.iter().filter_map(|row| of(row)).reduce(f64::max)
-            });
+            let first = rows.first()?;
+            let highest = |of: fn(&Measurement) -> Option<f64>| rows.iter().filter_map(|row| of(row)).reduce(f64::max);
             let offer = Offer {
                 engine: first.engine,
                 precision: if first.precision.is_empty() { "default".to_owned() } else { first.precision.clone() },
@@ -129,11 +128,8 @@ impl Model {
             (fact::PROCESSOR, Some(offer.engine.processor())),
             (fact::PRECISION, Some(offer.precision.as_str())),
         ];
-        facts
-            .into_iter()
-            .filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())))
-            .chain(offer.graph.clone())
-            .collect()
+        let known = facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.to_owned())));
+        known.chain(offer.graph.clone()).collect()
     }
 }
 
@@ -158,6 +154,10 @@ impl Offer {
 
     pub fn id(&self) -> String {
         format!("{} {}", self.engine, self.precision)
+    }
+
+    pub fn choice(&self, when: When, why: String) -> Choice {
+        Choice { when, variant: self.id(), why }
     }
 
     pub fn variant(&self) -> Variant {

@@ -80,12 +80,8 @@ impl Reason {
         match self {
             Self::Faster(rival) => format!("{:.2}x as fast as {}", rival.median_ms / entry.median_ms, against(&rival)),
             Self::Lighter(rival) => {
-                format!(
-                    "ties with {} and takes less memory ({:.0} MB against {:.0} MB)",
-                    against(&rival),
-                    peak(entry),
-                    peak(&rival)
-                )
+                let (own, other) = (peak(entry), peak(&rival));
+                format!("ties with {} and takes less memory ({own:.0} MB against {other:.0} MB)", against(&rival))
             }
             Self::Safer(rival) => format!("ties with {} and is the safer", against(&rival)),
             Self::Last => format!("it ran in {}", milliseconds(entry.median_ms)),

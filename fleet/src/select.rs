@@ -59,13 +59,7 @@ pub(crate) fn among<'a>(
         Truth::No => None,
     };
     let limits: Vec<Applied> = limits.into_iter().filter_map(applied).collect();
-    let effects = |id: &'a String| {
-        limits
-            .iter()
-            .map(|applied| applied.limit)
-            .filter(move |limit| limit.variants.contains(id))
-            .map(|limit| &limit.effect)
-    };
+    let effects = |id: &'a String| limits.iter().filter(|it| it.limit.variants.contains(id)).map(|it| &it.limit.effect);
 
     let mut holding = choices.into_iter().filter(|choice| choice.when.judge(&facts) == Truth::Yes);
     let choice = holding.find(|choice| effects(&choice.variant).all(|effect| !effect.deny));
@@ -76,16 +70,7 @@ pub(crate) fn among<'a>(
             caps.entry(setting.as_str()).and_modify(|lowest: &mut u32| *lowest = cap.min(*lowest)).or_insert(cap);
         }
     }
-    let (variant, why) =
-        (choice.and_then(|choice| model.variant(&choice.variant)), choice.map(|choice| choice.why.as_str()));
-    Selection {
-        model: &model.name,
-        embedding_space: model.embedding_space.as_ref(),
-        variant,
-        why,
-        on_cpu,
-        caps,
-        limits,
-        facts,
-    }
+    let (variant, why) = (choice.and_then(|it| model.variant(&it.variant)), choice.map(|it| it.why.as_str()));
+    let embedding_space = model.embedding_space.as_ref();
+    Selection { model: &model.name, embedding_space, variant, why, on_cpu, caps, limits, facts }
 }

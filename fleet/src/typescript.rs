@@ -27,15 +27,11 @@ pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, String>
             url.replace(mark, &utf8_percent_encode(value, RESERVED).to_string())
         })
     };
-    let mut urls = Vec::new();
+    let mut urls = BTreeSet::new();
     for model in &table.models {
-        let files = model
-            .files
-            .iter()
-            .chain(model.variants.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector)));
-        urls.extend(files.map(|file| (&file.path, locate(&model.name, file))));
+        let artifacts = model.variants.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector));
+        urls.extend(model.files.iter().chain(artifacts).map(|file| (&file.path, locate(&model.name, file))));
     }
-    let urls = Vec::from_iter(BTreeSet::from_iter(urls));
     if let Some((_, url)) = urls.iter().find(|(_, url)| url.contains(['{', '}']) || !url.contains("://")) {
         return Err(format!(
             "`{url}` is not a URL\nhint: give the URL of the bundle's folder, or a template with {{tag}}, {{model}}, {{path}} and {{file}}"
@@ -67,11 +63,9 @@ fn union(name: &str, members: impl IntoIterator<Item = impl AsRef<str>>) -> Stri
 /// JSON in plain ASCII, which no editor, bundler or `<script>` element can take for anything else.
 fn literal(value: &Value) -> String {
     let is_plain = |unit: &u8| unit.is_ascii_graphic() && *unit != b'<' || b" \n".contains(unit);
-    let spell = |unit: u16| {
-        u8::try_from(unit)
-            .ok()
-            .filter(is_plain)
-            .map_or_else(|| format!("\\u{unit:04x}"), |plain| char::from(plain).to_string())
+    let spell = |unit: u16| match u8::try_from(unit).ok().filter(is_plain) {
+        Some(plain) => char::from(plain).to_string(),
+        None => format!("\\u{unit:04x}"),
     };
     format!("{value:#}").encode_utf16().map(spell).collect()
 }

@@ -34,7 +34,7 @@ pub fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
 }
 
 pub fn read_defaults(root: &Path) -> Result<Table, Error> {
-    Ok(Table::parse(&Document::read(&root.join(table::FILE_NAME))?)?)
+    Table::parse(&Document::read(&root.join(table::FILE_NAME))?)
 }
 
 pub fn list(root: &Path) -> Result<BTreeSet<String>, Error> {

@@ -84,9 +84,7 @@ impl Verification {
             Ok(loaded) => loaded,
             Err(OpenError::Unreadable(error)) => return Err(error),
             Err(OpenError::Damaged(error)) => {
-                let text = error.to_string();
-                let lines = text.lines().filter(|line| !line.starts_with("hint:"));
-                report.judge(Check::Files, lines.map(|line| line.trim().to_owned()).collect());
+                report.judge(Check::Files, error.cause.lines().map(|line| line.trim().to_owned()).collect());
                 return Ok((report, None));
             }
         };

@@ -82,12 +82,9 @@ impl Columns {
                 return Err(Problem::new(origin, format!("two columns are named `{name}`"), "remove or rename one"));
             }
         }
+        let hint = format!("a table needs {}", REQUIRED.join(", "));
         match REQUIRED.iter().find(|name| !places.contains_key(*name)) {
-            Some(name) => Err(Problem::new(
-                origin,
-                format!("no column is named `{name}`"),
-                format!("a table needs {}", REQUIRED.join(", ")),
-            )),
+            Some(name) => Err(Problem::new(origin, format!("no column is named `{name}`"), hint)),
             None => Ok(Self { places, width: header.len(), strays }),
         }
     }

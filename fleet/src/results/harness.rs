@@ -90,11 +90,8 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
             Some(Ok(record)) => record,
             // The collector appends as it goes, so a kill can cut the last line short.
             Some(Err(error)) if error.is_eof() && !results.measurements.is_empty() => {
-                results.unread.push(SetAside {
-                    origin,
-                    subject: "the last line".to_owned(),
-                    why: "it is cut short".to_owned(),
-                });
+                let (subject, why) = ("the last line".to_owned(), "it is cut short".to_owned());
+                results.unread.push(SetAside { origin, subject, why });
                 return Ok(results);
             }
             Some(Err(error)) => return Err(document.refusal(&format!("not JSON: {error}"), AS_WRITTEN)),

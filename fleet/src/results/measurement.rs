@@ -87,11 +87,8 @@ impl Measurement {
 
     pub fn set_aside(&self, why: impl Into<String>) -> SetAside {
         let Self { origin, model, engine, precision, device, .. } = self;
-        SetAside {
-            origin: origin.clone(),
-            subject: format!("{model} {engine} {precision} on {device}"),
-            why: why.into(),
-        }
+        let subject = format!("{model} {engine} {precision} on {device}");
+        SetAside { origin: origin.clone(), subject, why: why.into() }
     }
 }
 

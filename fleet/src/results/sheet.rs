@@ -55,12 +55,9 @@ fn find_header(document: &Document) -> Result<(u8, usize, StringRecord), Problem
         REQUIRED.into_iter().filter(|&name| record.iter().all(|cell| named(cell) != Some(name))).count()
     };
     let best = candidates.min_by_key(|(.., record)| lacks(record));
-    best.filter(|(.., record)| lacks(record) < REQUIRED.len()).ok_or_else(|| {
-        document.refusal(
-            "no row names the columns of a results table",
-            &format!("begin with the row {}", REQUIRED.join(",")),
-        )
-    })
+    let hint = format!("begin with the row {}", REQUIRED.join(","));
+    let found = best.filter(|(.., record)| lacks(record) < REQUIRED.len());
+    found.ok_or_else(|| document.refusal("no row names the columns of a results table", &hint))
 }
 
 struct Row<'a> {
@@ -104,11 +101,8 @@ impl Row<'_> {
         let figure = |name| Ok::<_, Problem>(self.number(name)?.map(|number| number.to_string()));
         let length = self.number("length")?;
         if length.is_some_and(|length| length < 1.0 || length.fract() > 0.0) {
-            return Err(Problem::new(
-                &self.origin,
-                "`length` is not a whole number of 1 or more",
-                "count tokens, or leave it empty",
-            ));
+            let hint = "count tokens, or leave it empty";
+            return Err(Problem::new(&self.origin, "`length` is not a whole number of 1 or more", hint));
         }
         Ok(Measurement {
             is_typed: true,

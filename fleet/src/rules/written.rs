@@ -96,11 +96,8 @@ impl Reader<'_> {
         };
         let id = text(&entry.id)?.to_lowercase();
         if !ids.insert(id.clone()) {
-            return Err(refuse(
-                &entry.id,
-                &format!("`{id}` is taken"),
-                "choose another id; `replaces` takes a rule's place",
-            ));
+            let hint = "choose another id; `replaces` takes a rule's place";
+            return Err(refuse(&entry.id, &format!("`{id}` is taken"), hint));
         }
         let effect = Effect { deny: entry.deny || entry.memory.is_some(), on_cpu: entry.on_cpu, caps: entry.caps };
         if effect == Effect::default() && entry.replaces.is_none() {

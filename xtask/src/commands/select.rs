@@ -147,23 +147,16 @@ fn section(selection: &Selection) -> Section {
     let files = selection.variant.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector));
     let mut lines = Vec::from_iter(files.map(|file| format!("file  {}", file.path)));
     lines.extend(selection.embedding_space.map(|id| format!("space {id}")));
-    lines.push(format!(
-        "why   {}",
-        selection.why.unwrap_or("every variant is denied, or is for a GPU that was not measured on this device")
-    ));
+    let why = selection.why.unwrap_or("every variant is denied, or is for a GPU that was not measured on this device");
+    lines.push(format!("why   {why}"));
     for Applied { limit, unknown } in &selection.limits {
         lines.push(format!("{}: {}, by {}", limit.variants.join(", "), limit.effect, limit.rule));
-        let unknown =
-            (!unknown.is_empty()).then(|| format!("unknown, and so counted as affected: {}", unknown.join(", ")));
-        lines.extend(
-            [Some(&limit.why), unknown.as_ref(), limit.source.as_ref()]
-                .into_iter()
-                .flatten()
-                .map(|line| format!("    {line}")),
-        );
+        lines.push(format!("    {}", limit.why));
+        if !unknown.is_empty() {
+            lines.push(format!("    unknown, and so counted as affected: {}", unknown.join(", ")));
+        }
+        lines.extend(limit.source.iter().map(|source| format!("    {source}")));
     }
-    Section::new(
-        format!("{}: {}", selection.model, selection.variant.map_or("NO SAFE VARIANT", |variant| &variant.id)),
-        lines,
-    )
+    let choice = selection.variant.map_or("NO SAFE VARIANT", |variant| &variant.id);
+    Section::new(format!("{}: {choice}", selection.model), lines)
 }

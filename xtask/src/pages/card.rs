@@ -50,11 +50,8 @@ fn runtimes(Matrix { columns, rows, not_hosted }: &Matrix) -> Vec<String> {
             .map(|row| line(prose(&format!("{} {}", row.model, row.variant)), row.cells.iter().map(cell).collect())),
     );
     let reasons = not_hosted.iter().map(|it| {
-        format!(
-            "- **{}** could not be hosted: {}",
-            prose(format!("{} {}", it.package, it.abis.join(", ")).trim_end()),
-            prose(&it.reason)
-        )
+        let name = format!("{} {}", it.package, it.abis.join(", "));
+        format!("- **{}** could not be hosted: {}", prose(name.trim_end()), prose(&it.reason))
     });
     let table = if columns.is_empty() { "No file was run.".to_owned() } else { table.join("\n") };
     ["## Runtimes".to_owned(), table].into_iter().chain(reasons.reduce(|a, b| format!("{a}\n{b}"))).collect()
@@ -123,14 +120,9 @@ fn section(model: &ModelRecord, table: &Table) -> String {
     ];
     let rows = model.variants.iter().map(|variant| {
         let quality = variant.smoke.as_ref().and_then(|smoke| smoke.quality).map(|quality| quality.to_string());
-        let (id, size, quality) = (variant.id(), bytes(variant.bytes), quality.as_deref().unwrap_or("not measured"));
-        format!(
-            "| {} | {size} | {quality} | {} | {} | `{:.12}` |",
-            prose(&id),
-            models::standing(variant.standing()).1,
-            prose(&variant.file),
-            variant.sha256
-        )
+        let (size, quality) = (bytes(variant.bytes), quality.as_deref().unwrap_or("not measured"));
+        let (id, result, file) = (prose(&variant.id()), models::standing(variant.standing()).1, prose(&variant.file));
+        format!("| {id} | {size} | {quality} | {result} | {file} | `{:.12}` |", variant.sha256)
     });
     format!(
         "## {}\n\n{}\n\n| Variant | Size | Against the original | Smoke test | File | SHA-256 begins |\n|---|--:|---|---|---|---|\n{}",

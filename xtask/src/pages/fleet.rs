@@ -98,12 +98,8 @@ fn cell(it: &Comparison) -> Value {
 fn ratio_chart(by_device: &[&[Comparison]], band: Band) -> Option<Value> {
     let point = |it: &Comparison| {
         let (length, ratio) = (it.length?, it.ratio?);
-        Some(Point {
-            x: length as f64,
-            y: ratio,
-            label: None,
-            tooltip: format!("{}, {length} tokens: {ratio:.2}×", it.device),
-        })
+        let tooltip = format!("{}, {length} tokens: {ratio:.2}×", it.device);
+        Some(Point { x: length as f64, y: ratio, label: None, tooltip })
     };
     let line = |rows: &&[Comparison]| {
         Some(Series { name: rows.first()?.device.clone(), points: rows.iter().filter_map(point).collect() })
@@ -116,18 +112,11 @@ fn ratio_chart(by_device: &[&[Comparison]], band: Band) -> Option<Value> {
 /// Takes one model's comparisons on one device.
 fn time_chart(rows: &[Comparison]) -> Option<Value> {
     let mut lines: BTreeMap<&String, Vec<Point>> = BTreeMap::new();
-    for (length, side) in rows
-        .iter()
-        .filter_map(|it| Some((it.length?, &it.ranking)))
-        .flat_map(|(length, sides)| sides.iter().map(move |side| (length, side)))
-    {
-        let tooltip = format!("{}, {length} tokens: {}", side.variant, milliseconds(side.median_ms));
-        lines.entry(&side.variant).or_default().push(Point {
-            x: length as f64,
-            y: side.median_ms,
-            label: None,
-            tooltip,
-        });
+    for (length, ranking) in rows.iter().filter_map(|it| Some((it.length?, &it.ranking))) {
+        for Side { variant, median_ms, .. } in ranking {
+            let tooltip = format!("{variant}, {length} tokens: {}", milliseconds(*median_ms));
+            lines.entry(variant).or_default().push(Point { x: length as f64, y: *median_ms, label: None, tooltip });
+        }
     }
     let lines = lines.into_iter().map(|(name, points)| Series { name: name.clone(), points });
     against_length(format!("{} on {}", rows.first()?.model, rows.first()?.device), "time, ms", lines, None)

@@ -61,14 +61,9 @@ pub fn verdict(release: &Release) -> (&'static str, String) {
     {
         return ("bad", "Did not pass".to_owned());
     }
-    let excuses = [
-        (
-            standings().filter(|standing| *standing == Standing::Untested).count(),
-            "variant untested",
-            "variants untested",
-        ),
-        (waivers::count(&waivers::of(release)), "fix waived", "fixes waived"),
-    ];
+    let untested = standings().filter(|standing| *standing == Standing::Untested).count();
+    let waived = waivers::count(&waivers::of(release));
+    let excuses = [(untested, "variant untested", "variants untested"), (waived, "fix waived", "fixes waived")];
     let excuses = excuses.into_iter().filter(|(count, ..)| *count > 0);
     let excuses =
         Vec::from_iter(excuses.map(|(count, one, many)| format!("{count} {}", if count == 1 { one } else { many })));

@@ -91,16 +91,11 @@ impl Site for Bucket<'_> {
             }
             return Ok(survey);
         }
-        let mut survey = Survey::default();
+        let (mut survey, place) = (Survey::default(), format!("{}{}", self.store, tree.tag));
         for name in objects.into_keys().filter(|name| !is_overlooked(name)) {
             match tree.file(&name) {
                 Some(file) if self.holds(tree, file)? => drop(survey.present.insert(name)),
-                _ => survey.objections.push(format!(
-                    "{}{}/{} is there, and is not this bundle's",
-                    self.store,
-                    tree.tag,
-                    one_line(&name)
-                )),
+                _ => survey.objections.push(format!("{place}/{} is there, and is not this bundle's", one_line(&name))),
             }
         }
         if !survey.objections.is_empty() {

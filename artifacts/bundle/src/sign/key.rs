@@ -141,7 +141,7 @@ fn read(path: &Path) -> Result<Document, Error> {
         let cause = "there is no such file; its name is not shown, as it may be the key itself";
         return Err(Error::new("--key", cause, "name a file, or a pipe: --key <(printenv SIGNING_KEY)"));
     }
-    Ok(Document::read(path)?)
+    Document::read(path)
 }
 
 /// The bytes of the first block whose label ends with `kind`. A store of secrets may have indented or joined its lines.

@@ -71,20 +71,15 @@ impl Diff {
         }
         // One ABI lists names that another has only as immediates.
         let operators = &compat::operators(&old.binaries) | &compat::operators(&new.binaries);
-        let is_missing = |audit: &Audit, check: &str| audit.checks.get(check) == Some(&Verdict::Missing);
+        let is_missing =
+            |id: &&String| [&audits.old, &audits.new].iter().all(|it| it.checks.get(*id) == Some(&Verdict::Missing));
         Ok(Self {
             version: 1,
             status: if is_whole(old) && is_whole(new) { Status::Pass } else { Status::Undecided },
             targets: audits.map(|audit| audit.target.clone()),
             ledger: audits.new.ledger.clone(),
             checks: changed(&audits, |check| audits.map(|audit| Verdict::worst(audit.checks.get(check).copied()))),
-            still_missing: audits
-                .new
-                .checks
-                .keys()
-                .filter(|check| is_missing(&audits.old, check) && is_missing(&audits.new, check))
-                .cloned()
-                .collect(),
+            still_missing: audits.new.checks.keys().filter(is_missing).cloned().collect(),
             abis: names.into_iter().map(|abi| (abi.clone(), abi_diff(abi, &packages, &audits, &operators))).collect(),
             gaps: audits.map(|audit| audit.gaps.clone()),
         })

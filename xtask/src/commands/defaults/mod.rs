@@ -69,13 +69,14 @@ enum Format {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let bundle = args.bundle.as_deref().map(|path| Bundle::open(path, terminal)).transpose()?;
-    let decision = (!args.results.is_empty()).then(|| args.decide(bundle.as_ref(), terminal)).transpose()?;
+    let rules = Rules::load(&read(&args.rules)?, &Ledger::load(&args.ledger)?)?;
+    let decision = (!args.results.is_empty()).then(|| args.decide(bundle.as_ref(), &rules, terminal)).transpose()?;
     let table = || match (&decision, &bundle) {
         (Some(decision), _) => Ok(decision.table.clone()),
         (None, bundle) => anyhow::Ok(bundle.as_ref().context("there are no results, and no bundle")?.defaults()?),
     };
     terminal.print(match (args.format, &decision) {
-        (Format::Text, Some(decision)) => text::report(decision),
+        (Format::Text, Some(decision)) => text::report(decision, &rules),
         (Format::Json, Some(decision)) => serde_json::to_string_pretty(decision)?,
         (Format::Html, Some(decision)) => pages::defaults(decision)?,
         (Format::Table, _) => table()?.to_json(),
@@ -97,8 +98,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 impl Args {
-    fn decide(&self, bundle: Option<&Bundle>, terminal: &Terminal) -> Result<Decision> {
-        let read = |paths: &[PathBuf]| paths.iter().map(|path| Document::read(path)).collect::<Result<Vec<_>, _>>();
+    fn decide(&self, bundle: Option<&Bundle>, rules: &Rules, terminal: &Terminal) -> Result<Decision> {
         let results = Results::read(&read(&self.results)?)?;
         results.notes.iter().for_each(|note| terminal.note(format!("note: {note}")));
         let on_cpu = results.measurements.iter().filter(|row| !row.engine.is_gpu);
@@ -109,7 +109,6 @@ impl Args {
             bail!("--baseline: no CPU result has the precision `{baseline}`\nhint: {}", suggest(baseline, precisions));
         }
 
-        let rules = Rules::load(&read(&self.rules)?, &Ledger::load(&self.ledger)?)?;
         let (mut models, mut audits) = (None, read_audits(&self.audit)?);
         if let Some(bundle) = bundle {
             let (offered, earlier) = (defaults::offered(bundle.release(), bundle.root())?, bundle.defaults()?);
@@ -119,11 +118,15 @@ impl Args {
             }
         }
         let (band, baseline) = (self.band, self.baseline.as_deref());
-        Ok(decide(Inputs { results: &results, rules: &rules, band, baseline, models, audits: &audits })?)
+        Ok(decide(Inputs { results: &results, rules, band, baseline, models, audits: &audits })?)
     }
 }
 
 pub fn read_audits(paths: &[PathBuf]) -> Result<Vec<Audit>> {
     let hint = "write it with `modelcut verify PACKAGE --format json`";
-    paths.iter().map(|path| Ok(Document::read(path)?.parse_versioned_json(Audit::VERSION, hint)?)).collect()
+    Ok(read(paths)?.iter().map(|it| it.parse_versioned_json(Audit::VERSION, hint)).collect::<Result<_, _>>()?)
+}
+
+fn read(paths: &[PathBuf]) -> Result<Vec<Document>> {
+    paths.iter().map(|path| Ok(Document::read(path)?)).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Comparison, Decision, Side, Winner, milliseconds};
 use modelcut_report::{self as report, Section};
 
@@ -11,7 +12,7 @@ use crate::terminal::Table;
 const MOST_LISTED: usize = 20;
 
 /// The table, then what qualifies it, and last the flips, which stay on the screen.
-pub fn report(decision: &Decision) -> String {
+pub fn report(decision: &Decision, rules: &Rules) -> String {
     let Decision { band, comparisons, failures, set_aside, doubts, flip_details, table, .. } = decision;
     let failures = failures.iter().map(|it| format!("{} {} on {}: {}", it.model, it.variant, it.device, it.error));
     let unlisted =
@@ -23,10 +24,10 @@ pub fn report(decision: &Decision) -> String {
     let at_work =
         BTreeSet::from_iter(comparisons.iter().flat_map(|it| it.held_back_by.iter().map(|rule| (&it.model, rule))));
     let limits = limits.filter(|(model, limit)| at_work.contains(&(model, &limit.rule)));
-    let rules = BTreeMap::from_iter(limits.map(|(_, limit)| (&limit.rule, limit)));
-    // One variant's figures would not hold for the others.
-    let general = |why: &str| Vec::from_iter(why.split("; ").filter(|part| !part.starts_with("this one"))).join("; ");
-    let rules = rules.values().map(|limit| format!("{}: {}", limit.rule, general(&limit.why)));
+    // A limit has one variant's figures, which would not hold for the others.
+    let reason = |id| rules.rules.iter().find(|rule| rule.id == id).map(|rule| &rule.why);
+    let rules = BTreeMap::from_iter(limits.map(|(_, it)| (&it.rule, reason(&*it.rule).unwrap_or(&it.why))));
+    let rules = rules.iter().map(|(id, why)| format!("{id}: {why}"));
 
     let flips = flip_details.iter().map(|flip| format!("{}, between {}", flip.model, flip.between()));
     let verdict = match flip_details.len() {

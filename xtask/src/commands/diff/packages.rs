@@ -11,11 +11,9 @@ use crate::terminal::{Table, bytes};
 
 pub fn sections(diff: &Diff) -> Vec<Section> {
     let Change { old, new } = &diff.targets;
+    let digests = digests(diff).map(|(label, digest)| format!("{label:6}  sha256 {digest}"));
     let mut sections = vec![
-        Section::new(
-            format!("{} -> {}", old.name, new.name),
-            digests(diff).map(|(label, digest)| format!("{label:6}  sha256 {digest}")),
-        ),
+        Section::new(format!("{} -> {}", old.name, new.name), digests),
         Section::new("Checks over the whole target", diff.checks.iter().map(check)),
         Section::new("Missing on both sides", diff.still_missing.iter().cloned()),
     ];
@@ -97,12 +95,8 @@ fn operators(verb: &str, needs: &[Need], most: usize) -> Vec<String> {
     let line = |needs: &[Need]| {
         let names: Vec<&str> = needs.iter().take(most).map(|need| need.name.as_str()).collect();
         let rest = if needs.len() > most { format!(" and {} more", needs.len() - most) } else { String::new() };
-        Some(format!(
-            "{verb} {}{} {}{rest}",
-            needs.first()?.kind,
-            if needs.len() == 1 { "" } else { "s" },
-            names.join(", ")
-        ))
+        let plural = if needs.len() == 1 { "" } else { "s" };
+        Some(format!("{verb} {}{plural} {}{rest}", needs.first()?.kind, names.join(", ")))
     };
     needs.chunk_by(|a, b| a.kind == b.kind).filter_map(line).collect()
 }

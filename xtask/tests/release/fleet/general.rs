@@ -29,6 +29,12 @@ fn an_unmeasured_device_gets_the_smallest_faithful_variant_unless_measured_ones_
     assert_holds(choice(&[tie]), ["tiny: xnnpack int8"]);
     assert_holds(choice(&[int8_wins, ("10", ",,crashed")]), ["tiny: xnnpack fp32", "unlike xnnpack int8"]);
 
+    // A measured peak takes the place of the estimate that the bundle was cut with.
+    for (peak, is_estimated) in [("10", true), ("10,900", false)] {
+        choice(&[(peak, peak)]);
+        assert_eq!(project.json("table.json").to_string().contains("estimated from its file"), is_estimated);
+    }
+
     let mut release = project.json("dist/v1/release.json");
     release["models"][0]["variants"][1]["smoke"]["quality"]["cosine"] = json!({ "mean": 0.992, "min": 0.991 });
     project.forge("dist/v1", &release);

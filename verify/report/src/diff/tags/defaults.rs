@@ -32,32 +32,25 @@ impl TagDiff {
     fn limits(&mut self, models: &Change<&Model>) {
         let Change { old, new } = *models;
         for (was, is) in old.variants.iter().filter_map(|was| Some((was, new.variant(&was.id)?))) {
-            let (name, limits) = (
-                format!("{} {}", new.name, is.id),
-                models.map(|it| Vec::from_iter(it.limits.iter().filter(|limit| limit.variants.contains(&is.id)))),
-            );
+            let name = format!("{} {}", new.name, is.id);
+            let limits = models.map(|it| Vec::from_iter(it.limits.iter().filter(|it| it.variants.contains(&is.id))));
             let failures = limits.map(|all| Vec::from_iter(all.iter().copied().filter(|it| it.rule == FAILED_RUN)));
             let failed_on = failures.map(|all| BTreeSet::from_iter(all.iter().flat_map(|it| devices(&it.when))));
             let names = |limit: &Limit, among: &BTreeSet<String>| devices(&limit.when).any(|it| among.contains(&it));
-            for limit in failures.old.iter().filter(|it| was.file == is.file && !names(it, &failed_on.new)) {
-                self.doubt(
-                    Aspect::Quality,
-                    format!("{name} is the same file, and is no longer denied, though {}", limit.why),
-                );
+            for Limit { why, .. } in failures.old.iter().filter(|it| was.file == is.file && !names(it, &failed_on.new))
+            {
+                self.doubt(Aspect::Quality, format!("{name} is the same file, and is no longer denied, though {why}"));
             }
-            let ran_on = BTreeSet::from_iter(
-                old.choices.iter().filter(|it| it.variant == is.id).flat_map(|it| devices(&it.when)),
-            );
-            for limit in failures.new.iter().filter(|it| names(it, &ran_on) && !names(it, &failed_on.old)) {
-                self.regress(Aspect::Quality, format!("{name} ran on a device, and now {}", limit.why));
+            let chosen = old.choices.iter().filter(|choice| choice.variant == is.id);
+            let ran_on = BTreeSet::from_iter(chosen.flat_map(|choice| devices(&choice.when)));
+            for Limit { why, .. } in failures.new.iter().filter(|it| names(it, &ran_on) && !names(it, &failed_on.old)) {
+                self.regress(Aspect::Quality, format!("{name} ran on a device, and now {why}"));
             }
-            let rules =
-                limits.map(|all| BTreeSet::from_iter(all.iter().map(|it| &it.rule).filter(|id| *id != UNTESTED)));
-            let lifted =
-                rules.old.difference(&rules.new).map(|rule| format!("{name} is no longer held back by {rule}"));
-            self.changes.extend(
-                lifted.chain(rules.new.difference(&rules.old).map(|rule| format!("{name} is now held back by {rule}"))),
-            );
+            let rules = limits.map(|all| BTreeSet::from_iter(all.iter().map(|limit| &limit.rule)));
+            for rule in rules.old.symmetric_difference(&rules.new).filter(|rule| **rule != UNTESTED) {
+                let when = if rules.new.contains(rule) { "now" } else { "no longer" };
+                self.changes.push(format!("{name} is {when} held back by {rule}"));
+            }
         }
     }
 }

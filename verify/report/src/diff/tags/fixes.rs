@@ -53,10 +53,8 @@ impl TagDiff {
             let is = verdicts.new.unwrap_or(Verdict::NotApplicable);
             let Some(was) = verdicts.old else {
                 if is > Verdict::Present {
-                    self.doubt(
-                        Aspect::Fixes,
-                        format!("{subject}: {check} is {is}, and the old tag was not judged on it"),
-                    );
+                    let detail = format!("{subject}: {check} is {is}, and the old tag was not judged on it");
+                    self.doubt(Aspect::Fixes, detail);
                 }
                 continue;
             };
@@ -70,21 +68,15 @@ impl TagDiff {
             // With no ABI in common, it is the test runtime of another kind of machine.
             let lost = abis.old.iter().find(is_lost).filter(|_| abis.old.keys().any(|abi| abis.new.contains_key(abi)));
             let (detail, worse) = (format!("{subject}: {check}: {was} -> {is}"), Vec::from_iter(worse));
+            let gone = |abi, was| format!("{subject}: {check} no longer applies on {abi}, where it was {was}");
             match dropped {
                 _ if is_worse(was, is) => self.regress(Aspect::Fixes, detail),
                 _ if !worse.is_empty() => worse.into_iter().for_each(|detail| self.regress(Aspect::Fixes, detail)),
                 // Its backend may have been dropped, or may no longer be recognised.
                 _ if (was, is) == (Verdict::Present, Verdict::NotApplicable) => self.doubt(Aspect::Fixes, detail),
-                _ if let Some((abi, _)) = lost => {
-                    self.doubt(
-                        Aspect::Fixes,
-                        format!("{subject}: {check} no longer applies on {abi}, where it was present"),
-                    );
-                }
+                _ if let Some((abi, _)) = lost => self.doubt(Aspect::Fixes, gone(abi, Verdict::Present)),
                 _ if was == is || !is_whole => {}
-                Some((abi, _)) => {
-                    self.changes.push(format!("{subject}: {check} no longer applies on {abi}, where it was {was}"));
-                }
+                Some((abi, _)) => self.changes.push(gone(abi, was)),
                 None => self.changes.push(detail),
             }
         }

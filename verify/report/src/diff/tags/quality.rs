@@ -9,15 +9,18 @@ use super::{Aspect, Change, TagDiff};
 /// An error that grows by less than this is within the rounding of another CPU.
 const NEGLIGIBLE_ERROR: f64 = 1e-5;
 
-/// A mean can hide one input that has gone wrong, so the worst counts too. It is one sample, and so has more room.
-pub fn has_worsened(was: Quality, is: Quality, growth: f64) -> bool {
-    let exceeds = |was: f64, is: f64, growth: f64| is > was * (1.0 + growth) + NEGLIGIBLE_ERROR;
-    let (was, is) = (was.score(), is.score());
-    let has_worse_input = was.worst_error.zip(is.worst_error).is_some_and(|(was, is)| exceeds(was, is, 4.0 * growth));
-    was.name == is.name && (has_worse_input || exceeds(was.error, is.error, growth))
-}
-
 impl TagDiff {
+    /// A mean can hide one input that has gone wrong, so the worst counts too. It is one sample, and so has more room.
+    pub(super) fn quality(&mut self, name: &str, old: Option<Quality>, new: Option<Quality>, growth: f64) {
+        let Some((old, new)) = old.zip(new) else { return };
+        let exceeds = |was: f64, is: f64, growth: f64| is > was * (1.0 + growth) + NEGLIGIBLE_ERROR;
+        let (was, is) = (old.score(), new.score());
+        let has_worse_input = was.worst_error.zip(is.worst_error).is_some_and(|(a, b)| exceeds(a, b, 4.0 * growth));
+        if was.name == is.name && (has_worse_input || exceeds(was.error, is.error, growth)) {
+            self.regress(Aspect::Quality, format!("{name} went from {old} to {new}"));
+        }
+    }
+
     /// Both variants have passed their tests.
     pub(super) fn runs(&mut self, name: &str, sides: &Change<(&Release, &VariantRecord)>, error_growth: f64) {
         let Change { old: (old, was), new: (new, is) } = *sides;
@@ -29,14 +32,9 @@ impl TagDiff {
             });
             let quality = |run: &RunRecord| run.smoke.as_ref()?.quality;
             match heirs.clone().find(|later| later.standing() == Standing::Passed) {
-                Some(later) => {
-                    let worse =
-                        quality(run).zip(quality(later)).filter(|&(was, is)| has_worsened(was, is, error_growth));
-                    // Its own runtime's result is the variant's, and has been judged.
-                    if let Some((was, is)) = worse.filter(|_| earlier.is_some()) {
-                        self.regress(Aspect::Quality, format!("{name} on {} went from {was} to {is}", later.runtime));
-                    }
-                }
+                // Its own runtime's result is the variant's, and has been judged.
+                Some(_) if earlier.is_none() => {}
+                Some(it) => self.quality(&format!("{name} on {}", it.runtime), quality(run), quality(it), error_growth),
                 // A tag of 0.1.0 had one run, on its own runtime.
                 None if is.runs.is_empty() && earlier.is_none() => {}
                 None => {
@@ -44,10 +42,8 @@ impl TagDiff {
                         new.shipped.iter().filter(|later| earlier.is_some_and(|it| succeeds(later, it, old)));
                     let reasons = heirs.map(|later| &later.not_run).chain(unhosted.map(|later| &later.not_hosted));
                     let reason = reasons.flatten().next().map_or("the new tag has no such runtime", String::as_str);
-                    self.regress(
-                        Aspect::Quality,
-                        format!("{name} ran on {}, and no longer does: {reason}", run.runtime),
-                    );
+                    let detail = format!("{name} ran on {}, and no longer does: {reason}", run.runtime);
+                    self.regress(Aspect::Quality, detail);
                 }
             }
         }

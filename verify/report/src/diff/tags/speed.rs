@@ -51,12 +51,9 @@ impl TagDiff {
         let in_doubt = in_both.filter(|variant| {
             !(settled.get(&variant.name) == Some(&true) || variant.same_bytes && code.old == code.new)
         });
-        let detail = |name| {
-            format!(
-                "{name} has other bytes or another runtime, and no steady time at every length from a bench of each tag"
-            )
-        };
-        self.unproved.extend(in_doubt.map(|variant| Finding { aspect: Aspect::Speed, detail: detail(&variant.name) }));
+        let words = "has other bytes or another runtime, and no steady time at every length from a bench of each tag";
+        self.unproved
+            .extend(in_doubt.map(|it| Finding { aspect: Aspect::Speed, detail: format!("{} {words}", it.name) }));
     }
 
     /// Whether the two show how the time has changed.
@@ -68,10 +65,8 @@ impl TagDiff {
             }
             (Outcome::Ok(was), Outcome::Ok(is)) if was.threads == is.threads && was.is_steady() && is.is_steady() => {
                 if is.median_ms > was.median_ms && !band.ties(was.median_ms, is.median_ms) {
-                    self.regress(
-                        Aspect::Speed,
-                        format!("{name} takes {:.2}x the time{at}", is.median_ms / was.median_ms),
-                    );
+                    let ratio = is.median_ms / was.median_ms;
+                    self.regress(Aspect::Speed, format!("{name} takes {ratio:.2}x the time{at}"));
                 }
                 let median_ms = Change { old: was.median_ms, new: is.median_ms };
                 self.timings.push(Timing { name, length: new.length, median_ms });

@@ -5,7 +5,6 @@ use std::mem::discriminant;
 use modelcut_formats::gguf::projector_path;
 use modelcut_manifests::release::{FileRecord, ModelRecord, Release, Standing, VariantRecord};
 
-use super::quality::has_worsened;
 use super::{Aspect, Change, TagDiff, Tolerances, VariantDiff};
 
 /// A variant, with the files that an app downloads for it.
@@ -68,22 +67,14 @@ impl TagDiff {
 
     /// An app now downloads `new` where it downloaded `old`.
     pub(super) fn replacement(&mut self, name: &str, sides: &Change<&Download>, tolerances: Tolerances) {
-        self.size(name, sides, tolerances.growth);
         let quality = sides.map(|it| it.variant.smoke.as_ref()?.quality);
-        if let Some((was, is)) =
-            quality.old.zip(quality.new).filter(|&(was, is)| has_worsened(was, is, tolerances.error_growth))
-        {
-            self.regress(Aspect::Quality, format!("{name} went from {was} to {is}"));
-        }
-    }
-
-    fn size(&mut self, name: &str, sides: &Change<&Download>, tolerance: f64) {
+        self.quality(name, quality.old, quality.new, tolerances.error_growth);
         let sizes = [
             ("", sides.map(|it| it.bytes())),
             (", with the files beside it,", sides.map(|it| it.bytes() + it.shared_bytes)),
         ];
         let growths = sizes.map(|(what, Change { old, new })| (what, new as f64 / old as f64 - 1.0));
-        if let Some((what, growth)) = growths.into_iter().find(|(_, growth)| *growth > tolerance) {
+        if let Some((what, growth)) = growths.into_iter().find(|(_, growth)| *growth > tolerances.growth) {
             self.regress(Aspect::Size, format!("{name}{what} grew by {:.1}%", 100.0 * growth));
         }
     }
