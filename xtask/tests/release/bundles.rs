@@ -124,7 +124,7 @@ fn release_json_is_not_trusted() {
 fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_config() {
     let project = Project::empty();
     project
-        .write("old/tokenizer.json", "{}")
+        .write("old/tokenizer.json", Project::embedder().read("tiny/tokenizer.json"))
         .write("old/tokenizer_config.json", r#"{"bos_token": "<s>", "chat_template": null}"#)
         .write("old/chat_template.json", r#"{"chat_template": "{{ messages }}"}"#)
         .write("old/special_tokens_map.json", r#"{"bos_token": "other", "eos_token": {"content": "</s>"}}"#);
@@ -139,5 +139,9 @@ fn what_older_checkpoints_keep_in_other_files_is_folded_into_the_tokenizer_confi
         .unwrap();
     let config: Value =
         serde_json::from_slice(&fs::read(draft.root().join("old/tokenizer_config.json")).unwrap()).unwrap();
-    assert_eq!(config, json!({ "bos_token": "<s>", "eos_token": "</s>", "chat_template": "{{ messages }}" }));
+    let (class, template) = ("PreTrainedTokenizerFast", "{{ messages }}");
+    assert_eq!(
+        config,
+        json!({ "bos_token": "<s>", "eos_token": "</s>", "chat_template": template, "tokenizer_class": class })
+    );
 }
