@@ -3,11 +3,9 @@
 use std::ops::Range;
 use std::slice::{ChunksExact, ChunksExactMut};
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, MatMut, MatRef, Par};
 use rayon::prelude::*;
 
-use super::{add_scaled, dot, vectorized};
+use super::{View, add_scaled, dot, multiply_into, vectorized};
 
 /// Rows of a product in one piece of parallel work.
 const STRIPE: usize = 192;
@@ -69,13 +67,8 @@ impl Matrix {
         Self::new(self.columns, self.values[rows.start * self.columns..rows.end * self.columns].to_vec())
     }
 
-    pub fn view(&self) -> MatRef<'_, f32> {
-        MatRef::from_row_major_slice(&self.values, self.rows(), self.columns)
-    }
-
-    pub fn view_mut(&mut self) -> MatMut<'_, f32> {
-        let rows = self.rows();
-        row_major(&mut self.values, rows, self.columns)
+    pub fn view(&self) -> View<'_> {
+        View::row_major(&self.values, self.columns)
     }
 
     /// Changes each row, given its index, in parallel.
@@ -119,35 +112,26 @@ impl Matrix {
         means
     }
 
-    pub fn product(a: MatRef<f32>, b: MatRef<f32>) -> Self {
-        Self::by_stripes(a.nrows(), b.ncols(), |rows, stripe| multiply_into(stripe, a.get(rows, ..), b))
+    pub fn product(a: View, b: View) -> Self {
+        let ([rows, _], [_, columns]) = (a.shape(), b.shape());
+        Self::by_stripes(rows, columns, |rows, stripe| multiply_into(stripe, columns, a.rows(rows), b))
     }
 
     /// The lower triangle of `selfᵀ * self`. What lies above it is unspecified.
     pub fn lower_gram(&self) -> Self {
         Self::by_stripes(self.columns, self.columns, |rows, stripe| {
-            let (x, needed) = (self.view(), ..rows.end);
-            multiply_into(stripe.get_mut(.., needed), x.transpose().get(rows, ..), x.get(.., needed));
+            let needed = self.view().get(0..self.rows(), 0..rows.end);
+            multiply_into(stripe, self.columns, needed.transpose().rows(rows), needed);
         })
     }
 
-    fn by_stripes(rows: usize, columns: usize, fill: impl Fn(Range<usize>, MatMut<f32>) + Sync) -> Self {
+    fn by_stripes(rows: usize, columns: usize, fill: impl Fn(Range<usize>, &mut [f32]) + Sync) -> Self {
         let mut result = Self::zeros(rows, columns);
         // Narrow enough that a small result still makes several pieces.
         let height = STRIPE.min(rows.div_ceil(8).next_multiple_of(48));
         result.values.par_chunks_mut(height * columns).enumerate().with_max_len(1).for_each(|(index, stripe)| {
-            let rows = index * height..index * height + stripe.len() / columns;
-            fill(rows.clone(), row_major(stripe, rows.len(), columns));
+            fill(index * height..index * height + stripe.len() / columns, stripe);
         });
         result
     }
-}
-
-fn row_major(values: &mut [f32], rows: usize, columns: usize) -> MatMut<'_, f32> {
-    MatMut::from_column_major_slice_mut(values, columns, rows).transpose_mut()
-}
-
-/// `result = a * b`, on this thread.
-pub fn multiply_into(result: MatMut<f32>, a: MatRef<f32>, b: MatRef<f32>) {
-    matmul(result, Accum::Replace, a, b, 1.0, Par::Seq);
 }

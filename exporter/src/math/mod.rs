@@ -2,7 +2,9 @@
 
 mod matrix;
 mod vector;
+mod view;
 
-pub use matrix::{Matrix, multiply_into};
+pub use matrix::Matrix;
 pub(crate) use vector::vectorized;
 pub use vector::{LANES, add_scaled, dot, exp, max, round, round_to_byte, softmax, sum, widen};
+pub use view::{View, multiply_into};

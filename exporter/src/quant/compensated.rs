@@ -1,10 +1,6 @@
 //! Error-compensated 4-bit rounding: each column's error is passed on to those not yet rounded,
 //! so that the layer's output moves as little as possible (the method of GPTQ).
 
-use std::ops::Range;
-
-use faer::linalg::solvers::{Llt, Solve};
-use faer::{Mat, Side};
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
@@ -12,7 +8,7 @@ use super::Encoded;
 use super::four_bits::{FourBits, GROUP, level};
 use super::int4::Int4;
 use super::q4_0::Q4_0;
-use crate::math::{Matrix, add_scaled, multiply_into, vectorized};
+use crate::math::{Matrix, View, add_scaled, multiply_into, vectorized};
 
 /// Rows that are rounded together, one to a vector lane.
 const ROWS_AT_ONCE: usize = 96;
@@ -23,9 +19,7 @@ const RUN: usize = 48;
 pub struct Hessian {
     /// Columns by rising energy. Rounding goes from the last, so the weightiest column has the most help.
     order: Vec<usize>,
-    /// Of the moments, in that order.
-    factor: Llt<f32>,
-    /// The factor's columns as rows, each divided by its diagonal element.
+    /// `F`, above the diagonal, where the moments in that order are `Fᵀ * diag(importance) * F`.
     feedback: Matrix,
     /// By original column: what an error there costs once the other columns have made up for it.
     importance: Vec<f32>,
@@ -47,28 +41,39 @@ impl Hessian {
         let damping = 0.25 * width as f32 / inputs.rows() as f32 + 0.001;
         let typical = energy(order[width / 2]).max(energy(order[width - 1]) * 1e-6).max(1e-12);
         let granted = extra_damping * energy(order[width * 9 / 10]);
-        let damped = Mat::from_fn(width, width, |i, j| {
+        let mut feedback = Matrix::from_fn(width, width, |i, j| {
             let (a, b) = (order[i].max(order[j]), order[i].min(order[j]));
-            moments.row(a)[b] + if i == j { damping * typical + granted + 1e-3 * energy(a) } else { 0.0 }
+            if j < i {
+                0.0
+            } else {
+                moments.row(a)[b] + if i == j { damping * typical + granted + 1e-3 * energy(a) } else { 0.0 }
+            }
         });
-        let factor = damped.llt(Side::Lower).ok()?;
+        vectorized!(cholesky(&mut feedback))?;
 
-        let lower = factor.L();
-        let feedback = Matrix::from_fn(width, width, |j, i| if i > j { lower[(i, j)] / lower[(j, j)] } else { 0.0 });
         let mut importance = vec![0.0; width];
-        order.iter().enumerate().for_each(|(rank, &column)| importance[column] = lower[(rank, rank)].powi(2));
-        Some(Self { order, factor, feedback, importance })
+        order.iter().enumerate().for_each(|(rank, &column)| importance[column] = feedback.row(rank)[rank].powi(2));
+        feedback.update_rows(|rank, row| {
+            let scale = row[rank].recip();
+            row[rank..].iter_mut().for_each(|x| *x *= scale);
+        });
+        Some(Self { order, feedback, importance })
     }
 
     /// The least-squares change of weights, given each output's error times each input, summed over tokens.
     pub fn solve(&self, mut correlations: Matrix) -> Matrix {
-        let width = self.order.len();
+        let (width, feedback) = (self.order.len(), self.feedback.view());
         correlations.values_mut().par_chunks_mut(ROWS_AT_ONCE * width).for_each(|rows| {
-            let mut ranked = Mat::from_fn(width, rows.len() / width, |rank, row| rows[row * width + self.order[rank]]);
-            self.factor.solve_in_place(&mut ranked);
-            for (index, row) in rows.chunks_exact_mut(width).enumerate() {
-                self.order.iter().enumerate().for_each(|(rank, &column)| row[column] = ranked[(rank, index)]);
-            }
+            let mut ranked = Matrix::zeros(width, rows.len() / width);
+            vectorized!({
+                substitute(feedback.transpose(), false, &mut ranked, |rank, row, x, owed| {
+                    *x = rows[row * width + self.order[rank]] - owed;
+                });
+                substitute(feedback, true, &mut ranked, |rank, row, x, owed| {
+                    *x = *x / self.importance[self.order[rank]] - owed;
+                    rows[row * width + self.order[rank]] = *x;
+                });
+            });
         });
         correlations
     }
@@ -101,25 +106,12 @@ impl Hessian {
         }
 
         // Transposed and ranked: row `rank` holds that column's error in each row of weights.
-        let mut errors = Matrix::zeros(width, height);
-        let mut owed = Matrix::zeros(RUN, height);
-        for start in (0..width).step_by(RUN).rev() {
-            let Range { start, end } = start..width.min(start + RUN);
-            let feedback = self.feedback.view().get(start..end, end..);
-            multiply_into(owed.view_mut().get_mut(..end - start, ..), feedback, errors.view().get(end.., ..));
-            for rank in (start..end).rev() {
-                let owed = owed.row_mut(rank - start);
-                for done in rank + 1..end {
-                    add_scaled(owed, self.feedback.row(rank)[done], errors.row(done));
-                }
-                let column = self.order[rank];
-                for (row, (error, owed)) in errors.row_mut(rank).iter_mut().zip(owed).enumerate() {
-                    let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / GROUP]);
-                    let rounded = level((*weight + *owed) / scale) * scale;
-                    (*error, *weight) = (*weight - rounded, rounded);
-                }
-            }
-        }
+        substitute(self.feedback.view(), true, &mut Matrix::zeros(width, height), |rank, row, error, owed| {
+            let column = self.order[rank];
+            let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / GROUP]);
+            let rounded = level((*weight + owed) / scale) * scale;
+            (*error, *weight) = (*weight - rounded, rounded);
+        });
 
         let mut encoded = Encoded::default();
         for (group, &scale) in rows.as_chunks::<GROUP>().0.iter().zip(&scales) {
@@ -127,6 +119,55 @@ impl Hessian {
         }
         encoded
     }
+}
+
+/// Goes down a lower triangle, or `upward` through an upper one. Each element of `x` is settled in turn, given its row,
+/// its column, and the product of that row of the triangle with what is already settled in that column.
+#[inline(always)]
+fn substitute(triangle: View, upward: bool, x: &mut Matrix, mut settle: impl FnMut(usize, usize, &mut f32, f32)) {
+    let (size, mut owed) = (x.rows(), Matrix::zeros(RUN, x.columns()));
+    let in_turn = |count: usize| (0..count).map(move |index| if upward { count - 1 - index } else { index });
+    for run in in_turn(size.div_ceil(RUN)).map(|run| run * RUN..size.min((run + 1) * RUN)) {
+        let settled = if upward { run.end..size } else { 0..run.start };
+        multiply_into(
+            owed.values_mut(),
+            x.columns(),
+            triangle.get(run.clone(), settled.clone()),
+            x.view().rows(settled),
+        );
+        for row in in_turn(run.len()).map(|index| run.start + index) {
+            let owed = owed.row_mut(row - run.start);
+            for done in if upward { row + 1..run.end } else { run.start..row } {
+                add_scaled(owed, triangle.at(row, done), x.row(done));
+            }
+            x.row_mut(row)
+                .iter_mut()
+                .zip(owed)
+                .enumerate()
+                .for_each(|(column, (x, owed))| settle(row, column, x, *owed));
+        }
+    }
+}
+
+/// Replaces a symmetric matrix's upper triangle with `U`, where it is `Uᵀ * U`. `None` unless it is positive definite.
+#[inline(always)]
+fn cholesky(matrix: &mut Matrix) -> Option<()> {
+    let (size, mut owed) = (matrix.rows(), Matrix::zeros(RUN, matrix.rows()));
+    for start in (0..size).step_by(RUN) {
+        let (end, above) = (size.min(start + RUN), matrix.view().get(0..start, start..size));
+        multiply_into(&mut owed.values_mut()[start..], size, above.transpose().rows(0..end - start), above);
+        for rank in start..end {
+            let owed = &mut owed.row_mut(rank - start)[rank..];
+            for done in start..rank {
+                add_scaled(owed, matrix.row(done)[rank], &matrix.row(done)[rank..]);
+            }
+            let row = &mut matrix.row_mut(rank)[rank..];
+            add_scaled(row, -1.0, owed);
+            let scale = Some(row[0].sqrt().recip()).filter(|scale| scale.is_normal())?;
+            row.iter_mut().for_each(|x| *x *= scale);
+        }
+    }
+    Some(())
 }
 
 #[cfg(test)]
@@ -173,6 +214,19 @@ mod tests {
         let y = Matrix::product(x.view(), weights.view().transpose());
         let found = Hessian::of(&x, 0.0).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
         assert!(found.values().iter().zip(weights.values()).all(|(a, b)| (a - b).abs() < 0.05));
+    }
+
+    #[test]
+    fn the_factor_gives_the_matrix_back_across_runs_and_refuses_one_that_is_not_positive() {
+        let x = noise(400, 2 * RUN + 5, 5);
+        let moments = Matrix::product(x.view().transpose(), x.view());
+        let mut factor = Matrix::from_fn(x.columns(), x.columns(), |i, j| if j < i { 0.0 } else { moments.row(i)[j] });
+        cholesky(&mut factor).unwrap();
+        let again = Matrix::product(factor.view().transpose(), factor.view());
+        assert!(again.values().iter().zip(moments.values()).all(|(a, b)| (a - b).abs() < 1e-3));
+        for corner in [1.0, 4.0, f32::NAN, f32::INFINITY] {
+            assert_eq!(cholesky(&mut Matrix::new(2, vec![1.0, 2.0, 0.0, corner])), None);
+        }
     }
 
     #[test]

@@ -20,7 +20,8 @@ pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize
         for head in 0..shape.heads {
             let columns = |head: usize| head * size..(head + 1) * size;
             let [k, v] = [k, v].map(|x| x.view().get(keys.clone(), columns(head / repeats)));
-            multiply_into(scores.view_mut(), q.view().get(queries.clone(), columns(head)), k.transpose());
+            let q = q.view().get(queries.clone(), columns(head));
+            multiply_into(scores.values_mut(), keys.len(), q, k.transpose());
             scores.update_rows(|query, row| {
                 shape.bias.iter().for_each(|bias| math::add_scaled(row, scale.recip(), bias.row(head, query)));
                 let seen = seen(shape.mask, query, keys.len());
@@ -28,7 +29,7 @@ pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize
                 row[..seen.start].fill(0.0);
                 row[seen.end..].fill(0.0);
             });
-            multiply_into(mixed.view_mut().get_mut(.., columns(head)), scores.view(), v);
+            multiply_into(&mut mixed.values_mut()[head * size..], size * shape.heads, scores.view(), v);
         }
         mixed
     };

@@ -30,7 +30,7 @@ pub fn linear(x: &Matrix, weight: &Weight, bias: Option<&[f32]>) -> Result<Matri
         let by_column = Matrix::from_fn(x.columns(), x.rows(), |column, row| x.row(row)[column]);
         let part = |rows: Range<usize>| {
             let mut part = Matrix::zeros(rows.len(), x.rows());
-            multiply_into(part.view_mut(), weight.read(rows)?.view(), by_column.view());
+            multiply_into(part.values_mut(), x.rows(), weight.read(rows)?.view(), by_column.view());
             Ok(part)
         };
         let parts = weight.blocks().into_par_iter().map(part).collect::<Result<Vec<_>>>()?;
