@@ -41,7 +41,8 @@ impl<'a> Export<'a> {
         let outputs = files.map(|(path, bytes)| Output::create(path, bytes)).collect::<Result<Vec<_>>>()?;
 
         let Self { quantized, calibration, writer, options } = &mut self;
-        passes::run(Context { quantized, calibration, target: writer.capabilities(), progress })?;
+        let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
+        passes::run(Context { quantized, calibration, progress, stores_graph, rounds_activations })?;
         if !outputs.is_empty() {
             let task =
                 progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);

@@ -31,7 +31,7 @@ impl<'a> Output<'a> {
     }
 
     pub fn keep(self) -> Result<()> {
-        Ok(fs::rename(&self.draft, self.path).at(self.path)?)
+        fs::rename(&self.draft, self.path).at(self.path)
     }
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use modelcut_text::{Message, Role};
 
-use super::sample::Script;
+use super::sample::Prompt;
 use crate::error::Result;
 use crate::ir::{Graph, Model};
 
@@ -18,17 +18,17 @@ const TURNS: usize = 6;
 const LONGEST_IMAGE: usize = 80;
 
 /// With the positions at which each holds its image.
-pub fn scripts(model: &Model, tower: &Graph, count: usize) -> Result<(Vec<Script>, Range<usize>)> {
+pub fn prompts(model: &Model, tower: &Graph, count: usize) -> Result<(Vec<Prompt>, Range<usize>)> {
     let image_tokens = tower.results().map(|rows| rows.rows().bound()).sum::<usize>().min(LONGEST_IMAGE);
     let Some(tokenizer) = model.source.tokenizer.as_ref().filter(|it| it.has_chat_template()) else {
         // A base model is asked nothing: it goes on from the image.
-        let script = || Script { opening: vec![0; image_tokens], follow_ups: Vec::new() };
-        return Ok(((0..count).map(|_| script()).collect(), 0..image_tokens));
+        let prompt = || Prompt { opening: vec![0; image_tokens], follow_ups: Vec::new() };
+        return Ok(((0..count).map(|_| prompt()).collect(), 0..image_tokens));
     };
 
     let message = |role, content: &str| Message { role, content: content.to_owned() };
     let questions: Vec<&str> = QUESTIONS.lines().collect();
-    let script = |index: usize| {
+    let prompt = |index: usize| {
         let question = |turn: usize| message(Role::User, questions[(index + turn * (count + 1)) % questions.len()]);
         let follow_up = |turn: usize| {
             let tokens = tokenizer.encode_chat(&[question(0), message(Role::Assistant, "Yes."), question(turn)])?;
@@ -37,10 +37,10 @@ pub fn scripts(model: &Model, tower: &Graph, count: usize) -> Result<(Vec<Script
             Ok(stops.nth_back(1).map_or_else(Vec::new, |reply_end| tokens[reply_end + 1..].to_vec()))
         };
         let opening = tokenizer.encode_chat_about_image(&[question(0)], image_tokens)?;
-        Ok(Script { opening, follow_ups: (1..TURNS).map(follow_up).collect::<Result<_>>()? })
+        Ok(Prompt { opening, follow_ups: (1..TURNS).map(follow_up).collect::<Result<_>>()? })
     };
-    let scripts: Vec<Script> = (0..count).map(script).collect::<Result<_>>()?;
+    let prompts: Vec<Prompt> = (0..count).map(prompt).collect::<Result<_>>()?;
     let placeholder = tokenizer.image_token()?;
-    let start = scripts[0].opening.iter().take_while(|&&token| token != placeholder).count();
-    Ok((scripts, start..start + image_tokens))
+    let start = prompts[0].opening.iter().take_while(|&&token| token != placeholder).count();
+    Ok((prompts, start..start + image_tokens))
 }

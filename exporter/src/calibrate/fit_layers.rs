@@ -56,10 +56,10 @@ pub fn round_layers(
             }
             _ => Input::of(&lossy[source], importance, precision, biased).ok_or_else(|| weights[id].overflow())?,
         };
-        let fitted = input.fit(&weights[id], &target, precision)?;
-        graph[value].op = Op::Linear { weight: id, bias: biased.then_some(fitted.bias) };
-        lossy.set(graph, value, fitted.output);
-        rounded.insert(id, fitted.encoded);
+        let (encoded, bias, output) = input.fit(&weights[id], &target, precision)?;
+        graph[value].op = Op::Linear { weight: id, bias: biased.then_some(bias) };
+        lossy.set(graph, value, output);
+        rounded.insert(id, encoded);
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
         task.advance(weights[id].count());
     }
@@ -94,12 +94,6 @@ struct Input {
     hessian: Hessian,
 }
 
-struct Fitted {
-    encoded: Encoded,
-    bias: Vec<f32>,
-    output: Matrix,
-}
-
 impl Input {
     fn of(activations: &Matrix, importance: Vec<f32>, precision: Precision, biased: bool) -> Option<Self> {
         let mut tokens = activations.clone();
@@ -113,7 +107,8 @@ impl Input {
         Some(Self { tokens, biased, mean, importance, hessian })
     }
 
-    fn fit(&self, weight: &Weight, target: &Matrix, precision: Precision) -> Result<Fitted> {
+    /// The rounded weights, their bias, and what they give.
+    fn fit(&self, weight: &Weight, target: &Matrix, precision: Precision) -> Result<(Encoded, Vec<f32>, Matrix)> {
         let apply = |weights: &Matrix| Matrix::product(self.tokens.view(), weights.view().transpose());
         let centre = if self.biased { target.column_means(&self.importance) } else { vec![0.0; target.columns()] };
         let mut weights = weight.read_all()?;
@@ -135,6 +130,6 @@ impl Input {
         });
         let bias =
             centre.iter().zip(weights.iter_rows()).map(|(centre, row)| centre - math::dot(row, &self.mean)).collect();
-        Ok(Fitted { encoded, bias, output })
+        Ok((encoded, bias, output))
     }
 }

@@ -7,7 +7,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::synthetic_images;
-use super::text::thin;
+use super::text::subsample;
 use crate::error::{Result, refusal};
 use crate::ir::{Graph, Model, Op, Port};
 use crate::math::Matrix;
@@ -45,7 +45,7 @@ impl Media {
         };
         let (fewest, damping) = if model.decoder.is_some() { BEFORE_A_DECODER } else { ALONE };
         let count = TOWER_ROWS.div_ceil(rows).clamp(fewest, 128);
-        let chosen = thin(files.iter().collect(), |_| 1, count);
+        let chosen = subsample(files.iter().collect(), |_| 1, count);
         let mut random = ChaCha8Rng::seed_from_u64(SEED);
 
         let mut inputs: Vec<Vec<f32>> = Vec::new();
@@ -67,7 +67,7 @@ impl Media {
             own = inputs.len();
             let speech = Audio::decode("the built-in speech", SPEECH)?.samples;
             // Apps send anything from a phrase to the most that fits.
-            inputs.extend((own..count).map(|n| voice(&speech, width / (1 + n % 3), &mut random)));
+            inputs.extend((own..count).map(|n| augmented(&speech, width / (1 + n % 3), &mut random)));
             inputs.iter_mut().for_each(|clip| clip.resize(width, 0.0));
         }
 
@@ -78,7 +78,7 @@ impl Media {
 }
 
 /// `length` samples of the speech, from some point on, at another pitch, loudness and level of noise.
-fn voice(speech: &[f32], length: usize, random: &mut ChaCha8Rng) -> Vec<f32> {
+fn augmented(speech: &[f32], length: usize, random: &mut ChaCha8Rng) -> Vec<f32> {
     let (start, pace) = (random.random_range(0..speech.len()) as f64, random.random_range(0.8..1.4));
     let gain = random.random_range(0.3..3.0);
     let noise = gain * 0.02 * random.random::<f32>().powi(3);

@@ -14,14 +14,14 @@ use crate::math;
 pub const SEED: u64 = 1;
 
 /// What the model is given of a text. It writes the rest.
-pub struct Script {
+pub struct Prompt {
     pub opening: Vec<u32>,
     /// What comes after each reply that the model ends.
     pub follow_ups: Vec<Vec<u32>>,
 }
 
-/// Scripts that give no more than a token or two. `prefix` is what the tokenizer puts before every text.
-pub fn openings(model: &Model, prefix: Option<u32>, count: usize) -> Vec<Script> {
+/// Prompts that give no more than a token or two. `prefix` is what the tokenizer puts before every text.
+pub fn openings(model: &Model, prefix: Option<u32>, count: usize) -> Vec<Prompt> {
     let vocabulary = model.word_table().map_or(0, |table| table.rows);
     let mut random = ChaCha8Rng::seed_from_u64(SEED);
     // From its start token alone a chat model writes only chat, so most texts open with a common word:
@@ -31,21 +31,21 @@ pub fn openings(model: &Model, prefix: Option<u32>, count: usize) -> Vec<Script>
         Some(start) if model.takes_sound() || index.is_multiple_of(4) => vec![start],
         _ => prefix.into_iter().chain([random.random_range(common.clone())]).collect(),
     };
-    (0..count).map(opening).map(|opening| Script { opening, follow_ups: Vec::new() }).collect()
+    (0..count).map(opening).map(|opening| Prompt { opening, follow_ups: Vec::new() }).collect()
 }
 
-/// Continues each script to `length` tokens, side by side, at temperature 1.
+/// Continues each prompt to `length` tokens, side by side, at temperature 1.
 pub fn write_texts(
     model: &Model,
     feed: &Feed,
-    scripts: Vec<Script>,
+    prompts: Vec<Prompt>,
     length: usize,
     progress: &dyn Progress,
 ) -> Result<Vec<Vec<u32>>> {
     let graph = &model.methods[model.methods.len() - 1];
     let mut random = ChaCha8Rng::seed_from_u64(SEED + 1);
     let (mut texts, mut follow_ups): (Vec<_>, Vec<_>) =
-        scripts.into_iter().map(|script| (script.opening, script.follow_ups.into_iter())).unzip();
+        prompts.into_iter().map(|prompt| (prompt.opening, prompt.follow_ups.into_iter())).unzip();
 
     let task = progress.start("Sampling calibration text", Some(length as u64 - 1), Unit::Steps);
     let mut cache = Cache::new(length);

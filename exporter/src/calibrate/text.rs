@@ -8,7 +8,7 @@ use tokenizers::{Encoding, TruncationDirection};
 
 use super::conversation;
 use super::feed::Feed;
-use super::sample::{self, Script};
+use super::sample::{self, Prompt};
 use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::FEW_ROWS;
@@ -36,7 +36,7 @@ type Texts = (Vec<Vec<u32>>, CalibrationText);
 
 pub struct Text {
     /// What the model is to write. It comes first, so that each text meets the image or clip that it was written for.
-    scripts: Vec<Script>,
+    prompts: Vec<Prompt>,
 
     given: Vec<Vec<u32>>,
     record: CalibrationText,
@@ -47,36 +47,36 @@ impl Text {
     /// Tells `feed` where the images go.
     pub fn choose(model: &Model, own: Option<&str>, feed: &mut Feed) -> Result<Self> {
         let count = |tokens: usize| tokens / sampled_length(model).max(SHORTEST_SAMPLE);
-        let mut scripts = Vec::new();
+        let mut prompts = Vec::new();
         let budget = match model.tower() {
             None if model.decoder.is_none() => ENCODER_TOKENS,
             None => DECODER_TOKENS,
             Some(_) if model.takes_sound() => {
-                scripts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
+                prompts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
                 TRANSCRIBED_TOKENS
             }
             Some((tower, ..)) => {
-                (scripts, feed.image) = conversation::scripts(model, tower, count(CONVERSED_TOKENS))?;
-                feed.with_image = scripts.len();
+                (prompts, feed.image) = conversation::prompts(model, tower, count(CONVERSED_TOKENS))?;
+                feed.with_image = prompts.len();
                 DECODER_TOKENS - if own.is_some() { 0 } else { CONVERSED_TOKENS }
             }
         };
         let (given, record) = if model.decoder.is_some() && own.is_none() {
             let empty = model.source.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
             let prefix = empty.and_then(|empty| empty.first().copied());
-            scripts.extend(sample::openings(model, prefix, count(budget)));
+            prompts.extend(sample::openings(model, prefix, count(budget)));
             (Vec::new(), CalibrationText::Sampled { seed: sample::SEED })
         } else {
             read(model, own, budget)?
         };
-        Ok(Self { scripts, given, record })
+        Ok(Self { prompts, given, record })
     }
 
     /// Has the model write its part.
     pub fn texts(self, model: &Model, feed: &Feed, progress: &dyn Progress) -> Result<Texts> {
-        let mut texts = match self.scripts.is_empty() {
+        let mut texts = match self.prompts.is_empty() {
             true => Vec::new(),
-            false => sample::write_texts(model, feed, self.scripts, sampled_length(model), progress)?,
+            false => sample::write_texts(model, feed, self.prompts, sampled_length(model), progress)?,
         };
         texts.extend(self.given);
         Ok((texts, self.record))
@@ -162,15 +162,15 @@ fn phrases(lines: &[String]) -> Vec<String> {
 
 /// Evenly spaced texts, ample for `tokens` tokens, so that a long file is not tokenized whole.
 fn spread(texts: Vec<String>, tokens: usize) -> Vec<String> {
-    thin(texts, String::len, tokens * 16)
+    subsample(texts, String::len, tokens * 16)
 }
 
 fn within(texts: Vec<Vec<u32>>, tokens: usize) -> Vec<Vec<u32>> {
-    thin(texts, Vec::len, tokens)
+    subsample(texts, Vec::len, tokens)
 }
 
 /// Keeps items from all over the list, until their sizes add up to about `budget`.
-pub(super) fn thin<T>(mut items: Vec<T>, size: impl Fn(&T) -> usize, budget: usize) -> Vec<T> {
+pub(super) fn subsample<T>(mut items: Vec<T>, size: impl Fn(&T) -> usize, budget: usize) -> Vec<T> {
     let total: usize = items.iter().map(&size).sum();
     let (mut seen, mut kept) = (0, 0);
     items.retain(|item| {
@@ -188,7 +188,7 @@ mod tests {
 
     #[test]
     fn thinning_spans_the_list_and_leaves_a_short_one_alone() {
-        assert_eq!(thin((0..100).collect(), |_| 10, 50), [0, 20, 40, 60, 80]);
-        assert_eq!(thin(vec![1, 2, 3], |_| 10, 50), [1, 2, 3]);
+        assert_eq!(subsample((0..100).collect(), |_| 10, 50), [0, 20, 40, 60, 80]);
+        assert_eq!(subsample(vec![1, 2, 3], |_| 10, 50), [1, 2, 3]);
     }
 }

@@ -27,7 +27,7 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
             Some(I64.of([one(), Dim::symbol("text", (special.opening.len() + special.closing.len()).max(1), width)]))
         }
         (Op::Positions, [_] | [_, I64]) => Some(I64.of([x.shape.get(1)?.clone()])),
-        (Op::PositionsAfterPadding { .. }, [I64]) => same_if(x.outer() == [one()]),
+        (Op::PositionsAfterPadding(..), [I64]) => same_if(x.outer() == [one()]),
         (Op::Embedding(table), [I64]) => Some(F32.of(x.shape.iter().cloned().chain([weights[*table].columns.into()]))),
         // The others read a last dimension of fixed size.
         _ if x.shape.last()?.constant().is_none() && !matches!(op, Op::Frames { .. }) => None,
@@ -46,7 +46,7 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
         }
         (Op::Scale(factors), [F32]) => same_if([1, width].contains(&factors.len())),
         (Op::TokenShift(shift), [F32, I64]) => same_if(has_one_for_each_row(inputs[1]) && shift.steps <= shift.reach),
-        (Op::Rope { frequencies }, [F32, I64]) => {
+        (Op::Rope(frequencies), [F32, I64]) => {
             same_if(has_one_for_each_row(inputs[1]) && width.is_multiple_of(2 * frequencies.len()))
         }
         (Op::Attention(Attention { heads, key_heads, mask, bias }), [F32, F32, F32] | [F32, F32, F32, I64]) => {
@@ -57,12 +57,10 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
             let has_keys = inputs[1] == inputs[2] && inputs[1].width() * heads == width * key_heads;
             same_if(is_split && has_keys && (is_placed || !needs_places))
         }
-        (&Op::SplitHeads { heads }, [F32]) if width.is_multiple_of(heads) => {
-            Some(with_rows(sequence(x)? * &heads.into()))
-        }
-        (&Op::JoinHeads { heads }, [F32]) if width.is_multiple_of(heads) => Some(with_rows(sequence(x)? / heads)),
+        (&Op::SplitHeads(heads), [F32]) if width.is_multiple_of(heads) => Some(with_rows(sequence(x)? * &heads.into())),
+        (&Op::JoinHeads(heads), [F32]) if width.is_multiple_of(heads) => Some(with_rows(sequence(x)? / heads)),
         (Op::LastToken, [F32]) => sequence(x).map(|_| F32.of([1, width])),
-        (Op::Pool(_) | Op::EndRow { .. }, [F32, I64]) => has_one_for_each_row(inputs[1]).then(|| F32.of([1, width])),
+        (Op::Pool(_) | Op::EndRow(..), [F32, I64]) => has_one_for_each_row(inputs[1]).then(|| F32.of([1, width])),
         (Op::Concatenate, _) if inputs.iter().all(|part| **part == with_width(part.width())) => {
             Some(with_width(inputs.iter().map(|part| part.width()).sum()))
         }

@@ -17,10 +17,8 @@ pub enum Op {
     WithSpecialTokens(SpecialTokens),
     /// Anything with a row for each token, and `start` if it is not 0: each token's position.
     Positions,
-    /// `tokens`: RoBERTa's positions, which count from `padding + 1` and skip that token.
-    PositionsAfterPadding {
-        padding: u32,
-    },
+    /// `tokens`: RoBERTa's positions, which skip this padding token and count from its id plus one.
+    PositionsAfterPadding(u32),
     /// The same integers at every call, one for each row.
     Indices(Arc<[u32]>),
     /// `ids`: their rows of a table.
@@ -49,28 +47,20 @@ pub enum Op {
     },
     /// `x, positions`: for each token, the row of the token `steps` before it, or zeros if there is none.
     TokenShift(TokenShift),
-    /// `x, positions`: in each head, turns element `i` of both halves by `position * frequencies[i]`.
-    Rope {
-        frequencies: Vec<f32>,
-    },
+    /// `x, positions`: in each head, turns element `i` of both halves by the position times frequency `i`.
+    Rope(Vec<f32>),
     /// `queries, keys, values`, then the `positions` if it sees the past, or the `tokens` if it has a bias.
     Attention(Attention),
-    /// `x`: each row once for each head, with zeros outside that head's columns.
-    SplitHeads {
-        heads: usize,
-    },
-    /// `x`: one row from each run of `heads` rows, each of which gives its own head's columns.
-    JoinHeads {
-        heads: usize,
-    },
+    /// `x`: each row once for each of so many heads, with zeros outside that head's columns.
+    SplitHeads(usize),
+    /// `x`: one row from each run of so many rows, each of which gives its own head's columns.
+    JoinHeads(usize),
     /// `x, tokens`: one row for the whole input.
     Pool(Pooling),
     /// `x`: its last row.
     LastToken,
-    /// `x, tokens`: the row of the first `token`, or else the last row.
-    EndRow {
-        token: u32,
-    },
+    /// `x, tokens`: the row where this token first occurs, or else the last row.
+    EndRow(u32),
     /// Any number of values, side by side.
     Concatenate,
     /// `x`: those of its columns.

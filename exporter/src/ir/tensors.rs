@@ -119,7 +119,12 @@ impl Stored {
 
     /// Reads a range of elements as finite `f32`s.
     pub fn read(&self, elements: Range<usize>) -> Result<Vec<f32>> {
-        math::vectorized!(self.read_finite(elements))
+        math::vectorized!({
+            let values = self.read_any(elements)?;
+            // A fold, because a search that can stop early is not vectorized.
+            let is_finite = values.iter().fold(true, |finite, value| finite & value.is_finite());
+            if is_finite { Ok(values) } else { Err(self.error("holds NaN or infinity", DAMAGED)) }
+        })
     }
 
     #[inline(always)]
@@ -133,14 +138,6 @@ impl Stored {
             }
             _ => self.read_as::<f32>(elements)?,
         })
-    }
-
-    #[inline(always)]
-    fn read_finite(&self, elements: Range<usize>) -> Result<Vec<f32>> {
-        let values = self.read_any(elements)?;
-        // A fold, because a search that can stop early is not vectorized.
-        let is_finite = values.iter().fold(true, |finite, value| finite & value.is_finite());
-        if is_finite { Ok(values) } else { Err(self.error("holds NaN or infinity", DAMAGED)) }
     }
 
     fn read_as<T: bytemuck::Pod>(&self, elements: Range<usize>) -> Result<Vec<T>> {

@@ -8,14 +8,9 @@ use crate::quant::Quantized;
 pub struct Context<'a> {
     pub quantized: &'a mut Quantized,
     pub calibration: &'a mut Calibration,
-    pub target: Capabilities,
     pub progress: &'a dyn Progress,
-}
-
-#[derive(Clone, Copy)]
-pub struct Capabilities {
     /// Otherwise the runtime has a graph of its own, and the file has no place for a new node.
     pub stores_graph: bool,
-    /// Whether it rounds the inputs of int8 layers.
+    /// Whether the target rounds the inputs of int8 layers.
     pub rounds_activations: bool,
 }

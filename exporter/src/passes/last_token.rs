@@ -8,7 +8,7 @@ use crate::ir::{Graph, Model, Node, Op, Value, Weights};
 
 pub fn run(cx: &mut Context) -> Result<()> {
     let Model { methods, weights, .. } = &mut cx.quantized.model;
-    methods.iter_mut().filter(|_| cx.target.stores_graph).for_each(|graph| *graph = narrowed(graph, weights));
+    methods.iter_mut().filter(|_| cx.stores_graph).for_each(|graph| *graph = narrowed(graph, weights));
     Ok(())
 }
 

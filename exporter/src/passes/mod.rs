@@ -6,7 +6,7 @@ mod last_token;
 mod outlier_neurons;
 mod rotate;
 
-pub use self::context::{Capabilities, Context};
+pub use self::context::Context;
 pub use self::last_token::narrowed;
 use crate::error::Result;
 

@@ -20,7 +20,7 @@ const OUTLIER_RATIO: f32 = 8.0;
 
 pub fn run(cx: &mut Context) -> Result<()> {
     let Quantized { model: Model { methods, weights, .. }, plan, .. } = cx.quantized;
-    for graph in methods.iter_mut().filter(|_| cx.target.rounds_activations) {
+    for graph in methods.iter_mut().filter(|_| cx.rounds_activations) {
         // From the end, so that new nodes leave the numbers of the blocks still to come.
         for value in graph.values().rev() {
             let Some(block) = Block::ending_at(value, graph, plan) else { continue };

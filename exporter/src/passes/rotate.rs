@@ -23,7 +23,7 @@ use crate::quant::Quantized;
 pub fn run(cx: &mut Context) -> Result<()> {
     let Quantized { model: Model { methods, weights, .. }, plan, .. } = cx.quantized;
     // The ends of a rotation are nodes of their own.
-    let graph = methods.last_mut().filter(|_| cx.calibration.has_text() && cx.target.stores_graph);
+    let graph = methods.last_mut().filter(|_| cx.calibration.has_text() && cx.stores_graph);
     let Some((stream, graph)) = graph.and_then(|it| Some((Stream::find(it, weights)?, it))) else { return Ok(()) };
     let width = graph[stream.entry].ty.width();
     let rotation = Arc::new(flat_rotation(width));

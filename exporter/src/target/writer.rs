@@ -8,11 +8,13 @@ use modelcut_manifests::export::ExportOptions;
 use crate::error::Result;
 use crate::ir::Model;
 use crate::output::Output;
-use crate::passes::Capabilities;
 use crate::quant::Quantized;
 
 pub trait Writer {
-    fn capabilities(&self) -> Capabilities;
+    /// Whether it rounds the inputs of int8 layers.
+    fn rounds_activations(&self) -> bool {
+        false
+    }
 
     /// Whether it takes this kind of model at all.
     fn takes(&self, model: &Model) -> bool {

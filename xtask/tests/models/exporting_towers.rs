@@ -141,7 +141,7 @@ fn a_neuron_with_outsized_weights_does_not_spoil_its_layer_in_int8() {
         let name = format!("layer.{layer}.output.dense.weight");
         change_tensors(folder.path(), &name, |weights| weights.broadcast_add(&silent(weights.dim(1)?, 500.0)?));
     }
-    assert_passed("bursting", &Artifact::from_folder(folder.path(), &options(Precision::Int8)).smoke());
+    assert_passed("outlier neuron", &Artifact::from_folder(folder.path(), &options(Precision::Int8)).smoke());
 }
 
 #[test]

@@ -69,7 +69,7 @@ fn pooling_is_the_checkpoints_or_the_users_and_never_a_guess() {
 }
 
 #[test]
-fn a_burst_beyond_the_range_of_fp16_is_kept_in_fp32() {
+fn an_outlier_neuron_beyond_the_range_of_fp16_is_kept_in_fp32() {
     let folder = checkpoint(&Tiny::new("bert"));
     change_tensors(folder.path(), "0.output.dense.weight", |weights| {
         weights.slice_assign(&[0..1, 0..1], &candle_core::Tensor::new(&[[1e5f32]], weights.device())?)

@@ -108,8 +108,7 @@ impl Family {
                 .add_to_rows(&tensors.take(&embeddings("token_type_embeddings.weight"), &shape)?.read(0..width)?);
         }
 
-        let positions =
-            b.apply(padding.map_or(Op::Positions, |padding| Op::PositionsAfterPadding { padding }), &[tokens]);
+        let positions = b.apply(padding.map_or(Op::Positions, Op::PositionsAfterPadding), &[tokens]);
         let word_table = b.matrix(&embeddings("word_embeddings"), WeightRole::Vocabulary, [vocabulary, width])?;
         let sum = b.embed_at([tokens, positions], word_table, &embeddings("position_embeddings"), position_rows);
         let mut x = b.layer_norm(&embeddings("LayerNorm"), sum, epsilon)?;

@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn rope(&mut self, x: Value, positions: Value, frequencies: &[f32]) -> Value {
-        self.apply(Op::Rope { frequencies: frequencies.to_vec() }, &[x, positions])
+        self.apply(Op::Rope(frequencies.to_vec()), &[x, positions])
     }
 
     pub fn columns(&mut self, x: Value, start: usize, width: usize) -> Value {

@@ -73,7 +73,7 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let causal = DistanceBias::new(1, max_tokens, |_, distance| if distance > 0 { MASKED } else { 0.0 });
     let attention = Attention { bias: Some(causal), ..Attention::new(stack.heads, AttentionMask::None) };
     let x = stack.build(&mut b, "text_model.encoder.layers", &Names::CLIP, (&attention, Some(tokens)), x)?;
-    let end = b.apply(Op::EndRow { token }, &[x, tokens]);
+    let end = b.apply(Op::EndRow(token), &[x, tokens]);
     let normed = b.layer_norm("text_model.final_layer_norm", end, stack.epsilon)?;
     let width = project(&mut b, "text_projection", normed)?;
     Ok(b.finish(Interface::TextEmbedding { max_tokens, width, pooling: None }))

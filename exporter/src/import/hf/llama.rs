@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::parts::{self, Decoder, Language, Place};
+use super::parts::{self, Decoder, KvCache, Language};
 use super::{Builder, Checkpoint, Config, Request};
 use crate::error::Result;
 use crate::ir::{Block, DecoderConfig, Mixer, Model, Op, Value};
@@ -60,7 +60,7 @@ impl Llama {
 }
 
 impl Decoder for Llama {
-    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, mut x: Value, place: Place) -> Result<Value> {
+    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, mut x: Value, cache: KvCache) -> Result<Value> {
         let &DecoderConfig { width, activation, epsilon, .. } = decoder;
         let [projection_bias, output_bias, feed_forward_bias] = self.biases;
         for (layer, block @ &Block { heads, inner, .. }) in decoder.blocks.iter().enumerate() {
@@ -68,7 +68,7 @@ impl Decoder for Llama {
 
             let normed = b.rms_norm(&name(self.norms[0]), x, width, epsilon)?;
             let update = if let Mixer::Convolution { taps, biased } = block.mixer {
-                parts::convolve(b, &name("conv"), (taps, biased), normed, place)?
+                parts::convolve(b, &name("conv"), (taps, biased), normed, cache)?
             } else {
                 let mut placed = |part: &str, count: usize| -> Result<_> {
                     let mut y =
@@ -76,11 +76,11 @@ impl Decoder for Llama {
                     if let Some(norm) = self.head_norms {
                         y = b.rms_norm(&name(&format!("{part}_{norm}")), y, heads.size, epsilon)?;
                     }
-                    Ok(b.rope(y, place.positions, &block.rope.frequencies))
+                    Ok(b.rope(y, cache.positions, &block.rope.frequencies))
                 };
                 let (q, k) = (placed("self_attn.q", heads.queries)?, placed("self_attn.k", heads.keys)?);
                 let v = b.linear(&name("self_attn.v_proj"), normed, heads.keys * heads.size, projection_bias)?;
-                let mixed = place.attend(b, block, [q, k, v]);
+                let mixed = cache.attend(b, block, [q, k, v]);
                 b.linear(&name(self.output), mixed, width, output_bias)?
             };
             x = b.add(x, update);

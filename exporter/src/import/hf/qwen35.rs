@@ -27,7 +27,7 @@ pub fn qwen35(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     language.head(&mut b, words)?;
     (0..language.decoder.blocks.len()).try_for_each(|index| add_matrices(&mut b, &language.decoder, index))?;
     let width = language.decoder.width;
-    language.decoder.vision = language.sees.then(|| tower(&mut b, width)).transpose()?;
+    language.decoder.vision = language.has_vision.then(|| tower(&mut b, width)).transpose()?;
     let vision = language.decoder.vision.as_ref().map(|tower| {
         // Not the size of the position table, so that the test covers its resizing.
         let across = (tower.grid / 3).clamp(2, TOKENS_ACROSS);

@@ -90,7 +90,7 @@ fn cross_attend(b: &mut Builder, stack: &Stack, name: &str, x: Value, encoded: V
     let Stack { width, heads, epsilon, .. } = *stack;
     let normed = b.layer_norm(&format!("{name}_layer_norm"), x, epsilon)?;
     let queries = b.linear(&format!("{name}.q_proj"), normed, width, true)?;
-    let queries = b.apply(Op::SplitHeads { heads }, &[queries]);
+    let queries = b.apply(Op::SplitHeads(heads), &[queries]);
 
     let keys = b.tensors.take(&format!("{name}.k_proj.weight"), &[width, width])?;
     let mut backwards =
@@ -102,7 +102,7 @@ fn cross_attend(b: &mut Builder, stack: &Stack, name: &str, x: Value, encoded: V
 
     let mixed = b.apply(Op::Attention(Attention::new(1, AttentionMask::None)), &[queries, encoded, encoded]);
     let values = b.linear(&format!("{name}.v_proj"), mixed, width, true)?;
-    let values = b.apply(Op::JoinHeads { heads }, &[values]);
+    let values = b.apply(Op::JoinHeads(heads), &[values]);
     let update = b.linear(&format!("{name}.out_proj"), values, width, true)?;
     Ok(b.add(x, update))
 }

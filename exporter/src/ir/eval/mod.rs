@@ -57,7 +57,7 @@ impl<'a> Run<'a> {
             Op::Positions => column(
                 batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
             ),
-            Op::PositionsAfterPadding { padding } => column(batch.positions_after_padding(*padding)),
+            Op::PositionsAfterPadding(padding) => column(batch.positions_after_padding(*padding)),
             Op::Indices(indices) => column(indices.to_vec()),
             Op::Embedding(table) => ops::look_up(&weights[*table], input(0))?,
             Op::Linear { weight, bias } => ops::linear(input(0), &weights[*weight], bias.as_deref())?,
@@ -79,9 +79,9 @@ impl<'a> Run<'a> {
             &Op::Clamp { low, high } => {
                 self.in_place(graph, value, |x, _| x.values_mut().iter_mut().for_each(|x| *x = x.max(low).min(high)))
             }
-            Op::SplitHeads { heads } => attention::split_heads(input(0), *heads),
-            Op::JoinHeads { heads } => attention::join_heads(input(0), *heads),
-            Op::EndRow { token } => ops::gather(input(0), batch.ends(*token)),
+            Op::SplitHeads(heads) => attention::split_heads(input(0), *heads),
+            Op::JoinHeads(heads) => attention::join_heads(input(0), *heads),
+            Op::EndRow(token) => ops::gather(input(0), batch.ends(*token)),
             Op::Gather(gather) => signal::gather(input(0), &spans(0), gather, node.ty.width()),
             &Op::Frames { hop, window } => signal::frames(input(0), hop, window),
             Op::LogScale => signal::log_scale(input(0), &spans(0)),
@@ -99,7 +99,7 @@ impl<'a> Run<'a> {
             Op::Scale(factors) => self.in_place(graph, value, |x, _| x.scale_columns(factors)),
             Op::Add => self.in_place(graph, value, |a, b| a.add_scaled(1.0, b[0])),
             Op::Multiply => self.in_place(graph, value, |a, b| ops::multiply(a, b[0])),
-            Op::Rope { frequencies } => {
+            Op::Rope(frequencies) => {
                 self.in_place(graph, value, |x, positions| ops::rope(x, positions[0], frequencies))
             }
         };

@@ -20,20 +20,9 @@ struct Entry<Kind> {
     slot: Option<Slot>,
 }
 
-struct Partition<Node> {
-    nodes: Vec<Node>,
-    tensors: BTreeSet<Tensor>,
-}
-
-impl<Node> Default for Partition<Node> {
-    fn default() -> Self {
-        Self { nodes: Vec::new(), tensors: BTreeSet::new() }
-    }
-}
-
 enum Step<Node> {
     Kernel(&'static str, Vec<Slot>),
-    Delegate(Partition<Node>),
+    Delegate(Vec<Node>, BTreeSet<Tensor>),
     Repeat { first: usize, done: Slot },
 }
 
@@ -62,11 +51,8 @@ pub enum Shared {
     WindowStart(usize),
     /// The position after a call's last token.
     End,
-    CausalBias {
-        positions: Tensor,
-        repeats: usize,
-        window: Option<usize>,
-    },
+    /// For these positions, each repeated so often, through this window.
+    CausalBias(Tensor, usize, Option<usize>),
     /// What a cache holds of this tensor. The number tells its heads or its windows apart.
     Cached(Tensor, usize),
     /// A function of the rotary angles at these positions, with the bits of their frequencies.
@@ -94,7 +80,9 @@ pub struct Lowering<'a, 'b, B: Backend> {
     shared: BTreeMap<Shared, Tensor>,
     entries: Vec<Entry<B::Kind>>,
     steps: Vec<Step<B::Node>>,
-    open: Partition<B::Node>,
+    /// Of the open delegate: its nodes, and the tensors that they read or write.
+    pub open_nodes: Vec<B::Node>,
+    open_tensors: BTreeSet<Tensor>,
     /// The number of the open delegate.
     closed: usize,
 }
@@ -102,8 +90,8 @@ pub struct Lowering<'a, 'b, B: Backend> {
 impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     pub fn new(backend: &'a mut B, graph: &'a Graph, store: &'a mut Store<'b>) -> Self {
         let (method, chunks) = (Method::new(graph.name), None);
-        let (spans, shared, entries, steps, open, closed) = Default::default();
-        Self { backend, method, store, graph, chunks, spans, shared, entries, steps, open, closed }
+        let (spans, shared, entries, steps, open_nodes, open_tensors, closed) = Default::default();
+        Self { backend, method, store, graph, chunks, spans, shared, entries, steps, open_nodes, open_tensors, closed }
     }
 
     pub fn once(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {
@@ -174,8 +162,8 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
                 self.slot(tensor);
             }
         }
-        self.open.tensors.extend(tensors);
-        self.open.nodes.push(node);
+        self.open_tensors.extend(tensors);
+        self.open_nodes.push(node);
     }
 
     /// Makes a tensor visible to the calls that follow.
@@ -196,12 +184,8 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
         self.entries[tensor.0 as usize].maker == Some(self.closed)
     }
 
-    pub fn open_nodes(&self) -> &[B::Node] {
-        &self.open.nodes
-    }
-
     pub fn close(&mut self) {
-        self.steps.push(Step::Delegate(std::mem::take(&mut self.open)));
+        self.steps.push(Step::Delegate(std::mem::take(&mut self.open_nodes), std::mem::take(&mut self.open_tensors)));
         self.closed += 1;
     }
 
@@ -225,8 +209,8 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
             match step {
                 Step::Kernel(name, arguments) => self.method.call_kernel(name, arguments),
                 Step::Repeat { first, done } => self.method.repeat(first, done),
-                Step::Delegate(partition) => {
-                    self.call_delegate(number, partition);
+                Step::Delegate(nodes, tensors) => {
+                    self.call_delegate(number, nodes, tensors);
                     number += 1;
                 }
             }
@@ -240,7 +224,7 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     }
 
     /// Only now is it known which of a delegate's results are read from outside.
-    fn call_delegate(&mut self, number: usize, Partition { nodes, tensors }: Partition<B::Node>) {
+    fn call_delegate(&mut self, number: usize, nodes: Vec<B::Node>, tensors: BTreeSet<Tensor>) {
         let (mut members, mut arguments) = (Vec::new(), Vec::new());
         let entries = tensors.iter().map(|&tensor| (tensor, &self.entries[tensor.0 as usize]));
         let (made, read): (Vec<_>, Vec<_>) = entries.partition(|(_, entry)| entry.maker == Some(number));

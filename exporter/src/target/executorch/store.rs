@@ -49,10 +49,6 @@ impl<'a> Store<'a> {
         Self { program: Program::default(), quantized, placed: BTreeMap::new(), repacked: BTreeMap::new() }
     }
 
-    pub fn precision(&self, id: WeightId) -> Precision {
-        self.quantized.plan.of(id)
-    }
-
     pub fn place(&mut self, id: WeightId) -> Placed {
         *self.placed.entry(id).or_insert_with(|| {
             let (&Weight { rows, columns, .. }, precision) =

@@ -29,7 +29,6 @@ use super::Writer;
 use crate::error::Result;
 use crate::ir::Model;
 use crate::output::Output;
-use crate::passes::Capabilities;
 use crate::quant::Quantized;
 
 /// Says what the file holds of a model, or refuses one that llama.cpp would compute differently.
@@ -57,10 +56,6 @@ pub struct GgufWriter {
 }
 
 impl Writer for GgufWriter {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { stores_graph: false, rounds_activations: false }
-    }
-
     fn takes(&self, model: &Model) -> bool {
         family(model).is_some()
     }

@@ -14,15 +14,6 @@ use crate::ir::{BLOCK_ELEMENTS, WeightId};
 use crate::output::Output;
 use crate::quant::{self, Quantized};
 
-/// Some rows of the weight that starts at `start` in the file.
-struct Block {
-    weight: WeightId,
-    order: Order,
-    rows: Range<usize>,
-    row_bytes: usize,
-    start: u64,
-}
-
 pub fn write(
     contents: &Contents,
     vocabulary: &Metadata,
@@ -30,7 +21,7 @@ pub fn write(
     &Output { ref file, path, .. }: &Output,
     task: &dyn Task,
 ) -> Result<()> {
-    let Quantized { model, plan, .. } = quantized;
+    let Quantized { model, plan, rounded } = quantized;
     let tensors = contents.tensors.iter().map(|(name, tensor)| {
         let (dims, dtype) = match tensor {
             Tensor::Floats { dims, .. } => (dims.clone(), None),
@@ -44,6 +35,8 @@ pub fn write(
     let layout = Layout::new(&[&contents.metadata, vocabulary], tensors);
     file.set_len(layout.file_bytes).and_then(|()| file.write_all_at(&layout.header, 0)).at(path)?;
 
+    let row_bytes = |weight| quant::encoded_bytes(1, model.weights[weight].columns, plan.of(weight)).0 as usize;
+    // Each is some rows of a weight, and where in the file that weight starts.
     let mut blocks = Vec::new();
     for ((_, tensor), mut start) in contents.tensors.iter().zip(layout.starts) {
         match tensor {
@@ -51,33 +44,24 @@ pub fn write(
             &Tensor::Weights(ref parts, order) => {
                 for &weight in parts {
                     let (rows, columns) = (model.weights[weight].rows, model.weights[weight].columns);
-                    let row_bytes = quant::encoded_bytes(1, columns, plan.of(weight)).0 as usize;
+
                     let step = BLOCK_ELEMENTS.div_ceil(columns).next_multiple_of(order.period());
-                    let block =
-                        |first: usize| Block { weight, order, rows: first..rows.min(first + step), row_bytes, start };
-                    blocks.extend((0..rows).step_by(step).map(block));
-                    start += (rows * row_bytes) as u64;
+                    blocks.extend((0..rows).step_by(step).map(|row| (weight, order, row..rows.min(row + step), start)));
+                    start += (rows * row_bytes(weight)) as u64;
                 }
             }
         }
     }
 
-    let write = |block: &Block| -> Result<()> {
-        let bytes = block.encode(quantized)?;
+    let write = |&(weight, order, ref rows, start): &(WeightId, Order, Range<usize>, u64)| -> Result<()> {
+        let length = row_bytes(weight);
+        let bytes = match rounded.get(&weight) {
+            Some(whole) => whole.data[rows.start * length..rows.end * length].to_vec(),
+            None => quant::encode_rows(&model.weights[weight], plan.of(weight), rows.clone())?.data,
+        };
         task.advance(bytes.len() as u64);
-        Ok(file.write_all_at(&bytes, block.start + (block.rows.start * block.row_bytes) as u64).at(path)?)
+        file.write_all_at(&order.apply(bytes, length), start + (rows.start * length) as u64).at(path)
     };
     // The first failure in the file's order, so that the message does not depend on the threads.
     blocks.par_iter().find_map_first(|block| write(block).err()).map_or(Ok(()), Err)
-}
-
-impl Block {
-    fn encode(&self, Quantized { model, plan, rounded }: &Quantized) -> Result<Vec<u8>> {
-        let &Self { weight, order, ref rows, row_bytes, .. } = self;
-        let bytes = match rounded.get(&weight) {
-            Some(whole) => whole.data[rows.start * row_bytes..rows.end * row_bytes].to_vec(),
-            None => quant::encode_rows(&model.weights[weight], plan.of(weight), rows.clone())?.data,
-        };
-        Ok(order.apply(bytes, row_bytes))
-    }
 }

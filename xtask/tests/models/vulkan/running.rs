@@ -16,8 +16,8 @@ use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
 use super::{awkward, every_architecture, options};
 use crate::harness::{self, Artifact, RUNTIME, SHIPPED, assert_passed, checkpoint, relative_error};
-use crate::support::Tiny;
 use crate::support::tokenizer::{IMAGE, PAD};
+use crate::support::{Module, Tiny};
 use crate::{bounds, framing};
 
 /// Shaders take four tokens at a time, so each remainder occurs. Lengths go down too, which leaves stale data.
@@ -90,6 +90,14 @@ fn every_architecture_agrees_with_the_sdk_on_vulkan() {
     for ((name, tiny), precision) in every_architecture().zip(PRECISIONS.into_iter().cycle()) {
         assert_agree(name, checkpoint(&tiny).path(), &options(precision));
     }
+}
+
+#[test]
+fn a_node_that_is_too_wide_for_the_gpu_runs_on_cpu_kernels() {
+    let pooling = Module::Pooling(&["cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens"]);
+    let dense = Module::Dense { outputs: 32, activation: "Tanh", bias: true };
+    let tiny = Tiny::new("bert").set("hidden_size", 1056).set("num_hidden_layers", 1).modules(&[pooling, dense]);
+    assert_agree("4224 pooled columns", checkpoint(&tiny).path(), &options(Precision::Fp32));
 }
 
 #[test]

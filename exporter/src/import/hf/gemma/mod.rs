@@ -8,7 +8,7 @@ mod vision;
 use modelcut_manifests::export::WeightRole;
 
 use self::settings::Gemma;
-use super::parts::{self, Decoder, Place};
+use super::parts::{self, Decoder, KvCache};
 use super::{Builder, Checkpoint, Request};
 use crate::error::Result;
 use crate::ir::{DecoderConfig, Mixer, Model, Norm, Op, Value};
@@ -42,7 +42,7 @@ impl Decoder for Gemma {
         Ok(b.concatenate(&[words, own]))
     }
 
-    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, embedding: Value, place: Place) -> Result<Value> {
+    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, embedding: Value, cache: KvCache) -> Result<Value> {
         let &DecoderConfig { width, epsilon, .. } = decoder;
         let norm = |b: &mut Builder, name: &str, x, length, factor: f32| -> Result<_> {
             let stored = b.tensors.vector(&format!("{name}.weight"), length)?;
@@ -70,7 +70,7 @@ impl Decoder for Gemma {
             let placed = |b: &mut Builder, part: &str, count: usize, factor: f32| -> Result<_> {
                 let y = project(b, part, count)?;
                 let y = norm(b, &name(&format!("self_attn.{part}_norm")), y, heads.size, factor)?;
-                Ok(b.rope(y, place.positions, &layer.rope.frequencies))
+                Ok(b.rope(y, cache.positions, &layer.rope.frequencies))
             };
             // Attention divides by the root of the head's size, where Gemma has a scale of its own.
             let q = placed(b, "q", heads.queries, self.score_scale * (heads.size as f32).sqrt())?;
@@ -81,7 +81,7 @@ impl Decoder for Gemma {
                     *slot.insert([k, if self.is_fourth { b.plain_norm(v, heads.size, epsilon) } else { v }])
                 }
             };
-            let mixed = place.attend(b, layer, [q, k, v]);
+            let mixed = cache.attend(b, layer, [q, k, v]);
             let update = b.linear(&name("self_attn.o_proj"), mixed, width, self.attention_bias)?;
             x = add_normed(b, &name("post_attention_layernorm"), x, update)?;
 

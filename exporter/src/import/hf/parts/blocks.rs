@@ -10,14 +10,14 @@ use crate::math::Matrix;
 const SPARE_POSITIONS: usize = 32;
 const MOST_LAYERS: usize = 1024;
 
-/// The tokens of one call.
+/// A decoder's cache, and where in it the tokens of one call go.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct KvCache {
     pub positions: Value,
     pub context: usize,
 }
 
-impl Place {
+impl KvCache {
     /// How many tokens a cache holds.
     pub fn capacity(self) -> usize {
         self.context + SPARE_POSITIONS
@@ -72,7 +72,13 @@ pub fn gated(
 }
 
 /// LFM2's short gated convolution, over `length` tokens.
-pub fn convolve(b: &mut Builder, name: &str, (length, biased): (usize, bool), x: Value, place: Place) -> Result<Value> {
+pub fn convolve(
+    b: &mut Builder,
+    name: &str,
+    (length, biased): (usize, bool),
+    x: Value,
+    cache: KvCache,
+) -> Result<Value> {
     let width = b.width(x);
     let thirds = b.linear_parts(&format!("{name}.in_proj"), x, [3, width], biased)?;
     let gated = b.apply(Op::Multiply, &[thirds[0], thirds[2]]);
@@ -81,8 +87,8 @@ pub fn convolve(b: &mut Builder, name: &str, (length, biased): (usize, bool), x:
     let tap = |steps: usize| Op::Scale(taps.iter_rows().map(|taps| taps[length - 1 - steps]).collect());
     let mut sum = b.apply(tap(0), &[gated]);
     for steps in 1..length {
-        let shift = TokenShift { steps, reach: length - 1, context: place.capacity() };
-        let earlier = b.apply(Op::TokenShift(shift), &[gated, place.positions]);
+        let shift = TokenShift { steps, reach: length - 1, context: cache.capacity() };
+        let earlier = b.apply(Op::TokenShift(shift), &[gated, cache.positions]);
         let term = b.apply(tap(steps), &[earlier]);
         sum = b.add(sum, term);
     }

@@ -2,7 +2,7 @@
 
 use modelcut_manifests::export::{Encoder, ImageSize, Interface, WeightRole};
 
-use super::{Place, stop_tokens};
+use super::{KvCache, stop_tokens};
 use crate::error::Result;
 use crate::import::hf::{Builder, Checkpoint, Config, Request};
 use crate::ir::DType::{F32, I64};
@@ -20,7 +20,7 @@ pub struct Language<'a> {
     /// Whether the word table is also the output projection.
     tied: bool,
     /// Whether there is a tower, and the user wants it.
-    pub sees: bool,
+    pub has_vision: bool,
     context: usize,
     prefill_chunk: usize,
     start_token: Option<u32>,
@@ -35,7 +35,7 @@ pub trait Decoder {
     }
 
     /// From the embeddings to the last token's normalized state.
-    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, x: Value, place: Place) -> Result<Value>;
+    fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, x: Value, cache: KvCache) -> Result<Value>;
 }
 
 impl<'a> Language<'a> {
@@ -72,7 +72,7 @@ impl<'a> Language<'a> {
                 vision,
             },
             tied,
-            sees: checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text),
+            has_vision: checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text),
             context,
             prefill_chunk: checkpoint.length_within(request.prefill_chunk, DEFAULT_PREFILL_CHUNK, context)?,
             start_token: start_token.filter(|id| (0..vocabulary as i64).contains(id)).map(|id| id as u32),
@@ -103,7 +103,7 @@ impl<'a> Language<'a> {
         family: &dyn Decoder,
         tower: impl FnOnce(&mut Builder, &DecoderConfig) -> Result<(Value, ImageSize)>,
     ) -> Result<Model> {
-        if !self.sees {
+        if !self.has_vision {
             return self.text_model(family);
         }
         let (mut b, context) = (Builder::new(self.checkpoint), self.context);
@@ -167,7 +167,7 @@ impl<'a> Language<'a> {
     fn predict(&self, b: &mut Builder, family: &dyn Decoder, inputs: [Value; 2], table: WeightId) -> Result<Value> {
         b.graph.chunk = Some(self.prefill_chunk);
         let last =
-            family.last_state(b, &self.decoder, inputs[0], Place { positions: inputs[1], context: self.context })?;
+            family.last_state(b, &self.decoder, inputs[0], KvCache { positions: inputs[1], context: self.context })?;
         let head = self.head(b, table)?;
         let logits = b.project(last, head, None);
         let Some(cap) = self.decoder.logit_cap else { return Ok(logits) };

@@ -10,7 +10,7 @@ mod stack;
 mod stop_tokens;
 mod text_input;
 
-pub use blocks::{Place, convolve, gated, layer_types, read_heads};
+pub use blocks::{KvCache, convolve, gated, layer_types, read_heads};
 pub use language::{Decoder, Language, output_projection};
 pub use mel::log_mel;
 pub use patches::{Patches, Stem};

@@ -183,14 +183,6 @@ impl<B: Backend> Lowering<'_, '_, B> {
         self.call("aten::cat.out", &arguments, element, &shape)
     }
 
-    /// `[n]` and `[m]` to `[n, 1, m]`.
-    pub fn outer_product(&mut self, a: Tensor, b: Tensor) -> Tensor {
-        let (n, m) = (self.shape(a)[0], self.shape(b)[0]);
-        let column = self.rearranged(a, &[n, Fixed(1), Fixed(1)]);
-        let arguments = [self.slot(column), self.slot(b)];
-        self.call("aten::mul.out", &arguments, Element::F32, &[n, Fixed(1), m])
-    }
-
     /// `[1, n, width]` to its last row, `[1, width]`.
     pub fn last_row(&mut self, x: Tensor) -> Tensor {
         let arguments = [self.slot(x), self.method.int(1), self.method.int(-1)];
@@ -243,7 +235,7 @@ impl<B: Backend> Lowering<'_, '_, B> {
     ///
     /// The result lies over the cache's own bytes. `empty` sets its length and touches nothing,
     /// so the cost of a call does not grow with what is already cached.
-    pub fn remember(&mut self, rows: Tensor, positions: Tensor, end: Slot, capacity: usize) -> Tensor {
+    pub fn append_to_cache(&mut self, rows: Tensor, positions: Tensor, end: Slot, capacity: usize) -> Tensor {
         let width = self.width(rows);
         let cache = self.method.state(Element::F32, &[Fixed(capacity), Fixed(width)]);
         self.put(cache, positions, rows);

@@ -20,7 +20,7 @@ impl<B: Backend> Lowering<'_, '_, B> {
             }
             Op::WithSpecialTokens(special) => self.with_special_tokens(inputs[0], inputs[1], special),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
-            Op::PositionsAfterPadding { padding } => self.positions_after_padding(inputs[0], *padding),
+            Op::PositionsAfterPadding(padding) => self.positions_after_padding(inputs[0], *padding),
             Op::Indices(indices) => self.indices(indices.iter().map(|&index| index.into())),
             Op::Embedding(table) => {
                 let table = self.store.place(*table);
@@ -28,7 +28,7 @@ impl<B: Backend> Lowering<'_, '_, B> {
             }
             Op::TokenShift(shift) => self.token_shift(inputs[0], inputs[1], *shift),
             Op::LastToken => self.last_row(inputs[0]),
-            Op::EndRow { token } => self.end_row(inputs[0], inputs[1], *token),
+            Op::EndRow(token) => self.end_row(inputs[0], inputs[1], *token),
             Op::Concatenate => self.joined(inputs),
             Op::Columns(columns) => self.columns(inputs[0], columns.clone()),
             Op::Append(columns) => self.append(inputs[0], columns),

@@ -90,7 +90,8 @@ impl<B: Backend> Lowering<'_, '_, B> {
         ["aten::cos.out", "aten::sin.out"].map(|function| {
             self.once(Shared::Rotary(function, positions, bytemuck::cast_slice(frequencies).to_vec()), |this| {
                 let (positions, frequencies) = (this.float(positions), this.floats(frequencies));
-                let angles = this.outer_product(positions, frequencies);
+                let column = this.rearranged(positions, &[this.shape(positions)[0], Fixed(1), Fixed(1)]);
+                let angles = this.combined("aten::mul.out", column, frequencies, Element::F32);
                 this.map(function, angles, &[], Element::F32)
             })
         })

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
-use super::cache::Past;
+use super::cache::CacheView;
 use super::calls::arguments;
 use super::delegate::{Kind, Lowering};
 use crate::ir::{Attention, AttentionMask, Node};
@@ -22,10 +22,10 @@ impl Lowering<'_, '_> {
                 self.attend_to_all(three, attention.heads, bias)
             }
             AttentionMask::Causal { context, window } => {
-                let past = Past { positions: inputs[3], context, head_size };
+                let past = CacheView { positions: inputs[3], context, head_size };
                 let Some(window) = window else {
                     let mixed = self.attend_to_past(three, past);
-                    return self.plain(mixed);
+                    return self.in_texture(mixed);
                 };
                 self.attend_to_recent(three, attention, past, window)
             }
@@ -39,22 +39,28 @@ impl Lowering<'_, '_> {
 
     /// Returns `[heads, n, size]`.
     fn attend_to_all(&mut self, inputs: [Tensor; 3], heads: usize, bias: Option<Tensor>) -> Tensor {
-        let [q, k, v] = inputs.map(|x| self.plain(x));
+        let [q, k, v] = inputs.map(|x| self.in_texture(x));
         let scale = ((self.width(q) / heads) as f32).powf(-0.5);
         // With a bias, the call that adds it scales the scores too.
         let q = if bias.is_none() { self.scale(q, &[scale]) } else { q };
         let by_head = [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, heads, transposed));
-        let turns = turns(heads, self.shape(q)[1].bound() * self.shape(k)[1].bound());
-        let mixed: Vec<Tensor> = turns.map(|heads| self.mix_some(heads, by_head, bias, scale)).collect();
+        let groups = head_groups(heads, self.shape(q)[1].bound() * self.shape(k)[1].bound());
+        let mixed: Vec<Tensor> = groups.map(|heads| self.mix_some(heads, by_head, bias, scale)).collect();
         self.concatenate(&mixed, 0)
     }
 
     /// The backend's attention over a cache takes no mask, so a window takes products of its own.
     /// The query heads that share a key head become extra rows of those. Returns `[key heads, n, _]`.
-    fn attend_to_recent(&mut self, [q, k, v]: [Tensor; 3], attention: &Attention, past: Past, window: usize) -> Tensor {
+    fn attend_to_recent(
+        &mut self,
+        [q, k, v]: [Tensor; 3],
+        attention: &Attention,
+        past: CacheView,
+        window: usize,
+    ) -> Tensor {
         let (groups, repeats) = (attention.key_heads, attention.heads / attention.key_heads);
         let bias = self.window_bias(past, window, repeats);
-        let (q, k, v) = (self.plain(q), self.recent(k, past, window), self.recent(v, past, window));
+        let (q, k, v) = (self.in_texture(q), self.recent(k, past, window), self.recent(v, past, window));
         let [q, k, v] =
             [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, groups, transposed));
         let queries = UpTo(self.shape(past.positions)[0].bound() * repeats);
@@ -117,7 +123,7 @@ impl Lowering<'_, '_> {
 }
 
 /// Nearly equal runs of heads, each of which has `scores`.
-fn turns(heads: usize, scores: usize) -> impl Iterator<Item = Range<usize>> {
+fn head_groups(heads: usize, scores: usize) -> impl Iterator<Item = Range<usize>> {
     let most = (MOST_SCORES / scores).max(1);
     let step = heads.div_ceil(heads.div_ceil(most));
     (0..heads).step_by(step).map(move |first| first..heads.min(first + step))

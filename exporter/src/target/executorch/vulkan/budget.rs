@@ -1,6 +1,5 @@
 //! How a model meets the budget of a phone's GPU, or why it cannot: decided before any weight is read.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_formats::pte::gpu::{Memory, Needs};
@@ -9,12 +8,15 @@ use modelcut_manifests::export::ExportOptions;
 
 use super::delegate::Vulkan;
 use super::fp16_activations::Fp16Activations;
-use super::submissions::CutPolicy;
 use crate::error::{Result, refusal};
 use crate::ir::Graph;
 use crate::quant::Quantized;
 use crate::target::executorch::{Store, lower};
 
+/// What [`Vulkan::cut_after`] may be, with ever fewer cuts. A cut is the better end to a submission, since the GPU
+/// falls idle there. But each delegate has activations of its own.
+const CUTS: [u64; 5] = [0, 2, 4, 8, 16];
+const NEVER: u64 = u64::MAX;
 /// Cuts may take up one part in so many of the budget's memory.
 const SHARE_FOR_CUTS: u64 = 8;
 const USE_THE_CPU: &str = "use the xnnpack backend for this model";
@@ -29,8 +31,8 @@ pub struct DryRun<'a> {
 
 impl DryRun<'_> {
     /// Also returns what each of the methods' delegates needs.
-    pub fn lower(&self, graphs: &[&Graph], policy: CutPolicy, store: &mut Store) -> Result<(Vec<Method>, Vec<Needs>)> {
-        let mut vulkan = Vulkan { policy, kinds: Vec::new(), tiles: BTreeMap::new(), needs: Vec::new() };
+    pub fn lower(&self, graphs: &[&Graph], cut_after: u64, store: &mut Store) -> Result<(Vec<Method>, Vec<Needs>)> {
+        let mut vulkan = Vulkan { submission_flop: self.options.gpu.submission_flop(), cut_after, ..Vulkan::default() };
         let method = |graph: &&Graph| {
             vulkan.kinds = self.fp16.kinds(graph, &self.quantized.plan);
             let aside = if self.graphs.len() > 1 { keep_on_cpu(graph) + ", or " } else { String::new() };
@@ -39,8 +41,8 @@ impl DryRun<'_> {
         Ok((graphs.iter().map(method).collect::<Result<_>>()?, vulkan.needs))
     }
 
-    /// The one with the most cuts that there is memory to spare for.
-    pub fn choose_policy(&self, subject: &Path) -> Result<CutPolicy> {
+    /// The most cuts that there is memory to spare for.
+    pub fn choose_cuts(&self, subject: &Path) -> Result<u64> {
         let (budget, needs) = (&self.options.gpu, self.least_needs(&self.graphs)?);
         let objections = needs.objections(budget);
         if !objections.is_empty() {
@@ -48,27 +50,27 @@ impl DryRun<'_> {
             return Err(refusal(subject, cause, self.remedies(&needs)?.join(", or ")));
         }
         let most = (needs.memory.total() + budget.memory_bytes() / SHARE_FOR_CUTS).min(budget.memory_bytes());
-        let is_affordable = |policy: &_| self.needs(&self.graphs, *policy).is_ok_and(|it| it.0.memory.total() <= most);
-        Ok(CutPolicy::with_cuts(budget).into_iter().find(is_affordable).unwrap_or(CutPolicy::never_cutting(budget)))
+        let is_affordable = |&after: &u64| self.needs(&self.graphs, after).is_ok_and(|it| it.0.memory.total() <= most);
+        Ok(CUTS.into_iter().find(is_affordable).unwrap_or(NEVER))
     }
 
     pub fn gains_by_shorter_calls(&self) -> Result<bool> {
         let (budget, needs) = (&self.options.gpu, self.least_needs(&self.graphs)?);
         let with_tokens = Vec::from_iter(self.graphs.iter().copied().filter(|graph| graph.max_tokens() > 0));
-        let (_, fewest) = self.needs(&with_tokens, CutPolicy::never_cutting(budget))?;
-        let (_, most) = self.needs(&with_tokens, CutPolicy::always_cutting(budget))?;
+        let (_, fewest) = self.needs(&with_tokens, NEVER)?;
+        let (_, most) = self.needs(&with_tokens, CUTS[0])?;
         Ok(fewest > 0 && (most > fewest || !needs.objections(budget).is_empty()))
     }
 
     /// With the number of their delegates.
-    fn needs(&self, graphs: &[&Graph], policy: CutPolicy) -> Result<(Needs, usize)> {
-        let (_, each) = self.lower(graphs, policy, &mut Store::new(self.quantized))?;
+    fn needs(&self, graphs: &[&Graph], cut_after: u64) -> Result<(Needs, usize)> {
+        let (_, each) = self.lower(graphs, cut_after, &mut Store::new(self.quantized))?;
         let count = each.len();
         Ok((each.into_iter().fold(Needs::default(), Needs::and), count))
     }
 
     fn least_needs(&self, graphs: &[&Graph]) -> Result<Needs> {
-        Ok(self.needs(graphs, CutPolicy::never_cutting(&self.options.gpu))?.0)
+        Ok(self.needs(graphs, NEVER)?.0)
     }
 
     /// Only those that would help.

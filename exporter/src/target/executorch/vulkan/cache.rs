@@ -3,7 +3,7 @@
 use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
-use super::calls::{NULL, Planned, arguments};
+use super::calls::{NULL, PendingCall, arguments};
 use super::delegate::{Kind, Lowering};
 use crate::ir::MASKED;
 use crate::target::executorch::{Shared, Tensor};
@@ -12,14 +12,14 @@ const UPDATE: &str = "update_cache.default";
 
 /// The tokens of one call, and what they may see of those before them.
 #[derive(Clone, Copy)]
-pub struct Past {
+pub struct CacheView {
     pub positions: Tensor,
     pub context: usize,
     pub head_size: usize,
 }
 
 impl Lowering<'_, '_> {
-    pub(super) fn attend_to_past(&mut self, inputs: [Tensor; 3], past: Past) -> Tensor {
+    pub(super) fn attend_to_past(&mut self, inputs: [Tensor; 3], past: CacheView) -> Tensor {
         let start = self.checked_start(past);
         let [q, k, v] = inputs.map(|x| self.by_head(x, past.head_size));
         let shape = self.shape(q);
@@ -30,12 +30,12 @@ impl Lowering<'_, '_> {
         self.read_caches([k, v], start, capacity, |[keys, values]| {
             // No mask, no dropout, causal, and the usual scale.
             let arguments = arguments![q, keys, values, start, NULL, 0.0, true, NULL];
-            Planned::new("llama.custom_sdpa.default", arguments, Kind::Buffer, &shape)
+            PendingCall::new("llama.custom_sdpa.default", arguments, Kind::Buffer, &shape)
         })
     }
 
     /// Adds `x` to a cache, and returns the rows that any token of this call has in its window, `[1, m, width]`.
-    pub(super) fn recent(&mut self, x: Tensor, past: Past, window: usize) -> Tensor {
+    pub(super) fn recent(&mut self, x: Tensor, past: CacheView, window: usize) -> Tensor {
         self.once(Shared::Cached(x, window), |this| {
             let (start, (ends, length)) = (this.checked_start(past), this.span_of_windows(past, window));
             let [first, end] = ends.map(|end| this.taken_as(Kind::Position, end));
@@ -43,15 +43,15 @@ impl Lowering<'_, '_> {
             let mut shape = this.shape(new);
             shape[1] = length;
             let rows = this.read_caches([new], start, past.context, |[cache]| {
-                Planned::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], Kind::Buffer, &shape)
+                PendingCall::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], Kind::Buffer, &shape)
             });
-            this.plain(rows)
+            this.in_texture(rows)
         })
     }
 
     /// `[n * repeats, m]`, for the keys of [`Self::recent`]: 0 where the query sees the key, else at most [`MASKED`].
-    pub(super) fn window_bias(&mut self, past: Past, window: usize, repeats: usize) -> Tensor {
-        self.once(Shared::CausalBias { positions: past.positions, repeats, window: Some(window) }, |this| {
+    pub(super) fn window_bias(&mut self, past: CacheView, window: usize, repeats: usize) -> Tensor {
+        self.once(Shared::CausalBias(past.positions, repeats, Some(window)), |this| {
             let ([first, _], length) = this.span_of_windows(past, window);
             let (queries, end) = (this.float(past.positions), this.spans[&past.positions].end);
             let tokens = this.shape(queries)[0];
@@ -69,7 +69,7 @@ impl Lowering<'_, '_> {
     }
 
     /// The first position in any token's window and the one after the last token, and how many lie between.
-    fn span_of_windows(&mut self, past: Past, window: usize) -> ([Tensor; 2], Extent) {
+    fn span_of_windows(&mut self, past: CacheView, window: usize) -> ([Tensor; 2], Extent) {
         let start = self.checked_start(past);
         let first = self.once(Shared::WindowStart(window), |this| {
             let (first, bounds) = (this.shifted(start, 1 - window as i64), [this.method.int(0), this.method.none()]);
@@ -83,7 +83,7 @@ impl Lowering<'_, '_> {
     }
 
     /// A shader would write outside the cache without a word, so the CPU first refuses such positions.
-    fn checked_start(&mut self, Past { positions, context, .. }: Past) -> Tensor {
+    fn checked_start(&mut self, CacheView { positions, context, .. }: CacheView) -> Tensor {
         self.once(Shared::CheckedStart(positions), |this| {
             let zeros = this.store.floats(&vec![0.0; context]);
             this.require_within(positions, zeros, context);
@@ -102,7 +102,7 @@ impl Lowering<'_, '_> {
         });
         let x = self.by_head(x, size);
         // The operator turns queries and keys together. Here `x` is both, and the tables start at its first token.
-        self.make(Planned {
+        self.make(PendingCall {
             operator: "et_vk.apply_rotary_emb_hf.default",
             arguments: arguments![x, x, cos, sin, 0],
             results: vec![(Kind::Buffer, self.shape(x)); 2],
@@ -124,7 +124,7 @@ impl Lowering<'_, '_> {
     }
 
     /// As every other operation takes it: a texture of `[1, n, width]`.
-    pub(super) fn plain(&mut self, x: Tensor) -> Tensor {
+    pub(super) fn in_texture(&mut self, x: Tensor) -> Tensor {
         let (Kind::Buffer, &[_, rows, heads, size]) = (self.kind(x), &self.shape(x)[..]) else { return x };
         self.once(Shared::Rearranged(x), |this| {
             let x = this.reshape(x, &[Fixed(1), rows, Fixed(heads.bound() * size.bound())]);
@@ -140,21 +140,21 @@ impl Lowering<'_, '_> {
         new: [Tensor; N],
         start: Tensor,
         context: usize,
-        read: impl Fn([Tensor; N]) -> Planned,
+        read: impl Fn([Tensor; N]) -> PendingCall,
     ) -> Tensor {
         let fresh = new.map(|new| {
             let mut shape = self.shape(new);
             shape[1] = Fixed(context);
             self.held(Kind::Cache, &shape)
         });
-        let update = |index: usize| Planned {
+        let update = |index: usize| PendingCall {
             operator: UPDATE,
             arguments: arguments![new[index], fresh[index], start],
             results: Vec::new(),
         };
         self.make_room((0..N).map(update).chain([read(fresh)]).map(|call| self.work(&call)).sum());
         let caches = std::array::from_fn(|index| {
-            let mut updates = self.open_nodes().iter().filter(|call| call.operator == UPDATE);
+            let mut updates = self.open_nodes.iter().filter(|call| call.operator == UPDATE);
             let shared = updates.find(|call| call.arguments[0].tensors() == [new[index]]);
             shared.map(|call| call.arguments[1].tensors()[0]).unwrap_or_else(|| {
                 self.emit(update(index));

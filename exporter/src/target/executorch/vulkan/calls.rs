@@ -6,8 +6,7 @@ use modelcut_formats::pte::gpu::{self, Dtype, SUBMISSION_CALLS};
 use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::{self, Fixed};
 
-use super::delegate::{Argument, Call, Kind, Lowering};
-use super::submissions::CutPolicy;
+use super::delegate::{Argument, Call, Kind, Lowering, Vulkan};
 use crate::target::executorch::{Tensor, broadcast};
 
 pub const NULL: Argument = Argument::NULL;
@@ -19,20 +18,20 @@ macro_rules! arguments {
 pub(super) use arguments;
 
 /// A call that is not yet made. Its results are declared only once it is known which delegate makes it.
-pub struct Planned {
+pub struct PendingCall {
     pub operator: &'static str,
     pub arguments: Vec<Argument>,
     pub results: Vec<(Kind, Vec<Extent>)>,
 }
 
-impl Planned {
+impl PendingCall {
     pub fn new(operator: &'static str, arguments: Vec<Argument>, kind: Kind, shape: &[Extent]) -> Self {
         Self { operator, arguments, results: vec![(kind, shape.to_vec())] }
     }
 }
 
 impl Lowering<'_, '_> {
-    pub fn work(&self, call: &Planned) -> u64 {
+    pub fn work(&self, call: &PendingCall) -> u64 {
         let read = call.arguments.iter().flat_map(Argument::tensors).map(|&x| (self.kind(x), self.shape(x)));
         let all = read.chain(call.results.iter().cloned());
         let tensors: Vec<_> = all.filter_map(|(kind, shape)| kind.describe(&shape)).collect();
@@ -42,28 +41,28 @@ impl Lowering<'_, '_> {
     /// Sees to it that `work` cannot share a submission with more than the budget allows,
     /// by ending the delegate or by spacing its calls out.
     pub fn make_room(&mut self, work: u64) {
-        let CutPolicy { submission_flop, delegate_flop } = self.backend.policy;
-        let earlier = || self.open_nodes().iter().rev().map(|call| call.work);
+        let &mut Vulkan { submission_flop, cut_after, .. } = self.backend;
+        let earlier = || self.open_nodes.iter().rev().map(|call| call.work);
         let mut together = work;
         let too_far_back = earlier().take(SUBMISSION_CALLS - 1).position(|earlier| {
             together += earlier;
             earlier > 0 && together > submission_flop
         });
         let Some(distance) = too_far_back else { return };
-        if earlier().sum::<u64>() + work > delegate_flop {
+        if earlier().sum::<u64>() + work > submission_flop.saturating_mul(cut_after) {
             return self.close();
         }
         // The backend submits by the number of calls, so calls that write one texel push that one out of reach.
         for _ in distance..SUBMISSION_CALLS - 1 {
             let arguments = arguments![vec![1], NULL, NULL, NULL, NULL];
-            self.emit(Planned::new("aten.zeros.default", arguments, Kind::Texture, &[Fixed(1)]));
+            self.emit(PendingCall::new("aten.zeros.default", arguments, Kind::Texture, &[Fixed(1)]));
         }
     }
 
     /// Adds the call to the open delegate, for which room has been made.
-    pub fn emit(&mut self, call: Planned) -> Vec<Tensor> {
+    pub fn emit(&mut self, call: PendingCall) -> Vec<Tensor> {
         let work = self.work(&call);
-        let Planned { operator, mut arguments, results } = call;
+        let PendingCall { operator, mut arguments, results } = call;
         let results: Vec<Tensor> = results.iter().map(|(kind, shape)| self.result(*kind, shape)).collect();
         arguments.push(match results[..] {
             [] => NULL,
@@ -76,7 +75,7 @@ impl Lowering<'_, '_> {
     }
 
     /// Makes the call wherever there is room, and returns its first result.
-    pub fn make(&mut self, call: Planned) -> Tensor {
+    pub fn make(&mut self, call: PendingCall) -> Tensor {
         self.make_room(self.work(&call));
         self.emit(call)[0]
     }
@@ -84,7 +83,7 @@ impl Lowering<'_, '_> {
     /// A call whose result is stored as `x` is.
     pub fn like(&mut self, x: Tensor, operator: &'static str, arguments: Vec<Argument>, shape: &[Extent]) -> Tensor {
         let kind = if matches!(self.kind(x), Kind::Constant(..)) { Kind::Texture } else { self.kind(x) };
-        self.make(Planned::new(operator, arguments, kind, shape))
+        self.make(PendingCall::new(operator, arguments, kind, shape))
     }
 
     pub fn constant(&mut self, values: &[f32]) -> Tensor {
@@ -101,7 +100,7 @@ impl Lowering<'_, '_> {
     }
 
     pub fn unary_as(&mut self, kind: Kind, operator: &'static str, x: Tensor) -> Tensor {
-        self.make(Planned::new(operator, arguments![x], kind, &self.shape(x)))
+        self.make(PendingCall::new(operator, arguments![x], kind, &self.shape(x)))
     }
 
     pub fn clamp(&mut self, x: Tensor, low: f32, high: Option<f32>) -> Tensor {
@@ -164,7 +163,7 @@ impl Lowering<'_, '_> {
 
     pub fn reshape_as(&mut self, kind: Kind, x: Tensor, shape: &[Extent]) -> Tensor {
         let sizes: Vec<i64> = shape.iter().map(|extent| extent.or_inferred()).collect();
-        self.make(Planned::new("aten.view_copy.default", arguments![x, sizes], kind, shape))
+        self.make(PendingCall::new("aten.view_copy.default", arguments![x, sizes], kind, shape))
     }
 
     pub fn permute(&mut self, x: Tensor, order: [usize; 3]) -> Tensor {
@@ -186,6 +185,6 @@ impl Lowering<'_, '_> {
         if self.kind(x) == kind {
             return x;
         }
-        self.make(Planned::new("aten.clone.default", arguments![x, NULL], kind, &self.shape(x)))
+        self.make(PendingCall::new("aten.clone.default", arguments![x, NULL], kind, &self.shape(x)))
     }
 }

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use modelcut_formats::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
 use modelcut_formats::pte::write::{Blob, Element, Extent, VulkanGraph};
 
-use super::submissions::CutPolicy;
 use super::tiles::Tiles;
 use crate::ir::WeightId;
 use crate::target::executorch::{self, Backend, Member, Tensor};
 
+#[derive(Default)]
 pub struct Vulkan {
-    pub policy: CutPolicy,
+    /// The most work that the GPU may be given at once.
+    pub submission_flop: u64,
+    /// A delegate with more work than so many full submissions ends at its next one.
+    pub cut_after: u64,
     /// How each value of the method in hand is stored.
     pub kinds: Vec<Kind>,
     /// Of the matrices that are repacked.

@@ -5,7 +5,7 @@ use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
-use super::calls::{NULL, Planned, arguments};
+use super::calls::{NULL, PendingCall, arguments};
 use super::delegate::{Argument, Kind, Lowering};
 use super::tiles::Tile;
 use crate::ir::WeightId;
@@ -63,18 +63,18 @@ impl Lowering<'_, '_> {
                 }
             }
         };
-        let call = Planned::new(operator, arguments, Kind::Texture, &shape);
+        let call = PendingCall::new(operator, arguments, Kind::Texture, &shape);
         let product = if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.make(call) };
         added.map_or(product, |bias| self.add(product, bias))
     }
 
     /// Makes `call` with the scale and zero point of each row of `x`, which must come from the same delegate.
-    fn with_rounded_input(&mut self, x: Tensor, mut call: Planned) -> Tensor {
+    fn with_rounded_input(&mut self, x: Tensor, mut call: PendingCall) -> Tensor {
         let mut rows = self.shape(x);
         rows.pop();
         let block: Vec<i64> = rows.iter().map(|_| 1).chain([self.width(x) as i64]).collect();
         let mapping = Argument::Plain(Value::Text("ASYMMETRIC"));
-        let choose = Planned {
+        let choose = PendingCall {
             operator: "torchao.choose_qparams_affine.default",
             arguments: arguments![x, mapping, block, NULL, -128, 127, NULL, NULL, NULL, false],
             results: vec![(Kind::Texture, rows.clone()), (Kind::ZeroPoints, rows)],

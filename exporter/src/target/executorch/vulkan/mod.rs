@@ -15,7 +15,6 @@ mod limits;
 mod linear;
 mod ops;
 mod rows;
-mod submissions;
 mod tiles;
 
 use modelcut_io::progress::Task;
@@ -28,7 +27,7 @@ use super::{Store, xnnpack};
 use crate::error::Result;
 use crate::ir::{Graph, Model};
 use crate::output::Output;
-use crate::passes::{Capabilities, narrowed};
+use crate::passes::narrowed;
 use crate::quant::Quantized;
 use crate::target::Writer;
 
@@ -38,10 +37,6 @@ const SMALLEST_CHUNK: usize = 16;
 pub struct VulkanWriter;
 
 impl Writer for VulkanWriter {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { stores_graph: true, rounds_activations: false }
-    }
-
     /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
     /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()> {
@@ -64,7 +59,7 @@ impl Writer for VulkanWriter {
                 DryRun { graphs: graphs.iter().collect(), fp16: Fp16Activations::default(), quantized, options };
             let half = model.methods.iter().find_map(|graph| graph.chunk).map_or(0, |chunk| chunk / 2);
             if half < SMALLEST_CHUNK || options.prefill_chunk.is_some() || !dry_run.gains_by_shorter_calls()? {
-                return dry_run.choose_policy(&model.source.folder).map(drop);
+                return dry_run.choose_cuts(&model.source.folder).map(drop);
             }
             let Model { methods, interface, .. } = &mut quantized.model;
             let chunks = methods.iter_mut().filter_map(|graph| graph.chunk.as_mut());
@@ -77,7 +72,7 @@ impl Writer for VulkanWriter {
         let mut methods = xnnpack::lower(on_cpu, &mut store)?;
         let run = DryRun { fp16: Fp16Activations::measure(&graphs, quantized)?, graphs, quantized, options };
         // Calibration may have added a little since the model was admitted.
-        methods.extend(run.lower(&run.graphs, run.choose_policy(files[0].path)?, &mut store)?.0);
+        methods.extend(run.lower(&run.graphs, run.choose_cuts(files[0].path)?, &mut store)?.0);
         store.write(methods, &files[0], task)
     }
 }

@@ -14,8 +14,8 @@ impl Delegate for Vulkan {
     fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported> {
         let (node, kind) = (&this.graph[value], this.backend.kinds[value.0]);
         let within = |limit: Option<String>| limit.map(Unsupported::Limit).map_or(Ok(()), Err);
-        if !matches!(node.op, Op::Rope { .. } | Op::Attention(_)) {
-            inputs.iter_mut().flatten().for_each(|x| *x = this.plain(*x));
+        if !matches!(node.op, Op::Rope(..) | Op::Attention(_)) {
+            inputs.iter_mut().flatten().for_each(|x| *x = this.in_texture(*x));
         }
         if matches!(node.op, Op::LogScale) {
             // Its kernels reduce over the rows, which may be folded.
@@ -39,7 +39,7 @@ impl Delegate for Vulkan {
 impl Lowering<'_, '_> {
     /// The operations that take values of any size.
     fn shard_by_shard(&mut self, node: &Node, inputs: &[Shards], kind: Kind) -> Option<Shards> {
-        let mut input = |index: usize| self.in_textures(&inputs[index]).into_iter();
+        let mut input = |index: usize| self.fit_to_textures(&inputs[index]).into_iter();
         Some(match &node.op {
             Op::Linear { weight, bias } => {
                 let x = input(0).collect();
@@ -66,10 +66,10 @@ impl Lowering<'_, '_> {
                 let table = self.stored_constant(table.data, &[table.rows, table.columns].map(Fixed));
                 self.add(inputs[0], table)
             }
-            Op::Rope { frequencies } => self.rope(inputs[0], inputs[1], frequencies),
+            Op::Rope(frequencies) => self.rope(inputs[0], inputs[1], frequencies),
             Op::Attention(attention) => self.attention(attention, inputs, node, kind),
-            Op::SplitHeads { heads } => self.split_heads(inputs[0], *heads, node),
-            Op::JoinHeads { heads } => self.join_heads(inputs[0], *heads, node),
+            Op::SplitHeads(heads) => self.split_heads(inputs[0], *heads, node),
+            Op::JoinHeads(heads) => self.join_heads(inputs[0], *heads, node),
             Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),
             Op::LastToken => self.row(inputs[0], true),
             // The class row, which is not worth leaving the GPU for.
@@ -86,7 +86,7 @@ impl Lowering<'_, '_> {
 
     /// What the CPU has made may be too wide or too tall for one texture. Equal runs of its rows are then stacked
     /// along the first dimension, which float layers and element-wise calls take as a batch.
-    fn in_textures(&mut self, shards: &Shards) -> Shards {
+    fn fit_to_textures(&mut self, shards: &Shards) -> Shards {
         let &[x] = &shards[..] else { return shards.clone() };
         let width = self.width(x);
         if width > SIDE {

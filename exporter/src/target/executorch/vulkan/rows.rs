@@ -2,7 +2,7 @@
 
 use modelcut_formats::pte::write::Extent::Fixed;
 
-use super::calls::{NULL, Planned, arguments};
+use super::calls::{NULL, PendingCall, arguments};
 use super::delegate::{Kind, Lowering};
 use crate::ir::{Activation, Norm, Pooling};
 use crate::target::executorch::{Tensor, with_width};
@@ -26,7 +26,7 @@ impl Lowering<'_, '_> {
         let length = norm.gain.len();
         let (gain, bias) = (self.constant(&norm.gain), self.constant(norm.bias.as_ref().unwrap_or(&vec![0.0; length])));
         let statistic = (kind, with_width(self.shape(x), 1));
-        self.make(Planned {
+        self.make(PendingCall {
             operator: "aten.native_layer_norm.default",
             arguments: arguments![x, vec![length as i64], gain, bias, norm.epsilon],
             results: vec![(kind, self.shape(x)), statistic.clone(), statistic],

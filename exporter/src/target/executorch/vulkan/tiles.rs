@@ -43,7 +43,7 @@ pub struct Tile {
 impl Tile {
     /// The matrix in bands of rows, each cut into bands of columns. `known` has those that are already repacked.
     pub fn place(id: WeightId, with_sums: bool, store: &mut Store, known: &mut BTreeMap<WeightId, Tiles>) -> Tiles {
-        let (weight, precision) = (&store.quantized.model.weights[id], store.precision(id));
+        let (weight, precision) = (&store.quantized.model.weights[id], store.quantized.plan.of(id));
         // Runs of whole rows need no bytes of their own, so a tied word table is still stored once.
         if weight.columns <= SIDE && precision != Precision::Int4 {
             return Self::parts_of(store.place(id), &mut store.program);
@@ -82,12 +82,12 @@ impl Tile {
 struct Tiled {
     /// Of one row's data and scales.
     row_bytes: (u64, u64),
-    bands: Vec<Vec<Filling>>,
+    bands: Vec<Vec<TileBuffer>>,
     rows_done: usize,
 }
 
 /// A tile, with what it has been dealt and has not yet written.
-struct Filling {
+struct TileBuffer {
     tile: Tile,
     data: Vec<u8>,
     scales: Vec<[u8; 4]>,
@@ -96,15 +96,15 @@ struct Filling {
 
 impl Tiled {
     fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
-        let mut filling = |rows: Range<usize>, columns: Range<usize>| {
+        let mut buffer = |rows: Range<usize>, columns: Range<usize>| {
             let data = program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0);
             let mut tile = Tile { rows, columns, precision, data, scales: None, sums: None };
             let bytes = tile.scale_bytes() as u64;
             tile.scales = (precision >= Precision::Int8).then(|| program.reserve(bytes));
             tile.sums = (precision == Precision::Int4 && with_sums).then(|| program.reserve(bytes));
-            Filling { tile, data: Vec::new(), scales: Vec::new(), sums: Vec::new() }
+            TileBuffer { tile, data: Vec::new(), scales: Vec::new(), sums: Vec::new() }
         };
-        let band = |rows: Range<usize>| bands(weight.columns).map(|columns| filling(rows.clone(), columns)).collect();
+        let band = |rows: Range<usize>| bands(weight.columns).map(|columns| buffer(rows.clone(), columns)).collect();
         let bands = bands(weight.rows).map(band).collect();
         Self { row_bytes: encoded_bytes(1, weight.columns, precision), bands, rows_done: 0 }
     }
@@ -115,16 +115,16 @@ impl Repacked for Tiled {
         let (data_bytes, scale_bytes) = (self.row_bytes.0 as usize, self.row_bytes.1 as usize);
         let block = self.rows_done..self.rows_done + encoded.data.len() / data_bytes;
         self.rows_done = block.end;
-        for filling in self.bands.iter_mut().flatten() {
-            let rows = filling.tile.rows.start.max(block.start)..filling.tile.rows.end.min(block.end);
+        for buffer in self.bands.iter_mut().flatten() {
+            let rows = buffer.tile.rows.start.max(block.start)..buffer.tile.rows.end.min(block.end);
             if rows.is_empty() {
                 continue;
             }
             for row in rows.clone() {
                 let (data, scales) = ((row - block.start) * data_bytes, (row - block.start) * scale_bytes);
-                filling.take(row, &encoded.data[data..][..data_bytes], &encoded.scales[scales..][..scale_bytes]);
+                buffer.take(row, &encoded.data[data..][..data_bytes], &encoded.scales[scales..][..scale_bytes]);
             }
-            let Filling { tile, data, scales, sums } = filling;
+            let TileBuffer { tile, data, scales, sums } = buffer;
             file.append(tile.data, &std::mem::take(data))?;
             if rows.end == tile.rows.end {
                 for (blob, words) in [(tile.scales, scales), (tile.sums, sums)] {
@@ -136,7 +136,7 @@ impl Repacked for Tiled {
     }
 }
 
-impl Filling {
+impl TileBuffer {
     fn take(&mut self, row: usize, data: &[u8], scales: &[u8]) {
         let Tile { ref rows, ref columns, precision, .. } = self.tile;
         let [start, end] = [columns.start, columns.end].map(|columns| encoded_bytes(1, columns, precision));

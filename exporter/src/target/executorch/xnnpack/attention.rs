@@ -80,7 +80,7 @@ impl Lowering<'_, '_> {
             let new: Vec<_> = (0..heads).map(|head| rows.map(|x| self.slice(x, 1, head * size, size))).collect();
             for (head, new) in new.into_iter().enumerate() {
                 for (x, rows) in pair.into_iter().zip(new) {
-                    self.once(Shared::Cached(x, head), |this| this.remember(rows, positions, end, context));
+                    self.once(Shared::Cached(x, head), |this| this.append_to_cache(rows, positions, end, context));
                 }
             }
         }
@@ -97,7 +97,7 @@ impl Lowering<'_, '_> {
 
     /// `[n * repeats, cached]`: 0 where the query sees the key, else at most [`MASKED`].
     fn causal_bias(&mut self, positions: Tensor, repeats: usize, context: usize, window: Option<usize>) -> Tensor {
-        self.once(Shared::CausalBias { positions, repeats, window }, |this| {
+        self.once(Shared::CausalBias(positions, repeats, window), |this| {
             let (queries, end) = (this.float(positions), this.spans[&positions].end);
             let tokens = this.shape(positions)[0];
             let (start, zeros) = (this.method.int(0), this.floats(&vec![0.0; repeats]));

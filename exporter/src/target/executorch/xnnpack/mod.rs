@@ -13,15 +13,14 @@ use super::Store;
 use crate::error::Result;
 use crate::ir::Graph;
 use crate::output::Output;
-use crate::passes::Capabilities;
 use crate::quant::Quantized;
 use crate::target::Writer;
 
 pub struct XnnpackWriter;
 
 impl Writer for XnnpackWriter {
-    fn capabilities(&self) -> Capabilities {
-        Capabilities { stores_graph: true, rounds_activations: true }
+    fn rounds_activations(&self) -> bool {
+        true
     }
 
     fn admit(&mut self, quantized: &mut Quantized, _: &ExportOptions) -> Result<()> {

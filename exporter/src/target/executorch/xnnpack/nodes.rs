@@ -24,12 +24,7 @@ impl Lowering<'_, '_> {
         self.unary_to(Kind::Float, node, x)
     }
 
-    /// Rounds each row to 8 bits, for quantized filters.
-    pub fn quantize(&mut self, x: Tensor) -> Tensor {
-        self.unary_to(Kind::Quantized, NodeKind::XnnConvert, x)
-    }
-
-    fn unary_to(&mut self, kind: Kind, node: UnaryNode, x: Tensor) -> Tensor {
+    pub fn unary_to(&mut self, kind: Kind, node: UnaryNode, x: Tensor) -> Tensor {
         let shape = self.shape(x);
         self.node(&[x], kind, &shape, |output_id| node(Box::new(table::Unary { input_id: x.0, output_id, flags: 0 })))
     }

@@ -5,7 +5,7 @@ use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
-use super::values::{Lowering, Xnnpack};
+use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Activation, Norm, Op, Pooling, Value, WeightId};
 use crate::target::executorch::{Delegate, Shards, Shared, Tensor, Unsupported};
 
@@ -26,10 +26,10 @@ impl Delegate for Xnnpack {
                 let raised = this.with_scalar(NodeKind::XnnMaximum, inputs[0], low);
                 this.with_scalar(NodeKind::XnnMinimum, raised, high)
             }
-            Op::Rope { frequencies } => this.rope(inputs[0], inputs[1], frequencies),
+            Op::Rope(frequencies) => this.rope(inputs[0], inputs[1], frequencies),
             Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
-            Op::SplitHeads { heads } => this.split_heads(inputs[0], *heads, node),
-            Op::JoinHeads { heads } => this.join_heads(inputs[0], *heads, node),
+            Op::SplitHeads(heads) => this.split_heads(inputs[0], *heads, node),
+            Op::JoinHeads(heads) => this.join_heads(inputs[0], *heads, node),
             Op::Pool(pooling) => this.pool(inputs[0], inputs[1], *pooling),
             Op::Concatenate if !inputs.iter().all(|&part| this.is_outside(part)) => this.concatenate(&inputs),
             Op::Normalize => this.normalize(inputs[0]),
@@ -51,7 +51,8 @@ impl Lowering<'_, '_> {
     fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
         let filter = self.store.place(weight);
         if filter.precision >= Precision::Int8 {
-            x = self.once_in_delegate(Shared::Quantized(x), |this| this.quantize(x));
+            x = self
+                .once_in_delegate(Shared::Quantized(x), |this| this.unary_to(Kind::Quantized, NodeKind::XnnConvert, x));
         }
         self.fully_connected(x, filter, bias)
     }
