@@ -41,10 +41,6 @@ pub struct Calibration {
 impl Calibration {
     pub fn choose(Quantized { model, plan, .. }: &Quantized, options: &ExportOptions) -> Result<Self> {
         let (own_text, takes_text) = (options.calibration_text.as_deref(), model.interface.max_tokens().is_some());
-        if !model.has_graph() && (own_text.is_some() || !options.calibration_media.is_empty()) {
-            let cause = format!("`{}` is rounded without calibration", model.source.architecture);
-            return Err(model.source.error(cause, "leave the calibration's text and media out"));
-        }
         if !(is_calibrated(options) && plan.has_four_bits() && model.has_graph()) {
             return Ok(Self::default());
         }

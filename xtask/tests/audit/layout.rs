@@ -83,6 +83,13 @@ fn lowering_names_no_architecture() {
 }
 
 #[test]
+fn only_an_importer_knows_the_task_or_reads_a_configuration() {
+    for folder in ["ir", "passes", "quant", "calibrate", "target"] {
+        assert_never_names(&format!("exporter/src/{folder}"), &["Interface::", "import::"]);
+    }
+}
+
+#[test]
 fn what_only_reads_or_decides_runs_nothing() {
     let readers = ["verify/audit/src", "verify/report/src"];
     for folder in readers.into_iter().chain(["manifests/src", "fleet/src", "exporter/src"]) {

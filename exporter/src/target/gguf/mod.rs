@@ -66,6 +66,10 @@ impl Writer for GgufWriter {
                 "set `encoder` (--encoder) to text for its decoder alone, or choose the xnnpack or vulkan backend";
             return Err(model.source.error("its image tower is not exported as GGUF", hint));
         }
+        if !model.has_graph() && (options.calibration_text.is_some() || !options.calibration_media.is_empty()) {
+            let cause = format!("`{}` is rounded without calibration", model.source.architecture);
+            return Err(model.source.error(cause, "leave the calibration's text and media out"));
+        }
         // A projector's matrices are the auxiliary ones. They are fp16 under any label, unless every other is fp32.
         if contents(model, options)?.projector.is_some()
             && model.weights.iter().any(|it| plan.of(it.0) != Precision::Fp32)
