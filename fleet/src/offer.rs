@@ -19,7 +19,7 @@ pub struct Model {
     pub(crate) name: String,
     pub(crate) embedding_space: Option<EmbeddingSpace>,
     pub(crate) sizes: Sizes,
-    pub(crate) task: Option<&'static Task>,
+    pub(crate) task: Option<Task>,
     pub(crate) files: Vec<File>,
     /// In the manifest's order.
     pub(crate) offers: Vec<Offer>,

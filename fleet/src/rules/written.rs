@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use modelcut_manifests::Precision;
 use modelcut_manifests::document::{CORRECT_IT, Document, Problem, suggest};
 use modelcut_manifests::fleet::table::Effect;
-use modelcut_manifests::fleet::task::{INPUTS, TASKS};
+use modelcut_manifests::fleet::task::{INPUTS, Task};
 use modelcut_manifests::fleet::{Engine, Test, When, fact, fold, numeral, tidy};
 use modelcut_manifests::ledger::{self, Ledger};
 use serde::Deserialize;
@@ -209,7 +209,7 @@ impl Reader<'_> {
             fact::BACKEND => Engine::ALL.iter().map(|engine| engine.name).collect(),
             fact::RUNTIME => self.ledger.components().keys().map(String::as_str).collect(),
             fact::PROCESSOR => vec!["cpu", "gpu"],
-            fact::TASK => TASKS.iter().map(|task| task.name).collect(),
+            fact::TASK => Task::all().map(|task| task.name).collect(),
             fact::INPUT => INPUTS.to_vec(),
             fact::GPU_FAMILY => self.so_far.gpu_families.iter().map(|family| family.name.as_str()).collect(),
             _ => Vec::new(),

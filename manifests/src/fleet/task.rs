@@ -5,46 +5,54 @@ use crate::export::Interface;
 
 pub const INPUTS: [&str; 3] = ["text", "image", "audio"];
 
+/// The app's tasks for which modelcut exports nothing, by their input.
+const OTHERS: [(&str, &[&str]); 3] = [
+    ("text", &["text-to-speech", "text-to-image", "privacy-filter"]),
+    (
+        "image",
+        &[
+            "inpainting",
+            "instance-segmentation",
+            "keypoint-detection",
+            "object-detection",
+            "ocr",
+            "semantic-segmentation",
+            "style-transfer",
+        ],
+    ),
+    ("audio", &["voice-activity-detection"]),
+];
+
+/// `llm` is left out: the harness files multimodal models under it too, so it says nothing of the input.
+const ALIASES: [(&str, &str); 6] = [
+    ("text-embeddings", "text-embedding"),
+    ("classification", "image-classification"),
+    ("image-embeddings", "image-embedding"),
+    ("vad", "voice-activity-detection"),
+    ("multimodal", "vision-language"),
+    ("vlm", "vision-language"),
+];
+
+#[derive(Clone, Copy)]
 pub struct Task {
     pub name: &'static str,
     /// The only kind of input that it takes, if it takes only one.
     pub input: Option<&'static str>,
-    aliases: &'static [&'static str],
-}
-
-/// `llm` is left out: the harness files multimodal models under it too, so it says nothing of the input.
-pub const TASKS: &[Task] = &[
-    task("text-embedding", "text", &["text-embeddings"]),
-    task("text-generation", "text", &[]),
-    task("text-to-speech", "text", &[]),
-    task("text-to-image", "text", &[]),
-    task("privacy-filter", "text", &[]),
-    task("image-classification", "image", &["classification"]),
-    task("image-embedding", "image", &["image-embeddings"]),
-    task("inpainting", "image", &[]),
-    task("instance-segmentation", "image", &[]),
-    task("keypoint-detection", "image", &[]),
-    task("object-detection", "image", &[]),
-    task("ocr", "image", &[]),
-    task("semantic-segmentation", "image", &[]),
-    task("style-transfer", "image", &[]),
-    task("speech-to-text", "audio", &[]),
-    task("voice-activity-detection", "audio", &["vad"]),
-    Task { name: "vision-language", input: None, aliases: &["multimodal", "vlm"] },
-];
-
-const fn task(name: &'static str, input: &'static str, aliases: &'static [&'static str]) -> Task {
-    Task { name, input: Some(input), aliases }
 }
 
 impl Task {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let others = OTHERS.into_iter().flat_map(|(input, names)| names.iter().map(move |&name| (name, Some(input))));
+        Interface::TASKS.iter().copied().chain(others).map(|(name, input)| Self { name, input })
+    }
+
     /// `None` for a prebuilt file, whose task nobody has stated.
-    pub fn of(interface: &Interface) -> Option<&'static Self> {
+    pub fn of(interface: &Interface) -> Option<Self> {
         Self::named(&interface.task())
     }
 
-    pub fn named(word: &str) -> Option<&'static Self> {
-        let word = fold(word);
-        TASKS.iter().find(|task| task.aliases.iter().chain([&task.name]).any(|name| fold(name) == word))
+    pub fn named(word: &str) -> Option<Self> {
+        let word = fold(ALIASES.iter().find(|alias| fold(alias.0) == fold(word)).map_or(word, |alias| alias.1));
+        Self::all().find(|task| fold(task.name) == word)
     }
 }

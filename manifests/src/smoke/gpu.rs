@@ -18,7 +18,7 @@ pub struct GpuResult {
 }
 
 /// A Vulkan device, as its driver describes it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuDevice {
     pub name: String,
     /// Whether it is the CPU in disguise.

@@ -177,3 +177,20 @@ impl fmt::Display for Cost {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_software_gpu_is_known_by_its_record_and_in_older_results_by_its_text() {
+        let result = |detail: &str, software: Option<bool>| {
+            let device = |software| GpuDevice { software, ..GpuDevice::default() };
+            let checks = vec![Check { name: check::VULKAN, outcome: Outcome::Pass, detail: detail.to_owned() }];
+            SmokeResult { checks, llama_gpu: software.map(device), ..SmokeResult::default() }.software_gpu().is_some()
+        };
+        let stored = "llvmpipe (LLVM 15.0.6, 256 bits), software driver llvmpipe Mesa 22.3.6, subgroup size 8";
+        assert!(result(stored, None) && !result("Mali-G76, driver Mali r26, subgroup size 8", None));
+        assert!(result("reworded", Some(true)) && !result(stored, Some(false)));
+    }
+}

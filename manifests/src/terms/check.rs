@@ -56,3 +56,16 @@ impl fmt::Display for CheckName {
         f.pad(&self.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_stored_as_its_text_whether_or_not_it_is_known() {
+        let stored = r#"["vulkan-parity","case-12","app-0.9","of-a-later-version"]"#;
+        let names: Vec<CheckName> = serde_json::from_str(stored).unwrap();
+        assert_eq!(names[..3], [VULKAN_PARITY, CheckName::of_user_case(12), CheckName::of_app("0.9")]);
+        assert_eq!(serde_json::to_string(&names).unwrap(), stored);
+    }
+}

@@ -81,6 +81,16 @@ impl Interface {
     /// The shortest recording that `encode` takes: its first window is mirrored about the first sample.
     pub const MIN_SAMPLES: usize = 201;
 
+    /// The name of each task but the prebuilt one, and the kind of input that it takes, if it takes only one.
+    pub const TASKS: &[(&str, Option<&str>)] = &[
+        ("text-embedding", Some("text")),
+        ("text-generation", Some("text")),
+        ("image-classification", Some("image")),
+        ("image-embedding", Some("image")),
+        ("speech-to-text", Some("audio")),
+        ("vision-language", None),
+    ];
+
     pub fn contract(&self) -> Contract<'_> {
         use OutputKind::{Embedding, Logits, Reply, Transcript};
         use check::*;
@@ -184,5 +194,18 @@ pub struct ImageSize {
 impl fmt::Display for ImageSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_task_is_listed() {
+        let schema = schemars::schema_for!(Interface);
+        let variants = schema.as_value()["oneOf"].as_array().unwrap().iter();
+        let names = Vec::from_iter(variants.map(|variant| variant["properties"]["task"]["const"].as_str().unwrap()));
+        assert_eq!(names, Vec::from_iter(Interface::TASKS.iter().map(|task| task.0).chain(["brought"])));
     }
 }

@@ -7,8 +7,35 @@ use modelcut_text::read_json;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-/// Tensor code fails with candle's error, which gains the checkpoint's name on its way out of this module.
 pub type Result<T, E = candle_core::Error> = std::result::Result<T, E>;
+
+/// Why a model could not be loaded or computed. Tensor code does not know the checkpoint, and [`within`] names it.
+pub enum Fault {
+    Tensor(candle_core::Error),
+    Named(Error),
+}
+
+impl From<candle_core::Error> for Fault {
+    fn from(error: candle_core::Error) -> Self {
+        Self::Tensor(error)
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Named(error)
+    }
+}
+
+pub fn within<T>(checkpoint: &Path, work: impl FnOnce() -> Result<T, Fault>) -> Result<T, Error> {
+    let hint = "check that the configuration, the tokenizer and the weights are those of one model";
+    work().map_err(|fault| match fault {
+        Fault::Tensor(error) => {
+            Error::new(checkpoint.display(), format!("the reference cannot compute this model: {error}"), hint)
+        }
+        Fault::Named(error) => error,
+    })
+}
 
 pub fn model_type(folder: &Path) -> Result<String, Error> {
     Ok(read_json::<Value>(&folder.join("config.json"))?["model_type"].as_str().unwrap_or_default().to_owned())
@@ -28,11 +55,6 @@ pub fn with_defaults(config: &Value, mut defaults: Value) -> Value {
 
 pub fn parse<T: DeserializeOwned>(folder: &Path, config: &Value) -> Result<T, Error> {
     T::deserialize(config).map_err(|error| unsupported(&folder.join("config.json"), format!("this model: {error}")))
-}
-
-pub fn failed(checkpoint: &Path, error: candle_core::Error) -> Error {
-    let hint = "check that the configuration, the tokenizer and the weights are those of one model";
-    Error::new(checkpoint.display(), format!("the reference cannot compute this model: {error}"), hint)
 }
 
 pub fn unsupported(file: &Path, what: impl std::fmt::Display) -> Error {

@@ -33,10 +33,17 @@ pub trait LanguageModel {
     }
 }
 
-/// A language model that writes down what it has heard.
-pub trait SpeechModel: LanguageModel {
+/// Writes down what it has heard. Only its checkpoint's settings know where it stops.
+pub trait SpeechModel {
+    type Error;
+
+    fn context(&self) -> usize;
+
     /// Encodes a recording at 16 kHz. What is read after it must begin at position 0.
     fn listen(&mut self, samples: &[f32]) -> Result<(), Self::Error>;
+
+    /// As [`LanguageModel::logits`].
+    fn logits(&mut self, tokens: &[u32], position: usize) -> Result<Vec<f32>, Self::Error>;
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

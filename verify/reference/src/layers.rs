@@ -37,16 +37,24 @@ impl Activation {
 pub struct Linear {
     pub weight: Tensor,
     pub bias: Option<Tensor>,
+    /// The least and the most of its input and then of its output, if those are clamped.
+    pub bounds: Option<[f32; 4]>,
 }
 
 impl Linear {
+    pub fn new(weight: Tensor, bias: Option<Tensor>) -> Self {
+        Self { weight, bias, bounds: None }
+    }
+
     pub fn load(weights: &mut Weights, name: &str, bias: bool) -> Result<Self> {
         let bias = bias.then(|| weights.take_f32(&format!("{name}.bias"))).transpose()?;
-        Ok(Self { weight: weights.take(&format!("{name}.weight"))?, bias })
+        Ok(Self::new(weights.take(&format!("{name}.weight"))?, bias))
     }
 
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        self.shift(x.matmul(&self.weight.to_dtype(DType::F32)?.t()?)?)
+        let multiply = |x: &Tensor| self.shift(x.matmul(&self.weight.to_dtype(DType::F32)?.t()?)?);
+        let Some([low, high, least, most]) = self.bounds else { return multiply(x) };
+        multiply(&x.clamp(low, high)?)?.clamp(least, most)
     }
 
     /// As a convolution whose stride is its size: a row for each patch of `pixels`, which are `[1, 3, height, width]`.
@@ -56,10 +64,7 @@ impl Linear {
     }
 
     fn shift(&self, y: Tensor) -> Result<Tensor> {
-        match &self.bias {
-            Some(bias) => y.broadcast_add(bias),
-            None => Ok(y),
-        }
+        self.bias.iter().try_fold(y, |y, bias| y.broadcast_add(bias))
     }
 }
 

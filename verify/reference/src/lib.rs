@@ -4,6 +4,7 @@
 //! both make an artifact and approve it.
 
 mod bert;
+mod blocks;
 mod clip;
 mod config;
 mod decoder;
@@ -13,11 +14,9 @@ mod layers;
 mod mel;
 mod pixels;
 mod rope;
-mod rotary;
 mod sentence;
 mod tower;
 mod vision;
-mod vit;
 mod weights;
 mod whisper;
 

@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::config::{Result, unsupported};
 use super::layers::causal_mask;
-use super::rotary::Positions;
 
 #[derive(Deserialize)]
 #[serde(tag = "rope_type", rename_all = "lowercase")]
@@ -55,14 +54,14 @@ impl Rope {
 
     /// Tokens that see those before them, or a `window` of them.
     pub fn causal(&self, positions: Range<usize>, head_size: usize, window: Option<usize>) -> Result<Positions> {
-        let rotation = Rotation(vec![self.angles(positions.clone().map(|position| position as f32), head_size)?]);
-        Ok(Positions { start: positions.start, rotation, mask: Some(causal_mask(positions, window)?) })
+        let angles = vec![self.angles(positions.clone().map(|position| position as f32), head_size)?];
+        Ok(Positions { start: positions.start, angles, mask: Some(causal_mask(positions, window)?) })
     }
 
     /// Patches that all see each other. Half of each head turns by each axis.
     pub fn axial(&self, axes: [&[u32]; 2], head_size: usize) -> Result<Positions> {
         let [first, second] = axes.map(|axis| self.angles(axis.iter().map(|&position| position as f32), head_size / 2));
-        Ok(Positions { start: 0, rotation: Rotation(vec![first?, second?]), mask: None })
+        Ok(Positions { start: 0, angles: vec![first?, second?], mask: None })
     }
 
     fn angles(&self, positions: impl ExactSizeIterator<Item = f32>, size: usize) -> Result<Tensor> {
@@ -96,16 +95,26 @@ impl Rope {
     }
 }
 
-/// The angles of each equal part of a head.
-pub struct Rotation(Vec<Tensor>);
+/// Where some rows stand in their sequence.
+pub struct Positions {
+    pub start: usize,
+    /// `[rows, waves]` for each part of a head. What lies after the last part does not turn.
+    pub angles: Vec<Tensor>,
+    pub mask: Option<Tensor>,
+}
 
-impl Rotation {
-    /// Turns `[heads, tokens, size]`, pairing each part's first half with its second.
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let turn = |(part, angles): (&Tensor, &Tensor)| {
-            candle_nn::rotary_emb::rope(&part.unsqueeze(0)?.contiguous()?, &angles.cos()?, &angles.sin()?)?.squeeze(0)
-        };
-        Tensor::cat(&x.chunk(self.0.len(), 2)?.iter().zip(&self.0).map(turn).collect::<Result<Vec<_>>>()?, 2)?
-            .contiguous()
+impl Positions {
+    /// Turns `[heads, rows, size]`, pairing each part's first half with its second.
+    pub fn turn(&self, x: &Tensor) -> Result<Tensor> {
+        let (mut parts, mut start) = (Vec::new(), 0);
+        for angles in &self.angles {
+            let part = x.narrow(2, start, 2 * angles.dim(1)?)?.unsqueeze(0)?.contiguous()?;
+            parts.push(candle_nn::rotary_emb::rope(&part, &angles.cos()?, &angles.sin()?)?.squeeze(0)?);
+            start += 2 * angles.dim(1)?;
+        }
+        if start < x.dim(2)? {
+            parts.push(x.narrow(2, start, x.dim(2)? - start)?);
+        }
+        Tensor::cat(&parts, 2)?.contiguous()
     }
 }

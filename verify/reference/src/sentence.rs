@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 
 use super::bert;
 use super::clip;
-use super::config::{Result, failed, model_type, unsupported};
+use super::config::{Result, model_type, unsupported, within};
 use super::layers::{Linear, normalize};
 use super::weights::Weights;
 
@@ -21,6 +21,8 @@ pub struct Embedder {
     modules: Vec<Module>,
     /// Whether sentence-transformers lower-cases a text before the tokenizer sees it.
     pub lower_case: bool,
+    pub vocabulary: usize,
+    pub pad_token: u32,
 }
 
 enum Encoder {
@@ -37,8 +39,8 @@ impl Embedder {
     /// `pooling` serves a checkpoint that names none.
     pub fn load_with(folder: &Path, pooling: Option<export::Pooling>) -> Result<Self, Error> {
         if model_type(folder)?.starts_with("clip") {
-            let (encoder, modules) = (Encoder::Clip(clip::TextEncoder::load(folder)?), vec![Module::Normalize]);
-            return Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case: false });
+            let encoder = Encoder::Clip(within(folder, || clip::TextEncoder::load(folder))?);
+            return Ok(Self::new(folder, encoder, vec![Module::Normalize]));
         }
         let (list, settings) = (folder.join("modules.json"), folder.join("sentence_bert_config.json"));
         let mut modules = Vec::new();
@@ -61,8 +63,16 @@ impl Embedder {
             return Err(unsupported(&list, "an embedder that does not pool first"));
         }
         let lower_case = settings.exists() && read_json::<Value>(&settings)?["do_lower_case"] == true;
-        let encoder = Encoder::Bert(bert::Encoder::load(folder)?);
-        Ok(Self { folder: folder.to_owned(), encoder, modules, lower_case })
+        let encoder = Encoder::Bert(within(folder, || bert::Encoder::load(folder))?);
+        Ok(Self { lower_case, ..Self::new(folder, encoder, modules) })
+    }
+
+    fn new(folder: &Path, encoder: Encoder, modules: Vec<Module>) -> Self {
+        let (vocabulary, pad_token) = match &encoder {
+            Encoder::Bert(encoder) => (encoder.vocabulary, encoder.pad_token),
+            Encoder::Clip(encoder) => (encoder.vocabulary, encoder.end_token),
+        };
+        Self { folder: folder.to_owned(), encoder, modules, lower_case: false, vocabulary, pad_token }
     }
 
     pub fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>, Error> {
@@ -70,22 +80,9 @@ impl Embedder {
             Encoder::Bert(encoder) => encoder.encode(tokens),
             Encoder::Clip(encoder) => encoder.encode(tokens),
         };
-        let compute = || self.modules.iter().try_fold(encoded?, |x, module| module.apply(&x));
-        compute().and_then(|row| row.squeeze(0)?.to_vec1()).map_err(|error| failed(&self.folder, error))
-    }
-
-    pub fn vocabulary(&self) -> usize {
-        match &self.encoder {
-            Encoder::Bert(encoder) => encoder.vocabulary,
-            Encoder::Clip(encoder) => encoder.vocabulary,
-        }
-    }
-
-    pub fn pad_token(&self) -> u32 {
-        match &self.encoder {
-            Encoder::Bert(encoder) => encoder.pad_token,
-            Encoder::Clip(encoder) => encoder.end_token,
-        }
+        within(&self.folder, || {
+            Ok(self.modules.iter().try_fold(encoded?, |x, it| it.apply(&x))?.squeeze(0)?.to_vec1()?)
+        })
     }
 }
 
@@ -98,7 +95,7 @@ struct Entry {
 
 enum Module {
     Pooling(Vec<Pooling>),
-    Dense { linear: Linear, tanh: bool },
+    Dense { linear: Linear, activation: Option<fn(&Tensor) -> Result<Tensor>> },
     Normalize,
 }
 
@@ -151,14 +148,14 @@ impl Module {
     fn dense(folder: &Path) -> Result<Self, Error> {
         let file = folder.join("config.json");
         let config: DenseConfig = read_json(&file)?;
-        let tanh = match config.activation_function.as_deref().and_then(|class| class.rsplit('.').next()) {
+        let activation = match config.activation_function.as_deref().and_then(|class| class.rsplit('.').next()) {
             _ if config.use_residual => return Err(unsupported(&file, "`use_residual`")),
-            None | Some("Tanh") => true,
-            Some("Identity") => false,
+            None | Some("Tanh") => Some(Tensor::tanh as _),
+            Some("Identity") => None,
             Some(other) => return Err(unsupported(&file, format!("the activation {other:?}"))),
         };
-        let linear = Linear::load(&mut Weights::read(folder, "")?, "linear", config.bias.unwrap_or(true));
-        Ok(Self::Dense { linear: linear.map_err(|error| failed(folder, error))?, tanh })
+        let (weights, bias) = (&mut Weights::read(folder, "")?, config.bias.unwrap_or(true));
+        within(folder, || Ok(Self::Dense { linear: Linear::load(weights, "linear", bias)?, activation }))
     }
 
     fn apply(&self, x: &Tensor) -> Result<Tensor> {
@@ -166,8 +163,7 @@ impl Module {
             Self::Pooling(modes) => {
                 Tensor::cat(&modes.iter().map(|mode| mode.apply(x)).collect::<Result<Vec<_>>>()?, 1)
             }
-            Self::Dense { linear, tanh: true } => linear.apply(x)?.tanh(),
-            Self::Dense { linear, tanh: false } => linear.apply(x),
+            Self::Dense { linear, activation } => activation.iter().try_fold(linear.apply(x)?, |y, apply| apply(&y)),
             Self::Normalize => normalize(x),
         }
     }

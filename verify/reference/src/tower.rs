@@ -1,4 +1,4 @@
-//! A stack of layers that normalize before each part, as CLIP, SigLIP, ViT and Whisper have them.
+//! A stack of layers with plain attention and layer norms, as BERT, CLIP, SigLIP, ViT and Whisper have them.
 
 use std::num::NonZeroUsize;
 use std::path::Path;
@@ -12,125 +12,105 @@ use super::config::{Result, parse, section};
 use super::layers::{Activation, KeyValues, LayerNorm, Linear, attend, split_heads};
 use super::weights::Weights;
 
-pub const PROJECTIONS: [&str; 4] = ["q_proj", "k_proj", "v_proj", "out_proj"];
-
-/// What a family calls the parts of a layer, and how it computes them.
-#[derive(Clone, Copy)]
-pub struct LayerSpec {
-    pub attention_norm: &'static str,
-    /// Below the attention's own name: those of the queries, keys, values and output.
-    pub projections: [&'static str; 4],
-    pub mlp_norm: &'static str,
-    pub mlp: [&'static str; 2],
-    /// Whether the queries, keys and values have one.
-    pub biases: [bool; 3],
-    pub heads: NonZeroUsize,
-    pub activation: Activation,
-    pub epsilon: f64,
-}
-
-/// The configuration of a tower with CLIP's keys.
-#[derive(Deserialize)]
-pub struct ClipStack {
-    num_hidden_layers: usize,
-    num_attention_heads: NonZeroUsize,
-    hidden_act: Activation,
+/// The sizes of a stack, under the keys that most families give them.
+#[derive(Clone, Copy, Deserialize)]
+pub struct Settings {
+    pub num_hidden_layers: usize,
+    pub num_attention_heads: NonZeroUsize,
+    pub hidden_act: Activation,
     pub layer_norm_eps: f64,
 }
 
-impl ClipStack {
+impl Settings {
     pub fn siglip(folder: &Path, heads: usize) -> Result<Self, Error> {
         let defaults = json!({
             "num_hidden_layers": 12, "num_attention_heads": heads, "hidden_act": "gelu_pytorch_tanh", "layer_norm_eps": 1e-6,
         });
         parse(folder, &section(folder, "vision_config", defaults)?)
     }
-
-    fn spec(&self) -> LayerSpec {
-        LayerSpec {
-            attention_norm: "layer_norm1",
-            projections: PROJECTIONS,
-            mlp_norm: "layer_norm2",
-            mlp: ["mlp.fc1", "mlp.fc2"],
-            biases: [true; 3],
-            heads: self.num_attention_heads,
-            activation: self.hidden_act,
-            epsilon: self.layer_norm_eps,
-        }
-    }
-
-    pub fn load(&self, weights: &mut Weights) -> Result<Tower> {
-        Tower::load(weights, "encoder.layers", "self_attn", self.num_hidden_layers, self.spec())
-    }
-
-    pub fn load_vit(&self, weights: &mut Weights, has_biases: bool) -> Result<Tower> {
-        let spec = LayerSpec {
-            attention_norm: "layernorm_before",
-            projections: ["attention.query", "attention.key", "attention.value", "output.dense"],
-            mlp_norm: "layernorm_after",
-            mlp: ["intermediate.dense", "output.dense"],
-            biases: [has_biases; 3],
-            ..self.spec()
-        };
-        Tower::load(weights, "encoder.layer", "attention", self.num_hidden_layers, spec)
-    }
 }
 
-pub struct Tower(Vec<(Attention, Mlp)>);
+/// Where a family keeps its layers, and what it calls the parts of one.
+#[derive(Clone, Copy)]
+pub struct Names {
+    pub layers: &'static str,
+    /// The queries, keys, values, output and norm.
+    pub attention: [&'static str; 5],
+    /// Whether the queries, keys and values have one.
+    pub biases: [bool; 3],
+    /// The two linear layers, and the norm.
+    pub mlp: [&'static str; 3],
+}
+
+pub const CLIP: Names = Names {
+    layers: "encoder.layers",
+    attention: ["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj", "self_attn.out_proj", "layer_norm1"],
+    biases: [true; 3],
+    mlp: ["mlp.fc1", "mlp.fc2", "layer_norm2"],
+};
+
+pub struct Tower {
+    pub layers: Vec<(Attention, Mlp)>,
+    /// The one that belongs to no layer.
+    pub norm: LayerNorm,
+}
 
 impl Tower {
-    /// Its layers are named `prefix.0` and so on.
-    pub fn load(weights: &mut Weights, prefix: &str, attention: &str, layers: usize, spec: LayerSpec) -> Result<Self> {
+    pub fn load(weights: &mut Weights, names: Names, norm: &str, settings: Settings) -> Result<Self> {
         let layer = |index| {
-            let layer = format!("{prefix}.{index}");
-            let attention = Attention::load(weights, &layer, attention, spec)?;
-            Ok((attention, Mlp::load(weights, &layer, spec)?))
+            Ok((Attention::load(weights, names, index, settings)?, Mlp::load(weights, names, index, settings)?))
         };
-        (0..layers).map(layer).collect::<Result<_>>().map(Self)
+        let layers = (0..settings.num_hidden_layers).map(layer).collect::<Result<_>>()?;
+        Ok(Self { layers, norm: LayerNorm::load(weights, norm, settings.layer_norm_eps)? })
     }
 
-    pub fn apply(&self, x: Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
-        self.0.iter().try_fold(x, |x, (attention, mlp)| {
-            let memory = attention.remember(&attention.norm.apply(&x)?)?;
-            mlp.add_to(&attention.add_to(&x, &memory, mask)?)
+    /// Normalizes before each part, and at the end.
+    pub fn apply(&self, mut x: Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+        for (attention, mlp) in &self.layers {
+            x = mlp.add_to(&attention.add_to(&x, &attention.remember(&attention.norm.apply(&x)?)?, mask)?)?;
+        }
+        self.norm.apply(&x)
+    }
+
+    /// Normalizes at the start, and after each part.
+    pub fn apply_as_bert(&self, x: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
+        self.layers.iter().try_fold(self.norm.apply(x)?, |x, (attention, mlp)| {
+            let x = attention.norm.apply(&(&x + attention.apply(&x, &attention.remember(&x)?, mask)?)?)?;
+            mlp.norm.apply(&(&x + mlp.apply(&x)?)?)
         })
     }
 }
 
 pub struct Attention {
     pub norm: LayerNorm,
-    query: Linear,
-    key: Linear,
-    value: Linear,
-    output: Linear,
+    /// Of the queries, keys, values and output.
+    linears: [Linear; 4],
     head_size: usize,
 }
 
 impl Attention {
-    pub fn load(weights: &mut Weights, layer: &str, name: &str, spec: LayerSpec) -> Result<Self> {
-        let norm = LayerNorm::load(weights, &format!("{layer}.{}", spec.attention_norm), spec.epsilon)?;
-        let mut linear = |part, bias| Linear::load(weights, &format!("{layer}.{name}.{part}"), bias);
-        let ([query, key, value, output], biases) = (spec.projections, spec.biases);
-        let query = linear(query, biases[0])?;
-        Ok(Self {
-            norm,
-            head_size: query.weight.dim(0)? / spec.heads,
-            query,
-            key: linear(key, biases[1])?,
-            value: linear(value, biases[2])?,
-            output: linear(output, true)?,
-        })
+    pub fn load(weights: &mut Weights, names: Names, layer: usize, settings: Settings) -> Result<Self> {
+        let [query, key, value, output, norm] = names.attention.map(|name| format!("{}.{layer}.{name}", names.layers));
+        let mut linear = |name: String, bias| Linear::load(weights, &name, bias);
+        let [first, second, third] = names.biases;
+        let linears = [linear(query, first)?, linear(key, second)?, linear(value, third)?, linear(output, true)?];
+        let head_size = linears[0].weight.dim(0)? / settings.num_attention_heads;
+        Ok(Self { norm: LayerNorm::load(weights, &norm, settings.layer_norm_eps)?, linears, head_size })
     }
 
     /// `rows` are normalized already.
     pub fn remember(&self, rows: &Tensor) -> Result<KeyValues> {
         let project = |linear: &Linear| split_heads(&linear.apply(rows)?, self.head_size);
-        Ok([project(&self.key)?, project(&self.value)?])
+        Ok([project(&self.linears[1])?, project(&self.linears[2])?])
     }
 
-    pub fn add_to(&self, x: &Tensor, [keys, values]: &KeyValues, mask: Option<&Tensor>) -> Result<Tensor> {
-        let queries = split_heads(&self.query.apply(&self.norm.apply(x)?)?, self.head_size)?;
-        x + self.output.apply(&attend(&queries, keys, values, mask)?)?
+    pub fn add_to(&self, x: &Tensor, memory: &KeyValues, mask: Option<&Tensor>) -> Result<Tensor> {
+        x + self.apply(&self.norm.apply(x)?, memory, mask)?
+    }
+
+    fn apply(&self, x: &Tensor, [keys, values]: &KeyValues, mask: Option<&Tensor>) -> Result<Tensor> {
+        let [query, .., output] = &self.linears;
+        output.apply(&attend(&split_heads(&query.apply(x)?, self.head_size)?, keys, values, mask)?)
     }
 }
 
@@ -142,13 +122,22 @@ pub struct Mlp {
 }
 
 impl Mlp {
-    pub fn load(weights: &mut Weights, layer: &str, spec: LayerSpec) -> Result<Self> {
-        let norm = LayerNorm::load(weights, &format!("{layer}.{}", spec.mlp_norm), spec.epsilon)?;
-        let [up, down] = spec.mlp.map(|name| Linear::load(weights, &format!("{layer}.{name}"), true));
-        Ok(Self { norm, up: up?, down: down?, activation: spec.activation })
+    fn load(weights: &mut Weights, names: Names, layer: usize, settings: Settings) -> Result<Self> {
+        let [up, down, norm] = names.mlp.map(|name| format!("{}.{layer}.{name}", names.layers));
+        let (up, down) = (Linear::load(weights, &up, true)?, Linear::load(weights, &down, true)?);
+        Ok(Self {
+            norm: LayerNorm::load(weights, &norm, settings.layer_norm_eps)?,
+            up,
+            down,
+            activation: settings.hidden_act,
+        })
     }
 
     pub fn add_to(&self, x: &Tensor) -> Result<Tensor> {
-        x + self.down.apply(&self.activation.apply(&self.up.apply(&self.norm.apply(x)?)?)?)?
+        x + self.apply(&self.norm.apply(x)?)?
+    }
+
+    fn apply(&self, x: &Tensor) -> Result<Tensor> {
+        self.down.apply(&self.activation.apply(&self.up.apply(x)?)?)
     }
 }

@@ -1,16 +1,11 @@
 //! What an artifact shows without being run: that it is whole, bears out its record, and fits a GPU.
 
-use std::path::Path;
-
 use modelcut_formats::pte::overflow::infinite_factor;
 use modelcut_formats::pte::read::{Summary, Weight};
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::smoke::{Floors, Outcome, SmokeResult};
+use modelcut_manifests::smoke::{Outcome, SmokeResult};
 
-use crate::checks::finding::Finding;
 use crate::checks::gpu;
-use crate::file::{Contents, gguf};
-use crate::harness::subject::Subject;
+use crate::prelude::*;
 use crate::tasks;
 
 /// The checks that need no runtime. They can fail an artifact, but never pass it.

@@ -1,14 +1,10 @@
 //! llama.cpp's tokens, from the file's own tokenizer and chat template, against those of the Hugging Face tokenizer.
 
 use modelcut_formats::gguf::{Entry, Header};
-use modelcut_manifests::check::CheckName;
 use modelcut_runtime::llama::FileTokenizer;
-use modelcut_runtime::{Failure, Session};
-use modelcut_text::{Role, Tokenizer, samples};
+use modelcut_text::{Role, samples};
 
-use crate::checks::finding::{Finding, Halt, On};
-use crate::checks::phrases::excerpt;
-use crate::harness::smoke_test::SmokeTest;
+use crate::prelude::*;
 use crate::texts::{FACTS, PASSAGE, SENTENCES};
 
 pub fn check(test: &mut SmokeTest, load: impl FnOnce() -> Result<Session, Failure>) {

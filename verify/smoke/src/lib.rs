@@ -10,6 +10,7 @@ mod file;
 mod gguf_tokens;
 mod harness;
 mod media;
+mod prelude;
 mod prepare;
 mod run;
 mod shipped;

@@ -1,16 +1,12 @@
 //! Makes the cases that a bundle stores, while the checkpoint is at hand.
 
-use std::path::{Path, PathBuf};
-
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
 use modelcut_manifests::Invalid;
-use modelcut_manifests::export::{Contract, Interface};
-use modelcut_manifests::smoke::{Cases, Expected, Input, UserCase};
-use modelcut_media::{Audio, Framing, Image, SAMPLE_RATE};
-use modelcut_reference as reference;
+use modelcut_manifests::export::Contract;
+use modelcut_manifests::smoke::Expected;
+use modelcut_media::{Audio, Framing, SAMPLE_RATE};
 
-use crate::{media, tasks};
+use crate::prelude::*;
+use crate::tasks;
 
 /// The built-in cases of a model whose variants have these `interfaces`.
 pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progress) -> Result<Cases, Error> {
@@ -21,8 +17,6 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
 }
 
 /// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.
-///
-/// The inner error is the advice for a case that this kind of model cannot be given.
 pub fn user_case(case: &UserCase<PathBuf>, checkpoint: &Path, interface: &Interface) -> Result<UserCase, Invalid> {
     let (task, contract) = (tasks::of(interface), interface.contract());
     let is_taken = match &case.input {

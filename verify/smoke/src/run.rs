@@ -1,18 +1,13 @@
 //! The smoke test of one file on one runtime, from loading it to its last check.
 
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::smoke::SmokeResult;
-use modelcut_manifests::{RuntimeKind, check};
+use modelcut_runtime::Executor;
 use modelcut_runtime::llama::{Device, Llama, Usage};
-use modelcut_runtime::{Executor, Failure, Session};
 
-use crate::checks::finding::{Finding, Halt};
 use crate::checks::gpu;
 use crate::examine::{check_file, halted};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::task::Task;
+use crate::prelude::*;
 use crate::{gguf_tokens, tasks};
 
 const NO_GPU: &str =
@@ -37,7 +32,8 @@ pub fn run(subject: &Subject, executor: &dyn Executor, progress: &dyn Progress) 
         }
         Err(failure) => return Ok(halted(result, check::LOAD, failure)),
     };
-    let repeats = result.limits.repeats.map_or_else(|| gpu::repeats(result.gpu.as_ref()), usize::from);
+    let repeats =
+        gpu::repeats(&result.limits, result.gpu.is_some(), result.gpu.as_ref().and_then(|gpu| gpu.device.as_ref()));
     let mut test = SmokeTest { subject, executor, progress, repeats, result, halted_at: None };
     let (task, llama) = (
         tasks::of(&subject.export.interface),
@@ -96,7 +92,7 @@ fn on_llama(task: &dyn Task, llama: &Llama, test: &mut SmokeTest) -> Result<(), 
         Ok(gpu::device(device.as_ref()))
     });
     let Some((on_cpu, on_gpu, device)) = loaded else { return Ok(()) };
-    test.repeats = limits.repeats.map_or(gpu::repeats_on(device.as_ref()), usize::from);
+    test.repeats = gpu::repeats(&limits, true, device.as_ref());
     test.result.llama_gpu = device;
     task.smoke_on_vulkan(test, on_cpu, on_gpu)
 }

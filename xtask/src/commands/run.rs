@@ -5,7 +5,6 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use modelcut_io::progress::{Progress, Task, Unit};
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_runtime::Failure;
@@ -78,7 +77,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         (Options { text, image, audio, language, system, raw, max_new_tokens }, &Screen(terminal, format));
     let (file, folder, task) =
         (bundle.file(&variant.file)?, bundle.root().join(&model.name), tasks::of(&variant.export.interface));
-    let request = Request { file, folder, variant, summary: task.spec().summary, executor, limits, options, console };
+    let (summary, progress) = (task.spec().summary, terminal);
+    let request = Request { file, folder, variant, summary, executor, limits, options, console, progress };
     task.run(&request).map_err(|error| match error.downcast_ref::<Failure>() {
         Some(failure) => anyhow!("{}: {failure}\nhint: `modelcut smoke` tells whether the file is sound", variant.file),
         None => anyhow::Error::from_boxed(error),
@@ -102,12 +102,6 @@ fn choose<'a>(model: &'a ModelRecord, host: &BundleRuntime, is_backend_named: bo
 }
 
 struct Screen<'a>(&'a Terminal, Format);
-
-impl Progress for Screen<'_> {
-    fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
-        self.0.start(label, total, unit)
-    }
-}
 
 impl Console for Screen<'_> {
     fn note(&self, text: &str) {

@@ -7,7 +7,7 @@ use modelcut_manifests::Precision::{Fp32, Int4, Int8};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Cases;
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
-use modelcut_reference::{Ending, LanguageModel, SpeechModel};
+use modelcut_reference::{Ending, SpeechModel};
 use modelcut_smoke::tasks::speech_to_text::protocol::Protocol;
 use serde_json::json;
 
@@ -133,30 +133,24 @@ fn a_speech_model_is_held_to_the_reference_on_every_length() {
 /// Always likes the same tokens best, in this order.
 struct Stubborn([usize; 6]);
 
-impl LanguageModel for Stubborn {
+impl SpeechModel for Stubborn {
     type Error = ();
 
     fn context(&self) -> usize {
         20
     }
 
-    fn stop_tokens(&self) -> &[u32] {
-        &[]
-    }
-
     fn logits(&mut self, _: &[u32], _: usize) -> Result<Vec<f32>, ()> {
         Ok((0..30).map(|token| -(self.0.iter().position(|&liked| liked == token).unwrap_or(9) as f32)).collect())
     }
-}
 
-impl SpeechModel for Stubborn {
     fn listen(&mut self, _: &[f32]) -> Result<(), ()> {
         Ok(())
     }
 }
 
 #[test]
-fn whisper_is_prompted_and_censored_as_its_checkpoint_says() {
+fn whisper_is_prompted_and_its_tokens_suppressed_as_its_checkpoint_says() {
     let transcribe = |more: serde_json::Value, language: Option<&str>| {
         let folder = tempfile::tempdir().unwrap();
         let older = json!({ "decoder_start_token_id": 11, "eos_token_id": 10, "suppress_tokens": [3] });

@@ -6,15 +6,14 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use candle_core::Tensor;
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::network::Network;
-use crate::config::{Result, failed, parse, unsupported, with_defaults};
+use crate::blocks::{Attention, GatedMlp, GemmaLayer, RmsNorm};
+use crate::config::{Fault, Result, parse, unsupported, with_defaults};
 use crate::layers::{Activation, KeyValues, Linear, lookup};
 use crate::rope::Rope;
-use crate::rotary::{Attention, GatedMlp, GemmaLayer, Projection, RmsNorm};
 use crate::weights::Weights;
 
 #[derive(Deserialize)]
@@ -52,9 +51,8 @@ impl Config {
 
     /// Gemma 3 stores each scale less one.
     fn norm(&self, weights: &mut Weights, name: &str) -> Result<RmsNorm> {
-        let mut norm = RmsNorm::load(weights, name, self.rms_norm_eps)?;
-        norm.scale = (norm.scale + f64::from(!self.is_fourth))?;
-        Ok(norm)
+        let norm = RmsNorm::load(weights, name, self.rms_norm_eps)?;
+        if self.is_fourth { Ok(norm) } else { norm.plus_one() }
     }
 }
 
@@ -69,10 +67,10 @@ pub struct Gemma {
 }
 
 impl Gemma {
-    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Error> {
+    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Fault> {
         for key in ["attn_logit_softcapping", "use_bidirectional_attention", "enable_moe_block", "attention_k_eq_v"] {
             if !matches!(json[key], Value::Null | Value::Bool(false)) {
-                return Err(unsupported(&folder.join("config.json"), format!("`{key}`")));
+                return Err(unsupported(&folder.join("config.json"), format!("`{key}`")).into());
             }
         }
         let is_fourth = json["model_type"] == "gemma4_text";
@@ -95,14 +93,11 @@ impl Gemma {
             json!({ "rope_parameters": by_kind["sliding_attention"], "rope_theta": json["rope_local_base_freq"] });
         let ropes = [Rope::from_config(folder, &full, 1e6)?, Rope::from_config(folder, &sliding, 1e4)?];
 
-        let assemble = || {
-            let layers = (0..config.num_hidden_layers).map(|index| Layer::load(&config, weights, index));
-            let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
-            let layer_inputs = (config.hidden_size_per_layer_input > 0).then(|| LayerInputs::load(&config, weights));
-            let (norm, caches) = (config.norm(weights, "norm")?, vec![None; layers.len()]);
-            Ok(Self { layers, caches, ropes, layer_inputs: layer_inputs.transpose()?, norm, config })
-        };
-        assemble().map_err(|error| failed(folder, error))
+        let layers = (0..config.num_hidden_layers).map(|index| Layer::load(&config, weights, index));
+        let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
+        let layer_inputs = (config.hidden_size_per_layer_input > 0).then(|| LayerInputs::load(&config, weights));
+        let (norm, caches) = (config.norm(weights, "norm")?, vec![None; layers.len()]);
+        Ok(Self { layers, caches, ropes, layer_inputs: layer_inputs.transpose()?, norm, config })
     }
 }
 
@@ -143,7 +138,7 @@ struct Layer {
 impl Layer {
     fn load(config: &Config, weights: &mut Weights, index: usize) -> Result<Self> {
         let (path, has_keys) = (|name: &str| format!("layers.{index}.{name}"), config.source(index) == index);
-        let mut linear = |name: &str, bias| Projection::load(weights, &path(&format!("{name}_proj")), bias);
+        let mut linear = |name: &str, bias| Linear::load(weights, &path(&format!("{name}_proj")), bias);
         let mlp = ["mlp.gate", "mlp.up", "mlp.down"].map(|name| linear(name, false));
         let [query, key, value, output] = ["self_attn.q", "self_attn.k", "self_attn.v", "self_attn.o"]
             .map(|name| linear(name, config.attention_bias));

@@ -3,16 +3,14 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use candle_core::Tensor;
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::network::Network;
-use crate::config::{Result, failed, parse, unsupported};
-use crate::layers::{Activation, KeyValues};
+use super::network::Stack;
+use crate::blocks::{Attention, Block, GatedMlp, RmsNorm};
+use crate::config::{Fault, Result, parse, unsupported};
+use crate::layers::{Activation, Linear};
 use crate::rope::Rope;
-use crate::rotary::{Attention, GatedMlp, Projection, RmsNorm};
 use crate::weights::Weights;
 
 #[derive(Deserialize)]
@@ -40,66 +38,35 @@ enum Family {
     Qwen3,
 }
 
-pub struct Llama {
-    layers: Vec<Layer>,
-    norm: RmsNorm,
-    rope: Rope,
-}
-
-struct Layer {
-    attention_norm: RmsNorm,
-    attention: Attention,
-    mlp_norm: RmsNorm,
-    mlp: GatedMlp,
-    cache: Option<KeyValues>,
-}
-
-impl Llama {
-    pub fn load(folder: &Path, json: &Value, context: usize, weights: &mut Weights) -> Result<Self, Error> {
-        let (config, rope): (Config, _) = (parse(folder, json)?, Rope::from_config(folder, json, 1e4)?);
-        let windowed = config.use_sliding_window && config.max_window_layers.unwrap_or(0) < config.num_hidden_layers;
-        if windowed && config.sliding_window.is_some_and(|window| window < context) {
-            return Err(unsupported(&folder.join("config.json"), "sliding-window attention"));
-        }
-        let epsilon = config.rms_norm_eps.unwrap_or(1e-6);
-        let layers = (0..config.num_hidden_layers).map(|index| Layer::load(&config, epsilon, weights, index));
-        let layers = layers.collect::<Result<_>>();
-        let network =
-            layers.and_then(|layers| Ok(Self { layers, norm: RmsNorm::load(weights, "norm", epsilon)?, rope }));
-        network.map_err(|error| failed(folder, error))
+pub fn load(folder: &Path, json: &Value, context: usize, weights: &mut Weights) -> Result<Stack, Fault> {
+    let (config, rope): (Config, _) = (parse(folder, json)?, Rope::from_config(folder, json, 1e4)?);
+    let windowed = config.use_sliding_window && config.max_window_layers.unwrap_or(0) < config.num_hidden_layers;
+    if windowed && config.sliding_window.is_some_and(|window| window < context) {
+        return Err(unsupported(&folder.join("config.json"), "sliding-window attention").into());
     }
+    let epsilon = config.rms_norm_eps.unwrap_or(1e-6);
+    let blocks =
+        (0..config.num_hidden_layers).map(|index| block(&config, epsilon, weights, index)).collect::<Result<_>>()?;
+    Ok(Stack(blocks, RmsNorm::load(weights, "norm", epsilon)?, rope))
 }
 
-impl Network for Llama {
-    fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
-        for Layer { attention_norm, attention, mlp_norm, mlp, cache } in &mut self.layers {
-            let place = self.rope.causal(start..start + tokens.len(), attention.head_size, None)?;
-            x = (&x + attention.apply(&attention_norm.apply(&x)?, &place, cache)?)?;
-            x = (&x + mlp.apply(&mlp_norm.apply(&x)?)?)?;
-        }
-        self.norm.apply(&x)
-    }
-}
+fn block(config: &Config, epsilon: f32, weights: &mut Weights, index: usize) -> Result<Block> {
+    let (input_bias, output_bias, mlp_bias) = match config.model_type {
+        Family::Llama => (config.attention_bias, config.attention_bias, config.mlp_bias),
+        Family::Qwen2 => (true, false, false),
+        Family::Qwen3 => (config.attention_bias, config.attention_bias, false),
+    };
+    let mut linear = |name: &str, bias| Linear::load(weights, &format!("layers.{index}.{name}_proj"), bias);
+    let [query, key, value] = ["self_attn.q", "self_attn.k", "self_attn.v"].map(|name| linear(name, input_bias));
+    let output = linear("self_attn.o", output_bias)?;
+    let mut attention = Attention::new(query?, Some([key?, value?]), output, config.num_attention_heads)?;
+    let mlp = ["mlp.gate", "mlp.up", "mlp.down"].map(|name| linear(name, mlp_bias));
+    let mlp = GatedMlp::new(mlp, config.hidden_act.unwrap_or(Activation::Silu))?;
 
-impl Layer {
-    fn load(config: &Config, epsilon: f32, weights: &mut Weights, index: usize) -> Result<Self> {
-        let (input_bias, output_bias, mlp_bias) = match config.model_type {
-            Family::Llama => (config.attention_bias, config.attention_bias, config.mlp_bias),
-            Family::Qwen2 => (true, false, false),
-            Family::Qwen3 => (config.attention_bias, config.attention_bias, false),
-        };
-        let mut linear = |name: &str, bias| Projection::load(weights, &format!("layers.{index}.{name}_proj"), bias);
-        let [query, key, value] = ["self_attn.q", "self_attn.k", "self_attn.v"].map(|name| linear(name, input_bias));
-        let output = linear("self_attn.o", output_bias)?;
-        let mut attention = Attention::new(query?, Some([key?, value?]), output, config.num_attention_heads)?;
-        let mlp = ["mlp.gate", "mlp.up", "mlp.down"].map(|name| linear(name, mlp_bias));
-        let mlp = GatedMlp::new(mlp, config.hidden_act.unwrap_or(Activation::Silu))?;
-
-        let mut norm = |name| RmsNorm::load(weights, &format!("layers.{index}.{name}"), epsilon);
-        if config.model_type == Family::Qwen3 {
-            attention.norms = [Some(norm("self_attn.q_norm")?), Some(norm("self_attn.k_norm")?), None];
-        }
-        let (attention_norm, mlp_norm) = (norm("input_layernorm")?, norm("post_attention_layernorm")?);
-        Ok(Self { attention_norm, attention, mlp_norm, mlp, cache: None })
+    let mut norm = |name| RmsNorm::load(weights, &format!("layers.{index}.{name}"), epsilon);
+    if config.model_type == Family::Qwen3 {
+        attention.norms = [Some(norm("self_attn.q_norm")?), Some(norm("self_attn.k_norm")?), None];
     }
+    let norms = [norm("input_layernorm")?, norm("post_attention_layernorm")?];
+    Ok(Block { norms, mixer: Box::new((attention, None)), mlp })
 }

@@ -15,7 +15,7 @@ use modelcut_text::read_json;
 use serde_json::{Value, json};
 
 use self::network::Network;
-use super::config::{Result, failed, section, unsupported};
+use super::config::{Fault, Result, section, unsupported, within};
 use super::language_model::{LanguageModel, find_image};
 use super::layers::{Linear, lookup};
 use super::weights::Weights;
@@ -37,11 +37,11 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
-        Self::take(folder, context, &mut Weights::read(folder, "model.")?)
+        within(folder, || Self::take(folder, context, &mut Weights::read(folder, "model.")?))
     }
 
     /// The decoder may be one part of a larger model, whose other weights are left.
-    pub(super) fn take(folder: &Path, context: usize, weights: &mut Weights) -> Result<Self, Error> {
+    pub(super) fn take(folder: &Path, context: usize, weights: &mut Weights) -> Result<Self, Fault> {
         let whole = section(folder, "", json!({}))?;
         let family = match whole["model_type"].as_str() {
             Some("gemma4") => "gemma4_text",
@@ -53,26 +53,25 @@ impl Decoder {
         ["text_model.", "language_model."].into_iter().for_each(|prefix| weights.drop_prefix(prefix));
         let (network, is_usually_tied): (Box<dyn Network>, _) = match config["model_type"].as_str().unwrap_or_default()
         {
-            "llama" | "qwen2" | "qwen3" => (Box::new(llama::Llama::load(folder, &config, context, weights)?), false),
+            "llama" | "qwen2" | "qwen3" => (Box::new(llama::load(folder, &config, context, weights)?), false),
             "gemma3_text" | "gemma4_text" => (Box::new(gemma::Gemma::load(folder, &config, weights)?), true),
-            "lfm2" => (Box::new(lfm2::Lfm2::load(folder, &config, weights)?), true),
+            "lfm2" => (Box::new(lfm2::load(folder, &config, weights)?), true),
             "qwen3_5_text" => (Box::new(qwen35::Qwen::load(folder, &config, weights)?), false),
-            other => return Err(unsupported(&folder.join("config.json"), format!("the decoder {other:?}"))),
+            other => return Err(unsupported(&folder.join("config.json"), format!("the decoder {other:?}")).into()),
         };
 
         // A tied checkpoint stores the one table under either name.
         let said = [&whole["tie_embedding"], &whole["tie_word_embeddings"], &config["tie_word_embeddings"]];
         let is_tied = said.into_iter().find_map(Value::as_bool).unwrap_or(is_usually_tied);
-        let tables = match ["embed_tokens.weight", "lm_head.weight"].map(|name| weights.take(name)) {
-            [Ok(table), Err(_)] | [Err(_), Ok(table)] if is_tied => Ok((table.clone(), table)),
-            [words, head] => words.and_then(|words| Ok((words, head?))),
+        let (words, head) = match ["embed_tokens.weight", "lm_head.weight"].map(|name| weights.take(name)) {
+            [Ok(table), Err(_)] | [Err(_), Ok(table)] if is_tied => (table.clone(), table),
+            [words, head] => (words?, head?),
         };
-        let (words, head) = tables.map_err(|error| failed(folder, error))?;
 
         let generation_file = folder.join("generation_config.json");
         let generation = if generation_file.exists() { read_json(&generation_file)? } else { Value::Null };
         let stop_tokens = [&whole, &config, &generation].into_iter().flat_map(|it| token_list(&it["eos_token_id"]));
-        let (stop_tokens, head) = (stop_tokens.collect(), Linear { weight: head, bias: None });
+        let (stop_tokens, head) = (stop_tokens.collect(), Linear::new(head, None));
         Ok(Self { folder: folder.to_owned(), words, network, head, context, stop_tokens, image: None })
     }
 
@@ -83,7 +82,7 @@ impl Decoder {
         position: usize,
         wanted: impl Fn(usize) -> bool,
     ) -> Result<BTreeMap<usize, Vec<f32>>, Error> {
-        let mut read = || {
+        within(&self.folder.clone(), || {
             let ((embeddings, tokens), mut logits) = (self.embed(tokens)?, BTreeMap::new());
             self.network.foresee(&tokens, position);
             for (chunk, start) in tokens.chunks(CHUNK).zip((position..).step_by(CHUNK)) {
@@ -95,8 +94,7 @@ impl Decoder {
                 }
             }
             Ok(logits)
-        };
-        read().map_err(|error| failed(&self.folder, error))
+        })
     }
 
     fn embed(&self, tokens: &[u32]) -> Result<(Tensor, Vec<Option<u32>>)> {

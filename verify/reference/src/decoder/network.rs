@@ -2,6 +2,9 @@
 
 use candle_core::{Result, Tensor};
 
+use crate::blocks::{Block, RmsNorm};
+use crate::rope::Rope;
+
 /// What lies between a decoder's word table and its output projection.
 pub trait Network {
     /// The last hidden states, normalized, of the embeddings `x` from position `start` on. A row of an image has no token.
@@ -18,5 +21,17 @@ pub trait Network {
     /// Logits are squeezed to lie within this.
     fn soft_cap(&self) -> Option<f64> {
         None
+    }
+}
+
+/// Blocks under one RoPE, and the norm after them.
+pub struct Stack(pub Vec<Block>, pub RmsNorm, pub Rope);
+
+impl Network for Stack {
+    fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
+        let Self(blocks, norm, rope) = self;
+        let head_size = blocks.iter().find_map(|block| block.mixer.head_size()).unwrap_or(2);
+        let place = rope.causal(start..start + tokens.len(), head_size, None)?;
+        norm.apply(&blocks.iter_mut().try_fold(x, |x, block| block.apply(&x, &place))?)
     }
 }

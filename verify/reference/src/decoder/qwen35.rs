@@ -6,17 +6,17 @@ use std::path::Path;
 
 use candle_core::{D, DType, Device, Tensor};
 use candle_nn::ops::sigmoid;
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::network::Network;
-use crate::config::{Result, failed, parse, unsupported, with_defaults};
-use crate::layers::{Activation, KeyValues, Linear, attend, causal_mask, extended, split_heads};
-use crate::rotary::{GatedMlp, Projection, RmsNorm};
+use crate::blocks::{Attention, Block, GatedMlp, Mixer, RmsNorm};
+use crate::config::{Fault, Result, parse, unsupported, with_defaults};
+use crate::layers::{Activation, Linear, causal_mask};
+use crate::rope::Positions;
 use crate::weights::Weights;
 
-#[derive(Clone, Deserialize)]
+#[derive(Deserialize)]
 struct Config {
     num_hidden_layers: usize,
     head_dim: NonZeroUsize,
@@ -37,19 +37,8 @@ pub struct Qwen {
     image: Range<usize>,
 }
 
-struct Block {
-    norms: [RmsNorm; 2],
-    mixer: Mixer,
-    mlp: GatedMlp,
-}
-
-enum Mixer {
-    Delta(DeltaRule),
-    Attention(GatedAttention),
-}
-
 impl Qwen {
-    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Error> {
+    pub fn load(folder: &Path, json: &Value, weights: &mut Weights) -> Result<Self, Fault> {
         let defaults = json!({
             "head_dim": 256, "linear_key_head_dim": 128, "linear_num_key_heads": 16, "rms_norm_eps": 1e-6,
             "rope_theta": 1e4, "partial_rotary_factor": 0.25, "mrope_section": [11, 11, 10],
@@ -59,17 +48,13 @@ impl Qwen {
         let assumed = json!({ "rope_type": "default", "hidden_act": "silu", "attention_bias": false });
         let mut assumed = assumed.as_object().into_iter().flatten();
         if let Some((key, _)) = assumed.find(|&(key, value)| settings.get(key).is_some_and(|set| set != value)) {
-            return Err(unsupported(
-                &folder.join("config.json"),
-                format!("a Qwen3.5 whose `{key}` is {}", settings[key]),
-            ));
+            let setting = format!("a Qwen3.5 whose `{key}` is {}", settings[key]);
+            return Err(unsupported(&folder.join("config.json"), setting).into());
         }
         let config: Config = parse(folder, &settings)?;
-        let blocks = (0..config.num_hidden_layers)
-            .map(|index| Block::load(&config, &mut weights.take_all(&format!("layers.{index}."))));
-        let blocks = blocks.collect::<Result<_>>().map_err(|error| failed(folder, error))?;
-        let norm = norm(weights, "norm", &config).map_err(|error| failed(folder, error))?;
-        Ok(Self { config, blocks, norm, image: 0..0 })
+        let block = |index| block(&config, &mut weights.take_all(&format!("layers.{index}.")));
+        let blocks = (0..config.num_hidden_layers).map(block).collect::<Result<_>>()?;
+        Ok(Self { norm: RmsNorm::load(weights, "norm", config.rms_norm_eps)?.plus_one()?, config, blocks, image: 0..0 })
     }
 
     /// A token's time, row and column. Those of a square image share a time, and the text goes on after its last row.
@@ -109,72 +94,30 @@ impl Network for Qwen {
         }
     }
 
-    fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
-        let angles = self.angles(start..start + tokens.len())?;
-        for Block { norms: [before_mixer, before_mlp], mixer, mlp } in &mut self.blocks {
-            let normed = before_mixer.apply(&x)?;
-            let mixed = match mixer {
-                Mixer::Delta(rule) => rule.apply(&normed, start, &self.config)?,
-                Mixer::Attention(attention) => attention.apply(&normed, start, &angles)?,
-            };
-            x = (x + mixed)?;
-            x = (&x + mlp.apply(&before_mlp.apply(&x)?)?)?;
+    fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
+        let rows = start..start + tokens.len();
+        let place = Positions { start, angles: vec![self.angles(rows.clone())?], mask: Some(causal_mask(rows, None)?) };
+        self.norm.apply(&self.blocks.iter_mut().try_fold(x, |x, block| block.apply(&x, &place))?)
+    }
+}
+
+fn block(config: &Config, weights: &mut Weights) -> Result<Block> {
+    let norm = |weights: &mut Weights, name| RmsNorm::load(weights, name, config.rms_norm_eps)?.plus_one();
+    let mixer: Box<dyn Mixer> = match weights.take_f32("linear_attn.A_log") {
+        Ok(decays) => Box::new(DeltaRule::load(config, &decays, &mut weights.take_all("linear_attn."))?),
+        Err(_) => {
+            let [q, k, v, o] =
+                ["q", "k", "v", "o"].map(|it| Linear::load(weights, &format!("self_attn.{it}_proj"), false));
+            let mut attention = Attention::new(q?, Some([k?, v?]), o?, NonZeroUsize::MIN)?;
+            attention.norms =
+                [Some(norm(weights, "self_attn.q_norm")?), Some(norm(weights, "self_attn.k_norm")?), None];
+            (attention.head_size, attention.is_gated) = (config.head_dim.get(), true);
+            Box::new((attention, None))
         }
-        self.norm.apply(&x)
-    }
-}
-
-/// Its scale is stored less one.
-fn norm(weights: &mut Weights, name: &str, config: &Config) -> Result<RmsNorm> {
-    let mut norm = RmsNorm::load(weights, name, config.rms_norm_eps)?;
-    norm.scale = (&norm.scale + 1.0)?;
-    Ok(norm)
-}
-
-impl Block {
-    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
-        let mixer = match weights.take_f32("linear_attn.A_log") {
-            Ok(decays) => Mixer::Delta(DeltaRule::load(config, &decays, &mut weights.take_all("linear_attn."))?),
-            Err(_) => Mixer::Attention(GatedAttention::load(config, &mut weights.take_all("self_attn."))?),
-        };
-        let layers =
-            ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|name| Projection::load(weights, name, false));
-        let norms = [norm(weights, "input_layernorm", config)?, norm(weights, "post_attention_layernorm", config)?];
-        Ok(Self { norms, mixer, mlp: GatedMlp::new(layers, Activation::Silu)? })
-    }
-}
-
-struct GatedAttention {
-    /// Queries with their gates, keys, values, and the output.
-    layers: [Linear; 4],
-    norms: [RmsNorm; 2],
-    size: usize,
-    cache: Option<KeyValues>,
-}
-
-impl GatedAttention {
-    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
-        let [q, k, v, o] = ["q_proj", "k_proj", "v_proj", "o_proj"].map(|name| Linear::load(weights, name, false));
-        let norms = [norm(weights, "q_norm", config)?, norm(weights, "k_norm", config)?];
-        Ok(Self { layers: [q?, k?, v?, o?], norms, size: config.head_dim.get(), cache: None })
-    }
-
-    fn apply(&mut self, x: &Tensor, start: usize, angles: &Tensor) -> Result<Tensor> {
-        let ([query, key, value, output], size, (tokens, waves)) = (&self.layers, self.size, angles.dims2()?);
-        let turn = |heads: Tensor| {
-            let turning = heads.narrow(2, 0, 2 * waves)?.contiguous()?.unsqueeze(0)?;
-            let turned = candle_nn::rotary_emb::rope(&turning, &angles.cos()?, &angles.sin()?)?.squeeze(0)?;
-            Tensor::cat(&[turned, heads.narrow(2, 2 * waves, size - 2 * waves)?], 2)?.contiguous()
-        };
-        let both = split_heads(&query.apply(x)?, 2 * size)?;
-        let queries = turn(self.norms[0].apply(&both.narrow(2, 0, size)?)?)?;
-        let gates = both.narrow(2, size, size)?.transpose(0, 1)?.reshape((tokens, ()))?;
-        let keys = turn(self.norms[1].apply(&split_heads(&key.apply(x)?, size)?)?)?;
-        let memory = extended(self.cache.take(), start, [keys, split_heads(&value.apply(x)?, size)?])?;
-        let [keys, values] = self.cache.insert(memory);
-        let mixed = attend(&queries, keys, values, Some(&causal_mask(start..start + tokens, None)?))?;
-        output.apply(&(mixed * sigmoid(&gates)?)?)
-    }
+    };
+    let mlp = ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|name| Linear::load(weights, name, false));
+    let norms = [norm(weights, "input_layernorm")?, norm(weights, "post_attention_layernorm")?];
+    Ok(Block { norms, mixer, mlp: GatedMlp::new(mlp, Activation::Silu)? })
 }
 
 struct DeltaRule {
@@ -185,6 +128,8 @@ struct DeltaRule {
     rates: Tensor,
     step_bias: Tensor,
     norm: RmsNorm,
+    /// How many heads the keys have, and their size.
+    keys: (usize, usize),
     /// The tokens that have been read, the convolution's last inputs, and each head's `[key, value]` memory.
     state: Option<(usize, Tensor, Tensor)>,
 }
@@ -199,14 +144,16 @@ impl DeltaRule {
             rates: log_rates.exp()?,
             step_bias: weights.take_f32("dt_bias")?,
             norm: RmsNorm::load(weights, "norm", config.rms_norm_eps)?,
+            keys: (config.linear_num_key_heads.get(), config.linear_key_head_dim.get()),
             state: None,
         })
     }
+}
 
-    fn apply(&mut self, x: &Tensor, start: usize, config: &Config) -> Result<Tensor> {
-        let [mixed, gate, step, strength, output] = &self.layers;
+impl Mixer for DeltaRule {
+    fn mix(&mut self, x: &Tensor, &Positions { start, .. }: &Positions) -> Result<Tensor> {
+        let ([mixed, gate, step, strength, output], (key_heads, size)) = (&self.layers, self.keys);
         let (tokens, (channels, taps), heads) = (x.dim(0)?, self.filter.dims2()?, self.rates.dim(0)?);
-        let (key_heads, size) = (config.linear_num_key_heads.get(), config.linear_key_head_dim.get());
         let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &Device::Cpu);
         let (earlier, mut memory) = match self.state.take() {
             _ if start == 0 => (zeros(&[taps - 1, channels])?, zeros(&[heads, size, size])?),

@@ -4,15 +4,14 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use candle_core::Tensor;
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::tower::{VisionTower, patches, squares};
-use crate::config::{Result, failed, parse, section};
+use crate::blocks::{Attention, GatedMlp, GemmaLayer, RmsNorm};
+use crate::config::{Fault, Result, parse, section};
 use crate::layers::{Activation, Linear, lookup};
 use crate::rope::Rope;
-use crate::rotary::{Attention, GatedMlp, GemmaLayer, Projection, RmsNorm};
 use crate::weights::Weights;
 
 #[derive(Deserialize)]
@@ -40,7 +39,7 @@ pub struct Gemma {
 }
 
 impl Gemma {
-    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Error> {
+    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Fault> {
         let defaults = json!({
             "num_hidden_layers": 16, "num_attention_heads": 12, "hidden_activation": "gelu_pytorch_tanh",
             "rms_norm_eps": 1e-6, "patch_size": 16, "pooling_kernel_size": 3, "use_clipped_linears": false,
@@ -49,28 +48,23 @@ impl Gemma {
         let json = section(folder, "vision_config", defaults)?;
         let (config, rope): (Config, _) = (parse(folder, &json)?, Rope::from_config(folder, &json, 100.0)?);
         let tower = &mut weights.take_all("vision_tower.");
-        let assemble = || {
-            let [bias, scale] = ["std_bias", "std_scale"].map(|name| tower.take_f32(name));
-            Ok(Self {
-                embedding: Linear::load(tower, "patch_embedder.input_proj", false)?,
-                positions: tower.take_f32("patch_embedder.position_embedding_table")?,
-                rope,
-                layers: (0..config.num_hidden_layers)
-                    .map(|index| layer(&config, tower, index))
-                    .collect::<Result<_>>()?,
-                standard: if config.standardize { Some([bias?, scale?]) } else { None },
-                projection: Linear::load(weights, "embed_vision.embedding_projection", false)?,
-                config,
-            })
-        };
-        assemble().map_err(|error| failed(folder, error))
+        let [bias, scale] = ["std_bias", "std_scale"].map(|name| tower.take_f32(name));
+        Ok(Self {
+            embedding: Linear::load(tower, "patch_embedder.input_proj", false)?,
+            positions: tower.take_f32("patch_embedder.position_embedding_table")?,
+            rope,
+            layers: (0..config.num_hidden_layers).map(|index| layer(&config, tower, index)).collect::<Result<_>>()?,
+            standard: if config.standardize { Some([bias?, scale?]) } else { None },
+            projection: Linear::load(weights, "embed_vision.embedding_projection", false)?,
+            config,
+        })
     }
 }
 
 fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<GemmaLayer> {
     let path = |name: &str| format!("encoder.layers.{index}.{name}");
     let mut linear = |name: &str| {
-        let mut projection = Projection::load(weights, &path(&format!("{name}_proj.linear")), false)?;
+        let mut projection = Linear::load(weights, &path(&format!("{name}_proj.linear")), false)?;
         if config.use_clipped_linears {
             let mut bound = |end| weights.take_f32(&path(&format!("{name}_proj.{end}")))?.reshape(())?.to_scalar();
             projection.bounds =

@@ -3,14 +3,13 @@
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::tower::{VisionTower, patches, squares};
-use crate::config::{Result, failed, parse, section};
+use crate::config::{Fault, Result, parse, section};
 use crate::layers::{Activation, LayerNorm, Linear};
-use crate::tower::{ClipStack, Tower};
+use crate::tower::{CLIP, Settings, Tower};
 use crate::weights::Weights;
 
 #[derive(Deserialize)]
@@ -26,36 +25,29 @@ pub struct Lfm2 {
     embedding: Linear,
     positions: Tensor,
     tower: Tower,
-    norm: LayerNorm,
     projector_norm: Option<LayerNorm>,
     projector: [Linear; 2],
 }
 
 impl Lfm2 {
-    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Error> {
+    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Fault> {
         let defaults = json!({
             "projector_hidden_act": "gelu", "projector_bias": true, "projector_use_layernorm": true, "downsample_factor": 2,
         });
         let config: Config = parse(folder, &section(folder, "", defaults)?)?;
-        let stack = ClipStack::siglip(folder, 12)?;
         let (vision, projector) =
             (&mut weights.take_all("vision_tower."), &mut weights.take_all("multi_modal_projector."));
         vision.drop_prefix("vision_model.");
-        let assemble = || {
-            let [first, second] =
-                ["linear_1", "linear_2"].map(|name| Linear::load(projector, name, config.projector_bias));
-            let projector_norm = config.projector_use_layernorm.then(|| LayerNorm::load(projector, "layer_norm", 1e-5));
-            Ok(Self {
-                embedding: Linear::load(vision, "embeddings.patch_embedding", true)?,
-                positions: vision.take_f32("embeddings.position_embedding.weight")?,
-                tower: stack.load(vision)?,
-                norm: LayerNorm::load(vision, "post_layernorm", stack.layer_norm_eps)?,
-                projector_norm: projector_norm.transpose()?,
-                projector: [first?, second?],
-                config,
-            })
-        };
-        assemble().map_err(|error| failed(folder, error))
+        let [first, second] = ["linear_1", "linear_2"].map(|name| Linear::load(projector, name, config.projector_bias));
+        let projector_norm = config.projector_use_layernorm.then(|| LayerNorm::load(projector, "layer_norm", 1e-5));
+        Ok(Self {
+            embedding: Linear::load(vision, "embeddings.patch_embedding", true)?,
+            positions: vision.take_f32("embeddings.position_embedding.weight")?,
+            tower: Tower::load(vision, CLIP, "post_layernorm", Settings::siglip(folder, 12)?)?,
+            projector_norm: projector_norm.transpose()?,
+            projector: [first?, second?],
+            config,
+        })
     }
 }
 
@@ -63,7 +55,7 @@ impl VisionTower for Lfm2 {
     fn embed(&self, pixels: &Tensor) -> Result<Tensor> {
         let patches = patches(pixels, (self.embedding.weight.dim(1)? / 3).isqrt())?;
         let x = (self.embedding.apply(&patches)? + resized(&self.positions, patches.dim(0)?.isqrt())?)?;
-        let x = squares(&self.norm.apply(&self.tower.apply(x, None)?)?, self.config.downsample_factor)?;
+        let x = squares(&self.tower.apply(x, None)?, self.config.downsample_factor)?;
         let x = self.projector_norm.iter().try_fold(x.flatten_from(1)?, |x, norm| norm.apply(&x))?;
         let [first, second] = &self.projector;
         second.apply(&self.config.projector_hidden_act.apply(&first.apply(&x)?)?)

@@ -4,13 +4,13 @@ use std::num::NonZeroUsize;
 use std::path::Path;
 
 use candle_core::{Device, Tensor};
-use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::tower::{VisionTower, patches, squares};
-use crate::config::{Result, failed, parse, section};
+use crate::config::{Fault, Result, parse, section};
 use crate::layers::{LayerNorm, Linear, attend, split_heads};
+use crate::rope::Positions;
 use crate::weights::Weights;
 
 const EPSILON: f64 = 1e-6;
@@ -36,13 +36,10 @@ pub struct Qwen {
 }
 
 impl Qwen {
-    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Error> {
+    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Fault> {
         let defaults = json!({ "depth": 27, "num_heads": 16, "patch_size": 16, "spatial_merge_size": 2 });
-        let config = parse(folder, &section(folder, "vision_config", defaults)?)?;
-        Self::take(config, &mut weights.take_all("visual.")).map_err(|error| failed(folder, error))
-    }
-
-    fn take(config: Config, weights: &mut Weights) -> Result<Self> {
+        let config: Config = parse(folder, &section(folder, "vision_config", defaults)?)?;
+        let weights = &mut weights.take_all("visual.");
         let mut block = |index: usize| -> Result<_> {
             let weights = &mut weights.take_all(&format!("blocks.{index}."));
             let [first, second] = ["norm1", "norm2"].map(|name| LayerNorm::load(weights, name, EPSILON));
@@ -55,7 +52,7 @@ impl Qwen {
         let filter = weights.take_f32("patch_embed.proj.weight")?.sum(2)?.permute((0, 2, 3, 1))?.flatten_from(1)?;
         Ok(Self {
             config,
-            patch: Linear { weight: filter, bias: Some(weights.take_f32("patch_embed.proj.bias")?) },
+            patch: Linear::new(filter, Some(weights.take_f32("patch_embed.proj.bias")?)),
             places: weights.take_f32("pos_embed.weight")?,
             blocks,
             norm: LayerNorm::load(weights, "merger.norm", EPSILON)?,
@@ -89,13 +86,12 @@ impl VisionTower for Qwen {
         let along = |place: usize| (0..waves).map(move |wave| place as f32 / THETA.powf(wave as f32 / waves as f32));
         let angles = (0..count).flat_map(|patch| along(patch / side).chain(along(patch % side)));
         let angles = Tensor::from_iter(angles, &Device::Cpu)?.reshape((count, 2 * waves))?;
-        let (cos, sin) = (angles.cos()?, angles.sin()?);
-        let turn = |heads: Tensor| candle_nn::rotary_emb::rope(&heads.unsqueeze(0)?, &cos, &sin)?.squeeze(0);
+        let place = Positions { start: 0, angles: vec![angles], mask: None };
 
         for ([before_attention, before_mlp], [mixed, output, up, down]) in &self.blocks {
             let mixed = mixed.apply(&before_attention.apply(&x)?)?;
             let part = |index: usize| split_heads(&mixed.narrow(1, index * width, width)?, size);
-            x = (x + output.apply(&attend(&turn(part(0)?)?, &turn(part(1)?)?, &part(2)?, None)?)?)?;
+            x = (x + output.apply(&attend(&place.turn(&part(0)?)?, &place.turn(&part(1)?)?, &part(2)?, None)?)?)?;
             x = (&x + down.apply(&up.apply(&before_mlp.apply(&x)?)?.gelu()?)?)?;
         }
         let merged = squares(&self.norm.apply(&x)?, self.config.spatial_merge_size)?.flatten_from(1)?;

@@ -6,20 +6,16 @@ mod machine;
 mod timer;
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::Run;
 use modelcut_manifests::release::{ModelRecord, SMOKE_CASES, VariantRecord};
 use modelcut_manifests::smoke::GpuDevice;
-use modelcut_runtime::Failure;
 
 pub use self::machine::this_machine;
 pub use self::timer::Candidate;
 use self::timer::Timer;
-use crate::harness::subject::{Subject, read_cases};
+use crate::prelude::*;
 use crate::tasks;
 
 pub struct Settings {

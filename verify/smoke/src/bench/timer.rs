@@ -1,21 +1,18 @@
 //! One variant while it is loaded: its proof at each length, its timed runs, and what they come to.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::time::Duration;
 
 use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::export::OutputKind;
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::{Outcome, Run, Timed, median_and_spread};
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
-use modelcut_manifests::smoke::{Floors, GpuDevice, Limits};
+use modelcut_manifests::smoke::{GpuDevice, Limits};
+use modelcut_runtime::Executor;
 use modelcut_runtime::llama::{Device, Usage};
-use modelcut_runtime::{Executor, Failure, Output, Session};
 
-use crate::checks::finding::{Halt, Verdict};
 use crate::examine::floors_for;
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
+use crate::prelude::*;
 
 /// One file on one processor.
 pub struct Candidate<'a> {

@@ -5,7 +5,7 @@ use std::num::NonZeroU32;
 use modelcut_formats::pte::gpu::{Needs, gflop};
 use modelcut_manifests::check::CheckName;
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::smoke::{GpuDevice, GpuResult};
+use modelcut_manifests::smoke::{GpuDevice, GpuResult, Limits};
 
 use super::finding::{Finding, Halt, repeat};
 
@@ -62,12 +62,8 @@ pub fn device(device: Option<&GpuDevice>) -> Finding {
     device.map_or_else(unseen, |device| Finding::pass(device.to_string()))
 }
 
-/// How often to run the largest input again, unless the manifest says.
-pub fn repeats(gpu: Option<&GpuResult>) -> usize {
-    gpu.map_or(REPEATS_ON_A_CPU, |gpu| repeats_on(gpu.device.as_ref()))
-}
-
-/// The same for a Vulkan device, which is taken for a GPU if it is unknown.
-pub fn repeats_on(device: Option<&GpuDevice>) -> usize {
-    if device.is_some_and(|device| device.software) { REPEATS_ON_A_CPU } else { REPEATS_ON_A_GPU }
+/// How often to run the largest input again, unless the manifest says. A Vulkan `device` that is unknown counts as a GPU.
+pub fn repeats(limits: &Limits, on_vulkan: bool, device: Option<&GpuDevice>) -> usize {
+    let is_gpu = on_vulkan && device.is_none_or(|device| !device.software);
+    limits.repeats.map_or(if is_gpu { REPEATS_ON_A_GPU } else { REPEATS_ON_A_CPU }, usize::from)
 }

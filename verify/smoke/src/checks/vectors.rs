@@ -3,6 +3,7 @@
 use modelcut_manifests::smoke::{Floors, Quality};
 
 use super::finding::{Finding, Halt};
+use super::predictions::mean;
 
 /// Halfway between outputs that ignore their input and outputs that are exact.
 const MIN_CONTRAST: f64 = 0.5;
@@ -75,6 +76,13 @@ impl Comparison {
         let limit = tolerance(self.floors);
         let detail = format!("off by at most {:.2}% (limit {:.2}%), on {worst}", error * 100.0, limit * 100.0);
         Ok(Finding::judge(error <= limit, detail))
+    }
+
+    /// How far `found` is from `other`, as a share of its length, or of the usual length where outputs are joined.
+    pub fn distance(&self, found: &[f32], other: &[f32]) -> f64 {
+        let usual = || mean(&Vec::from_iter(self.pairs.iter().map(|pair| length(&pair.found))));
+        let gap = length(&Vec::from_iter(found.iter().zip(other).map(|(a, b)| a - b)));
+        gap / if self.joined_as.is_some() { usual() } else { length(other) }
     }
 
     /// Each figure, with the name of its input.

@@ -1,6 +1,5 @@
 //! What a person asks of one file with `modelcut run`, and the console on which a task answers.
 
-use std::fmt::Display;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
@@ -17,7 +16,7 @@ use serde::Serialize;
 pub type RunError = Box<dyn std::error::Error + Send + Sync>;
 
 /// The command's side. Libraries print nothing.
-pub trait Console: Progress {
+pub trait Console {
     fn note(&self, text: &str);
 
     /// A piece of a result, to be seen at once unless JSON was asked for.
@@ -83,6 +82,7 @@ pub struct Request<'a> {
     pub limits: Limits,
     pub options: Options,
     pub console: &'a dyn Console,
+    pub progress: &'a dyn Progress,
 }
 
 /// Each with its path as it was typed. Images have the model's size.
@@ -124,7 +124,7 @@ impl Request<'_> {
             ),
         ];
         if let Some((purpose, _)) = purposes.iter().find(|(_, is_misplaced)| *is_misplaced) {
-            return Err(refusal(format!("{purpose}, and this model is {}", self.summary), "leave that out"));
+            return Err(Error::of(format!("{purpose}, and this model is {}", self.summary), "leave that out").into());
         }
         let is_picture = |text: &&String| {
             let extension = Path::new(text).extension().unwrap_or_default().to_ascii_lowercase();
@@ -139,9 +139,11 @@ impl Request<'_> {
         let paths: Vec<PathBuf> = options.image.iter().chain(&options.audio).cloned().chain(arguments).collect();
         if paths.is_empty() && !contract.reads_text() {
             let (kind, example) = if hears { ("a recording", "speech.wav") } else { ("an image", "photo.jpg") };
-            return Err(refusal("there is no input", format!("pass {kind} after the bundle, such as {example}")));
+            return Err(
+                Error::of("there is no input", format!("pass {kind} after the bundle, such as {example}")).into()
+            );
         } else if chats && paths.len() > 1 {
-            return Err(refusal("this model sees one image at a time", "pass --image once"));
+            return Err(Error::of("this model sees one image at a time", "pass --image once").into());
         }
         let (framing, mut files) =
             (contract.image.map(|size| Framing::read(&self.folder, size)).transpose()?, Files::default());
@@ -154,9 +156,4 @@ impl Request<'_> {
         }
         Ok(files)
     }
-}
-
-/// For what was asked, where no file is at fault.
-pub fn refusal(cause: impl Display, hint: impl Display) -> RunError {
-    format!("{cause}\nhint: {hint}").into()
 }

@@ -9,8 +9,8 @@ use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::{CASES_VERSION, Cases, Floors, Limits};
 use modelcut_manifests::{Precision, Target};
 use modelcut_text::read_json;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::checks::finding::Halt;
 
@@ -46,20 +46,19 @@ impl<'a> Subject<'a> {
 }
 
 pub fn read_cases(file: &Path) -> Result<Cases, Error> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
     if !file.exists() {
         let hint = "a brought model's cases are not published; use the bundle that `release` wrote";
         return Err(Error::new(file.display(), "the bundle has no such cases", hint));
     }
-    match read_json::<Header>(file)?.version {
-        CASES_VERSION => read_json(file),
-        version => Err(Error::new(
+    let cases: Value = read_json(file)?;
+    if cases["version"] != CASES_VERSION {
+        let cause =
+            format!("the cases are of version {}, and this modelcut reads version {CASES_VERSION}", cases["version"]);
+        return Err(Error::new(
             file.display(),
-            format!("the cases are of version {version}, and this modelcut reads version {CASES_VERSION}"),
+            cause,
             "use the modelcut that made the bundle, which release.json names",
-        )),
+        ));
     }
+    serde_json::from_value(cases).map_err(|error| Error::new(file.display(), error, "copy the bundle again"))
 }

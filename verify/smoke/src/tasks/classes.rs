@@ -1,22 +1,11 @@
 //! What classifiers share: their labels, their favourite class, and how `run` shows the likeliest.
 
-use std::path::{Path, PathBuf};
-
 use modelcut_formats::settings;
-use modelcut_io::{Error, one_line};
-use modelcut_manifests::check::{self, CheckName};
+use modelcut_io::one_line;
 use modelcut_manifests::document::suggest;
-use modelcut_manifests::smoke::{Expected, Metric, Metrics, UserCase};
-use modelcut_reference::best_token;
-use modelcut_runtime::Output;
-use schemars::JsonSchema;
-use serde::Serialize;
+use modelcut_manifests::smoke::Expected;
 
-use crate::checks::finding::Finding;
-use crate::checks::phrases::{SHOWN_CHARACTERS, is_name_of};
-use crate::checks::vectors::{Comparison, Pair};
-use crate::harness::request::Shown;
-use crate::harness::smoke_test::SmokeTest;
+use crate::prelude::*;
 
 pub const METRICS: Metrics = Metrics(
     &[Metric::Cosine, Metric::Top1],

@@ -1,13 +1,7 @@
 //! What embedders share: their floors, and how `run` shows how close each input is to the first.
 
-use modelcut_manifests::smoke::{Metric, Metrics};
-use modelcut_runtime::Output;
-use schemars::JsonSchema;
-use serde::Serialize;
-
 use super::text_embedding::calls::GivenText;
-use crate::checks::vectors::cosine;
-use crate::harness::request::{Request, RunError, Shown};
+use crate::prelude::*;
 
 pub const METRICS: Metrics = Metrics(
     &[Metric::Cosine],

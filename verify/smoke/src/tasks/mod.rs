@@ -12,10 +12,7 @@ pub mod text_embedding;
 pub mod text_generation;
 pub mod vision_language;
 
-use modelcut_manifests::export::Interface;
-use schemars::JsonSchema;
-
-use crate::task::Task;
+use crate::prelude::*;
 
 pub fn of(interface: &Interface) -> Box<dyn Task> {
     match interface.clone() {

@@ -2,30 +2,13 @@
 //!
 //! It is called and compared as an image embedder is, and has labels besides.
 
-use std::path::{Path, PathBuf};
-
 use modelcut_formats::settings;
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::{ImageSize, Interface};
-use modelcut_manifests::smoke::UserCase;
-use modelcut_runtime::Session;
-use schemars::JsonSchema;
-use serde::Serialize;
-use serde_json::Value as Json;
 
 use super::classes::{self, Ranking};
 use super::image_embedding::calls::run_images;
 use super::image_embedding::cases::{self, ImageCases};
 use super::image_embedding::checks;
-use crate::checks::finding::Verdict;
-use crate::checks::user_cases::Answer;
-use crate::file::Contents;
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 pub struct ImageClassification {
     pub image: ImageSize,

@@ -1,9 +1,6 @@
 //! Calls the methods that take an image, which must have the model's size.
 
-use modelcut_media::Image;
-use modelcut_runtime::{Failure, Output, Session, Tensor};
-
-use crate::harness::request::{Request, RunError};
+use crate::prelude::*;
 
 /// Of a classifier or an embedder: `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,N]`.
 pub fn forward(session: &mut Session, image: &Image) -> Result<Output<Vec<f32>>, Failure> {

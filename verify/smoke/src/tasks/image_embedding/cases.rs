@@ -1,20 +1,11 @@
 //! Chooses an image model's inputs: photographs, a drawing, and the two ends of the range.
 
-use std::path::Path;
-
 use modelcut_formats::settings;
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::export::ImageSize;
-use modelcut_manifests::smoke::Media;
-use modelcut_media::{Framing, Image};
-use modelcut_reference as reference;
-use serde::{Deserialize, Serialize};
+use modelcut_media::Framing;
 
 use super::calls::forward;
-use crate::checks::predictions::require_finite;
-use crate::harness::workload::{Workload, vector_job, vector_proof};
-use crate::media::{self, PHOTOGRAPHS, RED_CIRCLE, red_circle, store_image};
+use crate::media::{PHOTOGRAPHS, RED_CIRCLE, red_circle, store_image};
+use crate::prelude::*;
 
 #[derive(Serialize, Deserialize)]
 pub struct ImageCases {

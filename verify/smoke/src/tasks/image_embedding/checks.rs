@@ -1,20 +1,8 @@
 //! What a model that turns an image into one vector must do with its cases.
 
-use std::path::Path;
-use std::time::Duration;
-
-use modelcut_manifests::check;
-use modelcut_manifests::export::ImageSize;
-use modelcut_manifests::smoke::{Input, Media};
-use modelcut_runtime::Session;
-
 use super::calls::forward;
 use super::cases::ImageCases;
-use crate::checks::finding::{Finding, Halt, On, Verdict, repeat};
-use crate::checks::vectors::Comparison;
-use crate::file::{Contents, signatures};
-use crate::harness::smoke_test::{SmokeTest, Step};
-use crate::media;
+use crate::prelude::*;
 
 pub struct Test<'a> {
     session: Session,

@@ -4,28 +4,10 @@ pub mod calls;
 pub mod cases;
 pub mod checks;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::{ImageSize, Interface};
-use modelcut_manifests::smoke::Cases;
-use modelcut_runtime::Session;
-use serde_json::Value as Json;
-
 use self::calls::run_images;
 use self::cases::ImageCases;
 use super::embeddings::{self, Embedded};
-use crate::checks::finding::Verdict;
-use crate::checks::user_cases::Answer;
-use crate::checks::vectors::widen;
-use crate::file::Contents;
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 pub struct ImageEmbedding {
     pub image: ImageSize,

@@ -1,21 +1,15 @@
 //! Gives a prebuilt file each kind of case.
 
 use std::iter::repeat_n;
-use std::time::{Duration, Instant};
 
-use modelcut_io::Error;
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCase};
-use modelcut_reference::{Ending, Generation, LanguageModel};
 use modelcut_runtime::llama::FileTokenizer;
-use modelcut_runtime::{Session, Tensor};
-use modelcut_text::{Role, Tokenizer};
+use modelcut_text::Role;
 
 use super::file::method_of;
 use super::tensors::{Found, Store, narrow};
-use crate::checks::finding::{Halt, On};
-use crate::file::Contents;
-use crate::harness::subject::Subject;
+use crate::prelude::*;
 use crate::tasks::text_generation::decoder::Decoder;
 
 pub struct Artifact {

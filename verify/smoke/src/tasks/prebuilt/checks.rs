@@ -1,82 +1,91 @@
 //! Runs a prebuilt file's cases, and compares what it gives with what its maker expects.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::time::Duration;
 
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::smoke::{Array, Exchange, Floors, PrebuiltCase, PrebuiltCases, Quality};
-use modelcut_reference::Ending;
-use modelcut_runtime::Session;
+use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCases};
 
 use super::artifact::{Artifact, Response};
 use super::tensors::{Found, narrow};
-use crate::checks::finding::{Finding, Halt, Verdict, repeat};
-use crate::checks::phrases::{SHOWN_CHARACTERS, excerpt, lacking};
-use crate::checks::predictions::mean;
-use crate::checks::vectors::{cosine, length, tolerance};
-use crate::file::Contents;
-use crate::harness::smoke_test::{SmokeTest, Step};
+use crate::prelude::*;
 
-pub struct Test<'a> {
-    artifact: &'a Artifact,
-    session: &'a mut Session,
-    cases: &'a PrebuiltCases,
-    floors: Floors,
-    repeats: usize,
-    tally: Option<Tally>,
-    /// Of each case, and of each repeat of the largest.
-    times: Vec<Duration>,
-    repeat_times: Vec<Duration>,
+pub struct Test {
+    artifact: Artifact,
+    pub cases: PrebuiltCases,
 }
 
 /// What the cases have shown.
 #[derive(Default)]
-struct Tally {
+pub struct Tally {
     /// Of each floating-point output to its expected values.
     cosines: Vec<f64>,
     /// What is wrong, for each case that has a fault.
     faults: Vec<String>,
+    times: Vec<Duration>,
 }
 
-impl<'a> Test<'a> {
-    pub fn new(artifact: &'a Artifact, session: &'a mut Session, cases: &'a PrebuiltCases, floors: Floors) -> Self {
-        Self { artifact, session, cases, floors, repeats: 0, tally: None, times: Vec::new(), repeat_times: Vec::new() }
+impl Test {
+    pub fn new(subject: &Subject) -> Result<Self, Abort> {
+        Ok(Self { artifact: Artifact::new(subject).map_err(Abort::at_tokenizer)?, cases: subject.suite()? })
     }
 
-    pub fn run(mut self, test: &mut SmokeTest) {
-        self.repeats = test.repeats;
-        let steps: [Step<Self>; _] =
-            [(check::OUTPUTS, |it| Ok(it.outputs()?.into())), (CheckName::new("repeat"), Self::repeat)];
-        test.steps(&mut self, &steps);
-        let asked = self.cases.cases.len();
-        let quality = self.tally.map(|Tally { cosines, faults }| match cosines.is_empty() {
+    pub fn run(&self, test: &mut SmokeTest, session: &mut Session) {
+        let (floors, repeats, asked, mut tally) =
+            (test.result.floors, test.repeats, self.cases.cases.len(), Tally::default());
+        test.check(check::OUTPUTS, || Ok(self.outputs(session, floors, &mut tally)?.into()));
+        let (Tally { cosines, faults, times }, mut repeat_times) = (tally, Vec::new());
+        let quality = test.halted_at.is_none().then(|| match cosines.is_empty() {
             true => Quality::Answers { right: asked - faults.len(), asked },
             false => Quality::Cosine { mean: mean(&cosines), min: cosines.iter().copied().fold(1.0, f64::min) },
         });
-        test.measure(
-            quality,
-            self.session,
-            0,
-            if self.repeat_times.is_empty() { &self.times } else { &self.repeat_times },
-        );
+        test.check(CheckName::new("repeat"), || {
+            if self.cases.stateful {
+                return Ok(Finding::not_run("the cases say that a call changes what the next one gives"));
+            }
+            let largest = self
+                .cases
+                .cases
+                .iter()
+                .min_by_key(|case| Reverse(self.artifact.size(case)))
+                .ok_or_else(Halt::no_cases)?;
+            let first = self.artifact.answer(session, largest)?.0.values();
+            repeat(&largest.name, &first, repeats, &[], || {
+                let (answer, elapsed) = self.artifact.answer(session, largest)?;
+                repeat_times.push(elapsed);
+                Ok(answer.values())
+            })
+        });
+        test.measure(quality, session, 0, if repeat_times.is_empty() { &times } else { &repeat_times });
     }
 
-    pub fn outputs(&mut self) -> Result<Verdict, Halt> {
-        let (mut tally, mut pairs) = (Tally::default(), Vec::new());
+    /// What each case gives, unjudged.
+    pub fn replay(&self, session: &mut Session) -> Result<Output<Vec<Vec<f32>>>, Halt> {
+        let answers =
+            self.cases.cases.iter().map(|case| self.artifact.answer(session, case).map(|it| (it.0.values(), it.1)));
+        let (values, times): (_, Vec<_>) = answers.collect::<Result<_, _>>()?;
+        Ok(Output { values, elapsed: times.into_iter().sum() })
+    }
+
+    pub fn outputs(&self, session: &mut Session, floors: Floors, tally: &mut Tally) -> Result<Verdict, Halt> {
+        // llama.cpp leaves it to the app whether to scale an embedding.
+        let (has_scale, mut pairs) = (matches!(self.artifact.contents, Contents::Program(_)), Vec::new());
+        let as_judged = |values: Vec<f32>| {
+            let scale = if has_scale { 1.0 } else { length(&values) };
+            values.into_iter().map(|value| f64::from(value) / scale).collect()
+        };
         for case in &self.cases.cases {
-            let (answer, elapsed) = self.artifact.answer(self.session, case)?;
-            let expected = self.artifact.expected(case)?;
-            let verdict = self.judge(&case.exchange, &answer, &expected, &mut tally.cosines);
+            let ((answer, elapsed), expected) = (self.artifact.answer(session, case)?, self.artifact.expected(case)?);
+            let compare = |found: &_, expected: &_| compare(found, expected, floors, has_scale, &mut tally.cosines);
+            let verdict = judge(&case.exchange, &answer, &expected, compare);
             tally.faults.extend(verdict.err().map(|fault| format!("on {}: {fault}", case.name)));
-            self.times.push(elapsed);
+            tally.times.push(elapsed);
             if !expected.is_empty() {
-                let wanted = expected.iter().flat_map(|array| narrow(&array.values)).collect();
-                pairs.push([answer.values(), wanted].map(|values| self.as_judged(values)));
+                pairs.push(
+                    [answer.values(), expected.iter().flat_map(|array| narrow(&array.values)).collect()].map(as_judged),
+                );
             }
         }
         let (count, mean) = (self.cases.cases.len(), mean(&tally.cosines));
-        let verdict = match (tally.faults.first(), self.floors.mean_cosine) {
+        Ok(match (tally.faults.first(), floors.mean_cosine) {
             (Some(first), _) => Err(format!("{} of {count} cases fail, the first {first}", tally.faults.len())),
             _ if !tells_apart(&pairs) => {
                 Err("the outputs do not follow the inputs: one constant for all would do nearly as well".to_owned())
@@ -84,61 +93,33 @@ impl<'a> Test<'a> {
             // Without any cosine the mean is NaN, which is below no floor.
             (_, Some(floor)) if mean < floor => Err(format!("the mean cosine is {mean:.6}, and the floor is {floor}")),
             _ => Ok(format!("{count} of {count} cases give what was expected")),
-        };
-        self.tally = Some(tally);
-        Ok(verdict)
-    }
-
-    fn judge(
-        &self,
-        case: &Exchange,
-        answer: &Response,
-        expected: &[Array],
-        cosines: &mut Vec<f64>,
-    ) -> Result<(), String> {
-        match (case, answer) {
-            (Exchange::Reply { expect, stops, max_tokens, .. }, Response::Reply { text, ending, .. }) => {
-                let reply = excerpt(text, SHOWN_CHARACTERS);
-                match lacking(text, expect) {
-                    Some(words) => Err(format!("the reply is {reply}, without {words}")),
-                    None if *stops && !matches!(ending, Ending::Stop(_)) => {
-                        Err(format!("the reply {reply} does not end within {max_tokens} tokens"))
-                    }
-                    None => Ok(()),
-                }
-            }
-            (_, Response::Outputs(outputs)) if outputs.len() == expected.len() => {
-                outputs.iter().zip(expected).zip(1..).try_for_each(|((found, expected), number)| {
-                    compare(found, expected, self.floors, self.has_scale(), cosines)
-                        .map_err(|fault| format!("output {number} {fault}"))
-                })
-            }
-            _ => Err(format!("the file does not give {} outputs", expected.len())),
-        }
-    }
-
-    /// llama.cpp leaves it to the app whether to scale an embedding.
-    fn has_scale(&self) -> bool {
-        matches!(self.artifact.contents, Contents::Program(_))
-    }
-
-    fn as_judged(&self, values: Vec<f32>) -> Vec<f64> {
-        let scale = if self.has_scale() { 1.0 } else { length(&values) };
-        values.into_iter().map(|value| f64::from(value) / scale).collect()
-    }
-
-    fn repeat(&mut self) -> Result<Finding, Halt> {
-        if self.cases.stateful {
-            return Ok(Finding::not_run("the cases say that a call changes what the next one gives"));
-        }
-        let size = |case: &&PrebuiltCase| Reverse(self.artifact.size(case));
-        let largest = self.cases.cases.iter().min_by_key(size).ok_or_else(Halt::no_cases)?;
-        let first = self.artifact.answer(self.session, largest)?.0.values();
-        repeat(&largest.name, &first, self.repeats, &[], || {
-            let (answer, elapsed) = self.artifact.answer(self.session, largest)?;
-            self.repeat_times.push(elapsed);
-            Ok(answer.values())
         })
+    }
+}
+
+fn judge(
+    case: &Exchange,
+    answer: &Response,
+    expected: &[Array],
+    mut compare: impl FnMut(&Found, &Array) -> Result<(), String>,
+) -> Result<(), String> {
+    match (case, answer) {
+        (Exchange::Reply { expect, stops, max_tokens, .. }, Response::Reply { text, ending, .. }) => {
+            let reply = excerpt(text, SHOWN_CHARACTERS);
+            match lacking(text, expect) {
+                Some(words) => Err(format!("the reply is {reply}, without {words}")),
+                None if *stops && !matches!(ending, Ending::Stop(_)) => {
+                    Err(format!("the reply {reply} does not end within {max_tokens} tokens"))
+                }
+                None => Ok(()),
+            }
+        }
+        (_, Response::Outputs(outputs)) if outputs.len() == expected.len() => {
+            outputs.iter().zip(expected).zip(1..).try_for_each(|((found, expected), number)| {
+                compare(found, expected).map_err(|fault| format!("output {number} {fault}"))
+            })
+        }
+        _ => Err(format!("the file does not give {} outputs", expected.len())),
     }
 }
 

@@ -1,19 +1,14 @@
 //! What a prebuilt file shows without being run: its methods, its weights, and whether its cases fit and cover it.
 
-use std::path::Path;
-
 use modelcut_formats::pte::read::{Method, Summary, Usage};
-use modelcut_io::Error;
 use modelcut_manifests::Target;
-use modelcut_manifests::export::{ExportRecord, Interface};
+use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::smoke::{Exchange, PrebuiltCases};
 
 use super::label::{census, judge};
 use super::tensors::Store;
-use crate::checks::finding::{Halt, Verdict};
-use crate::file::Contents;
 use crate::file::signatures::signature;
-use crate::harness::subject::Subject;
+use crate::prelude::*;
 
 /// The architecture of a file that names none.
 const UNKNOWN: &str = "unknown";

@@ -6,9 +6,8 @@ use modelcut_formats::pte::read::{Usage, Weight};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{Census, WeightRole};
 
-use crate::checks::finding::Verdict;
 use crate::file::label::{is_table, precision_of};
-use crate::file::{Contents, gguf};
+use crate::prelude::*;
 
 /// A CPU kernel with one of these in its name reads a layer's matrix, or prepares it for one that does.
 const LAYER_KERNELS: [&str; 8] = ["linear", "mm.", "conv", "lstm", "permute", "transpose", "t_copy", "dequantize"];

@@ -1,16 +1,16 @@
 //! Between the untyped arrays of a case and the typed tensors of a method.
 
 use std::fs;
-use std::path::Path;
 
 use half::{bf16, f16};
 use modelcut_formats::pte::read::{self, Method};
-use modelcut_io::{AtPath, Error};
+use modelcut_io::AtPath;
 use modelcut_manifests::smoke::{Array, Operand, STORED_TENSORS};
-use modelcut_runtime::{Tensor, Value};
+use modelcut_runtime::Value;
 use safetensors::{Dtype, SafeTensors};
 
 use crate::file::signatures::signature;
+use crate::prelude::*;
 
 /// A type of element, as a `.pte`, the runtime and safetensors name it.
 struct Element {

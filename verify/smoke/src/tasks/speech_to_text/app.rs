@@ -2,10 +2,9 @@
 //! Whisper's tokens by name, and suppress none.
 
 use modelcut_media::SAMPLE_RATE;
-use modelcut_reference::{LanguageModel, SpeechModel, best_token};
-use modelcut_runtime::{App, AppTokenizer, Failure};
 
 use super::transcriber::Transcriber;
+use crate::prelude::*;
 
 /// The most samples that the app gives `encode`.
 pub const SAMPLES: usize = 29 * SAMPLE_RATE;

@@ -1,23 +1,11 @@
 //! Cuts one recording of real speech to several lengths, and has the reference transcribe each.
 
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::smoke::Media;
 use modelcut_media::Audio;
-use modelcut_reference::{self as reference, Ending};
-use modelcut_text::Tokenizer;
-use serde::{Deserialize, Serialize};
 
 use super::protocol::{Protocol, Transcript};
 use super::transcriber::Transcriber;
-use crate::checks::finding::Trial;
-use crate::checks::phrases::error_rate;
-use crate::checks::predictions::{require_finite, summarize};
-use crate::checks::teacher_forcing::ForcedTokens;
-use crate::harness::workload::{Job, Workload, length_ratio, prediction_proof, read_in_pieces};
-use crate::media::{self, SPEECH, SPOKEN_WORDS};
+use crate::media::{SPEECH, SPOKEN_WORDS};
+use crate::prelude::*;
 
 /// Room for thirty seconds of the recording.
 pub const TRANSCRIPT_TOKENS: usize = 96;

@@ -1,25 +1,10 @@
 //! What a speech model must do with its cases.
 
-use std::time::Duration;
-
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::export::Interface;
-use modelcut_manifests::smoke::{Floors, Input};
-use modelcut_reference::{Ending, LanguageModel, SpeechModel};
-use modelcut_runtime::{App, AppTokenizer, Session};
-use modelcut_text::Tokenizer;
-
 use super::app::{self, CONTEXT, SAMPLES};
 use super::cases::{Clip, SpeechCases, TRANSCRIPT_TOKENS, cut};
 use super::protocol::{Protocol, Transcript};
 use super::transcriber::Transcriber;
-use crate::checks::finding::{Finding, Halt, On, repeat};
-use crate::checks::phrases::{error_rate, excerpt};
-use crate::checks::predictions::are_alike;
-use crate::checks::teacher_forcing::{SHORT_ALLOWANCE, Scores};
-use crate::checks::user_cases::Answer;
-use crate::harness::smoke_test::{Abort, SmokeTest, Step};
-use crate::media;
+use crate::prelude::*;
 
 /// The app suppresses no token, and 0.9 asks for timestamps. Either can change a word or two of the transcript.
 const APP_ALLOWANCE: f64 = 0.1;

@@ -7,26 +7,11 @@ pub mod protocol;
 pub mod run;
 pub mod transcriber;
 
-use std::path::{Path, PathBuf};
-
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::Interface;
-use modelcut_manifests::smoke::{Input, Metric, Metrics, UserCase};
 use modelcut_media::SAMPLE_RATE;
-use modelcut_runtime::Session;
-use serde_json::Value as Json;
 
 use self::cases::SpeechCases;
 use self::protocol::Protocol;
-use crate::checks::finding::Verdict;
-use crate::checks::predictions::kl_of_guessing;
-use crate::file::{Contents, signatures};
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 pub struct SpeechToText {
     pub max_samples: usize,

@@ -1,13 +1,10 @@
 //! How Whisper is asked for a transcript: the tokens that open one, and those that it may not write.
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
 use modelcut_formats::settings;
-use modelcut_io::Error;
 use modelcut_manifests::document::suggest;
-use modelcut_reference::{Generation, LanguageModel, SpeechModel, best_token};
-use serde::Deserialize;
+use modelcut_reference::decode_greedily;
+
+use crate::prelude::*;
 
 /// What `generation_config.json` says.
 #[derive(Clone, Debug, Deserialize)]
@@ -108,8 +105,26 @@ impl Protocol {
             language => language,
         };
         let prompt = self.prompt(language);
-        let generation = Suppressing { model, protocol: self }.generate(&prompt, limit, |_| {})?;
+        let (first, room) =
+            (self.suppress(model.logits(&prompt, 0)?, true), (model.context() + 1).saturating_sub(prompt.len()));
+        let stops = |token, _| match &self.eos_token_id {
+            Tokens::One(end) => Ok(token == *end),
+            Tokens::Several(ends) => Ok(ends.contains(&token)),
+        };
+        let step = |token, index| Ok(self.suppress(model.logits(&[token], prompt.len() + index)?, false));
+        let generation = decode_greedily(first, limit, room, stops, step)?;
         Ok(Transcript { prompt, language, generation })
+    }
+
+    /// Rules out the suppressed tokens and the timestamps.
+    fn suppress(&self, mut logits: Vec<f32>, is_first: bool) -> Vec<f32> {
+        let at_first = self.begin_suppress_tokens.iter().filter(|_| is_first);
+        // Timestamps end the vocabulary, after the token that switches them off.
+        let timestamps = self.no_timestamps_token_id.map(|token| token..logits.len() as u32).unwrap_or_default();
+        for token in self.suppress_tokens.iter().chain(at_first).flatten().copied().chain(timestamps) {
+            logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+        }
+        logits
     }
 
     fn languages(&self) -> impl Iterator<Item = (&str, u32)> {
@@ -129,37 +144,4 @@ impl Protocol {
 /// `en` for `<|en|>`.
 fn bare(name: &str) -> &str {
     name.trim_matches(['<', '|', '>'])
-}
-
-/// A model that never picks a suppressed token or a timestamp.
-struct Suppressing<'a, M> {
-    model: &'a mut M,
-    protocol: &'a Protocol,
-}
-
-impl<M: SpeechModel> LanguageModel for Suppressing<'_, M> {
-    type Error = M::Error;
-
-    fn context(&self) -> usize {
-        self.model.context()
-    }
-
-    fn stop_tokens(&self) -> &[u32] {
-        match &self.protocol.eos_token_id {
-            Tokens::One(token) => std::slice::from_ref(token),
-            Tokens::Several(tokens) => tokens,
-        }
-    }
-
-    fn logits(&mut self, tokens: &[u32], position: usize) -> Result<Vec<f32>, M::Error> {
-        let Protocol { suppress_tokens, begin_suppress_tokens, no_timestamps_token_id, .. } = self.protocol;
-        let mut logits = self.model.logits(tokens, position)?;
-        let at_first = begin_suppress_tokens.iter().filter(|_| position == 0);
-        // Timestamps end the vocabulary, after the token that switches them off.
-        let timestamps = no_timestamps_token_id.map(|token| token..logits.len() as u32).unwrap_or_default();
-        for token in suppress_tokens.iter().chain(at_first).flatten().copied().chain(timestamps) {
-            logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
-        }
-        Ok(logits)
-    }
 }

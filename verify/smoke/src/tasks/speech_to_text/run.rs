@@ -1,17 +1,10 @@
 //! Writes down what is said in a person's recordings.
 
-use std::time::Instant;
-
-use modelcut_io::progress::Unit;
-use modelcut_io::{Error, one_line};
-use modelcut_reference::Ending;
-use modelcut_text::Tokenizer;
-use schemars::JsonSchema;
-use serde::Serialize;
+use modelcut_io::one_line;
 
 use super::protocol::Protocol;
 use super::transcriber::{Transcriber, split_at_pauses};
-use crate::harness::request::{Request, RunError, Shown};
+use crate::prelude::*;
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(inline)]
@@ -42,7 +35,7 @@ pub fn run(request: &Request, context: usize, max_samples: usize) -> Result<(), 
     for (name, audio) in &files.recordings {
         let (started, parts) = (Instant::now(), split_at_pauses(&audio.samples, max_samples));
         let (mut languages, mut tokens, mut truncated) = (Vec::new(), Vec::new(), false);
-        let bar = console.start("Transcribing", Some(parts.len() as u64), Unit::Steps);
+        let bar = request.progress.start("Transcribing", Some(parts.len() as u64), Unit::Steps);
         for part in parts {
             let transcript = protocol.transcribe(&mut transcriber, part, asked, usize::MAX)?;
             languages.push((transcript.generation.tokens.len(), transcript.language));

@@ -1,13 +1,10 @@
 //! Calls a speech model, `encode(f32[T]) -> f32[1,S,E]` and `decode(token, position, f32[1,S,E])`.
 
 use std::borrow::BorrowMut;
-use std::time::Instant;
 
-use modelcut_manifests::export::Interface;
 use modelcut_media::SAMPLE_RATE;
-use modelcut_reference::{LanguageModel, SpeechModel};
-use modelcut_runtime::{Failure, Output, Session, Tensor};
 
+use crate::prelude::*;
 use crate::tasks::text_generation::decoder::{last_logits, require_room};
 
 pub struct Transcriber<S = Session> {
@@ -36,7 +33,7 @@ impl<S: BorrowMut<Session>> Transcriber<S> {
         output.finite("the encoder's output")
     }
 
-    /// Like [`LanguageModel::logits`], with the time that all the calls took.
+    /// Like [`SpeechModel::logits`], with the time that all the calls took.
     pub fn feed(&mut self, tokens: &[u32], position: usize) -> Result<Output<Vec<f32>>, Failure> {
         require_room(tokens, position, self.context)?;
         let heard = self.heard.clone().ok_or_else(|| Failure::Contract("nothing has been encoded".to_owned()))?;
@@ -49,26 +46,19 @@ impl<S: BorrowMut<Session>> Transcriber<S> {
     }
 }
 
-impl<S: BorrowMut<Session>> LanguageModel for Transcriber<S> {
+impl<S: BorrowMut<Session>> SpeechModel for Transcriber<S> {
     type Error = Failure;
 
     fn context(&self) -> usize {
         self.context
     }
 
-    /// The file does not know them. `generation_config.json` does.
-    fn stop_tokens(&self) -> &[u32] {
-        &[]
+    fn listen(&mut self, samples: &[f32]) -> Result<(), Failure> {
+        self.encode(samples).map(drop)
     }
 
     fn logits(&mut self, tokens: &[u32], position: usize) -> Result<Vec<f32>, Failure> {
         Ok(self.feed(tokens, position)?.values)
-    }
-}
-
-impl<S: BorrowMut<Session>> SpeechModel for Transcriber<S> {
-    fn listen(&mut self, samples: &[f32]) -> Result<(), Failure> {
-        self.encode(samples).map(drop)
     }
 }
 

@@ -2,13 +2,7 @@
 
 use std::iter::repeat_n;
 
-use modelcut_io::Error;
-use modelcut_runtime::{App, AppTokenizer, Failure, Output, Session, Tensor};
-use modelcut_text::Tokenizer;
-use schemars::JsonSchema;
-use serde::Serialize;
-
-use crate::harness::request::{Request, RunError, refusal};
+use crate::prelude::*;
 
 const SHOWN_CHARACTERS: usize = 48;
 
@@ -95,7 +89,7 @@ pub fn run_texts<T>(
             None => Rows::unpadded(&tokenizer.encode(&text)?),
             Some((app, tokenizer)) => {
                 let call = Rows::of_app(*app, tokenizer, &text, max_tokens)?.into_iter().next();
-                call.ok_or_else(|| refusal("the app refuses a text without tokens", "leave the empty text out"))?
+                call.ok_or_else(|| Error::of("the app refuses a text without tokens", "leave the empty text out"))?
             }
         };
         outputs.push(each(GivenText { text, tokens: rows.ids.len(), truncated }, rows.call(&mut session)?));

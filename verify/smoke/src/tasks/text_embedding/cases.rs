@@ -1,16 +1,7 @@
 //! Chooses a text encoder's inputs: natural texts, and the edges at which exports have gone wrong.
 
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
-use modelcut_reference as reference;
-use modelcut_text::Tokenizer;
-use serde::{Deserialize, Serialize};
-
 use super::calls::embed;
-use crate::checks::predictions::require_finite;
-use crate::harness::workload::{Workload, length_ratio, lengths_within, vector_job, vector_proof};
+use crate::prelude::*;
 use crate::texts::{PASSAGE, SENTENCES};
 
 /// How many tokens the cases that probe the word table take from it.
@@ -66,7 +57,7 @@ pub fn prepare(
         require_finite(&case.expected, checkpoint, &case.name)?;
         bar.advance(1);
     }
-    Ok(TextCases { max_tokens, pad_token: model.pad_token(), cases })
+    Ok(TextCases { max_tokens, pad_token: model.pad_token, cases })
 }
 
 fn inputs(model: &reference::Embedder, mut tokenizer: Tokenizer, max_tokens: usize) -> Result<Vec<TextCase>, Error> {
@@ -104,9 +95,8 @@ fn inputs(model: &reference::Embedder, mut tokenizer: Tokenizer, max_tokens: usi
 
     // A table that is cut short or wrapped round is right for the common words, which come first in it.
     let (opening, closing) = frame.split_at(frame.len().min(1));
-    for (name, step) in [("the highest token ids", 1), ("ids from all over the table", model.vocabulary() / TABLE_ROWS)]
-    {
-        let rows = (0..model.vocabulary() as u32).rev().step_by(step.max(1)).filter(|&id| id != model.pad_token());
+    for (name, step) in [("the highest token ids", 1), ("ids from all over the table", model.vocabulary / TABLE_ROWS)] {
+        let rows = (0..model.vocabulary as u32).rev().step_by(step.max(1)).filter(|&id| id != model.pad_token);
         let rows: Vec<u32> = rows.take(TABLE_ROWS.min(max_tokens.saturating_sub(frame.len()))).collect();
         add(name, [opening, &rows, closing].concat());
     }

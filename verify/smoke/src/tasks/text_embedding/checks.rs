@@ -1,19 +1,11 @@
 //! What a text encoder must do with its cases.
 
 use std::collections::HashMap;
-use std::time::Duration;
-
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::smoke::{Input, Quality};
-use modelcut_runtime::{App, AppTokenizer, Output, Session};
-use modelcut_text::Tokenizer;
 
 use super::calls::{Rows, embed};
 use super::cases::{TextCase, TextCases};
-use crate::checks::finding::{Finding, Halt, On, repeat, same_bits};
 use crate::checks::gpu::{VULKAN_REPEATABLE, vulkan_lengths, vulkan_repeats};
-use crate::checks::vectors::{Comparison, cosine, length, tolerance};
-use crate::harness::smoke_test::{Abort, SmokeTest, Step};
+use crate::prelude::*;
 
 const TIMED_TOKENS: usize = 64;
 const TIMED_RUNS: usize = 15;
@@ -124,7 +116,8 @@ impl<'a> Test<'a> {
         for ((case, unpadded), padding) in shortest.iter().zip([1, 2, 3, usize::MAX, 16, usize::MAX]) {
             let padding = padding.min(self.suite.max_tokens - case.tokens.len());
             let name = format!("{} with {padding} pad tokens", case.name);
-            let change = distance(&self.embed(&name, &case.tokens, padding)?.values, unpadded);
+            let padded = self.embed(&name, &case.tokens, padding)?.values;
+            let change = self.outputs.distance(&padded, unpadded);
             if worst.as_ref().is_none_or(|(most, _)| change > *most) {
                 worst = Some((change, name));
             }
@@ -173,10 +166,6 @@ impl<'a> Test<'a> {
     fn outputs_by_case(&self) -> Vec<(&'a TextCase, Vec<f32>)> {
         self.suite.cases.iter().zip(self.outputs.pairs.iter().map(|pair| pair.found.clone())).collect()
     }
-}
-
-fn distance(found: &[f32], expected: &[f32]) -> f64 {
-    length(&found.iter().zip(expected).map(|(a, b)| a - b).collect::<Vec<_>>()) / length(expected)
 }
 
 pub fn on_vulkan(test: &mut SmokeTest, mut cpu: Session, mut gpu: Session, suite: &TextCases) {

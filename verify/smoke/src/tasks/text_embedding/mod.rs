@@ -4,29 +4,12 @@ pub mod calls;
 pub mod cases;
 pub mod checks;
 
-use std::collections::BTreeMap;
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::{Interface, Pooling};
-use modelcut_manifests::smoke::Cases;
-use modelcut_reference as reference;
-use modelcut_runtime::Session;
-use serde_json::Value as Json;
+use modelcut_manifests::export::Pooling;
 
 use self::calls::run_texts;
 use self::cases::TextCases;
 use super::embeddings::{self, Embedded};
-use crate::checks::finding::Verdict;
-use crate::checks::user_cases::Answer;
-use crate::checks::vectors::widen;
-use crate::file::{Contents, gguf, signatures};
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 pub struct TextEmbedding {
     pub max_tokens: usize,

@@ -1,13 +1,8 @@
 //! What `bench` times of a decoder: a prompt, and a short answer after it.
 
-use std::time::Instant;
-
-use modelcut_media::Image;
-
 use super::cases::GenerationCases;
 use super::decoder::Decoder;
-use crate::checks::teacher_forcing::ForcedTokens;
-use crate::harness::workload::{Job, Workload, length_ratio, lengths_within, prediction_proof, read_in_pieces};
+use crate::prelude::*;
 
 /// The tokens that are decoded after a prompt.
 const REPLY: usize = 16;

@@ -1,19 +1,11 @@
 //! Chooses a decoder's inputs, and keeps only the questions that the reference can answer.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
-use modelcut_reference::{self as reference, Ending, LanguageModel};
-use modelcut_text::Tokenizer;
-use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 use super::app;
 use super::app::cases::ChatCases;
 use super::reply::{self, STORY_TOKENS};
-use crate::checks::finding::Trial;
-use crate::checks::predictions::{Prediction, kl_of_guessing, likelihood, mean, require_finite, summarize};
+use crate::prelude::*;
 use crate::texts::{FACTS, PASSAGE, STORY_OPENING, STORY_REQUEST};
 
 /// The positions on which quality is scored.
@@ -154,7 +146,7 @@ fn questions(
         let end_of_turn =
             reply.tokens.iter().position(|&token| tokenizer.is_special(token) && !model.stop_tokens.contains(&token));
         if let Some(end) = end_of_turn.filter(|_| prompt.chat)
-            && reply::holds(&tokenizer.decode(&reply.tokens[..end])?, fact.answer)
+            && reply::names_answer(&tokenizer.decode(&reply.tokens[..end])?, fact.answer)
         {
             let token = reply.tokens[end];
             let cause = format!("the model ends its answer with token {token}, which is not one of its stop tokens");
@@ -165,7 +157,7 @@ fn questions(
             reason = "the context has no room for an answer".to_owned();
         }
         let complete = !prompt.chat || matches!(reply.ending, Ending::Stop(_));
-        if complete && reply::holds(&tokenizer.decode(&reply.tokens)?, fact.answer) {
+        if complete && reply::names_answer(&tokenizer.decode(&reply.tokens)?, fact.answer) {
             known.push(Question { prompt, answer: fact.answer.to_owned() });
         }
     }

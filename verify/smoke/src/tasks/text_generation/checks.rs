@@ -1,27 +1,13 @@
 //! What a decoder must do with its cases.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::time::Duration;
-
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::smoke::{Floors, Input, Quality};
-use modelcut_media::Image;
-use modelcut_reference::{Ending, Generation, LanguageModel};
-use modelcut_runtime::{App, AppTokenizer, Output, Session};
-use modelcut_text::Tokenizer;
 
 use super::app;
 use super::app::chat::Convention;
 use super::cases::{GenerationCases, Prompt, Question};
 use super::decoder::Decoder;
 use super::reply::{self, REPLY_TOKENS, STORY_TOKENS};
-use crate::checks::finding::{Finding, Halt, On, Trial, repeat, same_bits};
-use crate::checks::phrases::excerpt;
-use crate::checks::predictions::{Prediction, agreement, are_alike, divergence, mean, nats, summarize};
-use crate::checks::teacher_forcing::{Picks, SHORT_ALLOWANCE, require_vocabulary};
-use crate::checks::user_cases::Answer;
-use crate::harness::smoke_test::{Abort, SmokeTest, Step};
+use crate::prelude::*;
 
 pub struct Test<'a> {
     pub decoder: Decoder,
@@ -193,7 +179,7 @@ impl<'a> Test<'a> {
                 let advice = "a larger `max_tokens` would show whether it stops";
                 misses
                     .push(format!("; the reply to {:?} fills the context of {context} tokens ({advice})", prompt.text));
-            } else if !reply::holds(&text, answer) {
+            } else if !reply::names_answer(&text, answer) {
                 misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text, 60)));
             } else if prompt.chat && ending == Ending::Limit {
                 misses.push(format!("; the reply to {:?} reaches no stop token", prompt.text));

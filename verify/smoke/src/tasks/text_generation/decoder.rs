@@ -3,12 +3,10 @@
 //! One that also sees images has `token_embedding`, `vision_encoder` and `text_decoder` in place of `forward`.
 
 use std::borrow::BorrowMut;
-use std::time::{Duration, Instant};
 
-use modelcut_media::Image;
-use modelcut_reference::{LanguageModel, find_image};
-use modelcut_runtime::{Failure, Output, Session, Tensor};
+use modelcut_reference::find_image;
 
+use crate::prelude::*;
 use crate::tasks::image_embedding::calls::pixels;
 
 /// A decoder program. It is driven by its own metadata alone, as an app's runner would drive it.

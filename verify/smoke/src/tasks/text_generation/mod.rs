@@ -9,25 +9,10 @@ pub mod reply;
 pub mod run;
 pub mod vulkan;
 
-use std::path::Path;
-
 use modelcut_formats::gguf::{Header, keys};
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::Interface;
-use modelcut_manifests::smoke::{Metric, Metrics};
-use modelcut_reference as reference;
-use modelcut_runtime::Session;
-use serde_json::Value as Json;
 
 use self::cases::GenerationCases;
-use crate::checks::finding::Verdict;
-use crate::file::{Contents, gguf, signatures};
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 const PREFILL_CHUNK: &str = "get_prefill_chunk";
 

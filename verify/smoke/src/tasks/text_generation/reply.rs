@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use modelcut_io::Error;
-use modelcut_text::{Role, Tokenizer};
+use modelcut_text::Role;
+
+use crate::prelude::*;
 
 /// An artifact may be wordier than the reference, but it must stop.
 pub const REPLY_TOKENS: usize = 160;
@@ -18,7 +19,7 @@ pub fn encode(tokenizer: &Tokenizer, text: &str, chat: bool) -> Result<Vec<u32>,
 }
 
 /// A word must begin with it: "Parisian" knows of Paris, and "comparison" does not.
-pub fn holds(reply: &str, answer: &str) -> bool {
+pub fn names_answer(reply: &str, answer: &str) -> bool {
     reply
         .to_lowercase()
         .split(|letter: char| !letter.is_alphabetic())
@@ -35,6 +36,8 @@ pub fn is_degenerate(tokens: &[u32]) -> bool {
 mod tests {
     #[test]
     fn an_answer_begins_a_word() {
-        assert!(super::holds("It is **paris**.", "Paris") && !super::holds("By comparison, Lyon.", "Paris"));
+        assert!(
+            super::names_answer("It is **paris**.", "Paris") && !super::names_answer("By comparison, Lyon.", "Paris")
+        );
     }
 }

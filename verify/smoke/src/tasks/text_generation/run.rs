@@ -1,18 +1,12 @@
 //! Answers a person's prompt, or holds a conversation, with greedy decoding.
 
-use std::time::Instant;
-
 use jiff::Timestamp;
 use modelcut_io::one_line;
-use modelcut_reference::{Ending, Generation, LanguageModel};
-use modelcut_runtime::App;
-use modelcut_text::{Role, Tokenizer};
-use schemars::JsonSchema;
-use serde::Serialize;
+use modelcut_text::Role;
 
 use super::app::chat::{Chat, Convention};
 use super::decoder::Decoder;
-use crate::harness::request::{Request, RunError, Shown, refusal};
+use crate::prelude::*;
 
 const NEW_TOKENS: usize = 256;
 
@@ -41,7 +35,9 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
     tokenizer.now = Timestamp::now();
     let (system, is_chat) = (options.system.as_deref(), tokenizer.has_chat_template() && !options.raw);
     if !is_chat && system.is_some() {
-        return Err(refusal("--system needs a chat template, and this model has none", "put the text in the prompt"));
+        return Err(
+            Error::of("--system needs a chat template, and this model has none", "put the text in the prompt").into()
+        );
     }
     let (context, image) = (decoder.context(), files.images.first());
     let image_tokens = image.map(|_| image_tokens);
@@ -63,7 +59,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
     let mut take_turn = |text: String| -> Result<(), RunError> {
         let too_long = |length: String| {
             let hint = "shorten it, or release the model with a larger `max_tokens`";
-            Err(refusal(format!("the prompt has {length} tokens, and the model takes 1 to {context}"), hint))
+            Err(Error::of(format!("the prompt has {length} tokens, and the model takes 1 to {context}"), hint).into())
         };
         for text in system.into_iter().chain([text.as_str()]) {
             if tokenizer.start_of(text, context)?.len() < text.len() {

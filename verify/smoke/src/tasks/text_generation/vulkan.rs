@@ -1,16 +1,9 @@
 //! The same prompts on llama.cpp's CPU and Vulkan backends.
 
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_reference::{LanguageModel, best_token};
-use modelcut_runtime::Session;
-
 use super::cases::GenerationCases;
 use super::decoder::Decoder;
-use crate::checks::finding::{Finding, Halt, On, Trial};
 use crate::checks::gpu::{LONGEST_ON_VULKAN, PAST_32, VULKAN_REPEATABLE, vulkan_lengths, vulkan_repeats};
-use crate::checks::predictions::{agreement, divergence, mean, nats, summarize};
-use crate::checks::teacher_forcing::SHORT_ALLOWANCE;
-use crate::harness::smoke_test::{Abort, SmokeTest};
+use crate::prelude::*;
 
 /// The single tokens that are read after each prompt, which show what it left in the cache.
 const STEPS: usize = 2;

@@ -1,22 +1,10 @@
 //! Shows the reference a drawing and a photograph, and keeps what it says of each.
 
-use std::path::Path;
+use modelcut_media::Framing;
+use modelcut_text::Role;
 
-use modelcut_io::Error;
-use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::export::ImageSize;
-use modelcut_manifests::smoke::Media;
-use modelcut_media::{Framing, Image};
-use modelcut_reference::{self as reference, LanguageModel};
-use modelcut_text::{Role, Tokenizer};
-use serde::{Deserialize, Serialize};
-
-use crate::checks::finding::Trial;
-use crate::checks::phrases::holds;
-use crate::checks::predictions::{divergence, mean};
-use crate::checks::teacher_forcing::ForcedTokens;
-use crate::harness::workload::{Workload, prediction_proof};
-use crate::media::{self, CAT, RED_CIRCLE, red_circle, store_image};
+use crate::media::{CAT, RED_CIRCLE, red_circle, store_image};
+use crate::prelude::*;
 use crate::tasks::text_generation;
 use crate::tasks::text_generation::cases::GenerationCases;
 

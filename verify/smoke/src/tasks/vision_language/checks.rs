@@ -1,20 +1,7 @@
 //! What a vision-language model must do with an image, on the runner that has just passed its text.
 
-use std::path::Path;
-use std::time::{Duration, Instant};
-
-use modelcut_manifests::check::{self, CheckName};
-use modelcut_manifests::smoke::{Input, Media};
-use modelcut_reference::{Generation, LanguageModel};
-use modelcut_runtime::Session;
-
 use super::cases::{View, VisionLanguageCases, ask};
-use crate::checks::finding::{Finding, Halt, On, Trial, repeat};
-use crate::checks::phrases::{excerpt, holds};
-use crate::checks::teacher_forcing::{SHORT_ALLOWANCE, Scores};
-use crate::checks::user_cases::Answer;
-use crate::harness::smoke_test::{Abort, SmokeTest, Step};
-use crate::media;
+use crate::prelude::*;
 use crate::tasks::text_generation;
 use crate::tasks::text_generation::reply::{REPLY_TOKENS, is_degenerate};
 

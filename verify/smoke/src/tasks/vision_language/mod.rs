@@ -3,24 +3,9 @@
 mod cases;
 mod checks;
 
-use std::path::Path;
-
-use modelcut_io::Error;
-use modelcut_io::progress::Progress;
-use modelcut_manifests::export::{ImageSize, Interface};
-use modelcut_reference as reference;
-use modelcut_runtime::Session;
-use serde_json::Value as Json;
-
 use self::cases::VisionLanguageCases;
 use super::text_generation::{self, TextGeneration};
-use crate::checks::finding::Verdict;
-use crate::file::Contents;
-use crate::harness::request::{Request, RunError};
-use crate::harness::smoke_test::{Abort, SmokeTest};
-use crate::harness::subject::Subject;
-use crate::harness::workload::Workload;
-use crate::task::{Spec, Task, store};
+use crate::prelude::*;
 
 pub struct VisionLanguage {
     pub text: TextGeneration,

@@ -1,13 +1,9 @@
 //! Chooses what to say in a chat, and keeps what the reference makes of it with the checkpoint's own template.
 
-use modelcut_io::Error;
 use modelcut_manifests::smoke::Conversation;
-use modelcut_reference::{self as reference, Ending, LanguageModel};
-use modelcut_text::{Role, Tokenizer, samples};
-use serde::{Deserialize, Serialize};
+use modelcut_text::{Role, samples};
 
-use crate::checks::teacher_forcing::ForcedTokens;
-use crate::tasks::text_generation::reply::holds;
+use crate::prelude::*;
 use crate::texts::PASSAGE;
 
 /// The predictions that are compared after each question.

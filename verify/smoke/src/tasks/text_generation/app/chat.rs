@@ -4,13 +4,12 @@
 //! for good, then the opening of the reply, and writes the reply. It then goes back to the end of the message, and
 //! reads the reply as the template writes it.
 
-use modelcut_media::Image;
-use modelcut_reference::{Generation, LanguageModel, decode_greedily};
-use modelcut_runtime::{App, AppTokenizer, Failure, Output};
+use modelcut_reference::decode_greedily;
 use modelcut_text::app::{AppTemplate, Piece};
 use modelcut_text::{ImageMarks, Message, Role};
 
 use super::runner::{Part, Runner};
+use crate::prelude::*;
 use crate::tasks::text_generation::decoder::Decoder;
 
 /// What a version of the app does between texts and tokens.

@@ -1,20 +1,14 @@
 //! What a decoder, its tokenizer and its chat template must do together in one version of the app.
 
 use modelcut_manifests::smoke::Conversation;
-use modelcut_media::Image;
-use modelcut_reference::{Ending, LanguageModel};
-use modelcut_runtime::{App, Failure};
-use modelcut_text::{Role, Tokenizer, samples};
+use modelcut_text::{Role, samples};
 
 use super::cases::{Dialogue, Turn, long_name, long_text};
 use super::chat::{Chat, Convention};
-use crate::checks::finding::{Finding, Halt, On, Verdict};
-use crate::checks::phrases::excerpt;
-use crate::checks::predictions::nats;
-use crate::checks::teacher_forcing::{SHORT_ALLOWANCE, Scores};
+use crate::prelude::*;
 use crate::tasks::text_generation::cases::GenerationCases;
 use crate::tasks::text_generation::decoder::Decoder;
-use crate::tasks::text_generation::reply::{REPLY_TOKENS, holds};
+use crate::tasks::text_generation::reply::REPLY_TOKENS;
 
 /// How much is written of a reply that only has to be taken back, or to meet the end of the context.
 const FEW_TOKENS: usize = 4;

@@ -2,12 +2,7 @@
 //!
 //! Version 0.9 has runners of its own, and 0.10 those of ExecuTorch.
 
-use std::time::Instant;
-
-use modelcut_media::Image;
-use modelcut_reference::LanguageModel;
-use modelcut_runtime::{App, Failure, Output, Tensor};
-
+use crate::prelude::*;
 use crate::tasks::image_embedding::calls::pixels;
 use crate::tasks::text_generation::decoder::{Decoder, last_logits};
 

@@ -3,11 +3,11 @@
 use std::num::NonZeroUsize;
 
 use candle_core::{DType, Device, Tensor};
-use candle_nn::ops::rms_norm;
+use candle_nn::ops::{rms_norm, sigmoid};
 
 use super::config::Result;
 use super::layers::{Activation, KeyValues, Linear, attend, extended, split_heads};
-use super::rope::Rotation;
+use super::rope::Positions;
 use super::weights::Weights;
 
 pub struct RmsNorm {
@@ -20,6 +20,11 @@ impl RmsNorm {
         Ok(Self { scale: weights.take_f32(&format!("{name}.weight"))?, epsilon })
     }
 
+    /// For a scale that is stored less one.
+    pub fn plus_one(self) -> Result<Self> {
+        Ok(Self { scale: (self.scale + 1.0)?, ..self })
+    }
+
     pub fn unscaled(width: usize, epsilon: f32) -> Result<Self> {
         Ok(Self { scale: Tensor::ones(width, DType::F32, &Device::Cpu)?, epsilon })
     }
@@ -29,86 +34,96 @@ impl RmsNorm {
     }
 }
 
-/// A linear layer, whose input and output may be clamped.
-pub struct Projection {
-    linear: Linear,
-    /// The least and the most of its input, then of its output.
-    pub bounds: Option<[f32; 4]>,
-}
-
-impl Projection {
-    pub fn load(weights: &mut Weights, name: &str, bias: bool) -> Result<Self> {
-        Ok(Self { linear: Linear::load(weights, name, bias)?, bounds: None })
-    }
-
-    pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        match self.bounds {
-            Some([low, high, least, most]) => self.linear.apply(&x.clamp(low, high)?)?.clamp(least, most),
-            None => self.linear.apply(x),
-        }
-    }
-}
-
-/// Where some rows stand in their sequence.
-pub struct Positions {
-    pub start: usize,
-    pub rotation: Rotation,
-    pub mask: Option<Tensor>,
-}
-
 pub struct Attention {
-    query: Projection,
+    query: Linear,
     /// Absent in a layer that attends to the keys and values of an earlier one.
-    key_value: Option<[Projection; 2]>,
-    output: Projection,
+    key_value: Option<[Linear; 2]>,
+    output: Linear,
     /// For each head of the queries, the keys and the values.
     pub norms: [Option<RmsNorm>; 3],
     /// What scores are multiplied by, besides the usual inverse root of the head's size.
     pub gain: f64,
     pub head_size: usize,
+    /// Whether each head of the queries is followed by as many values, which gate that head's output.
+    pub is_gated: bool,
 }
 
 impl Attention {
-    pub fn new(
-        query: Projection,
-        key_value: Option<[Projection; 2]>,
-        output: Projection,
-        heads: NonZeroUsize,
-    ) -> Result<Self> {
-        let head_size = query.linear.weight.dim(0)? / heads;
-        Ok(Self { query, key_value, output, norms: [None, None, None], gain: 1.0, head_size })
+    pub fn new(query: Linear, key_value: Option<[Linear; 2]>, output: Linear, heads: NonZeroUsize) -> Result<Self> {
+        let head_size = query.weight.dim(0)? / heads;
+        Ok(Self { query, key_value, output, norms: [None, None, None], gain: 1.0, head_size, is_gated: false })
     }
 
     /// Adds its own keys and values to `cache`, in place of any from `place` on.
     pub fn apply(&self, x: &Tensor, place: &Positions, cache: &mut Option<KeyValues>) -> Result<Tensor> {
-        let project = |projection: &Projection, norm: &Option<RmsNorm>| {
-            norm.iter().try_fold(split_heads(&projection.apply(x)?, self.head_size)?, |heads, norm| norm.apply(&heads))
-        };
+        let size = self.head_size;
+        let normed =
+            |heads: Tensor, norm: &Option<RmsNorm>| norm.iter().try_fold(heads, |heads, norm| norm.apply(&heads));
+        let project = |linear: &Linear, norm| normed(split_heads(&linear.apply(x)?, size)?, norm);
         let [query_norm, key_norm, value_norm] = &self.norms;
         if let Some([key, value]) = &self.key_value {
-            let new = [place.rotation.apply(&project(key, key_norm)?)?, project(value, value_norm)?];
+            let new = [place.turn(&project(key, key_norm)?)?, project(value, value_norm)?];
             *cache = Some(extended(cache.take(), place.start, new)?);
         }
         let Some([keys, values]) = cache else { candle_core::bail!("a layer has no keys to attend to") };
-        let queries = (place.rotation.apply(&project(&self.query, query_norm)?)? * self.gain)?;
-        self.output.apply(&attend(&queries, keys, values, place.mask.as_ref())?)
+        let heads = split_heads(&self.query.apply(x)?, if self.is_gated { 2 * size } else { size })?;
+        let queries = (place.turn(&normed(heads.narrow(2, 0, size)?, query_norm)?)? * self.gain)?;
+        let mut mixed = attend(&queries, keys, values, place.mask.as_ref())?;
+        if self.is_gated {
+            mixed = (mixed * sigmoid(&heads.narrow(2, size, size)?.transpose(0, 1)?.reshape((x.dim(0)?, ()))?)?)?;
+        }
+        self.output.apply(&mixed)
     }
 }
 
 pub struct GatedMlp {
-    gate: Projection,
-    up: Projection,
-    down: Projection,
+    gate: Linear,
+    up: Linear,
+    down: Linear,
     activation: Activation,
 }
 
 impl GatedMlp {
-    pub fn new([gate, up, down]: [Result<Projection>; 3], activation: Activation) -> Result<Self> {
+    pub fn new([gate, up, down]: [Result<Linear>; 3], activation: Activation) -> Result<Self> {
         Ok(Self { gate: gate?, up: up?, down: down?, activation })
     }
 
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
         self.down.apply(&(self.activation.apply(&self.gate.apply(x)?)? * self.up.apply(x)?)?)
+    }
+}
+
+/// What lets a decoder's tokens see those before them. It remembers what it has read.
+pub trait Mixer {
+    fn mix(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor>;
+
+    /// `None` if it has no use for angles.
+    fn head_size(&self) -> Option<usize> {
+        None
+    }
+}
+
+impl Mixer for (Attention, Option<KeyValues>) {
+    fn mix(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor> {
+        self.0.apply(x, place, &mut self.1)
+    }
+
+    fn head_size(&self) -> Option<usize> {
+        Some(self.0.head_size)
+    }
+}
+
+/// A layer of most decoders, which normalizes before each of its two parts.
+pub struct Block {
+    pub norms: [RmsNorm; 2],
+    pub mixer: Box<dyn Mixer>,
+    pub mlp: GatedMlp,
+}
+
+impl Block {
+    pub fn apply(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor> {
+        let x = (x + self.mixer.mix(&self.norms[0].apply(x)?, place)?)?;
+        &x + self.mlp.apply(&self.norms[1].apply(&x)?)?
     }
 }
 
