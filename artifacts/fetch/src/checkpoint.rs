@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use modelcut_formats::settings::{self, CONFIG};
+use modelcut_formats::word_list;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error, disk, one_line};
 use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
@@ -21,8 +22,6 @@ const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 const OPTIONAL: &[&str] = &[
-    // A release needs it, but one file can be exported without.
-    TOKENIZER,
     // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
     ADAPTER,
     settings::GENERATION,
@@ -100,6 +99,10 @@ pub(super) fn select(
     let mut selection = Selection { name, dir, obtain, files: BTreeSet::new() };
     if !selection.take(CONFIG)? {
         return Err(selection.without_config()?);
+    }
+    // A model that reads no text has neither.
+    if !selection.take(TOKENIZER)? && selection.take(word_list::VOCABULARY)? {
+        selection.take(word_list::ADDED_TOKENS)?;
     }
     for file in OPTIONAL {
         selection.take(file)?;

@@ -8,7 +8,7 @@ use modelcut_io::Error;
 use modelcut_manifests::release::TOKENIZER;
 use serde_json::Value;
 
-use crate::settings;
+use crate::{settings, word_list};
 
 /// Keys that only say how a model was trained or saved. Any key that is not known to be one of these counts.
 const INCIDENTAL: &[&str] = &[
@@ -44,7 +44,7 @@ pub fn preprocessor(folder: &Path) -> Result<Value, Error> {
 
 /// What turns a text into ids. Padding and cutting are the caller's to choose.
 pub fn tokenizer(folder: &Path) -> Result<Value, Error> {
-    let mut file: Value = settings::json(folder, TOKENIZER)?;
+    let mut file = word_list::tokenizer(folder)?.map_or_else(|| settings::json(folder, TOKENIZER), Ok)?;
     // Older files write a pair as one string.
     for merge in file.pointer_mut("/model/merges").and_then(Value::as_array_mut).into_iter().flatten() {
         if let Some((left, right)) = merge.as_str().and_then(|pair| pair.split_once(' ')) {

@@ -6,3 +6,4 @@ pub mod gguf;
 pub mod identify;
 pub mod pte;
 pub mod settings;
+pub mod word_list;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use modelcut_formats::settings;
+use modelcut_formats::{settings, word_list};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::release::TOKENIZER;
 use serde::Deserialize;
@@ -62,7 +62,7 @@ pub fn normalized(normalizer: &impl Normalizer, text: &str) -> String {
 /// `transformers` and sentence-transformers let their settings overrule `tokenizer.json`. An app has only that file.
 pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<Tokenizer, Error> {
     let lowers_first = settings::sentence(folder)?["do_lower_case"] == true;
-    read(&folder.join(TOKENIZER), |text| {
+    let configure = |text: &str| -> tokenizers::Result<Tokenizer> {
         let mut tokenizer = parse_tokenizer(text)?;
         let (mut normalizer, mut splitter) = (json!(tokenizer.get_normalizer()), json!(tokenizer.get_pre_tokenizer()));
         if !matches!(config["tokenizer_class"].as_str(), Some(PLAIN_CLASS | "TokenizersBackend")) {
@@ -91,7 +91,11 @@ pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<Toke
         // Many files keep the padding and truncation that they were trained with.
         tokenizer.with_padding(None).with_truncation(None)?;
         Ok(tokenizer)
-    })
+    };
+    let Some(made) = word_list::tokenizer(folder)? else { return read(&folder.join(TOKENIZER), configure) };
+    let refusal =
+        |error| Error::new(folder.join(word_list::VOCABULARY).display(), error, "restore the tokenizer's files");
+    configure(&made.to_string()).map_err(refusal)
 }
 
 /// Changes a switch, if `step` has it and `setting` is one.

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::path::Path;
 
 use modelcut_audit::{AppPackage, Target};
+use modelcut_formats::word_list::has_tokenizer;
 use modelcut_io::Error;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
@@ -63,7 +64,7 @@ pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions)
     let record = modelcut_exporter::preview(checkpoint, options).map_err(|error| error.calling(checkpoint, &name))?;
     let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
     record.judge_label(options.precision).map_err(|share| Error::of(format!("with these `layers`, {share}"), hint))?;
-    if record.interface.max_tokens().is_some() && !checkpoint.join(TOKENIZER).is_file() {
+    if record.interface.max_tokens().is_some() && !has_tokenizer(checkpoint)? {
         return Err(Error::new(name, format!("has no {TOKENIZER}"), "`AutoTokenizer.save_pretrained` writes it"));
     }
     Ok(record.interface)

@@ -24,3 +24,4 @@ mod sdk;
 mod supervision;
 mod transformers;
 mod vulkan;
+mod word_lists;

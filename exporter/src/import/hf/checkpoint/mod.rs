@@ -7,6 +7,7 @@ use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 
+use modelcut_formats::word_list::has_tokenizer;
 use modelcut_text::Tokenizer;
 
 pub use config::Config;
@@ -38,7 +39,7 @@ impl Checkpoint {
         }
         let config = Config::read(&folder.join("config.json"))?;
         let (architecture, tensors) = (config.required("model_type")?, read_tensors(folder)?);
-        let tokenizer = folder.join("tokenizer.json").exists().then(|| Tokenizer::open(folder)).transpose()?;
+        let tokenizer = has_tokenizer(folder)?.then(|| Tokenizer::open(folder)).transpose()?;
         Ok(Self { source: Arc::new(Source { folder: folder.to_owned(), architecture, tensors, tokenizer }), config })
     }
 
