@@ -32,7 +32,7 @@ fn a_classifier_is_held_to_its_logits_labels_and_preprocessor() {
     let cases = artifact.cases();
     let result = artifact.smoke_against(&cases);
     assert_passed("vit", &result);
-    assert!(result.reference.contains("candle-transformers"));
+    assert_eq!(result.reference, modelcut_reference::NAME);
 
     let wrong = Artifact::of(&Tiny::new("vit").seed(2), Int4).smoke_against(&cases);
     assert_failed(&wrong, "cosine", "all the images together");
