@@ -121,7 +121,7 @@ impl Rows<'_> {
         let at = trial.length.map(|length| format!(" at {length} tokens")).unwrap_or_default();
         let (mut choices, mut caveat) = (Vec::new(), String::new());
         for (entry, reason) in rank(&trial.entries, self.offers, self.band) {
-            let (offer, reason) = (&self.offers[entry.offer], reason.explain(&entry, self.offers));
+            let offer = &self.offers[entry.offer];
             let why = format!("on {}{at}{caveat}: {reason}", self.device.name);
             choices.push(offer.choice(when(offer), why));
             let unproved =

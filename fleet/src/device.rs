@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use modelcut_manifests::fleet::table::Inference;
 use modelcut_manifests::fleet::{Facts, Test, When, fact, fold};
 
-use crate::results::Measurement;
+use crate::results::{Measurement, stated};
 use crate::rules::{KnownDevice, Rules};
 
 pub struct Device {
@@ -24,9 +24,9 @@ impl Device {
         let mut by_hardware: BTreeMap<String, (Option<&KnownDevice>, Vec<usize>)> = BTreeMap::new();
         for (name, members) in by_name {
             // A phone that is sold with two chips has one name, so a GPU that the results state overrules the list.
-            let stated = members.iter().find_map(|&index| rules.family_of(rows[index].facts.get(fact::GPU)?));
+            let family = members.iter().find_map(|&index| rules.family_of(rows[index].facts.get(fact::GPU)?));
             let agrees = |known: &&KnownDevice| {
-                stated.zip(known.gpu.as_deref()).is_none_or(|(family, gpu)| rules.family_of(gpu) == Some(family))
+                family.zip(known.gpu.as_deref()).is_none_or(|(family, gpu)| rules.family_of(gpu) == Some(family))
             };
             let known = rules.device(&name).filter(agrees);
             let key = known.and_then(|known| known.names.first()).map_or(name, |name| fold(name));
@@ -83,8 +83,7 @@ fn model_number(gpu: &str) -> Option<&str> {
 }
 
 fn listed_facts(known: &KnownDevice) -> Facts {
-    let facts = [(fact::GPU, known.gpu.clone()), (fact::MEMORY, known.memory_mb.map(|size| size.to_string()))];
-    facts.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+    stated([(fact::GPU, known.gpu.clone()), (fact::MEMORY, known.memory_mb.map(|size| size.to_string()))])
 }
 
 /// Of a measured device only the GPU carries over: another unit may have less memory, or another driver.

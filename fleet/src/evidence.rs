@@ -59,27 +59,24 @@ impl Evidence {
         for (place, (of, device)) in results.measurements.iter().zip(places).enumerate() {
             by_name.entry(fold(&of.model)).or_default().push(Row { place, device, of });
         }
-        let models: Vec<(Model, Vec<Row>)> = match released {
-            Some(models) => {
-                let rows =
-                    Vec::from_iter(models.iter().map(|model| by_name.remove(&fold(&model.name)).unwrap_or_default()));
-                models.into_iter().zip(rows).collect()
-            }
+        let with_rows = |model: Model| (by_name.remove(&fold(&model.name)).unwrap_or_default(), model);
+        let models: Vec<(Vec<Row>, Model)> = match released {
+            Some(models) => models.into_iter().map(with_rows).collect(),
             None => std::mem::take(&mut by_name).into_values().flat_map(measured_models).collect(),
         };
         let mut filter = Filter { devices: &devices, set_aside: BTreeMap::new() };
         for row in by_name.values().flatten() {
-            let advice = suggest(&row.of.model, models.iter().map(|(model, _)| model.name.as_str()));
+            let advice = suggest(&row.of.model, models.iter().map(|(_, model)| model.name.as_str()));
             filter.reject(row, format!("the bundle has no such model; {advice}"));
         }
-        let by_model = models.into_iter().map(|(model, rows)| filter.of_model(model, &rows)).collect();
+        let by_model = models.into_iter().map(|(rows, model)| filter.of_model(model, &rows)).collect();
         let set_aside = filter.set_aside.into_values().chain(results.unread.iter().cloned()).collect();
         Self { devices, by_model, set_aside }
     }
 }
 
 /// Rows of one name are one model, unless they are of several tasks, as a detector and a segmenter may be.
-fn measured_models(rows: Vec<Row>) -> Vec<(Model, Vec<Row>)> {
+fn measured_models(rows: Vec<Row>) -> Vec<(Vec<Row>, Model)> {
     let task = |row: &Row| Some(Task::named(row.of.task.as_ref()?)?.name);
     let is_shared = rows.iter().filter_map(task).collect::<BTreeSet<_>>().len() > 1;
     let mut by_task: BTreeMap<Option<&str>, Vec<Row>> = BTreeMap::new();
@@ -91,7 +88,8 @@ fn measured_models(rows: Vec<Row>) -> Vec<(Model, Vec<Row>)> {
     let models = by_task.into_iter().filter_map(|(task, rows)| {
         let name = &rows.first()?.of.model;
         let name = task.map_or_else(|| name.clone(), |task| format!("{task}/{name}"));
-        Some((Model::measured(name, &Vec::from_iter(rows.iter().map(|row| row.of))), rows))
+        let model = Model::measured(name, &Vec::from_iter(rows.iter().map(|row| row.of)));
+        Some((rows, model))
     });
     models.collect()
 }

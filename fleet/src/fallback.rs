@@ -1,6 +1,5 @@
 //! The order of a model's CPU variants on a device that nobody has measured.
 
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::fleet::Band;
@@ -8,7 +7,7 @@ use modelcut_manifests::fleet::table::FAILED_RUN;
 
 use crate::evidence::ModelResults;
 use crate::offer::Offer;
-use crate::ranking::{Trial, favour};
+use crate::ranking::{SAME_MEMORY, Trial};
 
 /// The best first, each with its reason. What the measured devices show comes before what the files do.
 pub fn order(results: &ModelResults, band: Band) -> Vec<(&Offer, String)> {
@@ -16,11 +15,12 @@ pub fn order(results: &ModelResults, band: Band) -> Vec<(&Offer, String)> {
     let mut rest = Vec::from_iter((0..offers.len()).filter(|&offer| offers[offer].is_fallback()));
     // Another runtime is other code in the app, so a file's size does not choose between runtimes.
     let runtime = |offer: usize| offers.iter().position(|first| first.engine == offers[offer].engine);
-    rest.sort_by_key(|&offer| (runtime(offer), offers[offer].promise()));
+    rest.sort_by_key(|&offer| (runtime(offer), offers[offer].merit_by_file()));
 
+    let votes = |trials: &[Trial], a, b| trials.iter().filter(|trial| is_favoured(trial, a, b, band)).count();
     let mut wins = BTreeMap::new();
     for (&a, &b) in rest.iter().flat_map(|a| rest.iter().map(move |b| (a, b))) {
-        let prefers_a = |trials: &&Vec<Trial>| trials.iter().map(|it| vote(it, a, b, band)).sum::<i32>() > 0;
+        let prefers_a = |trials: &&Vec<Trial>| votes(trials, a, b) > votes(trials, b, a);
         wins.insert((a, b), results.trials.values().filter(prefers_a).count());
     }
     let beats = |a: usize, b: usize| wins[&(a, b)] > wins[&(b, a)];
@@ -53,11 +53,11 @@ pub fn order(results: &ModelResults, band: Band) -> Vec<(&Offer, String)> {
     order
 }
 
-fn vote(trial: &Trial, a: usize, b: usize, band: Band) -> i32 {
+/// Whether `a` ran beside `b`, and was faster beyond the band, or else lighter.
+fn is_favoured(trial: &Trial, a: usize, b: usize, band: Band) -> bool {
     let entry = |offer| trial.entries.iter().find(|entry| entry.offer == offer);
-    match entry(a).zip(entry(b)).map(|(a, b)| favour(a, b, band)) {
-        Some(Ordering::Less) => 1,
-        Some(Ordering::Greater) => -1,
-        _ => 0,
-    }
+    entry(a).zip(entry(b)).is_some_and(|(a, b)| match band.ties(a.median_ms, b.median_ms) {
+        true => a.peak_mb.zip(b.peak_mb).is_some_and(|(a, b)| b > a * SAME_MEMORY),
+        false => a.median_ms < b.median_ms,
+    })
 }

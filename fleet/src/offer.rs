@@ -15,6 +15,7 @@ const APP_MB: f64 = 300.0;
 /// A runtime repacks weights as it reads them, and holds some of them twice meanwhile.
 const REPACKING: f64 = 1.5;
 
+#[derive(Default)]
 pub struct Model {
     pub(crate) name: String,
     pub(crate) embedding_space: Option<EmbeddingSpace>,
@@ -105,15 +106,8 @@ impl Model {
         };
         let mut offers = Vec::from_iter(by_variant.into_values().filter_map(offer));
         offers.sort_by_key(|(size, offer)| (offer.engine.is_gpu, *size, offer.bits()));
-        Self {
-            name,
-            embedding_space: None,
-            sizes: Sizes::default(),
-            task: rows.iter().find_map(|row| Task::named(row.task.as_ref()?)),
-            files: Vec::new(),
-            offers: offers.into_iter().map(|(_, offer)| offer).collect(),
-            earlier_limits: Vec::new(),
-        }
+        let task = rows.iter().find_map(|row| Task::named(row.task.as_ref()?));
+        Self { name, task, offers: offers.into_iter().map(|(_, offer)| offer).collect(), ..Self::default() }
     }
 
     /// What rules may ask of a variant. An input's kind is among them only if the model takes no other.
@@ -177,7 +171,7 @@ impl Offer {
     }
 
     /// Lower for the better one, going by its file alone: the smallest of the faithful, and else the widest weights.
-    pub fn promise(&self) -> (u8, u64, i32) {
+    pub fn merit_by_file(&self) -> (u8, u64, i32) {
         match (self.is_faithful, &self.file) {
             (Some(true), Some(file)) => (0, file.bytes, 0),
             (Some(false), _) => (2, 0, -self.bits()),

@@ -1,13 +1,11 @@
 //! The order of one model's variants on one device. Times are only ever compared here, and so never across devices.
 
-use std::cmp::Ordering;
-
 use modelcut_manifests::fleet::Band;
 
 use crate::offer::Offer;
 
 /// Peaks within this ratio are equal. Two runs of one build differ by about 2%.
-const SAME_MEMORY: f64 = 1.05;
+pub(crate) const SAME_MEMORY: f64 = 1.05;
 
 /// The variants that were timed on one device, at one length.
 pub(crate) struct Trial {
@@ -24,17 +22,9 @@ pub(crate) struct Entry {
     pub peak_mb: Option<f64>,
 }
 
-/// Why an entry comes before all that follow it, with the rival that shows it best.
-#[derive(Clone, Copy)]
-pub(crate) enum Reason {
-    Faster(Entry),
-    Lighter(Entry),
-    Safer(Entry),
-    Last,
-}
-
 /// The best first: of those that tie with the fastest, the lightest, and of those the safest.
-pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entry, Reason)> {
+/// Each has the reason that it comes before the rest, with the rival that shows it best.
+pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entry, String)> {
     let mut rest = entries.to_vec();
     rest.sort_by(|a, b| a.median_ms.total_cmp(&b.median_ms));
     let mut ranked = Vec::new();
@@ -50,43 +40,21 @@ pub(crate) fn rank(entries: &[Entry], offers: &[Offer], band: Band) -> Vec<(Entr
         rest.retain(|entry| entry.offer != best.offer);
 
         let rivals = || tied.iter().filter(|entry| entry.offer != best.offer);
+        let time = milliseconds(best.median_ms);
+        let against =
+            |rival: &Entry| format!("{} ({time} against {})", offers[rival.offer].id(), milliseconds(rival.median_ms));
         let reason = match (rivals().find(is_light), rivals().next(), rest.first()) {
-            (Some(&rival), ..) => Reason::Safer(rival),
-            (_, Some(&rival), _) => Reason::Lighter(rival),
-            (.., Some(&rival)) => Reason::Faster(rival),
-            _ => Reason::Last,
+            (Some(rival), ..) => format!("ties with {} and is the safer", against(rival)),
+            (_, Some(rival), _) => {
+                let [own, other] = [best.peak_mb, rival.peak_mb].map(Option::unwrap_or_default);
+                format!("ties with {} and takes less memory ({own:.0} MB against {other:.0} MB)", against(rival))
+            }
+            (.., Some(rival)) => format!("{:.2}x as fast as {}", rival.median_ms / best.median_ms, against(rival)),
+            _ => format!("it ran in {time}"),
         };
         ranked.push((best, reason));
     }
     ranked
-}
-
-/// `Less` if the measurements favour `a`: it is faster beyond the band, or else lighter.
-pub(crate) fn favour(a: &Entry, b: &Entry, band: Band) -> Ordering {
-    match a.peak_mb.zip(b.peak_mb) {
-        _ if !band.ties(a.median_ms, b.median_ms) => a.median_ms.total_cmp(&b.median_ms),
-        Some((a, b)) if a.max(b) > a.min(b) * SAME_MEMORY => a.total_cmp(&b),
-        _ => Ordering::Equal,
-    }
-}
-
-impl Reason {
-    pub fn explain(self, entry: &Entry, offers: &[Offer]) -> String {
-        let against = |rival: &Entry| {
-            let (own, other) = (milliseconds(entry.median_ms), milliseconds(rival.median_ms));
-            format!("{} ({own} against {other})", offers[rival.offer].id())
-        };
-        let peak = |entry: &Entry| entry.peak_mb.unwrap_or_default();
-        match self {
-            Self::Faster(rival) => format!("{:.2}x as fast as {}", rival.median_ms / entry.median_ms, against(&rival)),
-            Self::Lighter(rival) => {
-                let (own, other) = (peak(entry), peak(&rival));
-                format!("ties with {} and takes less memory ({own:.0} MB against {other:.0} MB)", against(&rival))
-            }
-            Self::Safer(rival) => format!("ties with {} and is the safer", against(&rival)),
-            Self::Last => format!("it ran in {}", milliseconds(entry.median_ms)),
-        }
-    }
 }
 
 /// A time to three figures or so.

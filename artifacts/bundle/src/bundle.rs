@@ -24,6 +24,8 @@ pub struct Bundle {
     /// The text of its signature. Without a key, nothing shows whose it is.
     pub(crate) signature: Option<Vec<u8>>,
     root: PathBuf,
+    /// The names of the files that are there, whether or not they are listed.
+    pub(crate) found: BTreeSet<String>,
     /// The folders that were made to hold its files.
     pub(crate) temporary: Vec<Scratch>,
 }
@@ -39,8 +41,8 @@ impl Bundle {
         says(release::FILE_NAME, "\"modelcut ") || says(release::BOM, "\"modelcut\"")
     }
 
-    /// Reads a bundle without checking its files, and returns it with the names of those that are there.
-    pub(crate) fn load(path: &Path, progress: &dyn Progress) -> Result<(Self, BTreeSet<String>), OpenError> {
+    /// Reads a bundle without checking its files.
+    pub(crate) fn load(path: &Path, progress: &dyn Progress) -> Result<Self, OpenError> {
         let (index, found, root, unpacked) = if fs::metadata(path).at(path)?.is_dir() {
             let file = path.join(release::FILE_NAME);
             if !file.is_file() {
@@ -54,7 +56,7 @@ impl Bundle {
         };
         let signature =
             found.contains(release::SIGNATURE).then(|| read_small(&root.join(release::SIGNATURE))).transpose()?;
-        Ok((Self { index, signature, root, temporary: Vec::from_iter(unpacked) }, found))
+        Ok(Self { index, signature, root, found, temporary: Vec::from_iter(unpacked) })
     }
 
     pub fn release(&self) -> &Release {

@@ -1,6 +1,6 @@
 //! What a bundle is held to before anything of it is believed. Nothing here uses the network or runs an artifact.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
@@ -9,14 +9,14 @@ use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{Error, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Audit, Status};
-use modelcut_manifests::release::{self, FileRecord, ShippedRecord, Standing, VariantRecord};
+use modelcut_manifests::release::{self, FileRecord, Release, ShippedRecord, Standing, VariantRecord};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::error::{OpenError, damaged};
-use crate::files::total_bytes;
-use crate::sign::{Digests, PublicKey, Signature};
-use crate::{Bundle, attest};
+use crate::files::{read_small, total_bytes};
+use crate::sign::{PublicKey, Signature};
+use crate::{Bundle, Published, attest};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -31,35 +31,38 @@ pub enum Check {
     Signature,
 }
 
-/// A signature's text, if there is one, and what messages call it.
-pub(super) type NamedSignature<'a> = (Option<&'a [u8]>, &'a str);
+/// Whose signature a bundle must have, and what it must be.
+#[derive(Clone, Copy, Default)]
+pub struct Trust<'a> {
+    pub key: Option<&'a PublicKey>,
+    /// A signature that is kept apart, to be used in place of the bundle's own.
+    pub signature: Option<&'a Path>,
+    /// Where it came from. A good signature alone would let an older release stand in for a newer one.
+    pub origin: Option<&'a Published>,
+}
 
 impl Bundle {
     /// Opens a folder, or unpacks a zip to a temporary one. It refuses all that `verify` would without a key.
     pub fn open(path: &Path, progress: &dyn Progress) -> Result<Self, OpenError> {
-        let (bundle, found) = Self::load(path, progress)?;
-        let faults = bundle.faults(&found, (bundle.signature.as_deref(), release::SIGNATURE), None, progress)?;
+        let bundle = Self::load(path, progress)?;
+        let faults = bundle.faults(Trust::default(), progress)?;
         match Vec::from_iter(faults.into_values().flatten()).as_slice() {
             [] => Ok(bundle),
             faults => Err(damaged(path, faults)),
         }
     }
 
-    /// What each check finds wrong. `found` names the files that are there.
-    pub(super) fn faults(
-        &self,
-        found: &BTreeSet<String>,
-        (signature, name): NamedSignature,
-        key: Option<&PublicKey>,
-        progress: &dyn Progress,
-    ) -> Result<BTreeMap<Check, Vec<String>>, Error> {
-        let of_signature = match signature {
-            Some(signature) => self.signature_faults(signature, key),
-            None => Vec::from_iter(key.map(|_| "is missing: the bundle is not signed".to_owned())),
+    /// What each check finds wrong.
+    pub(super) fn faults(&self, trust: Trust, progress: &dyn Progress) -> Result<BTreeMap<Check, Vec<String>>, Error> {
+        let detached = trust.signature.map(read_small).transpose()?;
+        let name = trust.signature.unwrap_or(Path::new(release::SIGNATURE)).display();
+        let of_signature = match detached.as_ref().or(self.signature.as_ref()) {
+            Some(signature) => self.signature_faults(signature, trust.key),
+            None => Vec::from_iter(trust.key.map(|_| "is missing: the bundle is not signed".to_owned())),
         };
         Ok(BTreeMap::from([
-            (Check::Files, self.file_faults(found, progress)?),
-            (Check::Record, self.record_faults()),
+            (Check::Files, self.file_faults(progress)?),
+            (Check::Record, self.record_faults(trust.origin)),
             (Check::Gates, self.gate_faults()),
             (Check::Signature, of_signature.iter().map(|fault| format!("{name} {fault}")).collect()),
         ]))
@@ -74,7 +77,7 @@ impl Bundle {
         self.signature.as_ref().is_some_and(|signature| self.signature_faults(signature, Some(key)).is_empty())
     }
 
-    fn file_faults(&self, found: &BTreeSet<String>, progress: &dyn Progress) -> Result<Vec<String>, Error> {
+    fn file_faults(&self, progress: &dyn Progress) -> Result<Vec<String>, Error> {
         let files = &self.release().files;
         let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
         let mut faults = Vec::new();
@@ -98,29 +101,31 @@ impl Bundle {
         }
         let known = self.files();
         let is_extra = |name: &&String| !known.contains_key(*name) && !is_overlooked(name);
-        faults.extend(found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
+        faults.extend(self.found.iter().filter(is_extra).map(|name| format!("{name} is not listed")));
         Ok(faults)
     }
 
-    fn record_faults(&self) -> Vec<String> {
-        let files = &self.release().files;
+    fn record_faults(&self, origin: Option<&Published>) -> Vec<String> {
+        let Release { files, tag, .. } = self.release();
         let sums_agree = files.get(release::SUMS).is_some_and(|sums| sums.sha256 == Digest::of(attest::sums(files)));
         let faults = [
             (!self.index.is_intact).then(|| format!("{} was changed after it was written", release::FILE_NAME)),
             (!sums_agree).then(|| format!("{} and {} list different files", release::SUMS, release::FILE_NAME)),
+            origin
+                .and_then(|it| it.other_tag(tag))
+                .map(|other| format!("the address is that of {other}, and it serves {tag}")),
         ];
         faults.into_iter().flatten().collect()
     }
 
     fn gate_faults(&self) -> Vec<String> {
         let release = self.release();
-        let audits = release.all_audits().filter(|audit| !has_passed(audit));
-        (release
-            .variants()
-            .filter_map(|variant| Some(format!("{} {}", variant.file, variant_fault(variant, &release.shipped)?))))
-        .chain(audits.map(|audit| format!("{} did not pass its audit", audit.target.name)))
-        .chain(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()))
-        .collect()
+        let of_variant = |it: &VariantRecord| Some(format!("{} {}", it.file, variant_fault(it, &release.shipped)?));
+        let mut faults = Vec::from_iter(release.variants().filter_map(of_variant));
+        let failed = release.all_audits().filter(|audit| !has_passed(audit));
+        faults.extend(failed.map(|audit| format!("{} did not pass its audit", audit.target.name)));
+        faults.extend(release.audits.is_empty().then(|| "no audit of the runtime is recorded".to_owned()));
+        faults
     }
 
     /// Without a key, all that can be told is whether the signature speaks of these files.
@@ -135,22 +140,16 @@ impl Bundle {
         };
         // Paths that the signer chose to ignore are not excused: an app would load them all the same.
         let mut faults = Vec::new();
-        for (name, sha256) in self.digests() {
+        for (name, file) in self.files().into_iter().filter(|(name, _)| name != release::SIGNATURE) {
             match signed.remove(&name) {
                 None => faults.push(format!("does not cover {name}")),
-                Some(other) if other != sha256 => faults.push(format!("is over other bytes for {name}")),
+                Some(other) if other != file.sha256 => faults.push(format!("is over other bytes for {name}")),
                 Some(_) => {}
             }
         }
         let gone = signed.into_keys().filter(|name| !is_overlooked(name));
         faults.extend(gone.map(|name| format!("covers {name}, which is not in the bundle")));
         faults
-    }
-
-    /// What a signature must cover.
-    fn digests(&self) -> Digests {
-        let files = self.files().into_iter().filter(|(name, _)| name != release::SIGNATURE);
-        files.map(|(name, file)| (name, file.sha256)).collect()
     }
 }
 

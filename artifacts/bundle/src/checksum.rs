@@ -2,7 +2,8 @@
 
 use modelcut_manifests::Digest;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_json::Value;
 
 const BLANK: &str = "0000000000000000000000000000000000000000000000000000000000000000";
 
@@ -24,10 +25,7 @@ pub fn text(record: &impl Serialize) -> serde_json::Result<String> {
 
 /// `None` if the text has none, as a `share.json` of 0.1.0.
 pub fn holds(text: &str) -> Option<bool> {
-    #[derive(Deserialize)]
-    struct Stated {
-        checksum: String,
-    }
-    let Stated { checksum } = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
-    Some(Digest::of(text.replacen(&checksum, BLANK, 1)).to_string() == checksum)
+    let record: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()?;
+    let stated = record["checksum"].as_str()?;
+    Some(Digest::of(text.replacen(stated, BLANK, 1)).to_string() == stated)
 }

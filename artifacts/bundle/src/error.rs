@@ -20,11 +20,8 @@ pub fn not_a_bundle(path: &Path, cause: impl std::fmt::Display) -> Error {
 }
 
 pub fn damaged(path: &Path, faults: &[String]) -> OpenError {
-    OpenError::Damaged(Error::new(
-        path.display(),
-        listed("is not as it was released", faults).unwrap_or_default(),
-        RESTORE,
-    ))
+    let cause = listed("is not as it was released", faults).unwrap_or_default();
+    OpenError::Damaged(Error::new(path.display(), cause, RESTORE))
 }
 
 /// A heading and the first of its lines, if there are any.

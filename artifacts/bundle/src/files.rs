@@ -15,12 +15,15 @@ use walkdir::WalkDir;
 pub const SMALL_BYTES: u64 = 64 << 20;
 
 pub fn read_small(path: &Path) -> Result<Vec<u8>, Error> {
-    match read_start(path, SMALL_BYTES + 1)? {
-        bytes if bytes.len() as u64 <= SMALL_BYTES => Ok(bytes),
-        _ => {
-            Err(Error::new(path.display(), "larger than the limit of 64 MiB", "check that this is the file you meant"))
-        }
+    let bytes = read_start(path, SMALL_BYTES + 1)?;
+    if bytes.len() as u64 > SMALL_BYTES {
+        return Err(Error::new(
+            path.display(),
+            "larger than the limit of 64 MiB",
+            "check that this is the file you meant",
+        ));
     }
+    Ok(bytes)
 }
 
 pub fn read_start(path: &Path, limit: u64) -> Result<Vec<u8>, Error> {
@@ -42,8 +45,7 @@ pub fn list(root: &Path) -> Result<BTreeSet<String>, Error> {
     for entry in WalkDir::new(root).min_depth(1) {
         let entry = entry.map_err(Into::into).at(root)?;
         if !entry.file_type().is_dir() {
-            let parts = entry.path().strip_prefix(root).unwrap_or(entry.path()).iter();
-            names.insert(parts.map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/"));
+            names.insert(entry.path().strip_prefix(root).unwrap_or(entry.path()).display().to_string());
         }
     }
     Ok(names)

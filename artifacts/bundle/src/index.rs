@@ -10,9 +10,6 @@ use crate::checksum;
 use crate::error::{OpenError, RESTORE};
 use crate::files::read_small;
 
-/// All that `release.json` holds.
-pub type Written<'a> = checksum::Checksummed<'a, Release>;
-
 #[derive(Deserialize)]
 struct Header {
     version: u32,

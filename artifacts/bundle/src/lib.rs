@@ -21,11 +21,10 @@ mod verification;
 mod zipped;
 
 pub use self::bundle::Bundle;
-pub use self::checks::Check;
+pub use self::checks::{Check, Trust};
 pub use self::draft::{Draft, Sealed};
 pub use self::edition::Edition;
 pub use self::error::{OpenError, listed};
-pub use self::index::Written;
 pub use self::published::Published;
 pub use self::redaction::{Private, Redaction, withhold_notes};
-pub use self::verification::{Trust, Verification, Waived};
+pub use self::verification::{Verification, Waived};

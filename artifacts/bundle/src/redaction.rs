@@ -6,6 +6,7 @@ use std::{fmt, io, mem};
 
 use modelcut_fleet::rules::Rules;
 use modelcut_io::{AtPath, Error};
+use modelcut_manifests::audit::Rule;
 use modelcut_manifests::check::{self, CheckName};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
@@ -56,22 +57,23 @@ impl Redaction {
     pub(super) fn of(release: &Release, root: &Path) -> Result<Self, Error> {
         let table = read_defaults(root)?;
         let mut this = Self { withheld: BTreeSet::new(), release: release.clone(), table, texts: BTreeMap::new() };
-        this.record(&built_in_ledger()?);
+        this.withhold_in_record(&Ledger::load(&[])?);
         for model in &release.models {
             if model.source.origin == Origin::Prebuilt {
-                [SMOKE_CASES, STORED_TENSORS].iter().for_each(|name| this.leave_out(&model.file(name)));
+                let removed = [SMOKE_CASES, STORED_TENSORS].map(|name| this.release.files.remove(&model.file(name)));
+                this.withheld.extend(removed.iter().flatten().map(|_| Private::Cases));
             } else if release.files.contains_key(&model.file(SMOKE_CASES)) {
-                this.own_cases(root, model.file(SMOKE_CASES))?;
+                this.withhold_own_cases(root, model.file(SMOKE_CASES))?;
             }
         }
         for kind in withhold_notes(&mut this.table)? {
             this.replace(kind, table::FILE_NAME, this.table.to_json());
         }
-        Lock::read(&root.join(lock::FILE_NAME))?.into_iter().for_each(|lock| this.lock(lock));
+        Lock::read(&root.join(lock::FILE_NAME))?.into_iter().for_each(|lock| this.withhold_own_files(lock));
         Ok(this)
     }
 
-    fn record(&mut self, built_in: &Ledger) {
+    fn withhold_in_record(&mut self, built_in: &Ledger) {
         let Release { models, audits, builds, .. } = &mut self.release;
         let mut withhold = |kind, text: &mut String| {
             if mem::replace(text, WITHHELD.to_owned()) != WITHHELD {
@@ -81,16 +83,14 @@ impl Redaction {
         for audit in audits.iter_mut().chain(builds.iter_mut().map(|build| &mut build.audit)) {
             audit.waivers.iter_mut().for_each(|record| withhold(Private::Reasons, &mut record.waiver.reason));
             // The checks that are no entry of a ledger have no link.
-            for (_, rule) in
-                audit.rules.iter_mut().filter(|(id, it)| it.upstream.is_some() && built_in.fix(id).is_err())
-            {
+            let is_own = |id: &str, rule: &Rule| rule.upstream.is_some() && built_in.fix(id).is_err();
+            for (_, rule) in audit.rules.iter_mut().filter(|(id, rule)| is_own(id, rule)) {
                 let texts = [&mut rule.title, &mut rule.symptom].into_iter().chain(&mut rule.upstream);
                 texts.chain(&mut rule.devices).for_each(|text| withhold(Private::LedgerNotes, text));
             }
         }
-        for VariantRecord { export, untested, smoke, runs, .. } in
-            models.iter_mut().flat_map(|model| &mut model.variants)
-        {
+        for variant in models.iter_mut().flat_map(|model| &mut model.variants) {
+            let VariantRecord { export, untested, smoke, runs, .. } = variant;
             untested.iter_mut().chain(&mut export.mixed).for_each(|reason| withhold(Private::Reasons, reason));
             let is_prebuilt = matches!(export.interface, Interface::Prebuilt { .. });
             for result in smoke.iter_mut().chain(runs.iter_mut().flat_map(|run| &mut run.smoke)) {
@@ -101,12 +101,8 @@ impl Redaction {
         }
     }
 
-    fn leave_out(&mut self, name: &str) {
-        self.withheld.extend(self.release.files.remove(name).map(|_| Private::Cases));
-    }
-
     /// The built-in cases stay, so that anyone can repeat the test.
-    fn own_cases(&mut self, root: &Path, name: String) -> Result<(), Error> {
+    fn withhold_own_cases(&mut self, root: &Path, name: String) -> Result<(), Error> {
         let mut cases: Cases = read_json(&root.join(&name))?;
         if !mem::take(&mut cases.user).is_empty() {
             let text = serde_json::to_string(&cases).map_err(io::Error::from).at(&name)?;
@@ -115,7 +111,7 @@ impl Redaction {
         Ok(())
     }
 
-    fn lock(&mut self, mut lock: Lock) {
+    fn withhold_own_files(&mut self, mut lock: Lock) {
         let is_own = |name: &String| ["file ", "folder "].iter().any(|kind| name.starts_with(kind));
         let own = Vec::from_iter(lock.inputs.extract_if(.., |name, _| is_own(name)));
         if !own.is_empty() {
@@ -133,7 +129,7 @@ impl Redaction {
 
 /// Returns the kinds of private text that `table` had. An app follows the rows, and needs none of their prose.
 pub fn withhold_notes(table: &mut Table) -> Result<BTreeSet<Private>, Error> {
-    let (built_in, mut withheld) = (Rules::load(&[], &built_in_ledger()?)?.rules, BTreeSet::new());
+    let (built_in, mut withheld) = (Rules::load(&[], &Ledger::load(&[])?)?.rules, BTreeSet::new());
     for limit in table.models.iter_mut().flat_map(|model| &mut model.limits) {
         let (kind, why) = match limit.rule.as_str() {
             id if built_in.iter().any(|rule| rule.id == id) => continue,
@@ -147,10 +143,6 @@ pub fn withhold_notes(table: &mut Table) -> Result<BTreeSet<Private>, Error> {
         }
     }
     Ok(withheld)
-}
-
-fn built_in_ledger() -> Result<Ledger, Error> {
-    Ledger::load(&[]).map_err(|error| Error::new("the built-in ledger", error, "install modelcut again"))
 }
 
 impl fmt::Display for Private {

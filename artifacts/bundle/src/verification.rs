@@ -9,13 +9,12 @@ use modelcut_io::{Error, one_line};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::Waiver;
-use modelcut_manifests::release::{self, Standing};
+use modelcut_manifests::release::Standing;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::files::read_small;
 use crate::sign::PublicKey;
-use crate::{Bundle, Check, OpenError, Published};
+use crate::{Bundle, Check, OpenError, Trust};
 
 /// What `verify` reports of a bundle, in the words that it uses for a package.
 #[derive(Serialize, JsonSchema)]
@@ -50,23 +49,11 @@ pub struct Waived {
     pub packages: Vec<String>,
 }
 
-/// Whose signature a bundle must have, and what it must be.
-#[derive(Clone, Copy, Default)]
-pub struct Trust<'a> {
-    pub key: Option<&'a PublicKey>,
-    /// A signature that is kept apart, to be used in place of the bundle's own.
-    pub signature: Option<&'a Path>,
-    /// Where it came from. A good signature alone would let an older release stand in for a newer one.
-    pub origin: Option<&'a Published>,
-}
-
 impl Verification {
-    const VERSION: u32 = 1;
-
     /// Also returns the bundle, if it passes.
     pub fn of(path: &Path, trust: Trust, progress: &dyn Progress) -> Result<(Self, Option<Bundle>), Error> {
         let mut report = Self {
-            version: Self::VERSION,
+            version: 1,
             status: Status::Pass,
             tag: None,
             checks: [Check::Files, Check::Record, Check::Gates, Check::Signature]
@@ -80,8 +67,8 @@ impl Verification {
             overlooked: Vec::new(),
             binaries: Vec::new(),
         };
-        let (bundle, found) = match Bundle::load(path, progress) {
-            Ok(loaded) => loaded,
+        let bundle = match Bundle::load(path, progress) {
+            Ok(bundle) => bundle,
             Err(OpenError::Unreadable(error)) => return Err(error),
             Err(OpenError::Damaged(error)) => {
                 report.judge(Check::Files, error.cause.lines().map(|line| line.trim().to_owned()).collect());
@@ -89,21 +76,13 @@ impl Verification {
             }
         };
         report.tag = Some(bundle.release().tag.clone());
-        report.overlooked = found.iter().filter(|name| is_overlooked(name)).cloned().collect();
+        report.overlooked = bundle.found.iter().filter(|name| is_overlooked(name)).cloned().collect();
         let variants = bundle.release().variants();
         report.untested = variants.filter(|it| it.standing() == Standing::Untested).map(|it| it.file.clone()).collect();
         report.waivers = waivers(&bundle);
 
-        let detached = trust.signature.map(read_small).transpose()?;
-        let name = trust.signature.map_or(release::SIGNATURE.to_owned(), |path| path.display().to_string());
-        let signature = detached.as_deref().or(bundle.signature.as_deref());
-        report.signed = signature.is_some();
-        let mut faults = bundle.faults(&found, (signature, &name), trust.key, progress)?;
-        if let Some(tag) = trust.origin.and_then(|origin| origin.other_tag(&bundle.release().tag)) {
-            let fault = format!("the address is that of {tag}, and it serves {}", bundle.release().tag);
-            faults.entry(Check::Record).or_default().push(fault);
-        }
-        for (check, faults) in faults {
+        report.signed = trust.signature.is_some() || bundle.is_signed();
+        for (check, faults) in bundle.faults(trust, progress)? {
             if check == Check::Signature && faults.is_empty() && trust.key.is_none() {
                 report.checks.insert(check, Verdict::NotApplicable);
             } else {

@@ -3,16 +3,12 @@
 use modelcut_manifests::document::{Document, Problem};
 use modelcut_manifests::fleet::bench::{self, Bench, Machine};
 use modelcut_manifests::fleet::fact;
-use serde::Deserialize;
+use serde_json::Value;
 
 use super::measurement::{Measurement, Outcome, Results, Timing, WORK, stated};
 
 pub fn is_ours(document: &Document) -> bool {
-    #[derive(Deserialize)]
-    struct Marked {
-        kind: String,
-    }
-    serde_json::from_str(document.text()).is_ok_and(|Marked { kind }| kind == bench::KIND)
+    serde_json::from_str::<Value>(document.text()).is_ok_and(|json| json["kind"] == bench::KIND)
 }
 
 pub fn read(document: &Document) -> Result<Results, Problem> {

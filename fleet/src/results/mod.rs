@@ -9,7 +9,7 @@ mod sheet;
 
 use modelcut_manifests::document::{Document, Problem};
 
-pub use self::measurement::{Measurement, Outcome, Results, SetAside, Timing, WORK, fold_precision};
+pub use self::measurement::{Measurement, Outcome, Results, SetAside, Timing, WORK, fold_precision, stated};
 
 impl Results {
     pub fn read(documents: &[Document]) -> Result<Self, Problem> {

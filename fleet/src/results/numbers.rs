@@ -1,5 +1,7 @@
 //! Numbers as spreadsheets save them. `1,234` is read only if the rest of the file shows which mark is the decimal one.
 
+use std::collections::BTreeSet;
+
 /// What a cell may hold in place of a number that was not taken.
 const BLANKS: [&str; 6] = ["", "-", "–", "—", "n/a", "na"];
 
@@ -11,26 +13,12 @@ pub struct Notation {
 impl Notation {
     /// Takes every cell that should hold a number. `usual` is the decimal mark where none of them shows it.
     pub fn of<'a>(cells: impl Iterator<Item = (&'a str, &'a str)>, usual: Option<char>) -> Self {
-        let (mut points, mut commas) = (false, false);
-        for mark in
-            cells.filter(|(cell, _)| !cell.is_empty()).filter_map(|(cell, unit)| decimal_mark(&bare(cell, unit)))
-        {
-            *(if mark == '.' { &mut points } else { &mut commas }) = true;
-        }
-        let decimal = match (points, commas) {
-            (true, false) => Some('.'),
-            (false, true) => Some(','),
-            (false, false) => usual,
-            (true, true) => None,
-        };
-        Self { decimal }
+        let marks = BTreeSet::from_iter(cells.filter_map(|(cell, unit)| decimal_mark(&bare(cell, unit))));
+        Self { decimal: if marks.len() > 1 { None } else { marks.first().copied().or(usual) } }
     }
 
     /// `None` for a blank. The cell may end in its column's `unit`. The error continues "`CELL` ...".
     pub fn read(&self, cell: &str, unit: &str) -> Result<Option<f64>, &'static str> {
-        if cell.is_empty() {
-            return Ok(None);
-        }
         let text = bare(cell, unit);
         if BLANKS.contains(&text.as_str()) {
             return Ok(None);
@@ -41,13 +29,9 @@ impl Notation {
             (None, true) => return Err("may have a decimal mark or a thousands mark"),
         };
         let (whole, fraction) = text.split_once(decimal).unwrap_or((&text, ""));
-        let mut groups = whole.split(['.', ',']);
-        let digits = groups
-            .next()
-            .map(str::to_owned)
-            .and_then(|first| groups.try_fold(first, |digits, group| (group.len() == 3).then(|| digits + group)));
-        let point = if fraction.is_empty() { "" } else { "." };
-        let number = digits.and_then(|digits| format!("{digits}{point}{fraction}").parse::<f64>().ok());
+        let is_grouped_by_threes = whole.split(['.', ',']).skip(1).all(|group| group.len() == 3);
+        let (digits, point) = (whole.replace(['.', ','], ""), if fraction.is_empty() { "" } else { "." });
+        let number = format!("{digits}{point}{fraction}").parse::<f64>().ok().filter(|_| is_grouped_by_threes);
         number.filter(|number| (0.0..1e15).contains(number)).map(Some).ok_or("is not a number of 0 or more")
     }
 }

@@ -9,6 +9,7 @@ use modelcut_manifests::document::{Document, Problem};
 use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
 use modelcut_manifests::ledger::Ledger;
+use toml::Spanned;
 
 pub use self::rule::{Allowance, KnownDevice, Rule, Rules};
 
@@ -30,16 +31,16 @@ impl Rules {
         let mut files = Vec::new();
         for (document, is_built_in) in documents {
             let file = written::File::parse(document)?;
-            all.devices.splice(..0, file.devices());
-            all.gpu_families.splice(..0, file.gpu_families());
-            files.push((document, file, is_built_in));
+            all.devices.splice(..0, file.devices.into_iter().map(Spanned::into_inner));
+            all.gpu_families.splice(..0, file.gpu_families.into_iter().map(Spanned::into_inner));
+            files.push((document, file.rules, is_built_in));
         }
         for (place, device) in all.devices.iter().enumerate().rev() {
             all.places.extend(device.names.iter().map(|name| (fold(name), place)));
         }
         let mut ids = BTreeSet::from([UNTESTED, FAILED_RUN].map(String::from));
-        for (document, file, is_built_in) in files {
-            for entry in file.rules {
+        for (document, entries, is_built_in) in files {
+            for entry in entries {
                 let reader = written::Reader { document, ledger, so_far: &all, is_built_in };
                 let (rule, replaced) = reader.rule(entry, &mut ids)?;
                 if let Some(replaced) = replaced {

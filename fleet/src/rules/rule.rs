@@ -73,13 +73,8 @@ impl Rules {
 impl Rule {
     /// A Mali's driver adds the number of its cores to its name, so the rule for `Mali-G57` needs one for `Mali-G57 MC2`.
     pub(super) fn for_longer_gpu_names(&self) -> Option<Self> {
-        let mali = self
-            .when
-            .0
-            .get(fact::GPU)?
-            .is
-            .iter()
-            .filter(|name| ["mali", "immortalis"].iter().any(|word| fold(name).starts_with(word)));
+        let is_mali = |name: &&String| ["mali", "immortalis"].iter().any(|word| fold(name).starts_with(word));
+        let mali = self.when.0.get(fact::GPU)?.is.iter().filter(is_mali);
         let test = Test { contains: mali.map(|name| format!("{name} M")).collect(), known: true, ..Test::default() };
         (!test.contains.is_empty()).then(|| Self { when: self.when.clone().and(fact::GPU, test), ..self.clone() })
     }

@@ -24,9 +24,9 @@ pub struct File {
     #[serde(default)]
     pub rules: Vec<Entry>,
     #[serde(default)]
-    devices: Vec<Spanned<KnownDevice>>,
+    pub devices: Vec<Spanned<KnownDevice>>,
     #[serde(default)]
-    gpu_families: Vec<Spanned<GpuFamily>>,
+    pub gpu_families: Vec<Spanned<GpuFamily>>,
 }
 
 #[derive(Deserialize)]
@@ -52,27 +52,17 @@ pub struct Entry {
 
 impl File {
     pub fn parse(document: &Document) -> Result<Self, Problem> {
-        let file: Self = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
+        let mut file: Self = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
         let devices = file.devices.iter().map(|device| (device.span(), &device.get_ref().names));
         let families = file.gpu_families.iter().map(|family| (family.span(), &family.get_ref().marks));
         let is_blank = |names: &[String]| names.is_empty() || names.iter().any(|name| fold(name).is_empty());
-        match devices.chain(families).find(|(_, names)| is_blank(names)) {
-            Some((span, _)) => Err(document.problem(span, "a name is empty, or none is given", "write it in")),
-            None => Ok(file),
+        if let Some((span, _)) = devices.chain(families).find(|(_, names)| is_blank(names)) {
+            return Err(document.problem(span, "a name is empty, or none is given", "write it in"));
         }
-    }
-
-    pub fn devices(&self) -> impl Iterator<Item = KnownDevice> {
-        let tidied = |KnownDevice { names, gpu, memory_mb }: &KnownDevice| KnownDevice {
-            names: names.iter().map(|name| tidy(name)).collect(),
-            gpu: gpu.as_deref().map(tidy),
-            memory_mb: *memory_mb,
-        };
-        self.devices.iter().map(Spanned::get_ref).map(tidied)
-    }
-
-    pub fn gpu_families(&self) -> impl Iterator<Item = GpuFamily> {
-        self.gpu_families.iter().map(|family| family.get_ref().clone())
+        for device in file.devices.iter_mut().map(Spanned::get_mut) {
+            device.names.iter_mut().chain(&mut device.gpu).for_each(|name| *name = tidy(name));
+        }
+        Ok(file)
     }
 }
 
@@ -82,9 +72,6 @@ pub struct Reader<'a> {
     pub so_far: &'a Rules,
     pub is_built_in: bool,
 }
-
-/// A cause and a hint.
-type Complaint = (String, String);
 
 impl Reader<'_> {
     /// The rule, and the id of the one that it replaces.
@@ -107,7 +94,7 @@ impl Reader<'_> {
         let mut when = When::default();
         for (name, value) in &entry.when {
             let fact = name.get_ref().trim().to_lowercase();
-            let test = self.test(&fact, value).map_err(|(cause, hint)| refuse(name, &cause, &hint))?;
+            let test = self.test(&fact, value).map_err(|error| refuse(name, &error.cause, &error.hint))?;
             when.0.insert(fact, test);
         }
         if let Some(memory) = &entry.memory {
@@ -144,12 +131,12 @@ impl Reader<'_> {
     }
 
     /// A value or a list of them stands for `{ is = ... }`.
-    fn test(&self, fact: &str, value: &Value) -> Result<Test, Complaint> {
+    fn test(&self, fact: &str, value: &Value) -> Result<Test, Problem> {
         let versions: Vec<String> = self.ledger.components().keys().map(|name| fact::version_of(name)).collect();
         let facts =
             || fact::OF_A_VARIANT.into_iter().chain(fact::OF_A_DEVICE).chain(versions.iter().map(String::as_str));
         if !facts().any(|known| known == fact) {
-            return Err((format!("unknown fact `{fact}`"), suggest(fact, facts())));
+            return Err(Problem::of(format!("unknown fact `{fact}`"), suggest(fact, facts())));
         }
         let mut test = Test::default();
         match value {
@@ -163,7 +150,7 @@ impl Reader<'_> {
                         "below" => test.below = Some(bound(value)?),
                         _ => {
                             let hint = suggest(key, ["is", "not", "contains", "from", "below"]);
-                            return Err((format!("unknown test `{key}`"), hint));
+                            return Err(Problem::of(format!("unknown test `{key}`"), hint));
                         }
                     }
                 }
@@ -171,7 +158,7 @@ impl Reader<'_> {
             value => test.is = words(value)?,
         }
         if test == Test::default() {
-            return Err((format!("nothing is asked of `{fact}`"), "give a value, or remove it".to_owned()));
+            return Err(Problem::of(format!("nothing is asked of `{fact}`"), "give a value, or remove it"));
         }
         for words in [&mut test.is, &mut test.not].into_iter().chain((fact == fact::GPU).then_some(&mut test.contains))
         {
@@ -184,7 +171,7 @@ impl Reader<'_> {
         let choices = self.choices(fact);
         let is_stray = |word: &&String| !choices.is_empty() && choices.iter().all(|choice| fold(choice) != fold(word));
         match test.is.iter().chain(&test.not).find(is_stray) {
-            Some(word) => Err((format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
+            Some(word) => Err(Problem::of(format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
             None => Ok(Test { known: fact::OF_A_GRAPH.contains(&fact), ..test }),
         }
     }
@@ -217,26 +204,26 @@ impl Reader<'_> {
     }
 }
 
-fn words(value: &Value) -> Result<Vec<String>, Complaint> {
+fn words(value: &Value) -> Result<Vec<String>, Problem> {
     match value {
         Value::Array(values) if !values.is_empty() => values.iter().map(word).collect(),
         value => Ok(vec![word(value)?]),
     }
 }
 
-fn word(value: &Value) -> Result<String, Complaint> {
+fn word(value: &Value) -> Result<String, Problem> {
     match value {
         Value::String(text) if !fold(text).is_empty() => Ok(tidy(text)),
         Value::Integer(number) => Ok(number.to_string()),
         // As a number, version 0.10 would be 0.1.
-        _ => Err((format!("{value} is neither a word nor a whole number"), "put a version in quotes".to_owned())),
+        _ => Err(Problem::of(format!("{value} is neither a word nor a whole number"), "put a version in quotes")),
     }
 }
 
-fn bound(value: &Value) -> Result<String, Complaint> {
+fn bound(value: &Value) -> Result<String, Problem> {
     let text = word(value)?;
     match numeral(&text) {
         Some(_) => Ok(text),
-        None => Err((format!("`{text}` has no order"), r#"write a number or a version, as in "0.28.0""#.to_owned())),
+        None => Err(Problem::of(format!("`{text}` has no order"), r#"write a number or a version, as in "0.28.0""#)),
     }
 }

@@ -50,7 +50,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (release, table) = (bundle.release(), bundle.defaults()?);
     terminal.print(match args.format {
         Format::Html => pages::report(release, &table, None)?,
-        Format::Markdown => pages::card(release, &table),
+        Format::Markdown => pages::card(release, &table)?,
         Format::Json => serde_json::to_string_pretty(&Records { release, defaults: &table })?,
     })?;
     Ok(Status::Passed)

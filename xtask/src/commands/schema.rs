@@ -2,12 +2,14 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
-use modelcut_bundle::{Verification, Written};
+use modelcut_bundle::Verification;
+use modelcut_bundle::checksum::Checksummed;
 use modelcut_fleet::Decision;
 use modelcut_manifests::audit::Audit;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::lock::Lock;
+use modelcut_manifests::release::Release;
 use modelcut_manifests::schema::{self, report, stored};
 use modelcut_report::diff::packages::Diff;
 use schemars::Schema;
@@ -61,7 +63,7 @@ impl Name {
         match self {
             Self::Manifest => schema::manifest(),
             Self::Lock => stored::<Lock>(),
-            Self::ReleaseJson => stored::<Written>(),
+            Self::ReleaseJson => stored::<Checksummed<Release>>(),
             Self::DefaultsJson => stored::<Table>(),
             Self::Plan => report::<plan::Preview>(),
             Self::Release => report::<Outcome>(),

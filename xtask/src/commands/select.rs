@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, anyhow};
 use modelcut_bundle::Bundle;
+use modelcut_fleet::results::stated;
 use modelcut_fleet::{Applied, Selection, runtime_facts, select};
 use modelcut_manifests::document::{Document, suggest};
 use modelcut_manifests::fleet::task::INPUTS;
@@ -100,7 +101,8 @@ impl Device {
         let number = |value: Option<u32>| value.map(|value| value.to_string());
         let family =
             self.gpu_family.as_deref().map(|word| choose("--gpu-family", word, table.gpu_families())).transpose()?;
-        let stated = [
+        let mut facts = runtime_facts(&read_audits(&self.audit)?);
+        facts.extend(stated([
             (fact::DEVICE, self.device.clone()),
             (fact::PLATFORM, self.platform.clone()),
             (fact::GPU, self.gpu.clone()),
@@ -110,9 +112,7 @@ impl Device {
             (fact::MEMORY, number(self.memory_mb)),
             (fact::INPUT, self.input.clone()),
             (fact::LENGTH, number(self.length)),
-        ];
-        let mut facts = runtime_facts(&read_audits(&self.audit)?);
-        facts.extend(stated.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))));
+        ]));
         for runtime in &self.runtime {
             let pair = runtime.split_once('=');
             let (name, version) = pair

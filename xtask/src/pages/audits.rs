@@ -15,6 +15,11 @@ pub fn of(release: &Release) -> impl Iterator<Item = (&Audit, &'static str)> {
     release.audits.iter().zip(roles).chain(release.other_build_audits().zip(repeat("Built from source")))
 }
 
+/// The fixes that a waiver excused.
+pub fn waived(audit: &Audit) -> BTreeSet<&String> {
+    audit.waivers.iter().filter(|it| it.state == WaiverState::Used).map(|it| &it.waiver.fix).collect()
+}
+
 /// Where a build came from, and what its source showed.
 pub fn build(BuildRecord { receipt, .. }: &BuildRecord) -> Value {
     let source = match &receipt.source {
@@ -34,16 +39,13 @@ pub fn audit((audit, role): (&Audit, &str)) -> Value {
     for binary in &audit.binaries {
         binary.releases().for_each(|release| _ = abis.entry(release).or_default().insert(&binary.abi));
     }
-    let used = audit.waivers.iter().filter(|record| record.state == WaiverState::Used);
-    let (tone, status) = match (audit.status, BTreeSet::from_iter(used.map(|record| &record.waiver.fix)).len()) {
+    let (tone, status) = match (audit.status, waived(audit).len()) {
         (Status::Pass, 0) => ("good", "pass".to_owned()),
         (Status::Pass, count) => ("warn", format!("pass, {count} waived")),
         (status, _) => ("bad", status.to_string()),
     };
-    let counts = checks.iter().fold(BTreeMap::<_, usize>::new(), |mut counts, check| {
-        *counts.entry(check.verdict).or_default() += 1;
-        counts
-    });
+    let mut counts = BTreeMap::<_, usize>::new();
+    checks.iter().for_each(|check| *counts.entry(check.verdict).or_default() += 1);
     json!({
         "name": audit.target.name,
         "role": role,

@@ -20,7 +20,8 @@ pub struct Chart {
     pub title: String,
     pub x: Axis,
     pub y: Axis,
-    pub series: Vec<Series>,
+    /// Each with its name.
+    pub series: Vec<(String, Vec<Point>)>,
     /// Whether the points of a series are joined.
     pub joined: bool,
     /// A range of `y` to shade, with its name.
@@ -32,11 +33,6 @@ pub struct Axis {
     pub label: fn(f64) -> String,
     /// For an error: the axis runs down from zero, to this much or more.
     pub error_room: Option<f64>,
-}
-
-pub struct Series {
-    pub name: String,
-    pub points: Vec<Point>,
 }
 
 /// A value on a logarithmic axis is above zero.
@@ -63,7 +59,7 @@ pub fn figure(value: f64) -> String {
 
 impl Chart {
     pub fn draw(&self) -> Value {
-        let points = || self.series.iter().flat_map(|series| &series.points);
+        let points = || self.series.iter().flat_map(|(_, points)| points);
         let shaded = self.band.into_iter().flat_map(|(low, high, _)| [low, high]);
         let x = Scale::over(points().map(|point| point.x), &self.x, (LEFT, RIGHT));
         let y = Scale::over(points().map(|point| point.y).chain(shaded), &self.y, (BOTTOM, TOP));
@@ -71,26 +67,24 @@ impl Chart {
         // Labels keep off each other, and off every point.
         let mut taken = Vec::from_iter(points().map(|point| (x.at(point.x) - 6.0, x.at(point.x) + 6.0, y.at(point.y))));
         let mut series = Vec::new();
-        for (index, Series { name, points }) in self.series.iter().enumerate() {
+        for (index, (name, points)) in self.series.iter().enumerate() {
             let mark = |point: &Point| {
                 let (x, y) = (x.at(point.x), y.at(point.y));
                 let label = point.label.as_ref().map(|text| place_label(text, (x, y), &mut taken));
                 json!({ "x": x, "y": y, "label": label, "tooltip": point.tooltip })
             };
-            series.push(
-                json!({ "name": name, "colour": index % COLOURS, "points": Vec::from_iter(points.iter().map(mark)) }),
-            );
+            let points = Vec::from_iter(points.iter().map(mark));
+            series.push(json!({ "name": name, "colour": index % COLOURS, "points": points }));
         }
-        let band = self.band.map(
-            |(low, high, name)| json!({ "y": y.at(high), "height": tenths(y.at(low) - y.at(high)), "name": name }),
-        );
+        let band =
+            |(low, high, name)| json!({ "y": y.at(high), "height": tenths(y.at(low) - y.at(high)), "name": name });
         json!({
             "title": self.title,
             "frame": { "width": WIDTH, "height": HEIGHT, "left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM },
             "x": x.axis(&self.x),
             "y": y.axis(&self.y),
             "joined": self.joined,
-            "band": band,
+            "band": self.band.map(band),
             "series": series,
         })
     }

@@ -8,8 +8,8 @@ use modelcut_manifests::fleet::{Band, Facts, Table, When, fact};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::chart::{Axis, Chart, Point, Series};
-use super::html::render;
+use super::chart::{Axis, Chart, Point};
+use super::render;
 
 /// A win of each of these ratios takes a deeper colour.
 const SHADES: [f64; 2] = [2.0, 3.0];
@@ -21,7 +21,7 @@ const MOST_CHARTED: usize = 6;
 const MOST_ROWS: usize = 100;
 
 pub fn defaults(decision: &Decision) -> Result<String, modelcut_io::Error> {
-    render("defaults.html", json!({ "fleet": measurements(decision), "defaults": rows(&decision.table) }))
+    render::html("defaults.html", json!({ "fleet": measurements(decision), "defaults": rows(&decision.table) }))
 }
 
 /// The first rows of a list, and the number of those that are left out.
@@ -101,9 +101,7 @@ fn ratio_chart(by_device: &[&[Comparison]], band: Band) -> Option<Value> {
         let tooltip = format!("{}, {length} tokens: {ratio:.2}×", it.device);
         Some(Point { x: length as f64, y: ratio, label: None, tooltip })
     };
-    let line = |rows: &&[Comparison]| {
-        Some(Series { name: rows.first()?.device.clone(), points: rows.iter().filter_map(point).collect() })
-    };
+    let line = |rows: &&[Comparison]| Some((rows.first()?.device.clone(), rows.iter().filter_map(point).collect()));
     let title = format!("{}: the GPU against the CPU", by_device.first()?.first()?.model);
     let band = Some((band.ratio().recip(), band.ratio(), "tie"));
     against_length(title, "GPU time ÷ CPU time", by_device.iter().filter_map(line), band)
@@ -111,14 +109,14 @@ fn ratio_chart(by_device: &[&[Comparison]], band: Band) -> Option<Value> {
 
 /// Takes one model's comparisons on one device.
 fn time_chart(rows: &[Comparison]) -> Option<Value> {
-    let mut lines: BTreeMap<&String, Vec<Point>> = BTreeMap::new();
+    let mut lines: BTreeMap<String, Vec<Point>> = BTreeMap::new();
     for (length, ranking) in rows.iter().filter_map(|it| Some((it.length?, &it.ranking))) {
         for Side { variant, median_ms, .. } in ranking {
             let tooltip = format!("{variant}, {length} tokens: {}", milliseconds(*median_ms));
-            lines.entry(variant).or_default().push(Point { x: length as f64, y: *median_ms, label: None, tooltip });
+            let point = Point { x: length as f64, y: *median_ms, label: None, tooltip };
+            lines.entry(variant.clone()).or_default().push(point);
         }
     }
-    let lines = lines.into_iter().map(|(name, points)| Series { name: name.clone(), points });
     against_length(format!("{} on {}", rows.first()?.model, rows.first()?.device), "time, ms", lines, None)
 }
 
@@ -126,12 +124,12 @@ fn time_chart(rows: &[Comparison]) -> Option<Value> {
 fn against_length(
     title: String,
     y: &'static str,
-    lines: impl Iterator<Item = Series>,
+    lines: impl IntoIterator<Item = (String, Vec<Point>)>,
     band: Option<(f64, f64, &'static str)>,
 ) -> Option<Value> {
-    let series = Vec::from_iter(lines.filter(|line| !line.points.is_empty()));
+    let series = Vec::from_iter(lines.into_iter().filter(|(_, points)| !points.is_empty()));
     let chart = Chart { title, x: Axis::plain("input length, tokens"), y: Axis::plain(y), series, joined: true, band };
-    chart.series.iter().any(|line| line.points.len() > 1).then(|| chart.draw())
+    chart.series.iter().any(|(_, points)| points.len() > 1).then(|| chart.draw())
 }
 
 /// Each model's choices and limits, in words. Choices that follow each other under one condition share a row.

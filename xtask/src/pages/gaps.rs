@@ -10,19 +10,19 @@ use modelcut_report::outline;
 use serde::Serialize;
 
 use super::models::runs;
-use super::runtimes::Matrix;
+use super::runtimes;
 
 /// More devices than these are counted, and not named.
 const MOST_NAMED: usize = 6;
 
 #[derive(Serialize)]
 pub struct Gap {
-    pub subjects: Vec<String>,
-    pub detail: String,
+    subjects: Vec<String>,
+    detail: String,
 }
 
 /// Those of single variants and packages first, and then those of every release. What is true of several is said once.
-pub fn of(release: &Release, table: &Table, matrix: &Matrix) -> Vec<Gap> {
+pub fn of(release: &Release, table: &Table) -> Vec<Gap> {
     let mut gaps: Vec<Gap> = Vec::new();
     let mut add = |subject: &str, detail: String| match gaps.iter_mut().find(|gap| gap.detail == detail) {
         Some(gap) if gap.subjects.iter().any(|known| known == subject) => {}
@@ -49,7 +49,7 @@ pub fn of(release: &Release, table: &Table, matrix: &Matrix) -> Vec<Gap> {
     }
     if release.shipped_audits().is_empty() {
         add("The app's runtime", "The manifest names no package that ships, so none was audited or run.".to_owned());
-    } else if matrix.columns.iter().all(|column| !column.is_shipped) {
+    } else if runtimes::used(release).iter().all(|(_, shipped)| shipped.is_none()) {
         add("The app's runtime", "The packages that ship were audited, and no file was run on them.".to_owned());
     }
     add("Phones", format!("Outputs were checked on one {} machine. {}", release.runtime.platform, devices(table)));

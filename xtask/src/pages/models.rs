@@ -9,13 +9,12 @@ use modelcut_manifests::release::{ModelRecord, Origin, Release, RunRecord, Stand
 use modelcut_manifests::smoke::{Cost, Outcome, Score, SmokeResult};
 use serde_json::{Value, json};
 
-use super::chart::{Axis, Chart, Point, Series, figure};
+use super::chart::{Axis, Chart, Point, figure};
 use crate::summary;
 use crate::terminal::bytes;
 
 pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
     let largest = model.variants.iter().map(|variant| variant.bytes).max().unwrap_or(0).max(1);
-    let general = table.model(&model.name).and_then(|rows| rows.general_choice());
     let variant = |variant: &VariantRecord| {
         let smoke = variant.smoke.as_ref();
         let cost = smoke.and_then(|smoke| smoke.cost);
@@ -26,7 +25,6 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         runs.extend(smoke.filter(|_| runs.is_empty()).map(|smoke| run("The file alone", variant.standing(), smoke)));
         json!({
             "id": variant.id(),
-            "is_general": general == Some(&variant.id()),
             "size": bytes(variant.bytes),
             "percent": (100.0 * variant.bytes as f64 / largest as f64).round(),
             "quality": smoke.and_then(|smoke| smoke.quality).map(|quality| quality.to_string()),
@@ -48,10 +46,11 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
     ];
     json!({
         "name": model.name,
-        "about": about(model),
+        "about": model.variants.first().map(|variant| summary::interface(&variant.export.interface)),
+        "general": table.model(&model.name).and_then(|rows| rows.general_choice()),
         "license": model.license,
         "space": model.embedding_space,
-        "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
+        "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "commit": commit, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
         "plots": Vec::from_iter(plots.into_iter().flatten()),
     })
@@ -92,10 +91,6 @@ fn run(runtime: &str, outcome: Standing, smoke: &SmokeResult) -> Value {
     })
 }
 
-pub fn about(model: &ModelRecord) -> String {
-    model.variants.first().map(|variant| summary::interface(&variant.export.interface)).unwrap_or_default()
-}
-
 /// The checkpoint's id and commit.
 pub fn hub_source(model: &ModelRecord) -> Option<(&String, &String)> {
     match &model.source.origin {
@@ -116,11 +111,9 @@ pub fn standing(standing: Standing) -> (&'static str, &'static str) {
 
 /// `None` with fewer than two points, which is no comparison.
 fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRecord) -> Option<f64>) -> Option<Value> {
-    let measured = model
-        .variants
-        .iter()
-        .filter_map(|variant| Some((variant, x(variant).filter(|&x| x > 0.0)?, variant.smoke.as_ref()?.quality?)));
-    let measured = Vec::from_iter(measured);
+    let placed = model.variants.iter().filter_map(|variant| Some((variant, x(variant).filter(|&x| x > 0.0)?)));
+    let measured =
+        Vec::from_iter(placed.filter_map(|(variant, x)| Some((variant, x, variant.smoke.as_ref()?.quality?))));
     let Score { name, is_similarity, plot_room, .. } = measured.get(1)?.2.score();
     let label = if is_similarity { |error| figure(1.0 - error) } else { figure };
     let y = Axis { title: name, label, error_room: Some(plot_room?) };
@@ -130,6 +123,6 @@ fn plot(model: &ModelRecord, title: &str, across: &'static str, x: fn(&VariantRe
         let y = quality.score().error.max(0.0);
         by_backend.entry(variant.backend).or_default().push(Point { x, y, label, tooltip });
     }
-    let series = by_backend.into_iter().map(|(backend, points)| Series { name: backend.to_string(), points }).collect();
+    let series = by_backend.into_iter().map(|(backend, points)| (backend.to_string(), points)).collect();
     Some(Chart { title: title.to_owned(), x: Axis::plain(across), y, series, joined: false, band: None }.draw())
 }

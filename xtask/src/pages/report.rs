@@ -7,23 +7,25 @@ use modelcut_io::Error;
 use modelcut_manifests::audit::{Status, Verdict};
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{Release, Standing};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::html::render;
-use super::runtimes::Matrix;
-use super::{audits, fleet, gaps, models, waivers};
+use super::{audits, fleet, gaps, models, render, runtimes, waivers};
 use crate::terminal::bytes;
 
 /// `decision` is what made `table`, if the results are still at hand.
 pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> Result<String, Error> {
+    render::html("report.html", contents(release, table, decision))
+}
+
+/// All that the report says. The model card shows a part of it.
+pub fn contents(release: &Release, table: &Table, decision: Option<&Decision>) -> Value {
     let unasked = release.audits.iter().flat_map(|audit| {
         let is_harmless = |id| audit.rules.get(id).is_some_and(|rule| rule.harmless.is_some());
         audit.checks.iter().filter(move |(id, _)| !audit.required.contains(id) && !is_harmless(*id))
     });
     let missing = BTreeSet::from_iter(unasked.filter(|(_, verdict)| **verdict == Verdict::Missing).map(|(id, _)| id));
-    let matrix = Matrix::of(release);
     let (tone, verdict) = verdict(release);
-    let page = json!({
+    json!({
         "release": {
             "tag": release.tag,
             "tool": release.tool,
@@ -40,21 +42,19 @@ pub fn report(release: &Release, table: &Table, decision: Option<&Decision>) -> 
             "variants": release.variants().count(),
             "passed": release.variants().filter(|variant| variant.standing() == Standing::Passed).count(),
             "size": bytes(release.variants().fold(0, |total, variant| variant.bytes.saturating_add(total))),
-            "shipped": matrix.columns.iter().filter(|column| column.is_shipped).count(),
         },
         "models": Vec::from_iter(release.models.iter().map(|model| models::model(release, model, table))),
         "audits": Vec::from_iter(audits::of(release).map(audits::audit)),
         "builds": Vec::from_iter(release.builds.iter().map(audits::build)),
         "defaults": fleet::rows(table),
         "fleet": decision.filter(|it| !(it.comparisons.is_empty() && it.set_aside.is_empty())).map(fleet::measurements),
-        "gaps": gaps::of(release, table, &matrix),
-        "matrix": matrix,
-    });
-    render("report.html", page)
+        "gaps": gaps::of(release, table),
+        "matrix": runtimes::matrix(release),
+    })
 }
 
 /// A tone, and words that never hide what was excused.
-pub fn verdict(release: &Release) -> (&'static str, String) {
+fn verdict(release: &Release) -> (&'static str, String) {
     let standings = || release.variants().map(|variant| variant.standing());
     if standings().any(|standing| standing > Standing::Untested)
         || release.all_audits().any(|audit| audit.status != Status::Pass)
@@ -62,7 +62,7 @@ pub fn verdict(release: &Release) -> (&'static str, String) {
         return ("bad", "Did not pass".to_owned());
     }
     let untested = standings().filter(|standing| *standing == Standing::Untested).count();
-    let waived = waivers::count(&waivers::of(release));
+    let waived = BTreeSet::from_iter(audits::of(release).flat_map(|(audit, _)| audits::waived(audit))).len();
     let excuses = [(untested, "variant untested", "variants untested"), (waived, "fix waived", "fixes waived")];
     let excuses = excuses.into_iter().filter(|(count, ..)| *count > 0);
     let excuses =

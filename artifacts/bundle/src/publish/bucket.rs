@@ -47,8 +47,8 @@ impl<'a> Bucket<'a> {
     fn open<'f>(&self, tree: &Tree, files: &[&'f File], known: &Uploads) -> Result<Vec<(&'f File, Upload<'_>)>, Error> {
         let mut uploads = Vec::new();
         for &file in files {
-            let (key, headers) =
-                (tree.path_of(file), [("content-type", media_type(file)), ("cache-control", CACHE_CONTROL)]);
+            let key = tree.path_of(file);
+            let headers = [("content-type", media_type(file)), ("cache-control", CACHE_CONTROL)];
             let resumed = known.get(&file.name).map(|id| Upload::resume(&self.store, &key, id)).transpose()?.flatten();
             uploads.push((file, resumed.map_or_else(|| Upload::begin(&self.store, &key, &headers), Ok)?));
         }
@@ -103,9 +103,8 @@ impl Site for Bucket<'_> {
         }
         if claims.keys().any(|name| *name != tree.digest().to_string()) {
             let (tag, place) = (&tree.tag, format!("{}{}/", self.store, claims_folder(tree)));
-            survey
-                .objections
-                .push(format!("another bundle is being published as {tag}; if that was given up, delete {place}"));
+            let objection = format!("another bundle is being published as {tag}; if that was given up, delete {place}");
+            survey.objections.push(objection);
         }
         Ok(survey)
     }

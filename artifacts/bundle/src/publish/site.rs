@@ -47,9 +47,8 @@ impl Survey {
     /// Warns of each of a tag's files that is not the bundle's.
     pub(super) fn note_extras<'a>(&mut self, tree: &Tree, names: impl IntoIterator<Item = &'a String>) {
         let extras = names.into_iter().filter(|name| !tree.has(name) && !is_overlooked(name));
-        self.warnings.extend(
-            extras.map(|name| format!("{} is no part of the bundle, so `verify` will fail a download", one_line(name))),
-        );
+        let warning = |name| format!("{} is no part of the bundle, so `verify` will fail a download", one_line(name));
+        self.warnings.extend(extras.map(String::as_str).map(warning));
     }
 
     /// Of a tag that exists. `holds` says whether it has a file's bytes, or `None` if it has no such file.

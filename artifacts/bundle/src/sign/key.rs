@@ -17,68 +17,50 @@ const OTHER_ALGORITHM: &str = "is not a whole ECDSA key on P-256, P-384 or P-521
 /// A longer name that leads to no folder may be an encoded key, the shortest of which has 68 characters.
 const LONGEST_QUOTED_NAME: usize = 64;
 
-/// Each curve's crate has the same API, and hashes with the function that model-signing pairs with the curve.
-macro_rules! curves {
-    ($($curve:ident: $library:ident),+) => {
-        enum Secret {
-            $($curve($library::ecdsa::SigningKey),)+
-        }
-
-        enum Public {
-            $($curve($library::ecdsa::VerifyingKey),)+
-        }
-
-        impl Secret {
-            fn decode(der: &[u8]) -> Option<Self> {
-                None$(.or_else(|| Some(Self::$curve($library::SecretKey::from_der(der).ok()?.into()))))+
-            }
-
-            fn public(&self) -> Public {
-                match self {
-                    $(Self::$curve(key) => Public::$curve(*key.verifying_key()),)+
-                }
-            }
-
-            fn sign(&self, message: &[u8]) -> Vec<u8> {
-                match self {
-                    $(Self::$curve(key) => Signer::<$library::ecdsa::DerSignature>::sign(key, message).as_bytes().to_vec(),)+
-                }
-            }
-        }
-
-        impl Public {
-            fn decode(der: &[u8]) -> Option<Self> {
-                None$(.or_else(|| $library::ecdsa::VerifyingKey::from_public_key_der(der).ok().map(Self::$curve)))+
-            }
-
-            fn pem(&self) -> Option<String> {
-                match self {
-                    $(Self::$curve(key) => key.to_public_key_pem(LineEnding::LF).ok(),)+
-                }
-            }
-
-            fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-                match self {
-                    $(Self::$curve(key) => $library::ecdsa::Signature::from_der(signature)
-                        .is_ok_and(|signature| key.verify(message, &signature).is_ok()),)+
-                }
-            }
-        }
-    };
-}
-
-curves!(P256: p256, P384: p384, P521: p521);
+/// Gives a message's signature in DER. Its nonce comes from the key and the message, so signing needs no randomness.
+type Sign = dyn Fn(&[u8]) -> Vec<u8> + Send + Sync;
+/// Takes a message and a signature in DER.
+type Verify = dyn Fn(&[u8], &[u8]) -> bool + Send + Sync;
 
 /// Not `Debug`, so that it cannot be logged.
 pub struct SigningKey {
-    secret: Secret,
+    pub(super) sign: Box<Sign>,
     public: PublicKey,
 }
 
 pub struct PublicKey {
-    key: Public,
+    pub(super) verifies: Box<Verify>,
     id: Digest,
 }
+
+/// Each curve's crate has the same API, and hashes with the function that model-signing pairs with the curve.
+macro_rules! curves {
+    ($($curve:ident),+) => {
+        fn decode_private(der: &[u8]) -> Option<SigningKey> {
+            $(if let Ok(key) = $curve::SecretKey::from_der(der).map($curve::ecdsa::SigningKey::from) {
+                let public = decode_public(key.verifying_key().to_public_key_der().ok()?.as_bytes())?;
+                let sign = move |message: &[u8]| {
+                    Signer::<$curve::ecdsa::DerSignature>::sign(&key, message).as_bytes().to_vec()
+                };
+                return Some(SigningKey { sign: Box::new(sign), public });
+            })+
+            None
+        }
+
+        fn decode_public(der: &[u8]) -> Option<PublicKey> {
+            $(if let Ok(key) = $curve::ecdsa::VerifyingKey::from_public_key_der(der) {
+                let id = Digest::of(key.to_public_key_pem(LineEnding::LF).ok()?);
+                let verifies = move |message: &[u8], signature: &[u8]| {
+                    $curve::ecdsa::Signature::from_der(signature).is_ok_and(|it| key.verify(message, &it).is_ok())
+                };
+                return Some(PublicKey { verifies: Box::new(verifies), id });
+            })+
+            None
+        }
+    };
+}
+
+curves!(p256, p384, p521);
 
 impl SigningKey {
     /// Reads SEC1 or PKCS#8 in PEM, from a file or a pipe.
@@ -94,17 +76,11 @@ impl SigningKey {
                 None => refuse("holds no private key in PEM form", MAKE_PRIVATE),
             });
         };
-        let pair = |secret: Secret| Some(Self { public: PublicKey::new(secret.public())?, secret });
-        Secret::decode(&der).and_then(pair).ok_or_else(|| refuse(OTHER_ALGORITHM, MAKE_PRIVATE))
+        decode_private(&der).ok_or_else(|| refuse(OTHER_ALGORITHM, MAKE_PRIVATE))
     }
 
     pub fn public(&self) -> &PublicKey {
         &self.public
-    }
-
-    /// A signature in DER. Its nonce comes from the key and the message, so signing needs no randomness.
-    pub(super) fn sign(&self, message: &[u8]) -> Vec<u8> {
-        self.secret.sign(message)
     }
 }
 
@@ -113,7 +89,7 @@ impl PublicKey {
         let file = read(path)?;
         let refuse = |cause| Error::new(file.name(), cause, MAKE_PUBLIC);
         match pem_block(&file, "PUBLIC KEY") {
-            Some(der) => Public::decode(&der).and_then(Self::new).ok_or_else(|| refuse(OTHER_ALGORITHM)),
+            Some(der) => decode_public(&der).ok_or_else(|| refuse(OTHER_ALGORITHM)),
             None if file.text().contains("PRIVATE KEY") => {
                 Err(refuse("is a private key; checking takes the public one"))
             }
@@ -121,17 +97,9 @@ impl PublicKey {
         }
     }
 
-    fn new(key: Public) -> Option<Self> {
-        Some(Self { id: Digest::of(key.pem()?), key })
-    }
-
     /// What model-signing calls a key by: the digest of its PEM text as OpenSSL writes it.
     pub fn id(&self) -> Digest {
         self.id
-    }
-
-    pub(super) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
-        self.key.verifies(message, signature)
     }
 }
 

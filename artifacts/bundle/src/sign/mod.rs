@@ -45,7 +45,7 @@ pub fn sign(name: &str, files: &Digests, key: &SigningKey) -> String {
         },
     })
     .to_string();
-    let signature = key.sign(&signed_bytes(payload.as_bytes()));
+    let signature = (key.sign)(&signed_bytes(payload.as_bytes()));
     let envelope = json!({
         "mediaType": MEDIA_TYPE,
         "verificationMaterial": { "publicKey": { "hint": key.public().id() }, "tlogEntries": [] },
@@ -91,7 +91,7 @@ impl Signature {
             Some(hint) if *hint != key.id().to_string() => {
                 Err(format!("is from the key {:.16}, and the key given is {:.16}", one_line(hint), key.id()))
             }
-            _ if key.verifies(&signed_bytes(&self.payload), &self.signature) => Ok(()),
+            _ if (key.verifies)(&signed_bytes(&self.payload), &self.signature) => Ok(()),
             _ => Err("was not made with the key given, or was changed since".to_owned()),
         }
     }

@@ -5,7 +5,7 @@ mod text;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use modelcut_bundle::{Bundle, withhold_notes};
 use modelcut_fleet::results::Results;
 use modelcut_fleet::rules::Rules;
@@ -87,7 +87,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             if !args.include_private {
                 withhold_notes(&mut table)?;
             }
-            typescript(&table, &bundle.release().tag, url).map_err(|error| anyhow!(error))?
+            typescript(&table, &bundle.release().tag, url)?
         }
         (_, None) => bail!(
             "there are no results to compare\nhint: name some, or see the bundle's own defaults with `modelcut select`"

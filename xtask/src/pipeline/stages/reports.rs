@@ -11,11 +11,11 @@ use crate::pipeline::Run;
 
 pub fn add(run: &mut Run, release: &Release, decision: &Decision) -> Result<()> {
     run.draft.write(REPORT, pages::report(release, &decision.table, Some(decision))?)?;
-    run.draft.write(CARD, pages::card(release, &decision.table))?;
+    run.draft.write(CARD, pages::card(release, &decision.table)?)?;
     Ok(run.draft.add_public_edition(release, run.plan.options.key.as_ref(), public_pages)?)
 }
 
 /// They leave out the benchmark results.
 pub fn public_pages(release: &Release, table: &Table) -> Result<[(&'static str, String); 2], Error> {
-    Ok([(REPORT, pages::report(release, table, None)?), (CARD, pages::card(release, table))])
+    Ok([(REPORT, pages::report(release, table, None)?), (CARD, pages::card(release, table)?)])
 }

@@ -24,11 +24,8 @@ impl TagDiff {
         // Those that are left may have been renamed, so they are judged together.
         let is_fewer = rest.new.len() < rest.old.len();
         if is_fewer {
-            let verb = if rest.new.is_empty() {
-                "no longer audited".to_owned()
-            } else {
-                format!("replaced by {}", names(&rest.new))
-            };
+            let replaced = (!rest.new.is_empty()).then(|| format!("replaced by {}", names(&rest.new)));
+            let verb = replaced.as_deref().unwrap_or("no longer audited");
             self.doubt(Aspect::Fixes, format!("{}: {verb}, which proves no fix", names(&rest.old)));
         } else if rest.old.is_empty() && !rest.new.is_empty() {
             self.changes.push(format!("{}: newly audited", names(&rest.new)));

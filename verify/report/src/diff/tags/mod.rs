@@ -15,15 +15,12 @@ use modelcut_bundle::Bundle;
 use modelcut_io::Error;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::fleet::table;
-use modelcut_manifests::release::Release;
+use modelcut_manifests::release::{ModelRecord, Release};
 
 pub use self::findings::{Aspect, Finding, TagDiff, Timing, Tolerances, VariantDiff};
 pub use self::speed::check_benches;
 use self::variants::Download;
 use super::Change;
-
-/// What a file with the names of classes is called, as `labels.json` is.
-const LABELS: [&str; 3] = ["label", "class", "synset"];
 
 impl TagDiff {
     /// `benches` must have passed [`check_benches`].
@@ -40,10 +37,8 @@ impl TagDiff {
         for Download { name, .. } in downloads.old.iter().chain(added) {
             diff.variant(name, downloads.map(|side| side.iter().find(|it| it.name == *name)), tolerances);
         }
-        for model in &new.models {
-            if let Some(earlier) = old.models.iter().find(|earlier| earlier.name == model.name) {
-                diff.space(&Change { old: (bundles.old, earlier), new: (bundles.new, model) })?;
-            }
+        for models in kept_models(old, new) {
+            diff.space(&Change { old: (bundles.old, models.old), new: (bundles.new, models.new) })?;
         }
         diff.speed(releases, benches, tolerances.slowdown);
         diff.surroundings(old, new);
@@ -64,8 +59,7 @@ impl TagDiff {
             }
         }
         let mut shared = BTreeSet::from([table::FILE_NAME]);
-        for model in &new.models {
-            let Some(earlier) = old.models.iter().find(|earlier| earlier.name == model.name) else { continue };
+        for Change { old: earlier, new: model } in kept_models(old, new) {
             if earlier.source.files != model.source.files {
                 self.changes.push(format!("{} is made from another checkpoint", model.name));
             }
@@ -77,15 +71,22 @@ impl TagDiff {
                 (was, is) if was == is => {}
                 (None, _) => self.changes.push(format!("{path} is new")),
                 (_, None) => self.regress(Aspect::Interface, format!("{path} is gone")),
-                // A prebuilt model's files have any names.
-                _ if path
-                    .split_once('/')
-                    .is_some_and(|(_, name)| LABELS.iter().any(|it| name.to_lowercase().contains(it))) =>
-                {
+                _ if holds_labels(path) => {
                     self.regress(Aspect::Interface, format!("{path} differs, so a class may mean something else"));
                 }
                 _ => self.changes.push(format!("{path} differs")),
             }
         }
     }
+}
+
+/// The models that both tags have.
+fn kept_models<'a>(old: &'a Release, new: &'a Release) -> impl Iterator<Item = Change<&'a ModelRecord>> {
+    new.models.iter().filter_map(|new| Some(Change { old: old.models.iter().find(|old| old.name == new.name)?, new }))
+}
+
+/// Whether a file has the names of classes, as `labels.json` does. A prebuilt model's files have any names.
+fn holds_labels(path: &str) -> bool {
+    let name = path.split_once('/').unwrap_or_default().1.to_lowercase();
+    ["label", "class", "synset"].iter().any(|word| name.contains(word))
 }

@@ -42,18 +42,18 @@ impl TagDiff {
         match sides {
             Change { old: Some(old), new: Some(new) } => {
                 self.replacement(name, &Change { old, new }, tolerances);
-                match (quality.old, quality.new) {
-                    _ if old.variant.standing() == Standing::Passed && new.variant.standing() != Standing::Passed => {
-                        self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
-                    }
-                    (Some(was), Some(is)) if discriminant(&was) == discriminant(&is) => {}
-                    _ if same_bytes => {}
-                    _ => self.doubt(
+                let has_passed = Change { old, new }.map(|side| side.variant.standing() == Standing::Passed);
+                let is_measured_alike =
+                    quality.old.zip(quality.new).is_some_and(|(a, b)| discriminant(&a) == discriminant(&b));
+                if has_passed.old && !has_passed.new {
+                    self.regress(Aspect::Quality, format!("{name} had passed its test, and is now untested"));
+                } else if !is_measured_alike && !same_bytes {
+                    self.doubt(
                         Aspect::Quality,
                         format!("{name} has other bytes, and was not measured alike in both tags"),
-                    ),
+                    );
                 }
-                if [old, new].iter().all(|side| side.variant.standing() == Standing::Passed) {
+                if has_passed.old && has_passed.new {
                     self.runs(name, &Change { old, new }.map(|it| (it.release, it.variant)), tolerances.error_growth);
                 }
                 self.interface(name, &old.variant.export.interface, &new.variant.export.interface);

@@ -1,25 +1,34 @@
-//! Fills in `templates/`. No value is ever markup: each is escaped as it is written, and a page holds no script and
-//! loads nothing.
+//! Fills in `templates/`. No value is ever markup, and a page holds no script and loads nothing.
 
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
 use modelcut_io::{Error, one_line};
+use modelcut_report::{code, prose};
 use serde_json::Value;
 
 use crate::terminal::inert;
 
-const TEMPLATES: [(&str, &str); 5] = [
+const OUR_FAULT: &str = "this is a fault in modelcut; please report it";
+
+const TEMPLATES: [(&str, &str); 6] = [
     ("style.css", include_str!("templates/style.css")),
     ("page.html", include_str!("templates/page.html")),
     ("parts.html", include_str!("templates/parts.html")),
     ("defaults.html", include_str!("templates/defaults.html")),
     ("report.html", include_str!("templates/report.html")),
+    ("card.md.jinja", include_str!("templates/card.md.jinja")),
 ];
 
-pub fn render(template: &str, mut page: Value) -> Result<String, Error> {
+/// Each value is escaped as it is written.
+pub fn html(template: &str, mut page: Value) -> Result<String, Error> {
     spell_out(&mut page);
-    fill(template, page).map_err(|error| Error::new(template, error, "this is a fault in modelcut; please report it"))
+    fill(template, page).map_err(|error| Error::new(template, error, OUR_FAULT))
+}
+
+/// The template must pass each of the user's values through `prose` or `code`.
+pub fn markdown(template: &str, page: Value) -> Result<String, Error> {
+    fill(template, page).map(|text| inert(&text)).map_err(|error| Error::new(template, error, OUR_FAULT))
 }
 
 fn fill(template: &str, page: Value) -> Result<String, minijinja::Error> {
@@ -28,6 +37,8 @@ fn fill(template: &str, page: Value) -> Result<String, minijinja::Error> {
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
     environment.add_test("web_address", |text: &str| text.starts_with("https://") || text.starts_with("http://"));
+    environment.add_filter("prose", prose);
+    environment.add_filter("code", code);
     for (name, source) in TEMPLATES {
         environment.add_template(name, source)?;
     }
