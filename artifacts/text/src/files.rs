@@ -60,14 +60,15 @@ pub fn normalized(normalizer: &impl Normalizer, text: &str) -> String {
 }
 
 /// `transformers` and sentence-transformers let their settings overrule `tokenizer.json`. An app has only that file.
-pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<Tokenizer, Error> {
+/// The list holds those of `config` that changed it.
+pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<(Tokenizer, Vec<Value>), Error> {
     let lowers_first = settings::sentence(folder)?["do_lower_case"] == true;
-    let configure = |text: &str| -> tokenizers::Result<Tokenizer> {
-        let mut tokenizer = parse_tokenizer(text)?;
+    let configure = |text: &str| -> tokenizers::Result<_> {
+        let (mut tokenizer, mut changes) = (parse_tokenizer(text)?, Vec::new());
         let (mut normalizer, mut splitter) = (json!(tokenizer.get_normalizer()), json!(tokenizer.get_pre_tokenizer()));
         if !matches!(config["tokenizer_class"].as_str(), Some(PLAIN_CLASS | "TokenizersBackend")) {
-            BERT_SETTINGS.iter().for_each(|(key, own)| overrule(&mut normalizer, own, &config[key]));
-            overrule(&mut splitter, "add_prefix_space", &config["add_prefix_space"]);
+            changes.extend(BERT_SETTINGS.iter().filter_map(|(key, own)| overrule(&mut normalizer, own, &config[key])));
+            changes.extend(overrule(&mut splitter, "add_prefix_space", &config["add_prefix_space"]));
         }
         let lowers = |step: &Value| step["type"] == "Lowercase" || step["lowercase"] == true;
         if lowers_first && !steps(normalizer.clone()).iter().any(lowers) {
@@ -87,10 +88,11 @@ pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<Toke
         listed.sort_by_key(|&(id, _)| id);
         let listed = listed.into_iter().filter_map(|(_, token)| AddedToken::deserialize(token).ok());
         let unknown = Vec::from_iter(listed.filter(|token| tokenizer.token_to_id(&token.content).is_none()));
+        changes.extend(unknown.iter().map(|token| json!(token)));
         tokenizer.add_tokens(unknown)?;
         // Many files keep the padding and truncation that they were trained with.
         tokenizer.with_padding(None).with_truncation(None)?;
-        Ok(tokenizer)
+        Ok((tokenizer, changes))
     };
     let Some(made) = word_list::tokenizer(folder)? else { return read(&folder.join(TOKENIZER), configure) };
     let refusal =
@@ -98,7 +100,9 @@ pub(crate) fn configured_tokenizer(folder: &Path, config: &Value) -> Result<Toke
     configure(&made.to_string()).map_err(refusal)
 }
 
-/// Changes a switch, if `step` has it and `setting` is one.
-fn overrule(step: &mut Value, key: &str, setting: &Value) {
-    step.get_mut(key).filter(|_| setting.is_boolean()).into_iter().for_each(|switch| *switch = setting.clone());
+/// Changes a switch of `step`, if `setting` is one and says otherwise. Left unset, a switch follows `lowercase`.
+fn overrule(step: &mut Value, key: &str, setting: &Value) -> Option<Value> {
+    let was = step.get(key)?.as_bool().unwrap_or(step["lowercase"] == true);
+    step[key] = setting.as_bool().filter(|&wanted| wanted != was)?.into();
+    Some(json!([key, setting]))
 }

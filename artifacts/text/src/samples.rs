@@ -21,7 +21,7 @@ const THREE_TURNS: &[&str] = &[
     "東京は？ Привет 🙂 I'LL",
 ];
 
-/// Where tokenizers differ: long numbers, contractions, changes of case, runs and kinds of spaces, and rare letters.
+/// Where tokenizers differ: long numbers, contractions, changes of case, runs of spaces, and rare letters.
 const AWKWARD: [&str; 9] = [
     "",
     " at sea ",
@@ -29,7 +29,7 @@ const AWKWARD: [&str; 9] = [
     "at  sea,   east\tand\n\nwest.\n/net\r\nsat \n ten",
     "fn test() {\n    let x_1 = getSetTask(\"a/t\");\n}",
     "Tête-à-tête in a café, été 2012",
-    "It’s a 'dog'\u{a0}! “So”,\u{3000}he said… 🎂🎉",
+    "It’s a 'dog'! “So”, he said… 🎂🎉",
     "Tiếng Việt, İstanbul",
     "ﬁve m², ＡＢ１",
 ];

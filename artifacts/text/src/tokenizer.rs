@@ -21,6 +21,8 @@ pub struct Tokenizer {
     inner: tokenizers::Tokenizer,
     /// As a bundle's `tokenizer_config.json` has it.
     pub(crate) config: Value,
+    /// The settings of that file which make it another tokenizer than `tokenizer.json` describes.
+    pub overruled: Vec<Value>,
     chat_template: Option<String>,
     opening_of_template: Option<u32>,
     /// What a chat template is told that the time is, in UTC. It starts as a fixed date.
@@ -31,9 +33,9 @@ impl Tokenizer {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let config = settings::tokenizer(folder)?;
         let chat_template = chat::template(&config, "default").map(str::to_owned);
-        let (inner, folder) = (files::configured_tokenizer(folder, &config)?, folder.to_owned());
+        let ((inner, overruled), folder) = (files::configured_tokenizer(folder, &config)?, folder.to_owned());
         let mut tokenizer =
-            Self { folder, inner, config, chat_template, opening_of_template: None, now: chat::FIXED_DATE };
+            Self { folder, inner, overruled, config, chat_template, opening_of_template: None, now: chat::FIXED_DATE };
         let template_opens = tokenizer.chat_template.as_ref().is_some_and(|template| template.contains("bos_token"));
         if template_opens && tokenizer.encode("")?.is_empty() {
             tokenizer.opening_of_template = tokenizer.named_token("bos_token");

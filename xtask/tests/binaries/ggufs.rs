@@ -123,3 +123,12 @@ fn a_projector_needs_the_loader_of_projectors_and_its_type() {
     assert_eq!(check(&mtmd, "mmproj", &projector("gemma3")).0, Present);
     assert_eq!(check(&mtmd, "mmproj", &projector("gemma4v")), (Missing, "projector type gemma4v".to_owned()));
 }
+
+#[test]
+fn a_cased_bert_needs_a_build_that_does_not_lower_case_every_text() {
+    for (lowers, on_old) in [(true, Present), (false, Missing)] {
+        let mut file = Gguf::new("bert", "bert", "");
+        file.metadata.set("tokenizer.ggml.normalizer.lowercase", lowers);
+        assert_eq!([&OLD, &NEW].map(|build| check(build, "model", &file.bytes()).0), [on_old, Present]);
+    }
+}

@@ -61,10 +61,6 @@ fn an_added_token_that_the_app_would_find_in_other_places_fails() {
         let mut tokenizer: serde_json::Value = serde_json::from_slice(&std::fs::read(&file).unwrap()).unwrap();
         tokenizer["added_tokens"][PARIS as usize][flag] = true.into();
         std::fs::write(&file, tokenizer.to_string()).unwrap();
-        assert_failed(
-            &Artifact::from_folder(folder.path(), &options(Fp32)).smoke(),
-            "app-0.9",
-            "the app's tokenizer reads",
-        );
+        assert_failed(&Artifact::from_folder(folder.path(), &options(Fp32)).smoke(), "app-0.9", "reads [");
     }
 }

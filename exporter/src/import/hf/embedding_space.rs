@@ -29,6 +29,7 @@ pub fn embedding_space(folder: &Path, interface: &Interface) -> Result<Option<Em
     }
     let checkpoint = Checkpoint::open(folder)?;
     let mut parts = vec![canonical::config(folder)?, weights(&checkpoint.tensors)?, canonical::tokenizer(folder)?];
+    parts.extend(checkpoint.source.tokenizer.iter().flat_map(|tokenizer| tokenizer.overruled.clone()));
     if checkpoint.architecture.starts_with("clip") {
         parts.push(canonical::preprocessor(folder)?);
     } else {

@@ -5,7 +5,7 @@ use modelcut_manifests::ledger::Probe;
 
 use super::tails::Tails;
 use crate::binary::Image;
-use crate::model::gguf::ANY_NUMBER;
+use crate::model::gguf::{ANY_NUMBER, BERT_SWITCHES};
 
 /// From the messages with which the loader of models, and that of projectors, refuse a file.
 const MODEL_MARK: &str = "unknown model architecture: ";
@@ -59,6 +59,10 @@ impl Llama {
             (NeedKind::PreTokenizer, _) => self.named("pre-tokenizers", name, &["llama-bpe", "deepseek-llm", "gpt-2"]),
             (NeedKind::Projector, _) => self.named("projectors", name, &["ldpv2", "resampler"]),
             (NeedKind::Tensor, _) => self.tensor(name),
+            (NeedKind::Feature, key) if BERT_SWITCHES.contains(&key) && self.strings.any_ends_in(key) => {
+                Verdict::Present
+            }
+            (NeedKind::Feature, key) if BERT_SWITCHES.contains(&key) => self.lacks(key, &["tokenizer.ggml.model"]),
             _ => Verdict::Unknown,
         }
     }

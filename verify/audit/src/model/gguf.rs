@@ -2,13 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_formats::gguf::{Header, Tensor, keys};
+use modelcut_formats::gguf::{Entry, Header, Tensor, keys};
 use modelcut_io::one_line;
 use modelcut_manifests::audit::{Need, NeedKind};
 
 /// Stands for the number of a layer or an expert in a tensor's name.
 pub const ANY_NUMBER: &str = "#";
 pub const NO_TENSORS: &str = "a model with no tensors";
+/// A build that lacks these keys loads the file, and then lower-cases every text and strips its accents.
+pub const BERT_SWITCHES: [&str; 2] = ["tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"];
 const MAX_NAME_BYTES: usize = 63;
 const MAX_DIMENSIONS: usize = 4;
 const MAX_LAYERS: u64 = 512;
@@ -92,6 +94,8 @@ pub fn needs(header: &Header) -> BTreeSet<Need> {
             needs.extend(tokenizer.map(|name| need(NeedKind::Tokenizer, name)));
             needs.extend(pre_tokenizer.map(|name| need(NeedKind::PreTokenizer, name)));
             needs.extend(scaling.map(|name| need(NeedKind::Feature, &format!("RoPE scaling of type {name}"))));
+            let kept = BERT_SWITCHES.iter().filter(|key| header.entry(key) == Some(&Entry::Bool(false)));
+            needs.extend(kept.filter(|_| tokenizer == Some("bert")).map(|key| need(NeedKind::Feature, key)));
             needs.extend(tensors);
             flaws.extend(key_flaws(header, architecture));
             flaws.extend(Split::of(header).is_none().then(|| tensor_flaw(header, architecture)).flatten());

@@ -111,6 +111,8 @@ impl SmokeTest<'_> {
         let limit = interface.contract().encoder_tokens();
         ours.truncate_to(limit)?;
         let mut texts = samples::awkward_texts(ours.library(), samples::is_word);
+        // Some of its patterns know only the spaces of ASCII.
+        texts.push("So\u{a0}! he\u{3000}said".to_owned());
         match interface.stop_tokens() {
             Some(_) => texts.extend(texts::SENTENCES.lines().map(str::to_owned)),
             None if limit.is_none() => return Ok(None),

@@ -40,7 +40,7 @@ fn every_way_to_save_one_picture_reads_alike() {
 /// Each `cat-*.png` is what that family's preprocessor in transformers 5.27.1 made of the photograph.
 #[test]
 fn images_are_framed_as_transformers_frames_them() {
-    let cat = Image::read(&repository().join("verify/src/smoke/media/cat.jpg")).unwrap();
+    let cat = Image::read(&repository().join("verify/smoke/src/media/cat.jpg")).unwrap();
     let tiled = json!({ "image_processor_type": "Idefics3ImageProcessor", "size": { "longest_edge": 128 } });
     let clip = json!({ "feature_extractor_type": "CLIPFeatureExtractor", "size": 36 });
     for (family, file, config) in [

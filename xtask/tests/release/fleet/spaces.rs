@@ -174,3 +174,15 @@ fn a_prebuilt_embedder_keeps_its_space_with_its_first_case_and_its_tokenizer() {
     });
     assert_holds(cut("folded", 1).1, ["another space", "its tokenizer differs"]);
 }
+
+#[test]
+fn a_setting_beside_the_tokenizer_is_part_of_the_id_only_if_it_overrules_that() {
+    let project = Project::embedder();
+    let lowering =
+        json!({ "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true });
+    let plain = project.amend("tiny/tokenizer.json", |it| it["normalizer"] = lowering).space();
+    let with = |lowers: bool| {
+        project.write("tiny/tokenizer_config.json", json!({ "do_lower_case": lowers }).to_string()).space()
+    };
+    assert!(with(true) == plain && with(false) != plain);
+}
