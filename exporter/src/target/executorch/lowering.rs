@@ -127,7 +127,7 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     }
 
     pub fn width(&self, tensor: Tensor) -> usize {
-        self.shape(tensor).last().map_or(1, |extent| extent.bound())
+        self.entries[tensor.0 as usize].shape.last().map_or(1, |extent| extent.bound())
     }
 
     pub fn kind(&self, tensor: Tensor) -> B::Kind {

@@ -41,14 +41,20 @@ impl DryRun<'_> {
         Ok((graphs.iter().map(method).collect::<Result<_>>()?, vulkan.needs))
     }
 
+    /// What the methods need without cuts, unless that is beyond the budget.
+    pub fn require_fit(&self, subject: &Path) -> Result<Needs> {
+        let needs = self.least_needs(&self.graphs)?;
+        let objections = needs.objections(&self.options.gpu);
+        if objections.is_empty() {
+            return Ok(needs);
+        }
+        let cause = format!("it does not fit a phone's GPU: {}", objections.join("; "));
+        Err(refusal(subject, cause, self.remedies(&needs)?.join(", or ")))
+    }
+
     /// The most cuts that there is memory to spare for.
     pub fn choose_cuts(&self, subject: &Path) -> Result<u64> {
-        let (budget, needs) = (&self.options.gpu, self.least_needs(&self.graphs)?);
-        let objections = needs.objections(budget);
-        if !objections.is_empty() {
-            let cause = format!("it does not fit a phone's GPU: {}", objections.join("; "));
-            return Err(refusal(subject, cause, self.remedies(&needs)?.join(", or ")));
-        }
+        let (budget, needs) = (&self.options.gpu, self.require_fit(subject)?);
         let most = (needs.memory.total() + budget.memory_bytes() / SHARE_FOR_CUTS).min(budget.memory_bytes());
         let is_affordable = |&after: &u64| self.needs(&self.graphs, after).is_ok_and(|it| it.0.memory.total() <= most);
         Ok(CUTS.into_iter().find(is_affordable).unwrap_or(NEVER))

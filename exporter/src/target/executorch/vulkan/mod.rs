@@ -59,7 +59,7 @@ impl Writer for VulkanWriter {
                 DryRun { graphs: graphs.iter().collect(), fp16: Fp16Activations::default(), quantized, options };
             let half = model.methods.iter().find_map(|graph| graph.chunk).map_or(0, |chunk| chunk / 2);
             if half < SMALLEST_CHUNK || options.prefill_chunk.is_some() || !dry_run.gains_by_shorter_calls()? {
-                return dry_run.choose_cuts(&model.source.folder).map(drop);
+                return dry_run.require_fit(&model.source.folder).map(drop);
             }
             let Model { methods, interface, .. } = &mut quantized.model;
             let chunks = methods.iter_mut().filter_map(|graph| graph.chunk.as_mut());
