@@ -27,8 +27,9 @@ pub fn layer_manifest() -> String {
     json!({ "file_format_version": "1.1.0", "layer": layer }).to_string()
 }
 
-/// Switches on the probe in `folder`, in place of any layer that the environment asks for.
-pub fn watch(runner: &mut Command, folder: &Path) {
+/// Switches on the probe beside the runner, in place of any layer that the environment asks for.
+pub fn watch(runner: &mut Command) {
+    let folder = Path::new(runner.get_program()).parent().unwrap_or(Path::new("")).to_owned();
     runner.env("VK_LAYER_PATH", folder).env("VK_INSTANCE_LAYERS", LAYER);
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::env::consts::{ARCH, OS};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use modelcut_fetch::Fetcher;
 use modelcut_formats::pte::read::Summary;
@@ -48,15 +49,11 @@ impl Runtime {
                 backend_libraries: Vec::new(),
             },
         };
-        Self {
-            runner: None,
-            libraries: Vec::new(),
-            backends: Vec::new(),
-            add_ons: BTreeSet::new(),
-            llama: None,
-            record,
-        }
-        .with_llama(built, fetcher)
+        Self::without_runners(record).with_llama(built, fetcher)
+    }
+
+    pub(crate) fn without_runners(record: RuntimeRecord) -> Self {
+        Self { runner: None, libraries: vec![], backends: vec![], add_ons: BTreeSet::new(), llama: None, record }
     }
 
     pub fn with_llama(self, built: Option<&Built>, fetcher: &Fetcher) -> Result<Self, Error> {
@@ -67,9 +64,7 @@ impl Runtime {
     pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
         let runner = self.runner.as_ref().ok_or_else(|| lacking(RuntimeKind::Executorch))?;
         let planned_bytes = bounds::planned_bytes(Summary::read(program).ok().as_ref());
-        Session::start(runner, program, planned_bytes, limits, |command| {
-            command.args(&self.backends);
-        })
+        Session::start(Command::new(runner), program, planned_bytes, limits, |command| command.args(&self.backends))
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use modelcut_fetch::http::{Http, Request, redact};
-use modelcut_fetch::{Endpoint, Hub, WebFolder};
+use modelcut_fetch::{Hub, WebFolder};
 use modelcut_io::Error;
 use modelcut_io::disk::{self, Scratch};
 use modelcut_io::progress::{Counted, Progress, Silent, Task, Unit};
@@ -89,9 +89,8 @@ impl Source {
         if is_bucket(folder) {
             return Store::at(folder).map(Self::Bucket);
         }
-        let (mut url, hub) = (Request::parse(&format!("{folder}{query}"))?.url, Hub::from_env().ok());
-        let Some(hub) = hub.as_ref().and_then(|hub| Endpoint::of(hub, &Silent).ok()).filter(|hub| hub.serves(&url))
-        else {
+        let mut url = Request::parse(&format!("{folder}{query}"))?.url;
+        let Some(hub) = Hub::from_env().ok().filter(|hub| hub.serves(&url)) else {
             return Ok(Self::Web(WebFolder::of(Request::to(url))));
         };
         // People copy the address of the page that lists the files.

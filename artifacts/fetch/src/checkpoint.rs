@@ -96,39 +96,48 @@ pub(super) fn select(
     dir: &Path,
     obtain: impl Fn(&str) -> Result<bool, Error>,
 ) -> Result<BTreeSet<String>, Error> {
-    let mut selection = Selection { name, dir, obtain, files: BTreeSet::new() };
-    if !selection.take(CONFIG)? {
-        return Err(selection.without_config()?);
+    let mut files = BTreeSet::new();
+    let mut take = |file: &str| {
+        if !disk::stays_inside(file) {
+            let cause = format!("names the file {file:?}, which is not a plain path inside the checkpoint");
+            return Err(Error::new(name, cause, "do not trust this checkpoint"));
+        }
+        let exists = obtain(file)?;
+        files.extend(exists.then(|| file.to_owned()));
+        Ok(exists)
+    };
+    if !take(CONFIG)? {
+        return Err(without_config(name, dir, obtain(ADAPTER)?));
     }
     // A model that reads no text has neither.
-    if !selection.take(TOKENIZER)? && selection.take(word_list::VOCABULARY)? {
-        selection.take(word_list::ADDED_TOKENS)?;
+    if !take(TOKENIZER)? && take(word_list::VOCABULARY)? {
+        take(word_list::ADDED_TOKENS)?;
     }
     for file in OPTIONAL {
-        selection.take(file)?;
+        take(file)?;
     }
-    if selection.take(MODULES)? {
+    if take(MODULES)? {
         for Module { path } in settings::json::<Vec<Module>>(dir, MODULES)? {
             if !matches!(path.as_str(), "" | ".") {
-                selection.take(&format!("{path}/{CONFIG}"))?;
-                selection.take(&format!("{path}/{WEIGHTS}"))?;
+                take(&format!("{path}/{CONFIG}"))?;
+                take(&format!("{path}/{WEIGHTS}"))?;
             }
         }
     }
-    if !selection.take(WEIGHTS)? {
-        if !selection.take(SHARD_INDEX)? {
+    if !take(WEIGHTS)? {
+        if !take(SHARD_INDEX)? {
             let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, as \
                         `save_pretrained` does. On the Hub a pull request may have done so: name it, as in `@refs/pr/15`";
             return Err(Error::new(name, format!("has no {WEIGHTS} and no {SHARD_INDEX}"), hint));
         }
         for shard in settings::json::<ShardIndex>(dir, SHARD_INDEX)?.weight_map.into_values().collect::<BTreeSet<_>>() {
-            if !selection.take(&shard)? {
+            if !take(&shard)? {
                 let hint = format!("{SHARD_INDEX} names it, so the checkpoint is incomplete");
                 return Err(Error::new(name, format!("has no {shard}"), hint));
             }
         }
     }
-    Ok(selection.files)
+    Ok(files)
 }
 
 #[derive(Deserialize)]
@@ -142,39 +151,18 @@ struct ShardIndex {
     weight_map: BTreeMap<String, String>,
 }
 
-struct Selection<'a, F> {
-    name: &'a str,
-    dir: &'a Path,
-    obtain: F,
-    files: BTreeSet<String>,
-}
-
-impl<F: Fn(&str) -> Result<bool, Error>> Selection<'_, F> {
-    fn take(&mut self, file: &str) -> Result<bool, Error> {
-        if !disk::stays_inside(file) {
-            let cause = format!("names the file {file:?}, which is not a plain path inside the checkpoint");
-            return Err(Error::new(self.name, cause, "do not trust this checkpoint"));
-        }
-        let exists = (self.obtain)(file)?;
-        if exists {
-            self.files.insert(file.to_owned());
-        }
-        Ok(exists)
+/// Says what it is that people name in place of a model.
+fn without_config(name: &str, dir: &Path, is_adapter: bool) -> Error {
+    if is_adapter {
+        let hint = "merge it into its base with peft's `merge_and_unload()`, and save that with `save_pretrained`";
+        return Error::new(name, "is an adapter, and not a whole model", hint);
     }
-
-    /// Says what it is that people name in place of a model.
-    fn without_config(&self) -> Result<Error, Error> {
-        if (self.obtain)(ADAPTER)? {
-            let hint = "merge it into its base with peft's `merge_and_unload()`, and save that with `save_pretrained`";
-            return Ok(Error::new(self.name, "is an adapter, and not a whole model", hint));
-        }
-        let folders = fs::read_dir(self.dir).into_iter().flatten().flatten();
-        let models = folders.filter(|folder| folder.path().join(CONFIG).is_file());
-        let models = BTreeSet::from_iter(models.map(|folder| one_line(&folder.file_name().to_string_lossy())));
-        let hint = match models.is_empty() {
-            true => "name a model in the layout that `transformers` saves".to_owned(),
-            false => format!("name the folder in it that holds the model: {}", Vec::from_iter(models).join(", ")),
-        };
-        Ok(Error::new(self.name, format!("has no {CONFIG}"), hint))
-    }
+    let folders = fs::read_dir(dir).into_iter().flatten().flatten();
+    let models = folders.filter(|folder| folder.path().join(CONFIG).is_file());
+    let models = BTreeSet::from_iter(models.map(|folder| one_line(&folder.file_name().to_string_lossy())));
+    let hint = match models.is_empty() {
+        true => "name a model in the layout that `transformers` saves".to_owned(),
+        false => format!("name the folder in it that holds the model: {}", Vec::from_iter(models).join(", ")),
+    };
+    Error::new(name, format!("has no {CONFIG}"), hint)
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::Path;
 
-use modelcut_io::progress::{Progress, Silent, Unit};
+use modelcut_io::progress::{Silent, Unit};
 use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::Digest;
 use reqwest::StatusCode;
@@ -13,13 +13,11 @@ use reqwest::blocking::Response;
 use reqwest::header::CONTENT_RANGE;
 use sha1::{Digest as _, Sha1};
 
-use super::http::{self, Failure, Http, Request, Retries};
+use super::http::{self, Failure, Http, Request};
 use crate::xet;
 
 /// For a file whose size nobody has stated; far above any package.
 const MAX_BYTES: u64 = 32 << 30;
-
-pub(super) const MISMATCH_HINT: &str = "if the pin is right, the source or a proxy is serving other bytes";
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Checksum {
@@ -58,91 +56,81 @@ impl Display for Checksum {
     }
 }
 
-pub(super) struct Expected {
+pub(super) fn mismatch(subject: &str, found: impl Display, pinned: impl Display) -> Error {
+    let hint = "if the pin is right, the source or a proxy is serving other bytes";
+    Error::new(subject, format!("its digest is {found}, not the pinned {pinned}"), hint)
+}
+
+pub(super) struct Download<'a> {
+    pub http: &'a Http,
+    pub request: &'a Request<'a>,
+    /// What its progress calls the file.
+    pub name: &'a str,
+    /// Where it goes. The caller has this path to itself.
+    pub partial: &'a Path,
     pub checksum: Option<Checksum>,
     pub bytes: Option<u64>,
 }
 
-pub(super) fn mismatch(found: impl Display, pinned: impl Display) -> String {
-    format!("its digest is {found}, not the pinned {pinned}")
-}
-
-/// Completes the file at `partial`, which the caller has to itself. Bytes that fail the checksum are removed.
-pub(super) fn download(
-    http: &Http,
-    request: &Request,
-    expected: &Expected,
-    partial: &Path,
-    name: &str,
-    progress: &dyn Progress,
-) -> Result<(), Failure> {
-    let transfer = Transfer { http, request, expected, partial, name, progress };
-    // The fault may lie in what an earlier run left, so a mismatch earns one more try from the start.
-    let mut restarted = false;
-    loop {
-        transfer.complete()?;
-        let Some(pinned) = &expected.checksum else { return Ok(()) };
-        let found = pinned.recompute(partial)?;
-        if found == *pinned {
-            return Ok(());
+impl Download<'_> {
+    /// Completes the file. Bytes that fail the checksum are removed.
+    pub fn run(&self) -> Result<(), Failure> {
+        // The fault may lie in what an earlier run left, so a mismatch earns one more try from the start.
+        let mut restarted = false;
+        loop {
+            self.complete()?;
+            let Some(pinned) = &self.checksum else { return Ok(()) };
+            let found = pinned.recompute(self.partial)?;
+            if found == *pinned {
+                return Ok(());
+            }
+            fs::remove_file(self.partial).at(self.partial)?;
+            if restarted {
+                return Err(mismatch(&http::redact(self.request.url.as_str()), found, pinned).into());
+            }
+            restarted = true;
         }
-        fs::remove_file(partial).at(partial)?;
-        if restarted {
-            return Err(Error::new(http::redact(request.url.as_str()), mismatch(found, pinned), MISMATCH_HINT).into());
-        }
-        restarted = true;
     }
-}
 
-struct Transfer<'a> {
-    http: &'a Http,
-    request: &'a Request<'a>,
-    expected: &'a Expected,
-    partial: &'a Path,
-    name: &'a str,
-    progress: &'a dyn Progress,
-}
-
-impl Transfer<'_> {
     fn complete(&self) -> Result<(), Failure> {
-        let mut retries = Retries::of(self.request);
+        let mut failures = 0;
         let mut furthest = self.kept();
         while let Err(failure) = self.attempt() {
             // A connection that drops often but moves forward gets there in the end.
             if self.kept() > furthest {
-                (furthest, retries) = (self.kept(), Retries::of(self.request));
+                (furthest, failures) = (self.kept(), 0);
             }
-            retries.pause_after(failure)?;
+            self.request.pause_after(failure, &mut failures)?;
         }
         Ok(())
     }
 
     /// How many bytes need no fetching again. Without a checksum, nothing would show that two pieces are of one file.
     fn kept(&self) -> u64 {
-        self.expected.checksum.as_ref().and_then(|_| fs::metadata(self.partial).ok()).map_or(0, |file| file.len())
+        self.checksum.as_ref().and_then(|_| fs::metadata(self.partial).ok()).map_or(0, |file| file.len())
     }
 
     fn attempt(&self) -> Result<(), Failure> {
         let kept = self.kept();
         let mut response = match self.http.get(self.request, kept) {
             // Nothing lies past what we have; the checksum will tell whether it is the file.
-            Err(failure) if kept > 0 && failure.status() == Some(StatusCode::RANGE_NOT_SATISFIABLE) => return Ok(()),
+            Err(failure) if kept > 0 && failure.status() == Some(416) => return Ok(()),
             response => response?,
         };
         let mut written = if resumes_at(&response, kept) { kept } else { 0 };
         let announced = response.content_length().map(|rest| rest.saturating_add(written));
-        let limit = self.expected.bytes.unwrap_or(MAX_BYTES);
+        let limit = self.bytes.unwrap_or(MAX_BYTES);
         if announced.is_some_and(|total| total > limit) {
             return Err(http::too_long(self.request, limit));
         }
-        let total = self.expected.bytes.or(announced);
+        let total = self.bytes.or(announced);
         let rest = total.map(|total| total.saturating_sub(written));
         disk::require_space(disk::create_parent(self.partial)?, rest.unwrap_or(0))?;
 
         let mut file = File::options().create(true).append(true).open(self.partial).at(self.partial)?;
         file.set_len(written).at(self.partial)?;
         let verb = if written > 0 { "Resuming" } else { "Downloading" };
-        let task = self.progress.start(&format!("{verb} {}", self.name), rest, Unit::Bytes);
+        let task = self.request.progress.start(&format!("{verb} {}", self.name), rest, Unit::Bytes);
         let mut buffer = vec![0; 1 << 18];
         loop {
             let count = response.read(&mut buffer).map_err(|error| Failure::network(&error))?;

@@ -9,7 +9,7 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 
 use crate::cache::{Cache, DOWNLOADS};
-use crate::download::{self, Checksum, Expected};
+use crate::download::{self, Checksum, Download};
 use crate::http::{Http, Request, redact};
 use crate::registry::{self, WheelTarget};
 
@@ -41,11 +41,11 @@ impl<'a> Fetcher<'a> {
         self.store(&redact(url), sha256, |folder| {
             let file = folder.join(name);
             // A pinned download has a fixed place, so that the next run can resume it.
-            let partial = sha256.map_or(file.clone(), |pin| self.cache.path(DOWNLOADS, pin).with_extension("partial"));
-            let expected = Expected { checksum: sha256.map(Checksum::Sha256), bytes: None };
-            download::download(&self.http, &request, &expected, &partial, name, self.progress)
-                .map_err(|failure| failure.explain(&request))?;
-            fs::rename(&partial, &file).at(&file)
+            let partial = &sha256.map_or(file.clone(), |pin| self.cache.path(DOWNLOADS, pin).with_extension("partial"));
+            let checksum = sha256.map(Checksum::Sha256);
+            let download = Download { http: &self.http, request: &request, name, partial, checksum, bytes: None };
+            download.run().map_err(|failure| failure.explain(&request))?;
+            fs::rename(partial, &file).at(&file)
         })
     }
 
@@ -99,7 +99,7 @@ impl<'a> Fetcher<'a> {
             get(folder)?;
             match only_file(folder)?.sha256 {
                 sha256 if sha256 == pin => Ok(()),
-                sha256 => Err(Error::new(subject, download::mismatch(sha256, pin), download::MISMATCH_HINT)),
+                sha256 => Err(download::mismatch(subject, sha256, pin)),
             }
         })
     }

@@ -9,9 +9,9 @@ use modelcut_io::Error;
 use modelcut_io::progress::{Counted, Progress, Silent, Task, Unit};
 use modelcut_manifests::Digest;
 pub use modelcut_manifests::redact;
-use reqwest::blocking::{Client, Response};
+use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::header::{HeaderMap, RANGE, RETRY_AFTER};
-use reqwest::{Certificate, StatusCode, Url};
+use reqwest::{Certificate, Method, StatusCode, Url};
 
 const ATTEMPTS: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -42,11 +42,65 @@ impl Request<'_> {
             _ => Err(Error::new(redact(url), "not an http or https URL", "check the address")),
         }
     }
+
+    /// Makes an `attempt` again and again, while its fault may pass.
+    pub fn retry<T>(&self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
+        let mut failures = 0;
+        loop {
+            match attempt() {
+                Ok(value) => return Ok(value),
+                Err(failure) => self.pause_after(failure, &mut failures)?,
+            }
+        }
+    }
+
+    /// Counts one more of the `failures`, and pauses longer after each. Hands back one that is not worth another try.
+    pub(crate) fn pause_after(&self, failure: Failure, failures: &mut u32) -> Result<(), Failure> {
+        *failures += 1;
+        if self.hurried || *failures >= ATTEMPTS || !failure.may_pass() {
+            return Err(failure);
+        }
+        if let Failure::Refused { retry_after: Some(pause), .. } = failure {
+            let label = format!("Waiting {} s, as the server asks", pause.as_secs());
+            let _waiting = (!pause.is_zero()).then(|| self.progress.start(&label, None, Unit::Steps));
+            thread::sleep(pause);
+        } else {
+            thread::sleep(FIRST_PAUSE * (1 << (*failures - 1)));
+        }
+        Ok(())
+    }
 }
 
 pub struct Page {
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+}
+
+impl Page {
+    /// The first `limit` bytes of a response.
+    pub fn read(response: Response, limit: u64) -> Result<Self, Failure> {
+        let mut page = Self { headers: response.headers().clone(), body: Vec::new() };
+        response.take(limit).read_to_end(&mut page.body).map_err(|error| Failure::network(&error))?;
+        Ok(page)
+    }
+}
+
+/// A request that failed for good.
+pub struct Refusal {
+    pub status: Option<u16>,
+    pub error: Error,
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        refusal.error
+    }
+}
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self { status: None, error }
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -67,29 +121,26 @@ impl Failure {
         Self::Network(deepest.to_string())
     }
 
-    pub fn unless_success(response: Response) -> Result<Response, Self> {
-        if response.status().is_success() {
-            return Ok(response);
-        }
-        Err(Self::refusal(&response))
-    }
-
-    pub fn refusal(response: &Response) -> Self {
+    /// Fails unless the response's status is a success.
+    pub fn check(response: &Response) -> Result<(), Self> {
         let (status, headers) = (response.status(), response.headers());
+        if status.is_success() {
+            return Ok(());
+        }
         let asked = || headers.get(RETRY_AFTER)?.to_str().ok()?.trim().parse().ok();
         let seconds = quota_reset(headers).filter(|_| status == StatusCode::TOO_MANY_REQUESTS).or_else(asked);
-        Self::Refused { status, retry_after: seconds.map(Duration::from_secs) }
+        Err(Self::Refused { status, retry_after: seconds.map(Duration::from_secs) })
     }
 
-    pub fn status(&self) -> Option<StatusCode> {
+    pub fn status(&self) -> Option<u16> {
         match self {
-            Self::Refused { status, .. } => Some(*status),
+            Self::Refused { status, .. } => Some(status.as_u16()),
             _ => None,
         }
     }
 
     pub fn is_not_found(&self) -> bool {
-        self.status() == Some(StatusCode::NOT_FOUND)
+        self.status() == Some(404)
     }
 
     pub fn explain(self, request: &Request) -> Error {
@@ -126,44 +177,6 @@ fn quota_reset(headers: &HeaderMap) -> Option<u64> {
     quotas.flat_map(|list| list.split(',')).filter_map(reset).max().map(|seconds| seconds.saturating_add(1))
 }
 
-/// Counts the failures of one request, and pauses longer after each.
-pub struct Retries<'a> {
-    failures: u32,
-    request: &'a Request<'a>,
-}
-
-impl<'a> Retries<'a> {
-    pub fn of(request: &'a Request) -> Self {
-        Self { failures: 0, request }
-    }
-
-    /// Makes an `attempt` again and again, while its fault may pass.
-    pub fn run<T>(mut self, mut attempt: impl FnMut() -> Result<T, Failure>) -> Result<T, Failure> {
-        loop {
-            match attempt() {
-                Ok(value) => return Ok(value),
-                Err(failure) => self.pause_after(failure)?,
-            }
-        }
-    }
-
-    /// Returns when it is time to try again, or hands the failure back.
-    pub fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
-        self.failures += 1;
-        if self.request.hurried || self.failures >= ATTEMPTS || !failure.may_pass() {
-            return Err(failure);
-        }
-        if let Failure::Refused { retry_after: Some(pause), .. } = failure {
-            let label = format!("Waiting {} s, as the server asks", pause.as_secs());
-            let _waiting = (!pause.is_zero()).then(|| self.request.progress.start(&label, None, Unit::Steps));
-            thread::sleep(pause);
-        } else {
-            thread::sleep(FIRST_PAUSE * (1 << (self.failures - 1)));
-        }
-        Ok(())
-    }
-}
-
 pub struct Http {
     /// How long a server may stay silent.
     patience: Duration,
@@ -183,33 +196,33 @@ impl Http {
     }
 
     /// One attempt at the body from byte `start` on. A server may ignore that and send all of it.
-    pub fn get(&self, request: &Request, start: u64) -> Result<Response, Failure> {
-        let mut get = self.client()?.get(request.url.clone());
-        if let Some(token) = request.token {
-            get = get.bearer_auth(token);
-        }
-        if start > 0 {
-            get = get.header(RANGE, format!("bytes={start}-"));
-        }
-        if request.hurried {
-            get = get.timeout(HURRIED_TIMEOUT);
-        }
-        Failure::unless_success(get.send().map_err(|error| Failure::network(&error.without_url()))?)
+    pub(crate) fn get(&self, request: &Request, start: u64) -> Result<Response, Failure> {
+        let get = self.begin(Method::GET, request)?;
+        let response = send(if start > 0 { get.header(RANGE, format!("bytes={start}-")) } else { get })?;
+        Failure::check(&response).map(|()| response)
     }
 
-    pub fn client(&self) -> Result<Client, Error> {
-        self.client.get_or_init(|| self.connect()).clone()
+    /// The start of one attempt, to add to and then [`send`].
+    pub fn begin(&self, method: Method, request: &Request) -> Result<RequestBuilder, Error> {
+        let client = self.client.get_or_init(|| self.connect()).clone()?;
+        let mut builder = client.request(method, request.url.clone());
+        if let Some(token) = request.token {
+            builder = builder.bearer_auth(token);
+        }
+        Ok(if request.hurried { builder.timeout(HURRIED_TIMEOUT) } else { builder })
+    }
+
+    /// The same for a body of so many `bytes`. The time limit covers all of it, so it grows with the body's size.
+    pub fn begin_upload(&self, method: Method, request: &Request, bytes: u64) -> Result<RequestBuilder, Error> {
+        Ok(self.begin(method, request)?.timeout(self.patience + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND)))
     }
 
     /// Reads a body of at most `limit` bytes into memory, with retries.
     pub fn read(&self, request: &Request, limit: u64) -> Result<Page, Failure> {
-        let attempt = || {
-            let response = self.get(request, 0)?;
-            let mut page = Page { headers: response.headers().clone(), body: Vec::new() };
-            response.take(limit + 1).read_to_end(&mut page.body).map_err(|error| Failure::network(&error))?;
+        request.retry(|| {
+            let page = Page::read(self.get(request, 0)?, limit + 1)?;
             if page.body.len() as u64 > limit { Err(too_long(request, limit)) } else { Ok(page) }
-        };
-        Retries::of(request).run(attempt)
+        })
     }
 
     /// Gives `read` a file's first `limit` bytes. `None` if there is no such file, or it is not open to us: stores do not
@@ -221,8 +234,8 @@ impl Http {
         read: impl Fn(&mut dyn Read) -> io::Result<T>,
     ) -> Result<Option<T>, Error> {
         let attempt = || read(&mut self.get(request, 0)?.take(limit)).map_err(|error| Failure::network(&error));
-        match Retries::of(request).run(attempt) {
-            Err(Failure::Refused { status, .. }) if matches!(status.as_u16(), 400 | 401 | 403 | 404) => Ok(None),
+        match request.retry(attempt) {
+            Err(failure) if matches!(failure.status(), Some(400 | 401 | 403 | 404)) => Ok(None),
             answer => answer.map(Some).map_err(|failure| failure.explain(request)),
         }
     }
@@ -230,11 +243,6 @@ impl Http {
     /// Reads no further than one byte past the `bytes` that are expected.
     pub fn hash(&self, request: &Request, bytes: u64, task: &dyn Task) -> Result<Option<Digest>, Error> {
         self.stream(request, bytes.saturating_add(1), |body| Digest::of_reader(Counted(body, task)))
-    }
-
-    /// A request's time limit covers its whole body, so it grows with the body's size.
-    pub fn time_to_send(&self, bytes: u64) -> Duration {
-        self.patience + Duration::from_secs(bytes / SLOWEST_BYTES_A_SECOND)
     }
 
     fn connect(&self) -> Result<Client, Error> {
@@ -254,7 +262,20 @@ impl Http {
     }
 }
 
-pub fn too_long(request: &Request, limit: u64) -> Failure {
+/// A response of any status is a success here.
+pub fn send(builder: RequestBuilder) -> Result<Response, Failure> {
+    builder.send().map_err(|error| Failure::network(&error.without_url()))
+}
+
+/// Each segment is escaped, a `/` in it too.
+pub(crate) fn extend_path<'s>(mut url: Url, segments: impl IntoIterator<Item = &'s str>) -> Url {
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+pub(crate) fn too_long(request: &Request, limit: u64) -> Failure {
     Error::new(redact(request.url.as_str()), format!("the answer is longer than {limit} bytes"), "check the address")
         .into()
 }

@@ -23,7 +23,7 @@ pub use self::cache::{Bucket, Cache};
 pub use self::checkpoint::Checkpoint;
 pub use self::fetcher::{Fetched, Fetcher};
 pub use self::http::redact;
-pub use self::hub::{Endpoint, Freshness, Hub, RemoteFile, RemoteFiles};
+pub use self::hub::{Freshness, Hub, HubClient, RemoteFile, RemoteFiles};
 pub use self::prune::{Retention, Stored};
 pub use self::registry::WheelTarget;
 pub use self::seal::is_intact;

@@ -1,28 +1,6 @@
 //! The licence that a checkpoint declares, in the front matter of its card.
 
-use modelcut_io::Error;
-use modelcut_manifests::document::Document;
-use modelcut_manifests::manifest::HubModel;
-use modelcut_manifests::release::Origin;
-
-use super::checkpoint::CARD;
-use super::{Checkpoint, Hub};
-
-impl Checkpoint {
-    /// The card is no input of an export, so it is fetched only here, and is not among the checkpoint's files.
-    pub fn license(&self) -> Result<Option<String>, Error> {
-        let card = match &self.origin {
-            Origin::Hub { id, commit } => {
-                let model: HubModel = id.parse().map_err(|cause| Error::new(id, cause, "check the id"))?;
-                Hub::from_env()?.card(&model, commit)?
-            }
-            _ => Some(self.dir.join(CARD)).filter(|card| card.is_file()),
-        };
-        Ok(card.map(|card| Document::read(&card)).transpose()?.and_then(|card| declared(card.text())))
-    }
-}
-
-fn declared(card: &str) -> Option<String> {
+pub(crate) fn declared(card: &str) -> Option<String> {
     let mut lines = card.trim_start().lines().map(str::trim_end);
     let front: Vec<&str> = (lines.next()? == "---").then(|| lines.take_while(|line| *line != "---").collect())?;
     match values(&front, "license").as_slice() {

@@ -5,11 +5,12 @@ use std::path::Path;
 
 use modelcut_io::progress::{Progress, Silent};
 use modelcut_io::{AtPath, Error};
-use modelcut_manifests::manifest::ModelSource;
+use modelcut_manifests::document::Document;
+use modelcut_manifests::manifest::{HubModel, ModelSource};
 use modelcut_manifests::release::Origin;
 
-use super::checkpoint::{Checkpoint, select};
-use super::{Freshness, Hub};
+use super::checkpoint::{CARD, Checkpoint, select};
+use super::{Freshness, Hub, license};
 
 impl Checkpoint {
     /// Gets the files that an export needs, from a folder or from the Hub that the environment names.
@@ -28,6 +29,18 @@ impl Checkpoint {
                 Ok(Hub { offline: true, ..Hub::from_env()? }.fetch(model, Freshness::Recent, &Silent).ok())
             }
         }
+    }
+
+    /// The card is no input of an export, so it is fetched only here, and is not among the checkpoint's files.
+    pub fn license(&self) -> Result<Option<String>, Error> {
+        let card = match &self.origin {
+            Origin::Hub { id, commit } => {
+                let model: HubModel = id.parse().map_err(|cause| Error::new(id, cause, "check the id"))?;
+                Hub::from_env()?.card(&model, commit)?
+            }
+            _ => Some(self.dir.join(CARD)).filter(|card| card.is_file()),
+        };
+        Ok(card.map(|card| Document::read(&card)).transpose()?.and_then(|card| license::declared(card.text())))
     }
 
     fn in_folder(dir: &Path) -> Result<Self, Error> {

@@ -18,17 +18,20 @@ const RUNS_AT_ONCE: usize = 6;
 /// Starting npm costs as much as a dozen small packages.
 const PER_RUN: usize = 48;
 
+/// By `NAME@VERSION`.
+type Files = HashMap<String, Result<PathBuf, Error>>;
+
 /// They are not kept, since npm has a cache of its own.
 #[derive(Default)]
 pub struct Tarballs {
-    files: HashMap<(String, String), Result<PathBuf, Error>>,
+    files: Files,
     _folder: Option<Scratch>,
 }
 
 impl Tarballs {
     pub fn get(&self, name: &str, version: &str) -> Result<PathBuf, Error> {
         let unasked = || Err(Error::new(format!("npm:{name}@{version}"), "was not asked for", "report this as a bug"));
-        self.files.get(&(name.to_owned(), version.to_owned())).cloned().unwrap_or_else(unasked)
+        self.files.get(&id((name, version))).cloned().unwrap_or_else(unasked)
     }
 }
 
@@ -52,47 +55,41 @@ impl Fetcher<'_> {
         };
         let files = thread::scope(|scope| {
             let runs = Vec::from_iter((0..RUNS_AT_ONCE).map(|_| scope.spawn(work)));
-            let files = runs.into_iter().flat_map(|run| run.join().unwrap_or_default());
-            files.map(|((name, version), file)| ((name.to_owned(), version.to_owned()), file)).collect()
+            runs.into_iter().flat_map(|run| run.join().unwrap_or_default()).collect()
         });
         Ok(Tarballs { files, _folder: Some(scratch) })
     }
 }
 
-type Package<'a> = (&'a str, &'a str);
-
 /// npm stops at the first package that it cannot get, and names it if the fault is that package's alone.
-fn pack<'a>(
-    mut batch: Vec<Package<'a>>,
-    folder: &Scratch,
-    outage: &OnceLock<Error>,
-) -> Vec<(Package<'a>, Result<PathBuf, Error>)> {
-    let mut files = Vec::new();
+fn pack(mut batch: Vec<(&str, &str)>, folder: &Scratch, outage: &OnceLock<Error>) -> Files {
+    let mut files = Files::new();
     batch.retain(|&(name, version)| {
-        Client::npm(name, version).map_err(|error| files.push(((name, version), Err(error)))).is_ok()
+        Client::npm(name, version).map_err(|error| files.insert(id((name, version)), Err(error))).is_ok()
     });
     while !batch.is_empty() {
         let run = || Client::npm_all(&batch).download(folder.path(), &Silent);
         let Err(error) = outage.get().cloned().map_or_else(run, Err) else {
-            let file =
-                |(name, version): Package| format!("{}-{version}.tgz", name.trim_start_matches('@').replace('/', "-"));
-            files.extend(batch.drain(..).map(|package| (package, Ok(folder.path().join(file(package))))));
+            for (name, version) in batch {
+                let file = format!("{}-{version}.tgz", name.trim_start_matches('@').replace('/', "-"));
+                files.insert(id((name, version)), Ok(folder.path().join(file)));
+            }
             break;
         };
         let log = error.to_string();
         let words = Vec::from_iter(log.split([' ', '\'', '\n']).map(|word| word.trim_end_matches('.')));
-        match batch.iter().position(|(name, version)| words.contains(&&*format!("{name}@{version}"))) {
-            Some(culprit) => {
-                let (name, version) = batch.remove(culprit);
-                let hint = "check the version, and which registry npm asks";
-                files.push((
-                    (name, version),
-                    Err(Error::new(format!("npm:{name}@{version}"), "the registry does not have it", hint)),
-                ));
-            }
-            None => files
-                .extend(batch.drain(..).map(|package| (package, Err(outage.get_or_init(|| error.clone()).clone())))),
-        }
+        let Some(culprit) = batch.iter().position(|&package| words.contains(&id(package).as_str())) else {
+            let outage = outage.get_or_init(|| error);
+            files.extend(batch.into_iter().map(|package| (id(package), Err(outage.clone()))));
+            break;
+        };
+        let (culprit, hint) = (id(batch.remove(culprit)), "check the version, and which registry npm asks");
+        let error = Error::new(format!("npm:{culprit}"), "the registry does not have it", hint);
+        files.insert(culprit, Err(error));
     }
     files
+}
+
+fn id((name, version): (&str, &str)) -> String {
+    format!("{name}@{version}")
 }

@@ -3,7 +3,7 @@
 use modelcut_io::Error;
 use reqwest::Url;
 
-use super::http::{Http, Request, redact};
+use super::http::{Http, Request, extend_path, redact};
 
 pub struct WebFolder {
     pub http: Http,
@@ -22,11 +22,7 @@ impl WebFolder {
     }
 
     pub fn request(&self, path: &str) -> Request<'_> {
-        let mut url = self.url.clone();
-        if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().extend(path.split('/'));
-        }
-        Request { token: self.token.as_deref(), ..Request::to(url) }
+        Request { token: self.token.as_deref(), ..Request::to(extend_path(self.url.clone(), path.split('/'))) }
     }
 
     /// Fit for a log.

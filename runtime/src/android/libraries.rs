@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use object::elf::{DT_NEEDED, FileHeader64};
 use object::read::elf::{Dyn, ElfFile64, FileHeader};
@@ -13,9 +13,10 @@ use super::entry_points;
 /// It is called only from Java.
 const JNI: &str = "libfbjni.so";
 
+#[derive(Debug)]
 pub struct Libraries {
-    /// The names of their files, each after those that it needs.
-    pub names: Vec<String>,
+    /// Each comes after those that it needs.
+    pub files: Vec<PathBuf>,
     pub program_entries: Vec<String>,
     pub tokenizer_entries: Option<Vec<String>>,
 }
@@ -29,7 +30,11 @@ impl Libraries {
         let unknown = |name| format!("its layout is unknown: it does not export `{name}` in any form that is known");
         let program_entries = entry_points::of_programs(&symbols).map_err(unknown)?;
         let tokenizer_entries = entry_points::of_tokenizers(&symbols).map_err(unknown)?;
-        Ok(Self { names: loaded.into_iter().map(|(name, _)| name).collect(), program_entries, tokenizer_entries })
+        Ok(Self {
+            files: loaded.iter().map(|(name, _)| folder.join(name)).collect(),
+            program_entries,
+            tokenizer_entries,
+        })
     }
 }
 

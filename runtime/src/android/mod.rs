@@ -21,7 +21,7 @@ use self::libraries::Libraries;
 use self::machine::Machine;
 pub use self::machine::Processor;
 use crate::driver::bounds;
-use crate::{App, AppTokenizer, Executor, Failure, Lack, Session, gpu};
+use crate::{App, AppTokenizer, Executor, Failure, Lack, Session};
 
 const PROBES: Bucket = Bucket::new("probes", 1);
 const HOMES: Bucket = Bucket::new("shaders", 1);
@@ -46,10 +46,7 @@ pub struct Hosted {
     name: String,
     app: App,
     machine: Machine,
-    /// In the order of their loading.
-    libraries: Vec<PathBuf>,
-    program_entries: Vec<String>,
-    tokenizer_entries: Option<Vec<String>>,
+    libraries: Libraries,
     value_bytes: usize,
     backends: Vec<Backend>,
     probe: PathBuf,
@@ -62,7 +59,7 @@ impl Hosted {
     /// Runs the package's code. The inner error is why it cannot be hosted here.
     pub fn start(unpacked: Unpacked, fetcher: &Fetcher) -> Result<Result<Self, String>, Error> {
         let Unpacked { name, processor, folder, runtime, backends } = unpacked;
-        let Libraries { names, program_entries, tokenizer_entries } = match Libraries::read(&folder, &runtime) {
+        let libraries = match Libraries::read(&folder, &runtime) {
             Ok(libraries) => libraries,
             Err(reason) => return Ok(Err(reason)),
         };
@@ -77,9 +74,7 @@ impl Hosted {
             // From 0.10 on, each backend is a library of its own.
             app: if runtime.len() > 1 { App::V0_10 } else { App::V0_9 },
             machine,
-            libraries: names.iter().map(|name| folder.join(name)).collect(),
-            program_entries,
-            tokenizer_entries,
+            libraries,
             value_bytes: 0,
             backends,
             probe: probe.join(PROBE),
@@ -96,7 +91,7 @@ impl Hosted {
     }
 
     pub fn has_tokenizer(&self) -> bool {
-        self.tokenizer_entries.is_some()
+        self.libraries.tokenizer_entries.is_some()
     }
 
     fn with_layout(mut self) -> Result<Self, String> {
@@ -116,7 +111,7 @@ impl Hosted {
         let summary = Summary::read(program).ok();
         let methods = summary.iter().flat_map(|summary| &summary.methods).map(|it| format!("method={}", it.name));
         let layout = [format!("value_bytes={}", self.value_bytes)];
-        let settings = Vec::from_iter(self.program_entries.iter().cloned().chain(layout).chain(methods));
+        let settings = Vec::from_iter(self.libraries.program_entries.iter().cloned().chain(layout).chain(methods));
         self.start_task("program", program, &settings, bounds::planned_bytes(summary.as_ref()), limits)
     }
 
@@ -131,13 +126,11 @@ impl Hosted {
         let file = path::absolute(file).map_err(|error| Failure::CannotStart(error.to_string()))?;
         let slowdown = self.machine.emulator.as_ref().map(|_| EMULATION_SLOWDOWN);
         let limits = slowdown.map_or(*limits, |factor| bounds::stretched(limits, &file, factor));
-        Session::spawn(&file, planned_bytes, &limits, |threads| {
-            let mut command =
-                sandbox::command(&self.machine, &self.home, self.libraries.iter().chain([&file]).map(AsRef::as_ref));
-            command.arg(&file).arg(threads.to_string()).arg(format!("task={task}")).args(settings);
-            let library = |path: &PathBuf| OsString::from_iter(["library=".as_ref(), path.as_os_str()]);
-            gpu::watch(command.args(self.libraries.iter().map(library)), &self.machine.folder);
-            command
+        let libraries = self.libraries.files.iter();
+        let runner = sandbox::command(&self.machine, &self.home, libraries.clone().chain([&file]));
+        let library = |path: &PathBuf| OsString::from_iter(["library=".as_ref(), path.as_os_str()]);
+        Session::start(runner, &file, planned_bytes, &limits, |command| {
+            command.arg(format!("task={task}")).args(settings).args(libraries.map(library))
         })
     }
 }
@@ -167,7 +160,7 @@ impl Executor for Hosted {
     }
 
     fn tokenizer(&self, file: &Path, limits: &Limits) -> Result<AppTokenizer, Failure> {
-        match &self.tokenizer_entries {
+        match &self.libraries.tokenizer_entries {
             Some(entries) => Ok(AppTokenizer::shipped(self.start_task("tokenizer", file, entries, 0, limits)?)),
             // Up to 0.6, the app links the Rust library.
             None => AppTokenizer::in_rust(file),

@@ -22,7 +22,7 @@ const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 const DRIVER_SETTINGS: [&str; 3] = ["ETVK_DEVICE_INDEX", "MESA_VK_DEVICE_SELECT", "LP_NUM_THREADS"];
 
 /// The machine's runner, ready for its arguments. It may also read `files`, and write in `home`. Paths are absolute.
-pub fn command<'a>(machine: &Machine, home: &Path, files: impl IntoIterator<Item = &'a Path>) -> Command {
+pub fn command<'a>(machine: &Machine, home: &Path, files: impl IntoIterator<Item = &'a PathBuf>) -> Command {
     let mut command = Command::new(machine.folder.join("confine"));
     // Drivers keep compiled shaders there. Without that, Mesa's compiles some anew for every call.
     command.env_clear().env("XDG_CACHE_HOME", home).env("XDG_RUNTIME_DIR", home).arg(home);

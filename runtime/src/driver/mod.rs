@@ -33,29 +33,15 @@ impl Session {
     ///
     /// `planned_bytes` is what the program needs beside its weights: a long context's cache can be larger than they are.
     pub(crate) fn start(
-        runner: &Path,
+        mut runner: Command,
         program: &Path,
         planned_bytes: u64,
         limits: &Limits,
-        configure: impl FnOnce(&mut Command),
-    ) -> Result<Self, Failure> {
-        Self::spawn(program, planned_bytes, limits, |threads| {
-            let mut command = Command::new(runner);
-            configure(command.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH"));
-            gpu::watch(&mut command, runner.parent().unwrap_or(Path::new("")));
-            command
-        })
-    }
-
-    /// The same for any `command`, which is told the number of threads.
-    pub(crate) fn spawn(
-        program: &Path,
-        planned_bytes: u64,
-        limits: &Limits,
-        command: impl FnOnce(usize) -> Command,
+        configure: impl FnOnce(&mut Command) -> &mut Command,
     ) -> Result<Self, Failure> {
         let threads = limits.threads.unwrap_or_else(threads::usual).get();
-        let mut process = Process::start(command(threads), Bounds::of(limits, program, planned_bytes))?;
+        gpu::watch(configure(runner.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH")));
+        let mut process = Process::start(runner, Bounds::of(limits, program, planned_bytes))?;
         let loaded = process.exchange(Vec::new(), None)?;
         Ok(Self { process, methods: loaded.values, load_time: loaded.elapsed, threads })
     }
@@ -124,6 +110,6 @@ impl Session {
     }
 
     pub fn process_id(&self) -> u32 {
-        self.process.id()
+        self.process.child.id()
     }
 }

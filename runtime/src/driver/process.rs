@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, BufReader, Read, Write};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use super::memory::{self, MB};
 use super::{Failure, Output, wire};
 
 /// How often a call in progress is checked against its bounds.
-const PATROL: Duration = Duration::from_millis(20);
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a runner that has closed its pipes gets to finish dying.
 const GRACE: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 4096;
@@ -26,7 +26,7 @@ const NO_DEVICE: i32 = 69;
 const BAD_LIBRARY: i32 = 78;
 
 pub struct Process {
-    child: Child,
+    pub child: Child,
     requests: Sender<Vec<u8>>,
     replies: Receiver<io::Result<Output>>,
     stderr: Receiver<Vec<u8>>,
@@ -42,7 +42,7 @@ impl Process {
         let (child_stdin, mut stdin) = io::pipe().map_err(cannot_start)?;
         let (stdout, child_stdout) = io::pipe().map_err(cannot_start)?;
         let (log, child_stderr) = io::pipe().map_err(cannot_start)?;
-        command.stdin(Stdio::from(child_stdin)).stdout(child_stdout).stderr(child_stderr);
+        command.stdin(child_stdin).stdout(child_stdout).stderr(child_stderr);
         let child = command.spawn().map_err(cannot_start)?;
 
         // A write to a runner that hangs would block as surely as a read, so both happen on another thread.
@@ -53,30 +53,26 @@ impl Process {
             let mut exchange = |request: Vec<u8>| stdin.write_all(&request).and_then(|()| wire::reply(&mut stdout));
             pending.into_iter().try_for_each(|request| answer.send(exchange(request)))
         });
-        let (last_words, stderr) = mpsc::channel();
-        thread::spawn(move || last_words.send(tail(log)));
+        let (tail_sender, stderr) = mpsc::channel();
+        thread::spawn(move || tail_sender.send(tail(log)));
         Ok(Self { child, requests, replies, stderr, bounds, started: Instant::now(), peak_memory: 0 })
-    }
-
-    pub fn id(&self) -> u32 {
-        self.child.id()
     }
 
     /// `asked` is when the input that this request serves was given, if it serves one.
     pub fn exchange(&mut self, request: Vec<u8>, asked: Option<Instant>) -> Result<Output, Failure> {
         let sent = Instant::now();
         if self.requests.send(request).is_err() {
-            return Err(self.post_mortem());
+            return Err(self.cause_of_exit());
         }
         loop {
-            let reply = match self.replies.recv_timeout(PATROL) {
+            let reply = match self.replies.recv_timeout(CHECK_INTERVAL) {
                 Ok(Ok(output)) => Some(output),
                 Err(RecvTimeoutError::Timeout) => None,
                 Ok(Err(error)) if error.kind() == io::ErrorKind::InvalidData => {
                     self.stop();
                     return Err(Failure::Contract(error.to_string()));
                 }
-                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.post_mortem()),
+                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.cause_of_exit()),
             };
             self.enforce_bounds(sent, asked)?;
             if let Some(output) = reply {
@@ -86,7 +82,7 @@ impl Process {
     }
 
     fn enforce_bounds(&mut self, sent: Instant, asked: Option<Instant>) -> Result<(), Failure> {
-        self.peak_memory = self.peak_memory.max(memory::resident(self.id()).unwrap_or(0));
+        self.peak_memory = self.peak_memory.max(memory::resident(self.child.id()).unwrap_or(0));
         if self.peak_memory > self.bounds.memory_mb * MB {
             self.stop();
             return Err(Failure::OverMemory { used_mb: self.peak_memory.div_ceil(MB), cap_mb: self.bounds.memory_mb });
@@ -97,15 +93,15 @@ impl Process {
         let mut deadlines = deadlines.into_iter().chain(first_token);
         if let Some((_, limit, setting)) = deadlines.find(|(since, limit, _)| since.elapsed() > *limit) {
             self.stop();
-            return Err(Failure::Hung { seconds: limit.as_secs(), setting, stderr: self.last_words() });
+            return Err(Failure::Hung { seconds: limit.as_secs(), setting, stderr: self.stderr_tail() });
         }
         Ok(())
     }
 
     /// Why the runner stopped answering.
-    fn post_mortem(&mut self) -> Failure {
+    fn cause_of_exit(&mut self) -> Failure {
         // Its stderr closes when it ends, so this waits for the true exit status before anything is killed.
-        let stderr = self.last_words();
+        let stderr = self.stderr_tail();
         let _ = self.child.kill();
         match self.child.wait() {
             Ok(status) if status.code() == Some(REFUSED) => Failure::Refused { stderr },
@@ -117,7 +113,7 @@ impl Process {
     }
 
     /// The last lines of stderr, each indented on a line of its own.
-    fn last_words(&self) -> String {
+    fn stderr_tail(&self) -> String {
         let bytes = self.stderr.recv_timeout(GRACE).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         let telling = |line: &&str| !line.trim().is_empty() && !ROUTINE.iter().any(|words| line.contains(words));

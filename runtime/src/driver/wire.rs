@@ -55,7 +55,9 @@ fn value(input: &mut impl Read) -> io::Result<Value> {
         0 => tensor(input).map(Value::Tensor),
         1 => integer(input).map(Value::Int),
         2 => Ok(Value::Text(String::from_utf8_lossy(&bytes(input)?).into_owned())),
-        tag => Err(invalid(format!("the runner sent a value of unknown kind {tag}"))),
+        tag => {
+            Err(io::Error::new(io::ErrorKind::InvalidData, format!("the runner sent a value of unknown kind {tag}")))
+        }
     }
 }
 
@@ -84,8 +86,4 @@ fn bytes(input: &mut impl Read) -> io::Result<Vec<u8>> {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
     Ok(bytes)
-}
-
-fn invalid(cause: String) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, cause)
 }

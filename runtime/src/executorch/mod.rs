@@ -50,7 +50,7 @@ impl Runtime {
 
     /// Links every shared library in the build's `lib/`, in place of the SDK's.
     pub fn from_source(built: &Built, fetcher: &Fetcher) -> Result<Self, Error> {
-        let kit = Kit { id: built.id(), include: built.include(), libraries: built.libraries() };
+        let kit = Kit { id: built.id(), include: built.folder.join("include"), libraries: built.libraries() };
         if kit.libraries.is_empty() || !kit.include.join("executorch").is_dir() {
             let hint = "have its `outputs` put the shared libraries in lib/, and the headers in include/executorch/";
             return Err(Error::new(built.receipt.label(), "is not laid out as the SDK is", hint));
@@ -71,22 +71,10 @@ impl Runtime {
             let _task = fetcher.progress.start("Compiling the runner", None, Unit::Steps);
             compile(&compiler, kit, folder)
         })?;
-        let (platform, compiler) = (host()?, compiler.version);
-        Ok(Self {
-            runner: Some(folder.join("runner")),
-            libraries: kit.files().map(|file| folder.join(file)).collect(),
-            backends: Vec::new(),
-            add_ons: Default::default(),
-            llama: None,
-            record: RuntimeRecord {
-                name: RuntimeKind::Executorch,
-                pin,
-                build,
-                platform,
-                compiler,
-                backend_libraries: Vec::new(),
-            },
-        })
+        let (name, platform, compiler) = (RuntimeKind::Executorch, host()?, compiler.version);
+        let record = RuntimeRecord { name, pin, build, platform, compiler, backend_libraries: Vec::new() };
+        let libraries = kit.files().map(|file| folder.join(file)).collect();
+        Ok(Self { runner: Some(folder.join("runner")), libraries, ..Self::without_runners(record) })
     }
 }
 

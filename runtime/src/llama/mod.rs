@@ -19,7 +19,7 @@ use crate::{Failure, Session};
 const VISIBLE_DEVICES: &str = "GGML_VK_VISIBLE_DEVICES";
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
 /// A software driver compiles each shader on first use, and then reads about a token a second.
-const PATIENCE: u64 = 15;
+const SOFTWARE_SLOWDOWN: u64 = 15;
 
 // For a file that comes with no record of how it is used.
 pub const CONTEXT: usize = 2048;
@@ -75,12 +75,11 @@ impl Llama {
             _ => ("embedder", context),
         };
         let start = |limits: &Limits, variable: Option<(&str, &str)>| {
-            Session::start(&self.runner, file, cache_bytes(&header, context), limits, |command| {
-                isolate(command, &self.runner);
+            Session::start(isolated(&self.runner), file, cache_bytes(&header, context), limits, |command| {
                 command.args([if device == Device::Cpu { "cpu" } else { "vulkan" }, task]).envs(variable);
                 command.args([context, batch].map(|length| length.to_string()));
                 command.arg(if usage.sees { projector_path(file) } else { PathBuf::new() });
-                command.args(usage.stop_tokens.iter().map(u32::to_string));
+                command.args(usage.stop_tokens.iter().map(u32::to_string))
             })
         };
         if device == Device::Cpu {
@@ -88,11 +87,11 @@ impl Llama {
         }
         // Whoever names a device may have named a software driver.
         if env::var_os(VISIBLE_DEVICES).is_some() {
-            return start(&stretched(limits, file, PATIENCE), None);
+            return start(&stretched(limits, file, SOFTWARE_SLOWDOWN), None);
         }
         match start(limits, None) {
             Err(Failure::NoDevice) if device == Device::AnyVulkan => {
-                start(&stretched(limits, file, PATIENCE), Some((VISIBLE_DEVICES, "0")))
+                start(&stretched(limits, file, SOFTWARE_SLOWDOWN), Some((VISIBLE_DEVICES, "0")))
             }
             session => session,
         }
@@ -100,18 +99,20 @@ impl Llama {
 }
 
 /// Keeps the environment from swapping in backends that were not audited, or other kernels than an app gets.
-fn isolate(command: &mut Command, runner: &Path) {
+fn isolated(runner: &Path) -> Command {
     // libggml's own search path yields to this one, which the user's driver may need.
     let mut folders = runner.with_file_name("lib").into_os_string();
     if let Some(others) = env::var_os(LIBRARY_PATH).filter(|others| !others.is_empty()) {
         folders.extend([":".as_ref(), others.as_os_str()]);
     }
+    let mut command = Command::new(runner);
     command.env(LIBRARY_PATH, folders);
     for (name, _) in env::vars_os() {
         if name != VISIBLE_DEVICES && name.as_encoded_bytes().starts_with(b"GGML_") {
             command.env_remove(name);
         }
     }
+    command
 }
 
 /// About what a decoder's keys and values take, in fp16.

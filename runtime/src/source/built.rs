@@ -33,14 +33,6 @@ impl Built {
         Ok(Self { folder: path::absolute(folder).at(folder)?, receipt })
     }
 
-    pub fn lib(&self) -> PathBuf {
-        self.folder.join("lib")
-    }
-
-    pub fn include(&self) -> PathBuf {
-        self.folder.join("include")
-    }
-
     /// The shared libraries in `lib/`.
     pub fn libraries(&self) -> Vec<PathBuf> {
         let is_shared = |file: &str| file.ends_with(DLL_SUFFIX) || file.contains(".so.");

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
-use modelcut_io::progress::{Progress, Silent, Unit};
+use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::recipe::{BUILD_FOLDER, Settings};
 use serde_json::Value;
@@ -22,14 +22,7 @@ const QUERIES: [&str; 3] = ["toolchains-v1", "cmakeFiles-v1", "codemodel-v2"];
 const BUILD_TYPE: &str = "CMAKE_BUILD_TYPE";
 
 /// Builds `project`, which lies in `work`, into the build folder there.
-pub fn run(
-    project: &Path,
-    work: &Path,
-    settings: &Settings,
-    tools: &Tools,
-    log: &mut Log,
-    progress: &dyn Progress,
-) -> Result<Used, Error> {
+pub fn run(project: &Path, work: &Path, settings: &Settings, tools: &Tools, log: &mut Log) -> Result<Used, Error> {
     let (build, prelude) = (work.join(BUILD_FOLDER), work.join("prelude.cmake"));
     fs::write(&prelude, PRELUDE).at(&prelude)?;
     for query in QUERIES.map(|name| build.join(API).join("query").join(name)) {
@@ -51,8 +44,7 @@ pub fn run(
     configure.arg(define("CMAKE_PROJECT_INCLUDE_BEFORE", &prelude));
     configure.args(tools.toolchain.iter().map(|(path, _)| define("CMAKE_TOOLCHAIN_FILE", path)));
     configure.args(settings.options.iter().map(|(name, value)| format!("-D{name}={value}")));
-    let label = log.label.clone();
-    log.run("configuring", configure, work, &*progress.start(&format!("Configuring {label}"), None, Unit::Steps))?;
+    log.run("Configuring", None, configure, work)?;
 
     let mut compile = cmake();
     let build_type = settings.options.get(BUILD_TYPE).map_or("Release", String::as_str);
@@ -61,12 +53,7 @@ pub fn run(
         compile.arg("--parallel").arg(thread::available_parallelism().map_or(1, usize::from).to_string());
     }
     compile.args(settings.build.iter().flat_map(|goal| ["--target", goal]));
-    log.run(
-        "compiling",
-        compile,
-        work,
-        &*progress.start(&format!("Compiling {label}"), Some(log::STEPS), Unit::Steps),
-    )?;
+    log.run("Compiling", Some(log::STEPS), compile, work)?;
     used(&build, work, tools)
 }
 

@@ -28,7 +28,7 @@ pub struct Git {
 }
 
 /// What git said when it failed, with no credentials in it.
-pub struct Complaint(String);
+pub struct GitError(String);
 
 impl Git {
     /// With the user's settings, and so with their credentials and mirrors.
@@ -57,7 +57,7 @@ impl Git {
     }
 
     /// What it prints, without the last line's end.
-    pub fn run<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Result<String, Complaint> {
+    pub fn run<S: AsRef<OsStr>>(&self, arguments: impl IntoIterator<Item = S>) -> Result<String, GitError> {
         output(&mut self.command(arguments))
     }
 
@@ -68,17 +68,17 @@ impl Git {
     }
 }
 
-pub fn output(command: &mut Command) -> Result<String, Complaint> {
-    let output = command.output().map_err(|error| Complaint(format!("cannot run git ({error}); {INSTALL}")))?;
+pub fn output(command: &mut Command) -> Result<String, GitError> {
+    let output = command.output().map_err(|error| GitError(format!("cannot run git ({error}); {INSTALL}")))?;
     if output.status.success() {
         return Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').to_owned());
     }
     let log = String::from_utf8_lossy(&output.stderr);
     let lines = log.lines().filter(|line| !line.trim().is_empty()).take(8).map(|line| one_line(&redacted(line)));
-    Err(Complaint(Vec::from_iter(lines).join("\n  ")))
+    Err(GitError(Vec::from_iter(lines).join("\n  ")))
 }
 
-impl Complaint {
+impl GitError {
     pub fn explain(self, subject: impl std::fmt::Display, cause: &str, hint: &str) -> Error {
         Error::new(subject, format!("{cause}\n  {}", self.0).trim_end(), hint)
     }

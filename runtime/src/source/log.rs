@@ -3,11 +3,11 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 
 use modelcut_fetch::redact;
-use modelcut_io::progress::Task;
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error, one_line};
 
 pub const FILE_NAME: &str = "build.log";
@@ -19,35 +19,37 @@ pub const STEPS: u64 = 1000;
 const SHOWN_LINES: usize = 12;
 const SHOWN_CHARACTERS: usize = 240;
 
-pub struct Log {
-    pub label: String,
-    path: PathBuf,
+pub struct Log<'a> {
+    label: &'a str,
+    path: &'a Path,
     file: File,
+    progress: &'a dyn Progress,
 }
 
-impl Log {
-    pub fn create(path: &Path, label: &str) -> Result<Self, Error> {
-        Ok(Self { label: label.to_owned(), path: path.to_owned(), file: File::create(path).at(path)? })
+impl<'a> Log<'a> {
+    pub fn create(path: &'a Path, label: &'a str, progress: &'a dyn Progress) -> Result<Self, Error> {
+        Ok(Self { label, path, file: File::create(path).at(path)?, progress })
     }
 
-    /// `step` is what an error calls the command. Errors show the paths in `work` from there, as it will be gone.
-    pub fn run(&mut self, step: &str, command: Command, work: &Path, task: &dyn Task) -> Result<(), Error> {
+    /// `step` is what the command is called. Errors show the paths in `work` from there, as it will be gone.
+    pub fn run(&mut self, step: &str, total: Option<u64>, command: Command, work: &Path) -> Result<(), Error> {
+        let task = self.progress.start(&format!("{step} {}", self.label), total, Unit::Steps);
         let (mut meter, mut excerpt) = (Meter::default(), Excerpt::default());
         let status = self.follow(command, |line| {
             task.advance(meter.read(line));
             excerpt.add(line);
         });
-        match status.at(&self.path)? {
-            status if status.success() => Ok(()),
-            status => {
-                let shown = |line: &String| {
-                    let line = line.replace(&format!("{}/", work.display()), "");
-                    format!("\n  {:.SHOWN_CHARACTERS$}", one_line(&line))
-                };
-                let cause = format!("{step} failed ({status}){}", String::from_iter(excerpt.lines.iter().map(shown)));
-                Err(Error::new(&self.label, cause, format!("the whole log is {}", self.path.display())))
-            }
+        let status = status.at(self.path)?;
+        if status.success() {
+            return Ok(());
         }
+        let shown = |line: &String| {
+            let line = line.replace(&format!("{}/", work.display()), "");
+            format!("\n  {:.SHOWN_CHARACTERS$}", one_line(&line))
+        };
+        let lines = String::from_iter(excerpt.lines.iter().map(shown));
+        let cause = format!("{} failed ({status}){lines}", step.to_lowercase());
+        Err(Error::new(self.label, cause, format!("the whole log is {}", self.path.display())))
     }
 
     fn follow(&mut self, mut command: Command, mut watch: impl FnMut(&str)) -> io::Result<ExitStatus> {

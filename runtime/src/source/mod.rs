@@ -50,12 +50,12 @@ pub struct Builder<'a> {
 }
 
 /// Why findings are not cached.
-enum Unkept {
+enum NotCached {
     Refused(Box<Findings>),
     Failed(Error),
 }
 
-impl From<Error> for Unkept {
+impl From<Error> for NotCached {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
@@ -89,14 +89,14 @@ impl<'a> Builder<'a> {
             let tree = Tree::unpack(self.recipe, &self.patches, work.path(), self.fetcher)?;
             let findings = Findings::of(&tree, self.recipe, ledger, required, progress)?;
             if !will_do(&findings) {
-                return Err(Unkept::Refused(Box::new(findings)));
+                return Err(NotCached::Refused(Box::new(findings)));
             }
             Ok(write_json(&entry.join(FINDINGS), &findings)?)
         });
         match entry {
             Ok(findings) => Ok(findings),
-            Err(Unkept::Refused(findings)) => Ok(*findings),
-            Err(Unkept::Failed(error)) => Err(error),
+            Err(NotCached::Refused(findings)) => Ok(*findings),
+            Err(NotCached::Failed(error)) => Err(error),
         }
     }
 
@@ -135,7 +135,7 @@ impl<'a> Builder<'a> {
         let scratch = Scratch::within(entry.parent().unwrap_or(entry))?;
         let work: PathBuf = scratch.path().canonicalize().at(scratch.path())?;
         let tree = Tree::unpack(recipe, &self.patches, &work, self.fetcher)?;
-        let used = cmake::run(&tree.project, &work, &target.settings, tools, &mut Log::create(log, &label)?, progress)?;
+        let used = cmake::run(&tree.project, &work, &target.settings, tools, &mut Log::create(log, &label, progress)?)?;
         let outputs = outputs::collect(&label, target, &tree.project, &work, entry)?;
         let receipt = Receipt {
             version: Receipt::VERSION,

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest as _, Md5};
+use modelcut_fetch::http::Refusal;
 use modelcut_io::Error;
 use reqwest::header::ETAG;
 use rusty_s3::actions::{CreateMultipartUpload, ListParts};
 
-use super::store::{Refusal, Store};
+use super::store::Store;
 
 const SMALLEST_PART: u64 = 8 << 20;
 const MOST_PARTS: u64 = 10_000;

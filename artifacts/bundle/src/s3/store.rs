@@ -2,10 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Display};
-use std::io::Read;
 use std::time::Duration;
 
-use modelcut_fetch::http::{Failure, Http, Page, Request, Retries, redact};
+use modelcut_fetch::http::{self, Failure, Http, Page, Refusal, Request, redact};
 use modelcut_io::{Error, disk, one_line};
 use reqwest::Url;
 use rusty_s3::actions::ListObjectsV2;
@@ -23,18 +22,6 @@ pub struct Store {
     /// Empty, or ending in `/`. Every key here is relative to it.
     prefix: String,
     pub(super) credentials: Option<Credentials>,
-}
-
-/// A request that failed for good.
-pub struct Refusal {
-    pub status: Option<u16>,
-    pub error: Error,
-}
-
-impl From<Refusal> for Error {
-    fn from(refusal: Refusal) -> Self {
-        refusal.error
-    }
 }
 
 impl Store {
@@ -125,15 +112,13 @@ impl Store {
     ) -> Result<Page, Refusal> {
         headers.iter().for_each(|&(name, value)| action.headers_mut().insert(name, value.to_owned()));
         let (request, mut code, mut region) = (Request::to(action.sign(VALIDITY)), None, None);
-        let outcome = Retries::of(&request).run(|| {
+        let outcome = request.retry(|| {
             let method = A::METHOD.to_str().parse().unwrap_or_default();
-            let builder = self.http.client()?.request(method, request.url.clone());
+            let builder = self.http.begin_upload(method, &request, body.len() as u64)?;
             let builder = headers.iter().fold(builder, |builder, &(name, value)| builder.header(name, value));
-            let sent = builder.body(body.to_vec()).timeout(self.http.time_to_send(body.len() as u64)).send();
-            let response = sent.map_err(|error| Failure::network(&error.without_url()))?;
-            let refusal = (!response.status().is_success()).then(|| Failure::refusal(&response));
-            let mut page = Page { headers: response.headers().clone(), body: Vec::new() };
-            response.take(MAX_ANSWER_BYTES).read_to_end(&mut page.body).map_err(|error| Failure::network(&error))?;
+            let response = http::send(builder.body(body.to_vec()))?;
+            let refusal = Failure::check(&response).err();
+            let page = Page::read(response, MAX_ANSWER_BYTES)?;
             (code, region) = (error_code(&page.body), page.headers.get("x-amz-bucket-region").cloned());
             // The end of an upload can fail after its status has been sent.
             refusal.or(code.as_ref().map(|_| Failure::Network("the store failed".to_owned()))).map_or(Ok(page), Err)
@@ -144,7 +129,7 @@ impl Store {
     }
 
     fn explain(&self, failure: Failure, code: Option<String>, region: Option<String>, request: &Request) -> Refusal {
-        let status = failure.status().map(|status| status.as_u16());
+        let status = failure.status();
         let hint = match (status, code.as_deref(), region) {
             (None, None, _) => return Refusal { status, error: failure.explain(request) },
             (.., Some(region)) => format!("the bucket is in another region; set AWS_REGION={region}"),

@@ -5,6 +5,9 @@ use std::time::Duration;
 use std::{env, fs};
 
 use modelcut_io::Error;
+use reqwest::Url;
+
+use crate::http::Request;
 
 /// Not `Debug`, so that the token cannot be logged.
 pub struct Hub {
@@ -43,6 +46,16 @@ impl Hub {
             offline: flag("HF_HUB_OFFLINE") || flag("TRANSFORMERS_OFFLINE"),
             timeout: seconds.filter(|&s| s > 0).map_or(defaults.timeout, |s| Duration::from_secs(s.into())),
         })
+    }
+
+    /// An answer can link anywhere, so only a request to the Hub's own origin gets the token.
+    pub fn request(&self, url: Url) -> Request<'_> {
+        let token = self.token.as_deref().filter(|_| self.serves(&url));
+        Request { token, ..Request::to(url) }
+    }
+
+    pub fn serves(&self, url: &Url) -> bool {
+        Request::parse(&self.endpoint).is_ok_and(|root| root.url.origin() == url.origin())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Resolves a revision to a commit, and completes that commit's snapshot in the cache.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use modelcut_formats::settings::{CONFIG, GENERATION, PREPROCESSOR, PROCESSOR, json};
@@ -8,10 +9,9 @@ use modelcut_io::progress::{Progress, Silent};
 use modelcut_manifests::manifest::HubModel;
 use modelcut_manifests::release::{Origin, TOKENIZER};
 
-use super::Hub;
-use super::api::Api;
 use super::store::{Listing, Store};
-use crate::checkpoint::{self, Checkpoint, MODULES, SENTENCE_CONFIG};
+use super::{Hub, HubClient};
+use crate::checkpoint::{self, CARD, Checkpoint, MODULES, SENTENCE_CONFIG};
 
 /// How old an answer to "where does this branch point?" may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,95 +24,99 @@ pub enum Freshness {
 
 const RECENT: Duration = Duration::from_secs(600);
 
-/// The commit that a revision names, and how that is known.
+/// How it is known which commit a revision names.
 enum Resolution {
-    Pinned(String),
-    Asked(String),
-    Remembered { commit: String, reason: String },
-}
-
-impl Resolution {
-    fn commit(&self) -> &str {
-        let (Self::Pinned(commit) | Self::Asked(commit) | Self::Remembered { commit, .. }) = self;
-        commit
-    }
+    Pinned,
+    Asked,
+    Remembered { reason: String },
 }
 
 impl Hub {
     pub fn fetch(&self, model: &HubModel, freshness: Freshness, progress: &dyn Progress) -> Result<Checkpoint, Error> {
-        let (api, store) = (Api::new(self, model, progress)?, Store::new(&self.cache, model));
-        let resolution = self.resolve(model, freshness, &api, &store)?;
-        let commit = resolution.commit();
-        let dir = store.snapshot(commit);
+        let (client, store) = (HubClient::new(self, model, progress)?, Store::new(&self.cache, model));
+        let (commit, resolution) = resolve(&client, &store, freshness)?;
+        let dir = store.snapshot(&commit);
 
-        let files = match listing(&api, &store, commit) {
+        let files = match listing(&client, &store, &commit) {
             Ok(listing) => {
-                let obtain = |file: &str| {
-                    let Some(entry) = listing.files.get(file) else { return Ok(false) };
-                    store.ensure(commit, file, entry, progress, |partial| {
-                        api.download(commit, file, entry, partial, progress)
-                    })?;
-                    Ok(true)
-                };
+                let obtain = |file: &str| obtain(&client, &store, &commit, &listing, file);
                 let files = checkpoint::select(model.id(), &dir, obtain)?.into_iter();
                 files.map(|file| (file.clone(), listing.files.get(&file).map(|entry| entry.checksum()))).collect()
             }
-            Err(error) => whole_snapshot(&store, commit).ok_or(error)?.into_iter().map(|file| (file, None)).collect(),
+            Err(error) => whole_snapshot(&store, &commit).ok_or(error)?.into_iter().map(|file| (file, None)).collect(),
         };
 
-        // Only now, so that the branch never points at a snapshot that cannot be used offline.
-        if let Resolution::Asked(commit) = &resolution {
-            store.remember(model.revision(), commit);
+        let mut caveat = None;
+        match resolution {
+            Resolution::Pinned => {}
+            // Only now, so that the branch never points at a snapshot that cannot be used offline.
+            Resolution::Asked => store.remember(model.revision(), &commit),
+            Resolution::Remembered { reason } => {
+                caveat = Some(format!("{model} is taken to be {commit:.12}: {reason}"))
+            }
         }
-        let caveat = match &resolution {
-            Resolution::Remembered { reason, .. } => Some(format!("{model} is taken to be {commit:.12}: {reason}")),
-            _ => None,
-        };
-        Ok(Checkpoint {
-            dir,
-            origin: Origin::Hub { id: model.id().to_owned(), commit: commit.to_owned() },
-            caveat,
-            files,
-        })
+        Ok(Checkpoint { dir, origin: Origin::Hub { id: model.id().to_owned(), commit }, caveat, files })
     }
 
     /// The same model at the commit that its revision now names.
     pub fn pin(&self, model: &HubModel) -> Result<HubModel, Error> {
-        let store = Store::new(&self.cache, model);
-        let resolution = self.resolve(model, Freshness::Current, &Api::new(self, model, &Silent)?, &store)?;
-        model.at(resolution.commit()).map_err(|cause| Error::new(model, cause, "check HF_ENDPOINT"))
+        let (client, store) = (HubClient::new(self, model, &Silent)?, Store::new(&self.cache, model));
+        let (commit, _) = resolve(&client, &store, Freshness::Current)?;
+        model.at(&commit).map_err(|cause| Error::new(model, cause, "check HF_ENDPOINT"))
     }
 
-    fn resolve(&self, model: &HubModel, freshness: Freshness, api: &Api, store: &Store) -> Result<Resolution, Error> {
-        if model.is_pinned() {
-            return Ok(Resolution::Pinned(model.revision().to_lowercase()));
-        }
-        let Some((commit, age)) = store.recall(model.revision()) else {
-            return api.commit(false).map(Resolution::Asked).map_err(|failure| api.explain(failure));
-        };
-        let reason = if self.offline {
-            "HF_HUB_OFFLINE is set".to_owned()
-        } else if freshness == Freshness::Recent && age < RECENT {
-            format!("the Hub said so {} s ago", age.as_secs())
-        } else {
-            match api.commit(true) {
-                Ok(commit) => return Ok(Resolution::Asked(commit)),
-                Err(failure) if failure.is_not_found() => return Err(api.explain(failure)),
-                Err(failure) => format!("the Hub could not be asked ({failure})"),
-            }
-        };
-        Ok(Resolution::Remembered { commit, reason })
+    /// Asks once, and briefly, whether the Hub shows us `model`.
+    pub fn reach(&self, model: &HubModel) -> Result<(), Error> {
+        let client = HubClient::new(self, model, &Silent)?;
+        client.commit(true).map(drop).map_err(|failure| client.explain(failure))
+    }
+
+    /// The model's card at `commit`, in the cache, if it has one.
+    pub(crate) fn card(&self, model: &HubModel, commit: &str) -> Result<Option<PathBuf>, Error> {
+        let (client, store) = (HubClient::new(self, model, &Silent)?, Store::new(&self.cache, model));
+        let card = store.snapshot(commit).join(CARD);
+        let exists = card.is_file() || obtain(&client, &store, commit, &listing(&client, &store, commit)?, CARD)?;
+        Ok(exists.then_some(card))
     }
 }
 
-pub(super) fn listing(api: &Api, store: &Store, commit: &str) -> Result<Listing, Error> {
+/// The commit that the model's revision names.
+fn resolve(client: &HubClient, store: &Store, freshness: Freshness) -> Result<(String, Resolution), Error> {
+    if client.model.is_pinned() {
+        return Ok((client.model.revision().to_lowercase(), Resolution::Pinned));
+    }
+    let Some((commit, age)) = store.recall(client.model.revision()) else {
+        return Ok((client.commit(false).map_err(|failure| client.explain(failure))?, Resolution::Asked));
+    };
+    let reason = if client.hub.offline {
+        "HF_HUB_OFFLINE is set".to_owned()
+    } else if freshness == Freshness::Recent && age < RECENT {
+        format!("the Hub said so {} s ago", age.as_secs())
+    } else {
+        match client.commit(true) {
+            Ok(commit) => return Ok((commit, Resolution::Asked)),
+            Err(failure) if failure.is_not_found() => return Err(client.explain(failure)),
+            Err(failure) => format!("the Hub could not be asked ({failure})"),
+        }
+    };
+    Ok((commit, Resolution::Remembered { reason }))
+}
+
+fn listing(client: &HubClient, store: &Store, commit: &str) -> Result<Listing, Error> {
     if let Some(listing) = store.listing(commit) {
         return Ok(listing);
     }
     let hurried = whole_snapshot(store, commit).is_some();
-    let listing = api.listing(commit, hurried).map_err(|failure| api.explain(failure))?;
+    let listing = client.listing(commit, hurried).map_err(|failure| client.explain(failure))?;
     store.keep_listing(commit, &listing);
     Ok(listing)
+}
+
+/// Puts `file` in the snapshot, and returns whether the commit has such a file.
+fn obtain(client: &HubClient, store: &Store, commit: &str, listing: &Listing, file: &str) -> Result<bool, Error> {
+    let Some(entry) = listing.files.get(file) else { return Ok(false) };
+    store.ensure(commit, file, entry, client.progress, |partial| client.download(commit, file, entry, partial))?;
+    Ok(true)
 }
 
 /// The files of a snapshot that another client left without a listing, if nothing that matters can be missing.

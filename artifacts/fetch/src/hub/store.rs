@@ -28,7 +28,7 @@ const LISTING_VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Listing {
     format_version: u32,
-    pub files: BTreeMap<String, Entry>,
+    pub files: RemoteFiles,
 }
 
 impl Default for Listing {
@@ -40,15 +40,19 @@ impl Default for Listing {
 impl Listing {
     /// Checksums become file names, so one that is anything but digits must get no further.
     pub fn is_sound(&self) -> bool {
-        let is_sound = |entry: &Entry| is_hub_id(&entry.checksum().to_string());
+        let is_sound = |entry: &RemoteFile| is_hub_id(&entry.checksum().to_string());
         self.format_version == LISTING_VERSION && self.files.values().all(is_sound)
     }
 }
 
+pub type RemoteFiles = BTreeMap<String, RemoteFile>;
+
+/// A file of a repository, as its listing describes it.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub struct RemoteFile {
     pub size: u64,
     pub blob_id: String,
+    /// The Hub states it only for the large files of Git LFS.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub lfs_sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -57,9 +61,13 @@ pub(super) struct Entry {
     pub xet_hash: Option<String>,
 }
 
-impl Entry {
+impl RemoteFile {
+    pub fn is_copy_of(&self, path: &Path) -> Result<bool, Error> {
+        Ok(self.checksum().recompute(path)? == self.checksum())
+    }
+
     /// A large file's `blob_id` is that of the pointer which git holds in its place.
-    pub fn checksum(&self) -> Checksum {
+    pub(super) fn checksum(&self) -> Checksum {
         match (self.lfs_sha256, &self.xet_hash) {
             (Some(sha256), _) => Checksum::Sha256(sha256),
             (None, Some(hash)) => Checksum::Xet(hash.to_lowercase()),
@@ -113,7 +121,7 @@ impl Store {
         &self,
         commit: &str,
         file: &str,
-        entry: &Entry,
+        entry: &RemoteFile,
         progress: &dyn Progress,
         download: impl FnOnce(&Path) -> Result<(), Error>,
     ) -> Result<(), Error> {

@@ -23,7 +23,7 @@ pub(super) fn account(fix: &Fix, commit: &str, tree: &Tree, is_required: bool) -
         return unsure(format!("an archive has no history in which to find commit {commit:.12}"));
     };
     if is_required && !checkouts.iter().any(|checkout| checkout.git.has_commit(commit)) {
-        top.look_for(commit);
+        top.store.look_for(commit);
     }
     for checkout in checkouts {
         let carrier = carrier(&checkout.git, commit);

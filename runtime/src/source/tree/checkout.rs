@@ -11,14 +11,14 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::{Location, recipe};
 
 use super::store::{self, Store};
-use crate::source::git::{Complaint, Git};
+use crate::source::git::{Git, GitError};
 
 pub struct Checkout {
     /// From the top of the source, where it is empty.
     pub path: String,
     pub commit: String,
     pub git: Git,
-    store: Store,
+    pub store: Store,
 }
 
 /// The repository, and then its submodules.
@@ -76,11 +76,6 @@ impl Checkout {
         Ok(checkout)
     }
 
-    /// See [`Store::look_for`].
-    pub fn look_for(&self, commit: &str) {
-        self.store.look_for(commit);
-    }
-
     /// The path and the commit of each.
     fn submodules(&self) -> Result<Vec<(String, String)>, Error> {
         let link = |entry: &str| {
@@ -116,9 +111,9 @@ impl Checkout {
     }
 
     fn run(&self, arguments: &[&str]) -> Result<String, Error> {
-        self.git.run(arguments).map_err(|complaint: Complaint| {
+        self.git.run(arguments).map_err(|error: GitError| {
             let hint = "use a clone that has all the files of that commit, and check that the disk has room";
-            complaint.explain(&self.store.location, &format!("cannot check out {}", self.commit), hint)
+            error.explain(&self.store.location, &format!("cannot check out {}", self.commit), hint)
         })
     }
 }

@@ -45,9 +45,9 @@ impl Patch {
         fs::write(&copy, &self.bytes).at(&copy)?;
         let mut apply = Git::isolated(project).command(["apply", "--whitespace=nowarn", "--unidiff-zero"]);
         // Within a repository, git would skip in silence whatever it takes to be outside the project's folder.
-        git::output(apply.env("GIT_DIR", "/dev/null").arg(copy)).map(drop).map_err(|complaint| {
+        git::output(apply.env("GIT_DIR", "/dev/null").arg(copy)).map(drop).map_err(|error| {
             let hint = "make it again with `git diff` on the pinned source, or drop it if that has the change already";
-            complaint.explain(self.path.display(), "does not apply", hint)
+            error.explain(self.path.display(), "does not apply", hint)
         })
     }
 }

@@ -7,7 +7,7 @@ use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error, one_line};
 use modelcut_manifests::{Digest, Location};
 
-use crate::source::git::{Complaint, Git};
+use crate::source::git::{Git, GitError};
 
 /// One for each URL. It only grows, so moving a pin fetches only what is new.
 /// Git names each object by its digest.
@@ -45,7 +45,7 @@ impl Store {
             let everything = ["+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*"];
             let fetched = store.fetch_commit(url, commit).or_else(|_| store.fetch(url, &everything));
             let hint = "check the address, and that `git ls-remote` reads it without asking for a password";
-            fetched.map_err(|complaint| complaint.explain(&name, "cannot fetch it", hint))?;
+            fetched.map_err(|error| error.explain(&name, "cannot fetch it", hint))?;
         }
         if !store.git.has_commit(commit) {
             let hint = "correct the commit; if it is right, fetch it into this repository, or push it there";
@@ -81,11 +81,11 @@ impl Store {
         self.git.run(["for-each-ref", "--count=1", "--contains", commit]).is_ok_and(|found| !found.is_empty())
     }
 
-    fn fetch_commit(&self, url: &str, commit: &str) -> Result<String, Complaint> {
+    fn fetch_commit(&self, url: &str, commit: &str) -> Result<String, GitError> {
         self.fetch(url, &[&format!("+{commit}:refs/pins/{commit}")])
     }
 
-    fn fetch(&self, url: &str, references: &[&str]) -> Result<String, Complaint> {
+    fn fetch(&self, url: &str, references: &[&str]) -> Result<String, GitError> {
         self.git.run(FETCH.iter().chain(&["--update-shallow", "--", url]).chain(references))
     }
 }

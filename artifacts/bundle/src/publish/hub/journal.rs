@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// Each entry is an upload that was begun and not finished.
-const UPLOADS: Bucket = Bucket::unsealed("uploads", 1);
+pub(super) const UPLOADS: Bucket = Bucket::unsealed("uploads", 1);
 
 /// An upload's addresses, and a line for each part that has arrived.
 pub(super) struct Journal {
@@ -40,10 +40,6 @@ impl Journal {
             file.and_then(|mut file| file.write_all(json!(offer).to_string().as_bytes())).at(folder)
         })?;
         Ok(Self { folder, action, is_resumed })
-    }
-
-    pub fn forget(cache: &Cache, key: Digest, progress: &dyn Progress) -> Result<(), Error> {
-        cache.forget(UPLOADS, key, progress)
     }
 
     /// A line that a kill cut short does not parse, and its part is sent again.

@@ -7,17 +7,18 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use modelcut_fetch::Cache;
-use modelcut_io::progress::{Counted, Progress, Task, Unit};
+use modelcut_fetch::http::Refusal;
+use modelcut_io::progress::{Counted, Task, Unit};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
-use reqwest::blocking::Body;
+use reqwest::Method;
+use reqwest::blocking::{Body, Response};
 use reqwest::header::ETAG;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::api::{Api, BATCH, BRANCH};
-use super::client::{Call, Refusal, ignore, parse};
-use super::journal::{Action, Journal};
+use super::api::{Api, BATCH, BRANCH, ignore, parse};
+use super::journal::{Action, Journal, UPLOADS};
 use crate::publish::File;
 
 const MEDIA_TYPE: &str = "application/vnd.git-lfs+json";
@@ -47,7 +48,9 @@ struct Actions {
 }
 
 /// Sends the files that the Hub lacks, and returns the names of the others.
-pub(super) fn upload(api: &Api, files: &[&File], cache: &Cache, progress: &dyn Progress) -> Result<Vec<String>, Error> {
+pub(super) fn upload(api: &Api, files: &[&File], cache: &Cache) -> Result<Vec<String>, Error> {
+    let path = format!("{}.git/info/lfs/objects/batch", api.client.model.id());
+    let endpoint = api.client.request(api.client.url(&path, []));
     let mut present = Vec::new();
     for batch in files.chunks(BATCH) {
         // Two names may have the same bytes.
@@ -59,20 +62,22 @@ pub(super) fn upload(api: &Api, files: &[&File], cache: &Cache, progress: &dyn P
             "ref": { "name": BRANCH },
             "objects": Value::from_iter(distinct.values().map(|file| pointer(file))),
         });
-        let Batch { objects } = api.client.call(Call::post_as(api.lfs_url(), MEDIA_TYPE, request), parse)?;
+        let Batch { objects } = api.post_as(MEDIA_TYPE, &endpoint, &request.to_string(), parse)?;
         for file in distinct.into_values() {
             let object = objects.iter().find(|object| object.oid == file.sha256);
-            match object.ok_or_else(|| api.nonsense(&format!("it says nothing of {}", file.name)))? {
+            match object.ok_or_else(|| api.client.bad_answer(&format!("it says nothing of {}", file.name)))? {
                 Object { error: Some(error), .. } => {
-                    let cause = format!("refuses {}: {}", file.name, api.client.quote(error.message.as_bytes()));
+                    let cause = format!("refuses {}: {}", file.name, api.quote(error.message.as_bytes()));
                     return Err(api.error(cause, "check the repository's limits of size and storage"));
                 }
                 Object { actions: Some(Actions { upload: Some(upload), verify }), .. } => {
-                    let task = progress.start(&format!("Uploading {}", file.name), Some(file.bytes), Unit::Bytes);
-                    Upload { api, file, task: task.into() }.run(upload, cache, progress)?;
+                    let label = format!("Uploading {}", file.name);
+                    let task = api.client.progress.start(&label, Some(file.bytes), Unit::Bytes).into();
+                    let journal_key = Digest::of(format!("{} {}", endpoint.url, file.sha256));
+                    Upload { api, file, task }.run(upload, cache, journal_key)?;
                     if let Some(verify) = verify {
                         // Plain JSON, as the official client sends it, though Git LFS's own type is used elsewhere.
-                        api.client.call(Call::post(api.client.link(&verify.href)?, pointer(file)), ignore)?;
+                        api.post(api.link(&verify.href)?, pointer(file), ignore)?;
                     }
                 }
                 _ => present.extend(batch.iter().filter(|it| it.sha256 == file.sha256).map(|it| it.name.clone())),
@@ -93,19 +98,18 @@ struct Upload<'a> {
 }
 
 impl Upload<'_> {
-    fn run(&self, offer: &Action, cache: &Cache, progress: &dyn Progress) -> Result<(), Error> {
+    fn run(&self, offer: &Action, cache: &Cache, journal_key: Digest) -> Result<(), Error> {
         let Some(size) = offer.part_bytes() else { return Ok(self.put(&offer.href, 0..self.file.bytes).map(drop)?) };
         if size == 0 || offer.parts().len() as u64 != self.file.bytes.div_ceil(size) {
-            return Err(self.api.nonsense("an upload's parts do not add up to its file"));
+            return Err(self.api.client.bad_answer("an upload's parts do not add up to its file"));
         }
-        let key = Digest::of(format!("{} {}", self.api.lfs_url(), self.file.sha256));
         loop {
-            let journal = Journal::open(cache, key, offer, progress)?;
+            let journal = Journal::open(cache, journal_key, offer, self.api.client.progress)?;
             let sent = self.send_parts(&journal);
             // The storage has forgotten an earlier run's upload, or its addresses have expired.
             let is_void = matches!(sent, Err(Refusal { status: Some(400..=407 | 409..=428), .. }));
             if sent.is_ok() || is_void {
-                Journal::forget(cache, key, progress)?;
+                cache.forget(UPLOADS, journal_key, self.api.client.progress)?;
             }
             if !(is_void && journal.is_resumed) {
                 return Ok(sent?);
@@ -124,29 +128,29 @@ impl Upload<'_> {
                     etag
                 }
                 None => {
-                    let etag = self.put(href, range)?.ok_or_else(|| self.api.nonsense("a part got no ETag"))?;
+                    let etag =
+                        self.put(href, range)?.ok_or_else(|| self.api.client.bad_answer("a part got no ETag"))?;
                     journal.note(number, &etag)?;
                     etag
                 }
             };
             parts.push(json!({ "partNumber": number, "etag": etag }));
         }
-        let request = json!({ "oid": self.file.sha256, "parts": parts });
-        let url = self.api.client.link(&journal.action.href)?;
-        self.api.client.call(Call::post_as(url, MEDIA_TYPE, request).with_token(false), ignore)
+        let body = json!({ "oid": self.file.sha256, "parts": parts }).to_string();
+        self.api.post_as(MEDIA_TYPE, &self.api.storage_request(&journal.action.href)?, &body, ignore)
     }
 
     /// Returns the storage's receipt.
     fn put(&self, href: &str, range: Range<u64>) -> Result<Option<String>, Refusal> {
         let (source, bytes) = (&self.file.source, range.end - range.start);
-        let body = || {
+        let request = self.api.storage_request(href)?;
+        let build = || {
             let mut file = fs::File::open(source).at(source)?;
             file.seek(SeekFrom::Start(range.start)).at(source)?;
-            Ok(Body::sized(Counted(file.take(bytes), self.task.clone()), bytes))
+            let body = Body::sized(Counted(file.take(bytes), self.task.clone()), bytes);
+            Ok(self.api.client.http.begin_upload(Method::PUT, &request, bytes)?.body(body))
         };
-        let call = Call::put(self.api.client.link(href)?, bytes, &body);
-        self.api
-            .client
-            .call(call, |answer| Ok(answer.headers().get(ETAG).and_then(|it| Some(it.to_str().ok()?.to_owned()))))
+        let etag = |answer: Response| Ok(answer.headers().get(ETAG).and_then(|it| Some(it.to_str().ok()?.to_owned())));
+        self.api.call(&request, build, etag)
     }
 }

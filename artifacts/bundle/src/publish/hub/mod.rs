@@ -1,7 +1,6 @@
 //! A Hugging Face repository as a site. A release is one commit on `main`, which is tagged once it is seen to be whole.
 
 mod api;
-mod client;
 mod commit;
 mod journal;
 mod lfs;
@@ -9,7 +8,8 @@ mod xet;
 
 use std::collections::BTreeSet;
 
-use modelcut_fetch::{Cache, Hub, RemoteFile, RemoteFiles};
+use modelcut_fetch::http::Request;
+use modelcut_fetch::{Cache, Hub, HubClient, RemoteFile, RemoteFiles, redact};
 use modelcut_io::Error;
 use modelcut_io::progress::{Progress, Silent, Task};
 use modelcut_manifests::Digest;
@@ -17,7 +17,7 @@ use modelcut_manifests::manifest::{HubModel, is_hub_id};
 use modelcut_manifests::release::{self, Release};
 
 use self::api::{Api, BRANCH};
-use self::commit::{Change, Sorted};
+use self::commit::Change;
 use super::{File, Site, Survey, Tree};
 
 #[derive(Clone, Copy, Default)]
@@ -32,7 +32,6 @@ pub struct HubRepository<'a> {
     api: Api<'a>,
     options: HubOptions,
     cache: &'a Cache,
-    progress: &'a dyn Progress,
     /// The branch's commit, as surveyed; `None` if there is no repository.
     head: Option<String>,
     /// Whether reading takes a token. If not, files are read back without one, as an app would read them.
@@ -47,18 +46,15 @@ impl<'a> HubRepository<'a> {
         cache: &'a Cache,
         progress: &'a dyn Progress,
     ) -> Result<Self, Error> {
-        Ok(Self {
-            api: Api::new(hub, repository, progress)?,
-            options,
-            cache,
-            progress,
-            head: None,
-            is_restricted: true,
-        })
+        let api = Api { client: HubClient::new(hub, repository, progress)? };
+        if hub.offline {
+            return Err(api.error("cannot be reached while HF_HUB_OFFLINE is set", "unset it"));
+        }
+        Ok(Self { api, options, cache, head: None, is_restricted: true })
     }
 
     fn survey_branch(&self, tree: &Tree, head: &str) -> Result<Survey, Error> {
-        let remote = self.api.files(head)?;
+        let remote = self.api.client.files(head)?;
         let ours = self.released_files(head, &remote)?;
         let mut survey = Survey::default();
         for file in &tree.files {
@@ -86,10 +82,11 @@ impl<'a> HubRepository<'a> {
         };
         let mut ours = BTreeSet::new();
         for (name, file) in remote {
-            let is_ours = match (release.files.get(name), file.sha256()) {
+            let is_ours = match (release.files.get(name), file.lfs_sha256) {
                 (Some(listed), Some(sha256)) => listed.sha256 == sha256,
                 (Some(listed), None) => {
-                    self.api.hash(commit, name, listed.bytes, true, &Silent)? == Some(listed.sha256)
+                    let request = self.api.client.request(self.api.client.file_url(commit, name));
+                    self.api.hash(&request, listed.bytes, &Silent)? == Some(listed.sha256)
                 }
                 (None, _) => name == release::FILE_NAME || name == release::SIGNATURE,
             };
@@ -110,7 +107,7 @@ impl<'a> HubRepository<'a> {
 
     /// Whether a commit's listing shows every file of the tree.
     fn is_whole(&self, tree: &Tree, commit: &str) -> Result<bool, Error> {
-        let remote = self.api.files(commit)?;
+        let remote = self.api.client.files(commit)?;
         Ok(Survey::of_tag(tree, |file| holds(&remote, file))?.objections.is_empty())
     }
 }
@@ -140,7 +137,7 @@ impl Site for HubRepository<'_> {
         let revision = self.api.revision(if refs.has_tag(tag) { tag } else { BRANCH })?;
         self.is_restricted = revision.is_restricted();
         let mut survey = if refs.has_tag(tag) {
-            let remote = self.api.files(&revision.sha)?;
+            let remote = self.api.client.files(&revision.sha)?;
             let mut survey = Survey::of_tag(tree, |file| holds(&remote, file))?;
             if survey.objections.is_empty() {
                 survey.note_extras(tree, remote.keys());
@@ -177,12 +174,9 @@ impl Site for HubRepository<'_> {
         let commit = if new.is_empty() && survey.superseded.is_empty() {
             head
         } else {
-            let Sorted { large, chunked, small } = commit::sort(&self.api, new)?;
-            survey.present.extend(lfs::upload(&self.api, &large, self.cache, self.progress)?);
-            let upload = |file| Ok((file, xet::upload(&self.api, file, self.progress)?));
-            let chunked = chunked.into_iter().map(upload).collect::<Result<_, Error>>()?;
-            let change = Change { tag: &tree.tag, parent: &head, large, chunked, small, removed: &survey.superseded };
-            match change.commit(&self.api)? {
+            let change = Change::of(&self.api, new)?;
+            survey.present.extend(lfs::upload(&self.api, &change.lfs, self.cache)?);
+            match change.commit(&self.api, &tree.tag, &head, &survey.superseded)? {
                 Some(commit) => commit,
                 // It may have been moved by this very commit, whose answer was lost.
                 None => self.api.revision(BRANCH)?.sha,
@@ -202,18 +196,21 @@ impl Site for HubRepository<'_> {
     }
 
     fn address(&self, tree: &Tree, file: Option<&str>) -> String {
-        self.api.address(&tree.tag, file)
+        let client = &self.api.client;
+        let page = || client.url(client.model.id(), ["tree", &tree.tag]);
+        redact(file.map_or_else(page, |file| client.file_url(&tree.tag, file)).as_str())
     }
 
     fn read_back(&self, tree: &Tree, file: &File, task: &dyn Task) -> Result<Option<Digest>, Error> {
-        self.api.hash(&tree.tag, &file.name, file.bytes, self.is_restricted, task)
+        let request = self.api.client.request(self.api.client.file_url(&tree.tag, &file.name));
+        self.api.hash(&Request { token: request.token.filter(|_| self.is_restricted), ..request }, file.bytes, task)
     }
 }
 
 fn holds(remote: &RemoteFiles, file: &File) -> Result<Option<bool>, Error> {
-    let is_same = |remote: &RemoteFile| match remote.sha256() {
+    let is_same = |remote: &RemoteFile| match remote.lfs_sha256 {
         Some(sha256) => Ok(sha256 == file.sha256),
-        None => Ok(remote.bytes == file.bytes && remote.is_copy_of(&file.source)?),
+        None => Ok(remote.size == file.bytes && remote.is_copy_of(&file.source)?),
     };
     remote.get(&file.name).map(is_same).transpose()
 }

@@ -4,12 +4,12 @@ use std::fs;
 use std::io::Seek;
 
 use modelcut_fetch::xet::{self, Hash};
-use modelcut_io::progress::{Progress, Unit};
+use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error};
+use reqwest::Method;
 use serde::Deserialize;
 
-use super::api::{Api, BRANCH};
-use super::client::{Call, ignore, parse};
+use super::api::{Api, BRANCH, ignore, parse};
 use crate::publish::File;
 
 /// Where the storage is, and a token for it that lasts a short time.
@@ -21,13 +21,14 @@ struct Grant {
 }
 
 /// Returns the name by which a commit refers to the file.
-pub(super) fn upload(api: &Api, file: &File, progress: &dyn Progress) -> Result<Hash, Error> {
+pub(super) fn upload(api: &Api, file: &File) -> Result<Hash, Error> {
     let post = |route: &str, body: &[u8]| -> Result<(), Error> {
-        let grant: Grant = api.client.call(Call::get(api.api_url(["xet-write-token", BRANCH])), parse)?;
-        let url = api.client.link(&format!("{}/v1/{route}", grant.cas_url.trim_end_matches('/')))?;
-        Ok(api.client.call(Call::store(url, &grant.access_token, body), ignore)?)
+        let grant: Grant = api.get(api.client.api_url(["xet-write-token", BRANCH]), parse)?;
+        let request = api.storage_request(&format!("{}/v1/{route}", grant.cas_url.trim_end_matches('/')))?;
+        let begin = || api.client.http.begin_upload(Method::POST, &request, body.len() as u64);
+        Ok(api.call(&request, || Ok(begin()?.bearer_auth(&grant.access_token).body(body.to_vec())), ignore)?)
     };
-    let task = progress.start(&format!("Uploading {}", file.name), Some(file.bytes), Unit::Bytes);
+    let task = api.client.progress.start(&format!("Uploading {}", file.name), Some(file.bytes), Unit::Bytes);
     let mut source = fs::File::open(&file.source).at(&file.source)?;
     let chunks = xet::chunks(&source).at(&file.source)?;
     source.rewind().at(&file.source)?;
