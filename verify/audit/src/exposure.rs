@@ -62,13 +62,10 @@ impl Exposure {
     /// Why the lack of `fix` can hurt none of the files, if that is so.
     pub(super) fn harmless(&self, fix: &Fix, ledger: &Ledger, models: &[Model]) -> Option<String> {
         let Hurts { files: kind, operators, .. } = &fix.hurts;
-        let planned = self
-            .files
-            .iter()
-            .map(|plan| File { plan: Some(plan), model: models.iter().find(|it| it.name == plan.name) });
-        let others = models
-            .iter()
-            .filter(|it| it.loader != Loader::Tokenizer && self.files.iter().all(|plan| plan.name != it.name));
+        let made = |plan: &PlannedFile| models.iter().find(|it| it.name == plan.name);
+        let planned = self.files.iter().map(|plan| File { plan: Some(plan), model: made(plan) });
+        let is_planned = |model: &Model| self.files.iter().any(|plan| plan.name == model.name);
+        let others = models.iter().filter(|it| it.loader != Loader::Tokenizer && !is_planned(it));
         let files = planned.chain(others.map(|model| File { plan: None, model: Some(model) }));
         let mut files = Vec::from_iter(files.filter(|file| file.runs_on(fix, ledger)));
         if files.is_empty() {

@@ -8,7 +8,7 @@ use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, Waiv
 use modelcut_manifests::ledger::{Evidence, Fix, Ledger, MODEL_COMPAT, System, Waiver};
 use modelcut_manifests::{Backend, RuntimeKind};
 
-use super::clashes::{self, UNIQUE_SYMBOLS};
+use super::duplicates::{self, UNIQUE_SYMBOLS};
 use super::exposure::{Exposure, system_of};
 use super::{EXECUTORCH, Facts, Model, Package};
 use crate::binary::Abi;
@@ -34,13 +34,12 @@ pub struct Policy {
 /// What say a fix has in the status.
 enum Stake {
     /// Every binary must have it.
-    Whole {
-        need_not_apply: bool,
-    },
+    Whole { need_not_apply: bool },
     /// Those must have it that could hurt the release's files without it.
     Files,
     /// None could, for this reason.
     Harmless(String),
+    /// It is not required.
     None,
 }
 
@@ -142,7 +141,7 @@ impl Package {
             record(&mut audit, MODEL_COMPAT, verdict, verdict, rule);
         }
         if audit.required.iter().any(|check| check == UNIQUE_SYMBOLS) {
-            self.judge_clashes(&mut audit);
+            self.judge_duplicates(&mut audit);
         }
         let is_runtime = |binary: &Facts| !binary.parts.is_empty() || (policy.needs_runtime && binary.llama.is_some());
         if (policy.lets_all_decide() || policy.needs_runtime) && !self.binaries.iter().any(is_runtime) {
@@ -184,8 +183,8 @@ impl Package {
         record(audit, &fix.id, verdict, unwaived, rule);
     }
 
-    fn judge_clashes(&self, audit: &mut Audit) {
-        for (binary, finding) in audit.binaries.iter_mut().zip(clashes::findings(&self.binaries)) {
+    fn judge_duplicates(&self, audit: &mut Audit) {
+        for (binary, finding) in audit.binaries.iter_mut().zip(duplicates::findings(&self.binaries)) {
             binary.findings.extend(finding);
         }
         let doubt = (!self.gaps.is_empty()).then_some(Verdict::Unknown);

@@ -2,6 +2,7 @@
 //!
 //! Addresses come from this file or from the user, never from the audited package.
 
+use std::ops::Range;
 use std::{env, thread};
 
 use modelcut_fetch::{Fetched, Fetcher, redact};
@@ -9,23 +10,13 @@ use modelcut_manifests::Digest;
 
 use crate::contents::joined;
 use crate::metadata::{Artifact, Distribution};
+use crate::paths::is_plain;
 use crate::{EXECUTORCH, Facts, GGML};
 
-/// What react-native-executorch's installer fetches for all targets, but for the headers.
-const EXECUTORCH_ASSETS: [&str; 12] = [
-    "core-android-arm64-v8a",
-    "core-android-x86_64",
-    "core-ios",
-    "xnnpack-android-arm64-v8a",
-    "xnnpack-android-x86_64",
-    "xnnpack-ios",
-    "vulkan-android-arm64-v8a",
-    "vulkan-android-x86_64",
-    "opencv-android-arm64-v8a",
-    "opencv-android-x86_64",
-    "coreml-ios",
-    "mlx-ios",
-];
+/// What react-native-executorch's installer fetches, but for the headers: each part, and which of `TARGETS` have it.
+const PARTS: [(&str, Range<usize>); 6] =
+    [("core", 0..3), ("xnnpack", 0..3), ("vulkan", 0..2), ("opencv", 0..2), ("coreml", 2..3), ("mlx", 2..3)];
+const TARGETS: [&str; 3] = ["android-arm64-v8a", "android-x86_64", "ios"];
 
 /// Where the things that a target names come from.
 pub struct Sources<'a> {
@@ -62,11 +53,14 @@ impl Release {
     pub fn of(package: &Distribution, artifacts: Option<&Vec<Artifact>>) -> Option<Self> {
         let repository = |name, repository| (package.name == name).then_some(repository);
         if let Some(version) = &package.native_libs_version {
+            let assets = |(part, targets): (&'static str, Range<usize>)| {
+                targets.map(move |at| format!("{part}-{}.tar.gz", TARGETS[at]))
+            };
             return Some(Self {
                 component: EXECUTORCH,
                 tag: format!("v{version}-libs"),
                 repository: repository("react-native-executorch", "software-mansion/react-native-executorch"),
-                assets: EXECUTORCH_ASSETS.iter().map(|name| (format!("{name}.tar.gz"), None)).collect(),
+                assets: PARTS.into_iter().flat_map(assets).map(|name| (name, None)).collect(),
             });
         }
         Some(Self {
@@ -94,15 +88,10 @@ impl Release {
 
     /// Fails if there is nowhere to look, or nothing there answers.
     pub fn download(&self, sources: &Sources) -> Result<Vec<Download>, String> {
-        let is_plain = |name: &str| {
-            !name.starts_with('.') && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-+".contains(&byte))
-        };
+        let mut names = self.assets.iter().map(|(name, _)| name).chain([&self.tag]);
         let base = match (&sources.native_libs_url, self.repository) {
             _ if !sources.follow_pins => return Err("following pins is turned off by --no-follow".to_owned()),
-            _ if !(1..=32).contains(&self.assets.len())
-                || !self.assets.iter().all(|(name, _)| is_plain(name))
-                || !is_plain(&self.tag) =>
-            {
+            _ if !(1..=32).contains(&self.assets.len()) || !names.all(|name| is_plain(name)) => {
                 return Err("its pin does not name a release's files".to_owned());
             }
             (Some(url), _) => url.trim_end_matches('/').to_owned(),

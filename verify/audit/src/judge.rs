@@ -166,7 +166,7 @@ fn by_pages(layout: &Layout, placement: Placement, page: u64) -> Judgement {
             let remedy = format!("run zipalign -P {}", page / 1024);
             (!offset.is_multiple_of(page)).then(|| format!("it does not start on a page of its APK; {remedy}"))
         }
-        Placement::Trapped => Some("it is compressed in an APK that sets extractNativeLibs to false".to_owned()),
+        Placement::Compressed => Some("it is compressed in an APK that sets extractNativeLibs to false".to_owned()),
         Placement::Bundled { alignment } => {
             evidence.push(measured("alignment in BundleConfig.pb", alignment));
             (alignment < page).then(|| "its bundle asks for APKs that align it to smaller pages".to_owned())

@@ -4,9 +4,9 @@
 //! [`Package::audit`] turns them into verdicts, and the verdicts into a status.
 
 pub mod binary;
-mod clashes;
 pub mod compat;
 mod contents;
+mod duplicates;
 mod exposure;
 mod facts;
 mod gate;

@@ -33,6 +33,7 @@ pub struct Metadata {
     pub sources: Vec<(String, &'static str)>,
 }
 
+#[derive(Default)]
 pub struct Distribution {
     /// What the paths of its files start with.
     pub root: String,
@@ -106,7 +107,7 @@ pub fn json<T: DeserializeOwned>(text: &str) -> Result<T, String> {
 fn npm_package(root: &str, package: &Value) -> Option<Distribution> {
     let text = |key| package.get(key).map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
     let native_libs_version = text("nativeLibsVersion");
-    let scripts = package.get("scripts");
+    let hooks = ["preinstall", "install", "postinstall"];
     // Without a name it only sets a folder's module type.
     (package.get("name").is_some() || native_libs_version.is_some()).then(|| Distribution {
         root: root.to_owned(),
@@ -114,9 +115,7 @@ fn npm_package(root: &str, package: &Value) -> Option<Distribution> {
         name: text("name").unwrap_or_default(),
         version: text("version").unwrap_or_default(),
         native_libs_version,
-        has_install_script: ["preinstall", "install", "postinstall"]
-            .iter()
-            .any(|hook| scripts.is_some_and(|all| all.get(hook).is_some())),
+        has_install_script: hooks.iter().any(|hook| package["scripts"].get(hook).is_some()),
     })
 }
 
@@ -128,8 +127,7 @@ fn wheel(path: &str, text: &str) -> Option<Distribution> {
         wheel: Some(wheel.to_owned()),
         name: field("Name:")?.to_lowercase().replace('_', "-"),
         version: field("Version:")?.to_owned(),
-        native_libs_version: None,
-        has_install_script: false,
+        ..Distribution::default()
     })
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Binary, Finding, Followed, Gap, TargetRecord};
 use modelcut_manifests::ledger::{EXECUTORCH, Ledger};
 use modelcut_manifests::receipt::Receipt;
@@ -15,29 +14,16 @@ use crate::paths::{folder_of, folders_around};
 use crate::receipts::Receipts;
 
 pub struct Package {
-    pub(crate) target: TargetRecord,
+    pub target: TargetRecord,
     pub(crate) ledger: Ledger,
     pub binaries: Vec<Facts>,
     /// Those that it holds itself, and has a runtime for or should have.
-    pub(crate) models: Vec<Model>,
+    pub models: Vec<Model>,
     pub gaps: Vec<Gap>,
     pub(crate) receipts: Receipts,
 }
 
 impl Package {
-    pub fn sha256(&self) -> Digest {
-        self.target.sha256
-    }
-
-    pub fn target(&self) -> &TargetRecord {
-        &self.target
-    }
-
-    /// The models that lie in it, and that it answers for.
-    pub fn models(&self) -> &[Model] {
-        &self.models
-    }
-
     /// Gives the target another name in reports.
     pub fn renamed(mut self, name: impl Into<String>) -> Self {
         self.target.name = name.into();

@@ -56,3 +56,8 @@ pub fn repository(path: &Path) -> Option<&Path> {
 pub fn tool_folder(variable: &str, usual: &str) -> PathBuf {
     env::var_os(variable).map_or_else(|| env::home_dir().unwrap_or_default().join(usual), PathBuf::from)
 }
+
+/// Whether a name from a package can be one part of a path or of a URL.
+pub fn is_plain(name: &str) -> bool {
+    !name.starts_with('.') && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c))
+}

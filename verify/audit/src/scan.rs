@@ -44,11 +44,9 @@ impl Scan<'_> {
         for package in &metadata.packages {
             let release = Release::of(package, metadata.artifact_lists.get(&package.root));
             // A runtime's own package that runs a script at install, and has no such runtime, gets it somewhere else.
-            for (name, component) in self.package.ledger.components().iter().filter(|_| release.is_none()) {
-                if package.has_install_script
-                    && component.installers.contains(&package.name)
-                    && lacks(&package.root, name)
-                {
+            let has_own_way = release.is_none() && package.has_install_script;
+            for (name, component) in self.package.ledger.components() {
+                if has_own_way && component.installers.contains(&package.name) && lacks(&package.root, name) {
                     let cause =
                         "it gets its runtime at install, in a way that cannot be followed; audit its installed folder";
                     gaps.push(Gap::new(format!("{}package.json", package.root), cause, Some(name)));
@@ -60,11 +58,8 @@ impl Scan<'_> {
             let root = folders_around(source).find(|root| package_at(root).is_some()).unwrap_or_default();
             let is_for_an_app = metadata.scripts.keys().any(|script| script.starts_with(root));
             if is_for_an_app && lacks(root, component) && releases.iter().all(|(own, _)| *own != root) {
-                gaps.push(Gap::new(
-                    source,
-                    "it is compiled when the app is built; audit the built app",
-                    Some(component),
-                ));
+                let cause = "it is compiled when the app is built; audit the built app";
+                gaps.push(Gap::new(source, cause, Some(component)));
             }
         }
         self.package.binaries.extend(binaries);
@@ -95,9 +90,8 @@ impl Scan<'_> {
         });
         for (asset, file) in downloads {
             let name = format!("{tag}/{asset}");
-            match file.and_then(|file| {
-                Contents::read(&file.path, &name, &[], &self.search, self.progress).map_err(|error| error.cause)
-            }) {
+            let read = |path: &Path| Contents::read(path, &name, &[], &self.search, self.progress);
+            match file.and_then(|file| read(&file.path).map_err(|error| error.cause)) {
                 Ok((contents, sha256)) => {
                     let lack = release.lack(&asset, &contents.binaries).filter(|_| contents.gaps.is_empty());
                     gaps.extend(lack.map(|cause| gap(name.clone(), cause)).into_iter().chain(contents.gaps));

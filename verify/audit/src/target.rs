@@ -6,19 +6,13 @@ use std::str::FromStr;
 
 use modelcut_fetch::redact;
 
+/// Maven's coordinates are `GROUP:NAME:VERSION`, and perhaps a classifier.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     Path(PathBuf),
     Url(String),
-    Npm {
-        name: String,
-        version: String,
-    },
-    Pypi {
-        name: String,
-        version: String,
-    },
-    /// `GROUP:NAME:VERSION`, and perhaps a classifier.
+    Npm { name: String, version: String },
+    Pypi { name: String, version: String },
     Maven(String),
 }
 

@@ -16,16 +16,14 @@ pub fn junit(audit: &Audit) -> Result<String, Error> {
         let outcome =
             check.rule.outcome.filter(|outcome| *outcome != Status::Pass || check.verdict == Verdict::Present);
         let message = format!("{} {}", check.verdict, check.remark());
-        let evidence =
-            check.items.iter().map(|item| format!("{}\n    {}\n", item.heading(), item.lines.join("\n    ")));
+        let evidence = check.items.iter().flat_map(|item| item.outline(item.lines.clone())).map(|line| line + "\n");
         suite.add_test_case(case(check.id, outcome, message.trim_end(), evidence.collect()));
     }
     // An audit that recognised no runtime has no check to fail.
     if audit.status != Status::Pass && checks.iter().all(|check| check.rule.outcome <= Some(Status::Pass)) {
         suite.add_test_case(case("runtime", Some(audit.status), &outline::conclusion(audit), String::new()));
     }
-    let notes: Vec<String> =
-        outline::gaps(audit).into_iter().chain(audit.waivers.iter().map(outline::waiver)).collect();
+    let notes = outline::notes(audit);
     if !notes.is_empty() {
         suite.set_system_out(notes.join("\n"));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::audit::{Audit, Need, Rule, RuntimeCheck, Status, Verdict, WaiverRecord, WaiverState};
+use modelcut_manifests::audit::{Audit, Rule, RuntimeCheck, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::MODEL_COMPAT;
 
 use super::{Section, one_line};
@@ -27,15 +27,11 @@ pub struct Item<'a> {
 
 /// The worst first.
 pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
-    let mut checks: Vec<Check> = (audit.checks.iter().filter_map(|check| Some((check, audit.rules.get(check.0)?))))
-        .map(|((id, &verdict), rule)| Check {
-            id,
-            verdict,
-            rule,
-            is_required: audit.required.contains(id) || id == MODEL_COMPAT,
-            items: if id == MODEL_COMPAT { model_items(audit) } else { fix_items(audit, id) },
-        })
-        .collect();
+    let mut checks = Vec::from_iter(audit.checks.iter().filter_map(|(id, &verdict)| {
+        let items = if id == MODEL_COMPAT { model_items(audit) } else { fix_items(audit, id) };
+        let is_required = audit.required.contains(id) || id == MODEL_COMPAT;
+        Some(Check { id, verdict, rule: audit.rules.get(id)?, is_required, items })
+    }));
     checks.sort_by_key(|check| std::cmp::Reverse((check.is_required, check.verdict)));
     checks
 }
@@ -43,9 +39,8 @@ pub fn checks(audit: &Audit) -> Vec<Check<'_>> {
 impl<'a> Check<'a> {
     /// The items worth a person's time: all of a required check's, and otherwise those that decide against.
     fn notable(&self) -> impl Iterator<Item = &Item<'_>> {
-        self.items
-            .iter()
-            .filter(|item| self.is_required || (self.rule.outcome.is_some() && item.verdict >= Verdict::Unknown))
+        let decides = self.rule.outcome.is_some();
+        self.items.iter().filter(move |item| self.is_required || (decides && item.verdict >= Verdict::Unknown))
     }
 
     /// The items that keep it from passing.
@@ -71,6 +66,11 @@ impl<'a> Check<'a> {
 }
 
 impl Item<'_> {
+    /// Its heading, and `lines` indented below it.
+    pub fn outline(&self, lines: Vec<String>) -> Vec<String> {
+        [self.heading()].into_iter().chain(lines.iter().map(|line| format!("    {line}"))).collect()
+    }
+
     pub fn heading(&self) -> String {
         let waived = if self.waived { " (waived)" } else { "" };
         one_line(format!("{}{waived}  {}  {}", self.verdict, self.abi, self.path).trim_end())
@@ -91,22 +91,12 @@ fn model_items(audit: &Audit) -> Vec<Item<'_>> {
     for model in &audit.models {
         let line = |text: String| one_line(&format!("{}: {text}", model.path));
         for RuntimeCheck { abi, path, verdict, missing, unknown } in &model.runtimes {
-            let each = |what: &'static str| move |need: &Need| line(format!("{what} {need}"));
-            let mut lines: Vec<String> = missing
-                .iter()
-                .map(each("it lacks"))
-                .chain(unknown.iter().map(each("its bytes do not show whether it has")))
-                .collect();
-            if lines.is_empty() {
-                lines.push(line("nothing missing, going by names".to_owned()));
-            }
-            items.push(Item {
-                verdict: *verdict,
-                waived: false,
-                abi,
-                path: path.as_deref().unwrap_or_default(),
-                lines,
-            });
+            let lacked = missing.iter().map(|need| line(format!("it lacks {need}")));
+            let unseen = unknown.iter().map(|need| line(format!("its bytes do not show whether it has {need}")));
+            let mut lines = Vec::from_iter(lacked.chain(unseen));
+            lines.extend(lines.is_empty().then(|| line("nothing missing, going by names".to_owned())));
+            let path = path.as_deref().unwrap_or_default();
+            items.push(Item { verdict: *verdict, waived: false, abi, path, lines });
         }
         if model.runtimes.iter().all(|runtime| runtime.verdict == Verdict::NotApplicable) {
             let lines = vec![line("no runtime that loads it, with its backends, was found".to_owned())];
@@ -123,9 +113,7 @@ pub fn details(audit: &Audit, checks: &[Check]) -> Vec<Section> {
         let about = upstream.iter().flat_map(|link| {
             [link.clone(), format!("without it: {symptom}"), format!("devices: {}", devices.join("; "))]
         });
-        let items = check
-            .notable()
-            .flat_map(|item| [item.heading()].into_iter().chain(item.lines.iter().map(|line| format!("    {line}"))));
+        let items = check.notable().flat_map(|item| item.outline(item.lines.clone()));
         Section::new(format!("{}: {}", check.id, check.verdict), about.chain(items))
     };
     let rest =
@@ -138,10 +126,8 @@ pub fn runtimes(audit: &Audit) -> Section {
     let mut backends: BTreeMap<(&str, String), BTreeSet<&str>> = BTreeMap::new();
     for binary in &audit.binaries {
         for component in binary.components.keys() {
-            backends
-                .entry((&binary.abi, binary.release_of(component)))
-                .or_default()
-                .extend(binary.backends_of(component));
+            let runtime = (&*binary.abi, binary.release_of(component));
+            backends.entry(runtime).or_default().extend(binary.backends_of(component));
         }
     }
     let width = backends.keys().map(|(abi, _)| abi.len()).max().unwrap_or(0);
@@ -172,6 +158,11 @@ pub fn gaps(audit: &Audit) -> Vec<String> {
     audit.gaps.iter().map(|gap| one_line(&gap.to_string())).collect()
 }
 
+/// What could not be read, then the waivers.
+pub fn notes(audit: &Audit) -> Vec<String> {
+    gaps(audit).into_iter().chain(audit.waivers.iter().map(waiver)).collect()
+}
+
 pub fn waiver(WaiverRecord { waiver, state }: &WaiverRecord) -> String {
     let scope = waiver.path.as_ref().map(|path| format!(" in {path}")).unwrap_or_default();
     one_line(&format!("{state} waiver for {}{scope}, until {}: {}", waiver.fix, waiver.expires, waiver.reason))
@@ -185,8 +176,7 @@ pub fn conclusion(audit: &Audit) -> String {
             "it has no native code; if it is one APK of a split install, name the folder that holds them all".to_owned()
         }
         _ if audit.objections.len() > 6 => {
-            let others = audit.objections.len() - 5;
-            format!("{}; and {others} more", audit.objections.iter().take(5).cloned().collect::<Vec<_>>().join("; "))
+            format!("{}; and {} more", audit.objections[..5].join("; "), audit.objections.len() - 5)
         }
         _ => audit.objections.join("; "),
     }

@@ -18,10 +18,7 @@ const REASON: &str = "Accepted until a fixed version ships.";
 /// The evidence for the checks that object, and for no other.
 pub fn evidence(audit: &Audit) -> String {
     let section = |check: &Check| {
-        let item = |item: &Item| {
-            let lines = few(item.lines.iter().cloned()).into_iter().map(|line| format!("    {line}"));
-            Vec::from_iter([item.heading()].into_iter().chain(lines))
-        };
+        let item = |item: &Item| item.outline(few(item.lines.clone()));
         let items = Vec::from_iter(check.objecting());
         let more = (items.len() > SHOWN).then(|| format!("and {} more", items.len() - SHOWN));
         let lines = items.into_iter().take(SHOWN).flat_map(item).chain(more);
@@ -47,13 +44,8 @@ pub fn remedy<'a>(audits: impl IntoIterator<Item = &'a Audit>, table: &str, file
     for audit in audits.into_iter().filter(|audit| audit.status != Status::Pass) {
         for check in outline::checks(audit).iter().filter(|check| check.rule.upstream.is_some()) {
             for item in check.objecting() {
-                let none = || Lack {
-                    rule: check.rule,
-                    verdict: item.verdict,
-                    abis: BTreeSet::new(),
-                    libraries: BTreeSet::new(),
-                };
-                let lack = lacks.entry(check.id).or_insert_with(none);
+                let (rule, verdict, (abis, libraries)) = (check.rule, item.verdict, Default::default());
+                let lack = lacks.entry(check.id).or_insert(Lack { rule, verdict, abis, libraries });
                 let is_runtime = audit.binaries.iter().any(|it| it.path == item.path && !it.components.is_empty());
                 lack.verdict = lack.verdict.max(item.verdict);
                 lack.abis.insert(item.abi);
@@ -71,12 +63,8 @@ pub fn remedy<'a>(audits: impl IntoIterator<Item = &'a Audit>, table: &str, file
         // Excusing one of an app's other libraries must not excuse the next one too.
         let is_narrow = !libraries.contains(&None) && libraries.len() <= SHOWN;
         for library in if is_narrow { libraries } else { BTreeSet::from([None]) } {
-            let waiver = Waiver {
-                fix: id.to_owned(),
-                reason: REASON.to_owned(),
-                expires,
-                path: library.map(|name| format!("*{name}")),
-            };
+            let path = library.map(|name| format!("*{name}"));
+            let waiver = Waiver { fix: id.to_owned(), reason: REASON.to_owned(), expires, path };
             waivers += &format!("\n{}", waiver.as_table(table));
         }
     }
@@ -85,8 +73,7 @@ pub fn remedy<'a>(audits: impl IntoIterator<Item = &'a Audit>, table: &str, file
     format!("{}{advice}{waivers}", plain(&sections))
 }
 
-fn few(lines: impl IntoIterator<Item = String>) -> Vec<String> {
-    let mut lines = Vec::from_iter(lines);
+fn few(mut lines: Vec<String>) -> Vec<String> {
     let more = lines.drain(SHOWN.min(lines.len())..).count();
     lines.extend((more > 0).then(|| format!("and {more} more")));
     lines

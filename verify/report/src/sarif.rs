@@ -11,10 +11,7 @@ use super::place::Place;
 
 pub fn sarif(audit: &Audit) -> Value {
     let checks = outline::checks(audit);
-    let notes = outline::gaps(audit)
-        .into_iter()
-        .chain(audit.waivers.iter().map(outline::waiver))
-        .map(|text| json!({ "level": "warning", "message": message(&text) }));
+    let notes = outline::notes(audit).into_iter().map(|text| json!({ "level": "warning", "message": message(&text) }));
     let objections = audit.objections.iter().map(|text| json!({ "level": "error", "message": message(text) }));
     json!({
         "$schema": "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json",

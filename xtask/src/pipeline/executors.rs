@@ -26,7 +26,7 @@ impl Executors {
     ///
     /// A processor is emulated only if nothing of the package runs without that.
     pub fn host(&mut self, package: &Package, abis: &[String], fetcher: &Fetcher) -> Result<()> {
-        let (name, mut runtimes) = (&package.target().name, package.runtimes());
+        let (name, mut runtimes) = (&package.target.name, package.runtimes());
         runtimes.retain(|runtime| abis.is_empty() || abis.iter().any(|abi| runtime.is_for(abi)));
         if runtimes.is_empty() {
             let reason = if abis.is_empty() {

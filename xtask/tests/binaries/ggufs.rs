@@ -74,6 +74,11 @@ fn a_file_that_no_build_loads_is_missing_on_the_newest() {
     let with = |key: &str, value: Value| changed(|file| file.metadata.set(key, value.clone()));
     let named = |name: &str| changed(|file| file.tensors.last_mut().unwrap().0 = name.to_owned());
     let empty = |version: [u8; 4], counts: usize| [&b"GGUF"[..], &version, &vec![0; counts]].concat();
+    let of_mamba = |layers: u32| {
+        let mut file = Gguf::new("mamba", "gpt2", "llama-bpe");
+        file.metadata.set("mamba.block_count", layers);
+        file.bytes()
+    };
     let mut moved = changed(|_| {});
     // After its name come its rank, its two sizes and its type.
     let offset = moved.windows(17).position(|name| name == b"token_embd.weight").unwrap() + 17 + 24;
@@ -90,6 +95,8 @@ fn a_file_that_no_build_loads_is_missing_on_the_newest() {
         (with("llama.rope.freq_base", Value::U32(10000)), "llama.rope.freq_base as u32"),
         (with("tokenizer.ggml.scores", Value::F32s(vec![0.0])), "fewer entries"),
         (with("llama.block_count", Value::U32(2)), "without blk.1.attn_norm.weight"),
+        (of_mamba(0), "in a model of 0 layers"),
+        (of_mamba(2), "without layer 1"),
         (named("blk.1.ffn_down.weight"), "in a model of 1 layers"),
         (with("llama.embedding_length", Value::U32(512)), "token_embd.weight of shape"),
     ] {

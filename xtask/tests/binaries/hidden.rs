@@ -129,6 +129,10 @@ fn brotli_is_known_under_any_name_and_other_bytes_are_not_taken_for_it() {
     for (bytes, quality) in [(&*UNFIXED, 11), (&program, 11), (&program, 1), (&tar(&[("libbad.so", &UNFIXED)]), 5)] {
         assert_eq!(beside_a_sound_one("assets/data.bin", &brotli(bytes, quality)), Unknown, "{quality}");
     }
+    // Where a block's bytes are all equally likely, their code is spelled with a single length.
+    let uniform = Vec::from_iter((0..2000).flat_map(|at| Digest::of(format!("0 {at}")).bytes()));
+    let mixed = [&[0; 4096][..], &uniform, &b"abcdefghij".repeat(9), &program[..30_000]].concat();
+    assert_eq!(beside_a_sound_one("assets/data.bin", &brotli(&mixed, 11)), Unknown);
     assert_eq!(beside_a_sound_one("index.js.br", &brotli(include_bytes!("hidden.rs"), 11)), Present);
 
     let ciphertext = |seed: u32| Vec::from_iter((0..40).flat_map(|at| Digest::of(format!("{seed} {at}")).bytes()));

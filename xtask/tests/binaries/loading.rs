@@ -213,7 +213,8 @@ fn an_emulator_s_library_does_not_answer_for_a_phone_s() {
 fn only_a_split_without_libraries_takes_its_runtime_from_another_apk() {
     let model = Program { kernels: names(&["aten::add.out"]), ..Program::default() }.bytes();
     let with_runtime = zip(&[("lib/x86_64/liba.so", &library(&[CORE, &strings(&["aten::add.out"])], &[]))]);
-    let (split, other) = ([("m.pte", &model[..])], library(&["void f() {}"], &[]));
+    let other = library(&["void f() {}"], &[]);
+    let split = [("m.pte", &model[..]), ("assets/tool", &other)];
     for (files, expected) in [(&split[..], Present), (&[split[0], ("lib/x86_64/libb.so", &other)], Missing)] {
         assert_eq!(crate::verdict(&[("a.apk", &with_runtime), ("b.apk", &zip(files))], MODEL_COMPAT), expected);
     }

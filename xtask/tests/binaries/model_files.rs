@@ -6,8 +6,9 @@ use std::io::{Cursor, Seek, SeekFrom, Write};
 use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Tensor};
 use modelcut_formats::identify::{self, ModelFile, Outline};
-use modelcut_formats::pte::read::{Error, Fault, Summary, TensorType, Usage, Value};
+use modelcut_formats::pte::read::{Summary, TensorType, Usage, Value};
 use modelcut_formats::pte::tables::{litertlm, program as pte, xnnpack::NodeKind};
+use modelcut_io::Error;
 use planus::Builder;
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -69,7 +70,7 @@ fn shared_offsets_cannot_multiply_the_work() {
     let program = program.constant_buffer_as_null().backend_delegate_data_as_null().segments_as_null();
     let program = program.constant_segment_as_null().mutable_data_segments_as_null().named_data_as_null();
     let error = read(&identified(b"ET12", builder.finish(program, None))).unwrap_err();
-    assert!(matches!(error.fault, Fault::TooLarge(_)), "{error}");
+    assert!(error.cause.contains("past the limit"), "{error}");
 }
 
 proptest! {
@@ -83,7 +84,7 @@ proptest! {
         let operators = summary.methods[0].delegates[0].operators.as_ref().unwrap();
         prop_assert_eq!(operators.keys().collect::<BTreeSet<_>>(), vulkan.iter().collect::<BTreeSet<_>>());
         let cut = read(&bytes[..(bytes.len() as f64 * share) as usize]).unwrap_err();
-        let is_named = matches!(cut.fault, Fault::Truncated { .. } | Fault::NotAProgram | Fault::Damaged(_));
+        let is_named = ["truncated: ", "not an ExecuTorch program", "damaged: "].iter().any(|it| cut.cause.contains(it));
         prop_assert!(is_named, "{}", cut);
     }
 }

@@ -54,7 +54,8 @@ fn a_waiver_lets_a_package_ship_until_it_expires_and_every_artifact_is_checked_a
     assert_eq!(outcome["warnings"], json!(["the waiver of executorch-18558 is unused"]));
     let shipped = &project.json("dist/v1/release.json")["audits"][1];
     assert_eq!([&shipped["checks"]["executorch-22147"], &shipped["checks"]["model-compat"]], ["missing", "present"]);
-    assert_eq!(shipped["models"].as_array().unwrap().len(), 2);
+    assert_eq!(shipped["models"].as_array().unwrap().len(), 3);
+    assert_eq!(shipped["models"][2]["path"], "tiny/tokenizer.json");
     assert_eq!(shipped["waivers"][0]["waiver"]["reason"], "only XNNPACK files ship");
 }
 

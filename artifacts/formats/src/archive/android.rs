@@ -16,19 +16,15 @@ pub enum Placement {
     /// It is mapped straight from its APK.
     Mapped { offset: u64 },
     /// It is compressed in an APK that forbids extracting it.
-    Trapped,
+    Compressed,
     /// It is in an app bundle, and will be mapped from APKs that align it to this many bytes.
     Bundled { alignment: u64 },
 }
 
+/// Whether an APK `extracts` its libraries is believed, either way, only if its manifest says so.
 pub enum App {
-    /// Only a manifest that says so is believed either way.
-    Apk {
-        extracts: Option<bool>,
-    },
-    Bundle {
-        alignment: u64,
-    },
+    Apk { extracts: Option<bool> },
+    Bundle { alignment: u64 },
 }
 
 impl App {
@@ -53,7 +49,7 @@ impl App {
             _ if !name.ends_with(".so") => Placement::Loose,
             (&Self::Bundle { alignment }, [_, "lib", _, _], _) => Placement::Bundled { alignment },
             (Self::Apk { extracts: None | Some(false) }, ["lib", _, _], Some(offset)) => Placement::Mapped { offset },
-            (Self::Apk { extracts: Some(false) }, ["lib", _, _], None) => Placement::Trapped,
+            (Self::Apk { extracts: Some(false) }, ["lib", _, _], None) => Placement::Compressed,
             _ => Placement::Loose,
         }
     }

@@ -86,6 +86,10 @@ impl Stream<'_> {
         while let Some(symbol) = order.next().filter(|_| used(&lengths) < WHOLE) {
             lengths.extend(Some((self.symbol(&LENGTH_CODE)?, symbol)).filter(|(length, _)| *length > 0));
         }
+        // A lone symbol takes no bits.
+        if let [(length, _)] = &mut lengths[..] {
+            *length = 0;
+        }
         let lengths = (used(&lengths) == WHOLE).then(|| sorted(lengths))?;
         let (mut code, mut next, mut previous, mut repeats) = (Code::new(), 0, 8, (0, 0usize));
         while used(&code) < WHOLE && next < alphabet {

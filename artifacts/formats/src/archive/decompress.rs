@@ -19,9 +19,9 @@ impl Compression {
     pub fn decoder<'a>(self, input: impl Read + 'a) -> Box<dyn Read + 'a> {
         let input = BufReader::with_capacity(1 << 16, input);
         match self {
-            Self::Gzip => Box::new(Gzip(Some(GzDecoder::new(input)))),
-            Self::Zlib => Box::new(Single(ZlibDecoder::new(input), ZlibDecoder::get_mut)),
-            Self::Deflate => Box::new(Single(DeflateDecoder::new(input), DeflateDecoder::get_mut)),
+            Self::Gzip => Box::new(Streams(Some(GzDecoder::new(input)), GzDecoder::into_inner, Some(GzDecoder::new))),
+            Self::Zlib => Box::new(Streams(Some(ZlibDecoder::new(input)), ZlibDecoder::into_inner, None)),
+            Self::Deflate => Box::new(Streams(Some(DeflateDecoder::new(input)), DeflateDecoder::into_inner, None)),
             Self::Zstd => Box::new(Zstd { input, frame: FrameDecoder::new(), in_frame: false }),
             Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(input)),
         }
@@ -36,32 +36,23 @@ fn has_more(input: &mut impl BufRead) -> io::Result<bool> {
     Ok(!input.fill_buf()?.is_empty())
 }
 
-/// A decoder of one stream, and the way to its input. Alone, it would pass over whatever follows that stream.
-struct Single<D, R>(D, fn(&mut D) -> &mut R);
+/// The library's decoder of one stream, the way to its input, and the way to go on if streams may follow each other.
+///
+/// Alone, it would pass over whatever follows, or take the zeros that pad a file to a whole block for damage.
+struct Streams<D, R>(Option<D>, fn(D) -> R, Option<fn(R) -> D>);
 
-impl<D: Read, R: BufRead> Read for Single<D, R> {
+impl<D: Read, R: BufRead> Read for Streams<D, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        match self.0.read(buffer)? {
-            0 if !buffer.is_empty() && has_more(self.1(&mut self.0))? => Err(io::Error::other("more follows its end")),
-            count => Ok(count),
-        }
-    }
-}
-
-/// The library's own reader takes the zeros that pad a file to a whole block for a damaged member.
-struct Gzip<R>(Option<GzDecoder<R>>);
-
-impl<R: BufRead> Read for Gzip<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        while let Some(member) = &mut self.0 {
-            let count = member.read(buffer)?;
+        let Self(stream, input_of, restart) = self;
+        while let Some(decoder) = stream {
+            let count = decoder.read(buffer)?;
             if count > 0 || buffer.is_empty() {
                 return Ok(count);
             }
-            if let Some(mut input) = self.0.take().map(GzDecoder::into_inner)
+            if let Some(mut input) = stream.take().map(*input_of)
                 && has_more(&mut input)?
             {
-                self.0 = Some(GzDecoder::new(input));
+                *stream = Some(restart.ok_or(io::Error::other("more follows its end"))?(input));
             }
         }
         Ok(0)
@@ -101,14 +92,9 @@ impl<R: BufRead> Read for Zstd<R> {
             } else if self.frame.can_collect() > 0 {
                 return self.frame.read(buffer);
             } else if !self.frame.is_finished() {
-                self.frame
-                    .decode_blocks(&mut self.input, BlockDecodingStrategy::UptoBlocks(1))
-                    .map_err(io::Error::other)?;
-            } else if self
-                .frame
-                .get_checksum_from_data()
-                .is_some_and(|sum| Some(sum) != self.frame.get_calculated_checksum())
-            {
+                let one_block = BlockDecodingStrategy::UptoBlocks(1);
+                self.frame.decode_blocks(&mut self.input, one_block).map_err(io::Error::other)?;
+            } else if ![None, self.frame.get_calculated_checksum()].contains(&self.frame.get_checksum_from_data()) {
                 return Err(io::Error::other("a zstd frame does not match its checksum"));
             } else {
                 self.in_frame = false;

@@ -7,11 +7,11 @@ use object::read::macho::{FatArch, MachOFatFile32};
 use object::{Object, ObjectSection, ObjectSegment};
 
 use super::decompress::Compression;
-use super::limits::Account;
+use super::limits::Quota;
 use super::sniff::{self, HEAD_BYTES};
 
 const CHUNK_BYTES: u64 = 256 << 10;
-/// What a look into a compressed stream costs of the account, so that a file of false starts is refused.
+/// What a look into a compressed stream costs of the quota, so that a file of false starts is refused.
 const PEEK_BYTES: u64 = 32 << 10;
 
 pub const ZIP_MEMBER: &[u8] = b"PK\x03\x04";
@@ -28,7 +28,7 @@ pub struct Embedded {
 }
 
 /// Reads up to the first such thing, or else to the end.
-pub fn find(reader: &mut dyn Read, account: &Account) -> io::Result<Option<Embedded>> {
+pub fn find(reader: &mut dyn Read, quota: &Quota) -> io::Result<Option<Embedded>> {
     let (mut window, mut passed, mut is_script) = (Vec::new(), 0u64, None);
     loop {
         let is_last = (reader.take(CHUNK_BYTES).read_to_end(&mut window)? as u64) < CHUNK_BYTES;
@@ -38,7 +38,7 @@ pub fn find(reader: &mut dyn Read, account: &Account) -> io::Result<Option<Embed
         let mut starts = Vec::new();
         for magic in MAGICS.iter().chain(payloads) {
             for at in memmem::find_iter(&window, magic).take_while(|&at| at < settled) {
-                if is_sound(&window[at..], account)? {
+                if is_sound(&window[at..], quota)? {
                     starts.push(at.saturating_add(magic.starts_with(b"\n").into()));
                     break;
                 }
@@ -55,7 +55,7 @@ pub fn find(reader: &mut dyn Read, account: &Account) -> io::Result<Option<Embed
     }
 }
 
-fn is_sound(bytes: &[u8], account: &Account) -> io::Result<bool> {
+fn is_sound(bytes: &[u8], quota: &Quota) -> io::Result<bool> {
     let head = bytes.get(..HEAD_BYTES).unwrap_or(bytes);
     Ok(match head {
         // A shared object for x86, Arm or RISC-V. Kernels for GPUs and DSPs are ELF files too, and are left alone.
@@ -66,7 +66,7 @@ fn is_sound(bytes: &[u8], account: &Account) -> io::Result<bool> {
         [0xcf, 0xfa, 0xed, 0xfe, 7 | 12, 0, 0, 1, _, _, _, _, 6 | 8, 0, 0, 0, ..] => true,
         [b'P', b'K', 3, 4, 0..=63, _, _, _, 0..=99, 0, ..] => zip_member_name(head).is_some(),
         _ if head.starts_with(GZIP) => {
-            account.expand(PEEK_BYTES)?;
+            quota.expand(PEEK_BYTES)?;
             sniff::inflates_to_code(Compression::Gzip, head)
         }
         _ => PAYLOADS.iter().any(|magic| head.starts_with(magic)),

@@ -1,4 +1,4 @@
-//! How much an archive may expand to, and the account that holds one to it.
+//! How much an archive may expand to, and the quota that holds one to it.
 
 use std::cell::{Cell, OnceCell};
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -42,7 +42,7 @@ impl Default for Limits {
 }
 
 /// What is left of the limits for one file on disk.
-pub struct Account {
+pub struct Quota {
     limits: Limits,
     max_expanded: u64,
     max_member: u64,
@@ -53,7 +53,7 @@ pub struct Account {
     broken: OnceCell<String>,
 }
 
-impl Account {
+impl Quota {
     pub fn new(limits: Limits, file_bytes: u64) -> Self {
         let earned = file_bytes.saturating_mul(limits.ratio);
         Self {
@@ -98,7 +98,7 @@ impl Account {
         })
     }
 
-    /// Refuses at once what a header announces and the account could not pay for.
+    /// Refuses at once what a header announces and the quota could not pay for.
     pub fn foresee(&self, bytes: u64) -> io::Result<()> {
         self.require(self.expanded.get().saturating_add(bytes) <= self.max_expanded, || {
             format!("expands past the limit of {} MiB for a file of its size", self.max_expanded / MIB)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 
-use super::limits::Account;
+use super::limits::Quota;
 use super::{Found, bad_download};
 
 /// As many as Linux follows.
@@ -33,11 +33,11 @@ impl Links {
     }
 
     /// Each link to a file, and each that is named as a library and leads to none.
-    pub fn found(&self, account: &Account) -> io::Result<Vec<Found>> {
+    pub fn found(&self, quota: &Quota) -> io::Result<Vec<Found>> {
         let mut found = Vec::new();
         for (path, target) in self.links.values() {
             let path = path.clone();
-            match self.follow(target, account)? {
+            match self.follow(target, quota)? {
                 Some(target) => found.push(Found::Link { path, target: target.clone() }),
                 None if bad_download::fault(&path, &[]).is_some() => {
                     found.push(Found::Unreadable { path, cause: "it is a link to nothing in its archive".to_owned() });
@@ -49,7 +49,7 @@ impl Links {
     }
 
     /// A part at a time, since a folder on the way may be a link too.
-    fn follow(&self, target: &str, account: &Account) -> io::Result<Option<&String>> {
+    fn follow(&self, target: &str, quota: &Quota) -> io::Result<Option<&String>> {
         let mut ahead: Vec<&str> = parts(target).rev().collect();
         let (mut behind, mut hops) = (Vec::new(), 0..MAX_HOPS);
         while let Some(part) = ahead.pop() {
@@ -59,7 +59,7 @@ impl Links {
                 return Ok(None);
             }
             let name = behind.join("/");
-            account.count_path(&name)?;
+            quota.count_path(&name)?;
             if let Some((_, target)) = self.links.get(&name) {
                 if hops.next().is_none() {
                     return Ok(None);

@@ -11,7 +11,7 @@ use super::{bad_download, brotli};
 pub const HEAD_BYTES: usize = 1024;
 
 /// The magic and the name of each other format that we cannot open.
-const CLOSED: [(&[u8], &str); 24] = [
+const UNOPENED: [(&[u8], &str); 24] = [
     (b"\xfd7zXZ\0", "xz"),
     (b"7z\xbc\xaf\x27\x1c", "7z"),
     (b"Rar!\x1a\x07", "RAR"),
@@ -65,10 +65,8 @@ pub fn format(path: &str, head: &[u8]) -> Format {
             Format::Unsupported("Brotli")
         }
         // These two have no magic to speak of, so they go by what comes out.
-        Format::Other => [Compression::Zlib, Compression::Deflate]
-            .into_iter()
-            .find(|&compression| inflates_to_code(compression, head))
-            .map_or(Format::Other, Format::Compressed),
+        Format::Other if inflates_to_code(Compression::Zlib, head) => Format::Compressed(Compression::Zlib),
+        Format::Other if inflates_to_code(Compression::Deflate, head) => Format::Compressed(Compression::Deflate),
         format => format,
     }
 }
@@ -120,10 +118,7 @@ fn by_magic(path: &str, head: &[u8]) -> Format {
         [0xd0, 0xcf, 0x11, 0xe0, ..] if is_named(".msi") => Format::Unsupported("a Windows installer"),
         [4, 0, 0, 0, ..] if is_named(".asar") => Format::Unsupported("an Electron archive"),
         _ if is_named(".dmg") || is_named(".iso") => Format::Unsupported("a disk image"),
-        _ => CLOSED
-            .iter()
-            .find(|(magic, _)| head.starts_with(magic))
-            .map_or(Format::Other, |row| Format::Unsupported(row.1)),
+        _ => UNOPENED.iter().find(|it| head.starts_with(it.0)).map_or(Format::Other, |it| Format::Unsupported(it.1)),
     }
 }
 

@@ -10,7 +10,7 @@ use zip::ZipArchive;
 use zip::result::ZipError;
 
 use super::embedded::{self, ZIP_MEMBER};
-use super::limits::{Account, Metered};
+use super::limits::{Metered, Quota};
 use super::links::Links;
 use super::sniff::{self, Format, head};
 use super::{Found, Member, Placement, Walker, bad_download};
@@ -47,8 +47,8 @@ impl From<ZipError> for Stop {
 /// Walks a file on disk. If it `is_target`, being of no known format is a fault too.
 pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) -> Result<(), Stop> {
     let (size, task) = (file.metadata()?.len(), walker.task);
-    let account = Account::new(walker.limits, size);
-    let mut unpacker = Unpacker { walker, account: &account };
+    let quota = Quota::new(walker.limits, size);
+    let mut unpacker = Unpacker { walker, quota: &quota };
     let format = sniff::format(path, &head(&mut file)?);
     // A zip is found from its end, so it may start with anything.
     let is_zip = format == Format::Zip || (format == Format::Other && ZipArchive::new(&file).is_ok());
@@ -80,43 +80,43 @@ impl<'a> Place<'a> {
     }
 
     /// Of what is wrapped in it.
-    fn inner(self, account: &Account) -> io::Result<Self> {
-        Ok(Self { size: None, depth: account.descend(self.depth)?, placement: Placement::Loose, ..self })
+    fn inner(self, quota: &Quota) -> io::Result<Self> {
+        Ok(Self { size: None, depth: quota.descend(self.depth)?, placement: Placement::Loose, ..self })
     }
 }
 
 pub struct Unpacker<'a, 'w> {
     walker: &'a mut Walker<'w>,
-    pub account: &'a Account,
+    pub quota: &'a Quota,
 }
 
 impl Unpacker<'_, '_> {
     pub fn stream(&mut self, place: Place, rest: &mut dyn Read) -> Result<(), Stop> {
-        let (account, Place { path, size, depth, is_target, placement }) = (self.account, place);
+        let (quota, Place { path, size, depth, is_target, placement }) = (self.quota, place);
         let head = head(rest)?;
         let mut reader = head.as_slice().chain(rest);
         let member = |bytes| Member { path: path.to_owned(), bytes, placement };
         match sniff::format(path, &head) {
             Format::Binary => {
-                let bytes = account.hold(reader, size)?;
+                let bytes = quota.hold(reader, size)?;
                 if let Some(end) = embedded::end_of_binary(&bytes) {
                     self.member(path, |this| this.embedded(place, end as u64, &mut &bytes[end..]).map(drop))?;
                 }
                 self.report(Found::Binary(member(bytes)))
             }
-            Format::Tar => self.tar(path, &mut reader, account.descend(depth)?),
-            Format::Zip => self.zip(path, BufReader::new(account.spool(reader, 0)?.0), 0, depth),
+            Format::Tar => self.tar(path, &mut reader, quota.descend(depth)?),
+            Format::Zip => self.zip(path, BufReader::new(quota.spool(reader, 0)?.0), 0, depth),
             Format::Compressed(compression) => {
-                let mut inner = Metered(compression.decoder(reader), |bytes| account.expand(bytes));
-                self.stream(place.inner(account)?, &mut inner)
+                let mut inner = Metered(compression.decoder(reader), |bytes| quota.expand(bytes));
+                self.stream(place.inner(quota)?, &mut inner)
             }
             Format::Unsupported(name) => Err(Stop::Unreadable(format!("it is {name}, which must be unpacked first"))),
             Format::Model if !is_target => {
-                let (file, bytes) = account.spool(reader, 0)?;
+                let (file, bytes) = quota.spool(reader, 0)?;
                 self.report(Found::Model { path: path.to_owned(), bytes, file: Box::new(file) })
             }
             Format::Other if !is_target && (self.walker.wants)(path) => match size {
-                Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(account.hold(reader, size)?))),
+                Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(quota.hold(reader, size)?))),
                 _ => Err(Stop::Unreadable("it is too large to be what its name says".to_owned())),
             },
             Format::Model | Format::Other => {
@@ -135,25 +135,25 @@ impl Unpacker<'_, '_> {
     fn embedded(&mut self, place: Place, offset: u64, rest: &mut dyn Read) -> Result<Option<Format>, Stop> {
         // A target of another kind is refused, and that should not take long.
         let reach = if place.is_target && offset == 0 { MAX_TARGET_PREFIX_BYTES } else { u64::MAX };
-        let Some(found) = embedded::find(&mut rest.take(reach), self.account)? else { return Ok(None) };
+        let Some(found) = embedded::find(&mut rest.take(reach), self.quota)? else { return Ok(None) };
         let mut reader = found.start.as_slice().chain(rest);
         if found.start.starts_with(ZIP_MEMBER) {
             // Its directory may count from the start of the file.
             let start = offset.saturating_add(found.offset);
-            self.zip(place.path, BufReader::new(self.account.spool(reader, start)?.0), start, place.depth)?;
+            self.zip(place.path, BufReader::new(self.quota.spool(reader, start)?.0), start, place.depth)?;
         } else {
-            self.stream(Place { is_target: false, ..place.inner(self.account)? }, &mut reader)?;
+            self.stream(Place { is_target: false, ..place.inner(self.quota)? }, &mut reader)?;
         }
         Ok(Some(sniff::format(place.path, &found.start)))
     }
 
     fn tar(&mut self, path: &str, reader: &mut dyn Read, depth: u32) -> Result<(), Stop> {
-        let account = self.account;
+        let quota = self.quota;
         // The bytes read since the last entry's contents, or `None` within them.
         let between = Cell::new(Some(0u64));
         let mut archive = tar::Archive::new(Metered(reader, |bytes| {
             between.update(|between| between.map(|between| between.saturating_add(bytes)));
-            account.require(between.get() <= Some(MAX_TAR_HEADER_BYTES), || {
+            quota.require(between.get() <= Some(MAX_TAR_HEADER_BYTES), || {
                 "has a header past the limit of 16 MiB".to_owned()
             })
         }));
@@ -165,16 +165,16 @@ impl Unpacker<'_, '_> {
             let (name, size) = (String::from_utf8_lossy(&entry.path_bytes()).into_owned(), entry.size());
             let kind = entry.header().entry_type();
             let path = format!("{path}!{}", name.trim_start_matches("./"));
-            account.count_entry(&path)?;
+            quota.count_entry(&path)?;
             if kind.is_gnu_sparse() {
-                account.expand(size)?
+                quota.expand(size)?
             } else {
-                account.foresee(size)?
+                quota.foresee(size)?
             }
             between.set(None);
             if kind.is_symlink() || kind.is_hard_link() {
                 let target = String::from_utf8_lossy(&entry.link_name_bytes().unwrap_or_default()).into_owned();
-                account.count_path(&target)?;
+                quota.count_path(&target)?;
                 let add = if kind.is_symlink() { Links::add_symlink } else { Links::add_hard_link };
                 add(&mut links, &name, &path, &target);
             } else if !kind.is_dir() {
@@ -201,7 +201,7 @@ impl Unpacker<'_, '_> {
     }
 
     fn check_limits(&self, path: &str, result: Result<(), Stop>) -> Result<(), Stop> {
-        match (result, self.account.broken()) {
+        match (result, self.quota.broken()) {
             (Ok(()) | Err(Stop::Unreadable(_)), Some(limit)) => Err(Stop::Refused(Error::new(
                 one_line(path),
                 limit,
@@ -212,7 +212,7 @@ impl Unpacker<'_, '_> {
     }
 
     pub fn report_links(&mut self, links: &Links) -> Result<(), Stop> {
-        links.found(self.account)?.into_iter().try_for_each(|found| self.report(found))
+        links.found(self.quota)?.into_iter().try_for_each(|found| self.report(found))
     }
 
     pub fn report(&mut self, found: Found) -> Result<(), Stop> {

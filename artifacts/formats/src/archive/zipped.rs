@@ -21,7 +21,7 @@ const MAX_PREFIX_BYTES: u64 = 64;
 impl Unpacker<'_, '_> {
     /// What comes before `start` has been looked at already.
     pub fn zip(&mut self, path: &str, reader: impl Read + Seek, start: u64, depth: u32) -> Result<(), Stop> {
-        let depth = self.account.descend(depth)?;
+        let depth = self.quota.descend(depth)?;
         let mut archive = ZipArchive::new(reader)?;
         if archive.has_duplicate_names() {
             let cause = "it has two members of one name, and readers differ on which counts".to_owned();
@@ -38,13 +38,13 @@ impl Unpacker<'_, '_> {
             drop(entry);
 
             let path = format!("{path}!{name}");
-            self.account.count_entry(&path)?;
-            self.account.expand(size)?;
+            self.quota.count_entry(&path)?;
+            self.quota.expand(size)?;
             if is_link {
                 let mut target = Vec::new();
                 archive.by_index(index)?.take(MAX_PATH_BYTES + 1).read_to_end(&mut target)?;
                 let target = String::from_utf8_lossy(&target);
-                self.account.count_path(&target)?;
+                self.quota.count_path(&target)?;
                 links.add_symlink(&name, &path, &target);
             } else if !(name.ends_with('/') && size == 0) {
                 links.add_file(&name, &path);
@@ -77,7 +77,7 @@ impl Unpacker<'_, '_> {
         while let length @ 25.. = range.end.saturating_sub(range.start) {
             reader.seek(SeekFrom::Start(range.start))?;
             let mut rest = reader.by_ref().take(length);
-            let Some(found) = embedded::find(&mut rest, self.account)? else { break };
+            let Some(found) = embedded::find(&mut rest, self.quota)? else { break };
             let left = rest.limit().saturating_add(found.start.len() as u64);
             let start = range.end.saturating_sub(left);
             reader.seek(SeekFrom::Start(start))?;
@@ -87,11 +87,11 @@ impl Unpacker<'_, '_> {
                 return self.stream(Place::member(path, left, depth), &mut rest);
             };
             let path = format!("{path}!{}", plain(name.as_bytes()));
-            self.account.count_entry(&path)?;
+            self.quota.count_entry(&path)?;
             let read = read_zipfile_from_stream(&mut rest).map_err(Stop::from).and_then(|entry| {
                 let entry = entry.ok_or(ZipError::FileNotFound)?;
                 let size = entry.size();
-                self.account.expand(size)?;
+                self.quota.expand(size)?;
                 self.sized(Place::member(&path, size, depth), entry, size)
             });
             // This is also how a zip looks that is cut short, and ends in the directory of one that it holds.

@@ -124,9 +124,8 @@ impl Tensor {
 
     /// `None` if its type is unknown.
     pub fn bytes(&self) -> Option<u64> {
-        self.dtype
-            .block()
-            .map(|(elements, bytes)| self.elements().checked_div(elements).unwrap_or(0).saturating_mul(bytes))
+        let (elements, bytes) = self.dtype.block()?;
+        Some(self.elements().checked_div(elements)?.saturating_mul(bytes))
     }
 
     /// No type takes less than a bit for an element.

@@ -25,23 +25,16 @@ impl From<&str> for Value {
     }
 }
 
-impl From<u32> for Value {
-    fn from(number: u32) -> Self {
-        Self::U32(number)
-    }
+macro_rules! scalars {
+    ($($case:ident($scalar:ty)),+) => {$(
+        impl From<$scalar> for Value {
+            fn from(scalar: $scalar) -> Self {
+                Self::$case(scalar)
+            }
+        }
+    )+};
 }
-
-impl From<f32> for Value {
-    fn from(number: f32) -> Self {
-        Self::F32(number)
-    }
-}
-
-impl From<bool> for Value {
-    fn from(flag: bool) -> Self {
-        Self::Bool(flag)
-    }
-}
+scalars!(U32(u32), F32(f32), Bool(bool));
 
 /// Keys and their values, in the order in which they are written.
 #[derive(Clone, Debug, Default)]

@@ -20,3 +20,8 @@ pub fn projector_path(file: &Path) -> PathBuf {
     name.push(file.file_name().unwrap_or_default());
     file.with_file_name(name)
 }
+
+/// A tensor's name with `any` in place of the number of its layer or its expert.
+pub fn name_pattern(name: &str, any: &str) -> String {
+    Vec::from_iter(name.split('.').map(|part| if part.parse::<u32>().is_ok() { any } else { part })).join(".")
+}

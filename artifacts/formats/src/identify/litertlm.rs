@@ -48,14 +48,6 @@ pub fn outline(mut file: impl Read, file_bytes: u64) -> io::Result<Outline> {
         Ok(())
     };
     read_sections().map_err(io::Error::other)?;
-    let properties = BTreeMap::from([("version", version)]);
-    Ok(Outline {
-        format: "litertlm",
-        runtime: "LiteRT-LM",
-        properties,
-        parts,
-        file_bytes,
-        expected_bytes,
-        is_exact: true,
-    })
+    let (format, runtime, properties) = ("litertlm", "LiteRT-LM", BTreeMap::from([("version", version)]));
+    Ok(Outline { format, runtime, properties, parts, file_bytes, expected_bytes, is_exact: true })
 }

@@ -53,6 +53,12 @@ pub enum Verdict {
 }
 
 impl Verdict {
+    /// An absence counts only where the thing `would_show`.
+    pub fn of(is_there: bool, would_show: bool) -> Self {
+        let absent = if would_show { Self::Missing } else { Self::Unknown };
+        if is_there { Self::Present } else { absent }
+    }
+
     pub fn worst(verdicts: impl IntoIterator<Item = Self>) -> Self {
         verdicts.into_iter().max().unwrap_or(Self::NotApplicable)
     }

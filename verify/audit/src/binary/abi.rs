@@ -6,33 +6,17 @@ use modelcut_io::{Error, one_line};
 use modelcut_manifests::ledger::System;
 use object::Architecture;
 
-use super::platform::Platform;
+use super::platform::{APPLE_SYSTEMS, Platform};
 
-const SYSTEMS: [&str; 15] = [
-    "android",
-    "linux",
-    "windows",
-    "dsp",
-    "apple",
-    "macos",
-    "maccatalyst",
-    "ios",
-    "ios-simulator",
-    "tvos",
-    "tvos-simulator",
-    "watchos",
-    "watchos-simulator",
-    "visionos",
-    "visionos-simulator",
-];
-const CPUS: [Cpu; 7] = [
-    Cpu::Arm64,
-    Cpu::X86_64,
-    Cpu::Other("arm"),
-    Cpu::Other("x86"),
-    Cpu::Other("riscv64"),
-    Cpu::Other("hexagon"),
-    Cpu::Other("other"),
+const OTHER_SYSTEMS: [&str; 5] = ["android", "linux", "windows", "dsp", "apple"];
+const CPUS: [(Architecture, Cpu); 7] = [
+    (Architecture::Aarch64, Cpu::Arm64),
+    (Architecture::X86_64, Cpu::X86_64),
+    (Architecture::Arm, Cpu::Other("arm")),
+    (Architecture::I386, Cpu::Other("x86")),
+    (Architecture::Riscv64, Cpu::Other("riscv64")),
+    (Architecture::Hexagon, Cpu::Other("hexagon")),
+    (Architecture::Unknown, Cpu::Other("other")),
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -50,15 +34,7 @@ pub enum Cpu {
 
 impl Abi {
     pub(super) fn new(platform: &Platform, architecture: Architecture, path: &str) -> Self {
-        let cpu = match architecture {
-            Architecture::Aarch64 => Cpu::Arm64,
-            Architecture::X86_64 => Cpu::X86_64,
-            Architecture::Arm => Cpu::Other("arm"),
-            Architecture::I386 => Cpu::Other("x86"),
-            Architecture::Riscv64 => Cpu::Other("riscv64"),
-            Architecture::Hexagon => return Self { os: "dsp", cpu: Cpu::Other("hexagon") },
-            _ => Cpu::Other("other"),
-        };
+        let cpu = CPUS.iter().find(|(known, _)| *known == architecture).map_or(Cpu::Other("other"), |(_, cpu)| *cpu);
         let path = path.to_lowercase();
         let has_folder = |names: &[&str]| path.split(['/', '!']).any(|part| names.contains(&part));
         let is_packaged_for_android = has_folder(&["arm64-v8a", "armeabi-v7a", "jnilibs"])
@@ -69,7 +45,7 @@ impl Abi {
             "elf" => "linux",
             os => os,
         });
-        Self { os, cpu }
+        Self { os: if architecture == Architecture::Hexagon { "dsp" } else { os }, cpu }
     }
 
     pub fn is_64_bit_android(self) -> bool {
@@ -81,7 +57,8 @@ impl Abi {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        SYSTEMS.into_iter().flat_map(|os| CPUS.map(|cpu| Self { os, cpu })).find(|abi| abi.is_called(name))
+        let systems = OTHER_SYSTEMS.into_iter().chain(APPLE_SYSTEMS.map(|(_, os)| os));
+        systems.flat_map(|os| CPUS.map(|(_, cpu)| Self { os, cpu })).find(|abi| abi.is_called(name))
     }
 
     pub fn system(self) -> System {

@@ -99,13 +99,8 @@ pub fn x86_64(function: &[u8], address: u64) -> Option<Load> {
                 rest
             }
             [0xb8, a, b, c, d, ref rest @ ..] if load.is_none() => {
-                let target = u32::from_le_bytes([a, b, c, d]);
-                load = Some(Load {
-                    target: target.into(),
-                    operands: vec![at.checked_add(1)?],
-                    addend: Some(target.into()),
-                    bias: 0,
-                });
+                let (target, operands) = (u32::from_le_bytes([a, b, c, d]), vec![at.checked_add(1)?]);
+                load = Some(Load { target: target.into(), operands, addend: Some(target.into()), bias: 0 });
                 rest
             }
             [0xc3, ..] => return load,

@@ -28,6 +28,19 @@ impl From<object::Error> for Unreadable {
     }
 }
 
+pub const APPLE_SYSTEMS: [(macho::Platform, &str); 10] = [
+    (macho::PLATFORM_MACOS, "macos"),
+    (macho::PLATFORM_MACCATALYST, "maccatalyst"),
+    (macho::PLATFORM_IOS, "ios"),
+    (macho::PLATFORM_IOSSIMULATOR, "ios-simulator"),
+    (macho::PLATFORM_TVOS, "tvos"),
+    (macho::PLATFORM_TVOSSIMULATOR, "tvos-simulator"),
+    (macho::PLATFORM_WATCHOS, "watchos"),
+    (macho::PLATFORM_WATCHOSSIMULATOR, "watchos-simulator"),
+    (macho::PLATFORM_VISIONOS, "visionos"),
+    (macho::PLATFORM_VISIONOSSIMULATOR, "visionos-simulator"),
+];
+
 #[derive(Default)]
 pub struct Platform {
     /// `None` where the headers do not say.
@@ -78,23 +91,16 @@ fn of_elf<Elf: FileHeader>(file: &ElfFile<Elf>) -> Result<Platform, Unreadable> 
     let needs = |name: &[u8]| {
         file.import_libraries().into_iter().flatten().map_while(Result::ok).any(|library| library.name() == name)
     };
-    let notes = file
-        .elf_program_headers()
-        .iter()
-        .take(MAX_SEGMENTS)
-        .filter_map(|header| header.notes(endian, file.data()).ok()?);
+    let segments = file.elf_program_headers().iter().take(MAX_SEGMENTS);
+    let notes = segments.filter_map(|header| header.notes(endian, file.data()).ok()?);
     let has_android_note = notes.flat_map(|notes| notes.map_while(Result::ok)).any(|note| note.name() == b"Android");
     let needs_glibc = needs(b"libc.so.6");
     let is_android =
         has_android_note || needs(b"liblog.so") || needs(b"libandroid.so") || (!needs_glibc && is_from_the_ndk(file));
-    Ok(Platform {
-        os: is_android.then_some("android"),
-        likely_os: if needs_glibc { "linux" } else { "elf" },
-        layout,
-        is_debug_companion: file
-            .section_by_name(".text")
-            .is_some_and(|text| text.kind() == SectionKind::UninitializedData),
-    })
+    let likely_os = if needs_glibc { "linux" } else { "elf" };
+    let is_debug_companion =
+        file.section_by_name(".text").is_some_and(|it| it.kind() == SectionKind::UninitializedData);
+    Ok(Platform { os: is_android.then_some("android"), likely_os, layout, is_debug_companion })
 }
 
 /// An object file has no note and needs no library, so it goes by its compiler, or by names that only Android has.
@@ -110,6 +116,7 @@ fn of_mach_o<Mach: MachHeader>(file: &MachOFile<Mach>) -> Result<Platform, Unrea
     let endian = file.endian();
     let is_debug_companion = file.macho_header().filetype(endian) == macho::MH_DSYM;
     let is_intel = matches!(file.architecture(), object::Architecture::X86_64 | object::Architecture::I386);
+    let apple_os = |platform| APPLE_SYSTEMS.iter().find(|(known, _)| *known == platform).map(|(_, os)| *os);
     let mut os = None;
     let mut commands = file.macho_load_commands()?;
     while let Some(command) = commands.next()? {
@@ -130,22 +137,6 @@ fn of_mach_o<Mach: MachHeader>(file: &MachOFile<Mach>) -> Result<Platform, Unrea
         }
     }
     Ok(Platform { os, likely_os: "apple", layout: None, is_debug_companion })
-}
-
-fn apple_os(platform: macho::Platform) -> Option<&'static str> {
-    Some(match platform {
-        macho::PLATFORM_MACOS => "macos",
-        macho::PLATFORM_MACCATALYST => "maccatalyst",
-        macho::PLATFORM_IOS => "ios",
-        macho::PLATFORM_IOSSIMULATOR => "ios-simulator",
-        macho::PLATFORM_TVOS => "tvos",
-        macho::PLATFORM_TVOSSIMULATOR => "tvos-simulator",
-        macho::PLATFORM_WATCHOS => "watchos",
-        macho::PLATFORM_WATCHOSSIMULATOR => "watchos-simulator",
-        macho::PLATFORM_VISIONOS => "visionos",
-        macho::PLATFORM_VISIONOSSIMULATOR => "visionos-simulator",
-        _ => return None,
-    })
 }
 
 fn encrypted() -> Unreadable {

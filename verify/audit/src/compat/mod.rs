@@ -76,8 +76,10 @@ impl Package {
         let mut others = Vec::new();
         for mut model in std::mem::take(&mut self.models) {
             // One app's runtime says nothing of another's model. But a split APK has its libraries in another split.
+            let is_split =
+                |app: &str| app.to_lowercase().ends_with(".apk!") && self.within(&format!("{app}lib/")).count() == 0;
             let app = app_of(&model.name);
-            model.scope = app.filter(|app| self.within(app).next().is_some()).unwrap_or_default().to_owned();
+            model.scope = app.filter(|app| !is_split(app)).unwrap_or_default().to_owned();
             // A library may hold a model for some other runtime, which its user brings. An app brings none,
             // unless what it has reads such files in another way.
             let has_runtime = self.within(&model.scope).any(|binary| binary.holds(model.loader.component(), None));

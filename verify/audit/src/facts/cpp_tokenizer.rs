@@ -92,6 +92,6 @@ impl Cpp {
             (NeedKind::Feature, file::NO_ADDED_TOKENS | file::SHARED_ID) => Some(false),
             _ => None,
         };
-        is_read.map_or(Verdict::Unknown, |is_read| if is_read { Verdict::Present } else { Verdict::Missing })
+        Verdict::of(is_read == Some(true), is_read.is_some())
     }
 }

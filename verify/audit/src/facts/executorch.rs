@@ -2,54 +2,60 @@
 
 use std::collections::BTreeSet;
 
+use memchr::memmem;
 use modelcut_formats::pte::gpu::SHADER_TYPES;
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 
-use super::features::Features;
 use super::immediates::{self, Immediates, is_name_byte};
 use super::search;
-use super::tails::Tails;
+use super::suffixes::Suffixes;
 use crate::binary::{Cpu, Image};
+use crate::model::pte::{INLINE_CONSTANTS, NAMED_DATA};
 
 /// Every build registers it, so it shows whether this one keeps operators' names as strings.
 const VULKAN_CONTROL: &str = "aten.view_copy.default";
 const XNNPACK_CONTROL: &str = "XNNFullyConnected";
 
 pub struct Names {
-    strings: Tails,
-    features: Option<Features>,
-    vulkan: Option<Vulkan>,
+    strings: Suffixes,
+    cpu: Cpu,
+    /// Whether its core reads weights in named segments, and constants inside the program's tables.
+    named_data: Verdict,
+    inline_constants: Verdict,
+    vulkan: Option<Immediates>,
     /// The node types that have a handler among the symbols, if the binary has the XNNPACK backend.
     xnnpack: Option<BTreeSet<String>>,
 }
 
-struct Vulkan {
-    cpu: Cpu,
-    immediates: Immediates,
-}
-
 impl Names {
-    /// `holds` tells whether the binary has that backend or, without one, the core.
-    pub fn gather(image: &Image, cpu: Cpu, holds: impl Fn(Option<&str>) -> bool) -> Self {
+    /// `holds` tells whether the binary has a backend.
+    pub fn gather(image: &Image, cpu: Cpu, holds: impl Fn(&str) -> bool) -> Self {
         let handler =
             |(_, name): (_, String)| Some(format!("XNN{}", name.rsplit_once("::define")?.1.strip_suffix("Node")?));
+        let handlers = || search::symbols(image, "*::delegate::define*Node").filter_map(handler).collect();
+        let says = |text| image.has_text(text);
+        let defines = |word: &str| image.symbols.iter().any(|it| memmem::find(it.name, word.as_bytes()).is_some());
+        let is_old = says("Program identifier '%.4s'") || defines("get_constant_buffer_data");
+        let has_named_data = says("PteDataMap") || says("pte_data_map.cpp") || defines("PteDataMap");
+        // Its loader is among the symbols, but not what it would read an older file with.
+        let has_named_data = has_named_data || (!is_old && defines("7Program4load"));
         Self {
-            strings: Tails::gather(image, is_name_byte),
-            features: holds(None).then(|| Features::gather(image)),
-            vulkan: holds(Some("vulkan")).then(|| Vulkan {
-                cpu,
-                immediates: if cpu == Cpu::X86_64 { Immediates::gather(&image.code) } else { Immediates::default() },
-            }),
-            xnnpack: holds(Some("xnnpack"))
-                .then(|| search::symbols(image, "*::delegate::define*Node").filter_map(handler).collect()),
+            strings: Suffixes::gather(image, is_name_byte),
+            cpu,
+            named_data: Verdict::of(has_named_data, is_old),
+            inline_constants: Verdict::of(says("Constant buffer index %zu"), says("constant_buffer path")),
+            vulkan: holds("vulkan").then(|| Immediates::gather(if cpu == Cpu::X86_64 { &image.code } else { &[] })),
+            xnnpack: holds("xnnpack").then(handlers),
         }
     }
 
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         match (kind, &self.vulkan, &self.xnnpack) {
             (NeedKind::Kernel, ..) => self.strings.find(name),
-            (NeedKind::Feature, ..) => self.features.as_ref().map_or(Verdict::Unknown, |it| it.has(name)),
-            (NeedKind::VulkanOperator, Some(vulkan), _) => self.vulkan_operator(vulkan, name),
+            (NeedKind::Feature, ..) if name == NAMED_DATA => self.named_data,
+            (NeedKind::Feature, ..) if name == INLINE_CONSTANTS => self.inline_constants,
+            (NeedKind::Feature, ..) => Verdict::Unknown,
+            (NeedKind::VulkanOperator, Some(immediates), _) => self.vulkan_operator(immediates, name),
             (NeedKind::Shader, Some(_), _) => self.shader(name),
             (NeedKind::XnnpackNode, _, Some(handlers)) => self.xnnpack_node(handlers, name),
             _ => Verdict::Missing,
@@ -62,24 +68,17 @@ impl Names {
 
     /// What can be listed. Names that leave no string can only be asked for.
     pub fn operators(&self) -> impl Iterator<Item = Need> {
-        let handlers = self
-            .xnnpack
-            .iter()
-            .flatten()
-            .filter(|name| !name.starts_with("XNNGeneric") && *name != "XNNNotImplemented");
-        let all = self
-            .strings
-            .iter()
-            .chain(handlers.cloned())
-            .filter_map(|name| Some(Need { kind: kind_by_form(&name)?, name }));
-        all.filter(|need| self.has(need) == Verdict::Present)
+        let is_a_node = |name: &&String| !name.starts_with("XNNGeneric") && *name != "XNNNotImplemented";
+        let names = self.strings.iter().chain(self.xnnpack.iter().flatten().filter(is_a_node).cloned());
+        let needs = names.filter_map(|name| Some(Need { kind: kind_by_form(&name)?, name }));
+        needs.filter(|need| self.has(need) == Verdict::Present)
     }
 
-    fn vulkan_operator(&self, vulkan: &Vulkan, name: &str) -> Verdict {
-        match self.strings.find(name).min(vulkan.immediates.spell(name.as_bytes())) {
+    fn vulkan_operator(&self, immediates: &Immediates, name: &str) -> Verdict {
+        match self.strings.find(name).min(immediates.spell(name.as_bytes())) {
             // Every processor builds such a name from an immediate, and `add` as a string could be anything.
             _ if name.len() <= immediates::BYTES => Verdict::Unknown,
-            Verdict::Missing if name.len() <= 2 * immediates::BYTES && matches!(vulkan.cpu, Cpu::Other(_)) => {
+            Verdict::Missing if name.len() <= 2 * immediates::BYTES && matches!(self.cpu, Cpu::Other(_)) => {
                 Verdict::Unknown
             }
             Verdict::Missing if self.strings.find(VULKAN_CONTROL) != Verdict::Present => Verdict::Unknown,
@@ -109,7 +108,7 @@ impl Names {
             // A type that is newer than our own list.
             Verdict::Unknown
         } else if handlers.contains(XNNPACK_CONTROL) {
-            if handlers.contains(name) { Verdict::Present } else { Verdict::Missing }
+            Verdict::of(handlers.contains(name), true)
         } else if self.mention(XNNPACK_CONTROL) && name != "XNNScaledDotProductAttention" {
             self.strings.find(name)
         } else {

@@ -3,16 +3,19 @@
 //! Up to 16 bytes take a `movabs` of the first eight, then a second store that overlaps it.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
 use memchr::memmem;
 use modelcut_manifests::audit::Verdict;
+use regex::bytes::Regex;
 
 /// The bytes of one immediate.
 pub const BYTES: usize = 8;
 /// How far apart the two stores of one name are, at most.
 const WINDOW_BYTES: usize = 24;
-/// How many positions are tested at once, in a loop that the compiler vectorizes.
-const BLOCK: usize = 64;
+
+/// A REX.W prefix and the opcode `B8+r`.
+static MOVABS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?-u)[\x48\x49][\xb8-\xbf]").expect("a valid pattern"));
 
 /// Each operand that could be part of a name, with the code around each use of it.
 #[derive(Default)]
@@ -22,13 +25,11 @@ impl Immediates {
     pub fn gather(sections: &[&[u8]]) -> Self {
         let mut all = Self::default();
         for code in sections {
-            for at in movabs_operands(code) {
-                if let Some(operand) = code.get(at..).and_then(<[u8]>::first_chunk::<BYTES>)
-                    && operand.iter().all(|&byte| is_name_byte(byte))
-                    && let Some(window) = code
-                        .get(at.saturating_sub(WINDOW_BYTES)..code.len().min(at.saturating_add(BYTES + WINDOW_BYTES)))
-                {
-                    all.0.entry(*operand).or_default().push(window.to_vec());
+            for at in MOVABS.find_iter(code).map(|opcode| opcode.end()) {
+                let operand = code[at..].first_chunk().filter(|operand| operand.iter().copied().all(is_name_byte));
+                let window = at.saturating_sub(WINDOW_BYTES)..code.len().min(at.saturating_add(BYTES + WINDOW_BYTES));
+                if let Some(operand) = operand {
+                    all.0.entry(*operand).or_default().push(code[window].to_vec());
                 }
             }
         }
@@ -57,21 +58,4 @@ impl Immediates {
 
 pub fn is_name_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"_.:".contains(&byte)
-}
-
-/// Where an operand follows a REX.W prefix and the opcode `B8+r`.
-fn movabs_operands(code: &[u8]) -> impl Iterator<Item = usize> {
-    let is_movabs = |(prefix, opcode): (&u8, &u8)| (prefix & 0xfe == 0x48) & (opcode & 0xf8 == 0xb8);
-    let blocks = code
-        .chunks(BLOCK)
-        .zip(code.get(1..).unwrap_or_default().chunks(BLOCK))
-        .map(|(prefixes, opcodes)| prefixes.iter().zip(opcodes));
-    let blocks =
-        blocks.enumerate().filter(move |(_, pairs)| pairs.clone().fold(false, |any, pair| any | is_movabs(pair)));
-    blocks.flat_map(move |(block, pairs)| {
-        pairs
-            .enumerate()
-            .filter(move |(_, pair)| is_movabs(*pair))
-            .map(move |(at, _)| block.saturating_mul(BLOCK).saturating_add(at).saturating_add(2))
-    })
 }

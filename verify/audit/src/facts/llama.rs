@@ -3,7 +3,7 @@
 use modelcut_manifests::audit::{Need, NeedKind, Verdict};
 use modelcut_manifests::ledger::Probe;
 
-use super::tails::Tails;
+use super::suffixes::Suffixes;
 use crate::binary::Image;
 use crate::model::gguf::{ANY_NUMBER, BERT_SWITCHES};
 
@@ -23,7 +23,7 @@ const REUSED: [(&str, &str, &str); 7] = [
 ];
 
 pub struct Llama {
-    strings: Tails,
+    strings: Suffixes,
     pub loads_models: bool,
     pub loads_projectors: bool,
 }
@@ -34,7 +34,7 @@ impl Llama {
         let is_name_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"_.-%".contains(&byte);
         let [loads_models, loads_projectors] = [MODEL_MARK, PROJECTOR_MARK].map(|mark| image.has_text(mark));
         (loads_models || loads_projectors).then(|| Self {
-            strings: Tails::gather(image, is_name_byte),
+            strings: Suffixes::gather(image, is_name_byte),
             loads_models,
             loads_projectors,
         })

@@ -4,11 +4,10 @@
 
 mod cpp_tokenizer;
 mod executorch;
-mod features;
 mod immediates;
 mod llama;
 pub mod search;
-mod tails;
+mod suffixes;
 mod tensor_types;
 mod tokenizers;
 
@@ -111,7 +110,7 @@ impl Facts {
             facts.recognise(search.ledger, image, file);
             let registers = facts.parts.contains_key(EXECUTORCH) || memmem::find(file, b"register_kernels").is_some();
             facts.names =
-                registers.then(|| Names::gather(image, facts.abi.cpu, |it| facts.holds(EXECUTORCH, it)).into());
+                registers.then(|| Names::gather(image, facts.abi.cpu, |it| facts.holds(EXECUTORCH, Some(it))).into());
             let has_ggml = facts.holds(GGML, None) || facts.llama.is_some();
             facts.ggml = has_ggml.then(|| TensorTypes::gather(image)).flatten().map(Arc::new);
             facts
@@ -163,9 +162,8 @@ impl Facts {
 
     /// Whether it holds that backend of `component` or, without one, its core.
     pub fn holds(&self, component: &str, backend: Option<&str>) -> bool {
-        self.parts
-            .get(component)
-            .is_some_and(|part| backend.map_or(part.has_core, |backend| part.backends.contains(backend)))
+        let holds = |part: &Part| backend.map_or(part.has_core, |backend| part.backends.contains(backend));
+        self.parts.get(component).is_some_and(holds)
     }
 }
 

@@ -72,9 +72,9 @@ impl<'a> Search<'a> {
         let mut wanted: Vec<Option<&String>> = self.symbols.iter().map(Some).collect();
         for symbol in &image.symbols {
             let mut last = None;
-            for key in self.symbol_keys.find_overlapping_iter(symbol.name) {
-                let is_repeat = last.replace(key.pattern()) == Some(key.pattern());
-                if let Some(slot) = wanted.get_mut(key.pattern().as_usize()).filter(|_| !is_repeat)
+            let keys = self.symbol_keys.find_overlapping_iter(symbol.name).map(|key| key.pattern().as_usize());
+            for key in keys.filter(|key| last.replace(*key) != Some(*key)) {
+                if let Some(slot) = wanted.get_mut(key)
                     && let Some(pattern) = *slot
                     && let Some(text) = name_if_matching(symbol, pattern)
                 {

@@ -6,7 +6,7 @@ use modelcut_formats::gguf::TensorType;
 use modelcut_manifests::audit::Verdict;
 
 use super::search;
-use super::tails::Tails;
+use super::suffixes::Suffixes;
 use crate::binary::Image;
 
 /// In every build that reads GGUF.
@@ -14,7 +14,7 @@ const PLAIN: [&str; 7] = ["f32", "f16", "f64", "i8", "i16", "i32", "i64"];
 const CONTROL: &str = "q4_K";
 
 pub struct TensorTypes {
-    strings: Tails,
+    strings: Suffixes,
     /// The types that have a function to dequantize them among the symbols.
     functions: BTreeSet<String>,
 }
@@ -22,7 +22,7 @@ pub struct TensorTypes {
 impl TensorTypes {
     /// `None` for a binary that does not name them.
     pub fn gather(image: &Image) -> Option<Self> {
-        let strings = Tails::gather(image, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let strings = Suffixes::gather(image, |byte| byte.is_ascii_alphanumeric() || byte == b'_');
         let function = |(_, name): (_, String)| Some(name.split_once("dequantize_row_")?.1.to_owned());
         let functions = search::symbols(image, "*dequantize_row_*").filter_map(function).collect();
         strings.any_ends_in(CONTROL).then_some(Self { strings, functions })
@@ -41,11 +41,7 @@ impl TensorTypes {
         match self.strings.find(&name) {
             // A linker keeps `q1_0` only as the end of `tq1_0`, which is the older.
             Verdict::Unknown if known().any(|other| other != name && other.ends_with(&name)) => {
-                match (self.functions.contains(&name), self.functions.contains(CONTROL)) {
-                    (true, _) => Verdict::Present,
-                    (false, true) => Verdict::Missing,
-                    (false, false) => Verdict::Unknown,
-                }
+                Verdict::of(self.functions.contains(&name), self.functions.contains(CONTROL))
             }
             Verdict::Unknown => Verdict::Present,
             verdict => verdict,

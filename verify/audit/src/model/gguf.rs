@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_formats::gguf::{Entry, Header, Tensor, keys};
+use modelcut_formats::gguf::{Entry, Header, Tensor, keys, name_pattern};
 use modelcut_io::one_line;
 use modelcut_manifests::audit::{Need, NeedKind};
 
@@ -108,8 +108,7 @@ pub fn needs(header: &Header) -> BTreeSet<Need> {
 /// `blk.#.attn_q` for `blk.3.attn_q.weight`.
 fn family(name: &str) -> String {
     let stem = [".weight", ".bias", ".scale", ".input_scale"].iter().find_map(|ending| name.strip_suffix(ending));
-    let parts = stem.unwrap_or(name).split('.').map(|part| if part.parse::<u32>().is_ok() { ANY_NUMBER } else { part });
-    parts.collect::<Vec<_>>().join(".")
+    name_pattern(stem.unwrap_or(name), ANY_NUMBER)
 }
 
 fn container_flaws(header: &Header) -> Vec<String> {
@@ -167,11 +166,15 @@ fn tensor_flaw(header: &Header, architecture: &str) -> Option<String> {
     if header.tensors.is_empty() {
         return Some(NO_TENSORS.to_owned());
     }
-    if !PLAIN_DECODERS.contains(&architecture) {
-        return None;
-    }
     if let Some(extra) = header.tensors.iter().find(|tensor| layer_of(tensor).is_some_and(|layer| layer >= layers)) {
         return Some(format!("{} in a model of {layers} layers", extra.name));
+    }
+    if !PLAIN_DECODERS.contains(&architecture) {
+        // Layers that only draft tokens are optional, and those of a Deci model may be empty.
+        let held = BTreeSet::from_iter(header.tensors.iter().filter_map(layer_of));
+        let mut needed = 0..layers.saturating_sub(header.size("nextn_predict_layers").unwrap_or(0));
+        let absent = needed.find(|layer| !held.contains(layer) && !held.is_empty() && architecture != "deci")?;
+        return Some(format!("a model without layer {absent}"));
     }
     let names: BTreeSet<&str> = header.tensors.iter().map(|tensor| tensor.name.as_str()).collect();
     let in_layer = |layer| LAYER.map(|forms| Vec::from_iter(forms.iter().map(|it| format!("blk.{layer}.{it}.weight"))));

@@ -20,7 +20,7 @@ use walkdir::WalkDir;
 use super::locked::{Locked, Source};
 use super::locks::gradle;
 use super::pins::Pin;
-use crate::paths::tool_folder;
+use crate::paths::{is_plain, tool_folder};
 use crate::{Sources, metadata};
 
 /// Why a package could not be had.
@@ -48,6 +48,9 @@ pub fn files(pin: Pin, tarballs: &Tarballs, sources: &Sources, ledger: &Ledger) 
     let path = match &locked.source {
         Source::Npm => tarballs.get(&locked.name, &locked.version).map_err(|error| Failure::new(error.cause))?,
         Source::Url(url) => download(url, sources)?,
+        Source::Pub(_) | Source::Podspec(None) if !is_plain(&locked.name) || !is_plain(&locked.version) => {
+            return Err(Failure::new("that is no package's name and version"));
+        }
         Source::Pub(repository) => dart_package(locked, repository, sources)?,
         Source::Podspec(place) => return pod(locked, place.as_deref(), lock.folder(), sources).map(|path| vec![path]),
         Source::Maven if lock.is_request => return maven_with_dependencies(locked, sources, ledger),
@@ -81,15 +84,14 @@ fn download(url: &str, sources: &Sources) -> Result<PathBuf, Failure> {
 
 /// From Dart's cache, or else from the repository, by its API.
 fn dart_package(locked: &Locked, repository: &str, sources: &Sources) -> Result<PathBuf, Failure> {
-    let (name, version) = plain(locked)?;
+    let Locked { name, version, .. } = locked;
     let cache = tool_folder("PUB_CACHE", ".pub-cache");
     let sha256 = locked.integrity.as_deref().map(|digest| digest.trim_start_matches("sha256-"));
     for host in fs::read_dir(cache.join("hosted")).into_iter().flatten().flatten() {
         let unpacked = host.path().join(format!("{name}-{version}"));
         let noted = cache.join("hosted-hashes").join(host.file_name()).join(format!("{name}-{version}.sha256"));
-        if unpacked.is_dir()
-            && sha256.is_none_or(|own| fs::read_to_string(noted).is_ok_and(|noted| noted.trim() == own))
-        {
+        let is_the_same = sha256.is_none_or(|own| fs::read_to_string(noted).is_ok_and(|noted| noted.trim() == own));
+        if is_the_same && unpacked.is_dir() {
             return Ok(unpacked);
         }
     }
@@ -99,7 +101,7 @@ fn dart_package(locked: &Locked, repository: &str, sources: &Sources) -> Result<
     let listing = json(&download(&api, sources)?)?;
     let mut releases = listing["versions"].as_array().into_iter().flatten();
     let archive =
-        releases.find(|release| release["version"] == version).and_then(|release| release["archive_url"].as_str());
+        releases.find(|release| release["version"] == *version).and_then(|release| release["archive_url"].as_str());
     download(archive.ok_or_else(|| Failure::new("its repository does not list that version"))?, sources)
 }
 
@@ -111,7 +113,7 @@ fn pod(locked: &Locked, place: Option<&str>, project: &Path, sources: &Sources) 
         Some(url) if url.contains("://") => download(url, sources)?,
         Some(path) => project.join(path),
         None => {
-            let (name, version) = plain(locked)?;
+            let Locked { name, version, .. } = locked;
             let repos =
                 env::var_os("CP_REPOS_DIR").map_or(tool_folder("CP_HOME_DIR", ".cocoapods").join("repos"), Into::into);
             // A large repository sorts its pods into folders whose names are one character long.
@@ -128,17 +130,6 @@ fn pod(locked: &Locked, place: Option<&str>, project: &Path, sources: &Sources) 
     let archive = download(source["http"].as_str().ok_or_else(|| refuse("it comes from git"))?, sources)?;
     let digests = ["sha256", "sha1"].iter().filter_map(|kind| Some(format!("{kind}-{} ", source[kind].as_str()?)));
     check(&archive, &Locked { integrity: Some(digests.collect()), ..Locked::default() }).map(|()| archive)
-}
-
-/// A name and a version that can be parts of a path or of a URL.
-fn plain(Locked { name, version, .. }: &Locked) -> Result<(&str, &str), Failure> {
-    let is_plain =
-        |text: &str| !text.starts_with('.') && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-+".contains(c));
-    if is_plain(name) && is_plain(version) {
-        Ok((name, version))
-    } else {
-        Err(Failure::new("that is no package's name and version"))
-    }
 }
 
 fn json(path: &Path) -> Result<Value, Failure> {

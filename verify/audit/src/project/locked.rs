@@ -73,10 +73,7 @@ impl Source {
 
     /// With a path that was relative to `folder`.
     pub fn within(self, folder: &str) -> Self {
-        match self {
-            Self::Path(path) => Self::Path(joined(folder, &path)),
-            other => other,
-        }
+        if let Self::Path(path) = &self { Self::Path(joined(folder, path)) } else { self }
     }
 }
 

@@ -74,10 +74,7 @@ impl Survey<'_, '_> {
         self.read_all(&Vec::from_iter(project.pins(&scripts, ledger).into_iter().filter(is_scripted)))?;
 
         pins.iter().filter(|pin| pin.lock.ecosystem == Ecosystem::Dart).for_each(|pin| self.doubt_plugin(*pin));
-        let note = format!(
-            "{}: known to hold no runtime; any other libraries in them show in the built app",
-            listed(&self.skipped)
-        );
+        let note = format!("{}: known to hold no runtime; the built app shows the rest", listed(&self.skipped));
         self.scan.package.target.skipped.extend((!self.skipped.is_empty()).then_some(note));
         // A link out of the project hides nothing once its folder has been read. Flutter's own plugins hold no runtime.
         let is_known =
@@ -109,9 +106,8 @@ impl Survey<'_, '_> {
         pins.sort_by_key(|pin| pin.locked.component(ledger).is_none());
         let wanted = pins.iter().filter(|pin| pin.locked.source == Source::Npm && !self.is_installed(**pin));
         let tarballs = fetcher.npm_all(wanted.map(|it| (&*it.locked.name, &*it.locked.version)))?;
-        let task = pins
-            .first()
-            .map(|_| fetcher.progress.start("Auditing the project's packages", Some(pins.len() as u64), Unit::Steps));
+        let start = || fetcher.progress.start("Auditing the project's packages", Some(pins.len() as u64), Unit::Steps);
+        let task = (!pins.is_empty()).then(start);
         let mut failures = BTreeMap::<_, BTreeSet<String>>::new();
         for pin @ Pin { lock, locked } in pins {
             let system = lock.ecosystem.system();
@@ -124,10 +120,8 @@ impl Survey<'_, '_> {
                 Err(Failure { cause, .. }) if !(is_known && system == Some(System::Apple)) => {
                     // A runtime gets a line of its own.
                     let runtime = locked.component(ledger).map(|_| locked.label());
-                    failures
-                        .entry((runtime.is_none(), runtime, system, cause.clone()))
-                        .or_default()
-                        .insert(pin.label());
+                    let line = (runtime.is_none(), runtime, system, cause.clone());
+                    failures.entry(line).or_default().insert(pin.label());
                 }
                 _ => drop(self.skipped.insert(locked.label())),
             }
@@ -146,14 +140,12 @@ impl Survey<'_, '_> {
     fn may_ship(&self, Pin { lock, locked }: Pin, all: &[Pin]) -> bool {
         let is_a_tool = locked.is_for_one_machine && locked.component(self.ledger).is_none();
         // A pod may lie in a package of Node's or Dart's, for which that package's own lock speaks.
-        let is_in = |path: &str, name: &String| {
-            [MODULES, ".symlinks/plugins"]
-                .iter()
-                .any(|parent| format!("{path}/").contains(&format!("{parent}/{name}/")))
-        };
-        let mut names = all.iter().flat_map(|pin| pin.locked.alias.iter().chain([&pin.locked.name]));
+        let folders = |name| [MODULES, ".symlinks/plugins"].map(|parent| format!("{parent}/{name}/"));
+        let mut hosts = all.iter().flat_map(|pin| pin.locked.alias.iter().chain([&pin.locked.name])).flat_map(folders);
         let pod = locked.source.path().filter(|_| lock.ecosystem == Ecosystem::Pods);
-        !is_a_tool && !pod.is_some_and(|path| names.any(|name| is_in(path, name))) && locked.source != Source::Bundled
+        !is_a_tool
+            && !pod.is_some_and(|path| hosts.any(|host| format!("{path}/").contains(&host)))
+            && locked.source != Source::Bundled
     }
 
     /// A fork has the name and the version of what it forks, so a runtime from a URL is fetched in any case.
@@ -235,11 +227,8 @@ impl Survey<'_, '_> {
         let is_named = |word: &String| locked.name.split('_').any(|part| part.starts_with(word));
         for (name, component) in self.ledger.components() {
             if component.npm.iter().any(is_named) && !self.scan.package.binaries.iter().any(|it| it.holds(name, None)) {
-                self.add_gap(
-                    locked.label(),
-                    "it gets its runtime when the app is built; audit the built app".into(),
-                    Some(name),
-                );
+                let cause = "it gets its runtime when the app is built; audit the built app";
+                self.add_gap(locked.label(), cause.to_owned(), Some(name));
             }
         }
     }

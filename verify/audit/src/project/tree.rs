@@ -9,7 +9,8 @@ use saphyr_parser::{Event, Parser};
 const MAX_DEPTH: usize = 128;
 
 /// Half of a character, as only JSON may escape it. No package's name or address has one.
-static SURROGATE: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"(?i)\\ud[89a-f][0-9a-f]{2}").ok());
+static SURROGATE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?i)\\ud[89a-f][0-9a-f]{2}").expect("a valid pattern"));
 static NOTHING: Node = Node { line: 0, key: String::new(), text: None, children: Vec::new() };
 
 /// A text, a list or a map. Whatever is asked of the wrong kind is empty.
@@ -29,8 +30,7 @@ impl Node {
         // Each unfinished list or map, with the key of a map's next value once that has been read.
         let mut open: Vec<(Self, bool, Option<Self>)> = Vec::new();
         let mut last = None;
-        let text = SURROGATE.as_ref().map_or(text.into(), |surrogate| surrogate.replace_all(text, r"\ufffd"));
-        for event in Parser::new_from_str(&text) {
+        for event in Parser::new_from_str(&SURROGATE.replace_all(text, r"\ufffd")) {
             let (event, span) = event.map_err(|error| format!("line {}: {}", error.marker().line(), error.info()))?;
             let line = span.start.line();
             let mut node = match event {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use modelcut_formats::gguf::{Entry, Header, Tensor};
+use modelcut_formats::gguf::{Entry, Header, Tensor, name_pattern};
 use modelcut_report::Section;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -54,7 +54,7 @@ pub fn sections(header: &Header) -> Vec<Section> {
     // A model repeats one block, so its tensors are listed once for all the blocks in which they are alike.
     let mut alike = BTreeMap::<_, (usize, u64)>::new();
     for tensor in &header.tensors {
-        let (count, size) = alike.entry((without_numbers(&tensor.name), &tensor.dims, tensor.dtype)).or_default();
+        let (count, size) = alike.entry((name_pattern(&tensor.name, "*"), &tensor.dims, tensor.dtype)).or_default();
         (*count, *size) = (*count + 1, size.saturating_add(tensor.least_bytes()));
     }
     let mut tensors = Table::new(["name", "count", "dimensions", "type", "size"]).right([1, 4]);
@@ -63,11 +63,6 @@ pub fn sections(header: &Header) -> Vec<Section> {
         tensors.row([name, count.to_string(), format!("{dims:?}"), dtype.to_string(), size]);
     }
     vec![Section::of_table("Metadata", &metadata), Section::of_table("Tensors", &tensors)]
-}
-
-fn without_numbers(name: &str) -> String {
-    let parts = name.split('.').map(|part| if part.parse::<u32>().is_ok() { "*" } else { part });
-    parts.collect::<Vec<_>>().join(".")
 }
 
 fn show(entry: &Entry) -> String {

@@ -70,7 +70,7 @@ impl Shared {
         policy.required.extend(ships.iter().flat_map(|ship| &ship.required).chain(of_any_library).cloned());
         policy.release_backends = Some(self.files.iter().map(|file| file.backend).collect());
         policy.needs_runtime = true;
-        policy.models.extend(package.models().iter().cloned());
+        policy.models.extend(package.models.iter().cloned());
         if self.files.is_empty() {
             policy.required.extend(required.iter().cloned());
         } else {

@@ -129,7 +129,7 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
         }
     }
     for (ship, package) in manifest.ships.iter().zip(packages) {
-        lock.add(format!("{PACKAGE}{}", package.target().name), package_pin(ship, package));
+        lock.add(format!("{PACKAGE}{}", package.target.name), package_pin(ship, package));
     }
     for path in &manifest.inputs {
         let (kind, pin) = match path.is_dir() {
@@ -157,7 +157,7 @@ fn model_pin(model: &Model, input: &Input) -> Pin {
 
 /// With the libraries that the package would download when it is installed.
 fn package_pin(ship: &Ship, package: &Package) -> Pin {
-    let target = package.target();
+    let target = &package.target;
     let followed = target.followed.iter().map(|part| (part.name.clone(), part.sha256));
     let is_served = ship.sha256.is_none() && !matches!(ship.package.parse(), Ok(Target::Path(_)));
     let pin = Pin::of_parts(followed.chain([(ITSELF.to_owned(), target.sha256)]));

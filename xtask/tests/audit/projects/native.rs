@@ -211,7 +211,8 @@ dependencies {
 #[test]
 fn a_library_that_gradle_is_asked_for_is_read_or_leaves_the_checks_unknown() {
     let (app, line) = sound_app();
-    let report = app.write("android/app/build.gradle", ORDINARY_SCRIPT).run(&line, 0);
+    let in_latin_1 = [ORDINARY_SCRIPT.as_bytes(), b"// caf\xe9"].concat();
+    let report = app.write("android/app/build.gradle", in_latin_1).run(&line, 0);
     assert!(
         report.contains("com.facebook.react:react-android") && report.ends_with("a part was left unread\n"),
         "{report}"

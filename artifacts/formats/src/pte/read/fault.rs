@@ -1,13 +1,9 @@
 //! Why a `.pte` file could not be read.
 
+use std::fmt::Display;
 use std::io;
 
-#[derive(Debug, thiserror::Error)]
-#[error("{file}: {fault}\nhint: {}", fault.hint())]
-pub struct Error {
-    pub file: String,
-    pub fault: Fault,
-}
+use modelcut_io::Error;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
@@ -24,23 +20,18 @@ pub enum Fault {
 }
 
 impl Fault {
-    fn hint(&self) -> &'static str {
-        match self {
+    pub fn of(self, file: impl Display) -> Error {
+        let hint = match self {
             Self::Io(_) => "check the path",
             Self::NotAProgram => "pass a .pte file; `modelcut inspect` tells what this one is",
             Self::Truncated { .. } => "copy or download the file again, and compare its digest",
             Self::Damaged(_) | Self::TooLarge(_) => "download or export the file again",
-        }
+        };
+        Error::new(file, self, hint)
     }
 
-    pub(super) fn damaged(what: &str) -> Self {
+    pub fn damaged(what: &str) -> Self {
         Self::Damaged(what.to_owned())
-    }
-}
-
-impl From<Error> for modelcut_io::Error {
-    fn from(Error { file, fault }: Error) -> Self {
-        Self::new(file, &fault, fault.hint())
     }
 }
 

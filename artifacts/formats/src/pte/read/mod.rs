@@ -16,7 +16,8 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
 
-pub use fault::{Error, Fault};
+use fault::Fault;
+use modelcut_io::Error;
 pub use summary::{Delegate, Demand, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK};
 
 impl Summary {
@@ -28,18 +29,17 @@ impl Summary {
     /// Reads what is left of a file whose segments may be cut short.
     pub fn read_partial(path: &Path) -> Result<Self, Error> {
         let summary = File::open(path).map_err(Fault::Io).and_then(|mut file| program::summarise(&mut file));
-        summary.map_err(|fault| Error { file: path.display().to_string(), fault })
+        summary.map_err(|fault| fault.of(path.display()))
     }
 
     /// As [`Summary::read`]; errors call the file `name`.
     pub fn from_reader(name: &str, mut reader: impl Read + Seek) -> Result<Self, Error> {
-        program::summarise(&mut reader).map_err(|fault| Error { file: name.to_owned(), fault })?.whole(name)
+        program::summarise(&mut reader).map_err(|fault| fault.of(name))?.whole(name)
     }
 
     fn whole(self, name: &str) -> Result<Self, Error> {
         if self.is_truncated() {
-            let fault = Fault::Truncated { expected: self.expected_bytes, actual: self.file_bytes };
-            return Err(Error { file: name.to_owned(), fault });
+            return Err(Fault::Truncated { expected: self.expected_bytes, actual: self.file_bytes }.of(name));
         }
         Ok(self)
     }

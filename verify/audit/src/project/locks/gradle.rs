@@ -1,36 +1,23 @@
 //! Gradle's lock files and, since few projects have one, what its scripts, its catalogs and POMs ask for.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use modelcut_manifests::document::Document;
 use regex::Regex;
-use serde::Deserialize;
 use serde_json::Value;
 
+use crate::paths::is_plain;
 use crate::project::graph::Graph;
 use crate::project::locked::{Locked, Source};
 
 /// How the lines of a script begin that bring nothing into an app.
-static UNSHIPPED: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
-        r"^(//|/?\*|(test|androidTest)(Impl|Api|Comp|Runtime|Fix|Util)|classpath|compileOnly|annotationProc|kapt|ksp)",
-    )
-    .expect("a valid pattern")
-});
+const UNSHIPPED: [&str; 8] = ["//", "/*", "*", "classpath", "compileOnly", "annotationProcessor", "kapt", "ksp"];
 /// Coordinates that are given as named arguments.
 static NAMED: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"group\s*[:=]\s*"(.*?)",\s*name\s*[:=]\s*"(.*?)"(?:,\s*version\s*[:=]\s*"(.*?)")?"#)
         .expect("a valid pattern")
 });
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Catalog {
-    versions: BTreeMap<String, Value>,
-    libraries: BTreeMap<String, Value>,
-}
 
 /// Each line is `group:name:version=configurations`. In the older format, the file's name is the configuration.
 pub fn read_lock(text: &str, _: &Path) -> Result<Graph, String> {
@@ -56,7 +43,14 @@ pub fn read_lock(text: &str, _: &Path) -> Result<Graph, String> {
 pub fn read_script(text: &str, _: &Path) -> Result<Graph, String> {
     let text = text.replace('\'', "\"");
     let text = NAMED.replace_all(&text, r#""$1:$2:$3""#);
-    let lines = lines(&text).filter(|(_, text)| !UNSHIPPED.is_match(text));
+    let is_for_tests = |text: &str| {
+        ["test", "androidTest"]
+            .iter()
+            .filter_map(|it| text.strip_prefix(it))
+            .any(|it| it.starts_with(char::is_uppercase))
+    };
+    let lines =
+        lines(&text).filter(|(_, text)| !is_for_tests(text) && !UNSHIPPED.iter().any(|it| text.starts_with(it)));
     let quoted =
         lines.flat_map(|(line, text)| text.split('"').skip(1).step_by(2).filter_map(move |it| locked(it, line)));
     // Times, hosts and the paths of tasks have colons too.
@@ -68,11 +62,10 @@ pub fn read_script(text: &str, _: &Path) -> Result<Graph, String> {
 }
 
 pub fn read_catalog(text: &str, _: &Path) -> Result<Graph, String> {
-    let catalog: Catalog = Document::new("", text).parse_toml().map_err(|_| "it is not a catalog in TOML")?;
+    let catalog: Value = Document::new("", text).parse_toml().map_err(|_| "it is not a catalog in TOML")?;
     let library = |(alias, library): (&String, &Value)| {
         let field = |key: &str| library[key].as_str();
-        let version = library["version"]["ref"].as_str().and_then(|name| catalog.versions.get(name));
-        let version = version.unwrap_or(&library["version"]);
+        let version = library["version"]["ref"].as_str().map_or(&library["version"], |name| &catalog["versions"][name]);
         let version = [version, &version["strictly"], &version["require"]].into_iter().find_map(Value::as_str);
         let module =
             field("module").map(str::to_owned).or_else(|| Some(format!("{}:{}", field("group")?, field("name")?)));
@@ -81,7 +74,7 @@ pub fn read_catalog(text: &str, _: &Path) -> Result<Graph, String> {
         let defines = |text: &str| text.split('=').next().map(str::trim) == Some(alias) && text.contains([':', '{']);
         locked(&coordinates, lines(text).find(|(_, text)| defines(text)).map_or(1, |(line, _)| line))
     };
-    Ok(catalog.libraries.iter().filter_map(library).collect())
+    Ok(catalog["libraries"].as_object().into_iter().flatten().filter_map(library).collect())
 }
 
 /// What an artifact needs when it runs.
@@ -90,14 +83,11 @@ pub fn read_pom(text: &str) -> Vec<Locked> {
         let rest = text.split_once(&format!("<{name}>")).unwrap_or_default().1;
         rest.split_once(&format!("</{name}>")).unwrap_or_default().0.trim()
     }
-    let text = ["dependencyManagement", "build"]
-        .iter()
-        .fold(text.to_owned(), |text, it| text.replacen(element(&text, it), "", 1));
-    let needs = text.split("<dependency>").skip(1).filter(|it| element(it, "optional") != "true");
-    let needs = needs.filter(|it| ["", "compile", "runtime"].contains(&element(it, "scope")));
-    needs
-        .filter_map(|it| locked(&["groupId", "artifactId", "version"].map(|name| element(it, name)).join(":"), 0))
-        .collect()
+    let text = text.replacen(element(text, "dependencyManagement"), "", 1).replacen(element(text, "build"), "", 1);
+    let is_needed =
+        |it: &&str| element(it, "optional") != "true" && ["", "compile", "runtime"].contains(&element(it, "scope"));
+    let coordinates = |it| ["groupId", "artifactId", "version"].map(|name| element(it, name)).join(":");
+    text.split("<dependency>").skip(1).filter(is_needed).filter_map(|it| locked(&coordinates(it), 0)).collect()
 }
 
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
@@ -105,7 +95,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 fn locked(coordinates: &str, line: usize) -> Option<Locked> {
-    let is_name = |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let is_name = |part: &str| !part.is_empty() && !part.contains('+') && is_plain(part);
     let (group, rest) = coordinates.split('@').next()?.split_once(':')?;
     let (name, version) = rest.split_once(':').unwrap_or((rest, ""));
     let source = match rest.split(':').all(is_name) && !version.is_empty() && !version.starts_with("latest.") {

@@ -9,9 +9,10 @@ mod pubspec;
 mod swift;
 mod yarn;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use modelcut_io::{Error, one_line};
+use modelcut_io::{AtPath, Error, one_line};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::ledger::{System, wildcard_matches};
 
@@ -98,7 +99,12 @@ impl Format {
         let Self(name, ecosystem, writer, read) = self;
         let hint = writer.map_or("correct it".to_owned(), |writer| format!("write it again with `{writer}`"));
         let refuse = |cause: String| Error::new(path.display(), one_line(&cause), &hint);
-        let text = if name == "bun.lockb" { String::new() } else { Document::read(path)?.text().to_owned() };
+        let text = match Document::read(path) {
+            _ if name == "bun.lockb" => String::new(),
+            // A script's comments may be in any encoding.
+            Err(_) if writer.is_none() => String::from_utf8_lossy(&fs::read(path).at(path)?).into_owned(),
+            document => document?.text().to_owned(),
+        };
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         if let Some(line) = text.lines().position(|line| line.starts_with("<<<<<<<")) {
             return Err(refuse(format!("line {}: a merge conflict was left in it", line + 1)));

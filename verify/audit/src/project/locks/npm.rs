@@ -70,8 +70,14 @@ fn need(folder: &str, name: &str) -> Need {
 /// Whether a package's `details` limit it to one kind of machine, so that an install leaves it out on the others.
 pub fn is_for_one_machine(details: &Node, is_optional: bool) -> bool {
     let os = details.get("os");
-    let systems = Vec::from_iter(os.children.iter().chain([os]).filter_map(|system| system.text.as_deref()));
-    matches!(systems[..], [only] if !only.starts_with('!')) && (is_optional || details.find("cpu").is_some())
+    let systems = os.children.iter().chain([os]).map(Node::as_str).collect::<String>();
+    is_one_system(&systems) && (is_optional || details.find("cpu").is_some())
+}
+
+/// Whether a list of `systems` allows at most one of those that apps are built on.
+pub fn is_one_system(systems: &str) -> bool {
+    let named = ["darwin", "linux", "win32"].into_iter().filter(|system| systems.contains(system));
+    !systems.is_empty() && !systems.contains('!') && named.count() <= 1
 }
 
 /// The names of the packages that any of `packages` can do without.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use percent_encoding::percent_decode_str;
 
-use super::npm::optional;
+use super::npm::{is_one_system, optional};
 use crate::paths::joined;
 use crate::project::graph::{Graph, Need};
 use crate::project::locked::{Locked, Source, split_name};
@@ -73,7 +73,7 @@ fn classic(entry: &Node, alias: &str, range: &str, version: &str, is_optional: b
 fn modern(entry: &Node, version: &str) -> Locked {
     let (name, reference) = split_name(entry.get("resolution").as_str());
     let conditions = entry.get("conditions").as_str();
-    let is_for_one_machine = conditions.matches("os=").count() == 1 && !conditions.contains('!');
+    let is_for_one_machine = conditions.contains("os=") && is_one_system(conditions);
     Locked { is_for_one_machine, ..Locked::new(name, version, source(reference), entry.line) }
 }
 

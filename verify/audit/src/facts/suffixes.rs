@@ -9,12 +9,12 @@ use crate::binary::Image;
 
 const MAX_NAME_BYTES: usize = 256;
 
-pub struct Tails {
+pub struct Suffixes {
     reversed: BTreeSet<Vec<u8>>,
     is_name_byte: fn(u8) -> bool,
 }
 
-impl Tails {
+impl Suffixes {
     pub fn gather(image: &Image, is_name_byte: fn(u8) -> bool) -> Self {
         let tails: HashSet<&[u8]> = image.strings().filter_map(|text| last_name(text, is_name_byte)).collect();
         Self { reversed: tails.into_iter().map(|tail| tail.iter().rev().copied().collect()).collect(), is_name_byte }
