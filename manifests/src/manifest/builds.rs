@@ -7,13 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Value;
 
-use super::review::Review;
+use super::checker::Checker;
 use super::source::is_commit;
 use crate::document::{Span, suggest};
 use crate::ledger::Ledger;
 use crate::reading::spanned::{Spanned, Word};
 use crate::reading::texts::Texts;
-use crate::receipt::Receipt;
 use crate::recipe::{
     ArchiveLocation, BUILD_FOLDER, BuildTarget, Git, HOST, Layout, Recipe, SOURCE_FOLDER, Settings, Source, is_within,
 };
@@ -79,24 +78,19 @@ struct WrittenTarget {
     outputs: Outputs,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub fn builds(&mut self, builds: &[Build], sdk: &RuntimePin, ledger: &Ledger) -> Vec<Recipe> {
-        let (mut names, mut roles) = (BTreeSet::new(), BTreeSet::new());
+        let (mut names, mut kinds) = (BTreeSet::new(), BTreeSet::new());
         for Build { name, smoke, .. } in builds {
             self.own_folder(name.get_ref(), name.span(), &mut names);
             let Some(kind) = smoke else { continue };
-            if !roles.insert(kind.get_ref().component()) {
+            if !kinds.insert(kind.get_ref().component()) {
                 self.complain(kind.span(), "another build is this runtime already", "remove `smoke` from one of them");
             } else if *kind.get_ref() == RuntimeKind::Executorch && *sdk != RuntimePin::default() {
                 self.complain(kind.span(), "this build takes the place of the SDK", "remove the [runtime] table");
             }
         }
         builds.iter().filter_map(|build| self.recipe(build, ledger)).collect()
-    }
-
-    pub fn receipt(&mut self, path: &Spanned<PathBuf>) -> Option<Receipt> {
-        let receipt = Receipt::read(&self.file(path)?);
-        self.accept(path.span(), receipt)
     }
 
     fn recipe(&mut self, build: &Build, ledger: &Ledger) -> Option<Recipe> {
@@ -224,17 +218,15 @@ impl Review<'_> {
         let is_rooted = |pattern: &String| [BUILD_FOLDER, SOURCE_FOLDER].iter().any(|root| pattern.starts_with(root));
         let output = |(place, written): (&String, &Spanned<Texts>)| {
             let patterns = written.get_ref().to_vec();
-            let checked = if place != "./" && !is_within(place.strip_suffix('/').unwrap_or(place)) {
-                Err((
-                    format!("`{place}` is no place among the outputs"),
-                    "write a folder such as lib/, or a file's path",
-                ))
+            if place != "./" && !is_within(place.strip_suffix('/').unwrap_or(place)) {
+                let advice = "write a folder such as lib/, or a file's path";
+                self.refuse(written.span(), format!("`{place}` is no place among the outputs"), advice)
             } else if patterns.is_empty() || !patterns.iter().all(|pattern| is_rooted(pattern) && is_within(pattern)) {
-                Err(("an output is in the build tree or in the source".to_owned(), "begin each with build/ or source/"))
+                let advice = "begin each with build/ or source/";
+                self.refuse(written.span(), "an output is in the build tree or in the source", advice)
             } else {
-                Ok(patterns)
-            };
-            Some((place.clone(), self.accept(written.span(), checked)?))
+                Some((place.clone(), patterns))
+            }
         };
         outputs.iter().filter_map(output).collect()
     }
@@ -250,9 +242,7 @@ impl Review<'_> {
     fn word(&mut self, word: &Word) -> Option<String> {
         let text = word.get_ref().trim();
         let is_name = !text.is_empty() && !text.starts_with('-') && !text.contains(['=', ' ']);
-        self.accept(
-            word.span(),
-            is_name.then(|| text.to_owned()).ok_or(("this is not a name", "list each name by itself")),
-        )
+        let advice = ("this is not a name", "list each name by itself");
+        self.accept(word.span(), is_name.then(|| text.to_owned()).ok_or(advice))
     }
 }

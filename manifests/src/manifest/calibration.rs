@@ -19,12 +19,11 @@ pub fn is_calibrated(options: &ExportOptions) -> bool {
 /// Reads a user's calibration text, and refuses one that an export with `options` would not use.
 pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Problem> {
     require_use(path, options)?;
-    match Document::read(path)?.text().replace("\r\n", "\n") {
-        text if text.trim().is_empty() => {
-            Err(refusal(path, "holds no text", "fill it with text like the model's real input"))
-        }
-        text => Ok(text),
+    let text = Document::read(path)?.text().replace("\r\n", "\n");
+    if text.trim().is_empty() {
+        return Err(Problem::new(path.display(), "holds no text", "fill it with text like the model's real input"));
     }
+    Ok(text)
 }
 
 /// The images and recordings in a folder and below it, in the order of their digests.
@@ -32,35 +31,27 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
     const EXTENSIONS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
     const MOST_FILES: usize = 10_000;
     require_use(folder, options)?;
-    let unreadable =
-        |path: &Path, error: &dyn Display| refusal(path, &format!("cannot be read: {error}"), "check the path");
+    let unreadable = |path: &Path, error: &dyn Display| {
+        Problem::new(path.display(), format!("cannot be read: {error}"), "check the path")
+    };
     let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut files = Vec::new();
     for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_visible) {
         let path = entry.map_err(|error| unreadable(folder, &error))?.into_path();
-        if !path.is_file()
-            || !path.extension().is_some_and(|found| EXTENSIONS.iter().any(|known| found.eq_ignore_ascii_case(known)))
-        {
+        let extension = path.extension().unwrap_or_default();
+        if !path.is_file() || !EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             continue;
         }
         if files.len() == MOST_FILES {
-            return Err(refusal(
-                folder,
-                &format!("holds over {MOST_FILES} files"),
-                "keep a few dozen: no more are used",
-            ));
+            let hint = "keep a few dozen: no more are used";
+            return Err(Problem::new(folder.display(), format!("holds over {MOST_FILES} files"), hint));
         }
-        files.push(MediaFile {
-            sha256: File::open(&path).and_then(Digest::of_reader).map_err(|error| unreadable(&path, &error))?,
-            path,
-        });
+        let sha256 = File::open(&path).and_then(Digest::of_reader).map_err(|error| unreadable(&path, &error))?;
+        files.push(MediaFile { path, sha256 });
     }
     if files.is_empty() {
-        return Err(refusal(
-            folder,
-            "holds no image or recording",
-            &format!("add files that end in {}", EXTENSIONS.join(", ")),
-        ));
+        let hint = format!("add files that end in {}", EXTENSIONS.join(", "));
+        return Err(Problem::new(folder.display(), "holds no image or recording", hint));
     }
     files.sort_by_key(|file| file.sha256);
     Ok(files)
@@ -68,9 +59,5 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
 
 fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Problem> {
     let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated";
-    if is_calibrated(options) { Ok(()) } else { Err(refusal(path, unused, "leave it out")) }
-}
-
-fn refusal(path: &Path, cause: &str, hint: &str) -> Problem {
-    Problem::new(path.display(), cause, hint)
+    if is_calibrated(options) { Ok(()) } else { Err(Problem::new(path.display(), unused, "leave it out")) }
 }

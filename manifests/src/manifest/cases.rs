@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::SmokeCase;
-use super::review::Review;
+use super::checker::Checker;
 use crate::reading::spanned::{Spanned, Word};
 use crate::reading::texts::Texts;
 use crate::smoke::{Expected, Input, UserCase};
@@ -24,7 +24,7 @@ pub struct Written {
     than: Vec<Word>,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn smoke_case(&mut self, entry: &Spanned<Written>) -> Option<SmokeCase> {
         let (input, expected) = (self.case_input(entry), self.case_answer(entry));
         Some(SmokeCase { case: UserCase { input: input?, expected: expected? }, span: entry.span() })
@@ -50,10 +50,8 @@ impl Review<'_> {
         let Written { image, expect, closer_to, than, .. } = entry.get_ref();
         match (expect, closer_to, &than[..]) {
             (Some(expect), None, []) => {
-                let phrases = expect.get_ref().to_vec();
-                let has_words = !phrases.is_empty() && phrases.iter().all(|it| it.contains(char::is_alphanumeric));
                 let wordless = ("this expects no word", "write what the answer must hold");
-                self.accept(expect.span(), has_words.then_some(Expected::Words(phrases)).ok_or(wordless))
+                self.accept(expect.span(), expect.get_ref().phrases().map(Expected::Words).ok_or(wordless))
             }
             (None, Some(to), [_, ..]) => {
                 // An image is compared with other images.
@@ -68,9 +66,8 @@ impl Review<'_> {
                 Some(Expected::Closer { to: to?, than: than.into_iter().collect::<Option<_>>()? })
             }
             _ => {
-                let advice =
-                    ("a case has one answer", "give it `expect`, or for an embedder `closer_to` and a list `than`");
-                self.accept(entry.span(), Err(advice))
+                let advice = "give it `expect`, or for an embedder `closer_to` and a list `than`";
+                self.refuse(entry.span(), "a case has one answer", advice)
             }
         }
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Complaints;
-use super::review::Review;
+use super::checker::Checker;
 use crate::document::Document;
 use crate::fleet::Band;
 use crate::reading::spanned::Spanned;
@@ -26,7 +26,7 @@ pub struct Defaults {
     pub rules: Vec<Document>,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn defaults(&mut self, written: &Written) -> Result<Defaults, Complaints> {
         let mut read = |paths: &[Spanned<PathBuf>]| -> Result<Vec<Document>, Complaints> {
             let found = paths.iter().filter_map(|path| Some((path.get_ref(), self.file(path)?)));

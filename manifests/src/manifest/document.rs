@@ -6,22 +6,22 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::checker::Checker;
 use super::libraries::LibraryPin;
-use super::model::Model;
-use super::policy::{AuditPolicy, PlannedFile, Ship};
-use super::review::Review;
+use super::model::{Model, Variant};
+use super::policy::{AuditPolicy, PlannedFile};
 use super::written::{self, VERSION, built_in_document};
 use super::{Complaints, Defaults, Tag, builds, defaults, prebuilt};
 use crate::document::{CORRECT_IT, Document, Span};
 use crate::gpu::GpuBudget;
-use crate::ledger::{Ledger, Waiver};
 use crate::reading::spanned::{Spanned, Word};
-use crate::receipt::Receipt;
 use crate::recipe::Recipe;
-use crate::release::artifact_path;
 use crate::runtime::RuntimePin;
 use crate::smoke::Limits;
-use crate::{Digest, Invalid, RuntimeKind, lock};
+use crate::{Digest, Invalid, RuntimeKind};
+
+/// The manifest that commands look for in the current folder.
+pub const FILE_NAME: &str = "modelcut.toml";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,49 +61,33 @@ pub struct Manifest {
     /// What the runner loads beside the SDK, in this order.
     pub backend_libraries: Vec<LibraryPin>,
     pub gpu: GpuBudget,
-    /// The built-in ledger with the manifest's own folders.
-    pub ledger: Ledger,
-    /// The fixes that the runtime must hold, and every shipped package where their lack can hurt a variant.
-    pub required: Vec<String>,
-    pub waivers: Vec<Waiver>,
-    pub ships: Vec<Ship>,
-    /// Of builds that were made elsewhere, as evidence for the packages that ship.
-    pub receipts: Vec<Receipt>,
+    pub audit: AuditPolicy,
     pub limits: Limits,
     pub defaults: Defaults,
     /// The files and folders that it names, other than checkpoints and packages, for the lock to pin.
     pub inputs: BTreeSet<PathBuf>,
+    /// What the manifest's own paths are relative to.
+    pub folder: PathBuf,
+    /// Where its lock is, or would be: `NAME.lock` for `NAME.toml`.
+    pub lock_path: PathBuf,
     document: Document,
-    folder: PathBuf,
-    lock: PathBuf,
 }
 
 impl Manifest {
     pub fn read(path: &Path) -> Result<Self, Complaints> {
-        let manifest = validate(Document::read(path)?, path.parent().unwrap_or(Path::new("")))?;
-        Ok(Self { lock: path.with_extension("lock"), ..manifest })
+        validate(Document::read(path)?, path)
     }
 
     pub fn built_in() -> Result<Self, Complaints> {
-        validate(built_in_document(), Path::new(""))
+        validate(built_in_document(), Path::new(FILE_NAME))
     }
 
     pub fn name(&self) -> &str {
         self.document.name()
     }
 
-    /// What the manifest's own paths are relative to.
-    pub fn folder(&self) -> &Path {
-        &self.folder
-    }
-
     pub fn digest(&self) -> Digest {
         Digest::of(self.document.text().replace("\r\n", "\n"))
-    }
-
-    /// Where its lock is, or would be: `NAME.lock` for `NAME.toml`.
-    pub fn lock_path(&self) -> &Path {
-        &self.lock
     }
 
     /// A digest of what each top-level table says, whatever its comments and layout. The tag only names the result.
@@ -114,11 +98,14 @@ impl Manifest {
         Ok(tables.into_iter().map(|(key, table)| (key, Digest::of(table.to_string()))).collect())
     }
 
+    pub fn variants(&self) -> impl Iterator<Item = &Variant> {
+        self.models.iter().flat_map(|model| &model.variants)
+    }
+
     /// ExecuTorch, unless the manifest has nothing for it to do.
     pub fn runtime_name(&self) -> RuntimeKind {
-        let mut backends = self.models.iter().flat_map(|model| &model.variants).map(|it| it.options.backend);
         let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(RuntimeKind::Executorch).is_some();
-        let is_used = is_supplied || backends.any(|backend| backend.runtime() == RuntimeKind::Executorch);
+        let is_used = is_supplied || self.variants().any(|it| it.options.backend.is_on(RuntimeKind::Executorch));
         if is_used { RuntimeKind::Executorch } else { RuntimeKind::LlamaCpp }
     }
 
@@ -143,7 +130,7 @@ impl Manifest {
         self.models.iter().flat_map(|model| {
             model.variants.iter().map(|variant| PlannedFile {
                 model: model.name.clone(),
-                name: artifact_path(&model.name, variant.options.backend, variant.options.precision),
+                name: model.artifact_path(variant),
                 backend: variant.options.backend,
                 has_cpu_methods: !variant.options.on_cpu.is_empty(),
                 is_prebuilt: variant.prebuilt.is_some(),
@@ -157,17 +144,17 @@ impl AuditPolicy {
     pub fn read(path: &Path) -> Result<(Self, Vec<PlannedFile>), Complaints> {
         let document = Document::read(path)?;
         let Written { audit, models, prebuilt, gpu, .. } = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
-        let mut review = Review::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
-        let policy = review.policy(audit)?;
+        let mut checker = Checker::new(&document, path.parent().unwrap_or(Path::new("")), gpu);
+        let policy = checker.policy(audit)?;
         let exported = models.iter().flat_map(|model| &model.get_ref().variants).map(Spanned::get_ref);
         let exported = exported.map(|variant| (&variant.backend, !variant.on_cpu.is_empty(), false));
         let prebuilt =
             prebuilt.iter().flat_map(|model| model.get_ref().backends()).map(|backend| (backend, false, true));
         let files = Vec::from_iter(exported.chain(prebuilt).filter_map(|(backend, has_cpu_methods, is_prebuilt)| {
             let (model, name) = Default::default();
-            Some(PlannedFile { model, name, backend: review.parse(backend)?, has_cpu_methods, is_prebuilt })
+            Some(PlannedFile { model, name, backend: checker.parse(backend)?, has_cpu_methods, is_prebuilt })
         }));
-        review.finish()?;
+        checker.finish()?;
         Ok((policy, files))
     }
 }
@@ -177,52 +164,30 @@ pub fn schema() -> schemars::Schema {
     schemars::schema_for!(Written)
 }
 
-fn validate(document: Document, folder: &Path) -> Result<Manifest, Complaints> {
-    let Written {
-        tag,
-        models,
-        prebuilt,
-        mut runtime,
-        builds,
-        backend_libraries,
-        gpu,
-        audit,
-        smoke: limits,
-        defaults,
-        ..
-    } = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
-    runtime.resolve_paths(folder);
+fn validate(document: Document, path: &Path) -> Result<Manifest, Complaints> {
+    let mut written: Written = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    written.runtime.resolve_paths(folder);
 
-    let mut review = Review::new(&document, folder, gpu);
-    let tag = tag.and_then(|tag| review.parse(&tag));
+    let mut checker = Checker::new(&document, folder, written.gpu);
     // `runtime build` needs no model.
-    let only_builds = prebuilt.is_empty() && models.is_empty() && !builds.is_empty();
-    let models = if only_builds { Vec::new() } else { review.models(&prebuilt, &models) };
-    let backend_libraries = backend_libraries.iter().filter_map(|library| review.library(library)).collect();
-    let AuditPolicy { ledger, required, waivers, ships, receipts } = review.policy(audit)?;
-    let builds = review.builds(&builds, &runtime, &ledger);
-    let defaults = review.defaults(&defaults)?;
-
-    let inputs = review.finish()?;
-    let lock = folder.join(lock::FILE_NAME);
-    let folder = folder.to_owned();
+    if written.prebuilt.is_empty() && written.models.is_empty() && written.builds.is_empty() {
+        checker.complain(0..0, "the manifest names no model", "add a [[models]] table, as `modelcut init` writes it");
+    }
+    let audit = checker.policy(written.audit)?;
     Ok(Manifest {
-        tag,
-        models,
-        runtime,
-        builds,
-        receipts,
-        backend_libraries,
-        gpu,
-        ledger,
-        required,
-        waivers,
-        ships,
-        limits,
-        defaults,
-        inputs,
+        tag: written.tag.and_then(|tag| checker.parse(&tag)),
+        models: checker.models(&written.prebuilt, &written.models),
+        backend_libraries: written.backend_libraries.iter().filter_map(|library| checker.library(library)).collect(),
+        builds: checker.builds(&written.builds, &written.runtime, &audit.ledger),
+        defaults: checker.defaults(&written.defaults)?,
+        inputs: checker.finish()?,
+        runtime: written.runtime,
+        gpu: written.gpu,
+        limits: written.smoke,
+        folder: folder.to_owned(),
+        lock_path: path.with_extension("lock"),
+        audit,
         document,
-        folder,
-        lock,
     })
 }

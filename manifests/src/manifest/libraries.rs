@@ -1,6 +1,6 @@
 //! The checking of `[[backend_libraries]]`.
 
-use super::review::Review;
+use super::checker::Checker;
 use super::written;
 use crate::reading::spanned::Spanned;
 use crate::{Digest, Location};
@@ -11,7 +11,7 @@ pub struct LibraryPin {
     pub sha256: Digest,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn library(&mut self, entry: &Spanned<written::Library>) -> Option<LibraryPin> {
         let written::Library { path, url, sha256 } = entry.get_ref();
         let source = match (path, url) {

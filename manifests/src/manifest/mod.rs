@@ -1,10 +1,11 @@
 //! The release manifest: which models to cut, in which variants, and the gates that they must pass.
 //!
-//! `document` reads one. Each larger table has a file that checks it, and `review` gathers their complaints.
+//! `document` reads one. Each larger table has a file that checks it, and `checker` gathers their complaints.
 
 mod builds;
 mod calibration;
 mod cases;
+mod checker;
 mod complaints;
 mod defaults;
 mod document;
@@ -13,7 +14,6 @@ mod model;
 mod models;
 mod policy;
 mod prebuilt;
-mod review;
 mod source;
 mod starter;
 mod tag;
@@ -22,13 +22,10 @@ mod written;
 pub use self::calibration::{is_calibrated, list_calibration_media, read_calibration_text};
 pub use self::complaints::Complaints;
 pub use self::defaults::Defaults;
-pub use self::document::{Manifest, schema};
+pub use self::document::{FILE_NAME, Manifest, schema};
 pub use self::libraries::LibraryPin;
 pub use self::model::{Model, Prebuilt, PrebuiltFile, SmokeCase, Source, Variant};
 pub use self::policy::{AuditPolicy, PlannedFile, Ship};
 pub use self::source::{HubModel, ModelSource, is_commit, is_hub_id};
 pub use self::starter::{StarterShip, starter};
 pub use self::tag::Tag;
-
-/// The manifest that commands look for in the current folder.
-pub const FILE_NAME: &str = "modelcut.toml";

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 
 use super::source::ModelSource;
 use crate::document::Span;
-use crate::export::ExportOptions;
+use crate::export::{ExportOptions, ExportRecord};
+use crate::release::{FileRecord, VariantRecord, artifact_path};
 use crate::smoke::{Floors, PrebuiltCases, UserCase};
 use crate::{Digest, Location};
 
@@ -28,6 +29,11 @@ impl Model {
     /// As in `minilm xnnpack int8`.
     pub fn label(&self, variant: &Variant) -> String {
         format!("{} {} {}", self.name, variant.options.backend, variant.options.precision)
+    }
+
+    /// The path in a bundle of the variant's file.
+    pub fn artifact_path(&self, variant: &Variant) -> String {
+        artifact_path(&self.name, variant.options.backend, variant.options.precision)
     }
 
     pub fn checkpoint(&self) -> Option<&ModelSource> {
@@ -55,6 +61,15 @@ pub struct Variant {
     pub span: Span,
     /// One for each of `options.layers`.
     pub layer_spans: Vec<Span>,
+}
+
+impl Variant {
+    /// Its record, once its `file` is in a bundle and before it is tested.
+    pub fn record(&self, file: String, contents: FileRecord, export: ExportRecord) -> VariantRecord {
+        let FileRecord { sha256, bytes } = contents;
+        let (backend, precision, untested) = (self.options.backend, self.options.precision, self.untested.clone());
+        VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None, runs: Vec::new() }
+    }
 }
 
 /// What the variants of a prebuilt model share.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use super::review::Review;
+use super::checker::Checker;
 use super::source::default_name;
 use super::written;
 use super::{HubModel, Model, ModelSource, Source, Variant, list_calibration_media, read_calibration_text};
@@ -30,15 +30,12 @@ const ROOT_FILES: [&str; 12] = [
     table::SCHEMA_FILE_NAME,
 ];
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn models(
         &mut self,
         prebuilt: &[Spanned<super::prebuilt::Written>],
         written: &[Spanned<written::Model>],
     ) -> Vec<Model> {
-        if prebuilt.is_empty() && written.is_empty() {
-            self.complain(0..0, "the manifest names no model", "add a [[models]] table, as `modelcut init` writes it");
-        }
         let mut named =
             Vec::from_iter(prebuilt.iter().filter_map(|it| Some((self.prebuilt(it)?, it.get_ref().name.span()))));
         for entry in written {
@@ -53,12 +50,8 @@ impl Review<'_> {
     }
 
     fn model(&mut self, model: &written::Model, span: Span) -> Option<Model> {
-        if model.variants.is_empty() {
-            let example = r#"variants = [{ backend = "xnnpack", precision = "int8" }]"#;
-            self.complain(span.clone(), "this model has no variants", format!("add `{example}`"));
-        }
-        let variants: Vec<Variant> = model.variants.iter().filter_map(|variant| self.variant(variant, model)).collect();
-        self.refuse_repeats(&variants);
+        let variants = model.variants.iter().map(|variant| self.variant(variant, model)).collect();
+        let variants = self.variants(variants, span.clone(), r#"{ backend = "xnnpack", precision = "int8" }"#);
         let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
         let source = self.source(model, span)?;
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
@@ -66,14 +59,19 @@ impl Review<'_> {
         Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
     }
 
-    pub(super) fn refuse_repeats(&mut self, variants: &[Variant]) {
+    /// A model has at least one variant, and none twice. Of those that were `checked`, gives the ones that passed.
+    pub(super) fn variants(&mut self, checked: Vec<Option<Variant>>, model: Span, example: &str) -> Vec<Variant> {
+        if checked.is_empty() {
+            self.complain(model, "this model has no variants", format!("add `variants = [{example}]`"));
+        }
         let mut labels = BTreeSet::new();
-        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in variants {
+        for Variant { options: ExportOptions { backend, precision, .. }, span, .. } in checked.iter().flatten() {
             if !labels.insert((backend, precision)) {
                 let advice = "remove one, or list the model again under another `name`";
                 self.complain(span.clone(), format!("{backend} {precision} is listed twice"), advice);
             }
         }
+        checked.into_iter().flatten().collect()
     }
 
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {
@@ -102,7 +100,9 @@ impl Review<'_> {
         let variant = entry.get_ref();
         let (backend, precision) = (self.parse(&variant.backend), self.parse(&variant.precision));
         let calibration = variant.calibration.as_ref().map_or(Some(Calibration::Auto), |word| self.parse(word));
-        let layers: Vec<Option<LayerPrecision>> = variant.layers.iter().map(|layer| self.layer(layer)).collect();
+        let layers = Vec::from_iter(variant.layers.iter().map(|written::Layer { pattern, precision }| {
+            Some(LayerPrecision { pattern: pattern.get_ref().clone(), precision: self.parse(precision)? })
+        }));
         let mut options = ExportOptions {
             calibration: calibration?,
             layers: layers.into_iter().collect::<Option<_>>()?,
@@ -141,9 +141,5 @@ impl Review<'_> {
             Some(reason) => Ok(reason.to_owned()),
         };
         self.accept(reason.span(), verdict)
-    }
-
-    fn layer(&mut self, layer: &written::Layer) -> Option<LayerPrecision> {
-        Some(LayerPrecision { pattern: layer.pattern.get_ref().clone(), precision: self.parse(&layer.precision)? })
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Complaints;
-use super::review::Review;
+use super::checker::Checker;
 use super::written;
 use crate::document::Span;
 use crate::ledger::{Ledger, Waiver};
@@ -14,9 +14,11 @@ use crate::{Backend, Digest};
 pub struct AuditPolicy {
     /// The built-in ledger with the manifest's own folders.
     pub ledger: Ledger,
+    /// The fixes that the runtime must hold, and every shipped package where their lack can hurt a variant.
     pub required: Vec<String>,
     pub waivers: Vec<Waiver>,
     pub ships: Vec<Ship>,
+    /// Of builds that were made elsewhere, as evidence for the packages that ship.
     pub receipts: Vec<Receipt>,
 }
 
@@ -66,7 +68,7 @@ struct Standard {
     audit: written::Audit,
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn policy(&mut self, audit: written::Audit) -> Result<AuditPolicy, Complaints> {
         let folders: Vec<PathBuf> = audit.ledgers.iter().filter_map(|path| self.folder(path)).collect();
         let ledger = Ledger::load(&folders)?;
@@ -85,13 +87,15 @@ impl Review<'_> {
         })
     }
 
+    fn receipt(&mut self, path: &Spanned<PathBuf>) -> Option<Receipt> {
+        let receipt = Receipt::read(&self.file(path)?);
+        self.accept(path.span(), receipt)
+    }
+
     fn ship(&mut self, ship: written::Ship, ledger: &Ledger) -> Ship {
         if let Some(project) = ship.project.as_ref().filter(|_| followed(ship.package.get_ref()).is_none()) {
-            self.complain(
-                project.span(),
-                "this package does not follow an app",
-                "write it as npm:NAME, with no version",
-            );
+            let advice = "write it as npm:NAME, with no version";
+            self.complain(project.span(), "this package does not follow an app", advice);
         }
         Ship {
             project: ship.project.and_then(|folder| self.unpinned(&folder, "folder", Path::is_dir)),

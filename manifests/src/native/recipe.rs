@@ -118,13 +118,10 @@ impl FromStr for Package {
             "crate" => (Registry::Crates, rest.rsplit_once('@')),
             _ => (Registry::Pypi, None),
         };
+        let hint = "write pypi:NAME==VERSION, npm:NAME@VERSION or crate:NAME@VERSION";
         match parts.map(|(name, version)| (name.trim().to_owned(), version.trim().to_owned())) {
             Some((name, version)) if !name.is_empty() && !version.is_empty() => Ok(Self { registry, name, version }),
-            _ => Err((
-                format!("`{text}` does not name one version of a package"),
-                "write pypi:NAME==VERSION, npm:NAME@VERSION or crate:NAME@VERSION",
-            )
-                .into()),
+            _ => Err((format!("`{text}` does not name one version of a package"), hint).into()),
         }
     }
 }

@@ -121,14 +121,13 @@ impl Document {
             if let Some((key, known)) = plain::unknown_key(message) {
                 return self.problem(span, &format!("unknown key `{key}`"), &suggest(key, known));
             }
+            if message == "invalid type: map, expected a sequence" {
+                let advice = "head each table with double brackets, as in [[name]]";
+                return self.problem(span, "this is one table, where a list belongs", advice);
+            }
             // A vocabulary has a suggestion of its own.
             match message.split_once("`; ").filter(|_| message.starts_with("unknown ")) {
                 Some((cause, advice)) => self.problem(span, &format!("{cause}`"), advice),
-                None if message == "invalid type: map, expected a sequence" => self.problem(
-                    span,
-                    "this is one table, where a list belongs",
-                    "head each table with double brackets, as in [[name]]",
-                ),
                 None => self.problem(span, &plain::reworded(message), hint),
             }
         })

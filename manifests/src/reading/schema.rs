@@ -5,8 +5,6 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::Value;
 
-pub use crate::manifest::schema as manifest;
-
 /// Of a file that modelcut stores. Whatever an earlier version left out is optional.
 pub fn stored<T: JsonSchema>() -> Schema {
     open_to_new_keys(SchemaSettings::draft2020_12().for_deserialize()).into_generator().into_root_schema_for::<T>()

@@ -1,15 +1,15 @@
 //! A value of a TOML file with its place there.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// `toml::Spanned`, which has no JSON Schema, with that of its value.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+// `toml::Spanned`, which has no JSON Schema, with that of its value. A doc comment would become its description.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
 #[serde(transparent)]
-pub struct Spanned<T>(toml::Spanned<T>);
+#[schemars(inline)]
+pub struct Spanned<T>(#[schemars(with = "T")] toml::Spanned<T>);
 
 impl<T> Spanned<T> {
     pub fn new(span: Range<usize>, value: T) -> Self {
@@ -26,20 +26,6 @@ impl<T> Spanned<T> {
 
     pub fn into_inner(self) -> T {
         self.0.into_inner()
-    }
-}
-
-impl<T: JsonSchema> JsonSchema for Spanned<T> {
-    fn inline_schema() -> bool {
-        true
-    }
-
-    fn schema_name() -> Cow<'static, str> {
-        T::schema_name()
-    }
-
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        generator.subschema_for::<T>()
     }
 }
 

@@ -17,4 +17,9 @@ impl Texts {
             Self::Several(texts) => texts.clone(),
         }
     }
+
+    /// As what an answer must hold: at least one text, and a letter or a digit in each.
+    pub fn phrases(&self) -> Option<Vec<String>> {
+        Some(self.to_vec()).filter(|all| !all.is_empty() && all.iter().all(|it| it.contains(char::is_alphanumeric)))
+    }
 }

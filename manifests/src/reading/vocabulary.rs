@@ -20,6 +20,14 @@ macro_rules! vocabulary {
                     $(Self::$case => $word,)+
                 }
             }
+
+            /// By its name or a nickname, for words that other tools wrote.
+            pub fn meant_by(word: &str) -> Option<Self> {
+                match word.trim().to_lowercase().as_str() {
+                    $($word $(| $nickname)* => Some(Self::$case),)+
+                    _ => None,
+                }
+            }
         }
 
         impl schemars::JsonSchema for $name {
@@ -29,16 +37,6 @@ macro_rules! vocabulary {
 
             fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
                 schemars::json_schema!({ "type": "string", "enum": [$($word),+] })
-            }
-        }
-
-        impl $name {
-            /// By its name or a nickname, for words that other tools wrote.
-            pub fn meant_by(word: &str) -> Option<Self> {
-                match word.trim().to_lowercase().as_str() {
-                    $($word $(| $nickname)* => Some(Self::$case),)+
-                    _ => None,
-                }
             }
         }
 

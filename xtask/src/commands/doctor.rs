@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use modelcut_fetch::{Cache, Hub, redact};
 use modelcut_io::Error;
 use modelcut_io::disk::{self, Scratch};
@@ -63,7 +63,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
-    let ships = |registry| manifest.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
+    let ships =
+        |registry| manifest.audit.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
     let wheel = Platform::host().and_then(|host| manifest.sdk()?.sdk.get(&host));
     let needs_pip = ships("pypi:") || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip);
     let needs_git = manifest.builds.iter().any(|it| matches!(it.source, Source::Git(_)) || !it.patches.is_empty());
@@ -73,37 +74,25 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     });
     let hub_models = Vec::from_iter(hub_models);
     let pip = version(&["python3", "-m", "pip"]).or_else(|_| version(&["pip3"])).or_else(|_| version(&["pip"]));
+    let has_builds = !manifest.builds.is_empty();
+    let needs_compiler = has_builds || manifest.sdk().is_some();
 
-    let mut found = vec![
-        Prerequisite::new(
-            "platform",
-            true,
-            platform(manifest),
-            "release on Linux (x86-64 or arm64) or on macOS (arm64)",
-        ),
-        Prerequisite::new(
-            "C++17 compiler",
-            manifest.sdk().is_some() || !manifest.builds.is_empty(),
-            compiler(),
-            "install g++ or clang++, or name one in CXX",
-        ),
-        Prerequisite::new("pip", needs_pip, pip, "install Python 3 with pip; it downloads the SDK"),
-        Prerequisite::new("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
-        Prerequisite::new(
-            "cmake",
-            !manifest.builds.is_empty(),
-            version(&["cmake"]),
-            "install CMake for the [[builds]]",
-        ),
-        Prerequisite::new("git", needs_git, version(&["git"]), "install git; it fetches and patches sources"),
-        Prerequisite::new("cache", true, cache(), "set MODELCUT_CACHE"),
-        Prerequisite::new("Hugging Face", !hub_models.is_empty(), hub(), "set HF_HOME"),
+    // Each one's name, whether it is needed, what was found, and what to do without it.
+    let mut checks = vec![
+        ("platform", true, platform(manifest), "release on Linux (x86-64 or arm64) or on macOS (arm64)"),
+        ("C++17 compiler", needs_compiler, compiler(), "install g++ or clang++, or name one in CXX"),
+        ("pip", needs_pip, pip, "install Python 3 with pip; it downloads the SDK"),
+        ("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
+        ("cmake", has_builds, version(&["cmake"]), "install CMake for the [[builds]]"),
+        ("git", needs_git, version(&["git"]), "install git; it fetches and patches sources"),
+        ("cache", true, cache(), "set MODELCUT_CACHE"),
+        ("Hugging Face", !hub_models.is_empty(), hub(), "set HF_HOME"),
     ];
     for model in hub_models.into_iter().filter(|_| online) {
         let reached = Hub::from_env().and_then(|hub| hub.reach(model)).map(|()| "the Hub has it".to_owned());
-        found.push(Prerequisite::new(model.id(), true, reached.map_err(Into::into), "check the network"));
+        checks.push((model.id(), true, reached.map_err(Into::into), "check the network"));
     }
-    found
+    checks.into_iter().map(|(name, needed, result, hint)| Prerequisite::new(name, needed, result, hint)).collect()
 }
 
 impl Prerequisite {
@@ -177,9 +166,7 @@ fn first_line(command: &mut Command) -> Result<String> {
     let program = command.get_program().display().to_string();
     let output = command.output().with_context(|| format!("{program} cannot be run"))?;
     let line = |bytes: &[u8]| String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
-    if !output.status.success() {
-        bail!("{program} failed ({}) {}", output.status, line(&output.stderr));
-    }
+    ensure!(output.status.success(), "{program} failed ({}) {}", output.status, line(&output.stderr));
     // pip goes on to say where it is installed.
     Ok(line(&output.stdout).split(" from ").next().unwrap_or_default().to_owned())
 }

@@ -24,6 +24,7 @@ pub struct Args {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let plan = args.release.plan(Options { key: args.key.read(terminal)?, ..Options::default() }, terminal)?;
-    let folders = if args.shares.is_empty() { vec![args.release.out()] } else { args.shares };
-    release::report(&pipeline::merge(&plan, &folders, &Cache::from_env()?, terminal)?, args.release.format, terminal)
+    let folders = if args.shares.is_empty() { vec![plan.destination.out.clone()] } else { args.shares };
+    let outcome = pipeline::merge(&plan, &folders, &Cache::from_env()?, terminal)?;
+    release::report(&plan, &outcome, args.release.format, terminal)
 }

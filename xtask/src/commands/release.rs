@@ -9,7 +9,7 @@ use modelcut_manifests::share::Share;
 use modelcut_report::refusal;
 
 use super::options::{BudgetOptions, KeyOption, ReleaseOptions};
-use crate::pipeline::{self, Decision, Options, Outcome};
+use crate::pipeline::{self, Decision, Options, Outcome, Plan};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Table, Terminal, paragraphs};
@@ -38,17 +38,17 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         ..Options::default()
     };
     let plan = args.release.plan(options, terminal)?.only(args.share)?;
-    report(&pipeline::release(&plan, &Cache::from_env()?, terminal)?, args.release.format, terminal)
+    report(&plan, &pipeline::release(&plan, &Cache::from_env()?, terminal)?, args.release.format, terminal)
 }
 
-pub fn report(outcome: &Outcome, format: Format, terminal: &Terminal) -> Result<Status> {
+pub fn report(plan: &Plan, outcome: &Outcome, format: Format, terminal: &Terminal) -> Result<Status> {
     terminal.note("");
-    terminal.report(format, outcome, || text(outcome))?;
+    terminal.report(format, outcome, || text(plan, outcome))?;
     Ok(outcome.status)
 }
 
 /// The evidence against any package, then the tables, and last the decision, which stays on the screen.
-fn text(outcome: &Outcome) -> String {
+fn text(plan: &Plan, outcome: &Outcome) -> String {
     let audits: Vec<Audit> = outcome.all_audits().cloned().collect();
     let refused = audits.iter().filter(|audit| audit.status != audit::Status::Pass);
     let mut sections: Vec<String> = refused.map(refusal::evidence).collect();
@@ -77,8 +77,7 @@ fn text(outcome: &Outcome) -> String {
         Decision::Shared => format!("Built a share of {tag}{caveat}, for `modelcut merge`: {places}"),
         Decision::Refused => format!("Refused {tag}; nothing was written.\n  {}", outcome.objections.join("\n  ")),
     });
-    sections.push(outcome.remedy());
-    sections.retain(|section| !section.is_empty());
+    sections.push(refusal::remedy(&audits, "audit.waivers", plan.manifest.name()));
     paragraphs(&sections)
 }
 
@@ -89,10 +88,9 @@ fn packages(audits: &[Audit]) -> String {
             let count = audit.required.iter().filter(|check| audit.checks.get(*check) == Some(&verdict)).count();
             (count > 0).then(|| format!("{count} {verdict}"))
         });
+        let is_waived = audit.waivers.iter().any(|waiver| waiver.state == audit::WaiverState::Used);
         let verdict = match audit.status {
-            audit::Status::Pass if audit.waivers.iter().any(|waiver| waiver.state == audit::WaiverState::Used) => {
-                "pass, by waiver".to_owned()
-            }
+            audit::Status::Pass if is_waived => "pass, by waiver".to_owned(),
             audit::Status::Pass => "pass".to_owned(),
             other => other.to_string().to_uppercase(),
         };

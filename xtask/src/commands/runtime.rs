@@ -89,13 +89,13 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
     for recipe in manifest.builds.iter().filter(|_| has_passed) {
         report.packs.extend(save_pack(&builds, recipe, &out, &fetcher)?);
     }
-    for made in &builds.targets {
-        let folder = has_passed.then(|| out.join(&made.recipe.name).join(&made.built.receipt.target));
-        folder.iter().try_for_each(|folder| made.built.copy_to(folder))?;
-        report.builds.push(BuildReport { folder, record: made.record() });
+    for build in &builds.targets {
+        let folder = has_passed.then(|| out.join(&build.recipe.name).join(&build.built.receipt.target));
+        folder.iter().try_for_each(|folder| build.built.copy_to(folder))?;
+        report.builds.push(BuildReport { folder, record: build.record() });
     }
     let runtime = match builds.host(RuntimeKind::Executorch).filter(|_| has_passed) {
-        Some(made) => Some(Runtime::from_source(&made.built, &fetcher)?),
+        Some(build) => Some(Runtime::from_source(&build.built, &fetcher)?),
         None if has_passed && targets.is_empty() && manifest.sdk().is_some() => {
             Some(Runtime::build(&manifest.runtime, &fetcher)?)
         }
@@ -113,7 +113,7 @@ fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) ->
     let Some(layout) = recipe.pack.filter(|_| !files.is_empty()) else { return Ok(None) };
     let place = out.join(&recipe.name).join(layout.to_string());
     // What an earlier run packed for the targets that this one leaves out is still being served.
-    let is_skipped = |target: &&BuildTarget| builds.of(recipe).all(|made| made.built.receipt.target != target.name);
+    let is_skipped = |target: &&BuildTarget| builds.of(recipe).all(|build| build.built.receipt.target != target.name);
     let skipped = Vec::from_iter(recipe.targets.iter().filter(is_skipped));
     for earlier in fs::read_dir(&place).into_iter().flatten().flatten() {
         let name = earlier.file_name().to_string_lossy().into_owned();
@@ -123,7 +123,7 @@ fn save_pack(builds: &Builds, recipe: &Recipe, out: &Path, fetcher: &Fetcher) ->
     }
     source::replace_folder(&place, |folder| {
         files.iter().try_for_each(|(name, path)| fs::copy(path, folder.join(name)).map(drop).at(place.join(name)))?;
-        builds.of(recipe).filter(|made| made.is_packed()).map(|made| &made.built.receipt).try_for_each(|receipt| {
+        builds.of(recipe).filter(|build| build.is_packed()).map(|build| &build.built.receipt).try_for_each(|receipt| {
             fs::write(folder.join(format!("{}.{}", receipt.target, receipt::FILE_NAME)), receipt.to_json()).at(&place)
         })
     })?;

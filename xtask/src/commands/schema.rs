@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use clap::ValueEnum;
+use clap::builder::PossibleValue;
 use modelcut_bundle::Verification;
 use modelcut_bundle::checksum::Checksummed;
 use modelcut_fleet::Decision;
@@ -9,8 +10,9 @@ use modelcut_manifests::audit::Audit;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::fleet::bench::Bench;
 use modelcut_manifests::lock::Lock;
+use modelcut_manifests::manifest;
 use modelcut_manifests::release::Release;
-use modelcut_manifests::schema::{self, report, stored};
+use modelcut_manifests::schema::{report, stored};
 use modelcut_report::diff::packages::Diff;
 use schemars::Schema;
 
@@ -27,73 +29,50 @@ pub struct Args {
     name: Name,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Name {
-    Manifest,
-    Lock,
-    #[value(name = "release.json")]
-    ReleaseJson,
-    #[value(name = "defaults.json")]
-    DefaultsJson,
-    Plan,
-    #[value(alias = "merge")]
-    Release,
-    Reproduce,
-    Update,
-    Export,
-    Runtime,
-    Verify,
-    VerifyBundle,
-    Smoke,
-    Run,
-    Bench,
-    Defaults,
-    Select,
-    Report,
-    Inspect,
-    Diff,
-    DiffBundles,
-    Publish,
-    Cache,
-    Doctor,
-}
+/// A word that the command takes, and the schema that it stands for.
+#[derive(Clone)]
+struct Name(&'static str, fn() -> Schema);
 
-impl Name {
-    fn schema(self) -> Schema {
-        match self {
-            Self::Manifest => schema::manifest(),
-            Self::Lock => stored::<Lock>(),
-            Self::ReleaseJson => stored::<Checksummed<Release>>(),
-            Self::DefaultsJson => stored::<Table>(),
-            Self::Plan => report::<plan::Preview>(),
-            Self::Release => report::<Outcome>(),
-            Self::Reproduce => report::<Reproduction>(),
-            Self::Update => report::<update::Report>(),
-            Self::Export => report::<export::Report>(),
-            Self::Runtime => report::<runtime::Report>(),
-            Self::Verify => report::<Audit>(),
-            Self::VerifyBundle => report::<Verification>(),
-            Self::Smoke => report::<smoke::Report>(),
-            Self::Run => report::<run::Report>(),
-            Self::Bench => report::<Bench>(),
-            Self::Defaults => report::<Decision>(),
-            Self::Select => report::<select::Report>(),
-            Self::Report => report::<Records>(),
-            Self::Inspect => report::<inspect::Report>(),
-            Self::Diff => report::<Diff>(),
-            Self::DiffBundles => report::<diff::tags::Report>(),
-            Self::Publish => report::<publish::Report>(),
-            Self::Cache => report::<cache::Report>(),
-            Self::Doctor => report::<doctor::Report>(),
-        }
+const NAMES: &[Name] = &[
+    Name("manifest", manifest::schema),
+    Name("lock", stored::<Lock>),
+    Name("release.json", stored::<Checksummed<Release>>),
+    Name("defaults.json", stored::<Table>),
+    Name("plan", report::<plan::Preview>),
+    Name("release", report::<Outcome>),
+    Name("reproduce", report::<Reproduction>),
+    Name("update", report::<update::Report>),
+    Name("export", report::<export::Report>),
+    Name("runtime", report::<runtime::Report>),
+    Name("verify", report::<Audit>),
+    Name("verify-bundle", report::<Verification>),
+    Name("smoke", report::<smoke::Report>),
+    Name("run", report::<run::Report>),
+    Name("bench", report::<Bench>),
+    Name("defaults", report::<Decision>),
+    Name("select", report::<select::Report>),
+    Name("report", report::<Records>),
+    Name("inspect", report::<inspect::Report>),
+    Name("diff", report::<Diff>),
+    Name("diff-bundles", report::<diff::tags::Report>),
+    Name("publish", report::<publish::Report>),
+    Name("cache", report::<cache::Report>),
+    Name("doctor", report::<doctor::Report>),
+];
+
+impl ValueEnum for Name {
+    fn value_variants<'a>() -> &'a [Self] {
+        NAMES
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        Some(PossibleValue::new(self.0).aliases((self.0 == "release").then_some("merge")))
     }
 }
 
-pub fn run(Args { name }: Args, terminal: &Terminal) -> Result<Status> {
-    let mut schema = name.schema();
-    if let Some(word) = name.to_possible_value() {
-        schema.insert("title".to_owned(), format!("modelcut {}", word.get_name()).into());
-    }
+pub fn run(Args { name: Name(word, schema) }: Args, terminal: &Terminal) -> Result<Status> {
+    let mut schema = schema();
+    schema.insert("title".to_owned(), format!("modelcut {word}").into());
     terminal.print(format!("{:#}", schema.as_value()))?;
     Ok(Status::Passed)
 }

@@ -41,16 +41,10 @@ pub struct Report<'a> {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (manifest, cache) = (args.manifest.load(terminal)?, Cache::from_env()?);
-    let old = Lock::read(manifest.lock_path())?.unwrap_or_default();
+    let old = Lock::read(&manifest.lock_path)?.unwrap_or_default();
     let held = (!args.models.is_empty()).then(|| without_models(&old, &args.models, &manifest)).transpose()?;
-    let inputs = Inputs::fetch(
-        &manifest,
-        &preflight::ships(&manifest)?,
-        held.as_ref(),
-        |_| false,
-        &Fetcher::new(&cache, terminal),
-        terminal,
-    )?;
+    let (ships, fetcher) = (preflight::ships(&manifest)?, Fetcher::new(&cache, terminal));
+    let inputs = Inputs::fetch(&manifest, &ships, held.as_ref(), |_| false, &fetcher, terminal)?;
     if let Some(caveat) = inputs.models.iter().flatten().find_map(|input| input.checkpoint.caveat.as_ref()) {
         bail!("{caveat}\nhint: only the Hub can say where a branch points now; run again when it can be asked");
     }
@@ -61,7 +55,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         lock::write(&manifest, &inputs.lock)?;
     }
     let status = if moved.is_empty() || written { Status::Passed } else { Status::Failed };
-    let report = Report { status, lock: manifest.lock_path(), written, moved };
+    let report = Report { status, lock: &manifest.lock_path, written, moved };
     terminal.report(args.format, &report, || text(&report))?;
     Ok(status)
 }

@@ -1,5 +1,7 @@
 //! All that a command can run files on: the release's own runtime, and the libraries of the packages that it names.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use modelcut_audit::Package;
 use modelcut_fetch::Fetcher;
@@ -36,25 +38,25 @@ impl Executors {
             };
             self.shipped.push(ShippedRecord { not_hosted: Some(reason), ..ShippedRecord::of(name, None) });
         }
+        // An Apple framework comes in several parts, which get one record.
+        let mut seen = BTreeSet::new();
+        runtimes.retain(|runtime| Processor::of(&runtime.abi()).is_ok() || seen.insert(runtime.abi()));
         runtimes.sort_by_key(|runtime| !Processor::of(&runtime.abi()).is_ok_and(Processor::is_native));
-        let (hosted_before, shipped_before) = (self.hosted.len(), self.shipped.len());
+        let mut runs_natively = false;
         for runtime in &runtimes {
+            let libraries = runtime.files().map(|(name, sha256)| LibraryRecord { name: name.to_owned(), sha256 });
             let mut record = ShippedRecord::of(name, Some(runtime.abi()));
-            record.libraries =
-                runtime.files().map(|(name, sha256)| LibraryRecord { name: name.to_owned(), sha256 }).collect();
-            let is_namesake = |other: &ShippedRecord| other.name == record.name;
-            let runs_natively = self.hosted[hosted_before..].iter().any(|hosted| hosted.emulator().is_none());
-            let processor = Processor::of(&runtime.abi());
-            // An Apple framework comes in several parts.
-            if processor.is_err() && self.shipped[shipped_before..].iter().any(is_namesake) {
-                continue;
-            }
-            if self.shipped.iter().any(is_namesake) {
+            record.libraries = libraries.collect();
+            if self.shipped.iter().any(|other| other.name == record.name) {
                 record.name += &format!(" (build {})", self.shipped.len() + 1);
             }
-            let is_spared = runs_natively && processor.is_ok_and(|processor| !processor.is_native());
-            match if is_spared { Err(ONLY_EMULATED.to_owned()) } else { smoke::host(runtime, &record.name, fetcher)? } {
+            let hosting = match Processor::of(&runtime.abi()) {
+                Ok(processor) if runs_natively && !processor.is_native() => Err(ONLY_EMULATED.to_owned()),
+                _ => smoke::host(runtime, &record.name, fetcher)?,
+            };
+            match hosting {
                 Ok(hosted) => {
+                    runs_natively |= hosted.emulator().is_none();
                     (record.emulator, record.own_tokenizer) = (hosted.emulator(), hosted.has_tokenizer());
                     self.hosted.push(hosted);
                 }

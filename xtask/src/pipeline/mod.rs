@@ -28,7 +28,7 @@ pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
 use self::run::Run;
 use self::stages::fetch::Inputs;
-use self::stages::natives::Natives;
+use self::stages::native_code::NativeCode;
 pub use self::stages::reports::public_pages;
 pub use self::stages::reproduce::{Likeness, Reproduction};
 use self::stages::shares::Shares;
@@ -42,22 +42,16 @@ use crate::terminal::Terminal;
 /// Makes the tag, or the plan's share of it. A refusal is an `Outcome`; an error means that it could not run.
 pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     decide(plan, cache, terminal, |mut run| {
-        let inputs = Inputs::fetch(
-            &plan.manifest,
-            &plan.ships,
-            plan.lock.as_ref(),
-            |it| plan.builds_model(it),
-            run.fetcher,
-            terminal,
-        )?;
+        let (held, is_needed) = (plan.lock.as_ref(), |model| plan.builds_model(model));
+        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, is_needed, run.fetcher, terminal)?;
         lock::settle(&mut run, inputs.lock)?;
-        let natives = Natives::audit(&mut run, inputs.packages)?;
-        let (executors, runtime) = runtimes::build(&mut run, &natives)?;
+        let native = NativeCode::audit(&mut run, inputs.packages)?;
+        let (executors, runtime) = runtimes::build(&mut run, &native)?;
         prebuilt::variants(&mut run)?;
-        export::variants(&mut run, &inputs.models, export::reader(natives.shipped().map(|it| it.0)))?;
-        builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
+        export::variants(&mut run, &inputs.models, export::reader(native.shipped().map(|it| it.0)))?;
+        builds::add_to_bundle(&mut run, &native.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
-        natives.check_artifacts(&mut run)?;
+        native.judge(&mut run)?;
         smoke::variants(&mut run, &executors, existing.is_some())?;
         lock::confirm(&run)?;
         match plan.share {
@@ -75,11 +69,11 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
         let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, |_| false, run.fetcher, terminal)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
-        let natives = Natives::audit(&mut run, inputs.packages)?;
+        let native = NativeCode::audit(&mut run, inputs.packages)?;
         let runtime = shares.unite(&mut run)?;
-        builds::add_to_bundle(&mut run, &natives.builds, &runtime)?;
+        builds::add_to_bundle(&mut run, &native.builds, &runtime)?;
         let existing = tag::compare(&mut run)?;
-        natives.check_artifacts(&mut run)?;
+        native.judge(&mut run)?;
         finish(run, runtime, existing)
     })
 }
@@ -87,15 +81,16 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
 /// Makes the files of `bundle` again, at the commits of its own lock, and compares them. It tests nothing.
 pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Terminal) -> Result<Reproduction> {
     let held = reproduce::lock_of(bundle)?;
-    let (made, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
+    let (files, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
         prebuilt::variants(&mut run)?;
         export::variants(&mut run, &models, reproduce::reader_of(bundle))?;
         builds::reproduce(&mut run)?;
-        Ok((lock::of(&plan.manifest, &models, &[], None)?, run.draft.files().clone()))
+        run.outcome.lock = lock::of(&plan.manifest, &models, &[], None)?;
+        Ok(run.draft.files().clone())
     })?;
-    let (found, files) = made.with_context(|| reproduce::refusal(&outcome))?;
-    Ok(Reproduction::of(bundle.release(), held.as_ref(), &found, &files, &outcome))
+    let files = files.with_context(|| reproduce::refusal(&outcome))?;
+    Ok(Reproduction::of(bundle.release(), held.as_ref(), &files, &outcome))
 }
 
 /// Runs `stages` to a decision, and then brings the lock beside the manifest up to date.
@@ -116,7 +111,7 @@ fn finish(mut run: Run, runtime: RuntimeRecord, existing: Option<Existing>) -> R
     let release = tag::record(&run, runtime)?;
     let decision = defaults::add(&mut run, &release)?;
     if let Some(existing) = existing {
-        return tag::keep(&mut run, &existing);
+        return existing.keep(run.plan, run.draft.files(), run.outcome, run.terminal);
     }
     reports::add(&mut run, &release, &decision)?;
     tag::create(run, release)

@@ -1,7 +1,6 @@
 //! What a release came to, and why.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
@@ -11,7 +10,6 @@ use modelcut_manifests::audit::WaiverState;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::release::{BuildRecord, ModelRecord, ShippedRecord};
-use modelcut_report::refusal;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -35,8 +33,6 @@ pub struct Outcome {
     /// Each reason for a refusal.
     pub objections: Vec<String>,
     pub warnings: Vec<String>,
-    #[serde(skip)]
-    manifest: String,
     /// The digest of the program that makes the artifacts.
     #[serde(skip)]
     pub program: Digest,
@@ -68,14 +64,9 @@ pub enum Decision {
 }
 
 /// Carries a refusal out through the stages, as `?` carries an error. Its reasons are in the outcome.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("a gate refused the release")]
 struct Refusal;
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a gate refused the release")
-    }
-}
 
 impl Outcome {
     pub(super) fn new(plan: &Plan, program: Digest) -> Self {
@@ -86,8 +77,7 @@ impl Outcome {
             share: None,
             signed_by: None,
             objections: Vec::new(),
-            warnings: preflight::strays(&plan.manifest, &plan.ships),
-            manifest: plan.manifest.name().to_owned(),
+            warnings: preflight::stale_versions(&plan.manifest, &plan.ships),
             program,
             lock: Lock::default(),
             moved: Vec::new(),
@@ -103,11 +93,6 @@ impl Outcome {
     pub fn all_audits(&self) -> impl Iterator<Item = &Audit> + Clone {
         let is_other = |own: &&Audit| self.audits.iter().all(|audit| audit.target.name != own.target.name);
         self.audits.iter().chain(self.builds.iter().map(|build| &build.audit).filter(is_other))
-    }
-
-    /// What a refusal ends with: the fixes that are lacking, and the waivers to add to the manifest.
-    pub fn remedy(&self) -> String {
-        refusal::remedy(self.all_audits(), "audit.waivers", &self.manifest)
     }
 
     /// A gate: ends the release if there is any objection.

@@ -1,8 +1,9 @@
 //! Runs independent steps side by side, as far as the cores and the memory allow.
 
 use std::num::NonZeroUsize;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::mpsc;
-use std::{panic, thread};
+use std::thread;
 
 use anyhow::Result;
 
@@ -38,30 +39,16 @@ pub fn map<I: Sync, T: Send>(
                 (running, held) = (running - 1, held - freed);
             }
             (running, held) = (running + 1, held + need);
-            let (mut ending, work) = (Ending { report: report.clone(), need, succeeded: false }, &work);
-            threads.push(scope.spawn(move || work(item).inspect(|_| ending.succeed())));
+            let (report, work) = (&report, &work);
+            threads.push(scope.spawn(move || {
+                // Even a step that panics must report, or the wait above would never end.
+                let ending = panic::catch_unwind(AssertUnwindSafe(|| work(item)));
+                report.send((need, matches!(ending, Ok(Ok(_))))).ok();
+                ending.unwrap_or_else(|cause| panic::resume_unwind(cause))
+            }));
         }
         threads.into_iter().map(|thread| thread.join().unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     })
-}
-
-/// Gives a step's memory back, however it ends.
-struct Ending {
-    report: mpsc::Sender<(u64, bool)>,
-    need: u64,
-    succeeded: bool,
-}
-
-impl Ending {
-    fn succeed(&mut self) {
-        self.succeeded = true;
-    }
-}
-
-impl Drop for Ending {
-    fn drop(&mut self) {
-        self.report.send((self.need, self.succeeded)).ok();
-    }
 }
 
 #[cfg(test)]

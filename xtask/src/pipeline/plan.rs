@@ -55,10 +55,6 @@ pub struct Destination {
 }
 
 impl Destination {
-    pub fn new(out: PathBuf, tag: Tag) -> Self {
-        Self { folder: out.join(tag.to_string()), zip: out.join(format!("{tag}.zip")), tag, out }
-    }
-
     pub fn is_taken(&self) -> bool {
         self.folder.exists() || self.zip.exists()
     }
@@ -90,31 +86,24 @@ impl Plan {
         );
         let ships = preflight::ships(&manifest)?;
         let results = Results::read(&manifest.defaults.results)?;
-        let rules = Rules::load(&manifest.defaults.rules, &manifest.ledger)?;
+        let rules = Rules::load(&manifest.defaults.rules, &manifest.audit.ledger)?;
         // A slip in a name should not cost an export.
         let facts = |model: &Model| Facts::from([(fact::MODEL.to_owned(), model.name.clone())]);
         check_names(&results, &rules, &Vec::from_iter(manifest.models.iter().map(facts)))?;
-        let lock = Lock::read(manifest.lock_path())?;
+        let lock = Lock::read(&manifest.lock_path)?;
         ensure!(
             lock.is_some() || !options.locked,
             "{}: there is no such lock, and --locked needs one\nhint: write it with `modelcut update`, and commit it",
-            manifest.lock_path().display()
+            manifest.lock_path.display()
         );
-        Ok(Self {
-            manifest,
-            lock,
-            results,
-            rules,
-            ships,
-            destination: Destination::new(out, tag),
-            share: None,
-            options,
-        })
+        let (folder, zip) = (out.join(tag.to_string()), out.join(format!("{tag}.zip")));
+        let destination = Destination { tag, out, folder, zip };
+        Ok(Self { manifest, lock, results, rules, ships, destination, share: None, options })
     }
 
     /// The same plan for one share, or for the whole.
     pub fn only(self, share: Option<Share>) -> Result<Self> {
-        let (name, most) = (self.manifest.name(), self.variants(None).count());
+        let (name, most) = (self.manifest.name(), self.manifest.variants().count());
         let count = share.map_or(1, |share| usize::from(share.count()));
         ensure!(count <= most, "{name}: has too few variants for {count} shares\nhint: ask for {most} at most");
         Ok(Self { share, ..self })
@@ -122,9 +111,8 @@ impl Plan {
 
     /// The variants of a share, or all, each with the index of its model.
     pub fn variants(&self, share: Option<Share>) -> impl Iterator<Item = (usize, &Model, &Variant)> {
-        let models = &self.manifest.models;
-        let total = models.iter().map(|model| model.variants.len()).sum();
-        let all = models.iter().enumerate();
+        let total = self.manifest.variants().count();
+        let all = self.manifest.models.iter().enumerate();
         let all = all.flat_map(|(index, model)| model.variants.iter().map(move |variant| (index, model, variant)));
         let taken = all.enumerate().filter(move |(position, _)| share.is_none_or(|it| it.takes(*position, total)));
         taken.map(|(_, variant)| variant)

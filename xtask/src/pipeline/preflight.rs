@@ -6,6 +6,7 @@ use std::path::Path;
 use modelcut_audit::{AppPackage, Target};
 use modelcut_formats::word_list::has_tokenizer;
 use modelcut_io::Error;
+use modelcut_manifests::Invalid;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
@@ -16,14 +17,7 @@ use modelcut_smoke as smoke;
 ///
 /// Returns the interface of each variant. A GPU budget may have shortened a decoder's prefill chunk.
 pub fn interfaces(manifest: &Manifest, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
-    let check = |variant: &Variant| {
-        let interface = check_options(manifest, model, variant, checkpoint)?;
-        variant
-            .floors
-            .check(smoke::tasks::of(&interface).spec().metrics)
-            .map_err(|error| manifest.locate(&variant.span, error))?;
-        Ok::<_, Complaints>(interface)
-    };
+    let check = |variant| check_variant(manifest, model, variant, checkpoint);
     let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
     interfaces.first().map(|interface| user_cases(manifest, model, checkpoint, interface)).transpose()?;
     Ok(interfaces)
@@ -41,14 +35,14 @@ pub fn user_cases(
     }))
 }
 
-fn check_options(
+fn check_variant(
     manifest: &Manifest,
     model: &Model,
     variant: &Variant,
     checkpoint: &Path,
 ) -> Result<Interface, Complaints> {
     let check = |options: &ExportOptions| interface(&model.source, checkpoint, options);
-    check(&variant.options).map_err(|error| {
+    let interface = check(&variant.options).map_err(|error| {
         // A layer's pattern is at fault if the options pass without it and those after it.
         let passes_before = |index: usize| {
             check(&ExportOptions { layers: variant.options.layers[..index].to_vec(), ..variant.options.clone() })
@@ -56,7 +50,10 @@ fn check_options(
         };
         let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
         manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
-    })
+    })?;
+    let metrics = smoke::tasks::of(&interface).spec().metrics;
+    variant.floors.check(metrics).map_err(|error| manifest.locate(&variant.span, error))?;
+    Ok(interface)
 }
 
 /// What one export would give, if it could be released. Errors call the checkpoint by `name`, not by its place in a cache.
@@ -78,44 +75,39 @@ pub struct Shipped {
 }
 
 pub fn ships(manifest: &Manifest) -> Result<Vec<Shipped>, Complaints> {
-    Complaints::gather(manifest.ships.iter().map(|ship| {
-        let app = followed(manifest, ship)?;
-        Ok(Shipped { target: app.as_ref().map_or_else(|| target(manifest, ship), |app| Ok(app.target.clone()))?, app })
-    }))
+    let locate = |ship: &Ship| shipped(manifest, ship).map_err(|error| manifest.locate(&ship.span, error));
+    Complaints::gather(manifest.audit.ships.iter().map(locate))
 }
 
-/// What the app ships of a package whose version the manifest leaves to it.
-fn followed(manifest: &Manifest, ship: &Ship) -> Result<Option<AppPackage>, Complaints> {
-    let Some(name) = ship.followed() else { return Ok(None) };
-    let folder = ship.project.clone().unwrap_or_else(|| manifest.folder().join("."));
-    let found = AppPackage::of(&folder, name, &manifest.ledger).map_err(|error| manifest.locate(&ship.span, error))?;
-    let advice = "install the app's packages, name its folder as `project`, or write npm:NAME@VERSION";
-    found.map(Some).ok_or_else(|| manifest.locate(&ship.span, (format!("no app here pins {name}"), advice)))
+fn shipped(manifest: &Manifest, ship: &Ship) -> Result<Shipped, Invalid> {
+    if let Some(name) = ship.followed() {
+        let folder = ship.project.clone().unwrap_or_else(|| manifest.folder.join("."));
+        let advice = "install the app's packages, name its folder as `project`, or write npm:NAME@VERSION";
+        let app = AppPackage::of(&folder, name, &manifest.audit.ledger)?;
+        let app = app.ok_or((format!("no app here pins {name}"), advice))?;
+        return Ok(Shipped { target: app.target.clone(), app: Some(app) });
+    }
+    let advice = "write a path relative to the manifest, npm:NAME@VERSION or a URL";
+    let target = match ship.package.parse::<Target>()? {
+        Target::Path(path) if manifest.folder.join(&path).exists() => Target::Path(manifest.folder.join(path)),
+        Target::Path(_) => return Err(("there is no such file or folder", advice).into()),
+        target => target,
+    };
+    Ok(Shipped { target, app: None })
 }
 
-/// A version that is written out stays behind when the app moves on.
-pub fn strays(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
-    let stray = |ship: &Shipped| {
+/// Warns of each version that is written out, and so has stayed behind when the app moved on.
+pub fn stale_versions(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
+    let warning = |ship: &Shipped| {
         let Target::Npm { name, .. } = &ship.target else { return None };
-        let app = AppPackage::of(&manifest.folder().join("."), name, &manifest.ledger).ok()??;
+        let app = AppPackage::of(&manifest.folder.join("."), name, &manifest.audit.ledger).ok()??;
         let (shipped, file) = (&app.target, app.file.display());
         ships
             .iter()
             .all(|ship| ship.target != *shipped)
             .then(|| format!("{file} has {shipped}, which is not checked; `npm:{name}` would follow it"))
     };
-    let mut strays = Vec::from_iter(ships.iter().filter_map(stray));
-    strays.dedup();
-    strays
-}
-
-fn target(manifest: &Manifest, ship: &Ship) -> Result<Target, Complaints> {
-    match ship.package.parse().map_err(|error| manifest.locate(&ship.span, error))? {
-        Target::Path(path) if manifest.folder().join(&path).exists() => Ok(Target::Path(manifest.folder().join(path))),
-        Target::Path(_) => Err(manifest.locate(
-            &ship.span,
-            ("there is no such file or folder", "write a path relative to the manifest, npm:NAME@VERSION or a URL"),
-        )),
-        target => Ok(target),
-    }
+    let mut warnings = Vec::from_iter(ships.iter().filter_map(warning));
+    warnings.dedup();
+    warnings
 }

@@ -93,8 +93,9 @@ impl<'a> Steps<'a> {
         make: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<Output<T>> {
         let key = Digest::of(serde_json::to_vec(&(self.build, &input.source.files, settings))?);
+        let read = |entry: &Path| Some(Output { file: entry.join(OUTPUT), record: read_record(entry)? });
         let mut reused = true;
-        let output = self.cache.checked_entry(bucket, key, self.terminal, read_output, |entry| {
+        let output = self.cache.checked_entry(bucket, key, self.terminal, read, |entry| {
             reused = false;
             self.terminal.note(title);
             let record = make(&entry.join(OUTPUT))?;
@@ -112,10 +113,6 @@ impl<T> Output<T> {
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Output<U> {
         Output { file: self.file, record: change(self.record) }
     }
-}
-
-fn read_output<T: DeserializeOwned>(entry: &Path) -> Option<Output<T>> {
-    Some(Output { file: entry.join(OUTPUT), record: read_record(entry)? })
 }
 
 fn read_record<T: DeserializeOwned>(entry: &Path) -> Option<T> {

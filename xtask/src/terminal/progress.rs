@@ -32,25 +32,16 @@ impl Progress for Terminal {
         bar.set_style(style.progress_chars("=> "));
         bar.set_message(label);
         bar.enable_steady_tick(TICK);
-        Box::new(Bar { terminal: self.clone(), bar })
+        Box::new(Bar(bar))
     }
 }
 
-struct Bar {
-    terminal: Terminal,
-    bar: ProgressBar,
-}
+/// It is cleared from the screen when it is dropped.
+struct Bar(ProgressBar);
 
 impl Task for Bar {
     fn advance(&self, amount: u64) {
-        self.bar.inc(amount);
-    }
-}
-
-impl Drop for Bar {
-    fn drop(&mut self) {
-        self.bar.finish_and_clear();
-        self.terminal.bars.remove(&self.bar);
+        self.0.inc(amount);
     }
 }
 

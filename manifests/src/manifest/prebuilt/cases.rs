@@ -6,7 +6,9 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::Advice;
 use crate::document::{Document, Problem};
+use crate::reading::texts::Texts;
 use crate::smoke::{Array, Exchange, Operand, PrebuiltCase, PrebuiltCases};
 
 const VERSION: u32 = 1;
@@ -47,9 +49,8 @@ pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Problem> {
     let hint = r#"write { "version": 1, "reference": "...", "cases": [...] }, with finite numbers"#;
     let File { reference, stateful, cases, .. } = document.parse_versioned_json(VERSION, hint)?;
     if cases.is_empty() || reference.trim().is_empty() {
-        return Err(
-            document.refusal("needs a `reference` and at least one case", "say what computed the expected outputs")
-        );
+        let hint = "say what computed the expected outputs";
+        return Err(document.refusal("needs a `reference` and at least one case", hint));
     }
     let case = |(mut case, number): (Written, usize)| {
         let name = case.name.take().map_or_else(|| format!("case {number}"), |name| format!("{name:?}"));
@@ -60,11 +61,8 @@ pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Problem> {
     Ok((reference.trim().to_owned(), PrebuiltCases { stateful, cases }))
 }
 
-/// What is wrong with a case, and what to do.
-type Fault = (&'static str, &'static str);
-
 /// Takes the keys of one form out of `case`, and refuses any that are left.
-fn exchange(mut case: Written) -> Result<Exchange, Fault> {
+fn exchange(mut case: Written) -> Result<Exchange, Advice> {
     let incomplete = ("is incomplete", FORMS);
     let exchange = if let Some(inputs) = case.inputs.take() {
         let outputs = case.outputs.take().filter(|outputs| !outputs.is_empty()).ok_or(incomplete)?;
@@ -86,16 +84,12 @@ fn exchange(mut case: Written) -> Result<Exchange, Fault> {
     if case == Written::default() { Ok(exchange) } else { Err(("mixes the keys of two forms", FORMS)) }
 }
 
-fn phrases(expect: Value) -> Result<Vec<String>, Fault> {
-    let phrases = serde_json::from_value(if expect.is_array() { expect } else { Value::Array(vec![expect]) });
-    let has_words = |all: &Vec<String>| !all.is_empty() && all.iter().all(|it| it.contains(char::is_alphanumeric));
-    phrases
-        .ok()
-        .filter(has_words)
-        .ok_or(("expects no word", "`expect` is a text that the reply holds, or a list of them"))
+fn phrases(expect: Value) -> Result<Vec<String>, Advice> {
+    let phrases = Texts::deserialize(expect).ok().and_then(|texts| texts.phrases());
+    phrases.ok_or(("expects no word", "`expect` is a text that the reply holds, or a list of them"))
 }
 
-fn operand(value: &Value) -> Result<Operand, Fault> {
+fn operand(value: &Value) -> Result<Operand, Advice> {
     match value {
         Value::String(name) => Ok(Operand::Stored(name.clone())),
         _ => array(value).map(Operand::Given),
@@ -103,7 +97,7 @@ fn operand(value: &Value) -> Result<Operand, Fault> {
 }
 
 /// From nested lists. The parser has bounded their depth.
-fn array(value: &Value) -> Result<Array, Fault> {
+fn array(value: &Value) -> Result<Array, Advice> {
     fn gather(value: &Value, shape: &[usize], values: &mut Vec<f64>) -> Option<()> {
         match (value, shape) {
             (Value::Array(rows), [length, rest @ ..]) if rows.len() == *length => {

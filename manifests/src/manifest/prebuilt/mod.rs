@@ -8,10 +8,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::review::Review;
+use super::checker::Checker;
 use super::source::is_segment;
 use super::{Model, Prebuilt, PrebuiltFile, Source, Variant};
-use crate::document::Span;
 use crate::export::ExportOptions;
 use crate::reading::spanned::{Spanned, Word};
 use crate::release::{SMOKE_CASES, TOKENIZER};
@@ -54,15 +53,12 @@ impl Written {
     }
 }
 
-impl Review<'_> {
+impl Checker<'_> {
     pub(super) fn prebuilt(&mut self, entry: &Spanned<Written>) -> Option<Model> {
         let written = entry.get_ref();
-        let variants: Vec<Variant> = written.variants.iter().filter_map(|it| self.prebuilt_variant(it)).collect();
-        if written.variants.is_empty() {
-            let example = r#"variants = [{ backend = "xnnpack", precision = "int8", path = "model.pte" }]"#;
-            self.complain(entry.span(), "this model has no variants", format!("add `{example}`"));
-        }
-        self.refuse_repeats(&variants);
+        let variants = written.variants.iter().map(|variant| self.prebuilt_variant(variant)).collect();
+        let example = r#"{ backend = "xnnpack", precision = "int8", path = "model.pte" }"#;
+        let variants = self.variants(variants, entry.span(), example);
         let companions = self.companions(written);
         let cases = cases::read(&self.file(&written.cases)?);
         let (reference, cases) = self.accept(written.cases.span(), cases)?;
@@ -70,14 +66,8 @@ impl Review<'_> {
         for variant in &variants {
             self.accept(variant.span.clone(), prebuilt.fits(variant));
         }
-        let license = super::written::license(written.license.as_ref());
-        Some(Model {
-            name: written.name.get_ref().clone(),
-            source: Source::Prebuilt(prebuilt),
-            license,
-            variants,
-            cases: vec![],
-        })
+        let (name, license) = (written.name.get_ref().clone(), super::written::license(written.license.as_ref()));
+        Some(Model { name, source: Source::Prebuilt(prebuilt), license, variants, cases: Vec::new() })
     }
 
     fn companions(&mut self, written: &Written) -> BTreeMap<String, PathBuf> {
@@ -90,11 +80,8 @@ impl Review<'_> {
             let ours =
                 Backend::ALL.iter().map(|backend| backend.name()).chain([SMOKE_CASES, STORED_TENSORS, "README.md"]);
             if !is_segment(&name) || ours.chain(companions.keys().map(String::as_str)).any(is_taken) {
-                self.complain(
-                    entry.span(),
-                    format!("the name `{name}` is taken or unfit for a bundle"),
-                    "rename the file",
-                );
+                let cause = format!("the name `{name}` is taken or unfit for a bundle");
+                self.complain(entry.span(), cause, "rename the file");
             }
             companions.insert(name, path);
         }
@@ -104,10 +91,14 @@ impl Review<'_> {
     }
 
     fn prebuilt_variant(&mut self, entry: &Spanned<WrittenVariant>) -> Option<Variant> {
-        let (written, span) = (entry.get_ref(), entry.span());
+        let written = entry.get_ref();
         let (backend, precision) = (self.parse(&written.backend), self.parse(&written.precision));
-        let (source, sha256) = (self.prebuilt_source(written, span.clone()), written.sha256.as_ref());
-        let sha256 = sha256.and_then(|word| self.parse(word));
+        let source = match (&written.path, &written.url, &written.sha256) {
+            (Some(path), None, _) => self.file(path).map(Location::Path),
+            (None, Some(url), Some(_)) => self.url(url),
+            _ => self.refuse(entry.span(), "a file comes from one place", "give its `path`, or its `url` and `sha256`"),
+        };
+        let sha256 = written.sha256.as_ref().and_then(|word| self.parse(word));
         let mixed = written.mixed.as_ref().and_then(|reason| {
             let text = Some(reason.get_ref().trim().to_owned()).filter(|text| !text.is_empty());
             self.accept(reason.span(), text.ok_or(("`mixed` takes the reason", "say which layers differ, and why")))
@@ -119,17 +110,9 @@ impl Review<'_> {
             prebuilt: Some(PrebuiltFile { source: source?, sha256, mixed }),
             floors: written.floors,
             untested: written.untested.as_ref().and_then(|reason| self.untested(reason, backend)),
-            span,
+            span: entry.span(),
             layer_spans: Vec::new(),
         })
-    }
-
-    fn prebuilt_source(&mut self, written: &WrittenVariant, span: Span) -> Option<Location> {
-        match (&written.path, &written.url, &written.sha256) {
-            (Some(path), None, _) => self.file(path).map(Location::Path),
-            (None, Some(url), Some(_)) => self.url(url),
-            _ => self.refuse(span, "a file comes from one place", "give its `path`, or its `url` and `sha256`"),
-        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use modelcut_audit::{App, AppPackage, EXECUTORCH, GGML, Target};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::StarterShip;
@@ -26,6 +26,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
         }
         Ok(apps.iter().filter_map(|app| of_app(app, &ledger, terminal)).collect())
     };
+    let is_unpacked_library = |folder: &Path| App::name_in(folder).is_some_and(|name| libraries.contains(&name));
     let mut ships = if named.is_empty() { of_apps(".")? } else { Vec::new() };
     for text in named {
         let (name, version) = text.trim_start_matches("npm:").rsplit_once('@').unwrap_or_default();
@@ -34,7 +35,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
         ensure!(!is_npm || is_exact, "{text}: does not name one version\nhint: write it as npm:{name}@1.2.3");
         let package = if is_npm { format!("npm:{name}@{version}") } else { text.clone() };
         match package.parse().map_err(|cause: String| anyhow!("--ships: {cause}"))? {
-            Target::Path(path) if modelcut_audit::is_project(&path) && !has_name(&path, libraries) => {
+            Target::Path(path) if modelcut_audit::is_project(&path) && !is_unpacked_library(&path) => {
                 let found = of_apps(text)?;
                 ensure!(
                     !found.is_empty(),
@@ -44,9 +45,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
                 ships.extend(found);
             }
             Target::Path(path) if !path.exists() => {
-                return Err(anyhow!(
-                    "{text}: there is no such file or folder\nhint: for a package, write npm:NAME@VERSION"
-                ));
+                bail!("{text}: there is no such file or folder\nhint: for a package, write npm:NAME@VERSION");
             }
             target => {
                 let is_library = libraries.iter().any(|library| library == name);
@@ -62,11 +61,6 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
 fn phones(folder: &Path) -> Vec<&'static str> {
     let is_expo = ["app.json", "app.config.js", "app.config.ts"].iter().any(|name| folder.join(name).exists());
     PHONES.iter().filter(|(native, _)| is_expo || folder.join(native).is_dir()).map(|(_, abi)| *abi).collect()
-}
-
-/// Whether `folder` is itself one of these packages, unpacked.
-fn has_name(folder: &Path, packages: &[String]) -> bool {
-    App::name_in(folder).is_some_and(|name| packages.contains(&name))
 }
 
 /// It follows the app, so that the version is written only there. If the app settles none yet, the oldest that it allows is taken.

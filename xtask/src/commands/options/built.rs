@@ -9,28 +9,19 @@ use modelcut_runtime::source::Built;
 
 use crate::terminal::Terminal;
 
-#[derive(clap::Args)]
-pub struct BuiltOption {
-    /// A host build that `modelcut runtime build` wrote, such as dist/runtime/NAME/host
-    #[arg(long = "runtime", value_name = "FOLDER")]
-    folders: Vec<PathBuf>,
-}
-
 /// The builds that were given, with their digests checked.
 pub struct GivenBuilds(Vec<Built>);
 
-impl BuiltOption {
-    pub fn open(&self) -> Result<GivenBuilds> {
+impl GivenBuilds {
+    pub fn open(folders: &[PathBuf]) -> Result<Self> {
         let open = |folder: &PathBuf| {
             let (built, hint) = (Built::open(folder)?, "name the `host` target of a build that has `smoke`");
             ensure!(built.receipt.smoke.is_some(), "{}: is no smoke runtime\nhint: {hint}", folder.display());
             Ok(built)
         };
-        self.folders.iter().map(open).collect::<Result<_>>().map(GivenBuilds)
+        folders.iter().map(open).collect::<Result<_>>().map(Self)
     }
-}
 
-impl GivenBuilds {
     /// The one for `kind`. There must be one if `release` was tested on a build.
     pub fn of(&self, kind: RuntimeKind, release: &Release, terminal: &Terminal) -> Result<Option<&Built>> {
         let given = self.0.iter().find(|built| built.receipt.smoke == Some(kind));

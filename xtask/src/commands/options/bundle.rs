@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
 use modelcut_audit::binary::Abi;
-use modelcut_audit::{Package, Sources};
+use modelcut_audit::{Package, Sources, Target};
 use modelcut_bundle::Bundle;
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
@@ -16,9 +17,8 @@ use modelcut_manifests::runtime::WheelSource;
 use modelcut_manifests::{Backend, Precision, RuntimeKind};
 use modelcut_runtime::{Executor, Lack, Runtime};
 
-use super::built::{BuiltOption, GivenBuilds};
+use super::built::GivenBuilds;
 use super::library::LibraryOption;
-use super::on::On;
 use crate::pipeline::Executors;
 use crate::pipeline::libraries::{self, VULKAN_FIX};
 use crate::summary;
@@ -49,11 +49,28 @@ pub struct BundleChoice {
     /// Run on the ExecuTorch that this manifest's [runtime] pins, to try a published bundle before moving that pin
     #[arg(long, value_name = "MANIFEST", conflicts_with_all = ["sdk", "folders"])]
     pin: Option<PathBuf>,
-    #[command(flatten)]
-    built: BuiltOption,
+    /// A host build that `modelcut runtime build` wrote, such as dist/runtime/NAME/host
+    #[arg(long = "runtime", value_name = "FOLDER")]
+    folders: Vec<PathBuf>,
     /// A library with a backend that the SDK lacks, as PATH or URL. Add #sha256=DIGEST unless the bundle records it
     #[arg(long = "backend-library", value_name = "LIBRARY")]
     libraries: Vec<LibraryOption>,
+}
+
+/// Where a bundle's files are run.
+#[derive(Clone, PartialEq, Eq)]
+enum On {
+    /// The runtime that the bundle was released on.
+    Sdk,
+    Package(Target),
+}
+
+impl FromStr for On {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        if text.trim().eq_ignore_ascii_case("sdk") { Ok(Self::Sdk) } else { text.parse().map(Self::Package) }
+    }
 }
 
 /// What was asked for: the runtime that a bundle was released on, built for this machine, and the packages' own.
@@ -78,26 +95,18 @@ impl BundleChoice {
         let mut models = all.clone();
         if let Some(name) = &self.model {
             models.retain(|model| model.name.eq_ignore_ascii_case(name));
-            if models.is_empty() {
-                bail!(
-                    "{path}: no model is named `{name}`\nhint: {}",
-                    suggest(name, all.iter().map(|model| &*model.name))
-                );
-            }
+            let names = all.iter().map(|model| &*model.name);
+            ensure!(!models.is_empty(), "{path}: no model is named `{name}`\nhint: {}", suggest(name, names));
         }
         let offered: Vec<String> =
             models.iter().flat_map(|model| model.variants.iter().map(|it| model.label(it))).collect();
-        models.iter_mut().for_each(|model| model.variants.retain(|variant| self.wants(variant)));
-        models.retain(|model| !model.variants.is_empty());
-        if models.is_empty() {
-            bail!("{path}: no variant matches\nhint: the bundle has [{}]", offered.join(", "));
+        for model in &mut models {
+            model.variants.retain(|it| self.backend.is_none_or(|backend| backend == it.backend));
+            model.variants.retain(|it| self.precision.is_none_or(|precision| precision == it.precision));
         }
+        models.retain(|model| !model.variants.is_empty());
+        ensure!(!models.is_empty(), "{path}: no variant matches\nhint: the bundle has [{}]", offered.join(", "));
         Ok(models)
-    }
-
-    fn wants(&self, variant: &VariantRecord) -> bool {
-        self.backend.is_none_or(|backend| backend == variant.backend)
-            && self.precision.is_none_or(|precision| precision == variant.precision)
     }
 
     /// Only what the chosen variants need is fetched and compiled.
@@ -136,7 +145,7 @@ impl BundleChoice {
         let release = bundle.release();
         let libraries =
             self.libraries.iter().map(|library| library.fetch(release, fetcher)).collect::<Result<Vec<_>>>()?;
-        let given = self.built.open()?;
+        let given = GivenBuilds::open(&self.folders)?;
         let llama = given.of(RuntimeKind::LlamaCpp, release, terminal);
         let built_llama = llama.as_ref().ok().copied().flatten();
         let is_pte = |variant: &VariantRecord| variant.backend.is_on(RuntimeKind::Executorch);

@@ -3,7 +3,6 @@
 mod built;
 mod bundle;
 mod library;
-mod on;
 mod output;
 mod policy;
 mod reading;

@@ -19,7 +19,7 @@ pub struct PolicyChoice {
 }
 
 /// The policy of one manifest, and the files that it is for.
-pub struct Shared {
+pub struct ManifestPolicy {
     pub path: PathBuf,
     pub audit: AuditPolicy,
     files: Vec<PlannedFile>,
@@ -27,8 +27,8 @@ pub struct Shared {
 
 impl PolicyChoice {
     /// A manifest counts unasked only where the user stands. One inside the target would be the target's own word.
-    pub fn load(&self, target: &Target, terminal: &Terminal) -> Result<Option<Shared>> {
-        let read = |path: PathBuf| AuditPolicy::read(&path).map(|(audit, files)| Shared { path, audit, files });
+    pub fn load(&self, target: &Target, terminal: &Terminal) -> Result<Option<ManifestPolicy>> {
+        let read = |path: PathBuf| AuditPolicy::read(&path).map(|(audit, files)| ManifestPolicy { path, audit, files });
         let shared = match (&self.manifest, target) {
             (Some(path), _) => Some(read(path.clone())?),
             (None, Target::Path(folder)) if !self.no_manifest && audit::is_project(folder) => {
@@ -49,7 +49,7 @@ impl PolicyChoice {
     }
 }
 
-impl Shared {
+impl ManifestPolicy {
     fn is_for(&self, project: &Path) -> bool {
         let Ok(project) = project.canonicalize() else { return false };
         let named = self.audit.ships.iter().filter_map(|ship| ship.project.clone());

@@ -63,10 +63,6 @@ impl ManifestChoice {
     fn found(&self) -> Option<PathBuf> {
         nearest_manifest().filter(|_| self.manifest.is_none() && !self.demo)
     }
-
-    fn is_demo_unasked(&self) -> bool {
-        self.manifest.is_none() && !self.demo && self.found().is_none()
-    }
 }
 
 #[derive(clap::Args)]
@@ -88,17 +84,14 @@ pub struct ReleaseOptions {
 
 impl ReleaseOptions {
     pub fn plan(&self, options: Options, terminal: &Terminal) -> Result<Plan> {
+        let is_chosen = self.manifest.manifest.is_some() || self.manifest.demo || self.manifest.found().is_some();
         ensure!(
-            options.key.is_none() || !self.manifest.is_demo_unasked(),
+            options.key.is_none() || is_chosen,
             "{FILE_NAME}: there is none here or above, and the built-in demonstration is not signed unasked\n\
              hint: go to your project or name its manifest; `modelcut init` writes one, and --demo signs the demonstration"
         );
-        let options = Options { locked: self.locked, ..options };
-        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), self.out(), options)
-    }
-
-    pub fn out(&self) -> PathBuf {
-        self.out.clone().unwrap_or_else(|| self.manifest.dist())
+        let out = self.out.clone().unwrap_or_else(|| self.manifest.dist());
+        Plan::new(self.manifest.load(terminal)?, self.tag.clone(), out, Options { locked: self.locked, ..options })
     }
 }
 

@@ -6,8 +6,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::smoke::Floors;
 
-use super::builds::BuildPreview;
-use super::preview::{Preview, VariantPreview};
+use super::preview::{BuildPreview, Preview, VariantPreview};
 use crate::summary;
 use crate::terminal::{Table, inert};
 
@@ -19,19 +18,24 @@ pub fn report(preview: &Preview) -> String {
             "  The tag exists. It is kept if the artifacts come out the same; else the release is refused.".into(),
         );
     }
-    lines.extend(preview.builds.iter().flat_map(BuildPreview::lines));
+    for BuildPreview { name, source, pin, patches, required, targets, smoke, pack } in &preview.builds {
+        lines.push(format!("\nBuild {name} for {}, from {source} ({pin:.12})", targets.join(", ")));
+        lines.extend(patches.iter().map(|patch| format!("  with {patch}")));
+        lines.extend(required.iter().map(|fix| format!("  once its source is shown to hold {fix}")));
+        lines.extend(smoke.map(|kind| format!("  Smoke tests run on its host target, as their {kind}.")));
+        lines.extend(pack.map(|layout| format!("  Its other targets are packed for {layout}.")));
+    }
     for model in &preview.models {
         let verb = if model.prebuilt { "Check" } else { "Export" };
         lines.push(format!("\n{verb} and smoke-test {}, from {}", model.name, model.source));
         if model.floating {
             lines.push("  This revision can move; a commit would pin it.".into());
         }
-        lines.extend(match &model.interface {
-            Some(interface) => Some(format!("  {}", summary::interface(interface))),
-            None => {
-                (!model.prebuilt).then(|| "  Not downloaded yet, so the variants are not checked against it.".into())
-            }
-        });
+        if let Some(interface) = &model.interface {
+            lines.push(format!("  {}", summary::interface(interface)));
+        } else if !model.prebuilt {
+            lines.push("  Not downloaded yet, so the variants are not checked against it.".into());
+        }
         let mut table = Table::new(["variant", "file", "settings"]);
         for variant in &model.variants {
             table.row([format!("{} {}", variant.backend, variant.precision), variant.file.clone(), settings(variant)]);

@@ -32,7 +32,7 @@ pub struct Builds<'a> {
     pub objections: Vec<String>,
     pub sources: Vec<SourceCheck>,
     /// Empty if a source was refused.
-    pub targets: Vec<Made<'a>>,
+    pub targets: Vec<AuditedBuild<'a>>,
 }
 
 /// What one source shows of the fixes that are required of it.
@@ -44,7 +44,8 @@ pub struct SourceCheck {
     pub waived: Vec<String>,
 }
 
-pub struct Made<'a> {
+/// One target of a recipe, built and audited.
+pub struct AuditedBuild<'a> {
     pub recipe: &'a Recipe,
     pub built: Built,
     pub audit: Audit,
@@ -53,7 +54,7 @@ pub struct Made<'a> {
 impl<'a> Builds<'a> {
     /// A gate: records the builds, and ends the release unless their sources and binaries passed.
     pub(super) fn admit(&self, run: &mut Run) -> Result<()> {
-        run.outcome.builds = self.targets.iter().map(Made::record).collect();
+        run.outcome.builds = self.targets.iter().map(AuditedBuild::record).collect();
         run.outcome.admit_as(self.status, self.objections.clone())
     }
 
@@ -69,8 +70,8 @@ impl<'a> Builds<'a> {
         for recipe in manifest.builds.iter().filter(|it| it.targets.iter().any(|target| wanted(it, target))) {
             let builder = Builder::new(recipe, fetcher)?;
             let check = |findings: &Findings| SourceCheck::new(manifest, recipe, findings);
-            let findings =
-                builder.prove(&manifest.ledger, &manifest.required, |it| check(it).lacks().next().is_none())?;
+            let findings = builder
+                .prove(&manifest.audit.ledger, &manifest.audit.required, |it| check(it).lacks().next().is_none())?;
             let check = check(&findings);
             for (id, Proof { verdict, reason, .. }) in check.lacks() {
                 let status = if *verdict == Verdict::Missing { Status::Failed } else { Status::Undecided };
@@ -91,25 +92,25 @@ impl<'a> Builds<'a> {
     }
 
     /// The build that smoke tests run on in this kind.
-    pub fn host(&self, kind: RuntimeKind) -> Option<&Made<'a>> {
-        self.targets.iter().find(|made| made.built.receipt.smoke == Some(kind))
+    pub fn host(&self, kind: RuntimeKind) -> Option<&AuditedBuild<'a>> {
+        self.targets.iter().find(|build| build.built.receipt.smoke == Some(kind))
     }
 
-    pub fn of(&self, recipe: &Recipe) -> impl Iterator<Item = &Made<'a>> {
-        self.targets.iter().filter(|made| made.recipe.name == recipe.name)
+    pub fn of(&self, recipe: &Recipe) -> impl Iterator<Item = &AuditedBuild<'a>> {
+        self.targets.iter().filter(|build| build.recipe.name == recipe.name)
     }
 
     /// The files that a consumer downloads, by their names.
     pub fn pack(&self, recipe: &Recipe, fetcher: &Fetcher) -> Result<BTreeMap<String, PathBuf>> {
-        let packed = Vec::from_iter(self.of(recipe).filter(|made| made.is_packed()).map(|made| &made.built));
+        let packed = Vec::from_iter(self.of(recipe).filter(|build| build.is_packed()).map(|build| &build.built));
         let layout = recipe.pack.filter(|_| !packed.is_empty());
         Ok(layout.map(|layout| source::pack(layout, &packed, fetcher)).transpose()?.unwrap_or_default())
     }
 
     fn add(&mut self, manifest: &Manifest, recipe: &'a Recipe, built: Built, fetcher: &Fetcher) -> Result<()> {
         let policy = Policy {
-            required: [manifest.required.clone(), recipe.required.clone()].concat(),
-            waivers: manifest.waivers.clone(),
+            required: [manifest.audit.required.clone(), recipe.required.clone()].concat(),
+            waivers: manifest.audit.waivers.clone(),
             // No fix has to apply to every target.
             release_backends: Some(Vec::new()),
             ..Policy::default()
@@ -126,7 +127,7 @@ impl<'a> Builds<'a> {
         for reason in &audit.objections {
             self.object(audit.status.into(), format!("{}: {reason}", audit.target.name));
         }
-        self.targets.push(Made { recipe, built, audit });
+        self.targets.push(AuditedBuild { recipe, built, audit });
         Ok(())
     }
 
@@ -150,10 +151,10 @@ impl<'a> Builds<'a> {
 impl SourceCheck {
     fn new(manifest: &Manifest, recipe: &Recipe, findings: &Findings) -> Self {
         let mut fixes = findings.fixes.clone();
-        fixes.retain(|id, _| manifest.required.contains(id) || recipe.required.contains(id));
+        fixes.retain(|id, _| manifest.audit.required.contains(id) || recipe.required.contains(id));
         let excuses = |waiver: &Waiver, id| waiver.covers(id, &recipe.name) && waiver.expires >= Waiver::today();
         let lacking = fixes.iter().filter(|(_, proof)| proof.verdict != Verdict::Present).map(|(id, _)| id);
-        let waived = lacking.filter(|id| manifest.waivers.iter().any(|it| excuses(it, id))).cloned().collect();
+        let waived = lacking.filter(|id| manifest.audit.waivers.iter().any(|it| excuses(it, id))).cloned().collect();
         Self { name: recipe.name.clone(), source: findings.source.clone(), fixes, waived }
     }
 
@@ -162,7 +163,7 @@ impl SourceCheck {
     }
 }
 
-impl Made<'_> {
+impl AuditedBuild<'_> {
     /// Whether an app will download it, and run the release's artifacts on it.
     pub fn is_packed(&self) -> bool {
         self.recipe.pack.is_some() && self.built.receipt.target != HOST
@@ -176,7 +177,7 @@ impl Made<'_> {
 /// Reads a build's binaries, with its receipt as evidence.
 pub fn scan(manifest: &Manifest, built: &Built, fetcher: &Fetcher) -> Result<Package> {
     let folder = audit::Target::Path(built.folder.clone());
-    let mut package = Package::scan(&folder, None, &manifest.ledger, &Sources::new(fetcher))?;
+    let mut package = Package::scan(&folder, None, &manifest.audit.ledger, &Sources::new(fetcher))?;
     package.trust(&built.receipt);
     Ok(package.renamed(built.receipt.label()))
 }
@@ -213,7 +214,7 @@ pub fn add_to_bundle(run: &mut Run, builds: &Builds, runtime: &RuntimeRecord) ->
     if run.plan.share.is_some() {
         return Ok(());
     }
-    let rebuilt = builds.host(runtime.name).map(|made| made.built.id());
+    let rebuilt = builds.host(runtime.name).map(|build| build.built.id());
     let objection = "the smoke tests ran on other binaries than this machine builds; use one toolchain for all shares";
     run.outcome.admit(Vec::from_iter((rebuilt != runtime.build).then(|| objection.to_owned())))?;
     copy_outputs(run, builds)
@@ -232,10 +233,10 @@ fn copy_outputs(run: &mut Run, builds: &Builds) -> Result<()> {
             run.draft.copy(&format!("{NATIVE}/{}/{name}", recipe.name), &path)?;
         }
     }
-    for made @ Made { built: Built { folder, receipt }, .. } in &builds.targets {
+    for build @ AuditedBuild { built: Built { folder, receipt }, .. } in &builds.targets {
         let (name, target) = (&receipt.name, &receipt.target);
         run.draft.write(&format!("{name}.{target}.{}", receipt::FILE_NAME), receipt.to_json())?;
-        for output in receipt.outputs.keys().filter(|_| target != HOST && !made.is_packed()) {
+        for output in receipt.outputs.keys().filter(|_| target != HOST && !build.is_packed()) {
             run.draft.copy(&format!("{NATIVE}/{name}/{target}/{output}"), &folder.join(output))?;
         }
     }

@@ -28,27 +28,22 @@ pub fn add(run: &mut Run, release: &Release) -> Result<Decision> {
 
 /// Results and rules that were given in vain, and models that an app may be unable to load.
 fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
-    let models = || decision.table.models.iter();
-    let set_aside = decision.set_aside.first().map(|first| {
-        let count = decision.set_aside.len();
-        format!("results set aside: {count}, which report.html lists; the first is {}: {}", first.origin, first.why)
-    });
-    let is_used = |id: &String| models().flat_map(|model| &model.limits).any(|limit| limit.rule == *id);
-    let idle = rules
-        .rules
-        .iter()
-        .filter(|rule| rule.origin.is_some() && rule.effect != Default::default() && !is_used(&rule.id));
-    let stranded = models().filter(|model| model.general_choice().is_none());
-    (set_aside.into_iter())
-        .chain(decision.doubts.iter().cloned())
-        .chain(idle.map(|rule| format!("the rule {} concerns no variant of this release", rule.id)))
-        .chain(stranded.map(|model| {
-            format!(
-                "{} has no tested CPU variant that the rules allow, so an unmeasured device gets no default",
-                model.name
-            )
-        }))
-        .collect()
+    let (models, mut warnings) = (&decision.table.models, Vec::new());
+    if let Some(first) = decision.set_aside.first() {
+        let (count, origin, why) = (decision.set_aside.len(), &first.origin, &first.why);
+        warnings.push(format!("results set aside: {count}, which report.html lists; the first is {origin}: {why}"));
+    }
+    warnings.extend(decision.doubts.iter().cloned());
+    for rule in rules.rules.iter().filter(|rule| rule.origin.is_some() && rule.effect != Default::default()) {
+        if !models.iter().flat_map(|model| &model.limits).any(|limit| limit.rule == rule.id) {
+            warnings.push(format!("the rule {} concerns no variant of this release", rule.id));
+        }
+    }
+    for model in models.iter().filter(|model| model.general_choice().is_none()) {
+        let lack = "has no tested CPU variant that the rules allow, so an unmeasured device gets no default";
+        warnings.push(format!("{} {lack}", model.name));
+    }
+    warnings
 }
 
 /// The release's models, whose files lie under `root`.
@@ -67,24 +62,16 @@ pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
         let working_bytes = llama::cache_bytes(&header, context);
         let projector =
             variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
-        return Ok(Traits {
-            architecture: header.architecture().map(str::to_owned),
-            working_bytes,
-            graph: Facts::new(),
-            projector,
-        });
+        let architecture = header.architecture().map(str::to_owned);
+        return Ok(Traits { architecture, working_bytes, graph: Facts::new(), projector });
     }
     let summary = Summary::read(file)?;
     let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
     // The GPU's share counts the weights, which the file's size counts already.
     let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
     let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
-    Ok(Traits {
-        architecture,
-        working_bytes: planned.saturating_add(on_gpu),
-        graph: graph_facts(&summary),
-        projector: None,
-    })
+    let working_bytes = planned.saturating_add(on_gpu);
+    Ok(Traits { architecture, working_bytes, graph: graph_facts(&summary), projector: None })
 }
 
 fn graph_facts(summary: &Summary) -> Facts {

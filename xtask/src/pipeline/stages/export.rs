@@ -5,7 +5,7 @@ use modelcut_audit::Package;
 use modelcut_formats::gguf::projector_path;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
-use modelcut_manifests::release::{self, FileRecord, ModelRecord, VariantRecord};
+use modelcut_manifests::release::{self, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
 use modelcut_smoke::read_cases;
 use modelcut_text::bundled::Reader;
@@ -83,14 +83,13 @@ fn exported(
     variant: &Variant,
     output: Output<Option<ExportRecord>>,
 ) -> Result<VariantRecord> {
-    let ExportOptions { backend, precision, .. } = variant.options;
-    let file = release::artifact_path(&model.name, backend, precision);
-    let FileRecord { sha256, bytes } = run.draft.copy(&file, &output.file)?;
-    let (export, untested) = (output.record.context("an export gave no record")?, variant.untested.clone());
-    if backend.format().has_projector() && export.interface.image().is_some() {
+    let file = model.artifact_path(variant);
+    let contents = run.draft.copy(&file, &output.file)?;
+    let export = output.record.context("an export gave no record")?;
+    if variant.options.backend.format().has_projector() && export.interface.image().is_some() {
         run.draft.copy(&projector_path(file.as_ref()).to_string_lossy(), &projector_path(&output.file))?;
     }
-    Ok(VariantRecord { backend, precision, file, sha256, bytes, export, untested, smoke: None, runs: Vec::new() })
+    Ok(variant.record(file, contents, export))
 }
 
 impl Job<'_> {

@@ -30,7 +30,7 @@ impl Inputs {
         terminal: &Terminal,
     ) -> Result<Self> {
         let models = models(manifest, held, is_needed, terminal)?;
-        let ships = manifest.ships.iter().zip(ships);
+        let ships = manifest.audit.ships.iter().zip(ships);
         let packages =
             ships.map(|(ship, shipped)| scan(manifest, ship, shipped, fetcher)).collect::<Result<Vec<_>>>()?;
         Ok(Self { lock: lock::of(manifest, &models, &packages, held)?, models, packages })
@@ -70,7 +70,7 @@ fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Term
 
 fn scan(manifest: &Manifest, ship: &Ship, Shipped { target, app }: &Shipped, fetcher: &Fetcher) -> Result<Package> {
     let of_app = app.as_ref().map(|app| app.sha256(fetcher)).transpose()?.flatten();
-    let package = Package::scan(target, ship.sha256.or(of_app), &manifest.ledger, &Sources::new(fetcher))?;
+    let package = Package::scan(target, ship.sha256.or(of_app), &manifest.audit.ledger, &Sources::new(fetcher))?;
     // Where a file lay on this machine is no part of a release.
     Ok(match target {
         Target::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),

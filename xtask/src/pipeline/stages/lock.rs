@@ -13,7 +13,7 @@ use modelcut_manifests::Digest;
 use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
 use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_hub_id};
 use modelcut_manifests::release::Origin;
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::pipeline::input::Input;
 use crate::pipeline::{Decision, Outcome, Plan, Run};
@@ -45,7 +45,7 @@ pub fn objections(plan: &Plan, moved: &[Move]) -> Vec<String> {
     let refused = moved.iter().filter(|moved| plan.options.locked || moved.replaced);
     let mut objections: Vec<String> = refused.map(Move::to_string).collect();
     if !objections.is_empty() {
-        let path = plan.manifest.lock_path().display();
+        let path = plan.manifest.lock_path.display();
         objections.push(format!("these inputs are not those of {path}; if that is meant, run `modelcut update`"));
     }
     objections
@@ -88,7 +88,7 @@ pub fn save(plan: &Plan, outcome: &mut Outcome, terminal: &Terminal) {
     }
     match write(&plan.manifest, settled) {
         Ok(()) => {
-            terminal.note(format!("Wrote {}", plan.manifest.lock_path().display()));
+            terminal.note(format!("Wrote {}", plan.manifest.lock_path.display()));
             outcome.moved.iter().for_each(|moved| terminal.note(format!("  {moved}")));
         }
         // The tag stands, and holds the lock too.
@@ -97,7 +97,7 @@ pub fn save(plan: &Plan, outcome: &mut Outcome, terminal: &Terminal) {
 }
 
 pub fn write(manifest: &Manifest, lock: &Lock) -> Result<()> {
-    let path = std::path::absolute(manifest.lock_path()).at(manifest.lock_path())?;
+    let path = std::path::absolute(&manifest.lock_path).at(&manifest.lock_path)?;
     Ok(disk::replace(&path, lock.to_string().as_bytes(), disk::create_parent(&path)?)?)
 }
 
@@ -119,7 +119,7 @@ pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> 
 pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], held: Option<&Lock>) -> Result<Lock> {
     let mut lock = Lock::default();
     lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
-    lock.add(LEDGER.to_owned(), Pin::of(manifest.ledger.digest()));
+    lock.add(LEDGER.to_owned(), Pin::of(manifest.audit.ledger.digest()));
     let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
     lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
     for (model, input) in manifest.models.iter().zip(models) {
@@ -128,7 +128,7 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
             lock.add(name_of(model), pin);
         }
     }
-    for (ship, package) in manifest.ships.iter().zip(packages) {
+    for (ship, package) in manifest.audit.ships.iter().zip(packages) {
         lock.add(format!("{PACKAGE}{}", package.target.name), package_pin(ship, package));
     }
     for path in &manifest.inputs {
@@ -165,14 +165,12 @@ fn package_pin(ship: &Ship, package: &Package) -> Pin {
 }
 
 fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
-    let own_lock = fs::canonicalize(manifest.lock_path()).ok();
+    let own_lock = fs::canonicalize(&manifest.lock_path).ok();
     let is_own_lock =
         |path: &Path| path.extension() == Some("lock".as_ref()) && fs::canonicalize(path).ok() == own_lock;
+    let is_input = |entry: &DirEntry| entry.file_name() != ".git" && !Scratch::is_one(entry.path());
     let mut files = Vec::new();
-    for entry in WalkDir::new(folder)
-        .into_iter()
-        .filter_entry(|entry| entry.file_name() != ".git" && !Scratch::is_one(entry.path()))
-    {
+    for entry in WalkDir::new(folder).into_iter().filter_entry(is_input) {
         let path = entry.map_err(Into::into).at(folder)?.into_path();
         let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
         if is_os_metadata(&name) || is_own_lock(&path) {
@@ -184,20 +182,16 @@ fn folder_pin(folder: &Path, manifest: &Manifest) -> Result<Pin> {
         }
     }
     // Calibration follows links to folders, which the walk does not.
-    let variants = manifest.models.iter().flat_map(|model| &model.variants);
-    let media = variants.flat_map(|variant| &variant.options.calibration_media);
-    files.extend(
-        media.filter_map(|file| {
-            Some((file.path.strip_prefix(folder).ok()?.to_string_lossy().into_owned(), file.sha256))
-        }),
-    );
+    let media = manifest.variants().flat_map(|variant| &variant.options.calibration_media);
+    let within = media.filter_map(|file| Some((file.path.strip_prefix(folder).ok()?, file.sha256)));
+    files.extend(within.map(|(path, sha256)| (path.to_string_lossy().into_owned(), sha256)));
     let pin = Pin::of_parts(files);
     Ok(if pin.parts.len() > MAX_LISTED_FILES { Pin::of(pin.sha256) } else { pin })
 }
 
 /// As the manifest writes it, wherever that lies. Of an absolute path, which may be private, only the last part.
 fn public_name(path: &Path, manifest: &Manifest) -> PathBuf {
-    match path.strip_prefix(manifest.folder()).ok().filter(|written| written.is_relative()) {
+    match path.strip_prefix(&manifest.folder).ok().filter(|written| written.is_relative()) {
         Some(written) => written.components().filter(|part| part.as_os_str() != ".").collect(),
         None => path.file_name().unwrap_or_default().into(),
     }

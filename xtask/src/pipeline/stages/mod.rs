@@ -5,7 +5,7 @@ pub mod defaults;
 pub mod export;
 pub mod fetch;
 pub mod lock;
-pub mod natives;
+pub mod native_code;
 pub mod prebuilt;
 pub mod reports;
 pub mod reproduce;

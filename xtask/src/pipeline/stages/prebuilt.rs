@@ -9,7 +9,7 @@ use modelcut_io::disk::Scratch;
 use modelcut_manifests::Location;
 use modelcut_manifests::export::{ExportRecord, Interface};
 use modelcut_manifests::manifest::{Manifest, Model, Prebuilt, PrebuiltFile, Source, Variant};
-use modelcut_manifests::release::{self, FileRecord, ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
+use modelcut_manifests::release::{ModelRecord, Origin, SMOKE_CASES, SourceRecord, VariantRecord};
 use modelcut_manifests::smoke::{Cases, Outcome};
 use modelcut_smoke::{self as smoke, Subject, tasks};
 
@@ -25,23 +25,21 @@ pub fn variants(run: &mut Run) -> Result<()> {
         for (name, path) in &prebuilt.companions {
             files.insert(name.clone(), run.draft.copy(&format!("{}/{name}", model.name), path)?);
         }
-        let source = SourceRecord { origin: Origin::Prebuilt, files };
-        let mut record = ModelRecord {
+        let (cases, mut records) = (cases(prebuilt), Vec::new());
+        run.draft.write(&format!("{}/{SMOKE_CASES}", model.name), serde_json::to_vec(&cases)?)?;
+        for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.prebuilt.as_ref()?))) {
+            let record = add(run, model, variant, file)?;
+            let (file, folder) = (run.draft.root().join(&record.file), run.draft.root().join(&model.name));
+            objections.extend(faults(&plan.manifest, model, variant, (&file, &folder), &record.export, &cases));
+            records.push(record);
+        }
+        run.outcome.models.push(ModelRecord {
             name: model.name.clone(),
-            source,
+            source: SourceRecord { origin: Origin::Prebuilt, files },
             license: model.license.clone(),
             embedding_space: prebuilt.cases.embedding_space(),
-            variants: Vec::new(),
-        };
-        let cases = cases(prebuilt);
-        run.draft.write(&record.file(SMOKE_CASES), serde_json::to_vec(&cases)?)?;
-        for (variant, file) in variants.iter().filter_map(|variant| Some((variant, variant.prebuilt.as_ref()?))) {
-            let added = add(run, model, variant, file)?;
-            let (file, folder) = (run.draft.root().join(&added.file), run.draft.root().join(&model.name));
-            objections.extend(faults(&plan.manifest, model, variant, (&file, &folder), &added.export, &cases));
-            record.variants.push(added);
-        }
-        run.outcome.models.push(record);
+            variants: records,
+        });
     }
     run.outcome.admit(objections)
 }
@@ -79,25 +77,14 @@ fn add(run: &mut Run, model: &Model, variant: &Variant, prebuilt: &PrebuiltFile)
         Location::Path(path) => path.clone(),
         Location::Url(url) => run.fetcher.url(url, prebuilt.sha256)?.path,
     };
-    let (backend, precision, shown) = (variant.options.backend, variant.options.precision, prebuilt.source.to_string());
-    let file = release::artifact_path(&model.name, backend, precision);
-    let FileRecord { sha256, bytes } = run.draft.copy(&file, &source)?;
-    prebuilt.source.check_pin(sha256, prebuilt.sha256)?;
+    let file = model.artifact_path(variant);
+    let contents = run.draft.copy(&file, &source)?;
+    prebuilt.source.check_pin(contents.sha256, prebuilt.sha256)?;
     // The copy is what is judged, and its source is what people know.
     let copy = run.draft.root().join(&file);
-    let export = tasks::prebuilt::describe(&copy, backend, prebuilt.mixed.clone())
-        .map_err(|error| run.plan.manifest.locate(&variant.span, error.calling(&copy, &shown)))?;
-    Ok(VariantRecord {
-        backend,
-        precision,
-        file,
-        sha256,
-        bytes,
-        export,
-        untested: variant.untested.clone(),
-        smoke: None,
-        runs: Vec::new(),
-    })
+    let export = tasks::prebuilt::describe(&copy, variant.options.backend, prebuilt.mixed.clone())
+        .map_err(|error| run.plan.manifest.locate(&variant.span, error.calling(&copy, &prebuilt.source)))?;
+    Ok(variant.record(file, contents, export))
 }
 
 fn faults(

@@ -59,14 +59,8 @@ pub fn refusal(outcome: &Outcome) -> String {
 }
 
 impl Reproduction {
-    /// Compares a release and its lock with the `files` that a `rebuild` made from the inputs `found` now.
-    pub fn of(
-        release: &Release,
-        locked: Option<&Lock>,
-        found: &Lock,
-        files: &BTreeMap<String, FileRecord>,
-        rebuild: &Outcome,
-    ) -> Self {
+    /// Compares a release and its lock with the `files` that a `rebuild` made.
+    pub fn of(release: &Release, held: Option<&Lock>, files: &BTreeMap<String, FileRecord>, rebuild: &Outcome) -> Self {
         let likeness = |name: &String| match (release.files.get(name), files.get(name)) {
             (Some(theirs), Some(ours)) if theirs == ours => Likeness::Same,
             (Some(_), Some(_)) => Likeness::Differs,
@@ -78,12 +72,12 @@ impl Reproduction {
         let unlike: Vec<&String> =
             files.iter().filter(|(_, it)| **it != Likeness::Same).map(|(name, _)| name).collect();
 
-        let mut moved = locked.map(|locked| locked.moves_to(found)).unwrap_or_default();
+        let mut moved = held.map(|held| held.moves_to(&rebuild.lock)).unwrap_or_default();
         // Packages were not fetched.
         moved.retain(|moved| !lock::is_package(moved));
         let mut doubts: Vec<String> =
             moved.iter().filter(|it| lock::may_change_files(it)).map(Move::to_string).collect();
-        doubts.extend(locked.is_none().then(|| "the bundle holds no lock, so its inputs are not all known".to_owned()));
+        doubts.extend(held.is_none().then(|| "the bundle holds no lock, so its inputs are not all known".to_owned()));
         let is_other_build = release.program != Some(rebuild.program);
         doubts.extend(is_other_build.then(|| "another build of modelcut made the bundle".to_owned()));
         let excuse =

@@ -7,7 +7,7 @@ use modelcut_manifests::{Backend, RuntimeKind};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime};
 
-use super::natives::Natives;
+use super::native_code::NativeCode;
 use crate::pipeline::{Executors, Run};
 use crate::summary;
 
@@ -15,11 +15,11 @@ const RELEASE_UNTESTED: &str =
     r#"or release them without running them, by giving each a reason: untested = "CI has no GPU""#;
 
 /// Also gives the record of the release's own runtime. Refuses if a variant that is to be tested can run nowhere.
-pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeRecord)> {
-    let own = own(run, natives)?;
+pub fn build(run: &mut Run, native: &NativeCode) -> Result<(Executors, RuntimeRecord)> {
+    let own = own(run, native)?;
     let record = own.record.clone();
     let mut executors = Executors { own: Some(own), ..Executors::default() };
-    for (package, ship) in natives.shipped() {
+    for (package, ship) in native.shipped() {
         // Phones have arm64. The same package's library for this machine stands in for theirs, and can reach a GPU.
         let is_shipped = |runtime: &ShippedRuntime| ship.abis.iter().any(|abi| runtime.is_for(abi));
         let ships_android = package.runtimes().iter().any(|it| is_shipped(it) && it.abi().starts_with("android"));
@@ -42,14 +42,14 @@ pub fn build(run: &mut Run, natives: &Natives) -> Result<(Executors, RuntimeReco
     Ok((executors, record))
 }
 
-fn own(run: &Run, natives: &Natives) -> Result<Runtime> {
-    let built = |kind| natives.builds.host(kind).map(|made| &made.built);
+fn own(run: &Run, native: &NativeCode) -> Result<Runtime> {
+    let built = |kind| native.builds.host(kind).map(|build| &build.built);
     let mut runtime = match (built(RuntimeKind::Executorch), run.plan.manifest.sdk()) {
         (Some(built), _) => Runtime::from_source(built, run.fetcher)?,
         (None, Some(pin)) => Runtime::build(pin, run.fetcher)?,
         (None, None) => return Ok(Runtime::of_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?),
     };
-    runtime.add_ons.clone_from(&natives.add_ons);
-    natives.libraries.iter().for_each(|library| library.add_to(&mut runtime));
+    runtime.add_ons.clone_from(&native.add_ons);
+    native.libraries.iter().for_each(|library| library.add_to(&mut runtime));
     Ok(runtime.with_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?)
 }

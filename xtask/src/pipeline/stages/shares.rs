@@ -9,7 +9,7 @@ use modelcut_io::{AtPath, disk};
 use modelcut_manifests::document::Document;
 use modelcut_manifests::lock::{self, Lock};
 use modelcut_manifests::receipt::Receipt;
-use modelcut_manifests::release::{FileRecord, ModelRecord, SMOKE_CASES, VariantRecord, artifact_path};
+use modelcut_manifests::release::{FileRecord, ModelRecord, SMOKE_CASES, VariantRecord};
 use modelcut_manifests::runtime::{Platform, RuntimeRecord};
 use modelcut_manifests::share::{self, Share, ShareRecord};
 use walkdir::WalkDir;
@@ -78,8 +78,8 @@ impl Shares {
         })?;
 
         let (count, mut objections) = (first.record.share.count(), Vec::new());
-        for stray in shares.iter().filter(|share| share.record.share.count() != count) {
-            objections.push(format!("{} is not one of {count} shares; remove the older ones", stray.folder.display()));
+        for older in shares.iter().filter(|share| share.record.share.count() != count) {
+            objections.push(format!("{} is not one of {count} shares; remove the older ones", older.folder.display()));
         }
         for wanted in Share::all(count) {
             match shares.iter().filter(|share| share.record.share == wanted).count() {
@@ -185,9 +185,8 @@ impl Saved {
         let is_listed = |it: &VariantRecord| {
             self.record.files.get(&it.file) == Some(&FileRecord { sha256: it.sha256, bytes: it.bytes })
         };
-        let planned = run.plan.variants(Some(self.record.share)).map(|(_, model, variant)| {
-            (artifact_path(&model.name, variant.options.backend, variant.options.precision), variant.untested.clone())
-        });
+        let planned = run.plan.variants(Some(self.record.share));
+        let planned = planned.map(|(_, model, variant)| (model.artifact_path(variant), variant.untested.clone()));
         if !variants().all(is_listed) || !planned.eq(variants().map(|it| (it.file.clone(), it.untested.clone()))) {
             faults.push("its variants are not those that the manifest gives it".to_owned());
         }

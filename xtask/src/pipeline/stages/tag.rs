@@ -5,8 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use modelcut_bundle::{Bundle, Draft, Sealed};
-use modelcut_io::progress::Progress;
+use modelcut_bundle::{Bundle, Draft};
 use modelcut_manifests::fleet::table;
 use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::release::{self, FileRecord, Release};
@@ -24,7 +23,7 @@ pub struct Existing {
 /// Gives the tag of this name if there is one, and refuses if it holds other artifacts.
 pub fn compare(run: &mut Run) -> Result<Option<Existing>> {
     // A share has too little to compare.
-    let existing = if run.plan.share.is_some() { None } else { run.plan.destination.existing(run.terminal)? };
+    let existing = if run.plan.share.is_some() { None } else { Existing::find(&run.plan.destination, run.terminal)? };
     if let Some(existing) = &existing {
         existing.require_same(run.draft.files(), run.outcome)?;
     }
@@ -53,55 +52,30 @@ pub fn record(run: &Run, runtime: RuntimeRecord) -> Result<Release> {
 pub fn create(run: Run, release: Release) -> Result<Decision> {
     let Run { plan, draft, outcome, terminal, .. } = run;
     let (files, key) = (draft.files().clone(), plan.options.key.as_ref());
-    if plan.destination.create(&draft.seal(&release, key, terminal)?)? {
+    let sealed = draft.seal(&release, key, terminal)?;
+    // The folder's rename makes the tag, and changes nothing if another release got there first.
+    if !plan.destination.is_taken() && sealed.place_folder(&plan.destination.folder)? {
+        // If the name is taken, a rerun has just packed this same folder.
+        sealed.place_zip(&plan.destination.zip)?;
         outcome.signed_by = key.map(|key| key.public().id());
         return Ok(Decision::Tagged);
     }
-    let rival = plan.destination.existing(terminal)?;
+    let rival = Existing::find(&plan.destination, terminal)?;
     let rival = rival.context("the tag appeared and vanished during this run\nhint: run again")?;
-    rival.require_same(&files, outcome)?;
     rival.keep(plan, &files, outcome, terminal)
 }
 
-/// Leaves a tag with the same artifacts and defaults as it is.
-pub fn keep(run: &mut Run, existing: &Existing) -> Result<Decision> {
-    existing.require_same(run.draft.files(), run.outcome)?;
-    existing.keep(run.plan, run.draft.files(), run.outcome, run.terminal)
-}
-
-impl Destination {
-    /// Fails if the name is taken by anything but an intact bundle.
-    fn existing(&self, progress: &dyn Progress) -> Result<Option<Existing>> {
-        let mut forms = Vec::new();
-        for path in [&self.folder, &self.zip].into_iter().filter(|path| path.exists()) {
-            let refusal = || format!("the tag {} is taken, and a tag is never overwritten", self.tag);
-            forms.push((path.clone(), Bundle::open(path, progress).with_context(refusal)?));
-        }
-        Ok((!forms.is_empty()).then_some(Existing { forms }))
-    }
-
-    /// The folder's rename makes the tag. Returns `false`, having changed nothing, if another release got there first.
-    fn create(&self, sealed: &Sealed) -> Result<bool> {
-        let created = !self.is_taken() && sealed.place_folder(&self.folder)?;
-        if created {
-            // If the name is taken, a rerun has just packed this same folder.
-            sealed.place_zip(&self.zip)?;
-        }
-        Ok(created)
-    }
-
-    /// Makes whichever form is absent from the one that is there, as after a kill between the two renames.
-    fn complete(&self, existing: &Existing, progress: &dyn Progress) -> Result<()> {
-        if let [(_, bundle)] = existing.forms.as_slice() {
-            let sealed = Draft::reseal(bundle, &self.out, progress)?;
-            sealed.place_folder(&self.folder)?;
-            sealed.place_zip(&self.zip)?;
-        }
-        Ok(())
-    }
-}
-
 impl Existing {
+    /// Fails if the name is taken by anything but an intact bundle.
+    fn find(destination: &Destination, terminal: &Terminal) -> Result<Option<Self>> {
+        let mut forms = Vec::new();
+        for path in [&destination.folder, &destination.zip].into_iter().filter(|path| path.exists()) {
+            let refusal = || format!("the tag {} is taken, and a tag is never overwritten", destination.tag);
+            forms.push((path.clone(), Bundle::open(path, terminal).with_context(refusal)?));
+        }
+        Ok((!forms.is_empty()).then_some(Self { forms }))
+    }
+
     fn require_same(&self, files: &BTreeMap<String, FileRecord>, outcome: &mut Outcome) -> Result<()> {
         let mut differences = BTreeMap::new();
         for (path, bundle) in &self.forms {
@@ -128,13 +102,15 @@ impl Existing {
         outcome.admit(differences.into_values().chain(rule).collect())
     }
 
-    fn keep(
+    /// Leaves a tag with the same artifacts and defaults as it is, and refuses any other.
+    pub fn keep(
         &self,
         plan: &Plan,
         files: &BTreeMap<String, FileRecord>,
         outcome: &mut Outcome,
         terminal: &Terminal,
     ) -> Result<Decision> {
+        self.require_same(files, outcome)?;
         if let Some(key) = plan.options.key.as_ref().map(|key| key.public()) {
             let advice = "and a tag is never changed; choose another with --tag or, if it was never published, delete its folder and its zip";
             let unsigned = self.forms.iter().find(|(_, bundle)| !bundle.is_signed_by(key));
@@ -143,7 +119,12 @@ impl Existing {
             outcome.admit(Vec::from_iter(objection))?;
             outcome.signed_by = Some(key.id());
         }
-        plan.destination.complete(self, terminal)?;
+        // After a kill between the two renames, the form that is absent is made from the one that is there.
+        if let [(_, bundle)] = self.forms.as_slice() {
+            let sealed = Draft::reseal(bundle, &plan.destination.out, terminal)?;
+            sealed.place_folder(&plan.destination.folder)?;
+            sealed.place_zip(&plan.destination.zip)?;
+        }
         let mut releases = self.forms.iter().map(|(_, bundle)| bundle.release());
         let warning = if releases.clone().any(|release| release.manifest != plan.manifest.digest()) {
             Some("the tag was cut from another manifest, and its release.json records that one's gates")

@@ -25,7 +25,7 @@ fn assert_proof(engine: &Engine, patches: &str, verdict: Verdict, reason: &str) 
     let manifest = Manifest::read(&engine.pin(&format!("{patches}{HOST}")).path("modelcut.toml")).unwrap();
     let cache = Cache::at(engine.path("cache"));
     let fetcher = Fetcher::new(&cache, &Silent);
-    let findings = Builder::new(&manifest.builds[0], &fetcher).unwrap().prove(&manifest.ledger, &[], |_| false);
+    let findings = Builder::new(&manifest.builds[0], &fetcher).unwrap().prove(&manifest.audit.ledger, &[], |_| false);
     let proof = &findings.unwrap().fixes[FIX];
     assert!(proof.verdict == verdict && proof.reason.contains(reason), "{proof:?}");
 }

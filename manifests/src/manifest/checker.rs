@@ -15,15 +15,15 @@ use crate::terms::location::download_url;
 use crate::{Invalid, Location};
 
 /// Its methods return `None`, or leave something out, only after a complaint.
-pub(super) struct Review<'a> {
-    pub document: &'a Document,
+pub(super) struct Checker<'a> {
+    document: &'a Document,
     pub folder: &'a Path,
     pub gpu: GpuBudget,
     complaints: Vec<(usize, Complaints)>,
     inputs: BTreeSet<PathBuf>,
 }
 
-impl<'a> Review<'a> {
+impl<'a> Checker<'a> {
     pub fn new(document: &'a Document, folder: &'a Path, gpu: GpuBudget) -> Self {
         Self { document, folder, gpu, complaints: Vec::new(), inputs: BTreeSet::new() }
     }
@@ -37,17 +37,12 @@ impl<'a> Review<'a> {
 
     /// A file that the manifest names. It must be there, and the lock pins it.
     pub fn file(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
-        self.unpinned(path, "file", Path::is_file).inspect(|path| self.declare(path))
+        self.unpinned(path, "file", Path::is_file).inspect(|path| _ = self.inputs.insert(path.clone()))
     }
 
     /// As [`Self::file`], for a folder and all that is in it.
     pub fn folder(&mut self, path: &Spanned<PathBuf>) -> Option<PathBuf> {
-        self.unpinned(path, "folder", Path::is_dir).inspect(|path| self.declare(path))
-    }
-
-    /// Has the lock pin a file or a folder.
-    fn declare(&mut self, path: &Path) {
-        self.inputs.insert(path.to_owned());
+        self.unpinned(path, "folder", Path::is_dir).inspect(|path| _ = self.inputs.insert(path.clone()))
     }
 
     /// Only for what the lock pins in another way.

@@ -8,10 +8,9 @@ use anyhow::{Context, Result};
 use modelcut_audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::disk::Scratch;
-use modelcut_manifests::audit::Audit;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
-use modelcut_manifests::recipe::{HOST, Recipe};
-use modelcut_manifests::release::{ModelRecord, TOKENIZER};
+use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
+use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::runtime::Platform;
 use modelcut_manifests::{Backend, RuntimeKind};
 use modelcut_runtime::Sdk;
@@ -21,7 +20,7 @@ use crate::pipeline::Run;
 use crate::pipeline::libraries::{self, Library, VULKAN_FIX};
 
 /// Packages are read once, and judged twice: before the exports, so that a bad pin fails at once, and with them.
-pub struct Natives<'a> {
+pub struct NativeCode<'a> {
     manifest: &'a Manifest,
     /// The user's backend libraries. With the SDK, they are the runtime.
     pub libraries: Vec<Library>,
@@ -32,22 +31,19 @@ pub struct Natives<'a> {
     packages: Vec<(Package, Option<Ship>)>,
 }
 
-impl<'a> Natives<'a> {
+impl<'a> NativeCode<'a> {
     /// Gets the runtime, and requires the manifest's fixes of it and of the packages that `ship`.
     pub fn audit(run: &mut Run<'a>, ship: Vec<Package>) -> Result<Self> {
         let (manifest, fetcher) = (&run.plan.manifest, run.fetcher);
-        let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.ledger, fetcher);
+        let fetch = |pin: &LibraryPin| Library::fetch(&pin.source, Some(pin.sha256), &manifest.audit.ledger, fetcher);
         let (libraries, scans): (Vec<_>, Vec<_>) =
             manifest.backend_libraries.iter().map(fetch).collect::<Result<_>>()?;
         // A share needs only what its tests run on.
         let is_whole = run.plan.share.is_none();
-        let builds = Builds::make(
-            manifest,
-            |it: &Recipe, target| is_whole || it.smoke.is_some() && target.name == HOST,
-            fetcher,
-        )?;
+        let is_wanted = |it: &Recipe, target: &BuildTarget| is_whole || it.smoke.is_some() && target.name == HOST;
+        let builds = Builds::make(manifest, is_wanted, fetcher)?;
         builds.admit(run)?;
-        let built = builds.host(RuntimeKind::Executorch).map(|made| &made.audit);
+        let built = builds.host(RuntimeKind::Executorch).map(|build| &build.audit);
         let audits = libraries.iter().map(|library: &Library| &library.findings).chain(built);
         let add_ons: BTreeSet<Backend> = audits.flat_map(libraries::add_ons).collect();
         // Whether a package that ships can be hosted shows only after its audit.
@@ -57,35 +53,29 @@ impl<'a> Natives<'a> {
         let mut runtime = scan_runtime(run, &builds)?;
         scans.into_iter().for_each(|library| runtime.load(library));
         let mut packages = vec![(runtime, None)];
-        packages.extend(ship.into_iter().zip(manifest.ships.iter().cloned().map(Some)));
-        for made in builds.targets.iter().filter(|made| made.is_packed()) {
-            packages.push((builds::scan(manifest, &made.built, fetcher)?, Some(Ship::default())));
+        packages.extend(ship.into_iter().zip(manifest.audit.ships.iter().cloned().map(Some)));
+        for build in builds.targets.iter().filter(|build| build.is_packed()) {
+            packages.push((builds::scan(manifest, &build.built, fetcher)?, Some(Ship::default())));
         }
         for (package, _) in &mut packages {
-            let own = builds.targets.iter().map(|made| &made.built.receipt);
-            manifest.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
+            let own = builds.targets.iter().map(|build| &build.built.receipt);
+            manifest.audit.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
         }
-        let natives = Self { manifest, libraries, builds, add_ons, packages };
-        run.outcome.admit_audits(natives.judge(&[], run.draft.root())?)?;
-        Ok(natives)
+        let native = Self { manifest, libraries, builds, add_ons, packages };
+        native.judge(run)?;
+        Ok(native)
     }
 
     /// The packages of the manifest's `[[audit.ships]]`.
     pub fn shipped(&self) -> impl Iterator<Item = (&Package, &Ship)> {
-        self.packages.iter().skip(1).map(|(package, _)| package).zip(&self.manifest.ships)
+        self.packages.iter().skip(1).map(|(package, _)| package).zip(&self.manifest.audit.ships)
     }
 
-    /// Requires of each package what the artifacts need of it.
-    pub fn check_artifacts(&self, run: &mut Run) -> Result<()> {
-        let audits = self.judge(&run.outcome.models, run.draft.root())?;
-        run.outcome.admit_audits(audits)
-    }
-
-    /// One audit a package, with the artifacts of `models`, which lie under `root`, checked against it.
-    fn judge(&self, models: &[ModelRecord], root: &Path) -> Result<Vec<Audit>> {
-        let mut artifacts = Vec::new();
+    /// A gate: requires of each package its fixes, and what the artifacts that have been made so far need of it.
+    pub fn judge(&self, run: &mut Run) -> Result<()> {
+        let (root, mut artifacts) = (run.draft.root(), Vec::new());
         let read = |file: &str| Model::read(&root.join(file), file);
-        for model in models {
+        for model in &run.outcome.models {
             for variant in &model.variants {
                 artifacts.push((read(&variant.file)?, self.tests(variant.backend, &variant.untested)));
                 if variant.backend.format().has_projector() && variant.export.interface.image().is_some() {
@@ -111,9 +101,9 @@ impl<'a> Natives<'a> {
                 // It may tokenize by itself.
                 Loader::Tokenizer => package.may_load(model),
             });
-            Ok(package.audit(&policy)?)
+            package.audit(&policy)
         };
-        self.packages.iter().map(audit).collect()
+        run.outcome.admit_audits(self.packages.iter().map(audit).collect::<Result<_, _>>()?)
     }
 
     /// Whether such a variant is tested on the runtime, and not only on what ships.
@@ -126,8 +116,7 @@ impl<'a> Natives<'a> {
     fn policy(&self, ship: Option<&Ship>, artifacts: &[(Model, bool)]) -> Policy {
         let manifest = self.manifest;
         let answers_for = |is_tested: bool| is_tested || ship.is_some();
-        let variants = manifest.models.iter().flat_map(|model| &model.variants);
-        let variants = variants.filter(|variant| answers_for(self.tests(variant.options.backend, &variant.untested)));
+        let variants = manifest.variants().filter(|it| answers_for(self.tests(it.options.backend, &it.untested)));
         let backends: BTreeSet<_> = variants.map(|variant| variant.options.backend).collect();
         let required = match ship {
             Some(ship) => ship.required.clone(),
@@ -135,24 +124,21 @@ impl<'a> Natives<'a> {
                 let is_users =
                     !manifest.backend_libraries.is_empty() || self.builds.host(RuntimeKind::Executorch).is_some();
                 let of_recipe = manifest.smoke_build(manifest.runtime_name()).into_iter().flat_map(|it| &it.required);
-                let named = manifest.required.iter().chain(of_recipe).cloned();
+                let named = manifest.audit.required.iter().chain(of_recipe).cloned();
                 named.chain(is_users.then(|| VULKAN_FIX.to_owned())).collect()
             }
         };
+        let models = artifacts.iter().filter(|(_, is_tested)| answers_for(*is_tested));
         Policy {
             required,
             exposure: ship.map(|ship| Exposure {
-                fixes: manifest.required.clone(),
+                fixes: manifest.audit.required.clone(),
                 files: manifest.planned_files().collect(),
                 abis: ship.abis.clone(),
                 is_provisional: true,
             }),
-            waivers: manifest.waivers.clone(),
-            models: artifacts
-                .iter()
-                .filter(|(_, tested)| answers_for(*tested))
-                .map(|(model, _)| model.clone())
-                .collect(),
+            waivers: manifest.audit.waivers.clone(),
+            models: models.map(|(model, _)| model.clone()).collect(),
             // No other check would notice a package that holds no runtime at all, if another has what the files need.
             needs_runtime: ship.is_some(),
             release_backends: Some(backends.into_iter().collect()),
@@ -164,13 +150,12 @@ impl<'a> Natives<'a> {
 /// What the smoke tests run on. A bundle's audits always begin with it, even where there is nothing to audit.
 fn scan_runtime(run: &Run, builds: &Builds) -> Result<Package> {
     let manifest = &run.plan.manifest;
-    if let Some(made) = builds.host(manifest.runtime_name()) {
-        return builds::scan(manifest, &made.built, run.fetcher);
+    if let Some(build) = builds.host(manifest.runtime_name()) {
+        return builds::scan(manifest, &build.built, run.fetcher);
     }
     let scan = |folder: &Path, name: String| {
-        let package =
-            Package::scan(&Target::Path(folder.to_owned()), None, &manifest.ledger, &Sources::new(run.fetcher));
-        Ok(package?.renamed(name))
+        let target = Target::Path(folder.to_owned());
+        Ok(Package::scan(&target, None, &manifest.audit.ledger, &Sources::new(run.fetcher))?.renamed(name))
     };
     let Some(pin) = manifest.sdk() else {
         return scan(Scratch::within(&env::temp_dir())?.path(), "no runtime".to_owned());
