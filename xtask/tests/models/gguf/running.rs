@@ -144,7 +144,7 @@ fn a_wrong_tokenizer_template_stop_token_or_weight_fails() {
     let folder = checkpoint(&Tiny::new("llama").set("eos_token_id", [2, 4]), SMOLLM);
     for (old, new, check, words) in [
         ("smollm", "smolln", "load", "unknown pre-tokenizer"),
-        ("{{ bos_token }}", "{{ eos_token }}", "chat-template", "after 0 tokens of a question"),
+        ("{{ bos_token }}", "{{ eos_token }}", "chat-template", r#"on a question, llama.cpp gives ["</s>""#),
         ("chat_template", "chat_templatf", "chat-template", "lacks"),
         ("eot_token_id", "eox_token_id", "end-tokens", "at [2] of"),
     ] {
