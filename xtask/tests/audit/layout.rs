@@ -30,7 +30,7 @@ fn files(path: impl AsRef<Path>) -> Vec<(PathBuf, String)> {
 }
 
 /// As [`files`], without comments and unit tests.
-fn sources(path: &str) -> Vec<(PathBuf, String)> {
+pub fn sources(path: &str) -> Vec<(PathBuf, String)> {
     let code = |text: String| {
         let lines = text.lines().take_while(|line| *line != "#[cfg(test)]");
         Vec::from_iter(lines.filter(|line| !line.trim_start().starts_with("//"))).join("\n")
@@ -38,7 +38,7 @@ fn sources(path: &str) -> Vec<(PathBuf, String)> {
     files(path).into_iter().map(|(path, text)| (path, code(text))).collect()
 }
 
-fn source_folders() -> impl Iterator<Item = String> {
+pub fn source_folders() -> impl Iterator<Item = String> {
     libraries().into_iter().chain(["xtask".to_owned()]).map(|folder| format!("{folder}/src"))
 }
 

@@ -2,6 +2,7 @@
 
 #[path = "../binaries/fixtures/mod.rs"]
 mod fixtures;
+mod circles;
 mod gguf;
 mod incidents;
 mod inspect;
