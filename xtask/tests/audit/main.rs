@@ -1,8 +1,8 @@
 //! `verify`, `inspect` and `diff`, as a person or a CI job runs them.
 
+mod circles;
 #[path = "../binaries/fixtures/mod.rs"]
 mod fixtures;
-mod circles;
 mod gguf;
 mod incidents;
 mod inspect;

@@ -129,6 +129,12 @@ fn a_projector_needs_the_loader_of_projectors_and_its_type() {
     let mtmd = scan_bytes("libmtmd.so", &library(&[&names], &[])).unwrap();
     assert_eq!(check(&mtmd, "mmproj", &projector("gemma3")).0, Present);
     assert_eq!(check(&mtmd, "mmproj", &projector("gemma4v")), (Missing, "projector type gemma4v".to_owned()));
+
+    let names = strings(&["unknown projector type: %s", "ldpv2", "resampler", "qwen3vl_merger"]);
+    for (version, verdict) in [("0.12.0", Unknown), ("1.0.0", Present)] {
+        let mtmd = scan_bytes("libmtmd.so", &library(&[&names, &ggml_core(version)], &[])).unwrap();
+        assert_eq!(check(&mtmd, "mmproj", &projector("qwen3vl_merger")).0, verdict, "{version}");
+    }
 }
 
 #[test]

@@ -8,12 +8,15 @@ mod executorch;
 use std::collections::BTreeSet;
 
 use modelcut_manifests::audit::{ModelCheck, Need, NeedKind, RuntimeCheck, Verdict};
+use modelcut_manifests::ledger::GGML;
+use semver::Version;
 
 pub(crate) use self::builds::builds;
 use self::builds::{Build, nearness};
 use self::executorch::Runtime;
 pub use self::executorch::{best, operators};
 use crate::binary::Abi;
+use crate::model::gguf::QWEN35_IMAGES;
 use crate::paths::app_of;
 use crate::{Facts, Loader, Model, Package};
 
@@ -143,6 +146,14 @@ impl Package {
         let ggmls = Vec::from_iter(ggmls().filter(|(rank, _)| Some(*rank) == best));
         Some(judged(binary.abi, Some(binary), model.needs.iter(), |need| match need.kind {
             NeedKind::TensorType => ggmls.iter().map(|(_, it)| it.has(&need.name)).max().unwrap_or(Verdict::Unknown),
+            NeedKind::Feature if need.name == QWEN35_IMAGES => {
+                let mut versions =
+                    self.beside(binary).filter_map(|it| it.parts.get(GGML)).flat_map(|it| &it.versions).peekable();
+                let is_recent = |text: &str| Version::parse(text).is_ok_and(|version| version.major >= 1);
+                let is_known =
+                    versions.peek().is_some() && versions.all(|it| it.value.as_deref().is_some_and(is_recent));
+                if is_known { Verdict::Present } else { Verdict::Unknown }
+            }
             _ => llama.has(need),
         }))
     }

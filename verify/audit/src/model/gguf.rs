@@ -11,6 +11,8 @@ pub const ANY_NUMBER: &str = "#";
 pub const NO_TENSORS: &str = "a model with no tensors";
 /// A build that lacks these keys loads the file, and then lower-cases every text and strips its accents.
 pub const BERT_SWITCHES: [&str; 2] = ["tokenizer.ggml.normalizer.lowercase", "tokenizer.ggml.normalizer.strip_accents"];
+/// An older build loads Qwen3.5's projector too, and one was measured to give wrong logits after an image.
+pub const QWEN35_IMAGES: &str = "ggml 1.0.0, for Qwen3.5's images";
 const MAX_NAME_BYTES: usize = 63;
 const MAX_DIMENSIONS: usize = 4;
 const MAX_LAYERS: u64 = 512;
@@ -78,6 +80,10 @@ pub fn needs(header: &Header) -> BTreeSet<Need> {
             needs.extend(types.is_empty().then(|| need(NeedKind::Projector, "mlp")));
             flaws.extend(types.is_empty().then(|| "a projector that names no type".to_owned()));
             needs.extend(types.iter().map(|name| need(NeedKind::Projector, name)));
+            // Qwen3-VL's has the same type, and these layers besides.
+            let is_qwen35 =
+                types.contains(&"qwen3vl_merger") && !header.tensors.iter().any(|it| it.name.contains("deepstack"));
+            needs.extend(is_qwen35.then(|| need(NeedKind::Feature, QWEN35_IMAGES)));
         }
         // It takes its sizes, its tokenizer and its tensors' names from the model that it is applied to.
         Some(architecture) if header.text("general.type") == Some("adapter") => {
