@@ -1,12 +1,56 @@
 //! The container: header, program, then segments at offsets fixed before any weight is read.
 
+use std::ops::Range;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Seek, SeekFrom, Write};
 
 use modelcut_manifests::{Digest, Hasher};
 
-use super::{Blob, Delegate, Method, Program, flatbuffer};
+use super::blob::{Blob, Delegate, flatbuffer};
+use super::method::Method;
 use crate::pte::tables::program as table;
+
+/// Methods, and the blobs that they share.
+#[derive(Default)]
+pub struct Program {
+    methods: Vec<Method>,
+    lengths: Vec<u64>,
+    literals: BTreeMap<Vec<u8>, Blob>,
+    /// For each blob that lies inside another, that one and the offset in it.
+    parts: BTreeMap<Blob, (Blob, u64)>,
+}
+
+impl Program {
+    /// Reserves a blob whose bytes will be streamed with [`ProgramFile::append`].
+    pub fn reserve(&mut self, length: u64) -> Blob {
+        self.lengths.push(length);
+        Blob(self.lengths.len() - 1)
+    }
+
+    /// A small blob whose bytes are at hand. Equal bytes are stored once.
+    pub fn literal(&mut self, bytes: &[u8]) -> Blob {
+        if let Some(&blob) = self.literals.get(bytes) {
+            return blob;
+        }
+        let blob = self.reserve(bytes.len() as u64);
+        self.literals.insert(bytes.to_vec(), blob);
+        blob
+    }
+
+    /// Some of the bytes of a reserved blob, for a delegate that cannot take it whole. They are stored once.
+    pub fn part(&mut self, whole: Blob, bytes: Range<u64>) -> Blob {
+        if bytes == (0..self.lengths[whole.0]) {
+            return whole;
+        }
+        let part = self.reserve(bytes.end - bytes.start);
+        self.parts.insert(part, (whole, bytes.start));
+        part
+    }
+
+    pub fn add(&mut self, method: Method) {
+        self.methods.push(method);
+    }
+}
 
 const SEGMENT_ALIGNMENT: u64 = 128;
 const HEADER_BYTES: u32 = 32;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use modelcut_manifests::Digest;
 
-use super::{Blob, Delegate, delegate_blob, flatbuffer};
+use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
 use crate::pte::gpu::{Call, Graph, Home, Storage, Tensor, Value};
 use crate::pte::tables::vulkan::{self as table, ValueKind};
 

@@ -2,7 +2,7 @@
 
 use modelcut_manifests::Digest;
 
-use super::{Blob, Delegate, delegate_blob, flatbuffer};
+use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
 use crate::pte::tables::xnnpack as table;
 
 /// A graph whose constants are all named blobs of the program.
