@@ -19,8 +19,8 @@ mod select;
 mod spelling;
 mod typescript;
 
+use modelcut_io::Error;
 use modelcut_manifests::audit::Audit;
-use modelcut_manifests::document::Problem;
 use modelcut_manifests::fleet::{Band, Facts, Table, table};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -74,7 +74,7 @@ pub struct Failure {
     pub error: String,
 }
 
-pub fn decide(inputs: Inputs) -> Result<Decision, Problem> {
+pub fn decide(inputs: Inputs) -> Result<Decision, Error> {
     let Inputs { results, rules, band, baseline, models, audits } = inputs;
     let released = models.iter().flatten().flat_map(|model| model.offers.iter().map(|offer| model.facts(offer)));
     let doubts = check_names(results, rules, &Vec::from_iter(released))?;

@@ -4,8 +4,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use modelcut_io::Error;
 use modelcut_manifests::Precision;
-use modelcut_manifests::document::Problem;
 use modelcut_manifests::fleet::{Engine, Facts, fact, fold};
 use strsim::osa_distance;
 
@@ -38,7 +38,7 @@ struct Name<'a> {
 
 /// Returns the doubts that concern only times. A failure or a rule that may miss its mark is an error, since the
 /// variant could still be chosen. `released` has the facts of each variant of a release, if there is one.
-pub fn check_names(results: &Results, rules: &Rules, released: &[Facts]) -> Result<Vec<String>, Problem> {
+pub fn check_names(results: &Results, rules: &Rules, released: &[Facts]) -> Result<Vec<String>, Error> {
     let rows = &results.measurements;
     let keys = Vec::from_iter(rows.iter().map(|it| [fold(&it.model), fold(&it.device), fold_precision(&it.precision)]));
     let mut doubts = Vec::new();
@@ -144,11 +144,11 @@ impl<'a> Name<'a> {
             && osa_distance(&self.words, &other.words) <= edits
     }
 
-    fn refusal(&self, origin: &str, what: &str, meant: &Self) -> Problem {
+    fn refusal(&self, origin: &str, what: &str, meant: &Self) -> Error {
         let Self { kind, text, .. } = *self;
         let cause = format!("`{text}` looks like a slip for `{}`, so {what} would miss that {kind}", meant.text);
         let otherwise =
             if kind == fact::DEVICE { "list it under [[devices]] in a file of rules" } else { "leave it out" };
-        Problem::new(origin, cause, format!("correct the name or, if it is another {kind}, {otherwise}"))
+        Error::new(origin, cause, format!("correct the name or, if it is another {kind}, {otherwise}"))
     }
 }

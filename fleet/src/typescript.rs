@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_manifests::document::Problem;
+use modelcut_io::Error;
 use modelcut_manifests::fleet::table::File;
 use modelcut_manifests::fleet::{Table, fact};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -14,7 +14,7 @@ const SELECTOR: &str = include_str!("selector.ts");
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'/');
 
 /// `url` is a template with `{tag}`, `{model}`, `{path}` and `{file}`, or else the URL of the bundle's root.
-pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, Problem> {
+pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, Error> {
     let template = if url.contains("{path}") || url.contains("{file}") {
         url.to_owned()
     } else {
@@ -35,10 +35,10 @@ pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, Problem
     }
     if let Some((_, url)) = urls.iter().find(|(_, url)| url.contains(['{', '}']) || !url.contains("://")) {
         let hint = "give the URL of the bundle's folder, or a template with {tag}, {model}, {path} and {file}";
-        return Err(Problem::of(format!("`{url}` is not a URL"), hint));
+        return Err(Error::of(format!("`{url}` is not a URL"), hint));
     }
     if BTreeSet::from_iter(urls.iter().map(|(_, url)| url)).len() < urls.len() {
-        return Err(Problem::of(format!("`{url}` gives two files one URL"), "use {path}, or {model} with {file}"));
+        return Err(Error::of(format!("`{url}` gives two files one URL"), "use {path}, or {model} with {file}"));
     }
 
     let variants = table.models.iter().flat_map(|model| &model.variants);

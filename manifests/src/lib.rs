@@ -19,6 +19,6 @@ pub use self::reading::invalid::{Advice, Invalid};
 pub use self::reading::{document, schema};
 pub use self::records::{audit, lock, release, share};
 pub use self::terms::location::{Location, redact};
-pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target, Target as Backend};
+pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target};
 pub use self::terms::variant::{Calibration, Precision};
 pub use self::terms::{check, export, gpu};

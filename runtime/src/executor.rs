@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::path::Path;
 
-use modelcut_manifests::Backend;
+use modelcut_manifests::Target;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 
@@ -13,13 +13,13 @@ use crate::{App, AppTokenizer, Failure, Session};
 /// The release's own [`Runtime`](crate::Runtime), or the libraries of an app, [`Hosted`](crate::android::Hosted) here.
 pub trait Executor: Debug {
     /// What results call the runtime that runs files for `backend`.
-    fn name(&self, backend: Backend) -> String;
+    fn name(&self, backend: Target) -> String;
 
     /// Why it cannot run such files, if it cannot.
-    fn lacks(&self, backend: Backend) -> Option<Lack>;
+    fn lacks(&self, backend: Target) -> Option<Lack>;
 
     /// Loads a file in a process of its own.
-    fn open(&self, file: &Path, backend: Backend, interface: &Interface, limits: &Limits) -> Result<Session, Failure>;
+    fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure>;
 
     /// Loads a `tokenizer.json` as an app on this runtime would.
     fn tokenizer(&self, file: &Path, _limits: &Limits) -> Result<AppTokenizer, Failure> {

@@ -11,7 +11,7 @@ use modelcut_io::Error;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
 use modelcut_manifests::smoke::Limits;
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 
 use crate::compiler::Compiler;
 use crate::driver::{bounds, threads};
@@ -28,7 +28,7 @@ pub struct Runtime {
     /// Further libraries that it opens before it loads a program.
     pub backends: Vec<PathBuf>,
     /// The targets that the SDK lacks, and that those libraries were seen to hold.
-    pub add_ons: BTreeSet<Backend>,
+    pub add_ons: BTreeSet<Target>,
     /// What runs GGUF files, if there is a build of llama.cpp.
     pub llama: Option<Llama>,
     pub record: RuntimeRecord,
@@ -69,14 +69,14 @@ impl Runtime {
 }
 
 impl Executor for Runtime {
-    fn name(&self, backend: Backend) -> String {
+    fn name(&self, backend: Target) -> String {
         match backend.runtime() {
             RuntimeKind::Executorch => format!("ExecuTorch {}", self.record.pin.version),
             kind => kind.title().to_owned(),
         }
     }
 
-    fn lacks(&self, backend: Backend) -> Option<Lack> {
+    fn lacks(&self, backend: Target) -> Option<Lack> {
         let has_it = match backend.runtime() {
             _ if backend.is_add_on() => self.add_ons.contains(&backend),
             RuntimeKind::Executorch => self.runner.is_some(),
@@ -90,7 +90,7 @@ impl Executor for Runtime {
     }
 
     /// A GGUF file runs on the CPU.
-    fn open(&self, file: &Path, backend: Backend, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
+    fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
         if backend.is_on(RuntimeKind::Executorch) {
             return self.load(file, limits);
         }

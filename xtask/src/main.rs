@@ -26,7 +26,7 @@ fn main() -> ExitCode {
     };
     let terminal = Terminal::new(quiet);
     match command.run(&terminal) {
-        Ok(status) => status.into(),
+        Ok(status) => status::exit_code(status),
         Err(error) => {
             terminal.note(format!("error: {error:#}"));
             status::of_error(&error)

@@ -110,3 +110,12 @@ pub fn caveat(models: &[ModelRecord]) -> String {
 pub fn interface(interface: &Interface) -> String {
     modelcut_smoke::tasks::of(interface).spec().summary
 }
+
+/// Of a model file, against the length that its header implies.
+pub fn size(file_bytes: u64, expected_bytes: u64) -> String {
+    if file_bytes < expected_bytes {
+        format!("TRUNCATED: it has {file_bytes} of {expected_bytes} bytes")
+    } else {
+        format!("{}, whole", bytes(file_bytes))
+    }
+}

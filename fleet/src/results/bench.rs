@@ -1,6 +1,7 @@
 //! The results of `modelcut bench`.
 
-use modelcut_manifests::document::{Document, Problem};
+use modelcut_io::Error;
+use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::bench::{self, Bench, Machine};
 use modelcut_manifests::fleet::fact;
 use serde_json::Value;
@@ -11,7 +12,7 @@ pub fn is_ours(document: &Document) -> bool {
     serde_json::from_str::<Value>(document.text()).is_ok_and(|json| json["kind"] == bench::KIND)
 }
 
-pub fn read(document: &Document) -> Result<Results, Problem> {
+pub fn read(document: &Document) -> Result<Results, Error> {
     let Bench { machine: Machine { name, platform, cpu, cores, memory_mb, gpu }, runs, .. } = Bench::parse(document)?;
     let driver = gpu.as_ref().map(|gpu| gpu.driver.clone()).filter(|driver| !driver.is_empty());
     let facts = stated([

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use csv::StringRecord;
-use modelcut_manifests::document::Problem;
+use modelcut_io::Error;
 
 pub const REQUIRED: [&str; 5] = ["model", "backend", "precision", "device", "median_ms"];
 
@@ -71,7 +71,7 @@ pub struct Columns {
 }
 
 impl Columns {
-    pub fn new(header: &StringRecord, origin: &str) -> Result<Self, Problem> {
+    pub fn new(header: &StringRecord, origin: &str) -> Result<Self, Error> {
         let (mut places, mut strays) = (BTreeMap::new(), Vec::new());
         for (place, heading) in header.iter().enumerate() {
             let Some(name) = named(heading) else {
@@ -79,12 +79,12 @@ impl Columns {
                 continue;
             };
             if places.insert(name, place).is_some() {
-                return Err(Problem::new(origin, format!("two columns are named `{name}`"), "remove or rename one"));
+                return Err(Error::new(origin, format!("two columns are named `{name}`"), "remove or rename one"));
             }
         }
         let hint = format!("a table needs {}", REQUIRED.join(", "));
         match REQUIRED.iter().find(|name| !places.contains_key(*name)) {
-            Some(name) => Err(Problem::new(origin, format!("no column is named `{name}`"), hint)),
+            Some(name) => Err(Error::new(origin, format!("no column is named `{name}`"), hint)),
             None => Ok(Self { places, width: header.len(), strays }),
         }
     }

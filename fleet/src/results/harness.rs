@@ -2,7 +2,8 @@
 //!
 //! Its JSONL has a header for each launch and then a line for each case. Its JSON is one header that holds the cases.
 
-use modelcut_manifests::document::{Document, Problem};
+use modelcut_io::Error;
+use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::{Engine, fact, fold, tidy};
 use serde::Deserialize;
 use serde_json::Value;
@@ -80,7 +81,7 @@ struct Thermal {
     status: Option<f64>,
 }
 
-pub fn read(document: &Document) -> Result<Results, Problem> {
+pub fn read(document: &Document) -> Result<Results, Error> {
     let (mut results, mut header, mut lines) = (Results::default(), None, Lines::new(document));
     let mut records = serde_json::Deserializer::from_str(document.text()).into_iter::<Value>();
     loop {
@@ -105,29 +106,29 @@ pub fn read(document: &Document) -> Result<Results, Problem> {
             let cause = "not a run's header, which names the device and comes first, as one JSON object";
             let hint =
                 "give the JSON of `modelcut bench`, the JSONL or JSON of react-native-executorch's harness, or CSV";
-            header.as_ref().ok_or_else(|| Problem::new(&origin, cause, hint))?.add(record, origin, &mut results)?;
+            header.as_ref().ok_or_else(|| Error::new(&origin, cause, hint))?.add(record, origin, &mut results)?;
         }
     }
 }
 
 impl Header {
-    fn parse(record: Value, origin: &str) -> Result<Self, Problem> {
-        let header: Self = serde_json::from_value(record).map_err(|error| Problem::new(origin, error, AS_WRITTEN))?;
+    fn parse(record: Value, origin: &str) -> Result<Self, Error> {
+        let header: Self = serde_json::from_value(record).map_err(|error| Error::new(origin, error, AS_WRITTEN))?;
         match header.schema_version {
             Some(version) if version > NEWEST_SCHEMA => {
                 let cause = format!("has schemaVersion {version}, and this build reads up to {NEWEST_SCHEMA}");
-                Err(Problem::new(origin, &cause, "upgrade modelcut, or save the results as CSV"))
+                Err(Error::new(origin, &cause, "upgrade modelcut, or save the results as CSV"))
             }
             _ if fold(&header.device.model).is_empty() => {
-                Err(Problem::new(origin, "the device has no `model`", AS_WRITTEN))
+                Err(Error::new(origin, "the device has no `model`", AS_WRITTEN))
             }
             _ => Ok(header),
         }
     }
 
-    fn add(&self, record: Value, origin: String, results: &mut Results) -> Result<(), Problem> {
-        let case: Case = serde_json::from_value(record).map_err(|error| Problem::new(&origin, error, AS_WRITTEN))?;
-        let outcome = self.outcome(&case).map_err(|cause| Problem::new(&origin, &cause, AS_WRITTEN))?;
+    fn add(&self, record: Value, origin: String, results: &mut Results) -> Result<(), Error> {
+        let case: Case = serde_json::from_value(record).map_err(|error| Error::new(&origin, error, AS_WRITTEN))?;
+        let outcome = self.outcome(&case).map_err(|cause| Error::new(&origin, &cause, AS_WRITTEN))?;
         let id = tidy(&case.id);
         let (task, name) = id.split_once('/').map_or((None, &*id), |(task, name)| (Some(task), name));
         let Some((model, engine, precision)) = split(name) else {

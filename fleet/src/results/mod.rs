@@ -7,12 +7,13 @@ mod measurement;
 mod numbers;
 mod sheet;
 
-use modelcut_manifests::document::{Document, Problem};
+use modelcut_io::Error;
+use modelcut_manifests::document::Document;
 
 pub use self::measurement::{Measurement, Outcome, Results, SetAside, Timing, WORK, fold_precision, stated};
 
 impl Results {
-    pub fn read(documents: &[Document]) -> Result<Self, Problem> {
+    pub fn read(documents: &[Document]) -> Result<Self, Error> {
         let mut all = Self::default();
         for document in documents {
             let name = document.name().to_lowercase();

@@ -1,7 +1,8 @@
 //! Results in a table, as people type it and spreadsheets save it.
 
 use csv::{ReaderBuilder, StringRecord, Trim};
-use modelcut_manifests::document::{Document, Problem, near_misses, suggest};
+use modelcut_io::Error;
+use modelcut_manifests::document::{Document, near_misses, suggest};
 use modelcut_manifests::fleet::{Engine, fact, fold};
 
 use super::columns::{Columns, NUMBERS, REQUIRED, key, named};
@@ -18,7 +19,7 @@ const VAGUE_BACKENDS: [&str; 5] = ["cpu", "gpu", "executorch", "llama", "ggml"];
 /// Room for a title, and for the notes that an export puts above the table.
 const ROWS_ABOVE_THE_HEADER: usize = 20;
 
-pub fn read(document: &Document) -> Result<Results, Problem> {
+pub fn read(document: &Document) -> Result<Results, Error> {
     let (separator, above, header) = find_header(document)?;
     let mut lines = Lines::new(document);
     let mut origin = |record: &StringRecord| lines.origin(record.position().map_or(0, |place| place.byte() as usize));
@@ -46,7 +47,7 @@ fn records(document: &Document, separator: u8) -> impl Iterator<Item = StringRec
 }
 
 /// The separator, the number of rows above the header, and the header: the row that names the most required columns.
-fn find_header(document: &Document) -> Result<(u8, usize, StringRecord), Problem> {
+fn find_header(document: &Document) -> Result<(u8, usize, StringRecord), Error> {
     let candidates = [b',', b';', b'\t'].into_iter().flat_map(|separator| {
         let top = records(document, separator).take(ROWS_ABOVE_THE_HEADER + 1).enumerate();
         top.map(move |(above, record)| (separator, above, record))
@@ -68,17 +69,17 @@ struct Row<'a> {
 }
 
 impl Row<'_> {
-    fn add_to(self, results: &mut Results) -> Result<(), Problem> {
+    fn add_to(self, results: &mut Results) -> Result<(), Error> {
         if self.record.iter().skip(self.columns.width).any(|cell| !cell.is_empty()) {
             let hint = "put quotes around any cell that holds the separator, such as a number with a comma";
-            return Err(Problem::new(&self.origin, "this row has more cells than the header", hint));
+            return Err(Error::new(&self.origin, "this row has more cells than the header", hint));
         }
         let mut strays =
             self.columns.strays.iter().filter_map(|(place, heading)| Some((self.record.get(*place)?, heading)));
         let is_alarm = |cell: &str| FAILURES.iter().chain(&["throttled"]).any(|word| *word == key(cell));
         if let Some((cell, heading)) = strays.find(|(cell, _)| is_alarm(cell)) {
             let cause = format!("`{cell}` stands under `{heading}`, which is not read");
-            return Err(Problem::new(&self.origin, &cause, "mark such runs in a column named `status` or `throttled`"));
+            return Err(Error::new(&self.origin, &cause, "mark such runs in a column named `status` or `throttled`"));
         }
         let (backend, subject) = (self.required("backend")?, self.required("model")?);
         let names = Vec::from_iter(Engine::ALL.iter().map(|engine| engine.name));
@@ -89,20 +90,20 @@ impl Row<'_> {
             // A near miss is a typo, and a failure must not be lost to one. Anything else is a backend of no release.
             Err(_) if near == 1 || is_vague && matches!(self.outcome(), Ok(Outcome::Failed(_))) => {
                 let hint = suggest(&backend, names);
-                return Err(Problem::new(&self.origin, format!("unknown backend `{backend}`"), hint));
+                return Err(Error::new(&self.origin, format!("unknown backend `{backend}`"), hint));
             }
             Err(why) => results.unread.push(SetAside { origin: self.origin, subject, why }),
         }
         Ok(())
     }
 
-    fn measurement(self, engine: Engine) -> Result<Measurement, Problem> {
+    fn measurement(self, engine: Engine) -> Result<Measurement, Error> {
         let sha256 = self.word("sha256").map(|digest| digest.parse()).transpose();
-        let figure = |name| Ok::<_, Problem>(self.number(name)?.map(|number| number.to_string()));
+        let figure = |name| Ok::<_, Error>(self.number(name)?.map(|number| number.to_string()));
         let length = self.number("length")?;
         if length.is_some_and(|length| length < 1.0 || length.fract() > 0.0) {
             let hint = "count tokens, or leave it empty";
-            return Err(Problem::new(&self.origin, "`length` is not a whole number of 1 or more", hint));
+            return Err(Error::new(&self.origin, "`length` is not a whole number of 1 or more", hint));
         }
         Ok(Measurement {
             is_typed: true,
@@ -122,7 +123,7 @@ impl Row<'_> {
             ]),
             length: length.map(|length| length as u64),
             sha256: sha256
-                .map_err(|cause: String| Problem::new(&self.origin, &cause, "copy it whole, or leave it empty"))?,
+                .map_err(|cause: String| Error::new(&self.origin, &cause, "copy it whole, or leave it empty"))?,
             bytes: self.number("size_mb")?.filter(|&size| size > 0.0).map(|size| size * 1e6),
             conditions: stated([
                 (WORK, figure("units")?),
@@ -136,7 +137,7 @@ impl Row<'_> {
         })
     }
 
-    fn outcome(&self) -> Result<Outcome, Problem> {
+    fn outcome(&self) -> Result<Outcome, Error> {
         let status = self.choice("status", &[&SUCCESSES[..], &FAILURES, &["skipped", "throttled"]].concat())?;
         let error = self.word("error").filter(|error| !NO_ERROR.contains(&key(error).as_str()));
         let void = |why: &str| Ok(Outcome::Void(why.to_owned()));
@@ -163,27 +164,27 @@ impl Row<'_> {
         Some(self.columns.cell(self.record, name)).filter(|cell| !cell.is_empty()).map(str::to_owned)
     }
 
-    fn required(&self, name: &str) -> Result<String, Problem> {
+    fn required(&self, name: &str) -> Result<String, Error> {
         self.word(name)
             .filter(|word| !fold(word).is_empty())
-            .ok_or_else(|| Problem::new(&self.origin, format!("`{name}` is empty"), "fill it in, or remove the row"))
+            .ok_or_else(|| Error::new(&self.origin, format!("`{name}` is empty"), "fill it in, or remove the row"))
     }
 
-    fn choice(&self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, Problem> {
+    fn choice(&self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, Error> {
         let choose = |word: String| {
             let found = choices.iter().copied().find(|choice| *choice == key(&word));
             found.ok_or_else(|| {
-                Problem::new(&self.origin, format!("unknown {name} `{word}`"), suggest(&word, choices.iter().copied()))
+                Error::new(&self.origin, format!("unknown {name} `{word}`"), suggest(&word, choices.iter().copied()))
             })
         };
         self.word(name).map(choose).transpose()
     }
 
-    fn number(&self, name: &str) -> Result<Option<f64>, Problem> {
+    fn number(&self, name: &str) -> Result<Option<f64>, Error> {
         let (cell, unit) = (self.columns.cell(self.record, name), NUMBERS.iter().find(|column| column.0 == name));
         self.notation.read(cell, unit.map_or("", |column| column.1)).map_err(|cause| {
             let hint = "write it as in 1234.5, or leave it empty; a run that failed is marked in a `status` column";
-            Problem::new(&self.origin, format!("`{cell}` under `{name}` {cause}"), hint)
+            Error::new(&self.origin, format!("`{cell}` under `{name}` {cause}"), hint)
         })
     }
 }

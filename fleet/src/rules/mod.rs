@@ -5,7 +5,8 @@ mod written;
 
 use std::collections::BTreeSet;
 
-use modelcut_manifests::document::{Document, Problem};
+use modelcut_io::Error;
+use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::fold;
 use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
 use modelcut_manifests::ledger::Ledger;
@@ -24,7 +25,7 @@ const BUILT_IN: [(&str, &str); 7] = [
 ];
 
 impl Rules {
-    pub fn load(own: &[Document], ledger: &Ledger) -> Result<Self, Problem> {
+    pub fn load(own: &[Document], ledger: &Ledger) -> Result<Self, Error> {
         let built_in = BUILT_IN.map(|(name, text)| Document::new(name, text));
         let documents = built_in.iter().map(|document| (document, true)).chain(own.iter().map(|own| (own, false)));
         let mut all = Self::default();

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::civil::Date;
+use modelcut_io::Error;
 use modelcut_manifests::Precision;
-use modelcut_manifests::document::{CORRECT_IT, Document, Problem, suggest};
+use modelcut_manifests::document::{CORRECT_IT, Document, suggest};
 use modelcut_manifests::fleet::table::Effect;
 use modelcut_manifests::fleet::task::{INPUTS, Task};
 use modelcut_manifests::fleet::{Engine, Test, When, fact, fold, numeral, tidy};
@@ -51,7 +52,7 @@ pub struct Entry {
 }
 
 impl File {
-    pub fn parse(document: &Document) -> Result<Self, Problem> {
+    pub fn parse(document: &Document) -> Result<Self, Error> {
         let mut file: Self = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
         let devices = file.devices.iter().map(|device| (device.span(), &device.get_ref().names));
         let families = file.gpu_families.iter().map(|family| (family.span(), &family.get_ref().marks));
@@ -75,7 +76,7 @@ pub struct Reader<'a> {
 
 impl Reader<'_> {
     /// The rule, and the id of the one that it replaces.
-    pub fn rule(&self, entry: Entry, ids: &mut BTreeSet<String>) -> Result<(Rule, Option<String>), Problem> {
+    pub fn rule(&self, entry: Entry, ids: &mut BTreeSet<String>) -> Result<(Rule, Option<String>), Error> {
         let refuse = |word: &Spanned<String>, cause: &str, hint: &str| self.document.problem(word.span(), cause, hint);
         let text = |word: &Spanned<String>| match word.get_ref().trim() {
             "" => Err(refuse(word, "this is empty", "a rule needs an id, a reason and a source")),
@@ -131,12 +132,12 @@ impl Reader<'_> {
     }
 
     /// A value or a list of them stands for `{ is = ... }`.
-    fn test(&self, fact: &str, value: &Value) -> Result<Test, Problem> {
+    fn test(&self, fact: &str, value: &Value) -> Result<Test, Error> {
         let versions: Vec<String> = self.ledger.components().keys().map(|name| fact::version_of(name)).collect();
         let facts =
             || fact::OF_A_VARIANT.into_iter().chain(fact::OF_A_DEVICE).chain(versions.iter().map(String::as_str));
         if !facts().any(|known| known == fact) {
-            return Err(Problem::of(format!("unknown fact `{fact}`"), suggest(fact, facts())));
+            return Err(Error::of(format!("unknown fact `{fact}`"), suggest(fact, facts())));
         }
         let mut test = Test::default();
         match value {
@@ -150,7 +151,7 @@ impl Reader<'_> {
                         "below" => test.below = Some(bound(value)?),
                         _ => {
                             let hint = suggest(key, ["is", "not", "contains", "from", "below"]);
-                            return Err(Problem::of(format!("unknown test `{key}`"), hint));
+                            return Err(Error::of(format!("unknown test `{key}`"), hint));
                         }
                     }
                 }
@@ -158,7 +159,7 @@ impl Reader<'_> {
             value => test.is = words(value)?,
         }
         if test == Test::default() {
-            return Err(Problem::of(format!("nothing is asked of `{fact}`"), "give a value, or remove it"));
+            return Err(Error::of(format!("nothing is asked of `{fact}`"), "give a value, or remove it"));
         }
         for words in [&mut test.is, &mut test.not].into_iter().chain((fact == fact::GPU).then_some(&mut test.contains))
         {
@@ -171,7 +172,7 @@ impl Reader<'_> {
         let choices = self.choices(fact);
         let is_stray = |word: &&String| !choices.is_empty() && choices.iter().all(|choice| fold(choice) != fold(word));
         match test.is.iter().chain(&test.not).find(is_stray) {
-            Some(word) => Err(Problem::of(format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
+            Some(word) => Err(Error::of(format!("unknown {fact} `{word}`"), suggest(word, choices.iter().copied()))),
             None => Ok(Test { known: fact::OF_A_GRAPH.contains(&fact), ..test }),
         }
     }
@@ -204,26 +205,26 @@ impl Reader<'_> {
     }
 }
 
-fn words(value: &Value) -> Result<Vec<String>, Problem> {
+fn words(value: &Value) -> Result<Vec<String>, Error> {
     match value {
         Value::Array(values) if !values.is_empty() => values.iter().map(word).collect(),
         value => Ok(vec![word(value)?]),
     }
 }
 
-fn word(value: &Value) -> Result<String, Problem> {
+fn word(value: &Value) -> Result<String, Error> {
     match value {
         Value::String(text) if !fold(text).is_empty() => Ok(tidy(text)),
         Value::Integer(number) => Ok(number.to_string()),
         // As a number, version 0.10 would be 0.1.
-        _ => Err(Problem::of(format!("{value} is neither a word nor a whole number"), "put a version in quotes")),
+        _ => Err(Error::of(format!("{value} is neither a word nor a whole number"), "put a version in quotes")),
     }
 }
 
-fn bound(value: &Value) -> Result<String, Problem> {
+fn bound(value: &Value) -> Result<String, Error> {
     let text = word(value)?;
     match numeral(&text) {
         Some(_) => Ok(text),
-        None => Err(Problem::of(format!("`{text}` has no order"), r#"write a number or a version, as in "0.28.0""#)),
+        None => Err(Error::of(format!("`{text}` has no order"), r#"write a number or a version, as in "0.28.0""#)),
     }
 }

@@ -1,12 +1,13 @@
 //! What `modelcut bench` writes.
 
 use jiff::Timestamp;
+use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use crate::Digest;
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::smoke::GpuDevice;
 
 pub const VERSION: u32 = 1;
@@ -87,7 +88,7 @@ pub struct Timed {
 }
 
 impl Bench {
-    pub fn parse(document: &Document) -> Result<Self, Problem> {
+    pub fn parse(document: &Document) -> Result<Self, Error> {
         document.parse_versioned_json(VERSION, "write the file again with `modelcut bench -o FILE`")
     }
 }

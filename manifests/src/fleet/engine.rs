@@ -6,10 +6,10 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::fold;
-use crate::Backend;
+use crate::Target;
 use crate::document::suggest;
 
-/// Unlike a [`Backend`], it need not be one that modelcut exports for, and one GGUF file has two.
+/// Unlike a [`Target`], it need not be one that modelcut exports for, and one GGUF file has two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Engine {
     /// Any accelerator counts. It comes first, so that the CPU sorts first.
@@ -47,7 +47,7 @@ impl Engine {
     }
 
     /// Those that run a release's files for `backend`.
-    pub fn of(backend: Backend) -> impl Iterator<Item = Self> {
+    pub fn of(backend: Target) -> impl Iterator<Item = Self> {
         let runs_it = move |engine: &Self| {
             engine.name.strip_prefix(backend.name()).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
         };

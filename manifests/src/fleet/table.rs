@@ -5,12 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Band, Facts, When, fact, fold};
 use crate::Digest;
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::export::{ImageSize, Interface};
 use crate::release::EmbeddingSpace;
 
@@ -145,7 +146,7 @@ pub struct Effect {
 }
 
 impl Table {
-    pub fn parse(document: &Document) -> Result<Self, Problem> {
+    pub fn parse(document: &Document) -> Result<Self, Error> {
         document.parse_versioned_json(VERSION, "restore the file from its bundle")
     }
 

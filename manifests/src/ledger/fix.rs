@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use jiff::civil::Date;
+use modelcut_io::Error;
 use semver::Version;
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::{Component, Hurts, SourceEvidence, Trace};
-use crate::document::{CORRECT_IT, Document, Problem, suggest};
+use crate::document::{CORRECT_IT, Document, suggest};
 use crate::terms::location::is_web_address;
 
 /// Of an entry, and of a file of waivers.
@@ -108,7 +109,7 @@ impl Fix {
         document: &Document,
         components: &BTreeMap<String, Component>,
         is_taken: impl Fn(&str) -> bool,
-    ) -> Result<Self, Problem> {
+    ) -> Result<Self, Error> {
         let entry: Entry = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
 
         let id = entry.id.get_ref().trim().to_lowercase();
@@ -205,7 +206,7 @@ fn choose<'a, T>(
     word: &Spanned<String>,
     noun: &str,
     choices: &'a BTreeMap<String, T>,
-) -> Result<(String, &'a T), Problem> {
+) -> Result<(String, &'a T), Error> {
     let name = word.get_ref().trim().to_lowercase();
     match choices.get(&name) {
         Some(choice) => Ok((name, choice)),

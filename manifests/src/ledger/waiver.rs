@@ -4,12 +4,13 @@ use std::path::Path;
 
 use jiff::civil::Date;
 use jiff::{Timestamp, tz::TimeZone};
+use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use toml::Spanned;
 
 use super::{Ledger, fix, wildcard_matches};
-use crate::document::{CORRECT_IT, Document, Problem};
+use crate::document::{CORRECT_IT, Document};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -37,7 +38,7 @@ struct WaiverFile {
 
 impl Waiver {
     /// Reads a file of `[[waivers]]`, each for a fix in `ledger`.
-    pub fn read_all(path: &Path, ledger: &Ledger) -> Result<Vec<Self>, Problem> {
+    pub fn read_all(path: &Path, ledger: &Ledger) -> Result<Vec<Self>, Error> {
         let document = Document::read(path)?;
         let file: WaiverFile = document.parse_versioned_toml(fix::VERSION, CORRECT_IT)?;
         let known = |waiver: Spanned<Self>| match ledger.fix(&waiver.get_ref().fix) {

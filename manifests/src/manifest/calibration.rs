@@ -4,9 +4,10 @@ use std::fmt::Display;
 use std::fs::File;
 use std::path::Path;
 
+use modelcut_io::Error;
 use walkdir::{DirEntry, WalkDir};
 
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::export::{ExportOptions, MediaFile};
 use crate::{Calibration, Digest, Precision};
 
@@ -17,22 +18,22 @@ pub fn is_calibrated(options: &ExportOptions) -> bool {
 }
 
 /// Reads a user's calibration text, and refuses one that an export with `options` would not use.
-pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Problem> {
+pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<String, Error> {
     require_use(path, options)?;
     let text = Document::read(path)?.text().replace("\r\n", "\n");
     if text.trim().is_empty() {
-        return Err(Problem::new(path.display(), "holds no text", "fill it with text like the model's real input"));
+        return Err(Error::new(path.display(), "holds no text", "fill it with text like the model's real input"));
     }
     Ok(text)
 }
 
 /// The images and recordings in a folder and below it, in the order of their digests.
-pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Problem> {
+pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Error> {
     const EXTENSIONS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
     const MOST_FILES: usize = 10_000;
     require_use(folder, options)?;
     let unreadable = |path: &Path, error: &dyn Display| {
-        Problem::new(path.display(), format!("cannot be read: {error}"), "check the path")
+        Error::new(path.display(), format!("cannot be read: {error}"), "check the path")
     };
     let is_visible = |entry: &DirEntry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".");
     let mut files = Vec::new();
@@ -44,20 +45,20 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
         }
         if files.len() == MOST_FILES {
             let hint = "keep a few dozen: no more are used";
-            return Err(Problem::new(folder.display(), format!("holds over {MOST_FILES} files"), hint));
+            return Err(Error::new(folder.display(), format!("holds over {MOST_FILES} files"), hint));
         }
         let sha256 = File::open(&path).and_then(Digest::of_reader).map_err(|error| unreadable(&path, &error))?;
         files.push(MediaFile { path, sha256 });
     }
     if files.is_empty() {
         let hint = format!("add files that end in {}", EXTENSIONS.join(", "));
-        return Err(Problem::new(folder.display(), "holds no image or recording", hint));
+        return Err(Error::new(folder.display(), "holds no image or recording", hint));
     }
     files.sort_by_key(|file| file.sha256);
     Ok(files)
 }
 
-fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Problem> {
+fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Error> {
     let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated";
-    if is_calibrated(options) { Ok(()) } else { Err(Problem::new(path.display(), unused, "leave it out")) }
+    if is_calibrated(options) { Ok(()) } else { Err(Error::new(path.display(), unused, "leave it out")) }
 }

@@ -1,6 +1,6 @@
 //! Everything that is wrong with a manifest, told at once.
 
-use crate::document::Problem;
+use modelcut_io::Error;
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}", .0.join("\n\nerror: "))]
@@ -20,8 +20,8 @@ impl Complaints {
     }
 }
 
-impl From<Problem> for Complaints {
-    fn from(problem: Problem) -> Self {
+impl From<Error> for Complaints {
+    fn from(problem: Error) -> Self {
         Self(vec![problem.to_string()])
     }
 }

@@ -12,7 +12,7 @@ use crate::document::Span;
 use crate::export::{ExportOptions, LayerPrecision};
 use crate::fleet::table;
 use crate::reading::spanned::Spanned;
-use crate::{Backend, Calibration, lock, release};
+use crate::{Calibration, Target, lock, release};
 
 /// What lies at a bundle's root, beside the models' folders.
 const ROOT_FILES: [&str; 12] = [
@@ -134,7 +134,7 @@ impl Checker<'_> {
         Some(Variant { options, prebuilt: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
     }
 
-    pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Backend) -> Option<String> {
+    pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Target) -> Option<String> {
         let verdict = match reason.get_ref().as_str().map(str::trim) {
             _ if backend.is_in_sdk() => Err(("an xnnpack variant can always be tested", "remove `untested`")),
             None | Some("") => Err(("`untested` takes the reason", r#"write it as in `untested = "CI has no GPU"`"#)),

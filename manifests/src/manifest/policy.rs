@@ -9,7 +9,7 @@ use crate::document::Span;
 use crate::ledger::{Ledger, Waiver};
 use crate::reading::spanned::Spanned;
 use crate::receipt::Receipt;
-use crate::{Backend, Digest};
+use crate::{Digest, Target};
 
 pub struct AuditPolicy {
     /// The built-in ledger with the manifest's own folders.
@@ -44,7 +44,7 @@ pub struct PlannedFile {
     pub model: String,
     /// What reports call it.
     pub name: String,
-    pub backend: Backend,
+    pub backend: Target,
     /// Whether some methods of a Vulkan file run on XNNPACK.
     pub has_cpu_methods: bool,
     pub is_prebuilt: bool,

@@ -1,4 +1,4 @@
-//! The name of a release, and so of its folder.
+//! Tags.
 
 use std::fmt::{self, Display};
 use std::str::FromStr;
@@ -6,6 +6,7 @@ use std::str::FromStr;
 use super::source::is_segment;
 use crate::Invalid;
 
+/// The name of a release, and so of its folder.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, schemars::JsonSchema)]
 pub struct Tag(String);
 

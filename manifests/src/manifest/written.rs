@@ -42,7 +42,7 @@ pub struct Model {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\" }")]
 pub struct Variant {
-    #[schemars(with = "crate::Backend")]
+    #[schemars(with = "crate::Target")]
     pub backend: Word,
     #[schemars(with = "crate::Precision")]
     pub precision: Word,

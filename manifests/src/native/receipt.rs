@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::audit::Verdict;
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::recipe::Settings;
 use crate::terms::file::FileRecord;
 use crate::{Digest, RuntimeKind};
@@ -88,7 +89,7 @@ pub enum Basis {
 impl Receipt {
     pub const VERSION: u32 = 1;
 
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path) -> Result<Self, Error> {
         let hint = format!("name the {FILE_NAME} that `modelcut runtime build` wrote");
         Document::read(path)?.parse_versioned_json(Self::VERSION, &hint)
     }

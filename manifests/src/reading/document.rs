@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-pub use modelcut_io::Error as Problem;
+use modelcut_io::Error;
 use regex::Regex;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -40,9 +40,9 @@ impl Document {
     }
 
     /// Reads UTF-8, or the encoding that a byte order mark names.
-    pub fn read(path: &Path) -> Result<Self, Problem> {
+    pub fn read(path: &Path) -> Result<Self, Error> {
         let name = path.display().to_string();
-        let refuse = |cause: &str, hint: &str| Problem::new(&name, cause, hint);
+        let refuse = |cause: &str, hint: &str| Error::new(&name, cause, hint);
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes))
@@ -64,12 +64,12 @@ impl Document {
         &self.text
     }
 
-    pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    pub fn parse_toml<T: DeserializeOwned>(&self) -> Result<T, Error> {
         self.toml(CORRECT_IT)
     }
 
     /// Reads TOML whose `version` must be this one. `hint` is the advice if it is malformed.
-    pub fn parse_versioned_toml<T: DeserializeOwned>(&self, version: u32, hint: &str) -> Result<T, Problem> {
+    pub fn parse_versioned_toml<T: DeserializeOwned>(&self, version: u32, hint: &str) -> Result<T, Error> {
         let begin = format!("begin the file with `version = {version}`");
         let Versioned::<Option<Spanned<toml::Value>>> { version: Some(found) } = self.toml(hint)? else {
             return Err(self.problem(0..0, "the file states no version", &begin));
@@ -84,7 +84,7 @@ impl Document {
     }
 
     /// As [`Self::parse_versioned_toml`], for JSON.
-    pub fn parse_versioned_json<T: DeserializeOwned>(&self, version: u32, hint: &str) -> Result<T, Problem> {
+    pub fn parse_versioned_json<T: DeserializeOwned>(&self, version: u32, hint: &str) -> Result<T, Error> {
         let malformed = |error: serde_json::Error| self.refusal(&plain::reworded(&error.to_string()), hint);
         match serde_json::from_str::<Versioned<u32>>(&self.text).map_err(malformed)?.version {
             found if found == version => serde_json::from_str(&self.text).map_err(malformed),
@@ -94,24 +94,24 @@ impl Document {
     }
 
     /// An error about the whole of it.
-    pub fn refusal(&self, cause: &str, hint: &str) -> Problem {
-        Problem::new(&self.name, cause, hint)
+    pub fn refusal(&self, cause: &str, hint: &str) -> Error {
+        Error::new(&self.name, cause, hint)
     }
 
     /// An error that shows the line holding `span`.
-    pub fn problem(&self, span: Span, cause: &str, hint: &str) -> Problem {
+    pub fn problem(&self, span: Span, cause: &str, hint: &str) -> Error {
         let text = masked(&self.text);
         let snippet = Snippet::source(&text).path(&self.name).annotation(AnnotationKind::Primary.span(span));
         let report = [Level::ERROR.no_name().primary_title(masked(cause)).element(snippet)];
-        Problem::of(Renderer::plain().render(&report), hint)
+        Error::of(Renderer::plain().render(&report), hint)
     }
 
-    pub fn invalid(&self, span: Span, invalid: impl Into<Invalid>) -> Problem {
+    pub fn invalid(&self, span: Span, invalid: impl Into<Invalid>) -> Error {
         let Invalid { cause, hint } = invalid.into();
         self.problem(span, &cause, hint.as_deref().unwrap_or(CORRECT_IT))
     }
 
-    fn toml<T: DeserializeOwned>(&self, hint: &str) -> Result<T, Problem> {
+    fn toml<T: DeserializeOwned>(&self, hint: &str) -> Result<T, Error> {
         toml::from_str(&self.text).map_err(|error| {
             let (span, message) = (error.span().unwrap_or(0..0), error.message());
             // It comes with text from a web page, looks like a space, and makes the parser blame something else.

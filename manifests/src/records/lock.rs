@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 
+use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::{Digest, Hasher};
 
 /// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
@@ -64,7 +65,7 @@ impl Default for Lock {
 
 impl Lock {
     /// `None` if there is no such file.
-    pub fn read(path: &Path) -> Result<Option<Self>, Problem> {
+    pub fn read(path: &Path) -> Result<Option<Self>, Error> {
         let hint = "restore the lock from version control, or delete it and run `modelcut update`";
         path.symlink_metadata().is_ok().then(|| Document::read(path)?.parse_versioned_toml(VERSION, hint)).transpose()
     }

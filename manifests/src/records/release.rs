@@ -13,7 +13,7 @@ use crate::runtime::{LibraryRecord, RuntimeRecord};
 use crate::smoke::SmokeResult;
 pub use crate::terms::file::FileRecord;
 pub use crate::terms::space::EmbeddingSpace;
-use crate::{Backend, Digest, Precision, RuntimeKind};
+use crate::{Digest, Precision, RuntimeKind, Target};
 
 /// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
 pub const VERSION: u32 = 1;
@@ -188,7 +188,7 @@ pub enum Origin {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct VariantRecord {
-    pub backend: Backend,
+    pub backend: Target,
     pub precision: Precision,
     /// The artifact's path in the bundle.
     pub file: String,
@@ -271,6 +271,6 @@ pub fn is_payload(path: &str) -> bool {
 }
 
 /// The path in a bundle of one variant's artifact.
-pub fn artifact_path(model: &str, backend: Backend, precision: Precision) -> String {
+pub fn artifact_path(model: &str, backend: Target, precision: Precision) -> String {
     format!("{model}/{backend}/{model}_{backend}_{precision}.{}", backend.format().extension())
 }

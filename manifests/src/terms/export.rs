@@ -9,12 +9,12 @@ pub use super::census::{Census, WeightRole, WeightShare};
 pub use super::interface::{Contract, ImageSize, Interface, OutputKind};
 pub use super::variant::{Encoder, Pooling};
 use crate::gpu::GpuBudget;
-use crate::{Backend, Calibration, Digest, Precision};
+use crate::{Calibration, Digest, Precision, Target};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct ExportOptions {
-    pub backend: Backend,
+    pub backend: Target,
     pub precision: Precision,
     pub calibration: Calibration,
     /// The user's own text to calibrate on, in place of the built-in or sampled text.
@@ -46,7 +46,7 @@ pub struct MediaFile {
 }
 
 impl ExportOptions {
-    pub fn new(backend: Backend, precision: Precision) -> Self {
+    pub fn new(backend: Target, precision: Precision) -> Self {
         Self {
             backend,
             precision,

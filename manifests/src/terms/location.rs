@@ -3,8 +3,9 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
+use modelcut_io::Error;
+
 use crate::Digest;
-use crate::document::Problem;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Location {
@@ -20,10 +21,10 @@ impl Location {
     }
 
     /// Refuses a file that was `found` here with another digest than its pin.
-    pub fn check_pin(&self, found: Digest, pin: Option<Digest>) -> Result<(), Problem> {
+    pub fn check_pin(&self, found: Digest, pin: Option<Digest>) -> Result<(), Error> {
         let Some(pin) = pin.filter(|pin| *pin != found) else { return Ok(()) };
         let cause = format!("its sha256 is {found}, not the pinned {pin}");
-        Err(Problem::new(self, cause, "if the change is meant, update the pin"))
+        Err(Error::new(self, cause, "if the change is meant, update the pin"))
     }
 }
 

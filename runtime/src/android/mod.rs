@@ -15,7 +15,7 @@ use modelcut_formats::pte::read::Summary;
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
-use modelcut_manifests::{Backend, Digest};
+use modelcut_manifests::{Digest, Target};
 
 use self::libraries::Libraries;
 use self::machine::Machine;
@@ -38,7 +38,7 @@ pub struct Unpacked {
     pub folder: PathBuf,
     /// The files of the core, and then of the backends.
     pub runtime: Vec<String>,
-    pub backends: Vec<Backend>,
+    pub backends: Vec<Target>,
 }
 
 #[derive(Debug)]
@@ -48,7 +48,7 @@ pub struct Hosted {
     machine: Machine,
     libraries: Libraries,
     value_bytes: usize,
-    backends: Vec<Backend>,
+    backends: Vec<Target>,
     probe: PathBuf,
     /// The one folder that its code can write in, and no other package's can.
     home: PathBuf,
@@ -136,11 +136,11 @@ impl Hosted {
 }
 
 impl Executor for Hosted {
-    fn name(&self, _: Backend) -> String {
+    fn name(&self, _: Target) -> String {
         self.name.clone()
     }
 
-    fn lacks(&self, backend: Backend) -> Option<Lack> {
+    fn lacks(&self, backend: Target) -> Option<Lack> {
         let has_gpu = || self.start_task("gpu", &self.probe, &[], 0, &Limits::default()).is_ok();
         match backend {
             _ if !self.backends.contains(&backend) => Some(Lack::Backend),
@@ -151,7 +151,7 @@ impl Executor for Hosted {
         }
     }
 
-    fn open(&self, file: &Path, _: Backend, _: &Interface, limits: &Limits) -> Result<Session, Failure> {
+    fn open(&self, file: &Path, _: Target, _: &Interface, limits: &Limits) -> Result<Session, Failure> {
         self.load(file, limits)
     }
 

@@ -6,7 +6,7 @@ use modelcut_formats::pte::read::VULKAN;
 use modelcut_manifests::audit::{Need, NeedKind};
 use modelcut_manifests::ledger::{FileKind, Fix, Hurts, Ledger, System, wildcard_matches};
 use modelcut_manifests::manifest::PlannedFile;
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 
 use crate::binary::Abi;
 use crate::{EXECUTORCH, Facts, GGML, Loader, Model};
@@ -47,7 +47,7 @@ impl File<'_> {
         }
         let uses = |backend: &String| {
             let is_planned = |plan: &PlannedFile| {
-                backend == plan.backend.name() || plan.has_cpu_methods && backend == Backend::Xnnpack.name()
+                backend == plan.backend.name() || plan.has_cpu_methods && backend == Target::Xnnpack.name()
             };
             let id = ledger.components().get(EXECUTORCH).and_then(|known| known.backends.get(backend)?.id.clone());
             let need = id.map(|name| Need { kind: NeedKind::Backend, name });
@@ -114,8 +114,8 @@ impl Exposure {
     /// Each backend that its files need and that `binaries` lack, where no check of the files will follow.
     ///
     /// An ABI that is named must have it too, if the target is for that system and the system is offered such files.
-    pub(super) fn absent_backends(&self, binaries: &[Facts]) -> BTreeSet<Backend> {
-        let is_held = |backend: &Backend| {
+    pub(super) fn absent_backends(&self, binaries: &[Facts]) -> BTreeSet<Target> {
+        let is_held = |backend: &Target| {
             let holders = Vec::from_iter(binaries.iter().filter(|binary| match backend.runtime() {
                 RuntimeKind::LlamaCpp => binary.llama.is_some(),
                 RuntimeKind::Executorch => binary.holds(EXECUTORCH, Some(backend.name())),

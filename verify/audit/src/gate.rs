@@ -6,7 +6,7 @@ use jiff::civil::Date;
 use modelcut_io::Error;
 use modelcut_manifests::audit::{Audit, LedgerRecord, Rule, Status, Verdict, WaiverRecord, WaiverState};
 use modelcut_manifests::ledger::{Evidence, Fix, Ledger, MODEL_COMPAT, System, Waiver};
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 
 use super::duplicates::{self, UNIQUE_SYMBOLS};
 use super::exposure::{Exposure, system_of};
@@ -24,7 +24,7 @@ pub struct Policy {
     /// The ABIs that must have the models' backends.
     pub abis: Vec<String>,
     /// In a release, its variants' backends: a required fix that concerns none of them need not apply.
-    pub release_backends: Option<Vec<Backend>>,
+    pub release_backends: Option<Vec<Target>>,
     /// Whether the target must hold some runtime, whatever is required. It always must if nothing is.
     pub needs_runtime: bool,
     /// The day that waivers are held against, if not today.
@@ -92,7 +92,7 @@ impl Policy {
 
     /// Whether a required `fix` may turn out not to apply.
     fn excuses(&self, fix: &Fix) -> bool {
-        let concerns = |backend: &Backend| {
+        let concerns = |backend: &Target| {
             backend.is_on(RuntimeKind::Executorch)
                 && fix.component.as_deref() == Some(EXECUTORCH)
                 && fix.backend.as_ref().is_none_or(|name| name == backend.name())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use modelcut_formats::archive::Placement;
-use modelcut_manifests::audit::{Finding, Observation, Role, Verdict};
+use modelcut_manifests::audit::{EvidenceKind, Finding, Observation, Verdict};
 use modelcut_manifests::ledger::{Evidence, Fix, Threshold, Trace, Traces};
 use semver::Version;
 
@@ -83,17 +83,17 @@ fn by_traces(Traces { present, absent, control, only_with, .. }: &Traces, binary
         _ => (verdict, reason),
     };
     let roles = [
-        (Role::AddedByFix, present),
-        (Role::RemovedByFix, absent),
-        (Role::FaultyCode, only_with),
-        (Role::Control, control),
+        (EvidenceKind::AddedByFix, present),
+        (EvidenceKind::RemovedByFix, absent),
+        (EvidenceKind::FaultyCode, only_with),
+        (EvidenceKind::Control, control),
     ];
     let evidence =
         roles.into_iter().flat_map(|(role, traces)| traces.iter().map(move |trace| observe(role, trace, binary)));
     (verdict, reason.to_owned(), evidence.collect())
 }
 
-fn observe(role: Role, trace: &Trace, binary: &Facts) -> Observation {
+fn observe(role: EvidenceKind, trace: &Trace, binary: &Facts) -> Observation {
     match binary.find(trace) {
         Some((probe, hit)) => Observation {
             count: hit.count,
@@ -125,7 +125,8 @@ fn by_version(
         for reading in versions {
             verdicts.push(compare(threshold, component, reading.value.as_deref()));
             let place = if core.path == binary.path { String::new() } else { format!(" in {}", core.path) };
-            let read = Observation::new(Role::Measured, format!("{}{place}", reading.source), reading.value.clone());
+            let read =
+                Observation::new(EvidenceKind::Measured, format!("{}{place}", reading.source), reading.value.clone());
             evidence.push(Observation { offset: reading.offset, ..read });
         }
     }
@@ -157,7 +158,7 @@ fn is_in_a_64_bit_folder(library: &str) -> bool {
 }
 
 fn by_pages(layout: &Layout, placement: Placement, page: u64) -> Judgement {
-    let measured = |probe: &str, value: u64| Observation::new(Role::Measured, probe, Some(value.to_string()));
+    let measured = |probe: &str, value: u64| Observation::new(EvidenceKind::Measured, probe, Some(value.to_string()));
     let mut evidence = vec![measured("least alignment of a LOAD segment", layout.alignment())];
     let misplaced = match placement {
         Placement::Loose => None,

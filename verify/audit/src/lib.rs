@@ -21,7 +21,7 @@ mod project;
 mod receipts;
 mod scan;
 mod shipped;
-mod target;
+mod spec;
 
 pub use exposure::Exposure;
 pub use facts::Facts;
@@ -33,4 +33,4 @@ pub use package::Package;
 pub use paths::{relative, repository};
 pub use project::{App, AppPackage, is_project};
 pub use shipped::ShippedRuntime;
-pub use target::Target;
+pub use spec::PackageSpec;

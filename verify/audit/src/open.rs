@@ -11,17 +11,17 @@ use modelcut_manifests::ledger::Ledger;
 
 use crate::facts::search::Search;
 use crate::scan::Scan;
-use crate::{Package, Sources, Target, project};
+use crate::{Package, PackageSpec, Sources, project};
 
 impl Package {
     /// Reads `target`, which must have the digest `pin` if there is one.
-    pub fn scan(target: &Target, pin: Option<Digest>, ledger: &Ledger, sources: &Sources) -> Result<Self, Error> {
+    pub fn scan(target: &PackageSpec, pin: Option<Digest>, ledger: &Ledger, sources: &Sources) -> Result<Self, Error> {
         let path = match target {
-            Target::Path(path) => check_path(path).map(|()| path.clone())?,
-            Target::Url(url) => sources.fetcher.url(url, pin)?.path,
-            Target::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
-            Target::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
-            Target::Maven(coordinates) => maven_archive(coordinates, sources.fetcher)?,
+            PackageSpec::Path(path) => check_path(path).map(|()| path.clone())?,
+            PackageSpec::Url(url) => sources.fetcher.url(url, pin)?.path,
+            PackageSpec::Npm { name, version } => sources.fetcher.npm(name, version, pin)?.path,
+            PackageSpec::Pypi { name, version } => sources.fetcher.pypi(name, version, None, pin)?.path,
+            PackageSpec::Maven(coordinates) => maven_archive(coordinates, sources.fetcher)?,
         };
         let (followed, skipped, locks, binaries, models, gaps, receipts, scripts, releases) = Default::default();
         let record = TargetRecord { name: target.to_string(), sha256: Digest::of(""), followed, skipped, locks };

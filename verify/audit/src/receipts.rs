@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::{Binary, Finding, Observation, ReceiptRecord, Role, Verdict};
+use modelcut_manifests::audit::{Binary, EvidenceKind, Finding, Observation, ReceiptRecord, Verdict};
 use modelcut_manifests::ledger::{Evidence, Fix};
 use modelcut_manifests::receipt::{Proof, Receipt};
 
@@ -59,7 +59,7 @@ impl Receipts {
             finding.verdict = proof.verdict;
             finding.reason = format!("the receipt of its build is the evidence: {}", proof.reason);
             let build = format!("{}, built from {}", receipt.label(), receipt.source);
-            finding.evidence.push(Observation::new(Role::Receipt, probe(*digest), Some(build)));
+            finding.evidence.push(Observation::new(EvidenceKind::Receipt, probe(*digest), Some(build)));
         }
         Some(finding)
     }

@@ -8,7 +8,7 @@ use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_formats::archive::{Found, Limits, Walker};
 use modelcut_io::progress::Unit;
 use modelcut_io::{AtPath, Error, disk};
-use modelcut_manifests::{Backend, Digest, RuntimeKind};
+use modelcut_manifests::{Digest, RuntimeKind, Target};
 
 use crate::paths::{file_name, folder_of};
 use crate::{EXECUTORCH, Facts, Package, compat};
@@ -51,9 +51,9 @@ impl ShippedRuntime<'_> {
         self.own[0].abi.is_called(name)
     }
 
-    pub fn backends(&self) -> Vec<Backend> {
-        let is_held = |backend: &Backend| self.own.iter().any(|it| it.holds(EXECUTORCH, Some(backend.name())));
-        Backend::ALL.iter().copied().filter(|it| it.is_on(RuntimeKind::Executorch)).filter(is_held).collect()
+    pub fn backends(&self) -> Vec<Target> {
+        let is_held = |backend: &Target| self.own.iter().any(|it| it.holds(EXECUTORCH, Some(backend.name())));
+        Target::ALL.iter().copied().filter(|it| it.is_on(RuntimeKind::Executorch)).filter(is_held).collect()
     }
 
     /// The name and digest of the core, and then of each backend.

@@ -116,9 +116,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         draft.persist(path).map_err(|refusal| refusal.error).at(path)?;
     }
     Ok(match bench.runs.iter().any(|run| matches!(run.outcome, Outcome::Error { .. })) {
-        true => Status::Failed,
+        true => Status::Fail,
         false if bench.runs.is_empty() => Status::Undecided,
-        false => Status::Passed,
+        false => Status::Pass,
     })
 }
 

@@ -69,7 +69,7 @@ pub fn run(action: Action, terminal: &Terminal) -> Result<Status> {
     };
     let report = Report::of(cache.root(), &entries);
     terminal.report(format, &report, || report.text(verb))?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }
 
 impl<'a> Report<'a> {

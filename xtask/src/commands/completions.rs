@@ -16,5 +16,5 @@ pub fn run(args: Args, mut cli: clap::Command, terminal: &Terminal) -> Result<St
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut cli, "modelcut", &mut script);
     terminal.print(String::from_utf8(script)?)?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }

@@ -57,7 +57,7 @@ struct Prerequisite {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let prerequisites = examine(&args.manifest.load(terminal)?, args.online);
     let lacking = prerequisites.iter().any(|it| it.needed && !it.found);
-    let report = Report { version: 1, status: if lacking { Status::Failed } else { Status::Passed }, prerequisites };
+    let report = Report { version: 1, status: if lacking { Status::Fail } else { Status::Pass }, prerequisites };
     terminal.report(args.format, &report, || text(&report))?;
     Ok(report.status)
 }
@@ -184,7 +184,7 @@ fn text(report: &Report) -> String {
         hints.extend(hint.iter().filter(|_| *needed).map(|hint| format!("\n  {name}: {hint}")));
     }
     match report.status {
-        Status::Passed => format!("{table}\nThis machine has what a release of the manifest needs."),
+        Status::Pass => format!("{table}\nThis machine has what a release of the manifest needs."),
         _ => format!("{table}\nThis machine is not ready for a release of the manifest:{hints}"),
     }
 }

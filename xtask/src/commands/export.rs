@@ -131,7 +131,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     if args.print_graph {
         terminal.print(export.print_graph())?;
     }
-    let (export, Some(file)) = (export.record(), args.output) else { return Ok(Status::Passed) };
+    let (export, Some(file)) = (export.record(), args.output) else { return Ok(Status::Pass) };
 
     let report = Report {
         bytes: fs::metadata(&file).at(&file)?.len(),
@@ -145,7 +145,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         seconds: started.elapsed().as_secs_f64(),
     };
     terminal.report(args.format, &report, || text(&report))?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }
 
 /// One slip in `-o` must not cost a key, a manifest or a checkpoint.

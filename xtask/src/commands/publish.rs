@@ -77,7 +77,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let refusal = |status, objections| (status, Publication::refused(tag.unwrap_or_default(), objections));
     let mut withheld = BTreeSet::new();
     let (status, publication) = match bundle {
-        None => refusal(Status::Failed, objections),
+        None => refusal(Status::Fail, objections),
         Some(_) if !untested.is_empty() && !args.allow_untested => {
             let mut objections = Vec::from_iter(untested.iter().map(|file| format!("{file} was never run")));
             objections.push("release it tested, or pass --allow-untested".to_owned());
@@ -89,7 +89,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             }
             match if withheld.is_empty() { Ok(bundle) } else { args.public_edition(bundle, key.as_ref(), terminal)? } {
                 Ok(bundle) => args.send(bundle, site.as_mut(), terminal)?,
-                Err(objections) => refusal(Status::Failed, objections),
+                Err(objections) => refusal(Status::Fail, objections),
             }
         }
     };
@@ -159,7 +159,7 @@ impl Args {
             let warning = "the bundle is not signed, and a published tag never can be; `release --key` signs";
             publication.warnings.push(warning.to_owned());
         }
-        Ok((if publication.objections.is_empty() { Status::Passed } else { Status::Failed }, publication))
+        Ok((if publication.objections.is_empty() { Status::Pass } else { Status::Fail }, publication))
     }
 }
 

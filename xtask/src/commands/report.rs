@@ -53,5 +53,5 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         Format::Markdown => pages::card(release, &table)?,
         Format::Json => serde_json::to_string_pretty(&Records { release, defaults: &table })?,
     })?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }

@@ -53,8 +53,8 @@ fn text(reproduction: &Reproduction) -> String {
     let notes = moved.iter().map(ToString::to_string).filter(|moved| !doubts.contains(moved));
     let notes = String::from_iter(notes.map(|moved| format!("note: this input has moved: {moved}\n")));
     let verdict = match status {
-        Status::Passed => format!("{tag} reproduces: all {} files are the same, byte for byte.", files.len()),
-        Status::Failed => format!("{tag} does NOT reproduce, although it was made again from the same inputs."),
+        Status::Pass => format!("{tag} reproduces: all {} files are the same, byte for byte.", files.len()),
+        Status::Fail => format!("{tag} does NOT reproduce, although it was made again from the same inputs."),
         Status::Undecided => {
             format!(
                 "Cannot tell whether {tag} reproduces: it was not made again in the same way.\n  {}",

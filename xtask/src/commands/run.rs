@@ -83,7 +83,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         Some(failure) => anyhow!("{}: {failure}\nhint: `modelcut smoke` tells whether the file is sound", variant.file),
         None => anyhow::Error::from_boxed(error),
     })?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }
 
 /// The smallest variant that was tested and can run here. An untested one is run only if its backend is asked for.

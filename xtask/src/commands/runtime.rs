@@ -85,7 +85,7 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
     let Builds { status, objections, sources, .. } = &builds;
     let mut report =
         Report { status: *status, objections, sources, builds: Vec::new(), packs: Vec::new(), runner: None };
-    let has_passed = *status == Status::Passed;
+    let has_passed = *status == Status::Pass;
     for recipe in manifest.builds.iter().filter(|_| has_passed) {
         report.packs.extend(save_pack(&builds, recipe, &out, &fetcher)?);
     }
@@ -144,10 +144,10 @@ fn text(report: &Report) -> String {
             "ExecuTorch {version} for {platform}\n  commit    {commit}\n  compiler  {compiler}\n  runner    {runner}"
         ));
     }
-    if report.status == Status::Passed && sections.is_empty() {
+    if report.status == Status::Pass && sections.is_empty() {
         sections.push("There is nothing to build: the manifest has only GGUF files, and no [[builds]].".to_owned());
     }
-    if report.status != Status::Passed {
+    if report.status != Status::Pass {
         let when = if report.builds.is_empty() { "before compiling" } else { "by the audit" };
         sections.push(format!("Refused {when}; nothing was written.\n  {}", report.objections.join("\n  ")));
     }

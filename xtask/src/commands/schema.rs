@@ -74,5 +74,5 @@ pub fn run(Args { name: Name(word, schema) }: Args, terminal: &Terminal) -> Resu
     let mut schema = schema();
     schema.insert("title".to_owned(), format!("modelcut {word}").into());
     terminal.print(format!("{:#}", schema.as_value()))?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }

@@ -90,7 +90,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     };
     let facts = args.device.facts(&table)?;
     let selections = Vec::from_iter(models.into_iter().map(|model| select(&table, model, &facts)));
-    let status = if selections.iter().all(|it| it.variant.is_some()) { Status::Passed } else { Status::Failed };
+    let status = if selections.iter().all(|it| it.variant.is_some()) { Status::Pass } else { Status::Fail };
     terminal.report(args.format, &Report { status, selections: &selections }, || text(&selections))?;
     Ok(status)
 }

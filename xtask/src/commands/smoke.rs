@@ -73,8 +73,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         && shipped.iter().all(|it| is_hosted(&it.package))
         && for_the_app.all(|variant| hosted.iter().all(|it| it.lacks(variant.backend).is_none()));
     let (status, verdict) = match (any_is(Standing::Failed), any_is(Standing::Passed)) {
-        (true, _) => (Status::Failed, "FAILED"),
-        (false, true) if is_whole => (Status::Passed, "passed"),
+        (true, _) => (Status::Fail, "FAILED"),
+        (false, true) if is_whole => (Status::Pass, "passed"),
         (false, true) => (Status::Undecided, "ran only a part of"),
         (false, false) => (Status::Undecided, "ran nothing in"),
     };

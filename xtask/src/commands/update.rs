@@ -54,7 +54,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     if written {
         lock::write(&manifest, &inputs.lock)?;
     }
-    let status = if moved.is_empty() || written { Status::Passed } else { Status::Failed };
+    let status = if moved.is_empty() || written { Status::Pass } else { Status::Fail };
     let report = Report { status, lock: &manifest.lock_path, written, moved };
     terminal.report(args.format, &report, || text(&report))?;
     Ok(status)

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use modelcut_audit::{Loader, Model, Policy, Target};
+use modelcut_audit::{Loader, Model, PackageSpec, Policy};
 use modelcut_bundle::Bundle;
 use modelcut_io::AtPath;
 use modelcut_io::os_metadata::is_os_metadata;
@@ -20,7 +20,7 @@ use crate::terminal::{self, Terminal};
 #[derive(clap::Args)]
 pub struct Args {
     /// A file, a folder, a URL, npm:NAME@VERSION, pypi:NAME==VERSION or maven:GROUP:NAME:VERSION; or a bundle, as a folder, a zip or a published tag's URL
-    target: Target,
+    target: PackageSpec,
     /// Let only this check decide, and pass only if it is present
     #[arg(long, value_name = "FIX", value_delimiter = ',')]
     require: Vec<String>,
@@ -115,7 +115,7 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
         .filter(|_| is_waivable)
         .map(|it| report::refusal::remedy([&audit], "audit.waivers", &it.path.display().to_string()));
     remedy.filter(|remedy| !remedy.is_empty()).into_iter().for_each(|remedy| terminal.note(format!("\n{remedy}")));
-    Ok(audit.status.into())
+    Ok(audit.status)
 }
 
 /// A folder stands for every `.pte` and GGUF file below it and, if it has a `.pte`, for every `tokenizer.json`.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use modelcut_audit::Target;
+use modelcut_audit::PackageSpec;
 use modelcut_bundle::sign::PublicKey;
 use modelcut_bundle::{Bundle, Check, Published, Trust, Verification, Waived, listed};
 use modelcut_fetch::redact;
@@ -36,10 +36,10 @@ pub enum Place<'a> {
 
 impl<'a> Place<'a> {
     /// `None` for what can only be a package.
-    pub fn of(target: &'a Target) -> Option<Self> {
+    pub fn of(target: &'a PackageSpec) -> Option<Self> {
         match target {
-            Target::Url(url) => Some(Self::Address(url)),
-            Target::Path(path) => {
+            PackageSpec::Url(url) => Some(Self::Address(url)),
+            PackageSpec::Path(path) => {
                 let in_bucket = path.to_str().filter(|path| path.to_lowercase().starts_with("s3://"));
                 Some(in_bucket.map_or(Self::Path(path), Self::Address))
             }
@@ -76,7 +76,7 @@ pub fn run(
         }
     };
     terminal.report(format, &verification, || text(&name, &verification))?;
-    Ok(verification.status.into())
+    Ok(verification.status)
 }
 
 fn text(bundle: &str, report: &Verification) -> String {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use anyhow::{Result, ensure};
 use modelcut_audit::Package;
 use modelcut_fetch::Fetcher;
-use modelcut_manifests::Backend;
+use modelcut_manifests::Target;
 use modelcut_manifests::release::ShippedRecord;
 use modelcut_manifests::runtime::LibraryRecord;
 use modelcut_runtime::android::{Hosted, Processor};
@@ -73,12 +73,12 @@ impl Executors {
     }
 
     /// The first that can run files for `backend`.
-    pub fn first_for(&self, backend: Backend) -> Option<&dyn Executor> {
+    pub fn first_for(&self, backend: Target) -> Option<&dyn Executor> {
         self.all().find(|executor| executor.lacks(backend).is_none())
     }
 
     /// A library that has the backend is not left untried for want of a driver.
-    pub fn require_driver(&self, backend: Backend, other_way: &str) -> Result<()> {
+    pub fn require_driver(&self, backend: Target, other_way: &str) -> Result<()> {
         for executor in self.all() {
             let (name, lack, install) = (executor.name(backend), Lack::Driver, Lack::INSTALL_DRIVER);
             ensure!(

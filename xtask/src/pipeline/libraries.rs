@@ -1,12 +1,12 @@
 //! The user's own backend libraries: pinned, read by the audit, and only then given to the runner.
 
 use anyhow::{Result, ensure};
-use modelcut_audit::{EXECUTORCH, Package, Policy, Sources, Target};
+use modelcut_audit::{EXECUTORCH, Package, PackageSpec, Policy, Sources};
 use modelcut_fetch::{Fetched, Fetcher};
 use modelcut_manifests::audit::{Audit, Verdict};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::runtime::{LibraryRecord, Platform};
-use modelcut_manifests::{Backend, Digest, Location};
+use modelcut_manifests::{Digest, Location, Target};
 use modelcut_runtime::Runtime;
 
 /// Without it a Vulkan backend gives zeros on some phones and right answers here, so no manifest can leave it out.
@@ -37,7 +37,7 @@ impl Library {
         let (shown, sha256) = (source.to_string(), file.sha256);
         source.check_pin(sha256, pin)?;
         let name = shown.rsplit('/').next().unwrap_or_default().to_owned();
-        let scanned = Package::scan(&Target::Path(file.path.clone()), None, ledger, &Sources::new(fetcher))?;
+        let scanned = Package::scan(&PackageSpec::Path(file.path.clone()), None, ledger, &Sources::new(fetcher))?;
         let findings = scanned.audit(&Policy::default())?;
 
         let hint = "name a shared library for this machine; a phone's belongs under [[audit.ships]]";
@@ -67,7 +67,7 @@ impl Library {
 }
 
 /// The targets that the SDK lacks, and whose delegates `audit` found.
-pub fn add_ons(audit: &Audit) -> Vec<Backend> {
+pub fn add_ons(audit: &Audit) -> Vec<Target> {
     let held: Vec<_> = audit.binaries.iter().flat_map(|binary| binary.backends_of(EXECUTORCH)).collect();
-    Backend::ALL.iter().copied().filter(|it| it.is_add_on() && held.iter().any(|name| *name == it.name())).collect()
+    Target::ALL.iter().copied().filter(|it| it.is_add_on() && held.iter().any(|name| *name == it.name())).collect()
 }

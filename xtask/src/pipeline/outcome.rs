@@ -71,7 +71,7 @@ struct Refusal;
 impl Outcome {
     pub(super) fn new(plan: &Plan, program: Digest) -> Self {
         Self {
-            status: Status::Passed,
+            status: Status::Pass,
             decision: Decision::Refused,
             destination: plan.destination.clone(),
             share: None,
@@ -97,21 +97,21 @@ impl Outcome {
 
     /// A gate: ends the release if there is any objection.
     pub(super) fn admit(&mut self, objections: Vec<String>) -> Result<()> {
-        self.admit_as(if objections.is_empty() { Status::Passed } else { Status::Failed }, objections)
+        self.admit_as(if objections.is_empty() { Status::Pass } else { Status::Fail }, objections)
     }
 
     /// The same for a gate that may be undecided.
     pub(super) fn admit_as(&mut self, status: Status, objections: Vec<String>) -> Result<()> {
         self.status = self.status.max(status);
         self.objections.extend(objections);
-        ensure!(self.status == Status::Passed, Refusal);
+        ensure!(self.status == Status::Pass, Refusal);
         Ok(())
     }
 
     /// A gate: records the audits in place of any earlier ones, and ends the release unless all passed.
     pub(super) fn admit_audits(&mut self, audits: Vec<Audit>) -> Result<()> {
         for audit in &audits {
-            self.status = self.status.max(audit.status.into());
+            self.status = self.status.max(audit.status);
             self.objections.extend(audit.objections.iter().map(|reason| format!("{}: {reason}", audit.target.name)));
         }
         self.audits = audits;

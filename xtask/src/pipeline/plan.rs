@@ -12,7 +12,7 @@ use modelcut_manifests::fleet::{Facts, fact};
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Manifest, Model, Tag, Variant};
 use modelcut_manifests::share::Share;
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -133,7 +133,7 @@ impl Plan {
     }
 
     /// Objects to each variant of a share, or of all, that is to be tested and cannot run, and says what to do.
-    pub fn unrunnable(&self, share: Option<Share>, can_run: impl Fn(Backend) -> bool) -> Vec<String> {
+    pub fn unrunnable(&self, share: Option<Share>, can_run: impl Fn(Target) -> bool) -> Vec<String> {
         let has_llama = self.manifest.smoke_build(RuntimeKind::LlamaCpp).is_some();
         let (mut objections, mut remedies) = (Vec::new(), BTreeSet::new());
         for (_, model, variant) in self.variants(share).filter(|(.., variant)| variant.untested.is_none()) {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use modelcut_audit::{AppPackage, Target};
+use modelcut_audit::{AppPackage, PackageSpec};
 use modelcut_formats::word_list::has_tokenizer;
 use modelcut_io::Error;
 use modelcut_manifests::Invalid;
@@ -69,7 +69,7 @@ pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions)
 
 /// What one of the manifest's `ships` names.
 pub struct Shipped {
-    pub target: Target,
+    pub target: PackageSpec,
     /// The app that it follows.
     pub app: Option<AppPackage>,
 }
@@ -88,9 +88,11 @@ fn shipped(manifest: &Manifest, ship: &Ship) -> Result<Shipped, Invalid> {
         return Ok(Shipped { target: app.target.clone(), app: Some(app) });
     }
     let advice = "write a path relative to the manifest, npm:NAME@VERSION or a URL";
-    let target = match ship.package.parse::<Target>()? {
-        Target::Path(path) if manifest.folder.join(&path).exists() => Target::Path(manifest.folder.join(path)),
-        Target::Path(_) => return Err(("there is no such file or folder", advice).into()),
+    let target = match ship.package.parse::<PackageSpec>()? {
+        PackageSpec::Path(path) if manifest.folder.join(&path).exists() => {
+            PackageSpec::Path(manifest.folder.join(path))
+        }
+        PackageSpec::Path(_) => return Err(("there is no such file or folder", advice).into()),
         target => target,
     };
     Ok(Shipped { target, app: None })
@@ -99,7 +101,7 @@ fn shipped(manifest: &Manifest, ship: &Ship) -> Result<Shipped, Invalid> {
 /// Warns of each version that is written out, and so has stayed behind when the app moved on.
 pub fn stale_versions(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
     let warning = |ship: &Shipped| {
-        let Target::Npm { name, .. } = &ship.target else { return None };
+        let PackageSpec::Npm { name, .. } = &ship.target else { return None };
         let app = AppPackage::of(&manifest.folder.join("."), name, &manifest.audit.ledger).ok()??;
         let (shipped, file) = (&app.target, app.file.display());
         ships

@@ -1,7 +1,7 @@
 //! A release requires a fix only where its lack can hurt the release's own files and systems.
 
 use modelcut_audit::{Exposure, Model, Policy};
-use modelcut_manifests::Backend::{self, Gguf, Vulkan, Xnnpack};
+use modelcut_manifests::Target::{self, Gguf, Vulkan, Xnnpack};
 use modelcut_manifests::audit::Status::{Fail, Pass};
 use modelcut_manifests::audit::Verdict::{Missing, Present};
 use modelcut_manifests::ledger::{Ledger, MODEL_COMPAT};
@@ -18,7 +18,7 @@ const SCHEMA: &str = "executorch-22114";
 /// What the manifest says of it and, once it is made, what it holds.
 type File = (PlannedFile, Option<Model>);
 
-fn planned(backend: Backend) -> File {
+fn planned(backend: Target) -> File {
     let name = backend.to_string();
     (PlannedFile { model: "m".into(), name, backend, has_cpu_methods: false, is_prebuilt: false }, None)
 }

@@ -1,6 +1,6 @@
 //! Users' own ledger entries: what they can say, and what they are not allowed to.
 
-use modelcut_audit::Target;
+use modelcut_audit::PackageSpec;
 use modelcut_manifests::audit::Verdict::{Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::ledger::Ledger;
 
@@ -43,8 +43,10 @@ fn an_entry_of_ones_own_is_judged_with_its_alternatives_and_control() {
     ];
     for (code, texts, expected) in cases {
         let files = folder(&[("libx.so", &library(&[code, &strings(texts)], &[]))]);
-        let audit =
-            scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap().audit(&requiring("HOUSE-1")).unwrap();
+        let audit = scan_with(&PackageSpec::Path(files.path().into()), &ledger, None)
+            .unwrap()
+            .audit(&requiring("HOUSE-1"))
+            .unwrap();
         assert_eq!(audit.checks["house-1"], expected, "{texts:?}");
     }
 }
@@ -60,8 +62,10 @@ fn a_version_may_come_from_the_makers_own_package() {
         let metadata = format!("Name: {name}\nVersion: {version}\n");
         let files =
             folder(&[("a.whl", &zip(&[("a/libx.so", &runtime), ("a-1.dist-info/METADATA", metadata.as_bytes())]))]);
-        let audit =
-            scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap().audit(&requiring("house-1")).unwrap();
+        let audit = scan_with(&PackageSpec::Path(files.path().into()), &ledger, None)
+            .unwrap()
+            .audit(&requiring("house-1"))
+            .unwrap();
         assert_eq!(audit.checks["house-1"], expected, "{name} {version}");
     }
 
@@ -72,7 +76,7 @@ fn a_version_may_come_from_the_makers_own_package() {
             ("a-1.dist-info/METADATA", b"Name: mediapipe\nVersion: 0.10.35\n"),
             (lister, b"lib/libx.so,sha256=x,1\r\n"),
         ]);
-        let package = scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap();
+        let package = scan_with(&PackageSpec::Path(files.path().into()), &ledger, None).unwrap();
         assert_eq!(package.audit(&requiring("house-1")).unwrap().checks["house-1"], expected, "{lister}");
     }
 }
@@ -120,7 +124,7 @@ fn a_symbol_that_is_too_costly_to_demangle_is_not_taken_for_absent() {
     for (namespace, expected) in [("faulty", Unknown), ("decent", Present)] {
         let costly = format!(r#"extern "C" void _ZN6{namespace}cv{}_() {{}}"#, "T_I".repeat(22));
         let files = folder(&[("libx.so", &library(&[code, &costly, &strings(&["first wording"])], &[]))]);
-        let package = scan_with(&Target::Path(files.path().into()), &ledger, None).unwrap();
+        let package = scan_with(&PackageSpec::Path(files.path().into()), &ledger, None).unwrap();
         assert_eq!(package.audit(&requiring("house-1")).unwrap().checks["house-1"], expected, "{namespace}");
     }
     assert_eq!(modelcut_audit::binary::demangle("_ZN1acviEv").unwrap(), "a::operator int");

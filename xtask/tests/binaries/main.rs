@@ -21,7 +21,7 @@ mod waivers;
 
 use std::path::Path;
 
-use modelcut_audit::{Package, Policy, Sources, Target};
+use modelcut_audit::{Package, PackageSpec, Policy, Sources};
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_io::Error;
 use modelcut_io::progress::Silent;
@@ -34,7 +34,7 @@ const TILE: &str = "llama.cpp-30106";
 const PAGES: &str = "android-16k-pages";
 
 /// Pins are followed only to `native_libs_url`, so no test asks a real release for them.
-fn scan_with(target: &Target, ledger: &Ledger, native_libs_url: Option<&str>) -> Result<Package, Error> {
+fn scan_with(target: &PackageSpec, ledger: &Ledger, native_libs_url: Option<&str>) -> Result<Package, Error> {
     let cache = Cache::at(Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
     let fetcher = Fetcher::new(&cache, &Silent);
     let sources = Sources {
@@ -46,7 +46,7 @@ fn scan_with(target: &Target, ledger: &Ledger, native_libs_url: Option<&str>) ->
 }
 
 fn scan(path: &Path) -> Result<Package, Error> {
-    scan_with(&Target::Path(path.to_owned()), &Ledger::load(&[]).unwrap(), None)
+    scan_with(&PackageSpec::Path(path.to_owned()), &Ledger::load(&[]).unwrap(), None)
 }
 
 /// Scans one file.

@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock};
 use std::thread;
 
 use base64::Engine;
-use modelcut_audit::{Policy, Target};
+use modelcut_audit::{PackageSpec, Policy};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Verdict::{Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::audit::{Audit, Status};
@@ -70,7 +70,7 @@ fn release() -> Site {
 
 fn follow(package: Files, release: Site, check: &str) -> Audit {
     let (server, folder) = (Server::start(release), folder(&[("package.tgz", &tgz(package))]));
-    let target = Target::Path(folder.path().join("package.tgz"));
+    let target = PackageSpec::Path(folder.path().join("package.tgz"));
     scan_with(&target, &Ledger::load(&[]).unwrap(), Some(&server.url())).unwrap().audit(&requiring(check)).unwrap()
 }
 
@@ -237,7 +237,7 @@ fn a_locked_package_must_match_its_integrity() {
         let entry = json!({ "name": "@acme/rne", "version": "1.0.0", "resolved": resolved, "integrity": integrity });
         let project = folder(&[("package-lock.json", &lock("react-native-executorch", &entry))]);
         let package =
-            scan_with(&Target::Path(project.path().into()), &Ledger::load(&[]).unwrap(), follows.then_some(&*url));
+            scan_with(&PackageSpec::Path(project.path().into()), &Ledger::load(&[]).unwrap(), follows.then_some(&*url));
         let audit = package.unwrap().audit(&requiring(BARRIER)).unwrap();
         assert_eq!(audit.checks[BARRIER], cause.map_or(Present, |_| Unknown), "{cause:?}");
         assert!(cause.is_none_or(|cause| audit.gaps[0].cause.contains(cause)), "{:?}", audit.gaps);

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use modelcut_audit::{Package, Policy};
 use modelcut_manifests::audit::Verdict::{self, Missing, NotApplicable, Present, Unknown};
-use modelcut_manifests::audit::{Audit, NeedKind, Role, Status};
+use modelcut_manifests::audit::{Audit, EvidenceKind, NeedKind, Status};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_report::diff::Change;
 use modelcut_report::diff::packages::Diff;
@@ -53,7 +53,10 @@ fn react_native_executorch_0_9_2_is_a_fork_with_some_fixes() {
     }
     assert_eq!(by_abi(&audit, BARRIER), BTreeMap::from([("android-arm64-v8a", Missing), ("android-x86_64", Missing)]));
     for (_, finding) in audit.findings(BARRIER) {
-        assert_eq!(finding.evidence.iter().find(|seen| seen.role == Role::RemovedByFix).unwrap().count, Some(18));
+        assert_eq!(
+            finding.evidence.iter().find(|seen| seen.role == EvidenceKind::RemovedByFix).unwrap().count,
+            Some(18)
+        );
     }
     // Built without messages, so their absence proves nothing.
     assert_eq!(by_abi(&audit, "executorch-18784")["ios-arm64"], Unknown);

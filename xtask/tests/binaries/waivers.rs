@@ -2,7 +2,7 @@
 
 use jiff::civil::date;
 use modelcut_audit::Policy;
-use modelcut_manifests::Backend;
+use modelcut_manifests::Target;
 use modelcut_manifests::audit::Status::{Fail, Pass, Undecided};
 use modelcut_manifests::audit::Verdict::Missing;
 use modelcut_manifests::audit::WaiverState::{Expired, Unused, Used};
@@ -49,10 +49,10 @@ fn a_release_excuses_only_fixes_that_concern_none_of_its_variants() {
     for (fix, expected) in
         [(BARRIER, Pass), (TILE, Pass), (PAGES, Pass), ("executorch-18784", Undecided), ("executorch-22114", Undecided)]
     {
-        let policy = Policy { release_backends: Some(vec![Backend::Xnnpack]), ..requiring(fix) };
+        let policy = Policy { release_backends: Some(vec![Target::Xnnpack]), ..requiring(fix) };
         assert_eq!(package.audit(&policy).unwrap().status, expected, "{fix}");
     }
-    let policy = Policy { release_backends: Some(vec![Backend::Gguf]), needs_runtime: true, ..requiring(TILE) };
+    let policy = Policy { release_backends: Some(vec![Target::Gguf]), needs_runtime: true, ..requiring(TILE) };
     assert_eq!(package.audit(&policy).unwrap().objections, ["no inference runtime was recognised"]);
 }
 

@@ -13,7 +13,7 @@ use crate::support::Tiny;
 fn passes_in_every_precision(catalogue: Vec<(&str, Tiny)>) {
     let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
     let variants: Vec<_> =
-        modelcut_manifests::Backend::Xnnpack.precisions().iter().copied().map(options).chain([calibrated]).collect();
+        modelcut_manifests::Target::Xnnpack.precisions().iter().copied().map(options).chain([calibrated]).collect();
     for (name, tiny) in catalogue {
         let (folder, mut cases) = (checkpoint(&tiny), None);
         for options in &variants {

@@ -2,7 +2,7 @@
 
 use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::export::{ExportOptions, Interface};
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use modelcut_runtime::{Executor, Failure, Tensor};
 use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
@@ -74,7 +74,7 @@ pub fn in_chunks(options: ExportOptions) -> ExportOptions {
 #[test]
 fn an_id_outside_the_word_table_fails_the_call_and_not_the_process() {
     for model_type in READERS {
-        for &precision in Backend::Xnnpack.precisions() {
+        for &precision in Target::Xnnpack.precisions() {
             let artifact = Artifact::of(&Tiny::new(model_type), precision);
             assert_bad_ids_fail_the_call(&artifact, &*RUNTIME);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 use candle_core::{Device, Tensor as Weights};
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, Interface};
 use modelcut_manifests::manifest::list_calibration_media;
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use modelcut_media::{Audio, Image};
 use modelcut_runtime::{Failure, Tensor};
 use modelcut_smoke::tasks::image_embedding::calls::forward;
@@ -147,7 +147,7 @@ fn a_neuron_with_outsized_weights_does_not_spoil_its_layer_in_int8() {
 #[test]
 fn options_that_would_do_nothing_are_refused() {
     let on_gpu = |methods: &[&str]| ExportOptions {
-        backend: Backend::Vulkan,
+        backend: Target::Vulkan,
         on_cpu: methods.iter().map(|&method| method.to_owned()).collect(),
         ..options(Precision::Fp16)
     };
@@ -159,7 +159,7 @@ fn options_that_would_do_nothing_are_refused() {
         ("idefics3", ExportOptions { max_tokens: Some(4), ..calibrated() }, "an image is 4 tokens"),
         (
             "idefics3",
-            ExportOptions { backend: Backend::Xnnpack, ..on_gpu(&["vision_encoder"]) },
+            ExportOptions { backend: Target::Xnnpack, ..on_gpu(&["vision_encoder"]) },
             "only a vulkan variant",
         ),
         ("idefics3", on_gpu(&["vision_encodr"]), "did you mean `vision_encoder`"),

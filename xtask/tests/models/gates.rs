@@ -39,7 +39,7 @@ fn edit(artifact: &Artifact, file: &str, from: &str, to: &str) {
 #[test]
 fn wrong_weights_fail_in_every_precision() {
     let (embeddings, predictions) = (Artifact::of(&embedder(), Fp32).cases(), Artifact::of(&decoder(), Fp32).cases());
-    for &precision in modelcut_manifests::Backend::Xnnpack.precisions() {
+    for &precision in modelcut_manifests::Target::Xnnpack.precisions() {
         assert_failed(&Artifact::of(&embedder().seed(2), precision).smoke_against(&embeddings), "cosine", "floor");
         let result = Artifact::of(&decoder().seed(2), precision).smoke_against(&predictions);
         for check in ["divergence", "top-1", "prompts"] {

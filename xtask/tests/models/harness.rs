@@ -16,7 +16,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
-use modelcut_manifests::{Backend, Calibration, Precision};
+use modelcut_manifests::{Calibration, Precision, Target};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime, Session};
 use modelcut_smoke::{self as smoke, Subject};
@@ -48,7 +48,7 @@ pub fn host(version: &str, abi: &str) -> Hosted {
 pub struct Artifact {
     pub file: PathBuf,
     pub checkpoint: PathBuf,
-    pub backend: Backend,
+    pub backend: Target,
     pub precision: Precision,
     pub export: ExportRecord,
     pub floors: Floors,
@@ -159,7 +159,7 @@ impl Artifact {
 
 /// Without calibration, which takes most of a tiny model's time.
 pub fn options(precision: Precision) -> ExportOptions {
-    ExportOptions { calibration: Calibration::None, ..ExportOptions::new(Backend::Xnnpack, precision) }
+    ExportOptions { calibration: Calibration::None, ..ExportOptions::new(Target::Xnnpack, precision) }
 }
 
 pub fn checkpoint(tiny: &Tiny) -> TempDir {

@@ -1,6 +1,6 @@
 //! Files on the Android libraries that react-native-executorch ships.
 
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use modelcut_runtime::{Executor, Lack};
 use modelcut_smoke::cosine;
 use modelcut_smoke::tasks::text_embedding::calls::embed;
@@ -21,7 +21,7 @@ fn older_versions_are_hosted() {
     let artifact = Artifact::of(&Tiny::new("bert"), Precision::Int8);
     for (version, has_tokenizer) in [("0.5.15", false), ("0.8.5", true)] {
         let hosted = host(version, "x86_64");
-        assert_eq!((hosted.has_tokenizer(), hosted.lacks(Backend::Vulkan)), (has_tokenizer, Some(Lack::Backend)));
+        assert_eq!((hosted.has_tokenizer(), hosted.lacks(Target::Vulkan)), (has_tokenizer, Some(Lack::Backend)));
         assert_passed(version, &artifact.smoke_on(&hosted));
     }
 }

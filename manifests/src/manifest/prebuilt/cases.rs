@@ -3,11 +3,12 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
+use modelcut_io::Error;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::Advice;
-use crate::document::{Document, Problem};
+use crate::document::Document;
 use crate::reading::texts::Texts;
 use crate::smoke::{Array, Exchange, Operand, PrebuiltCase, PrebuiltCases};
 
@@ -44,7 +45,7 @@ struct Written {
 }
 
 /// Returns what computed the expected outputs, and the cases.
-pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Problem> {
+pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Error> {
     let document = Document::read(path)?;
     let hint = r#"write { "version": 1, "reference": "...", "cases": [...] }, with finite numbers"#;
     let File { reference, stateful, cases, .. } = document.parse_versioned_json(VERSION, hint)?;
@@ -57,7 +58,7 @@ pub fn read(path: &Path) -> Result<(String, PrebuiltCases), Problem> {
         let exchange = exchange(case).map_err(|(cause, hint)| document.refusal(&format!("{name} {cause}"), hint))?;
         Ok(PrebuiltCase { name, exchange })
     };
-    let cases = cases.into_iter().zip(1..).map(case).collect::<Result<_, Problem>>()?;
+    let cases = cases.into_iter().zip(1..).map(case).collect::<Result<_, Error>>()?;
     Ok((reference.trim().to_owned(), PrebuiltCases { stateful, cases }))
 }
 

@@ -15,7 +15,7 @@ use crate::export::ExportOptions;
 use crate::reading::spanned::{Spanned, Word};
 use crate::release::{SMOKE_CASES, TOKENIZER};
 use crate::smoke::{Exchange, Floors, Metrics, Operand, STORED_TENSORS};
-use crate::{Backend, Calibration, Invalid, Location, Precision};
+use crate::{Calibration, Invalid, Location, Precision, Target};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [[brought]] table")]
@@ -33,7 +33,7 @@ pub struct Written {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "{ backend = \"...\", precision = \"...\", path = \"...\" }")]
 struct WrittenVariant {
-    #[schemars(with = "crate::Backend")]
+    #[schemars(with = "crate::Target")]
     backend: Word,
     #[schemars(with = "crate::Precision")]
     precision: Word,
@@ -78,7 +78,7 @@ impl Checker<'_> {
             // Some file systems ignore letter case.
             let is_taken = |other: &str| other.eq_ignore_ascii_case(&name);
             let ours =
-                Backend::ALL.iter().map(|backend| backend.name()).chain([SMOKE_CASES, STORED_TENSORS, "README.md"]);
+                Target::ALL.iter().map(|backend| backend.name()).chain([SMOKE_CASES, STORED_TENSORS, "README.md"]);
             if !is_segment(&name) || ours.chain(companions.keys().map(String::as_str)).any(is_taken) {
                 let cause = format!("the name `{name}` is taken or unfit for a bundle");
                 self.complain(entry.span(), cause, "rename the file");
@@ -103,7 +103,7 @@ impl Checker<'_> {
             let text = Some(reason.get_ref().trim().to_owned()).filter(|text| !text.is_empty());
             self.accept(reason.span(), text.ok_or(("`mixed` takes the reason", "say which layers differ, and why")))
         });
-        let (backend, precision): (Backend, Precision) = (backend?, precision?);
+        let (backend, precision): (Target, Precision) = (backend?, precision?);
         self.accept(written.precision.span(), backend.accepts_prebuilt(precision));
         Some(Variant {
             options: ExportOptions { calibration: Calibration::None, ..ExportOptions::new(backend, precision) },

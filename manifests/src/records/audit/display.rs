@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Gap, Need, NeedKind, Observation, ReceiptRecord, Role, Status, Verdict, WaiverState};
+use super::{EvidenceKind, Gap, Need, NeedKind, Observation, ReceiptRecord, Status, Verdict, WaiverState};
 
 /// Gives each case of an enum the words that people read.
 macro_rules! display {
@@ -18,7 +18,7 @@ macro_rules! display {
 display! {
     Verdict { NotApplicable = "not-applicable", Present = "present", Unknown = "unknown", Missing = "missing" }
     Status { Pass = "pass", Undecided = "undecided", Fail = "fail" }
-    Role {
+    EvidenceKind {
         AddedByFix = "the fix adds", RemovedByFix = "the fix removes", Control = "control",
         FaultyCode = "the faulty code has", Measured = "measured", Receipt = "receipt",
     }
@@ -57,7 +57,9 @@ impl fmt::Display for Observation {
         write!(f, "{} {}: ", self.role, self.probe)?;
         match (&self.found, self.count) {
             (None, _) => f.write_str("not found")?,
-            (Some(value), _) if matches!(self.role, Role::Measured | Role::Receipt) => f.write_str(value)?,
+            (Some(value), _) if matches!(self.role, EvidenceKind::Measured | EvidenceKind::Receipt) => {
+                f.write_str(value)?
+            }
             (Some(_), None) => f.write_str("defined")?,
             (Some(_), Some(1)) => f.write_str("found")?,
             (Some(first), Some(count)) => write!(f, "{count} found, the first \"{first}\"")?,

@@ -64,7 +64,7 @@ impl Verdict {
     }
 }
 
-/// In order, as [`Verdict`] is.
+/// What a gate or a command comes to, from the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Status {
@@ -213,7 +213,7 @@ impl Finding {
 /// One thing that was looked for, which a reader can look for again.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Observation {
-    pub role: Role,
+    pub role: EvidenceKind,
     pub probe: String,
     /// The first match, or the value that was read.
     pub found: Option<String>,
@@ -226,14 +226,14 @@ pub struct Observation {
 }
 
 impl Observation {
-    pub fn new(role: Role, probe: impl ToString, found: Option<String>) -> Self {
+    pub fn new(role: EvidenceKind, probe: impl ToString, found: Option<String>) -> Self {
         Self { role, probe: probe.to_string(), found, count: None, offset: None }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Role {
+pub enum EvidenceKind {
     AddedByFix,
     RemovedByFix,
     Control,

@@ -12,7 +12,7 @@ use super::locked::{Locked, Source};
 use super::locks::Format;
 use super::node::{self, Declared, Installed, MANIFEST, MODULES};
 use super::pins::{Pin, Project, REINSTALL};
-use crate::Target;
+use crate::PackageSpec;
 use crate::paths::{joined, relative, repository};
 
 /// A project that uses one of the packages that were looked for.
@@ -26,7 +26,7 @@ pub struct App {
 
 /// The version of a package that an app ships.
 pub struct AppPackage {
-    pub target: Target,
+    pub target: PackageSpec,
     pub version: String,
     /// The file that says so.
     pub file: PathBuf,
@@ -116,10 +116,10 @@ impl AppPackage {
             (None, None, None) => return Ok(None),
         };
         let target = match (&locked.source, locked.source.path(), installed) {
-            (Source::Npm, ..) => Target::Npm { name: locked.name.clone(), version: locked.version.clone() },
-            (Source::Url(url), ..) => Target::Url(url.clone()),
-            (_, Some(path), _) => Target::Path(shown(&file.with_file_name(path))),
-            (_, _, Some(installed)) => Target::Path(shown(&installed.folder)),
+            (Source::Npm, ..) => PackageSpec::Npm { name: locked.name.clone(), version: locked.version.clone() },
+            (Source::Url(url), ..) => PackageSpec::Url(url.clone()),
+            (_, Some(path), _) => PackageSpec::Path(shown(&file.with_file_name(path))),
+            (_, _, Some(installed)) => PackageSpec::Path(shown(&installed.folder)),
             _ => {
                 let cause = format!("pins {name} where it cannot be fetched from");
                 return Err(Error::new(shown(&file).display(), cause, "install the project's packages"));
@@ -131,8 +131,8 @@ impl AppPackage {
     /// The digest of a download, which is first held to the app's lock file.
     pub fn sha256(&self, fetcher: &Fetcher) -> Result<Option<Digest>, Error> {
         let file = match &self.target {
-            Target::Npm { name, version } => fetcher.npm(name, version, None)?,
-            Target::Url(url) => fetcher.url(url, None)?,
+            PackageSpec::Npm { name, version } => fetcher.npm(name, version, None)?,
+            PackageSpec::Url(url) => fetcher.url(url, None)?,
             _ => return Ok(None),
         };
         let hint = format!("have npm use the registry that {} was written with", self.file.display());

@@ -94,7 +94,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         ),
     })?;
     let is_empty = decision.is_some_and(|decision| decision.comparisons.is_empty());
-    Ok(if is_empty { Status::Undecided } else { Status::Passed })
+    Ok(if is_empty { Status::Undecided } else { Status::Pass })
 }
 
 impl Args {

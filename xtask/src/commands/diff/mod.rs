@@ -6,7 +6,7 @@ pub mod tags;
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use modelcut_audit::Target;
+use modelcut_audit::PackageSpec;
 use modelcut_bundle::Bundle;
 use modelcut_report as report;
 use modelcut_report::diff::Change;
@@ -19,9 +19,9 @@ use crate::terminal::{Terminal, paragraphs};
 #[derive(clap::Args)]
 pub struct Args {
     /// A bundle, or what is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
-    old: Target,
+    old: PackageSpec,
     /// The next bundle, or what would be pinned
-    new: Target,
+    new: PackageSpec,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
     #[command(flatten)]
@@ -69,7 +69,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 Format::Json => serde_json::to_string_pretty(&diff)?,
                 Format::Markdown => document(diff.targets.map(|target| &*target.name), &packages::markdown(&diff)),
             })?;
-            Ok(diff.status.into())
+            Ok(diff.status)
         }
     }
 }
@@ -79,9 +79,9 @@ fn document(names: Change<&str>, parts: &[String]) -> String {
     format!("## {} → {}\n\n{}", report::code(names.old), report::code(names.new), paragraphs(parts))
 }
 
-fn bundle(target: &Target) -> Option<&Path> {
+fn bundle(target: &PackageSpec) -> Option<&Path> {
     match target {
-        Target::Path(path) if Bundle::is_at(path) => Some(path),
+        PackageSpec::Path(path) if Bundle::is_at(path) => Some(path),
         _ => None,
     }
 }

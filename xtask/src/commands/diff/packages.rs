@@ -47,7 +47,7 @@ fn doubts(diff: &Diff) -> Vec<Section> {
     let gaps = [("old", &diff.gaps.old), ("new", &diff.gaps.new)];
     let gaps = gaps.into_iter().flat_map(|(side, gaps)| gaps.iter().map(move |gap| format!("{side}: {gap}")));
     let mut sections = vec![Section::new("Could not be read", gaps)];
-    if Status::from(diff.status) != Status::Passed {
+    if diff.status != Status::Pass {
         sections.push(Section::new("UNDECIDED", ["one side has no runtime, or could not be read whole".to_owned()]));
     }
     sections

@@ -74,9 +74,9 @@ impl Gates {
             Tolerances { growth: self.max_growth, error_growth: self.max_error_growth, slowdown: self.max_slowdown };
         let diff = TagDiff::between(&bundles, benches.as_ref(), tolerances)?;
         let status = match (self.gated(&diff.regressions).next(), self.gated(&diff.unproved).next()) {
-            (Some(_), _) => Status::Failed,
+            (Some(_), _) => Status::Fail,
             (None, Some(_)) => Status::Undecided,
-            (None, None) => Status::Passed,
+            (None, None) => Status::Pass,
         };
         Ok(Report { version: 1, status, diff })
     }
@@ -124,15 +124,15 @@ impl Gates {
 
     fn verdict(&self, Report { status, diff, .. }: &Report) -> (&'static str, &'static str) {
         match status {
-            Status::Failed => ("FAILED", "there is a regression of a kind that --fail-on names"),
+            Status::Fail => ("FAILED", "there is a regression of a kind that --fail-on names"),
             Status::Undecided if self.gated(&diff.unproved).any(|finding| finding.aspect == Aspect::Speed) => {
                 ("UNDECIDED", "a regression cannot be ruled out; speed needs --bench OLD.json NEW.json")
             }
             Status::Undecided => ("UNDECIDED", "a regression of a kind that --fail-on names cannot be ruled out"),
-            Status::Passed if diff.regressions.is_empty() && self.doubts(diff).next().is_none() => {
+            Status::Pass if diff.regressions.is_empty() && self.doubts(diff).next().is_none() => {
                 ("Passed", "no regression was found")
             }
-            Status::Passed => ("Passed", "only the kinds that --fail-on names would fail"),
+            Status::Pass => ("Passed", "only the kinds that --fail-on names would fail"),
         }
     }
 }

@@ -11,7 +11,7 @@ use modelcut_fetch::{Checkpoint, Hub};
 use modelcut_io::AtPath;
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
-use modelcut_manifests::{Backend, Precision, RuntimeKind};
+use modelcut_manifests::{Precision, RuntimeKind, Target};
 
 use crate::pipeline::preflight;
 use crate::status::Status;
@@ -54,20 +54,18 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         Err(error) => terminal.note(format!("warning: git is not told to ignore private keys: {error}")),
     }
     terminal.print(format!("{}\nNext: `modelcut plan`, then `modelcut release`.", lines.join("\n")))?;
-    Ok(Status::Passed)
+    Ok(Status::Pass)
 }
 
 /// The usual three, or those that a checkpoint on this machine allows. One that allows none is refused.
 fn variants(source: &ModelSource) -> Result<Vec<ExportOptions>> {
-    let usual = |backend: Backend, encoder| {
+    let usual = |backend: Target, encoder| {
         let precisions = backend.precisions().iter().filter(|precision| **precision != Precision::Fp32);
         Vec::from_iter(precisions.map(|&precision| ExportOptions { encoder, ..ExportOptions::new(backend, precision) }))
     };
-    let Some(checkpoint) = Checkpoint::at_hand(source)? else { return Ok(usual(Backend::Xnnpack, None)) };
+    let Some(checkpoint) = Checkpoint::at_hand(source)? else { return Ok(usual(Target::Xnnpack, None)) };
     let mut refusals = Vec::new();
-    for (backend, encoder) in
-        [(Backend::Xnnpack, None), (Backend::Xnnpack, Some(Encoder::Image)), (Backend::Gguf, None)]
-    {
+    for (backend, encoder) in [(Target::Xnnpack, None), (Target::Xnnpack, Some(Encoder::Image)), (Target::Gguf, None)] {
         let mut variants = usual(backend, encoder);
         variants
             .retain(|it| preflight::interface(source, &checkpoint.dir, it).map_err(|why| refusals.push(why)).is_ok());

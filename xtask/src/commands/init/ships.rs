@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use modelcut_audit::{App, AppPackage, EXECUTORCH, GGML, Target};
+use modelcut_audit::{App, AppPackage, EXECUTORCH, GGML, PackageSpec};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::StarterShip;
 
@@ -35,7 +35,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
         ensure!(!is_npm || is_exact, "{text}: does not name one version\nhint: write it as npm:{name}@1.2.3");
         let package = if is_npm { format!("npm:{name}@{version}") } else { text.clone() };
         match package.parse().map_err(|cause: String| anyhow!("--ships: {cause}"))? {
-            Target::Path(path) if modelcut_audit::is_project(&path) && !is_unpacked_library(&path) => {
+            PackageSpec::Path(path) if modelcut_audit::is_project(&path) && !is_unpacked_library(&path) => {
                 let found = of_apps(text)?;
                 ensure!(
                     !found.is_empty(),
@@ -44,7 +44,7 @@ pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Ve
                 );
                 ships.extend(found);
             }
-            Target::Path(path) if !path.exists() => {
+            PackageSpec::Path(path) if !path.exists() => {
                 bail!("{text}: there is no such file or folder\nhint: for a package, write npm:NAME@VERSION");
             }
             target => {

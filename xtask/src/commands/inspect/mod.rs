@@ -5,7 +5,7 @@ mod package;
 mod pte;
 
 use anyhow::Result;
-use modelcut_audit::{Policy, Target};
+use modelcut_audit::{PackageSpec, Policy};
 use modelcut_bundle::Bundle;
 use modelcut_formats::gguf::Header;
 use modelcut_formats::identify::{self, ModelFile, Outline};
@@ -16,12 +16,13 @@ use serde::Serialize;
 
 use super::options::Reading;
 use crate::status::Status;
+use crate::summary;
 use crate::terminal::{Format, Table, Terminal, bytes};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A .pte, GGUF, .task or .litertlm file, or a native package as `verify` takes it
-    file: Target,
+    file: PackageSpec,
     #[command(flatten)]
     reading: Reading,
     #[arg(long, value_enum, default_value_t)]
@@ -46,7 +47,7 @@ pub enum Report<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let name = args.file.to_string();
     let model = match &args.file {
-        Target::Path(path) if path.is_file() => identify::model_file(path)?.map(|model| (path, model)),
+        PackageSpec::Path(path) if path.is_file() => identify::model_file(path)?.map(|model| (path, model)),
         _ => None,
     };
     let (file_bytes, expected_bytes, is_exact) = match model {
@@ -72,25 +73,25 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 terminal.note(format!("hint: {}", why_no_binary(&args.file)));
             }
             return Ok(if audit.gaps.is_empty() && !audit.binaries.is_empty() {
-                Status::Passed
+                Status::Pass
             } else {
                 Status::Undecided
             });
         }
     };
     Ok(match is_exact {
-        _ if file_bytes < expected_bytes => Status::Failed,
-        true => Status::Passed,
+        _ if file_bytes < expected_bytes => Status::Fail,
+        true => Status::Pass,
         false => Status::Undecided,
     })
 }
 
-fn why_no_binary(target: &Target) -> &'static str {
+fn why_no_binary(target: &PackageSpec) -> &'static str {
     match target {
-        Target::Path(path) if Bundle::is_at(path) => {
+        PackageSpec::Path(path) if Bundle::is_at(path) => {
             "this is a bundle; `modelcut verify` checks it, and its report.html explains it"
         }
-        Target::Path(path) if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("apk")) => {
+        PackageSpec::Path(path) if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("apk")) => {
             "a split install keeps its native code in split_config.*.apk; name the folder that holds all the parts"
         }
         _ => "it holds no native code; name a built app or package, or a model's file",
@@ -100,7 +101,7 @@ fn why_no_binary(target: &Target) -> &'static str {
 fn outline_sections(name: &str, outline: &Outline) -> Vec<Section> {
     let Outline { file_bytes, expected_bytes, .. } = *outline;
     let extent = match outline.is_exact {
-        true => size(file_bytes, expected_bytes),
+        true => summary::size(file_bytes, expected_bytes),
         false if file_bytes < expected_bytes => format!("TRUNCATED: it ends early, after {file_bytes} bytes"),
         false => format!("{}, which may not be all: its last tensor's type is of unknown size", bytes(file_bytes)),
     };
@@ -111,12 +112,4 @@ fn outline_sections(name: &str, outline: &Outline) -> Vec<Section> {
         table.row([part.clone(), bytes(*size)]);
     }
     vec![Section::new(name, heading.into_iter().chain(properties)), Section::of_table("Contents", &table)]
-}
-
-fn size(file_bytes: u64, expected_bytes: u64) -> String {
-    if file_bytes < expected_bytes {
-        format!("TRUNCATED: it has {file_bytes} of {expected_bytes} bytes")
-    } else {
-        format!("{}, whole", bytes(file_bytes))
-    }
 }

@@ -9,6 +9,7 @@ use modelcut_report::Section;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::summary;
 use crate::terminal::{Table, bytes};
 
 /// Enough of a constant, such as a schema in JSON, to recognise it by.
@@ -63,7 +64,7 @@ impl<'a> Program<'a> {
 }
 
 pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
-    let mut heading = vec!["ExecuTorch program".to_owned(), super::size(summary.file_bytes, summary.expected_bytes)];
+    let mut heading = vec!["ExecuTorch program".to_owned(), summary::size(summary.file_bytes, summary.expected_bytes)];
     if let count @ 1.. = external_weights(summary) {
         heading.push(format!("weights in an external data file: {count}"));
     }

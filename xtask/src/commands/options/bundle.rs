@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, bail, ensure};
 use modelcut_audit::binary::Abi;
-use modelcut_audit::{Package, Sources, Target};
+use modelcut_audit::{Package, PackageSpec, Sources};
 use modelcut_bundle::Bundle;
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
@@ -14,7 +14,7 @@ use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
 use modelcut_manifests::runtime::WheelSource;
-use modelcut_manifests::{Backend, Precision, RuntimeKind};
+use modelcut_manifests::{Precision, RuntimeKind, Target};
 use modelcut_runtime::{Executor, Lack, Runtime};
 
 use super::built::GivenBuilds;
@@ -33,7 +33,7 @@ pub struct BundleChoice {
     model: Option<String>,
     /// Only variants for this backend
     #[arg(long)]
-    pub backend: Option<Backend>,
+    pub backend: Option<Target>,
     /// Only variants of this precision
     #[arg(long)]
     precision: Option<Precision>,
@@ -62,7 +62,7 @@ pub struct BundleChoice {
 enum On {
     /// The runtime that the bundle was released on.
     Sdk,
-    Package(Target),
+    Package(PackageSpec),
 }
 
 impl FromStr for On {

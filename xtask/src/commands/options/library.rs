@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use modelcut_audit::Target;
+use modelcut_audit::PackageSpec;
 use modelcut_fetch::Fetcher;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::release::Release;
@@ -25,8 +25,8 @@ impl FromStr for LibraryOption {
     fn from_str(text: &str) -> Result<Self, String> {
         let (place, pin) = text.rsplit_once(PIN).map_or((text, None), |(place, pin)| (place, Some(pin)));
         let source = match place.parse()? {
-            Target::Path(path) => Location::Path(path),
-            Target::Url(url) => Location::Url(url),
+            PackageSpec::Path(path) => Location::Path(path),
+            PackageSpec::Url(url) => Location::Url(url),
             _ => return Err("a backend library is a file or a URL, not a package".to_owned()),
         };
         Ok(Self { source, sha256: pin.map(str::parse).transpose()? })

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use modelcut_audit::{self as audit, Exposure, Package, Policy, Target};
+use modelcut_audit::{self as audit, Exposure, Package, PackageSpec, Policy};
 use modelcut_manifests::manifest::{AuditPolicy, FILE_NAME, PlannedFile};
 
 use crate::terminal::Terminal;
@@ -27,11 +27,11 @@ pub struct ManifestPolicy {
 
 impl PolicyChoice {
     /// A manifest counts unasked only where the user stands. One inside the target would be the target's own word.
-    pub fn load(&self, target: &Target, terminal: &Terminal) -> Result<Option<ManifestPolicy>> {
+    pub fn load(&self, target: &PackageSpec, terminal: &Terminal) -> Result<Option<ManifestPolicy>> {
         let read = |path: PathBuf| AuditPolicy::read(&path).map(|(audit, files)| ManifestPolicy { path, audit, files });
         let shared = match (&self.manifest, target) {
             (Some(path), _) => Some(read(path.clone())?),
-            (None, Target::Path(folder)) if !self.no_manifest && audit::is_project(folder) => {
+            (None, PackageSpec::Path(folder)) if !self.no_manifest && audit::is_project(folder) => {
                 let nearest = nearest_manifest().map(|way| read(way.join(FILE_NAME))).transpose()?;
                 let (shared, own) = (nearest.filter(|shared| shared.is_for(folder)), folder.join(FILE_NAME));
                 if own.exists()

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use modelcut_audit::{Package, Sources, Target};
+use modelcut_audit::{Package, PackageSpec, Sources};
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::receipt::Receipt;
@@ -37,7 +37,7 @@ impl Reading {
         Ok(ledger.clone().with(&self.ledger)?)
     }
 
-    pub fn scan(&self, target: &Target, ledger: &Ledger, terminal: &Terminal) -> Result<Package> {
+    pub fn scan(&self, target: &PackageSpec, ledger: &Ledger, terminal: &Terminal) -> Result<Package> {
         let cache = Cache::from_env()?;
         let fetcher = Fetcher::new(&cache, terminal);
         let defaults = Sources::new(&fetcher);

@@ -38,7 +38,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         (true, true) => terminal.print(matrix(&plan, args.shares))?,
         (true, false) => terminal.note(text::refusal(&preview.objections)),
     }
-    Ok(if preview.objections.is_empty() { Status::Passed } else { Status::Failed })
+    Ok(if preview.objections.is_empty() { Status::Pass } else { Status::Fail })
 }
 
 /// What `strategy.matrix` takes from `fromJSON`. A job's `name` is for its uploaded files, and `variants` for its title.

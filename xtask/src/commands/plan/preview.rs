@@ -12,7 +12,7 @@ use modelcut_manifests::manifest::{Complaints, LibraryPin, Model, ModelSource, i
 use modelcut_manifests::recipe::{Layout, Recipe, Source};
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
-use modelcut_manifests::{Backend, Calibration, Digest, Precision, RuntimeKind};
+use modelcut_manifests::{Calibration, Digest, Precision, RuntimeKind, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -58,7 +58,7 @@ pub struct ModelPreview<'a> {
 
 #[derive(Serialize, JsonSchema)]
 pub struct VariantPreview<'a> {
-    pub backend: Backend,
+    pub backend: Target,
     pub precision: Precision,
     pub file: String,
     pub calibration: Calibration,

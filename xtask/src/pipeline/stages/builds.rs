@@ -65,7 +65,7 @@ impl<'a> Builds<'a> {
         fetcher: &Fetcher,
     ) -> Result<Self> {
         let mut builds =
-            Self { status: Status::Passed, objections: Vec::new(), sources: Vec::new(), targets: Vec::new() };
+            Self { status: Status::Pass, objections: Vec::new(), sources: Vec::new(), targets: Vec::new() };
         let mut proved = Vec::new();
         for recipe in manifest.builds.iter().filter(|it| it.targets.iter().any(|target| wanted(it, target))) {
             let builder = Builder::new(recipe, fetcher)?;
@@ -74,7 +74,7 @@ impl<'a> Builds<'a> {
                 .prove(&manifest.audit.ledger, &manifest.audit.required, |it| check(it).lacks().next().is_none())?;
             let check = check(&findings);
             for (id, Proof { verdict, reason, .. }) in check.lacks() {
-                let status = if *verdict == Verdict::Missing { Status::Failed } else { Status::Undecided };
+                let status = if *verdict == Verdict::Missing { Status::Fail } else { Status::Undecided };
                 builds.object(status, format!("{}: {id} is {verdict} in the source: {reason}", recipe.name));
             }
             builds.sources.push(check);
@@ -82,7 +82,7 @@ impl<'a> Builds<'a> {
         }
         for (recipe, builder, findings) in proved {
             for target in recipe.targets.iter().filter(|target| wanted(recipe, target)) {
-                if builds.status == Status::Passed {
+                if builds.status == Status::Pass {
                     builds.add(manifest, recipe, builder.build(target, &findings)?, fetcher)?;
                 }
             }
@@ -125,7 +125,7 @@ impl<'a> Builds<'a> {
             }
         }
         for reason in &audit.objections {
-            self.object(audit.status.into(), format!("{}: {reason}", audit.target.name));
+            self.object(audit.status, format!("{}: {reason}", audit.target.name));
         }
         self.targets.push(AuditedBuild { recipe, built, audit });
         Ok(())
@@ -176,7 +176,7 @@ impl AuditedBuild<'_> {
 
 /// Reads a build's binaries, with its receipt as evidence.
 pub fn scan(manifest: &Manifest, built: &Built, fetcher: &Fetcher) -> Result<Package> {
-    let folder = audit::Target::Path(built.folder.clone());
+    let folder = audit::PackageSpec::Path(built.folder.clone());
     let mut package = Package::scan(&folder, None, &manifest.audit.ledger, &Sources::new(fetcher))?;
     package.trust(&built.receipt);
     Ok(package.renamed(built.receipt.label()))

@@ -1,7 +1,7 @@
 //! Gets and hashes a release's inputs: its checkpoints, and the packages that ship.
 
 use anyhow::Result;
-use modelcut_audit::{Package, Sources, Target};
+use modelcut_audit::{Package, PackageSpec, Sources};
 use modelcut_fetch::{Checkpoint, Fetcher, Freshness};
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
@@ -73,7 +73,7 @@ fn scan(manifest: &Manifest, ship: &Ship, Shipped { target, app }: &Shipped, fet
     let package = Package::scan(target, ship.sha256.or(of_app), &manifest.audit.ledger, &Sources::new(fetcher))?;
     // Where a file lay on this machine is no part of a release.
     Ok(match target {
-        Target::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),
+        PackageSpec::Path(path) => package.renamed(path.file_name().unwrap_or(".".as_ref()).to_string_lossy()),
         _ => package,
     })
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use modelcut_audit::{Package, Target};
+use modelcut_audit::{Package, PackageSpec};
 use modelcut_io::disk::Scratch;
 use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_io::progress::Silent;
@@ -159,7 +159,7 @@ fn model_pin(model: &Model, input: &Input) -> Pin {
 fn package_pin(ship: &Ship, package: &Package) -> Pin {
     let target = &package.target;
     let followed = target.followed.iter().map(|part| (part.name.clone(), part.sha256));
-    let is_served = ship.sha256.is_none() && !matches!(ship.package.parse(), Ok(Target::Path(_)));
+    let is_served = ship.sha256.is_none() && !matches!(ship.package.parse(), Ok(PackageSpec::Path(_)));
     let pin = Pin::of_parts(followed.chain([(ITSELF.to_owned(), target.sha256)]));
     Pin { source: is_served.then(|| target.name.clone()), ..pin }
 }

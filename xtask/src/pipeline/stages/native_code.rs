@@ -5,14 +5,14 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use modelcut_audit::{Exposure, Loader, Model, Package, Policy, Sources, Target};
+use modelcut_audit::{Exposure, Loader, Model, Package, PackageSpec, Policy, Sources};
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::disk::Scratch;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::runtime::Platform;
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 use modelcut_runtime::Sdk;
 
 use super::builds::{self, Builds};
@@ -26,7 +26,7 @@ pub struct NativeCode<'a> {
     pub libraries: Vec<Library>,
     pub builds: Builds<'a>,
     /// The targets that the runtime has beyond the SDK's.
-    pub add_ons: BTreeSet<Backend>,
+    pub add_ons: BTreeSet<Target>,
     /// The runtime, and then what ships.
     packages: Vec<(Package, Option<Ship>)>,
 }
@@ -45,9 +45,9 @@ impl<'a> NativeCode<'a> {
         builds.admit(run)?;
         let built = builds.host(RuntimeKind::Executorch).map(|build| &build.audit);
         let audits = libraries.iter().map(|library: &Library| &library.findings).chain(built);
-        let add_ons: BTreeSet<Backend> = audits.flat_map(libraries::add_ons).collect();
+        let add_ons: BTreeSet<Target> = audits.flat_map(libraries::add_ons).collect();
         // Whether a package that ships can be hosted shows only after its audit.
-        let may_run = |backend: Backend| !backend.is_add_on() || add_ons.contains(&backend) || !ship.is_empty();
+        let may_run = |backend: Target| !backend.is_add_on() || add_ons.contains(&backend) || !ship.is_empty();
         run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
         let mut runtime = scan_runtime(run, &builds)?;
@@ -107,7 +107,7 @@ impl<'a> NativeCode<'a> {
     }
 
     /// Whether such a variant is tested on the runtime, and not only on what ships.
-    fn tests(&self, backend: Backend, untested: &Option<String>) -> bool {
+    fn tests(&self, backend: Target, untested: &Option<String>) -> bool {
         untested.is_none() && (!backend.is_add_on() || self.add_ons.contains(&backend))
     }
 
@@ -154,7 +154,7 @@ fn scan_runtime(run: &Run, builds: &Builds) -> Result<Package> {
         return builds::scan(manifest, &build.built, run.fetcher);
     }
     let scan = |folder: &Path, name: String| {
-        let target = Target::Path(folder.to_owned());
+        let target = PackageSpec::Path(folder.to_owned());
         Ok(Package::scan(&target, None, &manifest.audit.ledger, &Sources::new(run.fetcher))?.renamed(name))
     };
     let Some(pin) = manifest.sdk() else {

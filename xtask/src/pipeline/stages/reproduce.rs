@@ -85,8 +85,8 @@ impl Reproduction {
         // Another CPU or compiler excuses only the files that it made.
         doubts.extend(unlike.iter().map(excuse).collect::<Option<Vec<_>>>().unwrap_or_default());
         let (status, doubts) = match (unlike.is_empty(), doubts.is_empty()) {
-            (true, _) => (Status::Passed, Vec::new()),
-            (false, true) => (Status::Failed, doubts),
+            (true, _) => (Status::Pass, Vec::new()),
+            (false, true) => (Status::Fail, doubts),
             (false, false) => (Status::Undecided, doubts),
         };
         Self { status, tag: release.tag.clone(), files, moved, doubts }

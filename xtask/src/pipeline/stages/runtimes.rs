@@ -3,7 +3,7 @@
 use anyhow::Result;
 use modelcut_audit::ShippedRuntime;
 use modelcut_manifests::runtime::RuntimeRecord;
-use modelcut_manifests::{Backend, RuntimeKind};
+use modelcut_manifests::{RuntimeKind, Target};
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime};
 
@@ -32,7 +32,7 @@ pub fn build(run: &mut Run, native: &NativeCode) -> Result<(Executors, RuntimeRe
     }
     let mut objections = run.plan.unrunnable(run.plan.share, |backend| executors.first_for(backend).is_some());
     if !objections.is_empty() {
-        for &backend in Backend::ALL.iter().filter(|backend| backend.is_add_on()) {
+        for &backend in Target::ALL.iter().filter(|backend| backend.is_add_on()) {
             let lack = |it: &Hosted| Some(format!("Not run on {}: {}", it.name(backend), it.lacks(backend)?));
             objections.extend(executors.hosted.iter().filter_map(lack));
         }

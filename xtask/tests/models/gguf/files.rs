@@ -9,7 +9,7 @@ use modelcut_formats::gguf::Header;
 use modelcut_manifests::Precision::{Fp16, Fp32, Int8, Q4_0, Q8_0};
 use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
-use modelcut_manifests::{Backend, Calibration};
+use modelcut_manifests::{Calibration, Target};
 use modelcut_reference as reference;
 use modelcut_reference::LanguageModel;
 use serde_json::json;
@@ -147,7 +147,7 @@ fn what_llama_cpp_would_compute_differently_is_refused() {
     }
     let folder = checkpoint(&Tiny::new("llama"), SMOLLM);
     assert_refused(folder.path(), &options(Int8), "the gguf backend has no int8");
-    assert_refused(folder.path(), &ExportOptions { backend: Backend::Xnnpack, ..options(Q4_0) }, "has no q4_0");
+    assert_refused(folder.path(), &ExportOptions { backend: Target::Xnnpack, ..options(Q4_0) }, "has no q4_0");
 
     scale_tensors(folder.path(), "up_proj.weight", 1e7);
     let out = folder.path().join("model.gguf");

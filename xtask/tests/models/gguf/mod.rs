@@ -13,7 +13,7 @@ use std::path::Path;
 
 use candle_core::quantized::gguf_file::Content;
 use modelcut_manifests::export::ExportOptions;
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -25,7 +25,7 @@ use crate::support::Module::Pooling;
 use crate::support::Tiny;
 
 fn options(precision: Precision) -> ExportOptions {
-    ExportOptions { backend: Backend::Gguf, ..harness::options(precision) }
+    ExportOptions { backend: Target::Gguf, ..harness::options(precision) }
 }
 
 pub fn every_family() -> Vec<(&'static str, Tiny, Kind)> {

@@ -6,8 +6,8 @@ use std::path::Path;
 use std::process::Command;
 
 use modelcut_formats::gguf::{Header, projector_path};
-use modelcut_manifests::Backend;
 use modelcut_manifests::Precision::{Fp16, Fp32, Q4_0};
+use modelcut_manifests::Target;
 use modelcut_manifests::export::{Encoder, ExportOptions, ImageSize, LayerPrecision};
 use modelcut_manifests::smoke::Outcome;
 use modelcut_media::Image;
@@ -128,7 +128,7 @@ fn assert_llama_cpp_is_right(name: &str) {
         [(Fp32, ExportOptions { layers: layers.clone(), ..options(Fp16) }), (Fp16, options(Fp16))]
     {
         let Artifact { file, export, runtime, limits, .. } = &export_with(folder.path(), &options);
-        let mut decoder = Decoder::new(runtime.open(file, Backend::Gguf, &export.interface, limits).unwrap()).unwrap();
+        let mut decoder = Decoder::new(runtime.open(file, Target::Gguf, &export.interface, limits).unwrap()).unwrap();
         if name == "qwen3_5" {
             decoder.look(&image(), IMAGE).unwrap();
         }
@@ -137,7 +137,7 @@ fn assert_llama_cpp_is_right(name: &str) {
         // Halving the weights and each layer's input costs about as much again as llama.cpp's own halves do.
         assert!(error < if precision == Fp32 { 1e-3 } else { 4e-3 }, "{name} in {precision}: {error}");
     }
-    for &precision in Backend::Gguf.precisions() {
+    for &precision in Target::Gguf.precisions() {
         let result = export_with(folder.path(), &options(precision)).smoke();
         assert_passed(&format!("{name} {precision}"), &result);
         assert_eq!(result.checks.iter().any(|check| check.name.to_string() == "image-divergence"), name == "qwen3_5");

@@ -11,7 +11,7 @@ use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
-use modelcut_manifests::{Backend, Calibration};
+use modelcut_manifests::{Calibration, Target};
 use modelcut_runtime::llama::Llama;
 
 use super::tokenizers::{Kind, PRE_TOKENIZERS, ROWS, SMOLLM, UNCASED, edit};
@@ -111,7 +111,7 @@ fn every_family_passes_in_every_precision() {
     for (name, tiny, kind) in every_family() {
         let folder = checkpoint(&tiny, kind);
         let cases = export(folder.path(), Fp16).cases();
-        for &precision in Backend::Gguf.precisions() {
+        for &precision in Target::Gguf.precisions() {
             assert_passed(&format!("{name} {precision}"), &export(folder.path(), precision).smoke_against(&cases));
         }
         if ["llama-biased", "qwen2", "gemma4-text", "lfm2", "bert"].contains(&name) {

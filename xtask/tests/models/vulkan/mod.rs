@@ -11,7 +11,7 @@ use std::num::NonZeroU32;
 
 use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use tempfile::TempDir;
 
 use crate::catalogue::{decoders, embedders, hybrids, towers};
@@ -20,7 +20,7 @@ use crate::support::Module::{Dense, Pooling};
 use crate::support::Tiny;
 
 fn options(precision: Precision) -> ExportOptions {
-    ExportOptions { backend: Backend::Vulkan, ..harness::options(precision) }
+    ExportOptions { backend: Target::Vulkan, ..harness::options(precision) }
 }
 
 /// With the smallest budget for a submission that there is.

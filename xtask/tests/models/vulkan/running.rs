@@ -5,7 +5,7 @@ use std::path::Path;
 use modelcut_fetch::{Checkpoint, Freshness};
 use modelcut_io::progress::Silent;
 use modelcut_manifests::export::{ExportOptions, Interface};
-use modelcut_manifests::{Backend, Calibration, Precision};
+use modelcut_manifests::{Calibration, Precision, Target};
 use modelcut_media::Image;
 use modelcut_reference::{LanguageModel, SpeechModel};
 use modelcut_runtime::{Executor, Failure, Tensor};
@@ -62,7 +62,7 @@ const PRECISIONS: [Precision; 4] = [Precision::Int4, Precision::Fp16, Precision:
 
 /// Holds the library's results to the SDK's on XNNPACK, which other tests hold to the reference.
 fn assert_agree(name: &str, folder: &Path, options: &ExportOptions) {
-    let on_cpu = ExportOptions { backend: Backend::Xnnpack, on_cpu: Vec::new(), ..options.clone() };
+    let on_cpu = ExportOptions { backend: Target::Xnnpack, on_cpu: Vec::new(), ..options.clone() };
     let expected = outputs(&Artifact::from_folder(folder, &on_cpu), &*RUNTIME);
     let error = relative_error(&outputs(&Artifact::from_folder(folder, options), &*SHIPPED), &expected);
     let tolerance = match options.precision {

@@ -10,7 +10,7 @@ use modelcut_formats::settings;
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, Interface};
 use modelcut_manifests::smoke::{Conversation, Limits};
-use modelcut_manifests::{Backend, Precision};
+use modelcut_manifests::{Precision, Target};
 use modelcut_runtime::{App, AppTokenizer, Executor};
 use modelcut_smoke::tasks::text_generation::app::chat::Convention;
 use modelcut_text::{Tokenizer, bundled, samples};
@@ -45,7 +45,7 @@ impl Files {
 
     fn from_checkpoint(project: Project, family: &Family) -> Option<Self> {
         let checkpoint = project.path("tiny");
-        let options = ExportOptions::new(Backend::Xnnpack, Precision::Fp32);
+        let options = ExportOptions::new(Target::Xnnpack, Precision::Fp32);
         let interface: Interface = modelcut_exporter::preview(&checkpoint, &options).unwrap().interface;
         let files = bundled::files(&checkpoint, &interface, bundled::Reader::App).unwrap();
         project.write("bundle/tokenizer.json", files.tokenizer.to_string());

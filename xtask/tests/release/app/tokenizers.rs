@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::LazyLock;
 
-use modelcut_audit::{Package, Sources, Target};
+use modelcut_audit::{Package, PackageSpec, Sources};
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_io::progress::Silent;
 use modelcut_manifests::export::Interface;
@@ -257,7 +257,8 @@ fn a_package_is_asked_which_steps_its_tokenizer_has() {
     for (version, is_lacking) in [("0.8.5", true), ("0.9.2", false)] {
         // As a file, which names no version.
         let file = fetcher.npm("react-native-executorch", version, None).unwrap().path;
-        let package = Package::scan(&Target::Path(file), None, &Ledger::load(&[]).unwrap(), &Sources::new(&fetcher));
+        let package =
+            Package::scan(&PackageSpec::Path(file), None, &Ledger::load(&[]).unwrap(), &Sources::new(&fetcher));
         assert_eq!(package.unwrap().lacks_tokenizer_step("PrecompiledNormalizer"), is_lacking);
     }
 }

@@ -1,8 +1,8 @@
 //! The container: header, program, then segments at offsets fixed before any weight is read.
 
-use std::ops::Range;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Seek, SeekFrom, Write};
+use std::ops::Range;
 
 use modelcut_manifests::{Digest, Hasher};
 

@@ -1,7 +1,7 @@
 //! One method of a program: its values, and the calls that fill them.
 
-use super::memory::{self, Request};
 use super::blob::{Blob, Delegate};
+use super::memory::{self, Request};
 use crate::pte::tables::program::{self as table, Call, Dynamism, ValueKind};
 
 /// The element types that we write, with PyTorch's numbers for them.

@@ -12,9 +12,3 @@ pub use file::{Program, ProgramFile};
 pub use method::{Element, Extent, Method, Slot};
 pub use vulkan::VulkanGraph;
 pub use xnnpack::XnnpackGraph;
-
-
-
-
-
-

@@ -8,7 +8,7 @@ use modelcut_fetch::redact;
 
 /// Maven's coordinates are `GROUP:NAME:VERSION`, and perhaps a classifier.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
+pub enum PackageSpec {
     Path(PathBuf),
     Url(String),
     Npm { name: String, version: String },
@@ -16,7 +16,7 @@ pub enum Target {
     Maven(String),
 }
 
-impl FromStr for Target {
+impl FromStr for PackageSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -43,7 +43,7 @@ impl FromStr for Target {
 }
 
 /// Without a URL's password or query, so it may go into a report.
-impl fmt::Display for Target {
+impl fmt::Display for PackageSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Path(path) => path.display().fmt(f),
