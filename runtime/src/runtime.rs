@@ -91,10 +91,10 @@ impl Executor for Runtime {
 
     /// A GGUF file runs on the CPU.
     fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
-        if backend.is_on(RuntimeKind::Executorch) {
-            return self.load(file, limits);
-        }
-        let llama = self.llama.as_ref().ok_or_else(|| lacking(RuntimeKind::LlamaCpp))?;
+        let llama = match backend.runtime() {
+            RuntimeKind::Executorch => return self.load(file, limits),
+            RuntimeKind::LlamaCpp => self.llama.as_ref().ok_or_else(|| lacking(RuntimeKind::LlamaCpp))?,
+        };
         // ggml's threads spin until all have finished each operation, so one that has no core stalls the rest.
         let limits = Limits { threads: limits.threads.or_else(|| Some(threads::on_free_cores())), ..*limits };
         llama.load(file, &Usage::of(interface), Device::Cpu, &limits)

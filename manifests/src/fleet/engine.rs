@@ -48,10 +48,12 @@ impl Engine {
 
     /// Those that run a release's files for `backend`.
     pub fn of(backend: Target) -> impl Iterator<Item = Self> {
-        let runs_it = move |engine: &Self| {
-            engine.name.strip_prefix(backend.name()).is_some_and(|rest| rest.is_empty() || rest.starts_with('-'))
+        let engines: &[Self] = match backend {
+            Target::Xnnpack => &[Self::XNNPACK],
+            Target::Vulkan => &[Self::VULKAN],
+            Target::Gguf => &[Self::GGUF, Self::GGUF_VULKAN],
         };
-        Self::ALL.iter().copied().filter(runs_it)
+        engines.iter().copied()
     }
 
     pub fn processor(self) -> &'static str {

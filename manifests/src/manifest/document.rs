@@ -105,8 +105,8 @@ impl Manifest {
     /// ExecuTorch, unless the manifest has nothing for it to do.
     pub fn runtime_name(&self) -> RuntimeKind {
         let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(RuntimeKind::Executorch).is_some();
-        let is_used = is_supplied || self.variants().any(|it| it.options.backend.is_on(RuntimeKind::Executorch));
-        if is_used { RuntimeKind::Executorch } else { RuntimeKind::LlamaCpp }
+        let first_used = self.variants().map(|it| it.options.backend.runtime()).min();
+        if is_supplied { RuntimeKind::Executorch } else { first_used.unwrap_or(RuntimeKind::LlamaCpp) }
     }
 
     /// The pinned SDK, unless ExecuTorch is built from source or is not needed.

@@ -68,12 +68,12 @@ fn for_loop(it: &ForLoop, depth: usize) -> String {
     let kept = BTreeSet::from_iter(set.filter(is_kept).filter(|it| !it.starts_with("modelcut_")));
     let saved = String::from_iter(kept.iter().map(|name| format!(", 'was_{name}': {name}")));
     let restored = String::from_iter(kept.iter().map(|name| tag(format!("set {name} = {state}.was_{name}"))));
-    let leaves = [format!("if {state}.exit == 'break'"), "break".into(), "endif".into(), exit(depth) + "none"].map(tag);
+    let exits = [format!("if {state}.exit == 'break'"), "break".into(), "endif".into(), exit(depth) + "none"].map(tag);
     let filter = it.filter_expr.as_ref().map(|filter| format!(" if {}", value(filter))).unwrap_or_default();
     let parts = [
         tag(format!("set {state} = modelcut_namespace({{ 'exit': none{saved} }})")),
         tag(format!("for {names} in ({} | default([])){filter}", value(&it.iter))),
-        if body.contains(&exit(depth)) { leaves.concat() } else { String::new() },
+        if body.contains(&exit(depth)) { exits.concat() } else { String::new() },
         restored + &body,
         if it.else_body.is_empty() { String::new() } else { tag("else") + &block(&it.else_body, depth - 1) },
         tag("endfor"),

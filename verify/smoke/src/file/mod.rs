@@ -19,10 +19,9 @@ pub enum Contents {
 impl Contents {
     /// Refuses a file that is cut short, or is of another format than `backend` runs.
     pub fn read(file: &Path, backend: Target) -> Result<Self, Error> {
-        Ok(if backend.format() == Format::Gguf {
-            Self::Gguf(gguf::whole_header(file)?)
-        } else {
-            Self::Program(Summary::read(file)?)
+        Ok(match backend.format() {
+            Format::Pte => Self::Program(Summary::read(file)?),
+            Format::Gguf => Self::Gguf(gguf::whole_header(file)?),
         })
     }
 }

@@ -56,16 +56,18 @@ pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
 }
 
 pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
-    if variant.backend.format() == Format::Gguf {
-        let header = Header::read(file)?;
-        let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
-        let working_bytes = llama::cache_bytes(&header, context);
-        let projector =
-            variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
-        let architecture = header.architecture().map(str::to_owned);
-        return Ok(Traits { architecture, working_bytes, graph: Facts::new(), projector });
-    }
-    let summary = Summary::read(file)?;
+    let summary = match variant.backend.format() {
+        Format::Pte => Summary::read(file)?,
+        Format::Gguf => {
+            let header = Header::read(file)?;
+            let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
+            let working_bytes = llama::cache_bytes(&header, context);
+            let projector =
+                variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
+            let architecture = header.architecture().map(str::to_owned);
+            return Ok(Traits { architecture, working_bytes, graph: Facts::new(), projector });
+        }
+    };
     let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
     // The GPU's share counts the weights, which the file's size counts already.
     let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
