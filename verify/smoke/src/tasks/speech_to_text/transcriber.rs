@@ -5,7 +5,7 @@ use std::borrow::BorrowMut;
 use modelcut_media::SAMPLE_RATE;
 
 use crate::prelude::*;
-use crate::tasks::text_generation::decoder::{last_logits, require_room};
+use crate::tasks::text_generation::decoder::require_room;
 
 pub struct Transcriber<S = Session> {
     pub session: S,
@@ -39,10 +39,13 @@ impl<S: BorrowMut<Session>> Transcriber<S> {
         let heard = self.heard.clone().ok_or_else(|| Failure::Contract("nothing has been encoded".to_owned()))?;
         let asked = self.asked.take().unwrap_or_else(Instant::now);
         let mut inputs = [Tensor::row([]), Tensor::position(0), heard];
-        last_logits(tokens.iter().zip(position..).map(|(&token, position)| {
+        let mut total = Output { values: Vec::new(), elapsed: Duration::ZERO };
+        for (&token, position) in tokens.iter().zip(position..) {
             (inputs[0], inputs[1]) = (Tensor::row([token]), Tensor::position(position));
-            Ok(self.session.borrow_mut().call_for(asked, "decode", &inputs)?.into_floats(3)?.1)
-        }))
+            let (_, output) = self.session.borrow_mut().call_for(asked, "decode", &inputs)?.into_floats(3)?;
+            total = Output { elapsed: total.elapsed + output.elapsed, ..output };
+        }
+        total.finite("the logits")
     }
 }
 

@@ -3,6 +3,7 @@
 //! One that also sees images has `token_embedding`, `vision_encoder` and `text_decoder` in place of `forward`.
 
 use std::borrow::BorrowMut;
+use std::mem::take;
 
 use modelcut_reference::find_image;
 
@@ -17,16 +18,30 @@ pub struct Decoder<S = Session> {
     pub prefill_chunk: usize,
     context: usize,
     stop_tokens: Vec<u32>,
-    image: Option<EncodedImage>,
+    pub is_multimodal: bool,
+    /// One embedding for each token of the image in view, and the token that stands for those.
+    pub image: Embeddings,
+    placeholder: Option<u32>,
+    /// When the input came that has had no token yet, and the time that the calls on its tokens have taken.
+    asked: Option<Instant>,
+    elapsed: Duration,
 }
 
-/// An image as the decoder reads it.
-struct EncodedImage {
-    placeholder: u32,
-    length: usize,
-    embeddings: Tensor,
-    /// When it was shown, until it has had its first token.
-    asked: Option<Instant>,
+#[derive(Clone, Default)]
+pub struct Embeddings {
+    pub width: usize,
+    pub values: Vec<f32>,
+}
+
+impl Embeddings {
+    pub fn tokens(&self) -> usize {
+        self.values.len() / self.width.max(1)
+    }
+
+    pub fn chunks(&self, length: usize) -> impl Iterator<Item = Tensor> {
+        let tensor = |row: &[f32]| Tensor::F32 { shape: vec![1, row.len() / self.width, self.width], data: row.into() };
+        self.values.chunks(length.saturating_mul(self.width).max(1)).map(tensor)
+    }
 }
 
 impl<S: BorrowMut<Session>> Decoder<S> {
@@ -40,61 +55,78 @@ impl<S: BorrowMut<Session>> Decoder<S> {
         let (longest_call, context) = (length("get_max_seq_len")?, length("get_max_context_len")?);
         let prefill_chunk = length(chunk)?;
         let stop_tokens = if session.has_method("get_eos_ids") { session.integers("get_eos_ids")? } else { Vec::new() };
-        Ok(Self { session: owner, longest_call, prefill_chunk, context, stop_tokens, image: None })
+        let (is_multimodal, (image, placeholder, asked, elapsed)) =
+            (session.has_method("text_decoder"), Default::default());
+        Ok(Self {
+            session: owner,
+            longest_call,
+            prefill_chunk,
+            context,
+            stop_tokens,
+            is_multimodal,
+            image,
+            placeholder,
+            asked,
+            elapsed,
+        })
     }
 
     /// Like [`LanguageModel::logits`], with the time that all the chunks took.
     pub fn feed(&mut self, tokens: &[u32], position: usize) -> Result<Output<Vec<f32>>, Failure> {
         require_room(tokens, position, self.context)?;
-        let asked = self.image.as_mut().and_then(|image| image.asked.take()).unwrap_or_else(Instant::now);
-        let image = self.image.as_ref().and_then(|image| {
-            let start = find_image(tokens, image.placeholder, image.length)?;
-            Some((start..start + image.length, image.embeddings.clone()))
-        });
+        let length = self.image.tokens();
+        let start = self.placeholder.and_then(|placeholder| find_image(tokens, placeholder, length));
         // As upstream's runner does, it reads the text before an image, the image and the text after it apart.
-        let (place, embeddings) = image.map_or((0..0, None), |(place, embeddings)| (place, Some(embeddings)));
-        let chunk = self.longest_call;
-        let text = |start: usize, end: usize| {
-            let chunks = tokens[start..end].chunks(chunk).zip((start..).step_by(chunk));
-            chunks.map(|(tokens, start)| (Tensor::row(tokens.iter().copied()), start))
-        };
-        let parts = text(0, place.start).chain(embeddings.zip(Some(place.start))).chain(text(place.end, tokens.len()));
-        last_logits(parts.map(|(part, start)| self.read(asked, part, position + start)))
+        let (before, after) = start.map_or((&[][..], tokens), |start| (&tokens[..start], &tokens[start + length..]));
+        let mut inputs = self.inputs(before)?;
+        inputs.extend(start.and_then(|_| self.image.chunks(usize::MAX).next()));
+        inputs.extend(self.inputs(after)?);
+        self.read(inputs, position, false)
     }
 
     /// Encodes an image of the model's size. From now on it takes the place of a run of `placeholder` tokens.
     pub fn look(&mut self, image: &Image, placeholder: u32) -> Result<(), Failure> {
-        let asked = Some(Instant::now());
-        let (shape, output) =
-            self.session.borrow_mut().call("vision_encoder", &[pixels(image, 1.0)])?.into_floats(3)?;
-        let (length, data) = (shape[1], output.finite("the vision encoder's output")?.values);
-        self.image = Some(EncodedImage { placeholder, length, embeddings: Tensor::F32 { shape, data }, asked });
+        let Embeddings { width, values } = self.embed("vision_encoder", pixels(image, 1.0))?;
+        let values = Output { values, elapsed: take(&mut self.elapsed) }.finite("the vision encoder's output")?.values;
+        (self.image, self.placeholder) = (Embeddings { width, values }, Some(placeholder));
         Ok(())
     }
 
-    /// `part` is tokens, or embeddings.
-    fn read(&mut self, asked: Instant, mut part: Tensor, position: usize) -> Result<Output<Vec<f32>>, Failure> {
-        let session = self.session.borrow_mut();
-        if !session.has_method("text_decoder") {
-            return session.call_for(asked, "forward", &[part, Tensor::position(position)])?.into_row();
+    /// What each call takes of `tokens`: those themselves, or their embeddings.
+    pub fn inputs(&mut self, tokens: &[u32]) -> Result<Vec<Tensor>, Failure> {
+        let mut inputs = Vec::new();
+        for row in tokens.chunks(self.longest_call).map(|chunk| Tensor::row(chunk.iter().copied())) {
+            match self.is_multimodal {
+                true => inputs.extend(self.embed("token_embedding", row)?.chunks(usize::MAX)),
+                false => inputs.push(row),
+            }
         }
-        let mut elapsed = Duration::ZERO;
-        if matches!(part, Tensor::I64 { .. }) {
-            let (shape, embedded) = session.call_for(asked, "token_embedding", &[part])?.into_floats(3)?;
-            (part, elapsed) = (Tensor::F32 { shape, data: embedded.values }, embedded.elapsed);
-        }
-        let output = session.call_for(asked, "text_decoder", &[part, Tensor::position(position)])?.into_row()?;
-        Ok(Output { elapsed: elapsed + output.elapsed, ..output })
+        Ok(inputs)
     }
-}
 
-/// What the last of several calls gave, with the time that all of them took.
-pub fn last_logits(
-    mut calls: impl Iterator<Item = Result<Output<Vec<f32>>, Failure>>,
-) -> Result<Output<Vec<f32>>, Failure> {
-    let add =
-        |sum: Output<_>, call: Result<Output<_>, _>| call.map(|it| Output { elapsed: sum.elapsed + it.elapsed, ..it });
-    calls.try_fold(Output { values: Vec::new(), elapsed: Duration::ZERO }, add)?.finite("the logits")
+    pub fn embed(&mut self, method: &str, input: Tensor) -> Result<Embeddings, Failure> {
+        let (shape, output) = self.call(method, &[input])?.into_floats(3)?;
+        Ok(Embeddings { width: shape[2].max(1), values: output.values })
+    }
+
+    /// The logits after `inputs`. A call is told where it begins, or with `each` where each of its tokens stands.
+    pub fn read(&mut self, inputs: Vec<Tensor>, mut position: usize, each: bool) -> Result<Output<Vec<f32>>, Failure> {
+        let (method, mut values) = (if self.is_multimodal { "text_decoder" } else { "forward" }, Vec::new());
+        for input in inputs {
+            let (Tensor::I64 { shape, .. } | Tensor::F32 { shape, .. } | Tensor::Other { shape, .. }) = &input;
+            let count = if each { shape[1] } else { 1 };
+            let positions = Tensor::I64 { shape: vec![count], data: (position as i64..).take(count).collect() };
+            position += shape[1];
+            values = self.call(method, &[input, positions])?.into_row()?.values;
+        }
+        self.asked = None;
+        Output { values, elapsed: take(&mut self.elapsed) }.finite("the logits")
+    }
+
+    fn call(&mut self, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
+        let asked = *self.asked.get_or_insert_with(Instant::now);
+        self.session.borrow_mut().call_for(asked, method, inputs).inspect(|output| self.elapsed += output.elapsed)
+    }
 }
 
 pub fn require_room(tokens: &[u32], position: usize, context: usize) -> Result<(), Failure> {

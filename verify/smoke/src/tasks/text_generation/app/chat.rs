@@ -8,8 +8,9 @@ use modelcut_reference::decode_greedily;
 use modelcut_text::app::{AppTemplate, Piece};
 use modelcut_text::{ImageMarks, Message, Role};
 
-use super::runner::{Part, Runner};
+use super::runner::{Part, prefill, room};
 use crate::prelude::*;
+use crate::tasks::image_embedding::calls::pixels;
 use crate::tasks::text_generation::decoder::Decoder;
 
 /// What a version of the app does between texts and tokens.
@@ -69,7 +70,7 @@ impl Convention<'_> {
 /// A turn is [`Chat::ask`], [`Chat::reply`] and [`Chat::close`].
 pub struct Chat<'a> {
     convention: Convention<'a>,
-    runner: Runner<'a>,
+    decoder: &'a mut Decoder,
     history: Vec<Message>,
     /// What the cache holds, up to the reply.
     pub tokens: Vec<u32>,
@@ -81,15 +82,17 @@ pub struct Chat<'a> {
 
 impl<'a> Chat<'a> {
     pub fn new(convention: Convention<'a>, decoder: &'a mut Decoder, system: Option<&str>) -> Result<Self, Failure> {
-        let runner = Runner::new(convention.app, decoder)?;
+        if convention.app == App::V0_9 && decoder.stop_tokens().is_empty() {
+            return Err(Failure::Contract("the app loads no file without `get_eos_ids`".to_owned()));
+        }
         let history = Vec::from_iter(system.map(|text| Role::System.says(text)));
-        Ok(Self { convention, runner, history, tokens: Vec::new(), kept: (0, 0), ignores_stop: false })
+        Ok(Self { convention, decoder, history, tokens: Vec::new(), kept: (0, 0), ignores_stop: false })
     }
 
     /// The image, which has the model's size, will open the user's first message.
     pub fn show(&mut self, image: &Image, marks: ImageMarks) -> Result<(), Failure> {
         self.convention.template.image = Some(marks);
-        self.runner.look(image)
+        self.decoder.embed("vision_encoder", pixels(image, 1.0)).map(|rows| self.decoder.image = rows)
     }
 
     /// Goes on as if earlier turns had filled so much of 0.10's cache.
@@ -116,7 +119,7 @@ impl<'a> Chat<'a> {
 
     /// Reads one token of a reply.
     pub fn step(&mut self, token: u32, position: usize) -> Result<Output<Vec<f32>>, Failure> {
-        self.runner.prefill(&[Part::Tokens(vec![token])], position)
+        prefill(self.convention.app, self.decoder, &[Part::Tokens(vec![token])], position)
     }
 
     /// Decodes greedily from the logits of [`Chat::ask`], and gives `watch` each token's text as the app would.
@@ -127,8 +130,9 @@ impl<'a> Chat<'a> {
         mut watch: impl FnMut(&str),
     ) -> Result<(String, Generation), Failure> {
         let (convention, start) = (self.convention.clone(), self.tokens.len());
-        let stop_tokens = if self.ignores_stop { Vec::new() } else { self.runner.decoder.stop_tokens().to_vec() };
-        let (mut stream, mut text, room) = (convention.stream(), String::new(), self.runner.room(start));
+        let stop_tokens = if self.ignores_stop { Vec::new() } else { self.decoder.stop_tokens().to_vec() };
+        let (mut stream, mut text, room) =
+            (convention.stream(), String::new(), room(convention.app, self.decoder, start));
         let stops = |token, index| {
             let shown = stream(token)?;
             watch(&shown);
@@ -157,13 +161,13 @@ impl<'a> Chat<'a> {
     fn read(&mut self, pieces: Vec<Piece>, needs_room: bool) -> Result<Output<Vec<f32>>, Failure> {
         let (parts, position) = (self.convention.encode(pieces)?, self.kept.1);
         self.tokens.truncate(position);
-        self.tokens.extend(self.convention.flatten(&parts, self.runner.image_tokens())?);
-        let (length, context) = (self.tokens.len(), self.runner.decoder.context());
+        self.tokens.extend(self.convention.flatten(&parts, self.decoder.image.tokens())?);
+        let (length, context) = (self.tokens.len(), self.decoder.context());
         if needs_room && !(1..context).contains(&length) {
             let cause =
                 format!("the prompt has {length} tokens, and leaves no room for a reply in a context of {context}");
             return Err(Failure::Contract(cause));
         }
-        self.runner.prefill(&parts, position)
+        prefill(self.convention.app, self.decoder, &parts, position)
     }
 }
