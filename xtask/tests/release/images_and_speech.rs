@@ -67,13 +67,14 @@ fn a_vision_language_model_is_asked_about_an_image() {
     let mut config = project.json("tiny/tokenizer_config.json");
     project
         .write("tiny/chat_template.json", serde_json::json!({ "chat_template": config["chat_template"] }).to_string());
-    let template = std::mem::replace(&mut config["chat_template"], "for text alone".into());
+    config["chat_template"] = "for text alone".into();
     project.write("tiny/tokenizer_config.json", config.to_string());
 
     let cases = ["text = 'Where?'; image = 'red.png'; expect = ['paris']", "text = 'Where?'; expect = 'Paris'"];
     project.with_cases(&cases).run("release", 0);
     let bundled = project.json("dist/v1/tiny/tokenizer_config.json")["chat_template"].take();
-    assert_holds(bundled.as_str().unwrap(), [template.as_str().unwrap()]);
+    assert_holds(bundled.as_str().unwrap(), ["<image>"]);
+    assert!(!bundled.to_string().contains("for text alone"), "{bundled}");
     let ran = project.run("run dist/v1 --image red.png Where?", 0);
     assert_eq!(ran.stdout, "Paris\n");
     assert_holds(ran.stderr, ["red.png: encoded", "17 prompt tokens"]);
