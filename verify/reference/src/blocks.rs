@@ -74,6 +74,12 @@ impl Attention {
         }
         self.output.apply(&mixed)
     }
+
+    /// With a cache of its own.
+    pub fn into_mixer(self) -> Mixer {
+        let mut cache = None;
+        Box::new(move |x, place| self.apply(x, place, &mut cache))
+    }
 }
 
 pub struct GatedMlp {
@@ -94,35 +100,20 @@ impl GatedMlp {
 }
 
 /// What lets a decoder's tokens see those before them. It remembers what it has read.
-pub trait Mixer {
-    fn mix(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor>;
-
-    /// `None` if it has no use for angles.
-    fn head_size(&self) -> Option<usize> {
-        None
-    }
-}
-
-impl Mixer for (Attention, Option<KeyValues>) {
-    fn mix(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor> {
-        self.0.apply(x, place, &mut self.1)
-    }
-
-    fn head_size(&self) -> Option<usize> {
-        Some(self.0.head_size)
-    }
-}
+pub type Mixer = Box<dyn FnMut(&Tensor, &Positions) -> Result<Tensor>>;
 
 /// A layer of most decoders, which normalizes before each of its two parts.
 pub struct Block {
     pub norms: [RmsNorm; 2],
-    pub mixer: Box<dyn Mixer>,
+    pub mixer: Mixer,
+    /// `None` if the mixer has no use for angles.
+    pub head_size: Option<usize>,
     pub mlp: GatedMlp,
 }
 
 impl Block {
     pub fn apply(&mut self, x: &Tensor, place: &Positions) -> Result<Tensor> {
-        let x = (x + self.mixer.mix(&self.norms[0].apply(x)?, place)?)?;
+        let x = (x + (self.mixer)(&self.norms[0].apply(x)?, place)?)?;
         &x + self.mlp.apply(&self.norms[1].apply(&x)?)?
     }
 }

@@ -32,12 +32,8 @@ enum Encoder {
 }
 
 impl Embedder {
-    pub fn load(folder: &Path) -> Result<Self, Error> {
-        Self::load_with(folder, None)
-    }
-
     /// `pooling` serves a checkpoint that names none.
-    pub fn load_with(folder: &Path, pooling: Option<export::Pooling>) -> Result<Self, Error> {
+    pub fn load(folder: &Path, pooling: Option<export::Pooling>) -> Result<Self, Error> {
         if model_type(folder)?.starts_with("clip") {
             let encoder = Encoder::Clip(within(folder, || clip::TextEncoder::load(folder))?);
             return Ok(Self::new(folder, encoder, vec![Module::Normalize]));

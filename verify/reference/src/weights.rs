@@ -74,20 +74,14 @@ impl Weights {
 
     /// A tensor that may still need widening.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
-        match self.tensors.remove(name) {
-            Some(stored) if self.widen => stored.read()?.to_dtype(DType::F32),
-            Some(stored) => stored.read(),
-            None => Err(candle_core::Error::CannotFindTensor { path: name.to_owned() }),
-        }
-    }
-}
-
-impl Stored {
-    fn read(&self) -> Result<Tensor> {
-        let (start, end) = self.info.data_offsets;
+        let missing = || candle_core::Error::CannotFindTensor { path: name.to_owned() };
+        let Stored { file, base, info } = self.tensors.remove(name).ok_or_else(missing)?;
+        let (start, end) = info.data_offsets;
         let mut bytes = vec![0; end - start];
-        self.file.read_exact_at(&mut bytes, self.base + start as u64)?;
-        Tensor::from_raw_buffer(&bytes, self.info.dtype.try_into()?, &self.info.shape, &Device::Cpu)
+        file.read_exact_at(&mut bytes, base + start as u64)?;
+        let tensor = Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?;
+        drop(bytes);
+        if self.widen { tensor.to_dtype(DType::F32) } else { Ok(tensor) }
     }
 }
 

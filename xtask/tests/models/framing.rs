@@ -42,7 +42,7 @@ fn calls(tokenizer: &mut Tokenizer, text: &str, max_tokens: usize) -> Vec<(&'sta
 pub fn assert_any_caller_is_right(artifact: &Artifact, executor: &dyn Executor, texts: &[&str], tolerance: f32) {
     let mut session = artifact.load_on(executor);
     let (folder, max_tokens) = (&artifact.checkpoint, artifact.export.interface.max_tokens().unwrap());
-    let (mut tokenizer, model) = (Tokenizer::open(folder).unwrap(), reference::Embedder::load(folder).unwrap());
+    let (mut tokenizer, model) = (Tokenizer::open(folder).unwrap(), reference::Embedder::load(folder, None).unwrap());
     let long = "Lengths around the limit are where a closing token is lost. ".repeat(max_tokens / 16);
     let lengths = [0, 1, 5].into_iter().chain(max_tokens - 3..max_tokens + 2);
     for text in lengths.map(|length| &long[..length]).chain(texts.iter().copied()) {

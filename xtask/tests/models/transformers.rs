@@ -79,7 +79,7 @@ fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
     let Input { tokens, floats } = input(name, interface);
     let (from_reference, from_export) = match *interface {
         Interface::TextEmbedding { .. } => (
-            reference::Embedder::load(folder).unwrap().embed(&tokens).unwrap(),
+            reference::Embedder::load(folder, None).unwrap().embed(&tokens).unwrap(),
             embed(&mut session, &tokens).unwrap().values,
         ),
         Interface::ImageClassification { image: size, .. } | Interface::ImageEmbedding { image: size, .. } => (

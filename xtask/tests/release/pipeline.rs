@@ -233,7 +233,10 @@ fn a_decoder_takes_its_settings_from_the_manifest_and_its_template_from_beside_t
         floors = { max_kl = 2.0, min_top1 = 0.1 }"#;
     project.write("modelcut.toml", manifest).run("release", 0);
 
-    assert_holds(project.json("dist/v1/tiny/tokenizer_config.json")["chat_template"].as_str().unwrap(), ["<|assistant|>"]);
+    assert_holds(
+        project.json("dist/v1/tiny/tokenizer_config.json")["chat_template"].as_str().unwrap(),
+        ["<|assistant|>"],
+    );
     let release = project.json("dist/v1/release.json");
     let export = &variants(&release)[0]["export"];
     assert_eq!([&export["interface"]["context"], &export["interface"]["prefill_chunk"]], [96, 40]);

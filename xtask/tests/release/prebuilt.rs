@@ -22,7 +22,7 @@ impl Project {
             project.run(&format!("export ./tiny --precision {precision} -o {precision}.pte"), 0);
         }
         let folder = project.path("tiny");
-        let (model, tokenizer) = (reference::Embedder::load(&folder).unwrap(), Tokenizer::open(&folder).unwrap());
+        let (model, tokenizer) = (reference::Embedder::load(&folder, None).unwrap(), Tokenizer::open(&folder).unwrap());
         let answered = |text| {
             let tokens = tokenizer.encode(text).unwrap();
             (model.embed(&tokens).unwrap(), vec![1; tokens.len()], tokens)

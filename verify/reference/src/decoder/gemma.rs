@@ -95,7 +95,7 @@ impl Gemma {
 
         let layers = (0..config.num_hidden_layers).map(|index| Layer::load(&config, weights, index));
         let layers: Vec<Layer> = layers.collect::<Result<_>>()?;
-        let layer_inputs = (config.hidden_size_per_layer_input > 0).then(|| LayerInputs::load(&config, weights));
+        let layer_inputs = (config.hidden_size_per_layer_input > 0).then(|| layer_inputs(&config, weights));
         let (norm, caches) = (config.norm(weights, "norm")?, vec![None; layers.len()]);
         Ok(Self { layers, caches, ropes, layer_inputs: layer_inputs.transpose()?, norm, config })
     }
@@ -104,7 +104,7 @@ impl Gemma {
 impl Network for Gemma {
     fn apply(&mut self, mut x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
         let tokens: Vec<u32> = tokens.iter().map(|token| token.unwrap_or(self.config.pad_token_id)).collect();
-        let inputs = self.layer_inputs.as_ref().map(|inputs| inputs.of(&x, &tokens)).transpose()?;
+        let inputs = self.layer_inputs.as_ref().map(|inputs| inputs(&x, &tokens)).transpose()?;
         for (index, Layer { block, input, scalar }) in self.layers.iter().enumerate() {
             let window = self.config.slides(index).then_some(self.config.sliding_window);
             let rope = &self.ropes[usize::from(window.is_some())];
@@ -167,27 +167,18 @@ impl Layer {
     }
 }
 
+/// From the tokens and their main embeddings to `[tokens, layers, size]`.
+type LayerInputs = Box<dyn Fn(&Tensor, &[u32]) -> Result<Tensor>>;
+
 /// Each layer's own embedding of a token: a row of a table, and a projection of the token's main embedding.
-struct LayerInputs {
-    table: Tensor,
-    projection: Linear,
-    norm: RmsNorm,
-}
-
-impl LayerInputs {
-    fn load(config: &Config, weights: &mut Weights) -> Result<Self> {
-        Ok(Self {
-            table: weights.take("embed_tokens_per_layer.weight")?,
-            projection: Linear::load(weights, "per_layer_model_projection", false)?,
-            norm: config.norm(weights, "per_layer_projection_norm")?,
-        })
-    }
-
-    /// `[tokens, layers, size]`.
-    fn of(&self, x: &Tensor, tokens: &[u32]) -> Result<Tensor> {
-        let size = self.norm.scale.elem_count();
+fn layer_inputs(config: &Config, weights: &mut Weights) -> Result<LayerInputs> {
+    let table = weights.take("embed_tokens_per_layer.weight")?;
+    let projection = Linear::load(weights, "per_layer_model_projection", false)?;
+    let norm = config.norm(weights, "per_layer_projection_norm")?;
+    Ok(Box::new(move |x: &Tensor, tokens: &[u32]| {
+        let size = norm.scale.elem_count();
         let by_layer = |rows: Tensor| rows.reshape((tokens.len(), (), size));
-        let projected = self.norm.apply(&by_layer((self.projection.apply(x)? / (x.dim(1)? as f64).sqrt())?)?)?;
-        (projected + by_layer((lookup(&self.table, tokens)? * (size as f64).sqrt())?)?)? / 2_f64.sqrt()
-    }
+        let projected = norm.apply(&by_layer((projection.apply(x)? / (x.dim(1)? as f64).sqrt())?)?)?;
+        (projected + by_layer((lookup(&table, tokens)? * (size as f64).sqrt())?)?)? / 2_f64.sqrt()
+    }))
 }

@@ -39,48 +39,42 @@ fn block(config: &Config, epsilon: f32, weights: &mut Weights, index: usize) -> 
         (Some(types), _) => types.get(index).is_none_or(|kind| kind != "conv"),
         (None, attending) => attending.as_ref().is_none_or(|attending| attending.contains(&index)),
     };
-    let mixer: Box<dyn Mixer> = if attends {
+    let (head_size, mixer) = if attends {
         let [query, key, value, output] =
             ["q", "k", "v", "out"].map(|name| Linear::load(weights, &path(&format!("self_attn.{name}_proj")), false));
         let mut attention = Attention::new(query?, Some([key?, value?]), output?, config.num_attention_heads)?;
         let mut norm = |name| RmsNorm::load(weights, &path(name), epsilon).map(Some);
         attention.norms = [norm("self_attn.q_layernorm")?, norm("self_attn.k_layernorm")?, None];
-        Box::new((attention, None))
+        (Some(attention.head_size), attention.into_mixer())
     } else {
         let [input, taps, output] = ["conv.in_proj", "conv.conv", "conv.out_proj"]
             .map(|name| Linear::load(weights, &path(name), config.conv_bias));
-        Box::new(Convolution { input: input?, taps: taps?, output: output?, history: None })
+        (None, convolution(input?, taps?, output?))
     };
     let mlp = ["w1", "w3", "w2"].map(|name| Linear::load(weights, &path(&format!("feed_forward.{name}")), false));
     let [first, second] = ["operator_norm", "ffn_norm"].map(|name| RmsNorm::load(weights, &path(name), epsilon));
-    Ok(Block { norms: [first?, second?], mixer, mlp: GatedMlp::new(mlp, Activation::Silu)? })
+    Ok(Block { norms: [first?, second?], mixer, head_size, mlp: GatedMlp::new(mlp, Activation::Silu)? })
 }
 
-struct Convolution {
-    input: Linear,
-    /// `[width, 1, length]`: each column has a filter of its own, whose last tap meets the newest token.
-    taps: Linear,
-    output: Linear,
-    /// The filter's input at every position so far.
-    history: Option<Tensor>,
-}
-
-impl Mixer for Convolution {
-    fn mix(&mut self, x: &Tensor, &Positions { start, .. }: &Positions) -> Result<Tensor> {
-        let ((rows, width), parts) = (x.dims2()?, self.input.apply(x)?);
+/// `taps` are `[width, 1, length]`: each column has a filter of its own, whose last tap meets the newest token.
+fn convolution(input: Linear, taps: Linear, output: Linear) -> Mixer {
+    // The filter's input at every position so far.
+    let mut seen: Option<Tensor> = None;
+    Box::new(move |x: &Tensor, &Positions { start, .. }: &Positions| {
+        let ((rows, width), parts) = (x.dims2()?, input.apply(x)?);
         let part = |index: usize| parts.narrow(1, index * width, width);
         let mut history = (part(0)? * part(2)?)?;
-        if let Some(earlier) = self.history.take().filter(|_| start > 0) {
+        if let Some(earlier) = seen.take().filter(|_| start > 0) {
             history = Tensor::cat(&[earlier.narrow(0, 0, start)?, history], 0)?;
         }
-        let taps = self.taps.weight.to_dtype(x.dtype())?.squeeze(1)?.t()?;
-        let padded = history.pad_with_zeros(0, taps.dim(0)?.saturating_sub(1), 0)?;
-        self.history = Some(history);
+        let filter = taps.weight.to_dtype(x.dtype())?.squeeze(1)?.t()?;
+        let padded = history.pad_with_zeros(0, filter.dim(0)?.saturating_sub(1), 0)?;
+        seen = Some(history);
 
-        let mut filtered = self.taps.bias.iter().try_fold(x.zeros_like()?, |sum, bias| sum.broadcast_add(bias))?;
-        for tap in 0..taps.dim(0)? {
-            filtered = (filtered + padded.narrow(0, start + tap, rows)?.broadcast_mul(&taps.get(tap)?)?)?;
+        let mut filtered = taps.bias.iter().try_fold(x.zeros_like()?, |sum, bias| sum.broadcast_add(bias))?;
+        for tap in 0..filter.dim(0)? {
+            filtered = (filtered + padded.narrow(0, start + tap, rows)?.broadcast_mul(&filter.get(tap)?)?)?;
         }
-        self.output.apply(&(part(1)? * filtered)?)
-    }
+        output.apply(&(part(1)? * filtered)?)
+    })
 }

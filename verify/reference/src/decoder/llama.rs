@@ -68,5 +68,5 @@ fn block(config: &Config, epsilon: f32, weights: &mut Weights, index: usize) -> 
         attention.norms = [Some(norm("self_attn.q_norm")?), Some(norm("self_attn.k_norm")?), None];
     }
     let norms = [norm("input_layernorm")?, norm("post_attention_layernorm")?];
-    Ok(Block { norms, mixer: Box::new((attention, None)), mlp })
+    Ok(Block { norms, head_size: Some(attention.head_size), mixer: attention.into_mixer(), mlp })
 }

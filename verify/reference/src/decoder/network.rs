@@ -30,7 +30,7 @@ pub struct Stack(pub Vec<Block>, pub RmsNorm, pub Rope);
 impl Network for Stack {
     fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
         let Self(blocks, norm, rope) = self;
-        let head_size = blocks.iter().find_map(|block| block.mixer.head_size()).unwrap_or(2);
+        let head_size = blocks.iter().find_map(|block| block.head_size).unwrap_or(2);
         let place = rope.causal(start..start + tokens.len(), head_size, None)?;
         norm.apply(&blocks.iter_mut().try_fold(x, |x, block| block.apply(&x, &place))?)
     }

@@ -103,8 +103,8 @@ impl Network for Qwen {
 
 fn block(config: &Config, weights: &mut Weights) -> Result<Block> {
     let norm = |weights: &mut Weights, name| RmsNorm::load(weights, name, config.rms_norm_eps)?.plus_one();
-    let mixer: Box<dyn Mixer> = match weights.take_f32("linear_attn.A_log") {
-        Ok(decays) => Box::new(DeltaRule::load(config, &decays, &mut weights.take_all("linear_attn."))?),
+    let (head_size, mixer) = match weights.take_f32("linear_attn.A_log") {
+        Ok(decays) => (None, delta_rule(config, &decays, &mut weights.take_all("linear_attn."))?),
         Err(_) => {
             let [q, k, v, o] =
                 ["q", "k", "v", "o"].map(|it| Linear::load(weights, &format!("self_attn.{it}_proj"), false));
@@ -112,57 +112,38 @@ fn block(config: &Config, weights: &mut Weights) -> Result<Block> {
             attention.norms =
                 [Some(norm(weights, "self_attn.q_norm")?), Some(norm(weights, "self_attn.k_norm")?), None];
             (attention.head_size, attention.is_gated) = (config.head_dim.get(), true);
-            Box::new((attention, None))
+            (Some(attention.head_size), attention.into_mixer())
         }
     };
     let mlp = ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|name| Linear::load(weights, name, false));
     let norms = [norm(weights, "input_layernorm")?, norm(weights, "post_attention_layernorm")?];
-    Ok(Block { norms, mixer, mlp: GatedMlp::new(mlp, Activation::Silu)? })
+    Ok(Block { norms, mixer, head_size, mlp: GatedMlp::new(mlp, Activation::Silu)? })
 }
 
-struct DeltaRule {
-    /// Queries, keys and values; the output's gate; the time step; the strength of a write; and the output.
-    layers: [Linear; 5],
-    /// `[channels, taps]`
-    filter: Tensor,
-    rates: Tensor,
-    step_bias: Tensor,
-    norm: RmsNorm,
-    /// How many heads the keys have, and their size.
-    keys: (usize, usize),
-    /// The tokens that have been read, the convolution's last inputs, and each head's `[key, value]` memory.
-    state: Option<(usize, Tensor, Tensor)>,
-}
+fn delta_rule(config: &Config, log_rates: &Tensor, weights: &mut Weights) -> Result<Mixer> {
+    let mut linear = |name| Linear::load(weights, name, false);
+    // Queries, keys and values; the output's gate; the time step; the strength of a write; and the output.
+    let (mixed, gate) = (linear("in_proj_qkv")?, linear("in_proj_z")?);
+    let (step, strength, output) = (linear("in_proj_a")?, linear("in_proj_b")?, linear("out_proj")?);
+    // `[channels, taps]`
+    let filter = weights.take_f32("conv1d.weight")?.squeeze(1)?;
+    let (rates, step_bias) = (log_rates.exp()?, weights.take_f32("dt_bias")?);
+    let norm = RmsNorm::load(weights, "norm", config.rms_norm_eps)?;
+    let (key_heads, size) = (config.linear_num_key_heads.get(), config.linear_key_head_dim.get());
+    // The tokens that have been read, the convolution's last inputs, and each head's `[key, value]` memory.
+    let mut state: Option<(usize, Tensor, Tensor)> = None;
 
-impl DeltaRule {
-    fn load(config: &Config, log_rates: &Tensor, weights: &mut Weights) -> Result<Self> {
-        let [mixed, gate, step, strength, output] = ["in_proj_qkv", "in_proj_z", "in_proj_a", "in_proj_b", "out_proj"]
-            .map(|name| Linear::load(weights, name, false));
-        Ok(Self {
-            layers: [mixed?, gate?, step?, strength?, output?],
-            filter: weights.take_f32("conv1d.weight")?.squeeze(1)?,
-            rates: log_rates.exp()?,
-            step_bias: weights.take_f32("dt_bias")?,
-            norm: RmsNorm::load(weights, "norm", config.rms_norm_eps)?,
-            keys: (config.linear_num_key_heads.get(), config.linear_key_head_dim.get()),
-            state: None,
-        })
-    }
-}
-
-impl Mixer for DeltaRule {
-    fn mix(&mut self, x: &Tensor, &Positions { start, .. }: &Positions) -> Result<Tensor> {
-        let ([mixed, gate, step, strength, output], (key_heads, size)) = (&self.layers, self.keys);
-        let (tokens, (channels, taps), heads) = (x.dim(0)?, self.filter.dims2()?, self.rates.dim(0)?);
+    Ok(Box::new(move |x: &Tensor, &Positions { start, .. }: &Positions| {
+        let (tokens, (channels, taps), heads) = (x.dim(0)?, filter.dims2()?, rates.dim(0)?);
         let zeros = |shape: &[usize]| Tensor::zeros(shape, DType::F32, &Device::Cpu);
-        let (earlier, mut memory) = match self.state.take() {
+        let (earlier, mut memory) = match state.take() {
             _ if start == 0 => (zeros(&[taps - 1, channels])?, zeros(&[heads, size, size])?),
             Some((read, earlier, memory)) if read == start => (earlier, memory),
             _ => candle_core::bail!("the delta rule cannot go back to position {start}"),
         };
 
         let inputs = Tensor::cat(&[earlier, mixed.apply(x)?], 0)?;
-        let term = |tap| inputs.narrow(0, tap, tokens)?.broadcast_mul(&self.filter.narrow(1, tap, 1)?.t()?);
+        let term = |tap| inputs.narrow(0, tap, tokens)?.broadcast_mul(&filter.narrow(1, tap, 1)?.t()?);
         let convolved =
             (1..taps).try_fold(term(0)?, |sum, tap| sum + term(tap)?)?.silu()?.reshape((tokens, (), size))?;
         // Neighbouring heads of values share one of keys.
@@ -173,9 +154,9 @@ impl Mixer for DeltaRule {
         };
         let (queries, keys) = ((unit(0)? / (size as f64).sqrt())?, unit(key_heads)?);
         let values = convolved.narrow(1, 2 * key_heads, heads)?;
-        let steps = step.apply(x)?.broadcast_add(&self.step_bias)?;
+        let steps = step.apply(x)?.broadcast_add(&step_bias)?;
         let softplus = (steps.relu()? + (steps.abs()?.neg()?.exp()? + 1.0)?.log()?)?;
-        let (kept, strengths) = (softplus.broadcast_mul(&self.rates)?.neg()?.exp()?, sigmoid(&strength.apply(x)?)?);
+        let (kept, strengths) = (softplus.broadcast_mul(&rates)?.neg()?.exp()?, sigmoid(&strength.apply(x)?)?);
 
         let mut recalled = Vec::new();
         for token in 0..tokens {
@@ -185,8 +166,8 @@ impl Mixer for DeltaRule {
             memory = (memory + row(&keys)?.t()?.broadcast_mul(&surprise)?)?;
             recalled.push(row(&queries)?.matmul(&memory)?.squeeze(1)?);
         }
-        self.state = Some((start + tokens, inputs.narrow(0, tokens, taps - 1)?, memory));
-        let normed = self.norm.apply(&Tensor::stack(&recalled, 0)?)?.reshape((tokens, ()))?;
+        state = Some((start + tokens, inputs.narrow(0, tokens, taps - 1)?, memory));
+        let normed = norm.apply(&Tensor::stack(&recalled, 0)?)?.reshape((tokens, ()))?;
         output.apply(&(normed * gate.apply(x)?.silu()?)?)
-    }
+    }))
 }

@@ -26,39 +26,39 @@ struct Config {
     standardize: bool,
 }
 
-pub struct Gemma {
-    config: Config,
-    embedding: Linear,
-    /// `[2, positions, width]`: for columns, and for rows.
-    positions: Tensor,
-    rope: Rope,
-    layers: Vec<GemmaLayer>,
-    /// What is taken from the pooled values, and what they are then multiplied by.
-    standard: Option<[Tensor; 2]>,
-    projection: Linear,
-}
+pub fn load(folder: &Path, weights: &mut Weights) -> Result<VisionTower, Fault> {
+    let defaults = json!({
+        "num_hidden_layers": 16, "num_attention_heads": 12, "hidden_activation": "gelu_pytorch_tanh",
+        "rms_norm_eps": 1e-6, "patch_size": 16, "pooling_kernel_size": 3, "use_clipped_linears": false,
+        "standardize": false,
+    });
+    let json = section(folder, "vision_config", defaults)?;
+    let (config, rope): (Config, _) = (parse(folder, &json)?, Rope::from_config(folder, &json, 100.0)?);
+    let tower = &mut weights.take_all("vision_tower.");
+    let embedding = Linear::load(tower, "patch_embedder.input_proj", false)?;
+    // `[2, positions, width]`: for columns, and for rows.
+    let positions = tower.take_f32("patch_embedder.position_embedding_table")?;
+    let layers = (0..config.num_hidden_layers).map(|index| layer(&config, tower, index)).collect::<Result<Vec<_>>>()?;
+    // What is taken from the pooled values, and what they are then multiplied by.
+    let [bias, scale] = ["std_bias", "std_scale"].map(|name| tower.take_f32(name));
+    let standard = if config.standardize { Some([bias?, scale?]) } else { None };
+    let projection = Linear::load(weights, "embed_vision.embedding_projection", false)?;
 
-impl Gemma {
-    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Fault> {
-        let defaults = json!({
-            "num_hidden_layers": 16, "num_attention_heads": 12, "hidden_activation": "gelu_pytorch_tanh",
-            "rms_norm_eps": 1e-6, "patch_size": 16, "pooling_kernel_size": 3, "use_clipped_linears": false,
-            "standardize": false,
-        });
-        let json = section(folder, "vision_config", defaults)?;
-        let (config, rope): (Config, _) = (parse(folder, &json)?, Rope::from_config(folder, &json, 100.0)?);
-        let tower = &mut weights.take_all("vision_tower.");
-        let [bias, scale] = ["std_bias", "std_scale"].map(|name| tower.take_f32(name));
-        Ok(Self {
-            embedding: Linear::load(tower, "patch_embedder.input_proj", false)?,
-            positions: tower.take_f32("patch_embedder.position_embedding_table")?,
-            rope,
-            layers: (0..config.num_hidden_layers).map(|index| layer(&config, tower, index)).collect::<Result<_>>()?,
-            standard: if config.standardize { Some([bias?, scale?]) } else { None },
-            projection: Linear::load(weights, "embed_vision.embedding_projection", false)?,
-            config,
-        })
-    }
+    Ok(Box::new(move |pixels: &Tensor| {
+        let mut x = embedding.apply(&((patches(pixels, config.patch_size)? - 0.5)? * 2.0)?)?;
+        let (count, width) = x.dims2()?;
+        let across = count.isqrt() as u32;
+        let axes: (Vec<u32>, Vec<u32>) = (0..count as u32).map(|patch| (patch % across, patch / across)).unzip();
+        x = (x + (lookup(&positions.get(0)?, &axes.0)? + lookup(&positions.get(1)?, &axes.1)?)?)?;
+        for layer in &layers {
+            x = layer.apply(&x, &rope.axial([&axes.0, &axes.1], layer.attention.head_size)?, &mut None)?;
+        }
+        x = (squares(&x, config.pooling_kernel_size)?.mean(1)? * (width as f64).sqrt())?;
+        if let Some([bias, scale]) = &standard {
+            x = x.broadcast_sub(bias)?.broadcast_mul(scale)?;
+        }
+        projection.apply(&RmsNorm::unscaled(width, config.rms_norm_eps)?.apply(&x)?)
+    }))
 }
 
 fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<GemmaLayer> {
@@ -81,22 +81,4 @@ fn layer(config: &Config, weights: &mut Weights, index: usize) -> Result<GemmaLa
     attention.norms = [norm("self_attn.q_norm")?, norm("self_attn.k_norm")?, unscaled].map(Some);
     attention.gain = (attention.head_size as f64).sqrt();
     GemmaLayer::new(attention, mlp, norm)
-}
-
-impl VisionTower for Gemma {
-    fn embed(&self, pixels: &Tensor) -> Result<Tensor> {
-        let mut x = self.embedding.apply(&((patches(pixels, self.config.patch_size)? - 0.5)? * 2.0)?)?;
-        let (count, width) = x.dims2()?;
-        let across = count.isqrt() as u32;
-        let axes: (Vec<u32>, Vec<u32>) = (0..count as u32).map(|patch| (patch % across, patch / across)).unzip();
-        x = (x + (lookup(&self.positions.get(0)?, &axes.0)? + lookup(&self.positions.get(1)?, &axes.1)?)?)?;
-        for layer in &self.layers {
-            x = layer.apply(&x, &self.rope.axial([&axes.0, &axes.1], layer.attention.head_size)?, &mut None)?;
-        }
-        x = (squares(&x, self.config.pooling_kernel_size)?.mean(1)? * (width as f64).sqrt())?;
-        if let Some([bias, scale]) = &self.standard {
-            x = x.broadcast_sub(bias)?.broadcast_mul(scale)?;
-        }
-        self.projection.apply(&RmsNorm::unscaled(width, self.config.rms_norm_eps)?.apply(&x)?)
-    }
 }

@@ -20,46 +20,27 @@ struct Config {
     downsample_factor: usize,
 }
 
-pub struct Lfm2 {
-    config: Config,
-    embedding: Linear,
-    positions: Tensor,
-    tower: Tower,
-    projector_norm: Option<LayerNorm>,
-    projector: [Linear; 2],
-}
+pub fn load(folder: &Path, weights: &mut Weights) -> Result<VisionTower, Fault> {
+    let defaults = json!({
+        "projector_hidden_act": "gelu", "projector_bias": true, "projector_use_layernorm": true, "downsample_factor": 2,
+    });
+    let config: Config = parse(folder, &section(folder, "", defaults)?)?;
+    let (vision, projector) = (&mut weights.take_all("vision_tower."), &mut weights.take_all("multi_modal_projector."));
+    vision.drop_prefix("vision_model.");
+    let embedding = Linear::load(vision, "embeddings.patch_embedding", true)?;
+    let positions = vision.take_f32("embeddings.position_embedding.weight")?;
+    let tower = Tower::load(vision, CLIP, "post_layernorm", Settings::siglip(folder, 12)?)?;
+    let norm = config.projector_use_layernorm.then(|| LayerNorm::load(projector, "layer_norm", 1e-5)).transpose()?;
+    let first = Linear::load(projector, "linear_1", config.projector_bias)?;
+    let second = Linear::load(projector, "linear_2", config.projector_bias)?;
 
-impl Lfm2 {
-    pub fn load(folder: &Path, weights: &mut Weights) -> Result<Self, Fault> {
-        let defaults = json!({
-            "projector_hidden_act": "gelu", "projector_bias": true, "projector_use_layernorm": true, "downsample_factor": 2,
-        });
-        let config: Config = parse(folder, &section(folder, "", defaults)?)?;
-        let (vision, projector) =
-            (&mut weights.take_all("vision_tower."), &mut weights.take_all("multi_modal_projector."));
-        vision.drop_prefix("vision_model.");
-        let [first, second] = ["linear_1", "linear_2"].map(|name| Linear::load(projector, name, config.projector_bias));
-        let projector_norm = config.projector_use_layernorm.then(|| LayerNorm::load(projector, "layer_norm", 1e-5));
-        Ok(Self {
-            embedding: Linear::load(vision, "embeddings.patch_embedding", true)?,
-            positions: vision.take_f32("embeddings.position_embedding.weight")?,
-            tower: Tower::load(vision, CLIP, "post_layernorm", Settings::siglip(folder, 12)?)?,
-            projector_norm: projector_norm.transpose()?,
-            projector: [first?, second?],
-            config,
-        })
-    }
-}
-
-impl VisionTower for Lfm2 {
-    fn embed(&self, pixels: &Tensor) -> Result<Tensor> {
-        let patches = patches(pixels, (self.embedding.weight.dim(1)? / 3).isqrt())?;
-        let x = (self.embedding.apply(&patches)? + resized(&self.positions, patches.dim(0)?.isqrt())?)?;
-        let x = squares(&self.tower.apply(x, None)?, self.config.downsample_factor)?;
-        let x = self.projector_norm.iter().try_fold(x.flatten_from(1)?, |x, norm| norm.apply(&x))?;
-        let [first, second] = &self.projector;
-        second.apply(&self.config.projector_hidden_act.apply(&first.apply(&x)?)?)
-    }
+    Ok(Box::new(move |pixels: &Tensor| {
+        let patches = patches(pixels, (embedding.weight.dim(1)? / 3).isqrt())?;
+        let x = (embedding.apply(&patches)? + resized(&positions, patches.dim(0)?.isqrt())?)?;
+        let x = squares(&tower.apply(x, None)?, config.downsample_factor)?;
+        let x = norm.iter().try_fold(x.flatten_from(1)?, |x, norm| norm.apply(&x))?;
+        second.apply(&config.projector_hidden_act.apply(&first.apply(&x)?)?)
+    }))
 }
 
 /// A square grid at another side, bilinear and antialiased: the triangle widens when the grid shrinks.

@@ -12,7 +12,7 @@ use modelcut_io::Error;
 use modelcut_media::Image;
 
 use self::tower::VisionTower;
-use super::config::{Fault, Result, model_type, unsupported, within};
+use super::config::{model_type, unsupported, within};
 use super::decoder::Decoder;
 use super::pixels::{CENTRED, OPENAI_CLIP, Pixels};
 use super::weights::Weights;
@@ -20,29 +20,28 @@ use super::weights::Weights;
 pub struct VisionLanguage {
     pub decoder: Decoder,
     pixels: Pixels,
-    tower: Box<dyn VisionTower>,
+    tower: VisionTower,
 }
 
 impl VisionLanguage {
     pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
-        within(folder, || Self::assemble(folder, context, &mut Weights::read(folder, "model.")?))
-    }
-
-    fn assemble(folder: &Path, context: usize, weights: &mut Weights) -> Result<Self, Fault> {
-        let (tower, statistics): (Box<dyn VisionTower>, _) = match model_type(folder)?.as_str() {
-            "idefics3" | "smolvlm" => (Box::new(idefics3::Idefics3::load(folder, weights)?), Some(CENTRED)),
-            "lfm2_vl" | "lfm2-vl" => (Box::new(lfm2::Lfm2::load(folder, weights)?), Some(CENTRED)),
-            "gemma4" => (Box::new(gemma::Gemma::load(folder, weights)?), None),
-            "qwen3_5" => (Box::new(qwen35::Qwen::load(folder, weights)?), Some(OPENAI_CLIP)),
-            other => return Err(unsupported(&folder.join("config.json"), format!("images through {other:?}")).into()),
-        };
-        let (decoder, pixels) = (Decoder::take(folder, context, weights)?, Pixels::load(folder, statistics)?);
-        Ok(Self { decoder, pixels, tower })
+        within(folder, || {
+            let weights = &mut Weights::read(folder, "model.")?;
+            let (tower, statistics) = match model_type(folder)?.as_str() {
+                "idefics3" | "smolvlm" => (idefics3::load(folder, weights)?, Some(CENTRED)),
+                "lfm2_vl" | "lfm2-vl" => (lfm2::load(folder, weights)?, Some(CENTRED)),
+                "gemma4" => (gemma::load(folder, weights)?, None),
+                "qwen3_5" => (qwen35::load(folder, weights)?, Some(OPENAI_CLIP)),
+                other => Err(unsupported(&folder.join("config.json"), format!("images through {other:?}")))?,
+            };
+            let (decoder, pixels) = (Decoder::take(folder, context, weights)?, Pixels::load(folder, statistics)?);
+            Ok(Self { decoder, pixels, tower })
+        })
     }
 
     /// Encodes an image of the model's size. From now on it takes the place of a run of `placeholder` tokens.
     pub fn look(&mut self, image: &Image, placeholder: u32) -> Result<(), Error> {
-        let embeddings = within(&self.decoder.folder, || Ok(self.tower.embed(&self.pixels.of(image)?)?))?;
+        let embeddings = within(&self.decoder.folder, || Ok((self.tower)(&self.pixels.of(image)?)?))?;
         self.decoder.image = Some((placeholder, embeddings));
         Ok(())
     }

@@ -2,10 +2,8 @@
 
 use candle_core::{Result, Tensor};
 
-pub trait VisionTower {
-    /// From `[1, 3, side, side]` to `[tokens, width]`.
-    fn embed(&self, pixels: &Tensor) -> Result<Tensor>;
-}
+/// From `[1, 3, side, side]` to `[tokens, width]`.
+pub type VisionTower = Box<dyn Fn(&Tensor) -> Result<Tensor>>;
 
 /// Cuts a square grid, `[cells, width]` row by row, into squares of `side` cells: `[squares, side * side, width]`.
 pub fn squares(grid: &Tensor, side: usize) -> Result<Tensor> {

@@ -81,7 +81,7 @@ fn a_prebuilt_file_is_timed_on_its_own_cases() {
     let project = Project::embedder();
     project.run("export ./tiny --precision fp32 -o theirs.pte", 0);
     let tokens = Tokenizer::open(&project.path("tiny")).unwrap().encode("water").unwrap();
-    let embedding = reference::Embedder::load(&project.path("tiny")).unwrap().embed(&tokens).unwrap();
+    let embedding = reference::Embedder::load(&project.path("tiny"), None).unwrap().embed(&tokens).unwrap();
     let case = json!({ "inputs": [[tokens], [vec![1; tokens.len()]]], "outputs": [[embedding]] });
     project.write("cases.json", json!({ "version": 1, "reference": "ours", "cases": [case] }).to_string());
     let manifest = "version = 1\ntag = 'v1'\n[[brought]]\nname = 'theirs'\ncases = 'cases.json'\n\

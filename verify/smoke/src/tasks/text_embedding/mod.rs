@@ -35,7 +35,7 @@ impl Task for TextEmbedding {
     }
 
     fn prepare(&self, checkpoint: &Path, _: &[Interface], progress: &dyn Progress) -> Result<Json, Error> {
-        let model = reference::Embedder::load_with(checkpoint, self.pooling)?;
+        let model = reference::Embedder::load(checkpoint, self.pooling)?;
         store(&cases::prepare(checkpoint, &model, self.max_tokens, progress)?)
     }
 
