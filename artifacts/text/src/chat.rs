@@ -56,12 +56,8 @@ pub(crate) fn template<'a>(config: &'a Value, name: &str) -> Option<&'a str> {
     }
 }
 
-/// Reasoning is switched off where a template offers that, so that the answer comes first.
-pub fn render(template: &str, config: &Value, messages: Value, now: Timestamp) -> Result<String, minijinja::Error> {
-    render_thinking(template, config, messages, now, Some(false))
-}
-
-pub(crate) fn render_thinking(
+/// With `thinking` false, reasoning is switched off where a template offers that, so that the answer comes first.
+pub fn render(
     template: &str,
     config: &Value,
     messages: Value,
@@ -123,7 +119,7 @@ mod tests {
 
     fn greet(template: &str) -> Result<String, minijinja::Error> {
         let config = json!({ "bos_token": { "content": "<s>" }, "eos_token": "</s>" });
-        render(template, &config, json!([{ "role": "user", "content": " {{ 1 + 1 }} <b> " }]), FIXED_DATE)
+        render(template, &config, json!([{ "role": "user", "content": " {{ 1 + 1 }} <b> " }]), FIXED_DATE, Some(false))
     }
 
     #[test]

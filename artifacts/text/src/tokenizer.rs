@@ -23,8 +23,8 @@ pub struct Tokenizer {
     pub(crate) config: Value,
     /// The settings of that file which make it another tokenizer than `tokenizer.json` describes.
     pub overruled: Vec<Value>,
-    chat_template: Option<String>,
-    opening_of_template: Option<u32>,
+    /// The start token of a model, such as Gemma 4, that leaves it to its chat template, and reads no text without it.
+    pub opening_of_template: Option<u32>,
     /// What a chat template is told that the time is, in UTC. It starts as a fixed date.
     pub now: Timestamp,
 }
@@ -32,20 +32,14 @@ pub struct Tokenizer {
 impl Tokenizer {
     pub fn open(folder: &Path) -> Result<Self, Error> {
         let config = settings::tokenizer(folder)?;
-        let chat_template = chat::template(&config, "default").map(str::to_owned);
         let ((inner, overruled), folder) = (files::configured_tokenizer(folder, &config)?, folder.to_owned());
-        let mut tokenizer =
-            Self { folder, inner, overruled, config, chat_template, opening_of_template: None, now: chat::FIXED_DATE };
-        let template_opens = tokenizer.chat_template.as_ref().is_some_and(|template| template.contains("bos_token"));
+        let mut tokenizer = Self { folder, inner, overruled, config, opening_of_template: None, now: chat::FIXED_DATE };
+        let template_opens =
+            chat::template(&tokenizer.config, "default").is_some_and(|template| template.contains("bos_token"));
         if template_opens && tokenizer.encode("")?.is_empty() {
             tokenizer.opening_of_template = tokenizer.named_token("bos_token");
         }
         Ok(tokenizer)
-    }
-
-    /// The start token of a model, such as Gemma 4, that leaves it to its chat template, and reads no text without it.
-    pub fn opening_of_template(&self) -> Option<u32> {
-        self.opening_of_template
     }
 
     pub fn library(&self) -> &tokenizers::Tokenizer {
@@ -134,7 +128,7 @@ impl Tokenizer {
     }
 
     pub fn has_chat_template(&self) -> bool {
-        self.chat_template.is_some()
+        chat::template(&self.config, "default").is_some()
     }
 
     /// The text of some tokens, without the special ones.
@@ -200,8 +194,9 @@ impl Tokenizer {
     }
 
     fn render(&self, messages: Value, thinking: Option<bool>) -> Result<String, Error> {
-        let template = self.chat_template.as_deref().ok_or_else(|| self.bad_template("there is no chat template"))?;
-        chat::render_thinking(template, &self.config, messages, self.now, thinking)
+        let template =
+            chat::template(&self.config, "default").ok_or_else(|| self.bad_template("there is no chat template"))?;
+        chat::render(template, &self.config, messages, self.now, thinking)
             .map_err(|error| self.bad_template(&format!("cannot render the chat template: {error}")))
     }
 

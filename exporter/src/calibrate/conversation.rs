@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use modelcut_text::{Message, Role};
+use modelcut_text::Role;
 
 use super::sample::Prompt;
 use crate::error::Result;
@@ -26,12 +26,11 @@ pub fn prompts(model: &Model, tower: &Graph, count: usize) -> Result<(Vec<Prompt
         return Ok(((0..count).map(|_| prompt()).collect(), 0..image_tokens));
     };
 
-    let message = |role, content: &str| Message { role, content: content.to_owned() };
     let questions: Vec<&str> = QUESTIONS.lines().collect();
     let prompt = |index: usize| {
-        let question = |turn: usize| message(Role::User, questions[(index + turn * (count + 1)) % questions.len()]);
+        let question = |turn: usize| Role::User.says(questions[(index + turn * (count + 1)) % questions.len()]);
         let follow_up = |turn: usize| {
-            let tokens = tokenizer.encode_chat(&[question(0), message(Role::Assistant, "Yes."), question(turn)])?;
+            let tokens = tokenizer.encode_chat(&[question(0), Role::Assistant.says("Yes."), question(turn)])?;
             // A stop token ends the reply, and another the question.
             let mut stops = (0..tokens.len()).filter(|&at| model.stop_tokens.contains(&tokens[at]));
             Ok(stops.nth_back(1).map_or_else(Vec::new, |reply_end| tokens[reply_end + 1..].to_vec()))

@@ -3,28 +3,22 @@
 //! Each layer is fitted to give the exact model's output from the input that it will really get,
 //! so it makes up for the layers before it and for the rounding of activations.
 
-use std::collections::BTreeMap;
-
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
-use crate::ir::{Graph, Op, Value, Weight, WeightId, Weights};
+use crate::ir::{Graph, Model, Op, Value, Weight};
 use crate::math::{self, Matrix};
-use crate::quant::{self, Encoded, Hessian, Plan};
+use crate::quant::{self, Encoded, Hessian, Quantized};
 
 /// How much of the least-squares correction a layer takes. All of it would fit the accidents of a short text.
 const STEP: f32 = 0.7;
 
-/// Returns the 4-bit matrices, and gives their nodes the biases that go with them.
-pub fn round_layers(
-    graph: &mut Graph,
-    weights: &Weights,
-    plan: &Plan,
-    batch: &Batch,
-    progress: &dyn Progress,
-) -> Result<BTreeMap<WeightId, Encoded>> {
+/// Rounds the last method's 4-bit matrices, and gives their nodes the biases that go with them.
+pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) -> Result<()> {
+    let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
+    let Some(graph) = methods.last_mut() else { return Ok(()) };
     let layers: Vec<_> = graph.nodes.iter().map(|node| plan.four_bit_layer(node)).collect();
     let needed = layers.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
     let work = layers.iter().flatten().map(|&id| weights[id].count()).sum();
@@ -33,7 +27,6 @@ pub fn round_layers(
     let readers = graph.readers();
     let (mut exact, mut lossy) = (Run::new(graph, batch, None), Run::new(graph, batch, None));
     let mut statistics: Option<(Value, Input)> = None;
-    let mut rounded = BTreeMap::new();
     for (value, layer) in graph.values().zip(layers).take(needed) {
         exact.step(graph, weights, value)?;
         let Some(id) = layer else {
@@ -63,7 +56,7 @@ pub fn round_layers(
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
         task.advance(weights[id].count());
     }
-    Ok(rounded)
+    Ok(())
 }
 
 /// The value that a layer's output is added to, if that is all that becomes of it.

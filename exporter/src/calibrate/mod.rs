@@ -58,13 +58,9 @@ impl Calibration {
     }
 
     pub fn round_tower(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
-        let Quantized { model, plan, rounded } = quantized;
-        let Some((media, (tower, ..))) = self.media.take().zip(model.tower()) else { return Ok(()) };
-        let batch = Batch::default().with(media.inputs);
-        let (layers, features) =
-            round_tower::round_layers(tower, &model.weights, plan, (&batch, media.damping), progress)?;
-        rounded.extend(layers);
-        (self.feed.features, self.record().media) = (Some(Arc::new(features)), Some(media.record));
+        let Some(media) = self.media.take() else { return Ok(()) };
+        let features = round_tower::run(quantized, &Batch::default().with(media.inputs), media.damping, progress)?;
+        (self.feed.features, self.record().media) = (features.map(Arc::new), Some(media.record));
         Ok(())
     }
 
@@ -77,9 +73,7 @@ impl Calibration {
     }
 
     pub fn fit_layers(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
-        let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
-        let Some((batch, graph)) = self.batch.take().zip(methods.last_mut()) else { return Ok(()) };
-        fit_layers::round_layers(graph, weights, plan, &batch, progress).map(|layers| rounded.extend(layers))
+        self.batch.take().map_or(Ok(()), |batch| fit_layers::run(quantized, &batch, progress))
     }
 
     fn record(&mut self) -> &mut CalibrationRecord {

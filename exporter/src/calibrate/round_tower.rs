@@ -3,35 +3,29 @@
 //! A tower is calibrated on a few pictures or clips, which at best resemble its real inputs. They show well enough which
 //! directions are always loud, but layers that are fitted to them do worse on anything else than plain rounding does.
 
-use std::collections::BTreeMap;
-
 use modelcut_io::progress::{Progress, Unit};
 
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
-use crate::ir::{Graph, Op, Value, WeightId, Weights};
+use crate::ir::{Op, Value};
 use crate::math::Matrix;
-use crate::quant::{Encoded, Hessian, Plan};
+use crate::quant::{Hessian, Quantized};
 
 /// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
 const MOST_INPUTS_PER_ROW: usize = 4;
 /// How much an image's class row counts, beside all of its patches.
 const CLASS_SHARE: f32 = 0.25;
 
-/// Returns the 4-bit matrices, and the exact tower's result. [`Hessian::of`] explains the `damping`.
-pub fn round_layers(
-    graph: &Graph,
-    weights: &Weights,
-    plan: &Plan,
-    (batch, damping): (&Batch, f32),
-    progress: &dyn Progress,
-) -> Result<(BTreeMap<WeightId, Encoded>, Matrix)> {
+/// Returns the exact tower's result. [`Hessian::of`] explains the `damping`.
+pub fn run(quantized: &mut Quantized, batch: &Batch, damping: f32, progress: &dyn Progress) -> Result<Option<Matrix>> {
+    let Quantized { model, plan, rounded } = quantized;
+    let (Some((graph, ..)), weights) = (model.tower(), &model.weights) else { return Ok(None) };
     let work =
         graph.values().filter_map(|value| plan.four_bit_layer(&graph[value])).map(|id| weights[id].count()).sum();
     let task = progress.start("Calibrating the tower", Some(work), Unit::Steps);
     let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.ty.shape.len() == 2);
 
-    let (mut run, mut rounded) = (Run::new(graph, batch, None), BTreeMap::new());
+    let mut run = Run::new(graph, batch, None);
     let mut statistics: Option<(Value, Hessian)> = None;
     for value in graph.values() {
         if let Some(id) = plan.four_bit_layer(&graph[value]) {
@@ -52,7 +46,7 @@ pub fn round_layers(
         }
         run.step(graph, weights, value)?;
     }
-    Ok((rounded, run.complete(graph, weights)?))
+    run.complete(graph, weights).map(Some)
 }
 
 /// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.

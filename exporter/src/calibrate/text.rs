@@ -135,8 +135,7 @@ fn windows(tokenizer: &Tokenizer, longest: usize, texts: &[String]) -> tokenizer
         let rest = first.take_overflowing();
         for piece in [first].into_iter().chain(rest).filter(|piece| !piece.is_empty()) {
             let whole = tokenizer.library().post_process(piece, None, true)?;
-            let opening = tokenizer.opening_of_template();
-            windows.push(opening.iter().chain(whole.get_ids()).copied().take(longest).collect());
+            windows.push(tokenizer.opening_of_template.iter().chain(whole.get_ids()).copied().take(longest).collect());
         }
     }
     Ok(windows)

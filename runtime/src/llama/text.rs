@@ -39,7 +39,7 @@ impl FileTokenizer {
         let template = template.ok_or_else(|| Failure::Contract("the file has no chat template".to_owned()))?;
         let mut name = |token: Option<u32>| token.map(|token| session.detokenize(&[token], true)).transpose();
         let tokens = json!({ "bos_token": name(self.start_token)?, "eos_token": name(self.end_token)? });
-        let text = chat::render(template, &tokens, json!(messages), chat::FIXED_DATE)
+        let text = chat::render(template, &tokens, json!(messages), chat::FIXED_DATE, Some(false))
             .map_err(|error| Failure::Contract(format!("cannot render the file's chat template: {error}")))?;
         session.tokenize(&text, false)
     }

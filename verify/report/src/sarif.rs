@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::markdown::{IN_A_LINK, IN_A_PATH};
 use super::outline::{self, Check, Item};
-use super::place::Place;
+use super::place::locate;
 
 pub fn sarif(audit: &Audit) -> Value {
     let checks = outline::checks(audit);
@@ -60,7 +60,7 @@ fn results(audit: &Audit, check: &Check) -> Vec<Value> {
             _ => "warning",
         };
         let unread = audit.gaps.first().filter(|_| item.path.is_empty()).map(|gap| gap.path.as_str());
-        let Place { file, line } = Place::of(audit, unread.unwrap_or(item.path));
+        let (file, line) = locate(audit, unread.unwrap_or(item.path));
         let physical = json!({ "artifactLocation": { "uri": uri(&file) }, "region": { "startLine": line } });
         let mut location = json!({ "physicalLocation": physical });
         if !item.path.is_empty() {

@@ -8,18 +8,14 @@ use crate::ir::{Graph, Op, Value};
 /// A value's columns, in as many tensors as its delegate needs. Most values have one.
 pub type Shards = Vec<Tensor>;
 
-/// Why a delegate does not take a node.
-pub enum Unsupported {
-    Operation,
-    /// What about it is beyond the delegate, as a sentence about the model.
-    Limit(String),
-}
+/// The cause where a delegate has no operator for a node.
+pub const NO_OPERATOR: &str = "neither that nor the CPU has such an operator";
 
 pub trait Delegate: Backend + Sized {
     const NAME: &str;
 
     /// Lowers a node, or says why it does not. Then it leaves the `inputs` in a form that CPU kernels can read.
-    fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported>;
+    fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, String>;
 }
 
 /// The error is the cause of a refusal, with the node.
@@ -34,10 +30,7 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
             lowering.portable(node, &inputs).map(|result| vec![result]).ok_or(reason)
         });
         let refusal = |cause: &str| format!("it cannot run on {}: {cause}: {}", D::NAME, graph.describe(value));
-        let shards = result.map_err(|reason| match reason {
-            Unsupported::Operation => refusal("neither that nor the CPU has such an operator"),
-            Unsupported::Limit(cause) => refusal(&cause),
-        })?;
+        let shards = result.map_err(|cause| refusal(&cause))?;
         // A delegate may arrange a value as it likes, but a wrong size would fail only in the app.
         let elements = |shape: Vec<Extent>| shape.iter().map(|extent| extent.bound()).product::<usize>();
         let lowered: usize = shards.iter().map(|&shard| elements(lowering.shape(shard))).sum();

@@ -61,14 +61,11 @@ pub struct Tiling {
 }
 
 impl Tiling {
-    pub fn heads(self) -> usize {
-        self.groups * self.members
-    }
-
     /// For values of which each head has an equal run.
     pub fn apply<T: Copy>(self, values: &[T]) -> Vec<T> {
-        let length = values.len() / self.heads();
-        let order = (0..self.heads()).map(|index| index % self.groups * self.members + index / self.groups);
+        let heads = self.groups * self.members;
+        let length = values.len() / heads;
+        let order = (0..heads).map(|index| index % self.groups * self.members + index / self.groups);
         order.map(|head| &values[head * length..][..length]).collect::<Vec<_>>().concat()
     }
 }

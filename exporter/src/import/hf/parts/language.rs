@@ -180,25 +180,13 @@ impl<'a> Language<'a> {
 /// The matrix that turns a decoder's last state into logits: the word table itself, if they are tied.
 pub fn output_projection(b: &mut Builder, tied: bool, name: &str, table: WeightId) -> Result<WeightId> {
     let shape = [b.weights[table].rows, b.weights[table].columns];
-    if tied {
-        let tensor = format!("{name}.weight");
-        if !b.tensors.has(&tensor) {
-            return Ok(table);
-        }
-        // Some checkpoints store both. If they differ, transformers unties them, and so do we.
+    let (tensor, mut is_same) = (format!("{name}.weight"), tied);
+    // Some checkpoints store both. If they differ, transformers unties them, and so do we.
+    if tied && b.tensors.has(&tensor) {
         let own = Weight::stored(name, WeightRole::Vocabulary, b.tensors.take(&tensor, &shape)?, shape);
-        if equal(&own, &b.weights[table])? {
-            return Ok(table);
+        for rows in own.blocks() {
+            is_same = is_same && own.read(rows.clone())? == b.weights[table].read(rows)?;
         }
     }
-    b.matrix(name, WeightRole::Vocabulary, shape)
-}
-
-fn equal(a: &Weight, b: &Weight) -> Result<bool> {
-    for rows in a.blocks() {
-        if a.read(rows.clone())? != b.read(rows)? {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+    if is_same { Ok(table) } else { b.matrix(name, WeightRole::Vocabulary, shape) }
 }

@@ -6,14 +6,14 @@ use super::delegate::{Kind, Lowering, Vulkan};
 use super::limits::{self, HEIGHT};
 use super::tiles::{SIDE, bands};
 use crate::ir::{Node, Op, Value};
-use crate::target::executorch::{Delegate, Shards, Tensor, Unsupported};
+use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Tensor};
 
 impl Delegate for Vulkan {
     const NAME: &str = "Vulkan";
 
-    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported> {
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
         let (node, kind) = (&this.graph[value], this.backend.kinds[value.0]);
-        let within = |limit: Option<String>| limit.map(Unsupported::Limit).map_or(Ok(()), Err);
+        let within = |limit: Option<String>| limit.map_or(Ok(()), Err);
         if !matches!(node.op, Op::Rope(..) | Op::Attention(_)) {
             inputs.iter_mut().flatten().for_each(|x| *x = this.in_texture(*x));
         }
@@ -32,7 +32,7 @@ impl Delegate for Vulkan {
             return Ok(vec![this.taken_as(kind, rows)]);
         }
         within(limits::of_textures(node, this.graph))?;
-        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Unsupported::Operation)
+        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or_else(|| NO_OPERATOR.to_owned())
     }
 }
 

@@ -7,12 +7,12 @@ use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Activation, Norm, Op, Pooling, Value, WeightId};
-use crate::target::executorch::{Delegate, Shards, Shared, Tensor, Unsupported};
+use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Shared, Tensor};
 
 impl Delegate for Xnnpack {
     const NAME: &str = "XNNPACK";
 
-    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Unsupported> {
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
         let (node, inputs) = (&this.graph[value], inputs.concat());
         let result = match &node.op {
             Op::Linear { weight, bias } => this.linear(inputs[0], *weight, bias.as_deref()),
@@ -33,7 +33,7 @@ impl Delegate for Xnnpack {
             Op::Pool(pooling) => this.pool(inputs[0], inputs[1], *pooling),
             Op::Concatenate if !inputs.iter().all(|&part| this.is_outside(part)) => this.concatenate(&inputs),
             Op::Normalize => this.normalize(inputs[0]),
-            _ => return Err(Unsupported::Operation),
+            _ => return Err(NO_OPERATOR.to_owned()),
         };
         Ok(vec![result])
     }

@@ -17,7 +17,7 @@ const SPARE_ENDINGS: [&str; 2] = ["eot_token_id", "eom_token_id"];
 
 pub fn describe(vocabulary: &mut Vocabulary, whole: &Tokenizer, model: &Model) -> Result<()> {
     let (opening, closing) = frame(vocabulary)?;
-    let opening = opening.or(whole.opening_of_template());
+    let opening = opening.or(whole.opening_of_template);
     let (tokenizer, named) = (vocabulary.tokenizer, |key: &str| whole.named_token(key));
     let stop_tokens = &model.stop_tokens;
     let end = closing.or(named("eos_token")).or(stop_tokens.first().copied());

@@ -32,7 +32,7 @@ pub enum Response {
 
 impl Response {
     /// All of it as numbers, to compare with another.
-    pub fn values(&self) -> Vec<f32> {
+    pub fn numbers(&self) -> Vec<f32> {
         match self {
             Self::Outputs(outputs) => outputs.iter().flat_map(|output| narrow(&output.array.values)).collect(),
             Self::Reply { tokens, .. } => tokens.iter().map(|&token| token as f32).collect(),
@@ -74,11 +74,11 @@ impl Artifact {
     }
 
     /// Also gives the time that it took.
-    pub fn answer(&self, session: &mut Session, case: &PrebuiltCase) -> Result<(Response, Duration), Halt> {
+    pub fn answer(&self, session: &mut Session, case: &PrebuiltCase) -> Result<Output<Response>, Halt> {
         self.exchange(session, &case.exchange).on(&case.name)
     }
 
-    fn exchange(&self, session: &mut Session, exchange: &Exchange) -> Result<(Response, Duration), Halt> {
+    fn exchange(&self, session: &mut Session, exchange: &Exchange) -> Result<Output<Response>, Halt> {
         let (method, inputs) = match exchange {
             Exchange::Call { method, inputs, .. } => {
                 let signature =
@@ -94,16 +94,10 @@ impl Artifact {
         };
         let output = session.call(method, &inputs)?;
         let outputs = output.values.into_iter().map(Found::of).collect::<Result<_, _>>().map_err(Halt)?;
-        Ok((Response::Outputs(outputs), output.elapsed))
+        Ok(Output { values: Response::Outputs(outputs), elapsed: output.elapsed })
     }
 
-    fn reply(
-        &self,
-        session: &mut Session,
-        prompt: &str,
-        chat: bool,
-        limit: usize,
-    ) -> Result<(Response, Duration), Halt> {
+    fn reply(&self, session: &mut Session, prompt: &str, chat: bool, limit: usize) -> Result<Output<Response>, Halt> {
         let prompt = self.encode(session, prompt, chat)?;
         let mut decoder = Decoder::new(&mut *session)?;
         let started = Instant::now();
@@ -114,7 +108,7 @@ impl Artifact {
             TextCodec::Inside(tokenizer) => tokenizer.decode(session, &tokens)?,
             TextCodec::None => return Err(no_tokenizer()),
         };
-        Ok((Response::Reply { text, tokens, ending }, elapsed))
+        Ok(Output { values: Response::Reply { text, tokens, ending }, elapsed })
     }
 
     fn encode(&self, session: &mut Session, text: &str, chat: bool) -> Result<Vec<u32>, Halt> {

@@ -47,11 +47,11 @@ impl Test {
                 .iter()
                 .min_by_key(|case| Reverse(self.artifact.size(case)))
                 .ok_or_else(Halt::no_cases)?;
-            let first = self.artifact.answer(session, largest)?.0.values();
+            let first = self.artifact.answer(session, largest)?.values.numbers();
             repeat(&largest.name, &first, repeats, &[], || {
-                let (answer, elapsed) = self.artifact.answer(session, largest)?;
+                let Output { values: answer, elapsed } = self.artifact.answer(session, largest)?;
                 repeat_times.push(elapsed);
-                Ok(answer.values())
+                Ok(answer.numbers())
             })
         });
         test.measure(quality, session, 0, if repeat_times.is_empty() { &times } else { &repeat_times });
@@ -59,9 +59,8 @@ impl Test {
 
     /// What each case gives, unjudged.
     pub fn replay(&self, session: &mut Session) -> Result<Output<Vec<Vec<f32>>>, Halt> {
-        let answers =
-            self.cases.cases.iter().map(|case| self.artifact.answer(session, case).map(|it| (it.0.values(), it.1)));
-        let (values, times): (_, Vec<_>) = answers.collect::<Result<_, _>>()?;
+        let answer = |case| self.artifact.answer(session, case).map(|it| (it.values.numbers(), it.elapsed));
+        let (values, times): (_, Vec<_>) = self.cases.cases.iter().map(answer).collect::<Result<_, _>>()?;
         Ok(Output { values, elapsed: times.into_iter().sum() })
     }
 
@@ -73,14 +72,16 @@ impl Test {
             values.into_iter().map(|value| f64::from(value) / scale).collect()
         };
         for case in &self.cases.cases {
-            let ((answer, elapsed), expected) = (self.artifact.answer(session, case)?, self.artifact.expected(case)?);
+            let Output { values: answer, elapsed } = self.artifact.answer(session, case)?;
+            let expected = self.artifact.expected(case)?;
             let compare = |found: &_, expected: &_| compare(found, expected, floors, has_scale, &mut tally.cosines);
             let verdict = judge(&case.exchange, &answer, &expected, compare);
             tally.faults.extend(verdict.err().map(|fault| format!("on {}: {fault}", case.name)));
             tally.times.push(elapsed);
             if !expected.is_empty() {
                 pairs.push(
-                    [answer.values(), expected.iter().flat_map(|array| narrow(&array.values)).collect()].map(as_judged),
+                    [answer.numbers(), expected.iter().flat_map(|array| narrow(&array.values)).collect()]
+                        .map(as_judged),
                 );
             }
         }

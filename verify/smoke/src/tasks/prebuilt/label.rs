@@ -13,13 +13,10 @@ use crate::prelude::*;
 const LAYER_KERNELS: [&str; 8] = ["linear", "mm.", "conv", "lstm", "permute", "transpose", "t_copy", "dequantize"];
 
 pub fn census(contents: &Contents) -> Census {
-    match contents {
-        Contents::Program(summary) => of_program(&summary.weights),
-        Contents::Gguf(header) => gguf::census(header),
-    }
-}
-
-fn of_program(weights: &[Weight]) -> Census {
+    let weights = match contents {
+        Contents::Program(summary) => &summary.weights,
+        Contents::Gguf(header) => return gguf::census(header),
+    };
     let count = |weight: &Weight| weight.dims.iter().copied().fold(1, u64::saturating_mul);
     let words = weights.iter().filter(|weight| is_table(weight)).max_by_key(|weight| count(weight));
     let (mut census, mut seen) = (Census::default(), HashSet::new());

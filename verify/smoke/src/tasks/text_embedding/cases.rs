@@ -66,39 +66,32 @@ fn inputs(model: &reference::Embedder, mut tokenizer: Tokenizer, max_tokens: usi
         tokenizer.encode(&if model.lower_case { text.to_lowercase() } else { text.to_owned() })
     };
     let long_text = PASSAGE.repeat(max_tokens / PASSAGE.split_whitespace().count() + 1);
-    let mut texts: Vec<(String, &str)> = SENTENCES.lines().map(|line| (quote(line), line)).collect();
-    texts.extend(
-        [("an empty text", ""), ("one word", "water"), ("the longest input", &long_text)]
-            .map(|(name, text)| (name.to_owned(), text)),
-    );
-
     let mut inputs = Vec::new();
-    for (name, text) in texts {
-        inputs.push(TextCase {
-            name,
-            text: Some(text.to_owned()),
-            tokens: encode(text, max_tokens)?,
-            expected: Vec::new(),
-        });
+    let mut add = |name: &str, text: Option<&str>, tokens| {
+        inputs.push(TextCase { name: name.to_owned(), text: text.map(str::to_owned), tokens, expected: Vec::new() });
+    };
+    for line in SENTENCES.lines() {
+        add(&quote(line), Some(line), encode(line, max_tokens)?);
     }
-    let mut add =
-        |name: &str, tokens| inputs.push(TextCase { name: name.to_owned(), text: None, tokens, expected: Vec::new() });
+    for (name, text) in [("an empty text", ""), ("one word", "water"), ("the longest input", &long_text)] {
+        add(name, Some(text), encode(text, max_tokens)?);
+    }
 
     // Vectorized kernels have a path for each remainder, at short lengths and at long ones.
     let frame = encode("", max_tokens)?;
     for length in (9..=12).chain(max_tokens.saturating_sub(3)..max_tokens) {
         if (frame.len() + 1..max_tokens).contains(&length) {
-            add(&format!("{length} tokens"), encode(&long_text, length)?);
+            add(&format!("{length} tokens"), None, encode(&long_text, length)?);
         }
     }
-    add("one token", encode(&long_text, frame.len() + 1)?);
+    add("one token", None, encode(&long_text, frame.len() + 1)?);
 
     // A table that is cut short or wrapped round is right for the common words, which come first in it.
     let (opening, closing) = frame.split_at(frame.len().min(1));
     for (name, step) in [("the highest token ids", 1), ("ids from all over the table", model.vocabulary / TABLE_ROWS)] {
         let rows = (0..model.vocabulary as u32).rev().step_by(step.max(1)).filter(|&id| id != model.pad_token);
         let rows: Vec<u32> = rows.take(TABLE_ROWS.min(max_tokens.saturating_sub(frame.len()))).collect();
-        add(name, [opening, &rows, closing].concat());
+        add(name, None, [opening, &rows, closing].concat());
     }
     inputs.retain(|input| !input.tokens.is_empty());
     Ok(inputs)

@@ -92,7 +92,7 @@ pub fn prepare(
         logits.values().next().ok_or_else(|| refuse("the tokenizer makes no tokens of English text"))?.len();
     logits.values().try_for_each(|logits| require_finite(logits, checkpoint, "the passage"))?;
 
-    let questions = questions(model, &tokenizer, checkpoint)?;
+    let questions = questions(model, &tokenizer)?;
     let next_tokens = logits.range(..scored).filter_map(|(&length, logits)| likelihood(logits, *tokens.get(length)?));
     let reads_english = -mean(&next_tokens.collect::<Vec<_>>()) < 0.75 * (vocabulary as f64).ln();
     let story = match reads_english || matches!(questions, Trial::Fair(_)) {
@@ -123,17 +123,13 @@ fn prefills(context: usize, chunks: &[usize]) -> BTreeMap<usize, usize> {
     lengths.map(|length| (length, context.min(length + WINDOW - 1))).collect()
 }
 
-fn questions(
-    model: &mut reference::Decoder,
-    tokenizer: &Tokenizer,
-    checkpoint: &Path,
-) -> Result<Trial<Vec<Question>>, Error> {
+fn questions(model: &mut reference::Decoder, tokenizer: &Tokenizer) -> Result<Trial<Vec<Question>>, Error> {
     let (mut known, mut reason) = (Vec::new(), "the reference answers none of the questions".to_owned());
     for fact in &FACTS {
         if known.len() == QUESTIONS {
             break;
         }
-        let prompt = match prompt(model, tokenizer, fact.question, fact.opening)? {
+        let prompt = match prompt(model.context(), tokenizer, fact.question, fact.opening)? {
             Trial::Fair(prompt) => prompt,
             Trial::Unfair { reason: why } => {
                 reason = why;
@@ -151,7 +147,7 @@ fn questions(
             let token = reply.tokens[end];
             let cause = format!("the model ends its answer with token {token}, which is not one of its stop tokens");
             let hint = format!("add {token} to `eos_token_id` in generation_config.json");
-            return Err(Error::new(checkpoint.display(), cause, hint));
+            return Err(Error::new(model.folder.display(), cause, hint));
         }
         if prompt.chat && reply.ending == Ending::ContextFull {
             reason = "the context has no room for an answer".to_owned();
@@ -165,7 +161,7 @@ fn questions(
 }
 
 fn story(model: &mut reference::Decoder, tokenizer: &Tokenizer) -> Result<Trial<Prompt>, Error> {
-    let story = prompt(model, tokenizer, STORY_REQUEST, STORY_OPENING)?;
+    let story = prompt(model.context(), tokenizer, STORY_REQUEST, STORY_OPENING)?;
     if let Trial::Fair(prompt) = &story
         && reply::is_degenerate(&model.generate(&prompt.tokens, STORY_TOKENS, |_| {})?.tokens)
     {
@@ -175,16 +171,11 @@ fn story(model: &mut reference::Decoder, tokenizer: &Tokenizer) -> Result<Trial<
 }
 
 /// A request through the chat template if there is one, and otherwise an opening to continue.
-fn prompt(
-    model: &reference::Decoder,
-    tokenizer: &Tokenizer,
-    request: &str,
-    opening: &str,
-) -> Result<Trial<Prompt>, Error> {
+fn prompt(context: usize, tokenizer: &Tokenizer, request: &str, opening: &str) -> Result<Trial<Prompt>, Error> {
     let chat = tokenizer.has_chat_template();
     let text = if chat { request } else { opening };
     let tokens = reply::encode(tokenizer, text, chat)?;
-    Ok(match (1..model.context()).contains(&tokens.len()) {
+    Ok(match (1..context).contains(&tokens.len()) {
         true => Trial::Fair(Prompt { text: text.to_owned(), chat, tokens }),
         false => Trial::unfair("the prompt does not fit the context"),
     })
