@@ -23,9 +23,9 @@ fn expand(tree: &str) -> Vec<String> {
     branches.flat_map(expand).map(|branch| format!("{prefix}{branch}")).collect()
 }
 
-/// What `code` imports or names, of its own crate.
+/// What `code` imports or names. A path into another crate comes out as one into `module` itself.
 fn named(module: &Path, code: &str) -> Vec<Path> {
-    let paths = Regex::new(r"\buse ((?:crate|super|self)::[^;]*);|\b([a-z_0-9]+(?:::\w+)+)").unwrap();
+    let paths = Regex::new(r"\buse ([^;]*);|\b([a-z_0-9]+(?:::\w+)+)").unwrap();
     let trees = paths.captures_iter(code).map(|found| found.get(1).or(found.get(2)).unwrap().as_str());
     let absolute = |text: String| {
         let mut path = module.clone();

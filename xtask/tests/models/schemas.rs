@@ -79,7 +79,7 @@ fn differences(schemas: [&Value; 2], types: [&Value; 2], place: &str) -> Vec<Str
 }
 
 fn compare((ours, root, theirs): (&str, &str, &str), change: impl Fn(String) -> String) -> Vec<String> {
-    let text = fs::read_to_string(repository().join("artifacts/schemas").join(ours)).unwrap();
+    let text = fs::read_to_string(repository().join("artifacts/formats/schemas").join(ours)).unwrap();
     let schemas = [&compile_ours(&change(text), root), &compile(&sdk().join(theirs))];
     differences(schemas, schemas, root)
 }

@@ -104,7 +104,7 @@ fn assert_sound(name: &str, folder: &Path, options: &ExportOptions, registry: &B
 
 #[test]
 fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registers() {
-    let registry = fs::read(repository().join("verify/tests/audit/rne-0.9.2-registry.json")).unwrap();
+    let registry = fs::read(repository().join("xtask/tests/binaries/rne-0.9.2-registry.json")).unwrap();
     let registry = serde_json::from_slice(&registry).unwrap();
     let precisions = [Precision::Fp16, Precision::Int8, Precision::Int4];
     for (name, tiny) in every_architecture() {
