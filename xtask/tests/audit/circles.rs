@@ -42,17 +42,25 @@ fn named(module: &Path, code: &str) -> Vec<Path> {
     trees.flat_map(expand).map(absolute).collect()
 }
 
-/// The module that defines `item`, through any that pass it on.
-fn home<'a>(modules: &'a BTreeMap<Path, Vec<Path>>, item: &[String]) -> &'a Path {
+/// The module that defines `item`, through any that pass it on. `None` if it comes from another crate.
+fn home<'a>(modules: &'a BTreeMap<Path, Vec<Path>>, item: &[String]) -> Option<&'a Path> {
     let (module, imports) = (0..=item.len()).rev().find_map(|length| modules.get_key_value(&item[..length])).unwrap();
-    let is_source = |import: &&Path| import.last() == item.get(module.len()) && import.len() > module.len() + 1;
-    imports.iter().filter(|import| **import != item).find(is_source).map_or(module, |import| home(modules, import))
+    let is_source = |import: &&Path| {
+        import.last() == item.get(module.len()) && import.split_last().is_some_and(|(_, parent)| parent != module)
+    };
+    match imports.iter().filter(|import| **import != item).find(is_source) {
+        Some(import) => home(modules, import).filter(|source| *source != module),
+        None => Some(module),
+    }
 }
 
 fn in_circles(files: impl IntoIterator<Item = (Path, String)>) -> Vec<String> {
     let modules = BTreeMap::from_iter(files.into_iter().map(|(module, code)| (module.clone(), named(&module, &code))));
     let mut uses = BTreeMap::from_iter(modules.iter().map(|(module, items)| {
-        (module, BTreeSet::from_iter(items.iter().map(|item| home(&modules, item)).filter(|other| *other != module)))
+        (
+            module,
+            BTreeSet::from_iter(items.iter().filter_map(|item| home(&modules, item)).filter(|other| *other != module)),
+        )
     }));
     // What uses nothing that is left, or is used by nothing that is left, is in no circle.
     while let Some(&free) = uses.keys().find(|module| {
