@@ -39,8 +39,8 @@ pub fn finding(fix: &Fix, binary: &Facts, cores: &Cores) -> Option<Finding> {
             let judged = prefixes.into_iter().flatten().map(|prefix| judge(Some(prefix.as_str())));
             judged.max_by_key(|(verdict, ..)| *verdict).unwrap_or_else(|| judge(None))
         }
-        Evidence::AndroidPageSize(_) if binary.abi.is_32_bit_android() && is_in_a_64_bit_folder(&binary.path) => {
-            (Verdict::Missing, "it is 32-bit, in the folder of a 64-bit ABI".to_owned(), Vec::new())
+        Evidence::AndroidPageSize(_) if is_misfiled(binary) => {
+            (Verdict::Missing, format!("it is for {}, in the folder of another ABI", binary.abi), Vec::new())
         }
         Evidence::AndroidPageSize(size) => {
             by_pages(binary.layout.as_ref().filter(|_| binary.abi.is_64_bit_android())?, binary.placement, *size)
@@ -153,8 +153,10 @@ fn compare(Threshold { fixed, unsure }: &Threshold, component: &str, text: Optio
     }
 }
 
-fn is_in_a_64_bit_folder(library: &str) -> bool {
-    library.ends_with(".so") && ["/arm64-v8a/", "/x86_64/"].iter().any(|abi| folder_of(library).ends_with(abi))
+/// Android's loader refuses a library for another processor than its folder names.
+fn is_misfiled(Facts { abi, path, .. }: &Facts) -> bool {
+    let is_foreign = |name: &&str| folder_of(path).ends_with(&format!("/{name}/")) && !abi.is_called(name);
+    abi.is_android() && path.ends_with(".so") && ["arm64-v8a", "x86_64"].iter().any(is_foreign)
 }
 
 fn by_pages(layout: &Layout, placement: Placement, page: u64) -> Judgement {

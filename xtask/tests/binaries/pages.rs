@@ -101,6 +101,7 @@ fn a_library_that_is_mapped_from_its_apk_must_start_on_a_page() {
     let arm: Vec<u8> = words.into_iter().chain([LOAD, 0, 0, 0, 84, 84, 5, 4096]).flat_map(u32::to_le_bytes).collect();
     assert_eq!(verdict(&[("app.apk", &aligned(&[("lib/armeabi-v7a/liba.so", &arm)], 4096))], PAGES), NotApplicable);
     assert_eq!(verdict(&[("app.apk", &zip(&[lib, ("lib/arm64-v8a/liba.so", &arm)]))], PAGES), Missing);
+    assert_eq!(verdict(&[("app.apk", &zip(&[lib, ("lib/arm64-v8a/liba.so", &SOUND)]))], PAGES), Missing);
 }
 
 #[test]

@@ -52,8 +52,8 @@ impl Abi {
         self.os == "android" && matches!(self.cpu, Cpu::Arm64 | Cpu::X86_64 | Cpu::Other("riscv64"))
     }
 
-    pub fn is_32_bit_android(self) -> bool {
-        self.os == "android" && matches!(self.cpu, Cpu::Other("arm" | "x86"))
+    pub fn is_android(self) -> bool {
+        self.os == "android"
     }
 
     pub fn named(name: &str) -> Option<Self> {

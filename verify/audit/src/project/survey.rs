@@ -10,6 +10,7 @@ use modelcut_io::{Error, one_line};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Followed, Gap, LockRecord, PinRecord};
 use modelcut_manifests::ledger::{Ledger, System, WITHOUT_RUNTIME};
+use semver::Version;
 
 use super::fetch::{self, Failure};
 use super::locked::Source;
@@ -19,6 +20,8 @@ use super::pins::{Pin, Project, REINSTALL};
 use crate::Package;
 use crate::paths::relative;
 use crate::scan::Scan;
+
+const REACT_NATIVE: &str = "react-native";
 
 /// After this many downloads of one kind have found no server, only the packages of a runtime are still tried.
 const MAX_OUTAGES: usize = 3;
@@ -69,6 +72,13 @@ impl Survey<'_, '_> {
         let is_scripted = |pin: &Pin| pin.lock.is_request && pin.lock.ecosystem.system().is_some();
         let (asked, pins): (Vec<_>, Vec<_>) = project.pins(&[], ledger).into_iter().partition(is_scripted);
         self.read_all(&pins)?;
+        // Gradle gets its libraries, which hold no runtime and so go unread.
+        let is_old = |version| Version::parse(version).is_ok_and(|version| version < Version::new(0, 77, 0));
+        for pin in pins.iter().filter(|pin| pin.locked.name == REACT_NATIVE && is_old(&pin.locked.version)) {
+            let cause = "its Android libraries are built for 16 KB pages only from 0.77 on; verify the built app";
+            let gap = Gap::new(pin.label(), cause, Some(REACT_NATIVE));
+            self.scan.package.gaps.push(Gap { system: Some(System::Android), ..gap });
+        }
         let scripts = self.scan.scripts.iter().filter(|_| !pins.is_empty() || !asked.is_empty());
         let scripts = Vec::from_iter(scripts.filter_map(|(path, text)| Lock::of_script(&project.root, path, text)));
         self.read_all(&Vec::from_iter(project.pins(&scripts, ledger).into_iter().filter(is_scripted)))?;

@@ -26,7 +26,7 @@ use crate::{MODELCUT, expect};
 const BARRIER: &str = "executorch-22147";
 const PAGES: &str = "android-16k-pages";
 const RNE: &str = "react-native-executorch";
-const ANDROID_LIBRARY: &str = "jni/arm64-v8a/libengine.so";
+const ANDROID_LIBRARY: &str = "jniLibs/x86_64/libengine.so";
 
 static SMALL_PAGES: LazyLock<Vec<u8>> = LazyLock::new(|| library(&["void f() {}"], &["-Wl,-z,max-page-size=4096"]));
 static LARGE_PAGES: LazyLock<Vec<u8>> = LazyLock::new(|| library(&["void f() {}"], &["-Wl,-z,max-page-size=16384"]));
@@ -50,7 +50,7 @@ struct App {
 type Library = (&'static str, &'static [u8]);
 
 /// The one library of each package that has any.
-fn packages() -> [(&'static str, Option<Library>); 9] {
+fn packages() -> [(&'static str, Option<Library>); 11] {
     [
         ("react-native-executorch@0.9.3", Some(("libet.so", &FIXED))),
         ("react-native-executorch@0.8.5", Some(("libet.so", &UNFIXED))),
@@ -59,6 +59,8 @@ fn packages() -> [(&'static str, Option<Library>); 9] {
         ("bundler-android-arm64@1.0.0", Some((ANDROID_LIBRARY, &SMALL_PAGES))),
         ("forked@1.0.0", Some((ANDROID_LIBRARY, &LARGE_PAGES))),
         ("vendored@1.0.0", Some((ANDROID_LIBRARY, &LARGE_PAGES))),
+        ("react-native@0.76.9", None),
+        ("react-native@0.77.0", None),
         ("bundler@1.0.0", None),
         ("ui-kit@1.0.0", None),
     ]

@@ -184,3 +184,12 @@ fn an_app_without_a_lock_is_not_passed_on_what_happens_to_be_there() {
     let app = App::empty();
     assert_gap(&app.write("libet.so", &*FIXED).write("package.json", "{ ,").json(&line, 3), "not valid JSON");
 }
+
+#[test]
+fn a_react_native_from_before_16_kb_pages_is_not_passed_for_them() {
+    let app = |react_native| app_pinning(&[react_native, "@acme/engine@2.0.0", "react-native-executorch@0.9.3"]);
+    let (old, line) = (app("react-native@0.76.9"), format!("verify . --require {PAGES}"));
+    assert_gap(&old.json(&line, 3), "only from 0.77 on");
+    old.run(&format!("verify . --require {BARRIER}"), 0);
+    app("react-native@0.77.0").run(&line, 0);
+}
