@@ -19,6 +19,8 @@ pub enum Interface {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         pooling: Option<Pooling>,
     },
+    /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,classes]`, the logits, with `L` up to `max_tokens`.
+    TextClassification { max_tokens: usize, classes: usize },
     /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, which reads `prefill_chunk` tokens at once.
     TextGeneration { context: usize, prefill_chunk: usize, vocabulary: usize, stop_tokens: Vec<u32> },
     /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,classes]`, the logits.
@@ -84,6 +86,7 @@ impl Interface {
     /// The name of each task but the prebuilt one, and the kind of input that it takes, if it takes only one.
     pub const TASKS: &[(&str, Option<&str>)] = &[
         ("text-embedding", Some("text")),
+        ("text-classification", Some("text")),
         ("text-generation", Some("text")),
         ("image-classification", Some("image")),
         ("image-embedding", Some("image")),
@@ -104,6 +107,9 @@ impl Interface {
         match *self {
             Self::TextEmbedding { max_tokens, width, .. } => {
                 text(max_tokens, Embedding { width }, of_vectors(TOKENIZER))
+            }
+            Self::TextClassification { max_tokens, classes } => {
+                text(max_tokens, Logits { classes }, of_vectors(TOKENIZER))
             }
             Self::TextGeneration { context, prefill_chunk, vocabulary, ref stop_tokens } => {
                 text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, vec![TOKENIZER, DIVERGENCE])

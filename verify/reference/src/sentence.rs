@@ -1,4 +1,6 @@
 //! A sentence embedder: an encoder, then the sentence-transformers modules that its checkpoint lists.
+//!
+//! A text classifier is the same chain with other layers after the pooling, and its vector is the logits.
 
 use std::path::{Path, PathBuf};
 
@@ -61,6 +63,22 @@ impl Embedder {
         let lower_case = settings.exists() && read_json::<Value>(&settings)?["do_lower_case"] == true;
         let encoder = Encoder::Bert(within(folder, || bert::Encoder::load(folder))?);
         Ok(Self { lower_case, ..Self::new(folder, encoder, modules) })
+    }
+
+    /// `DistilBertForSequenceClassification`.
+    pub fn load_classifier(folder: &Path) -> Result<Self, Error> {
+        within(folder, || {
+            let (encoder, weights) = (Encoder::Bert(bert::Encoder::load(folder)?), &mut Weights::read(folder, "")?);
+            let modules = vec![
+                Module::Pooling(vec![Pooling::First]),
+                Module::Dense {
+                    linear: Linear::load(weights, "pre_classifier", true)?,
+                    activation: Some(Tensor::relu),
+                },
+                Module::Dense { linear: Linear::load(weights, "classifier", true)?, activation: None },
+            ];
+            Ok(Self::new(folder, encoder, modules))
+        })
     }
 
     fn new(folder: &Path, encoder: Encoder, modules: Vec<Module>) -> Self {

@@ -29,6 +29,7 @@ mod smoke_and_run;
 mod stand_in;
 mod starting;
 mod stored;
+mod text_classification;
 mod trust;
 mod vulkan;
 

@@ -75,6 +75,13 @@ impl Tiny {
         }
     }
 
+    /// A DistilBERT with a head for these labels.
+    pub fn text_classifier(labels: &[&str]) -> Self {
+        let labels = Value::from_iter(labels.iter().enumerate().map(|(class, &label)| (class.to_string(), label)));
+        let encoder = Self::new("distilbert").legacy_names().modules(&[]);
+        encoder.set("architectures", json!(["DistilBertForSequenceClassification"])).set("id2label", labels)
+    }
+
     fn text_config(model_type: &str) -> Value {
         let mut config = match model_type {
             "mpnet" => json!({

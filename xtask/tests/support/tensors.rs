@@ -103,6 +103,10 @@ impl Tensors {
             };
             self.rename(|name| format!("{prefix}.{}", rename(name)));
         }
+        if let Some(labels) = config["id2label"].as_object() {
+            self.linear("pre_classifier", [width, width], 1.0, true);
+            self.linear("classifier", [labels.len(), width], 4.0, true);
+        }
     }
 
     pub fn decoder(&mut self, config: &Value, recital: &[(u32, u32)]) {

@@ -15,6 +15,7 @@ mod llama;
 mod mpnet;
 mod qwen35;
 mod smolvlm;
+mod text_classifier;
 mod vit;
 mod whisper;
 
@@ -35,6 +36,7 @@ type Build = fn(&Checkpoint, Request) -> Result<Model>;
 
 /// By the class that a checkpoint names under `architectures`, or else by its `model_type`.
 const ARCHITECTURES: &[(&str, Build)] = &[
+    ("DistilBertForSequenceClassification", text_classifier::distilbert),
     ("bert", bert::bert),
     ("camembert", bert::roberta),
     ("clip", clip::either),

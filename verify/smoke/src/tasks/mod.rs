@@ -8,6 +8,7 @@ pub mod image_classification;
 pub mod image_embedding;
 pub mod prebuilt;
 pub mod speech_to_text;
+pub mod text_classification;
 pub mod text_embedding;
 pub mod text_generation;
 pub mod vision_language;
@@ -18,6 +19,9 @@ pub fn of(interface: &Interface) -> Box<dyn Task> {
     match interface.clone() {
         Interface::TextEmbedding { max_tokens, width, pooling } => {
             Box::new(text_embedding::TextEmbedding { max_tokens, width, pooling })
+        }
+        Interface::TextClassification { max_tokens, classes } => {
+            Box::new(text_classification::TextClassification { max_tokens, classes })
         }
         Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
             Box::new(text_generation::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens })
@@ -44,5 +48,6 @@ pub enum Results {
     Embeddings(embeddings::Embeddings),
     Reply(text_generation::run::Reply),
     Classes(image_classification::ClassifiedImages),
+    TextClasses(text_classification::ClassifiedTexts),
     Transcripts(speech_to_text::run::Transcripts),
 }
