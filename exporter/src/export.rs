@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, SourceFiles};
 
 use crate::calibrate::Calibration;
 use crate::error::Result;
@@ -25,8 +25,8 @@ pub struct Export<'a> {
 
 impl<'a> Export<'a> {
     /// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.
-    pub fn prepare(path: &Path, options: &'a ExportOptions) -> Result<Self> {
-        let model = import(path, options)?;
+    pub fn prepare(source: impl Into<SourceFiles>, options: &'a ExportOptions) -> Result<Self> {
+        let model = import(&source.into(), options)?;
         let mut writer = target::choose(&model, options)?;
         let mut quantized = Quantized { plan: Plan::new(&model, options)?, model, rounded: BTreeMap::new() };
         writer.admit(&mut quantized, options)?;

@@ -17,18 +17,23 @@ mod target;
 use std::path::Path;
 
 use modelcut_io::progress::Progress;
-use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, SourceFiles};
 
 use error::Result;
 pub use export::Export;
 pub use import::hf::embedding_space;
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
-pub fn preview(checkpoint: &Path, options: &ExportOptions) -> Result<ExportRecord> {
-    Ok(Export::prepare(checkpoint, options)?.record())
+pub fn preview(source: impl Into<SourceFiles>, options: &ExportOptions) -> Result<ExportRecord> {
+    Ok(Export::prepare(source, options)?.record())
 }
 
-/// Exports the checkpoint in a folder. `out` appears whole or not at all.
-pub fn export(checkpoint: &Path, options: &ExportOptions, out: &Path, progress: &dyn Progress) -> Result<ExportRecord> {
-    Ok(Export::prepare(checkpoint, options)?.compile(Some(out), progress)?.record())
+/// Exports a checkpoint's folder or ONNX graphs. `out` appears whole or not at all.
+pub fn export(
+    source: impl Into<SourceFiles>,
+    options: &ExportOptions,
+    out: &Path,
+    progress: &dyn Progress,
+) -> Result<ExportRecord> {
+    Ok(Export::prepare(source, options)?.compile(Some(out), progress)?.record())
 }

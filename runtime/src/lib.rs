@@ -12,8 +12,10 @@ mod executor;
 mod executorch;
 mod gpu;
 pub mod llama;
+pub mod onnx_runtime;
 mod runtime;
 pub mod source;
+mod wheel;
 
 pub use app::{App, AppTokenizer};
 pub use driver::{Failure, Output, Session, Tensor, Value};

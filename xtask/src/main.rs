@@ -15,6 +15,7 @@ use crate::commands::Cli;
 use crate::terminal::Terminal;
 
 fn main() -> ExitCode {
+    modelcut_smoke::forbid_telemetry();
     let Cli { command, quiet } = match Cli::try_parse() {
         Ok(cli) => cli,
         // A complaint quotes the arguments, so it is shown as any other error is.

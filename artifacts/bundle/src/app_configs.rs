@@ -71,7 +71,7 @@ fn capabilities(variant: &VariantRecord) -> Value {
     match &*variant.export.interface.task() {
         "image-classification" => json!(["classification"]),
         "vision-language" => json!(["vision", "text-generation"]),
-        "brought" => json!([]),
+        "brought" | "tensors" => json!([]),
         same_word => json!([same_word]),
     }
 }

@@ -104,7 +104,7 @@ impl Redaction {
     /// The built-in cases stay, so that anyone can repeat the test.
     fn withhold_own_cases(&mut self, root: &Path, name: String) -> Result<(), Error> {
         let mut cases: Cases = read_json(&root.join(&name))?;
-        if !mem::take(&mut cases.user).is_empty() {
+        if cases.withhold_own() {
             let text = serde_json::to_string(&cases).map_err(io::Error::from).at(&name)?;
             self.replace(Private::Cases, &name, text);
         }

@@ -9,6 +9,7 @@ use modelcut_formats::settings::{self, CONFIG};
 use modelcut_formats::word_list;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error, disk, one_line};
+use modelcut_manifests::export::SourceFiles;
 use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
 use serde::Deserialize;
 
@@ -39,7 +40,7 @@ const OPTIONAL: &[&str] = &[
     settings::PROCESSOR,
 ];
 
-/// A checkpoint whose files are on this machine.
+/// A checkpoint or ONNX graphs, whose files are on this machine.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
     pub dir: PathBuf,
@@ -48,13 +49,32 @@ pub struct Checkpoint {
     pub caveat: Option<String>,
     /// The files that an export may read, with the checksums that their source states.
     pub(super) files: BTreeMap<String, Option<Checksum>>,
+    /// Which of them is the ONNX graph in each role.
+    pub graphs: BTreeMap<String, String>,
+    /// Where those are that do not lie in `dir` under their names. Where a user keeps a graph is no part of a release.
+    pub(super) elsewhere: BTreeMap<String, PathBuf>,
 }
 
 impl Checkpoint {
+    pub(super) fn new(dir: PathBuf, origin: Origin, files: BTreeMap<String, Option<Checksum>>) -> Self {
+        Self { dir, origin, caveat: None, files, graphs: BTreeMap::new(), elsewhere: BTreeMap::new() }
+    }
+
+    pub fn source_files(&self) -> SourceFiles {
+        match self.graphs.is_empty() {
+            true => SourceFiles::from(&self.dir),
+            false => SourceFiles::of_graphs(self.graphs.iter().map(|(role, name)| (role, self.path(name)))),
+        }
+    }
+
+    pub(super) fn path(&self, file: &str) -> PathBuf {
+        self.elsewhere.get(file).cloned().unwrap_or_else(|| self.dir.join(file))
+    }
+
     /// Refuses a path at which writing would destroy one of the checkpoint's own files.
     pub fn refuse_as_output(&self, path: &Path) -> Result<(), Error> {
         let Ok(target) = path.canonicalize() else { return Ok(()) };
-        if self.files.keys().any(|file| self.dir.join(file).canonicalize().is_ok_and(|file| file == target)) {
+        if self.files.keys().any(|file| self.path(file).canonicalize().is_ok_and(|file| file == target)) {
             return Err(Error::new(path.display(), "is a file of the checkpoint", "write to another path"));
         }
         Ok(())
@@ -62,18 +82,18 @@ impl Checkpoint {
 
     /// When each file was last written.
     pub fn modified(&self) -> Result<Vec<SystemTime>, Error> {
-        let paths = self.files.keys().map(|file| self.dir.join(file));
+        let paths = self.files.keys().map(|file| self.path(file));
         paths.map(|path| fs::metadata(&path).and_then(|file| file.modified()).at(&path)).collect()
     }
 
     /// Hashes every file, and refuses one that has changed since it was downloaded.
     pub fn record(&self, progress: &dyn Progress) -> Result<SourceRecord, Error> {
-        let size = |file: &str| fs::metadata(self.dir.join(file)).map(|file| file.len()).at(self.dir.join(file));
+        let size = |file: &str| fs::metadata(self.path(file)).map(|file| file.len()).at(self.path(file));
         let total = self.files.keys().map(|file| size(file)).sum::<Result<u64, Error>>()?;
         let task = progress.start("Hashing the checkpoint", Some(total), Unit::Bytes);
         let mut files = BTreeMap::new();
         for (file, stated) in &self.files {
-            let path = self.dir.join(file);
+            let path = self.path(file);
             let sha256 = disk::sha256(&path, task.as_ref())?;
             let intact = match stated {
                 Some(Checksum::Sha256(stated)) => sha256 == *stated,

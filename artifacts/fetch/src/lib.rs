@@ -6,6 +6,7 @@ mod cache;
 mod checkpoint;
 mod download;
 mod fetcher;
+mod graphs;
 pub mod http;
 mod hub;
 mod license;

@@ -6,4 +6,5 @@ pub mod gguf;
 pub mod identify;
 pub mod pte;
 pub mod settings;
+pub mod tensors;
 pub mod word_list;

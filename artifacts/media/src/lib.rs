@@ -6,6 +6,7 @@ mod audio;
 mod file;
 mod framing;
 mod image;
+mod thumbnail;
 
 pub use self::audio::{Audio, SAMPLE_RATE};
 pub use self::framing::Framing;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use modelcut_manifests::export::{Encoder, Pooling};
+use modelcut_manifests::export::{Encoder, OnnxOptions, Pooling, SourceFiles};
 
 use crate::error::Result;
 use crate::ir::Model;
@@ -18,7 +18,12 @@ pub trait Importer {
 
 /// All that an importer knows of the user's options.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct Request<'a> {
+    /// The whole source, of which an importer's `path` is the folder or the first graph.
+    #[expect(dead_code)]
+    pub files: &'a SourceFiles,
+    #[expect(dead_code)]
+    pub onnx: &'a OnnxOptions,
     pub max_tokens: Option<usize>,
     pub prefill_chunk: Option<usize>,
     pub encoder: Option<Encoder>,

@@ -3,9 +3,7 @@
 pub mod hf;
 mod importer;
 
-use std::path::Path;
-
-use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::export::{ExportOptions, OnnxOptions, SourceFiles};
 
 use self::importer::{Importer, Request};
 use crate::error::{Result, refusal};
@@ -14,12 +12,21 @@ use crate::ir::Model;
 const IMPORTERS: &[&dyn Importer] = &[&hf::HuggingFace];
 
 /// A verified model. Refuses the options that it has no use for.
-pub fn import(path: &Path, options: &ExportOptions) -> Result<Model> {
+pub fn import(files: &SourceFiles, options: &ExportOptions) -> Result<Model> {
+    let path = &files.path;
     let Some(importer) = IMPORTERS.iter().find(|importer| importer.recognizes(path)) else {
-        return Err(refusal(path, "it is no model that modelcut can read", "name a checkpoint's folder"));
+        return Err(refusal(
+            path,
+            "it is no model that modelcut can read",
+            "name a checkpoint's folder or a .onnx file",
+        ));
     };
-    let &ExportOptions { max_tokens, prefill_chunk, encoder, pooling, .. } = options;
-    let model = importer.import(path, Request { max_tokens, prefill_chunk, encoder, pooling })?;
+    if !files.has_graphs() && options.onnx != OnnxOptions::default() {
+        let hint = "leave out the task, dims, shapes, values and settings: a checkpoint states its own";
+        return Err(refusal(path, "it is a checkpoint, and has options that are for ONNX graphs", hint));
+    }
+    let &ExportOptions { max_tokens, prefill_chunk, encoder, pooling, ref onnx, .. } = options;
+    let model = importer.import(path, Request { files, onnx, max_tokens, prefill_chunk, encoder, pooling })?;
     let unused = [
         ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
         ("prefill chunk", prefill_chunk.is_some() && model.decoder.is_none()),

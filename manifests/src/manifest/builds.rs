@@ -8,7 +8,7 @@ use serde::Deserialize;
 use toml::Value;
 
 use super::checker::Checker;
-use super::source::is_commit;
+use super::hub_model::is_commit;
 use crate::document::{Span, suggest};
 use crate::ledger::Ledger;
 use crate::reading::spanned::{Spanned, Word};

@@ -13,8 +13,12 @@ use crate::{Calibration, Digest, Precision};
 
 /// Whether an export with `options` has any weights to calibrate.
 pub fn is_calibrated(options: &ExportOptions) -> bool {
+    rounds_to(options, Precision::is_four_bit)
+}
+
+fn rounds_to(options: &ExportOptions, is_meant: fn(Precision) -> bool) -> bool {
     let mut precisions = options.layers.iter().map(|layer| layer.precision).chain([options.precision]);
-    options.calibration == Calibration::Auto && precisions.any(Precision::is_four_bit)
+    options.calibration == Calibration::Auto && precisions.any(is_meant)
 }
 
 /// Reads a user's calibration text, and refuses one that an export with `options` would not use.
@@ -28,10 +32,17 @@ pub fn read_calibration_text(path: &Path, options: &ExportOptions) -> Result<Str
 }
 
 /// The images and recordings in a folder and below it, in the order of their digests.
-pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<Vec<MediaFile>, Error> {
-    const EXTENSIONS: [&str; 8] = ["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
+///
+/// ONNX graphs also take files of tensors, and are calibrated for 8 bits too.
+pub fn list_calibration_media(folder: &Path, options: &ExportOptions, is_onnx: bool) -> Result<Vec<MediaFile>, Error> {
     const MOST_FILES: usize = 10_000;
-    require_use(folder, options)?;
+    let mut extensions = vec!["png", "jpg", "jpeg", "webp", "wav", "flac", "mp3", "ogg"];
+    if is_onnx {
+        extensions.extend(["npy", "npz", "safetensors"]);
+    }
+    if !(is_onnx && rounds_to(options, |precision| precision == Precision::Int8)) {
+        require_use(folder, options)?;
+    }
     let unreadable = |path: &Path, error: &dyn Display| {
         Error::new(path.display(), format!("cannot be read: {error}"), "check the path")
     };
@@ -40,7 +51,7 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
     for entry in WalkDir::new(folder).follow_links(true).into_iter().filter_entry(is_visible) {
         let path = entry.map_err(|error| unreadable(folder, &error))?.into_path();
         let extension = path.extension().unwrap_or_default();
-        if !path.is_file() || !EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
+        if !path.is_file() || !extensions.iter().any(|known| extension.eq_ignore_ascii_case(known)) {
             continue;
         }
         if files.len() == MOST_FILES {
@@ -51,7 +62,7 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
         files.push(MediaFile { path, sha256 });
     }
     if files.is_empty() {
-        let hint = format!("add files that end in {}", EXTENSIONS.join(", "));
+        let hint = format!("add files that end in {}", extensions.join(", "));
         return Err(Error::new(folder.display(), "holds no image or recording", hint));
     }
     files.sort_by_key(|file| file.sha256);
@@ -59,6 +70,6 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions) -> Result<
 }
 
 fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Error> {
-    let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated";
+    let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated, and an ONNX graph's int8 on its samples";
     if is_calibrated(options) { Ok(()) } else { Err(Error::new(path.display(), unused, "leave it out")) }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::Complaints;
-use super::source::is_segment;
+use super::hub_model::is_segment;
 use crate::document::{Document, Span};
 use crate::gpu::GpuBudget;
 use crate::ledger::Ledger;

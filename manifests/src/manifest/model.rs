@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use super::source::ModelSource;
 use crate::document::Span;
-use crate::export::{ExportOptions, ExportRecord};
+use crate::export::{ExportOptions, ExportRecord, OnnxOptions};
 use crate::release::{FileRecord, VariantRecord, artifact_path};
 use crate::smoke::{Floors, PrebuiltCases, UserCase};
 use crate::{Digest, Location};
@@ -34,6 +34,11 @@ impl Model {
     /// The path in a bundle of the variant's file.
     pub fn artifact_path(&self, variant: &Variant) -> String {
         artifact_path(&self.name, variant.options.backend, variant.options.precision)
+    }
+
+    /// What its variants share, if it is made of ONNX graphs.
+    pub fn onnx(&self) -> Option<&OnnxOptions> {
+        self.checkpoint().filter(|source| source.is_onnx()).and(self.variants.first()).map(|it| &it.options.onnx)
     }
 
     pub fn checkpoint(&self) -> Option<&ModelSource> {

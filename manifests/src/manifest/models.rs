@@ -7,9 +7,9 @@ use std::path::Path;
 use super::checker::Checker;
 use super::source::default_name;
 use super::written;
-use super::{HubModel, Model, ModelSource, Source, Variant, list_calibration_media, read_calibration_text};
+use super::{Model, ModelSource, Source, Variant, list_calibration_media, read_calibration_text};
 use crate::document::Span;
-use crate::export::{ExportOptions, LayerPrecision};
+use crate::export::{ExportOptions, LayerPrecision, OnnxOptions, is_onnx};
 use crate::fleet::table;
 use crate::reading::spanned::Spanned;
 use crate::{Calibration, Target, lock, release};
@@ -50,10 +50,12 @@ impl Checker<'_> {
     }
 
     fn model(&mut self, model: &written::Model, span: Span) -> Option<Model> {
-        let variants = model.variants.iter().map(|variant| self.variant(variant, model)).collect();
-        let variants = self.variants(variants, span.clone(), r#"{ backend = "xnnpack", precision = "int8" }"#);
+        let (source, onnx) = (self.source(model, span.clone()), self.onnx_options(model));
+        let onnx = (&onnx, source.as_ref().is_none_or(ModelSource::is_onnx));
+        let variants = model.variants.iter().map(|variant| self.variant(variant, model, onnx)).collect();
+        let variants = self.variants(variants, span, r#"{ backend = "xnnpack", precision = "int8" }"#);
         let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
-        let source = self.source(model, span)?;
+        let source = source?;
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
         let license = written::license(model.license.as_ref());
         Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
@@ -80,12 +82,25 @@ impl Checker<'_> {
                 self.refuse(revision.span(), "the `id` already names a revision", "remove one of the two")
             }
             (Some(id), revision, None) => {
-                let hub = id.get_ref().parse::<HubModel>().map_err(|cause| (cause, "a folder goes in `path`"));
-                let hub = self.accept(id.span(), hub)?;
-                let Some(revision) = revision else { return Some(ModelSource::Hub(hub)) };
-                self.accept(revision.span(), hub.at(revision.get_ref().trim())).map(ModelSource::Hub)
+                let source =
+                    ModelSource::on_hub(id.get_ref()).map_err(|cause| (cause, "a folder or a file goes in `path`"));
+                let mut source = self.accept(id.span(), source)?;
+                if let Some(revision) = revision {
+                    source = source.at(self.accept(revision.span(), source.hub()?.at(revision.get_ref().trim()))?);
+                }
+                match source {
+                    _ if model.graphs.is_empty() => Some(source),
+                    ModelSource::Hub(repository) => self.graphs(&model.graphs, Some(repository), Path::new("")),
+                    _ => self.refuse(id.span(), "this names a graph, and so does `graphs`", "name only the repository"),
+                }
             }
-            // The lock pins only those files of a checkpoint that an export reads.
+            (None, None, folder) if !model.graphs.is_empty() => {
+                self.graphs(&model.graphs, None, folder.as_ref().map_or(Path::new(""), |it| it.get_ref()))
+            }
+            // The lock pins only those files that an export reads.
+            (None, None, Some(path)) if is_onnx(&self.folder.join(path.get_ref())) => {
+                Some(ModelSource::graph(None, self.graph(path)?))
+            }
             (None, None, Some(path)) => self.unpinned(path, "folder", Path::is_dir).map(ModelSource::Folder),
             (_, _, Some(path)) => {
                 self.refuse(path.span(), "a model in a folder has no `id` or `revision`", "remove them or the `path`")
@@ -96,7 +111,12 @@ impl Checker<'_> {
         }
     }
 
-    fn variant(&mut self, entry: &Spanned<written::Variant>, model: &written::Model) -> Option<Variant> {
+    fn variant(
+        &mut self,
+        entry: &Spanned<written::Variant>,
+        model: &written::Model,
+        (onnx, has_graphs): (&OnnxOptions, bool),
+    ) -> Option<Variant> {
         let variant = entry.get_ref();
         let (backend, precision) = (self.parse(&variant.backend), self.parse(&variant.precision));
         let calibration = variant.calibration.as_ref().map_or(Some(Calibration::Auto), |word| self.parse(word));
@@ -111,6 +131,7 @@ impl Checker<'_> {
             encoder: model.encoder.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
             pooling: model.pooling.as_ref().map_or(Some(None), |word| self.parse(word).map(Some))?,
             on_cpu: variant.on_cpu.iter().map(|method| method.get_ref().trim().to_lowercase()).collect(),
+            onnx: onnx.clone(),
             ..ExportOptions::new(backend?, precision?)
         };
         self.accept(variant.precision.span(), options.backend.accepts(options.precision))?;
@@ -126,7 +147,7 @@ impl Checker<'_> {
             options.calibration_text = Some(self.accept(path.span(), text)?);
         }
         if let Some(path) = &variant.calibration_media {
-            let media = list_calibration_media(&self.folder(path)?, &options);
+            let media = list_calibration_media(&self.folder(path)?, &options, has_graphs);
             options.calibration_media = self.accept(path.span(), media)?;
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();

@@ -1,10 +1,13 @@
 //! The manifest that `init` writes.
 
+use std::collections::BTreeMap;
+
+use serde_json::{Map, json};
 use toml::{Table, Value};
 
 use super::source::{ModelSource, default_name};
 use super::written::{BUILT_IN, VERSION};
-use crate::export::ExportOptions;
+use crate::export::{DimRange, ExportOptions, ONLY_ROLE, OnnxOptions, OnnxTask};
 
 const NO_SHIP: &str = r#"
 # Name each native package that will run these models. Every artifact is checked against it, and it must hold each fix
@@ -23,13 +26,17 @@ pub struct StarterShip {
     pub remark: String,
 }
 
-/// A manifest for one model, with the built-in one's runtime. The `variants` have one `encoder`.
-pub fn starter(source: &ModelSource, variants: &[ExportOptions], ships: &[StarterShip]) -> String {
+/// A manifest for one model, with the built-in one's runtime. The `variants` have one `encoder` and one `onnx`, whose
+/// `settings` were typed as these.
+pub fn starter(
+    source: &ModelSource,
+    variants: &[ExportOptions],
+    settings: &Map<String, serde_json::Value>,
+    ships: &[StarterShip],
+) -> String {
     let name = default_name(source);
-    let location = match source {
-        ModelSource::Hub(model) => format!("id = \"{}\"\nrevision = \"{}\"", model.id(), model.revision()),
-        ModelSource::Folder(folder) => format!("path = {}", Value::from(folder.to_string_lossy().as_ref())),
-    };
+    let location = location(source);
+    let onnx = variants.first().map(|variant| onnx_keys(&variant.onnx, settings)).unwrap_or_default();
     let encoder = variants.first().and_then(|variant| variant.encoder);
     let encoder = encoder.map(|half| format!("encoder = \"{half}\"\n")).unwrap_or_default();
     let line =
@@ -44,13 +51,51 @@ tag = "v0.1.0"
 
 [[models]]
 name = "{name}"
-{location}
-{encoder}variants = [
+{location}{onnx}{encoder}variants = [
 {variants}]
 
 [runtime]
 {runtime}{ships}"#
     )
+}
+
+fn location(source: &ModelSource) -> String {
+    let (file, graphs) = match source {
+        ModelSource::Hub(_) => (None, None),
+        ModelSource::Folder(folder) => (Some(folder), None),
+        ModelSource::Onnx { graphs, .. } => {
+            graphs.get(ONLY_ROLE).map_or((None, Some(graphs)), |only| (Some(only), None))
+        }
+    };
+    let file = file.map(|path| path.to_string_lossy());
+    let graphs = json!(
+        graphs.into_iter().flatten().map(|(role, path)| (role, path.to_string_lossy())).collect::<BTreeMap<_, _>>()
+    );
+    match source.hub() {
+        Some(model) => {
+            let id = file.map_or(model.id().to_owned(), |file| format!("{}/{file}", model.id()));
+            lines([("id", json!(id)), ("revision", json!(model.revision())), ("graphs", graphs)])
+        }
+        None => lines([("path", json!(file)), ("graphs", graphs)]),
+    }
+}
+
+fn onnx_keys(options: &OnnxOptions, settings: &Map<String, serde_json::Value>) -> String {
+    let size = |range: &DimRange| if range.min == range.max { json!(range.min) } else { json!(range.to_string()) };
+    let shape = |shape: &[DimRange]| Vec::from_iter(shape.iter().map(DimRange::to_string)).join("x");
+    lines([
+        ("task", json!(Some(options.task).filter(|task| *task != OnnxTask::Tensors))),
+        ("dims", options.dims.iter().map(|(name, range)| (name, size(range))).collect()),
+        ("shapes", options.shapes.iter().map(|(name, ranges)| (name, shape(ranges))).collect()),
+        ("values", json!(options.values)),
+        ("settings", json!(settings)),
+    ])
+}
+
+/// A line for each key that has something to say.
+fn lines<const N: usize>(keys: [(&str, serde_json::Value); N]) -> String {
+    let stated = keys.into_iter().filter(|(_, value)| *value != json!({}));
+    stated.filter_map(|(key, value)| Some(format!("{key} = {}\n", Value::try_from(value).ok()?))).collect()
 }
 
 impl StarterShip {

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use super::source::is_segment;
+use super::hub_model::is_segment;
 use crate::Invalid;
 
 /// The name of a release, and so of its folder.

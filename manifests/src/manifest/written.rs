@@ -1,5 +1,6 @@
 //! A manifest's tables as they are written. Values stay text here, so that one bad value does not hide the next.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
@@ -7,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::document::Document;
+use crate::export::TaskSettings;
 use crate::ledger::Waiver;
 use crate::reading::spanned::{Spanned, Word};
 use crate::smoke::Floors;
@@ -27,6 +29,18 @@ pub struct Model {
     pub revision: Option<Word>,
     pub license: Option<Word>,
     pub path: Option<Spanned<PathBuf>>,
+    /// ONNX graphs by their roles: within the repository that `id` names, or the folder that `path` does.
+    #[serde(default)]
+    pub graphs: BTreeMap<String, Word>,
+    #[schemars(with = "Option<crate::export::OnnxTask>")]
+    pub task: Option<Word>,
+    #[serde(default)]
+    pub dims: BTreeMap<String, Spanned<Sizes>>,
+    #[serde(default)]
+    pub shapes: BTreeMap<String, Spanned<Shape>>,
+    #[serde(default)]
+    pub values: BTreeMap<String, Spanned<f64>>,
+    pub settings: Option<Spanned<TaskSettings>>,
     pub max_tokens: Option<NonZeroUsize>,
     pub prefill_chunk: Option<NonZeroUsize>,
     #[schemars(with = "Option<crate::export::Encoder>")]
@@ -37,6 +51,20 @@ pub struct Model {
     pub variants: Vec<Spanned<Variant>>,
     #[serde(default)]
     pub smoke: Vec<Spanned<super::cases::Written>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a size, or a range in quotes such as \"1..256\"")]
+pub enum Sizes {
+    One(i64),
+    Range(String),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a shape in quotes, such as \"1x3x48x16..320\", or a list of sizes")]
+pub enum Shape {
+    Text(String),
+    List(Vec<Sizes>),
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -27,6 +27,13 @@ impl Cases {
         Self { version: CASES_VERSION, reference: reference.into(), suite, user: Vec::new() }
     }
 
+    /// Drops the user's cases, with any that a task keeps in its suite as `own`. Says whether there were any.
+    pub fn withhold_own(&mut self) -> bool {
+        let suites = self.suite.as_object_mut().into_iter().flat_map(|suites| suites.values_mut());
+        let in_suites = suites.filter_map(|suite| suite.as_object_mut()?.remove("own")).count();
+        in_suites + std::mem::take(&mut self.user).len() > 0
+    }
+
     /// Fails if they are another task's.
     pub fn suite<T: DeserializeOwned>(&self, interface: &Interface) -> serde_json::Result<T> {
         T::deserialize(&self.suite[interface.task()])

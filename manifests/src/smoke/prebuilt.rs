@@ -62,6 +62,16 @@ pub struct Array {
     pub values: Vec<f64>,
 }
 
+impl Array {
+    pub fn new(shape: impl Into<Vec<usize>>, values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
+        Self { shape: shape.into(), values: values.into_iter().map(Into::into).collect() }
+    }
+
+    pub fn floats(&self) -> Vec<f32> {
+        self.values.iter().map(|&value| value as f32).collect()
+    }
+}
+
 impl PrebuiltCases {
     /// There is no checkpoint to go by, so the first embedding stands for the space, and more may follow it.
     pub fn embedding_space(&self) -> Option<EmbeddingSpace> {

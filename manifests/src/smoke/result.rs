@@ -5,7 +5,7 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Floors, GpuDevice, GpuResult, Limits};
+use super::{Floors, GpuDevice, GpuResult, Limits, SideBySide};
 use crate::check::{self, CheckName};
 use crate::export::Interface;
 
@@ -27,6 +27,9 @@ pub struct SmokeResult {
     /// The Vulkan device on which llama.cpp ran a GGUF file, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub llama_gpu: Option<GpuDevice>,
+    /// What the reference and the file made of an input. A release keeps those of one run of each variant.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<SideBySide>,
     /// Whether all of this is from an earlier run of the very same test on the same machine.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub reused: bool,
@@ -100,6 +103,11 @@ pub enum Quality {
         kl: f64,
         top1: Option<f64>,
     },
+    /// The worst of plain tensors. `error` is as `max_error` bounds it.
+    Parity {
+        error: f64,
+        cosine: f64,
+    },
     /// Of a prebuilt file whose cases expect only words or whole numbers.
     Answers {
         right: usize,
@@ -127,6 +135,7 @@ impl Quality {
         let (name, error, plot_room, is_faithful) = match self {
             Self::Cosine { mean, .. } => ("mean cosine", 1.0 - mean, Some(0.04), Some(mean >= 0.995)),
             Self::Divergence { kl, .. } => ("KL divergence", kl, Some(0.2), Some(kl <= 0.03)),
+            Self::Parity { error, cosine } => ("largest error", error, Some(0.1), Some(cosine >= 0.995)),
             Self::Answers { right, asked } => ("wrong answers", 1.0 - right as f64 / asked.max(1) as f64, None, None),
         };
         let worst_error = if let Self::Cosine { min, .. } = self { Some(1.0 - min) } else { None };
@@ -142,6 +151,7 @@ impl Quality {
         match self {
             Self::Cosine { mean, .. } => format!("cosine {mean:.6}"),
             Self::Divergence { kl, .. } => format!("KL {kl:.4}"),
+            Self::Parity { error, .. } => format!("error {error:.1e}"),
             Self::Answers { right, asked } => format!("{right} of {asked} answers"),
         }
     }
@@ -152,6 +162,7 @@ impl fmt::Display for Quality {
         f.pad(&match *self {
             Self::Cosine { min, .. } => format!("{}, min {min:.6}", self.headline()),
             Self::Divergence { top1: Some(top1), .. } => format!("{}, top-1 {:.0}%", self.headline(), top1 * 100.0),
+            Self::Parity { cosine, .. } => format!("{}, cosine {cosine:.6}", self.headline()),
             _ => self.headline(),
         })
     }

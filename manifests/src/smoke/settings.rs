@@ -27,6 +27,9 @@ pub struct Floors {
     /// The most words of a transcript that may differ from the reference's, as a share of those.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub max_wer: Option<f64>,
+    /// The most that a value may be off, as a share of its output's largest. Of whole numbers, the share that may differ.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub max_error: Option<f64>,
 }
 
 /// A measure of how close a file is to its reference, which [`Floors`] can bound.
@@ -36,6 +39,7 @@ pub enum Metric {
     Kl,
     Top1,
     WordErrors,
+    Error,
 }
 
 /// Those that a task is judged by, and what to tell someone who bounds others.
@@ -61,7 +65,13 @@ impl Floors {
             Precision::Int4 | Precision::Q4K | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
         let [min_cosine, max_kl, min_top1, max_wer] = [min_cosine, max_kl, min_top1, max_wer].map(Some);
-        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer }
+        let max_error = Some(match narrowest {
+            Precision::Fp32 => 1e-3,
+            Precision::Fp16 => 0.02,
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => 0.25,
+            _ => 0.5,
+        });
+        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_error }
     }
 
     /// Refuses a floor that cannot apply, which would look like a gate and be none.
@@ -77,6 +87,7 @@ impl Floors {
             max_kl: kept(self.max_kl, Metric::Kl),
             min_top1: kept(self.min_top1, Metric::Top1),
             max_wer: kept(self.max_wer, Metric::WordErrors),
+            max_error: kept(self.max_error, Metric::Error),
         }
     }
 
@@ -88,6 +99,7 @@ impl Floors {
             max_kl: self.max_kl.or(fallback.max_kl),
             min_top1: self.min_top1.or(fallback.min_top1),
             max_wer: self.max_wer.or(fallback.max_wer),
+            max_error: self.max_error.or(fallback.max_error),
         }
     }
 }

@@ -18,6 +18,7 @@ pub const PREPROCESSOR: CheckName = CheckName::new("preprocessor");
 pub const PROMPT: CheckName = CheckName::new("prompt");
 pub const OUTPUTS: CheckName = CheckName::new("outputs");
 pub const COSINE: CheckName = CheckName::new("cosine");
+pub const PARITY: CheckName = CheckName::new("parity");
 pub const CONTRAST: CheckName = CheckName::new("contrast");
 pub const MAGNITUDE: CheckName = CheckName::new("magnitude");
 pub const DIVERGENCE: CheckName = CheckName::new("divergence");

@@ -7,6 +7,10 @@ use serde::{Deserialize, Serialize};
 
 pub use super::census::{Census, WeightRole, WeightShare};
 pub use super::interface::{Contract, ImageSize, Interface, OutputKind};
+pub use super::onnx::{OnnxOptions, OnnxTask};
+pub use super::shape::{DimRange, Dimension, TensorDtype, TensorSpec};
+pub use super::source_files::{ONLY_ROLE, SourceFiles, is_onnx, side_files, side_folders};
+pub use super::task_settings::{ChannelOrder, SettingFile, TaskSettings};
 pub use super::variant::{Encoder, Pooling};
 use crate::gpu::GpuBudget;
 use crate::{Calibration, Digest, Precision, Target};
@@ -19,7 +23,7 @@ pub struct ExportOptions {
     pub calibration: Calibration,
     /// The user's own text to calibrate on, in place of the built-in or sampled text.
     pub calibration_text: Option<String>,
-    /// The user's own images or recordings to calibrate on.
+    /// The user's own images, recordings or tensors to calibrate on.
     pub calibration_media: Vec<MediaFile>,
     /// Exceptions to `precision`. Where several match a layer, the last wins.
     pub layers: Vec<LayerPrecision>,
@@ -35,6 +39,8 @@ pub struct ExportOptions {
     pub on_cpu: Vec<String>,
     /// Only Vulkan artifacts are held to it.
     pub gpu: GpuBudget,
+    /// Only for a source of ONNX graphs.
+    pub onnx: OnnxOptions,
 }
 
 /// It is known by its contents, wherever it lies.
@@ -60,6 +66,7 @@ impl ExportOptions {
             pooling: None,
             on_cpu: Vec::new(),
             gpu: GpuBudget::default(),
+            onnx: OnnxOptions::default(),
         }
     }
 }

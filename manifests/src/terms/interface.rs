@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::{self, CheckName};
+use super::shape::TensorSpec;
 use super::variant::Pooling;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -42,6 +43,8 @@ pub enum Interface {
         vocabulary: usize,
         stop_tokens: Vec<u32>,
     },
+    /// `forward`, with the inputs and outputs of an ONNX graph in their order.
+    Tensors { inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec> },
     /// A file that was exported elsewhere, of which only the signatures are known.
     #[serde(rename = "brought")]
     Prebuilt { methods: Vec<String> },
@@ -55,6 +58,8 @@ pub struct Contract<'a> {
     pub max_samples: Option<usize>,
     pub image: Option<ImageSize>,
     pub output: OutputKind<'a>,
+    /// Whether `run` can write its result to a file.
+    pub saves: bool,
     /// No file is spared these. Released bundles are held to them too, so one can be added only if all of those have it.
     pub required_checks: Vec<CheckName>,
 }
@@ -92,6 +97,7 @@ impl Interface {
         ("image-embedding", Some("image")),
         ("speech-to-text", Some("audio")),
         ("vision-language", None),
+        ("tensors", None),
     ];
 
     pub fn contract(&self) -> Contract<'_> {
@@ -127,6 +133,9 @@ impl Interface {
                     image: Some(image),
                     ..text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, checks)
                 }
+            }
+            Self::Tensors { .. } => {
+                Contract { saves: true, required_checks: vec![OUTPUTS, PARITY, REPEATABLE], ..none }
             }
             Self::Prebuilt { .. } => Contract { required_checks: vec![OUTPUTS], ..none },
         }

@@ -3,15 +3,14 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use modelcut_fetch::{Bucket, Fetcher, WheelTarget};
+use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::{Platform, RuntimePin, Wheel, WheelSource};
 
-const SDKS: Bucket = Bucket::new("sdks", 1);
+use crate::wheel;
 
-/// Every wheel of one platform holds the same SDK; the pinned digests are those of this Python's.
-const WHEEL_PYTHON: &str = "3.11";
+const SDKS: Bucket = Bucket::new("sdks", 1);
 
 /// An unpacked SDK whose digest and commit have been checked.
 #[derive(Clone, Debug)]
@@ -28,7 +27,7 @@ impl Sdk {
             Error::new(&name, "no SDK is pinned", format!("set `runtime.sdk.{platform}.sha256` in the manifest"))
         })?;
         let entry = fetcher.cache.entry(SDKS, wheel.sha256, fetcher.progress, |folder| {
-            unpack(&obtain(wheel, &pin.version, platform, fetcher)?, folder)
+            wheel::unpack(&obtain(wheel, &pin.version, platform, fetcher)?, folder)
         })?;
 
         let root = entry.join("executorch");
@@ -48,10 +47,7 @@ impl Sdk {
 
 fn obtain(wheel: &Wheel, version: &str, platform: Platform, fetcher: &Fetcher) -> Result<PathBuf, Error> {
     match &wheel.source {
-        WheelSource::Pip => {
-            let target = WheelTarget { platform: wheel_tag(platform), python: WHEEL_PYTHON };
-            Ok(fetcher.pypi("executorch", version, Some(target), Some(wheel.sha256))?.path)
-        }
+        WheelSource::Pip => wheel::download("executorch", version, platform, wheel.sha256, fetcher),
         WheelSource::Url(url) => Ok(fetcher.url(url, Some(wheel.sha256))?.path),
         WheelSource::Path(path) => {
             let found = File::open(path).and_then(Digest::of_reader).at(path)?;
@@ -64,25 +60,6 @@ fn obtain(wheel: &Wheel, version: &str, platform: Platform, fetcher: &Fetcher) -
             Ok(path.clone())
         }
     }
-}
-
-fn wheel_tag(platform: Platform) -> &'static str {
-    match platform {
-        Platform::LinuxX64 => "manylinux_2_28_x86_64",
-        Platform::LinuxArm64 => "manylinux_2_28_aarch64",
-        Platform::MacosArm64 => "macosx_14_0_arm64",
-    }
-}
-
-fn unpack(wheel: &Path, folder: &Path) -> Result<(), Error> {
-    let file = File::open(wheel).at(wheel)?;
-    zip::ZipArchive::new(file).and_then(|mut archive| archive.extract(folder)).map_err(|error| {
-        Error::new(
-            wheel.display(),
-            format!("cannot unpack it: {error}"),
-            "check that it is a wheel, and that the disk has room",
-        )
-    })
 }
 
 /// Reads the line `git_version: Optional[str] = '<commit>'`.

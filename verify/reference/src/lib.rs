@@ -1,4 +1,5 @@
 //! The second opinion: each architecture computed in fp32 on candle, straight from the original checkpoint.
+//! An ONNX graph is computed by ONNX Runtime.
 //!
 //! Nothing here is shared with the exporter, not even the reading of `config.json`, so that one misreading cannot
 //! both make an artifact and approve it.
@@ -12,6 +13,7 @@ mod images;
 mod language_model;
 mod layers;
 mod mel;
+mod onnx;
 mod pixels;
 mod rope;
 mod sentence;
@@ -25,6 +27,7 @@ pub use self::images::ImageModel;
 pub use self::language_model::{
     Ending, Generation, LanguageModel, SpeechModel, best_token, decode_greedily, find_image,
 };
+pub use self::onnx::{OnnxGraph, OnnxRuntime, Port, forbid_telemetry};
 pub use self::sentence::Embedder;
 pub use self::vision::VisionLanguage;
 pub use self::whisper::Whisper;

@@ -18,11 +18,14 @@ mod task;
 pub mod tasks;
 mod texts;
 
+pub use modelcut_reference::forbid_telemetry;
+
 pub use self::checks::vectors::cosine;
 pub use self::examine::examine;
+pub use self::harness::onnx::Onnx;
 pub use self::harness::request::{Console, Options, Report, Request, RunError, Shown};
 pub use self::harness::subject::{Subject, read_cases};
-pub use self::prepare::{prepare, user_case};
+pub use self::prepare::{prepare, prepare_onnx, user_case};
 pub use self::run::run;
 pub use self::shipped::host;
 pub use self::task::{Spec, Task};

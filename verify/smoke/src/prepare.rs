@@ -4,6 +4,7 @@ use modelcut_manifests::Invalid;
 use modelcut_manifests::export::Contract;
 use modelcut_manifests::smoke::Expected;
 use modelcut_media::{Audio, Framing, SAMPLE_RATE};
+use modelcut_runtime::onnx_runtime::Library;
 
 use crate::prelude::*;
 use crate::tasks;
@@ -14,6 +15,12 @@ pub fn prepare(checkpoint: &Path, interfaces: &[Interface], progress: &dyn Progr
     let interface = interfaces.first().ok_or_else(no_variant)?;
     let suite = tasks::of(interface).prepare(checkpoint, interfaces, progress)?;
     Ok(Cases::new(reference::NAME, interface, suite))
+}
+
+/// The same for ONNX graphs, whose variants all have one interface.
+pub fn prepare_onnx(source: &Onnx, interface: &Interface, progress: &dyn Progress) -> Result<Cases, Error> {
+    let suite = tasks::of(interface).prepare_onnx(source, progress)?;
+    Ok(Cases::new(Library::from_env()?.name(), interface, suite))
 }
 
 /// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.

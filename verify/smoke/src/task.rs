@@ -16,6 +16,7 @@ use serde_json::Value as Json;
 
 use crate::checks::finding::Verdict;
 use crate::file::{Contents, gguf, label};
+use crate::harness::onnx::Onnx;
 use crate::harness::request::{Request, RunError};
 use crate::harness::smoke_test::{Abort, SmokeTest};
 use crate::harness::subject::Subject;
@@ -39,7 +40,19 @@ pub trait Task {
     /// Chooses the built-in cases, and has the reference compute what each should give. [`store`] makes the result.
     ///
     /// `variants` differ at most in a decoder's prefill chunk.
-    fn prepare(&self, checkpoint: &Path, variants: &[Interface], progress: &dyn Progress) -> Result<Json, Error>;
+    fn prepare(&self, checkpoint: &Path, _variants: &[Interface], _progress: &dyn Progress) -> Result<Json, Error> {
+        Err(no_reference(checkpoint))
+    }
+
+    /// As `prepare`, for a source of ONNX graphs.
+    fn prepare_onnx(&self, source: &Onnx, _progress: &dyn Progress) -> Result<Json, Error> {
+        Err(no_reference(&source.files.path))
+    }
+
+    /// What ships beside the files that are made of ONNX graphs, by its name in the model's folder.
+    fn companions(&self, _source: &Onnx) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        Ok(Vec::new())
+    }
 
     /// Refuses a case of the user's that has the right form, and that this checkpoint could never pass.
     fn admit_case(&self, _case: &UserCase<PathBuf>, _checkpoint: &Path) -> Result<(), Error> {
@@ -77,6 +90,14 @@ pub struct Spec {
     pub metrics: Metrics,
     /// What to tell a user whose case has the wrong form.
     pub case_advice: Advice,
+}
+
+fn no_reference(source: &Path) -> Error {
+    Error::new(
+        source.display(),
+        "its task has no reference for such a source",
+        "export it elsewhere, and bring its cases",
+    )
 }
 
 /// By way of text, since `to_value` would give each `f32` the digits of an `f64`.

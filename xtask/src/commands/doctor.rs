@@ -13,6 +13,7 @@ use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::manifest::{Manifest, ModelSource};
 use modelcut_manifests::recipe::Source;
 use modelcut_manifests::runtime::{Platform, WheelSource};
+use modelcut_runtime::onnx_runtime::Library;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -66,13 +67,14 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     let ships =
         |registry| manifest.audit.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
     let wheel = Platform::host().and_then(|host| manifest.sdk()?.sdk.get(&host));
-    let needs_pip = ships("pypi:") || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip);
     let needs_git = manifest.builds.iter().any(|it| matches!(it.source, Source::Git(_)) || !it.patches.is_empty());
-    let hub_models = manifest.models.iter().filter_map(|model| match model.checkpoint()? {
-        ModelSource::Hub(model) => Some(model),
-        _ => None,
-    });
-    let hub_models = Vec::from_iter(hub_models);
+    let sources = manifest.models.iter().filter_map(|model| model.checkpoint());
+    let hub_models = Vec::from_iter(sources.clone().filter_map(ModelSource::hub));
+    let (has_graphs, reference) = (sources.clone().any(ModelSource::is_onnx), Library::from_env());
+    let needs_pip = ships("pypi:")
+        || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip)
+        || has_graphs && matches!(reference, Ok(Library::Pinned));
+    let reference = reference.map(|library| library.name()).map_err(Into::into);
     let pip = version(&["python3", "-m", "pip"]).or_else(|_| version(&["pip3"])).or_else(|_| version(&["pip"]));
     let has_builds = !manifest.builds.is_empty();
     let needs_compiler = has_builds || manifest.sdk().is_some();
@@ -85,6 +87,7 @@ fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
         ("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
         ("cmake", has_builds, version(&["cmake"]), "install CMake for the [[builds]]"),
         ("git", needs_git, version(&["git"]), "install git; it fetches and patches sources"),
+        ("ONNX reference", has_graphs, reference, "unset MODELCUT_ONNXRUNTIME"),
         ("cache", true, cache(), "set MODELCUT_CACHE"),
         ("Hugging Face", !hub_models.is_empty(), hub(), "set HF_HOME"),
     ];

@@ -7,26 +7,27 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use modelcut_exporter::Export;
-use modelcut_fetch::{Checkpoint, Freshness};
+use modelcut_fetch::Freshness;
 use modelcut_formats::gguf::projector_path;
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::manifest::{ModelSource, list_calibration_media, read_calibration_text};
+use modelcut_manifests::manifest::{list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
 use modelcut_manifests::{Calibration, Format as FileFormat, Precision, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::options::output_path;
+use super::options::{SourceChoice, output_path};
+use crate::pipeline::fetch;
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal, bytes};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
-    model: ModelSource,
+    #[command(flatten)]
+    source: SourceChoice,
     /// What runs the model on the device: xnnpack (the CPU), vulkan (the GPU) or gguf (llama.cpp)
     #[arg(long, default_value = "xnnpack")]
     backend: Target,
@@ -50,7 +51,7 @@ pub struct Args {
     /// Calibrate on this text, in place of the built-in or sampled one
     #[arg(long, value_name = "FILE")]
     calibration_text: Option<PathBuf>,
-    /// Calibrate on the images or recordings in this folder, before the built-in ones
+    /// Calibrate on the images or recordings in this folder, before the built-in ones; for ONNX, also on files of tensors
     #[arg(long, value_name = "FOLDER")]
     calibration_media: Option<PathBuf>,
     /// Which half of a model such as CLIP: image or text
@@ -100,6 +101,7 @@ pub struct Report {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let started = Instant::now();
+    let source = args.source.source()?;
     let mut options = ExportOptions {
         calibration: args.calibration,
         layers: args.layers,
@@ -109,16 +111,16 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         max_tokens: args.max_tokens.map(NonZeroUsize::get),
         prefill_chunk: args.prefill_chunk.map(NonZeroUsize::get),
         gpu: GpuBudget { memory_mb: args.gpu_memory_mb, submission_gflop: args.gpu_submission_gflop },
+        onnx: args.source.onnx()?.0,
         ..ExportOptions::new(args.backend, args.precision)
     };
     options.calibration_text = args.calibration_text.map(|path| read_calibration_text(&path, &options)).transpose()?;
     if let Some(folder) = &args.calibration_media {
-        options.calibration_media = list_calibration_media(folder, &options)?;
+        options.calibration_media = list_calibration_media(folder, &options, source.is_onnx())?;
     }
 
     let freshness = if args.refresh { Freshness::Current } else { Freshness::Recent };
-    let checkpoint = Checkpoint::fetch(&args.model, freshness, terminal)?;
-    checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
+    let checkpoint = fetch::source(&source, freshness, terminal)?;
     if let Some(output) = &args.output {
         checkpoint.refuse_as_output(output)?;
         require_replaceable(output, args.backend.format())?;
@@ -127,7 +129,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         // The download was checked when it arrived, but may have been damaged in the cache since.
         checkpoint.record(terminal)?;
     }
-    let export = Export::prepare(&checkpoint.dir, &options)?.compile(args.output.as_deref(), terminal)?;
+    let export = Export::prepare(checkpoint.source_files(), &options)?.compile(args.output.as_deref(), terminal)?;
     if args.print_graph {
         terminal.print(export.print_graph())?;
     }

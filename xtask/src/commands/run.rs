@@ -10,7 +10,7 @@ use modelcut_manifests::smoke::Limits;
 use modelcut_runtime::Failure;
 use modelcut_smoke::{Console, Options, Request, RunError, Shown, tasks};
 
-use super::options::{BundleChoice, BundleRuntime};
+use super::options::{BundleChoice, BundleRuntime, output_path};
 use crate::status::Status;
 use crate::terminal::{Format, Terminal, aligned};
 
@@ -42,6 +42,9 @@ pub struct Args {
     /// The longest reply [default: 256]
     #[arg(long, value_name = "N")]
     max_new_tokens: Option<NonZeroUsize>,
+    /// Write the result to this file, where it is tensors, a picture or sound
+    #[arg(short, long, value_name = "FILE", value_parser = output_path)]
+    output: Option<PathBuf>,
     /// Threads for the runtime [default: the cores, up to 4]
     #[arg(long)]
     threads: Option<NonZeroUsize>,
@@ -72,9 +75,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A person may take any time between calls, so only each call has a deadline.
     let recorded = variant.smoke.as_ref().map(|smoke| smoke.limits).unwrap_or_default();
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
-    let Args { text, image, audio, language, system, raw, max_new_tokens, format, .. } = args;
+    let Args { text, image, audio, language, system, raw, max_new_tokens, output, format, .. } = args;
     let (options, console) =
-        (Options { text, image, audio, language, system, raw, max_new_tokens }, &Screen(terminal, format));
+        (Options { text, image, audio, language, system, raw, max_new_tokens, output }, &Screen(terminal, format));
     let (file, folder, task) =
         (bundle.file(&variant.file)?, bundle.root().join(&model.name), tasks::of(&variant.export.interface));
     let (summary, progress) = (task.spec().summary, terminal);

@@ -7,7 +7,7 @@ use modelcut_audit::{AppPackage, PackageSpec};
 use modelcut_formats::word_list::has_tokenizer;
 use modelcut_io::Error;
 use modelcut_manifests::Invalid;
-use modelcut_manifests::export::{ExportOptions, Interface};
+use modelcut_manifests::export::{ExportOptions, Interface, SourceFiles};
 use modelcut_manifests::manifest::{Complaints, Manifest, Model, Ship, SmokeCase, Variant};
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::UserCase;
@@ -16,10 +16,10 @@ use modelcut_smoke as smoke;
 /// Refuses whatever an export of `model` would refuse.
 ///
 /// Returns the interface of each variant. A GPU budget may have shortened a decoder's prefill chunk.
-pub fn interfaces(manifest: &Manifest, model: &Model, checkpoint: &Path) -> Result<Vec<Interface>, Complaints> {
-    let check = |variant| check_variant(manifest, model, variant, checkpoint);
+pub fn interfaces(manifest: &Manifest, model: &Model, files: &SourceFiles) -> Result<Vec<Interface>, Complaints> {
+    let check = |variant| check_variant(manifest, model, variant, files);
     let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
-    interfaces.first().map(|interface| user_cases(manifest, model, checkpoint, interface)).transpose()?;
+    interfaces.first().map(|interface| user_cases(manifest, model, files.folder(), interface)).transpose()?;
     Ok(interfaces)
 }
 
@@ -39,9 +39,9 @@ fn check_variant(
     manifest: &Manifest,
     model: &Model,
     variant: &Variant,
-    checkpoint: &Path,
+    files: &SourceFiles,
 ) -> Result<Interface, Complaints> {
-    let check = |options: &ExportOptions| interface(&model.source, checkpoint, options);
+    let check = |options: &ExportOptions| interface(&model.source, files, options);
     let interface = check(&variant.options).map_err(|error| {
         // A layer's pattern is at fault if the options pass without it and those after it.
         let passes_before = |index: usize| {
@@ -57,11 +57,12 @@ fn check_variant(
 }
 
 /// What one export would give, if it could be released. Errors call the checkpoint by `name`, not by its place in a cache.
-pub fn interface(name: impl Display, checkpoint: &Path, options: &ExportOptions) -> Result<Interface, Error> {
-    let record = modelcut_exporter::preview(checkpoint, options).map_err(|error| error.calling(checkpoint, &name))?;
+pub fn interface(name: impl Display, files: &SourceFiles, options: &ExportOptions) -> Result<Interface, Error> {
+    let named = |error: Error| if files.graphs.len() > 1 { error } else { error.calling(&files.path, &name) };
+    let record = modelcut_exporter::preview(files.clone(), options).map_err(named)?;
     let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
     record.judge_label(options.precision).map_err(|share| Error::of(format!("with these `layers`, {share}"), hint))?;
-    if record.interface.max_tokens().is_some() && !has_tokenizer(checkpoint)? {
+    if record.interface.max_tokens().is_some() && !has_tokenizer(files.folder())? {
         return Err(Error::new(name, format!("has no {TOKENIZER}"), "`AutoTokenizer.save_pretrained` writes it"));
     }
     Ok(record.interface)

@@ -4,14 +4,15 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
-use modelcut_fetch::{Bucket, Cache};
+use modelcut_fetch::{Bucket, Cache, Fetcher};
 use modelcut_io::progress::{Progress, Silent, Task, Unit};
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::Model;
 use modelcut_manifests::smoke::SmokeResult;
-use modelcut_smoke as smoke;
+use modelcut_runtime::onnx_runtime::Library;
+use modelcut_smoke::{self as smoke, Onnx};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -48,7 +49,12 @@ impl<'a> Steps<'a> {
     pub fn export(&self, model: &str, input: &Input, options: &ExportOptions) -> Result<Output<ExportRecord>> {
         let variant = format!("{model} {} {}", options.backend, options.precision);
         self.cached(&format!("Exporting {variant}"), EXPORTS, input, options, |out| {
-            Ok(modelcut_exporter::export(&input.checkpoint.dir, options, out, &Named(&variant, self.terminal))?)
+            Ok(modelcut_exporter::export(
+                input.checkpoint.source_files(),
+                options,
+                out,
+                &Named(&variant, self.terminal),
+            )?)
         })
     }
 
@@ -56,8 +62,16 @@ impl<'a> Steps<'a> {
     pub fn smoke_cases(&self, model: &Model, input: &Input) -> Result<Output<()>> {
         let mut interfaces = input.interfaces.clone();
         interfaces.dedup();
-        self.cached(&format!("Running the reference for {}", model.name), CASES, input, &interfaces, |out| {
-            let cases = smoke::prepare(&input.checkpoint.dir, &interfaces, &Named(&model.name, self.terminal))?;
+        let (files, progress) = (&input.checkpoint.source_files(), &Named(&model.name, self.terminal));
+        let onnx = model.onnx().map(|options| Library::from_env().map(|it| (options, it.name()))).transpose()?;
+        self.cached(&format!("Running the reference for {}", model.name), CASES, input, &(&interfaces, &onnx), |out| {
+            let cases = match (&onnx, interfaces.first()) {
+                (Some((options, _)), Some(interface)) => {
+                    let source = Onnx { files, options, fetcher: &Fetcher::new(self.cache, self.terminal) };
+                    smoke::prepare_onnx(&source, interface, progress)?
+                }
+                _ => smoke::prepare(&files.path, &interfaces, progress)?,
+            };
             Ok(fs::write(out, serde_json::to_vec(&cases)?).at(out)?)
         })
     }
@@ -92,7 +106,8 @@ impl<'a> Steps<'a> {
         settings: &impl Serialize,
         make: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<Output<T>> {
-        let key = Digest::of(serde_json::to_vec(&(self.build, &input.source.files, settings))?);
+        let key =
+            Digest::of(serde_json::to_vec(&(self.build, &input.source.files, &input.checkpoint.graphs, settings))?);
         let read = |entry: &Path| Some(Output { file: entry.join(OUTPUT), record: read_record(entry)? });
         let mut reused = true;
         let output = self.cache.checked_entry(bucket, key, self.terminal, read, |entry| {

@@ -190,7 +190,7 @@ fn the_users_media_are_calibrated_on_whatever_they_are_called() {
     let with = |files: &[(&str, &[u8])]| {
         let media = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, bytes)| fs::write(media.path().join(name), bytes).unwrap());
-        let listed = list_calibration_media(media.path(), &calibrated());
+        let listed = list_calibration_media(media.path(), &calibrated(), false);
         (listed.map(|calibration_media| ExportOptions { calibration_media, ..calibrated() }), media)
     };
     let export = |folder: &Path, files: &[(&str, &[u8])]| {

@@ -10,20 +10,23 @@ use candle_core::{Device, Tensor};
 use modelcut_audit::{Package, Sources};
 use modelcut_bundle::Draft;
 use modelcut_fetch::{Cache, Fetcher};
+use modelcut_io::Error;
 use modelcut_io::progress::Silent;
-use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, OnnxOptions, SourceFiles};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Calibration, Precision, Target};
+use modelcut_reference::OnnxGraph;
 use modelcut_runtime::android::Hosted;
 use modelcut_runtime::{Executor, Runtime, Session};
-use modelcut_smoke::{self as smoke, Subject};
+use modelcut_smoke::{self as smoke, Onnx, Subject};
 use modelcut_text::bundled::Reader;
 use tempfile::TempDir;
 
 use crate::support::Tiny;
+use crate::support::onnx::Graph;
 
 /// Kept between runs, so that the SDK is downloaded once.
 pub static CACHE: LazyLock<PathBuf> = LazyLock::new(|| Path::new(env!("CARGO_TARGET_TMPDIR")).join("cache"));
@@ -48,6 +51,8 @@ pub fn host(version: &str, abi: &str) -> Hosted {
 pub struct Artifact {
     pub file: PathBuf,
     pub checkpoint: PathBuf,
+    /// The whole source, and what was said of it, where that is ONNX graphs.
+    pub graphs: Option<(SourceFiles, OnnxOptions)>,
     pub backend: Target,
     pub precision: Precision,
     pub export: ExportRecord,
@@ -65,22 +70,29 @@ impl Artifact {
 
     pub fn with_options(tiny: &Tiny, options: &ExportOptions) -> Self {
         let scratch = checkpoint(tiny);
-        Self::export(scratch.path().to_owned(), options, scratch)
+        Self::export(scratch.path().into(), options, scratch)
     }
 
-    pub fn from_folder(checkpoint: &Path, options: &ExportOptions) -> Self {
-        Self::export(checkpoint.to_owned(), options, tempfile::tempdir().unwrap())
+    pub fn of_graph(graph: &Graph, options: &ExportOptions) -> Self {
+        let scratch = tempfile::tempdir().unwrap();
+        Self::export(graph.write(scratch.path().join("model.onnx")).into(), options, scratch)
     }
 
-    fn export(checkpoint: PathBuf, options: &ExportOptions, scratch: TempDir) -> Self {
+    /// Or from ONNX files.
+    pub fn from_folder(source: impl Into<SourceFiles>, options: &ExportOptions) -> Self {
+        Self::export(source.into(), options, tempfile::tempdir().unwrap())
+    }
+
+    fn export(source: SourceFiles, options: &ExportOptions, scratch: TempDir) -> Self {
         let file = scratch.path().join("model.pte");
-        let export =
-            modelcut_exporter::export(&checkpoint, options, &file, &Silent).unwrap_or_else(|error| panic!("{error}"));
+        let export = modelcut_exporter::export(source.clone(), options, &file, &Silent)
+            .unwrap_or_else(|error| panic!("{error}"));
         // Idle threads of the runtime spin, which slows the tests that run beside this one.
         let (floors, limits) = (Floors::default(), Limits { threads: NonZeroUsize::new(1), ..Limits::default() });
         Self {
             file,
-            checkpoint,
+            checkpoint: source.folder().to_owned(),
+            graphs: source.has_graphs().then(|| (source, options.onnx.clone())),
             backend: options.backend,
             precision: options.precision,
             export,
@@ -96,10 +108,20 @@ impl Artifact {
         self.runtime.load(&self.file, &self.limits).unwrap()
     }
 
+    pub fn prepare(&self) -> Result<Cases, Error> {
+        let interface = &self.export.interface;
+        self.with_onnx(|source| smoke::prepare_onnx(source, interface, &Silent))
+            .unwrap_or_else(|| smoke::prepare(&self.checkpoint, slice::from_ref(interface), &Silent))
+    }
+
+    fn with_onnx<T>(&self, step: impl FnOnce(&Onnx) -> T) -> Option<T> {
+        let (files, options) = self.graphs.as_ref()?;
+        Some(step(&Onnx { files, options, fetcher: &Fetcher::new(&Cache::at(&*CACHE), &Silent) }))
+    }
+
     /// Through JSON, as a bundle stores them.
     pub fn cases(&self) -> Cases {
-        let cases = smoke::prepare(&self.checkpoint, slice::from_ref(&self.export.interface), &Silent)
-            .unwrap_or_else(|error| panic!("{error}"));
+        let cases = self.prepare().unwrap_or_else(|error| panic!("{error}"));
         let file = self.scratch.path().join("smoke.json");
         fs::write(&file, serde_json::to_vec(&cases).unwrap()).unwrap();
         smoke::read_cases(&file).unwrap()
@@ -130,7 +152,12 @@ impl Artifact {
         let Self { ref checkpoint, ref export, backend, precision, floors, limits, gpu, .. } = *self;
         let mut bundle = Draft::within(self.scratch.path()).unwrap();
         let reader = if backend.format().holds_tokenizer() { Reader::Transformers } else { Reader::App };
-        bundle.add_companions("model", checkpoint, &export.interface, reader).unwrap();
+        match self.with_onnx(|source| smoke::tasks::of(&export.interface).companions(source).unwrap()) {
+            Some(files) => {
+                files.into_iter().for_each(|(name, it)| _ = bundle.write(&format!("model/{name}"), it).unwrap())
+            }
+            None => bundle.add_companions("model", checkpoint, &export.interface, reader).unwrap(),
+        }
         let (file, folder) = (self.file.clone(), bundle.root().join("model"));
         test(&Subject { file, folder, backend, precision, export, cases, floors, limits, gpu })
     }
@@ -155,6 +182,14 @@ impl Artifact {
         self.runtime.runner = Some(repository().join("xtask/tests/models/faulty_runner.py"));
         self
     }
+}
+
+/// A graph in ONNX Runtime.
+pub fn reference(graph: &Path) -> OnnxGraph {
+    let (files, options, cache) = (&graph.into(), &OnnxOptions::default(), Cache::at(&*CACHE));
+    Onnx { files, options, fetcher: &Fetcher::new(&cache, &Silent) }
+        .open(graph)
+        .unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// Without calibration, which takes most of a tiny model's time.

@@ -4,6 +4,7 @@
 #![allow(dead_code)]
 
 mod hybrids;
+pub mod onnx;
 pub mod qwen35;
 mod tensors;
 pub mod tokenizer;

@@ -1,5 +1,6 @@
 //! Resolves a revision to a commit, and completes that commit's snapshot in the cache.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,6 +13,8 @@ use modelcut_manifests::release::{Origin, TOKENIZER};
 use super::store::{Listing, Store};
 use super::{Hub, HubClient};
 use crate::checkpoint::{self, CARD, Checkpoint, MODULES, SENTENCE_CONFIG};
+use crate::download::Checksum;
+use crate::graphs;
 
 /// How old an answer to "where does this branch point?" may be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +36,17 @@ enum Resolution {
 
 impl Hub {
     pub fn fetch(&self, model: &HubModel, freshness: Freshness, progress: &dyn Progress) -> Result<Checkpoint, Error> {
+        self.fetch_graphs(model, &BTreeMap::new(), freshness, progress)
+    }
+
+    /// These ONNX graphs of a repository by their roles, or its checkpoint if there are none.
+    pub fn fetch_graphs(
+        &self,
+        model: &HubModel,
+        graphs: &BTreeMap<String, PathBuf>,
+        freshness: Freshness,
+        progress: &dyn Progress,
+    ) -> Result<Checkpoint, Error> {
         let (client, store) = (HubClient::new(self, model, progress)?, Store::new(&self.cache, model));
         let (commit, resolution) = resolve(&client, &store, freshness)?;
         let dir = store.snapshot(&commit);
@@ -40,9 +54,19 @@ impl Hub {
         let files = match listing(&client, &store, &commit) {
             Ok(listing) => {
                 let obtain = |file: &str| obtain(&client, &store, &commit, &listing, file);
-                let files = checkpoint::select(model.id(), &dir, obtain)?.into_iter();
-                files.map(|file| (file.clone(), listing.files.get(&file).map(|entry| entry.checksum()))).collect()
+                let all = listing.files.keys();
+                let files = match graphs.is_empty() {
+                    true => checkpoint::select(model.id(), &dir, obtain)
+                        .map(Vec::from_iter)
+                        .map_err(|error| graphs::pointing_to_graphs(error, model.id(), all.cloned()))?,
+                    false => graphs::select(model.id(), graphs, all, obtain)?,
+                };
+                files
+                    .into_iter()
+                    .map(|file| (file.clone(), listing.files.get(&file).map(|entry| entry.checksum())))
+                    .collect()
             }
+            Err(error) if !graphs.is_empty() => return Err(error),
             Err(error) => whole_snapshot(&store, &commit).ok_or(error)?.into_iter().map(|file| (file, None)).collect(),
         };
 
@@ -55,7 +79,25 @@ impl Hub {
                 caveat = Some(format!("{model} is taken to be {commit:.12}: {reason}"))
             }
         }
-        Ok(Checkpoint { dir, origin: Origin::Hub { id: model.id().to_owned(), commit }, caveat, files })
+        let graphs = graphs.iter().map(|(role, file)| (role.clone(), graphs::text(file))).collect();
+        Ok(Checkpoint {
+            caveat,
+            graphs,
+            ..Checkpoint::new(dir, Origin::Hub { id: model.id().to_owned(), commit }, files)
+        })
+    }
+
+    /// Puts one more file of `commit` in its snapshot, and gives its checksum if there is such a file.
+    pub(crate) fn file(
+        &self,
+        (model, commit): (&HubModel, &str),
+        file: &str,
+        progress: &dyn Progress,
+    ) -> Result<Option<Checksum>, Error> {
+        let (client, store) = (HubClient::new(self, model, progress)?, Store::new(&self.cache, model));
+        let listing = listing(&client, &store, commit)?;
+        obtain(&client, &store, commit, &listing, file)?;
+        Ok(listing.files.get(file).map(|entry| entry.checksum()))
     }
 
     /// The same model at the commit that its revision now names.
@@ -73,9 +115,8 @@ impl Hub {
 
     /// The model's card at `commit`, in the cache, if it has one.
     pub(crate) fn card(&self, model: &HubModel, commit: &str) -> Result<Option<PathBuf>, Error> {
-        let (client, store) = (HubClient::new(self, model, &Silent)?, Store::new(&self.cache, model));
-        let card = store.snapshot(commit).join(CARD);
-        let exists = card.is_file() || obtain(&client, &store, commit, &listing(&client, &store, commit)?, CARD)?;
+        let card = Store::new(&self.cache, model).snapshot(commit).join(CARD);
+        let exists = card.is_file() || self.file((model, commit), CARD, &Silent)?.is_some();
         Ok(exists.then_some(card))
     }
 }

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::checker::Checker;
-use super::source::is_segment;
+use super::hub_model::is_segment;
 use super::{Model, Prebuilt, PrebuiltFile, Source, Variant};
 use crate::export::ExportOptions;
 use crate::reading::spanned::{Spanned, Word};

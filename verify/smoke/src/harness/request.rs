@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use modelcut_io::Error;
 use modelcut_io::progress::Progress;
+use modelcut_io::{AtPath, Error, disk};
 use modelcut_manifests::release::{TOKENIZER, VariantRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_media::{Audio, Framing, Image};
@@ -69,6 +69,7 @@ pub struct Options {
     pub system: Option<String>,
     pub raw: bool,
     pub max_new_tokens: Option<NonZeroUsize>,
+    pub output: Option<PathBuf>,
 }
 
 pub struct Request<'a> {
@@ -95,10 +96,38 @@ pub struct Files {
 impl Request<'_> {
     /// Reads the person's files, refuses what the model has no use for, and only then loads it.
     pub fn open(&self) -> Result<(Session, Files), RunError> {
-        let (VariantRecord { backend, export, .. }, files) = (self.variant, self.files()?);
+        self.refuse_unused()?;
+        let files = self.files()?;
+        Ok((self.load()?, files))
+    }
+
+    /// As `open`, for a task that reads its own inputs.
+    pub fn load(&self) -> Result<Session, RunError> {
+        self.refuse_unused()?;
+        let VariantRecord { backend, export, .. } = self.variant;
         let mut session = self.executor.open(&self.file, *backend, &export.interface, &self.limits)?;
         session.gpu()?.iter().for_each(|gpu| self.console.note(&format!("On {gpu}")));
-        Ok((session, files))
+        Ok(session)
+    }
+
+    /// Writes the result where `-o` says, if it does. A slip there must not cost an input or a file of another kind.
+    pub fn save(&self, bytes: &[u8]) -> Result<(), RunError> {
+        let Options { text, image, audio, output: Some(output), .. } = &self.options else { return Ok(()) };
+        let target = output.canonicalize().ok();
+        // An argument may be `NAME=FILE`.
+        let named = text.iter().flat_map(|text| [Some(&**text), text.split_once('=').map(|it| it.1)]).flatten();
+        let mut inputs = named.map(Path::new).chain(image.iter().chain(audio).map(PathBuf::as_path));
+        if target.is_some() && inputs.any(|input| input.canonicalize().ok() == target) {
+            return Err(Error::new(output.display(), "is an input", "write to another path").into());
+        }
+        // A safetensors file opens with a length, and then with JSON.
+        let opens_json = |bytes: &[u8]| bytes.get(8..10) == Some(b"{\"");
+        let is_alike = |head: &[u8]| head.get(..4) == bytes.get(..4) || opens_json(head) && opens_json(bytes);
+        disk::require_replaceable(output, "a result of this kind", is_alike)?;
+        let path = std::path::absolute(output).at(output)?;
+        disk::replace(&path, bytes, disk::create_parent(&path)?)?;
+        self.console.note(&format!("Wrote {}", output.display()));
+        Ok(())
     }
 
     pub fn app_tokenizer(&self) -> Result<AppTokenizer, Failure> {
@@ -110,13 +139,14 @@ impl Request<'_> {
         self.console.report(serde_json::to_string_pretty(&report)?, shown)
     }
 
-    fn files(&self) -> Result<Files, RunError> {
+    fn refuse_unused(&self) -> Result<(), RunError> {
         let (options, interface) = (&self.options, &self.variant.export.interface);
         let (contract, chats) = (interface.contract(), interface.prefill_chunk().is_some());
         let (sees, hears) = (contract.image.is_some(), contract.max_samples.is_some());
         let decodes = options.system.is_some() || options.raw || options.max_new_tokens.is_some();
         let purposes = [
             ("--system, --raw and --max-new-tokens are for decoders", decodes && !chats),
+            ("--output is for results that are files", options.output.is_some() && !contract.saves),
             ("--image is for models that see", !options.image.is_empty() && !sees),
             (
                 "--audio and --language are for speech models",
@@ -126,6 +156,13 @@ impl Request<'_> {
         if let Some((purpose, _)) = purposes.iter().find(|(_, is_misplaced)| *is_misplaced) {
             return Err(Error::of(format!("{purpose}, and this model is {}", self.summary), "leave that out").into());
         }
+        Ok(())
+    }
+
+    fn files(&self) -> Result<Files, RunError> {
+        let (options, interface) = (&self.options, &self.variant.export.interface);
+        let (contract, chats) = (interface.contract(), interface.prefill_chunk().is_some());
+        let (sees, hears) = (contract.image.is_some(), contract.max_samples.is_some());
         let is_picture = |text: &&String| {
             let extension = Path::new(text).extension().unwrap_or_default().to_ascii_lowercase();
             ["png", "jpg", "jpeg", "webp"].iter().any(|known| extension == *known) && Path::new(text).is_file()

@@ -3,10 +3,13 @@
 use std::num::NonZeroU32;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+use modelcut_io::Error;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::check::{self, CheckName};
 use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::smoke::{Cost, Input, Limits, Quality, SmokeResult};
+use modelcut_manifests::smoke::{Cost, Input, Limits, Picture, Quality, SideBySide, SmokeResult};
+use modelcut_media::Image;
 use modelcut_runtime::{App, AppTokenizer, Executor, Session};
 use modelcut_text::{Tokenizer, samples};
 
@@ -77,6 +80,15 @@ impl SmokeTest<'_> {
             threads: session.threads,
             peak_memory_bytes: session.peak_memory(),
         });
+    }
+
+    /// Leaves the report what the reference and the file made of a built-in case, each with words for what it shows.
+    pub fn show(&mut self, title: &str, reference: (&Image, &str), file: (&Image, &str)) -> Result<(), Error> {
+        let [reference, file] = [reference, file].map(|(image, alt)| {
+            image.thumbnail().map(|bytes| Picture { alt: alt.to_owned(), base64: BASE64_STANDARD.encode(bytes) })
+        });
+        self.result.pictures.push(SideBySide { title: title.to_owned(), reference: reference?, file: file? });
+        Ok(())
     }
 
     /// The bundle's, read as `transformers` would.

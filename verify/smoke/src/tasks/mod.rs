@@ -8,6 +8,7 @@ pub mod image_classification;
 pub mod image_embedding;
 pub mod prebuilt;
 pub mod speech_to_text;
+pub mod tensors;
 pub mod text_classification;
 pub mod text_embedding;
 pub mod text_generation;
@@ -37,6 +38,7 @@ pub fn of(interface: &Interface) -> Box<dyn Task> {
             let text = text_generation::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens };
             Box::new(vision_language::VisionLanguage { text, image, image_tokens, width })
         }
+        Interface::Tensors { inputs, outputs } => Box::new(tensors::Tensors { inputs, outputs }),
         Interface::Prebuilt { methods } => Box::new(prebuilt::Prebuilt { methods }),
     }
 }
@@ -50,4 +52,5 @@ pub enum Results {
     Classes(image_classification::ClassifiedImages),
     TextClasses(text_classification::ClassifiedTexts),
     Transcripts(speech_to_text::run::Transcripts),
+    Tensors(tensors::Outputs),
 }

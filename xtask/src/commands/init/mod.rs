@@ -7,20 +7,21 @@ use std::fs::File;
 use std::io::{ErrorKind, Write};
 
 use anyhow::{Result, anyhow, bail};
-use modelcut_fetch::{Checkpoint, Hub};
+use modelcut_fetch::Hub;
 use modelcut_io::AtPath;
-use modelcut_manifests::export::{Encoder, ExportOptions};
+use modelcut_manifests::export::{Encoder, ExportOptions, OnnxOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
 use modelcut_manifests::{Precision, RuntimeKind, Target};
 
-use crate::pipeline::preflight;
+use super::options::SourceChoice;
+use crate::pipeline::{fetch, preflight};
 use crate::status::Status;
 use crate::terminal::Terminal;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A Hugging Face id (org/name[@revision]) or a checkpoint's folder
-    model: ModelSource,
+    #[command(flatten)]
+    source: SourceChoice,
     /// The package that runs the model in the app, as in npm:react-native-executorch@0.9.3, or the app's folder
     /// [default: what the nearest app uses]
     #[arg(long, value_name = "PACKAGE", aliases = ["ship", "app"])]
@@ -28,14 +29,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let source = match args.model {
-        ModelSource::Hub(model) => ModelSource::Hub(pin(model, terminal)),
-        folder => folder,
-    };
-    let variants = variants(&source)?;
+    let source = args.source.source()?;
+    let source = source.hub().map_or(source.clone(), |model| source.at(pin(model.clone(), terminal)));
+    let (onnx, settings) = args.source.onnx()?;
+    let variants = variants(&source, &onnx)?;
     let ships =
         ships::choose(&args.ships, variants.iter().any(|it| it.backend.is_on(RuntimeKind::LlamaCpp)), terminal)?;
-    let text = manifest::starter(&source, &variants, &ships);
+    let text = manifest::starter(&source, &variants, &settings, &ships);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{FILE_NAME}: already exists\nhint: add the model to it, or run `init` in another folder")
@@ -58,17 +58,27 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 /// The usual three, or those that a checkpoint on this machine allows. One that allows none is refused.
-fn variants(source: &ModelSource) -> Result<Vec<ExportOptions>> {
+fn variants(source: &ModelSource, onnx: &OnnxOptions) -> Result<Vec<ExportOptions>> {
     let usual = |backend: Target, encoder| {
-        let precisions = backend.precisions().iter().filter(|precision| **precision != Precision::Fp32);
-        Vec::from_iter(precisions.map(|&precision| ExportOptions { encoder, ..ExportOptions::new(backend, precision) }))
+        // Whether a graph bears fewer bits than 16 depends on samples, which only its owner has.
+        let is_usual = |&&precision: &&Precision| match source.is_onnx() {
+            true => precision <= Precision::Fp16,
+            false => precision != Precision::Fp32,
+        };
+        let precisions = backend.precisions().iter().filter(is_usual);
+        Vec::from_iter(precisions.map(|&precision| ExportOptions {
+            encoder,
+            onnx: onnx.clone(),
+            ..ExportOptions::new(backend, precision)
+        }))
     };
-    let Some(checkpoint) = Checkpoint::at_hand(source)? else { return Ok(usual(Target::Xnnpack, None)) };
+    let Some(checkpoint) = fetch::at_hand(source)? else { return Ok(usual(Target::Xnnpack, None)) };
     let mut refusals = Vec::new();
     for (backend, encoder) in [(Target::Xnnpack, None), (Target::Xnnpack, Some(Encoder::Image)), (Target::Gguf, None)] {
         let mut variants = usual(backend, encoder);
-        variants
-            .retain(|it| preflight::interface(source, &checkpoint.dir, it).map_err(|why| refusals.push(why)).is_ok());
+        variants.retain(|it| {
+            preflight::interface(source, &checkpoint.source_files(), it).map_err(|why| refusals.push(why)).is_ok()
+        });
         if !variants.is_empty() {
             return Ok(variants);
         }

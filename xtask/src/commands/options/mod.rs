@@ -7,9 +7,11 @@ mod output;
 mod policy;
 mod reading;
 mod release;
+mod source;
 
 pub use self::bundle::{BundleChoice, BundleRuntime};
 pub use self::output::output_path;
 pub use self::policy::PolicyChoice;
 pub use self::reading::Reading;
 pub use self::release::{BudgetOptions, KeyOption, ManifestChoice, ReleaseOptions};
+pub use self::source::SourceChoice;

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use modelcut_fetch::Checkpoint;
 use modelcut_manifests::export::{Interface, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::ledger::Waiver;
@@ -16,7 +15,7 @@ use modelcut_manifests::{Calibration, Digest, Precision, RuntimeKind, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::pipeline::{Plan, lock, prebuilt, preflight};
+use crate::pipeline::{Plan, fetch, lock, prebuilt, preflight};
 
 #[derive(Serialize, JsonSchema)]
 pub struct Preview<'a> {
@@ -103,12 +102,12 @@ impl<'a> Preview<'a> {
     pub fn of(plan: &'a Plan) -> Result<Self> {
         let Plan { manifest, destination, .. } = plan;
         let pinned = |model: &Model| lock::pinned_source(plan.lock.as_ref(), model);
-        let at_hand =
-            |model: &Model| pinned(model).as_ref().or(model.checkpoint()).map_or(Ok(None), Checkpoint::at_hand);
+        let at_hand = |model: &Model| pinned(model).as_ref().or(model.checkpoint()).map_or(Ok(None), fetch::at_hand);
         let checkpoints = manifest.models.iter().map(at_hand);
         let models =
             manifest.models.iter().zip(checkpoints.collect::<Result<Vec<_>, _>>()?).map(|(model, checkpoint)| {
-                let interfaces = checkpoint.map(|it| preflight::interfaces(manifest, model, &it.dir)).transpose()?;
+                let interfaces =
+                    checkpoint.map(|it| preflight::interfaces(manifest, model, &it.source_files())).transpose()?;
                 Ok(model_preview(model, pinned(model), &interfaces.unwrap_or_default()))
             });
         let ships = manifest.audit.ships.iter().zip(&plan.ships).map(|(ship, shipped)| ShipPreview {
@@ -181,7 +180,7 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
         }
     });
     let source = pinned.as_ref().or(model.checkpoint());
-    let floating = matches!(source, Some(ModelSource::Hub(hub)) if !hub.is_pinned());
+    let floating = source.and_then(ModelSource::hub).is_some_and(|hub| !hub.is_pinned());
     ModelPreview {
         name: &model.name,
         source: source.map_or_else(|| model.source.to_string(), ToString::to_string),

@@ -88,7 +88,7 @@ pub fn refusal(objections: &[String]) -> String {
 }
 
 fn settings(variant: &VariantPreview) -> String {
-    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer } = variant.floors;
+    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_error } = variant.floors;
     let calibration = (variant.calibration == Calibration::Auto)
         .then(|| if variant.own_calibration_text { "calibrated on your text" } else { "calibrated" }.to_owned());
     let layers = variant.layers.iter().map(|layer| format!("{} in {}", layer.pattern, layer.precision));
@@ -98,6 +98,7 @@ fn settings(variant: &VariantPreview) -> String {
         ("KL <=", max_kl),
         ("top-1 >=", min_top1),
         ("word errors <=", max_wer),
+        ("error <=", max_error),
     ];
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
     let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));

@@ -7,7 +7,7 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
-use modelcut_smoke::read_cases;
+use modelcut_smoke::{Onnx, read_cases, tasks};
 use modelcut_text::bundled::Reader;
 
 use crate::pipeline::input::Input;
@@ -38,13 +38,20 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Resu
         let mut next = || outputs.next().context("a step gave no result");
         let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
         let license = license(run, model, input);
-        let (checkpoint, interface) = (&input.checkpoint.dir, input.interfaces.first().context("there is no variant")?);
+        let files = &input.checkpoint.source_files();
+        let (checkpoint, interface) = (files.folder(), input.interfaces.first().context("there is no variant")?);
         let (source, embedding_space) =
             (input.source.clone(), modelcut_exporter::embedding_space(checkpoint, interface)?);
         let record = ModelRecord { name: model.name.clone(), source, license, embedding_space, variants };
         let is_for_app = model.variants.iter().any(|variant| !variant.options.backend.format().holds_tokenizer());
         let reader = if is_for_app { reader } else { Reader::Transformers };
-        run.draft.add_companions(&model.name, checkpoint, interface, reader)?;
+        if let Some(options) = model.onnx() {
+            for (name, contents) in tasks::of(interface).companions(&Onnx { files, options, fetcher: run.fetcher })? {
+                run.draft.write(&record.file(&name), contents)?;
+            }
+        } else {
+            run.draft.add_companions(&model.name, checkpoint, interface, reader)?;
+        }
         let user = preflight::user_cases(&plan.manifest, model, checkpoint, interface)?;
         input.ensure_unchanged()?;
         if !plan.options.payload_only {

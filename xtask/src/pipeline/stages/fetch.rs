@@ -52,7 +52,7 @@ pub fn models(
     }
     let checks = manifest.models.iter().zip(checkpoints).map(|(model, checkpoint)| {
         let Some(checkpoint) = checkpoint else { return Ok(None) };
-        Ok(Some((preflight::interfaces(manifest, model, &checkpoint.dir)?, checkpoint)))
+        Ok(Some((preflight::interfaces(manifest, model, &checkpoint.source_files())?, checkpoint)))
     });
     let hash = |(interfaces, checkpoint)| Input::hash(checkpoint, interfaces, terminal);
     Complaints::gather(checks)?.into_iter().map(|checked| checked.map(hash).transpose()).collect()
@@ -60,12 +60,26 @@ pub fn models(
 
 fn checkpoint(source: &ModelSource, pinned: Option<ModelSource>, terminal: &Terminal) -> Result<Checkpoint> {
     terminal.note(format!("Fetching {source}"));
-    if let Some(ModelSource::Hub(hub)) = pinned.as_ref().filter(|pinned| *pinned != source) {
+    if let Some(hub) = pinned.as_ref().filter(|pinned| *pinned != source).and_then(ModelSource::hub) {
         terminal.note(format!("note: the lock holds it at {:.12}; `modelcut update` moves it", hub.revision()));
     }
-    let checkpoint = Checkpoint::fetch(pinned.as_ref().unwrap_or(source), Freshness::Current, terminal)?;
+    self::source(pinned.as_ref().unwrap_or(source), Freshness::Current, terminal)
+}
+
+/// All the files of a source, with the data that its graphs name.
+pub fn source(source: &ModelSource, freshness: Freshness, terminal: &Terminal) -> Result<Checkpoint> {
+    let checkpoint = Checkpoint::fetch(source, freshness, terminal)?.with_data(onnx_data_files, terminal)?;
     checkpoint.caveat.iter().for_each(|caveat| terminal.note(format!("note: {caveat}")));
     Ok(checkpoint)
+}
+
+/// As [`source`], but `None` where that would need the network.
+pub fn at_hand(source: &ModelSource) -> Result<Option<Checkpoint>> {
+    Ok(Checkpoint::at_hand(source, onnx_data_files)?)
+}
+
+fn onnx_data_files(_: &std::path::Path) -> Result<Vec<std::path::PathBuf>, modelcut_io::Error> {
+    Ok(Vec::new())
 }
 
 fn scan(manifest: &Manifest, ship: &Ship, Shipped { target, app }: &Shipped, fetcher: &Fetcher) -> Result<Package> {

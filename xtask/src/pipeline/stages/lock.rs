@@ -108,11 +108,11 @@ pub fn name_of(model: &Model) -> String {
 
 /// The model's source at the commit that `lock` pins, unless the manifest has come to ask for something else.
 pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> {
-    let (ModelSource::Hub(hub), pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?) else { return None };
-    let commit = pin.revision.as_deref().filter(|commit| is_hub_id(commit))?;
+    let (source, pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?);
+    let (hub, commit) = (source.hub()?, pin.revision.as_deref().filter(|commit| is_hub_id(commit))?);
     let holds =
-        pin.source == Some(hub.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
-    hub.at(commit).ok().filter(|_| holds).map(ModelSource::Hub)
+        pin.source == Some(source.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
+    hub.at(commit).ok().filter(|_| holds).map(|hub| source.at(hub))
 }
 
 /// The lock of all that a manifest's release reads. A model that was not fetched keeps its pin from `held`.

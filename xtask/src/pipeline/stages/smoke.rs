@@ -96,7 +96,12 @@ pub fn smoke_test(
         let smoke = not_run.is_none().then(|| perform(&Pending { title, executor, subject: &subject })).transpose()?;
         runs.push(RunRecord { runtime, smoke, not_run });
     }
-    let first = runs.iter().find_map(|run| run.smoke.clone());
+    // Pictures are large, so only one run keeps its own: the last that failed, or else the last, which is what ships.
+    let mut pictured =
+        Vec::from_iter(runs.iter_mut().flat_map(|run| &mut run.smoke).filter(|it| !it.pictures.is_empty()));
+    pictured.sort_by_key(|result| result.failed());
+    pictured.into_iter().rev().skip(1).for_each(|result| result.pictures.clear());
+    let first = runs.iter().find_map(|run| run.smoke.clone()).map(|it| SmokeResult { pictures: Vec::new(), ..it });
     Ok(VariantRecord { smoke: Some(first.unwrap_or_else(|| smoke::examine(&subject))), runs, ..variant.clone() })
 }
 

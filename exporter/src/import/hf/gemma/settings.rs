@@ -27,7 +27,7 @@ struct Exception {
 }
 
 impl Gemma {
-    pub fn third(checkpoint: &Checkpoint, request: Request) -> Result<(Self, Language<'_>)> {
+    pub fn third<'a>(checkpoint: &'a Checkpoint, request: Request) -> Result<(Self, Language<'a>)> {
         let defaults = json!({ "sliding_window": 4096, "rope_theta": 1e6, "rope_local_base_freq": 1e4 });
         let config = checkpoint.config.with_defaults(defaults);
         config.expect("use_bidirectional_attention", false)?;
@@ -47,7 +47,7 @@ impl Gemma {
         Ok((Self { score_scale, ..Self::with(&config)? }, language(checkpoint, request, &config, layers)?))
     }
 
-    pub fn fourth(checkpoint: &Checkpoint, request: Request) -> Result<(Self, Language<'_>)> {
+    pub fn fourth<'a>(checkpoint: &'a Checkpoint, request: Request) -> Result<(Self, Language<'a>)> {
         let config = checkpoint.decoder_config()?.with_defaults(json!({
             "sliding_window": 512, "vocab_size_per_layer_input": 262_144,
             "rope_parameters": {

@@ -8,7 +8,7 @@ use modelcut_runtime::llama::FileTokenizer;
 use modelcut_text::Role;
 
 use super::file::method_of;
-use super::tensors::{Found, Store, narrow};
+use crate::harness::arrays::{Found, Store, narrow};
 use crate::prelude::*;
 use crate::tasks::text_generation::decoder::Decoder;
 

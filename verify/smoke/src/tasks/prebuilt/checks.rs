@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCases};
 
 use super::artifact::{Artifact, Response};
-use super::tensors::{Found, narrow};
+use crate::harness::arrays::{Found, narrow};
 use crate::prelude::*;
 
 pub struct Test {

@@ -6,8 +6,8 @@ use modelcut_manifests::export::ExportRecord;
 use modelcut_manifests::smoke::{Exchange, PrebuiltCases};
 
 use super::label::{census, judge};
-use super::tensors::Store;
 use crate::file::signatures::signature;
+use crate::harness::arrays::Store;
 use crate::prelude::*;
 
 /// The architecture of a file that names none.

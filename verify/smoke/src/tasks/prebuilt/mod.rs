@@ -4,7 +4,6 @@ mod artifact;
 mod checks;
 mod file;
 mod label;
-mod tensors;
 
 use std::rc::Rc;
 
@@ -35,10 +34,6 @@ impl Task for Prebuilt {
 
     fn check_label(&self, contents: &Contents, subject: &Subject) -> Verdict {
         file::check_label(contents, subject)
-    }
-
-    fn prepare(&self, checkpoint: &Path, _: &[Interface], _: &dyn Progress) -> Result<Json, Error> {
-        Err(Error::new(checkpoint.display(), "a brought model has no reference", "bring its cases"))
     }
 
     fn smoke(&self, test: &mut SmokeTest, mut session: Session) -> Result<(), Abort> {
