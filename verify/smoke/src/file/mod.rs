@@ -2,6 +2,7 @@
 
 pub mod gguf;
 pub mod label;
+pub mod schema;
 pub mod signatures;
 
 use std::path::Path;
@@ -23,5 +24,13 @@ impl Contents {
             Format::Pte => Self::Program(Summary::read(file)?),
             Format::Gguf => Self::Gguf(gguf::whole_header(file)?),
         })
+    }
+
+    /// For a task that no GGUF file can have.
+    pub fn program(&self) -> Result<&Summary, String> {
+        match self {
+            Self::Program(summary) => Ok(summary),
+            Self::Gguf(header) => Err(gguf::other_kind(header)),
+        }
     }
 }

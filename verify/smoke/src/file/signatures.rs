@@ -2,7 +2,7 @@
 
 use modelcut_formats::pte::read::{Method, Summary, Value};
 
-use super::{Contents, gguf};
+use super::Contents;
 use crate::checks::finding::Verdict;
 
 /// Something that apps ask a file about itself, with its answer and the record's.
@@ -10,10 +10,7 @@ pub type Declaration = (&'static str, Option<String>, String);
 
 /// `methods` are the signatures at their upper bounds. No GGUF file has any.
 pub fn check(file: &Contents, methods: &[String], declarations: impl FnOnce(&Summary) -> Vec<Declaration>) -> Verdict {
-    let file = match file {
-        Contents::Program(summary) => summary,
-        Contents::Gguf(header) => return Err(gguf::other_kind(header)),
-    };
+    let file = file.program()?;
     let compared = |recorded: &String| {
         let method = recorded.split_once('(').and_then(|(name, _)| file.method(name));
         ("the signature", method.map(signature), recorded.clone())
