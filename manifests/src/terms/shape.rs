@@ -110,6 +110,10 @@ pub struct TensorSpec {
 }
 
 impl TensorSpec {
+    pub fn list(specs: &[Self]) -> String {
+        Vec::from_iter(specs.iter().map(Self::to_string)).join(", ")
+    }
+
     pub fn largest(&self) -> Vec<usize> {
         self.shape.iter().map(|dimension| dimension.range().max).collect()
     }

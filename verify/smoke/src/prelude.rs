@@ -8,9 +8,11 @@ pub use modelcut_io::Error;
 pub use modelcut_io::progress::{Progress, Unit};
 pub use modelcut_manifests::check::{self, CheckName};
 pub use modelcut_manifests::export::{ImageSize, Interface};
-pub use modelcut_manifests::smoke::{Cases, Floors, Input, Media, Metric, Metrics, Quality, UserCase};
+pub use modelcut_manifests::smoke::{Array, Cases, Floors, Input, Media, Metric, Metrics, Quality, UserCase};
 pub use modelcut_media::Image;
-pub use modelcut_reference::{self as reference, Ending, Generation, LanguageModel, SpeechModel, best_token};
+pub use modelcut_reference::{
+    self as reference, Ending, Generation, LanguageModel, OnnxGraph, SpeechModel, best_token,
+};
 pub use modelcut_runtime::{App, AppTokenizer, Failure, Output, Session, Tensor};
 pub use modelcut_text::Tokenizer;
 pub use schemars::JsonSchema;

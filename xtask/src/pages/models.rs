@@ -6,7 +6,7 @@ use modelcut_fleet::milliseconds;
 use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, Origin, Release, RunRecord, Standing, VariantRecord};
-use modelcut_manifests::smoke::{Cost, Outcome, Score, SmokeResult};
+use modelcut_manifests::smoke::{Cost, Outcome, Picture, Score, SideBySide, SmokeResult};
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, figure};
@@ -52,7 +52,21 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         "space": model.embedding_space,
         "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "commit": commit, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
+        "pictures": Vec::from_iter(model.variants.iter().flat_map(pictures)),
         "plots": Vec::from_iter(plots.into_iter().flatten()),
+    })
+}
+
+fn pictures(variant: &VariantRecord) -> impl Iterator<Item = Value> {
+    let picture = |Picture { alt, base64 }: &Picture| {
+        // How the signature of a JPEG file reads in base64.
+        json!({ "alt": alt, "base64": base64, "format": if base64.starts_with("/9j/") { "jpeg" } else { "png" } })
+    };
+    variant.runs.iter().flat_map(move |run| {
+        run.smoke.iter().flat_map(|smoke| &smoke.pictures).map(move |SideBySide { title, reference, file }| {
+            let sides = [("The original".to_owned(), picture(reference)), (variant.id(), picture(file))];
+            json!({ "title": title, "runtime": run.runtime, "sides": sides })
+        })
     })
 }
 

@@ -1,5 +1,7 @@
 //! How close the vectors that an artifact gives are to the reference's.
 
+use std::collections::BTreeMap;
+
 use modelcut_manifests::smoke::{Floors, Quality};
 
 use super::finding::{Finding, Halt};
@@ -42,16 +44,9 @@ impl Comparison {
     }
 
     pub fn cosine(&mut self) -> Result<Finding, Halt> {
-        let cosines = self.measure(cosine);
-        let &(min, worst) = cosines.iter().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
-        let mean = cosines.iter().map(|(cosine, _)| cosine).sum::<f64>() / cosines.len() as f64;
-
-        let meets = |value, floor: Option<f64>| floor.is_none_or(|floor| value >= floor);
-        let floor = |floor: Option<f64>| floor.map(|floor| format!(" (floor {floor})")).unwrap_or_default();
-        let Floors { min_cosine, mean_cosine, .. } = self.floors;
-        let detail = format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine));
-        self.quality = Some(Quality::Cosine { mean, min });
-        Ok(Finding::judge(meets(min, min_cosine) && meets(mean, mean_cosine), detail))
+        let (finding, quality) = judge_cosines(&self.measure(cosine), self.floors)?;
+        self.quality = Some(quality);
+        Ok(finding)
     }
 
     /// Some models put every input in a narrow cone, where even a constant output meets the floors.
@@ -96,6 +91,18 @@ impl Comparison {
     }
 }
 
+/// Holds cosines, each with the name of its input, to both floors.
+pub fn judge_cosines(cosines: &[(f64, &str)], floors: Floors) -> Result<(Finding, Quality), Halt> {
+    let &(min, worst) = cosines.iter().min_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
+    let mean = cosines.iter().map(|(cosine, _)| cosine).sum::<f64>() / cosines.len() as f64;
+
+    let meets = |value, floor: Option<f64>| floor.is_none_or(|floor| value >= floor);
+    let floor = |floor: Option<f64>| floor.map(|floor| format!(" (floor {floor})")).unwrap_or_default();
+    let Floors { min_cosine, mean_cosine, .. } = floors;
+    let detail = format!("mean {mean:.6}{}, minimum {min:.6}{} on {worst}", floor(mean_cosine), floor(min_cosine));
+    Ok((Finding::judge(meets(min, min_cosine) && meets(mean, mean_cosine), detail), Quality::Cosine { mean, min }))
+}
+
 /// The cosine of the angle between two vectors; zero if either is.
 pub fn cosine(a: &[f32], b: &[f32]) -> f64 {
     dot(a, b) / (length(a) * length(b))
@@ -126,4 +133,20 @@ fn centred(vectors: Vec<&[f32]>) -> Vec<f32> {
         mean.iter_mut().zip(*vector).for_each(|(mean, value)| *mean += value / vectors.len() as f32);
     }
     vectors.iter().flat_map(|vector| vector.iter().zip(&mean).map(|(value, mean)| value - mean)).collect()
+}
+
+/// Whether what was given is twice as close to what was wanted as the best constant is, among cases of each size.
+///
+/// Outputs with a large offset in common, as images and logits have, meet a cosine floor whatever the input.
+pub fn tells_apart(pairs: &[[Vec<f64>; 2]]) -> bool {
+    let gap = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
+    let mut groups = BTreeMap::<usize, Vec<_>>::new();
+    pairs.iter().for_each(|pair| groups.entry(pair[1].len()).or_default().push(pair));
+    groups.into_iter().all(|(size, group)| {
+        let centre = |at| group.iter().filter_map(|[_, wanted]| wanted.get(at)).sum::<f64>() / group.len() as f64;
+        let centre: Vec<f64> = (0..size).map(centre).collect();
+        let error: f64 = group.iter().map(|[given, wanted]| gap(given, wanted)).sum();
+        let spread: f64 = group.iter().map(|[_, wanted]| gap(wanted, &centre)).sum();
+        group.windows(2).all(|it| it[0][1] == it[1][1]) || 4.0 * error <= spread
+    })
 }

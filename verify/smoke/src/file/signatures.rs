@@ -36,7 +36,8 @@ pub fn constant(file: &Summary, method: &'static str, recorded: impl ToString) -
 
 /// The length at which react-native-executorch cuts its input. `dimension` is a path into `get_model_schema`.
 pub fn longest_input(file: &Summary, dimension: &str, recorded: usize) -> Vec<Declaration> {
-    vec![("get_model_schema's longest input", schema_bound(file, dimension), recorded.to_string())]
+    let bound = in_schema(file, &format!("{dimension}/range/max")).map(|max| max.to_string());
+    vec![("get_model_schema's longest input", bound, recorded.to_string())]
 }
 
 fn list(values: &[Value]) -> String {
@@ -48,8 +49,8 @@ fn list(values: &[Value]) -> String {
     values.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
-fn schema_bound(file: &Summary, dimension: &str) -> Option<String> {
+pub fn in_schema(file: &Summary, path: &str) -> Option<serde_json::Value> {
     let [Value::String(json)] = &file.method("get_model_schema")?.outputs[..] else { return None };
     let schema: serde_json::Value = serde_json::from_str(json).ok()?;
-    Some(schema.pointer(&format!("/{dimension}/range/max"))?.to_string())
+    schema.pointer(&format!("/{path}")).cloned()
 }

@@ -124,22 +124,6 @@ fn judge(
     }
 }
 
-/// Whether what was given is twice as close to what was wanted as the best constant is, among cases of each size.
-///
-/// Outputs with a large offset in common, as images and logits have, meet a cosine floor whatever the input.
-fn tells_apart(pairs: &[[Vec<f64>; 2]]) -> bool {
-    let gap = |a: &[f64], b: &[f64]| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>();
-    let mut groups = BTreeMap::<usize, Vec<_>>::new();
-    pairs.iter().for_each(|pair| groups.entry(pair[1].len()).or_default().push(pair));
-    groups.into_iter().all(|(size, group)| {
-        let centre = |at| group.iter().filter_map(|[_, wanted]| wanted.get(at)).sum::<f64>() / group.len() as f64;
-        let centre: Vec<f64> = (0..size).map(centre).collect();
-        let error: f64 = group.iter().map(|[given, wanted]| gap(given, wanted)).sum();
-        let spread: f64 = group.iter().map(|[_, wanted]| gap(wanted, &centre)).sum();
-        group.windows(2).all(|it| it[0][1] == it[1][1]) || 4.0 * error <= spread
-    })
-}
-
 fn compare(
     found: &Found,
     expected: &Array,
