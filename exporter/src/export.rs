@@ -55,7 +55,9 @@ impl<'a> Export<'a> {
     pub fn print_graph(&self) -> String {
         let Quantized { model, plan, .. } = &self.quantized;
         let note = |op: &Op| match *op {
-            Op::Linear { weight, .. } | Op::Embedding(weight) => format!(", {}", plan.of(weight)),
+            Op::Linear { weight, .. } | Op::Conv { weight, .. } | Op::Embedding(weight) => {
+                format!(", {}", plan.of(weight))
+            }
             _ => String::new(),
         };
         let methods = Vec::from_iter(model.methods.iter().map(|graph| graph.print(note)));

@@ -20,9 +20,7 @@ pub trait Importer {
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     /// The whole source, of which an importer's `path` is the folder or the first graph.
-    #[expect(dead_code)]
     pub files: &'a SourceFiles,
-    #[expect(dead_code)]
     pub onnx: &'a OnnxOptions,
     pub max_tokens: Option<usize>,
     pub prefill_chunk: Option<usize>,

@@ -2,6 +2,7 @@
 
 pub mod hf;
 mod importer;
+pub mod onnx;
 
 use modelcut_manifests::export::{ExportOptions, OnnxOptions, SourceFiles};
 
@@ -9,7 +10,7 @@ use self::importer::{Importer, Request};
 use crate::error::{Result, refusal};
 use crate::ir::Model;
 
-const IMPORTERS: &[&dyn Importer] = &[&hf::HuggingFace];
+const IMPORTERS: &[&dyn Importer] = &[&onnx::Onnx, &hf::HuggingFace];
 
 /// A verified model. Refuses the options that it has no use for.
 pub fn import(files: &SourceFiles, options: &ExportOptions) -> Result<Model> {

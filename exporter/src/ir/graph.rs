@@ -1,9 +1,10 @@
 //! One method of a model, as a list of typed nodes.
 
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 
 use super::infer::infer;
-use super::{DType, Op, Port, TensorType, Weights};
+use super::{Constant, DType, Data, Dim, Op, Port, TensorOp, TensorType, Weights};
 
 /// Nodes are in an order that can run. Arguments and results come in the order of their nodes.
 #[derive(Clone, Default)]
@@ -25,6 +26,25 @@ pub struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
     pub ty: TensorType,
+}
+
+impl Node {
+    pub fn tensor_op(&self) -> Option<&TensorOp> {
+        if let Op::Tensor(op) = &self.op { Some(op) } else { None }
+    }
+
+    pub fn constant(&self) -> Option<&Constant> {
+        if let Some(TensorOp::Constant(constant)) = self.tensor_op() { Some(constant) } else { None }
+    }
+
+    /// Its value, if it is a constant of one number.
+    pub fn scalar(&self) -> Option<f64> {
+        match self.constant()? {
+            Constant::Data(_, Data::Floats(it)) if let [only] = it.values[..] => Some(only.into()),
+            Constant::Data(_, Data::Ints(it)) if let [only] = it.values[..] => Some(only as f64),
+            _ => None,
+        }
+    }
 }
 
 impl Graph {
@@ -62,7 +82,7 @@ impl Graph {
     /// A node to push or to insert. If `op` cannot take those inputs, the verifier will say so.
     pub fn node(&self, op: Op, inputs: &[Value], weights: &Weights) -> Node {
         let name = match (&op, inputs.iter().max()) {
-            (Op::Linear { weight, .. } | Op::Embedding(weight) | Op::AddTable(weight), _) => {
+            (Op::Linear { weight, .. } | Op::Conv { weight, .. } | Op::Embedding(weight) | Op::AddTable(weight), _) => {
                 weights[*weight].name.clone()
             }
             (_, Some(&latest)) => self[latest].name.clone(),
@@ -75,6 +95,41 @@ impl Graph {
     pub fn push(&mut self, node: Node) -> Value {
         self.nodes.push(node);
         Value(self.nodes.len() - 1)
+    }
+
+    /// Without the nodes that no result needs. Arguments stay.
+    pub fn pruned(self) -> Self {
+        let (mut needed, mut symbols) = (vec![false; self.nodes.len()], BTreeSet::new());
+        for (place, node) in self.nodes.iter().enumerate().rev() {
+            let op = node.tensor_op();
+            needed[place] |= matches!(node.op, Op::Input(..) | Op::Output)
+                || op.and_then(TensorOp::defines).is_some_and(|symbol| symbols.contains(symbol));
+            if needed[place] {
+                node.inputs.iter().for_each(|input| needed[input.0] = true);
+                let sizes = node.ty.shape.iter().chain(op.into_iter().flat_map(TensorOp::sizes));
+                symbols.extend(sizes.flat_map(Dim::symbols));
+            }
+        }
+        let (mut graph, mut places) = (Self { nodes: Vec::new(), ..self }, Vec::new());
+        for (mut node, is_needed) in self.nodes.into_iter().zip(needed) {
+            places.push(Value(graph.nodes.len()));
+            node.inputs.iter_mut().for_each(|input| *input = places[input.0]);
+            graph.nodes.extend(is_needed.then_some(node));
+        }
+        graph
+    }
+
+    /// For each value, whether an argument's elements reach it. The others follow from constants and sizes.
+    pub fn varying(&self) -> Vec<bool> {
+        self.nodes.iter().fold(Vec::new(), |mut varying, node| {
+            let is_source = matches!(node.op, Op::Input(..) | Op::Tensor(TensorOp::Random { .. }));
+            varying.push(is_source || node.inputs.iter().any(|input| varying[input.0]));
+            varying
+        })
+    }
+
+    pub fn has_tensor_ops(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Tensor(_) | Op::Conv { .. }))
     }
 
     /// Puts a node right after its first input. That input's readers that are `redirected` read the node instead.

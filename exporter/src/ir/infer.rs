@@ -5,6 +5,9 @@ use super::{Attention, AttentionMask, Dim, Gather, Op, TensorType, Weights};
 
 /// `None` if the operation cannot take such inputs.
 pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<TensorType> {
+    if let Op::Tensor(op) = op {
+        return op.infer(inputs);
+    }
     let Some(&x) = inputs.first() else {
         return match op {
             Op::Input(_, declared) => Some(declared.clone()),
@@ -29,6 +32,11 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
         (Op::Positions, [_] | [_, I64]) => Some(I64.of([x.shape.get(1)?.clone()])),
         (Op::PositionsAfterPadding(..), [I64]) => same_if(x.outer() == [one()]),
         (Op::Embedding(table), [I64]) => Some(F32.of(x.shape.iter().cloned().chain([weights[*table].columns.into()]))),
+        (Op::Conv { weight, bias, conv }, [F32]) => {
+            let (weight, places) = (&weights[*weight], conv.windows.iter().map(|it| it.size).product::<usize>());
+            let ty = conv.infer(x, weight.columns / places * conv.groups, weight.rows)?;
+            (bias.len() == weight.rows).then_some(ty)
+        }
         // The others read a last dimension of fixed size.
         _ if x.shape.last()?.constant().is_none() && !matches!(op, Op::Frames { .. }) => None,
         (Op::Linear { weight, bias }, [F32]) => {
@@ -49,6 +57,13 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
         (Op::Rope(frequencies), [F32, I64]) => {
             same_if(has_one_for_each_row(inputs[1]) && width.is_multiple_of(2 * frequencies.len()))
         }
+        (Op::Attention(it @ Attention { mask: AttentionMask::Added, bias: None, .. }), [F32, F32, F32, F32]) => {
+            let unmasked = Op::Attention(Attention { mask: AttentionMask::None, ..it.clone() });
+            let [heads, queries, keys] = &inputs[3].shape[..] else { return None };
+            let fits = [one(), it.heads.into()].contains(heads) && [one(), sequence(x)?].contains(queries);
+            infer(&unmasked, &inputs[..3], weights).filter(|_| fits && *keys == inputs[1].rows())
+        }
+        (Op::Attention(Attention { mask: AttentionMask::Added, .. }), _) => None,
         (Op::Attention(Attention { heads, key_heads, mask, bias }), [F32, F32, F32] | [F32, F32, F32, I64]) => {
             let (rows, keys) = (sequence(x)?, sequence(inputs[1])?);
             let is_split = width.is_multiple_of(*heads) && heads.is_multiple_of(*key_heads);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use modelcut_manifests::export::ImageSize;
 
-use super::{TensorType, WeightId};
+use super::{Conv, TensorOp, TensorType, WeightId};
 
 /// Each case's comment starts with its inputs.
 #[derive(Clone, Debug)]
@@ -27,6 +27,13 @@ pub enum Op {
     Linear {
         weight: WeightId,
         bias: Option<Vec<f32>>,
+    },
+    /// `x`. Each row of the weights is the filter of one output channel, also where it is transposed. A row holds
+    /// the group's channels and then the window's places, or the reverse if the channels are last.
+    Conv {
+        weight: WeightId,
+        bias: Vec<f32>,
+        conv: Conv,
     },
     /// `x`
     Norm(Norm),
@@ -78,6 +85,14 @@ pub enum Op {
     },
     /// `powers`: as Whisper scales them. See [`LogScale`].
     LogScale,
+    /// What a graph of any kind is made of, besides the coarse operations above.
+    Tensor(TensorOp),
+}
+
+impl From<TensorOp> for Op {
+    fn from(op: TensorOp) -> Self {
+        Self::Tensor(op)
+    }
 }
 
 impl Op {
@@ -107,6 +122,8 @@ pub enum Port {
     Samples,
     /// What another method returned.
     Rows,
+    /// Of unknown meaning.
+    Tensor,
 }
 
 /// The special tokens that a tokenizer puts around a text. A caller may give them or leave them out.
@@ -178,6 +195,8 @@ pub const MASKED: f32 = -1e9;
 pub enum AttentionMask {
     /// Every key, of which there may be more than there are queries.
     None,
+    /// The same, and a fourth input is added to the scores: `[heads, queries, keys]`, where either of the first may be 1.
+    Added,
     /// Itself and those before it, which a cache of `context` tokens keeps between calls.
     /// With a `window`, only the latest so many. Operations on the same keys and values share the cache.
     Causal { context: usize, window: Option<usize> },

@@ -49,6 +49,8 @@ impl Display for Op {
             Self::Gather(Gather { run, picks, .. }) => write!(f, "Gather({} runs of {run})", picks.len()),
             Self::TokenShift(shift) => write!(f, "TokenShift({})", shift.steps),
             Self::Scale(factors) if factors.len() > 1 => f.write_str("Scale"),
+            Self::Conv { conv, .. } => write!(f, "{conv}"),
+            Self::Tensor(op) => write!(f, "{op}"),
             Self::Indices(_) => f.write_str("Indices"),
             Self::Embedding(_) => f.write_str("Embedding"),
             Self::AddTable(_) => f.write_str("AddTable"),

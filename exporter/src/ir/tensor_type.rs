@@ -9,6 +9,11 @@ use super::Dim;
 pub enum DType {
     F32,
     I64,
+    Bool,
+    /// Only a cast reads or gives the narrower integers.
+    I32,
+    I8,
+    U8,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +29,20 @@ impl DType {
 }
 
 impl TensorType {
+    /// The most that it holds.
+    pub fn elements(&self) -> usize {
+        self.shape.iter().map(Dim::bound).fold(1, usize::saturating_mul)
+    }
+
+    /// Its shape, if no dimension varies.
+    pub fn fixed(&self) -> Option<Vec<usize>> {
+        self.shape.iter().map(Dim::constant).collect()
+    }
+
+    pub fn can_be_empty(&self) -> bool {
+        self.shape.iter().any(|dim| dim.range().0 <= 0)
+    }
+
     /// The largest size of its last dimension.
     pub fn width(&self) -> usize {
         self.shape.last().map_or(1, Dim::bound)
@@ -36,7 +55,7 @@ impl TensorType {
 
     /// The product of those.
     pub fn rows(&self) -> Dim {
-        self.outer().iter().fold(1.into(), |rows, dim| rows * dim)
+        self.outer().iter().product()
     }
 }
 

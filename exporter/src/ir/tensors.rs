@@ -128,7 +128,7 @@ impl Stored {
     }
 
     #[inline(always)]
-    fn read_any(&self, elements: Range<usize>) -> Result<Vec<f32>> {
+    pub fn read_any(&self, elements: Range<usize>) -> Result<Vec<f32>> {
         Ok(match self.dtype {
             Dtype::F16 => self.read_as::<f16>(elements)?.to_f32_vec(),
             Dtype::BF16 => {

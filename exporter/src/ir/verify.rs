@@ -1,6 +1,6 @@
 //! The verifier: what must hold of a graph after its import, and after each pass.
 
-use super::{Graph, Value, Weights};
+use super::{Graph, Op, Port, Value, Weights};
 
 impl Graph {
     /// Its first fault, with the pass that left it so and the node.
@@ -17,7 +17,14 @@ impl Graph {
             return Some(format!("{input} is read before it is computed"));
         }
         let given = || Vec::from_iter(node.inputs.iter().map(|&input| self[input].ty.to_string())).join(", ");
-        let is_sound = |dim: &super::Dim| (1..=dim.bound()).contains(&dim.at(&|symbol| symbol.min));
+        let is_excused = || {
+            matches!(node.op, Op::Tensor(_) | Op::Input(Port::Tensor, _))
+                || node.inputs.iter().any(|&input| self[input].ty.can_be_empty())
+        };
+        let is_sound = |dim: &super::Dim| match dim.range() {
+            (0, _) => is_excused(),
+            (least, most) => (1..=most).contains(&least),
+        };
         match self.infer(&node.op, &node.inputs, weights) {
             None => Some(format!("an operation cannot take ({})", given())),
             Some(ty) if ty != node.ty => Some(format!("{ty} is declared as {}", node.ty)),
@@ -30,7 +37,7 @@ impl Graph {
 mod tests {
     use super::*;
     use crate::ir::DType::{F32, I64};
-    use crate::ir::{Attention, AttentionMask, Dim, Op, Port, TensorType, Weight};
+    use crate::ir::{Attention, AttentionMask, Dim, TensorType, Weight};
     use crate::math::Matrix;
 
     fn rows(width: usize) -> TensorType {

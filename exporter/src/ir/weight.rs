@@ -56,7 +56,7 @@ pub struct Weight {
 
 pub enum Storage {
     Stored(Stored),
-    /// A square tensor whose columns are the rows.
+    /// A tensor whose columns are the rows.
     Transposed(Stored),
     /// A tensor of this shape, with zeros below it and to its right.
     Padded(Stored, [usize; 2]),
@@ -71,6 +71,8 @@ pub enum Edit {
     RotateInput(Arc<Matrix>),
     /// The layer now writes `rotation * y` where it wrote `y`.
     RotateOutput(Arc<Matrix>),
+    /// A filter of so many channels now has them after the places of its window.
+    ChannelsLast(usize),
 }
 
 impl Weight {
@@ -143,6 +145,13 @@ impl Weight {
                 Edit::ScaleRows(factors) => {
                     let rows = block.iter_rows_mut().zip(&factors[rows.clone()]);
                     rows.for_each(|(row, factor)| row.iter_mut().for_each(|weight| *weight *= factor));
+                }
+                &Edit::ChannelsLast(channels) => {
+                    let places = self.columns / channels;
+                    let moved = |row, column| block.row(row)[column % channels * places + column / channels];
+                    if places > 1 && channels > 1 {
+                        block = Matrix::from_fn(block.rows(), self.columns, moved);
+                    }
                 }
                 Edit::RotateInput(rotation) => block = Matrix::product(block.view(), rotation.view().transpose()),
                 Edit::RotateOutput(rotation) => block = Matrix::product(rotation.view(), block.view()),

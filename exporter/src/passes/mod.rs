@@ -1,11 +1,13 @@
 //! What happens to a model between its import and its file, in order.
 
+mod channels_last;
 mod context;
 mod equalize;
 mod last_token;
 mod outlier_neurons;
 mod rotate;
 
+pub use self::channels_last::channels_last;
 pub use self::context::Context;
 pub use self::last_token::narrowed;
 use crate::error::Result;

@@ -43,7 +43,7 @@ fn seen(mask: AttentionMask, query: usize, keys: usize) -> Range<usize> {
         AttentionMask::Causal { window, .. } => {
             window.map_or(0, |window| (query + 1).saturating_sub(window))..query + 1
         }
-        AttentionMask::None => 0..keys,
+        AttentionMask::None | AttentionMask::Added => 0..keys,
     }
 }
 

@@ -4,8 +4,11 @@
 
 mod attention;
 mod batch;
+mod movement;
 mod ops;
+mod scalar;
 mod signal;
+mod tensor;
 
 use std::collections::BTreeMap;
 use std::ops::Index;
@@ -15,7 +18,9 @@ use crate::ir::{AttentionMask, Graph, Op, Port, TokenShift, Value, Weights};
 use crate::math::{self, Matrix};
 pub use attention::Cache;
 pub use batch::Batch;
+pub use movement::{expanded, moved};
 pub use ops::FEW_ROWS;
+pub use tensor::apply;
 
 /// One run of a graph. A value is dropped once its last reader has run.
 pub struct Run<'a> {
@@ -49,7 +54,7 @@ impl<'a> Run<'a> {
             Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
             // The batch itself knows where texts begin and end.
             Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
-            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows, _) => {
+            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows | Port::Tensor, _) => {
                 batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.ty.width()), Matrix::clone)
             }
             // Its texts come whole, with their special tokens.
@@ -89,6 +94,10 @@ impl<'a> Run<'a> {
                 let table = weights[*table].read_all()?;
                 let add = |index: usize, row: &mut [f32]| math::add_scaled(row, 1.0, table.row(index % table.rows()));
                 self.in_place(graph, value, |x, _| x.update_rows(add))
+            }
+            Op::Conv { .. } | Op::Tensor(_) => {
+                let cause = format!("{} cannot be calibrated", graph.describe(value));
+                return Err(crate::error::refusal(node.name.as_ref(), cause, "turn calibration off"));
             }
             Op::Pool(pooling) => ops::pool(input(0), &batch.texts, *pooling),
             Op::LastToken => ops::gather(input(0), batch.texts.iter().map(|text| text.end - 1)),

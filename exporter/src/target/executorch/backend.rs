@@ -3,7 +3,7 @@
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_formats::pte::write::{Delegate, Element};
 
-use crate::ir::Dim;
+use crate::ir::{DType, Dim};
 
 /// What lowering must know of a backend.
 pub trait Backend {
@@ -45,8 +45,19 @@ pub struct Tensor(pub u32);
 
 /// With no symbol larger than a `chunk`.
 pub fn extents(shape: &[Dim], chunk: Option<usize>) -> Vec<Extent> {
-    let bound = |dim: &Dim| dim.at(&|symbol| symbol.max.min(chunk.unwrap_or(usize::MAX)));
+    let bound = |dim: &Dim| chunk.map_or_else(|| dim.bound(), |chunk| dim.at(&|symbol| symbol.max.min(chunk)));
     shape.iter().map(|dim| dim.constant().map_or_else(|| UpTo(bound(dim)), Fixed)).collect()
+}
+
+pub fn element(dtype: DType) -> Element {
+    match dtype {
+        DType::F32 => Element::F32,
+        DType::I64 => Element::I64,
+        DType::Bool => Element::Bool,
+        DType::I32 => Element::I32,
+        DType::I8 => Element::I8,
+        DType::U8 => Element::U8,
+    }
 }
 
 pub fn with_width(mut shape: Vec<Extent>, width: usize) -> Vec<Extent> {

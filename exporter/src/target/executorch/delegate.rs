@@ -1,7 +1,10 @@
 //! Gives each node to the delegate if that takes it, and otherwise to CPU kernels. What neither takes is refused.
 
+use std::collections::BTreeMap;
+
 use modelcut_formats::pte::write::{Extent, Method};
 
+use super::backend::element;
 use super::{Backend, Lowering, Store, Tensor};
 use crate::ir::{Graph, Op, Value};
 
@@ -18,11 +21,12 @@ pub trait Delegate: Backend + Sized {
     fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, String>;
 }
 
-/// The error is the cause of a refusal, with the node.
+/// The error is the cause of a refusal, with each node that it holds for.
 pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) -> Result<Method, String> {
     let mut lowering = Lowering::new(delegate, graph, store);
     lowering.begin_chunks();
     let mut results: Vec<Shards> = Vec::new();
+    let mut refused: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (value, node) in graph.values().zip(&graph.nodes) {
         let mut inputs = Vec::from_iter(node.inputs.iter().map(|input| results[input.0].clone()));
         let result = D::take(&mut lowering, value, &mut inputs).or_else(|reason| {
@@ -30,7 +34,14 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
             lowering.portable(node, &inputs).map(|result| vec![result]).ok_or(reason)
         });
         let refusal = |cause: &str| format!("it cannot run on {}: {cause}: {}", D::NAME, graph.describe(value));
-        let shards = result.map_err(|cause| refusal(&cause))?;
+        let shards = result.unwrap_or_else(|cause| {
+            // It goes on with a stand-in, to find the others.
+            refused.entry(cause).or_default().push(graph.describe(value));
+            let shape = lowering.shape_of(node);
+            let slot = lowering.method.tensor(element(node.ty.dtype), &shape);
+            vec![lowering.outside(&shape, slot)]
+        });
+        lowering.note_symbols(node, shards[0]);
         // A delegate may arrange a value as it likes, but a wrong size would fail only in the app.
         let elements = |shape: Vec<Extent>| shape.iter().map(|extent| extent.bound()).product::<usize>();
         let lowered: usize = shards.iter().map(|&shard| elements(lowering.shape(shard))).sum();
@@ -38,6 +49,14 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
             return Err(refusal(&format!("{} was lowered to {lowered} elements", node.ty)));
         }
         results.push(shards);
+        // The layers of a checkpoint repeat, and its first refusal says all.
+        if !refused.is_empty() && !graph.has_tensor_ops() {
+            break;
+        }
+    }
+    if !refused.is_empty() {
+        let causes = Vec::from_iter(refused.iter().map(|(cause, nodes)| format!("{cause}: {}", nodes.join("; "))));
+        return Err(format!("it cannot run on {}: {}", D::NAME, causes.join("; and ")));
     }
     lowering.end_chunks();
     Ok(lowering.finish())

@@ -9,7 +9,7 @@ use modelcut_formats::pte::write::{Element, Extent, Method, Slot};
 
 use super::Store;
 use super::backend::{Argument, Backend, Member, Tensor, extents};
-use crate::ir::{Graph, Node};
+use crate::ir::{Dim, Graph, Node, Symbol};
 
 struct Entry<Kind> {
     kind: Kind,
@@ -77,6 +77,10 @@ pub struct Lowering<'a, 'b, B: Backend> {
     pub chunks: Option<Chunks>,
     /// By tensor of positions.
     pub spans: BTreeMap<Tensor, Span>,
+    /// For each symbol, a tensor and an axis whose size shows it, and that size.
+    pub symbols: BTreeMap<Symbol, (Tensor, usize, Dim)>,
+    /// The sizes that have been computed.
+    pub sizes: BTreeMap<Dim, Slot>,
     shared: BTreeMap<Shared, Tensor>,
     entries: Vec<Entry<B::Kind>>,
     steps: Vec<Step<B::Node>>,
@@ -89,9 +93,24 @@ pub struct Lowering<'a, 'b, B: Backend> {
 
 impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     pub fn new(backend: &'a mut B, graph: &'a Graph, store: &'a mut Store<'b>) -> Self {
-        let (method, chunks) = (Method::new(graph.name), None);
+        let (method, (chunks, symbols, sizes)) = (Method::new(graph.name), Default::default());
         let (spans, shared, entries, steps, open_nodes, open_tensors, closed) = Default::default();
-        Self { backend, method, store, graph, chunks, spans, shared, entries, steps, open_nodes, open_tensors, closed }
+        Self {
+            backend,
+            method,
+            store,
+            graph,
+            chunks,
+            spans,
+            symbols,
+            sizes,
+            shared,
+            entries,
+            steps,
+            open_nodes,
+            open_tensors,
+            closed,
+        }
     }
 
     pub fn once(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Tensor) -> Tensor {

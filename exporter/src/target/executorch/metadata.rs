@@ -42,15 +42,22 @@ fn schema(graph: &Graph) -> Option<Value> {
     let mut varying: BTreeMap<Dim, Vec<Value>> = BTreeMap::new();
     let mut describe = |side: &str, (tensor, ty): (usize, &TensorType)| {
         let dim = |(axis, dim): (usize, &Dim)| {
-            let (min, max) = (dim.at(&|symbol| symbol.min), dim.bound());
+            let (min, max) = dim.range();
             if min == max {
                 return json!({ "kind": "constant", "value": max });
             }
             let place = json!({ "paramSide": side, "tensorIdx": tensor, "dimIdx": axis });
             varying.entry(dim.clone()).or_default().push(place);
-            json!({ "kind": "range", "range": { "min": min, "max": max, "step": 1 } })
+            json!({ "kind": "range", "range": { "min": min, "max": max, "step": dim.step() } })
         };
-        let dtype = if ty.dtype == DType::I64 { "int64" } else { "float32" };
+        let dtype = match ty.dtype {
+            DType::F32 => "float32",
+            DType::I64 => "int64",
+            DType::Bool => "bool",
+            DType::I32 => "int32",
+            DType::I8 => "int8",
+            DType::U8 => "uint8",
+        };
         json!({ "kind": "Tensor", "dtype": dtype, "shape": Value::from_iter(ty.shape.iter().enumerate().map(dim)) })
     };
     let inputs = Value::from_iter(graph.arguments().map(|(_, ty)| ty).enumerate().map(|it| describe("input", it)));

@@ -24,6 +24,9 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Ver
     if stored.total(Layer) > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
+    if label == Precision::Fp32 && recorded.total(Layer) == 0 && record.weights.iter().all(|it| it.precision == label) {
+        return Ok("the graph has no layers".to_owned());
+    }
     // Tables are looked up by row, which takes 8 bits at the least.
     check_record(record, label, Precision::Int8)
 }
@@ -62,7 +65,11 @@ fn census(weights: &[Weight]) -> Result<(Census, Census), String> {
     let (mut stored, mut used, mut seen) = (Census::default(), Census::default(), HashSet::new());
     let filters = weights.iter().filter(|weight| weight.usage == Usage::Filter).map(|weight| (Layer, weight));
     for (role, weight) in filters.chain(weights.iter().filter(|weight| is_table(weight)).map(|it| (Vocabulary, it))) {
-        let [rows @ (2..), columns] = weight.dims[..] else { continue };
+        let (rows, columns) = match weight.dims[..] {
+            [rows @ (2..), columns] => (rows, columns),
+            [rows, height, width, channels] => (rows, height.saturating_mul(width).saturating_mul(channels)),
+            _ => continue,
+        };
         let unnamed = || format!("the file holds a matrix in {}, which no label names", weight.dtype);
         let precision = Some(precision_of(&weight.dtype).ok_or_else(unnamed)?);
         if seen.insert(&weight.extent) {

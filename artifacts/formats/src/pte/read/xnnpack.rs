@@ -23,6 +23,9 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             Ok(Some(kind)) => {
                 match kind {
                     NodeKindRef::XnnFullyConnected(node) => filters.extend([node.filter_id()?]),
+                    NodeKindRef::XnnConv2d(node)
+                    | NodeKindRef::XnnDepthwiseConv2d(node)
+                    | NodeKindRef::XnnConvTranspose2d(node) => filters.extend([node.filter_id()?]),
                     NodeKindRef::XnnMultiply(node) | NodeKindRef::XnnBatchMatrixMultiply(node) => {
                         factors.extend([node.input1_id()?, node.input2_id()?]);
                     }

@@ -7,7 +7,9 @@ use crate::pte::tables::program::{self as table, Call, Dynamism, ValueKind};
 /// The element types that we write, with PyTorch's numbers for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Element {
+    U8 = 0,
     I8 = 1,
+    I32 = 3,
     I64 = 4,
     F16 = 5,
     F32 = 6,
@@ -15,11 +17,11 @@ pub enum Element {
 }
 
 impl Element {
-    fn size(self) -> u64 {
+    pub fn size(self) -> u64 {
         match self {
-            Self::I8 | Self::Bool => 1,
+            Self::U8 | Self::I8 | Self::Bool => 1,
             Self::F16 => 2,
-            Self::F32 => 4,
+            Self::I32 | Self::F32 => 4,
             Self::I64 => 8,
         }
     }
@@ -103,6 +105,10 @@ impl Method {
         self.push(Value::Plain(ValueKind::Int(Box::new(table::IntValue { int_val }))))
     }
 
+    pub fn double(&mut self, double_val: f64) -> Slot {
+        self.push(Value::Plain(ValueKind::Double(Box::new(table::DoubleValue { double_val }))))
+    }
+
     pub fn bool(&mut self, bool_val: bool) -> Slot {
         self.push(Value::Plain(ValueKind::Bool(Box::new(table::BoolValue { bool_val }))))
     }
@@ -143,6 +149,11 @@ impl Method {
         self.stored(element, shape, Storage::Window(state))
     }
 
+    /// Of a tensor.
+    pub fn element_of(&self, slot: Slot) -> Element {
+        if let Value::Tensor { element, .. } = self.values[slot.0] { element } else { Element::I64 }
+    }
+
     /// Calls a kernel, named as `namespace::operator.overload`, with every argument and its result.
     pub fn call_kernel(&mut self, name: &'static str, arguments: Vec<Slot>) {
         self.calls.push((Callee::Kernel(name), arguments));
@@ -155,7 +166,7 @@ impl Method {
 
     /// Makes the calls from the `first` on again, until `done` is true.
     ///
-    /// Only inputs, state and integers last from one round to the next: other tensors give up their bytes.
+    /// A tensor that is first used within them gives up its bytes between rounds.
     pub fn repeat(&mut self, first: usize, done: Slot) {
         self.calls.push((Callee::Repeat(first), vec![done]));
     }
@@ -198,6 +209,12 @@ impl Method {
         }
         // Inputs stay intact too: a caller may set them once and run the method twice.
         self.inputs.iter().chain(&self.outputs).for_each(|slot| touch(slot, self.calls.len()));
+        for (end, (callee, _)) in self.calls.iter().enumerate() {
+            if let Callee::Repeat(start) = callee {
+                let entering = lifetimes.iter_mut().flatten().filter(|(first, last)| first < start && last >= start);
+                entering.for_each(|(_, last)| *last = end.max(*last));
+            }
+        }
 
         let request = |(value, lifetime): (&Value, Option<(usize, usize)>)| {
             let Value::Tensor { element, shape, storage } = value else { return Request::default() };

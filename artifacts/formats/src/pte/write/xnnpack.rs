@@ -8,7 +8,7 @@ use crate::pte::tables::xnnpack as table;
 /// A graph whose constants are all named blobs of the program.
 #[derive(Default)]
 pub struct XnnpackGraph {
-    nodes: Vec<table::NodeKind>,
+    nodes: Vec<table::Node>,
     pub values: Vec<table::ValueKind>,
     pub inputs: Vec<u32>,
     pub outputs: Vec<u32>,
@@ -16,7 +16,7 @@ pub struct XnnpackGraph {
 }
 
 impl XnnpackGraph {
-    pub fn new(nodes: Vec<table::NodeKind>) -> Self {
+    pub fn new(nodes: Vec<table::Node>) -> Self {
         Self { nodes, ..Self::default() }
     }
 
@@ -38,10 +38,9 @@ impl Delegate for XnnpackGraph {
 
     fn serialize(&self, key: &dyn Fn(Blob) -> Digest) -> Vec<u8> {
         let named = |&(blob, size)| table::Constant { offset: u64::MAX, size, named_key: Some(key(blob).to_string()) };
-        let node = |kind| table::Node { xnode_union: Some(kind), ..Default::default() };
         let graph = table::Graph {
             version: Some("0".to_owned()),
-            xnodes: Some(self.nodes.iter().cloned().map(node).collect()),
+            xnodes: Some(self.nodes.clone()),
             xvalues: Some(self.values.iter().cloned().map(|kind| table::Value { xvalue_union: Some(kind) }).collect()),
             num_externs: (self.inputs.len() + self.outputs.len()) as u32,
             input_ids: Some(self.inputs.clone()),

@@ -1,12 +1,17 @@
 //! What runs on the CPU kernels that every stock runtime holds, whatever the delegate.
 
 mod kernels;
+mod scan;
 mod signal;
+mod sizes;
 mod special_tokens;
+mod tensor;
 mod tokens;
 
+use modelcut_formats::pte::write::Element;
+
 use super::{Backend, Lowering, Tensor};
-use crate::ir::{Node, Op};
+use crate::ir::{Node, Op, TensorOp};
 
 impl<B: Backend> Lowering<'_, '_, B> {
     /// `None` for an operation that is left to delegates.
@@ -35,6 +40,12 @@ impl<B: Backend> Lowering<'_, '_, B> {
             Op::Gather(gather) => self.gather(inputs[0], gather),
             &Op::Frames { hop, window } => self.frames(inputs[0], hop, window),
             Op::LogScale => self.log_scale(inputs[0]),
+            Op::Tensor(TensorOp::Scan(steps)) => self.scan(steps, inputs, &node.ty)?,
+            Op::Tensor(op) => self.tensor_op(op, inputs, &node.ty)?,
+            &Op::Clamp { low, high } => {
+                let bounds = [low, high].map(|bound| self.method.double(bound.clamp(f32::MIN, f32::MAX).into()));
+                self.map("aten::clamp.out", inputs[0], &bounds, Element::F32)
+            }
             _ => return None,
         })
     }

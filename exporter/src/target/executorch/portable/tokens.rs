@@ -3,15 +3,14 @@
 use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
-use crate::ir::{DType, DistanceBias, Port, TensorType, TokenShift};
-use crate::target::executorch::backend::extents;
+use crate::ir::{DistanceBias, Port, TensorType, TokenShift};
+use crate::target::executorch::backend::{element, extents};
 use crate::target::executorch::lowering::Span;
 use crate::target::executorch::{Backend, Lowering, Shared, Tensor};
 
 impl<B: Backend> Lowering<'_, '_, B> {
     pub fn input(&mut self, port: Port, ty: &TensorType) -> Tensor {
-        let (element, shape) =
-            (if ty.dtype == DType::I64 { Element::I64 } else { Element::F32 }, extents(&ty.shape, None));
+        let (element, shape) = (element(ty.dtype), extents(&ty.shape, None));
         let slot = self.method.tensor(element, &shape);
         self.method.input(slot);
         let input = self.outside(&shape, slot);

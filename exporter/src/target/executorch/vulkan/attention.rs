@@ -21,6 +21,7 @@ impl Lowering<'_, '_> {
                 let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, inputs[3]));
                 self.attend_to_all(three, attention.heads, bias)
             }
+            AttentionMask::Added => self.attend_to_all(three, attention.heads, Some(inputs[3])),
             AttentionMask::Causal { context, window } => {
                 let past = CacheView { positions: inputs[3], context, head_size };
                 let Some(window) = window else {

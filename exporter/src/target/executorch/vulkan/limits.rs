@@ -32,7 +32,7 @@ pub fn of_operation(node: &Node, Quantized { model, plan, .. }: &Quantized) -> O
             _ => return None,
         },
         Op::Rope(ref frequencies) => (heads(2 * frequencies.len()), "rotary positions need", 8),
-        Op::Attention(ref it) if it.mask != AttentionMask::None => {
+        Op::Attention(ref it) if matches!(it.mask, AttentionMask::Causal { .. }) => {
             (heads(node.ty.width() / it.heads), "a cache needs", 4)
         }
         _ => return None,

@@ -40,6 +40,7 @@ impl Writer for VulkanWriter {
     /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
     /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()> {
+        xnnpack::prepare(quantized, |graph| options.on_cpu.iter().any(|name| name == graph.name))?;
         let Model { methods, source, .. } = &quantized.model;
         let names = || methods.iter().map(|graph| graph.name);
         if let Some(stray) = options.on_cpu.iter().find(|asked| names().all(|name| name != *asked)) {

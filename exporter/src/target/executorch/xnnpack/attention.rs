@@ -17,6 +17,7 @@ impl Lowering<'_, '_> {
                 let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, rest[0]));
                 self.attend_to_all(attention.heads, [q, k, v], bias)
             }
+            AttentionMask::Added => self.attend_to_all(attention.heads, [q, k, v], Some(rest[0])),
             AttentionMask::Causal { context, window } => {
                 let (positions, repeats) = (rest[0], attention.heads / attention.key_heads);
                 let cached = self.cached([k, v], attention.key_heads, positions, context);
@@ -33,10 +34,10 @@ impl Lowering<'_, '_> {
         let (shape, size) = (self.shape(inputs[0]), self.width(inputs[0]) / heads);
         let by_head = inputs.map(|x| {
             let x = self.reshape(x, &[self.shape(x)[1], Fixed(heads), Fixed(size)]);
-            self.swap_leading(x)
+            self.transpose(x, &[1, 0, 2])
         });
         let mixed = self.mix(by_head, bias);
-        let mixed = self.swap_leading(mixed);
+        let mixed = self.transpose(mixed, &[1, 0, 2]);
         self.reshape(mixed, &shape)
     }
 

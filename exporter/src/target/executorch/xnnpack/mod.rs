@@ -3,12 +3,16 @@
 mod attention;
 mod nodes;
 mod ops;
+mod prepare;
+mod spatial;
+mod tensor;
 mod values;
 
 use modelcut_formats::pte::write::Method;
 use modelcut_io::progress::Task;
 use modelcut_manifests::export::ExportOptions;
 
+pub use self::prepare::prepare;
 use super::Store;
 use crate::error::Result;
 use crate::ir::Graph;
@@ -24,6 +28,7 @@ impl Writer for XnnpackWriter {
     }
 
     fn admit(&mut self, quantized: &mut Quantized, _: &ExportOptions) -> Result<()> {
+        prepare(quantized, |_| true)?;
         lower(&quantized.model.methods, &mut Store::new(quantized)).map(drop)
     }
 
@@ -35,7 +40,8 @@ impl Writer for XnnpackWriter {
 }
 
 pub fn lower<'a>(graphs: impl IntoIterator<Item = &'a Graph>, store: &mut Store) -> Result<Vec<Method>> {
-    let methods = graphs.into_iter().map(|graph| super::lower(graph, &mut values::Xnnpack, store));
+    let methods =
+        graphs.into_iter().map(|graph| super::lower(graph, &mut values::Xnnpack { varying: graph.varying() }, store));
     let methods: std::result::Result<_, _> = methods.collect();
     methods.map_err(|cause| store.quantized.model.source.error(cause, "choose another backend"))
 }

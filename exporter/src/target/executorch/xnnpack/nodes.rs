@@ -1,7 +1,7 @@
 //! XNNPACK's nodes, each with the shape of its result.
 
 use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
-use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, NO_VALUE};
@@ -14,9 +14,18 @@ type BinaryNode = fn(Box<table::Binary>) -> NodeKind;
 
 impl Lowering<'_, '_> {
     /// Adds a node to the open delegate; `node` is given the id of its result.
-    fn node(&mut self, inputs: &[Tensor], kind: Kind, shape: &[Extent], node: impl FnOnce(u32) -> NodeKind) -> Tensor {
+    pub fn node(
+        &mut self,
+        inputs: &[Tensor],
+        kind: Kind,
+        shape: &[Extent],
+        node: impl FnOnce(u32) -> NodeKind,
+    ) -> Tensor {
         let result = self.result(kind, shape);
-        self.push(node(result.0), &[inputs, &[result]].concat());
+        self.push(
+            table::Node { xnode_union: Some(node(result.0)), ..Default::default() },
+            &[inputs, &[result]].concat(),
+        );
         result
     }
 
@@ -61,17 +70,14 @@ impl Lowering<'_, '_> {
         self.pair(NodeKind::XnnBatchMatrixMultiply, [a, b], &shape, flags)
     }
 
-    fn pair(&mut self, node: BinaryNode, [a, b]: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
+    pub fn pair(&mut self, node: BinaryNode, [a, b]: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
         let table = |output_id| table::Binary { input1_id: a.0, input2_id: b.0, output_id, flags };
         self.node(&[a, b], Kind::Float, shape, |output_id| node(Box::new(table(output_id))))
     }
 
     pub fn fully_connected(&mut self, x: Tensor, filter: Placed, bias: Option<&[f32]>) -> Tensor {
         let shape = with_width(self.shape(x), filter.rows);
-        let bias = bias.map(|bias| {
-            let placed = self.float_row(bias);
-            self.held(Kind::Packed(placed), &[Fixed(bias.len())])
-        });
+        let bias = bias.map(|bias| self.bias(bias));
         let filter = self.held(Kind::Packed(filter), &[Fixed(filter.rows), Fixed(filter.columns)]);
         let inputs: Vec<Tensor> = [x, filter].into_iter().chain(bias).collect();
         self.node(&inputs, Kind::Float, &shape, |output_id| {
@@ -85,6 +91,11 @@ impl Lowering<'_, '_> {
     pub fn row_sums(&mut self, x: Tensor, factor: f32, offset: Option<f32>) -> Tensor {
         let filter = self.float_row(&vec![factor; self.width(x)]);
         self.fully_connected(x, filter, offset.as_ref().map(std::slice::from_ref))
+    }
+
+    pub fn bias(&mut self, values: &[f32]) -> Tensor {
+        let placed = self.float_row(values);
+        self.held(Kind::Packed(placed), &[Fixed(values.len())])
     }
 
     fn float_row(&mut self, values: &[f32]) -> Placed {
@@ -103,14 +114,21 @@ impl Lowering<'_, '_> {
         })
     }
 
-    /// Exchanges the first two of three dimensions.
-    pub fn swap_leading(&mut self, x: Tensor) -> Tensor {
-        let mut shape = self.shape(x);
-        shape.swap(0, 1);
+    /// For each axis of the result, the one that it was.
+    pub fn transpose(&mut self, x: Tensor, order: &[usize]) -> Tensor {
+        let shape = Vec::from_iter(order.iter().map(|&axis| self.shape(x)[axis]));
+        let (num_dims, perm) = (order.len() as u32, Some(order.iter().map(|&axis| axis as u32).collect()));
         self.node(&[x], Kind::Float, &shape, |output_id| {
-            let table = table::Transpose { num_dims: 3, perm: Some(vec![1, 0, 2]), input_id: x.0, output_id };
-            NodeKind::XnnStaticTranspose(Box::new(table))
+            NodeKind::XnnStaticTranspose(Box::new(table::Transpose { num_dims, perm, input_id: x.0, output_id }))
         })
+    }
+
+    /// XNNPACK folds it into the convolution, product or sum before it.
+    pub fn clamp(&mut self, x: Tensor, output_min: f32, output_max: f32) -> Tensor {
+        let result = self.unary(NodeKind::XnnClamp, x);
+        let bounds = Some(Box::new(table::Bounds { output_min, output_max }));
+        self.open_nodes.last_mut().into_iter().for_each(|node| node.output_min_max = bounds.clone());
+        result
     }
 
     pub fn slice(&mut self, x: Tensor, axis: usize, start: usize, length: usize) -> Tensor {
@@ -127,20 +145,27 @@ impl Lowering<'_, '_> {
         })
     }
 
-    /// Joins along the last dimension. A node takes up to four parts, so more make a tree.
+    /// Side by side.
     pub fn concatenate(&mut self, parts: &[Tensor]) -> Tensor {
+        self.concatenate_along(self.shape(parts[0]).len() - 1, parts)
+    }
+
+    /// A node takes up to four parts, so more make a tree.
+    pub fn concatenate_along(&mut self, axis: usize, parts: &[Tensor]) -> Tensor {
         let node = match parts.len() {
             1 => return parts[0],
             2 => NodeKind::XnnConcatenate2,
             3 => NodeKind::XnnConcatenate3,
             4 => NodeKind::XnnConcatenate4,
             _ => {
-                let joined: Vec<Tensor> = parts.chunks(4).map(|parts| self.concatenate(parts)).collect();
-                return self.concatenate(&joined);
+                let joined: Vec<Tensor> = parts.chunks(4).map(|parts| self.concatenate_along(axis, parts)).collect();
+                return self.concatenate_along(axis, &joined);
             }
         };
-        let shape = with_width(self.shape(parts[0]), parts.iter().map(|&part| self.width(part)).sum());
-        let axis = shape.len() as u32 - 1;
+        let (mut shape, lengths) = (self.shape(parts[0]), Vec::from_iter(parts.iter().map(|&it| self.shape(it)[axis])));
+        let length = lengths.iter().map(|it| it.bound()).sum();
+        shape[axis] = if lengths.iter().all(|it| matches!(it, Fixed(_))) { Fixed(length) } else { UpTo(length) };
+        let axis = axis as u32;
         let [input1_id, input2_id, input3_id, input4_id] =
             [0, 1, 2, 3].map(|n| parts.get(n).map_or(NO_VALUE, |part| part.0));
         self.node(parts, Kind::Float, &shape, |output_id| {

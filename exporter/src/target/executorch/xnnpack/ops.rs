@@ -6,14 +6,23 @@ use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, Xnnpack};
-use crate::ir::{Activation, Norm, Op, Pooling, Value, WeightId};
+use crate::ir::{Activation, DType, Norm, Op, Pooling, TensorType, Value, WeightId};
 use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Shared, Tensor};
+
+const MOST_AXES: usize = 6;
 
 impl Delegate for Xnnpack {
     const NAME: &str = "XNNPACK";
 
     fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
         let (node, inputs) = (&this.graph[value], inputs.concat());
+        let mut types = node.inputs.iter().map(|&input| &this.graph[input].ty).chain([&node.ty]);
+        let is_plain = |ty: &TensorType| ty.dtype == DType::F32 && ty.shape.len() <= MOST_AXES && !ty.can_be_empty();
+        // What follows from sizes alone is mostly indices, whose next kernel would end the delegate.
+        let is_worthwhile = this.backend.varying[value.0] && !node.ty.shape.is_empty();
+        if matches!(node.op, Op::Tensor(_) | Op::Clamp { .. }) && !(types.all(is_plain) && is_worthwhile) {
+            return Err(NO_OPERATOR.to_owned());
+        }
         let result = match &node.op {
             Op::Linear { weight, bias } => this.linear(inputs[0], *weight, bias.as_deref()),
             Op::Norm(norm) => this.norm(inputs[0], norm),
@@ -22,10 +31,9 @@ impl Delegate for Xnnpack {
             Op::AddTable(table) => this.add_table(inputs[0], *table),
             Op::Multiply => this.multiply(inputs[0], inputs[1]),
             Op::Scale(factors) => this.scale(inputs[0], factors),
-            &Op::Clamp { low, high } => {
-                let raised = this.with_scalar(NodeKind::XnnMaximum, inputs[0], low);
-                this.with_scalar(NodeKind::XnnMinimum, raised, high)
-            }
+            &Op::Clamp { low, high } => this.clamp(inputs[0], low, high),
+            Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node)?,
+            Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(NO_OPERATOR)?,
             Op::Rope(frequencies) => this.rope(inputs[0], inputs[1], frequencies),
             Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
             Op::SplitHeads(heads) => this.split_heads(inputs[0], *heads, node),

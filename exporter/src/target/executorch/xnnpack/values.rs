@@ -1,6 +1,6 @@
 //! How XNNPACK is told of a tensor at each precision.
 
-use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, NodeKind, Quantization, ValueKind};
+use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
 use modelcut_formats::pte::write::XnnpackGraph;
 use modelcut_manifests::Precision;
 
@@ -22,17 +22,20 @@ pub enum Kind {
     Packed(Placed),
 }
 
-pub struct Xnnpack;
+pub struct Xnnpack {
+    /// See [`crate::ir::Graph::varying`].
+    pub varying: Vec<bool>,
+}
 
 pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Xnnpack>;
 
 impl Backend for Xnnpack {
     type Graph = XnnpackGraph;
-    type Node = NodeKind;
+    type Node = table::Node;
     type Kind = Kind;
     const FLOAT: Kind = Kind::Float;
 
-    fn delegate(&mut self, nodes: Vec<NodeKind>, tensors: &[Member<Kind>]) -> XnnpackGraph {
+    fn delegate(&mut self, nodes: Vec<table::Node>, tensors: &[Member<Kind>]) -> XnnpackGraph {
         let mut graph = XnnpackGraph::new(nodes);
         tensors.iter().for_each(|member| define(&mut graph, member));
         graph

@@ -1,0 +1,45 @@
+//! Any graph, from an ONNX file.
+//!
+//! `operators` turn its nodes into tensor operations, which the builder folds as they come. One of the `tasks` puts
+//! around them what its contract needs, and `fuse` then finds the layers, norms and attention in them.
+
+mod arguments;
+mod call;
+mod data;
+mod file;
+mod fuse;
+mod methods;
+mod operators;
+mod order;
+mod proto;
+mod scope;
+mod tasks;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use modelcut_manifests::export::is_onnx;
+
+pub use self::file::data_files;
+use self::methods::Methods;
+use super::importer::{Importer, Request};
+use crate::error::Result;
+use crate::ir::{Model, Source, Tensors, Weights};
+
+pub struct Onnx;
+
+impl Importer for Onnx {
+    fn recognizes(&self, path: &Path) -> bool {
+        is_onnx(path)
+    }
+
+    fn import(&self, path: &Path, Request { files, onnx: options, .. }: Request) -> Result<Model> {
+        let mut methods = Methods { files, options, weights: Weights::default(), graphs: Vec::new() };
+        let interface = tasks::adapt(&mut methods)?;
+        let tensors = Tensors::new(path, BTreeMap::new());
+        let source =
+            Source { folder: path.to_owned(), architecture: "onnx".to_owned(), tensors, tokenizer: None }.into();
+        let Methods { weights, graphs: methods, .. } = methods;
+        Ok(Model { source, interface, start_token: None, stop_tokens: Vec::new(), decoder: None, weights, methods })
+    }
+}

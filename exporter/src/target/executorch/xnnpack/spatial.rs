@@ -1,0 +1,115 @@
+//! XNNPACK's nodes on images, whose channels are last.
+
+use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
+use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_manifests::Precision;
+
+use super::values::{Kind, Lowering};
+use crate::ir::{Conv, Coordinates, Node, Pool, WeightId, Window};
+use crate::target::executorch::Tensor;
+
+const KEEP_DIMS_FLAG: u32 = 0x40;
+const ASYMMETRIC_FLAG: u32 = 4;
+const ALIGN_CORNERS_FLAG: u32 = 8;
+
+impl Lowering<'_, '_> {
+    /// XNNPACK tells a depthwise one by its groups.
+    pub(super) fn convolution(
+        &mut self,
+        x: Tensor,
+        weight: WeightId,
+        bias: &[f32],
+        conv: &Conv,
+        node: &Node,
+    ) -> Result<Tensor, String> {
+        let placed = self.store.place(weight);
+        if placed.precision >= Precision::Int8 {
+            return Err(format!("it has no convolution in {}", placed.precision));
+        }
+        let ([top, right, bottom, left], [size, stride, dilation]) = fields(conv.windows);
+        let (inputs, extra) = (self.width(x) / conv.groups, conv.transposed.unwrap_or_default());
+        let filter = self
+            .held(Kind::Packed(placed), &[placed.rows, conv.windows[0].size, conv.windows[1].size, inputs].map(Fixed));
+        let bias = self.bias(bias);
+        Ok(self.node(&[x, filter, bias], Kind::Float, &self.shape_of(node), |output_id| {
+            let table = Box::new(table::Conv {
+                padding_top: top,
+                padding_right: right,
+                padding_bottom: bottom,
+                padding_left: left,
+                kernel_height: size[0],
+                kernel_width: size[1],
+                subsampling_height: stride[0],
+                subsampling_width: stride[1],
+                dilation_height: dilation[0],
+                dilation_width: dilation[1],
+                group_input_channels: inputs as u32,
+                group_output_channels: (placed.rows / conv.groups) as u32,
+                groups: conv.groups as u32,
+                adjustment_height: extra[0] as u32,
+                adjustment_width: extra[1] as u32,
+                input1_id: x.0,
+                filter_id: filter.0,
+                bias_id: bias.0,
+                output_id,
+            });
+            if conv.transposed.is_some() { NodeKind::XnnConvTranspose2d(table) } else { NodeKind::XnnConv2d(table) }
+        }))
+    }
+
+    pub(super) fn pooling(&mut self, x: Tensor, pool: &Pool, shape: &[Extent]) -> Tensor {
+        let ([top, right, bottom, left], [size, stride, dilation]) = fields(pool.windows);
+        self.node(&[x], Kind::Float, shape, |output_id| {
+            let table = Box::new(table::Pool {
+                padding_top: top,
+                padding_right: right,
+                padding_bottom: bottom,
+                padding_left: left,
+                pooling_height: size[0],
+                pooling_width: size[1],
+                stride_height: stride[0],
+                stride_width: stride[1],
+                dilation_height: dilation[0],
+                dilation_width: dilation[1],
+                input_id: x.0,
+                output_id,
+            });
+            if pool.is_mean { NodeKind::XnnAvgPooling2d(table) } else { NodeKind::XnnMaxPooling2d(table) }
+        })
+    }
+
+    /// `[batch, 1, 1, channels]`
+    pub(super) fn pixel_means(&mut self, x: Tensor) -> Tensor {
+        let mut shape = self.shape(x);
+        shape[1..3].fill(Fixed(1));
+        self.node(&[x], Kind::Float, &shape, |output_id| {
+            NodeKind::XnnGlobalAvgPooling2d(Box::new(table::Unary { input_id: x.0, output_id, flags: KEEP_DIMS_FLAG }))
+        })
+    }
+
+    pub(super) fn bilinear(
+        &mut self,
+        x: Tensor,
+        size: [usize; 2],
+        coordinates: Coordinates,
+        shape: &[Extent],
+    ) -> Tensor {
+        let [new_height, new_width] = size.map(|it| it as u32);
+        let flags = match coordinates {
+            Coordinates::HalfPixel => 0,
+            Coordinates::AlignCorners => ALIGN_CORNERS_FLAG,
+            Coordinates::Asymmetric => ASYMMETRIC_FLAG,
+        };
+        self.node(&[x], Kind::Float, shape, |output_id| {
+            let table = table::Resize { new_height, new_width, input_id: x.0, output_id, flags };
+            NodeKind::XnnStaticResizeBilinear2D(Box::new(table))
+        })
+    }
+}
+
+/// The padding clockwise from the top, and the size, stride and dilation down and across.
+fn fields([down, across]: [Window; 2]) -> ([u32; 4], [[u32; 2]; 3]) {
+    let pairs = [[down.size, across.size], [down.stride, across.stride], [down.dilation, across.dilation]];
+    let padding = [down.padding[0], across.padding[1], down.padding[1], across.padding[0]];
+    (padding.map(|it| it as u32), pairs.map(|pair| pair.map(|it| it as u32)))
+}
