@@ -40,10 +40,7 @@ impl Draft {
         }
     }
 
-    fn add_json(&mut self, model: &str, name: &str, mut contents: Value) -> Result<(), Error> {
-        // `transformers` notes where a checkpoint lay on the machine that saved it.
-        let is_path = |key: &str| key.ends_with("name_or_path") || key.ends_with("_file");
-        contents.as_object_mut().into_iter().for_each(|settings| settings.retain(|key, _| !is_path(key)));
-        self.write(&format!("{model}/{name}"), format!("{contents:#}\n")).map(drop)
+    fn add_json(&mut self, model: &str, name: &str, contents: Value) -> Result<(), Error> {
+        self.write(&format!("{model}/{name}"), format!("{:#}\n", settings::without_paths(contents))).map(drop)
     }
 }

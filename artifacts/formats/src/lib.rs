@@ -4,6 +4,7 @@ pub mod archive;
 pub mod canonical;
 pub mod gguf;
 pub mod identify;
+pub mod image_graph;
 pub mod pte;
 pub mod settings;
 pub mod tensors;

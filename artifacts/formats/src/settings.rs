@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 pub const PREPROCESSOR: &str = "preprocessor_config.json";
 pub const GENERATION: &str = "generation_config.json";
 pub const LABELS: &str = "labels.json";
+pub const CHARSET: &str = "charset.json";
 pub const PROCESSOR: &str = "processor_config.json";
 pub const CONFIG: &str = "config.json";
 
@@ -80,6 +81,13 @@ pub fn labels(folder: &Path, classes: usize) -> Result<Vec<String>, Error> {
         named.map_or_else(|| format!("LABEL_{class}"), str::to_owned)
     };
     Ok((0..classes).map(label).collect())
+}
+
+/// `transformers` notes where a checkpoint lay on the machine that saved it.
+pub fn without_paths(mut contents: Value) -> Value {
+    let is_path = |key: &str| key.ends_with("name_or_path") || key.ends_with("_file");
+    contents.as_object_mut().into_iter().for_each(|settings| settings.retain(|key, _| !is_path(key)));
+    contents
 }
 
 fn filled(mut config: Object, defaults: impl IntoIterator<Item = (String, Value)>) -> Value {

@@ -7,7 +7,7 @@ use std::path::Path;
 use image::codecs::png::PngEncoder;
 use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, Rgb, RgbImage};
 use modelcut_io::Error;
-use modelcut_manifests::export::ImageSize;
+use modelcut_manifests::export::{ImageSize, PixelScaling};
 
 // A phone's largest photographs have 200 megapixels.
 const MAX_MEGAPIXELS: u64 = 256;
@@ -61,8 +61,29 @@ impl Image {
 
     /// All the red values row by row, then the green and the blue, each from 0 to 255.
     pub fn planes(&self) -> Vec<f32> {
-        let plane = |channel| self.0.as_bytes().iter().skip(channel).step_by(3).map(|&value| f32::from(value));
-        (0..3).flat_map(plane).collect()
+        self.scaled(&PixelScaling { scale: 1.0, ..PixelScaling::UNIT })
+    }
+
+    /// The planes as a model takes them.
+    pub fn scaled(&self, &PixelScaling { scale, mean, std, is_bgr }: &PixelScaling) -> Vec<f32> {
+        let plane = |(place, channel): (usize, usize)| {
+            let bytes = self.0.as_bytes().iter().skip(channel).step_by(3);
+            bytes.map(move |&byte| (f32::from(byte) * scale - mean[place]) / std[place])
+        };
+        if is_bgr { [2, 1, 0] } else { [0, 1, 2] }.into_iter().enumerate().flat_map(plane).collect()
+    }
+
+    #[expect(clippy::arithmetic_side_effects, reason = "a place within the image")]
+    pub fn pixel(&self, column: usize, row: usize) -> [u8; 3] {
+        self.0.as_bytes().as_chunks().0[row * self.0.width() as usize + column]
+    }
+
+    /// Paints a rectangle from its top left corner, as far as it lies within the image.
+    pub fn fill(&mut self, [left, top]: [f32; 2], [width, height]: [f32; 2], colour: [u8; 3]) {
+        let Some(image) = self.0.as_mut_rgb8() else { return };
+        for y in top as u32..image.height().min((top + height) as u32) {
+            (left as u32..image.width().min((left + width) as u32)).for_each(|x| image.put_pixel(x, y, Rgb(colour)));
+        }
     }
 
     pub fn to_png(&self) -> Result<Vec<u8>, Error> {

@@ -8,18 +8,7 @@ pub const INPUTS: [&str; 3] = ["text", "image", "audio"];
 /// The app's tasks for which modelcut exports nothing, by their input.
 const OTHERS: [(&str, &[&str]); 3] = [
     ("text", &["text-to-speech", "text-to-image", "privacy-filter"]),
-    (
-        "image",
-        &[
-            "inpainting",
-            "instance-segmentation",
-            "keypoint-detection",
-            "object-detection",
-            "ocr",
-            "semantic-segmentation",
-            "style-transfer",
-        ],
-    ),
+    ("image", &["inpainting", "instance-segmentation", "keypoint-detection", "style-transfer"]),
     ("audio", &["voice-activity-detection"]),
 ];
 

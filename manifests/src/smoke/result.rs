@@ -108,6 +108,14 @@ pub enum Quality {
         error: f64,
         cosine: f64,
     },
+    /// Of text that was read from images.
+    Characters {
+        error_rate: f64,
+    },
+    /// The mean intersection over union of boxes or masks.
+    Overlap {
+        iou: f64,
+    },
     /// Of a prebuilt file whose cases expect only words or whole numbers.
     Answers {
         right: usize,
@@ -136,10 +144,19 @@ impl Quality {
             Self::Cosine { mean, .. } => ("mean cosine", 1.0 - mean, Some(0.04), Some(mean >= 0.995)),
             Self::Divergence { kl, .. } => ("KL divergence", kl, Some(0.2), Some(kl <= 0.03)),
             Self::Parity { error, cosine } => ("largest error", error, Some(0.1), Some(cosine >= 0.995)),
+            Self::Characters { error_rate: it } => ("character error rate", it, Some(0.03), Some(it <= 0.01)),
+            Self::Overlap { iou } => ("mean IoU", 1.0 - iou, Some(0.2), Some(iou >= 0.9)),
             Self::Answers { right, asked } => ("wrong answers", 1.0 - right as f64 / asked.max(1) as f64, None, None),
         };
         let worst_error = if let Self::Cosine { min, .. } = self { Some(1.0 - min) } else { None };
-        Score { name, error, worst_error, is_similarity: matches!(self, Self::Cosine { .. }), plot_room, is_faithful }
+        Score {
+            name,
+            error,
+            worst_error,
+            is_similarity: matches!(self, Self::Cosine { .. } | Self::Overlap { .. }),
+            plot_room,
+            is_faithful,
+        }
     }
 
     pub fn worse(self, other: Self) -> Self {
@@ -152,6 +169,8 @@ impl Quality {
             Self::Cosine { mean, .. } => format!("cosine {mean:.6}"),
             Self::Divergence { kl, .. } => format!("KL {kl:.4}"),
             Self::Parity { error, .. } => format!("error {error:.1e}"),
+            Self::Characters { error_rate } => format!("CER {:.2}%", error_rate * 100.0),
+            Self::Overlap { iou } => format!("IoU {iou:.4}"),
             Self::Answers { right, asked } => format!("{right} of {asked} answers"),
         }
     }

@@ -27,6 +27,15 @@ pub struct Floors {
     /// The most words of a transcript that may differ from the reference's, as a share of those.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub max_wer: Option<f64>,
+    /// The most characters read from images that may differ from the reference's, as a share of those.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub max_cer: Option<f64>,
+    /// The least mean intersection over union with the reference's boxes or masks.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_iou: Option<f64>,
+    /// The least F1 score of the objects that the app reports, against the reference's.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_box_f1: Option<f64>,
     /// The most that a value may be off, as a share of its output's largest. Of whole numbers, the share that may differ.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub max_error: Option<f64>,
@@ -39,6 +48,9 @@ pub enum Metric {
     Kl,
     Top1,
     WordErrors,
+    CharacterErrors,
+    Overlap,
+    BoxF1,
     Error,
 }
 
@@ -71,7 +83,14 @@ impl Floors {
             Precision::Int8 | Precision::Q8_0 | Precision::Q6K => 0.25,
             _ => 0.5,
         });
-        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_error }
+        let [max_cer, min_iou, min_box_f1] = match narrowest {
+            Precision::Fp32 => [0.0, 0.99, 0.99],
+            Precision::Fp16 => [0.005, 0.98, 0.99],
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => [0.01, 0.85, 0.9],
+            _ => [0.03, 0.75, 0.75],
+        }
+        .map(Some);
+        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_cer, min_iou, min_box_f1, max_error }
     }
 
     /// Refuses a floor that cannot apply, which would look like a gate and be none.
@@ -87,6 +106,9 @@ impl Floors {
             max_kl: kept(self.max_kl, Metric::Kl),
             min_top1: kept(self.min_top1, Metric::Top1),
             max_wer: kept(self.max_wer, Metric::WordErrors),
+            max_cer: kept(self.max_cer, Metric::CharacterErrors),
+            min_iou: kept(self.min_iou, Metric::Overlap),
+            min_box_f1: kept(self.min_box_f1, Metric::BoxF1),
             max_error: kept(self.max_error, Metric::Error),
         }
     }
@@ -99,6 +121,9 @@ impl Floors {
             max_kl: self.max_kl.or(fallback.max_kl),
             min_top1: self.min_top1.or(fallback.min_top1),
             max_wer: self.max_wer.or(fallback.max_wer),
+            max_cer: self.max_cer.or(fallback.max_cer),
+            min_iou: self.min_iou.or(fallback.min_iou),
+            min_box_f1: self.min_box_f1.or(fallback.min_box_f1),
             max_error: self.max_error.or(fallback.max_error),
         }
     }

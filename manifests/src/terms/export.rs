@@ -12,6 +12,7 @@ pub use super::shape::{DimRange, Dimension, TensorDtype, TensorSpec};
 pub use super::source_files::{ONLY_ROLE, SourceFiles, is_onnx, side_files, side_folders};
 pub use super::task_settings::{ChannelOrder, SettingFile, TaskSettings};
 pub use super::variant::{Encoder, Pooling};
+pub use super::vision::{DetectionHead, OcrSizes, PixelScaling, Resize};
 use crate::gpu::GpuBudget;
 use crate::{Calibration, Digest, Precision, Target};
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::check::{self, CheckName};
 use super::shape::TensorSpec;
 use super::variant::Pooling;
+use super::vision::{DetectionHead, OcrSizes, Resize};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "task", rename_all = "kebab-case")]
@@ -28,6 +29,12 @@ pub enum Interface {
     ImageClassification { image: ImageSize, classes: usize },
     /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,width]`, of unit length.
     ImageEmbedding { image: ImageSize, width: usize },
+    /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[boxes,4] corners in pixels, f32[boxes] scores, f32[boxes] classes`.
+    ObjectDetection { image: ImageSize, resize: Resize, head: DetectionHead, boxes: usize, classes: usize },
+    /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,classes,H,W]`, the logits.
+    SemanticSegmentation { image: ImageSize, classes: usize },
+    /// `detect(f32[1,3,H,W]) -> f32[1,1,H,W]` and `recognize(f32[1,3,h,W]) -> f32[1,W/8,1+characters]`, probabilities.
+    Ocr { sizes: OcrSizes, characters: usize },
     /// `encode(f32[T] samples at 16 kHz) -> f32[1,frames,width]`, with `T` from 201 to `max_samples`, and
     /// `decode(i64[1,1] token, i64[1] position, f32[1,frames,width]) -> f32[1,1,vocabulary]`, from position 0 on.
     SpeechToText { max_samples: usize, frames: usize, width: usize, context: usize, vocabulary: usize },
@@ -57,6 +64,8 @@ pub struct Contract<'a> {
     pub max_tokens: Option<usize>,
     pub max_samples: Option<usize>,
     pub image: Option<ImageSize>,
+    /// Whether its task resizes an image by itself, since it says where in that things are.
+    pub takes_originals: bool,
     pub output: OutputKind<'a>,
     /// Whether `run` can write its result to a file.
     pub saves: bool,
@@ -80,6 +89,8 @@ pub enum OutputKind<'a> {
     Transcript {
         vocabulary: usize,
     },
+    /// Parts of an image: boxes, lines or a mask.
+    Regions,
     #[default]
     Unknown,
 }
@@ -95,6 +106,9 @@ impl Interface {
         ("text-generation", Some("text")),
         ("image-classification", Some("image")),
         ("image-embedding", Some("image")),
+        ("object-detection", Some("image")),
+        ("semantic-segmentation", Some("image")),
+        ("ocr", Some("image")),
         ("speech-to-text", Some("audio")),
         ("vision-language", None),
         ("tensors", None),
@@ -110,6 +124,12 @@ impl Interface {
             |length, output, required_checks| Contract { max_tokens: Some(length), output, required_checks, ..none };
         let image =
             |size, output| Contract { image: Some(size), output, required_checks: of_vectors(PREPROCESSOR), ..none };
+        let regions = |size, measures: &[CheckName]| Contract {
+            takes_originals: true,
+            saves: true,
+            required_checks: [&[LABELS, OUTPUTS, REPEATABLE], measures].concat(),
+            ..image(size, OutputKind::Regions)
+        };
         match *self {
             Self::TextEmbedding { max_tokens, width, .. } => {
                 text(max_tokens, Embedding { width }, of_vectors(TOKENIZER))
@@ -122,6 +142,12 @@ impl Interface {
             }
             Self::ImageClassification { image: size, classes } => image(size, Logits { classes }),
             Self::ImageEmbedding { image: size, width } => image(size, Embedding { width }),
+            Self::ObjectDetection { image, .. } => regions(image, &[OVERLAP]),
+            Self::SemanticSegmentation { image, .. } => regions(image, &[OVERLAP, DIVERGENCE]),
+            Self::Ocr { sizes, .. } => {
+                let largest = ImageSize { height: sizes.page_height.max, width: sizes.page_width.max };
+                regions(largest, &[COSINE, DIVERGENCE, CHARACTERS])
+            }
             Self::SpeechToText { max_samples, context, vocabulary, .. } => Contract {
                 max_samples: Some(max_samples),
                 ..text(context, Transcript { vocabulary }, vec![PROMPT, DIVERGENCE, REPEATABLE])
@@ -183,6 +209,11 @@ impl Contract<'_> {
     /// Whether a person gives it text. A transcriber only writes some.
     pub fn reads_text(&self) -> bool {
         self.max_tokens.is_some() && self.max_samples.is_none()
+    }
+
+    /// The size to which an image is brought before its task is given it.
+    pub fn framed_to(&self) -> Option<ImageSize> {
+        self.image.filter(|_| !self.takes_originals)
     }
 
     /// The longest text of a model that reads all of it at once, and gives one vector.

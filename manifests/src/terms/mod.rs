@@ -14,3 +14,4 @@ pub mod space;
 pub(crate) mod target;
 mod task_settings;
 pub(crate) mod variant;
+mod vision;

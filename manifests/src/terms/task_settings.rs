@@ -7,6 +7,7 @@ use modelcut_io::{Error, disk};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
+use super::vision::{DetectionHead, Resize};
 use crate::Digest;
 use crate::reading::vocabulary::vocabulary;
 
@@ -21,6 +22,11 @@ pub struct TaskSettings {
     pub mean: Option<[f32; 3]>,
     pub std: Option<[f32; 3]>,
     pub channels: Option<ChannelOrder>,
+    /// What a detector's outputs are, where their shapes do not tell.
+    pub head: Option<DetectionHead>,
+    pub resize: Option<Resize>,
+    /// Whether a segmenter's single mask stays one plane, of which react-native-executorch 0.10 makes a soft edge.
+    pub matte: bool,
     pub voices: Vec<SettingFile>,
     /// The user's own inputs to test on, one call's in each file.
     pub samples: Vec<SettingFile>,

@@ -1,7 +1,7 @@
 //! Makes the cases that a bundle stores, while the checkpoint is at hand.
 
 use modelcut_manifests::Invalid;
-use modelcut_manifests::export::Contract;
+use modelcut_manifests::export::{Contract, SourceFiles};
 use modelcut_manifests::smoke::Expected;
 use modelcut_media::{Audio, Framing, SAMPLE_RATE};
 use modelcut_runtime::onnx_runtime::Library;
@@ -23,8 +23,8 @@ pub fn prepare_onnx(source: &Onnx, interface: &Interface, progress: &dyn Progres
     Ok(Cases::new(Library::from_env()?.name(), interface, suite))
 }
 
-/// Reads a case's files, and brings them to the form in which the model in `checkpoint` takes them.
-pub fn user_case(case: &UserCase<PathBuf>, checkpoint: &Path, interface: &Interface) -> Result<UserCase, Invalid> {
+/// Reads a case's files, and brings them to the form in which the model in `source` takes them.
+pub fn user_case(case: &UserCase<PathBuf>, source: &SourceFiles, interface: &Interface) -> Result<UserCase, Invalid> {
     let (task, contract) = (tasks::of(interface), interface.contract());
     let is_taken = match &case.input {
         Input::Text(_) => contract.reads_text(),
@@ -34,7 +34,11 @@ pub fn user_case(case: &UserCase<PathBuf>, checkpoint: &Path, interface: &Interf
     if !is_taken || matches!(case.expected, Expected::Closer { .. }) != interface.is_embedder() {
         return Err(task.spec().case_advice.into());
     }
-    task.admit_case(case, checkpoint)?;
+    let checkpoint = source.folder();
+    // A graph's labels may be known only to ONNX Runtime.
+    if !source.has_graphs() {
+        task.admit_case(case, checkpoint)?;
+    }
     let load = |input| load(input, checkpoint, &contract);
     let expected = match &case.expected {
         Expected::Words(words) => Expected::Words(words.clone()),
@@ -50,7 +54,8 @@ fn load(input: &Input<PathBuf>, checkpoint: &Path, contract: &Contract) -> Resul
     match (input, contract.image, contract.max_samples) {
         (Input::Text(text), ..) => Ok(Input::Text(text.clone())),
         (Input::Image { image: path, question }, Some(size), _) => {
-            let image = Framing::read(checkpoint, size)?.apply(&Image::read(path)?);
+            let image = Image::read(path)?;
+            let image = if contract.takes_originals { image } else { Framing::read(checkpoint, size)?.apply(&image) };
             Ok(Input::Image { image: media::store_image(&name(path), &image)?, question: question.clone() })
         }
         (Input::Audio { audio: path, language }, _, Some(max_samples)) => {

@@ -1,7 +1,6 @@
 //! Finds, in a moment, what would otherwise fail after minutes, and shows it at its line of the manifest.
 
 use std::fmt::Display;
-use std::path::Path;
 
 use modelcut_audit::{AppPackage, PackageSpec};
 use modelcut_formats::word_list::has_tokenizer;
@@ -19,7 +18,7 @@ use modelcut_smoke as smoke;
 pub fn interfaces(manifest: &Manifest, model: &Model, files: &SourceFiles) -> Result<Vec<Interface>, Complaints> {
     let check = |variant| check_variant(manifest, model, variant, files);
     let interfaces = model.variants.iter().map(check).collect::<Result<Vec<_>, _>>()?;
-    interfaces.first().map(|interface| user_cases(manifest, model, files.folder(), interface)).transpose()?;
+    interfaces.first().map(|interface| user_cases(manifest, model, files, interface)).transpose()?;
     Ok(interfaces)
 }
 
@@ -27,11 +26,11 @@ pub fn interfaces(manifest: &Manifest, model: &Model, files: &SourceFiles) -> Re
 pub fn user_cases(
     manifest: &Manifest,
     model: &Model,
-    checkpoint: &Path,
+    files: &SourceFiles,
     interface: &Interface,
 ) -> Result<Vec<UserCase>, Complaints> {
     Complaints::gather(model.cases.iter().map(|SmokeCase { case, span }| {
-        smoke::user_case(case, checkpoint, interface).map_err(|error| manifest.locate(span, error))
+        smoke::user_case(case, files, interface).map_err(|error| manifest.locate(span, error))
     }))
 }
 

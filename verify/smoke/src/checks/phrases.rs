@@ -36,6 +36,12 @@ pub fn excerpt(text: &str, characters: usize) -> String {
     format!("{:?}", text.trim().chars().take(characters).collect::<String>())
 }
 
+/// Each in quotes.
+pub fn listed(labels: &[String]) -> String {
+    let quoted = Vec::from_iter(labels.iter().map(|label| format!("{label:?}")));
+    if labels.is_empty() { "nothing".to_owned() } else { quoted.join(", ") }
+}
+
 /// Whether `name` is all of `label`, or one of the names that it lists: "defective" is not "non-defective".
 pub fn is_name_of(name: &str, label: &str) -> bool {
     label.split(',').chain([label]).any(|listed| plain(listed) == plain(name))

@@ -72,6 +72,11 @@ pub fn likelihood(logits: &[f32], token: u32) -> Option<f64> {
     Some(f64::from(*logits.get(token as usize)?) - log_sum(logits.iter().copied()))
 }
 
+pub fn softmax(logits: &[f32]) -> Vec<f32> {
+    let total = log_sum(logits.iter().copied());
+    logits.iter().map(|&logit| (f64::from(logit) - total).exp() as f32).collect()
+}
+
 /// NaN for no values, which meets no floor.
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64

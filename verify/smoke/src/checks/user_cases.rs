@@ -3,12 +3,13 @@
 use modelcut_manifests::smoke::{Expected, Input, UserCase};
 
 use super::finding::{Finding, Halt, On};
-use super::phrases::{SHOWN_CHARACTERS, excerpt, is_name_of, lacking};
+use super::phrases::{SHOWN_CHARACTERS, excerpt, is_name_of, lacking, listed};
 use super::vectors::cosine;
 
 pub enum Answer {
     Words(String),
-    Label(String),
+    /// A classifier's favourite, or what was found in an image.
+    Labels(Vec<String>),
     Embedding(Vec<f32>),
 }
 
@@ -22,10 +23,10 @@ pub fn judge(case: &UserCase, mut answer: impl FnMut(&Input) -> Result<Option<An
             Ok(lacking(&text, words)
                 .map_or(Finding::pass(&got), |words| Finding::fail(format!("{got}, without {words}"))))
         }
-        (Answer::Label(label), Expected::Words(names)) => {
-            Ok(match names.iter().find(|name| !is_name_of(name, &label)) {
-                Some(wanted) => Finding::fail(format!("{name} got {label:?}, and not {wanted:?}")),
-                None => Finding::pass(format!("{name} got {label:?}")),
+        (Answer::Labels(labels), Expected::Words(names)) => {
+            Ok(match names.iter().find(|name| !labels.iter().any(|label| is_name_of(name, label))) {
+                Some(wanted) => Finding::fail(format!("{name} got {}, and not {wanted:?}", listed(&labels))),
+                None => Finding::pass(format!("{name} got {}", listed(&labels))),
             })
         }
         (Answer::Embedding(embedding), Expected::Closer { to, than }) => {

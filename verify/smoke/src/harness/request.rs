@@ -86,7 +86,7 @@ pub struct Request<'a> {
     pub progress: &'a dyn Progress,
 }
 
-/// Each with its path as it was typed. Images have the model's size.
+/// Each with its path as it was typed. Images have the model's size, unless it takes originals.
 #[derive(Default)]
 pub struct Files {
     pub images: Vec<(String, Image)>,
@@ -183,11 +183,12 @@ impl Request<'_> {
             return Err(Error::of("this model sees one image at a time", "pass --image once").into());
         }
         let (framing, mut files) =
-            (contract.image.map(|size| Framing::read(&self.folder, size)).transpose()?, Files::default());
+            (contract.framed_to().map(|size| Framing::read(&self.folder, size)).transpose()?, Files::default());
         for path in paths {
             let name = path.display().to_string();
             match framing {
                 Some(framing) => files.images.push((name, framing.apply(&Image::read(&path)?))),
+                None if sees => files.images.push((name, Image::read(&path)?)),
                 None => files.recordings.push((name, Audio::read(&path)?)),
             }
         }

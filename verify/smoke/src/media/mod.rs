@@ -22,6 +22,9 @@ pub const PHOTOGRAPHS: [(&str, &[u8]); 6] = [
     ("the grey photograph of coins", include_bytes!("coins.jpg")),
 ];
 
+pub const SIGN: (&str, &[u8]) = ("the coloured sign", include_bytes!("sign.png"));
+pub const NOTICE: (&str, &[u8]) = ("the printed notice", include_bytes!("notice.png"));
+
 pub const SPEECH: (&str, &[u8]) = ("the recording of Kennedy", include_bytes!("kennedy.ogg"));
 pub const SPOKEN_WORDS: &str =
     "And so, my fellow Americans, ask not what your country can do for you. Ask what you can do for your country.";

@@ -34,7 +34,7 @@ pub fn admit_case(case: &UserCase<PathBuf>, checkpoint: &Path, classes: usize) -
 /// `labels` are the checkpoint's, and `inputs` is what the cases are, such as "images".
 pub fn check(test: &mut SmokeTest, outputs: &Comparison, labels: &[String], inputs: &str) {
     let folder = &test.subject.folder;
-    test.check(CheckName::new("labels"), || {
+    test.check(check::LABELS, || {
         Ok(match settings::labels(folder, labels.len())?.iter().zip(labels).find(|(bundled, it)| bundled != it) {
             Some((bundled, expected)) => Finding::fail(format!("the bundle says {bundled:?} for {expected:?}")),
             None => Finding::pass(format!("the checkpoint's {} labels", labels.len())),
@@ -84,12 +84,9 @@ struct Class {
 
 impl Ranking {
     pub fn of(Output { values: logits, elapsed }: Output<Vec<f32>>, labels: &[String]) -> Self {
-        let peak = logits.iter().copied().fold(f32::MIN, f32::max);
-        let total: f32 = logits.iter().map(|logit| (logit - peak).exp()).sum();
-        let class = |(index, label): (usize, &String)| {
-            Some(Class { index, label: label.clone(), probability: (logits.get(index)? - peak).exp() / total })
-        };
-        let mut classes: Vec<Class> = labels.iter().enumerate().filter_map(class).collect();
+        let class =
+            |(index, (label, probability)): (usize, (&String, f32))| Class { index, label: label.clone(), probability };
+        let mut classes: Vec<Class> = labels.iter().zip(softmax(&logits)).enumerate().map(class).collect();
         classes.sort_by(|a, b| b.probability.total_cmp(&a.probability));
         classes.truncate(SHOWN_CLASSES);
         Self { milliseconds: elapsed.as_secs_f64() * 1e3, classes, logits }

@@ -1,12 +1,16 @@
 //! The registry of tasks. Each has a folder here, with everything that only that kind of model needs.
 //!
-//! `classes` and `embeddings` hold what the tasks with that kind of output share.
+//! `classes`, `embeddings` and `images` hold what several tasks share.
 
 pub mod classes;
 pub mod embeddings;
 pub mod image_classification;
 pub mod image_embedding;
+mod images;
+pub mod object_detection;
+pub mod ocr;
 pub mod prebuilt;
+pub mod semantic_segmentation;
 pub mod speech_to_text;
 pub mod tensors;
 pub mod text_classification;
@@ -31,6 +35,13 @@ pub fn of(interface: &Interface) -> Box<dyn Task> {
             Box::new(image_classification::ImageClassification { image, classes })
         }
         Interface::ImageEmbedding { image, width } => Box::new(image_embedding::ImageEmbedding { image, width }),
+        Interface::ObjectDetection { image, resize, head, boxes, classes } => {
+            Box::new(object_detection::ObjectDetection { image, resize, head, boxes, classes })
+        }
+        Interface::SemanticSegmentation { image, classes } => {
+            Box::new(semantic_segmentation::SemanticSegmentation { image, classes })
+        }
+        Interface::Ocr { sizes, characters } => Box::new(ocr::Ocr { sizes, characters }),
         Interface::SpeechToText { max_samples, frames, width, context, vocabulary } => {
             Box::new(speech_to_text::SpeechToText { max_samples, frames, width, context, vocabulary })
         }
@@ -50,6 +61,9 @@ pub enum Results {
     Embeddings(embeddings::Embeddings),
     Reply(text_generation::run::Reply),
     Classes(image_classification::ClassifiedImages),
+    Detections(object_detection::Detections),
+    Segmentations(semantic_segmentation::Segmentations),
+    Readings(ocr::Readings),
     TextClasses(text_classification::ClassifiedTexts),
     Transcripts(speech_to_text::run::Transcripts),
     Tensors(tensors::Outputs),

@@ -88,7 +88,8 @@ pub fn refusal(objections: &[String]) -> String {
 }
 
 fn settings(variant: &VariantPreview) -> String {
-    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_error } = variant.floors;
+    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_cer, min_iou, min_box_f1, max_error } =
+        variant.floors;
     let calibration = (variant.calibration == Calibration::Auto)
         .then(|| if variant.own_calibration_text { "calibrated on your text" } else { "calibrated" }.to_owned());
     let layers = variant.layers.iter().map(|layer| format!("{} in {}", layer.pattern, layer.precision));
@@ -98,6 +99,9 @@ fn settings(variant: &VariantPreview) -> String {
         ("KL <=", max_kl),
         ("top-1 >=", min_top1),
         ("word errors <=", max_wer),
+        ("character errors <=", max_cer),
+        ("IoU >=", min_iou),
+        ("box F1 >=", min_box_f1),
         ("error <=", max_error),
     ];
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));

@@ -52,7 +52,7 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Resu
         } else {
             run.draft.add_companions(&model.name, checkpoint, interface, reader)?;
         }
-        let user = preflight::user_cases(&plan.manifest, model, checkpoint, interface)?;
+        let user = preflight::user_cases(&plan.manifest, model, files, interface)?;
         input.ensure_unchanged()?;
         if !plan.options.payload_only {
             let cases = Cases { user, ..read_cases(&next()?.file)? };

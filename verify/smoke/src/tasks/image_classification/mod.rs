@@ -8,6 +8,8 @@ use super::classes::{self, Ranking};
 use super::image_embedding::calls::run_images;
 use super::image_embedding::cases::{self, ImageCases};
 use super::image_embedding::checks;
+use super::images::graph::{ImageGraph, are_probabilities};
+use super::images::results::companion;
 use crate::prelude::*;
 
 pub struct ImageClassification {
@@ -45,6 +47,25 @@ impl Task for ImageClassification {
         store(&cases::prepare(checkpoint, self.image, self.classes, progress)?)
     }
 
+    fn prepare_onnx(&self, source: &Onnx, progress: &dyn Progress) -> Result<Json, Error> {
+        let mut graph = ImageGraph::only(source)?;
+        let (pixels, labels) = (graph.settings(|it| it.pixels())?, graph.settings(|it| it.labels(self.classes))?);
+        let mut suite = cases::compute(source.files.folder(), self.image, progress, |_, it| graph.values(it, &pixels))?;
+        let outputs = Vec::from_iter(suite.cases.iter_mut().flat_map(|case| &mut case.expected));
+        let is_relative = outputs.iter().all(|output| are_probabilities(output, self.classes));
+        outputs.into_iter().filter(|_| is_relative).for_each(|output| *output = cases::relative(output));
+        store(&ImageCases { labels, is_relative, ..suite })
+    }
+
+    fn companions(&self, source: &Onnx) -> Result<Vec<(String, Vec<u8>)>, Error> {
+        let labels = ImageGraph::only(source)?.settings(|it| it.labels(self.classes))?;
+        let preprocessor = settings::preprocessor(source.files.folder())?;
+        Ok(vec![
+            companion(settings::LABELS, labels),
+            companion(settings::PREPROCESSOR, settings::without_paths(preprocessor)),
+        ])
+    }
+
     fn admit_case(&self, case: &UserCase<PathBuf>, checkpoint: &Path) -> Result<(), Error> {
         classes::admit_case(case, checkpoint, self.classes)
     }
@@ -55,7 +76,7 @@ impl Task for ImageClassification {
         let mut model = checks::Test::run(test, session, &suite, joined_as);
         classes::check(test, &model.outputs, &suite.labels, "images");
         test.user_cases(|input| {
-            Ok(model.answer(input)?.map(|it| Answer::Label(classes::best_label(&it, &suite.labels))))
+            Ok(model.answer(input)?.map(|it| Answer::Labels(vec![classes::best_label(&it, &suite.labels)])))
         });
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! What a model that turns an image into one vector must do with its cases.
 
 use super::calls::forward;
-use super::cases::ImageCases;
+use super::cases::{ImageCases, comparable};
 use crate::prelude::*;
 
 pub struct Test<'a> {
@@ -65,7 +65,7 @@ impl<'a> Test<'a> {
     }
 
     fn call(&mut self, image: &Media) -> Result<Vec<f32>, Halt> {
-        let output = forward(&mut self.session, &media::image(image)?).on(&image.name)?;
+        let output = comparable(&mut self.session, &media::image(image)?, self.suite.is_relative).on(&image.name)?;
         self.times.push(output.elapsed);
         Ok(output.values)
     }

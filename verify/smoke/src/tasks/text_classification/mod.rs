@@ -66,7 +66,9 @@ impl Task for TextClassification {
         let joined_as = (labels.len() < classes::FEWEST_CLASSES).then_some("all the texts together");
         let mut model = checks::Test::run(test, session, &texts, joined_as)?;
         classes::check(test, &model.outputs, &labels, "texts");
-        test.user_cases(|input| Ok(model.answer(input)?.map(|it| Answer::Label(classes::best_label(&it, &labels)))));
+        test.user_cases(|input| {
+            Ok(model.answer(input)?.map(|it| Answer::Labels(vec![classes::best_label(&it, &labels)])))
+        });
         Ok(())
     }
 
