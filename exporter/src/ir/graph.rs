@@ -12,6 +12,8 @@ pub struct Graph {
     pub name: &'static str,
     /// The most tokens that the nodes take at once. They take more a chunk at a time, and the last result counts.
     pub chunk: Option<usize>,
+    /// Whether callers are not to be told how its sizes depend on each other.
+    pub is_unconstrained: bool,
     pub nodes: Vec<Node>,
 }
 

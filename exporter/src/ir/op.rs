@@ -118,6 +118,10 @@ pub enum Port {
         /// The value of full brightness.
         white: u8,
     },
+    /// An image in which to find text, as `modelcut_media::ocr::page_values` gives it.
+    Page,
+    /// One line of that text, as `line_values` gives it.
+    TextLine,
     /// Sound, which the caller may cut short.
     Samples,
     /// What another method returned.

@@ -54,9 +54,10 @@ impl<'a> Run<'a> {
             Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
             // The batch itself knows where texts begin and end.
             Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
-            Op::Input(Port::Image { .. } | Port::Samples | Port::Rows | Port::Tensor, _) => {
-                batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.ty.width()), Matrix::clone)
-            }
+            Op::Input(
+                Port::Image { .. } | Port::Page | Port::TextLine | Port::Samples | Port::Rows | Port::Tensor,
+                _,
+            ) => batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.ty.width()), Matrix::clone),
             // Its texts come whole, with their special tokens.
             Op::WithSpecialTokens(_) | Op::Output => self.in_place(graph, value, |_, _| {}),
             Op::Positions => column(

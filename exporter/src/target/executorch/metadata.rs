@@ -62,7 +62,18 @@ fn schema(graph: &Graph) -> Option<Value> {
     };
     let inputs = Value::from_iter(graph.arguments().map(|(_, ty)| ty).enumerate().map(|it| describe("input", it)));
     let outputs = Value::from_iter(graph.results().enumerate().map(|it| describe("output", it)));
-    let equal = varying.values().filter(|dims| dims.len() > 1).map(|dims| json!({ "kind": "equality", "dims": dims }));
-    let schema = json!({ "inputs": inputs, "outputs": outputs, "runtimeConstraints": Value::from_iter(equal) });
+    let constraints = if graph.is_unconstrained { Vec::new() } else { constraints(&varying) };
+    let schema = json!({ "inputs": inputs, "outputs": outputs, "runtimeConstraints": constraints });
     (!varying.is_empty()).then_some(schema)
+}
+
+/// Which of the sizes that stand in these places are equal, and which are whole multiples of others.
+fn constraints(places: &BTreeMap<Dim, Vec<Value>>) -> Vec<Value> {
+    let equal = places.values().filter(|dims| dims.len() > 1).map(|dims| json!({ "kind": "equality", "dims": dims }));
+    let linear = |((left, lefts), (right, rights)): ((&Dim, &Vec<Value>), (&Dim, &Vec<Value>))| {
+        let factor = left.divided(right)?.constant().filter(|&factor| factor > 1)?;
+        Some(json!({ "kind": "linear", "dimLhs": lefts[0], "dimRhs": rights[0], "coefficients": [factor, 0] }))
+    };
+    let pairs = places.iter().flat_map(|left| places.iter().map(move |right| (left, right)));
+    equal.chain(pairs.filter_map(linear)).collect()
 }
