@@ -22,6 +22,7 @@ mod mismatches;
 mod schemas;
 mod sdk;
 mod supervision;
+mod tensors;
 mod text_classification;
 mod transformers;
 mod vulkan;

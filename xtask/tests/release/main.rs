@@ -19,6 +19,7 @@ mod interruptions;
 mod locking;
 mod manifest;
 mod natives;
+mod onnx_sources;
 mod pipeline;
 mod prebuilt;
 mod project;

@@ -73,3 +73,28 @@ fn in_rows(values: &[f64], shape: &[usize]) -> Vec<f64> {
         |index| shape.iter().rev().fold((index, 0), |(rest, at), size| (rest / size, at * size + rest % size)).1;
     (0..values.len()).map(|index| values[source(index)]).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(header: &str, values: &[u8]) -> Vec<u8> {
+        [MAGIC, &[1, 0, header.len() as u8, 0], header.as_bytes(), values].concat()
+    }
+
+    #[test]
+    fn a_transposed_or_big_endian_array_has_the_values_that_numpy_shows() {
+        let transposed = file("{'descr': '|u1', 'fortran_order': True, 'shape': (2, 3), }", &[1, 4, 2, 5, 3, 6]);
+        assert_eq!(read(&transposed), Ok(Array::new([2, 3], [1, 2, 3, 4, 5, 6])));
+        let scalar = file("{'descr': '>i2', 'fortran_order': False, 'shape': (), }", &[1, 2]);
+        assert_eq!(read(&scalar), Ok(Array::new([], [258])));
+    }
+
+    #[test]
+    fn a_cut_file_a_pickle_and_a_huge_shape_are_refused() {
+        let whole = write(&Array::new([2], [1, 2]), Element::find(|it| it.name == "fp32").unwrap()).unwrap();
+        assert!(read(&whole).is_ok() && (0..whole.len()).all(|end| read(&whole[..end]).is_err()));
+        assert!(read(&file("{'descr': '|O', 'shape': (1,), }", &[0])).unwrap_err().contains("\"|O\""));
+        assert!(read(&file("{'descr': '<f4', 'shape': (4611686018427387904, 4), }", &[])).is_err());
+    }
+}
