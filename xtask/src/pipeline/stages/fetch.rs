@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use modelcut_audit::{Package, PackageSpec, Sources};
+use modelcut_exporter::onnx_data_files;
 use modelcut_fetch::{Checkpoint, Fetcher, Freshness};
 use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Complaints, Manifest, ModelSource, Ship};
@@ -76,10 +77,6 @@ pub fn source(source: &ModelSource, freshness: Freshness, terminal: &Terminal) -
 /// As [`source`], but `None` where that would need the network.
 pub fn at_hand(source: &ModelSource) -> Result<Option<Checkpoint>> {
     Ok(Checkpoint::at_hand(source, onnx_data_files)?)
-}
-
-fn onnx_data_files(_: &std::path::Path) -> Result<Vec<std::path::PathBuf>, modelcut_io::Error> {
-    Ok(Vec::new())
 }
 
 fn scan(manifest: &Manifest, ship: &Ship, Shipped { target, app }: &Shipped, fetcher: &Fetcher) -> Result<Package> {
