@@ -82,12 +82,13 @@ fn location(source: &ModelSource) -> String {
 
 fn onnx_keys(options: &OnnxOptions, settings: &Map<String, serde_json::Value>) -> String {
     let size = |range: &DimRange| if range.min == range.max { json!(range.min) } else { json!(range.to_string()) };
+    let number = |value: f64| if value == value as i64 as f64 { json!(value as i64) } else { json!(value) };
     let shape = |shape: &[DimRange]| Vec::from_iter(shape.iter().map(DimRange::to_string)).join("x");
     lines([
         ("task", json!(Some(options.task).filter(|task| *task != OnnxTask::Tensors))),
         ("dims", options.dims.iter().map(|(name, range)| (name, size(range))).collect()),
         ("shapes", options.shapes.iter().map(|(name, ranges)| (name, shape(ranges))).collect()),
-        ("values", json!(options.values)),
+        ("values", options.values.iter().map(|(name, value)| (name, number(*value))).collect()),
         ("settings", json!(settings)),
     ])
 }

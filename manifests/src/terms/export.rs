@@ -104,6 +104,15 @@ impl ExportRecord {
 
     /// Whether those bear out `label`.
     pub fn judge_label(&self, label: Precision) -> Result<String, String> {
+        // A graph may be all arithmetic, or only look things up.
+        if self.census().total(WeightRole::Layer) == 0 {
+            let is_wide = label == Precision::Fp32 && self.weights.iter().all(|share| share.precision == label);
+            return if is_wide {
+                Ok("the graph has no layers".to_owned())
+            } else {
+                Err(format!("no layer is there to be {label}"))
+            };
+        }
         self.census().judge(label, !self.layers.is_empty())
     }
 }

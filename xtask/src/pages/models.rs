@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use modelcut_fleet::milliseconds;
 use modelcut_manifests::RuntimeKind;
+use modelcut_manifests::export::is_onnx;
 use modelcut_manifests::fleet::Table;
 use modelcut_manifests::release::{ModelRecord, Origin, Release, RunRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Cost, Outcome, Picture, Score, SideBySide, SmokeResult};
@@ -50,6 +51,7 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         "general": table.model(&model.name).and_then(|rows| rows.general_choice()),
         "license": model.license,
         "space": model.embedding_space,
+        "graphs": Vec::from_iter(model.source.files.keys().filter(|file| is_onnx(file.as_ref()))),
         "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "commit": commit, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
         "pictures": Vec::from_iter(model.variants.iter().flat_map(pictures)),

@@ -60,7 +60,10 @@ pub fn interface(name: impl Display, files: &SourceFiles, options: &ExportOption
     let named = |error: Error| if files.graphs.len() > 1 { error } else { error.calling(&files.path, &name) };
     let record = modelcut_exporter::preview(files.clone(), options).map_err(named)?;
     let hint = "a label must hold for more than half; give the variant the precision of most layers, and list the rest";
-    record.judge_label(options.precision).map_err(|share| Error::of(format!("with these `layers`, {share}"), hint))?;
+    record.judge_label(options.precision).map_err(|share| match options.layers.is_empty() {
+        true => Error::new(&name, share, "release it as fp32"),
+        false => Error::of(format!("with these `layers`, {share}"), hint),
+    })?;
     if record.interface.max_tokens().is_some() && !has_tokenizer(files.folder())? {
         return Err(Error::new(name, format!("has no {TOKENIZER}"), "`AutoTokenizer.save_pretrained` writes it"));
     }

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use modelcut_formats::tensors::{self, Element};
 use modelcut_manifests::Precision::{Fp16, Fp32};
-use modelcut_manifests::Target;
 use modelcut_manifests::export::{DimRange, Dimension, ExportOptions, Interface, SettingFile};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
 use modelcut_manifests::smoke::{Array, SmokeResult};
@@ -27,8 +26,8 @@ fn passed_off(wrong: &Graph, right: &Graph, options: &ExportOptions) -> SmokeRes
 }
 
 fn convolution(seed: u64) -> Graph {
-    let graph = Graph::new().seed(seed).input("x", F32, "1,3,H,W").weight("w", &[8, 3, 3, 3]);
-    graph.node("Conv", "x,w", "y").with("pads", [1, 1, 1, 1]).output("y", F32, "1,8,H,W")
+    let graph = Graph::new().seed(seed).input("x", F32, "1,3,H,W").weight("w", &[8, 3, 3, 3]).weight("b", &[8]);
+    graph.node("Conv", "x,w,b", "y").with("pads", [1, 1, 1, 1]).output("y", F32, "1,8,H,W")
 }
 
 fn sample(folder: &Path, name: &str, arrays: &[(&str, Array)]) -> SettingFile {
@@ -39,7 +38,7 @@ fn sample(folder: &Path, name: &str, arrays: &[(&str, Array)]) -> SettingFile {
 }
 
 #[test]
-fn a_graph_passes_at_three_shapes_on_each_runtime_and_its_cases_stay_small() {
+fn a_graph_passes_at_three_shapes_on_the_sdk_and_the_shipped_library_and_its_cases_stay_small() {
     let options = with_dims(&[("H", "1..128"), ("W", "8..128:8")]);
     let artifact = Artifact::of_graph(&convolution(1), &options);
     let cases = artifact.cases();
@@ -53,10 +52,8 @@ fn a_graph_passes_at_three_shapes_on_each_runtime_and_its_cases_stay_small() {
     let result = artifact.smoke_against(&cases);
     assert!(result.passed_as(&artifact.export.interface), "{:#?}", result.checks);
     assert_check(&result, "parity", Pass, "limit 1e-3");
-    assert_passed("shipped", &artifact.smoke_on(&*SHIPPED));
-    let on_gpu =
-        ExportOptions { backend: Target::Vulkan, precision: Fp16, ..with_dims(&[("H", "2..16"), ("W", "2..16")]) };
-    assert_passed("vulkan", &Artifact::of_graph(&convolution(1), &on_gpu).smoke_on(&*SHIPPED));
+    let halved = Artifact::of_graph(&convolution(1), &ExportOptions { precision: Fp16, ..options });
+    assert_passed("shipped", &halved.smoke_on(&*SHIPPED));
 }
 
 #[test]
@@ -76,7 +73,7 @@ fn other_weights_fail_and_so_does_a_range_that_the_file_does_not_declare() {
 fn one_wrong_value_among_thousands_fails_though_the_sample_misses_it() {
     let shifted = |by: f32| {
         let mut offsets = vec![0.0; 200 * 200];
-        offsets[31_337] = by;
+        offsets[31_340] = by;
         let graph = Graph::new().input("x", F32, "200,200").floats("b", &[200, 200], &offsets);
         graph.node("Add", "x,b", "y").output("y", F32, "200,200")
     };

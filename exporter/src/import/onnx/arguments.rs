@@ -132,8 +132,10 @@ fn argument(input: &Declared, given: Option<&Vec<DimRange>>, named: &BTreeMap<St
         let dim = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = dim { size.to_string() } else { open(dim) };
         Vec::from_iter(declared.iter().map(dim)).join("x")
     };
-    let example =
-        format!("--shape {name}={}", written(&|dim| if *dim == declared[0] { "1" } else { "MIN..MAX" }.to_owned()));
+    let example = format!(
+        "--shape {name}={}",
+        written(&|dim| if std::ptr::eq(dim, &declared[0]) && declared.len() > 1 { "1" } else { "MIN..MAX" }.to_owned())
+    );
     let is_kept = |(dim, range): (&DeclaredDim, &DimRange)| !matches!(*dim, DeclaredDim::Fixed(size) if (range.min, range.max) != (size, size));
     if given.is_some_and(|given| given.len() != declared.len() || !declared.iter().zip(given).all(is_kept)) {
         let cause =

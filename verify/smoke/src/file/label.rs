@@ -24,9 +24,6 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Ver
     if stored.total(Layer) > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
-    if label == Precision::Fp32 && recorded.total(Layer) == 0 && record.weights.iter().all(|it| it.precision == label) {
-        return Ok("the graph has no layers".to_owned());
-    }
     // Tables are looked up by row, which takes 8 bits at the least.
     check_record(record, label, Precision::Int8)
 }

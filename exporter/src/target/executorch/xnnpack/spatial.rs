@@ -30,8 +30,11 @@ impl Lowering<'_, '_> {
         let (inputs, extra) = (self.width(x) / conv.groups, conv.transposed.unwrap_or_default());
         let filter = self
             .held(Kind::Packed(placed), &[placed.rows, conv.windows[0].size, conv.windows[1].size, inputs].map(Fixed));
-        let bias = self.bias(bias);
-        Ok(self.node(&[x, filter, bias], Kind::Float, &self.shape_of(node), |output_id| {
+        // The XNNPACK of react-native-executorch 0.9 reads an fp16 filter's bias as fp16 too, whatever its type.
+        let added =
+            (placed.precision == Precision::Fp16 && bias.iter().any(|&it| it != 0.0)).then(|| self.floats(bias));
+        let bias = if added.is_some() { self.bias(&vec![0.0; bias.len()]) } else { self.bias(bias) };
+        let y = self.node(&[x, filter, bias], Kind::Float, &self.shape_of(node), |output_id| {
             let table = Box::new(table::Conv {
                 padding_top: top,
                 padding_right: right,
@@ -54,7 +57,8 @@ impl Lowering<'_, '_> {
                 output_id,
             });
             if conv.transposed.is_some() { NodeKind::XnnConvTranspose2d(table) } else { NodeKind::XnnConv2d(table) }
-        }))
+        });
+        Ok(added.map_or(y, |bias| self.add(y, bias)))
     }
 
     pub(super) fn pooling(&mut self, x: Tensor, pool: &Pool, shape: &[Extent]) -> Tensor {
