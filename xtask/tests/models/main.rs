@@ -13,6 +13,7 @@ mod exporting_towers;
 mod framing;
 mod gates;
 mod gguf;
+mod graphs;
 mod harness;
 mod hosted;
 mod images_and_speech;
