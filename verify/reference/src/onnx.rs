@@ -181,7 +181,8 @@ impl OnnxGraph {
             for (port, array) in bound.iter() {
                 values.push((&port.name, port.value(array)?));
             }
-            let results = session.run(values)?;
+            // Lent, since an output that is an input as well points into it.
+            let results = session.run(Vec::from_iter(values.iter().map(|(name, value)| (*name, value.view()))))?;
             outputs.iter().map(|port| port.array(&results[&*port.name])).collect()
         };
         run().map_err(|error| failure(path, "cannot run it", error, "check the shapes and values that it is given"))
