@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_io::progress::{Progress, Unit};
-use modelcut_manifests::export::{ExportOptions, ExportRecord, SourceFiles};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, SourceFiles};
 
 use crate::calibrate::Calibration;
 use crate::error::Result;
@@ -31,6 +31,10 @@ impl<'a> Export<'a> {
         let mut quantized = Quantized { plan: Plan::new(&model, options)?, model, rounded: BTreeMap::new() };
         writer.admit(&mut quantized, options)?;
         Ok(Self { options, calibration: Calibration::choose(&quantized, options)?, quantized, writer })
+    }
+
+    pub fn interface(&self) -> &Interface {
+        &self.quantized.model.interface
     }
 
     /// Runs the passes, and writes the file if one is named. It appears whole or not at all.

@@ -228,10 +228,10 @@ fn staleness(row: &Measurement, model: &Model, offer: &Offer, latest: Option<Dig
     }
 }
 
-/// A download's size may count the tokenizer and the projector, or not.
+/// A download's size may count the tokenizer and the other parts, or not.
 fn is_another_size(row: &Measurement, model: &Model, offer: &Offer) -> bool {
     let Some((measured, file)) = row.bytes.zip(offer.file.as_ref()) else { return false };
-    let others = model.files.iter().chain(&offer.projector);
+    let others = model.files.iter().chain(offer.parts.values());
     let (least, shared) = (file.bytes as f64, others.map(|file| file.bytes as f64).sum::<f64>());
     !(least * (1.0 - SIZE_SLACK) - 1e6..=(least + shared) * (1.0 + SIZE_SLACK) + 1e6).contains(&measured)
 }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::check::VULKAN_PARITY;
+use modelcut_manifests::export::PROJECTOR;
 use modelcut_manifests::fleet::table::{Choice, File, Limit, Sizes, Variant};
 use modelcut_manifests::fleet::task::Task;
 use modelcut_manifests::fleet::{Engine, Facts, Table, When, fact};
@@ -35,7 +36,7 @@ pub(crate) struct Offer {
     /// What its Vulkan graph holds, if it has one that was read.
     pub graph: Facts,
     pub file: Option<File>,
-    pub projector: Option<File>,
+    pub parts: BTreeMap<String, File>,
     /// Its peak memory in an app, for want of a measurement.
     pub estimate_mb: Option<f64>,
     /// Why its release did not prove it.
@@ -51,8 +52,6 @@ pub struct Traits {
     pub working_bytes: u64,
     /// The facts of [`fact::OF_A_GRAPH`], for a Vulkan file.
     pub graph: Facts,
-    /// The path in the bundle of the image projector that is loaded with it.
-    pub projector: Option<String>,
 }
 
 impl Model {
@@ -97,7 +96,7 @@ impl Model {
                 architecture: architecture.cloned(),
                 graph: Facts::new(),
                 file: None,
-                projector: None,
+                parts: BTreeMap::new(),
                 estimate_mb: highest(|row| row.bytes).map(|bytes| estimate(bytes, 0.0)),
                 untested: None,
                 is_faithful: None,
@@ -129,8 +128,9 @@ impl Model {
 
 impl Offer {
     fn released(variant: &VariantRecord, traits: &Traits, files: &BTreeMap<String, FileRecord>) -> Vec<Self> {
-        let projector = traits.projector.as_ref().and_then(|path| files.get_key_value(path)).map(listed);
-        let bytes = variant.bytes as f64 + projector.as_ref().map_or(0.0, |file| file.bytes as f64);
+        let part = |(name, path): (&str, String)| Some((name.to_owned(), listed(files.get_key_value(&path)?)));
+        let parts = BTreeMap::from_iter(variant.parts().filter_map(part));
+        let bytes = variant.bytes as f64 + parts.values().map(|file| file.bytes as f64).sum::<f64>();
         let results = variant.smoke.iter().chain(variant.runs.iter().flat_map(|run| &run.smoke));
         let offer = |engine| Self {
             engine,
@@ -138,7 +138,7 @@ impl Offer {
             architecture: traits.architecture.clone(),
             graph: traits.graph.clone(),
             file: Some(File { path: variant.file.clone(), sha256: variant.sha256, bytes: variant.bytes }),
-            projector: projector.clone(),
+            parts: parts.clone(),
             estimate_mb: Some(estimate(bytes, traits.working_bytes as f64)),
             untested: untested(variant, engine),
             is_faithful: results.clone().filter_map(|smoke| smoke.quality?.score().is_faithful).min(),
@@ -155,13 +155,15 @@ impl Offer {
     }
 
     pub fn variant(&self) -> Variant {
+        let mut parts = self.parts.clone();
         Variant {
             id: self.id(),
             backend: self.engine.to_string(),
             precision: self.precision.clone(),
             processor: self.engine.processor().to_owned(),
             file: self.file.clone(),
-            projector: self.projector.clone(),
+            projector: parts.remove(PROJECTOR),
+            parts,
         }
     }
 

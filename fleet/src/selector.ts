@@ -44,6 +44,8 @@ export interface Selection {
   model: Download;
   /** The image projector of a GGUF file that sees. Load it with the model. */
   projector: Download | null;
+  /** The other files of a model that has several, by role, such as "vocoder". */
+  parts: { [role: string]: Download | undefined };
   /** What the model needs beside its own file, by name, such as "tokenizer.json". */
   files: { [name: string]: Download | undefined };
   /** Of an embedder. Store it beside an index, and rebuild the index when it changes. */
@@ -82,6 +84,7 @@ export function select(name: ModelName, device: Device = {}): Selection | null {
     processor: variant.processor,
     model: download(variant.file),
     projector: variant.projector ? download(variant.projector) : null,
+    parts: Object.fromEntries(Object.entries(variant.parts ?? {}).map(([role, file]) => [role, download(file)])),
     files: Object.fromEntries(model.files.map((file) => [file.path.slice(file.path.indexOf("/") + 1), download(file)])),
     embeddingSpace: model.embedding_space ?? null,
     maxTokens: model.max_tokens ?? null,
@@ -203,6 +206,7 @@ interface Variant {
   processor: "cpu" | "gpu";
   file: BundleFile;
   projector?: BundleFile;
+  parts?: { [role: string]: BundleFile };
 }
 
 interface Model {

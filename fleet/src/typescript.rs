@@ -30,7 +30,7 @@ pub fn typescript(table: &Table, tag: &str, url: &str) -> Result<String, Error> 
     };
     let mut urls = BTreeSet::new();
     for model in &table.models {
-        let artifacts = model.variants.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector));
+        let artifacts = model.variants.iter().flat_map(|variant| variant.files());
         urls.extend(model.files.iter().chain(artifacts).map(|file| (&file.path, locate(&model.name, file))));
     }
     if let Some((_, url)) = urls.iter().find(|(_, url)| url.contains(['{', '}']) || !url.contains("://")) {

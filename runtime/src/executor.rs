@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use std::path::Path;
 
 use modelcut_manifests::Target;
-use modelcut_manifests::export::Interface;
+use modelcut_manifests::export::{Interface, part_path};
 use modelcut_manifests::smoke::Limits;
 
 use crate::llama::Llama;
@@ -20,6 +20,21 @@ pub trait Executor: Debug {
 
     /// Loads a file in a process of its own.
     fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure>;
+
+    /// Loads a variant's file, and each part that its contract names.
+    fn load_variant(
+        &self,
+        file: &Path,
+        backend: Target,
+        interface: &Interface,
+        limits: &Limits,
+    ) -> Result<Session, Failure> {
+        let mut session = self.open(file, backend, interface, limits)?;
+        for &name in interface.contract().roles.iter().skip(1) {
+            session.adopt(name, self.open(&part_path(file, name), backend, interface, limits)?);
+        }
+        Ok(session)
+    }
 
     /// Loads a `tokenizer.json` as an app on this runtime would.
     fn tokenizer(&self, file: &Path, _limits: &Limits) -> Result<AppTokenizer, Failure> {

@@ -58,7 +58,13 @@ fn config(release: &Release, table: &Table, model: &ModelRecord, variants: &[&Va
             "default": variant.standing() == Standing::Passed && !is_barred && has_default.insert(quantized),
             "size_bytes": variant.bytes,
         });
-        if let Some(methods) = methods(&root.join(&variant.file)) {
+        if let Some(&role) = variant.export.interface.contract().roles.first() {
+            let parts = variant.parts().chain([(role, variant.file.clone())]);
+            entry["components"] = parts.map(|(name, path)| (name, json!(path.rsplit('/').next()))).collect();
+            let bytes = variant.parts().filter_map(|(_, path)| Some(release.files.get(&path)?.bytes));
+            entry["size_bytes"] = bytes.fold(variant.bytes, u64::saturating_add).into();
+            entry.as_object_mut().map(|entry| entry.remove("file"));
+        } else if let Some(methods) = methods(&root.join(&variant.file)) {
             entry["methods"] = methods.into();
         }
         entry

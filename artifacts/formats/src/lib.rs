@@ -2,9 +2,11 @@
 
 pub mod archive;
 pub mod canonical;
+pub mod cmvn;
 pub mod gguf;
 pub mod identify;
 pub mod image_graph;
+pub mod piper;
 pub mod pte;
 pub mod settings;
 pub mod tensors;

@@ -5,6 +5,7 @@ use std::io::Cursor;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use hound::{SampleFormat, WavSpec, WavWriter};
 use modelcut_io::Error;
 use rubato::audioadapter_buffers::direct::InterleavedSlice;
 use rubato::{Async, FixedAsync, Resampler, SincInterpolationParameters};
@@ -60,21 +61,20 @@ impl Audio {
         self.samples.len() as f64 / SAMPLE_RATE as f64
     }
 
-    /// A WAV file of 16-bit samples.
-    pub fn to_wav(&self) -> Vec<u8> {
-        let (rate, data_bytes) = (SAMPLE_RATE as u32, (self.samples.len() as u32).saturating_mul(2));
-        let halves = |low: u32, high: u32| (low | high << 16).to_le_bytes();
-        let (pcm, channels, frame_bytes, bits) = (1, 1, 2, 16);
-        #[rustfmt::skip]
-        let header = [
-            *b"RIFF", data_bytes.saturating_add(36).to_le_bytes(), *b"WAVE",
-            *b"fmt ", 16_u32.to_le_bytes(),
-            halves(pcm, channels), rate.to_le_bytes(), rate.saturating_mul(frame_bytes).to_le_bytes(), halves(frame_bytes, bits),
-            *b"data", data_bytes.to_le_bytes(),
-        ];
-        let data = self.samples.iter().flat_map(|sample| ((sample * 32768.0).round() as i16).to_le_bytes());
-        header.into_iter().flatten().chain(data).collect()
+    pub fn to_wav(&self) -> Result<Vec<u8>, Error> {
+        to_wav(&self.samples, SAMPLE_RATE)
     }
+}
+
+/// A mono file of 16-bit samples.
+pub fn to_wav(samples: &[f32], rate: usize) -> Result<Vec<u8>, Error> {
+    let spec = WavSpec { channels: 1, sample_rate: rate as u32, bits_per_sample: 16, sample_format: SampleFormat::Int };
+    let mut file = Cursor::new(Vec::new());
+    let written = WavWriter::new(&mut file, spec).and_then(|mut writer| {
+        samples.iter().try_for_each(|sample| writer.write_sample((sample * 32768.0).round() as i16))?;
+        writer.finalize()
+    });
+    written.map_err(|error| Error::new("the WAV file", error, "make less sound at a time")).map(|()| file.into_inner())
 }
 
 const TOO_LONG: &str = "too long";

@@ -12,7 +12,7 @@ mod regions;
 mod resize;
 mod thumbnail;
 
-pub use self::audio::{Audio, SAMPLE_RATE};
+pub use self::audio::{Audio, SAMPLE_RATE, to_wav};
 pub use self::framing::Framing;
 pub use self::image::Image;
 pub use self::quad::Quad;

@@ -107,6 +107,15 @@ pub struct Variant {
     /// The image projector of a GGUF file that sees, which an app must load with it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub projector: Option<File>,
+    /// The other files of a model that an app loads from several, by their roles.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, File>,
+}
+
+impl Variant {
+    pub fn files(&self) -> impl Iterator<Item = &File> {
+        self.file.iter().chain(&self.projector).chain(self.parts.values())
+    }
 }
 
 /// It holds only where `when` is known to hold.

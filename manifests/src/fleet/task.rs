@@ -6,18 +6,18 @@ use crate::export::Interface;
 pub const INPUTS: [&str; 3] = ["text", "image", "audio"];
 
 /// The app's tasks for which modelcut exports nothing, by their input.
-const OTHERS: [(&str, &[&str]); 3] = [
-    ("text", &["text-to-speech", "text-to-image", "privacy-filter"]),
+const OTHERS: [(&str, &[&str]); 2] = [
+    ("text", &["text-to-image", "privacy-filter"]),
     ("image", &["inpainting", "instance-segmentation", "keypoint-detection", "style-transfer"]),
-    ("audio", &["voice-activity-detection"]),
 ];
 
 /// `llm` is left out: the harness files multimodal models under it too, so it says nothing of the input.
-const ALIASES: [(&str, &str); 6] = [
+const ALIASES: [(&str, &str); 7] = [
     ("text-embeddings", "text-embedding"),
     ("classification", "image-classification"),
     ("image-embeddings", "image-embedding"),
     ("vad", "voice-activity-detection"),
+    ("voice-activity", "voice-activity-detection"),
     ("multimodal", "vision-language"),
     ("vlm", "vision-language"),
 ];

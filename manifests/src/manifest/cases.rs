@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::SmokeCase;
 use super::checker::Checker;
+use crate::Advice;
 use crate::reading::spanned::{Spanned, Word};
 use crate::reading::texts::Texts;
 use crate::smoke::{Expected, Input, UserCase};
@@ -22,6 +23,8 @@ pub struct Written {
     closer_to: Option<Word>,
     #[serde(default)]
     than: Vec<Word>,
+    speech: Option<Spanned<Vec<[f64; 2]>>>,
+    seconds: Option<Spanned<[f64; 2]>>,
 }
 
 impl Checker<'_> {
@@ -47,13 +50,17 @@ impl Checker<'_> {
     }
 
     fn case_answer(&mut self, entry: &Spanned<Written>) -> Option<Expected<PathBuf>> {
-        let Written { image, expect, closer_to, than, .. } = entry.get_ref();
-        match (expect, closer_to, &than[..]) {
-            (Some(expect), None, []) => {
+        let Written { image, expect, closer_to, than, speech, seconds, .. } = entry.get_ref();
+        match (expect, closer_to, &than[..], speech, seconds) {
+            (None, None, [], Some(speech), None) => self
+                .accept(speech.span(), rising(speech.get_ref()).map(|()| Expected::Speech(speech.get_ref().clone()))),
+            (None, None, [], None, Some(seconds)) => self
+                .accept(seconds.span(), rising(&[*seconds.get_ref()]).map(|()| Expected::Seconds(*seconds.get_ref()))),
+            (Some(expect), None, [], None, None) => {
                 let wordless = ("this expects no word", "write what the answer must hold");
                 self.accept(expect.span(), expect.get_ref().phrases().map(Expected::Words).ok_or(wordless))
             }
-            (None, Some(to), [_, ..]) => {
+            (None, Some(to), [_, ..], None, None) => {
                 // An image is compared with other images.
                 let mut input = |word: &Word| match image {
                     Some(_) => {
@@ -66,11 +73,17 @@ impl Checker<'_> {
                 Some(Expected::Closer { to: to?, than: than.into_iter().collect::<Option<_>>()? })
             }
             _ => {
-                let advice = "give it `expect`, or for an embedder `closer_to` and a list `than`";
+                let advice = "give it `expect`, or for an embedder `closer_to` and a list `than`; speech models take `speech` or `seconds`";
                 self.refuse(entry.span(), "a case has one answer", advice)
             }
         }
     }
+}
+
+fn rising(pairs: &[[f64; 2]]) -> Result<(), Advice> {
+    let times = pairs.as_flattened();
+    let is_sound = times.is_sorted_by(|a, b| a < b) && times.iter().all(|time| (0.0..f64::INFINITY).contains(time));
+    if is_sound { Ok(()) } else { Err(("these are not seconds in rising order", "write each pair as in [0.5, 2.0]")) }
 }
 
 /// A text of several lines keeps the line ends that the manifest was saved with.

@@ -236,6 +236,12 @@ pub enum Standing {
 }
 
 impl VariantRecord {
+    /// The other files that an app loads with it, by their names, each with its path in the bundle.
+    pub fn parts(&self) -> impl Iterator<Item = (&'static str, String)> + use<> {
+        let parts = self.export.interface.parts(self.backend.format(), &self.file);
+        parts.into_iter().map(|(name, path)| (name, path.display().to_string()))
+    }
+
     /// As `defaults.json` calls it: `xnnpack int8`.
     pub fn id(&self) -> String {
         format!("{} {}", self.backend, self.precision)

@@ -85,4 +85,8 @@ pub enum Expected<M = Media> {
     Words(Vec<String>),
     /// The input's embedding is closer to that of `to` than to any other's.
     Closer { to: Input<M>, than: Vec<Input<M>> },
+    /// The start and the end of each stretch of speech, in seconds.
+    Speech(Vec<[f64; 2]>),
+    /// The least and the most time that saying the text takes.
+    Seconds([f64; 2]),
 }

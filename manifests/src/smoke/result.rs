@@ -116,6 +116,16 @@ pub enum Quality {
     Overlap {
         iou: f64,
     },
+    /// Of a detector of speech, as `min_f1` and `max_shift_ms` bound them.
+    Frames {
+        f1: f64,
+        shift_ms: f64,
+    },
+    /// Of a synthesizer, as `max_mel_db` and `max_duration_error` bound them.
+    Sound {
+        mel_db: f64,
+        duration_error: f64,
+    },
     /// Of a prebuilt file whose cases expect only words or whole numbers.
     Answers {
         right: usize,
@@ -146,6 +156,8 @@ impl Quality {
             Self::Parity { error, cosine } => ("largest error", error, Some(0.1), Some(cosine >= 0.995)),
             Self::Characters { error_rate: it } => ("character error rate", it, Some(0.03), Some(it <= 0.01)),
             Self::Overlap { iou } => ("mean IoU", 1.0 - iou, Some(0.2), Some(iou >= 0.9)),
+            Self::Frames { f1, .. } => ("speech frames missed (1 - F1)", 1.0 - f1, Some(0.04), Some(f1 >= 0.99)),
+            Self::Sound { mel_db, .. } => ("mel distance in dB", mel_db, Some(3.0), Some(mel_db <= 1.0)),
             Self::Answers { right, asked } => ("wrong answers", 1.0 - right as f64 / asked.max(1) as f64, None, None),
         };
         let worst_error = if let Self::Cosine { min, .. } = self { Some(1.0 - min) } else { None };
@@ -171,6 +183,8 @@ impl Quality {
             Self::Parity { error, .. } => format!("error {error:.1e}"),
             Self::Characters { error_rate } => format!("CER {:.2}%", error_rate * 100.0),
             Self::Overlap { iou } => format!("IoU {iou:.4}"),
+            Self::Frames { f1, .. } => format!("F1 {f1:.4}"),
+            Self::Sound { mel_db, .. } => format!("mel {mel_db:.3} dB"),
             Self::Answers { right, asked } => format!("{right} of {asked} answers"),
         }
     }
@@ -182,6 +196,8 @@ impl fmt::Display for Quality {
             Self::Cosine { min, .. } => format!("{}, min {min:.6}", self.headline()),
             Self::Divergence { top1: Some(top1), .. } => format!("{}, top-1 {:.0}%", self.headline(), top1 * 100.0),
             Self::Parity { cosine, .. } => format!("{}, cosine {cosine:.6}", self.headline()),
+            Self::Frames { shift_ms, .. } => format!("{}, shift {shift_ms:.1} ms", self.headline()),
+            Self::Sound { duration_error: it, .. } => format!("{}, duration {:.2}%", self.headline(), it * 100.0),
             _ => self.headline(),
         })
     }

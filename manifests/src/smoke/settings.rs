@@ -39,6 +39,18 @@ pub struct Floors {
     /// The most that a value may be off, as a share of its output's largest. Of whole numbers, the share that may differ.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub max_error: Option<f64>,
+    /// The least F1 score of the frames that are taken for speech, against the reference's.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_f1: Option<f64>,
+    /// How far the starts and ends of speech may lie from the reference's, on average.
+    #[serde(deserialize_with = "positive", skip_serializing_if = "Option::is_none")]
+    pub max_shift_ms: Option<f64>,
+    /// The most that the mel spectrogram of an utterance may differ from the reference's, on average.
+    #[serde(deserialize_with = "positive", skip_serializing_if = "Option::is_none")]
+    pub max_mel_db: Option<f64>,
+    /// The most that utterances may be longer or shorter, as a share of the reference's.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub max_duration_error: Option<f64>,
 }
 
 /// A measure of how close a file is to its reference, which [`Floors`] can bound.
@@ -52,6 +64,10 @@ pub enum Metric {
     Overlap,
     BoxF1,
     Error,
+    F1,
+    Shift,
+    Mel,
+    Duration,
 }
 
 /// Those that a task is judged by, and what to tell someone who bounds others.
@@ -90,7 +106,28 @@ impl Floors {
             _ => [0.03, 0.75, 0.75],
         }
         .map(Some);
-        Self { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_cer, min_iou, min_box_f1, max_error }
+        let [min_f1, max_shift_ms, max_mel_db, max_duration_error] = match narrowest {
+            Precision::Fp32 => [0.999, 5.0, 0.1, 0.002],
+            Precision::Fp16 => [0.995, 10.0, 1.0, 0.01],
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => [0.97, 40.0, 3.0, 0.03],
+            _ => [0.93, 80.0, 5.0, 0.06],
+        }
+        .map(Some);
+        Self {
+            min_cosine,
+            mean_cosine,
+            max_kl,
+            min_top1,
+            max_wer,
+            max_cer,
+            min_iou,
+            min_box_f1,
+            min_f1,
+            max_shift_ms,
+            max_mel_db,
+            max_duration_error,
+            max_error,
+        }
     }
 
     /// Refuses a floor that cannot apply, which would look like a gate and be none.
@@ -110,6 +147,10 @@ impl Floors {
             min_iou: kept(self.min_iou, Metric::Overlap),
             min_box_f1: kept(self.min_box_f1, Metric::BoxF1),
             max_error: kept(self.max_error, Metric::Error),
+            min_f1: kept(self.min_f1, Metric::F1),
+            max_shift_ms: kept(self.max_shift_ms, Metric::Shift),
+            max_mel_db: kept(self.max_mel_db, Metric::Mel),
+            max_duration_error: kept(self.max_duration_error, Metric::Duration),
         }
     }
 
@@ -125,6 +166,10 @@ impl Floors {
             min_iou: self.min_iou.or(fallback.min_iou),
             min_box_f1: self.min_box_f1.or(fallback.min_box_f1),
             max_error: self.max_error.or(fallback.max_error),
+            min_f1: self.min_f1.or(fallback.min_f1),
+            max_shift_ms: self.max_shift_ms.or(fallback.max_shift_ms),
+            max_mel_db: self.max_mel_db.or(fallback.max_mel_db),
+            max_duration_error: self.max_duration_error.or(fallback.max_duration_error),
         }
     }
 }

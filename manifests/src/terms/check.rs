@@ -30,6 +30,11 @@ pub const REPEATABLE: CheckName = CheckName::new("repeatable");
 pub const IMAGE_PROMPT: CheckName = CheckName::new("image-prompt");
 pub const IMAGE_DIVERGENCE: CheckName = CheckName::new("image-divergence");
 pub const IMAGE_REPEATABLE: CheckName = CheckName::new("image-repeatable");
+pub const SPEECH: CheckName = CheckName::new("speech");
+pub const FRAMES: CheckName = CheckName::new("frames");
+pub const BOUNDARIES: CheckName = CheckName::new("boundaries");
+pub const MEL: CheckName = CheckName::new("mel");
+pub const DURATION: CheckName = CheckName::new("duration");
 
 const USER_CASE: &str = "case-";
 

@@ -6,10 +6,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use super::census::{Census, WeightRole, WeightShare};
-pub use super::interface::{Contract, ImageSize, Interface, OutputKind};
+pub use super::interface::{Contract, ImageSize, Interface, OutputKind, PROJECTOR, part_path};
 pub use super::onnx::{OnnxOptions, OnnxTask};
 pub use super::shape::{DimRange, Dimension, TensorDtype, TensorSpec};
 pub use super::source_files::{ONLY_ROLE, SourceFiles, is_onnx, side_files, side_folders};
+pub use super::speech::{Detector, Synthesizer};
+pub use super::supertonic;
 pub use super::task_settings::{ChannelOrder, SettingFile, TaskSettings};
 pub use super::variant::{Encoder, Pooling};
 pub use super::vision::{DetectionHead, OcrSizes, PixelScaling, Resize};

@@ -1,14 +1,21 @@
 //! How an artifact is called: one contract for each task, as apps and upstream's runners expect it.
 
+use std::ffi::OsString;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::check::{self, CheckName};
 use super::shape::TensorSpec;
+use super::speech::{Detector, Synthesizer};
+use super::target::Format;
 use super::variant::Pooling;
 use super::vision::{DetectionHead, OcrSizes, Resize};
+
+/// The part that holds a GGUF model's image projector. llama.cpp's tools know one by this start of its name.
+pub const PROJECTOR: &str = "mmproj";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "task", rename_all = "kebab-case")]
@@ -50,6 +57,10 @@ pub enum Interface {
         vocabulary: usize,
         stop_tokens: Vec<u32>,
     },
+    /// The probability of speech in each frame of a recording at 16 kHz.
+    VoiceActivityDetection { detector: Detector },
+    /// Sound from a text's phonemes or characters.
+    TextToSpeech { synthesizer: Synthesizer },
     /// `forward`, with the inputs and outputs of an ONNX graph in their order.
     Tensors { inputs: Vec<TensorSpec>, outputs: Vec<TensorSpec> },
     /// A file that was exported elsewhere, of which only the signatures are known.
@@ -67,6 +78,9 @@ pub struct Contract<'a> {
     /// Whether its task resizes an image by itself, since it says where in that things are.
     pub takes_originals: bool,
     pub output: OutputKind<'a>,
+    /// The methods of a model that the app loads from several files, each as its file's `forward`. The first is in the
+    /// variant's own file, and the others are its parts.
+    pub roles: &'static [&'static str],
     /// Whether `run` can write its result to a file.
     pub saves: bool,
     /// No file is spared these. Released bundles are held to them too, so one can be added only if all of those have it.
@@ -91,6 +105,8 @@ pub enum OutputKind<'a> {
     },
     /// Parts of an image: boxes, lines or a mask.
     Regions,
+    Speech,
+    Sound,
     #[default]
     Unknown,
 }
@@ -111,6 +127,8 @@ impl Interface {
         ("ocr", Some("image")),
         ("speech-to-text", Some("audio")),
         ("vision-language", None),
+        ("voice-activity-detection", Some("audio")),
+        ("text-to-speech", Some("text")),
         ("tensors", None),
     ];
 
@@ -160,11 +178,26 @@ impl Interface {
                     ..text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, checks)
                 }
             }
+            Self::VoiceActivityDetection { .. } => {
+                let required_checks = vec![OUTPUTS, SPEECH, FRAMES, BOUNDARIES, REPEATABLE];
+                Contract { output: OutputKind::Speech, required_checks, ..none }
+            }
+            Self::TextToSpeech { ref synthesizer } => {
+                let required_checks = vec![TOKENIZER, OUTPUTS, MEL, DURATION, REPEATABLE];
+                Contract { output: OutputKind::Sound, roles: synthesizer.roles(), saves: true, required_checks, ..none }
+            }
             Self::Tensors { .. } => {
                 Contract { saves: true, required_checks: vec![OUTPUTS, PARITY, REPEATABLE], ..none }
             }
             Self::Prebuilt { .. } => Contract { required_checks: vec![OUTPUTS], ..none },
         }
+    }
+
+    /// The other files that an app loads with a variant's `file`, each with its name.
+    pub fn parts(&self, format: Format, file: impl AsRef<Path>) -> Vec<(&'static str, PathBuf)> {
+        let projector = (format.has_projector() && self.image().is_some()).then_some(PROJECTOR);
+        let names = self.contract().roles.iter().skip(1).copied().chain(projector);
+        names.map(|name| (name, part_path(file.as_ref(), name))).collect()
     }
 
     /// As `release.json` has it.
@@ -208,7 +241,11 @@ impl Interface {
 impl Contract<'_> {
     /// Whether a person gives it text. A transcriber only writes some.
     pub fn reads_text(&self) -> bool {
-        self.max_tokens.is_some() && self.max_samples.is_none()
+        (self.max_tokens.is_some() && !self.hears()) || self.output == OutputKind::Sound
+    }
+
+    pub fn hears(&self) -> bool {
+        self.max_samples.is_some() || self.output == OutputKind::Speech
     }
 
     /// The size to which an image is brought before its task is given it.
@@ -228,6 +265,13 @@ impl Contract<'_> {
             _ => None,
         }
     }
+}
+
+/// Where a part of the variant in `file` lies.
+pub fn part_path(file: &Path, part: &str) -> PathBuf {
+    let mut name = OsString::from(format!("{part}-"));
+    name.push(file.file_name().unwrap_or_default());
+    file.with_file_name(name)
 }
 
 /// In pixels.

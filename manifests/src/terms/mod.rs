@@ -11,6 +11,8 @@ mod onnx;
 mod shape;
 mod source_files;
 pub mod space;
+mod speech;
+pub mod supertonic;
 pub(crate) mod target;
 mod task_settings;
 pub(crate) mod variant;

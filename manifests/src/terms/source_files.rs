@@ -22,6 +22,20 @@ const SIDE_FILES: &[&str] = &[
     "am.mvn",
 ];
 
+/// The voices that Supertonic is published with.
+pub(super) const VOICE_STYLES: [&str; 10] = [
+    "voice_styles/F1.json",
+    "voice_styles/F2.json",
+    "voice_styles/F3.json",
+    "voice_styles/F4.json",
+    "voice_styles/F5.json",
+    "voice_styles/M1.json",
+    "voice_styles/M2.json",
+    "voice_styles/M3.json",
+    "voice_styles/M4.json",
+    "voice_styles/M5.json",
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SourceFiles {
     /// A checkpoint's folder, or the first graph.
@@ -73,6 +87,11 @@ impl SourceFiles {
         places.find(|place| place.ends_with(name) && place.is_file())
     }
 
+    pub fn require(&self, name: &str) -> Result<PathBuf, Error> {
+        let hint = "put the file that was published with the model there";
+        self.beside(name).ok_or_else(|| Error::new(self.path.display(), format!("has no {name} beside it"), hint))
+    }
+
     /// Where the tokenizer and the configuration are.
     pub fn folder(&self) -> &Path {
         let has_settings = |folder: &&Path| CHECKPOINT_FILES.iter().any(|name| folder.join(name).is_file());
@@ -88,7 +107,7 @@ pub fn is_onnx(path: &Path) -> bool {
 
 /// Every place at which a file that belongs with `graph` may lie, the nearest first.
 pub fn side_files(graph: &Path) -> impl Iterator<Item = PathBuf> {
-    let names = || CHECKPOINT_FILES.iter().chain(SIDE_FILES);
+    let names = || CHECKPOINT_FILES.iter().chain(SIDE_FILES).chain(&VOICE_STYLES);
     let shared = side_folders(graph).flat_map(move |folder| names().map(|name| folder.join(name)));
     [graph.with_added_extension("json")].into_iter().chain(shared)
 }

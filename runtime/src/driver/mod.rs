@@ -24,6 +24,8 @@ use crate::gpu;
 pub struct Session {
     process: Process,
     methods: Vec<Value>,
+    /// The variant's other files, each in a process of its own.
+    parts: Vec<(&'static str, Session)>,
     pub load_time: Duration,
     pub threads: usize,
 }
@@ -43,7 +45,20 @@ impl Session {
         gpu::watch(configure(runner.arg(program).arg(threads.to_string()).env_remove("DYLD_LIBRARY_PATH")));
         let mut process = Process::start(runner, Bounds::of(limits, program, planned_bytes))?;
         let loaded = process.exchange(Vec::new(), None)?;
-        Ok(Self { process, methods: loaded.values, load_time: loaded.elapsed, threads })
+        Ok(Self { process, methods: loaded.values, parts: Vec::new(), load_time: loaded.elapsed, threads })
+    }
+
+    pub(crate) fn adopt(&mut self, name: &'static str, part: Self) {
+        self.load_time += part.load_time;
+        self.parts.push((name, part));
+    }
+
+    /// The part of this name, or else the variant's own file.
+    pub fn part(&mut self, name: &str) -> &mut Self {
+        match self.parts.iter().position(|part| part.0 == name) {
+            Some(index) => &mut self.parts[index].1,
+            None => self,
+        }
     }
 
     pub fn call(&mut self, method: &str, inputs: &[Tensor]) -> Result<Output, Failure> {
@@ -69,6 +84,7 @@ impl Session {
     /// A software Vulkan driver is slow, and keeps the GPU's memory and its compiled shaders in the runner.
     /// This makes room for that, where the session's `limits` are unset. Each call keeps its own deadline.
     pub fn allow_for_software_driver(&mut self, limits: &Limits) {
+        self.parts.iter_mut().for_each(|(_, part)| part.allow_for_software_driver(limits));
         let bounds = &mut self.process.bounds;
         bounds.total *= if limits.deadline_seconds.is_none() { 20 } else { 1 };
         bounds.memory_mb *= if limits.memory_mb.is_none() { 3 } else { 1 };
@@ -106,7 +122,7 @@ impl Session {
 
     /// The most resident memory seen so far, in bytes.
     pub fn peak_memory(&self) -> u64 {
-        self.process.peak_memory
+        self.process.peak_memory + self.parts.iter().map(|(_, part)| part.peak_memory()).sum::<u64>()
     }
 
     pub fn process_id(&self) -> u32 {

@@ -43,7 +43,7 @@ pub enum Value {
     Text(String),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Output<T = Vec<Value>> {
     pub values: T,
     /// As measured inside the runner, without the transfer.

@@ -33,7 +33,19 @@ pub fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         }
         contents => contents,
     };
-    let contents = match contents {
+    let mut overflows = Vec::new();
+    let with_parts = |mut contents| -> Result<Contents, Error> {
+        if let Contents::Program(summary) = &mut contents {
+            overflows.extend(overflow(&subject.file, summary));
+            for (name, path) in subject.export.interface.parts(subject.backend.format(), &subject.file) {
+                let part = Summary::read(&path)?;
+                overflows.extend(overflow(&path, &part));
+                summary.join(name, part);
+            }
+        }
+        Ok(contents)
+    };
+    let contents = match contents.and_then(with_parts) {
         Ok(contents) => contents,
         Err(error) => return (halted(result, check::FILE, error), false),
     };
@@ -43,7 +55,7 @@ pub fn check_file(subject: &Subject) -> (SmokeResult, bool) {
     ];
     result.checks.extend(verdicts.map(|(name, verdict)| Finding::from(verdict).named(name)));
     let Contents::Program(summary) = contents else { return (result, true) };
-    let (needs, overflow) = (summary.gpu(), overflow(&subject.file, &summary));
+    let (needs, overflow) = (summary.gpu(), overflows.into_iter().next());
     result.checks.extend(overflow.map(|cause| Finding::fail(cause).named(CheckName::new("constants"))));
 
     if needs.is_some() != subject.backend.needs_gpu() {

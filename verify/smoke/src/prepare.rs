@@ -1,7 +1,7 @@
 //! Makes the cases that a bundle stores, while the checkpoint is at hand.
 
 use modelcut_manifests::Invalid;
-use modelcut_manifests::export::{Contract, SourceFiles};
+use modelcut_manifests::export::{Contract, OutputKind, SourceFiles};
 use modelcut_manifests::smoke::Expected;
 use modelcut_media::{Audio, Framing, SAMPLE_RATE};
 use modelcut_runtime::onnx_runtime::Library;
@@ -29,9 +29,15 @@ pub fn user_case(case: &UserCase<PathBuf>, source: &SourceFiles, interface: &Int
     let is_taken = match &case.input {
         Input::Text(_) => contract.reads_text(),
         Input::Image { question, .. } => contract.image.is_some() && question.is_some() == contract.reads_text(),
-        Input::Audio { .. } => contract.max_samples.is_some(),
+        Input::Audio { language, .. } => contract.hears() && (language.is_none() || contract.max_samples.is_some()),
     };
-    if !is_taken || matches!(case.expected, Expected::Closer { .. }) != interface.is_embedder() {
+    let is_given = match contract.output {
+        OutputKind::Embedding { .. } => matches!(case.expected, Expected::Closer { .. }),
+        OutputKind::Speech => matches!(case.expected, Expected::Speech(_)),
+        OutputKind::Sound => matches!(case.expected, Expected::Seconds(_)),
+        _ => matches!(case.expected, Expected::Words(_)),
+    };
+    if !is_taken || !is_given {
         return Err(task.spec().case_advice.into());
     }
     let checkpoint = source.folder();
@@ -42,6 +48,8 @@ pub fn user_case(case: &UserCase<PathBuf>, source: &SourceFiles, interface: &Int
     let load = |input| load(input, checkpoint, &contract);
     let expected = match &case.expected {
         Expected::Words(words) => Expected::Words(words.clone()),
+        Expected::Speech(stretches) => Expected::Speech(stretches.clone()),
+        Expected::Seconds(range) => Expected::Seconds(*range),
         Expected::Closer { to, than } => {
             Expected::Closer { to: load(to)?, than: than.iter().map(load).collect::<Result<_, _>>()? }
         }
@@ -58,14 +66,14 @@ fn load(input: &Input<PathBuf>, checkpoint: &Path, contract: &Contract) -> Resul
             let image = if contract.takes_originals { image } else { Framing::read(checkpoint, size)?.apply(&image) };
             Ok(Input::Image { image: media::store_image(&name(path), &image)?, question: question.clone() })
         }
-        (Input::Audio { audio: path, language }, _, Some(max_samples)) => {
+        (Input::Audio { audio: path, language }, _, limit) if contract.hears() => {
             let audio = Audio::read(path)?;
-            if audio.samples.len() > max_samples {
+            if let Some(max_samples) = limit.filter(|&most| audio.samples.len() > most) {
                 let most = max_samples as f64 / SAMPLE_RATE as f64;
                 let cause = format!("lasts {:.1} s, and the model takes {most:.1} s at a time", audio.seconds());
                 return Err(Error::new(path.display(), cause, "cut it down"));
             }
-            Ok(Input::Audio { audio: media::store_audio(&name(path), &audio), language: language.clone() })
+            Ok(Input::Audio { audio: media::store_audio(&name(path), &audio)?, language: language.clone() })
         }
         (Input::Image { image: path, .. } | Input::Audio { audio: path, .. }, ..) => {
             Err(Error::new(path.display(), "the model takes no such input", "remove the case"))

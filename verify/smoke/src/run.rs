@@ -49,7 +49,8 @@ pub fn run(subject: &Subject, executor: &dyn Executor, progress: &dyn Progress) 
 
 /// Loads the artifact, and notes the GPU that its backend chose.
 fn load(subject: &Subject, executor: &dyn Executor, result: &mut SmokeResult) -> Result<Session, Failure> {
-    let mut session = executor.open(&subject.file, subject.backend, &subject.export.interface, &result.limits)?;
+    let mut session =
+        executor.load_variant(&subject.file, subject.backend, &subject.export.interface, &result.limits)?;
     if let Some(gpu) = &mut result.gpu {
         gpu.device = session.gpu()?;
         if gpu.device.as_ref().is_some_and(|device| device.software) {

@@ -1,5 +1,6 @@
 //! `modelcut export`
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
@@ -8,9 +9,8 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use modelcut_exporter::Export;
 use modelcut_fetch::Freshness;
-use modelcut_formats::gguf::projector_path;
 use modelcut_io::{AtPath, disk};
-use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, Pooling};
+use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, PROJECTOR, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
@@ -92,6 +92,9 @@ pub struct Report {
     /// The second file of a GGUF model that sees.
     #[serde(skip_serializing_if = "Option::is_none")]
     projector: Option<PathBuf>,
+    /// The other files of a model that an app loads from several, by their roles.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    parts: BTreeMap<&'static str, PathBuf>,
     source: Origin,
     backend: Target,
     precision: Precision,
@@ -129,16 +132,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         // The download was checked when it arrived, but may have been damaged in the cache since.
         checkpoint.record(terminal)?;
     }
-    let export = Export::prepare(checkpoint.source_files(), &options)?.compile(args.output.as_deref(), terminal)?;
+    let export = Export::prepare(checkpoint.source_files(), &options)?;
+    for (_, part) in args.output.iter().flat_map(|output| export.interface().parts(args.backend.format(), output)) {
+        require_replaceable(&part, args.backend.format())?;
+    }
+    let export = export.compile(args.output.as_deref(), terminal)?;
     if args.print_graph {
         terminal.print(export.print_graph())?;
     }
     let (export, Some(file)) = (export.record(), args.output) else { return Ok(Status::Pass) };
 
+    let mut parts = BTreeMap::from_iter(export.interface.parts(args.backend.format(), &file));
     let report = Report {
         bytes: fs::metadata(&file).at(&file)?.len(),
-        projector: (args.backend.format().has_projector() && export.interface.image().is_some())
-            .then(|| projector_path(&file)),
+        projector: parts.remove(PROJECTOR),
+        parts,
         file,
         source: checkpoint.origin,
         backend: args.backend,
@@ -156,11 +164,7 @@ fn require_replaceable(output: &Path, format: FileFormat) -> Result<()> {
         FileFormat::Pte => ("a .pte file", 4, b"ET12"),
         FileFormat::Gguf => ("a GGUF file", 0, b"GGUF"),
     };
-    let projector = format.has_projector().then(|| projector_path(output));
-    for file in [output].into_iter().chain(projector.as_deref()) {
-        disk::require_replaceable(file, kind, |head| head.get(start..start + 4) == Some(magic))?;
-    }
-    Ok(())
+    Ok(disk::require_replaceable(output, kind, |head| head.get(start..start + 4) == Some(magic))?)
 }
 
 fn layer(text: &str) -> Result<LayerPrecision> {
@@ -175,15 +179,15 @@ fn text(report: &Report) -> String {
         (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
     });
     let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {}", record.amount()));
-    let projector = report.projector.as_ref().map(|file| format!("\n  image projector: {}", file.display()));
+    let parts = report.projector.iter().map(|file| (&"image projector", file)).chain(&report.parts);
+    let parts = String::from_iter(parts.map(|(name, file)| format!("\n  {name}: {}", file.display())));
     format!(
-        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{}",
+        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{parts}",
         file.display(),
         bytes(report.bytes),
         export.architecture,
         summary::interface(&export.interface),
         shares.collect::<Vec<_>>().join(", "),
         calibration.unwrap_or_default(),
-        projector.unwrap_or_default(),
     )
 }

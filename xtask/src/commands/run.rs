@@ -21,18 +21,21 @@ const MAX_INPUT_BYTES: u64 = 16 << 20;
 pub struct Args {
     #[command(flatten)]
     bundle: BundleChoice,
-    /// Texts to embed and compare, a decoder's prompt, or the files for a model that reads no text [default: from stdin; on a terminal, a decoder chats]
+    /// Texts to embed and compare, a decoder's prompt, a text to say, or the files for a model that reads no text [default: from stdin; on a terminal, a decoder chats]
     #[arg(value_name = "INPUT")]
     text: Vec<String>,
     /// A PNG, JPEG or WebP file to classify, embed or ask about; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
-    /// A WAV, FLAC, MP3 or Ogg Vorbis file to transcribe; may be repeated
+    /// A WAV, FLAC, MP3 or Ogg Vorbis file to transcribe or find speech in; may be repeated
     #[arg(long, value_name = "FILE")]
     audio: Vec<PathBuf>,
     /// The language that is spoken, such as en or de [default: the model decides]
     #[arg(long, value_name = "CODE")]
     language: Option<String>,
+    /// The voice or speaker that says the text [default: the first]
+    #[arg(long, value_name = "NAME")]
+    voice: Option<String>,
     /// A system message to open the conversation
     #[arg(long, conflicts_with = "raw")]
     system: Option<String>,
@@ -75,9 +78,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     // A person may take any time between calls, so only each call has a deadline.
     let recorded = variant.smoke.as_ref().map(|smoke| smoke.limits).unwrap_or_default();
     let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads: args.threads, ..recorded };
-    let Args { text, image, audio, language, system, raw, max_new_tokens, output, format, .. } = args;
-    let (options, console) =
-        (Options { text, image, audio, language, system, raw, max_new_tokens, output }, &Screen(terminal, format));
+    let Args { text, image, audio, language, voice, system, raw, max_new_tokens, output, format, .. } = args;
+    let (options, console) = (
+        Options { text, image, audio, language, voice, system, raw, max_new_tokens, output },
+        &Screen(terminal, format),
+    );
     let (file, folder, task) =
         (bundle.file(&variant.file)?, bundle.root().join(&model.name), tasks::of(&variant.export.interface));
     let (summary, progress) = (task.spec().summary, terminal);

@@ -144,7 +144,7 @@ fn text(selections: &[Selection]) -> String {
 }
 
 fn section(selection: &Selection) -> Section {
-    let files = selection.variant.iter().flat_map(|variant| variant.file.iter().chain(&variant.projector));
+    let files = selection.variant.iter().flat_map(|variant| variant.files());
     let mut lines = Vec::from_iter(files.map(|file| format!("file  {}", file.path)));
     lines.extend(selection.embedding_space.map(|id| format!("space {id}")));
     let why = selection.why.unwrap_or("every variant is denied, or is for a GPU that was not measured on this device");

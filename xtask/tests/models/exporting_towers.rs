@@ -204,7 +204,7 @@ fn the_users_media_are_calibrated_on_whatever_they_are_called() {
     assert!(both == export(vit.path(), &[("z.PNG", &a), ("y.png", &b), ("._z.PNG", b"a fork"), ("notes.txt", b"")]));
     assert!(both.0 != export(vit.path(), &[("a.png", &a)]).0);
 
-    let hum = Audio { samples: (0..40_000).map(|time| (time as f32 / 9.0).sin() / 4.0).collect() }.to_wav();
+    let hum = Audio { samples: (0..40_000).map(|time| (time as f32 / 9.0).sin() / 4.0).collect() }.to_wav().unwrap();
     assert_eq!(export(checkpoint(&Tiny::new("whisper")).path(), &[("hum.wav", &hum)]).1, 3);
 
     let (sound, _media) = with(&[("hum.wav", &hum)]);

@@ -20,8 +20,10 @@ impl Project {
             project.write(name, drawing.to_png().unwrap());
         }
         for (name, samples) in [("short.wav", 8000), ("long.wav", 40_000)] {
-            project
-                .write(name, Audio { samples: (0..samples).map(|time| (time as f32).sin() / 2.0).collect() }.to_wav());
+            project.write(
+                name,
+                Audio { samples: (0..samples).map(|time| (time as f32).sin() / 2.0).collect() }.to_wav().unwrap(),
+            );
         }
         project.with_cases(&[]);
         project

@@ -6,19 +6,18 @@ mod reader;
 mod spec;
 mod tensor_type;
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+
+use modelcut_manifests::export::{PROJECTOR, part_path};
 
 pub use header::{Entry, Header, Tensor};
 pub use layout::{Layout, Metadata, Value};
 pub use spec::keys;
 pub use tensor_type::TensorType;
 
-/// Where the image projector of the model in `file` lies. llama.cpp's tools know one by the start of its name.
+/// Where the image projector of the model in `file` lies.
 pub fn projector_path(file: &Path) -> PathBuf {
-    let mut name = OsString::from("mmproj-");
-    name.push(file.file_name().unwrap_or_default());
-    file.with_file_name(name)
+    part_path(file, PROJECTOR)
 }
 
 /// A tensor's name with `any` in place of the number of its layer or its expert.

@@ -77,7 +77,7 @@ impl<'a> Timer<'a> {
                 let device = if engine.is_gpu { Device::Vulkan } else { Device::Cpu };
                 llama.load(&subject.file, &Usage::of(interface), device, &limits)?
             }
-            None => executor.open(&subject.file, subject.backend, interface, &limits)?,
+            None => executor.load_variant(&subject.file, subject.backend, interface, &limits)?,
         };
         let (gpu, floors) = (if engine.is_gpu { session.gpu()? } else { None }, floors_for(subject));
         Ok(Self {

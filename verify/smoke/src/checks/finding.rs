@@ -11,6 +11,10 @@ use serde::{Deserialize, Serialize};
 /// What went right, or else what went wrong without ending the runner.
 pub type Verdict = Result<String, String>;
 
+pub fn verdict_of(passed: bool, detail: String) -> Verdict {
+    if passed { Ok(detail) } else { Err(detail) }
+}
+
 pub struct Finding {
     outcome: Outcome,
     detail: String,

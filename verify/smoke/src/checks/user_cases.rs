@@ -6,11 +6,17 @@ use super::finding::{Finding, Halt, On};
 use super::phrases::{SHOWN_CHARACTERS, excerpt, is_name_of, lacking, listed};
 use super::vectors::cosine;
 
+/// In seconds. People, and detectors, differ by this much on where speech begins and ends.
+const BOUNDARY_SLACK: f64 = 0.25;
+
 pub enum Answer {
     Words(String),
     /// A classifier's favourite, or what was found in an image.
     Labels(Vec<String>),
     Embedding(Vec<f32>),
+    Speech(Vec<[f64; 2]>),
+    /// 0 for a sound that cannot be heard.
+    Seconds(f64),
 }
 
 pub fn judge(case: &UserCase, mut answer: impl FnMut(&Input) -> Result<Option<Answer>, Halt>) -> Result<Finding, Halt> {
@@ -41,6 +47,17 @@ pub fn judge(case: &UserCase, mut answer: impl FnMut(&Input) -> Result<Option<An
                 near > far,
                 format!("{name} has a cosine of {near:.3} to {target}, and {far:.3} to {rival}"),
             ))
+        }
+        (Answer::Speech(found), Expected::Speech(expected)) => {
+            let mut boundaries = found.as_flattened().iter().zip(expected.as_flattened());
+            let is_near = found.len() == expected.len() && boundaries.all(|(a, b)| (a - b).abs() <= BOUNDARY_SLACK);
+            let wanted =
+                if is_near { String::new() } else { format!(", and not within {BOUNDARY_SLACK} s of {expected:?}") };
+            Ok(Finding::judge(is_near, format!("{name} has speech at {found:?}{wanted}")))
+        }
+        (Answer::Seconds(found), &Expected::Seconds([least, most])) => {
+            let detail = format!("{name} is heard for {found:.2} s (from {least} to {most} expected)");
+            Ok(Finding::judge(found > 0.0 && (least..=most).contains(&found), detail))
         }
         _ => Err(unfit(&case.input)),
     }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use modelcut_io::progress::Progress;
 use modelcut_io::{AtPath, Error, disk};
+use modelcut_manifests::export::OutputKind;
 use modelcut_manifests::release::{TOKENIZER, VariantRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_media::{Audio, Framing, Image};
@@ -66,6 +67,7 @@ pub struct Options {
     pub image: Vec<PathBuf>,
     pub audio: Vec<PathBuf>,
     pub language: Option<String>,
+    pub voice: Option<String>,
     pub system: Option<String>,
     pub raw: bool,
     pub max_new_tokens: Option<NonZeroUsize>,
@@ -105,7 +107,7 @@ impl Request<'_> {
     pub fn load(&self) -> Result<Session, RunError> {
         self.refuse_unused()?;
         let VariantRecord { backend, export, .. } = self.variant;
-        let mut session = self.executor.open(&self.file, *backend, &export.interface, &self.limits)?;
+        let mut session = self.executor.load_variant(&self.file, *backend, &export.interface, &self.limits)?;
         session.gpu()?.iter().for_each(|gpu| self.console.note(&format!("On {gpu}")));
         Ok(session)
     }
@@ -142,7 +144,8 @@ impl Request<'_> {
     fn refuse_unused(&self) -> Result<(), RunError> {
         let (options, interface) = (&self.options, &self.variant.export.interface);
         let (contract, chats) = (interface.contract(), interface.prefill_chunk().is_some());
-        let (sees, hears) = (contract.image.is_some(), contract.max_samples.is_some());
+        let (sees, hears) = (contract.image.is_some(), contract.hears());
+        let has_languages = matches!(contract.output, OutputKind::Transcript { .. } | OutputKind::Sound);
         let decodes = options.system.is_some() || options.raw || options.max_new_tokens.is_some();
         let purposes = [
             ("--system, --raw and --max-new-tokens are for decoders", decodes && !chats),
@@ -150,8 +153,9 @@ impl Request<'_> {
             ("--image is for models that see", !options.image.is_empty() && !sees),
             (
                 "--audio and --language are for speech models",
-                (!options.audio.is_empty() || options.language.is_some()) && !hears,
+                (!options.audio.is_empty() && !hears) || (options.language.is_some() && !has_languages),
             ),
+            ("--voice is for models that speak", options.voice.is_some() && contract.output != OutputKind::Sound),
         ];
         if let Some((purpose, _)) = purposes.iter().find(|(_, is_misplaced)| *is_misplaced) {
             return Err(Error::of(format!("{purpose}, and this model is {}", self.summary), "leave that out").into());
@@ -162,7 +166,7 @@ impl Request<'_> {
     fn files(&self) -> Result<Files, RunError> {
         let (options, interface) = (&self.options, &self.variant.export.interface);
         let (contract, chats) = (interface.contract(), interface.prefill_chunk().is_some());
-        let (sees, hears) = (contract.image.is_some(), contract.max_samples.is_some());
+        let (sees, hears) = (contract.image.is_some(), contract.hears());
         let is_picture = |text: &&String| {
             let extension = Path::new(text).extension().unwrap_or_default().to_ascii_lowercase();
             ["png", "jpg", "jpeg", "webp"].iter().any(|known| extension == *known) && Path::new(text).is_file()

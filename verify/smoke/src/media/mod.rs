@@ -1,5 +1,8 @@
 //! The images and the speech that artifacts are judged on, and how a bundle stores them. `CREDITS.md` has their sources.
 
+pub mod mel;
+pub mod noise;
+
 use std::path::Path;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -41,8 +44,8 @@ pub fn store_image(name: &str, image: &Image) -> Result<Media, Error> {
     Ok(Media { name: name.to_owned(), base64: BASE64_STANDARD.encode(image.to_png()?) })
 }
 
-pub fn store_audio(name: &str, audio: &Audio) -> Media {
-    Media { name: name.to_owned(), base64: BASE64_STANDARD.encode(audio.to_wav()) }
+pub fn store_audio(name: &str, audio: &Audio) -> Result<Media, Error> {
+    Ok(Media { name: name.to_owned(), base64: BASE64_STANDARD.encode(audio.to_wav()?) })
 }
 
 pub fn image(stored: &Media) -> Result<Image, Error> {

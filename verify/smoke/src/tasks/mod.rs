@@ -7,6 +7,7 @@ pub mod embeddings;
 pub mod image_classification;
 pub mod image_embedding;
 mod images;
+mod network;
 pub mod object_detection;
 pub mod ocr;
 pub mod prebuilt;
@@ -16,7 +17,9 @@ pub mod tensors;
 pub mod text_classification;
 pub mod text_embedding;
 pub mod text_generation;
+pub mod text_to_speech;
 pub mod vision_language;
+pub mod voice_activity;
 
 use crate::prelude::*;
 
@@ -50,6 +53,8 @@ pub fn of(interface: &Interface) -> Box<dyn Task> {
             Box::new(vision_language::VisionLanguage { text, image, image_tokens, width })
         }
         Interface::Tensors { inputs, outputs } => Box::new(tensors::Tensors { inputs, outputs }),
+        Interface::VoiceActivityDetection { detector } => Box::new(voice_activity::VoiceActivity(detector)),
+        Interface::TextToSpeech { synthesizer } => Box::new(text_to_speech::TextToSpeech(synthesizer)),
         Interface::Prebuilt { methods } => Box::new(prebuilt::Prebuilt { methods }),
     }
 }
@@ -66,5 +71,7 @@ pub enum Results {
     Readings(ocr::Readings),
     TextClasses(text_classification::ClassifiedTexts),
     Transcripts(speech_to_text::run::Transcripts),
+    VoiceActivity(voice_activity::Recordings),
+    Speech(text_to_speech::Speech),
     Tensors(tensors::Outputs),
 }

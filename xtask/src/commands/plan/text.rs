@@ -88,8 +88,21 @@ pub fn refusal(objections: &[String]) -> String {
 }
 
 fn settings(variant: &VariantPreview) -> String {
-    let Floors { min_cosine, mean_cosine, max_kl, min_top1, max_wer, max_cer, min_iou, min_box_f1, max_error } =
-        variant.floors;
+    let Floors {
+        min_cosine,
+        mean_cosine,
+        max_kl,
+        min_top1,
+        max_wer,
+        max_cer,
+        min_iou,
+        min_box_f1,
+        max_error,
+        min_f1,
+        max_shift_ms,
+        max_mel_db,
+        max_duration_error,
+    } = variant.floors;
     let calibration = (variant.calibration == Calibration::Auto)
         .then(|| if variant.own_calibration_text { "calibrated on your text" } else { "calibrated" }.to_owned());
     let layers = variant.layers.iter().map(|layer| format!("{} in {}", layer.pattern, layer.precision));
@@ -103,6 +116,10 @@ fn settings(variant: &VariantPreview) -> String {
         ("IoU >=", min_iou),
         ("box F1 >=", min_box_f1),
         ("error <=", max_error),
+        ("F1 >=", min_f1),
+        ("shift in ms <=", max_shift_ms),
+        ("mel dB <=", max_mel_db),
+        ("duration error <=", max_duration_error),
     ];
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
     let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));

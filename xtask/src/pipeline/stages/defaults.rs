@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
-use modelcut_formats::gguf::{Header, projector_path};
+use modelcut_formats::gguf::Header;
 use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::Format;
 use modelcut_manifests::fleet::{Facts, Table, fact, table};
@@ -56,24 +56,25 @@ pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
 }
 
 pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
-    let summary = match variant.backend.format() {
+    let mut summary = match variant.backend.format() {
         Format::Pte => Summary::read(file)?,
         Format::Gguf => {
             let header = Header::read(file)?;
             let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
             let working_bytes = llama::cache_bytes(&header, context);
-            let projector =
-                variant.export.interface.image().map(|_| projector_path(variant.file.as_ref()).display().to_string());
             let architecture = header.architecture().map(str::to_owned);
-            return Ok(Traits { architecture, working_bytes, graph: Facts::new(), projector });
+            return Ok(Traits { architecture, working_bytes, graph: Facts::new() });
         }
     };
+    for (name, path) in variant.export.interface.parts(Format::Pte, file) {
+        summary.join(name, Summary::read(&path)?);
+    }
     let planned: u64 = summary.methods.iter().map(|method| method.planned_bytes).sum();
     // The GPU's share counts the weights, which the file's size counts already.
-    let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(variant.bytes));
+    let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(summary.file_bytes));
     let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
     let working_bytes = planned.saturating_add(on_gpu);
-    Ok(Traits { architecture, working_bytes, graph: graph_facts(&summary), projector: None })
+    Ok(Traits { architecture, working_bytes, graph: graph_facts(&summary) })
 }
 
 fn graph_facts(summary: &Summary) -> Facts {

@@ -2,8 +2,7 @@
 
 use anyhow::{Context, Result};
 use modelcut_audit::Package;
-use modelcut_formats::gguf::projector_path;
-use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, part_path};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
@@ -93,10 +92,11 @@ fn exported(
     let file = model.artifact_path(variant);
     let contents = run.draft.copy(&file, &output.file)?;
     let export = output.record.context("an export gave no record")?;
-    if variant.options.backend.format().has_projector() && export.interface.image().is_some() {
-        run.draft.copy(&projector_path(file.as_ref()).to_string_lossy(), &projector_path(&output.file))?;
+    let record = variant.record(file, contents, export);
+    for (name, path) in record.parts() {
+        run.draft.copy(&path, &part_path(&output.file, name))?;
     }
-    Ok(variant.record(file, contents, export))
+    Ok(record)
 }
 
 impl Job<'_> {

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use modelcut_audit::{Exposure, Loader, Model, Package, PackageSpec, Policy, Sources};
-use modelcut_formats::gguf::projector_path;
 use modelcut_io::disk::Scratch;
+use modelcut_manifests::export::PROJECTOR;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
 use modelcut_manifests::release::TOKENIZER;
@@ -77,9 +77,10 @@ impl<'a> NativeCode<'a> {
         let read = |file: &str| Model::read(&root.join(file), file);
         for model in &run.outcome.models {
             for variant in &model.variants {
-                artifacts.push((read(&variant.file)?, self.tests(variant.backend, &variant.untested)));
-                if variant.backend.format().has_projector() && variant.export.interface.image().is_some() {
-                    artifacts.push((read(&projector_path(variant.file.as_ref()).to_string_lossy())?, false));
+                let is_run = self.tests(variant.backend, &variant.untested);
+                artifacts.push((read(&variant.file)?, is_run));
+                for (name, path) in variant.parts() {
+                    artifacts.push((read(&path)?, is_run && name != PROJECTOR));
                 }
             }
             // The app reads it with the library that it ships, also on systems that cannot be hosted.

@@ -73,7 +73,7 @@ fn every_way_to_save_one_tone_reads_alike() {
         let cycles = middle.array_windows().filter(|[a, b]| *a < 0.25 && *b >= 0.25).count();
         assert!((peak - amplitude).abs() < 0.04 && cycles == 44, "{name}: {cycles} cycles up to {peak}");
 
-        let stored = Audio::decode("copy", &audio.to_wav()).unwrap();
+        let stored = Audio::decode("copy", &audio.to_wav().unwrap()).unwrap();
         assert!(stored.samples.iter().zip(&audio.samples).all(|(a, b)| (a - b).abs() < 2e-5));
     }
 }
@@ -81,7 +81,7 @@ fn every_way_to_save_one_tone_reads_alike() {
 #[test]
 fn a_wav_file_from_a_pipe_which_states_no_length_is_read() {
     let audio = Audio { samples: vec![0.25; 5000] };
-    let mut piped = audio.to_wav();
+    let mut piped = audio.to_wav().unwrap();
     [4, 40].into_iter().for_each(|length| piped[length..length + 4].fill(0xff));
     assert_eq!(Audio::decode("piped", &piped).unwrap(), audio);
 }
@@ -105,7 +105,7 @@ fn bad_files_are_refused_by_name() {
     for (bytes, cause) in [
         (Vec::new(), "not WAV, FLAC, MP3 or Ogg"),
         (read("cat-vit.png"), "not WAV, FLAC, MP3 or Ogg"),
-        (Audio { samples: Vec::new() }.to_wav(), "holds no audio"),
+        (Audio { samples: Vec::new() }.to_wav().unwrap(), "holds no audio"),
         (cut(read("8k.wav")), "cut short"),
         (cut(read("48k-left.flac")), "cut short"),
         (cut(read("44k.ogg")), "cut short"),

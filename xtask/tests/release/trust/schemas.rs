@@ -136,7 +136,7 @@ fn real_reports_meet_their_schemas_and_wrong_ones_do_not() {
     for (model_type, input) in [("llama", "hello --max-new-tokens 2"), ("vit", "red.png"), ("whisper", "hum.wav")] {
         let project = Project::of(&Tiny::new(model_type));
         project.write("red.png", Image::draw(ImageSize { height: 8, width: 8 }, |_, _| [255, 0, 0]).to_png().unwrap());
-        project.write("hum.wav", Audio { samples: vec![0.1; 8000] }.to_wav());
+        project.write("hum.wav", Audio { samples: vec![0.1; 8000] }.to_wav().unwrap());
         project.write("modelcut.toml", MANIFEST.replace(r#"{ backend = "xnnpack", precision = "int8" },"#, ""));
         project.check_report("release", "release");
         project.check_report("run", &format!("run dist/v1 {input}"));

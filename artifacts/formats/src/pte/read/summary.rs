@@ -146,6 +146,16 @@ impl Summary {
         self.delegates().filter_map(|delegate| delegate.gpu.clone()).reduce(Needs::and)
     }
 
+    /// As if another file of the same variant followed this one, with its `forward` under the part's `name`.
+    pub fn join(&mut self, name: &str, part: Self) {
+        let moved = |it: Range<u64>| it.start.saturating_add(self.file_bytes)..it.end.saturating_add(self.file_bytes);
+        self.weights.extend(part.weights.into_iter().map(|it| Weight { extent: it.extent.clone().map(moved), ..it }));
+        let methods = part.methods.into_iter().filter(|method| !method.constant);
+        self.methods.extend(methods.map(|method| Method { name: name.to_owned(), ..method }));
+        self.demands.extend(part.demands);
+        self.file_bytes = self.file_bytes.saturating_add(part.file_bytes);
+    }
+
     pub fn kernels(&self) -> BTreeSet<&str> {
         self.methods.iter().flat_map(|method| method.kernels.keys()).map(String::as_str).collect()
     }

@@ -2,7 +2,6 @@
 
 use std::mem::discriminant;
 
-use modelcut_formats::gguf::projector_path;
 use modelcut_manifests::release::{FileRecord, ModelRecord, Release, Standing, VariantRecord};
 
 use super::{Aspect, Change, TagDiff, Tolerances, VariantDiff};
@@ -12,7 +11,7 @@ pub struct Download<'a> {
     pub name: String,
     release: &'a Release,
     variant: &'a VariantRecord,
-    projector: Option<FileRecord>,
+    parts: Vec<FileRecord>,
     /// Of the tokenizer and the like.
     shared_bytes: u64,
 }
@@ -22,22 +21,22 @@ impl<'a> Download<'a> {
         let of_model = |model: &'a ModelRecord| {
             let shared_bytes = release.files.iter().filter(|(path, _)| model.needs(path)).map(|(_, it)| it.bytes).sum();
             model.variants.iter().map(move |variant| {
-                let projector = release.files.get(&*projector_path(variant.file.as_ref()).to_string_lossy()).copied();
-                Self { name: model.label(variant), release, variant, projector, shared_bytes }
+                let parts = variant.parts().filter_map(|(_, path)| release.files.get(&path).copied()).collect();
+                Self { name: model.label(variant), release, variant, parts, shared_bytes }
             })
         };
         release.models.iter().flat_map(of_model).collect()
     }
 
     fn bytes(&self) -> u64 {
-        self.variant.bytes + self.projector.map_or(0, |file| file.bytes)
+        self.variant.bytes + self.parts.iter().map(|file| file.bytes).sum::<u64>()
     }
 }
 
 impl TagDiff {
     pub(super) fn variant(&mut self, name: &str, sides: Change<Option<&Download>>, tolerances: Tolerances) {
         let smoke = sides.map(|side| side.and_then(|it| it.variant.smoke.as_ref()));
-        let same_bytes = sides.map(|side| side.map(|it| (it.variant.sha256, it.projector))).is_same();
+        let same_bytes = sides.map(|side| side.map(|it| (it.variant.sha256, &it.parts))).is_same();
         let quality = smoke.map(|smoke| smoke.and_then(|smoke| smoke.quality));
         match sides {
             Change { old: Some(old), new: Some(new) } => {

@@ -78,7 +78,7 @@ pub fn prepare(
         return Err(Error::new(checkpoint.display(), cause, "raise `max_tokens`"));
     }
     // The reference hears the samples as they are stored.
-    let recording = media::store_audio(SPEECH.0, &Audio::decode(SPEECH.0, SPEECH.1)?);
+    let recording = media::store_audio(SPEECH.0, &Audio::decode(SPEECH.0, SPEECH.1)?)?;
     let speech = media::audio(&recording)?.samples;
 
     let mut vocabulary = 0;
