@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use modelcut_io::progress::{Progress, Unit};
+use modelcut_io::progress::{Progress, Task, Unit};
 use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, SourceFiles};
 
 use crate::calibrate::Calibration;
 use crate::error::Result;
 use crate::import::import;
-use crate::ir::Op;
+use crate::ir::{Graph, Op};
 use crate::output::Output;
 use crate::passes::{self, Context};
 use crate::quant::{Plan, Quantized};
@@ -40,8 +40,9 @@ impl<'a> Export<'a> {
     /// Runs the passes, and writes the file if one is named. It appears whole or not at all.
     pub fn compile(mut self, out: Option<&Path>, progress: &dyn Progress) -> Result<Self> {
         let bytes = self.quantized.plan.bytes(&self.quantized.model.weights);
-        let companion = out.and_then(|out| self.writer.companion(&self.quantized.model, out));
-        let files = out.map(|path| (path, bytes)).into_iter().chain(companion.as_deref().map(|path| (path, 0)));
+        let parts =
+            Vec::from_iter(out.iter().flat_map(|out| self.interface().parts(self.options.backend.format(), out)));
+        let files = out.map(|path| (path, bytes)).into_iter().chain(parts.iter().map(|(_, path)| (&**path, 0)));
         let outputs = files.map(|(path, bytes)| Output::create(path, bytes)).collect::<Result<Vec<_>>>()?;
 
         let Self { quantized, calibration, writer, options } = &mut self;
@@ -50,7 +51,10 @@ impl<'a> Export<'a> {
         if !outputs.is_empty() {
             let task =
                 progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);
-            writer.write(quantized, options, &outputs, &*task)?;
+            match quantized.model.interface.contract().roles {
+                [] => writer.write(quantized, options, &outputs, &*task)?,
+                roles => write_apart(&**writer, quantized, options, roles.iter().copied().zip(&outputs), &*task)?,
+            }
         }
         outputs.into_iter().rev().try_for_each(Output::keep).map(|()| self)
     }
@@ -84,4 +88,23 @@ impl<'a> Export<'a> {
             on_cpu: self.options.on_cpu.clone(),
         }
     }
+}
+
+/// Writes each of these methods as the `forward` of a file of its own, which gets only the weights that it uses.
+fn write_apart<'a>(
+    writer: &dyn Writer,
+    quantized: &mut Quantized,
+    options: &ExportOptions,
+    files: impl Iterator<Item = (&'a str, &'a Output<'a>)>,
+    task: &dyn Task,
+) -> Result<()> {
+    let (name, methods) = ("forward", std::mem::take(&mut quantized.model.methods));
+    for (role, file) in files {
+        let own = methods.iter().filter(|graph| graph.name == role);
+        quantized.model.methods = own.map(|graph| Graph { name, ..graph.clone() }).collect();
+        let on_cpu = options.on_cpu.iter().filter(|it| *it == role).map(|_| name.to_owned()).collect();
+        writer.write(quantized, &ExportOptions { on_cpu, ..options.clone() }, std::slice::from_ref(file), task)?;
+    }
+    quantized.model.methods = methods;
+    Ok(())
 }

@@ -1,7 +1,5 @@
 //! What the exporter asks of a target.
 
-use std::path::{Path, PathBuf};
-
 use modelcut_io::progress::Task;
 use modelcut_manifests::export::ExportOptions;
 
@@ -24,11 +22,6 @@ pub trait Writer {
     /// Makes every check that needs no matrices. It may change the plan, or make the model's calls shorter.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()>;
 
-    /// A second file that goes with `out`.
-    fn companion(&self, _: &Model, _out: &Path) -> Option<PathBuf> {
-        None
-    }
-
-    /// Into the file, and its companion if it has one. `task` counts the bytes of weights.
+    /// Into the file, and its projector if it has one. `task` counts the bytes of weights.
     fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()>;
 }

@@ -26,5 +26,6 @@ mod supervision;
 mod tensors;
 mod text_classification;
 mod transformers;
+mod voices;
 mod vulkan;
 mod word_lists;

@@ -32,6 +32,7 @@ mod starting;
 mod stored;
 mod text_classification;
 mod trust;
+mod voices;
 mod vulkan;
 
 use std::fmt::Display;

@@ -6,6 +6,7 @@
 mod hybrids;
 pub mod onnx;
 pub mod qwen35;
+pub mod speech;
 mod tensors;
 pub mod tokenizer;
 mod towers;

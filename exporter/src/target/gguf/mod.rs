@@ -16,9 +16,7 @@ mod lfm2;
 mod llama;
 mod qwen35;
 
-use std::path::{Path, PathBuf};
-
-use modelcut_formats::gguf::{Metadata, projector_path};
+use modelcut_formats::gguf::Metadata;
 use modelcut_io::progress::Task;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportOptions, WeightRole};
@@ -78,10 +76,6 @@ impl Writer for GgufWriter {
             auxiliary.for_each(|(id, _)| plan.set(id, Precision::Fp16));
         }
         vocabulary::describe(model).map(|vocabulary| self.vocabulary = vocabulary)
-    }
-
-    fn companion(&self, model: &Model, out: &Path) -> Option<PathBuf> {
-        model.decoder.as_ref()?.vision.as_ref().map(|_| projector_path(out))
     }
 
     fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()> {

@@ -88,3 +88,25 @@ fn cut(text: &str, limit: usize) -> Option<Vec<&str>> {
     chunks.reverse();
     Some(chunks)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What react-native-executorch 0.10.2 made of these texts.
+    #[test]
+    fn texts_are_cleaned_and_cut_as_in_the_app() {
+        let cleaned = of("“Meet me @ the café,” she wrote — e.g., at 7:30 ☀ [ok] ''x'' ﬁn", Some("en")).unwrap();
+        assert_eq!(cleaned, ["<en>\"Meet me at the cafe\u{301},\" she wrote - for example, at 7:30 ok 'x' fin.</en>"]);
+
+        let [a, b, c] = [
+            "One two three four five six seven eight nine ten, eleven twelve thirteen fourteen fifteen sixteen seventeen.",
+            "Eighteen nineteen twenty;",
+            "and then some more words follow here to make it long enough: for another cut to be needed! Is it so? Yes",
+        ];
+        let text = [a, b, c].join(" ");
+        assert_eq!(of(&text, Some("en")).unwrap(), [format!("<en>{a}</en>"), format!("<en>{b} {c}.</en>")]);
+        assert_eq!(of(&text, Some("ko")).unwrap(), [a, b, &format!("{c}.")].map(|it| format!("<ko>{it}</ko>")));
+        assert!(of(&"a".repeat(LONGEST + 1), None).is_err() && of("a", Some("xx")).is_err());
+    }
+}

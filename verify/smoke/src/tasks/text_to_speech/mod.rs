@@ -19,7 +19,8 @@ use modelcut_manifests::export::supertonic::{INDEXER, ROLES, voice_file};
 
 use self::cases::{Reading, Take, USUAL};
 use self::speaker::{Locate, Manner, Speaker};
-use crate::prelude::schema::Size::{Fixed, Varying};
+use crate::file::schema::Size::{Fixed, Varying};
+use crate::file::schema::Wanted;
 use crate::prelude::*;
 use crate::tasks::network::Network;
 
@@ -89,7 +90,7 @@ impl Task for TextToSpeech {
                     [("int64", &[Fixed(1), Varying("P")]), ("float32", &[Fixed(3)]), ("int64", &[Fixed(1)])];
                 let outputs: [(_, &[_]); _] = [("float32", &[Fixed(1), Fixed(max_samples)]), ("int64", &[Fixed(1)])];
                 let inputs = &inputs[..if speakers > 1 { 3 } else { 2 }];
-                let wanted = schema::Wanted { method: "forward", inputs, outputs: &outputs, constraints: &[] };
+                let wanted = Wanted { method: "forward", inputs, outputs: &outputs, constraints: &[] };
                 wanted.check(file.program()?)?["P"].require("P", Synthesizer::FEWEST_IDS, max_ids)?;
                 Ok(format!("{wanted}, with P up to {max_ids}"))
             }

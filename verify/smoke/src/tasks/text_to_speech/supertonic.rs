@@ -5,6 +5,9 @@ use modelcut_manifests::export::supertonic::*;
 
 use super::chunks;
 use super::speaker::{Line, Locate, Manner, Speaker, read};
+use crate::file::schema::Constraint::{Equal, Multiple};
+use crate::file::schema::Size::{Fixed, Varying};
+use crate::file::schema::Wanted;
 use crate::media::noise::noise;
 use crate::prelude::*;
 use crate::tasks::network::{Network, first, floats};
@@ -127,9 +130,6 @@ impl Speaker for Supertonic {
 
 /// What the app demands of each of the four files.
 pub fn check_files(subject: &Subject, max_ids: usize, max_latents: usize) -> Verdict {
-    use schema::Constraint::{Equal, Multiple};
-    use schema::Size::{Fixed, Varying};
-
     let (t, l, one) = (Varying("T"), Varying("L"), Fixed(1));
     let f32 = |shape| ("float32", shape);
     let shapes = [[one, one, t], [one, one, l], [one, Fixed(TEXT_WIDTH), t], [one, Fixed(LATENT_WIDTH), l]];
@@ -148,7 +148,7 @@ pub fn check_files(subject: &Subject, max_ids: usize, max_latents: usize) -> Ver
         let path = if role == ESTIMATOR { subject.file.clone() } else { part_path(&subject.file, role) };
         let check = || -> Result<(), String> {
             let file = Contents::read(&path, subject.backend).map_err(|error| error.cause)?;
-            let wanted = schema::Wanted { method: "forward", inputs, outputs: &[output], constraints };
+            let wanted = Wanted { method: "forward", inputs, outputs: &[output], constraints };
             let ranges = wanted.check(file.program()?)?;
             ranges.get("T").map_or(Ok(()), |range| range.require("T", 1, max_ids))?;
             ranges.get("L").map_or(Ok(()), |range| range.require("L", 1, max_latents))

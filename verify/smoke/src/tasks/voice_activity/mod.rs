@@ -11,7 +11,8 @@ use modelcut_io::one_line;
 use modelcut_manifests::export::Detector;
 
 use self::cases::{Agreement, VoiceCases};
-use crate::prelude::schema::Size::{Fixed, Varying};
+use crate::file::schema::Size::{Fixed, Varying};
+use crate::file::schema::Wanted;
 use crate::prelude::*;
 
 pub struct VoiceActivity(pub Detector);
@@ -56,12 +57,11 @@ impl Task for VoiceActivity {
         let Detector::Fsmn { max_frames, fft, classes } = self.0 else {
             let state = ("float32", &silero::STATE.map(Fixed)[..]);
             let inputs = &[("float32", &[Fixed(1), Fixed(silero::CONTEXT + silero::HOP)][..]), state];
-            let wanted = schema::Wanted { method, inputs, outputs: &[("float32", &[Fixed(1); 2]), state], constraints };
+            let wanted = Wanted { method, inputs, outputs: &[("float32", &[Fixed(1); 2]), state], constraints };
             return wanted.check(file.program()?).map(|_| wanted.to_string());
         };
         let (frames, scores) = ([Varying("F"), Fixed(fft)], [Fixed(1), Varying("F"), Fixed(classes)]);
-        let wanted =
-            schema::Wanted { method, inputs: &[("float32", &frames)], outputs: &[("float32", &scores)], constraints };
+        let wanted = Wanted { method, inputs: &[("float32", &frames)], outputs: &[("float32", &scores)], constraints };
         wanted.check(file.program()?)?["F"].require("F", Detector::MIN_FRAMES, max_frames)?;
         Ok(format!("{wanted}, with F up to {max_frames}"))
     }
