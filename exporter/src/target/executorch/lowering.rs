@@ -43,6 +43,10 @@ pub enum Shared {
     Rearranged(Tensor),
     /// With a matrix for each head, and whether those are transposed.
     ByHead(Tensor, bool),
+    /// In a buffer or else a texture, packed along this axis.
+    Held(Tensor, bool, usize),
+    /// As a tensor, for a delegate.
+    Size(Dim),
     Ones,
     DistanceBias,
     /// The first of these positions, once they are known to lie inside a cache.

@@ -23,6 +23,7 @@ pub enum Value {
     Bool(bool),
     Text(&'static str),
     Ints(Vec<i64>),
+    Doubles(Vec<f64>),
     /// An integer that changes from call to call.
     Symbol,
     /// Indices of earlier values.

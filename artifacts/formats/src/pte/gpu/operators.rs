@@ -2,6 +2,9 @@
 
 use super::graph::{Dtype, Storage, Tensor, product, sum};
 
+/// The most that a convolution writes out at once: 16 MiB of floats.
+const WINDOW_ELEMENTS: u64 = 1 << 22;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     /// Copies a constant to the GPU, once, at load.
@@ -46,14 +49,22 @@ pub fn work(operator: &str, tensors: &[&Tensor]) -> u64 {
         }
         Family::Convolution => {
             let filter = tensors.iter().filter(|tensor| tensor.is_constant()).map(|tensor| tensor.elements()).max();
-            let channels = if result.dims.len() == 3 { result.size(1) } else { result.size(2) };
-            product([2, result.elements().checked_div(channels).unwrap_or(0), filter.unwrap_or(1)])
+            // A transposed one applies its filter to each pixel of its input, which is then the smaller.
+            product([2, pixels(result).min(pixels(first)), filter.unwrap_or(1)])
         }
         family @ (Family::CachedAttention | Family::Attention) => product([4, first.elements(), keys(family, tensors)]),
         Family::Lookup => result.elements(),
         Family::Other if operator == "update_cache.default" => first.elements(),
         Family::Other => sum(tensors.iter().map(|tensor| tensor.elements())),
     }
+}
+
+fn pixels(image: &Tensor) -> u64 {
+    image.elements().checked_div(image.size(if image.dims.len() == 3 { 1 } else { 2 })).unwrap_or(0)
+}
+
+fn filter<'a>(tensors: &[&'a Tensor]) -> Option<&'a Tensor> {
+    tensors.iter().copied().find(|tensor| tensor.is_constant() && tensor.dims.len() == 4)
 }
 
 /// The bytes of a call's constants once it has packed them. Each call packs its own copy.
@@ -92,6 +103,15 @@ pub fn temporaries(operator: &str, tensors: &[&Tensor]) -> Vec<Tensor> {
         family @ Family::Attention => scores(first.size(2), first.size(1), family),
         Family::Linear if operator.contains("q8ca") || operator.contains("q8ta") => {
             vec![Tensor { dtype: Dtype::I8, storage: Storage::Buffer, ..first.clone() }]
+        }
+        // Newer backends write an image's windows out, some rows at a time.
+        Family::Convolution
+            if let Some((filter, result)) = filter(tensors).zip(tensors.last())
+                && filter.size(2) == first.size(2)
+                && product([filter.size(0), filter.size(1)]) > 1 =>
+        {
+            let elements = product([pixels(result), rounded_up(filter.size(2), 4), filter.size(1), filter.size(0)]);
+            vec![Tensor { dims: vec![elements.min(WINDOW_ELEMENTS)], storage: Storage::Buffer, ..first.clone() }]
         }
         _ => Vec::new(),
     }

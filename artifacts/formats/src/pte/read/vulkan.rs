@@ -34,10 +34,10 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     for call in &found.calls {
         graph.count(call.operator.clone());
         graph.shaders.extend(gpu::shader(&found, call));
-        if Family::of(&call.operator) == Family::Linear {
-            let is_matrix =
-                |&id: &u32| found.tensor(id).is_some_and(|tensor| tensor.is_constant() && tensor.dims.len() == 2);
-            filters.extend(found.operands(call).find(is_matrix));
+        if matches!(Family::of(&call.operator), Family::Linear | Family::Convolution) {
+            let is_filter =
+                |&id: &u32| found.tensor(id).is_some_and(|tensor| tensor.is_constant() && tensor.dims.len() >= 2);
+            filters.extend(found.operands(call).find(is_filter));
         }
     }
     let factors = factors(&found);

@@ -110,6 +110,7 @@ fn kind(value: &Value) -> ValueKind {
         &Value::Bool(bool_val) => ValueKind::Bool(Box::new(table::BoolValue { bool_val })),
         &Value::Text(text) => ValueKind::String(Box::new(table::StringValue { string_val: Some(text.to_owned()) })),
         Value::Ints(items) => ValueKind::IntList(Box::new(table::IntList { items: Some(items.clone()) })),
+        Value::Doubles(items) => ValueKind::DoubleList(Box::new(table::DoubleList { items: Some(items.clone()) })),
         Value::Symbol => ValueKind::SymInt(Box::default()),
         Value::List(items) => ValueKind::ValueList(Box::new(table::ValueList { items: indices(items) })),
         Value::Tensor(tensor) => {

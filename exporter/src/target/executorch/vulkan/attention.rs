@@ -6,7 +6,8 @@ use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 
 use super::cache::CacheView;
 use super::calls::arguments;
-use super::delegate::{Kind, Lowering};
+use super::delegate::Lowering;
+use super::kind::Kind;
 use crate::ir::{Attention, AttentionMask, Node};
 use crate::target::executorch::{Shared, Tensor};
 

@@ -4,12 +4,14 @@ use std::path::Path;
 
 use modelcut_formats::pte::gpu::{Memory, Needs};
 use modelcut_formats::pte::write::Method;
+use modelcut_manifests::Precision;
 use modelcut_manifests::export::ExportOptions;
 
 use super::delegate::Vulkan;
 use super::fp16_activations::Fp16Activations;
+use super::layouts::Layouts;
 use crate::error::{Result, refusal};
-use crate::ir::Graph;
+use crate::ir::{Graph, Op};
 use crate::quant::Quantized;
 use crate::target::executorch::{Store, lower};
 
@@ -20,6 +22,7 @@ const NEVER: u64 = u64::MAX;
 /// Cuts may take up one part in so many of the budget's memory.
 const SHARE_FOR_CUTS: u64 = 8;
 const USE_THE_CPU: &str = "use the xnnpack backend for this model";
+const LOWER_THE_BOUNDS: &str = "give smaller sizes with `dims` (--dim) or `shapes` (--shape)";
 
 /// Lowers the GPU's methods into a file that is never written, to see what they need.
 pub struct DryRun<'a> {
@@ -35,8 +38,12 @@ impl DryRun<'_> {
         let mut vulkan = Vulkan { submission_flop: self.options.gpu.submission_flop(), cut_after, ..Vulkan::default() };
         let method = |graph: &&Graph| {
             vulkan.kinds = self.fp16.kinds(graph, &self.quantized.plan);
+            vulkan.layouts = Layouts::are_needed_by(graph).then(|| Layouts::of(graph).into());
+            vulkan.has_fine_gelu = vulkan.layouts.is_some() && self.options.precision == Precision::Fp32;
             let aside = if self.graphs.len() > 1 { keep_on_cpu(graph) + ", or " } else { String::new() };
-            lower(graph, &mut vulkan, store).map_err(|it| self.quantized.model.source.error(it, aside + USE_THE_CPU))
+            let smaller = if has_bounds(graph) { format!("{LOWER_THE_BOUNDS}, or ") } else { String::new() };
+            let refuse = |cause| self.quantized.model.source.error(cause, smaller + &aside + USE_THE_CPU);
+            lower(graph, &mut vulkan, store).map_err(refuse)
         };
         Ok((graphs.iter().map(method).collect::<Result<_>>()?, vulkan.needs))
     }
@@ -85,7 +92,10 @@ impl DryRun<'_> {
         let too_large = needs.memory.total() > options.gpu.memory_bytes();
         let too_long = needs.submission_flop > options.gpu.submission_flop();
         let mut remedies = Vec::new();
-        let narrower = options.backend.precisions().iter().filter(|&&other| other > options.precision);
+        let has_filters = self.graphs.iter().flat_map(|it| &it.nodes).any(|node| matches!(node.op, Op::Conv { .. }));
+        let is_narrower =
+            |&&other: &&Precision| other > options.precision && !(has_filters && other >= Precision::Int8);
+        let narrower = options.backend.precisions().iter().filter(is_narrower);
         let narrower: Vec<_> = narrower.map(|other| other.name()).collect();
         if too_large && !narrower.is_empty() {
             remedies.push(format!("choose a narrower precision ({})", narrower.join(", ")));
@@ -96,6 +106,7 @@ impl DryRun<'_> {
             remedies.push(format!("lower `max_tokens` (--max-tokens) from {length}"));
             remedies.extend(options.prefill_chunk.map(|n| format!("lower `prefill_chunk` (--prefill-chunk) from {n}")));
         }
+        remedies.extend(self.graphs.iter().any(|graph| has_bounds(graph)).then(|| LOWER_THE_BOUNDS.to_owned()));
         remedies.extend(self.graphs.iter().filter(|graph| self.fits_without(graph)).map(|graph| keep_on_cpu(graph)));
         remedies.push(USE_THE_CPU.to_owned());
         for (over, key, flag) in
@@ -120,6 +131,11 @@ impl DryRun<'_> {
         let others = Vec::from_iter(self.graphs.iter().copied().filter(|other| other.name != graph.name));
         self.least_needs(&others).is_ok_and(|it| it != Needs::default() && it.objections(&self.options.gpu).is_empty())
     }
+}
+
+/// Whether the user has given the largest size of one of its arguments.
+fn has_bounds(graph: &Graph) -> bool {
+    Layouts::are_needed_by(graph) && graph.arguments().any(|(_, ty)| ty.fixed().is_none())
 }
 
 fn keep_on_cpu(graph: &Graph) -> String {

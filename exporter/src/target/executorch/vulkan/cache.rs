@@ -4,7 +4,8 @@ use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
 use super::calls::{NULL, PendingCall, arguments};
-use super::delegate::{Kind, Lowering};
+use super::delegate::Lowering;
+use super::kind::Kind;
 use crate::ir::MASKED;
 use crate::target::executorch::{Shared, Tensor};
 

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use modelcut_formats::pte::gpu::{self, Dtype, SUBMISSION_CALLS};
 use modelcut_formats::pte::write::Blob;
-use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
-use super::delegate::{Argument, Call, Kind, Lowering, Vulkan};
+use super::delegate::{Argument, Call, Lowering, Vulkan};
+use super::kind::Kind;
 use crate::target::executorch::{Tensor, broadcast};
 
 pub const NULL: Argument = Argument::NULL;
@@ -109,7 +110,8 @@ impl Lowering<'_, '_> {
 
     /// `a + factor * b`
     pub fn add_scaled(&mut self, a: Tensor, factor: f32, b: Tensor) -> Tensor {
-        self.like(a, "aten.add.Tensor", arguments![a, b, factor], &broadcast(&self.shape(a), &self.shape(b)))
+        let lead = if matches!(self.kind(a), Kind::Constant(..)) && self.kind(b) != Kind::Half { b } else { a };
+        self.like(lead, "aten.add.Tensor", arguments![a, b, factor], &broadcast(&self.shape(a), &self.shape(b)))
     }
 
     pub fn add(&mut self, a: Tensor, b: Tensor) -> Tensor {
@@ -171,13 +173,14 @@ impl Lowering<'_, '_> {
         self.like(x, "aten.permute_copy.default", arguments![x, axes.to_vec()], &shape)
     }
 
-    /// Along an `axis` whose length is fixed.
     pub fn concatenate(&mut self, parts: &[Tensor], axis: usize) -> Tensor {
         if let [only] = parts {
             return *only;
         }
         let mut shape = self.shape(parts[0]);
-        shape[axis] = Fixed(parts.iter().map(|&part| self.shape(part)[axis].bound()).sum());
+        let lengths = || parts.iter().map(|&part| self.shape(part)[axis]);
+        let length = lengths().map(Extent::bound).sum();
+        shape[axis] = if lengths().all(|it| matches!(it, Fixed(_))) { Fixed(length) } else { UpTo(length) };
         self.like(parts[0], "aten.cat.default", arguments![Argument::Tensors(parts.to_vec()), axis as i64], &shape)
     }
 

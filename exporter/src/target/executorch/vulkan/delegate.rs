@@ -1,10 +1,13 @@
 //! Turns the calls and tensors of one delegate into the backend's graph.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
-use modelcut_formats::pte::gpu::{self, Dtype, Home, Needs, Storage, Value};
-use modelcut_formats::pte::write::{Blob, Element, Extent, VulkanGraph};
+use modelcut_formats::pte::gpu::{self, Needs, Value};
+use modelcut_formats::pte::write::{Blob, Element, VulkanGraph};
 
+use super::kind::Kind;
+use super::layouts::Layouts;
 use super::tiles::Tiles;
 use crate::ir::WeightId;
 use crate::target::executorch::{self, Backend, Member, Tensor};
@@ -17,6 +20,11 @@ pub struct Vulkan {
     pub cut_after: u64,
     /// How each value of the method in hand is stored.
     pub kinds: Vec<Kind>,
+    /// Of that method, unless it is made of sequences alone.
+    pub layouts: Option<Rc<Layouts>>,
+    /// Whether that method's GELU is worth three more calls.
+    pub has_fine_gelu: bool,
+    pub filters: BTreeMap<WeightId, Blob>,
     /// Of the matrices that are repacked.
     pub tiles: BTreeMap<WeightId, Tiles>,
     /// Of each delegate that has been built.
@@ -24,22 +32,6 @@ pub struct Vulkan {
 }
 
 pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Vulkan>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
-    Texture,
-    /// A texture of fp16.
-    Half,
-    /// For attention over a cache, which can be longer than a texture.
-    Buffer,
-    /// A buffer that keeps its contents from call to call.
-    Cache,
-    /// A texture of bytes.
-    ZeroPoints,
-    /// An integer that the method passes in a tensor, which older backends insist on.
-    Position,
-    Constant(Blob, Dtype),
-}
 
 pub struct Call {
     pub operator: &'static str,
@@ -52,23 +44,6 @@ pub enum Argument {
     Tensor(Tensor),
     Tensors(Vec<Tensor>),
     Plain(Value),
-}
-
-impl Kind {
-    /// As the estimate sees such a tensor. Its place among the constants, or its allocation, comes later.
-    pub fn describe(self, shape: &[Extent]) -> Option<gpu::Tensor> {
-        let (dtype, storage, home) = match self {
-            Self::Texture => (Dtype::F32, Storage::Texture3d, Home::Shared(0)),
-            Self::Half => (Dtype::F16, Storage::Texture3d, Home::Shared(0)),
-            Self::Buffer => (Dtype::F32, Storage::Buffer, Home::Shared(0)),
-            Self::Cache => (Dtype::F32, Storage::Buffer, Home::Own),
-            Self::ZeroPoints => (Dtype::I8, Storage::Texture3d, Home::Shared(0)),
-            Self::Constant(_, dtype) => (dtype, Storage::Texture3d, Home::Constant(0)),
-            Self::Position => return None,
-        };
-        let dims = shape.iter().map(|extent| extent.bound() as u64).collect();
-        Some(gpu::Tensor { dtype, dims, storage, packed: 0, home })
-    }
 }
 
 impl Backend for Vulkan {

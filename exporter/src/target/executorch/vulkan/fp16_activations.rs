@@ -6,7 +6,7 @@ use half::f16;
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
-use super::delegate::Kind;
+use super::kind::Kind;
 use crate::error::Result;
 use crate::ir::{Attention, AttentionMask, Graph, Norm, Op, Value, Weight, WeightId};
 use crate::math;

@@ -6,7 +6,8 @@ use modelcut_formats::pte::write::Extent::Fixed;
 use modelcut_manifests::Precision;
 
 use super::calls::{NULL, PendingCall, arguments};
-use super::delegate::{Argument, Kind, Lowering};
+use super::delegate::{Argument, Lowering};
+use super::kind::Kind;
 use super::tiles::Tile;
 use crate::ir::WeightId;
 use crate::quant::GROUP;

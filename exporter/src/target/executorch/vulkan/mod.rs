@@ -10,11 +10,18 @@ mod budget;
 mod cache;
 mod calls;
 mod delegate;
+mod filter;
 mod fp16_activations;
+mod general;
+mod kind;
+mod layouts;
 mod limits;
 mod linear;
 mod ops;
+mod prepare;
 mod rows;
+mod spatial;
+mod tensor;
 mod tiles;
 
 use modelcut_io::progress::Task;
@@ -25,7 +32,7 @@ use self::budget::DryRun;
 use self::fp16_activations::Fp16Activations;
 use super::{Store, xnnpack};
 use crate::error::Result;
-use crate::ir::{Graph, Model};
+use crate::ir::{Graph, Model, Op};
 use crate::output::Output;
 use crate::passes::narrowed;
 use crate::quant::Quantized;
@@ -40,7 +47,8 @@ impl Writer for VulkanWriter {
     /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
     /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()> {
-        xnnpack::prepare(quantized, |graph| options.on_cpu.iter().any(|name| name == graph.name))?;
+        xnnpack::prepare(quantized, |graph| is_on_cpu(graph, options))?;
+        prepare::prepare(quantized, |graph| !is_on_cpu(graph, options))?;
         let Model { methods, source, .. } = &quantized.model;
         let names = || methods.iter().map(|graph| graph.name);
         if let Some(stray) = options.on_cpu.iter().find(|asked| names().all(|name| name != *asked)) {
@@ -48,7 +56,9 @@ impl Writer for VulkanWriter {
             return Err(source.error(cause, suggest(stray, names())));
         }
         let (on_cpu, on_gpu) = split(&quantized.model, options);
-        if !on_cpu.is_empty() && on_gpu.iter().flat_map(|graph| &graph.nodes).all(|node| node.op.layer().is_none()) {
+        let has_layer =
+            |graph: &&Graph| graph.nodes.iter().any(|it| matches!(it.op, Op::Linear { .. } | Op::Conv { .. }));
+        if !on_cpu.is_empty() && !on_gpu.iter().any(has_layer) {
             let hint = "use the xnnpack backend, or keep less on the CPU";
             return Err(source.error("`on_cpu` leaves nothing for the GPU", hint));
         }
@@ -80,5 +90,9 @@ impl Writer for VulkanWriter {
 
 /// The methods that are kept on the CPU, and the others.
 fn split<'a>(model: &'a Model, options: &ExportOptions) -> (Vec<&'a Graph>, Vec<&'a Graph>) {
-    model.methods.iter().partition(|graph| options.on_cpu.iter().any(|name| name == graph.name))
+    model.methods.iter().partition(|graph| is_on_cpu(graph, options))
+}
+
+fn is_on_cpu(graph: &Graph, options: &ExportOptions) -> bool {
+    options.on_cpu.iter().any(|name| name == graph.name)
 }

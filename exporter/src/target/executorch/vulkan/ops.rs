@@ -2,7 +2,9 @@
 
 use modelcut_formats::pte::write::Extent::Fixed;
 
-use super::delegate::{Kind, Lowering, Vulkan};
+use super::delegate::{Lowering, Vulkan};
+use super::kind::Kind;
+use super::layouts::is_general;
 use super::limits::{self, HEIGHT};
 use super::tiles::{SIDE, bands};
 use crate::ir::{Node, Op, Value};
@@ -14,6 +16,16 @@ impl Delegate for Vulkan {
     fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
         let (node, kind) = (&this.graph[value], this.backend.kinds[value.0]);
         let within = |limit: Option<String>| limit.map_or(Ok(()), Err);
+        if let Some(layouts) = this.backend.layouts.clone() {
+            if is_general(&node.op) {
+                within(limits::of_operation(node, this.store.quantized))?;
+                return this.general(&layouts, value, inputs);
+            }
+            for x in inputs.iter_mut().flatten() {
+                *x = this.in_method(*x);
+                *x = if this.kind(*x) == Kind::Buffer { *x } else { this.held_as(Kind::Texture, *x) };
+            }
+        }
         if !matches!(node.op, Op::Rope(..) | Op::Attention(_)) {
             inputs.iter_mut().flatten().for_each(|x| *x = this.in_texture(*x));
         }

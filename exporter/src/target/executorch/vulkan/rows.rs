@@ -3,12 +3,16 @@
 use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::calls::{NULL, PendingCall, arguments};
-use super::delegate::{Kind, Lowering};
+use super::delegate::Lowering;
+use super::kind::Kind;
 use crate::ir::{Activation, Norm, Pooling};
 use crate::target::executorch::{Tensor, with_width};
 
 /// With these, `x * sigmoid(a * x + b * x³)` is within 0.0003 of the exact GELU, which the backend lacks.
 const EXACT_GELU: [f32; 2] = [1.600_31, 0.069_40];
+/// With a third term it is within 0.00003, if that takes `x²` to be at most [`FINE_REACH`].
+const FINE_GELU: [f32; 3] = [1.595_015, 0.074_012, -0.000_703_2];
+const FINE_REACH: f32 = 36.0;
 const TANH_GELU: [f32; 2] = [Activation::GELU_SLOPE, Activation::GELU_SLOPE * Activation::GELU_CUBIC];
 
 impl Lowering<'_, '_> {
@@ -56,6 +60,15 @@ impl Lowering<'_, '_> {
             Activation::Tanh => return self.unary_as(kind, "aten.tanh.default", x),
             Activation::Silu => x,
             Activation::QuickGelu => self.scale(x, &[Activation::QUICK_SLOPE]),
+            Activation::Gelu if self.backend.has_fine_gelu => {
+                let [linear, cubic] = [0, 1].map(|term| self.constant(&FINE_GELU[term..=term]));
+                let squares = self.multiply(x, x);
+                let squares = self.clamp(squares, 0.0, Some(FINE_REACH));
+                let rest = self.add_scaled(cubic, FINE_GELU[2], squares);
+                let rest = self.multiply(rest, squares);
+                let slope = self.add(rest, linear);
+                self.multiply(slope, x)
+            }
             // The backend's own GELU takes the tanh of a cube, which on Mali is NaN from about 13 on.
             Activation::Gelu | Activation::GeluTanh => {
                 let [linear, cubic] = if activation == Activation::Gelu { EXACT_GELU } else { TANH_GELU };
@@ -107,10 +120,12 @@ mod tests {
 
     #[test]
     fn the_gelu_is_as_close_to_the_exact_one_as_stated() {
-        let [linear, cubic] = EXACT_GELU;
         for x in (-2000..2000).map(|step| step as f32 / 100.0).chain([-1e6, 1e6]) {
             let exact = x * (1.0 + libm::erff(x / 2f32.sqrt())) / 2.0;
-            assert!((x / (1.0 + (-x * (linear + cubic * x * x)).exp()) - exact).abs() < 3e-4, "at {x}");
+            let error = |terms: &[f32], square: f32| {
+                (x / (1.0 + (-x * terms.iter().rfold(0.0, |sum, term| sum * square + term)).exp()) - exact).abs()
+            };
+            assert!(error(&EXACT_GELU, x * x) < 3e-4 && error(&FINE_GELU, FINE_REACH.min(x * x)) < 3e-5, "at {x}");
         }
     }
 }

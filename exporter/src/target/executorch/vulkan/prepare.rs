@@ -1,0 +1,174 @@
+//! Brings a graph of tensor operations into the forms that the backend's operators take.
+
+use modelcut_manifests::Precision;
+
+use super::layouts::{Layouts, choices};
+use super::limits::HEIGHT;
+use crate::error::Result;
+use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
+use crate::ir::{TensorOp, Unary, Value, Window};
+use crate::quant::Quantized;
+
+/// Each of the methods that are `chosen`.
+pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Result<()> {
+    let Quantized { model: Model { methods, weights, source, .. }, plan, .. } = quantized;
+    for graph in methods.iter_mut().filter(|graph| Layouts::are_needed_by(graph) && chosen(graph)) {
+        for node in &graph.nodes {
+            if let Op::Conv { weight, .. } = node.op
+                && plan.of(weight) >= Precision::Int8
+            {
+                let cause =
+                    format!("`{}` cannot be {}: Vulkan convolutions are fp32 or fp16", node.name, plan.of(weight));
+                return Err(source.error(cause, "choose fp16, or int8 on the xnnpack backend"));
+            }
+        }
+        let prepared = graph.rewritten(weights, decompose);
+        *graph =
+            prepared.map_err(|fault| source.error(fault.cause, "this is a fault in modelcut; please report it"))?;
+    }
+    Ok(())
+}
+
+fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
+    let node = &rewriter.old[value];
+    let input = |index: usize| rewriter.input(value, index);
+    let (x, rank) = (rewriter.get(*node.inputs.first()?), node.ty.shape.len());
+    if node.ty.dtype != DType::F32 || node.ty.can_be_empty() {
+        return None;
+    }
+    let is_taken = || !choices(node, rewriter.old).is_empty();
+    let built = match node.op {
+        Op::Linear { .. } => by_rows(x, &node.op),
+        Op::Norm(ref norm) if norm.gain.len() > 4 * HEIGHT => Ok(spelled_out(x, norm, rank - 1)),
+        Op::Norm(_) if !is_taken() => by_rows(x, &node.op),
+        Op::Activation(_) if rank == 0 => Ok(x.with_rank(1).then(node.op.clone()).reshape(&[])),
+        Op::Conv { weight, ref bias, conv } => match conv {
+            Conv { windows: [Window::POINT, Window::POINT], groups: 1, transposed: None, .. }
+                if !is_taken() || !node.ty.shape[0].is_one() =>
+            {
+                let layer = Op::Linear { weight, bias: Some(bias.clone()) };
+                by_rows(x.transpose(&[0, 2, 3, 1]), &layer).map(|y| y.transpose(&[0, 3, 1, 2]))
+            }
+            _ => convolution(x, conv, node, |x, conv| x.then(Op::Conv { weight, bias: bias.clone(), conv })),
+        },
+        Op::Tensor(ref op) => match *op {
+            TensorOp::Unary(Unary::Elu(alpha)) => {
+                Ok(x.clamp(0.0, f32::INFINITY) + (x.clamp(f32::NEG_INFINITY, 0.0).unary(Unary::Exp) - 1.0) * alpha)
+            }
+            TensorOp::Binary(Binary::Max) => Ok(match input(1).scalar() {
+                Some(low) if low.is_finite() => x.clamp(low as f32, f32::INFINITY).reshape(&node.ty.shape),
+                _ => -(-x).min(-input(1)),
+            }),
+            TensorOp::Reduce(kind @ (Reduction::Sum | Reduction::Mean | Reduction::Max | Reduction::Min), ref axes)
+                if x.node(|it| !it.ty.can_be_empty()).ok()? =>
+            {
+                axes.iter().rev().try_fold(x, |x, &axis| reduction(x, kind, axis))
+            }
+            TensorOp::Softmax(axis) if !is_taken() => along_last(x, axis, TensorOp::Softmax),
+            TensorOp::LogSoftmax(axis) if !is_taken() => along_last(x, axis, TensorOp::LogSoftmax),
+            TensorOp::MatMul { .. } if !is_taken() => product([x, input(1)], op, &node.ty.shape),
+            TensorOp::Pool(pool) if !is_taken() => Ok(x.pool_by_slices(pool)),
+            TensorOp::Resize { resize, .. } if !is_taken() => Ok(x.resize_by_lookups(resize)),
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(rewriter.builder.attempt(|| built))
+}
+
+/// An operation on each row, with the rows stacked in equal runs that a texture can hold.
+fn by_rows<'a>(x: Expr<'a>, op: &Op) -> Built<Expr<'a>> {
+    let ty = x.node(|node| node.ty.clone())?;
+    let (rows, width) = (ty.rows(), Dim::from(ty.width()));
+    let y = match ty.outer() {
+        _ if rows.bound() <= HEIGHT => x.reshape(&[1.into(), rows, width]).then(op.clone()),
+        [runs @ .., run] if run.bound().max(runs.iter().product::<Dim>().bound()) <= HEIGHT => {
+            x.reshape(&[runs.iter().product(), run.clone(), width]).then(op.clone())
+        }
+        _ => {
+            let runs = rows.bound().div_ceil(HEIGHT);
+            let run = (rows.clone() + (runs - 1).into()) / runs;
+            let filled = run.clone() * &runs.into();
+            let spare = (filled.clone() - rows.clone()).bound();
+            let x = x.reshape(&[rows.clone(), width.clone()]).pad(&[[0.into(), spare.into()], Default::default()], 0.0);
+            x.slice(0, 0, filled).reshape(&[runs.into(), run, width]).then(op.clone()).flatten(0, 2).slice(0, 0, rows)
+        }
+    };
+    Ok(y.reshape_axes(0, y.rank()? - 1, ty.outer()))
+}
+
+fn spelled_out<'a>(x: Expr<'a>, norm: &Norm, axis: usize) -> Expr<'a> {
+    let row = |values: &[f32]| x.builder.floats(&[values.len()], values.to_vec());
+    let x = if norm.centred { x - x.reduce(Reduction::Mean, [axis]) } else { x };
+    let y = x / ((x * x).reduce(Reduction::Mean, [axis]) + norm.epsilon).sqrt() * row(&norm.gain);
+    norm.bias.as_deref().map_or(y, |bias| y + row(bias))
+}
+
+/// One axis at a time has far more threads than the backend gives to two.
+fn reduction(x: Expr<'_>, kind: Reduction, axis: usize) -> Built<Expr<'_>> {
+    if x.length(axis)?.is_one() {
+        return Ok(x);
+    }
+    let y = x.reduce(kind, [axis]);
+    let is_taken = y.node(|node| !choices(node, &x.builder.graph()).is_empty())?;
+    if is_taken { Ok(y) } else { along_last(x, axis, |last| TensorOp::Reduce(kind, vec![last])) }
+}
+
+/// With `axis` as the last of at most three.
+fn along_last(x: Expr<'_>, axis: usize, op: impl Fn(usize) -> TensorOp) -> Built<Expr<'_>> {
+    let last = x.rank()? - 1;
+    let (x, outer) = (x.swap(axis, last), last.saturating_sub(1));
+    Ok(x.flatten(0, outer).with_rank(3).then(op(2)).reshape_axes(0, 2, &x.shape()?[..last]).swap(axis, last))
+}
+
+/// The backend multiplies two equally long lists of matrices.
+fn product<'a>(factors: [Expr<'a>; 2], op: &TensorOp, shape: &[Dim]) -> Built<Expr<'a>> {
+    let batches = shape.len() - 2;
+    let all = [&shape[..batches], &[1.into(), 1.into()]].concat();
+    Ok(factors[0].builder.apply(op.clone(), &factors.map(|x| x.expand(&all).flatten(0, batches))).reshape(shape))
+}
+
+/// The backend takes one image, so those of a batch go one below the other, too far apart for a window to span.
+fn convolution<'a>(
+    x: Expr<'a>,
+    conv: Conv,
+    node: &Node,
+    layer: impl Fn(Expr<'a>, Conv) -> Expr<'a>,
+) -> Built<Expr<'a>> {
+    let (x, mut conv) = (0..2).try_fold((x, conv), |(x, conv), axis| with_plain_stride(x, conv, axis))?;
+    let ([batch, _, height, _], count) = (x.dims()?, node.ty.shape[2].clone());
+    if batch.is_one() {
+        return Ok(layer(x, conv));
+    }
+    let down @ Window { stride, padding: [before, _], .. } = conv.windows[0];
+    let reach = (down.span() - 1) / stride;
+    let (margins, rows, first) = match &mut conv.transposed {
+        None => {
+            conv.windows[0].padding = [0, down.span() - 1];
+            let rows = count.clone() + reach.into();
+            ([before.into(), rows.clone() * &stride.into() - height - before.into()], rows, 0)
+        }
+        Some([extra, _]) => {
+            (conv.windows[0].padding, *extra) = ([0; 2], stride - 1);
+            ([0.into(), (reach + 1).into()], (height + (reach + 1).into()) * &stride.into(), before)
+        }
+    };
+    let tall = layer(x.pad(&[margins, Default::default()], 0.0).swap(0, 1).flatten(1, 3).unsqueeze(0), conv);
+    let each = tall.slice(2, 0, batch.clone() * &rows).squeeze(0).reshape_axes(1, 2, &[batch, rows]);
+    Ok(each.slice(2, first, count).swap(0, 1))
+}
+
+/// The transposed shader divides by its stride in floats, which is exact only for a power of two.
+/// Any other becomes zeros between the pixels.
+fn with_plain_stride(x: Expr<'_>, mut conv: Conv, axis: usize) -> Built<(Expr<'_>, Conv)> {
+    let window = &mut conv.windows[axis];
+    let Some(extra) = conv.transposed.as_mut().filter(|_| !window.stride.is_power_of_two()) else {
+        return Ok((x, conv));
+    };
+    let (mut shape, zeros) = (x.shape()?, window.stride - 1);
+    let runs = [shape[..3 + axis].iter().product(), 1.into(), shape[3 + axis..].iter().product()];
+    shape[2 + axis] = shape[2 + axis].clone() * &window.stride.into();
+    window.padding[1] += zeros - std::mem::take(&mut extra[axis]);
+    window.stride = 1;
+    Ok((x.reshape(&runs).pad(&[[0.into(), zeros.into()], Default::default()], 0.0).reshape(&shape), conv))
+}
