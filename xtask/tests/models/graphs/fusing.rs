@@ -88,7 +88,7 @@ fn batch_norms_fold_into_a_convolution_unless_something_else_reads_it() {
 }
 
 /// One layer of BERT as PyTorch writes it, with the sizes of each reshape computed from shapes.
-fn encoder(batch: &str) -> Graph {
+fn encoder(batch: &str, masking: &str) -> Graph {
     let tokens = format!("{batch},n");
     let graph =
         Graph::new().input("ids", I64, &tokens).input("attention_mask", I64, &tokens).weight("table", &[100, 8]);
@@ -102,20 +102,27 @@ fn encoder(batch: &str) -> Graph {
             .with("perm", order);
     }
     let graph = graph.ints("axes", &[2], &[1, 2]).node("Cast", "attention_mask", "kept").with("to", 1);
-    let steps = "Unsqueeze kept,axes m; Sub 1,m hidden; Mul hidden,-3.4e38 bias; MatMul q,k s; Div s,3 t; Add t,bias u; \
-                 Softmax u p; MatMul p,v mixed; Transpose mixed by_token";
-    let graph = with_steps(graph, steps).with("perm", [0, 2, 1, 3]).ints("joined", &[3], &[0, 0, -1]);
+    let steps = format!(
+        "Unsqueeze kept,axes m; Sub 1,m hidden; MatMul q,k s; Div s,3 t; {masking}; MatMul p,v mixed; Transpose mixed by_token"
+    );
+    let graph = with_steps(graph, &steps).with("perm", [0, 2, 1, 3]).ints("joined", &[3], &[0, 0, -1]);
     graph.node("Reshape", "by_token,joined", "y").output("y", F32, "*")
 }
 
 #[test]
 fn a_transformer_gets_the_operations_of_its_checkpoint() {
-    let found = operations(&encoder("1"), "n=1..12").unwrap();
-    let heavy = Vec::from_iter(found.iter().filter(|it| !["Cast", "Reshape", "Sub", "Mul"].contains(&it.as_str())));
-    assert_eq!(heavy, ["Embedding", "Linear", "Linear", "Linear", "Attention"], "{found:?}");
-    passing(&encoder("1"), "n=1..12");
+    let added = "Mul hidden,-3.4e38 bias; Add t,bias u; Softmax u p";
+    let filled = "Greater hidden,0 h; Where h,-3.4e38,t u; Softmax u p";
+    let guarded = "Greater hidden,0 h; Where h,-inf,0 bias; Add t,bias u; Softmax u w; IsNaN w nan_; Where nan_,0,w p";
+    for masking in [added, filled, guarded] {
+        let found = operations(&encoder("1", masking), "n=1..12").unwrap();
+        let heavy = ["Embedding", "Linear", "Attention", "MatMul", "Softmax", "Transpose"];
+        let heavy = Vec::from_iter(found.iter().filter(|it| heavy.contains(&it.as_str())));
+        assert_eq!(heavy, ["Embedding", "Linear", "Linear", "Linear", "Attention"], "{found:?}");
+        passing(&encoder("1", masking), "n=1..12");
+    }
 
     // The kernel takes one sequence, so a batch stays as it is written.
-    assert!(operations(&encoder("b"), "b=1..3 n=1..12").unwrap().contains(&"Softmax".to_owned()));
-    passing(&encoder("b"), "b=1..3 n=1..12");
+    assert!(operations(&encoder("b", added), "b=1..3 n=1..12").unwrap().contains(&"Softmax".to_owned()));
+    passing(&encoder("b", added), "b=1..3 n=1..12");
 }
