@@ -194,6 +194,11 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
         if self.in_open_delegate(tensor) {
             self.close();
         }
+        self.expose(tensor)
+    }
+
+    /// Makes a tensor one of its delegate's results, without ending that delegate.
+    pub fn expose(&mut self, tensor: Tensor) -> Slot {
         let Entry { slot, shape, kind, .. } = &mut self.entries[tensor.0 as usize];
         *slot.get_or_insert_with(|| self.method.tensor(B::element(*kind), shape))
     }

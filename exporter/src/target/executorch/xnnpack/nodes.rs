@@ -40,6 +40,15 @@ impl Lowering<'_, '_> {
 
     pub fn binary(&mut self, node: BinaryNode, a: Tensor, b: Tensor) -> Tensor {
         let shape = broadcast(&self.shape(a), &self.shape(b));
+        // Older runtimes write the result over an operand for good, if the two are equally large at the first call.
+        // They never write over one of the delegate's own results.
+        for operand in [a, b] {
+            let own = self.shape(operand).into_iter().rev().chain(std::iter::repeat(Fixed(1)));
+            let stretched = Vec::from_iter(shape.iter().rev().zip(own).filter(|(to, from)| *to != from));
+            if !stretched.is_empty() && stretched.iter().all(|(to, _)| matches!(to, UpTo(_))) {
+                self.expose(operand);
+            }
+        }
         self.pair(node, [a, b], &shape, 0)
     }
 
