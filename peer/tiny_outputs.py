@@ -2,7 +2,7 @@
 
 usage: tiny_outputs.py WORK
 
-Reads WORK/inputs.json (by name: token ids, and an image's planes from 0 to 255 or a clip's samples) and
+Reads WORK/inputs.json (by name: token ids and types, and an image's planes from 0 to 255 or a clip's samples) and
 WORK/original/NAME. Writes WORK/transformers.json (by name: an embedding, class logits, or the last token's logits)
 and WORK/saved/NAME. xtask/tests/models/transformers.rs calls this.
 """
@@ -12,13 +12,17 @@ and WORK/saved/NAME. xtask/tests/models/transformers.rs calls this.
 
 import json
 import math
+import shutil
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import peft
 import torch
 import transformers
+from dequantize import write_floats
+from safetensors.torch import load_file
 from sentence_transformers import SentenceTransformer
 
 
@@ -27,15 +31,26 @@ class Case:
     original: Path
     saved: Path
     ids: torch.Tensor
+    types: torch.Tensor
     floats: torch.Tensor
+    adapter: Path | None = None
 
-    def model(self, kind: Any) -> Any:
-        model, report = kind.from_pretrained(self.original, dtype=torch.float32, output_loading_info=True)
-        if any(report.values()):
+    def model(self, kind: Any, **settings: Any) -> Any:
+        model, report = kind.from_pretrained(self.original, dtype=torch.float32, output_loading_info=True, **settings)
+        # Settings ask for a head that only the adapter has.
+        if any(report.values()) and not settings:
             raise SystemExit(f"{self.original} does not hold the tensors that its configuration implies: {report}")
         model.save_pretrained(self.saved)
         if (self.original / "tokenizer.json").exists():
             self.companion(transformers.PreTrainedTokenizerFast)
+        return self.adapted(model)
+
+    def adapted(self, model: Any) -> Any:
+        """It is run as it was trained, without merging."""
+        if self.adapter is None:
+            return model
+        model = peft.PeftModel.from_pretrained(model, self.adapter).eval()
+        model.save_pretrained(self.saved)
         return model
 
     def companion(self, kind: Any) -> Any:
@@ -59,7 +74,22 @@ def decoder(case: Case) -> torch.Tensor:
 def embedder(case: Case) -> torch.Tensor:
     model = SentenceTransformer(str(case.original), device="cpu", model_kwargs={"dtype": torch.float32}).eval()
     model.save(str(case.saved), create_model_card=False)
+    # This changes the model in place.
+    case.adapted(model[0].auto_model)
+    if model.default_prompt_name:
+        return model.encode(model.tokenizer.decode(case.ids[0], skip_special_tokens=True), convert_to_tensor=True)
     return model({"input_ids": case.ids, "attention_mask": torch.ones_like(case.ids)})["sentence_embedding"][0]
+
+
+def text_classifier(case: Case) -> torch.Tensor:
+    types = {"token_type_ids": case.types} if case.types.numel() else {}
+    return case.model(transformers.AutoModelForSequenceClassification)(case.ids, **types).logits[0]
+
+
+def tagger(case: Case) -> torch.Tensor:
+    head = load_file(case.adapter / "adapter_model.safetensors") if case.adapter else {}
+    settings = {"num_labels": len(bias) for name, bias in head.items() if name.endswith("classifier.bias")}
+    return case.model(transformers.AutoModelForTokenClassification, **settings)(case.ids).logits.flatten()
 
 
 def classifier(case: Case) -> torch.Tensor:
@@ -124,6 +154,8 @@ RUNS = {
     "lfm2": decoder,
     "lfm2_vl": lfm2_vl,
     "llama": decoder,
+    "mistral": decoder,
+    "phi3": decoder,
     "qwen2": decoder,
     "qwen3": decoder,
     "qwen3_5": qwen3_5,
@@ -134,13 +166,34 @@ RUNS = {
 }
 
 
+def run(case: Case) -> torch.Tensor:
+    """Takes an adapter apart from its base, and has packed weights unpacked, before the model is loaded."""
+    folder = case.original
+    config = json.loads((folder / "config.json").read_text())
+    is_packed, is_adapted = bool({"quantization", "quantization_config"} & set(config)), any(folder.glob("adapter_*"))
+    heads = str(config.get("architectures"))
+    if is_packed or is_adapted:
+        base = case.saved.parents[1] / "base" / folder.name
+        shutil.copytree(folder, base, ignore=shutil.ignore_patterns("adapter_*"))
+        case = replace(case, original=base, adapter=folder if is_adapted else None)
+        heads += (folder / "adapter_config.json").read_text() if is_adapted else ""
+    if is_packed:
+        write_floats(case.original)
+    if (folder / "modules.json").exists():
+        return embedder(case)
+    if "ForSequenceClassification" in heads:
+        return text_classifier(case)
+    if "ForTokenClassification" in heads or "TOKEN_CLS" in heads:
+        return tagger(case)
+    return RUNS[config["model_type"]](case)
+
+
 def main(work: Path) -> None:
     torch.set_grad_enabled(False)
     lines = []
     for name, given in json.loads((work / "inputs.json").read_text()).items():
-        ids, floats = torch.tensor([given["tokens"]]), torch.tensor(given["floats"])
-        case = Case(work / "original" / name, work / "saved" / name, ids, floats)
-        run = RUNS.get(transformers.AutoConfig.from_pretrained(case.original).model_type, embedder)
+        ids, types = torch.tensor([given["tokens"]]), torch.tensor([given["types"]])
+        case = Case(work / "original" / name, work / "saved" / name, ids, types, torch.tensor(given["floats"]))
         lines.append(f'"{name}": [{",".join(f"{value:.7g}" for value in run(case).tolist())}]')
     (work / "transformers.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -24,12 +24,13 @@ pub struct Export<'a> {
 }
 
 impl<'a> Export<'a> {
-    /// Of the matrices it reads only some rows of the word table, or all of one that is stored twice.
+    /// Of the matrices it reads only a few rows each, or all of one that is stored twice.
     pub fn prepare(source: impl Into<SourceFiles>, options: &'a ExportOptions) -> Result<Self> {
         let model = import(&source.into(), options)?;
         let mut writer = target::choose(&model, options)?;
         let mut quantized = Quantized { plan: Plan::new(&model, options)?, model, rounded: BTreeMap::new() };
         writer.admit(&mut quantized, options)?;
+        quantized.find_grids()?;
         Ok(Self { options, calibration: Calibration::choose(&quantized, options)?, quantized, writer })
     }
 
@@ -64,7 +65,8 @@ impl<'a> Export<'a> {
         let Quantized { model, plan, .. } = &self.quantized;
         let note = |op: &Op| match *op {
             Op::Linear { weight, .. } | Op::Conv { weight, .. } | Op::Embedding(weight) => {
-                format!(", {}", plan.of(weight))
+                let grid = if model.weights[weight].is_on_grid { " on its own grid" } else { "" };
+                format!(", {}{grid}", plan.of(weight))
             }
             _ => String::new(),
         };

@@ -30,7 +30,7 @@ impl Draft {
             self.add_json(model, settings::PREPROCESSOR, settings::preprocessor(checkpoint)?)?;
         }
         match interface.contract().output {
-            OutputKind::Logits { classes } => {
+            OutputKind::Logits { classes } | OutputKind::TokenLogits { classes } => {
                 self.add_json(model, settings::LABELS, settings::labels(checkpoint, classes)?.into())
             }
             OutputKind::Transcript { .. } => {

@@ -1,16 +1,19 @@
 //! Which files of a checkpoint an export needs, wherever the checkpoint is kept.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
+use std::{fmt, fs};
 
 use modelcut_formats::settings::{self, CONFIG};
 use modelcut_formats::word_list;
+use modelcut_io::disk::Scratch;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_io::{AtPath, Error, disk, one_line};
 use modelcut_manifests::export::SourceFiles;
-use modelcut_manifests::release::{FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
+use modelcut_manifests::manifest::ModelSource;
+use modelcut_manifests::release::{BaseRecord, FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
 use serde::Deserialize;
 
 use super::download::Checksum;
@@ -18,13 +21,12 @@ use super::download::Checksum;
 pub(super) const CARD: &str = "README.md";
 pub(super) const MODULES: &str = "modules.json";
 pub(super) const SENTENCE_CONFIG: &str = "sentence_bert_config.json";
-const ADAPTER: &str = "adapter_config.json";
+pub(super) const ADAPTER: &str = "adapter_config.json";
+const ADAPTER_WEIGHTS: &str = "adapter_model.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 const OPTIONAL: &[&str] = &[
-    // Marks an adapter that was never merged, which the exporter must see in order to refuse it.
-    ADAPTER,
     settings::GENERATION,
     SENTENCE_CONFIG,
     "sentence_roberta_config.json",
@@ -53,11 +55,28 @@ pub struct Checkpoint {
     pub graphs: BTreeMap<String, String>,
     /// Where those are that do not lie in `dir` under their names. Where a user keeps a graph is no part of a release.
     pub(super) elsewhere: BTreeMap<String, PathBuf>,
+    /// Only an adapter has one. Its files are then among these.
+    pub base: Option<Arc<Base>>,
+}
+
+pub struct Base {
+    /// As it was asked for.
+    pub source: ModelSource,
+    /// Each with those of its files that count.
+    pub checkpoint: Checkpoint,
+    pub(super) adapter: Checkpoint,
+    pub(super) _links: Scratch,
+}
+
+impl fmt::Debug for Base {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.checkpoint.fmt(f)
+    }
 }
 
 impl Checkpoint {
     pub(super) fn new(dir: PathBuf, origin: Origin, files: BTreeMap<String, Option<Checksum>>) -> Self {
-        Self { dir, origin, caveat: None, files, graphs: BTreeMap::new(), elsewhere: BTreeMap::new() }
+        Self { dir, origin, caveat: None, files, graphs: BTreeMap::new(), elsewhere: BTreeMap::new(), base: None }
     }
 
     pub fn source_files(&self) -> SourceFiles {
@@ -106,7 +125,9 @@ impl Checkpoint {
             }
             files.insert(file.clone(), FileRecord { sha256, bytes: size(file)? });
         }
-        Ok(SourceRecord { origin: self.origin.clone(), files })
+        let base = self.base.as_ref().map(|base| &base.checkpoint);
+        let base = base.map(|it| BaseRecord { origin: it.origin.clone(), files: it.files.keys().cloned().collect() });
+        Ok(SourceRecord { origin: self.origin.clone(), files, base })
     }
 }
 
@@ -126,8 +147,9 @@ pub(super) fn select(
         files.extend(exists.then(|| file.to_owned()));
         Ok(exists)
     };
-    if !take(CONFIG)? {
-        return Err(without_config(name, dir, obtain(ADAPTER)?));
+    let is_adapter = take(ADAPTER)?;
+    if !take(CONFIG)? && !is_adapter {
+        return Err(without_config(name, dir));
     }
     // A model that reads no text has neither.
     if !take(TOKENIZER)? && take(word_list::VOCABULARY)? {
@@ -144,7 +166,16 @@ pub(super) fn select(
             }
         }
     }
-    if !take(WEIGHTS)? {
+    if is_adapter {
+        // Merging and saving into the adapter's folder leaves both, and the adapter must not count twice.
+        if take(WEIGHTS)? || take(SHARD_INDEX)? {
+            let hint = format!("if it has been merged, remove {ADAPTER}; if not, move it to a folder of its own");
+            return Err(Error::new(name, "holds both an adapter and a whole model", hint));
+        } else if !take(ADAPTER_WEIGHTS)? {
+            let hint = "pickled files can run code, so they are not read: save it again with PEFT's `save_pretrained`";
+            return Err(Error::new(name, format!("is an adapter, and has no {ADAPTER_WEIGHTS}"), hint));
+        }
+    } else if !take(WEIGHTS)? {
         if !take(SHARD_INDEX)? {
             let hint = "pickled files can run code, so they are not read: convert the weights to safetensors, as \
                         `save_pretrained` does. On the Hub a pull request may have done so: name it, as in `@refs/pr/15`";
@@ -172,11 +203,7 @@ struct ShardIndex {
 }
 
 /// Says what it is that people name in place of a model.
-fn without_config(name: &str, dir: &Path, is_adapter: bool) -> Error {
-    if is_adapter {
-        let hint = "merge it into its base with peft's `merge_and_unload()`, and save that with `save_pretrained`";
-        return Error::new(name, "is an adapter, and not a whole model", hint);
-    }
+fn without_config(name: &str, dir: &Path) -> Error {
     let folders = fs::read_dir(dir).into_iter().flatten().flatten();
     let models = folders.filter(|folder| folder.path().join(CONFIG).is_file());
     let models = BTreeSet::from_iter(models.map(|folder| one_line(&folder.file_name().to_string_lossy())));

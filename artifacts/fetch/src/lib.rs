@@ -2,6 +2,7 @@
 //!
 //! Only a digest or a commit lets the cache answer in place of the source: a name can come to mean other bytes.
 
+mod adapter;
 mod cache;
 mod checkpoint;
 mod download;

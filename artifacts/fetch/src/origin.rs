@@ -39,7 +39,13 @@ impl Checkpoint {
     }
 
     /// The card is no input of an export, so it is fetched only here, and is not among the checkpoint's files.
+    /// An adapter is under that of its base too.
     pub fn license(&self) -> Result<Option<String>, Error> {
+        if let Some(base) = &self.base {
+            let mut both = Vec::from_iter([base.adapter.license()?, base.checkpoint.license()?].into_iter().flatten());
+            both.dedup();
+            return Ok((!both.is_empty()).then(|| both.join(", ")));
+        }
         let card = match self.repository()? {
             Some((model, commit)) => Hub::from_env()?.card(&model, commit)?,
             None => Some(self.dir.join(CARD)).filter(|card| card.is_file()),

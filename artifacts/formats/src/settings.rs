@@ -90,6 +90,16 @@ pub fn without_paths(mut contents: Value) -> Value {
     contents
 }
 
+/// Whether a token classifier's labels are those that the app's privacy filter decodes: `O`, and then `B-`, `I-`, `E-`
+/// and `S-` of each entity. That filter leaves an entity only through an `E-` or an `S-`.
+pub fn are_bioes(labels: &[String]) -> bool {
+    let is_whole = |label: &String| {
+        let has = |role, entity| labels.contains(&format!("{role}-{entity}"));
+        matches!(label.split_once('-'), Some(("B" | "I" | "E" | "S", entity)) if ["B", "E", "S"].iter().all(|role| has(role, entity)))
+    };
+    matches!(labels, [outside, rest @ ..] if outside == "O" && !rest.is_empty() && rest.iter().all(is_whole))
+}
+
 fn filled(mut config: Object, defaults: impl IntoIterator<Item = (String, Value)>) -> Value {
     for (key, value) in defaults {
         if config.get(&key).is_none_or(Value::is_null) {

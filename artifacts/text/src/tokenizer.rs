@@ -1,5 +1,6 @@
 //! A model's tokenizer and chat template, as `transformers` uses them.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -64,6 +65,26 @@ impl Tokenizer {
     /// The tokens of a text alone.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, Error> {
         self.tokens(text, false)
+    }
+
+    /// The tokens of two texts with their special ones, and which of the two each counts as.
+    pub fn encode_pair(&self, first: &str, second: &str) -> Result<(Vec<u32>, Vec<u32>), Error> {
+        let pair = (self.readable(first)?, self.readable(second)?);
+        let encoding = self.inner.encode_fast(pair, true).map_err(|error| self.error(error))?;
+        Ok((encoding.get_ids().to_vec(), encoding.get_type_ids().to_vec()))
+    }
+
+    /// Whether `transformers` would tell a model the two texts of a pair apart by those types.
+    pub fn gives_token_types(&self) -> Result<bool, Error> {
+        let is_given =
+            self.config["model_input_names"].as_array().is_none_or(|it| it.contains(&json!("token_type_ids")));
+        Ok(is_given && self.encode_pair("a", "a")?.1.contains(&1))
+    }
+
+    /// The bytes of the text that each token of [`Self::encode`] stands for. A special one has none.
+    pub fn spans(&self, text: &str) -> Result<Vec<Range<usize>>, Error> {
+        let encoding = self.inner.encode(self.readable(text)?, true).map_err(|error| self.error(error))?;
+        Ok(encoding.get_offsets().iter().map(|&(start, end)| start..end).collect())
     }
 
     /// All of a text, or a start of it that has its first `tokens` tokens. Encoding takes 170 times a text's size.
@@ -205,8 +226,12 @@ impl Tokenizer {
     }
 
     fn tokens(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {
-        let text = self.inner.get_truncation().map_or(Ok(text), |limit| self.start_of(text, limit.max_length))?;
-        self.ids(text, add_special_tokens)
+        self.ids(self.readable(text)?, add_special_tokens)
+    }
+
+    /// Without most of what would be cut off anyway.
+    fn readable<'a>(&self, text: &'a str) -> Result<&'a str, Error> {
+        self.inner.get_truncation().map_or(Ok(text), |limit| self.start_of(text, limit.max_length))
     }
 
     fn ids(&self, text: &str, add_special_tokens: bool) -> Result<Vec<u32>, Error> {

@@ -19,7 +19,7 @@ const STEP: f32 = 0.7;
 pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) -> Result<()> {
     let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
     let Some(graph) = methods.last_mut() else { return Ok(()) };
-    let layers: Vec<_> = graph.nodes.iter().map(|node| plan.four_bit_layer(node)).collect();
+    let layers: Vec<_> = graph.nodes.iter().map(|node| plan.four_bit_layer(node, weights)).collect();
     let needed = layers.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
     let work = layers.iter().flatten().map(|&id| weights[id].count()).sum();
     let task = progress.start("Calibrating layers", Some(work), Unit::Steps);

@@ -39,9 +39,9 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn choose(Quantized { model, plan, .. }: &Quantized, options: &ExportOptions) -> Result<Self> {
+    pub fn choose(quantized @ Quantized { model, .. }: &Quantized, options: &ExportOptions) -> Result<Self> {
         let (own_text, takes_text) = (options.calibration_text.as_deref(), model.interface.max_tokens().is_some());
-        if !(is_calibrated(options) && plan.has_four_bits() && model.has_graph()) {
+        if !(is_calibrated(options) && quantized.rounds_to_four_bits() && model.has_graph()) {
             return Ok(Self::default());
         }
         if own_text.is_some() && !takes_text {

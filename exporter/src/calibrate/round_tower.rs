@@ -20,15 +20,18 @@ const CLASS_SHARE: f32 = 0.25;
 pub fn run(quantized: &mut Quantized, batch: &Batch, damping: f32, progress: &dyn Progress) -> Result<Option<Matrix>> {
     let Quantized { model, plan, rounded } = quantized;
     let (Some((graph, ..)), weights) = (model.tower(), &model.weights) else { return Ok(None) };
-    let work =
-        graph.values().filter_map(|value| plan.four_bit_layer(&graph[value])).map(|id| weights[id].count()).sum();
+    let work = graph
+        .values()
+        .filter_map(|value| plan.four_bit_layer(&graph[value], weights))
+        .map(|id| weights[id].count())
+        .sum();
     let task = progress.start("Calibrating the tower", Some(work), Unit::Steps);
     let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.ty.shape.len() == 2);
 
     let mut run = Run::new(graph, batch, None);
     let mut statistics: Option<(Value, Hessian)> = None;
     for value in graph.values() {
-        if let Some(id) = plan.four_bit_layer(&graph[value]) {
+        if let Some(id) = plan.four_bit_layer(&graph[value], weights) {
             let source = graph[value].inputs[0];
             if let [_, rows] = graph[source].ty.outer()
                 && weights[id].columns <= MOST_INPUTS_PER_ROW * run[source].rows()

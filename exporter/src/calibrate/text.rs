@@ -49,7 +49,7 @@ impl Text {
         let count = |tokens: usize| tokens / sampled_length(model).max(SHORTEST_SAMPLE);
         let mut prompts = Vec::new();
         let budget = match model.tower() {
-            None if model.decoder.is_none() => ENCODER_TOKENS,
+            None if model.generator().is_none() => ENCODER_TOKENS,
             None => DECODER_TOKENS,
             Some(_) if model.takes_sound() => {
                 prompts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
@@ -61,7 +61,7 @@ impl Text {
                 DECODER_TOKENS - if own.is_some() { 0 } else { CONVERSED_TOKENS }
             }
         };
-        let (given, record) = if model.decoder.is_some() && own.is_none() {
+        let (given, record) = if model.generator().is_some() && own.is_none() {
             let empty = model.source.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
             let prefix = empty.and_then(|empty| empty.first().copied());
             prompts.extend(sample::openings(model, prefix, count(budget)));
@@ -110,7 +110,7 @@ fn read(model: &Model, own: Option<&str>, budget: usize) -> Result<Texts> {
         let hint = format!("give at least {FEWEST_TOKENS} tokens, better {budget}, or leave the text out");
         return Err(model.source.error(cause, hint));
     }
-    if model.decoder.is_some() || model.takes_sound() {
+    if model.generator().is_some() || model.takes_sound() {
         return Ok((within(running, budget), record));
     }
     // An encoder meets documents, sentences and bare phrases, and treats them differently.

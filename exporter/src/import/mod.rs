@@ -30,7 +30,7 @@ pub fn import(files: &SourceFiles, options: &ExportOptions) -> Result<Model> {
     let model = importer.import(path, Request { files, onnx, max_tokens, prefill_chunk, encoder, pooling })?;
     let unused = [
         ("token limit", max_tokens.is_some() && model.interface.max_tokens().is_none()),
-        ("prefill chunk", prefill_chunk.is_some() && model.decoder.is_none()),
+        ("prefill chunk", prefill_chunk.is_some() && model.generator().is_none()),
         ("choice of pooling", pooling.is_some() && model.interface.pooling().is_none()),
     ];
     match unused.into_iter().find(|(_, is_unused)| *is_unused) {

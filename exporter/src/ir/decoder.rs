@@ -20,7 +20,7 @@ pub struct DecoderConfig {
 
 impl DecoderConfig {
     pub fn name(&self, part: &str) -> String {
-        format!("{}.{part}", self.prefix)
+        [self.prefix, part].concat()
     }
 }
 
@@ -76,6 +76,24 @@ pub struct Rope {
     pub frequencies: Vec<f32>,
     /// How many of those follow time, an image's rows and its columns, where that differs.
     pub sections: Option<[u16; 3]>,
+    /// What the elements that turn are multiplied by, in queries and in keys.
+    pub magnitude: f32,
+    pub extension: Option<Extension>,
+}
+
+impl Rope {
+    pub fn new(base: f32, frequencies: Vec<f32>) -> Self {
+        Self { base, frequencies, sections: None, magnitude: 1.0, extension: None }
+    }
+}
+
+/// How a model that was `trained` on so many positions takes more, for a runtime that knows the method by its name.
+#[derive(Clone)]
+pub enum Extension {
+    /// With the ramp that its paper gives.
+    Yarn { factor: f32, trained: usize },
+    /// A longer text has these frequencies from its start.
+    Long { frequencies: Vec<f32>, trained: usize },
 }
 
 #[derive(Clone)]

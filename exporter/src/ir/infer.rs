@@ -27,8 +27,10 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
     match (op, &Vec::from_iter(inputs.iter().map(|input| input.dtype))[..]) {
         (Op::Output, [_]) | (Op::Activation(_) | Op::Clamp { .. }, [F32]) => Some(x.clone()),
         (Op::WithSpecialTokens(special), [I64, I64]) if x == inputs[1] && x.outer() == [one()] => {
-            Some(I64.of([one(), Dim::symbol("text", (special.opening.len() + special.closing.len()).max(1), width)]))
+            let added = special.opening.len() + special.prompt.len() + special.closing.len();
+            Some(I64.of([one(), Dim::symbol("text", added.max(1), special.longest)]))
         }
+        (Op::RowsFor(_), [F32, I64]) => sequence(x).and(inputs[1].shape.last().cloned()).map(with_rows),
         (Op::Positions, [_] | [_, I64]) => Some(I64.of([x.shape.get(1)?.clone()])),
         (Op::PositionsAfterPadding(..), [I64]) => same_if(x.outer() == [one()]),
         (Op::Embedding(table), [I64]) => Some(F32.of(x.shape.iter().cloned().chain([weights[*table].columns.into()]))),
@@ -54,8 +56,8 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
         }
         (Op::Scale(factors), [F32]) => same_if([1, width].contains(&factors.len())),
         (Op::TokenShift(shift), [F32, I64]) => same_if(has_one_for_each_row(inputs[1]) && shift.steps <= shift.reach),
-        (Op::Rope(frequencies), [F32, I64]) => {
-            same_if(has_one_for_each_row(inputs[1]) && width.is_multiple_of(2 * frequencies.len()))
+        (Op::Rope { frequencies, head }, [F32, I64]) => {
+            same_if(has_one_for_each_row(inputs[1]) && width.is_multiple_of(*head) && 2 * frequencies.len() <= *head)
         }
         (Op::Attention(it @ Attention { mask: AttentionMask::Added, bias: None, .. }), [F32, F32, F32, F32]) => {
             let unmasked = Op::Attention(Attention { mask: AttentionMask::None, ..it.clone() });

@@ -16,7 +16,7 @@ mod verify;
 mod weight;
 
 pub use build::{Builder, Built, Expr, Rewriter, Unfit};
-pub use decoder::{Block, DecoderConfig, Heads, Mixer, Rope, VisionConfig};
+pub use decoder::{Block, DecoderConfig, Extension, Heads, Mixer, Rope, VisionConfig};
 pub use dim::{Dim, Factor, Symbol};
 pub use graph::{Graph, Node, Value};
 pub use model::{Model, Source};
@@ -27,5 +27,5 @@ pub use tensor::{
     Array, Binary, Constant, Conv, Coordinates, Data, Pool, Reduction, Resize, Step, TensorOp, Unary, Window,
 };
 pub use tensor_type::{DType, TensorType};
-pub use tensors::{OpenFile, Stored, Tensors};
+pub use tensors::{Derived, OpenFile, Stored, Tensors};
 pub use weight::{BLOCK_ELEMENTS, Edit, Storage, Weight, WeightId, Weights};

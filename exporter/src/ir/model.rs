@@ -17,7 +17,7 @@ pub struct Model {
     /// The token that starts a text, if the source names one, and those that end a reply.
     pub start_token: Option<u32>,
     pub stop_tokens: Vec<u32>,
-    /// Only a language model has one.
+    /// Only a language model has one, or an embedder that was made from one.
     pub decoder: Option<DecoderConfig>,
     pub weights: Weights,
     /// In the order in which an input passes through them: a tower, a lookup of tokens, a decoder.
@@ -49,6 +49,11 @@ impl Model {
     /// Without one, the model is only its matrices, for a runtime that has the graph itself.
     pub fn has_graph(&self) -> bool {
         !self.methods.is_empty()
+    }
+
+    /// The decoder of a model that writes replies.
+    pub fn generator(&self) -> Option<&DecoderConfig> {
+        self.decoder.as_ref().filter(|_| self.interface.stop_tokens().is_some())
     }
 
     /// The method that takes an image or sound, and that argument.

@@ -13,8 +13,11 @@ pub enum Op {
     Input(Port, TensorType),
     /// `x`: one of the method's results.
     Output,
-    /// `tokens, mask`: the text without its padding, between its special tokens, and no longer than the method takes.
+    /// `tokens, mask`: the text without its padding, between its special tokens, and cut to fit.
     WithSpecialTokens(SpecialTokens),
+    /// `x, ids`: a row of `x` for each of `ids`, and its last row for any that are left. Unless the ids start with
+    /// this token, the first row is passed over.
+    RowsFor(Option<u32>),
     /// Anything with a row for each token, and `start` if it is not 0: each token's position.
     Positions,
     /// `tokens`: RoBERTa's positions, which skip this padding token and count from its id plus one.
@@ -54,8 +57,12 @@ pub enum Op {
     },
     /// `x, positions`: for each token, the row of the token `steps` before it, or zeros if there is none.
     TokenShift(TokenShift),
-    /// `x, positions`: in each head, turns element `i` of both halves by the position times frequency `i`.
-    Rope(Vec<f32>),
+    /// `x, positions`: each `head` starts with two runs as long as `frequencies`. Turns element `i` of both by the
+    /// position times frequency `i`.
+    Rope {
+        frequencies: Vec<f32>,
+        head: usize,
+    },
     /// `queries, keys, values`, then the `positions` if it sees the past, or the `tokens` if it has a bias.
     Attention(Attention),
     /// `x`: each row once for each of so many heads, with zeros outside that head's columns.
@@ -108,6 +115,8 @@ pub enum Port {
     Tokens,
     /// 1 for a token, 0 for padding.
     Mask,
+    /// 0 for a token of the first of two texts, and 1 for one of the second.
+    TokenTypes,
     /// The position of the first token.
     Start,
     /// The same, which the caller may follow with the position of each other token.
@@ -134,9 +143,13 @@ pub enum Port {
 #[derive(Clone, Debug)]
 pub struct SpecialTokens {
     pub opening: Vec<u32>,
+    /// It follows the opening, whatever the caller gives.
+    pub prompt: Vec<u32>,
     pub closing: Vec<u32>,
     /// At the end of the ids it is padding, whatever the mask says.
     pub padding: Option<u32>,
+    /// With all of these.
+    pub longest: usize,
 }
 
 #[derive(Clone, Debug)]

@@ -45,7 +45,7 @@ impl Display for Op {
                     bias.as_ref().map_or("", |_| ", biased")
                 )
             }
-            Self::Rope(frequencies) => write!(f, "Rope(head size {})", 2 * frequencies.len()),
+            Self::Rope { frequencies, head } => write!(f, "Rope({} of head size {head})", 2 * frequencies.len()),
             Self::Gather(Gather { run, picks, .. }) => write!(f, "Gather({} runs of {run})", picks.len()),
             Self::TokenShift(shift) => write!(f, "TokenShift({})", shift.steps),
             Self::Scale(factors) if factors.len() > 1 => f.write_str("Scale"),

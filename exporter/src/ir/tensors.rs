@@ -42,7 +42,7 @@ impl Tensors {
 
     /// The name and shape of each tensor that can be taken.
     pub fn of_floats(&self) -> impl Iterator<Item = (&str, &[usize])> {
-        let floats = self.stored.values().filter(|tensor| FLOATS.contains(&tensor.dtype));
+        let floats = self.stored.values().filter(|tensor| tensor.is_float());
         floats.map(|tensor| (&*tensor.name, &*tensor.shape))
     }
 
@@ -53,7 +53,7 @@ impl Tensors {
         if tensor.shape != shape {
             return Err(tensor.error(&format!("has shape {:?}, not {shape:?}", tensor.shape), mismatch));
         }
-        if !FLOATS.contains(&tensor.dtype) {
+        if !tensor.is_float() {
             return Err(tensor.error(&format!("is {}", tensor.dtype), "use a checkpoint in f32, f16 or bf16"));
         }
         self.taken.lock().unwrap_or_else(PoisonError::into_inner).insert(name.to_owned());
@@ -101,6 +101,11 @@ pub struct OpenFile {
     pub file: File,
 }
 
+/// A matrix that no file holds as it is: one that was packed, or that an adapter changes.
+pub trait Derived: Send + Sync {
+    fn rows(&self, rows: Range<usize>) -> Result<Vec<f32>>;
+}
+
 /// Where one tensor lies.
 #[derive(Clone)]
 pub struct Stored {
@@ -109,9 +114,21 @@ pub struct Stored {
     pub offset: u64,
     pub dtype: Dtype,
     pub shape: Vec<usize>,
+    /// If it has one, `offset` counts in what this gives, and the shard is only named in errors.
+    pub derived: Option<Arc<dyn Derived>>,
 }
 
 impl Stored {
+    /// The matrix `name` that is made from this tensor.
+    pub fn derive(&self, name: String, shape: [usize; 2], derived: impl Derived + 'static) -> Self {
+        let (shard, derived) = (self.shard.clone(), Some(Arc::new(derived) as _));
+        Self { name, shard, offset: 0, dtype: Dtype::F32, shape: shape.into(), derived }
+    }
+
+    pub fn is_float(&self) -> bool {
+        FLOATS.contains(&self.dtype)
+    }
+
     /// What follows its first `elements`.
     pub fn after(&self, elements: usize) -> Self {
         Self { offset: self.offset + (elements * self.dtype.bitsize() / 8) as u64, ..self.clone() }
@@ -129,6 +146,11 @@ impl Stored {
 
     #[inline(always)]
     pub fn read_any(&self, elements: Range<usize>) -> Result<Vec<f32>> {
+        if let Some(derived) = &self.derived {
+            let (start, width) = (self.offset as usize / size_of::<f32>() + elements.start, self.shape[1]);
+            let rows = derived.rows(start / width..(start + elements.len()).div_ceil(width))?;
+            return Ok(rows[start % width..][..elements.len()].to_vec());
+        }
         Ok(match self.dtype {
             Dtype::F16 => self.read_as::<f16>(elements)?.to_f32_vec(),
             Dtype::BF16 => {
@@ -140,7 +162,8 @@ impl Stored {
         })
     }
 
-    fn read_as<T: bytemuck::Pod>(&self, elements: Range<usize>) -> Result<Vec<T>> {
+    /// Its bytes as they lie in the file, counted in `T`s.
+    pub fn read_as<T: bytemuck::Pod>(&self, elements: Range<usize>) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); elements.len()];
         let offset = self.offset + (elements.start * size_of::<T>()) as u64;
         let read = self.shard.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset);

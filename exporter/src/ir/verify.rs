@@ -84,7 +84,7 @@ mod tests {
             (Op::Columns(4..9), vec![rows(8)]),
             (Op::LastToken, vec![F32.of([1, 8])]),
             (Op::Concatenate, vec![rows(8), F32.of([1, 8])]),
-            (Op::Rope(vec![1.0; 3]), vec![rows(8), I64.of([Dim::symbol("n", 1, 9)])]),
+            (Op::Rope { frequencies: vec![1.0; 3], head: 6 }, vec![rows(8), I64.of([Dim::symbol("n", 1, 9)])]),
             (Op::Attention(Attention::new(3, AttentionMask::None)), vec![rows(8); 3]),
             (causal, vec![rows(8); 3]),
         ] {

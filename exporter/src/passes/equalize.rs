@@ -37,7 +37,7 @@ fn equalize(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs
         // Float layers go along with their quantized neighbours, so that the factors still fold into the norm.
         let layers = graph.nodes.iter().filter(|node| node.inputs == [value]).filter_map(|node| node.op.layer());
         let layers = Vec::from_iter(layers.filter(|&layer| weights[layer].role == WeightRole::Layer));
-        if layers.iter().all(|&layer| plan.of(layer) < Precision::Int8) {
+        if layers.iter().all(|&it| plan.of(it) < Precision::Int8) || layers.iter().any(|&it| weights[it].is_on_grid) {
             continue;
         }
         let mut factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;

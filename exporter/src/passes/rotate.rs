@@ -22,6 +22,9 @@ use crate::quant::Quantized;
 /// Does nothing to a graph whose stream cannot be rotated, such as an encoder's.
 pub fn run(cx: &mut Context) -> Result<()> {
     let Quantized { model: Model { methods, weights, .. }, plan, .. } = cx.quantized;
+    if weights.iter().any(|(_, weight)| weight.role == WeightRole::Layer && weight.is_on_grid) {
+        return Ok(());
+    }
     // The ends of a rotation are nodes of their own.
     let graph = methods.last_mut().filter(|_| cx.calibration.has_text() && cx.stores_graph);
     let Some((stream, graph)) = graph.and_then(|it| Some((Stream::find(it, weights)?, it))) else { return Ok(()) };

@@ -7,7 +7,7 @@ use half::slice::HalfFloatSliceExt;
 use modelcut_manifests::Precision;
 
 use super::four_bits::FourBits;
-use super::{Encoded, GROUP, int4, int8, q4_0, q6_k, q8_0};
+use super::{Encoded, GROUP, grid, int4, int8, q4_0, q6_k, q8_0};
 use crate::error::Result;
 use crate::ir::Weight;
 use crate::math::{self, Matrix};
@@ -24,6 +24,9 @@ pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) ->
                 weight.error(&format!("holds a weight of {largest}, which would overflow in {precision}"), &hint)
             );
         }
+    }
+    if let Some(kept) = weight.is_on_grid.then(|| grid::encode(block, precision)).flatten() {
+        return Ok(kept);
     }
     let unscaled = |data: &[u8]| Encoded { data: data.to_vec(), scales: Vec::new() };
     Ok(match precision {

@@ -18,10 +18,17 @@ pub trait FourBits {
 
     /// Rounds each weight by itself.
     fn encode(block: &Matrix) -> Encoded {
+        Self::encode_with(block, |_| None)
+    }
+
+    /// The same, where some groups have a `known` scale.
+    fn encode_with(block: &Matrix, known: impl Fn(&[f32]) -> Option<f32>) -> Encoded {
         let mut encoded = Encoded::default();
         vectorized!({
             for group in block.values().as_chunks::<GROUP>().0 {
-                Self::push_group(&mut encoded, group, Self::search_scale(group, &[1.0; GROUP]));
+                let scale =
+                    if let Some(scale) = known(group) { scale } else { Self::search_scale(group, &[1.0; GROUP]) };
+                Self::push_group(&mut encoded, group, scale);
             }
         });
         encoded

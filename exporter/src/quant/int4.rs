@@ -24,7 +24,7 @@ impl FourBits for Int4 {
 
 /// The nearest scale that a file can hold.
 #[inline(always)]
-fn storable(scale: f32) -> f32 {
+pub fn storable(scale: f32) -> f32 {
     f32::from_bits((scale.max(SMALLEST_SCALE).to_bits() + 0x8000) & 0xffff_0000)
 }
 

@@ -7,12 +7,19 @@ use crate::math::{self, Matrix, vectorized};
 pub const SMALLEST_SCALE: f32 = 1e-20;
 
 pub fn encode(block: &Matrix) -> Encoded {
+    encode_with(block, |_| None)
+}
+
+/// Some rows may have a `known` scale.
+pub fn encode_with(block: &Matrix, known: impl Fn(&[f32]) -> Option<f32>) -> Encoded {
     let mut encoded = Encoded { data: vec![0; block.values().len()], scales: Vec::new() };
     vectorized!({
         for (row, bytes) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())) {
-            let scale = (math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
+            let scale = known(row).unwrap_or(math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
             let inverse = 1.0 / scale;
-            bytes.iter_mut().zip(row).for_each(|(byte, weight)| *byte = math::round_to_byte(weight * inverse));
+            // Some kernels add two products in 16 bits, which a level of -128 could overflow.
+            let level = |weight: &f32| math::round_to_byte((weight * inverse).max(-127.0));
+            bytes.iter_mut().zip(row).for_each(|(byte, weight)| *byte = level(weight));
             encoded.scales.extend(scale.to_le_bytes());
         }
     });

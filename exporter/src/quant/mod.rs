@@ -4,6 +4,7 @@ mod compensated;
 mod encode;
 mod encoded;
 mod four_bits;
+mod grid;
 mod int4;
 mod int8;
 mod plan;

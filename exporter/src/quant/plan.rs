@@ -7,10 +7,10 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 
-use super::Encoded;
 use super::encode::{encoded_bytes, group_length};
+use super::{Encoded, grid};
 use crate::error::Result;
-use crate::ir::{Model, Node, WeightId, Weights};
+use crate::ir::{Model, Node, Weight, WeightId, Weights};
 
 /// A model with every decision made.
 pub struct Quantized {
@@ -18,6 +18,23 @@ pub struct Quantized {
     pub plan: Plan,
     /// The matrices that calibration has rounded. The others are rounded as they are written.
     pub rounded: BTreeMap<WeightId, Encoded>,
+}
+
+impl Quantized {
+    /// Notes which of the checkpoint's matrices already lie on the grid of their precision.
+    pub fn find_grids(&mut self) -> Result<()> {
+        for (&id, &precision) in &self.plan.0 {
+            let weight = &mut self.model.weights[id];
+            weight.is_on_grid = weight.role != WeightRole::Auxiliary && grid::holds(weight, precision)?;
+        }
+        Ok(())
+    }
+
+    /// Whether any layer is yet to be rounded to four bits.
+    pub fn rounds_to_four_bits(&self) -> bool {
+        let is_rounded = |weight: &Weight| weight.role == WeightRole::Layer && !weight.is_on_grid;
+        self.model.weights.iter().any(|(id, weight)| self.plan.of(id).is_four_bit() && is_rounded(weight))
+    }
 }
 
 pub struct Plan(BTreeMap<WeightId, Precision>);
@@ -68,9 +85,9 @@ impl Plan {
         self.0[&weight]
     }
 
-    /// The node's weights, if it is a layer that gets 4 bits.
-    pub fn four_bit_layer(&self, node: &Node) -> Option<WeightId> {
-        node.op.layer().filter(|&weight| self.of(weight).is_four_bit())
+    /// The node's weights, if it is a layer that is to be rounded to 4 bits.
+    pub fn four_bit_layer(&self, node: &Node, weights: &Weights) -> Option<WeightId> {
+        node.op.layer().filter(|&weight| self.of(weight).is_four_bit() && !weights[weight].is_on_grid)
     }
 
     /// Plans a matrix that was added to the model later, or overrules the plan for one.

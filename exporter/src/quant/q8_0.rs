@@ -23,11 +23,16 @@ pub fn storable(scale: f32) -> f32 {
 }
 
 pub fn encode(block: &Matrix) -> Encoded {
+    encode_with(block, |_| None)
+}
+
+/// Some groups may have a `known` scale.
+pub fn encode_with(block: &Matrix, known: impl Fn(&[f32]) -> Option<f32>) -> Encoded {
     let groups = block.values().as_chunks::<GROUP>().0;
     let mut data = vec![0; groups.len() * BLOCK_BYTES];
     vectorized!({
         for (group, bytes) in groups.iter().zip(data.as_chunks_mut::<BLOCK_BYTES>().0) {
-            let scale = storable(math::max(group, f32::abs) / 127.0);
+            let scale = storable(known(group).unwrap_or(math::max(group, f32::abs) / 127.0));
             let (inverse, (head, levels)) = (1.0 / scale, bytes.split_at_mut(2));
             head.copy_from_slice(&f16::from_f32_const(scale).to_le_bytes());
             for (level, weight) in levels.iter_mut().zip(group) {

@@ -73,7 +73,7 @@ impl Checker<'_> {
                 Some(Expected::Closer { to: to?, than: than.into_iter().collect::<Option<_>>()? })
             }
             _ => {
-                let advice = "give it `expect`, or for an embedder `closer_to` and a list `than`; speech models take `speech` or `seconds`";
+                let advice = "give it `expect`, or for an embedder or a reranker `closer_to` and a list `than`; speech models take `speech` or `seconds`";
                 self.refuse(entry.span(), "a case has one answer", advice)
             }
         }

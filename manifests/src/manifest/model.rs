@@ -14,6 +14,8 @@ use crate::{Digest, Location};
 pub struct Model {
     pub name: String,
     pub source: Source,
+    /// In place of the model that an adapter names.
+    pub base: Option<ModelSource>,
     /// In place of the one that the checkpoint's card declares.
     pub license: Option<String>,
     pub variants: Vec<Variant>,

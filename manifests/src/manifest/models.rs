@@ -11,7 +11,7 @@ use super::{Model, ModelSource, Source, Variant, list_calibration_media, read_ca
 use crate::document::Span;
 use crate::export::{ExportOptions, LayerPrecision, OnnxOptions, is_onnx};
 use crate::fleet::table;
-use crate::reading::spanned::Spanned;
+use crate::reading::spanned::{Spanned, Word};
 use crate::{Calibration, Target, lock, release};
 
 /// What lies at a bundle's root, beside the models' folders.
@@ -55,10 +55,10 @@ impl Checker<'_> {
         let variants = model.variants.iter().map(|variant| self.variant(variant, model, onnx)).collect();
         let variants = self.variants(variants, span, r#"{ backend = "xnnpack", precision = "int8" }"#);
         let cases = model.smoke.iter().filter_map(|case| self.smoke_case(case)).collect();
-        let source = source?;
+        let (base, source) = (model.base.as_ref().and_then(|base| self.base(base)), source?);
         let name = model.name.as_ref().map_or_else(|| default_name(&source), |name| name.get_ref().clone());
         let license = written::license(model.license.as_ref());
-        Some(Model { name, source: Source::Checkpoint(source), license, variants, cases })
+        Some(Model { name, source: Source::Checkpoint(source), base, license, variants, cases })
     }
 
     /// A model has at least one variant, and none twice. Of those that were `checked`, gives the ones that passed.
@@ -74,6 +74,13 @@ impl Checker<'_> {
             }
         }
         checked.into_iter().flatten().collect()
+    }
+
+    fn base(&mut self, base: &Word) -> Option<ModelSource> {
+        let folder = self.folder.join(base.get_ref());
+        let on_hub = || base.get_ref().parse().map(ModelSource::Hub);
+        let source = if folder.is_dir() { Ok(ModelSource::Folder(folder)) } else { on_hub() };
+        self.accept(base.span(), source.map_err(|cause: String| (cause, "or name a folder, relative to the manifest")))
     }
 
     fn source(&mut self, model: &written::Model, span: Span) -> Option<ModelSource> {

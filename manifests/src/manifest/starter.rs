@@ -29,13 +29,13 @@ pub struct StarterShip {
 /// A manifest for one model, with the built-in one's runtime. The `variants` have one `encoder` and one `onnx`, whose
 /// `settings` were typed as these.
 pub fn starter(
-    source: &ModelSource,
+    (source, base): (&ModelSource, Option<&ModelSource>),
     variants: &[ExportOptions],
     settings: &Map<String, serde_json::Value>,
     ships: &[StarterShip],
 ) -> String {
     let name = default_name(source);
-    let location = location(source);
+    let location = location(source) + &lines([("base", json!(base.map(ModelSource::to_string)))]);
     let onnx = variants.first().map(|variant| onnx_keys(&variant.onnx, settings)).unwrap_or_default();
     let encoder = variants.first().and_then(|variant| variant.encoder);
     let encoder = encoder.map(|half| format!("encoder = \"{half}\"\n")).unwrap_or_default();

@@ -29,6 +29,8 @@ pub struct Model {
     pub revision: Option<Word>,
     pub license: Option<Word>,
     pub path: Option<Spanned<PathBuf>>,
+    /// For a LoRA adapter, in place of the model that it names: a folder, or org/name[@revision].
+    pub base: Option<Word>,
     /// ONNX graphs by their roles: within the repository that `id` names, or the folder that `path` does.
     #[serde(default)]
     pub graphs: BTreeMap<String, Word>,

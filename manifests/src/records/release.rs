@@ -170,6 +170,27 @@ pub struct SourceRecord {
     pub origin: Origin,
     /// The files of the checkpoint that the export could read, or those that came with a prebuilt model.
     pub files: BTreeMap<String, FileRecord>,
+    /// Only an adapter has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<BaseRecord>,
+}
+
+/// The model that an adapter was merged into.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct BaseRecord {
+    #[serde(flatten)]
+    pub origin: Origin,
+    /// Which of the source's files are its own.
+    pub files: Vec<String>,
+}
+
+impl SourceRecord {
+    /// The source itself, and then any base: where each came from, and its files.
+    pub fn parts(&self) -> impl Iterator<Item = (&Origin, Vec<(&String, &FileRecord)>)> {
+        let is_of_base = |name: &String| self.base.as_ref().is_some_and(|base| base.files.contains(name));
+        let (of_base, own) = self.files.iter().partition(|(name, _)| is_of_base(name));
+        [(&self.origin, own)].into_iter().chain(self.base.as_ref().map(|base| (&base.origin, of_base)))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -99,6 +99,15 @@ pub enum Quality {
         mean: f64,
         min: f64,
     },
+    /// The mean over the queries.
+    Ranking {
+        ndcg: f64,
+    },
+    /// `agreement` is the share of tokens that get the reference's label.
+    Entities {
+        f1: f64,
+        agreement: f64,
+    },
     Divergence {
         kl: f64,
         top1: Option<f64>,
@@ -152,6 +161,8 @@ impl Quality {
     pub fn score(self) -> Score {
         let (name, error, plot_room, is_faithful) = match self {
             Self::Cosine { mean, .. } => ("mean cosine", 1.0 - mean, Some(0.04), Some(mean >= 0.995)),
+            Self::Ranking { ndcg } => ("nDCG", 1.0 - ndcg, Some(0.05), Some(ndcg >= 0.995)),
+            Self::Entities { f1, .. } => ("entity F1", 1.0 - f1, Some(0.2), Some(f1 >= 0.95)),
             Self::Divergence { kl, .. } => ("KL divergence", kl, Some(0.2), Some(kl <= 0.03)),
             Self::Parity { error, cosine } => ("largest error", error, Some(0.1), Some(cosine >= 0.995)),
             Self::Characters { error_rate: it } => ("character error rate", it, Some(0.03), Some(it <= 0.01)),
@@ -165,7 +176,10 @@ impl Quality {
             name,
             error,
             worst_error,
-            is_similarity: matches!(self, Self::Cosine { .. } | Self::Overlap { .. }),
+            is_similarity: matches!(
+                self,
+                Self::Cosine { .. } | Self::Overlap { .. } | Self::Ranking { .. } | Self::Entities { .. }
+            ),
             plot_room,
             is_faithful,
         }
@@ -179,6 +193,8 @@ impl Quality {
     pub fn headline(self) -> String {
         match self {
             Self::Cosine { mean, .. } => format!("cosine {mean:.6}"),
+            Self::Ranking { ndcg } => format!("nDCG {ndcg:.4}"),
+            Self::Entities { f1, .. } => format!("entity F1 {f1:.3}"),
             Self::Divergence { kl, .. } => format!("KL {kl:.4}"),
             Self::Parity { error, .. } => format!("error {error:.1e}"),
             Self::Characters { error_rate } => format!("CER {:.2}%", error_rate * 100.0),
@@ -194,6 +210,7 @@ impl fmt::Display for Quality {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match *self {
             Self::Cosine { min, .. } => format!("{}, min {min:.6}", self.headline()),
+            Self::Entities { agreement, .. } => format!("{}, {:.1}% of tokens", self.headline(), agreement * 100.0),
             Self::Divergence { top1: Some(top1), .. } => format!("{}, top-1 {:.0}%", self.headline(), top1 * 100.0),
             Self::Parity { cosine, .. } => format!("{}, cosine {cosine:.6}", self.headline()),
             Self::Frames { shift_ms, .. } => format!("{}, shift {shift_ms:.1} ms", self.headline()),

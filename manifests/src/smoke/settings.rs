@@ -24,6 +24,12 @@ pub struct Floors {
     /// The least share of positions at which the artifact picks the reference's clear favourite.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub min_top1: Option<f64>,
+    /// The least mean nDCG of a reranker's orders, by the reference's scores.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_ndcg: Option<f64>,
+    /// The least F1 of a token classifier's entities against the reference's.
+    #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
+    pub min_entity_f1: Option<f64>,
     /// The most words of a transcript that may differ from the reference's, as a share of those.
     #[serde(deserialize_with = "fraction", skip_serializing_if = "Option::is_none")]
     pub max_wer: Option<f64>,
@@ -57,7 +63,9 @@ pub struct Floors {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Metric {
     Cosine,
+    EntityF1,
     Kl,
+    Ndcg,
     Top1,
     WordErrors,
     CharacterErrors,
@@ -92,6 +100,12 @@ impl Floors {
             Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8, 0.1),
             Precision::Int4 | Precision::Q4K | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
+        let [min_ndcg, min_entity_f1] = match narrowest {
+            Precision::Fp32 | Precision::Fp16 => [0.999, 0.98],
+            Precision::Int8 | Precision::Q8_0 | Precision::Q6K => [0.99, 0.9],
+            _ => [0.95, 0.8],
+        }
+        .map(Some);
         let [min_cosine, max_kl, min_top1, max_wer] = [min_cosine, max_kl, min_top1, max_wer].map(Some);
         let max_error = Some(match narrowest {
             Precision::Fp32 => 1e-3,
@@ -118,6 +132,8 @@ impl Floors {
             mean_cosine,
             max_kl,
             min_top1,
+            min_ndcg,
+            min_entity_f1,
             max_wer,
             max_cer,
             min_iou,
@@ -140,6 +156,8 @@ impl Floors {
         Self {
             min_cosine: kept(self.min_cosine, Metric::Cosine),
             mean_cosine: kept(self.mean_cosine, Metric::Cosine),
+            min_ndcg: kept(self.min_ndcg, Metric::Ndcg),
+            min_entity_f1: kept(self.min_entity_f1, Metric::EntityF1),
             max_kl: kept(self.max_kl, Metric::Kl),
             min_top1: kept(self.min_top1, Metric::Top1),
             max_wer: kept(self.max_wer, Metric::WordErrors),
@@ -159,6 +177,8 @@ impl Floors {
         Self {
             min_cosine: self.min_cosine.or(fallback.min_cosine),
             mean_cosine: self.mean_cosine.or(fallback.mean_cosine),
+            min_ndcg: self.min_ndcg.or(fallback.min_ndcg),
+            min_entity_f1: self.min_entity_f1.or(fallback.min_entity_f1),
             max_kl: self.max_kl.or(fallback.max_kl),
             min_top1: self.min_top1.or(fallback.min_top1),
             max_wer: self.max_wer.or(fallback.max_wer),

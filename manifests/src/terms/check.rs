@@ -22,6 +22,7 @@ pub const COSINE: CheckName = CheckName::new("cosine");
 pub const PARITY: CheckName = CheckName::new("parity");
 pub const CONTRAST: CheckName = CheckName::new("contrast");
 pub const MAGNITUDE: CheckName = CheckName::new("magnitude");
+pub const RANKING: CheckName = CheckName::new("ranking");
 pub const DIVERGENCE: CheckName = CheckName::new("divergence");
 pub const TOP_1: CheckName = CheckName::new("top-1");
 pub const CHARACTERS: CheckName = CheckName::new("characters");

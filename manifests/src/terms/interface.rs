@@ -30,6 +30,10 @@ pub enum Interface {
     },
     /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,classes]`, the logits, with `L` up to `max_tokens`.
     TextClassification { max_tokens: usize, classes: usize },
+    /// `forward(i64[1,L] ids, i64[1,L] mask[, i64[1,L] token types]) -> f32[1,1]`: how well a passage answers a query.
+    TextRanking { max_tokens: usize, token_types: bool },
+    /// `forward(i64[1,L] ids, i64[1,L] mask) -> f32[1,L,classes]`, the logits of each token.
+    TokenClassification { max_tokens: usize, classes: usize },
     /// `forward(i64[1,n] tokens, i64[1] position) -> f32[1,vocabulary]`, which reads `prefill_chunk` tokens at once.
     TextGeneration { context: usize, prefill_chunk: usize, vocabulary: usize, stop_tokens: Vec<u32> },
     /// `forward(f32[1,3,H,W] from 0 to 1) -> f32[1,classes]`, the logits.
@@ -95,6 +99,11 @@ pub enum OutputKind<'a> {
     Logits {
         classes: usize,
     },
+    /// Of a query and a passage.
+    Score,
+    TokenLogits {
+        classes: usize,
+    },
     Reply {
         prefill_chunk: usize,
         vocabulary: usize,
@@ -119,6 +128,8 @@ impl Interface {
     pub const TASKS: &[(&str, Option<&str>)] = &[
         ("text-embedding", Some("text")),
         ("text-classification", Some("text")),
+        ("text-ranking", Some("text")),
+        ("token-classification", Some("text")),
         ("text-generation", Some("text")),
         ("image-classification", Some("image")),
         ("image-embedding", Some("image")),
@@ -154,6 +165,12 @@ impl Interface {
             }
             Self::TextClassification { max_tokens, classes } => {
                 text(max_tokens, Logits { classes }, of_vectors(TOKENIZER))
+            }
+            Self::TextRanking { max_tokens, .. } => {
+                text(max_tokens, OutputKind::Score, [of_vectors(TOKENIZER), vec![RANKING]].concat())
+            }
+            Self::TokenClassification { max_tokens, classes } => {
+                text(max_tokens, OutputKind::TokenLogits { classes }, of_vectors(TOKENIZER))
             }
             Self::TextGeneration { context, prefill_chunk, vocabulary, ref stop_tokens } => {
                 text(context, Reply { prefill_chunk, vocabulary, stop_tokens }, vec![TOKENIZER, DIVERGENCE])

@@ -47,6 +47,8 @@ vocabulary! {
         /// The first token's.
         Cls = "cls",
         Max = "max",
+        /// The last token's, as embedders that were made from decoders have it.
+        Last = "last" | "lasttoken",
     }
 }
 

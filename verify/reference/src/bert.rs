@@ -111,11 +111,11 @@ impl Encoder {
         })
     }
 
-    /// The last hidden state of each token.
-    pub fn encode(&self, tokens: &[u32]) -> Result<Tensor> {
+    /// The last hidden state of each token. Without `types`, all are of the first.
+    pub fn encode(&self, tokens: &[u32], types: &[u32]) -> Result<Tensor> {
         let mut x = (lookup(&self.words, tokens)? + lookup(&self.positions, &self.position_ids(tokens))?)?;
         if let Some(token_types) = &self.token_types {
-            x = x.broadcast_add(&lookup(token_types, &[0])?)?;
+            x = x.broadcast_add(&lookup(token_types, if types.is_empty() { &[0] } else { types })?)?;
         }
         let bias = self.distances.as_ref().map(|table| distance_bias(table, tokens.len())).transpose()?;
         self.tower.apply_as_bert(&x, bias.as_ref())

@@ -106,8 +106,10 @@ pub type Mixer = Box<dyn FnMut(&Tensor, &Positions) -> Result<Tensor>>;
 pub struct Block {
     pub norms: [RmsNorm; 2],
     pub mixer: Mixer,
-    /// `None` if the mixer has no use for angles.
+    /// The part of a head that turns. `None` if the mixer has no use for angles.
     pub head_size: Option<usize>,
+    /// How many tokens each sees, if not all before it.
+    pub window: Option<usize>,
     pub mlp: GatedMlp,
 }
 

@@ -32,7 +32,7 @@ pub fn user_case(case: &UserCase<PathBuf>, source: &SourceFiles, interface: &Int
         Input::Audio { language, .. } => contract.hears() && (language.is_none() || contract.max_samples.is_some()),
     };
     let is_given = match contract.output {
-        OutputKind::Embedding { .. } => matches!(case.expected, Expected::Closer { .. }),
+        OutputKind::Embedding { .. } | OutputKind::Score => matches!(case.expected, Expected::Closer { .. }),
         OutputKind::Speech => matches!(case.expected, Expected::Speech(_)),
         OutputKind::Sound => matches!(case.expected, Expected::Seconds(_)),
         _ => matches!(case.expected, Expected::Words(_)),

@@ -57,7 +57,7 @@ pub struct Args {
     /// Which half of a model such as CLIP: image or text
     #[arg(long)]
     encoder: Option<Encoder>,
-    /// How an encoder without modules.json pools its tokens: mean, cls or max
+    /// How an encoder without modules.json pools its tokens: mean, cls, max or last
     #[arg(long)]
     pooling: Option<Pooling>,
     /// Run this method of a Vulkan file on XNNPACK, as in vision_encoder; may be repeated
@@ -104,7 +104,7 @@ pub struct Report {
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let started = Instant::now();
-    let source = args.source.source()?;
+    let (source, base) = (args.source.source()?, args.source.base.clone());
     let mut options = ExportOptions {
         calibration: args.calibration,
         layers: args.layers,
@@ -123,20 +123,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     }
 
     let freshness = if args.refresh { Freshness::Current } else { Freshness::Recent };
-    let checkpoint = fetch::source(&source, freshness, terminal)?;
+    let checkpoint = fetch::source(&source, (base.as_ref(), None), freshness, terminal)?;
     if let Some(output) = &args.output {
         checkpoint.refuse_as_output(output)?;
         require_replaceable(output, args.backend.format())?;
     }
-    if checkpoint.origin != Origin::Folder {
+    if checkpoint.origin != Origin::Folder || checkpoint.base.is_some() {
         // The download was checked when it arrived, but may have been damaged in the cache since.
         checkpoint.record(terminal)?;
     }
-    let export = Export::prepare(checkpoint.source_files(), &options)?;
+    let unlinked = |error| checkpoint.unlinked(error);
+    let export = Export::prepare(checkpoint.source_files(), &options).map_err(unlinked)?;
     for (_, part) in args.output.iter().flat_map(|output| export.interface().parts(args.backend.format(), output)) {
         require_replaceable(&part, args.backend.format())?;
     }
-    let export = export.compile(args.output.as_deref(), terminal)?;
+    let export = export.compile(args.output.as_deref(), terminal).map_err(unlinked)?;
     if args.print_graph {
         terminal.print(export.print_graph())?;
     }

@@ -67,7 +67,7 @@ fn without_models(old: &Lock, names: &[String], manifest: &Manifest) -> Result<L
             let advice = suggest(name, manifest.models.iter().map(|model| &*model.name));
             format!("{}: no model is named `{name}`\nhint: {advice}", manifest.name())
         })?;
-        held.inputs.remove(&lock::name_of(model));
+        held.inputs.retain(|name, _| !lock::names_of(model).contains(name));
     }
     Ok(held)
 }

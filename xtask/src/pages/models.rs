@@ -52,7 +52,8 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
         "license": model.license,
         "space": model.embedding_space,
         "graphs": Vec::from_iter(model.source.files.keys().filter(|file| is_onnx(file.as_ref()))),
-        "source": hub_source(model).map(|(id, commit)| json!({ "name": id, "commit": commit, "url": format!("https://huggingface.co/{id}/tree/{commit}") })),
+        "source": link(&model.source.origin),
+        "base": model.source.base.as_ref().and_then(|base| link(&base.origin)),
         "variants": Vec::from_iter(model.variants.iter().map(variant)),
         "pictures": Vec::from_iter(model.variants.iter().flat_map(pictures)),
         "plots": Vec::from_iter(plots.into_iter().flatten()),
@@ -105,6 +106,11 @@ fn run(runtime: &str, outcome: Standing, smoke: &SmokeResult) -> Value {
         "reference": smoke.reference,
         "checks": Vec::from_iter(checks),
     })
+}
+
+fn link(origin: &Origin) -> Option<Value> {
+    let Origin::Hub { id, commit } = origin else { return None };
+    Some(json!({ "name": id, "commit": commit, "url": format!("https://huggingface.co/{id}/tree/{commit}") }))
 }
 
 /// The checkpoint's id and commit.

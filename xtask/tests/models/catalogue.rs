@@ -1,9 +1,10 @@
 //! One tiny checkpoint for each architecture, and for each setting that changes the maths.
 
+use safetensors::Dtype::{F8_E4M3, I8};
 use serde_json::json;
 
 use crate::support::Module::{Dense, Normalize, Pooling};
-use crate::support::{Dtype, Tiny};
+use crate::support::{Dtype, Tiny, derived};
 
 pub fn embedders() -> Vec<(&'static str, Tiny)> {
     let all_modes = Pooling(&["cls_token", "max_tokens", "mean_tokens", "mean_sqrt_len_tokens"]);
@@ -82,5 +83,108 @@ pub fn hybrids() -> Vec<(&'static str, Tiny)> {
             "lfm2-vl-shrunk",
             Tiny::new("lfm2_vl").set("vision_config.num_patches", 49).set("projector_use_layernorm", false),
         ),
+    ]
+}
+
+/// As Phi-4-mini, with a window besides: three quarters of each head turn, and it names code that transformers has too.
+pub fn phi4() -> Tiny {
+    let stretches = |step: f64| Vec::from_iter((0..12).map(|pair| 1.0 + step * f64::from(pair)));
+    let rope = json!({ "type": "longrope", "short_factor": stretches(0.1), "long_factor": stretches(2.0) });
+    let own_code = json!({ "AutoModelForCausalLM": "modeling_phi3.Phi3ForCausalLM", "AutoTokenizer": "Xenova/gpt-4o" });
+    let heads = Tiny::new("phi3").set("num_attention_heads", 2).set("num_key_value_heads", 1).set("auto_map", own_code);
+    let long = heads.set("max_position_embeddings", 8192).set("original_max_position_embeddings", 256);
+    long.set("rope_scaling", rope).set("partial_rotary_factor", 0.75).set("sliding_window", 8192)
+}
+
+pub fn yarn(model_type: &str) -> Tiny {
+    Tiny::new(model_type)
+        .set("rope_scaling", json!({ "type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64 }))
+}
+
+/// As Qwen3-Embedding.
+pub fn last_token_embedder() -> Tiny {
+    Tiny::decoder_embedder("qwen3", &[Pooling(&["lasttoken"]), Normalize])
+}
+
+pub fn reranker(model_type: &str) -> Tiny {
+    Tiny::with_head(model_type, "ForSequenceClassification", &["LABEL_0"])
+}
+
+pub fn tagger(model_type: &str) -> Tiny {
+    Tiny::with_head(model_type, "ForTokenClassification", &["O", "B-PER", "I-PER", "B-LOC", "I-LOC"])
+}
+
+/// Settings and heads that add little to the graphs above, and so are run in fewer precisions.
+pub fn variations() -> Vec<(&'static str, Tiny)> {
+    let ramp = json!({
+        "rope_type": "yarn", "factor": 3.0, "beta_fast": 8, "beta_slow": 0.5, "truncate": false, "mscale": 1.5,
+        "mscale_all_dim": 0.5,
+    });
+    let sliding = |model_type| Tiny::new(model_type).set("use_sliding_window", true).set("sliding_window", 12);
+    let bare = Tiny::new("llama").set("architectures", ["TinyModel"]).set("tie_word_embeddings", true).modules(&[]);
+    let classifier = |model_type| Tiny::with_head(model_type, "ForSequenceClassification", &["no", "maybe", "yes"]);
+    vec![
+        ("phi3", Tiny::new("phi3").set("sliding_window", 12).dtype(Dtype::Bf16)),
+        ("phi4", phi4()),
+        ("mistral", Tiny::new("mistral").set("sliding_window", 12)),
+        ("qwen2-sliding", sliding("qwen2").set("max_window_layers", 1)),
+        ("qwen3-sliding", sliding("qwen3").set("layer_types", ["sliding_attention", "full_attention"])),
+        ("qwen3-yarn", yarn("qwen3")),
+        ("llama-yarn", Tiny::new("llama").set("rope_scaling", ramp)),
+        ("llama-bare", bare),
+        ("qwen3-embedder", last_token_embedder().then(derived::close_with_padding)),
+        (
+            "llama-embedder",
+            Tiny::decoder_embedder("llama", &[Pooling(&["mean_tokens"])]).then(derived::prompt_and_truncate),
+        ),
+        ("bert-prompted", Tiny::new("bert").then(derived::prompt_and_truncate)),
+        ("bert-last", Tiny::new("bert").modules(&[Pooling(&["lasttoken"])])),
+        ("bert-reranker", reranker("bert")),
+        ("xlm-roberta-reranker", reranker("xlm-roberta").set("type_vocab_size", 1)),
+        ("mpnet-classifier", classifier("mpnet")),
+        ("bert-tagger", tagger("bert")),
+        ("roberta-tagger", tagger("roberta")),
+    ]
+}
+
+/// Those whose weights are packed, or changed by an adapter.
+pub fn derivatives() -> Vec<(&'static str, Tiny)> {
+    use derived::adapt;
+    let (llama, tied) = (Tiny::new("llama"), Tiny::new("llama").set("tie_word_embeddings", true));
+    let of_llama = |change| llama.clone().then(change);
+    let lora = |folder: &_| {
+        let settings = json!({
+            "target_modules": ["q_proj", "down_proj", "embed_tokens"], "use_rslora": true, "task_type": "CAUSAL_LM",
+            "rank_pattern": { "down_proj": 2 }, "alpha_pattern": { "layers\\.[1-9]\\..*q_proj": 5, "proj": 99 },
+        });
+        adapt(folder, settings);
+    };
+    let dora = |folder: &_| {
+        let modules = ["qkv_proj", "embed_tokens"];
+        adapt(folder, json!({ "target_modules": modules, "modules_to_save": ["lm_head"], "use_dora": true }));
+    };
+    let new_head = |folder: &_| {
+        adapt(
+            folder,
+            json!({ "target_modules": ["query"], "modules_to_save": ["classifier"], "task_type": "TOKEN_CLS" }),
+        );
+    };
+    vec![
+        ("gptq-4", of_llama(|folder| derived::gptq(folder, 4, false))),
+        ("gptq-3", of_llama(|folder| derived::gptq(folder, 3, false))),
+        ("gptq-symmetric", of_llama(|folder| derived::gptq(folder, 4, true))),
+        ("awq", Tiny::new("qwen2").then(derived::awq)),
+        ("compressed-int4", Tiny::new("phi3").then(derived::compressed_int4)),
+        ("compressed-int8", of_llama(|folder| derived::compressed_bytes(folder, I8))),
+        ("compressed-fp8", of_llama(|folder| derived::compressed_bytes(folder, F8_E4M3))),
+        ("fine-grained-fp8", Tiny::new("qwen3").then(derived::fine_grained_fp8)),
+        ("llm-int8", of_llama(derived::llm_int8)),
+        ("mlx", tied.clone().then(derived::mlx)),
+        ("torchao", of_llama(derived::torchao)),
+        ("lora", tied.then(lora)),
+        ("dora", Tiny::new("phi3").then(dora)),
+        ("qlora", of_llama(derived::nf4).then(|folder| adapt(folder, json!({ "target_modules": ["q_proj"] })))),
+        ("lora-embedder", Tiny::new("bert").then(|folder| adapt(folder, json!({ "target_modules": ["value"] })))),
+        ("lora-new-head", Tiny::new("bert").legacy_names().modules(&[]).then(new_head)),
     ]
 }

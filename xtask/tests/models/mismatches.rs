@@ -63,7 +63,7 @@ fn pooling_is_the_checkpoints_or_the_users_and_never_a_guess() {
     assert_refused(folder.path(), &with(Pooling::Cls), "already says how the model pools");
     set_key(&folder.path().join("1_Pooling/config.json"), "pooling_mode_mean_tokens", json!(false));
     assert_refused(folder.path(), &options(Fp32), "must name one of");
-    for model_type in ["llama", "clip_text_model"] {
+    for model_type in ["lfm2", "clip_text_model"] {
         assert_refused(checkpoint(&Tiny::new(model_type)).path(), &with(Pooling::Mean), "no choice of pooling");
     }
 }

@@ -68,7 +68,7 @@ fn a_head_that_ignores_the_text_fails_though_its_export_is_true() {
 #[test]
 fn what_does_not_choose_one_class_is_refused_and_an_embedder_stays_one() {
     let preview = |tiny: Tiny| modelcut_exporter::preview(checkpoint(&tiny).path(), &options(Fp32));
-    assert!(preview(Tiny::text_classifier(&["score"])).unwrap_err().to_string().contains("one output"));
+    assert_eq!(preview(Tiny::text_classifier(&["score"])).unwrap().interface.task(), "text-ranking");
     let several = classifier().set("problem_type", "multi_label_classification");
     assert!(preview(several).unwrap_err().to_string().contains("problem_type"));
     assert!(preview(classifier().modules(&[Module::Pooling(&["mean_tokens"])])).unwrap().interface.is_embedder());

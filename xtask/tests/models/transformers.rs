@@ -1,4 +1,5 @@
-//! Every architecture against `transformers` and `sentence-transformers` themselves.
+//! Every architecture against `transformers`, `sentence-transformers` and `peft` themselves, and every quantized
+//! format against its maker's library.
 //!
 //! `transformers.json` holds what those libraries computed on the catalogue, so the comparison needs no Python.
 
@@ -14,11 +15,11 @@ use modelcut_reference as reference;
 use modelcut_reference::{LanguageModel, SpeechModel};
 use modelcut_smoke::tasks::image_embedding::calls::forward;
 use modelcut_smoke::tasks::speech_to_text::transcriber::Transcriber;
-use modelcut_smoke::tasks::text_embedding::calls::embed;
+use modelcut_smoke::tasks::text_embedding::calls::{Rows, embed};
 use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 use serde::Serialize;
 
-use crate::catalogue::{decoders, embedders, hybrids, towers};
+use crate::catalogue::{decoders, derivatives, embedders, hybrids, towers, variations};
 use crate::harness::{Artifact, checkpoint, options, relative_error, repository};
 use crate::support::Tiny;
 use crate::support::tokenizer::{BEGIN, END, END_OF_TEXT, IMAGE, byte};
@@ -32,12 +33,14 @@ fn recorded() -> Outputs {
 }
 
 fn catalogue() -> impl Iterator<Item = (&'static str, Tiny)> {
-    embedders().into_iter().chain(decoders()).chain(towers()).chain(hybrids())
+    embedders().into_iter().chain(decoders()).chain(towers()).chain(hybrids()).chain(variations()).chain(derivatives())
 }
 
 #[derive(Serialize)]
 struct Input {
     tokens: Vec<u32>,
+    /// Of a reranker that takes them.
+    types: Vec<u32>,
     /// An image's planes, or a clip's samples.
     floats: Vec<f32>,
 }
@@ -48,9 +51,13 @@ fn input(name: &str, interface: &Interface) -> Input {
     let text = |length: usize| "Pack my box with five dozen liquor jugs. ".bytes().map(byte).cycle().take(length);
     let rest: Vec<u32> = match *interface {
         Interface::TextEmbedding { .. } if name.starts_with("clip") => text(41).chain([END_OF_TEXT; 3]).collect(),
+        // The library must read this one as text, to which its tokenizer adds no end.
+        Interface::TextEmbedding { .. } if name == "llama-embedder" => text(41).collect(),
         Interface::TextEmbedding { max_tokens, .. } => {
             text(if max_tokens > 48 { 140 } else { 41 }).chain([END]).collect()
         }
+        Interface::TextRanking { .. } => text(9).chain([END]).chain(text(20)).chain([END]).collect(),
+        Interface::TextClassification { .. } | Interface::TokenClassification { .. } => text(12).chain([END]).collect(),
         Interface::VisionLanguage { image_tokens, .. } => {
             text(5).chain(vec![IMAGE; image_tokens]).chain(text(80)).collect()
         }
@@ -66,7 +73,9 @@ fn input(name: &str, interface: &Interface) -> Input {
         }
         _ => interface.image().map(|size| image(size).planes()).unwrap_or_default(),
     };
-    Input { tokens: [vec![BEGIN], rest].concat(), floats }
+    let has_types = matches!(interface, Interface::TextRanking { token_types: true, .. });
+    let types = (0..=rest.len()).filter(|_| has_types).map(|place| u32::from(place > 10)).collect();
+    Input { tokens: [vec![BEGIN], rest].concat(), types, floats }
 }
 
 fn image(size: ImageSize) -> Image {
@@ -76,10 +85,19 @@ fn image(size: ImageSize) -> Image {
 fn assert_matches(name: &str, folder: &Path, expected: &[f32]) {
     let artifact = Artifact::from_folder(folder, &options(Precision::Fp32));
     let (mut session, interface) = (artifact.load(), &artifact.export.interface);
-    let Input { tokens, floats } = input(name, interface);
+    let Input { tokens, types, floats } = input(name, interface);
     let (from_reference, from_export) = match *interface {
-        Interface::TextEmbedding { .. } => (
-            reference::Embedder::load(folder, None).unwrap().embed(&tokens).unwrap(),
+        Interface::TextEmbedding { .. } => {
+            let reference = reference::Embedder::load(folder, None).unwrap();
+            let prompted = [&tokens[..1], &Vec::from_iter(reference.prompt.bytes().map(byte)), &tokens[1..]].concat();
+            (reference.embed(&prompted).unwrap(), embed(&mut session, &tokens).unwrap().values)
+        }
+        Interface::TextClassification { .. } | Interface::TextRanking { .. } => (
+            reference::Embedder::load_classifier(folder).unwrap().embed_pair(&tokens, &types).unwrap(),
+            Rows::unpadded(&tokens).with_types(&types).call(&mut session).unwrap().values,
+        ),
+        Interface::TokenClassification { .. } => (
+            reference::Embedder::load_tagger(folder).unwrap().embed(&tokens).unwrap(),
             embed(&mut session, &tokens).unwrap().values,
         ),
         Interface::ImageClassification { image: size, .. } | Interface::ImageEmbedding { image: size, .. } => (

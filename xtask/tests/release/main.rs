@@ -5,6 +5,7 @@ mod fixtures;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod adapters;
 mod app;
 mod building;
 mod bundles;
@@ -23,6 +24,7 @@ mod onnx_sources;
 mod pipeline;
 mod prebuilt;
 mod project;
+mod ranking_and_tagging;
 mod refusals;
 mod server;
 mod shares;

@@ -3,6 +3,7 @@
 // Each test binary uses its own part of this.
 #![allow(dead_code)]
 
+pub mod derived;
 mod hybrids;
 pub mod onnx;
 pub mod qwen35;
@@ -23,7 +24,7 @@ use self::tensors::Tensors;
 pub use self::towers::TOWERS;
 
 pub const ENCODERS: [&str; 6] = ["bert", "roberta", "xlm-roberta", "camembert", "distilbert", "mpnet"];
-pub const DECODERS: [&str; 3] = ["llama", "qwen2", "qwen3"];
+pub const DECODERS: [&str; 5] = ["llama", "mistral", "phi3", "qwen2", "qwen3"];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Dtype {
@@ -55,6 +56,7 @@ pub struct Tiny {
     modules: Vec<Module>,
     chat: bool,
     recital: Vec<(u32, u32)>,
+    changes: Vec<fn(&Path)>,
 }
 
 impl Tiny {
@@ -74,6 +76,7 @@ impl Tiny {
             modules: vec![Module::Pooling(&["mean_tokens"]), Module::Normalize],
             chat: true,
             recital: vec![],
+            changes: vec![],
         }
     }
 
@@ -82,6 +85,28 @@ impl Tiny {
         let labels = Value::from_iter(labels.iter().enumerate().map(|(class, &label)| (class.to_string(), label)));
         let encoder = Self::new("distilbert").legacy_names().modules(&[]);
         encoder.set("architectures", json!(["DistilBertForSequenceClassification"])).set("id2label", labels)
+    }
+
+    /// An encoder of any family, saved from its class with this ending.
+    pub fn with_head(model_type: &str, class: &str, labels: &[&str]) -> Self {
+        let config = Self::text_config(model_type);
+        let id2label = Self::text_classifier(labels).config["id2label"].clone();
+        let head = Self { config, ..Self::text_classifier(labels) }.set("id2label", id2label);
+        head.set("architectures", json!([format!("Tiny{class}")])).then(derived::read_pairs)
+    }
+
+    /// A decoder without its head, which sentence-transformers follows with these modules.
+    pub fn decoder_embedder(model_type: &str, modules: &[Module]) -> Self {
+        Self::new(model_type)
+            .set("architectures", json!(["TinyModel"]))
+            .set("max_position_embeddings", 48)
+            .modules(modules)
+    }
+
+    /// Changes the folder once it is written.
+    pub fn then(mut self, change: fn(&Path)) -> Self {
+        self.changes.push(change);
+        self
     }
 
     fn text_config(model_type: &str) -> Value {
@@ -153,7 +178,11 @@ impl Tiny {
     }
 
     pub fn write(&self, folder: impl AsRef<Path>) {
-        let folder = folder.as_ref();
+        self.write_plain(folder.as_ref());
+        self.changes.iter().for_each(|change| change(folder.as_ref()));
+    }
+
+    fn write_plain(&self, folder: &Path) {
         let is_decoder = DECODERS.iter().any(|name| self.config["model_type"] == *name);
         write_json(&folder.join("config.json"), &self.config);
         if TOWERS.iter().any(|name| self.config["model_type"] == *name) {
@@ -165,12 +194,18 @@ impl Tiny {
         if qwen35::QWEN35.iter().any(|name| self.config["model_type"] == *name) {
             return self.write_weights(folder, qwen35::write(folder, self).named, self.shards);
         }
-        let template = (is_decoder && self.chat).then_some(tokenizer::CHAT_TEMPLATE);
+        let is_bare = self.config["architectures"][0] == "TinyModel";
+        let template = (is_decoder && self.chat && !is_bare).then_some(tokenizer::CHAT_TEMPLATE);
         tokenizer::write(folder, (!is_decoder).then_some(tokenizer::END), &[], template);
 
         let mut tensors = Tensors::new(self.seed);
         if is_decoder {
             tensors.decoder(&self.config, &self.recital);
+            if is_bare {
+                tensors.named.remove("lm_head.weight");
+                tensors.rename(|name| name.replace("model.", ""));
+                self.write_modules(folder);
+            }
         } else {
             tensors.encoder(&self.config, self.legacy_names);
             self.write_modules(folder);

@@ -104,8 +104,14 @@ impl Tensors {
             self.rename(|name| format!("{prefix}.{}", rename(name)));
         }
         if let Some(labels) = config["id2label"].as_object() {
-            self.linear("pre_classifier", [width, width], 1.0, true);
-            self.linear("classifier", [labels.len(), width], 4.0, true);
+            let (hidden, output) = match config["model_type"].as_str() {
+                _ if config["architectures"][0] == "TinyForTokenClassification" => (None, "classifier"),
+                Some("bert") => (Some("bert.pooler.dense"), "classifier"),
+                Some("distilbert") => (Some("pre_classifier"), "classifier"),
+                _ => (Some("classifier.dense"), "classifier.out_proj"),
+            };
+            hidden.into_iter().for_each(|hidden| self.linear(hidden, [width, width], 1.0, true));
+            self.linear(output, [labels.len(), width], 4.0, true);
         }
     }
 
@@ -131,6 +137,10 @@ impl Tensors {
             self.linear(&path("mlp.down_proj"), [width, inner], 0.7, mlp_bias);
             self.norm(&path("input_layernorm"), width, false);
             self.norm(&path("post_attention_layernorm"), width, false);
+            if config["model_type"] == "phi3" {
+                self.fuse(&path("self_attn"), &["q", "k", "v"], "qkv");
+                self.fuse(&path("mlp"), &["gate", "up"], "gate_up");
+            }
             if config["model_type"] == "qwen3" {
                 self.norm(&path("self_attn.q_norm"), head_size, false);
                 self.norm(&path("self_attn.k_norm"), head_size, false);
@@ -141,6 +151,12 @@ impl Tensors {
             self.linear("lm_head", [vocabulary, width], 2.5, false);
             self.teach(recital);
         }
+    }
+
+    fn fuse(&mut self, module: &str, parts: &[&str], whole: &str) {
+        let name = |part: &str| format!("{module}.{part}_proj.weight");
+        let parts = Vec::from_iter(parts.iter().map(|part| self.named.remove(&name(part)).unwrap()));
+        self.named.insert(name(whole), Tensor::cat(&parts, 0).unwrap());
     }
 
     /// A token's own row of the table is still the larger part of its last hidden state, so the head can key on it.

@@ -69,25 +69,28 @@ impl Bill {
     }
 
     fn add_model(&mut self, model: &ModelRecord) {
-        let (name, commit) = match &model.source.origin {
-            Origin::Hub { id, commit } => (id, Some(commit)),
-            _ => (&model.name, None),
-        };
-        let files = model.source.files.iter();
-        let files = files.map(|(name, file)| json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
-        let checkpoint = json!({
-            "type": "machine-learning-model",
-            "name": name,
-            "version": commit,
-            "purl": checkpoint_url(&model.source.origin),
-            "licenses": license::declared(model.license.as_deref()),
-            "properties": properties([("role", "checkpoint".to_owned())]),
-            "components": Vec::from_iter(files),
-        });
-        for variant in &model.variants {
-            let reference = format!("file:{}", variant.file);
-            self.add(&reference, format!("checkpoint:{}", model.name), checkpoint.clone());
-            self.add(ROOT, reference, artifact(model, variant));
+        for ((origin, files), role) in model.source.parts().zip(["checkpoint", "base"]) {
+            let (name, commit) = match origin {
+                Origin::Hub { id, commit } => (id, Some(commit)),
+                _ => (&model.name, None),
+            };
+            let files = files.into_iter();
+            let files =
+                files.map(|(name, file)| json!({ "type": "file", "name": name, "hashes": hashes(file.sha256) }));
+            let checkpoint = json!({
+                "type": "machine-learning-model",
+                "name": name,
+                "version": commit,
+                "purl": checkpoint_url(origin),
+                "licenses": license::declared(model.license.as_deref()),
+                "properties": properties([("role", role.to_owned())]),
+                "components": Vec::from_iter(files),
+            });
+            for variant in &model.variants {
+                let reference = format!("file:{}", variant.file);
+                self.add(&reference, format!("{role}:{}", model.name), checkpoint.clone());
+                self.add(ROOT, reference, artifact(model, variant));
+            }
         }
     }
 

@@ -36,11 +36,12 @@ pub fn provenance(release: &Release) -> Value {
 fn inputs(release: &Release) -> Vec<Value> {
     let mut inputs = Vec::new();
     for model in &release.models {
-        let url = checkpoint_url(&model.source.origin);
-        inputs.extend(model.source.files.iter().map(|(name, file)| {
-            let url = url.as_ref().map(|url| format!("{url}#{name}"));
-            resource(&format!("checkpoint of {}: {name}", model.name), file.sha256, url)
-        }));
+        for (origin, files) in model.source.parts() {
+            inputs.extend(files.into_iter().map(|(name, file)| {
+                let url = checkpoint_url(origin).map(|url| format!("{url}#{name}"));
+                resource(&format!("checkpoint of {}: {name}", model.name), file.sha256, url)
+            }));
+        }
     }
     let (pin, platform) = (&release.runtime.pin, release.runtime.platform);
     inputs.extend(pin.sdk.get(&platform).map(|wheel| {

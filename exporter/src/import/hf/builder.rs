@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn rope(&mut self, x: Value, positions: Value, frequencies: &[f32]) -> Value {
-        self.apply(Op::Rope(frequencies.to_vec()), &[x, positions])
+        self.apply(Op::Rope { frequencies: frequencies.to_vec(), head: 2 * frequencies.len() }, &[x, positions])
     }
 
     pub fn columns(&mut self, x: Value, start: usize, width: usize) -> Value {
@@ -136,17 +136,18 @@ impl<'a> Builder<'a> {
         Ok(self.project(x, weight, Some(bias)))
     }
 
-    /// As [`Self::linear`], in `count` layers that each give `width` of its outputs.
-    pub fn linear_parts(&mut self, name: &str, x: Value, parts: [usize; 2], biased: bool) -> Result<Vec<Value>> {
-        let ([count, width], inputs) = (parts, self.width(x));
-        let tensor = self.tensors.take(&format!("{name}.weight"), &[count * width, inputs])?;
-        let bias = biased.then(|| self.tensors.vector(&format!("{name}.bias"), count * width)).transpose()?;
-        let part = |first: usize| {
-            let weight = Weight::stored(name, WeightRole::Layer, tensor.after(first * inputs), [width, inputs]);
+    /// As [`Self::linear`], in layers that give these `widths` of its outputs in turn.
+    pub fn linear_parts(&mut self, name: &str, x: Value, widths: &[usize], biased: bool) -> Result<Vec<Value>> {
+        let (outputs, inputs, mut end) = (widths.iter().sum(), self.width(x), 0);
+        let tensor = self.tensors.take(&format!("{name}.weight"), &[outputs, inputs])?;
+        let bias = biased.then(|| self.tensors.vector(&format!("{name}.bias"), outputs)).transpose()?;
+        let part = |&width: &usize| {
+            let weight = Weight::stored(name, WeightRole::Layer, tensor.after(end * inputs), [width, inputs]);
             let weight = self.weights.add(weight);
-            self.project(x, weight, bias.as_ref().map(|bias| bias[first..first + width].to_vec()))
+            end += width;
+            self.project(x, weight, bias.as_ref().map(|bias| bias[end - width..end].to_vec()))
         };
-        Ok((0..count * width).step_by(width).map(part).collect())
+        Ok(widths.iter().map(part).collect())
     }
 
     /// An RMS norm with no gain.
@@ -173,12 +174,10 @@ impl<'a> Builder<'a> {
 
     /// The layer `name` that gives a logit for each of the configuration's labels.
     pub fn classify(&mut self, name: &str, x: Value) -> Result<Value> {
-        let config = &self.checkpoint.config;
-        let classes = match config.or("id2label", serde_json::Map::new())?.len() {
-            0 => config.size_or("num_labels", 2)?,
-            named => named,
-        };
-        let head = self.matrix(name, WeightRole::Vocabulary, [classes, self.width(x)])?;
+        let classes = self.checkpoint.config.classes()?;
+        // A lone row is not worth rounding, and could not be told from the sums that a norm takes.
+        let role = if classes == 1 { WeightRole::Auxiliary } else { WeightRole::Vocabulary };
+        let head = self.matrix(name, role, [classes, self.width(x)])?;
         Ok(self.project(x, head, Some(self.tensors.vector(&format!("{name}.bias"), classes)?)))
     }
 }

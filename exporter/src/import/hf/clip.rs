@@ -3,7 +3,7 @@
 use modelcut_manifests::export::{Encoder, Interface, WeightRole};
 use serde_json::json;
 
-use super::parts::{Names, Patches, Stack, Stem, TextInput};
+use super::parts::{Form, Names, Patches, Stack, Stem, TextInput};
 use super::{Builder, Checkpoint, Config, Request};
 use crate::error::Result;
 use crate::ir::{Attention, AttentionMask, DistanceBias, MASKED, Model, Op, Value};
@@ -55,8 +55,7 @@ pub fn text(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     let stack = Stack::read(&config, Stack::KEYS, "quick_gelu", 1e-5)?;
     let (vocabulary, trained) = (config.size("vocab_size")?, config.size("max_position_embeddings")?);
     let mut b = Builder::new(checkpoint);
-    // Some of its tokenizers pad with `!`, the token 0, which is also text.
-    let TextInput { tokens, max_tokens } = TextInput::declare(&mut b, request, trained, trained, false)?;
+    let TextInput { tokens, max_tokens, .. } = TextInput::declare(&mut b, request, Form::Clip, trained, trained)?;
     checkpoint.check_vocabulary(vocabulary, None)?;
     // The first configurations say 2, for which transformers takes the highest id: the tokenizer's end token.
     let token = match config.required("eos_token_id")? {

@@ -15,7 +15,6 @@ mod llama;
 mod mpnet;
 mod qwen35;
 mod smolvlm;
-mod text_classifier;
 mod vit;
 mod whisper;
 
@@ -34,9 +33,8 @@ use crate::ir::Model;
 
 type Build = fn(&Checkpoint, Request) -> Result<Model>;
 
-/// By the class that a checkpoint names under `architectures`, or else by its `model_type`.
+/// By `model_type`.
 const ARCHITECTURES: &[(&str, Build)] = &[
-    ("DistilBertForSequenceClassification", text_classifier::distilbert),
     ("bert", bert::bert),
     ("camembert", bert::roberta),
     ("clip", clip::either),
@@ -51,7 +49,10 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("lfm2-vl", lfm2::lfm2),
     ("lfm2_vl", lfm2::lfm2),
     ("llama", llama::llama),
+    ("ministral", llama::mistral),
+    ("mistral", llama::mistral),
     ("mpnet", mpnet::mpnet),
+    ("phi3", llama::phi3),
     ("qwen2", llama::qwen2),
     ("qwen3", llama::qwen3),
     ("qwen3_5", qwen35::qwen35),
@@ -63,6 +64,9 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("xlm-roberta", bert::roberta),
 ];
 
+/// Families whose own code has since joined transformers, and what its classes are known by.
+const ADOPTED: [(&str, &str); 2] = [("lfm2", "_lfm2_vl.Lfm2Vl"), ("phi3", "_phi3.Phi3")];
+
 pub struct HuggingFace;
 
 impl Importer for HuggingFace {
@@ -73,19 +77,20 @@ impl Importer for HuggingFace {
     fn import(&self, folder: &Path, request: Request) -> Result<Model> {
         let checkpoint = &Checkpoint::open(folder)?;
         let (config, model_type) = (&checkpoint.config, &checkpoint.architecture);
-        let classes: Vec<String> = config.or("architectures", Vec::new())?;
-        let find = |key: &String| ARCHITECTURES.iter().find(|(name, _)| name == key);
-        let Some((_, build)) = classes.iter().chain([model_type]).find_map(find) else {
-            let known = ARCHITECTURES.iter().map(|row| row.0).filter(|name| name.starts_with(char::is_lowercase));
+        let Some((_, build)) = ARCHITECTURES.iter().find(|(name, _)| name == model_type) else {
+            let known = ARCHITECTURES.iter().map(|row| row.0);
             return Err(config.unsupported("model_type", &format!("one of {}", Vec::from_iter(known).join(", "))));
         };
-        // `auto_map` swaps in the publisher's own code, which may compute anything. LFM2-VL's has since joined transformers.
-        let is_adopted = |class: &Value| class.as_str().is_some_and(|class| class.contains("_lfm2_vl.Lfm2Vl"));
+        // `auto_map` swaps in the publisher's own code, which may compute anything.
+        let is_adopted = |(key, class): (&String, &Value)| {
+            let mut adopted = ADOPTED.iter().filter(|(family, _)| model_type.starts_with(family));
+            // Phi-4 names a repository for its tokenizer, and no code.
+            adopted.any(|(_, mark)| class.as_str().is_some_and(|class| class.contains(mark) || key == "AutoTokenizer"))
+        };
         let own_code: BTreeMap<String, Value> = config.or("auto_map", BTreeMap::new())?;
-        if !own_code.values().all(|class| model_type.starts_with("lfm2") && is_adopted(class)) {
+        if !own_code.iter().all(is_adopted) {
             return Err(config.unsupported("auto_map", "absent"));
         }
-        config.expect("quantization_config", Value::Null)?;
         config.expect("pruned_heads", json!({}))?;
 
         let model = build(checkpoint, request)?;

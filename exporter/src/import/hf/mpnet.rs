@@ -1,6 +1,6 @@
 //! MPNet: BERT with a learned bias for the distance between tokens.
 
-use super::bert::{BERT, Family};
+use super::bert::{Family, ROBERTA};
 use super::{Checkpoint, Request};
 use crate::error::Result;
 use crate::ir::{DistanceBias, Model, Tensors};
@@ -14,12 +14,12 @@ const MPNET: Family = Family {
     // Whatever the configuration says.
     padding: Some(1),
     bias: Some(distance_bias),
-    ..BERT
+    ..ROBERTA
 };
 
 pub fn mpnet(checkpoint: &Checkpoint, request: Request) -> Result<Model> {
     checkpoint.config.expect("relative_attention_num_buckets", BUCKETS)?;
-    MPNET.embedder(checkpoint, request)
+    MPNET.model(checkpoint, request)
 }
 
 fn distance_bias(tensors: &Tensors, prefix: &str, heads: usize, tokens: usize) -> Result<DistanceBias> {

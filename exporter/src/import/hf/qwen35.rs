@@ -51,7 +51,7 @@ fn blocks(config: &Config) -> Result<Vec<Block>> {
     let setting = |key| rope.positive(key, Some(config.positive(key, None)?));
     let (base, turning) = (setting("rope_theta")?, setting("partial_rotary_factor")?.min(1.0));
     let frequencies = parts::plain_frequencies(config, base, (heads.size as f32 * turning) as usize)?;
-    let rope = Rope { base, frequencies, sections: Some(rope.or("mrope_section", [11, 11, 10])?) };
+    let rope = Rope { sections: Some(rope.or("mrope_section", [11, 11, 10])?), ..Rope::new(base, frequencies) };
 
     let period = config.size_or("full_attention_interval", 4)?;
     let kinds = parts::layer_types(config, Some("linear_attention"), |block| (block + 1) % period != 0)?;

@@ -89,6 +89,7 @@ impl DataFiles {
                 if count >= STREAMED && matches!(stored_as, Dtype::F32 | Dtype::F16 | Dtype::BF16) =>
             {
                 return Ok(Constant::Stored(Stored {
+                    derived: None,
                     name: tensor.name.clone(),
                     shard,
                     offset,

@@ -41,6 +41,11 @@ impl Batch {
         lengths.into_iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect()
     }
 
+    /// As if the first quarter of each text were a query.
+    pub fn token_types(&self) -> Vec<u32> {
+        self.texts.iter().flat_map(|text| (0..text.len()).map(|at| u32::from(at > text.len() / 4))).collect()
+    }
+
     /// RoBERTa's.
     pub fn positions_after_padding(&self, padding: u32) -> Vec<u32> {
         let positions = |text: &Range<usize>| {

@@ -52,6 +52,7 @@ impl<'a> Run<'a> {
         let spans = |index: usize| batch.spans(&graph[node.inputs[index]].ty, input(index).rows());
         let result = match &node.op {
             Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
+            Op::Input(Port::TokenTypes, _) => column(batch.token_types()),
             // The batch itself knows where texts begin and end.
             Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
             Op::Input(
@@ -59,7 +60,7 @@ impl<'a> Run<'a> {
                 _,
             ) => batch.floats.as_deref().map_or_else(|| Matrix::zeros(0, node.ty.width()), Matrix::clone),
             // Its texts come whole, with their special tokens.
-            Op::WithSpecialTokens(_) | Op::Output => self.in_place(graph, value, |_, _| {}),
+            Op::WithSpecialTokens(_) | Op::RowsFor(_) | Op::Output => self.in_place(graph, value, |_, _| {}),
             Op::Positions => column(
                 batch.texts.iter().flat_map(|text| batch.start as u32..(batch.start + text.len()) as u32).collect(),
             ),
@@ -109,8 +110,8 @@ impl<'a> Run<'a> {
             Op::Scale(factors) => self.in_place(graph, value, |x, _| x.scale_columns(factors)),
             Op::Add => self.in_place(graph, value, |a, b| a.add_scaled(1.0, b[0])),
             Op::Multiply => self.in_place(graph, value, |a, b| ops::multiply(a, b[0])),
-            Op::Rope(frequencies) => {
-                self.in_place(graph, value, |x, positions| ops::rope(x, positions[0], frequencies))
+            Op::Rope { frequencies, head } => {
+                self.in_place(graph, value, |x, positions| ops::rope(x, positions[0], frequencies, *head))
             }
         };
         self.set(graph, value, result);

@@ -78,7 +78,7 @@ pub fn multiply(a: &mut Matrix, b: &Matrix) {
     a.update_rows(|index, row| row.iter_mut().zip(b.row(index)).for_each(|(a, b)| *a *= b));
 }
 
-pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32]) {
+pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32], head: usize) {
     let mut turns: BTreeMap<usize, Vec<(f32, f32)>> = BTreeMap::new();
     for &position in positions.values() {
         let turn = || frequencies.iter().map(|frequency| libm::sincosf(position * frequency)).collect();
@@ -86,7 +86,7 @@ pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32]) {
     }
     x.update_rows(|index, row| {
         let turn = &turns[&(positions.values()[index % positions.rows()] as usize)];
-        for head in row.chunks_exact_mut(2 * frequencies.len()) {
+        for head in row.chunks_exact_mut(head) {
             let (first, second) = head.split_at_mut(frequencies.len());
             for ((a, b), (sin, cos)) in first.iter_mut().zip(second).zip(turn) {
                 (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::ir::{DType, Dim, Graph, Model, TensorType};
 
 pub fn methods(model: &Model) -> Vec<Method> {
-    let Some((decoder, graph)) = model.decoder.as_ref().zip(model.methods.last()) else {
+    let Some((decoder, graph)) = model.generator().zip(model.methods.last()) else {
         // Without this, react-native-executorch takes every dimension to be fixed at its bound.
         let schema = Value::from_iter(model.methods.iter().filter_map(|graph| Some((graph.name, schema(graph)?))));
         let method = constant("get_model_schema", |method| vec![method.string(schema.to_string())]);

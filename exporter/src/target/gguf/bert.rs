@@ -1,19 +1,14 @@
 //! BERT and its close relatives, all of which llama.cpp runs as `bert`.
 
-use modelcut_formats::gguf::keys;
 use modelcut_manifests::export::ExportOptions;
 
 use super::layer::Layer;
-use super::{Contents, Order, beyond_llama_cpp, other_backends};
+use super::{Contents, Order, beyond_llama_cpp, pooling};
 use crate::error::Result;
-use crate::ir::{Activation, Model, Norm, Op, Pooling};
+use crate::ir::{Activation, Model, Norm, Op};
 
 const LAYERS: [&str; 6] = ["attn_q", "attn_k", "attn_v", "attn_output", "ffn_up", "ffn_down"];
 const NORMS: [&str; 2] = ["attn_output_norm", "layer_output_norm"];
-
-// llama.cpp's numbers for the ways to pool.
-const MEAN: u32 = 1;
-const FIRST: u32 = 2;
 
 pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
     let ops = Vec::from_iter(model.methods.iter().flat_map(|graph| &graph.nodes).map(|node| &node.op));
@@ -22,7 +17,6 @@ pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
     let (Some(heads), [first_norm, norms @ ..], true) = (heads, &norms[..], model.interface.is_embedder()) else {
         return Err(beyond_llama_cpp(model, "an encoder that gives no embedding"));
     };
-    let (pooling, is_normalized) = head(model, &ops)?;
     // Its GELU is the one with tanh, which differs from the exact one by less than fp16 does.
     if ops.iter().any(|op| matches!(op, Op::Activation(it) if ![Activation::Gelu, Activation::GeluTanh].contains(it))) {
         return Err(beyond_llama_cpp(model, "an encoder whose activation is not GELU"));
@@ -41,8 +35,7 @@ pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
     ]);
     file.set("attention.layer_norm_epsilon", first_norm.epsilon);
     file.set("attention.causal", false);
-    file.set("pooling_type", pooling);
-    file.metadata.set(keys::NORMALIZE, is_normalized);
+    pooling::describe(&mut file, model)?;
     file.metadata.set("tokenizer.ggml.token_type_count", 1);
 
     file.layer("token_embd", Layer::named(model, "word_embeddings")?, Order::Kept);
@@ -59,24 +52,6 @@ pub fn contents(model: &Model, options: &ExportOptions) -> Result<Contents> {
         NORMS.iter().zip(norms).for_each(|(name, norm)| add_norm(&mut file, &format!("blk.{block}.{name}"), norm));
     }
     Ok(file)
-}
-
-/// How the tokens are pooled, and whether the result is normalized. Nothing else may follow the encoder.
-fn head(model: &Model, ops: &[&Op]) -> Result<(u32, bool)> {
-    let steps: Vec<&Op> = ops.iter().copied().skip_while(|op| !matches!(op, Op::Pool(_))).collect();
-
-    let refuse = |what| {
-        Err(model.source.error_in("modules.json", format!("llama.cpp cannot run {what}"), other_backends(model)))
-    };
-    match steps[..] {
-        [Op::Pool(mode @ (Pooling::Mean | Pooling::First)), ref rest @ .., Op::Output]
-            if matches!(rest, [] | [Op::Normalize]) =>
-        {
-            Ok((if *mode == Pooling::Mean { MEAN } else { FIRST }, !rest.is_empty()))
-        }
-        _ if steps.iter().any(|op| matches!(op, Op::Linear { .. })) => refuse("a Dense module after a BERT"),
-        _ => refuse("any pooling but the mean alone or the first token alone"),
-    }
 }
 
 fn add_norm(file: &mut Contents, name: &str, norm: &Norm) {

@@ -5,7 +5,7 @@ use modelcut_manifests::export::ExportOptions;
 use super::layer::Layer;
 use super::{Contents, Order, beyond_llama_cpp};
 use crate::error::Result;
-use crate::ir::{DecoderConfig, Model, Rope};
+use crate::ir::{DecoderConfig, Model, Op, Rope};
 
 /// What the file takes from one of the checkpoint's layers.
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ pub fn add_block(file: &mut Contents, model: &Model, block: usize, rows: &[(&str
 }
 
 pub fn in_block(model: &Model, block: usize, name: &str) -> Result<Layer> {
-    Layer::named(model, &format!(".layers.{block}.{name}"))
+    Layer::named(model, &format!("layers.{block}.{name}"))
 }
 
 pub fn has_attention_bias(model: &Model) -> bool {
@@ -70,8 +70,11 @@ pub fn has_attention_bias(model: &Model) -> bool {
 
 /// The last norm, under the name `norm`, and the output projection.
 pub fn end(mut file: Contents, model: &Model, norm: &str) -> Result<Contents> {
-    let head = Layer::named(model, "lm_head").or_else(|_| Layer::named(model, "embed_tokens"))?;
-    file.vector(&format!("{norm}.weight"), head.gain_before);
+    let mut nodes = model.methods.iter().flat_map(|graph| &graph.nodes);
+    let last = nodes.rfind(|node| matches!(node.op, Op::Norm(_))).map(|node| &node.op);
+    if let Some(Op::Norm(last)) = last {
+        file.vector(&format!("{norm}.weight"), last.gain.clone());
+    }
     add_output(&mut file, model);
     Ok(file)
 }
@@ -102,6 +105,9 @@ pub fn rope_stretches(rope: &Rope) -> Vec<f32> {
 /// architectures have a tensor.
 pub fn set_rope(file: &mut Contents, rope: &Rope) -> Option<Vec<f32>> {
     file.set("rope.freq_base", rope.base);
+    if rope.magnitude != 1.0 {
+        file.set("rope.scaling.attn_factor", rope.magnitude);
+    }
     let stretches = rope_stretches(rope);
     let first = *stretches.first()?;
     if stretches.iter().any(|other| (other / first - 1.0).abs() > 1e-6) {

@@ -5,6 +5,7 @@
 mod contents;
 mod decoder;
 mod layer;
+mod pooling;
 mod refusal;
 mod vocabulary;
 mod write;
@@ -38,7 +39,7 @@ fn family(model: &Model) -> Option<Describe> {
         "gemma3_text" => gemma::gemma3,
         "gemma4" | "gemma4_text" => gemma::gemma4,
         "lfm2" | "lfm2-vl" | "lfm2_vl" => lfm2::contents,
-        "llama" | "qwen2" | "qwen3" => llama::contents,
+        "llama" | "ministral" | "mistral" | "phi3" | "qwen2" | "qwen3" => llama::contents,
         "qwen3_5" | "qwen3_5_text" => qwen35::contents,
         _ => return None,
     })

@@ -67,7 +67,7 @@ impl Checker<'_> {
             self.accept(variant.span.clone(), prebuilt.fits(variant));
         }
         let (name, license) = (written.name.get_ref().clone(), super::written::license(written.license.as_ref()));
-        Some(Model { name, source: Source::Prebuilt(prebuilt), license, variants, cases: Vec::new() })
+        Some(Model { name, source: Source::Prebuilt(prebuilt), base: None, license, variants, cases: Vec::new() })
     }
 
     fn companions(&mut self, written: &Written) -> BTreeMap<String, PathBuf> {

@@ -53,7 +53,7 @@ fn block(config: &Config, epsilon: f32, weights: &mut Weights, index: usize) -> 
     };
     let mlp = ["w1", "w3", "w2"].map(|name| Linear::load(weights, &path(&format!("feed_forward.{name}")), false));
     let [first, second] = ["operator_norm", "ffn_norm"].map(|name| RmsNorm::load(weights, &path(name), epsilon));
-    Ok(Block { norms: [first?, second?], mixer, head_size, mlp: GatedMlp::new(mlp, Activation::Silu)? })
+    Ok(Block { norms: [first?, second?], mixer, head_size, window: None, mlp: GatedMlp::new(mlp, Activation::Silu)? })
 }
 
 /// `taps` are `[width, 1, length]`: each column has a filter of its own, whose last tap meets the newest token.

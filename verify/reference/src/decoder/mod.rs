@@ -6,6 +6,7 @@ mod llama;
 mod network;
 mod qwen35;
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,7 @@ use modelcut_io::Error;
 use modelcut_text::read_json;
 use serde_json::{Value, json};
 
-use self::network::Network;
+use self::network::{Network, Stack};
 use super::config::{Fault, Result, section, unsupported, within};
 use super::language_model::{LanguageModel, find_image};
 use super::layers::{Linear, lookup};
@@ -22,6 +23,28 @@ use super::weights::Weights;
 
 /// Long inputs are read this many tokens at a time, which bounds the attention scores in memory.
 const CHUNK: usize = 256;
+
+pub const LLAMAS: [&str; 6] = ["llama", "ministral", "mistral", "phi3", "qwen2", "qwen3"];
+
+/// One of those without its head, as an embedder uses it.
+pub struct Trunk {
+    pub words: Tensor,
+    network: RefCell<Stack>,
+}
+
+impl Trunk {
+    pub fn load(folder: &Path) -> Result<Self, Fault> {
+        let weights = &mut Weights::read(folder, "model.")?;
+        let network = llama::load(folder, &section(folder, "", json!({}))?, weights)?.into();
+        Ok(Self { words: weights.take("embed_tokens.weight")?, network })
+    }
+
+    /// The last hidden state of each token.
+    pub fn encode(&self, tokens: &[u32]) -> Result<Tensor> {
+        let given = Vec::from_iter(tokens.iter().copied().map(Some));
+        self.network.borrow_mut().apply(lookup(&self.words, tokens)?, &given, 0)
+    }
+}
 
 pub struct Decoder {
     pub folder: PathBuf,
@@ -53,7 +76,7 @@ impl Decoder {
         ["text_model.", "language_model."].into_iter().for_each(|prefix| weights.drop_prefix(prefix));
         let (network, is_usually_tied): (Box<dyn Network>, _) = match config["model_type"].as_str().unwrap_or_default()
         {
-            "llama" | "qwen2" | "qwen3" => (Box::new(llama::load(folder, &config, context, weights)?), false),
+            family if LLAMAS.contains(&family) => (Box::new(llama::load(folder, &config, weights)?), false),
             "gemma3_text" | "gemma4_text" => (Box::new(gemma::Gemma::load(folder, &config, weights)?), true),
             "lfm2" => (Box::new(lfm2::load(folder, &config, weights)?), true),
             "qwen3_5_text" => (Box::new(qwen35::Qwen::load(folder, &config, weights)?), false),

@@ -31,7 +31,9 @@ impl Network for Stack {
     fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
         let Self(blocks, norm, rope) = self;
         let head_size = blocks.iter().find_map(|block| block.head_size).unwrap_or(2);
-        let place = rope.causal(start..start + tokens.len(), head_size, None)?;
-        norm.apply(&blocks.iter_mut().try_fold(x, |x, block| block.apply(&x, &place))?)
+        let place = |window| rope.causal(start..start + tokens.len(), head_size, window);
+        let (full, sliding) = (place(None)?, place(blocks.iter().find_map(|block| block.window))?);
+        let apply = |x, block: &mut Block| block.apply(&x, if block.window.is_some() { &sliding } else { &full });
+        norm.apply(&blocks.iter_mut().try_fold(x, apply)?)
     }
 }

@@ -96,7 +96,12 @@ impl Network for Qwen {
 
     fn apply(&mut self, x: Tensor, tokens: &[Option<u32>], start: usize) -> Result<Tensor> {
         let rows = start..start + tokens.len();
-        let place = Positions { start, angles: vec![self.angles(rows.clone())?], mask: Some(causal_mask(rows, None)?) };
+        let place = Positions {
+            start,
+            angles: vec![self.angles(rows.clone())?],
+            gain: 1.0,
+            mask: Some(causal_mask(rows, None)?),
+        };
         self.norm.apply(&self.blocks.iter_mut().try_fold(x, |x, block| block.apply(&x, &place))?)
     }
 }
@@ -117,7 +122,7 @@ fn block(config: &Config, weights: &mut Weights) -> Result<Block> {
     };
     let mlp = ["mlp.gate_proj", "mlp.up_proj", "mlp.down_proj"].map(|name| Linear::load(weights, name, false));
     let norms = [norm(weights, "input_layernorm")?, norm(weights, "post_attention_layernorm")?];
-    Ok(Block { norms, mixer, head_size, mlp: GatedMlp::new(mlp, Activation::Silu)? })
+    Ok(Block { norms, mixer, head_size, window: None, mlp: GatedMlp::new(mlp, Activation::Silu)? })
 }
 
 fn delta_rule(config: &Config, log_rates: &Tensor, weights: &mut Weights) -> Result<Mixer> {

@@ -56,7 +56,7 @@ pub fn load(folder: &Path, weights: &mut Weights) -> Result<VisionTower, Fault> 
         let along = |place: usize| (0..waves).map(move |wave| place as f32 / THETA.powf(wave as f32 / waves as f32));
         let angles = (0..count).flat_map(|patch| along(patch / side).chain(along(patch % side)));
         let angles = Tensor::from_iter(angles, &Device::Cpu)?.reshape((count, 2 * waves))?;
-        let place = Positions { start: 0, angles: vec![angles], mask: None };
+        let place = Positions { start: 0, angles: vec![angles], gain: 1.0, mask: None };
 
         for ([before_attention, before_mlp], [mixed, output, up, down]) in &blocks {
             let mixed = mixed.apply(&before_attention.apply(&x)?)?;

@@ -126,9 +126,11 @@ pub fn tolerance(floors: Floors) -> f64 {
     (2.0 * (1.0 - floors.min_cosine.unwrap_or(1.0))).sqrt().max(f32::EPSILON.into())
 }
 
-/// The vectors end to end, each less their mean.
-fn centred(vectors: Vec<&[f32]>) -> Vec<f32> {
-    let mut mean = vec![0.0; vectors.first().map_or(0, |vector| vector.len())];
+/// The vectors end to end, each less their mean. Outputs of unequal lengths hold a vector for each token.
+fn centred(outputs: Vec<&[f32]>) -> Vec<f32> {
+    let shortest = outputs.iter().map(|output| output.len()).min().unwrap_or(1);
+    let width = (1..=shortest).rfind(|&width| outputs.iter().all(|output| output.len() % width == 0)).unwrap_or(1);
+    let (vectors, mut mean) = (Vec::from_iter(outputs.iter().flat_map(|it| it.chunks(width))), vec![0.0; width]);
     for vector in &vectors {
         mean.iter_mut().zip(*vector).for_each(|(mean, value)| *mean += value / vectors.len() as f32);
     }

@@ -125,10 +125,10 @@ impl SmokeTest<'_> {
         let mut texts = samples::awkward_texts(ours.library(), samples::is_word);
         // Some of its patterns know only the spaces of ASCII.
         texts.push("So\u{a0}! he\u{3000}said".to_owned());
-        match interface.stop_tokens() {
-            Some(_) => texts.extend(texts::SENTENCES.lines().map(str::to_owned)),
-            None if limit.is_none() => return Ok(None),
-            None => {}
+        match limit {
+            None if !interface.contract().reads_text() => return Ok(None),
+            None => texts.extend(texts::SENTENCES.lines().map(str::to_owned)),
+            Some(_) => {}
         }
         for text in texts {
             let name = excerpt(&text, 32);

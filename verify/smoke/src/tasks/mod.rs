@@ -17,7 +17,9 @@ pub mod tensors;
 pub mod text_classification;
 pub mod text_embedding;
 pub mod text_generation;
+pub mod text_ranking;
 pub mod text_to_speech;
+pub mod token_classification;
 pub mod vision_language;
 pub mod voice_activity;
 
@@ -30,6 +32,12 @@ pub fn of(interface: &Interface) -> Box<dyn Task> {
         }
         Interface::TextClassification { max_tokens, classes } => {
             Box::new(text_classification::TextClassification { max_tokens, classes })
+        }
+        Interface::TextRanking { max_tokens, token_types } => {
+            Box::new(text_ranking::TextRanking { max_tokens, token_types })
+        }
+        Interface::TokenClassification { max_tokens, classes } => {
+            Box::new(token_classification::TokenClassification { max_tokens, classes })
         }
         Interface::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens } => {
             Box::new(text_generation::TextGeneration { context, prefill_chunk, vocabulary, stop_tokens })
@@ -70,6 +78,8 @@ pub enum Results {
     Segmentations(semantic_segmentation::Segmentations),
     Readings(ocr::Readings),
     TextClasses(text_classification::ClassifiedTexts),
+    Ranking(text_ranking::RankedPassages),
+    Entities(token_classification::TaggedTexts),
     Transcripts(speech_to_text::run::Transcripts),
     VoiceActivity(voice_activity::Recordings),
     Speech(text_to_speech::Speech),

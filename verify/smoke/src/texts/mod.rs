@@ -12,6 +12,12 @@ pub const SENTENCES: &str = include_str!("sentences.txt");
 /// Plain English prose of about 450 tokens.
 pub const PASSAGE: &str = include_str!("passage.txt");
 
+/// Paragraphs of a query and some passages, one a line, which go from answering it to ignoring it.
+pub const QUERIES: &str = include_str!("queries.txt");
+
+/// One text a line, with names, places, dates and addresses in it.
+pub const ENTITIES: &str = include_str!("entities.txt");
+
 /// A fact that even a very small language model knows.
 pub struct Fact {
     /// For a model with a chat template. It asks for brevity, so that a reply that does not stop is a fault.

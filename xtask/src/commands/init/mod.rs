@@ -29,13 +29,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let source = args.source.source()?;
+    let (source, base) = (args.source.source()?, args.source.base.clone());
     let source = source.hub().map_or(source.clone(), |model| source.at(pin(model.clone(), terminal)));
     let (onnx, settings) = args.source.onnx()?;
-    let variants = variants(&source, &onnx)?;
+    let variants = variants(&source, base.as_ref(), &onnx)?;
     let ships =
         ships::choose(&args.ships, variants.iter().any(|it| it.backend.is_on(RuntimeKind::LlamaCpp)), terminal)?;
-    let text = manifest::starter(&source, &variants, &settings, &ships);
+    let text = manifest::starter((&source, base.as_ref()), &variants, &settings, &ships);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             bail!("{FILE_NAME}: already exists\nhint: add the model to it, or run `init` in another folder")
@@ -58,7 +58,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 }
 
 /// The usual three, or those that a checkpoint on this machine allows. One that allows none is refused.
-fn variants(source: &ModelSource, onnx: &OnnxOptions) -> Result<Vec<ExportOptions>> {
+fn variants(source: &ModelSource, base: Option<&ModelSource>, onnx: &OnnxOptions) -> Result<Vec<ExportOptions>> {
     let usual = |backend: Target, encoder| {
         // Whether a graph bears fewer bits than 16 depends on samples, which only its owner has.
         let is_usual = |&&precision: &&Precision| match source.is_onnx() {
@@ -72,7 +72,7 @@ fn variants(source: &ModelSource, onnx: &OnnxOptions) -> Result<Vec<ExportOption
             ..ExportOptions::new(backend, precision)
         }))
     };
-    let Some(checkpoint) = fetch::at_hand(source)? else { return Ok(usual(Target::Xnnpack, None)) };
+    let Some(checkpoint) = fetch::at_hand(source, (base, None))? else { return Ok(usual(Target::Xnnpack, None)) };
     let mut refusals = Vec::new();
     for (backend, encoder) in [(Target::Xnnpack, None), (Target::Xnnpack, Some(Encoder::Image)), (Target::Gguf, None)] {
         let mut variants = usual(backend, encoder);

@@ -13,6 +13,9 @@ pub struct SourceChoice {
     /// (org/name/FILE.onnx[@revision]); for a task with several graphs, ROLE=FILE.onnx for each
     #[arg(required = true)]
     model: Vec<String>,
+    /// For a LoRA adapter, the model that it was trained on, if not the one that it names
+    #[arg(long, value_name = "MODEL")]
+    pub base: Option<ModelSource>,
     /// What the graph is for, such as ocr or image-classification; the file then has the app's contract for that
     #[arg(long, default_value = "tensors", help_heading = ONNX)]
     task: OnnxTask,

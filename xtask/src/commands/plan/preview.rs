@@ -102,7 +102,12 @@ impl<'a> Preview<'a> {
     pub fn of(plan: &'a Plan) -> Result<Self> {
         let Plan { manifest, destination, .. } = plan;
         let pinned = |model: &Model| lock::pinned_source(plan.lock.as_ref(), model);
-        let at_hand = |model: &Model| pinned(model).as_ref().or(model.checkpoint()).map_or(Ok(None), fetch::at_hand);
+        let at_hand = |model: &Model| {
+            pinned(model)
+                .as_ref()
+                .or(model.checkpoint())
+                .map_or(Ok(None), |source| fetch::at_hand(source, fetch::base_of(plan.lock.as_ref(), model)))
+        };
         let checkpoints = manifest.models.iter().map(at_hand);
         let models =
             manifest.models.iter().zip(checkpoints.collect::<Result<Vec<_>, _>>()?).map(|(model, checkpoint)| {

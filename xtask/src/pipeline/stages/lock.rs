@@ -101,14 +101,19 @@ pub fn write(manifest: &Manifest, lock: &Lock) -> Result<()> {
     Ok(disk::replace(&path, lock.to_string().as_bytes(), disk::create_parent(&path)?)?)
 }
 
-/// The name of a model among the lock's inputs.
-pub fn name_of(model: &Model) -> String {
-    format!("{MODEL}{}", model.name)
+/// The name of a model among the lock's inputs, and that of its base if it is an adapter.
+pub fn names_of(model: &Model) -> [String; 2] {
+    ["", " base"].map(|part| format!("{MODEL}{}{part}", model.name))
 }
 
 /// The model's source at the commit that `lock` pins, unless the manifest has come to ask for something else.
 pub fn pinned_source(lock: Option<&Lock>, model: &Model) -> Option<ModelSource> {
-    let (source, pin) = (model.checkpoint()?, lock?.inputs.get(&name_of(model))?);
+    held_at(lock?.inputs.get(&names_of(model)[0]), model.checkpoint()?)
+}
+
+/// The same for any source and its pin.
+pub fn held_at(pin: Option<&Pin>, source: &ModelSource) -> Option<ModelSource> {
+    let pin = pin?;
     let (hub, commit) = (source.hub()?, pin.revision.as_deref().filter(|commit| is_hub_id(commit))?);
     let holds =
         pin.source == Some(source.to_string()) && (!hub.is_pinned() || hub.revision().eq_ignore_ascii_case(commit));
@@ -123,9 +128,12 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
     let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
     lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
     for (model, input) in manifest.models.iter().zip(models) {
-        let kept = || held.filter(|_| model.checkpoint().is_some())?.inputs.get(&name_of(model)).cloned();
-        if let Some(pin) = input.as_ref().map(|input| model_pin(model, input)).or_else(kept) {
-            lock.add(name_of(model), pin);
+        for (index, name) in names_of(model).into_iter().enumerate() {
+            let pin = match input {
+                Some(input) => model_pins(model, input).nth(index),
+                None => held.filter(|_| model.checkpoint().is_some()).and_then(|held| held.inputs.get(&name).cloned()),
+            };
+            pin.into_iter().for_each(|pin| lock.add(name.clone(), pin));
         }
     }
     for (ship, package) in manifest.audit.ships.iter().zip(packages) {
@@ -141,18 +149,23 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
     Ok(lock)
 }
 
-fn model_pin(model: &Model, input: &Input) -> Pin {
-    let files = input.source.files.iter().map(|(name, file)| (name.clone(), file.sha256));
-    match &input.source.origin {
-        Origin::Hub { commit, .. } => {
-            Pin { source: Some(model.source.to_string()), revision: Some(commit.clone()), ..Pin::of_parts(files) }
+/// Of the model, and then of any base.
+fn model_pins<'a>(model: &Model, input: &'a Input) -> impl Iterator<Item = Pin> + use<'a> {
+    let base = input.checkpoint.base.as_ref().map(|base| (base.source.to_string(), &base.checkpoint));
+    let sources = [(model.source.to_string(), &input.checkpoint)].into_iter().chain(base);
+    input.source.parts().zip(sources).map(|((origin, files), (source, checkpoint))| {
+        let files = files.into_iter().map(|(name, file)| (name.clone(), file.sha256));
+        match origin {
+            Origin::Hub { commit, .. } => {
+                Pin { source: Some(source), revision: Some(commit.clone()), ..Pin::of_parts(files) }
+            }
+            // No commit pins a folder's card, and the bundle states the licence that it declares.
+            _ => {
+                let license = checkpoint.license().ok().flatten();
+                Pin::of_parts(files.chain(license.map(|license| ("license".to_owned(), Digest::of(license)))))
+            }
         }
-        // No commit pins a folder's card, and the bundle states the licence that it declares.
-        _ => {
-            let license = input.checkpoint.license().ok().flatten();
-            Pin::of_parts(files.chain(license.map(|license| ("license".to_owned(), Digest::of(license)))))
-        }
-    }
+    })
 }
 
 /// With the libraries that the package would download when it is installed.

@@ -35,7 +35,7 @@ pub fn variants(run: &mut Run) -> Result<()> {
         }
         run.outcome.models.push(ModelRecord {
             name: model.name.clone(),
-            source: SourceRecord { origin: Origin::Prebuilt, files },
+            source: SourceRecord { origin: Origin::Prebuilt, files, base: None },
             license: model.license.clone(),
             embedding_space: prebuilt.cases.embedding_space(),
             variants: records,

@@ -4,7 +4,7 @@ mod added;
 mod files;
 pub mod qwen35;
 mod releasing;
-mod running;
+pub mod running;
 mod tokenizers;
 mod vocabulary;
 
@@ -24,7 +24,7 @@ use crate::harness::{self, Artifact};
 use crate::support::Module::Pooling;
 use crate::support::Tiny;
 
-fn options(precision: Precision) -> ExportOptions {
+pub fn options(precision: Precision) -> ExportOptions {
     ExportOptions { backend: Target::Gguf, ..harness::options(precision) }
 }
 

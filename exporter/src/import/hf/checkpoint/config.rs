@@ -54,6 +54,19 @@ impl Config {
         self
     }
 
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.values.insert(key.to_owned(), value.into());
+    }
+
+    /// Whether the key is written, if only as null.
+    pub fn has(&self, key: &str) -> bool {
+        self.values.contains_key(key)
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.values.keys().map(String::as_str)
+    }
+
     pub fn is_empty(&self) -> bool {
         self.values.is_empty()
     }
@@ -104,6 +117,19 @@ impl Config {
         }
     }
 
+    /// How many labels a head has.
+    pub fn classes(&self) -> Result<usize> {
+        match self.or("id2label", Map::new())?.len() {
+            0 => self.size_or("num_labels", 2),
+            named => Ok(named),
+        }
+    }
+
+    /// Whether the model was saved from a class whose name has this ending.
+    pub fn is_of_class(&self, ending: &str) -> Result<bool> {
+        Ok(self.or("architectures", Vec::<String>::new())?.iter().any(|class| class.ends_with(ending)))
+    }
+
     /// Refuses a model that was saved from a class whose name has none of these endings.
     pub fn expect_class(&self, endings: &[&str], implemented: &str) -> Result<()> {
         let is_known = |class: &String| endings.iter().any(|ending| class.ends_with(ending));
@@ -119,6 +145,16 @@ impl Config {
                 Err(self.unsupported(key, &implemented.to_string()))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// The same for a word in any case.
+    pub fn expect_among(&self, key: &str, implemented: &[&str]) -> Result<()> {
+        let is_known = |word: String| implemented.contains(&&*word.to_lowercase());
+        if self.optional(key)?.is_none_or(is_known) {
+            Ok(())
+        } else {
+            Err(self.unsupported(key, &implemented.join(" or ")))
         }
     }
 

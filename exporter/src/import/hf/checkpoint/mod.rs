@@ -1,7 +1,12 @@
 //! A Hugging Face checkpoint in a folder: its configuration, tensors and tokenizer.
 
+mod adapter;
+mod bitsandbytes;
 mod config;
+mod quantized;
+mod scaled;
 mod shards;
+mod table;
 
 use std::ops::Deref;
 use std::path::Path;
@@ -14,7 +19,7 @@ pub use config::Config;
 pub use shards::{inside, read_tensors};
 
 use crate::error::{Result, refusal};
-use crate::ir::Source;
+use crate::ir::{Source, Tensors};
 
 /// A source with its configuration, which only the importer reads.
 pub struct Checkpoint {
@@ -32,13 +37,12 @@ impl Deref for Checkpoint {
 
 impl Checkpoint {
     pub fn open(folder: &Path) -> Result<Self> {
-        let adapter = folder.join("adapter_config.json");
-        if adapter.exists() {
-            let hint = "merge the adapter into the model and save that";
-            return Err(refusal(&adapter, "adapters are not applied", hint));
-        }
-        let config = Config::read(&folder.join("config.json"))?;
-        let (architecture, tensors) = (config.required("model_type")?, read_tensors(folder)?);
+        let mut config = Config::read(&folder.join("config.json"))?;
+        let (architecture, mut listing) = (config.required("model_type")?, shards::list(folder)?);
+        let spared = quantized::unpack(&config, &mut listing)?;
+        adapter::merge(folder, &mut config, &mut listing)?;
+        let tensors = Tensors::new(folder, listing);
+        spared.iter().try_for_each(|tensor| tensors.take(&tensor.name, &tensor.shape).map(drop))?;
         let tokenizer = has_tokenizer(folder)?.then(|| Tokenizer::open(folder)).transpose()?;
         Ok(Self { source: Arc::new(Source { folder: folder.to_owned(), architecture, tensors, tokenizer }), config })
     }
@@ -64,6 +68,14 @@ impl Checkpoint {
             (true, true) => Config::read(&own),
             (true, false) => Err(refusal(&own, "it is missing, and it says how the model's input is scaled", hint)),
         }
+    }
+
+    /// An encoder's file is made for its tokenizer.
+    pub fn require_tokenizer(&self) -> Result<&Tokenizer> {
+        let cause = "it is missing, and it names the special tokens that an encoder puts around a text";
+        self.tokenizer
+            .as_ref()
+            .ok_or_else(|| self.error_in("tokenizer.json", cause, "save the tokenizer with the model"))
     }
 
     /// A text with a token that has no row would fail in the app. No text holds the `spared` token.

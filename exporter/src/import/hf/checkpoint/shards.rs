@@ -17,7 +17,14 @@ use crate::ir::{OpenFile, Stored, Tensors};
 /// The limit of the format's reference reader.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 
+/// By name.
+pub type Listing = BTreeMap<String, Stored>;
+
 pub fn read_tensors(folder: &Path) -> Result<Tensors> {
+    Ok(Tensors::new(folder, list(folder)?))
+}
+
+pub fn list(folder: &Path) -> Result<Listing> {
     let mut stored = BTreeMap::new();
     for path in shard_paths(folder)? {
         for tensor in read_shard(&path)? {
@@ -27,7 +34,7 @@ pub fn read_tensors(folder: &Path) -> Result<Tensors> {
             }
         }
     }
-    Ok(Tensors::new(folder, stored))
+    Ok(stored)
 }
 
 fn shard_paths(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -57,7 +64,7 @@ pub fn inside(folder: &Path, relative: &Path, source: &Path) -> Result<PathBuf> 
     Err(refusal(source, cause, "give a path within the checkpoint's folder"))
 }
 
-fn read_shard(path: &Path) -> Result<Vec<Stored>> {
+pub fn read_shard(path: &Path) -> Result<Vec<Stored>> {
     let read = || -> io::Result<_> {
         let mut file = File::open(path)?;
         let length = file.metadata()?.len();
@@ -87,6 +94,7 @@ fn read_shard(path: &Path) -> Result<Vec<Stored>> {
         offset: start + info.data_offsets.0 as u64,
         dtype: info.dtype,
         shape: info.shape.clone(),
+        derived: None,
     });
     Ok(tensors.collect())
 }

@@ -126,7 +126,7 @@ impl Gemma {
             return Ok(Vec::new());
         }
         let projected =
-            b.linear_parts(&decoder.name("per_layer_model_projection"), x, [decoder.blocks.len(), width], false)?;
+            b.linear_parts(&decoder.name("per_layer_model_projection"), x, &vec![width; decoder.blocks.len()], false)?;
         let gain = b.tensors.vector(&decoder.name("per_layer_projection_norm.weight"), width)?;
         // Dividing by the root of the model's width before a norm only makes its epsilon count for more.
         let epsilon = decoder.epsilon * decoder.width as f32;

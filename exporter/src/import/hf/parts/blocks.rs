@@ -23,6 +23,15 @@ impl KvCache {
         self.context + SPARE_POSITIONS
     }
 
+    /// Turns queries or keys by their positions.
+    pub fn turn(self, b: &mut Builder, Block { heads, rope, .. }: &Block, mut x: Value) -> Value {
+        if rope.magnitude != 1.0 {
+            let factor = |column| if column % heads.size < 2 * rope.frequencies.len() { rope.magnitude } else { 1.0 };
+            x = b.apply(Op::Scale((0..b.width(x)).map(factor).collect()), &[x]);
+        }
+        b.apply(Op::Rope { frequencies: rope.frequencies.clone(), head: heads.size }, &[x, self.positions])
+    }
+
     pub fn attend(self, b: &mut Builder, block: &Block, [q, k, v]: [Value; 3]) -> Value {
         let (heads, window) = (block.heads, block.mixer.window().filter(|&window| window < self.context));
         let mask = AttentionMask::Causal { context: self.capacity(), window };
@@ -80,7 +89,7 @@ pub fn convolve(
     cache: KvCache,
 ) -> Result<Value> {
     let width = b.width(x);
-    let thirds = b.linear_parts(&format!("{name}.in_proj"), x, [3, width], biased)?;
+    let thirds = b.linear_parts(&format!("{name}.in_proj"), x, &[width; 3], biased)?;
     let gated = b.apply(Op::Multiply, &[thirds[0], thirds[2]]);
 
     let taps = b.tensors.matrix(&format!("{name}.conv.weight"), &[width, 1, length])?;

@@ -6,7 +6,7 @@ use super::{KvCache, stop_tokens};
 use crate::error::Result;
 use crate::import::hf::{Builder, Checkpoint, Config, Request};
 use crate::ir::DType::{F32, I64};
-use crate::ir::{Activation, Block, DecoderConfig, Dim, Model, Op, Port, Value, Weight, WeightId};
+use crate::ir::{Activation, Block, DecoderConfig, Dim, Extension, Model, Op, Port, Rope, Value, Weight, WeightId};
 
 /// The Gemma 3 models that take only text have this in their tokenizer, and no row for it.
 const STRAY_TOKEN: &str = "<image_soft_token>";
@@ -38,39 +38,51 @@ pub trait Decoder {
     fn last_state(&self, b: &mut Builder, decoder: &DecoderConfig, x: Value, cache: KvCache) -> Result<Value>;
 }
 
+/// A decoder's blocks, its activation, and the epsilon of its norms.
+pub type Layers = (Vec<Block>, Activation, f32);
+
+/// `config` is the decoder's own.
+pub fn read_decoder(checkpoint: &Checkpoint, config: &Config, layers: Layers) -> Result<DecoderConfig> {
+    let (width, vocabulary) = (config.size("hidden_size")?, config.size("vocab_size")?);
+    checkpoint.check_vocabulary(vocabulary, Some(STRAY_TOKEN))?;
+    let ((blocks, activation, epsilon), mut positions) = (layers, config.size("max_position_embeddings")?);
+    // A longer text would be read again from its start with other frequencies, which no cache allows.
+    if let Some(Rope { extension: Some(Extension::Long { trained, .. }), .. }) = blocks.first().map(|it| &it.rope) {
+        positions = positions.min(*trained);
+    }
+    // One that was saved without its tower may keep the longer names, and one without its head has the shortest.
+    let has_layers = |prefix: &&str| checkpoint.tensors.has_under(&format!("{prefix}layers."));
+    let prefix = ["model.language_model.", "model.text_model.", ""].into_iter().find(has_layers).unwrap_or("model.");
+    let (logit_cap, vision) = (None, None);
+    Ok(DecoderConfig { prefix, width, vocabulary, positions, blocks, activation, epsilon, logit_cap, vision })
+}
+
 impl<'a> Language<'a> {
     /// `config` is the decoder's own.
     pub fn read(
         (checkpoint, request): (&'a Checkpoint, Request),
         config: &Config,
-        (blocks, activation, epsilon): (Vec<Block>, Activation, f32),
+        layers: Layers,
         tied: bool,
     ) -> Result<Self> {
-        checkpoint.config.expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")?;
-        let (width, vocabulary) = (config.size("hidden_size")?, config.size("vocab_size")?);
-        checkpoint.check_vocabulary(vocabulary, Some(STRAY_TOKEN))?;
-        let positions = config.size("max_position_embeddings")?;
-        let context = checkpoint.length_within(request.max_tokens, DEFAULT_CONTEXT, positions)?;
-        // One that was saved without its tower may keep the longer names.
-        let nested = ["model.language_model", "model.text_model"];
-        let prefix = nested.into_iter().find(|prefix| checkpoint.tensors.has_under(prefix)).unwrap_or("model");
+        if !checkpoint.config.is_of_class("Model")? {
+            checkpoint
+                .config
+                .expect_class(&["ForCausalLM", "ForConditionalGeneration"], "a model that generates text")?;
+        } else if !tied && !checkpoint.tensors.has("lm_head.weight") {
+            let cause = "`architectures` names a decoder that was saved without its head, and so cannot generate text";
+            let hint = "for an embedder, set `pooling` (--pooling) to what it was trained with, such as last";
+            return Err(checkpoint.error_in("config.json", cause, hint));
+        }
+        let decoder = read_decoder(checkpoint, config, layers)?;
+        let vocabulary = decoder.vocabulary;
+        let context = checkpoint.length_within(request.max_tokens, DEFAULT_CONTEXT, decoder.positions)?;
         let generation = checkpoint.optional_config("generation_config.json")?;
         // Some configurations write -1 for none.
         let start_token: Option<i64> = generation.optional("bos_token_id")?.or(config.optional("bos_token_id")?);
-        let (logit_cap, vision) = (None, None);
         Ok(Self {
             checkpoint,
-            decoder: DecoderConfig {
-                prefix,
-                width,
-                vocabulary,
-                positions,
-                blocks,
-                activation,
-                epsilon,
-                logit_cap,
-                vision,
-            },
+            decoder,
             tied,
             has_vision: checkpoint.config.raw("vision_config").is_some() && request.encoder != Some(Encoder::Text),
             context,
@@ -84,7 +96,7 @@ impl<'a> Language<'a> {
     pub fn text_model(self, family: &dyn Decoder) -> Result<Model> {
         if self.checkpoint.folder.join("modules.json").exists() {
             let cause = "this decoder is set up as a sentence embedder, which modelcut does not implement";
-            let hint = "use a BERT-family embedder, or remove the file to generate text";
+            let hint = "use an embedder of the BERT or the Llama family, or remove the file to generate text";
             return Err(self.checkpoint.error_in("modules.json", cause, hint));
         }
         let mut b = Builder::new(self.checkpoint);

@@ -2,35 +2,51 @@
 
 use std::path::{Path, PathBuf};
 
-use modelcut_manifests::export::{self, WeightRole};
+use modelcut_manifests::export::{self, Interface, WeightRole};
 use modelcut_text::read_json;
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
+use super::text_input::TextInput;
 use crate::error::{Result, refusal};
 use crate::import::hf::checkpoint::{inside, read_tensors};
-use crate::import::hf::{Builder, Checkpoint, Config};
-use crate::ir::{Activation, Op, Pooling, Value, Weight};
+use crate::import::hf::{Builder, Checkpoint, Config, Request};
+use crate::ir::{Activation, Model, Op, Pooling, Value, Weight};
 
 /// Each pooling mode's name, and its flag in older files, in the order that flags are concatenated.
-const POOLING_MODES: [(&str, &str, Option<Pooling>); 6] = [
-    ("cls", "pooling_mode_cls_token", Some(Pooling::First)),
-    ("max", "pooling_mode_max_tokens", Some(Pooling::Max)),
-    ("mean", "pooling_mode_mean_tokens", Some(Pooling::Mean)),
-    ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", Some(Pooling::RootMean)),
+const POOLING_MODES: [(&str, &str, Option<Mode>); 6] = [
+    ("cls", "pooling_mode_cls_token", Some(Mode::Of(Pooling::First))),
+    ("max", "pooling_mode_max_tokens", Some(Mode::Of(Pooling::Max))),
+    ("mean", "pooling_mode_mean_tokens", Some(Mode::Of(Pooling::Mean))),
+    ("mean_sqrt_len_tokens", "pooling_mode_mean_sqrt_len_tokens", Some(Mode::Of(Pooling::RootMean))),
     ("weightedmean", "pooling_mode_weightedmean_tokens", None),
-    ("lasttoken", "pooling_mode_lasttoken", None),
+    ("lasttoken", "pooling_mode_lasttoken", Some(Mode::Last)),
 ];
 
+const SETTINGS: &str = "config_sentence_transformers.json";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    Of(Pooling),
+    Last,
+}
+
 pub struct SentenceHead {
-    pooling: Vec<Pooling>,
+    /// What goes before every text.
+    pub prompt: String,
+    pooling: Vec<Mode>,
     steps: Vec<Step>,
     encoder: Config,
 }
 
 enum Step {
-    Dense { name: String, folder: PathBuf },
+    Dense {
+        name: String,
+        folder: PathBuf,
+    },
     Normalize,
+    /// The result is not normalized again.
+    Truncate(usize),
 }
 
 #[derive(Deserialize)]
@@ -54,9 +70,16 @@ impl SentenceHead {
         let step = |step: &Step| match step {
             Step::Dense { folder, .. } => dense(folder),
             Step::Normalize => Ok(json!("normalize")),
+            Step::Truncate(width) => Ok(json!({ "truncate": width })),
         };
         let casing = self.encoder.or("do_lower_case", false)?.then(|| Ok(json!("lower case")));
-        casing.into_iter().chain(self.pooling.iter().map(name)).chain(self.steps.iter().map(step)).collect()
+        let prompt = (!self.prompt.is_empty()).then(|| Ok(json!({ "prompt": self.prompt })));
+        casing
+            .into_iter()
+            .chain(prompt)
+            .chain(self.pooling.iter().map(name))
+            .chain(self.steps.iter().map(step))
+            .collect()
     }
 
     /// `chosen` is the user's pooling, for a checkpoint that names none.
@@ -66,23 +89,27 @@ impl SentenceHead {
             .map(|family| format!("sentence_{family}_config.json"));
         let name = names.iter().find(|name| checkpoint.folder.join(name).exists()).unwrap_or(&names[0]);
         let encoder = checkpoint.optional_config(name)?;
-        check_settings(checkpoint, &encoder)?;
+        let model = checkpoint.optional_config(SETTINGS)?;
+        check_settings(&model, &encoder)?;
+        let (prompt, cut) = (default_prompt(&model)?, model.raw("truncate_dim").map(|_| model.size("truncate_dim")));
+        let cut = cut.transpose()?.map(Step::Truncate);
         let list = checkpoint.folder.join("modules.json");
         if !list.exists() {
-            let plain = ["Model", "MaskedLM", "PreTraining"];
+            let plain = ["Model", "MaskedLM", "PreTraining", "CausalLM"];
             checkpoint.config.expect_class(&plain, "a plain encoder, with no task head")?;
             let pooling = match chosen {
-                Some(export::Pooling::Mean) => Pooling::Mean,
-                Some(export::Pooling::Cls) => Pooling::First,
-                Some(export::Pooling::Max) => Pooling::Max,
+                Some(export::Pooling::Mean) => Mode::Of(Pooling::Mean),
+                Some(export::Pooling::Cls) => Mode::Of(Pooling::First),
+                Some(export::Pooling::Max) => Mode::Of(Pooling::Max),
+                Some(export::Pooling::Last) => Mode::Last,
                 // The reference would make the same guess, so no test could find it wrong.
                 None => {
                     let cause = "it is missing, so nothing says how the model's tokens become one vector";
-                    let hint = "set `pooling` (--pooling) to what the model was trained with: mean, cls or max";
+                    let hint = "set `pooling` (--pooling) to what the model was trained with: mean, cls, max or last";
                     return Err(refusal(&list, cause, hint));
                 }
             };
-            return Ok(Self { pooling: vec![pooling], steps: Vec::new(), encoder });
+            return Ok(Self { prompt, pooling: vec![pooling], steps: Vec::from_iter(cut), encoder });
         }
         if chosen.is_some() {
             return Err(refusal(&list, "it already says how the model pools", "leave `pooling` (--pooling) out"));
@@ -112,8 +139,9 @@ impl SentenceHead {
             }
         };
         Ok(Self {
+            prompt,
             pooling: pooling_modes(&Config::read(&folder(pooling)?.join("config.json"))?)?,
-            steps: rest.iter().map(step).collect::<Result<_>>()?,
+            steps: rest.iter().map(step).chain(cut.map(Ok)).collect::<Result<_>>()?,
             encoder,
         })
     }
@@ -123,23 +151,55 @@ impl SentenceHead {
         self.encoder.size_or("max_seq_length", checkpoint.usual_length()?)
     }
 
-    pub fn build(&self, b: &mut Builder, x: Value, tokens: Value) -> Result<Value> {
-        let pooled: Vec<Value> = self.pooling.iter().map(|&mode| b.apply(Op::Pool(mode), &[x, tokens])).collect();
-        self.steps.iter().try_fold(b.concatenate(&pooled), |x, step| match step {
+    /// Ends the method. The states `x` are yet to go through `last_norm`, which comes after the choice of one token.
+    pub fn finish(
+        &self,
+        mut b: Builder,
+        request: Request,
+        (x, TextInput { tokens, max_tokens, .. }): (Value, TextInput),
+        last_norm: impl Fn(&mut Builder, Value) -> Result<Value>,
+    ) -> Result<Model> {
+        let pool = |&mode| match mode {
+            Mode::Of(pooling) => last_norm(&mut b, x).map(|x| b.apply(Op::Pool(pooling), &[x, tokens])),
+            Mode::Last => {
+                let last = b.apply(Op::LastToken, &[x]);
+                last_norm(&mut b, last)
+            }
+        };
+        let pooled = self.pooling.iter().map(pool).collect::<Result<Vec<_>>>()?;
+        let embedding = self.steps.iter().try_fold(b.concatenate(&pooled), |x, step| match step {
             Step::Normalize => Ok(b.apply(Op::Normalize, &[x])),
-            Step::Dense { name, folder } => dense(b, x, name, folder),
-        })
+            Step::Dense { name, folder } => dense(&mut b, x, name, folder),
+            &Step::Truncate(width) => Ok(b.columns(x, 0, width.min(b.width(x)))),
+        })?;
+        let interface = Interface::TextEmbedding { max_tokens, width: b.width(embedding), pooling: request.pooling };
+        b.method("forward", embedding);
+        Ok(b.finish(interface))
+    }
+
+    /// Whether sentence-transformers would take the checkpoint for an embedder, and ignore any head that it has.
+    /// Refuses a cross-encoder that does more than its head does.
+    pub fn is_listed(checkpoint: &Checkpoint) -> Result<bool> {
+        let (model, list) = (checkpoint.optional_config(SETTINGS)?, checkpoint.folder.join("modules.json"));
+        if !list.exists() || model.raw("model_type").is_none_or(|kind| kind != "CrossEncoder") {
+            return Ok(list.exists());
+        }
+        if !default_prompt(&model)?.is_empty() {
+            return Err(model.unsupported("default_prompt_name", "not set"));
+        }
+        match read_json::<Vec<Module>>(&list)?.get(1) {
+            Some(module) => {
+                let cause = format!("module `{}` is not implemented", module.class);
+                Err(refusal(&list, cause, "use a cross-encoder that is a BERT with a head for classification"))
+            }
+            None => Ok(false),
+        }
     }
 }
 
 /// Refuses the settings with which sentence-transformers would embed a text differently.
-fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
-    let model = checkpoint.optional_config("config_sentence_transformers.json")?;
+fn check_settings(model: &Config, encoder: &Config) -> Result<()> {
     model.expect("model_type", "SentenceTransformer")?;
-    model.expect("truncate_dim", Json::Null)?;
-    if let Some(prompt) = model.optional::<String>("default_prompt_name")? {
-        model.section("prompts")?.expect(&prompt, "")?;
-    }
     encoder.expect("transformer_task", "feature-extraction")?;
     encoder.expect("module_output_name", "token_embeddings")?;
     // Each of these overrides what the checkpoint's own files say.
@@ -148,14 +208,21 @@ fn check_settings(checkpoint: &Checkpoint, encoder: &Config) -> Result<()> {
     {
         encoder.expect(overrides, json!({}))?;
     }
-    encoder.section("modality_config")?.section("text")?.expect("method_output_name", "last_hidden_state")
+    let modalities = encoder.section("modality_config")?;
+    // With this, each text goes through the chat template.
+    modalities.expect("message", Json::Null)?;
+    modalities.section("text")?.expect("method_output_name", "last_hidden_state")
 }
 
-fn pooling_modes(config: &Config) -> Result<Vec<Pooling>> {
+fn default_prompt(model: &Config) -> Result<String> {
+    let Some(name) = model.optional::<String>("default_prompt_name")? else { return Ok(String::new()) };
+    // The library has these two by itself, and they are empty.
+    model.section("prompts")?.with_defaults(json!({ "query": "", "document": "" })).required(&name)
+}
+
+fn pooling_modes(config: &Config) -> Result<Vec<Mode>> {
     const KEY: &str = "pooling_mode";
-    const IMPLEMENTED: &str = "cls, max, mean or mean_sqrt_len_tokens";
-    // The artifact is never told where a prompt ends.
-    config.expect("include_prompt", true)?;
+    const IMPLEMENTED: &str = "cls, max, mean, mean_sqrt_len_tokens or lasttoken";
     let mut modes = Vec::new();
     if let Some(named) = config.raw(KEY) {
         let names: Vec<String> = if named.is_array() { config.required(KEY)? } else { vec![config.required(KEY)?] };
@@ -169,6 +236,10 @@ fn pooling_modes(config: &Config) -> Result<Vec<Pooling>> {
                 modes.push(mode.ok_or_else(|| config.unsupported(flag, "false"))?);
             }
         }
+    }
+    // The artifact is never told where a prompt ends, which makes no difference to the last token.
+    if modes != [Mode::Last] {
+        config.expect("include_prompt", true)?;
     }
     if modes.is_empty() { Err(config.invalid(KEY, &format!("must name one of {IMPLEMENTED}"))) } else { Ok(modes) }
 }

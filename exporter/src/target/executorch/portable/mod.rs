@@ -24,6 +24,7 @@ impl<B: Backend> Lowering<'_, '_, B> {
                 inputs[0]
             }
             Op::WithSpecialTokens(special) => self.with_special_tokens(inputs[0], inputs[1], special),
+            Op::RowsFor(opening) => self.rows_for(inputs[0], inputs[1], *opening),
             Op::Positions => self.positions(inputs[0], inputs.get(1).copied()),
             Op::PositionsAfterPadding(padding) => self.positions_after_padding(inputs[0], *padding),
             Op::Indices(indices) => self.indices(indices.iter().map(|&index| index.into())),

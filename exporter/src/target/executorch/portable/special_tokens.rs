@@ -17,7 +17,8 @@ const FILLER: i64 = -1;
 impl<B: Backend> Lowering<'_, '_, B> {
     /// See [`crate::ir::Op::WithSpecialTokens`].
     pub fn with_special_tokens(&mut self, ids: Tensor, mask: Tensor, special: &SpecialTokens) -> Tensor {
-        let (max_tokens, opening, closing) = (self.width(ids), special.opening.len(), special.closing.len());
+        let (opening, closing) = (special.opening.len(), special.closing.len());
+        let room = special.longest - special.prompt.len() - closing;
         // Our own opening goes before the ids. With filler at both ends, no part that is looked at can be empty.
         let lead: Vec<i64> = repeat_n(FILLER, closing + 1).chain(special.opening.iter().map(|&id| id.into())).collect();
         let parts = [self.id_row(lead.iter().copied()), ids, self.id_row(repeat_n(FILLER, opening + 1))];
@@ -43,15 +44,36 @@ impl<B: Backend> Lowering<'_, '_, B> {
 
         let ours = self.shifted(given, -(opening as i64));
         let (start, end) = (self.either(is_opened, given, ours), self.either(is_closed, before_closing, end));
-        let [one, shortest, longest] = [1, opening, max_tokens - closing].map(|value| self.method.int(value as i64));
+        let [one, shortest, longest] = [1, opening, room].map(|value| self.method.int(value as i64));
         let arguments = [self.slot(start), one];
         let length = self.map("aten::sub.out", end, &arguments, I64);
         let length = self.map("aten::clamp.out", length, &[shortest, longest], I64);
         let (start, length) = (self.item(start), self.item(length));
         let end = self.int_sum(start, length);
-        let unclosed = self.span(all, [start, end], I64, UpTo(max_tokens - closing));
-        let closing = (closing > 0).then(|| self.id_row(special.closing.iter().map(|&id| id.into())));
-        self.joined_as(I64, &Vec::from_iter([unclosed].into_iter().chain(closing)))
+        let mut parts = if special.prompt.is_empty() {
+            vec![self.span(all, [start, end], I64, UpTo(room))]
+        } else {
+            let words = [self.int_sum(start, shortest), end];
+            let prompted = special.opening.iter().chain(&special.prompt).map(|&id| id.into());
+            vec![self.id_row(prompted), self.span(all, words, I64, UpTo(room - opening))]
+        };
+        parts.extend((closing > 0).then(|| self.id_row(special.closing.iter().map(|&id| id.into()))));
+        self.joined_as(I64, &parts)
+    }
+
+    /// See [`crate::ir::Op::RowsFor`].
+    pub fn rows_for(&mut self, x: Tensor, ids: Tensor, opening: Option<u32>) -> Tensor {
+        let (mut first, one) = (self.indices([0]), self.indices([1]));
+        if let Some(opening) = opening {
+            let is_opened = self.holds(ids, first, &[opening]);
+            first = self.either(is_opened, first, one);
+        }
+        let (rows, back) = (self.size(x, 1), self.method.int(-1));
+        let (first, count, last) = (self.item(first), self.size(ids, 1), self.int_sum(rows, back));
+        let (end, unbounded) = (self.int_sum(first, count), self.method.none());
+        let places = self.range(first, end, I64, self.shape(ids)[1]);
+        let places = self.map("aten::clamp.out", places, &[unbounded, last], I64);
+        self.select(x, places)
     }
 
     fn id_row(&mut self, ids: impl IntoIterator<Item = i64>) -> Tensor {

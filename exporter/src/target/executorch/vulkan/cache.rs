@@ -93,7 +93,7 @@ impl Lowering<'_, '_> {
         })
     }
 
-    pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32]) -> Tensor {
+    pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32], head: usize) -> Tensor {
         let (rows, size) = (self.shape(x)[1], 2 * frequencies.len());
         let [cos, sin] = self.rotary(positions, &frequencies.repeat(2)).map(|table| {
             self.once(Shared::Rearranged(table), |this| {
@@ -101,7 +101,8 @@ impl Lowering<'_, '_> {
                 this.taken_as(Kind::Buffer, rows)
             })
         });
-        let x = self.by_head(x, size);
+        // Where the tables are narrower than a head, the operator copies the rest of it.
+        let x = self.by_head(x, head);
         // The operator turns queries and keys together. Here `x` is both, and the tables start at its first token.
         self.make(PendingCall {
             operator: "et_vk.apply_rotary_emb_hf.default",

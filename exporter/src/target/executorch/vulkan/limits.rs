@@ -31,7 +31,10 @@ pub fn of_operation(node: &Node, Quantized { model, plan, .. }: &Quantized) -> O
             Precision::Int4 if node.ty.shape.len() > 2 => (layer(node.ty.width(), "outputs"), "8da4w needs", 4),
             _ => return None,
         },
-        Op::Rope(ref frequencies) => (heads(2 * frequencies.len()), "rotary positions need", 8),
+        Op::Rope { ref frequencies, head } => match 2 * frequencies.len() {
+            _ if !head.is_multiple_of(8) => (heads(head), "rotary positions need", 8),
+            turning => ((turning, format!("{turning} elements of each head turn")), "rotary positions need", 8),
+        },
         Op::Attention(ref it) if matches!(it.mask, AttentionMask::Causal { .. }) => {
             (heads(node.ty.width() / it.heads), "a cache needs", 4)
         }

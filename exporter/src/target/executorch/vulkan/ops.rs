@@ -26,7 +26,7 @@ impl Delegate for Vulkan {
                 *x = if this.kind(*x) == Kind::Buffer { *x } else { this.held_as(Kind::Texture, *x) };
             }
         }
-        if !matches!(node.op, Op::Rope(..) | Op::Attention(_)) {
+        if !matches!(node.op, Op::Rope { .. } | Op::Attention(_)) {
             inputs.iter_mut().flatten().for_each(|x| *x = this.in_texture(*x));
         }
         if matches!(node.op, Op::LogScale) {
@@ -78,7 +78,7 @@ impl Lowering<'_, '_> {
                 let table = self.stored_constant(table.data, &[table.rows, table.columns].map(Fixed));
                 self.add(inputs[0], table)
             }
-            Op::Rope(frequencies) => self.rope(inputs[0], inputs[1], frequencies),
+            Op::Rope { frequencies, head } => self.rope(inputs[0], inputs[1], frequencies, *head),
             Op::Attention(attention) => self.attention(attention, inputs, node, kind),
             Op::SplitHeads(heads) => self.split_heads(inputs[0], *heads, node),
             Op::JoinHeads(heads) => self.join_heads(inputs[0], *heads, node),

@@ -118,14 +118,17 @@ impl Lowering<'_, '_> {
     }
 
     /// `x * cos + swapped(x) * sin`. The first half's angles are negated, which gives `sin` its sign there.
-    pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32]) -> Tensor {
-        let signed: Vec<f32> =
+    pub(super) fn rope(&mut self, x: Tensor, positions: Tensor, frequencies: &[f32], head: usize) -> Tensor {
+        let mut signed: Vec<f32> =
             frequencies.iter().map(|frequency| -frequency).chain(frequencies.iter().copied()).collect();
+        // The rest of a head turns by no angle.
+        signed.resize(head, 0.0);
         let [cos, sin] = self.rotary(positions, &signed);
         let (shape, half) = (self.shape(x), frequencies.len());
-        let heads = self.reshape(x, &[shape[1], Fixed(self.width(x) / (2 * half)), Fixed(2 * half)]);
-        let halves = [half, 0].map(|start| self.slice(heads, 2, start, half));
-        let swapped = self.concatenate(&halves);
+        let heads = self.reshape(x, &[shape[1], Fixed(self.width(x) / head), Fixed(head)]);
+        let runs = [half..2 * half, 0..half, 2 * half..head].into_iter().filter(|run| !run.is_empty());
+        let runs = Vec::from_iter(runs.map(|run| self.slice(heads, 2, run.start, run.len())));
+        let swapped = self.concatenate(&runs);
         let (kept, turned) = (self.multiply(heads, cos), self.multiply(swapped, sin));
         let sum = self.add(kept, turned);
         self.reshape(sum, &shape)

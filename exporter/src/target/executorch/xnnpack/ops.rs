@@ -34,7 +34,7 @@ impl Delegate for Xnnpack {
             &Op::Clamp { low, high } => this.clamp(inputs[0], low, high),
             Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node)?,
             Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(NO_OPERATOR)?,
-            Op::Rope(frequencies) => this.rope(inputs[0], inputs[1], frequencies),
+            Op::Rope { frequencies, head } => this.rope(inputs[0], inputs[1], frequencies, *head),
             Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
             Op::SplitHeads(heads) => this.split_heads(inputs[0], *heads, node),
             Op::JoinHeads(heads) => this.join_heads(inputs[0], *heads, node),

@@ -48,7 +48,7 @@ impl Task for TextClassification {
     }
 
     fn check_interface(&self, file: &Contents, _: &Subject) -> Verdict {
-        check_signature(file, self.max_tokens, self.classes)
+        check_signature(file, [2, self.max_tokens], &[self.classes])
     }
 
     fn prepare(&self, checkpoint: &Path, _: &[Interface], progress: &dyn Progress) -> Result<Json, Error> {
@@ -64,7 +64,7 @@ impl Task for TextClassification {
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort> {
         let Suite { labels, texts } = test.subject.suite()?;
         let joined_as = (labels.len() < classes::FEWEST_CLASSES).then_some("all the texts together");
-        let mut model = checks::Test::run(test, session, &texts, joined_as)?;
+        let mut model = checks::Test::run(test, session, &texts, joined_as, checks::AS_AN_EMBEDDER)?;
         classes::check(test, &model.outputs, &labels, "texts");
         test.user_cases(|input| {
             Ok(model.answer(input)?.map(|it| Answer::Labels(vec![classes::best_label(&it, &labels)])))
@@ -87,6 +87,6 @@ impl Task for TextClassification {
             let usual = mean(&Vec::from_iter(texts.cases.iter().map(|case| length(&case.expected))));
             texts.cases.retain(|case| length(&case.expected) >= usual / 2.0);
         }
-        texts.workloads("classify", lengths)
+        texts.workloads("classify", lengths, 1)
     }
 }

@@ -28,7 +28,7 @@ impl Task for TextEmbedding {
 
     fn check_interface(&self, file: &Contents, _: &Subject) -> Verdict {
         let Self { max_tokens, width, .. } = *self;
-        let Contents::Gguf(header) = file else { return check_signature(file, max_tokens, width) };
+        let Contents::Gguf(header) = file else { return check_signature(file, [2, max_tokens], &[width]) };
         let architecture = gguf::require_kind(header, true, "the longest input", max_tokens)?;
         gguf::agree("the width", header.size("embedding_length"), width)?;
         Ok(format!("{architecture}, from up to {max_tokens} tokens to {width} values"))
@@ -41,7 +41,7 @@ impl Task for TextEmbedding {
 
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort> {
         let suite = test.subject.suite()?;
-        let mut encoder = checks::Test::run(test, session, &suite, None)?;
+        let mut encoder = checks::Test::run(test, session, &suite, None, checks::AS_AN_EMBEDDER)?;
         test.user_cases(|input| Ok(encoder.answer(input)?.map(Answer::Embedding)));
         Ok(())
     }
@@ -63,12 +63,13 @@ impl Task for TextEmbedding {
     }
 
     fn workloads(&self, subject: &Subject, lengths: &[usize]) -> Option<Vec<Workload>> {
-        subject.suite::<TextCases>().ok()?.workloads("embed", lengths)
+        subject.suite::<TextCases>().ok()?.workloads("embed", lengths, 1)
     }
 }
 
-/// Of any text encoder with so many `values` in its output.
-pub fn check_signature(file: &Contents, max_tokens: usize, values: usize) -> Verdict {
-    let forward = format!("forward(int64[1, {max_tokens}], int64[1, {max_tokens}]) -> fp32[1, {values}]");
+/// Of any text encoder with so many `inputs`, and this shape of `output` for its longest text.
+pub fn check_signature(file: &Contents, [inputs, max_tokens]: [usize; 2], output: &[usize]) -> Verdict {
+    let inputs = vec![format!("int64[1, {max_tokens}]"); inputs].join(", ");
+    let forward = format!("forward({inputs}) -> fp32{:?}", [&[1], output].concat());
     signatures::check(file, &[forward], |file| signatures::longest_input(file, "forward/inputs/0/shape/1", max_tokens))
 }

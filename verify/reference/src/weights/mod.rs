@@ -1,18 +1,18 @@
 //! A checkpoint's tensors, by name. Each is read when it is taken, so a part that is not needed costs no memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fs::File;
-use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
-use std::path::Path;
-use std::sync::Arc;
+mod files;
+mod lora;
+mod quantized;
 
-use candle_core::{DType, Device, Tensor};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::Path;
+
+use candle_core::{DType, Tensor};
 use modelcut_io::Error;
 use modelcut_text::read_json;
-use safetensors::tensor::{Metadata, TensorInfo};
 use serde::Deserialize;
 
+use self::files::Pending;
 use super::config::Result;
 
 /// Up to this many weights are widened to fp32 once. A larger model stays as stored and is widened at each use,
@@ -20,15 +20,8 @@ use super::config::Result;
 const WIDEN_UP_TO: usize = 1_000_000_000;
 
 pub struct Weights {
-    tensors: HashMap<String, Stored>,
+    tensors: HashMap<String, Pending>,
     widen: bool,
-}
-
-struct Stored {
-    file: Arc<File>,
-    /// Where the file's header ends.
-    base: u64,
-    info: TensorInfo,
 }
 
 #[derive(Deserialize)]
@@ -45,14 +38,15 @@ impl Weights {
         } else {
             [single.to_owned()].into()
         };
-        let mut tensors = HashMap::new();
-        for file in files.iter().map(|file| folder.join(file)) {
-            let shard = list(&file)
-                .map_err(|error| Error::new(file.display(), error, "download or save the checkpoint again"))?;
-            tensors.extend(shard.into_iter().map(|(name, tensor)| (modern_name(&name, prefix), tensor)));
+        let mut stored = HashMap::new();
+        for file in files {
+            stored.extend(files::list(&folder.join(file))?);
         }
-        let widen =
-            tensors.values().map(|stored| stored.info.shape.iter().product::<usize>()).sum::<usize>() <= WIDEN_UP_TO;
+        let tensors = quantized::unpacked(&read_json(&folder.join("config.json"))?, stored);
+        let mut tensors = tensors.into_iter().map(|(name, tensor)| (modern_name(&name, ""), tensor)).collect();
+        lora::merge(folder, &mut tensors)?;
+        let widen = tensors.values().map(|tensor| tensor.count).sum::<usize>() <= WIDEN_UP_TO;
+        let tensors = tensors.into_iter().map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect();
         Ok(Self { tensors, widen })
     }
 
@@ -75,28 +69,13 @@ impl Weights {
     /// A tensor that may still need widening.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
         let missing = || candle_core::Error::CannotFindTensor { path: name.to_owned() };
-        let Stored { file, base, info } = self.tensors.remove(name).ok_or_else(missing)?;
-        let (start, end) = info.data_offsets;
-        let mut bytes = vec![0; end - start];
-        file.read_exact_at(&mut bytes, base + start as u64)?;
-        let tensor = Tensor::from_raw_buffer(&bytes, info.dtype.try_into()?, &info.shape, &Device::Cpu)?;
-        drop(bytes);
-        if self.widen { tensor.to_dtype(DType::F32) } else { Ok(tensor) }
+        let Pending { is_computed, load, .. } = self.tensors.remove(name).ok_or_else(missing)?;
+        match (self.widen, is_computed) {
+            (true, _) => load()?.to_dtype(DType::F32),
+            (false, true) => load()?.to_dtype(DType::F16),
+            (false, false) => load(),
+        }
     }
-}
-
-/// The tensors of one safetensors file: a length, a header of that length, and the data.
-fn list(path: &Path) -> io::Result<Vec<(String, Stored)>> {
-    let (file, mut length) = (Arc::new(File::open(path)?), [0; 8]);
-    (&*file).read_exact(&mut length)?;
-    let length = u64::from_le_bytes(length);
-    let header: Metadata = serde_json::from_reader(io::BufReader::new((&*file).take(length)))?;
-    let base = length.saturating_add(8);
-    if file.metadata()?.len() != base.saturating_add(header.data_len() as u64) {
-        return Err(io::Error::other("its length is not the one that its header implies"));
-    }
-    let stored = |(name, info): (String, &TensorInfo)| (name, Stored { file: file.clone(), base, info: info.clone() });
-    Ok(header.tensors().into_iter().map(stored).collect())
 }
 
 fn modern_name(name: &str, prefix: &str) -> String {
