@@ -8,14 +8,9 @@ use modelcut_manifests::export::{DimRange, Dimension, ExportOptions, Interface, 
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
 use modelcut_manifests::smoke::{Array, SmokeResult};
 
+use crate::graphs::bounded;
 use crate::harness::{Artifact, SHIPPED, assert_check, assert_failed, assert_passed, options, reference};
 use crate::support::onnx::{BOOL, F16, F32, Graph, I32, I64, U8};
-
-fn with_dims(dims: &[(&str, &str)]) -> ExportOptions {
-    let mut options = options(Fp32);
-    options.onnx.dims.extend(dims.iter().map(|(name, range)| (name.to_string(), range.parse().unwrap())));
-    options
-}
 
 /// The export of `wrong`, held to the cases of `right`.
 fn passed_off(wrong: &Graph, right: &Graph, options: &ExportOptions) -> SmokeResult {
@@ -39,7 +34,7 @@ fn sample(folder: &Path, name: &str, arrays: &[(&str, Array)]) -> SettingFile {
 
 #[test]
 fn a_graph_passes_at_three_shapes_on_the_sdk_and_the_shipped_library_and_its_cases_stay_small() {
-    let options = with_dims(&[("H", "1..128"), ("W", "8..128:8")]);
+    let options = bounded("H=1..128 W=8..128:8");
     let artifact = Artifact::of_graph(&convolution(1), &options);
     let cases = artifact.cases();
     assert_eq!(cases.reference, "ONNX Runtime 1.32.0");
@@ -52,13 +47,14 @@ fn a_graph_passes_at_three_shapes_on_the_sdk_and_the_shipped_library_and_its_cas
     let result = artifact.smoke_against(&cases);
     assert!(result.passed_as(&artifact.export.interface), "{:#?}", result.checks);
     assert_check(&result, "parity", Pass, "limit 1e-3");
+    assert_check(&result, "outputs", Pass, "on the smallest shape, a usual shape, the largest shape");
     let halved = Artifact::of_graph(&convolution(1), &ExportOptions { precision: Fp16, ..options });
     assert_passed("shipped", &halved.smoke_on(&*SHIPPED));
 }
 
 #[test]
 fn other_weights_fail_and_so_does_a_range_that_the_file_does_not_declare() {
-    let options = with_dims(&[("H", "4..32"), ("W", "16")]);
+    let options = bounded("H=4..32 W=16");
     let wrong = passed_off(&convolution(2), &convolution(1), &options);
     assert_failed(&wrong, "parity", "\"y\"");
     assert_failed(&wrong, "cosine", "\"y\"");
@@ -66,7 +62,7 @@ fn other_weights_fail_and_so_does_a_range_that_the_file_does_not_declare() {
     let mut artifact = Artifact::of_graph(&convolution(1), &options);
     let Interface::Tensors { inputs, .. } = &mut artifact.export.interface else { panic!() };
     inputs[0].shape[2] = Dimension::Dynamic { name: "H".to_owned(), range: DimRange { min: 2, max: 32, step: 1 } };
-    assert_failed(&artifact.examine(&artifact.cases()), "interface", "the range of an input");
+    assert_failed(&artifact.examine(&artifact.cases()), "interface", "what the app may pass is [1, 3, 4..32, 16]");
 }
 
 #[test]
@@ -88,11 +84,7 @@ fn a_file_that_is_wrong_only_at_the_largest_shape_fails() {
         let graph = graph.node("Cast", "n", "size").with("to", 1).node("Min", "size,limit", "divisor");
         graph.node("Div", "x,divisor", "y").output("y", F32, "L")
     };
-    assert_failed(
-        &passed_off(&softened(60.0), &softened(64.0), &with_dims(&[("L", "1..64")])),
-        "parity",
-        "the largest",
-    );
+    assert_failed(&passed_off(&softened(60.0), &softened(64.0), &bounded("L=1..64")), "parity", "the largest");
 }
 
 #[test]
@@ -127,8 +119,7 @@ fn ids_stay_within_their_table_and_a_file_that_ignores_the_mask_fails() {
         let graph = graph.node("Cast", "attention_mask", "m").with("to", 1).node("Unsqueeze", "m,last", "mask");
         graph.node(masking, operands, "y").output("y", F32, "1,L,8")
     };
-    let result =
-        passed_off(&embedding("Identity", "rows"), &embedding("Mul", "rows,mask"), &with_dims(&[("L", "1..24")]));
+    let result = passed_off(&embedding("Identity", "rows"), &embedding("Mul", "rows,mask"), &bounded("L=1..24"));
     assert_failed(&result, "parity", "a second input");
 }
 

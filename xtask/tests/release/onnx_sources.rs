@@ -56,7 +56,7 @@ fn a_graph_on_this_machine_goes_through_every_command() {
         json!([{ "name": "y", "dtype": "fp32", "shape": [2, 2], "values": [3.0, 4.0, 7.0, 8.0] }])
     );
     assert_eq!(tensors::read(&project.path("y.npy")).unwrap()[0].1, Array::new([2, 2], [3, 4, 7, 8]));
-    assert_holds(project.run("run dist/v1 x=y.npy", 0).stdout, ["fp32[2, 2]", "7 8 15 16"]);
+    assert_holds(project.run("run dist/v1 secret.npz x=y.npy", 0).stdout, ["fp32[2, 2]", "7 8 15 16"]);
     assert_holds(project.run("run dist/v1 x=y.npy -o y.npy", 2).stderr, ["y.npy: is an input"]);
     assert_holds(project.run("run dist/v1", 2).stderr, ["no tensor for the input \"x\""]);
     assert_holds(project.run("run dist/v1 modelcut.toml", 2).stderr, ["modelcut.toml: it is no whole .npy"]);

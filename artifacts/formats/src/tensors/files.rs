@@ -96,7 +96,7 @@ pub fn encode(path: &Path, tensors: &[(&str, &Array, &Element)]) -> Result<Vec<u
                 });
                 Ok(safetensors::serialize(views.collect::<Result<Vec<_>, _>>()?, None)?)
             }
-            _ => Err(format!("{} tensors cannot be written to such a file", tensors.len()).into()),
+            _ => Err("its name ends in no format that can hold these tensors".into()),
         }
     };
     encode().map_err(|cause| {

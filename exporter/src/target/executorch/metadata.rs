@@ -48,6 +48,8 @@ fn schema(graph: &Graph) -> Option<Value> {
             }
             let place = json!({ "paramSide": side, "tensorIdx": tensor, "dimIdx": axis });
             varying.entry(dim.clone()).or_default().push(place);
+            // The app loads no file that declares a size of 0.
+            let min = if min > 0 { min } else { (max - 1) % dim.step() as i64 + 1 };
             json!({ "kind": "range", "range": { "min": min, "max": max, "step": dim.step() } })
         };
         let dtype = match ty.dtype {

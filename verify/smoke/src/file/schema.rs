@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use modelcut_formats::pte::read::{Summary, Value};
+use modelcut_manifests::export::DimRange;
 use serde::Deserialize;
 
 /// What a task asks of one method. Each tensor is its type, `float32` or `int64`, and its shape.
@@ -78,20 +79,15 @@ impl Wanted<'_> {
     /// The range of each name, or else why the app would refuse the file.
     pub fn check(&self, file: &Summary) -> Result<BTreeMap<&'static str, Range>, String> {
         let refusal = |cause: &str| format!("the app needs {self}, and {cause}");
-        let method = file.method(self.method).ok_or_else(|| refusal("the file has no such method"))?;
-        let compiled = [&method.inputs, &method.outputs].map(|values| Vec::from_iter(values.iter().map(parameter)));
-        let declared = declared(file, self.method).map_err(|error| refusal(&format!("in its schema, {error}")))?;
-        let (sides, mut relations) = match declared {
-            Some(Declared { inputs, outputs, runtime_constraints }) => ([inputs, outputs], runtime_constraints),
-            None => ([&method.inputs, &method.outputs].map(|it| it.iter().map(parameter).collect()), Vec::new()),
-        };
+        let Declared { inputs, outputs, runtime_constraints: mut relations } =
+            load(file, self.method).map_err(|it| refusal(&it))?;
         let (mut ranges, mut places) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
         let wanted = [("input", self.inputs), ("output", self.outputs)];
-        for (((side, wanted), found), compiled) in wanted.into_iter().zip(&sides).zip(&compiled) {
-            if wanted.len() != found.len() || found.len() != compiled.len() {
-                return Err(refusal(&format!("the file has {} {side}s", compiled.len())));
+        for ((side, wanted), found) in wanted.into_iter().zip([inputs, outputs]) {
+            if wanted.len() != found.len() {
+                return Err(refusal(&format!("the file has {} {side}s", found.len())));
             }
-            for (index, ((&(dtype, shape), found), compiled)) in wanted.iter().zip(found).zip(compiled).enumerate() {
+            for (index, (&(dtype, shape), found)) in wanted.iter().zip(found).enumerate() {
                 let mut fits = |(axis, (size, domain)): (usize, (&Size, &Domain))| match (*size, *domain) {
                     (Size::Fixed(size), Domain::Constant { value }) => size == value,
                     (Size::Varying(name), Domain::Range { range }) => {
@@ -101,9 +97,7 @@ impl Wanted<'_> {
                     }
                     _ => false,
                 };
-                if !found.is_within(compiled) {
-                    return Err(refusal(&format!("{side} {index} is declared as {found} but compiled as {compiled}")));
-                } else if (dtype, shape.len()) != (&found.dtype, found.shape.len())
+                if (dtype, shape.len()) != (&found.dtype, found.shape.len())
                     || !shape.iter().zip(&found.shape).enumerate().all(&mut fits)
                 {
                     return Err(refusal(&format!("{side} {index} is {found}")));
@@ -124,6 +118,35 @@ impl Wanted<'_> {
         relations.sort();
         if needed == relations { Ok(ranges) } else { Err(refusal("the file declares other constraints")) }
     }
+}
+
+/// The sizes that the app lets each input of a method take, or why it would not load the file.
+pub fn input_sizes(file: &Summary, method: &str) -> Result<Vec<Vec<DimRange>>, String> {
+    let sizes = |domain: &Domain| match *domain {
+        Domain::Constant { value } => DimRange::fixed(value),
+        Domain::Range { range: Range { min, max, step } } => DimRange { min, max, step },
+    };
+    Ok(load(file, method)?.inputs.iter().map(|input| input.shape.iter().map(sizes).collect()).collect())
+}
+
+/// What the app knows of a method once it has held the schema to the file's own signature.
+fn load(file: &Summary, name: &str) -> Result<Declared, String> {
+    let method = file.method(name).ok_or("the file has no such method")?;
+    let [inputs, outputs] = [&method.inputs, &method.outputs].map(|it| Vec::from_iter(it.iter().map(parameter)));
+    let Some(declared) = declared(file, name).map_err(|error| format!("in its schema, {error}"))? else {
+        return Ok(Declared { inputs, outputs, runtime_constraints: Vec::new() });
+    };
+    for (side, found, compiled) in [("input", &declared.inputs, inputs), ("output", &declared.outputs, outputs)] {
+        if found.len() != compiled.len() {
+            return Err(format!("the file has {} {side}s", compiled.len()));
+        }
+        if let Some((index, (found, compiled))) =
+            found.iter().zip(compiled).enumerate().find(|(_, (a, b))| !a.is_within(b))
+        {
+            return Err(format!("{side} {index} is declared as {found} but compiled as {compiled}"));
+        }
+    }
+    Ok(declared)
 }
 
 fn declared(file: &Summary, method: &str) -> serde_json::Result<Option<Declared>> {

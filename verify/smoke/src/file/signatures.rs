@@ -49,7 +49,7 @@ fn list(values: &[Value]) -> String {
     values.iter().map(describe).collect::<Vec<_>>().join(", ")
 }
 
-pub fn in_schema(file: &Summary, path: &str) -> Option<serde_json::Value> {
+fn in_schema(file: &Summary, path: &str) -> Option<serde_json::Value> {
     let [Value::String(json)] = &file.method("get_model_schema")?.outputs[..] else { return None };
     let schema: serde_json::Value = serde_json::from_str(json).ok()?;
     schema.pointer(&format!("/{path}")).cloned()

@@ -11,7 +11,7 @@ use super::sketch::{FEWEST_VALUES, Sketch, peak};
 use crate::prelude::*;
 use crate::texts;
 
-/// In the order of running: a file that keeps something of one size fails at the next.
+/// The largest is not the last, so that a file which keeps something of it fails.
 const PLAN: [(Size, &str); 5] = [
     (Size::Usual, "a usual shape"),
     (Size::Smallest, "the smallest shape"),

@@ -69,8 +69,11 @@ impl Parity {
 }
 
 pub fn run(signature: &Tensors, suite: &Suite, test: &mut SmokeTest, session: &mut Session) {
-    let (cases, floors, repeats) =
+    let (mut cases, floors, repeats) =
         (Vec::from_iter(suite.cases.iter().chain(&suite.own)), test.result.floors, test.repeats);
+    // A runtime plans at the first call, and may then take a size of 1 that varies for one that does not.
+    let (usual, least) = (cases.first().map(|case| case.size()), cases.iter().map(|case| case.size()).min());
+    cases.sort_by_key(|case| Some(case.size()) != least);
     let largest = cases.iter().rev().max_by_key(|case| case.size());
     let (mut parity, mut of_largest, mut times) = (Parity::default(), Vec::new(), Vec::new());
     let bits = |outputs: &[Array]| Vec::from_iter(outputs.iter().flat_map(Array::floats));
@@ -82,7 +85,7 @@ pub fn run(signature: &Tensors, suite: &Suite, test: &mut SmokeTest, session: &m
                 of_largest = bits(&output.values);
             }
             // The first call also prepares the weights.
-            times.extend((case.size() == cases[0].size() && (index > 0 || cases.len() == 1)).then_some(output.elapsed));
+            times.extend((Some(case.size()) == usual && (index > 0 || cases.len() == 1)).then_some(output.elapsed));
         }
         let names = Vec::from_iter(cases.iter().map(|case| case.name.as_str())).join(", ");
         Ok(Finding::pass(format!("the reference's shapes on {names}")))

@@ -27,7 +27,7 @@ struct OutputTensor {
 }
 
 pub fn run(signature: &Tensors, request: &Request) -> Result<(), RunError> {
-    let arguments = signature.arguments(&inputs(signature, &request.options.text)?).map_err(|Halt(cause)| cause)?;
+    let arguments = signature.arguments(&inputs(signature, request)?).map_err(|Halt(cause)| cause)?;
     let Output { values: arrays, elapsed } = signature.call(&mut request.load()?, &arguments)?;
     let outputs = Vec::from_iter(signature.outputs.iter().zip(&arrays));
     if let Some(path) = &request.options.output {
@@ -46,8 +46,10 @@ pub fn run(signature: &Tensors, request: &Request) -> Result<(), RunError> {
 }
 
 /// Each argument is a file of named tensors, `NAME=FILE`, `NAME=NUMBER`, or a `.npy` file for the input in its place.
-fn inputs(signature: &Tensors, arguments: &[String]) -> Result<Vec<Array>, Error> {
-    let (names, mut named) = (signature.input_names(), Vec::new());
+/// A later one wins.
+fn inputs(signature: &Tensors, request: &Request) -> Result<Vec<Array>, Error> {
+    let (arguments, names) = (&request.options.text, signature.input_names());
+    let mut named: Vec<(String, Array)> = Vec::new();
     for (index, argument) in arguments.iter().enumerate() {
         let with_name = names.iter().find_map(|name| Some((*name, argument.strip_prefix(name)?.strip_prefix('=')?)));
         let (name, source) = with_name.map_or((None, argument.as_str()), |(name, source)| (Some(name), source));
@@ -61,7 +63,12 @@ fn inputs(signature: &Tensors, arguments: &[String]) -> Result<Vec<Array>, Error
             let stem = Path::new(source).file_stem().and_then(|stem| names.iter().find(|name| stem == **name));
             *own = name.or(stem.copied()).map_or(format!("arr_{index}"), str::to_owned);
         }
-        named.extend(found);
+        named.splice(..0, found);
+    }
+    let is_taken = |name: &String| names.iter().enumerate().any(|(at, it)| it == name || *name == format!("arr_{at}"));
+    let strays = Vec::from_iter(named.iter().map(|(name, _)| name).filter(|name| !is_taken(name)));
+    if !strays.is_empty() && named.len() > 1 {
+        request.console.note(&format!("warning: {strays:?} go unused, as the file has no such inputs"));
     }
     let takes = TensorSpec::list(&signature.inputs);
     let hint = format!("pass a .npz or .safetensors file, or NAME=FILE.npy for each input: {takes}");

@@ -2,9 +2,9 @@
 
 use modelcut_formats::pte::read::Summary;
 use modelcut_formats::tensors;
-use modelcut_manifests::export::{Dimension, TensorSpec};
-use serde_json::json;
+use modelcut_manifests::export::{DimRange, Dimension, TensorSpec};
 
+use crate::file::schema;
 use crate::harness::arrays::{Found, tensor};
 use crate::prelude::*;
 
@@ -25,16 +25,13 @@ impl Tensors {
 
     /// The app takes a dimension to be fixed at its bound, unless the file declares its range.
     fn declared_ranges(&self, file: &Summary) -> Vec<signatures::Declaration> {
-        let dimensions = self.inputs.iter().enumerate().flat_map(|(index, input)| {
-            input.shape.iter().enumerate().map(move |(axis, dimension)| (index, axis, dimension))
-        });
-        let declared = |(index, axis, dimension): (usize, usize, &Dimension)| {
-            let Dimension::Dynamic { range, .. } = dimension else { return None };
-            let found = signatures::in_schema(file, &format!("forward/inputs/{index}/shape/{axis}/range"));
-            let found = found.map(|it| json!({ "min": it["min"], "max": it["max"], "step": it["step"] }).to_string());
-            Some(("the range of an input in get_model_schema", found, json!(range).to_string()))
+        let text = |shapes: Vec<Vec<DimRange>>| {
+            let shape = |shape: &Vec<DimRange>| Vec::from_iter(shape.iter().map(DimRange::to_string)).join(", ");
+            Vec::from_iter(shapes.iter().map(|it| format!("[{}]", shape(it)))).join(", ")
         };
-        dimensions.filter_map(declared).collect()
+        let recorded = self.inputs.iter().map(|input| input.shape.iter().map(Dimension::range).collect()).collect();
+        let found = schema::input_sizes(file, "forward").map_or_else(|cause| format!("nothing, as {cause},"), text);
+        vec![("what the app may pass", Some(found), text(recorded))]
     }
 
     pub(super) fn input_names(&self) -> Vec<&str> {
