@@ -78,6 +78,7 @@ pub fn run(test: &mut SmokeTest, mut session: Session, kind: &Synthesizer, speak
 fn with_noise(speaker: &dyn Speaker, session: &mut Session, steady: &Take) -> Result<Finding, Halt> {
     let Reading { line, parts, .. } = steady.expected;
     let sound = speaker.speak(session, parts, Manner { is_steady: false, ..line.manner }).on(&line.name)?.values;
+    let sound = Vec::from_iter(sound.into_iter().skip_while(|&sample| sample == 0.0));
     let longer = sound.len() as f64 / steady.sound.len().max(1) as f64;
     let louder = length(&sound) / length(&steady.sound) / longer.sqrt();
     let is_near = [longer, louder].iter().all(|ratio| (1.0 / NOISE_ALLOWANCE..=NOISE_ALLOWANCE).contains(ratio));

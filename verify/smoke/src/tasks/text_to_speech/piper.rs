@@ -13,6 +13,8 @@ pub const CONFIG: &str = "piper.json";
 
 /// The start, a pause and the end. Each phoneme is followed by a pause too.
 const FRAMING: usize = 3;
+/// A voice starts on its first sample, where listeners miss a short word.
+const PAUSE_MS: usize = 200;
 const SENTENCE: &str = "ɐ fˈoʊn kæn ɹˈiːd ðɪs ɐlˈaʊd, wɪðˌaʊt ɐ nˈɛtwɜːk.";
 const QUESTION: &str = "wʊd juː dʒˈʌdʒ ðə jˈuːʒuːəl mˈɛʒɚɹ ʌv sˈʌtʃ ɐ hjˈuːdʒ, tʃˈɑːpi vˈɔɪɪdʒ?";
 /// For voices that read letters, or whose phonemes are not IPA.
@@ -99,7 +101,8 @@ impl Speaker for Piper {
             outputs => outputs.first().map(Vec::as_slice),
         };
         let lost = || Failure::Contract("the file counts more samples than it gives".to_owned());
-        Ok(Output { values: sound.ok_or_else(lost)?.to_vec(), elapsed })
+        let pause = if manner.is_steady { 0 } else { self.config.audio.sample_rate * PAUSE_MS / 1000 };
+        Ok(Output { values: [&vec![0.0; pause], sound.ok_or_else(lost)?].concat(), elapsed })
     }
 
     fn script(&self) -> Vec<Line> {

@@ -40,7 +40,8 @@ pub struct Manner {
     pub voice: usize,
     /// In place of the usual one.
     pub speed: Option<f32>,
-    /// Whether to switch off the noise that a graph draws by itself, which no two runtimes draw alike.
+    /// Whether to switch off the noise that a graph draws by itself, which no two runtimes draw alike, and to leave
+    /// the sound as the graph gives it.
     pub is_steady: bool,
 }
 
