@@ -102,7 +102,7 @@ impl Speaker for Piper {
         };
         let lost = || Failure::Contract("the file counts more samples than it gives".to_owned());
         let pause = if manner.is_steady { 0 } else { self.config.audio.sample_rate * PAUSE_MS / 1000 };
-        Ok(Output { values: [&vec![0.0; pause], sound.ok_or_else(lost)?].concat(), elapsed })
+        Ok(Output { values: [&vec![0.0; pause][..], sound.ok_or_else(lost)?].concat(), elapsed })
     }
 
     fn script(&self) -> Vec<Line> {
