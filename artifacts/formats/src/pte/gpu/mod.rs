@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use graph::sum;
 pub use graph::{Call, Dtype, Graph, Home, Storage, Tensor, Value};
-pub use limits::{TEXTURE_2D, TEXTURE_3D};
+pub use limits::{BUFFER_BYTES, TEXTURE_2D, TEXTURE_3D};
 pub use operators::{Family, work};
 pub use shaders::{SHADER_TYPES, shader};
 

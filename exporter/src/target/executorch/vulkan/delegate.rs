@@ -24,7 +24,8 @@ pub struct Vulkan {
     pub layouts: Option<Rc<Layouts>>,
     /// Whether that method's GELU is worth three more calls.
     pub has_fine_gelu: bool,
-    pub filters: BTreeMap<WeightId, Blob>,
+    /// The filters of transposed convolutions.
+    pub transposed: BTreeMap<WeightId, Blob>,
     /// Of the matrices that are repacked.
     pub tiles: BTreeMap<WeightId, Tiles>,
     /// Of each delegate that has been built.

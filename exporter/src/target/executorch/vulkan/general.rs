@@ -5,9 +5,10 @@ use modelcut_formats::pte::write::Element;
 use modelcut_manifests::Precision;
 
 use super::delegate::Lowering;
-use super::filter::Filter;
+use super::filter;
 use super::kind::Kind;
-use super::layouts::{Layouts, choices};
+use super::layouts::Layouts;
+use super::spatial::UNBOUNDED;
 use super::tiles::{SIDE, bands};
 use crate::ir::{Activation, Constant, Data, Node, Op, TensorOp, Value};
 use crate::target::executorch::{NO_OPERATOR, Shards, Shared, Tensor};
@@ -48,14 +49,12 @@ impl Lowering<'_, '_> {
         let (x, shape) = (inputs[0], self.shape_of(node));
         Ok(vec![match &node.op {
             _ if node.inputs.first().is_some_and(|&input| self.bounds_after(layouts, input).is_some()) => x,
-            &Op::Conv { weight, ref bias, conv } => {
-                let weights = &self.store.quantized.model.weights[weight];
-                let filter = Filter::new(conv, weights, kind.texels(&node.ty).iter().product());
-                if !filter.fits() {
+            Op::Conv { weight, bias, conv } => {
+                if !filter::fits(conv, &self.store.quantized.model.weights[*weight]) {
                     return Err(format!("a filter needs a texture of more than {TEXTURE_2D} texels a side"));
                 }
-                let bounds = self.bounds_after(layouts, value).unwrap_or([f32::MIN, f32::MAX]);
-                self.convolution(x, (weight, filter), bias, bounds, &shape)
+                let bounds = self.bounds_after(layouts, value).unwrap_or(UNBOUNDED);
+                self.convolution(x, (*weight, bias, conv), bounds, &shape)
             }
             Op::Norm(norm) => self.norm(x, norm, narrowest),
             Op::Attention(attention) => self.attention(attention, &inputs, node, narrowest),
@@ -69,7 +68,7 @@ impl Lowering<'_, '_> {
     fn obstacle(&self, node: &Node) -> String {
         let types = || node.inputs.iter().map(|&input| &self.graph[input].ty).chain([&node.ty]);
         match node.op {
-            Op::Tensor(_) if choices(node, self.graph).is_empty() => NO_OPERATOR.to_owned(),
+            Op::Tensor(_) => NO_OPERATOR.to_owned(),
             _ if types().any(|ty| ty.can_be_empty()) => "a layer's input can be empty".to_owned(),
             _ => format!("a layer needs a texture of more than {TEXTURE_3D} texels a side"),
         }

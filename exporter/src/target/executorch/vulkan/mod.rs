@@ -23,6 +23,7 @@ mod rows;
 mod spatial;
 mod tensor;
 mod tiles;
+mod transposed;
 
 use modelcut_io::progress::Task;
 use modelcut_manifests::document::suggest;

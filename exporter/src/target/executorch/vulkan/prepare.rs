@@ -2,11 +2,12 @@
 
 use modelcut_manifests::Precision;
 
+use super::filter::in_sound_form;
 use super::layouts::{Layouts, choices};
 use super::limits::HEIGHT;
 use crate::error::Result;
 use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
-use crate::ir::{TensorOp, Unary, Value, Window};
+use crate::ir::{TensorOp, Unary, Unfit, Value, Window};
 use crate::quant::Quantized;
 
 /// Each of the methods that are `chosen`.
@@ -22,9 +23,9 @@ pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Re
                 return Err(source.error(cause, "choose fp16, or int8 on the xnnpack backend"));
             }
         }
-        let prepared = graph.rewritten(weights, decompose);
-        *graph =
-            prepared.map_err(|fault| source.error(fault.cause, "this is a fault in modelcut; please report it"))?;
+        *graph = graph.rewritten(weights, decompose).map_err(|Unfit { cause, hint, .. }| {
+            source.error(cause, hint.as_deref().unwrap_or("this is a fault in modelcut; please report it"))
+        })?;
     }
     Ok(())
 }
@@ -49,7 +50,7 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
                 let layer = Op::Linear { weight, bias: Some(bias.clone()) };
                 by_rows(x.transpose(&[0, 2, 3, 1]), &layer).map(|y| y.transpose(&[0, 3, 1, 2]))
             }
-            _ => convolution(x, conv, node, |x, conv| x.then(Op::Conv { weight, bias: bias.clone(), conv })),
+            _ => convolution(x, conv, node, |x, conv| in_sound_form(x, weight, bias, conv)),
         },
         Op::Tensor(ref op) => match *op {
             TensorOp::Unary(Unary::Elu(alpha)) => {
@@ -133,12 +134,12 @@ fn convolution<'a>(
     x: Expr<'a>,
     conv: Conv,
     node: &Node,
-    layer: impl Fn(Expr<'a>, Conv) -> Expr<'a>,
+    layer: impl Fn(Expr<'a>, Conv) -> Built<Expr<'a>>,
 ) -> Built<Expr<'a>> {
     let (x, mut conv) = (0..2).try_fold((x, conv), |(x, conv), axis| with_plain_stride(x, conv, axis))?;
     let ([batch, _, height, _], count) = (x.dims()?, node.ty.shape[2].clone());
     if batch.is_one() {
-        return Ok(layer(x, conv));
+        return layer(x, conv);
     }
     let down @ Window { stride, padding: [before, _], .. } = conv.windows[0];
     let reach = (down.span() - 1) / stride;
@@ -153,7 +154,7 @@ fn convolution<'a>(
             ([0.into(), (reach + 1).into()], (height + (reach + 1).into()) * &stride.into(), before)
         }
     };
-    let tall = layer(x.pad(&[margins, Default::default()], 0.0).swap(0, 1).flatten(1, 3).unsqueeze(0), conv);
+    let tall = layer(x.pad(&[margins, Default::default()], 0.0).swap(0, 1).flatten(1, 3).unsqueeze(0), conv)?;
     let each = tall.slice(2, 0, batch.clone() * &rows).squeeze(0).reshape_axes(1, 2, &[batch, rows]);
     Ok(each.slice(2, first, count).swap(0, 1))
 }

@@ -7,65 +7,76 @@ use modelcut_manifests::Precision;
 
 use super::calls::{NULL, arguments};
 use super::delegate::{Argument, Lowering};
-use super::filter::{Filter, is_tiled};
+use super::filter::{is_depthwise, is_tiled, places};
 use super::kind::Kind;
-use crate::ir::{Coordinates, Pool, Resize, WeightId, Window};
+use super::transposed::Transposed;
+use crate::ir::{Conv, Coordinates, Pool, Resize, WeightId, Window};
 use crate::target::executorch::Tensor;
+
+pub const UNBOUNDED: [f32; 2] = [f32::MIN, f32::MAX];
 
 impl Lowering<'_, '_> {
     /// It keeps its result within `bounds`.
     pub(super) fn convolution(
         &mut self,
         x: Tensor,
-        (weight, filter): (WeightId, Filter),
-        bias: &[f32],
+        (weight, bias, conv): (WeightId, &[f32], &Conv),
         bounds: [f32; 2],
         shape: &[Extent],
     ) -> Tensor {
-        let (conv, is_half) = (filter.conv, self.store.quantized.plan.of(weight) == Precision::Fp16);
-        let is_fixed = self.shape(x).iter().all(|extent| matches!(extent, Fixed(_)));
+        let given = self.shape(x);
         // Depthwise shaders take their margins from beyond the texture's edge, where a smaller image leaves stale
         // pixels. The one for any size also loses its place in the filter there.
-        let writes_margins = is_uneven(conv.windows) || (filter.is_depthwise && !(is_fixed && is_tiled(&conv)));
-        let margins = conv.windows.map(|it| if writes_margins { it.padding } else { [0; 2] });
+        let misreads_margins = is_depthwise(conv, given[1].bound(), bias.len())
+            && !(is_tiled(conv) && given.iter().all(|extent| matches!(extent, Fixed(_))));
+        let is_padded = misreads_margins || is_uneven(conv.windows);
+        let margins = conv.windows.map(|it| if is_padded { it.padding } else { [0; 2] });
         let (x, cuts) =
             if conv.transposed.is_some() { (x, margins) } else { (self.pad(x, &margins, 0.0), [[0; 2]; 2]) };
 
-        let dtype = if is_half { Dtype::F16 } else { Dtype::F32 };
-        let data = *self.backend.filters.entry(weight).or_insert_with(|| filter.place(weight, self.store));
-        let weights = self.held(Kind::Constant(data, dtype), &filter.shape().map(Fixed));
-        // The backend reads the bias as it does the filter, so one that is too large for that is added later.
-        let halves = Vec::from_iter(bias.iter().map(|&it| f16::from_f32(it)));
-        let is_late = is_half && halves.iter().any(|it| it.is_infinite());
-        let own = (!is_late).then(|| {
-            let bytes = if is_half {
-                Vec::from_iter(halves.iter().flat_map(|it| it.to_le_bytes()))
-            } else {
-                bytemuck::cast_slice(bias).to_vec()
-            };
-            let blob = self.store.program.literal(&bytes);
-            self.held(Kind::Constant(blob, dtype), &[Fixed(bias.len())])
-        });
-
-        let [_, stride, padding, dilation] = lists(conv.windows, writes_margins);
-        let (extra, groups) = (conv.transposed.unwrap_or_default().map(|it| it as i64).to_vec(), conv.groups as i64);
-        let [low, high] = if is_late { [f32::MIN, f32::MAX] } else { bounds };
+        let is_half = self.store.quantized.plan.of(weight) == Precision::Fp16;
+        let filter = self.filter(weight, conv, if is_half { Dtype::F16 } else { Dtype::F32 });
+        let own_bias = if is_half { self.halves(bias) } else { Some(self.constant(bias)) };
+        let [low, high] = if own_bias.is_some() { bounds } else { UNBOUNDED };
+        let [_, stride, padding, dilation] = lists(conv.windows, is_padded);
+        let (is_transposed, groups) = (conv.transposed.is_some(), conv.groups as i64);
+        let extra = conv.transposed.unwrap_or_default().map(|it| it as i64).to_vec();
         let arguments =
-            arguments![x, weights, own, stride, padding, dilation, conv.transposed.is_some(), extra, groups, low, high];
+            arguments![x, filter, own_bias, stride, padding, dilation, is_transposed, extra, groups, low, high];
         let mut y = self.like(x, "et_vk.conv_with_clamp.default", arguments, &widened(shape, &cuts));
+
         for (axis, [before, after]) in (2..).zip(cuts).filter(|(_, cut)| *cut != [0; 2]) {
             let mut kept = self.shape(y);
             kept[axis] = shape[axis];
             let end = if after == 0 { NULL } else { Argument::from(-(after as i64)) };
             y = self.like(y, "aten.slice_copy.Tensor", arguments![y, axis as i64, before as i64, end, 1], &kept);
         }
-        if is_late {
+        if own_bias.is_none() {
             let blob = self.store.floats(bias);
             let bias = self.stored_constant(blob, &[bias.len(), 1, 1].map(Fixed));
             let sum = self.add(y, bias);
             y = self.clamp(sum, bounds[0], Some(bounds[1]));
         }
         y
+    }
+
+    fn filter(&mut self, id: WeightId, conv: &Conv, dtype: Dtype) -> Tensor {
+        let (weight, [height, width]) = (&self.store.quantized.model.weights[id], conv.windows.map(|it| it.size));
+        let (outputs, inputs) = (weight.rows, weight.columns / places(conv));
+        let (blob, shape) = if conv.transposed.is_some() {
+            let place = || Transposed::place(id, places(conv), self.store);
+            (*self.backend.transposed.entry(id).or_insert_with(place), [inputs, outputs, height, width])
+        } else {
+            (self.store.place(id).data, [outputs, inputs, height, width])
+        };
+        self.held(Kind::Constant(blob, dtype), &shape.map(Fixed))
+    }
+
+    /// The backend reads a bias in its filter's type. `None` if that cannot hold it.
+    fn halves(&mut self, values: &[f32]) -> Option<Tensor> {
+        let half = |&value: &f32| Some(f16::from_f32(value)).filter(|it| it.is_finite()).map(f16::to_le_bytes);
+        let blob = self.store.program.literal(values.iter().map(half).collect::<Option<Vec<_>>>()?.as_flattened());
+        Some(self.held(Kind::Constant(blob, Dtype::F16), &[Fixed(values.len())]))
     }
 
     pub(super) fn pooling(&mut self, x: Tensor, Pool { is_mean, windows, .. }: Pool, shape: &[Extent]) -> Tensor {

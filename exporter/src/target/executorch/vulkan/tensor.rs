@@ -1,7 +1,7 @@
 //! The tensor operations that the backend has operators for. `layouts` has said which forms of them it takes.
 
 use modelcut_formats::pte::write::Element;
-use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::calls::{NULL, PendingCall, arguments};
 use super::delegate::{Argument, Lowering};
@@ -77,7 +77,7 @@ impl Lowering<'_, '_> {
         let (kind, shape) = (self.kind(x), self.shape(x));
         match shape.iter().rev().nth(kind.packed()) {
             _ if kind == Kind::Large => x,
-            Some(Extent::Fixed(length)) if length.is_multiple_of(4) => x,
+            Some(Fixed(length)) if length.is_multiple_of(4) => x,
             _ => self.like(x, "aten.view_copy.default", arguments![x, NULL], &shape),
         }
     }
