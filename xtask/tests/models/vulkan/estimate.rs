@@ -34,6 +34,8 @@ fn work_follows_the_arithmetic() {
     let work = |operator, tensors: &[Tensor]| needs(operator, tensors).submission_flop;
     let patches = [texture(&[1, 3, 768, 768]), constant(&[64, 3, 16, 16]), texture(&[1, 64, 48, 48])];
     assert_eq!(work("aten.convolution.default", &patches), 2 * (64 * 48 * 48) * (3 * 16 * 16));
+    let transposed = [texture(&[1, 3, 8, 8]), constant(&[3, 5, 2, 2]), texture(&[1, 5, 16, 16])];
+    assert_eq!(work("aten.convolution.default", &transposed), 2 * (3 * 8 * 8) * (5 * 2 * 2));
     let biased = [constant(&[7]), texture(&[3, 5]), constant(&[5, 7]), texture(&[3, 7])];
     assert_eq!(work("aten.addmm.default", &biased), 2 * 3 * 5 * 7);
     let [queries, keys] = [100, 300].map(|tokens| texture(&[1, 12, tokens, 64]));

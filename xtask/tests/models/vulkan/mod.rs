@@ -3,6 +3,7 @@
 mod biases;
 mod budget;
 mod estimate;
+mod graphs;
 mod running;
 mod structure;
 

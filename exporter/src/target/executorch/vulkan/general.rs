@@ -64,6 +64,20 @@ impl Lowering<'_, '_> {
         }])
     }
 
+    /// Brings the inputs of an operation on sequences into the kind that it takes, or else that kernels do.
+    pub(super) fn as_sequences(&mut self, node: &Node, inputs: &mut [Shards]) -> Result<(), String> {
+        inputs.iter_mut().flatten().for_each(|x| *x = self.in_method(*x));
+        for (shards, &input) in inputs.iter_mut().zip(&node.inputs) {
+            if let [x] = &mut shards[..]
+                && matches!(self.kind(*x), Kind::Image | Kind::Large)
+            {
+                let fits = Kind::Texture.holds(&self.graph[input].ty);
+                *x = fits.then(|| self.held_as(Kind::Texture, *x)).ok_or_else(|| self.obstacle(node))?;
+            }
+        }
+        Ok(())
+    }
+
     /// Why the GPU does not take a node, which matters if the CPU does not either.
     fn obstacle(&self, node: &Node) -> String {
         let types = || node.inputs.iter().map(|&input| &self.graph[input].ty).chain([&node.ty]);
@@ -85,7 +99,7 @@ impl Lowering<'_, '_> {
     }
 
     /// Only arithmetic takes constants of the delegate. Kernels and other calls get one of the method.
-    pub(super) fn in_method(&mut self, x: Tensor) -> Tensor {
+    fn in_method(&mut self, x: Tensor) -> Tensor {
         let (Kind::Constant(blob, _), shape) = (self.kind(x), self.shape(x)) else { return x };
         self.once(Shared::Rearranged(x), |this| {
             let slot = this.method.constant(Element::F32, &shape, blob);
@@ -94,7 +108,7 @@ impl Lowering<'_, '_> {
     }
 
     /// The same value in another kind, which costs a call unless it enters the delegate here.
-    pub(super) fn held_as(&mut self, kind: Kind, x: Tensor) -> Tensor {
+    fn held_as(&mut self, kind: Kind, x: Tensor) -> Tensor {
         match self.kind(x) {
             own if own == kind || (own, kind) == (Kind::Half, Kind::Texture) => x,
             Kind::Constant(..) => x,

@@ -59,6 +59,11 @@ pub fn is_general(op: &Op) -> bool {
     is_heavy(op) || matches!(op, Op::Tensor(_) | Op::Activation(_) | Op::Clamp { .. } | Op::Output)
 }
 
+/// These take at most four axes, even in a buffer.
+pub fn is_unary(op: &Op) -> bool {
+    matches!(op, Op::Activation(_) | Op::Clamp { .. } | Op::Tensor(TensorOp::Unary(_)))
+}
+
 /// Whether the CPU has no kernel for it, or a slow one.
 fn is_heavy(op: &Op) -> bool {
     match op {
@@ -72,6 +77,7 @@ pub fn choices(node: &Node, graph: &Graph) -> Vec<Kind> {
     let inputs = Vec::from_iter(node.inputs.iter().map(|&input| &graph[input].ty));
     let kinds = match &node.op {
         _ if node.ty.shape.is_empty() => &[],
+        op if is_unary(op) && node.ty.shape.len() > 4 => &[],
         Op::Conv { .. } => &[Image][..],
         Op::Activation(_) | Op::Clamp { .. } => ANY,
         Op::Tensor(op) => of_tensor_op(op, node, graph),

@@ -21,10 +21,7 @@ impl Delegate for Vulkan {
                 within(limits::of_operation(node, this.store.quantized))?;
                 return this.general(&layouts, value, inputs);
             }
-            for x in inputs.iter_mut().flatten() {
-                *x = this.in_method(*x);
-                *x = if this.kind(*x) == Kind::Buffer { *x } else { this.held_as(Kind::Texture, *x) };
-            }
+            this.as_sequences(node, inputs)?;
         }
         if !matches!(node.op, Op::Rope { .. } | Op::Attention(_)) {
             inputs.iter_mut().flatten().for_each(|x| *x = this.in_texture(*x));

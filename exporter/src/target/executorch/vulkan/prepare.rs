@@ -3,7 +3,7 @@
 use modelcut_manifests::Precision;
 
 use super::filter::in_sound_form;
-use super::layouts::{Layouts, choices};
+use super::layouts::{Layouts, choices, is_unary};
 use super::limits::HEIGHT;
 use crate::error::Result;
 use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
@@ -39,10 +39,12 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
     }
     let is_taken = || !choices(node, rewriter.old).is_empty();
     let built = match node.op {
-        Op::Linear { .. } => by_rows(x, &node.op),
+        Op::Linear { .. } if rank != 2 || !node.ty.shape[0].is_one() => by_rows(x, &node.op),
         Op::Norm(ref norm) if norm.gain.len() > 4 * HEIGHT => Ok(spelled_out(x, norm, rank - 1)),
         Op::Norm(_) if !is_taken() => by_rows(x, &node.op),
-        Op::Activation(_) if rank == 0 => Ok(x.with_rank(1).then(node.op.clone()).reshape(&[])),
+        ref op if (is_unary(op) && rank > 4) || (matches!(op, Op::Activation(_)) && rank == 0) => {
+            Ok(x.flatten(0, rank).then(op.clone()).reshape(&node.ty.shape))
+        }
         Op::Conv { weight, ref bias, conv } => match conv {
             Conv { windows: [Window::POINT, Window::POINT], groups: 1, transposed: None, .. }
                 if !is_taken() || !node.ty.shape[0].is_one() =>
@@ -56,7 +58,7 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
             TensorOp::Unary(Unary::Elu(alpha)) => {
                 Ok(x.clamp(0.0, f32::INFINITY) + (x.clamp(f32::NEG_INFINITY, 0.0).unary(Unary::Exp) - 1.0) * alpha)
             }
-            TensorOp::Binary(Binary::Max) => Ok(match input(1).scalar() {
+            TensorOp::Binary(Binary::Max) if rank <= 4 => Ok(match input(1).scalar() {
                 Some(low) if low.is_finite() => x.clamp(low as f32, f32::INFINITY).reshape(&node.ty.shape),
                 _ => -(-x).min(-input(1)),
             }),
