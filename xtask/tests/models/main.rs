@@ -29,6 +29,7 @@ mod tensors;
 mod text_classification;
 mod transformers;
 mod variations;
+mod vision;
 mod voices;
 mod vulkan;
 mod word_lists;

@@ -11,6 +11,7 @@ pub mod speech;
 mod tensors;
 pub mod tokenizer;
 mod towers;
+pub mod vision;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;

@@ -5,6 +5,7 @@ use modelcut_manifests::export::{ImageSize, Interface};
 
 use super::images::{ImageGraph, is_sigmoid, misfit, without};
 use crate::error::Result;
+use crate::import::onnx::file::Declared;
 use crate::import::onnx::methods::Methods;
 use crate::ir::{DType, Expr, Reduction, Unfit};
 
@@ -27,7 +28,7 @@ pub fn adapt(methods: &mut Methods) -> Result<Interface> {
     let (given, labels) = (methods.options.settings.head, graph.settings(|it| it.names())?.map(|names| names.len()));
     let (image, head, boxes, classes) = graph.add_forward(methods, |builder, run, size| {
         let outputs = run(usize::MAX)?;
-        let (tables, shapes) = tables(&outputs).ok_or_else(|| misfit(&outputs, KNOWN))?;
+        let (tables, shapes) = tables(&outputs, &graph.file.outputs).ok_or_else(|| misfit(&outputs, KNOWN))?;
         let head = match (given, &fitting(&shapes, size, labels, given.is_some())[..]) {
             (Some(given), heads) if heads.contains(&given) => given,
             (Some(given), _) => {
@@ -62,7 +63,7 @@ pub fn adapt(methods: &mut Methods) -> Result<Interface> {
 }
 
 /// Each output as rows and columns, without its batch. Boxes come first and integers last.
-fn tables<'a>(outputs: &[Expr<'a>]) -> Option<(Vec<Expr<'a>>, Vec<[usize; 2]>)> {
+fn tables<'a, 'n>(outputs: &[Expr<'a>], declared: &'n [Declared]) -> Option<(Vec<Expr<'a>>, Vec<[usize; 2]>)> {
     let table = |output: &Expr<'a>| {
         let shape = match output.node(|node| node.ty.fixed()).ok()??[..] {
             [rows] | [1, rows] => [rows, 1],
@@ -71,13 +72,14 @@ fn tables<'a>(outputs: &[Expr<'a>]) -> Option<(Vec<Expr<'a>>, Vec<[usize; 2]>)> 
         };
         Some((output.reshape(&shape.map(Into::into)), shape))
     };
-    let mut tables = outputs.iter().map(table).collect::<Option<Vec<_>>>()?;
-    // With four logits the shapes are alike, and DETR's boxes end in a sigmoid.
-    let is_squashed = |table| without(table, is_sigmoid).is_some();
-    tables.sort_by_key(|&(table, [_, columns])| {
-        (columns != 4, table.dtype() != DType::F32, columns == 4 && !is_squashed(table))
+    let named = |(output, declared): (_, &'n Declared)| Some((table(output)?, &declared.name));
+    let mut tables = outputs.iter().zip(declared).map(named).collect::<Option<Vec<_>>>()?;
+    // Four logits have the shape of boxes. Then `transformers` names them, and DETR's boxes end in a sigmoid.
+    tables.sort_by_key(|&((table, [_, columns]), name)| {
+        let is_boxes = columns == 4 && !name.contains("logits");
+        (!is_boxes, table.dtype() != DType::F32, is_boxes && without(table, is_sigmoid).is_none())
     });
-    Some(tables.into_iter().unzip())
+    Some(tables.into_iter().map(|(table, _)| table).unzip())
 }
 
 /// The heads that give such tables. Unless one `is_named`, YOLO's must have a row for each cell of its usual grids.

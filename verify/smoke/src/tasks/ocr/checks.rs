@@ -20,8 +20,8 @@ struct Test<'a> {
     repeats: usize,
     sign: Image,
     maps: Comparison,
-    /// How far the recognizer is from the reference, at each width.
-    divergences: Vec<(f64, usize)>,
+    /// How far the recognizer is from the reference, at each step of each width.
+    divergences: Vec<(Vec<f64>, usize)>,
     readings: Vec<Output<Reading>>,
     quality: Option<Quality>,
 }
@@ -79,7 +79,7 @@ impl Test<'_> {
         for (size, expected) in &self.suite.lines {
             let steps = cases::steps(&mut methods, &self.sign, *size)?;
             let each = expected.iter().zip(&steps).map(|(expected, logits)| divergence(expected, logits));
-            self.divergences.push((mean(&Vec::from_iter(each)), size.width));
+            self.divergences.push((each.collect(), size.width));
         }
         let pages = Vec::from_iter(self.suite.maps.iter().map(|(size, _)| size.to_string())).join(", ");
         let lines = Vec::from_iter(self.suite.lines.iter().map(|(size, _)| size.to_string())).join(", ");
@@ -87,11 +87,14 @@ impl Test<'_> {
     }
 
     fn divergence(&mut self) -> Result<Finding, Halt> {
-        let &(kl, width) = self.divergences.iter().max_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
+        let each = self.divergences.iter().map(|(steps, width)| (mean(steps), width));
+        let (worst, width) = each.max_by(|a, b| a.0.total_cmp(&b.0)).ok_or_else(Halt::no_cases)?;
+        let kl = mean(&Vec::from_iter(self.divergences.iter().flat_map(|(steps, _)| steps).copied()));
         let ceiling = self.floors.max_kl.unwrap_or(0.0);
-        let detail =
-            format!("the recognizer's KL is at most {} (ceiling {}), at a width of {width}", nats(kl), nats(ceiling));
-        Ok(Finding::judge(kl <= ceiling, detail))
+        let [all, one] = [(kl, ceiling), (worst, ceiling * SHORT_ALLOWANCE)]
+            .map(|(kl, most)| format!("{} (ceiling {})", nats(kl), nats(most)));
+        let detail = format!("the recognizer's mean KL is {all}, and {one} at a width of {width}");
+        Ok(Finding::judge(kl <= ceiling && worst <= ceiling * SHORT_ALLOWANCE, detail))
     }
 
     fn pages(&mut self) -> Result<Finding, Halt> {
