@@ -133,7 +133,8 @@ pub fn compare<'a>(pairs: impl Iterator<Item = (&'a Reading, &'a Reading)>, floo
     for (found, expected) in pairs.map(|(found, expected)| (found.text(), expected.text())) {
         errors += strsim::levenshtein(&found, &expected);
         total += expected.chars().count();
-        let differing = found.lines().zip(expected.lines()).find(|(found, expected)| found != expected);
+        let differing =
+            found.lines().chain([""]).zip(expected.lines().chain([""])).find(|(found, expected)| found != expected);
         example = example.or(differing.map(|(a, b)| format!("; it reads {} for {}", excerpt(a, 60), excerpt(b, 60))));
     }
     if total == 0 {
