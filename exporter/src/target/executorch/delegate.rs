@@ -6,7 +6,7 @@ use modelcut_formats::pte::write::{Extent, Method};
 
 use super::backend::element;
 use super::{Backend, Lowering, Store, Tensor};
-use crate::ir::{Graph, Op, Value};
+use crate::ir::{DType, Graph, Op, Value};
 
 /// A value's columns, in as many tensors as its delegate needs. Most values have one.
 pub type Shards = Vec<Tensor>;
@@ -29,10 +29,18 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
     let mut refused: BTreeMap<String, Vec<String>> = BTreeMap::new();
     for (value, node) in graph.values().zip(&graph.nodes) {
         let mut inputs = Vec::from_iter(node.inputs.iter().map(|input| results[input.0].clone()));
+        let open = inputs.iter().flatten().copied().find(|&input| lowering.in_open_delegate(input));
+        let (first_call, mut declined) = (lowering.calls(), None);
         let result = D::take(&mut lowering, value, &mut inputs).or_else(|reason| {
+            declined = Some(reason.clone());
             let inputs = Vec::from_iter(inputs.iter().map(|shards| lowering.joined(shards)));
             lowering.portable(node, &inputs).map(|result| vec![result]).ok_or(reason)
         });
+        // For `inspect`, which shows why each delegate ends.
+        if open.is_some_and(|input| !lowering.in_open_delegate(input)) && graph.has_tensor_ops() {
+            let reason = format!("{}: {}", node.op, why_on_cpu::<D>(graph, value, declined));
+            (first_call..lowering.calls()).for_each(|call| lowering.method.explain(call, &node.name, reason.clone()));
+        }
         let refusal = |cause: &str| format!("it cannot run on {}: {cause}: {}", D::NAME, graph.describe(value));
         let shards = result.unwrap_or_else(|cause| {
             // It goes on with a stand-in, to find the others.
@@ -60,4 +68,17 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
     }
     lowering.end_chunks();
     Ok(lowering.finish())
+}
+
+/// `declined` is what the delegate said, unless it took the node.
+fn why_on_cpu<D: Delegate>(graph: &Graph, value: Value, declined: Option<String>) -> String {
+    let types = || graph[value].inputs.iter().chain([&value]).map(|&it| &graph[it].ty);
+    match declined {
+        None => format!("{} needs CPU kernels for a part of it", D::NAME),
+        Some(reason) if reason != NO_OPERATOR => reason,
+        _ if types().any(|ty| ty.dtype != DType::F32) => format!("{} takes no integers or booleans", D::NAME),
+        _ if types().any(|ty| ty.can_be_empty()) => format!("{} takes no tensor that can be empty", D::NAME),
+        _ if types().any(|ty| ty.fixed().is_none()) => format!("{} lacks it, at least where sizes vary", D::NAME),
+        _ => format!("{} lacks it, at least in this form", D::NAME),
+    }
 }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_formats::pte::gpu::{Memory, Needs, gflop};
-use modelcut_formats::pte::read::{Method, Summary, Value};
+use modelcut_formats::pte::read::{End, Method, Origin, Partition, Summary, Value};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_report::Section;
 use schemars::JsonSchema;
@@ -14,6 +14,8 @@ use crate::terminal::{Table, bytes};
 
 /// Enough of a constant, such as a schema in JSON, to recognise it by.
 const MAX_CONSTANT_CHARS: usize = 80;
+/// So many kinds of the kernels between two partitions fit on a line.
+const MAX_KERNELS: usize = 6;
 
 #[derive(Serialize, JsonSchema)]
 pub struct Program<'a> {
@@ -70,7 +72,7 @@ pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
     }
     let (constants, methods): (Vec<&Method>, Vec<&Method>) = summary.methods.iter().partition(|method| method.constant);
     let mut sections = vec![Section::new(name, heading)];
-    sections.extend(methods.into_iter().map(method));
+    sections.extend(methods.into_iter().flat_map(|it| [method(it), partitions(it)]));
     let constant = |method: &&Method| format!("{}() = {}", method.name, list(&method.outputs, constant));
     sections.push(Section::new("Constant methods", constants.iter().map(constant)));
 
@@ -116,12 +118,52 @@ fn method(method: &Method) -> Section {
         operators.iter().map(|(name, calls)| format!("{calls:7}  {name}")).collect::<Vec<_>>()
     };
     for (backend, (count, operators)) in &backends {
-        lines.push(format!("{backend}, in {count} delegate{}", if *count == 1 { "" } else { "s" }));
+        lines.push(format!("{backend}, in {}", counted(*count, "delegate")));
         lines.extend(calls(operators));
     }
     lines.extend((!method.kernels.is_empty()).then(|| "CPU kernels".to_owned()));
     lines.extend(calls(&method.kernels));
     Section::new(format!("{}({}) -> {}", method.name, list(&method.inputs, kind), list(&method.outputs, kind)), lines)
+}
+
+fn partitions(method: &Method) -> Section {
+    let between: usize = method.partitions.iter().flat_map(|it| it.kernels_after.values()).sum();
+    let before = method.kernels.values().sum::<usize>().saturating_sub(between);
+    let opening =
+        (before > 0 && !method.partitions.is_empty()).then(|| format!("first {}", counted(before, "kernel call")));
+    let lines = (1..).zip(&method.partitions).flat_map(|(number, it)| partition(number, it));
+    Section::new(format!("Partitions of {}", method.name), opening.into_iter().chain(lines))
+}
+
+fn partition(number: usize, Partition { backend, nodes, end, kernels_after }: &Partition) -> Vec<String> {
+    let size = nodes.map(|nodes| format!(", {}", counted(nodes, "node"))).unwrap_or_default();
+    let until = match end {
+        End::Kernel { kernel, reads, .. } => format!("{kernel} reads its {reads}"),
+        End::Jump => "a loop or a branch".to_owned(),
+        End::Delegate => "the next delegate".to_owned(),
+        End::Return => "the method returns".to_owned(),
+    };
+    let mut lines = vec![format!("{number:3}  {backend}{size}, until {until}")];
+    if let End::Kernel { origin: Some(Origin { node, reason }), .. } = end {
+        lines.push(format!("     for `{node}`: {reason}"));
+    }
+    // Without their namespaces and overloads, and the most frequent first.
+    let mut names = BTreeMap::<&str, usize>::new();
+    for (kernel, calls) in kernels_after {
+        *names.entry(kernel.rsplit(':').next().and_then(|it| it.split('.').next()).unwrap_or(kernel)).or_default() +=
+            calls;
+    }
+    let mut names = Vec::from_iter(names);
+    names.sort_by_key(|(_, calls)| std::cmp::Reverse(*calls));
+    let shown = names.iter().take(MAX_KERNELS).map(|(name, calls)| format!("{calls} {name}"));
+    let others: usize = names.iter().skip(MAX_KERNELS).map(|(_, calls)| calls).sum();
+    let list = Vec::from_iter(shown.chain((others > 0).then(|| counted(others, "other")))).join(", ");
+    lines.extend((!list.is_empty()).then(|| format!("     then on the CPU: {list}")));
+    lines
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn external_weights(summary: &Summary) -> usize {

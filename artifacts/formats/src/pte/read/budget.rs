@@ -8,6 +8,8 @@ use std::cell::Cell;
 use planus::{Vector, VectorRead};
 
 use super::Fault;
+use super::summary::{TensorType, scalar_type};
+use crate::pte::tables::program::{Dynamism, TensorRef};
 
 /// Far above real use: a language model has some ten thousand values and calls.
 const STEPS: usize = 1 << 23;
@@ -38,6 +40,14 @@ impl Budget {
         let text = text.unwrap_or_default();
         self.spend((text.len() / 8).saturating_add(1))?;
         Ok(text.to_owned())
+    }
+
+    pub fn tensor_type(&self, tensor: TensorRef) -> Result<TensorType, Fault> {
+        Ok(TensorType {
+            dtype: scalar_type(tensor.scalar_type()?).0.to_owned(),
+            dims: self.dims(tensor.sizes()?)?,
+            dynamic: tensor.shape_dynamism()? != Dynamism::Static,
+        })
     }
 
     pub fn dims<'a, T>(&self, dims: Option<Vector<'a, T>>) -> Result<Vec<u64>, Fault>

@@ -6,6 +6,7 @@ mod blob;
 mod budget;
 mod demands;
 mod fault;
+mod partitions;
 mod program;
 mod source;
 mod summary;
@@ -18,7 +19,9 @@ use std::path::Path;
 
 use fault::Fault;
 use modelcut_io::Error;
-pub use summary::{Delegate, Demand, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK};
+pub use summary::{
+    Delegate, Demand, End, Method, Origin, Partition, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK,
+};
 
 impl Summary {
     /// Reads a whole file: a truncated one is an error.

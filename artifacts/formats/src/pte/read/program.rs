@@ -8,11 +8,12 @@ use planus::{ReadAsRoot, Vector, errors::ErrorKind};
 use super::blob::{Blob, Graph, NamedData};
 use super::budget::{Budget, entry};
 use super::demands::Demands;
+use super::partitions::partitions;
 use super::source::{Input, Source, part};
 use super::summary::scalar_type;
 use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
 use crate::pte::tables::program::{
-    CallRef, DataLocation, DelegateRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
+    CallRef, DataLocation, DelegateRef, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
 };
 
 /// How the names of the CPU kernels that multiply begin.
@@ -102,19 +103,11 @@ impl Program<'_> {
         }
     }
 
-    fn tensor_type(&self, tensor: TensorRef) -> Result<TensorType, Fault> {
-        Ok(TensorType {
-            dtype: scalar_type(tensor.scalar_type()?).0.to_owned(),
-            dims: self.budget.dims(tensor.sizes()?)?,
-            dynamic: tensor.shape_dynamism()? != Dynamism::Static,
-        })
-    }
-
     fn values(&self, plan: ExecutionPlanRef, indices: Option<Vector<i32>>) -> Result<Vec<Value>, Fault> {
         let value = |index| {
             self.budget.spend(Budget::RECORD)?;
             Ok(match entry(plan.values()?, index, "value")??.val()? {
-                Some(ValueKindRef::Tensor(tensor)) => Value::Tensor(self.tensor_type(tensor)?),
+                Some(ValueKindRef::Tensor(tensor)) => Value::Tensor(self.budget.tensor_type(tensor)?),
                 Some(ValueKindRef::Int(value)) => Value::Int(value.int_val()?),
                 Some(ValueKindRef::Bool(value)) => Value::Bool(value.bool_val()?),
                 Some(ValueKindRef::Double(value)) => Value::Double(value.double_val()?),
@@ -135,7 +128,7 @@ impl Program<'_> {
             return Ok(None);
         }
         self.budget.spend(Budget::RECORD)?;
-        let TensorType { dtype, dims, .. } = self.tensor_type(tensor)?;
+        let TensorType { dtype, dims, .. } = self.budget.tensor_type(tensor)?;
         let size = dims.iter().fold(scalar_type(tensor.scalar_type()?).1, |size, &dim| size.saturating_mul(dim));
         let (key, extent) = match (external, self.root.constant_segment()?) {
             (Some(info), _) => (Some(self.budget.text(info.fully_qualified_name()?)?), None),
@@ -213,7 +206,7 @@ impl Walk<'_, '_> {
 
         // The runtime resolves a kernel when it meets a call, so an unused name is not needed.
         let mut kernels = BTreeMap::<_, usize>::new();
-        for (name, count) in names.into_iter().zip(calls).filter(|(_, count)| *count > 0) {
+        for (name, count) in names.iter().cloned().zip(calls).filter(|(_, count)| *count > 0) {
             kernels.entry(name).and_modify(|total| *total = total.saturating_add(count)).or_insert(count);
         }
         let delegates = budget.list(plan.delegates()?)?.iter().map(|delegate| self.delegate(delegate?));
@@ -235,6 +228,7 @@ impl Walk<'_, '_> {
             inputs,
             outputs: program.values(plan, plan.outputs()?)?,
             kernels,
+            partitions: partitions(plan, &names, &delegates, budget)?,
             delegates,
             planned_bytes: arenas.fold(0, |sum, size| sum.saturating_add(size.try_into().unwrap_or(0))),
         })

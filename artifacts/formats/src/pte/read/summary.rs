@@ -35,6 +35,8 @@ pub struct Method {
     /// The CPU kernels that the runtime must have, with the number of calls to each.
     pub kernels: BTreeMap<String, usize>,
     pub delegates: Vec<Delegate>,
+    /// The calls of its delegates, in order.
+    pub partitions: Vec<Partition>,
     /// The arenas that the runtime allocates for it. What delegates allocate is not in the file.
     pub planned_bytes: u64,
 }
@@ -76,6 +78,37 @@ pub struct Delegate {
     /// The places of the arguments that it multiplies. The official exporter passes some constants that way.
     #[serde(skip)]
     pub factors: BTreeSet<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Partition {
+    pub backend: String,
+    /// `None` where the delegate's operators are unknown.
+    pub nodes: Option<usize>,
+    pub end: End,
+    /// The CPU kernels between it and the next, with the number of calls to each.
+    pub kernels_after: BTreeMap<String, usize>,
+}
+
+/// Why a partition ends.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(tag = "at", rename_all = "kebab-case")]
+pub enum End {
+    /// The first CPU kernel that reads one of its results.
+    Kernel { kernel: String, reads: TensorType, origin: Option<Origin> },
+    /// No kernel reads its results before a loop repeats or a branch is taken.
+    Jump,
+    /// Or before the next delegate starts.
+    Delegate,
+    /// Or before the method returns.
+    Return,
+}
+
+/// What the exporter says of a call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+pub struct Origin {
+    pub node: String,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

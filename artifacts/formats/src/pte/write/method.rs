@@ -1,5 +1,7 @@
 //! One method of a program: its values, and the calls that fill them.
 
+use std::collections::BTreeMap;
+
 use super::blob::{Blob, Delegate};
 use super::memory::{self, Request};
 use crate::pte::tables::program::{self as table, Call, Dynamism, ValueKind};
@@ -82,11 +84,14 @@ pub struct Method {
     inputs: Vec<Slot>,
     outputs: Vec<Slot>,
     calls: Vec<(Callee, Vec<Slot>)>,
+    /// By call.
+    origins: BTreeMap<usize, table::Frame>,
 }
 
 impl Method {
     pub fn new(name: &str) -> Self {
-        Self { name: name.to_owned(), values: Vec::new(), inputs: Vec::new(), outputs: Vec::new(), calls: Vec::new() }
+        let (values, inputs, outputs, calls, origins) = Default::default();
+        Self { name: name.to_owned(), values, inputs, outputs, calls, origins }
     }
 
     pub fn input(&mut self, slot: Slot) {
@@ -171,6 +176,12 @@ impl Method {
         self.calls.push((Callee::Repeat(first), vec![done]));
     }
 
+    /// Says for which of the source's nodes the call of this number is made, and why.
+    pub fn explain(&mut self, call: usize, node: &str, reason: String) {
+        self.origins
+            .insert(call, table::Frame { name: Some(node.into()), context: Some(reason), ..Default::default() });
+    }
+
     fn stored(&mut self, element: Element, shape: &[Extent], storage: Storage) -> Slot {
         self.push(Value::Tensor { element, shape: shape.to_vec(), storage })
     }
@@ -245,6 +256,9 @@ impl Method {
             }
         };
         let (chain, operators) = self.chain();
+        // Even an empty tensor lies in one.
+        let has_arena = plan.bytes > 0
+            || self.values.iter().any(|it| matches!(it, Value::Tensor { storage: Storage::Scratch, .. }));
         let spec =
             |&(key, value): &(&str, &[u8])| table::CompileSpec { key: Some(key.into()), value: Some(value.into()) };
         let delegate = |(delegate, index): (&dyn Delegate, u32)| table::Delegate {
@@ -262,7 +276,7 @@ impl Method {
             operators: Some(operators),
             delegates: Some(self.delegates().zip(first_segment as u32..).map(delegate).collect()),
             // Arena 0 is reserved by the format.
-            non_const_buffer_sizes: Some(if plan.bytes == 0 { vec![0] } else { vec![0, plan.bytes as i64] }),
+            non_const_buffer_sizes: Some([0].into_iter().chain(has_arena.then(|| plan.bytes.max(1) as i64)).collect()),
         }
     }
 
@@ -296,8 +310,10 @@ impl Method {
             table::Operator { name: Some(name.to_owned()), overload: Some(overload.to_owned()) }
         };
         let (inputs, outputs) = (indices(&self.inputs), indices(&self.outputs));
+        let frames = |call| table::FrameList { items: self.origins.get(&call).map(|frame| vec![frame.clone()]) };
+        let stacktrace = (!self.origins.is_empty()).then(|| (0..self.calls.len()).map(frames).collect());
         (
-            table::Chain { inputs, outputs, instructions: Some(instructions) },
+            table::Chain { inputs, outputs, instructions: Some(instructions), stacktrace },
             kernels.into_iter().map(operator).collect(),
         )
     }
