@@ -22,7 +22,7 @@ use modelcut_manifests::export::{ExportOptions, ExportRecord, SourceFiles};
 use error::Result;
 pub use export::Export;
 pub use import::hf::embedding_space;
-pub use import::onnx::data_files as onnx_data_files;
+pub use import::onnx::{data_files as onnx_data_files, operators as onnx_operators};
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
 pub fn preview(source: impl Into<SourceFiles>, options: &ExportOptions) -> Result<ExportRecord> {

@@ -8,6 +8,10 @@ use std::sync::Arc;
 
 /// How many combinations of symbols are tried to find the range of a size that does not only rise.
 const PROBES: usize = 4096;
+/// Real sizes are written with a few factors, and so are all those of one shape.
+const MOST_FACTORS: usize = 96;
+/// Of the number of a tensor's elements, once it is multiplied out.
+const MOST_TERMS: usize = 256;
 
 /// A size that is known only when a method runs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,7 +75,10 @@ impl Dim {
         }
         // What is left is a remainder, or a difference that goes one way. Their extremes lie near a symbol's ends.
         let symbols = Vec::from_iter(self.symbols());
-        let each = ((PROBES as f64).powf(1.0 / symbols.len() as f64) as usize).max(2);
+        let each = (PROBES as f64).powf(1.0 / symbols.len() as f64) as usize;
+        if each < 4 || self.complexity() > 4 * MOST_FACTORS {
+            return self.enclosure();
+        }
         let near_ends = |&&Symbol { min, max, .. }: &&Symbol| {
             Vec::from_iter(BTreeSet::from_iter((min..=max).take(each / 2).chain((min..=max).rev().take(each / 2))))
         };
@@ -82,7 +89,7 @@ impl Dim {
                 sizes[place][sizes[..place].iter().fold(probe, |rest, it| rest / it.len()) % sizes[place].len()]
             })
         };
-        let probes = sizes.iter().fold(1usize, |count, it| count.saturating_mul(it.len())).min(16 * PROBES);
+        let probes = sizes.iter().map(Vec::len).product();
         (0..probes).map(at).fold((i64::MAX, i64::MIN), |(least, most), it| (least.min(it), most.max(it)))
     }
 
@@ -129,6 +136,12 @@ impl Dim {
         count
     }
 
+    /// Whether a shape is simple enough to reckon with.
+    pub fn are_plain(shape: &[Self]) -> bool {
+        shape.iter().map(Self::complexity).sum::<usize>() <= MOST_FACTORS
+            && shape.iter().map(|dim| dim.0.len().max(1)).fold(1, usize::saturating_mul) <= MOST_TERMS
+    }
+
     pub fn lesser(self, other: Self) -> Self {
         match (other.clone() - self.clone()).range() {
             (0.., _) => self,
@@ -146,7 +159,7 @@ impl Dim {
         let leading = |dim: &Self| dim.0.clone().into_iter().max_by_key(|(factors, _)| factors.len());
         let (lower, below) = leading(divisor)?;
         let (mut rest, mut quotient) = (self.clone(), Self::default());
-        for _ in 0..PROBES {
+        for _ in 0..=MOST_TERMS {
             let Some((mut factors, times)) = leading(&rest) else { return Some(quotient) };
             for factor in &lower {
                 factors.remove(factors.iter().position(|it| it == factor)?);
@@ -166,6 +179,28 @@ impl Dim {
                 Factor::Min(a, b) => [a, b].into_iter().for_each(|it| it.visit(see)),
             }
         }
+    }
+
+    /// A range that holds its own, and is quick to find.
+    fn enclosure(&self) -> (i64, i64) {
+        let factor = |factor: &Factor| match factor {
+            Factor::Symbol(symbol) => (symbol.min as i64, symbol.max as i64),
+            Factor::Quotient(dividend, divisor) => {
+                let (least, most) = dividend.enclosure();
+                (least.div_euclid(*divisor), most.div_euclid(*divisor))
+            }
+            Factor::Min(a, b) => {
+                let (a, b) = (a.enclosure(), b.enclosure());
+                (a.0.min(b.0), a.1.min(b.1))
+            }
+        };
+        let product = |a: (i64, i64), b: (i64, i64)| {
+            let mut corners = [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(a, b)| a.saturating_mul(b));
+            corners.sort();
+            (corners[0], corners[3])
+        };
+        let terms = self.terms().map(|(factors, times)| factors.iter().map(factor).fold((times, times), product));
+        terms.fold((0, 0), |sum, term| (sum.0.saturating_add(term.0), sum.1.saturating_add(term.1)))
     }
 
     /// Whether its form shows that it never falls as a symbol grows.
@@ -324,6 +359,13 @@ mod tests {
         assert_eq!(((n.clone() + 7.into()) / 8 * &8.into() - n.clone()).range(), (0, 7));
         assert_eq!((Dim::from(5) - n.clone()).greater(0.into()).range(), (0, 4));
         assert_eq!(n.clone().lesser(Dim::signed(i64::MAX)), n);
+    }
+
+    #[test]
+    fn a_size_of_many_symbols_has_a_range_that_holds_it() {
+        let symbol = |at: usize| Dim::symbol(&at.to_string(), 1, 10);
+        let size = (0..20).fold(Dim::default(), |sum, at| sum + symbol(2 * at) / 2 - symbol(2 * at + 1));
+        assert_eq!(size.range(), (-200, 80));
     }
 
     #[test]

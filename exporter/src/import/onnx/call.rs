@@ -1,7 +1,7 @@
 //! One node, as its operator sees it: its inputs and its attributes.
 
 use super::proto::{Attribute, Graph, Node, Tensor};
-use crate::ir::{Builder, Built, DType, Dim, Expr, TensorOp};
+use crate::ir::{Builder, Built, Constant, DType, Dim, Expr, TensorOp, Unfit};
 
 pub type Outputs<'a> = Built<Vec<Expr<'a>>>;
 
@@ -29,9 +29,14 @@ pub struct Call<'a, 'b> {
 }
 
 impl<'a, 'b> Call<'a, 'b> {
+    /// In its own type.
+    pub fn given(&self, index: usize) -> Option<Expr<'a>> {
+        *self.inputs.get(index)?
+    }
+
     /// Integers are widened, since only a cast reads narrow ones.
     pub fn optional(&self, index: usize) -> Option<Expr<'a>> {
-        let input = (*self.inputs.get(index)?)?;
+        let input = self.given(index)?;
         Some(if matches!(input.dtype(), DType::F32 | DType::Bool) { input } else { input.cast(DType::I64) })
     }
 
@@ -48,6 +53,24 @@ impl<'a, 'b> Call<'a, 'b> {
 
     pub fn all_inputs(&self) -> Outputs<'a> {
         (0..self.inputs.len().max(1)).map(|index| self.input(index)).collect()
+    }
+
+    pub fn as_float(&self, index: usize) -> Built<Expr<'a>> {
+        self.given(index).map_or_else(|| self.input(index), |input| Ok(input.cast(DType::F32)))
+    }
+
+    /// Plus that input, if there is one.
+    pub fn plus(&self, x: Expr<'a>, index: usize) -> Expr<'a> {
+        self.optional(index).map_or(x, |addend| x + addend)
+    }
+
+    /// Whether the node names this output.
+    pub fn gives(&self, index: usize) -> bool {
+        self.node.outputs.get(index).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn graph(&self, name: &str) -> Built<&'b Graph> {
+        self.required(name)?.graph.as_deref().ok_or_else(|| format!("`{name}` is no graph").into())
     }
 
     pub fn attribute(&self, name: &str) -> Option<&'b Attribute> {
@@ -90,7 +113,7 @@ impl<'a, 'b> Call<'a, 'b> {
 
     /// The attribute `axis`, of the first input.
     pub fn axis(&self, default: i64) -> Built<usize> {
-        axis(self.int("axis", default), self.input(0)?.rank()?)
+        axis(self.int("axis", default), self.given(0).ok_or("input 0 is missing")?.rank()?)
     }
 
     /// An input that holds sizes, or else the attribute that older opsets have for it.
@@ -105,10 +128,18 @@ impl<'a, 'b> Call<'a, 'b> {
         self.sizes(index, attribute)?.ok_or_else(|| format!("`{attribute}` is missing").into())
     }
 
+    /// An input that holds one size.
+    pub fn size(&self, index: usize, name: &str) -> Built<Dim> {
+        match &self.required_sizes(index, name)?[..] {
+            [size] => Ok(size.clone()),
+            _ => Err(format!("`{name}` is not one number").into()),
+        }
+    }
+
     pub fn as_sizes(&self, name: &str, list: Expr<'a>) -> Built<Vec<Dim>> {
         match (list.as_sizes(), list.source()) {
             (Some(sizes), _) => Ok(sizes),
-            (_, Some((TensorOp::Concat(_), _))) => {
+            (_, Some((TensorOp::Concat(_), _))) if list.node(|node| node.ty.elements())? <= Constant::FEW => {
                 let parts = list.node(|node| node.inputs.clone())?.into_iter();
                 Ok(parts.map(|part| self.as_sizes(name, self.builder.at(part))).collect::<Built<Vec<_>>>()?.concat())
             }
@@ -130,6 +161,11 @@ impl<'a, 'b> Call<'a, 'b> {
     pub fn axes(&self, index: usize, rank: usize) -> Built<Option<Vec<usize>>> {
         self.ints(index, "axes")?.map(|axes| axes.into_iter().map(|it| axis(it, rank)).collect()).transpose()
     }
+}
+
+/// A size that must not vary.
+pub fn fixed(size: &Dim, what: &str) -> Built<usize> {
+    size.constant().ok_or_else(|| Unfit::from(format!("{what} must be fixed, and is {size}")).about(size))
 }
 
 /// A negative one counts from the end.

@@ -1,7 +1,8 @@
 //! The tensors that a file holds, in itself or in data files beside it.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Component, PathBuf};
@@ -15,6 +16,8 @@ use crate::ir::{Array, Built, Constant, DType, Data, OpenFile, Stored, Unfit};
 
 /// Floats from so many on are left in their file until they are needed.
 const STREAMED: usize = 4096;
+/// Tied weights share their bytes in a data file, but no more often than this.
+const MOST_USES: u64 = 8;
 
 /// The type that an element has in a method. Every float is computed in fp32.
 pub fn dtype(element: i64) -> Built<DType> {
@@ -26,6 +29,14 @@ pub fn dtype(element: i64) -> Built<DType> {
         Dtype::I32 => DType::I32,
         _ => DType::I64,
     })
+}
+
+/// The same at a graph's edge, where wide unsigned integers would pass for signed ones.
+pub fn edge_dtype(element: i64) -> Built<DType> {
+    match stored_as(element)? {
+        Dtype::U16 | Dtype::U32 | Dtype::U64 => Err("unsigned integers of more than 8 bits are not supported".into()),
+        _ => dtype(element),
+    }
 }
 
 fn stored_as(element: i64) -> Built<Dtype> {
@@ -56,7 +67,15 @@ pub struct DataFiles {
     model: Arc<OpenFile>,
     /// Where the model's bytes start in memory. A tensor's own are a part of them.
     address: usize,
-    open: RefCell<BTreeMap<PathBuf, Arc<OpenFile>>>,
+    /// By where they really are.
+    open: RefCell<BTreeMap<PathBuf, DataFile>>,
+}
+
+struct DataFile {
+    shard: Arc<OpenFile>,
+    /// The addresses of the tensors that have been read from it, and all their bytes.
+    tensors: BTreeSet<usize>,
+    claimed: u64,
 }
 
 impl DataFiles {
@@ -121,28 +140,37 @@ impl DataFiles {
             let cause = format!("tensor `{}` has its data in `{}`, which {complaint}", tensor.name, name.display());
             Unfit::from(cause).with_hint("put the whole data file beside the model")
         };
-        let known = self.open.borrow().get(&name).cloned();
-        let shard = match known {
-            Some(shard) => shard,
-            None => {
-                let path = self.model.path.with_file_name(&name);
-                let real = path.canonicalize().map_err(|error| unfit(format!("cannot be opened: {error}")))?;
+        let path = self.model.path.with_file_name(&name);
+        let unopened = |error| unfit(format!("cannot be opened: {error}"));
+        let mut open = self.open.borrow_mut();
+        let data = match open.entry(path.canonicalize().map_err(unopened)?) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(real) => {
                 // The Hub's cache links the model and its data alike into one other folder.
                 let folders = [
                     self.model.path.with_file_name(".").canonicalize(),
                     self.model.path.canonicalize().map(|it| it.with_file_name("")),
                 ];
-                if !real.is_file() || !folders.iter().flatten().any(|folder| real.starts_with(folder)) {
+                if !folders.iter().flatten().any(|folder| real.key().starts_with(folder)) {
                     return Err(outside(tensor, &name.to_string_lossy()));
+                } else if !real.key().is_file() {
+                    return Err(unfit("is no file".to_owned()));
                 }
-                let file = File::open(&path).map_err(|error| unfit(format!("cannot be opened: {error}")))?;
-                self.open.borrow_mut().entry(name.clone()).or_insert(OpenFile { path, file }.into()).clone()
+                let shard = OpenFile { file: File::open(&path).map_err(unopened)?, path }.into();
+                real.insert(DataFile { shard, tensors: BTreeSet::new(), claimed: 0 })
             }
         };
         let offset = proto::lookup(&tensor.external, "offset").map_or(Some(0), |it| it.parse::<u64>().ok());
-        let size = shard.file.metadata().map_or(0, |it| it.len());
+        let size = data.shard.file.metadata().map_or(0, |it| it.len());
         let is_inside = |offset: &u64| offset.saturating_add(length as u64) <= size;
-        Ok((shard, offset.filter(is_inside).ok_or_else(|| unfit(format!("ends too soon, at {size} bytes")))?))
+        let offset = offset.filter(is_inside).ok_or_else(|| unfit(format!("ends too soon, at {size} bytes")))?;
+        if data.tensors.insert(std::ptr::from_ref(tensor).addr()) {
+            data.claimed += length as u64;
+        }
+        match data.claimed <= MOST_USES * size.max(1 << 20) {
+            true => Ok((data.shard.clone(), offset)),
+            false => Err(unfit("is far smaller than all the tensors that name it".to_owned())),
+        }
     }
 }
 

@@ -12,16 +12,14 @@ use prost::Message;
 use prost::bytes::Bytes;
 
 use super::data::{self, DataFiles};
-use super::proto::{self, Function, Graph, Model, Node, Tensor, ValueInfo};
-use super::scope::{self, Scope, Walk};
-use super::{operators, order};
+use super::proto::{self, Graph, Model, Node, Tensor, ValueInfo};
+use super::scope::{Functions, Scope, Walk};
+use super::{census, operators, order};
 use crate::error::{Error, Result, refusal};
 use crate::ir::{Builder, Built, DType, Expr, OpenFile, Unfit};
 
 /// Protobuf's own limit. A larger model keeps its weights in data files.
 const LARGEST_FILE: u64 = 1 << 31;
-/// Before it, operators broadcast by other rules.
-const OLDEST_OPSET: i64 = 7;
 
 pub struct OnnxFile {
     pub path: PathBuf,
@@ -35,7 +33,7 @@ pub struct OnnxFile {
     bound: Vec<(Declared, f64)>,
     dims: BTreeMap<String, DimRange>,
     graph: Graph,
-    functions: Vec<Function>,
+    functions: Functions,
     metadata: Vec<proto::Entry>,
     opset: i64,
     data: DataFiles,
@@ -64,10 +62,8 @@ impl OnnxFile {
         let (Model { opsets, metadata, functions, .. }, graph, data) = read(path)?;
         let unfit = |fault| unfit(path, fault);
         let opset = opsets.iter().find(|opset| proto::is_standard(&opset.domain)).map_or(i64::MAX, |it| it.version);
-        if opset < OLDEST_OPSET {
-            let cause = format!("its opset is {opset}, and the oldest that is read is {OLDEST_OPSET}");
-            return Err(refusal(path, cause, "export it again, or convert it with `onnx.version_converter`"));
-        }
+        let functions = functions.into_iter().map(|it| ([&it.domain, &it.name, &it.overload].map(String::clone), it));
+        let functions = functions.collect();
         let initializers = BTreeSet::from_iter(graph.initializers.iter().map(|tensor| &tensor.name));
         let inputs = graph.inputs.iter().filter(|input| !initializers.contains(&input.name));
         let inputs = inputs.map(declared).collect::<Built<Vec<_>>>().map_err(unfit)?;
@@ -126,7 +122,8 @@ impl OnnxFile {
         let (computed, Self { data, functions, reached, .. }) =
             (&|name: &str| self.dims.get(name).copied().or(self.computed), self);
         reached.set(0);
-        let walk = Walk { builder, data, functions, opset: self.opset, computed, reached };
+        let (bulk, constants) = Default::default();
+        let walk = Walk { builder, data, functions, opset: self.opset, computed, reached, bulk, constants };
         let scope = Scope::new(&walk, &self.graph.initializers);
         self.inputs.iter().zip(inputs).for_each(|(input, &value)| scope.bind(&input.name, Some(value)));
         for (Declared { name, dtype, shape }, value) in &self.bound {
@@ -146,7 +143,7 @@ impl OnnxFile {
         pending.reverse();
         while let Some(node) = pending.pop() {
             pending.extend(node.subgraphs().flat_map(|graph| &graph.nodes));
-            match (operators::find(node), scope::function(&self.functions, node)) {
+            match (operators::find(node), self.functions.get(&node.callee())) {
                 (Some(_), _) => {}
                 (_, Some(it)) if called.insert((&it.domain, &it.name, &it.overload)) => pending.extend(&it.nodes),
                 (_, Some(_)) => {}
@@ -195,6 +192,9 @@ fn read(path: &Path) -> Result<(Model, Graph, DataFiles)> {
         true => refusal(path, "it is a Git LFS pointer, not the model", "run `git lfs pull`"),
         false => refusal(path, format!("it is no whole ONNX model: {cause}"), "download or export it again"),
     };
+    if let Some(cause) = census::excess(&bytes) {
+        return Err(refusal(path, cause, "check that the file is sound, and export it again"));
+    }
     let mut model = Model::decode(bytes.clone()).map_err(|error| damaged(error.to_string()))?;
     let graph = model.graph.take().filter(|graph| !graph.outputs.is_empty() && !model.opsets.is_empty());
     let graph = graph.ok_or_else(|| damaged("it lacks a graph with outputs, or an opset".to_owned()))?;
@@ -210,7 +210,7 @@ fn declared(ValueInfo { name, ty }: &ValueInfo) -> Built<Declared> {
         _ if matches!(&*dim.name, "" | "?" | "*" | "-1" | "None") => DeclaredDim::Unnamed,
         _ => DeclaredDim::Named(dim.name.clone()),
     };
-    let dtype = data::dtype(tensor.element.into()).map_err(|fault| format!("`{name}`: {}", fault.cause))?;
+    let dtype = data::edge_dtype(tensor.element.into()).map_err(|fault| format!("`{name}`: {}", fault.cause))?;
     let shape = tensor.shape.as_ref().map(|shape| shape.dims.iter().map(dim).collect());
     Ok(Declared { name: name.clone(), dtype: Some(dtype), shape })
 }

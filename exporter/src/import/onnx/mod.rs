@@ -5,6 +5,7 @@
 
 mod arguments;
 mod call;
+mod census;
 mod data;
 mod file;
 mod fuse;
@@ -22,6 +23,7 @@ use modelcut_manifests::export::is_onnx;
 
 pub use self::file::data_files;
 use self::methods::Methods;
+pub use self::operators::listed as operators;
 use super::importer::{Importer, Request};
 use crate::error::Result;
 use crate::ir::{Model, Source, Tensors, Weights};

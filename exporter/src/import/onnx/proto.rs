@@ -3,6 +3,9 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+/// Each operation that a node becomes carries its label.
+const LONGEST_LABEL: usize = 256;
+
 #[derive(Message)]
 pub struct Model {
     #[prost(message, optional, tag = 7)]
@@ -180,7 +183,21 @@ pub fn is_standard(domain: &str) -> bool {
 impl Node {
     /// Many nodes have no name of their own.
     pub fn label(&self) -> &str {
-        [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).unwrap_or(&self.operator)
+        let label = [&self.name].into_iter().chain(&self.outputs).find(|it| !it.is_empty()).unwrap_or(&self.operator);
+        &label[..label.floor_char_boundary(LONGEST_LABEL)]
+    }
+
+    /// The domain, name and overload of the function that it would call.
+    pub fn callee(&self) -> [String; 3] {
+        [&self.domain, &self.operator, &self.overload].map(String::clone)
+    }
+
+    /// About how long it takes to read, with its subgraphs.
+    pub fn bulk(&self) -> usize {
+        let names = [&self.domain, &self.operator, &self.overload].into_iter().chain(&self.inputs).chain(&self.outputs);
+        let lists = self.attributes.iter().map(|it| 1 + (it.ints.len() + it.floats.len() + it.text.len()) / 16);
+        let own = names.map(|name| 2 + name.len() / 64).chain(lists);
+        own.chain(self.subgraphs().map(Graph::bulk)).sum()
     }
 
     pub fn subgraphs(&self) -> impl Iterator<Item = &Graph> {
@@ -189,6 +206,10 @@ impl Node {
 }
 
 impl Graph {
+    pub fn bulk(&self) -> usize {
+        self.nodes.iter().map(Node::bulk).sum::<usize>() + self.initializers.len() + self.inputs.len()
+    }
+
     pub fn output_names(&self) -> Vec<&str> {
         self.outputs.iter().map(|output| &*output.name).collect()
     }

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
 use modelcut_manifests::export::DimRange;
 
@@ -9,23 +10,31 @@ use super::call::{Call, Outputs, Surroundings};
 use super::data::DataFiles;
 use super::proto::{Attribute, Function, Graph, Node, Tensor};
 use super::{operators, order};
-use crate::ir::{Builder, Built, Dim, Expr, Unfit};
+use crate::ir::{Builder, Built, Dim, Expr, Unfit, Value};
 
 /// Of subgraphs and functions within each other.
 const DEEPEST: usize = 32;
-/// Functions that call each other can make a small file endless.
-const MOST_NODES: usize = 1 << 20;
+/// Of all the nodes that are walked, a few hundred thousand. Loops and functions can make a small file endless.
+const MOST_BULK: usize = 1 << 22;
+/// A scope costs about as much as a few nodes.
+const SCOPE_BULK: usize = 64;
+
+/// By domain, name and overload.
+pub type Functions = HashMap<[String; 3], Function>;
 
 /// What all the scopes of one walk share.
 pub struct Walk<'a, 'f> {
     pub builder: &'a Builder,
     pub data: &'f DataFiles,
-    pub functions: &'f [Function],
+    pub functions: &'f Functions,
     pub opset: i64,
     /// The bounds of a size that the tensor of this name holds.
     pub computed: &'f dyn Fn(&str) -> Option<DimRange>,
     /// How many nodes have been begun.
     pub reached: &'f Cell<usize>,
+    pub bulk: Cell<usize>,
+    /// By their address, so that a loop holds each once.
+    pub constants: RefCell<HashMap<usize, Value>>,
 }
 
 pub struct Scope<'a, 'f> {
@@ -38,10 +47,6 @@ pub struct Scope<'a, 'f> {
     values: RefCell<HashMap<String, Option<Expr<'a>>>>,
     /// Of the node that called this function, and then the function's defaults.
     arguments: Vec<(&'f str, &'f Attribute)>,
-}
-
-pub fn function<'f>(functions: &'f [Function], node: &Node) -> Option<&'f Function> {
-    functions.iter().find(|it| it.name == node.operator && it.domain == node.domain && it.overload == node.overload)
 }
 
 impl<'a, 'f> Scope<'a, 'f> {
@@ -58,6 +63,10 @@ impl<'a, 'f> Scope<'a, 'f> {
         if self.depth > DEEPEST {
             return Err(format!("subgraphs or functions are nested more than {DEEPEST} deep").into());
         }
+        self.walk.bulk.update(|bulk| bulk + SCOPE_BULK + results.len() + nodes.iter().map(Node::bulk).sum::<usize>());
+        if self.walk.bulk.get() > MOST_BULK {
+            return Err("the graph has too many nodes, with its loops and functions written out".into());
+        }
         for node in order::needed(nodes, results)? {
             let built = self.build(node);
             // What an operator says may only follow from the builder's first fault.
@@ -66,7 +75,11 @@ impl<'a, 'f> Scope<'a, 'f> {
                 cause: format!("node `{}` ({}): {}", node.label(), node.operator, fault.cause),
                 ..fault
             };
-            node.outputs.iter().zip(outputs.map_err(at_node)?).for_each(|(name, output)| self.bind(name, Some(output)));
+            let outputs = outputs.map_err(at_node)?;
+            if let Some(name) = node.outputs.iter().skip(outputs.len()).find(|name| !name.is_empty()) {
+                return Err(at_node(format!("its output `{name}` is not supported").into()));
+            }
+            node.outputs.iter().zip(outputs).for_each(|(name, output)| self.bind(name, Some(output)));
         }
         results.iter().map(|name| self.get(name)?.ok_or_else(|| "a result is left out".into())).collect()
     }
@@ -74,17 +87,16 @@ impl<'a, 'f> Scope<'a, 'f> {
     fn build(&self, node: &Node) -> Outputs<'a> {
         let &Walk { builder, functions, opset, reached, .. } = self.walk;
         reached.update(|count| count + 1);
-        if reached.get() > MOST_NODES {
-            return Err(format!("the graph has more than {MOST_NODES} nodes").into());
-        }
         builder.name(node.label());
         let inputs = node.inputs.iter().map(|name| self.get(name)).collect::<Built<Vec<_>>>()?;
         let attributes = Vec::from_iter(node.attributes.iter().filter_map(|it| match &*it.reference {
             "" => Some((&*it.name, it)),
             name => self.arguments.iter().find(|argument| argument.0 == name).map(|argument| (&*it.name, argument.1)),
         }));
-        match (operators::find(node), function(functions, node)) {
-            (Some(operator), _) => operator(&Call { builder, around: self, node, opset, inputs, attributes }),
+        match (operators::find(node), functions.get(&node.callee())) {
+            (Some(operator), _) => {
+                operators::run(operator, &Call { builder, around: self, node, opset, inputs, attributes })
+            }
             (_, Some(function)) => {
                 let arguments =
                     attributes.into_iter().chain(function.defaults.iter().map(|it| (&*it.name, it))).collect();
@@ -114,7 +126,11 @@ impl<'a, 'f> Scope<'a, 'f> {
 
 impl<'a> Surroundings<'a> for Scope<'a, '_> {
     fn constant(&self, tensor: &Tensor) -> Built<Expr<'a>> {
-        Ok(self.walk.builder.constant(self.walk.data.constant(tensor)?))
+        let Walk { builder, data, constants, .. } = self.walk;
+        Ok(builder.at(match constants.borrow_mut().entry(std::ptr::from_ref(tensor).addr()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(new) => *new.insert(builder.constant(data.constant(tensor)?).value()?),
+        }))
     }
 
     fn subgraph(&self, graph: &Graph, inputs: &[Expr<'a>]) -> Outputs<'a> {

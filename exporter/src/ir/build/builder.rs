@@ -12,13 +12,13 @@ use crate::ir::{Constant, DType, Dim, Graph, Node, Op, Symbol, TensorOp, TensorT
 /// Runtimes count a tensor's bytes in 32 bits.
 const MOST_ELEMENTS: usize = 1 << 30;
 const MOST_AXES: usize = 12;
-/// Real sizes are written with a few factors.
-const MOST_FACTORS: usize = 64;
-const MOST_NODES: usize = 1 << 20;
+const MOST_NODES: usize = 1 << 17;
 /// A constant is computed beforehand if it has no more elements than this, or than what it is made of.
 const LARGEST_FOLD: usize = 1 << 22;
 /// All that are so computed may have this many elements, and a few times those of the constants that were given.
-const FOLDING_ALLOWANCE: usize = 1 << 27;
+const FOLDING_ALLOWANCE: usize = 1 << 26;
+/// So many elements that are read, or multiplied, count as one that is kept.
+const READS: usize = 16;
 
 /// Why an operation cannot be built.
 #[derive(Clone, Debug, Default)]
@@ -40,6 +40,11 @@ impl<T: Into<String>> From<T> for Unfit {
 impl Unfit {
     pub fn with_hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
+    }
+
+    /// Other bounds for this size may help.
+    pub fn about(self, size: &Dim) -> Self {
+        Self { symbols: size.symbols().into_iter().cloned().collect(), ..self }
     }
 
     pub fn unreadable(error: Error) -> Self {
@@ -138,13 +143,23 @@ impl Builder {
             return Ok(None);
         }
         let given = inputs.iter().map(|&input| graph[input].ty.elements()).sum();
-        if elements > LARGEST_FOLD.max(given) {
+        let reads = match op {
+            Op::Tensor(TensorOp::MatMul { .. }) => elements * graph[inputs[0]].ty.width(),
+            Op::Tensor(TensorOp::Scan(_)) => return Ok(None),
+            _ => given,
+        };
+        if elements.max(reads / READS) > LARGEST_FOLD.max(given) {
             return Ok(None);
         }
         let Some(constant) = fold(&graph, op, inputs, ty).map_err(Unfit::unreadable)? else { return Ok(None) };
+        self.allow(elements + reads / READS).map(|()| Some(constant.into()))
+    }
+
+    /// Counts a constant of so many elements that no file holds.
+    pub fn allow(&self, elements: usize) -> Built<()> {
         let left = self.allowance.get().checked_sub(elements);
         self.allowance.set(left.ok_or("the graph computes far more constants than it holds")?);
-        Ok(Some(constant.into()))
+        Ok(())
     }
 
     fn typed(&self, op: &Op, inputs: &[Value]) -> Built<TensorType> {
@@ -155,9 +170,7 @@ impl Builder {
             Err(Unfit { cause, hint: None, symbols })
         };
         let given = || Vec::from_iter(types().map(TensorType::to_string)).join(" and ");
-        let is_plain = |shape: &[Dim]| {
-            shape.len() <= MOST_AXES && shape.iter().map(Dim::complexity).sum::<usize>() <= MOST_FACTORS
-        };
+        let is_plain = |shape: &[Dim]| shape.len() <= MOST_AXES && Dim::are_plain(shape);
         let asked = match op {
             Op::Tensor(TensorOp::Reshape(shape) | TensorOp::Expand(shape)) => Some(shape),
             _ => None,
@@ -180,7 +193,8 @@ impl Builder {
             ty if ty.shape.iter().any(|dim| dim.range().0 < 0) => unfit(format!("{ty} can have a negative size")),
             ty if ty.shape.iter().map(|dim| dim.bound().max(1)).fold(1, usize::saturating_mul) > MOST_ELEMENTS => {
                 let cause = format!("{ty} is larger than a tensor can be, at {MOST_ELEMENTS} elements");
-                Err(Unfit::from(cause).with_hint("give smaller bounds with `--dim`, or check that the file is sound"))
+                Err(Unfit::from(cause)
+                    .with_hint("give smaller bounds with `--dim` or `--shape`, or check that the file is sound"))
             }
             ty => Ok(ty),
         }

@@ -1,5 +1,6 @@
 //! Computes an operation beforehand: on constants, and on sizes, whose arithmetic then costs nothing at run time.
 
+use super::ratio::truncated;
 use crate::error::Result;
 use crate::ir::eval::{apply, expanded, moved};
 use crate::ir::{
@@ -7,20 +8,24 @@ use crate::ir::{
 };
 
 /// A size that takes more factors to write is left to the runtime.
-const MOST_FACTORS: usize = 32;
+const MOST_FACTORS: usize = 48;
+/// And so is a longer list of sizes that vary.
+const MOST_VARYING: usize = 64;
 
 pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], ty: &TensorType) -> Result<Option<Constant>> {
     let Some(shape) = ty.fixed() else { return Ok(None) };
     let op_of_tensors = if let Op::Tensor(op) = op { Some(op) } else { None };
     if shape.contains(&0) && !matches!(op, Op::Input(..) | Op::Output) {
-        let none = if ty.dtype == DType::F32 {
-            Data::Floats(Array::new(&shape, []))
-        } else {
-            Data::Ints(Array::new(&shape, []))
-        };
-        return Ok(Some(Constant::Data(ty.dtype, none)));
+        return Ok(empty(ty));
     }
-    let constants: Option<Vec<&Constant>> = inputs.iter().map(|&input| graph[input].constant()).collect();
+    if let (Some(TensorOp::Cast(_) | TensorOp::Where), DType::I64) = (op_of_tensors, ty.dtype)
+        && graph[inputs[0]].constant().is_none()
+    {
+        return Ok(truncated(graph, op, inputs, &shape).map(|sizes| settled(sizes, ty.dtype)));
+    }
+    let empties = Vec::from_iter(inputs.iter().map(|&input| empty(&graph[input].ty)));
+    let constants: Option<Vec<&Constant>> =
+        inputs.iter().zip(&empties).map(|(&input, empty)| graph[input].constant().or(empty.as_ref())).collect();
     let is_fixed = op_of_tensors.is_none_or(|op| op.sizes().iter().all(|size| size.as_signed().is_some()));
     let Some(constants) = constants.filter(|_| is_fixed) else { return Ok(None) };
     if let (Some(TensorOp::Reshape(_)), [Constant::Stored(stored)]) = (op_of_tensors, &constants[..]) {
@@ -36,12 +41,25 @@ pub fn fold(graph: &Graph, op: &Op, inputs: &[Value], ty: &TensorType) -> Result
     })
 }
 
+/// A tensor without elements is a constant, wherever it comes from.
+fn empty(ty: &TensorType) -> Option<Constant> {
+    let shape = ty.fixed().filter(|shape| shape.contains(&0))?;
+    let none =
+        if ty.dtype == DType::F32 { Data::Floats(Array::new(&shape, [])) } else { Data::Ints(Array::new(&shape, [])) };
+    Some(Constant::Data(ty.dtype, none))
+}
+
+fn fixed(sizes: &Array<Dim>) -> Option<Array<i64>> {
+    Some(Array::new(&sizes.shape, sizes.values.iter().map(Dim::as_signed).collect::<Option<Vec<_>>>()?))
+}
+
+fn settled(sizes: Array<Dim>, dtype: DType) -> Constant {
+    fixed(&sizes).map_or(Constant::Sizes(sizes), |ints| Constant::Data(dtype, Data::Ints(ints)))
+}
+
 fn of_sizes(op: &TensorOp, inputs: &[&Constant], dtype: DType, shape: &[usize]) -> Option<Constant> {
     let mut inputs: Vec<Array<Dim>> = inputs.iter().map(|input| input.sizes()).collect::<Option<_>>()?;
-    let fixed = |sizes: &Array<Dim>| {
-        Some(Array::new(&sizes.shape, sizes.values.iter().map(Dim::as_signed).collect::<Option<Vec<_>>>()?))
-    };
-    if shape.iter().product::<usize>() > Constant::MOST_SIZES {
+    if shape.iter().product::<usize>() > MOST_VARYING {
         return None;
     }
     let x = &inputs[0].values;
@@ -74,8 +92,7 @@ fn of_sizes(op: &TensorOp, inputs: &[&Constant], dtype: DType, shape: &[usize]) 
             moved(op, &Vec::from_iter(&inputs), indices.as_ref(), shape, &|_| 0)?.values
         }
     };
-    let sizes = Array::new(shape, values);
-    Some(fixed(&sizes).map_or(Constant::Sizes(sizes), |ints| Constant::Data(dtype, Data::Ints(ints))))
+    values.iter().all(|size| size.complexity() <= MOST_FACTORS).then(|| settled(Array::new(shape, values), dtype))
 }
 
 /// A comparison only if it comes out alike at every size.
@@ -83,9 +100,16 @@ fn binary(op: Binary, a: &Dim, b: &Dim) -> Option<Dim> {
     let lead = || (b.clone() - a.clone()).range();
     let decided = |always: bool, never: bool| (always || never).then(|| usize::from(always).into());
     // Rounding down is rounding toward 0 only for what is not negative.
+    let rounds_down = || op == Binary::Mod || a.range().0 >= 0;
+    let fits = |times: &Dim| {
+        let rest = a.clone() - times.clone() * b;
+        rest.range().0 >= 0 && (b.clone() - rest).range().0 > 0
+    };
     let quotient = || match b.constant() {
-        Some(divisor @ 1..) if a.range().0 >= 0 || op == Binary::Mod => Some(a.clone() / divisor),
-        _ => a.divided(b),
+        Some(divisor @ 1..) if rounds_down() => Some(a.clone() / divisor),
+        Some(divisor @ 1..) => Some(a.clone().greater(0.into()) / divisor - (-a.clone()).greater(0.into()) / divisor),
+        // A place that is taken modulo its axis, as in `roll`, goes round once at most.
+        _ => a.divided(b).or_else(|| [0, 1, -1].map(Dim::signed).into_iter().find(fits).filter(|_| rounds_down())),
     };
     let result = match op {
         Binary::Add => a.clone() + b.clone(),

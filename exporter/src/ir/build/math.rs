@@ -111,6 +111,14 @@ impl<'a> Expr<'a> {
         [self.gather(axis, places), places]
     }
 
+    pub fn abs(self) -> Self {
+        self.unary(Unary::Abs)
+    }
+
+    pub fn floor(self) -> Self {
+        self.unary(Unary::Floor)
+    }
+
     /// As NumPy's `matmul`.
     pub fn matmul(self, other: Self) -> Self {
         self.builder.attempt(|| {

@@ -8,6 +8,7 @@ mod expr;
 mod fold;
 mod math;
 mod movement;
+mod ratio;
 mod rewrite;
 mod scan;
 mod simplify;

@@ -7,6 +7,11 @@ impl Builder {
     pub fn concat(&self, axis: usize, parts: &[Expr]) -> Expr<'_> {
         self.apply(TensorOp::Concat(axis), parts)
     }
+
+    /// Along a new axis.
+    pub fn stack<'a>(&'a self, axis: usize, parts: impl IntoIterator<Item = Expr<'a>>) -> Expr<'a> {
+        self.concat(axis, &Vec::from_iter(parts.into_iter().map(|part| part.unsqueeze(axis))))
+    }
 }
 
 impl Expr<'_> {
@@ -74,6 +79,14 @@ impl Expr<'_> {
         self.then(TensorOp::Slice { axis, start, length, step })
     }
 
+    /// One part after another, of these lengths.
+    pub fn split(self, axis: usize, lengths: impl IntoIterator<Item = Dim>) -> Vec<Self> {
+        let part = |start: &mut Dim, length: Dim| {
+            Some(self.slice(axis, std::mem::replace(start, start.clone() + length.clone()), length))
+        };
+        lengths.into_iter().scan(Dim::default(), part).collect()
+    }
+
     pub fn flip(self, axis: usize) -> Self {
         self.then(TensorOp::Flip(axis))
     }
@@ -93,6 +106,21 @@ impl Expr<'_> {
         })
     }
 
+    /// The same with zeros, along one axis.
+    pub fn pad_axis(self, axis: usize, margin: [Dim; 2]) -> Self {
+        let after = self.rank().unwrap_or(0).saturating_sub(axis + 1);
+        self.pad(&[vec![margin], vec![Default::default(); after]].concat(), 0.0)
+    }
+
+    /// Each place along an axis so many times.
+    pub fn repeat(self, axis: usize, times: Dim) -> Self {
+        self.builder.attempt(|| {
+            let mut shape = self.unsqueeze(axis + 1).shape()?;
+            shape[axis + 1] = times;
+            Ok(self.unsqueeze(axis + 1).expand(&shape).flatten(axis, axis + 2))
+        })
+    }
+
     /// The places along an axis that `indices` names, in the shape of `indices`.
     pub fn select(self, axis: usize, indices: Self) -> Self {
         self.builder.attempt(|| {
@@ -103,6 +131,11 @@ impl Expr<'_> {
                 &indices.shape()?,
             ))
         })
+    }
+
+    /// Indices along an axis of this length, of which a negative one counts from the end.
+    pub fn wrapped(self, length: &Dim) -> Self {
+        self + self.less(0.0).cast(DType::I64) * length
     }
 
     /// For each index, the element at its own place but along `axis`.

@@ -185,13 +185,13 @@ fn scan(steps: &[Step], inputs: &[&Data], size: Size) -> Option<Vec<f32>> {
     let mut values = Vec::from_iter(inputs.iter().map(|&input| input.clone()));
     for place in sequence.values.chunks(sequence.around(0)[2]) {
         values[1] = Data::Floats(Array::new(&sequence.shape[1..], place.to_vec()));
-        for Step { op, inputs, ty } in steps {
+        for Step { op, inputs, ty, .. } in steps {
             let inputs = Vec::from_iter(inputs.iter().map(|&input| &values[input]));
             values.push(apply(&op.clone().into(), &inputs, ty, size)?);
         }
-        values[0] = values.pop()?;
+        states.extend(&values.last()?.floats()?.values);
+        values.swap(0, inputs.len() + steps.iter().position(|step| step.is_state)?);
         values.truncate(inputs.len());
-        states.extend(&values[0].floats()?.values);
     }
     Some(states)
 }

@@ -32,7 +32,8 @@ impl TensorOp {
             (Self::Unary(Unary::IsNan), [F32]) | (Self::Unary(Unary::Not), [_]) => Some(Bool.of(x.shape.clone())),
             (Self::Unary(Unary::Abs | Unary::Neg | Unary::Sign), [I64]) | (Self::Unary(_), [F32]) => Some(x.clone()),
             (Self::Binary(op), [a, b]) if a == b => match (op, a) {
-                (Binary::And | Binary::Or | Binary::Xor, F32 | I64) | (Binary::Pow, I64) => None,
+                (Binary::And | Binary::Or | Binary::Xor, F32) | (Binary::Pow, I64) => None,
+                (Binary::And | Binary::Or | Binary::Xor, I64) => shaped(all_broadcast()?),
                 (_, F32 | I64 | Bool) if op.gives_booleans() => Some(Bool.of(all_broadcast()?)),
                 (_, F32 | I64) => shaped(all_broadcast()?),
                 _ => None,
@@ -103,8 +104,9 @@ impl TensorOp {
                     Resize::Bilinear(size, _) => size[axis].into(),
                 })
             }
-            (Self::Scan(steps), [F32, F32, ..]) if steps.last()?.ty == *x && !inputs[1].can_be_empty() => {
-                shaped([&[inputs[1].shape.first()?.clone()], &x.shape[..]].concat())
+            (Self::Scan(steps), [F32, F32, ..]) if steps.iter().find(|it| it.is_state)?.ty == *x => {
+                let each = Some(&steps.last()?.ty).filter(|ty| ty.dtype == F32 && !inputs[1].can_be_empty())?;
+                shaped([&[inputs[1].shape.first()?.clone()], &each.shape[..]].concat())
             }
             _ => None,
         }

@@ -80,7 +80,7 @@ pub enum TensorOp {
         channels_last: bool,
     },
     /// `state, sequence`, then whatever else the steps read. For each place along the sequence's first axis the steps
-    /// make the next state, and the result is all of those.
+    /// make the next state. The result is what the last step gave for each.
     Scan(Arc<[Step]>),
 }
 
@@ -90,6 +90,8 @@ pub struct Step {
     pub op: TensorOp,
     pub inputs: Vec<usize>,
     pub ty: TensorType,
+    /// One step gives the next state.
+    pub is_state: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,6 +146,7 @@ pub enum Binary {
     Equal,
     Less,
     LessEqual,
+    // Of integers, these work on each bit.
     And,
     Or,
     Xor,

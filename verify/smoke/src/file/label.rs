@@ -21,7 +21,9 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Ver
             return Err(misfit(precision, at(&stored, matrices), all));
         }
     }
-    if stored.total(Layer) > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
+    // A Fourier basis can outweigh a graph's layers. At the label's own precision it hides nothing.
+    let as_labelled = recorded.count(Auxiliary, label).min(stored.count(Layer, label));
+    if stored.total(Layer) - as_labelled > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
     // Tables are looked up by row, which takes 8 bits at the least.

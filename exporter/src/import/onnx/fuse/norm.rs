@@ -4,6 +4,9 @@ use super::affine::Affine;
 use super::pattern::{binary, with_number};
 use crate::ir::{Binary, Expr, Graph, Norm, Op, Reduction, Rewriter, TensorOp, Unary, Value};
 
+/// A norm holds a gain for each place, even where the file has none.
+const LONGEST: usize = 1 << 20;
+
 pub fn fuse<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
     let graph = rewriter.old;
     let (deviations, root) = quotient(graph, value)?;
@@ -12,7 +15,7 @@ pub fn fuse<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
         _ => return None,
     };
     let shape = &graph[deviations].ty.shape;
-    shape.last()?.constant().filter(|_| graph[value].ty.shape == *shape)?;
+    shape.last()?.constant().filter(|&length| length <= LONGEST && graph[value].ty.shape == *shape)?;
     binary(graph, averaged(graph, variance)?, Binary::Mul).filter(|factors| *factors == [deviations; 2])?;
 
     let centred = binary(graph, deviations, Binary::Sub).filter(|&[x, mean]| averaged(graph, mean) == Some(x));

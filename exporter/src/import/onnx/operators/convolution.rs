@@ -8,8 +8,13 @@ pub const OPERATORS: Table = &[
     ("Conv", |it| one(convolve(it, it.input(0)?, it.input(1)?, it.optional(2))?)),
     ("ConvTranspose", transposed),
     ("GlobalAveragePool", |it| it.inputs().and_then(|[x]| one(x.reduce(Reduction::Mean, 2..x.rank()?)))),
+    ("GlobalLpPool", |it| lp(it, |x| Ok(x.reduce(Reduction::Sum, 2..x.rank()?)))),
     ("GlobalMaxPool", |it| it.inputs().and_then(|[x]| one(x.reduce(Reduction::Max, 2..x.rank()?)))),
+    ("LpPool", |it| {
+        lp(it, |x| pool_windows(it, x).map(|(windows, _, all)| x.pad(&all, 0.0).slide(&windows, Binary::Add)))
+    }),
     ("MaxPool", max_pool),
+    ("MaxUnpool", unpool),
 ];
 
 type Margins = Vec<[Dim; 2]>;
@@ -69,6 +74,29 @@ fn as_image<'a>(inputs: &[Expr<'a>], windows: &[Window], op: impl Fn([Window; 2]
     }
 }
 
+/// A volume becomes a batch of images, each of which has as channels all the planes that its window covers.
+fn filtered<'a>(
+    x: Expr<'a>,
+    filter: Expr<'a>,
+    windows: &[Window],
+    conv: impl Fn([Window; 2]) -> Conv,
+) -> Built<Expr<'a>> {
+    let op = |windows| TensorOp::Conv(conv(windows));
+    let [depth, down, across] = *windows else { return as_image(&[x, filter], windows, op) };
+    let (x, filter, stride) = if conv([down, across]).transposed.is_some() {
+        let spaced = x.unsqueeze(3).pad_axis(3, [0, depth.stride - 1].map(Dim::from)).flatten(2, 4);
+        let margin = [1, depth.stride].map(|less| Dim::from(depth.span()) - less.into());
+        (spaced.pad_axis(2, margin), filter.flip(2).swap(1, 2).flatten(0, 2), 1)
+    } else {
+        (x.pad_axis(2, depth.padding.map(Dim::from)), filter.flatten(1, 3), depth.stride)
+    };
+    let count = Window { stride, padding: [0; 2], ..depth }.count(&x.length(2)?);
+    let planes = (0..depth.size).map(|at| x.strided(2, (at * depth.dilation).into(), count.clone(), stride));
+    let planes = planes.map(|plane| plane.value().map(|_| plane.swap(1, 2))).collect::<Outputs>()?;
+    let images = x.builder.stack(3, planes).flatten(2, 4).flatten(0, 2);
+    Ok(as_image(&[images, filter], &[down, across], op)?.reshape_axes(0, 1, &[x.length(0)?, count]).swap(1, 2))
+}
+
 fn filter_windows(call: &Call, filter: Expr) -> Built<Vec<Window>> {
     let shape = filter.node(|node| node.ty.fixed())?.ok_or("the filter's shape varies")?;
     windows(call, shape.get(2..).unwrap_or_default())
@@ -93,8 +121,8 @@ pub fn convolve<'a>(call: &Call, mut x: Expr<'a>, filter: Expr<'a>, bias: Option
         Some(padded) => (x, padded),
         None => (x.pad(&margins, 0.0), windows),
     };
-    let op = |windows| TensorOp::Conv(Conv { windows, groups, transposed: None, channels_last: false });
-    biased(as_image(&[x, filter], &windows, op)?, bias)
+    let conv = |windows| Conv { windows, groups, transposed: None, channels_last: false };
+    biased(filtered(x, filter, &windows, conv)?, bias)
 }
 
 fn transposed<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
@@ -122,8 +150,8 @@ fn transposed<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
             _ => rest.push([-before, -after]),
         }
     }
-    let op = |windows| TensorOp::Conv(Conv { windows, groups, transposed: Some(longer), channels_last: false });
-    one(biased(as_image(&[x, filter], &windows, op)?.pad(&rest, 0.0), call.optional(2))?)
+    let conv = |windows| Conv { windows, groups, transposed: Some(longer), channels_last: false };
+    one(biased(filtered(x, filter, &windows, conv)?.pad(&rest, 0.0), call.optional(2))?)
 }
 
 /// A pool's windows, its own margins, and those with what rounding up adds.
@@ -151,7 +179,49 @@ fn max_pool<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
         Some(padded) => as_image(&[x], &padded, op)?,
         None => as_image(&[x.pad(&margins, f32::MIN)], &windows, op)?,
     };
-    one(pooled.cast(call.input(0)?.dtype()))
+    let places = call.gives(1).then(|| places_of(call, pooled, x, &windows, &margins)).transpose()?;
+    Ok([pooled.cast(call.input(0)?.dtype())].into_iter().chain(places).collect())
+}
+
+/// Where among all of `x` each of its `pooled` values is first found.
+fn places_of<'a>(call: &Call, pooled: Expr<'a>, x: Expr<'a>, windows: &[Window], margins: &Margins) -> Built<Expr<'a>> {
+    if call.flag("storage_order", false) {
+        return unsupported("storage_order", 1);
+    }
+    let (shape, counts) = (x.shape()?, pooled.shape()?);
+    let all = x.builder.range(&shape.iter().product()).reshape(&shape);
+    let (padded, mut found) = ([x.pad(margins, f32::NAN), all.pad(margins, 0.0)], all.like(0.0));
+    for place in (0..windows.iter().map(|window| window.size).fold(1, usize::saturating_mul)).rev() {
+        let (mut rest, mut parts) = (place, padded);
+        for (at, window) in windows.iter().enumerate().rev() {
+            let start = rest % window.size * window.dilation;
+            parts = parts.map(|it| it.strided(2 + at, start.into(), counts[2 + at].clone(), window.stride));
+            rest /= window.size;
+        }
+        found = parts[1].only_if(parts[0].equal(pooled), found);
+        found.value()?;
+    }
+    Ok(found)
+}
+
+fn unpool<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let [x, places] = call.inputs()?;
+    let windows = pool_windows(call, x)?.0;
+    let (mut shape, pads) = (x.shape()?, call.counts("pads", 2 * windows.len(), 0)?);
+    for (at, (dim, window)) in shape[2..].iter_mut().zip(&windows).enumerate() {
+        *dim = Window { padding: [pads[at], pads[windows.len() + at]], ..*window }.spread(dim);
+    }
+    // ONNX counts the places in the shape that it infers, and ONNX Runtime in the one that is asked.
+    if call.sizes(2, "output_shape")?.is_some_and(|asked| asked != shape) {
+        return Err(Unfit::from("its `output_shape` is not the one that it infers").about(&shape.iter().product()));
+    }
+    let [places, values, zeros] = [places, x, x.like(0.0).expand(&shape)].map(|it| it.flatten(0, shape.len()));
+    one(zeros.scatter(0, places, values, false).reshape(&shape))
+}
+
+fn lp<'a>(call: &Call<'a, '_>, sum: impl Fn(Expr<'a>) -> Built<Expr<'a>>) -> Outputs<'a> {
+    let power = call.count("p", 2)? as f32;
+    one(sum(call.input(0)?.abs().binary(Binary::Pow, power))?.binary(Binary::Pow, power.recip()))
 }
 
 fn average_pool<'a>(call: &Call<'a, '_>) -> Outputs<'a> {

@@ -14,8 +14,13 @@ pub const OPERATORS: Table = &[
     ("Asinh", |it| unary(it, Unary::Asinh)),
     ("Atan", |it| unary(it, Unary::Atan)),
     ("Atanh", |it| unary(it, Unary::Atanh)),
+    ("BitShift", shift),
+    ("BitwiseAnd", |it| binary(it, Binary::And)),
+    ("BitwiseNot", |it| one(-it.input(0)? - 1.0)),
+    ("BitwiseOr", |it| binary(it, Binary::Or)),
+    ("BitwiseXor", |it| binary(it, Binary::Xor)),
     ("Cast", |it| cast(it, data::dtype(it.required("to")?.int)?)),
-    ("CastLike", |it| cast(it, it.inputs.get(1).copied().flatten().ok_or("input 1 is missing")?.dtype())),
+    ("CastLike", |it| cast(it, it.given(1).ok_or("input 1 is missing")?.dtype())),
     ("Ceil", |it| unary(it, Unary::Ceil)),
     ("Celu", |it| one((it.input(0)? / it.float("alpha", 1.0)).unary(Unary::Elu(1.0)) * it.float("alpha", 1.0))),
     ("Clip", clip),
@@ -33,7 +38,7 @@ pub const OPERATORS: Table = &[
     ("GreaterOrEqual", |it| one(it.input(1)?.binary(Binary::LessEqual, it.input(0)?))),
     ("HardSigmoid", |it| one((it.input(0)? * it.float("alpha", 0.2) + it.float("beta", 0.5)).clamp(0.0, 1.0))),
     ("HardSwish", |it| unary(it, Unary::Hardswish)),
-    ("Identity", |it| it.inputs.first().copied().flatten().map_or_else(|| it.all_inputs(), one)),
+    ("Identity", |it| it.given(0).map_or_else(|| it.all_inputs(), one)),
     ("IsInf", is_infinite),
     ("IsNaN", |it| unary(it, Unary::IsNan)),
     ("LeakyRelu", |it| unary(it, Unary::LeakyRelu(it.float("alpha", 0.01)))),
@@ -55,12 +60,13 @@ pub const OPERATORS: Table = &[
     ("Relu", |it| one(it.input(0)?.clamp(0.0, f32::INFINITY))),
     ("Round", |it| unary(it, Unary::Round)),
     ("Selu", |it| one(it.input(0)?.unary(Unary::Elu(it.float("alpha", 1.673_263_2))) * it.float("gamma", 1.050_701))),
+    ("Shrink", shrink),
     ("Sigmoid", |it| unary(it, Unary::Sigmoid)),
     ("Sign", |it| unary(it, Unary::Sign)),
     ("Sin", |it| unary(it, Unary::Sin)),
     ("Sinh", |it| unary(it, Unary::Sinh)),
     ("Softplus", |it| one(softplus(it.input(0)?))),
-    ("Softsign", |it| it.inputs().and_then(|[x]| one(x / (x.unary(Unary::Abs) + 1.0)))),
+    ("Softsign", |it| it.inputs().and_then(|[x]| one(x / (x.abs() + 1.0)))),
     ("Sqrt", |it| unary(it, Unary::Sqrt)),
     ("Sub", |it| binary(it, Binary::Sub)),
     ("Sum", |it| binary(it, Binary::Add)),
@@ -83,15 +89,13 @@ fn binary<'a>(call: &Call<'a, '_>, op: Binary) -> Outputs<'a> {
 
 /// Sizes stay sizes in 32 bits too, which is how TensorFlow and Paddle count them.
 fn cast<'a>(call: &Call<'a, '_>, to: DType) -> Outputs<'a> {
-    one(call.input(0)?.cast(if to == DType::I32 { DType::I64 } else { to }))
+    one(call.given(0).ok_or("input 0 is missing")?.cast(if to == DType::I32 { DType::I64 } else { to }))
 }
 
 fn clip<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let x = call.input(0)?;
-    let bound = |index, name, none| call.optional(index).or_else(|| Some(x.like(call.float(name, none))));
-    let [Some(low), Some(high)] = [bound(1, "min", f32::NEG_INFINITY), bound(2, "max", f32::INFINITY)] else {
-        return one(x);
-    };
+    let bound = |index, name, none| call.optional(index).unwrap_or_else(|| x.like(call.float(name, none)));
+    let (low, high) = (bound(1, "min", f32::NEG_INFINITY), bound(2, "max", f32::INFINITY));
     one(match (low.scalar(), high.scalar(), x.dtype()) {
         (Some(low), Some(high), DType::F32) => x.clamp(low as f32, high as f32),
         _ => x.max(low).min(high),
@@ -132,7 +136,19 @@ fn pow<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     })
 }
 
+fn shift<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let [x, bits] = call.inputs()?;
+    let factor = call.builder.ints(&[63], (0..63).map(|bits| 1 << bits)).select(0, bits);
+    one(if call.text("direction", "") == "LEFT" { x * factor } else { x / factor })
+}
+
+fn shrink<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let x = call.as_float(0)?;
+    let shrunk = x - x.unary(Unary::Sign) * call.float("bias", 0.0);
+    one(shrunk.only_if(x.abs().greater(call.float("lambd", 0.5)), 0.0).cast(call.input(0)?.dtype()))
+}
+
 /// In the form that does not overflow.
 fn softplus(x: Expr<'_>) -> Expr<'_> {
-    x.max(0.0) + ((-x.unary(Unary::Abs)).unary(Unary::Exp) + 1.0).unary(Unary::Log)
+    x.max(0.0) + ((-x.abs()).unary(Unary::Exp) + 1.0).unary(Unary::Log)
 }

@@ -1,13 +1,18 @@
 //! Operators that cut, pad, look up and overwrite.
 
+use super::suppression::suppress;
 use super::table::*;
 
 pub const OPERATORS: Table = &[
+    ("CenterCropPad", centre),
+    ("Compress", compress),
     ("Gather", gather),
     ("GatherElements", |it| one(it.input(0)?.gather(it.axis(0)?, indices(it)?))),
     ("GatherND", gather_nd),
+    ("NonMaxSuppression", suppress),
     ("NonZero", |it| one(it.input(0)?.nonzero().swap(0, 1))),
     ("Pad", pad),
+    ("ReverseSequence", reverse),
     ("Scatter", scatter),
     ("ScatterElements", scatter),
     ("ScatterND", scatter_nd),
@@ -19,21 +24,40 @@ pub const OPERATORS: Table = &[
 /// A constant matrix of so many elements is a table of embeddings, in which a negative id fails the call.
 const SMALLEST_TABLE: usize = 256;
 
-/// A negative index counts from the end.
-fn wrapped<'a>(indices: Expr<'a>, length: &Dim) -> Expr<'a> {
-    indices + indices.less(0.0).cast(DType::I64) * length
-}
-
 fn indices<'a>(call: &Call<'a, '_>) -> Built<Expr<'a>> {
-    Ok(wrapped(call.input(1)?, &call.input(0)?.length(call.axis(0)?)?))
+    Ok(call.input(1)?.wrapped(&call.given(0).ok_or("input 0 is missing")?.length(call.axis(0)?)?))
 }
 
 fn gather<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
-    let ([x, given], axis) = (call.inputs()?, call.axis(0)?);
+    let (x, given, axis) = (call.given(0).ok_or("input 0 is missing")?, call.input(1)?, call.axis(0)?);
     let is_matrix =
-        x.node(|it| it.ty.dtype == DType::F32 && it.ty.shape.len() == 2 && it.ty.elements() >= SMALLEST_TABLE)?;
+        x.node(|it| it.ty.dtype != DType::I64 && it.ty.shape.len() == 2 && it.ty.elements() >= SMALLEST_TABLE)?;
     let is_table = is_matrix && axis == 0 && x.is_constant() && given.node(|it| it.constant().is_none())?;
-    one(x.select(axis, if is_table { given } else { indices(call)? }))
+    one(if is_table { x.select(axis, given) } else { call.input(0)?.select(axis, indices(call)?) })
+}
+
+fn compress<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let ([x, condition], axis) = (call.inputs()?, call.axis(0)?);
+    let x = if call.attribute("axis").is_some() { x } else { x.flatten(0, x.rank()?) };
+    one(x.select(axis, condition.nonzero().squeeze(1)))
+}
+
+fn centre<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let (x, sizes) = (call.input(0)?, call.required_sizes(1, "shape")?);
+    let axes = call.axes(usize::MAX, x.rank()?)?.unwrap_or_else(|| (0..sizes.len()).collect());
+    let fitted = |x: Expr<'a>, (axis, size): (usize, Dim)| {
+        let more = size - x.length(axis)?;
+        let before = more.clone().greater(0.into()) / 2 - (-more.clone()).greater(0.into()) / 2;
+        Ok(x.pad_axis(axis, [before.clone(), more - before]))
+    };
+    axes.into_iter().zip(sizes).try_fold(x, fitted).and_then(one)
+}
+
+fn reverse<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let ([x, lengths], rank) = (call.inputs()?, call.input(0)?.rank()?);
+    let (batch, time) = (axis(call.int("batch_axis", 1), rank)?, axis(call.int("time_axis", 0), rank)?);
+    let (places, lengths) = (call.builder.range(&x.length(time)?).along(time, rank), lengths.along(batch, rank));
+    one(x.gather(time, (lengths - 1.0 - places).only_if(places.less(lengths), places).expand(&x.shape()?)))
 }
 
 /// For each list of `indices`, its place once the axes that it names are made one with the `batches` before them.
@@ -47,7 +71,7 @@ fn flat_places<'a>(x: Expr<'a>, indices: Expr<'a>, batches: usize) -> Built<(Exp
     let batch = x.builder.range(&shape[..batches].iter().product()).reshape(&shape[..batches]);
     let first = batch.reshape_axes(batches, batches, &vec![1.into(); last - batches]);
     let within = |places: Expr<'a>, axis: usize| {
-        places * &shape[axis] + wrapped(indices.slice(last, axis - batches, 1).squeeze(last), &shape[axis])
+        places * &shape[axis] + indices.slice(last, axis - batches, 1).squeeze(last).wrapped(&shape[axis])
     };
     Ok(((batches..end).fold(first, within), end))
 }
@@ -113,10 +137,7 @@ fn split<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
         let each = (whole.clone() + (parts - 1).into()) / parts;
         [vec![each.clone(); parts - 1], vec![whole - each * &(parts - 1).into()]].concat()
     });
-    let part = |start: &mut Dim, length: Dim| {
-        Some(x.slice(axis, std::mem::replace(start, start.clone() + length.clone()), length))
-    };
-    Ok(lengths.into_iter().scan(Dim::default(), part).collect())
+    Ok(x.split(axis, lengths))
 }
 
 fn pad<'a>(call: &Call<'a, '_>) -> Outputs<'a> {

@@ -1,14 +1,17 @@
 //! Norms, spelled out. Fusing finds again those that have a kernel, and folds constant ones into their layer.
 
 use super::table::*;
+use crate::ir::Window;
 
 pub const OPERATORS: Table = &[
     ("BatchNormalization", batch),
     ("GroupNormalization", group),
     ("InstanceNormalization", instance),
+    ("LRN", local_response),
     ("LayerNormalization", layer),
     ("LpNormalization", lp),
-    ("RMSNormalization", root_mean_square),
+    ("MeanVarianceNormalization", mean_variance),
+    ("RMSNormalization", |it| one(by_root_mean_square(it.input(0)?, it.axis(-1)?, epsilon(it))? * it.input(1)?)),
 ];
 
 fn epsilon(call: &Call) -> f32 {
@@ -16,10 +19,10 @@ fn epsilon(call: &Call) -> f32 {
 }
 
 /// Over the axes from `first` on: the result, the mean and the deviation.
-fn standardized<'a>(call: &Call, x: Expr<'a>, first: usize) -> Built<[Expr<'a>; 3]> {
+pub fn standardized(x: Expr<'_>, first: usize, epsilon: f32) -> Built<[Expr<'_>; 3]> {
     let axes = first..x.rank()?;
     let mean = x.reduce(Reduction::Mean, axes.clone());
-    let deviation = (((x - mean) * (x - mean)).reduce(Reduction::Mean, axes) + epsilon(call)).sqrt();
+    let deviation = (((x - mean) * (x - mean)).reduce(Reduction::Mean, axes) + epsilon).sqrt();
     Ok([(x - mean) / deviation, mean, deviation])
 }
 
@@ -38,27 +41,21 @@ fn batch<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
 
 fn instance<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let [x, scale, bias] = call.inputs()?;
-    one(by_channel(standardized(call, x, 2)?[0], scale, bias)?)
+    one(by_channel(standardized(x, 2, epsilon(call))?[0], scale, bias)?)
 }
 
 fn group<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let ([x, scale, bias], groups) = (call.inputs()?, call.count("num_groups", 0)?);
     let by_group = [groups.into(), x.length(1)? / groups];
-    let normal = standardized(call, x.reshape_axes(1, 2, &by_group), 2)?[0];
+    let normal = standardized(x.reshape_axes(1, 2, &by_group), 2, epsilon(call))?[0];
     // Before opset 21 there is one of each for a group.
     let [scale, bias] = [scale, bias].map(|it| if call.opset < 21 { it.unsqueeze(1).expand(&by_group) } else { it });
     one(by_channel(normal.reshape(&x.shape()?), scale, bias)?)
 }
 
 fn layer<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
-    let [normal, mean, deviation] = standardized(call, call.input(0)?, call.axis(-1)?)?;
-    let scaled = normal * call.input(1)?;
-    Ok(vec![call.optional(2).map_or(scaled, |bias| scaled + bias), mean, deviation.like(1.0) / deviation])
-}
-
-fn root_mean_square<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
-    let [x, scale] = call.inputs()?;
-    one(x / ((x * x).reduce(Reduction::Mean, call.axis(-1)?..x.rank()?) + epsilon(call)).sqrt() * scale)
+    let [normal, mean, deviation] = standardized(call.input(0)?, call.axis(-1)?, epsilon(call))?;
+    Ok(vec![call.plus(normal * call.input(1)?, 2), mean, deviation.like(1.0) / deviation])
 }
 
 fn lp<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
@@ -69,4 +66,24 @@ fn lp<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
         other => return unsupported("p", other),
     };
     one(x / length.max(f32::MIN_POSITIVE))
+}
+
+pub fn by_root_mean_square(x: Expr<'_>, first: usize, epsilon: f32) -> Built<Expr<'_>> {
+    Ok(x / ((x * x).reduce(Reduction::Mean, first..x.rank()?) + epsilon).sqrt())
+}
+
+fn mean_variance<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let x = call.input(0)?;
+    let axes = call.axes(usize::MAX, x.rank()?)?.unwrap_or(vec![0, 2, 3]);
+    let centred = x - x.reduce(Reduction::Mean, axes.clone());
+    one(centred / ((centred * centred).reduce(Reduction::Mean, axes).sqrt() + 1e-9))
+}
+
+fn local_response<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let (x, size) = (call.input(0)?, call.count("size", 0)?);
+    let mut windows = vec![Window::POINT; x.rank()?.saturating_sub(2)];
+    windows.insert(0, Window { size, ..Window::POINT });
+    let sums = (x * x).pad_axis(1, [(size - 1) / 2, size / 2].map(Dim::from)).slide(&windows, Binary::Add);
+    let base = sums * (call.float("alpha", 1e-4) / size as f32) + call.float("bias", 1.0);
+    one(x / base.binary(Binary::Pow, call.float("beta", 0.75)))
 }

@@ -1,15 +1,18 @@
 //! Operators that work along axes, and products of matrices.
 
+use super::einsum::einsum;
 use super::table::*;
 
 pub const OPERATORS: Table = &[
     ("ArgMax", |it| place(it, Reduction::ArgMax)),
     ("ArgMin", |it| place(it, Reduction::ArgMin)),
     ("CumSum", running_sum),
+    ("Einsum", einsum),
     ("Gemm", gemm),
-    ("LogSoftmax", |it| softmax(it, TensorOp::LogSoftmax)),
+    ("Hardmax", |it| softmax(it, hardmax)),
+    ("LogSoftmax", |it| softmax(it, |x, axis| Ok(x.then(TensorOp::LogSoftmax(axis))))),
     ("MatMul", |it| one(it.input(0)?.matmul(it.input(1)?))),
-    ("ReduceL1", |it| reduce(it, |x, axes| x.unary(Unary::Abs).reduce(Reduction::Sum, axes))),
+    ("ReduceL1", |it| reduce(it, |x, axes| x.abs().reduce(Reduction::Sum, axes))),
     ("ReduceL2", |it| reduce(it, |x, axes| (x * x).reduce(Reduction::Sum, axes).cast(DType::F32).sqrt())),
     ("ReduceLogSum", |it| reduce(it, |x, axes| x.reduce(Reduction::Sum, axes).unary(Unary::Log))),
     ("ReduceLogSumExp", |it| reduce(it, log_sum_exp)),
@@ -19,7 +22,7 @@ pub const OPERATORS: Table = &[
     ("ReduceProd", |it| reduce(it, |x, axes| x.reduce(Reduction::Product, axes))),
     ("ReduceSum", |it| reduce(it, |x, axes| x.reduce(Reduction::Sum, axes))),
     ("ReduceSumSquare", |it| reduce(it, |x, axes| (x * x).reduce(Reduction::Sum, axes))),
-    ("Softmax", |it| softmax(it, TensorOp::Softmax)),
+    ("Softmax", |it| softmax(it, |x, axis| Ok(x.softmax(axis)))),
     ("TopK", top),
 ];
 
@@ -27,8 +30,11 @@ fn reduce<'a>(call: &Call<'a, '_>, reduce: fn(Expr<'a>, Vec<usize>) -> Expr<'a>)
     let (x, rank) = (call.input(0)?, call.input(0)?.rank()?);
     let axes = call.axes(1, rank)?.filter(|axes| !axes.is_empty() || call.flag("noop_with_empty_axes", false));
     let axes = axes.unwrap_or_else(|| (0..rank).collect());
-    let numbers = if x.dtype() == DType::Bool { x.cast(DType::I64) } else { x };
-    kept(call, reduce(numbers, axes.clone()).cast(x.dtype()), &axes)
+    let reduced = match x.dtype() {
+        DType::Bool => reduce(x.cast(DType::I64), axes.clone()).greater(0.0),
+        dtype => reduce(x, axes.clone()).cast(dtype),
+    };
+    kept(call, reduced, &axes)
 }
 
 /// Without the reduced axes, unless the node keeps them.
@@ -55,26 +61,37 @@ fn running_sum<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let x = call.input(0)?;
     let axis = *call.axes(1, x.rank()?)?.unwrap_or_default().first().ok_or("`axis` is missing")?;
     let turned = |x: Expr<'a>| if call.flag("reverse", false) { x.flip(axis) } else { x };
-    let mut margins = vec![<[Dim; 2]>::default(); x.rank()? - axis];
-    if call.flag("exclusive", false) {
-        margins[0] = [1, -1].map(Dim::signed);
-    }
-    one(turned(turned(x).pad(&margins, 0.0).then(TensorOp::CumSum(axis))))
+    let shift = i64::from(call.flag("exclusive", false));
+    one(turned(turned(x).pad_axis(axis, [shift, -shift].map(Dim::signed)).then(TensorOp::CumSum(axis))))
 }
 
 /// Before opset 13, it works on all the axes from its own on.
-fn softmax<'a>(call: &Call<'a, '_>, op: fn(usize) -> TensorOp) -> Outputs<'a> {
+fn softmax<'a>(call: &Call<'a, '_>, op: fn(Expr<'a>, usize) -> Built<Expr<'a>>) -> Outputs<'a> {
     let (x, is_old) = (call.input(0)?, call.opset < 13);
     let axis = call.axis(if is_old { 1 } else { -1 })?;
-    one(if is_old { x.flatten(axis, x.rank()?) } else { x }.then(op(axis)).reshape(&x.shape()?))
+    one(op(if is_old { x.flatten(axis, x.rank()?) } else { x }, axis)?.reshape(&x.shape()?))
+}
+
+fn hardmax(x: Expr<'_>, axis: usize) -> Built<Expr<'_>> {
+    let places = x.builder.range(&x.length(axis)?).along(axis, x.rank()?);
+    Ok(places.equal(x.reduce(Reduction::ArgMax, [axis])).cast(x.dtype()))
 }
 
 fn top<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let count = call.sizes(1, "")?.and_then(|mut it| it.pop()).unwrap_or(Dim::signed(call.int("k", -1)));
-    Ok(call.input(0)?.top(call.axis(-1)?, count, call.flag("largest", true)).to_vec())
+    let (x, axis) = (call.input(0)?, call.axis(-1)?);
+    let [values, places] = x.top(axis, count.clone(), call.flag("largest", true));
+
+    // The kernel takes equal elements in any order, so they are sorted again: by their run among the values, then by place.
+    let behind = |x: Expr<'a>| x.pad_axis(axis, [1.into(), 0.into()]).split(axis, [count.clone(), 1.into()]);
+    let runs = (!values.equal(behind(values)[0])).cast(DType::I64).then(TensorOp::CumSum(axis));
+    let length = x.length(axis)?;
+    let of_all = behind(runs)[1].only_if(x.equal(behind(values)[1]), &(length.clone() + 1.into()));
+    let keys = of_all.scatter(axis, places, runs, false) * &length + call.builder.range(&length).along(axis, x.rank()?);
+    Ok(vec![values, keys.top(axis, count.clone(), false)[1]])
 }
 
-fn gemm<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+pub fn gemm<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let [a, b] = call.inputs()?;
     let a = if call.flag("transA", false) { a.swap(0, 1) } else { a };
     let product =

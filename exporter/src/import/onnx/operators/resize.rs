@@ -27,37 +27,43 @@ fn modes<'b>(call: &Call<'_, 'b>) -> [&'b str; 2] {
 
 fn resize<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let (x, stretches) = (call.input(0)?, stretches(call)?);
-    if call.flag("antialias", false) && stretches.iter().any(|it| it.scale.scalar().is_none_or(|scale| scale < 1.0)) {
-        return unsupported("antialias", 1);
+    if let Some(it) = stretches.iter().find(|it| !it.is_exact && modes(call)[0] == "align_corners") {
+        // ONNX aligns the corners of the size before it is rounded, and ONNX Runtime those of the size after.
+        let cause = format!("`align_corners` is ambiguous, since its scale makes no whole size of {}", it.length);
+        return Err(Unfit::from(cause)
+            .about(&it.length)
+            .with_hint("resize to a size, or give sizes that the scale divides"));
     }
-    if let Some(resize) = with_kernel(call, x, &stretches) {
+    if let Some(resize) = with_kernel(call, x, &stretches).filter(|_| !stretches.iter().any(|it| smooths(call, it))) {
         let op = TensorOp::Resize { resize, channels_last: false };
         return one(if x.rank()? == 3 { x.unsqueeze(2).then(op).squeeze(2) } else { x.then(op) });
     }
     stretches.iter().try_fold(x, |x, stretch| look_up(call, x, stretch)).and_then(one)
 }
 
+/// Whether each pixel takes in more than its neighbours.
+fn smooths(call: &Call, stretch: &Stretch) -> bool {
+    let shrinks = (stretch.count.clone() - stretch.length.clone()).range().0 < 0;
+    call.flag("antialias", false) && call.text("mode", "nearest") != "nearest" && shrinks
+}
+
 /// Of the axes that change.
 fn stretches<'a>(call: &Call<'a, '_>) -> Built<Vec<Stretch<'a>>> {
     let (shape, float) = (call.input(0)?.shape()?, |value: f32| call.builder.floats(&[], [value]));
     let axes = call.axes(usize::MAX, shape.len())?.unwrap_or_else(|| (0..shape.len()).collect());
-    let scales = match call.optional(if call.opset < 11 { 1 } else { 2 }) {
-        Some(scales) => scales.as_floats()?.ok_or("`scales` must be constant")?,
-        None => call.attribute("scales").map(|it| it.floats.clone()).unwrap_or_default(),
-    };
-    let scaled = |axis: usize, scale: f32| {
-        let length = shape[axis].clone();
-        let parts = (1..=64).find(|&parts| (scale * parts as f32).fract() == 0.0);
-        let count = match (length.constant(), parts) {
-            _ if !(scale > 0.0 && scale < 1e6) => return unsupported("scales", scale),
-            (Some(length), _) => Dim::from((length as f32 * scale) as usize),
-            (_, Some(parts)) => length.clone() * &((scale * parts as f32) as usize).into() / parts,
-            _ => return Err(format!("a scale of {scale} needs a fixed size, not {length}").into()),
-        };
-        let is_exact = parts.is_some_and(|parts| {
-            count.clone() * &parts.into() == length.clone() * &((scale * parts as f32) as usize).into()
-        });
-        Ok(Stretch { axis, length, count, scale: float(scale), is_exact })
+    let index = if call.opset < 11 { 1 } else { 2 };
+    let written = call.attribute("scales").map_or(&[][..], |it| &it.floats);
+    let scales = call.optional(index).unwrap_or_else(|| call.builder.floats(&[written.len()], written.to_vec()));
+    let scaled = |axis: usize, scale: Expr<'a>| {
+        let (length, scale) = (shape[axis].clone(), scale.reshape(&[]));
+        let [down, up] = [Unary::Floor, Unary::Ceil].map(|round| (scale * &length).unary(round).cast(DType::I64));
+        if down.as_sizes().is_none() && !scale.is_constant() {
+            return Err(Unfit::from("`scales` must follow from constants and sizes"));
+        }
+        let name = call.node.inputs.get(index).map_or("scales", String::as_str);
+        let count = call.as_sizes(name, down)?.remove(0);
+        let is_exact = up.as_sizes().is_some_and(|up| up[0].same(&count));
+        Ok(Stretch { axis, length, count, scale, is_exact })
     };
     let sized = |axis: usize, count: Dim| Stretch {
         axis,
@@ -66,9 +72,9 @@ fn stretches<'a>(call: &Call<'a, '_>) -> Built<Vec<Stretch<'a>>> {
         count,
         is_exact: true,
     };
-    let mut all: Vec<Stretch> = match scales.is_empty() {
-        true => axes.iter().zip(call.required_sizes(3, "sizes")?).map(|(&axis, count)| sized(axis, count)).collect(),
-        false => axes.iter().zip(scales).map(|(&axis, scale)| scaled(axis, scale)).collect::<Built<_>>()?,
+    let mut all: Vec<Stretch> = match scales.node(|node| node.ty.elements())? {
+        0 => axes.iter().zip(call.required_sizes(3, "sizes")?).map(|(&axis, count)| sized(axis, count)).collect(),
+        _ => axes.iter().enumerate().map(|(at, &axis)| scaled(axis, scales.slice(0, at, 1))).collect::<Built<_>>()?,
     };
     if let policy @ ("not_larger" | "not_smaller") = call.text("keep_aspect_ratio_policy", "stretch") {
         let scales: Option<Vec<f64>> = all.iter().map(|it| it.scale.scalar()).collect();
@@ -82,6 +88,9 @@ fn stretches<'a>(call: &Call<'a, '_>) -> Built<Vec<Stretch<'a>>> {
     }
     if all.len() != axes.len() {
         return Err("it has fewer scales or sizes than axes".into());
+    }
+    if let Some(it) = all.iter().find(|it| it.count.range().0 < 1 && it.length.range().0 >= 1) {
+        return Err(Unfit::from(format!("it can leave nothing of a size of {}", it.length)).about(&it.count));
     }
     all.retain(|it| it.count != it.length || !it.is_exact);
     Ok(all)
@@ -114,15 +123,13 @@ fn with_kernel(call: &Call, x: Expr, stretches: &[Stretch]) -> Option<Resize> {
     }
 }
 
-fn look_up<'a>(
-    call: &Call,
-    x: Expr<'a>,
-    &Stretch { axis, ref length, ref count, scale, .. }: &Stretch<'a>,
-) -> Built<Expr<'a>> {
+fn look_up<'a>(call: &Call, x: Expr<'a>, stretch: &Stretch<'a>) -> Built<Expr<'a>> {
+    let (is_smoothed, &Stretch { axis, ref length, ref count, scale, .. }) = (smooths(call, stretch), stretch);
     let ([coordinates, rounding], placed) = (modes(call), |coordinates| scale.places(coordinates, length, count));
     let places = match coordinates {
-        "pytorch_half_pixel" if count.is_one() => placed(Coordinates::Asymmetric),
-        "half_pixel" | "pytorch_half_pixel" => placed(Coordinates::HalfPixel),
+        "half_pixel" => placed(Coordinates::HalfPixel),
+        // A single pixel is the first.
+        "pytorch_half_pixel" => placed(Coordinates::HalfPixel) * &(count.clone() - 1.into()).lesser(1.into()),
         "half_pixel_symmetric" => {
             placed(Coordinates::HalfPixel) + (scale.like(length) - scale.like(count) / scale) / 2.0
         }
@@ -136,31 +143,40 @@ fn look_up<'a>(
         ("nearest", "ceil") => x.sample(axis, places.unary(Unary::Ceil)),
         ("nearest", "round_prefer_floor") => x.sample(axis, (places - 0.5).unary(Unary::Ceil)),
         ("nearest", _) => x.sample(axis, (places + 0.5).unary(Unary::Floor)),
+        ("linear", _) if is_smoothed => filtered(call, x, stretch, places, 1, |far| (-far + 1.0).max(0.0))?,
         ("linear" | "bilinear", _) => x.cast(DType::F32).interpolate(axis, places).cast(x.dtype()),
-        ("cubic", _) => cubic(call, x, axis, places)?,
+        ("cubic", _) => filtered(call, x, stretch, places, 2, |far| cubic(far, call.float("cubic_coeff_a", -0.75)))?,
         (other, _) => return unsupported("mode", other),
     })
 }
 
-fn cubic<'a>(call: &Call, x: Expr<'a>, axis: usize, places: Expr<'a>) -> Built<Expr<'a>> {
-    let (a, length, rank) = (call.float("cubic_coeff_a", -0.75), x.length(axis)?, x.rank()?);
-    let taps = [-1.0, 0.0, 1.0, 2.0].map(|offset| {
-        let tap = places.unary(Unary::Floor) + offset;
-        let far = (places - tap).unary(Unary::Abs);
-        let weight = match offset {
-            0.0 | 1.0 => (far * (a + 2.0) - (a + 3.0)) * far * far + 1.0,
-            _ => (((far - 5.0) * far + 8.0) * far - 4.0) * a,
-        };
-        (
-            tap,
-            if call.flag("exclude_outside", false) {
-                weight.only_if(tap.greater(-1.0) & tap.less(&length), 0.0)
-            } else {
-                weight
-            },
-        )
-    });
-    let total = taps[1..].iter().fold(taps[0].1, |total, tap| total + tap.1);
-    let [a, b, c, d] = taps.map(|(tap, weight)| x.sample(axis, tap) * (weight / total).along(axis, rank));
-    Ok(a + b + c + d)
+/// The mean of the pixels around each of `places`, by the `weight` of their distance, which is 0 from `radius` on.
+fn filtered<'a>(
+    call: &Call,
+    x: Expr<'a>,
+    stretch: &Stretch<'a>,
+    places: Expr<'a>,
+    radius: usize,
+    weight: impl Fn(Expr<'a>) -> Expr<'a>,
+) -> Built<Expr<'a>> {
+    let &Stretch { axis, ref length, ref count, scale, .. } = stretch;
+    let least = scale.scalar().unwrap_or(count.range().0.max(1) as f64 / length.bound() as f64);
+    let (least, scale) = if smooths(call, stretch) { (least.min(1.0), scale.min(1.0)) } else { (1.0, scale.like(1.0)) };
+    let (reach, places) = ((radius as f64 / least).ceil().min(1e9) as usize, places.unsqueeze(1));
+    let taps =
+        places.floor() + (x.builder.range(&(2 * reach).into()) - &(Dim::from(reach) - 1.into())).cast(DType::F32);
+    let mut weights = weight((taps - places).abs() * scale);
+    if call.flag("exclude_outside", false) {
+        weights = weights.only_if(taps.greater(-1.0) & taps.less(length), 0.0);
+    }
+    let weights =
+        (weights / weights.reduce(Reduction::Sum, [1])).reshape_axes(2, 2, &vec![1.into(); x.rank()? - axis - 1]);
+    let sums = (x.cast(DType::F32).sample(axis, taps) * weights).reduce(Reduction::Sum, [axis + 1]);
+    Ok(sums.squeeze(axis + 1).cast(x.dtype()))
+}
+
+/// The weight of a pixel that is so `far` away.
+pub fn cubic(far: Expr<'_>, a: f32) -> Expr<'_> {
+    let (near, beyond) = (far.min(1.0), far.max(1.0).min(2.0));
+    (near * (a + 2.0) - (a + 3.0)) * near * near + 1.0 + (((beyond - 5.0) * beyond + 8.0) * beyond - 4.0) * a
 }

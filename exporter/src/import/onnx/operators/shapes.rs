@@ -9,7 +9,9 @@ pub const OPERATORS: Table = &[
     ("ConstantOfShape", constant_of_shape),
     ("DepthToSpace", depth_to_space),
     ("Expand", |it| one(it.input(0)?.expand(&it.required_sizes(1, "shape")?))),
+    ("EyeLike", eye),
     ("Flatten", flatten),
+    ("OneHot", one_hot),
     ("RandomNormal", |it| random(it, true)),
     ("RandomNormalLike", |it| random(it, true)),
     ("RandomUniform", |it| random(it, false)),
@@ -59,14 +61,9 @@ fn random<'a>(call: &Call<'a, '_>, is_normal: bool) -> Outputs<'a> {
 
 fn range<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
     let [start, limit, delta] = call.inputs()?.map(|input| input.reshape(&[]));
-    // A size that was only cast to a float is still that size.
-    let whole = |x: Expr<'a>| match x.source() {
-        Some((TensorOp::Cast(_), source)) => Some(source.cast(DType::I64)),
-        _ => (x.dtype() == DType::I64 || x.scalar()?.fract() == 0.0).then(|| x.cast(DType::I64)),
-    };
-    let span = whole(start).zip(whole(limit)).and_then(|(start, limit)| (limit - start).as_sizes()?.pop());
-    let count = match (span, whole(delta).and_then(Expr::scalar)) {
-        (Some(span), Some(step)) if step != 0.0 && step.abs() < 1e9 => {
+    let count = match ((limit - start).as_sizes().and_then(|mut it| it.pop()), delta.scalar()) {
+        (_, Some(0.0)) => return unsupported("delta", 0),
+        (Some(span), Some(step)) if (1.0..1e9).contains(&step.abs()) => {
             let (span, step) = (if step < 0.0 { -span } else { span }, step.abs() as usize);
             (span + (step - 1).into()) / step
         }
@@ -76,6 +73,21 @@ fn range<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
         }
     };
     one(call.builder.range(&count.greater(0.into())).cast(start.dtype()) * delta + start)
+}
+
+fn eye<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let x = call.given(0).ok_or("input 0 is missing")?;
+    let [rows, columns] = x.dims()?.map(|length| call.builder.range(&length));
+    let dtype = call.attribute("dtype").map_or(Ok(x.dtype()), |it| data::dtype(it.int))?;
+    one((columns - rows.unsqueeze(1)).equal(&Dim::signed(call.int("k", 0))).cast(dtype))
+}
+
+fn one_hot<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
+    let (indices, depth, values) = (call.input(0)?.cast(DType::I64), call.size(1, "depth")?, call.input(2)?);
+    let rank = indices.rank()? + 1;
+    let axis = axis(call.int("axis", -1), rank)?;
+    let is_hot = indices.wrapped(&depth).unsqueeze(axis).equal(call.builder.range(&depth).along(axis, rank));
+    one(values.slice(0, 1, 1).only_if(is_hot, values.slice(0, 0, 1)))
 }
 
 fn shape<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
@@ -93,7 +105,7 @@ fn reshape<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
             *dim = x.length(axis)?;
         }
     }
-    if let Some(open) = shape.iter().position(|dim| dim.as_signed() == Some(-1)).filter(|_| shape.len() < 16) {
+    if let Some(open) = shape.iter().position(|dim| dim.as_signed() == Some(-1)).filter(|_| Dim::are_plain(&shape)) {
         shape[open] = 1.into();
         let [whole, known] = [&x.shape()?, &shape].map(|shape| shape.iter().product::<Dim>());
         let rounded = || known.constant().filter(|&known| known > 0).map(|known| whole.clone() / known);

@@ -1,6 +1,6 @@
 //! What the tables of operators are written with.
 
-pub use crate::import::onnx::call::{Call, Outputs, axis, one};
+pub use crate::import::onnx::call::{Call, Outputs, axis, fixed, one};
 pub use crate::ir::{Binary, Built, DType, Dim, Expr, Reduction, TensorOp, Unary, Unfit};
 
 pub type Operator = for<'a> fn(&Call<'a, '_>) -> Outputs<'a>;

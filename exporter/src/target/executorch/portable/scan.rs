@@ -25,12 +25,13 @@ impl<B: Backend> Lowering<'_, '_, B> {
         let first = self.calls();
         let place = self.call("aten::select_copy.int_out", &[slots[1], zero, time], F32, &self.shape(inputs[1])[1..]);
         let mut values = [&[state, place], &inputs[2..]].concat();
-        for Step { op, inputs, ty } in steps {
+        for Step { op, inputs, ty, .. } in steps {
             values.push(self.tensor_op(op, &Vec::from_iter(inputs.iter().map(|&input| values[input])), ty)?);
         }
-        let (next, done) = (self.slot(*values.last()?), self.method.bool(true));
+        let next = self.slot(values[inputs.len() + steps.iter().position(|step| step.is_state)?]);
+        let (kept, done) = (self.slot(*values.last()?), self.method.bool(true));
         self.kernel("aten::clone.out", vec![next, none, state_slot, state_slot]);
-        self.kernel("executorch_prim::et_copy_index.tensor", vec![all_slot, state_slot, time]);
+        self.kernel("executorch_prim::et_copy_index.tensor", vec![all_slot, kept, time]);
         self.kernel("executorch_prim::add.Scalar", vec![time, one, time]);
         self.kernel("executorch_prim::ge.Scalar", vec![time, length, done]);
         self.repeat(first, done);

@@ -32,6 +32,11 @@ impl<B: Backend> Lowering<'_, '_, B> {
             TensorOp::Binary(Binary::Div) if ty.dtype == DType::I64 => {
                 ("aten::div.out_mode", after(&[self.method.string("trunc".to_owned())]))
             }
+            // For integers, the kernel gives the dividend's sign.
+            TensorOp::Binary(Binary::Mod) if ty.dtype == DType::I64 => {
+                let mut steps = [Binary::Fmod, Binary::Add, Binary::Fmod].into_iter();
+                return steps.try_fold(inputs[0], |x, op| self.tensor_op(&TensorOp::Binary(op), &[x, inputs[1]], ty));
+            }
             TensorOp::Binary(op @ (Binary::Add | Binary::Sub)) => (binary_kernel(op), after(&[self.number(1)])),
             TensorOp::Binary(op) => (binary_kernel(op), slots),
             TensorOp::Where => ("aten::where.self_out", slots),
@@ -243,8 +248,8 @@ fn binary_kernel(op: Binary) -> &'static str {
         Binary::Equal => "aten::eq.Tensor_out",
         Binary::Less => "aten::lt.Tensor_out",
         Binary::LessEqual => "aten::le.Tensor_out",
-        Binary::And => "aten::logical_and.out",
-        Binary::Or => "aten::logical_or.out",
-        Binary::Xor => "aten::logical_xor.out",
+        Binary::And => "aten::bitwise_and.Tensor_out",
+        Binary::Or => "aten::bitwise_or.Tensor_out",
+        Binary::Xor => "aten::bitwise_xor.Tensor_out",
     }
 }
