@@ -1,9 +1,15 @@
 //! ONNX graphs as they are, against ONNX Runtime.
 
+mod conformance;
 mod fusing;
+mod fuzz;
 mod layouts;
+mod operators;
+mod partitions;
 mod real;
+mod refusals;
 mod sizes;
+mod table;
 
 use modelcut_exporter::Export;
 use modelcut_manifests::Precision;
