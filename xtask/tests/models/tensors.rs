@@ -4,6 +4,7 @@ use std::path::Path;
 
 use modelcut_formats::tensors::{self, Element};
 use modelcut_manifests::Precision::{Fp16, Fp32};
+use modelcut_manifests::Target;
 use modelcut_manifests::export::{DimRange, Dimension, ExportOptions, Interface, SettingFile};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
 use modelcut_manifests::smoke::{Array, SmokeResult};
@@ -50,6 +51,8 @@ fn a_graph_passes_at_three_shapes_on_the_sdk_and_the_shipped_library_and_its_cas
     assert_check(&result, "outputs", Pass, "on the smallest shape, a usual shape, the largest shape");
     let halved = Artifact::of_graph(&convolution(1), &ExportOptions { precision: Fp16, ..options });
     assert_passed("shipped", &halved.smoke_on(&*SHIPPED));
+    let on_gpu = ExportOptions { backend: Target::Vulkan, precision: Fp16, ..bounded("H=1..16 W=2..16") };
+    assert_passed("vulkan", &Artifact::of_graph(&convolution(1), &on_gpu).smoke_on(&*SHIPPED));
 }
 
 #[test]
