@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 
+use modelcut_formats::pte::read::Summary;
 use modelcut_io::progress::Silent;
-use modelcut_manifests::Precision;
 use modelcut_manifests::export::{DimRange, ExportOptions, OnnxTask, SourceFiles, part_path};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
+use modelcut_manifests::{Precision, Target};
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
@@ -83,7 +84,9 @@ fn a_piper_voice_passes_and_each_of_its_gates_fails() {
     assert_failed(&slower, "duration", "ceiling 0.20%");
     assert_failed(&slower, "mel", "ceiling 0.1");
     // What outlasts the bound must never come back cut short.
-    assert_failed(&speaker(speech::piper(other.path(), 6.0), &dims).smoke(), "outputs", "the longest input");
+    let endless = speaker(speech::piper(other.path(), 6.0), &dims);
+    assert_failed(&endless.smoke_against(&cases), "outputs", "the longest input: the runtime refused it");
+    assert_failed(&endless.smoke(), "outputs", "raise `frames`");
 
     edit(&config, |it| it["inference"] = json!({ "noise_scale": 100 }));
     assert_failed(&voice.smoke_against(&cases), "noise", "as loud");
@@ -118,6 +121,19 @@ fn supertonic_passes_on_the_sdk_and_the_shipped_library_and_each_of_its_files_co
     assert_failed(&model.examine(&cases), "interface", "text_encoder: the app needs");
     fs::remove_file(&encoder).unwrap();
     assert_failed(&model.examine(&cases), "file", "text_encoder-model.pte");
+}
+
+#[test]
+#[ignore = "needs a Vulkan driver"]
+fn supertonics_files_pass_on_the_shipped_vulkan_backend() {
+    let folder = tempdir().unwrap();
+    let on_cpu = vec!["duration_predictor".to_owned()];
+    let options = for_task(OnnxTask::TextToSpeech, &[("latents", 32)]);
+    let options = ExportOptions { backend: Target::Vulkan, precision: Precision::Fp16, on_cpu, ..options };
+    let model = Artifact::from_folder(speech::supertonic(folder.path(), 0.003), &options);
+    assert_released(&model, &model.smoke_on(&*SHIPPED));
+    let is_on_gpu = |part| Summary::read(&part_path(&model.file, part)).unwrap().gpu().is_some();
+    assert!(is_on_gpu("vocoder") && !is_on_gpu("duration_predictor"));
 }
 
 #[test]

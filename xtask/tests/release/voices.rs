@@ -1,6 +1,7 @@
 //! Releases of models that detect speech and that speak, and what `run` makes with them.
 
 use std::fs;
+use std::process::Command;
 
 use modelcut_media::Audio;
 use serde_json::json;
@@ -8,11 +9,9 @@ use serde_json::json;
 use crate::project::{Project, example, run};
 use crate::support::speech;
 
-const SUPERTONIC: &str = r#"version = 1
-tag = "v1"
-smoke = { threads = 1 }
+const HEAD: &str = "version = 1\ntag = 'v1'\nsmoke = { threads = 1 }\n";
 
-[[models]]
+const SUPERTONIC: &str = r#"[[models]]
 name = "tts"
 path = "supertonic/onnx"
 task = "text-to-speech"
@@ -28,11 +27,7 @@ vocoder = "vocoder.onnx"
 text = "Hello"
 "#;
 
-const DETECTOR: &str = r#"version = 1
-tag = "v1"
-smoke = { threads = 1 }
-
-[[models]]
+const DETECTOR: &str = r#"[[models]]
 path = "vad.onnx"
 task = "voice-activity"
 variants = [{ backend = "xnnpack", precision = "fp32" }]
@@ -45,9 +40,9 @@ audio = "tone.wav"
 fn supertonic_is_released_as_four_files_and_writes_a_wav() {
     let project = Project::empty();
     speech::supertonic(&project.path("supertonic"), 0.003);
-    let refused = project.write("modelcut.toml", format!("{SUPERTONIC}seconds = [1, 2]")).run("release", 1);
+    let refused = project.write("modelcut.toml", format!("{HEAD}{SUPERTONIC}seconds = [1, 2]")).run("release", 1);
     assert!(format!("{}{}", refused.stdout, refused.stderr).contains("is heard for 0.07 s"));
-    project.write("modelcut.toml", format!("{SUPERTONIC}seconds = [0.05, 0.1]")).run("release", 0);
+    project.write("modelcut.toml", format!("{HEAD}{SUPERTONIC}seconds = [0.05, 0.1]")).run("release", 0);
 
     let model = &project.json("dist/v1/defaults.json")["models"][0];
     assert_eq!(model["variants"][0]["parts"]["vocoder"]["path"], "tts/xnnpack/vocoder-tts_xnnpack_fp32.pte");
@@ -76,7 +71,7 @@ fn a_detector_is_held_to_the_users_segments_and_shows_its_own() {
     speech::fsmn(-13.0, "Softmax").write(project.path("vad.onnx"));
     let tone = (0..48_000).map(|time| if (16_000..32_000).contains(&time) { (time as f32).sin() / 2.0 } else { 0.0 });
     project.write("tone.wav", Audio { samples: tone.collect() }.to_wav().unwrap());
-    let with_case = |answer: &str| project.write("modelcut.toml", format!("{DETECTOR}{answer}"));
+    let with_case = |answer: &str| project.write("modelcut.toml", format!("{HEAD}{DETECTOR}{answer}"));
     assert!(with_case("speech = [[2, 1]]").run("plan", 2).stderr.contains("rising order"));
     assert!(with_case("expect = 'hello'").run("release", 2).stderr.contains("this model detects speech"));
     let refused = with_case("speech = [[1.5, 2]]").run("release", 1);
@@ -86,6 +81,21 @@ fn a_detector_is_held_to_the_users_segments_and_shows_its_own() {
     let found = project.run("run dist/v1 tone.wav --format json", 0).json();
     assert_eq!(found["recordings"][0]["speech"], json!([[0.95, 2.03]]));
     project.run("bench dist/v1 --repeats 3", 0);
+}
+
+#[test]
+#[ignore = "downloads Silero's package with pip"]
+fn silero_finds_the_phrases_of_a_real_recording() {
+    let project = Project::empty();
+    let python =
+        |arguments: &str| run(Command::new("python3").args(arguments.split(' ')).current_dir(project.path("")), 0);
+    python("-m pip download --no-deps --only-binary :all: silero-vad==6.3");
+    python("-m zipfile -e silero_vad-6.3-py3-none-any.whl .");
+    project.write("talk.ogg", fs::read(example("../../verify/smoke/src/media/kennedy.ogg")).unwrap());
+    let manifest = DETECTOR.replace("vad.onnx", "silero_vad/data/silero_vad.onnx").replace("tone.wav", "talk.ogg");
+    let phrases = "speech = [[0.3, 2.2], [3.3, 3.8], [4.0, 4.4], [5.4, 7.6], [8.2, 10.5]]";
+    project.write("modelcut.toml", format!("{HEAD}{manifest}{phrases}")).run("release", 0);
+    assert_eq!(project.run("run dist/v1 talk.ogg", 0).stdout.matches("talk.ogg").count(), 5);
 }
 
 #[test]

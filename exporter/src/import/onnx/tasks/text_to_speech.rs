@@ -13,7 +13,7 @@ use crate::ir::{DType, Dim, Port, Unfit};
 /// Two for each phoneme: a sentence of some 35 words.
 const PIPER_IDS: usize = 400;
 /// Speech has about 2.5 frames for each id.
-const FRAMES_PER_ID: usize = 5;
+const FRAMES_PER_ID: f32 = 5.0;
 /// The app's longest chunk, with its tags.
 const CHARACTERS: usize = 256;
 /// 35 seconds.
@@ -34,7 +34,8 @@ fn piper(methods: &mut Methods) -> Result<Synthesizer> {
     let config = Config::read(&Config::beside(&file.path)?)?;
     let [max_ids, frames] = bounds(methods.options, ["phonemes", "frames"])?;
     let max_ids = max_ids.unwrap_or(PIPER_IDS).max(Synthesizer::FEWEST_IDS + 1);
-    file.computed = Some(DimRange { min: 1, max: frames.unwrap_or(FRAMES_PER_ID.saturating_mul(max_ids)), step: 1 });
+    let usual = (FRAMES_PER_ID * config.inference.length_scale.max(1.0) * max_ids as f32) as usize;
+    file.computed = Some(DimRange { min: 1, max: frames.unwrap_or(usual), step: 1 });
 
     let max_samples = methods.add("forward", &file, |builder| {
         let count = Dim::symbol("phonemes", Synthesizer::FEWEST_IDS, max_ids);

@@ -28,7 +28,10 @@ pub fn run(test: &mut SmokeTest, mut session: Session, kind: &Synthesizer, speak
         Ok(Finding::pass(format!("the source's ids for {} texts", readings.len())))
     });
     test.check(check::OUTPUTS, || {
-        for reading @ Reading { line, parts, .. } in &readings {
+        for reading @ Reading { line, parts, samples, .. } in &readings {
+            if matches!(*kind, Synthesizer::Piper { max_samples, .. } if *samples > max_samples * parts.len()) {
+                return Err(Halt::on(&line.name, "the speech outlasts the file's bound; raise `frames` under `dims`"));
+            }
             let Output { values, elapsed } = speaker.speak(&mut session, parts, line.manner).on(&line.name)?;
             takes.push(Take::new(reading, values, rate));
             times.push(elapsed);
