@@ -140,7 +140,7 @@ fn spare_places_of_a_texel_spoil_no_product() {
 fn elements_are_mapped_reduced_and_moved_at_any_rank() {
     let lines = "Gelu x y
         Elu y a
-        Max a,x b
+        Max a,y b
         Softmax b y_softmax axis=1
         ReduceSum y,#0:3 y_sums
         Transpose y c perm=2:0:3:1
@@ -149,7 +149,8 @@ fn elements_are_mapped_reduced_and_moved_at_any_rank() {
         Concat d,x,d,y y_joined axis=2
         Unsqueeze y,#1 e
         Add e,3x1x1x1 f
-        Sigmoid f y_five_axes
+        Sigmoid f g
+        Concat f,g y_five_axes axis=0
         Transpose y turned perm=0:1:3:2
         MatMul x,turned y_products";
     assert_all_on_the_gpu("2x1..3x4..7x5", Fp32, lines);
@@ -162,8 +163,16 @@ fn what_is_too_long_for_a_texture_stays_on_the_gpu() {
     assert_all_on_the_gpu("1x3..2100x8", Fp32, rows);
     let columns = "MatMul x,4x8300 a
         Softmax a y_softmax
-        MatMul a,8300x2 y_narrow";
+        MatMul a,8300x2 y_narrow
+        Add a,~100 b
+        ReduceSum b,#2 y_beyond_fp16
+        ReduceMax a,#2 y_largest";
     assert_all_on_the_gpu("1x1..3x4", Fp32, columns);
+}
+
+#[test]
+fn a_norm_of_three_texels_is_right() {
+    assert_all_on_the_gpu("2x4..5x10", Fp32, "LayerNormalization x,10,10 y");
 }
 
 #[test]

@@ -106,7 +106,7 @@ fn lined_up(kind: Kind, ty: &TensorType) -> usize {
 
 fn of_tensor_op(op: &TensorOp, node: &Node, graph: &Graph) -> &'static [Kind] {
     let (shape, given) = (&node.ty.shape, |index: usize| &graph[node.inputs[index]].ty);
-    let (rank, rows) = (shape.len(), || node.ty.rows().bound());
+    let rank = shape.len();
     let only_if = |holds: bool, kinds: &'static [Kind]| if holds { kinds } else { &[] };
     match *op {
         // The GPU's sine and rounding are too loosely defined.
@@ -124,22 +124,20 @@ fn of_tensor_op(op: &TensorOp, node: &Node, graph: &Graph) -> &'static [Kind] {
             let is_whole = |power: f64| power > 0.0 && power.fract() == 0.0;
             only_if(graph[node.inputs[1]].scalar().is_some_and(is_whole) && *given(0) == node.ty, ANY)
         }
-        TensorOp::Concat(_) => only_if(rank <= 4 || node.inputs.len() <= 3, ANY),
+        TensorOp::Concat(_) => only_if(rank <= 4, ANY),
         TensorOp::Pad(ref margins, _) => {
             only_if(rank <= 4 && margins.iter().flatten().all(|margin| margin.constant().is_some()), ANY)
         }
+        // In a texture the batch and the channels share the depth. In a buffer a result stops at the largest fp16.
         TensorOp::Reduce(Reduction::Sum | Reduction::Mean | Reduction::Max | Reduction::Min, ref axes) => {
-            match axes[..] {
-                [axis] if axis + 1 == rank => &ANY[..if rows() <= WORKGROUPS { 3 } else { 2 }],
-                // In a texture the batch and the channels share the depth.
-                [axis] => only_if(rank < 4 || axis > 1 || (axis == 1 && shape[0].is_one()), &[Texture, Image]),
-                _ => &[],
-            }
+            let is_apart = |axis: usize| rank < 4 || axis > 1 || (axis == 1 && shape[0].is_one());
+            only_if(matches!(axes[..], [axis] if is_apart(axis)), &[Texture, Image])
         }
-        // Along an axis that is not packed, it reads beyond the end of a short one.
-        TensorOp::Softmax(axis) | TensorOp::LogSoftmax(axis) if axis + 1 == rank && rank <= 4 => {
-            if rows() <= WORKGROUPS { &[Texture, Large] } else { &[Texture] }
+        // Along an axis that is not packed, it reads beyond the end of a short one. In a buffer an infinity becomes 0.
+        TensorOp::Softmax(axis) if axis + 1 == rank && rank <= 4 && node.ty.rows().bound() <= WORKGROUPS => {
+            &[Texture, Large]
         }
+        TensorOp::Softmax(axis) | TensorOp::LogSoftmax(axis) => only_if(axis + 1 == rank, &[Texture]),
         TensorOp::MatMul { transposed } => {
             let [a, b] = [0, 1].map(given);
             let turned = || b.dtype.of([0, 2, 1].map(|axis| b.shape[axis].clone()));

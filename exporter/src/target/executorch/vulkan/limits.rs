@@ -9,6 +9,8 @@ use crate::quant::Quantized;
 
 /// The most rows in a texture.
 pub const HEIGHT: usize = TEXTURE_3D as usize;
+/// The most columns in one, whose texels hold four.
+pub const WIDTH: usize = 4 * HEIGHT;
 
 /// Why an operation that needs each value in one texture cannot have that.
 pub fn of_textures(node: &Node, graph: &Graph) -> Option<String> {

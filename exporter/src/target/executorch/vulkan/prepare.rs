@@ -4,7 +4,7 @@ use modelcut_manifests::Precision;
 
 use super::filter::in_sound_form;
 use super::layouts::{Layouts, choices, is_unary};
-use super::limits::HEIGHT;
+use super::limits::{HEIGHT, WIDTH};
 use crate::error::Result;
 use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
 use crate::ir::{TensorOp, Unary, Unfit, Value, Window};
@@ -40,7 +40,7 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
     let is_taken = || !choices(node, rewriter.old).is_empty();
     let built = match node.op {
         Op::Linear { .. } if rank != 2 || !node.ty.shape[0].is_one() => by_rows(x, &node.op),
-        Op::Norm(ref norm) if norm.gain.len() > 4 * HEIGHT => Ok(spelled_out(x, norm, rank - 1)),
+        Op::Norm(ref norm) if norm.gain.len() > WIDTH => Ok(spelled_out(x, norm, rank - 1)),
         Op::Norm(_) if !is_taken() => by_rows(x, &node.op),
         ref op if (is_unary(op) && rank > 4) || (matches!(op, Op::Activation(_)) && rank == 0) => {
             Ok(x.flatten(0, rank).then(op.clone()).reshape(&node.ty.shape))
@@ -67,8 +67,12 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
             {
                 axes.iter().rev().try_fold(x, |x, &axis| reduction(x, kind, axis))
             }
-            TensorOp::Softmax(axis) if !is_taken() => along_last(x, axis, TensorOp::Softmax),
-            TensorOp::LogSoftmax(axis) if !is_taken() => along_last(x, axis, TensorOp::LogSoftmax),
+            TensorOp::Softmax(axis) if !is_taken() => along_last(x, axis, TensorOp::Softmax(2)),
+            TensorOp::LogSoftmax(axis) if !is_taken() => along_last(x, axis, TensorOp::LogSoftmax(2)),
+            TensorOp::Concat(axis) if rank > 4 => {
+                let parts = (0..node.inputs.len()).map(|index| input(index).flatten(axis, rank).flatten(0, axis));
+                Ok(rewriter.builder.concat(1, &Vec::from_iter(parts)).reshape(&node.ty.shape))
+            }
             TensorOp::MatMul { .. } if !is_taken() => product([x, input(1)], op, &node.ty.shape),
             TensorOp::Pool(pool) if !is_taken() => Ok(x.pool_by_slices(pool)),
             TensorOp::Resize { resize, .. } if !is_taken() => Ok(x.resize_by_lookups(resize)),
@@ -82,22 +86,25 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
 /// An operation on each row, with the rows stacked in equal runs that a texture can hold.
 fn by_rows<'a>(x: Expr<'a>, op: &Op) -> Built<Expr<'a>> {
     let ty = x.node(|node| node.ty.clone())?;
-    let (rows, width) = (ty.rows(), Dim::from(ty.width()));
+    let (rows, last) = (ty.rows(), ty.outer().len());
     let y = match ty.outer() {
-        _ if rows.bound() <= HEIGHT => x.reshape(&[1.into(), rows, width]).then(op.clone()),
+        _ if rows.bound() <= HEIGHT => x.flatten(0, last).with_rank(3).then(op.clone()),
         [runs @ .., run] if run.bound().max(runs.iter().product::<Dim>().bound()) <= HEIGHT => {
-            x.reshape(&[runs.iter().product(), run.clone(), width]).then(op.clone())
+            x.flatten(0, last - 1).then(op.clone())
         }
-        _ => {
-            let runs = rows.bound().div_ceil(HEIGHT);
-            let run = (rows.clone() + (runs - 1).into()) / runs;
-            let filled = run.clone() * &runs.into();
-            let spare = (filled.clone() - rows.clone()).bound();
-            let x = x.reshape(&[rows.clone(), width.clone()]).pad(&[[0.into(), spare.into()], Default::default()], 0.0);
-            x.slice(0, 0, filled).reshape(&[runs.into(), run, width]).then(op.clone()).flatten(0, 2).slice(0, 0, rows)
-        }
+        _ => in_runs(x.flatten(0, last), 0, HEIGHT, 0.0)?.then(op.clone()).flatten(0, 2).slice(0, 0, rows),
     };
     Ok(y.reshape_axes(0, y.rank()? - 1, ty.outer()))
+}
+
+/// A matrix with one axis cut into equal runs of at most `longest`, the last of which is filled up.
+fn in_runs(x: Expr<'_>, axis: usize, longest: usize, fill: f32) -> Built<Expr<'_>> {
+    let (length, mut margins) = (x.length(axis)?, <[[Dim; 2]; 2]>::default());
+    let runs = length.bound().div_ceil(longest);
+    let run = (length.clone() + (runs - 1).into()) / runs;
+    let filled = run.clone() * &runs.into();
+    margins[axis][1] = (filled.clone() - length).bound().into();
+    Ok(x.pad(&margins, fill).slice(axis, 0, filled).reshape_axes(axis, axis + 1, &[runs.into(), run]))
 }
 
 fn spelled_out<'a>(x: Expr<'a>, norm: &Norm, axis: usize) -> Expr<'a> {
@@ -109,19 +116,32 @@ fn spelled_out<'a>(x: Expr<'a>, norm: &Norm, axis: usize) -> Expr<'a> {
 
 /// One axis at a time has far more threads than the backend gives to two.
 fn reduction(x: Expr<'_>, kind: Reduction, axis: usize) -> Built<Expr<'_>> {
-    if x.length(axis)?.is_one() {
+    let (last, length) = (x.rank()? - 1, x.length(axis)?);
+    if length.is_one() {
         return Ok(x);
     }
     let y = x.reduce(kind, [axis]);
     let is_taken = y.node(|node| !choices(node, &x.builder.graph()).is_empty())?;
-    if is_taken { Ok(y) } else { along_last(x, axis, |last| TensorOp::Reduce(kind, vec![last])) }
+    if is_taken {
+        return Ok(y);
+    } else if length.bound() <= WIDTH {
+        return along_last(x, axis, TensorOp::Reduce(kind, vec![2]));
+    }
+    let (step, fill) = match kind {
+        Reduction::Max => (kind, f32::NEG_INFINITY),
+        Reduction::Min => (kind, f32::INFINITY),
+        _ => (Reduction::Sum, 0.0),
+    };
+    let x = x.swap(axis, last);
+    let all = in_runs(x.flatten(0, last), 1, WIDTH, fill)?.reduce(step, [2]).reduce(step, [1]);
+    let all = if kind == Reduction::Mean { all / x.like(&length).with_rank(1) } else { all };
+    Ok(all.reshape_axes(0, 2, &x.shape()?[..last]).swap(axis, last))
 }
 
-/// With `axis` as the last of at most three.
-fn along_last(x: Expr<'_>, axis: usize, op: impl Fn(usize) -> TensorOp) -> Built<Expr<'_>> {
+/// An operation on the last of three axes, along any one.
+fn along_last(x: Expr<'_>, axis: usize, op: TensorOp) -> Built<Expr<'_>> {
     let last = x.rank()? - 1;
-    let (x, outer) = (x.swap(axis, last), last.saturating_sub(1));
-    Ok(x.flatten(0, outer).with_rank(3).then(op(2)).reshape_axes(0, 2, &x.shape()?[..last]).swap(axis, last))
+    Ok(by_rows(x.swap(axis, last), &op.into())?.swap(axis, last))
 }
 
 /// The backend multiplies two equally long lists of matrices.
