@@ -31,7 +31,14 @@ impl<'a> Export<'a> {
         let mut quantized = Quantized { plan: Plan::new(&model, options)?, model, rounded: BTreeMap::new() };
         writer.admit(&mut quantized, options)?;
         quantized.find_grids()?;
-        Ok(Self { options, calibration: Calibration::choose(&quantized, options)?, quantized, writer })
+        let calibration = Calibration::choose(&mut quantized, options, writer.rounds_activations())?;
+        require_label(
+            &quantized,
+            options,
+            "the backend has no kernel for the others at that precision",
+            "choose a wider precision",
+        )?;
+        Ok(Self { options, calibration, quantized, writer })
     }
 
     pub fn interface(&self) -> &Interface {
@@ -49,6 +56,12 @@ impl<'a> Export<'a> {
         let Self { quantized, calibration, writer, options } = &mut self;
         let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
         passes::run(Context { quantized, calibration, progress, stores_graph, rounds_activations })?;
+        require_label(
+            quantized,
+            options,
+            "the others would cost the floor on the samples",
+            "choose fp16, or lower the variant's `floors`",
+        )?;
         if !outputs.is_empty() {
             let task =
                 progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);
@@ -85,6 +98,7 @@ impl<'a> Export<'a> {
             architecture: model.source.architecture.clone(),
             interface: model.interface,
             layers: self.options.layers.clone(),
+            in_float: plan.in_float().map(|id| model.weights[id].name.clone()).collect(),
             mixed: None,
             calibration: self.calibration.record,
             on_cpu: self.options.on_cpu.clone(),
@@ -104,9 +118,25 @@ fn write_apart<'a>(
     for (role, file) in files {
         let own = methods.iter().filter(|graph| graph.name == role);
         quantized.model.methods = own.map(|graph| Graph { name, ..graph.clone() }).collect();
+        let schemes = &mut quantized.plan.schemes;
+        schemes.remove(name);
+        schemes.remove(role).map(|scheme| schemes.insert(name, scheme));
         let on_cpu = options.on_cpu.iter().filter(|it| *it == role).map(|_| name.to_owned()).collect();
         writer.write(quantized, &ExportOptions { on_cpu, ..options.clone() }, std::slice::from_ref(file), task)?;
     }
     quantized.model.methods = methods;
     Ok(())
+}
+
+/// A file of which the export itself would leave most in floats cannot bear its label.
+fn require_label(
+    Quantized { model, plan, .. }: &Quantized,
+    options: &ExportOptions,
+    why: &str,
+    hint: &str,
+) -> Result<()> {
+    match plan.census(&model.weights).judge(options.precision, true) {
+        Err(share) if plan.in_float().next().is_some() => Err(model.source.error(format!("{share}: {why}"), hint)),
+        _ => Ok(()),
+    }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::samples;
 use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::{Batch, Run};
@@ -20,6 +21,9 @@ pub struct Feed {
 impl Feed {
     /// `start` is the position of each text's first token.
     pub fn batch(&self, model: &Model, texts: &[Vec<u32>], start: usize) -> Result<Batch> {
+        if let ([graph], true) = (&model.methods[..], model.is_general()) {
+            return Ok(Batch::of(texts.iter().filter_map(|text| samples::of_text(graph, text))));
+        }
         let batch = Batch::new(texts, start);
         let Some(features) = &self.features else { return Ok(batch) };
         if model.takes_sound() {

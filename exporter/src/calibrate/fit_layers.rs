@@ -8,7 +8,7 @@ use modelcut_manifests::Precision;
 
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
-use crate::ir::{Graph, Model, Op, Value, Weight};
+use crate::ir::{Binary, Graph, Model, Op, TensorOp, Value, Weight};
 use crate::math::{self, Matrix};
 use crate::quant::{self, Encoded, Hessian, Quantized};
 
@@ -62,7 +62,9 @@ pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) ->
 /// The value that a layer's output is added to, if that is all that becomes of it.
 fn residual(graph: &Graph, readers: &[Vec<Value>], layer: Value) -> Option<Value> {
     let [sum] = readers[layer.0][..] else { return None };
-    graph[sum].inputs.iter().copied().find(|&other| other < layer && matches!(graph[sum].op, Op::Add))
+    let size = |value: Value| (graph[value].ty.rows(), graph[value].ty.width());
+    let is_sum = matches!(graph[sum].op, Op::Add | Op::Tensor(TensorOp::Binary(Binary::Add)));
+    graph[sum].inputs.iter().copied().find(|&other| other < layer && is_sum && size(other) == size(layer))
 }
 
 /// Moves `target` so that the sum comes out right, and returns how much each token counts.

@@ -71,10 +71,13 @@ impl Media {
             inputs.iter_mut().for_each(|clip| clip.resize(width, 0.0));
         }
 
-        let digests = || Digest::of(files.iter().map(|file| file.sha256.to_string()).collect::<String>());
-        let record = CalibrationMedia { own, built_in: count - own, sha256: (own > 0).then(digests) };
+        let record = CalibrationMedia { own, built_in: count - own, sha256: (own > 0).then(|| digest(files)) };
         Ok(Some(Self { inputs: Matrix::new(width, inputs.concat()), damping, record }))
     }
+}
+
+pub fn digest(files: &[MediaFile]) -> Digest {
+    Digest::of(files.iter().map(|file| file.sha256.to_string()).collect::<String>())
 }
 
 /// `length` samples of the speech, from some point on, at another pitch, loudness and level of noise.

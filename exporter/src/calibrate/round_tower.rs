@@ -17,9 +17,15 @@ const MOST_INPUTS_PER_ROW: usize = 4;
 const CLASS_SHARE: f32 = 0.25;
 
 /// Returns the exact tower's result. [`Hessian::of`] explains the `damping`.
-pub fn run(quantized: &mut Quantized, batch: &Batch, damping: f32, progress: &dyn Progress) -> Result<Option<Matrix>> {
+pub fn run(
+    quantized: &mut Quantized,
+    method: usize,
+    batch: &Batch,
+    damping: f32,
+    progress: &dyn Progress,
+) -> Result<Matrix> {
     let Quantized { model, plan, rounded } = quantized;
-    let (Some((graph, ..)), weights) = (model.tower(), &model.weights) else { return Ok(None) };
+    let (graph, weights) = (&model.methods[method], &model.weights);
     let work = graph
         .values()
         .filter_map(|value| plan.four_bit_layer(&graph[value], weights))
@@ -33,7 +39,8 @@ pub fn run(quantized: &mut Quantized, batch: &Batch, damping: f32, progress: &dy
     for value in graph.values() {
         if let Some(id) = plan.four_bit_layer(&graph[value], weights) {
             let source = graph[value].inputs[0];
-            if let [_, rows] = graph[source].ty.outer()
+            let rows = &graph[source].ty.rows();
+            if (graph[source].ty.outer().len() == 2 || model.is_general())
                 && weights[id].columns <= MOST_INPUTS_PER_ROW * run[source].rows()
             {
                 // Layers that read one value follow each other, and share its statistics.
@@ -49,7 +56,7 @@ pub fn run(quantized: &mut Quantized, batch: &Batch, damping: f32, progress: &dy
         }
         run.step(graph, weights, value)?;
     }
-    run.complete(graph, weights).map(Some)
+    run.complete(graph, weights)
 }
 
 /// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.

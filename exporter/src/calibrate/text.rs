@@ -10,8 +10,8 @@ use super::conversation;
 use super::feed::Feed;
 use super::sample::{self, Prompt};
 use crate::error::Result;
-use crate::ir::Model;
 use crate::ir::eval::FEW_ROWS;
+use crate::ir::{Model, Port};
 
 /// One passage a line, on many subjects and in several languages. No test or benchmark uses it.
 const BUILT_IN: &str = include_str!("passages.txt");
@@ -28,7 +28,7 @@ const CONVERSED_TOKENS: usize = DECODER_TOKENS / 4 * 3;
 /// Half of a transcriber's text is its own transcripts. The other half keeps its other languages in view.
 const TRANSCRIBED_TOKENS: usize = 2048;
 /// With less, fitting to the text does more harm than good.
-const FEWEST_TOKENS: usize = 512;
+pub const FEWEST_TOKENS: usize = 512;
 const LONGEST_TEXT: usize = 256;
 
 /// The tokens of each text, and where they came from.
@@ -122,7 +122,9 @@ fn read(model: &Model, own: Option<&str>, budget: usize) -> Result<Texts> {
 }
 
 fn longest_text(model: &Model) -> usize {
-    model.interface.max_tokens().map_or(LONGEST_TEXT, |limit| limit.min(LONGEST_TEXT))
+    let mut arguments = model.methods.iter().flat_map(|graph| graph.arguments());
+    let of_graph = || arguments.find(|it| it.0 == Port::Tokens).map(|it| it.1.width());
+    model.interface.max_tokens().or_else(of_graph).map_or(LONGEST_TEXT, |limit| limit.min(LONGEST_TEXT))
 }
 
 /// Each text as one or more inputs that fit the model, special tokens included.

@@ -63,6 +63,11 @@ impl Model {
         arguments.find(|(_, port, _)| matches!(port, Port::Image { .. } | Port::Samples))
     }
 
+    /// Whether it came as a graph, of which nothing is known but its arguments.
+    pub fn is_general(&self) -> bool {
+        self.methods.iter().any(|graph| graph.has_tensor_ops() || graph.arguments().any(|it| it.0 == Port::Tensor))
+    }
+
     pub fn takes_sound(&self) -> bool {
         matches!(self.tower(), Some((_, Port::Samples, _)))
     }

@@ -107,6 +107,11 @@ impl Op {
     pub fn layer(&self) -> Option<WeightId> {
         if let Self::Linear { weight, .. } = self { Some(*weight) } else { None }
     }
+
+    /// Those of a convolution, and its form.
+    pub fn filter(&self) -> Option<(WeightId, Conv)> {
+        if let Self::Conv { weight, conv, .. } = *self { Some((weight, conv)) } else { None }
+    }
 }
 
 /// What a method's argument means.

@@ -1,5 +1,6 @@
 //! Handles to matrices. Their values are read when needed, a block of rows at a time.
 
+use std::borrow::Cow;
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
@@ -108,6 +109,14 @@ impl Weight {
 
     pub fn read_all(&self) -> Result<Matrix> {
         self.read(0..self.rows)
+    }
+
+    /// As [`Self::read_all`], without a copy if it is at hand.
+    pub fn whole(&self) -> Result<Cow<'_, Matrix>> {
+        match &self.storage {
+            Storage::Computed(values) if self.edits.is_empty() => Ok(Cow::Borrowed(values)),
+            _ => self.read_all().map(Cow::Owned),
+        }
     }
 
     /// Holds only a block at a time.

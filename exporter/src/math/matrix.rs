@@ -9,6 +9,8 @@ use super::{View, add_scaled, dot, multiply_into, vectorized};
 
 /// Rows of a product in one piece of parallel work.
 const STRIPE: usize = 192;
+/// The same, of elements that are changed one by one.
+const RUN: usize = 1 << 14;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
@@ -79,6 +81,15 @@ impl Matrix {
     pub fn update_rows(&mut self, update: impl Fn(usize, &mut [f32]) + Sync) {
         let rows = self.values.par_chunks_exact_mut(self.columns).enumerate().with_min_len(16);
         rows.for_each(|(index, row)| vectorized!(update(index, row)));
+    }
+
+    /// Changes each element, in parallel.
+    pub fn update_values(&mut self, update: impl Fn(f32) -> f32 + Sync) {
+        self.values.par_chunks_mut(RUN).for_each(|run| {
+            vectorized!(for x in run {
+                *x = update(*x)
+            })
+        });
     }
 
     pub fn add_to_rows(&mut self, addend: &[f32]) {

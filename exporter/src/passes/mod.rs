@@ -15,9 +15,10 @@ use crate::error::Result;
 type Pass = fn(&mut Context) -> Result<()>;
 
 /// Each does nothing where the model, its precision or its target has no use for it.
-const PASSES: [(&str, Pass); 7] = [
+const PASSES: [(&str, Pass); 8] = [
     ("equalize-columns", equalize::run),
     ("isolate-outlier-neurons", outlier_neurons::run),
+    ("calibrate-on-samples", |cx| cx.calibration.run_samples(cx.quantized, cx.progress)),
     ("calibrate-tower", |cx| cx.calibration.round_tower(cx.quantized, cx.progress)),
     ("sample-text", |cx| cx.calibration.gather_text(&cx.quantized.model, cx.progress)),
     ("rotate-residual-stream", rotate::run),

@@ -7,15 +7,15 @@ use crate::math::{self, Matrix, vectorized};
 pub const SMALLEST_SCALE: f32 = 1e-20;
 
 pub fn encode(block: &Matrix) -> Encoded {
-    encode_with(block, |_| None)
+    encode_with(block, |_, _| None)
 }
 
-/// Some rows may have a `known` scale.
-pub fn encode_with(block: &Matrix, known: impl Fn(&[f32]) -> Option<f32>) -> Encoded {
+/// Some rows may have a `known` scale, by their index or their values.
+pub fn encode_with(block: &Matrix, known: impl Fn(usize, &[f32]) -> Option<f32>) -> Encoded {
     let mut encoded = Encoded { data: vec![0; block.values().len()], scales: Vec::new() };
     vectorized!({
-        for (row, bytes) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())) {
-            let scale = known(row).unwrap_or(math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
+        for (index, (row, bytes)) in block.iter_rows().zip(encoded.data.chunks_exact_mut(block.columns())).enumerate() {
+            let scale = known(index, row).unwrap_or(math::max(row, f32::abs) / 127.0).max(SMALLEST_SCALE);
             let inverse = 1.0 / scale;
             // Some kernels add two products in 16 bits, which a level of -128 could overflow.
             let level = |weight: &f32| math::round_to_byte((weight * inverse).max(-127.0));
@@ -24,6 +24,18 @@ pub fn encode_with(block: &Matrix, known: impl Fn(&[f32]) -> Option<f32>) -> Enc
         }
     });
     encoded
+}
+
+pub fn scales(encoded: &Encoded) -> Vec<f32> {
+    encoded.scales.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect()
+}
+
+pub fn decode(encoded: &Encoded) -> Matrix {
+    let scales = scales(encoded);
+    let columns = encoded.data.len() / scales.len();
+    Matrix::from_fn(scales.len(), columns, |row, column| {
+        f32::from(encoded.data[row * columns + column] as i8) * scales[row]
+    })
 }
 
 /// Rounds each row to 256 levels between its extremes, zero among them, as a quantized layer does to its input.

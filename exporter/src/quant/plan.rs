@@ -1,6 +1,6 @@
-//! Which precision each matrix gets. A layer that cannot take its precision is an error, never a fallback.
+//! Which precision each matrix gets. A layer that cannot take its precision is an error, or is named in the record.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
@@ -8,6 +8,7 @@ use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 
 use super::encode::{encoded_bytes, group_length};
+use super::scheme::Scheme;
 use super::{Encoded, grid};
 use crate::error::Result;
 use crate::ir::{Model, Node, Weight, WeightId, Weights};
@@ -23,7 +24,7 @@ pub struct Quantized {
 impl Quantized {
     /// Notes which of the checkpoint's matrices already lie on the grid of their precision.
     pub fn find_grids(&mut self) -> Result<()> {
-        for (&id, &precision) in &self.plan.0 {
+        for (&id, &precision) in &self.plan.precisions {
             let weight = &mut self.model.weights[id];
             weight.is_on_grid = weight.role != WeightRole::Auxiliary && grid::holds(weight, precision)?;
         }
@@ -37,10 +38,19 @@ impl Quantized {
     }
 }
 
-pub struct Plan(BTreeMap<WeightId, Precision>);
+#[derive(Default)]
+pub struct Plan {
+    precisions: BTreeMap<WeightId, Precision>,
+    /// Those whose precision one of the user's patterns gives, which nothing overrules.
+    asked: BTreeSet<WeightId>,
+    /// Those that are fp32 in place of the label's precision.
+    in_float: BTreeSet<WeightId>,
+    /// By method, for those whose activations were calibrated.
+    pub schemes: BTreeMap<&'static str, Scheme>,
+}
 
 impl Plan {
-    pub fn new(Model { weights, source, .. }: &Model, options: &ExportOptions) -> Result<Self> {
+    pub fn new(Model { weights, source, methods, .. }: &Model, options: &ExportOptions) -> Result<Self> {
         let backend = options.backend;
         let accepted = backend.accepts(options.precision);
         let accepted =
@@ -56,7 +66,9 @@ impl Plan {
             }
         }
 
-        let mut plan = BTreeMap::new();
+        let nodes = methods.iter().flat_map(|graph| &graph.nodes);
+        let filters = BTreeSet::from_iter(nodes.filter_map(|node| node.op.filter()).map(|(weight, _)| weight));
+        let mut plan = Self::default();
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
             let refuse = |precision: Precision, cause: String| {
@@ -64,10 +76,18 @@ impl Plan {
                 let hint = format!("set the precision of `{}` to {wider} under `layers`", weight.name);
                 Err(source.error(format!("`{}` cannot be {precision}: {cause}", weight.name), hint))
             };
+            plan.asked.extend(asked.map(|_| id));
             let precision = match (weight.role, asked.map(|layer| layer.precision)) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
                 (WeightRole::Vocabulary, Some(asked)) if asked.is_four_bit() => {
                     return refuse(asked, "word tables need more bits".to_owned());
+                }
+                (_, Some(Precision::Int4)) if filters.contains(&id) => {
+                    return refuse(Precision::Int4, "no convolution has four bits".to_owned());
+                }
+                (_, None) if options.precision == Precision::Int4 && filters.contains(&id) => {
+                    plan.leave_in_float(id);
+                    continue;
                 }
                 (WeightRole::Vocabulary, None) => table_precision(weights, id, options.precision),
                 (_, asked) => asked.unwrap_or(options.precision),
@@ -76,13 +96,13 @@ impl Plan {
             if !columns.is_multiple_of(group) {
                 return refuse(precision, format!("its {columns} inputs do not make whole groups of {group}"));
             }
-            plan.insert(id, precision);
+            plan.set(id, precision);
         }
-        Ok(Self(plan))
+        Ok(plan)
     }
 
     pub fn of(&self, weight: WeightId) -> Precision {
-        self.0[&weight]
+        self.precisions[&weight]
     }
 
     /// The node's weights, if it is a layer that is to be rounded to 4 bits.
@@ -92,11 +112,33 @@ impl Plan {
 
     /// Plans a matrix that was added to the model later, or overrules the plan for one.
     pub fn set(&mut self, weight: WeightId, precision: Precision) {
-        self.0.insert(weight, precision);
+        self.precisions.insert(weight, precision);
+        self.in_float.remove(&weight);
+    }
+
+    /// Plans a matrix that was split off another as that one is.
+    pub fn set_like(&mut self, part: WeightId, whole: WeightId) {
+        self.precisions.insert(part, self.of(whole));
+        for marked in [&mut self.asked, &mut self.in_float] {
+            marked.extend(marked.contains(&whole).then_some(part));
+        }
+    }
+
+    pub fn is_asked(&self, weight: WeightId) -> bool {
+        self.asked.contains(&weight)
+    }
+
+    pub fn leave_in_float(&mut self, weight: WeightId) {
+        self.set(weight, Precision::Fp32);
+        self.in_float.insert(weight);
+    }
+
+    pub fn in_float(&self) -> impl Iterator<Item = WeightId> {
+        self.in_float.iter().copied()
     }
 
     pub fn has_four_bits(&self) -> bool {
-        self.0.values().any(|planned| planned.is_four_bit())
+        self.precisions.values().any(|planned| planned.is_four_bit())
     }
 
     pub fn bytes(&self, weights: &Weights) -> u64 {

@@ -156,6 +156,9 @@ impl Checker<'_> {
         if let Some(path) = &variant.calibration_media {
             let media = list_calibration_media(&self.folder(path)?, &options, has_graphs);
             options.calibration_media = self.accept(path.span(), media)?;
+            if has_graphs {
+                options.floors = variant.floors;
+            }
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
         let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));

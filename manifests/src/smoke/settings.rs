@@ -8,7 +8,6 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::Advice;
 use crate::Precision;
-use crate::export::ExportRecord;
 
 /// Quality floors. Which of them apply depends on the task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -90,14 +89,13 @@ impl Metrics {
 
 impl Floors {
     /// The built-in floors, which follow the narrowest precision that any layer was given.
-    pub fn standard(label: Precision, export: &ExportRecord) -> Self {
-        let narrowest = export.layers.iter().map(|layer| layer.precision).fold(label, Precision::max);
+    pub fn standard(narrowest: Precision, is_calibrated: bool) -> Self {
         let (min_cosine, mean_cosine, max_kl, min_top1, max_wer) = match narrowest {
             Precision::Fp32 => (0.99999, None, 1e-4, 0.99, 0.0),
             Precision::Fp16 => (0.9999, None, 1e-3, 0.99, 0.0),
             Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9, 0.05),
             Precision::Q5K => (0.94, Some(0.98), 0.15, 0.8, 0.1),
-            Precision::Int4 | Precision::Q4_0 if export.calibration.is_some() => (0.94, Some(0.98), 0.15, 0.8, 0.1),
+            Precision::Int4 | Precision::Q4_0 if is_calibrated => (0.94, Some(0.98), 0.15, 0.8, 0.1),
             Precision::Int4 | Precision::Q4K | Precision::Q4_0 => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
         let [min_ndcg, min_entity_f1] = match narrowest {

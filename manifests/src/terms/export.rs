@@ -16,6 +16,7 @@ pub use super::task_settings::{ChannelOrder, SettingFile, TaskSettings};
 pub use super::variant::{Encoder, Pooling};
 pub use super::vision::{DetectionHead, OcrSizes, PixelScaling, Resize};
 use crate::gpu::GpuBudget;
+use crate::smoke::Floors;
 use crate::{Calibration, Digest, Precision, Target};
 
 /// Everything besides the checkpoint that decides an artifact's bytes.
@@ -28,6 +29,8 @@ pub struct ExportOptions {
     pub calibration_text: Option<String>,
     /// The user's own images, recordings or tensors to calibrate on.
     pub calibration_media: Vec<MediaFile>,
+    /// The variant's own, if its layers are chosen by what they cost on those samples.
+    pub floors: Floors,
     /// Exceptions to `precision`. Where several match a layer, the last wins.
     pub layers: Vec<LayerPrecision>,
     /// An embedder's longest input or a decoder's context, if not the checkpoint's default.
@@ -62,6 +65,7 @@ impl ExportOptions {
             calibration: Calibration::Auto,
             calibration_text: None,
             calibration_media: Vec::new(),
+            floors: Floors::default(),
             layers: Vec::new(),
             max_tokens: None,
             prefill_chunk: None,
@@ -89,6 +93,9 @@ pub struct ExportRecord {
     pub weights: Vec<WeightShare>,
     /// The exceptions to the variant's precision that the user asked for.
     pub layers: Vec<LayerPrecision>,
+    /// The layers that the export left in fp32, since they would cost the floor or the backend has no such kernel.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_float: Vec<String>,
     /// Why some layers of a prebuilt file have another precision than its label.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mixed: Option<String>,
@@ -115,7 +122,13 @@ impl ExportRecord {
                 Err(format!("no layer is there to be {label}"))
             };
         }
-        self.census().judge(label, !self.layers.is_empty())
+        self.census().judge(label, !(self.layers.is_empty() && self.in_float.is_empty()))
+    }
+
+    /// The built-in ones of a file with this `label`.
+    pub fn floors(&self, label: Precision) -> Floors {
+        let narrowest = self.layers.iter().map(|layer| layer.precision).fold(label, Precision::max);
+        Floors::standard(narrowest, self.calibration.is_some())
     }
 }
 
@@ -134,12 +147,12 @@ pub struct CalibrationRecord {
 impl CalibrationRecord {
     /// As in "calibrated on …".
     pub fn amount(&self) -> String {
-        let media = self.media.iter().map(|media| format!("{} images or clips", media.own + media.built_in));
+        let media = self.media.iter().map(|media| format!("{} samples", media.own + media.built_in));
         media.chain(self.text.iter().map(|_| format!("{} tokens", self.tokens))).collect::<Vec<_>>().join(" and ")
     }
 }
 
-/// How many images or clips a tower was calibrated on.
+/// How many images, clips or files of tensors a model was calibrated on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CalibrationMedia {
     pub own: usize,

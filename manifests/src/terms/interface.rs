@@ -81,6 +81,8 @@ pub struct Contract<'a> {
     pub image: Option<ImageSize>,
     /// Whether its task resizes an image by itself, since it says where in that things are.
     pub takes_originals: bool,
+    /// Whether it then keeps the proportions, and fills the rest.
+    pub letterboxes: bool,
     pub output: OutputKind<'a>,
     /// The methods of a model that the app loads from several files, each as its file's `forward`. The first is in the
     /// variant's own file, and the others are its parts.
@@ -177,7 +179,9 @@ impl Interface {
             }
             Self::ImageClassification { image: size, classes } => image(size, Logits { classes }),
             Self::ImageEmbedding { image: size, width } => image(size, Embedding { width }),
-            Self::ObjectDetection { image, .. } => regions(image, &[OVERLAP]),
+            Self::ObjectDetection { image, resize, .. } => {
+                Contract { letterboxes: resize == Resize::Letterbox, ..regions(image, &[OVERLAP]) }
+            }
             Self::SemanticSegmentation { image, .. } => regions(image, &[OVERLAP, DIVERGENCE]),
             Self::Ocr { sizes, .. } => {
                 let largest = ImageSize { height: sizes.page_height.max, width: sizes.page_width.max };

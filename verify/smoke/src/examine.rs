@@ -16,7 +16,7 @@ pub fn examine(subject: &Subject) -> SmokeResult {
 /// The subject's floors, and the built-in ones where those are unset.
 pub fn floors_for(subject: &Subject) -> Floors {
     let task = tasks::of(&subject.export.interface);
-    let mut standard = Floors::standard(subject.precision, subject.export).only(task.spec().metrics);
+    let mut standard = subject.export.floors(subject.precision).only(task.spec().metrics);
     // A model can be so undecided that any weights would stay under the ceiling. It must then beat guessing twice over.
     standard.max_kl = standard.max_kl.map(|usual| task.kl_of_guessing(subject).map_or(usual, |kl| usual.min(kl / 2.0)));
     subject.floors.or(standard)

@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use modelcut_exporter::Export;
 use modelcut_fetch::Freshness;
-use modelcut_io::{AtPath, disk};
+use modelcut_io::{AtPath, disk, one_line};
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, PROJECTOR, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::manifest::{list_calibration_media, read_calibration_text};
@@ -45,7 +45,7 @@ pub struct Args {
     /// Print each method's graph, as the passes leave it. Then `-o` may be left out, and the precision is fp16 if not given
     #[arg(long, conflicts_with = "format")]
     print_graph: bool,
-    /// How 4-bit weights are rounded: auto (guided by text) or none (quick)
+    /// How 4-bit weights and int8 convolutions are rounded: auto (guided by text or samples) or none (quick)
     #[arg(long, default_value = "auto")]
     calibration: Calibration,
     /// Calibrate on this text, in place of the built-in or sampled one
@@ -180,15 +180,19 @@ fn text(report: &Report) -> String {
         (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
     });
     let calibration = export.calibration.as_ref().map(|record| format!("; calibrated on {}", record.amount()));
+    let in_float = (!export.in_float.is_empty()).then(|| {
+        format!("\n  layers left in fp32 ({}): {}", export.in_float.len(), one_line(&export.in_float.join(", ")))
+    });
     let parts = report.projector.iter().map(|file| (&"image projector", file)).chain(&report.parts);
     let parts = String::from_iter(parts.map(|(name, file)| format!("\n  {name}: {}", file.display())));
     format!(
-        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{parts}",
+        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{}{parts}",
         file.display(),
         bytes(report.bytes),
         export.architecture,
         summary::interface(&export.interface),
         shares.collect::<Vec<_>>().join(", "),
         calibration.unwrap_or_default(),
+        in_float.unwrap_or_default(),
     )
 }

@@ -44,7 +44,7 @@ impl Arguments {
         let dtype = |spec: &TensorSpec| DTYPES.iter().find(|it| it.1 == spec.dtype).map_or(DType::F32, |it| it.0);
         self.0
             .iter()
-            .map(|spec| builder.input(&spec.name, Port::Tensor, dtype(spec).of(spec.shape.iter().map(dim))))
+            .map(|spec| builder.input(&spec.name, port(spec), dtype(spec).of(spec.shape.iter().map(dim))))
             .collect()
     }
 
@@ -98,6 +98,18 @@ impl Arguments {
         let dims = dims.filter(|dim| matches!(dim, Dimension::Dynamic { name, .. } if name == old));
         dims.for_each(|dim| *dim = Dimension::Dynamic { name: name.to_owned(), range });
         changed
+    }
+}
+
+/// What a transformer's inputs are called by the libraries that export them.
+fn port(TensorSpec { name, dtype, shape }: &TensorSpec) -> Port {
+    match &*name.to_lowercase() {
+        _ if shape.len() != 2 => Port::Tensor,
+        "attention_mask" | "input_mask" => Port::Mask,
+        _ if !matches!(dtype, TensorDtype::I64 | TensorDtype::I32) => Port::Tensor,
+        "input_ids" | "input_word_ids" => Port::Tokens,
+        "token_type_ids" | "input_type_ids" | "segment_ids" => Port::TokenTypes,
+        _ => Port::Tensor,
     }
 }
 

@@ -6,11 +6,16 @@ use std::ops::Range;
 use half::bf16;
 use rayon::prelude::*;
 
-use crate::ir::{Attention, AttentionMask, Value};
+use crate::ir::{Attention, AttentionMask, MASKED, Value};
 use crate::math::{self, Matrix, multiply_into, vectorized};
 
-/// The spans of `queries` take the spans of `keys` in turn.
-pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize>], keys: &[Range<usize>]) -> Matrix {
+/// The spans of `queries` take the spans of `keys` in turn. Each has a tensor that is `added` to its scores, or none has.
+pub fn attend(
+    shape: &Attention,
+    [q, k, v]: [&Matrix; 3],
+    [queries, keys]: [&[Range<usize>]; 2],
+    added: &[(Vec<usize>, &[f32])],
+) -> Matrix {
     let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
     let scale = (size as f32).sqrt().recip();
     let text = |(index, queries): (usize, &Range<usize>)| {
@@ -24,6 +29,10 @@ pub fn attend(shape: &Attention, [q, k, v]: [&Matrix; 3], queries: &[Range<usize
             multiply_into(scores.values_mut(), keys.len(), q, k.transpose());
             scores.update_rows(|query, row| {
                 shape.bias.iter().for_each(|bias| math::add_scaled(row, scale.recip(), bias.row(head, query)));
+                if let Some((shape, added)) = added.get(index) {
+                    let added = &added[(head % shape[0] * shape[1] + query % shape[1]) * row.len()..];
+                    row.iter_mut().zip(added).for_each(|(score, added)| *score += added.max(MASKED) / scale);
+                }
                 let seen = seen(shape.mask, query, keys.len());
                 math::softmax(&mut row[seen.clone()], scale);
                 row[..seen.start].fill(0.0);

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::sample::{Sample, Sizes};
 use crate::ir::TensorType;
 use crate::math::Matrix;
 
@@ -15,6 +16,8 @@ pub struct Batch {
     pub start: usize,
     /// The method's argument of floats. Where it holds fewer inputs than there are texts, the texts take turns.
     pub floats: Option<Arc<Matrix>>,
+    /// A graph of tensor operations has these, in place of all the above.
+    pub samples: Vec<Sample>,
 }
 
 impl Batch {
@@ -27,15 +30,20 @@ impl Batch {
         batch
     }
 
+    pub fn of(samples: impl IntoIterator<Item = Sample>) -> Self {
+        Self { samples: samples.into_iter().collect(), ..Self::default() }
+    }
+
     pub fn with(self, floats: impl Into<Arc<Matrix>>) -> Self {
         Self { floats: Some(floats.into()), ..self }
     }
 
     /// Which of the `total` rows of a value of this type belong to each input.
-    pub fn spans(&self, ty: &TensorType, total: usize) -> Vec<Range<usize>> {
+    pub fn spans(&self, ty: &TensorType, total: usize, sizes: &[Sizes]) -> Vec<Range<usize>> {
         let rows = ty.rows();
         let lengths = match rows.constant() {
             Some(each) => vec![each; total / each],
+            None if self.texts.is_empty() => sizes.iter().map(|sizes| rows.at(&|symbol| sizes.of(symbol))).collect(),
             None => self.texts.iter().map(|text| rows.at(&|_| text.len())).collect(),
         };
         lengths.into_iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect()

@@ -1,25 +1,32 @@
 //! Runs a graph in fp32, a node at a time over many inputs, for calibration.
 //!
-//! A value of any rank is held as a matrix, whose columns are its last dimension.
+//! A value of any rank is held as a matrix, whose columns are its last dimension. Integers are held as floats.
 
 mod attention;
 mod batch;
+mod each;
 mod movement;
 mod ops;
+mod sample;
 mod scalar;
 mod signal;
+mod spatial;
 mod tensor;
 
 use std::collections::BTreeMap;
 use std::ops::Index;
 
-use crate::error::Result;
+use rayon::prelude::*;
+
+use crate::error::{Result, refusal};
 use crate::ir::{AttentionMask, Graph, Op, Port, TokenShift, Value, Weights};
 use crate::math::{self, Matrix};
 pub use attention::Cache;
 pub use batch::Batch;
 pub use movement::{expanded, moved};
 pub use ops::FEW_ROWS;
+pub use sample::Sample;
+use sample::Sizes;
 pub use tensor::apply;
 
 /// One run of a graph. A value is dropped once its last reader has run.
@@ -27,6 +34,8 @@ pub struct Run<'a> {
     batch: &'a Batch,
     values: BTreeMap<Value, Matrix>,
     last_readers: Vec<Option<Value>>,
+    /// Of each of the batch's samples.
+    sizes: Vec<Sizes>,
     /// How many nodes have run.
     done: usize,
     /// With a cache, each text is one token that continues what the cache holds.
@@ -36,7 +45,13 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(graph: &Graph, batch: &'a Batch, cache: Option<&'a mut Cache>) -> Self {
         let last_readers = graph.readers().iter().map(|readers| readers.last().copied()).collect();
-        Self { batch, values: BTreeMap::new(), last_readers, done: 0, cache }
+        let sizes = batch.samples.iter().map(|sample| sample.sizes.clone()).collect();
+        Self { batch, values: BTreeMap::new(), last_readers, sizes, done: 0, cache }
+    }
+
+    /// Of a value, in the first sample.
+    pub fn shape(&self, graph: &Graph, value: Value) -> Vec<usize> {
+        self.sizes[0].shape(&graph[value].ty)
     }
 
     /// Runs the nodes that are left, and returns the result.
@@ -49,12 +64,17 @@ impl<'a> Run<'a> {
         let (node, batch) = (&graph[value], self.batch);
         let input = |index: usize| &self.values[&node.inputs[index]];
         let column = |values: Vec<u32>| Matrix::new(1, values.into_iter().map(|value| value as f32).collect());
-        let spans = |index: usize| batch.spans(&graph[node.inputs[index]].ty, input(index).rows());
+        let spans = |index: usize| batch.spans(&graph[node.inputs[index]].ty, input(index).rows(), &self.sizes);
+        let parts = |index: usize| each::parts(input(index), &graph[node.inputs[index]].ty, &self.sizes);
         let result = match &node.op {
+            Op::Input(..) if !batch.samples.is_empty() => {
+                let place = graph.nodes[..value.0].iter().filter(|node| matches!(node.op, Op::Input(..))).count();
+                each::joined(&node.ty, batch.samples.iter().map(|sample| sample.arguments[place].values.clone()))
+            }
             Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
             Op::Input(Port::TokenTypes, _) => column(batch.token_types()),
             // The batch itself knows where texts begin and end.
-            Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
+            Op::Input(Port::Mask | Port::TokenTypes | Port::Start | Port::Starts, _) => column(Vec::new()),
             Op::Input(
                 Port::Image { .. } | Port::Page | Port::TextLine | Port::Samples | Port::Rows | Port::Tensor,
                 _,
@@ -72,7 +92,8 @@ impl<'a> Run<'a> {
                 let inputs = [input(0), input(1), input(2)];
                 match (&mut self.cache, shape.mask) {
                     (Some(cache), AttentionMask::Causal { .. }) => cache.attend(value, shape, inputs),
-                    _ => attention::attend(shape, inputs, &spans(0), &spans(1)),
+                    (_, AttentionMask::Added) => attention::attend(shape, inputs, [&spans(0), &spans(1)], &parts(3)),
+                    _ => attention::attend(shape, inputs, [&spans(0), &spans(1)], &[]),
                 }
             }
             &Op::TokenShift(TokenShift { steps, .. }) => match &mut self.cache {
@@ -83,9 +104,7 @@ impl<'a> Run<'a> {
             Op::Append(columns) => {
                 ops::concatenate(&[input(0), &Matrix::new(columns.len(), columns.repeat(input(0).rows()))])
             }
-            &Op::Clamp { low, high } => {
-                self.in_place(graph, value, |x, _| x.values_mut().iter_mut().for_each(|x| *x = x.max(low).min(high)))
-            }
+            &Op::Clamp { low, high } => self.in_place(graph, value, |x, _| x.update_values(|x| x.max(low).min(high))),
             Op::SplitHeads(heads) => attention::split_heads(input(0), *heads),
             Op::JoinHeads(heads) => attention::join_heads(input(0), *heads),
             Op::EndRow(token) => ops::gather(input(0), batch.ends(*token)),
@@ -97,9 +116,23 @@ impl<'a> Run<'a> {
                 let add = |index: usize, row: &mut [f32]| math::add_scaled(row, 1.0, table.row(index % table.rows()));
                 self.in_place(graph, value, |x, _| x.update_rows(add))
             }
-            Op::Conv { .. } | Op::Tensor(_) => {
-                let cause = format!("{} cannot be calibrated", graph.describe(value));
-                return Err(crate::error::refusal(node.name.as_ref(), cause, "turn calibration off"));
+            Op::Conv { weight, bias, conv } => {
+                let filter = weights[*weight].whole()?;
+                let convolve = |((shape, x), sizes): ((Vec<usize>, &[f32]), &Sizes)| {
+                    spatial::convolve(x, [&shape, &sizes.shape(&node.ty)], &filter, bias, conv)
+                };
+                each::joined(&node.ty, parts(0).into_par_iter().zip(&self.sizes).map(convolve).collect::<Vec<_>>())
+            }
+            Op::Tensor(_) if each::works_in_place(graph, value) => {
+                let sizes = self.sizes.clone();
+                self.in_place(graph, value, |x, others| each::update(graph, value, x, others, &sizes))
+            }
+            Op::Tensor(_) => {
+                let inputs = Vec::from_iter(node.inputs.iter().map(|input| &self.values[input]));
+                each::applied(graph, value, &inputs, &mut self.sizes).ok_or_else(|| {
+                    let cause = format!("a calibration sample takes {} out of its bounds", graph.describe(value));
+                    refusal(node.name.as_ref(), cause, "check that the graph runs on each sample, at the given `dims`")
+                })?
             }
             Op::Pool(pooling) => ops::pool(input(0), &batch.texts, *pooling),
             Op::LastToken => ops::gather(input(0), batch.texts.iter().map(|text| text.end - 1)),
@@ -125,6 +158,11 @@ impl<'a> Run<'a> {
         }
         self.values.insert(value, result);
         self.done = value.0 + 1;
+    }
+
+    /// Changes a value that has been computed, for the readers still to come.
+    pub fn update(&mut self, value: Value, change: impl FnOnce(&mut Matrix)) {
+        self.values.entry(value).and_modify(change);
     }
 
     /// Applies `change` to the node's first input, which is copied only if something else still needs it.

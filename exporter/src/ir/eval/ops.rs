@@ -57,20 +57,17 @@ pub fn norm(x: &mut Matrix, norm: &Norm) {
 }
 
 pub fn activate(x: &mut Matrix, activation: Activation) {
-    fn each(x: &mut Matrix, function: impl Fn(f32) -> f32 + Sync) {
-        x.update_rows(|_, row| row.iter_mut().for_each(|x| *x = function(*x)));
-    }
     // The bound keeps results clear of subnormal numbers, which are slow.
     let gated = |x: f32, gate: f32| x / (1.0 + math::exp((-gate).min(40.0)));
     match activation {
-        Activation::Gelu => each(x, |x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
+        Activation::Gelu => x.update_values(|x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
         Activation::GeluTanh => {
-            each(x, |x| gated(x, Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x * x * x)))
+            x.update_values(|x| gated(x, Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x * x * x)))
         }
-        Activation::QuickGelu => each(x, |x| gated(x, Activation::QUICK_SLOPE * x)),
-        Activation::Relu => each(x, |x| x.max(0.0)),
-        Activation::Silu => each(x, |x| gated(x, x)),
-        Activation::Tanh => each(x, libm::tanhf),
+        Activation::QuickGelu => x.update_values(|x| gated(x, Activation::QUICK_SLOPE * x)),
+        Activation::Relu => x.update_values(|x| x.max(0.0)),
+        Activation::Silu => x.update_values(|x| gated(x, x)),
+        Activation::Tanh => x.update_values(libm::tanhf),
     }
 }
 

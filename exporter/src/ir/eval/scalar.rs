@@ -2,6 +2,7 @@
 
 use crate::ir::{Binary, DType, Unary};
 
+#[inline(always)]
 pub fn of_float(op: Unary, x: f32) -> f32 {
     match op {
         Unary::Abs => x.abs(),

@@ -1,8 +1,8 @@
 //! The tensor operations, on one input at a time.
 
 use super::movement::{expanded, moved, padded, reached};
-use super::{ops, scalar};
-use crate::ir::{Array, Constant, DType, Data, Op, Reduction, Step, Symbol, TensorOp, TensorType, Unary};
+use super::{ops, scalar, spatial};
+use crate::ir::{Array, Constant, Conv, DType, Data, Op, Reduction, Step, Symbol, TensorOp, TensorType, Unary};
 use crate::math::{self, Matrix, View, multiply_into};
 
 type Size<'a> = &'a dyn Fn(&Symbol) -> usize;
@@ -62,6 +62,9 @@ pub fn apply(op: &Op, inputs: &[&Data], ty: &TensorType, size: Size) -> Option<D
             ints(a.iter().zip(&*b).map(|(&a, &b)| scalar::of_ints(op, a, b)).collect::<Option<_>>()?)
         }
 
+        (TensorOp::Reduce(Reduction::Mean, axes), [Data::Floats(x)]) if axes == &[1, 2] && !x.values.is_empty() => {
+            floats(pixel_means(x))
+        }
         (TensorOp::Reduce(kind, axes), [x]) => {
             narrowed(axes.iter().try_fold(widened(x), |x, &axis| reduced(&x, *kind, axis))?, ty.dtype)
         }
@@ -104,7 +107,15 @@ pub fn apply(op: &Op, inputs: &[&Data], ty: &TensorType, size: Size) -> Option<D
             narrowed(sums, ty.dtype)
         }
         (TensorOp::Scan(steps), _) => floats(scan(steps, inputs, size)?),
-        (TensorOp::Random { .. } | TensorOp::Conv(_) | TensorOp::Pool(_) | TensorOp::Resize { .. }, _) => return None,
+        (TensorOp::Conv(conv), [Data::Floats(x), Data::Floats(filter)]) => {
+            let filter = by_output(filter, conv, shape[1]);
+            floats(spatial::convolve(&x.values, [&x.shape, shape], &filter, &vec![0.0; shape[1]], conv))
+        }
+        (TensorOp::Pool(pool), [Data::Floats(x)]) => floats(spatial::pool(&x.values, [&x.shape, shape], pool)),
+        (&TensorOp::Resize { resize, channels_last }, [Data::Floats(x)]) => {
+            floats(spatial::resize(&x.values, [&x.shape, shape], resize, channels_last))
+        }
+        (TensorOp::Random { .. }, _) => return None,
         _ => {
             let mut inputs = inputs.to_vec();
             let indices = op.indices().and_then(|place| inputs.remove(place).ints());
@@ -118,6 +129,16 @@ pub fn apply(op: &Op, inputs: &[&Data], ty: &TensorType, size: Size) -> Option<D
 
 fn all<'a, T>(inputs: &[&'a Data], view: fn(&Data) -> Option<&Array<T>>) -> Option<Vec<&'a Array<T>>> {
     inputs.iter().map(|input| view(input)).collect()
+}
+
+/// A row for each of so many `outputs`, as a layer has.
+fn by_output(filter: &Array<f32>, conv: &Conv, outputs: usize) -> Matrix {
+    let ([inputs, each, places], columns) = (filter.around(1), filter.values.len() / outputs);
+    let transposed = |row: usize, column: usize| {
+        ((row / each * (inputs / conv.groups) + column / places) * each + row % each) * places + column % places
+    };
+    let place = |row, column| if conv.transposed.is_some() { transposed(row, column) } else { row * columns + column };
+    Matrix::from_fn(outputs, columns, |row, column| filter.values[place(row, column)])
 }
 
 /// So that one piece of arithmetic serves floats and integers.
@@ -161,6 +182,19 @@ fn reduced(x: &Array<f64>, kind: Reduction, axis: usize) -> Option<Array<f64>> {
     };
     let has_answer = x.shape[axis] > 0 || !matches!(kind, Reduction::ArgMax | Reduction::ArgMin);
     has_answer.then(|| along(x, axis, 1, |line| vec![reduce(line)]))
+}
+
+/// Over the second axis and the third, as networks often take it.
+fn pixel_means(x: &Array<f32>) -> Vec<f32> {
+    let (pixels, channels) = (x.shape[1] * x.shape[2], x.around(2)[2]);
+    let means = |image: &[f32]| {
+        let mut sums = vec![0.0; channels];
+        for pixel in image.chunks_exact(channels) {
+            sums.iter_mut().zip(pixel).for_each(|(sum, &x)| *sum += f64::from(x));
+        }
+        sums.into_iter().map(|sum| (sum / pixels as f64) as f32)
+    };
+    x.values.chunks_exact(pixels * channels).flat_map(means).collect()
 }
 
 fn product(a: &Array<f32>, b: &Array<f32>, transposed: bool, shape: &[usize]) -> Option<Vec<f32>> {

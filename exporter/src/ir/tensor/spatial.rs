@@ -70,6 +70,21 @@ impl Window {
 }
 
 impl Conv {
+    /// Whether it is a linear layer on each pixel.
+    pub fn is_pointwise(&self) -> bool {
+        self.windows == [Window::POINT; 2] && self.groups == 1 && self.transposed.is_none()
+    }
+
+    /// How many of the input's channels a filter of so many `columns` reads.
+    pub fn inputs(&self, columns: usize) -> usize {
+        columns / (self.windows[0].size * self.windows[1].size)
+    }
+
+    /// Whether it is a product of matrices, as against a filter on each channel or on a few.
+    pub fn is_dense(&self, columns: usize) -> bool {
+        self.groups == 1 || self.transposed.is_none() && self.inputs(columns) > 1
+    }
+
     pub fn infer(&self, x: &TensorType, inputs: usize, outputs: usize) -> Option<TensorType> {
         let mut ty = resized(x, self.channels_last, |axis, length| match self.transposed {
             None => self.windows[axis].count(length),

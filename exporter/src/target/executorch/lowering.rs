@@ -9,7 +9,7 @@ use modelcut_formats::pte::write::{Element, Extent, Method, Slot};
 
 use super::Store;
 use super::backend::{Argument, Backend, Member, Tensor, extents};
-use crate::ir::{Dim, Graph, Node, Symbol};
+use crate::ir::{Dim, Graph, Node, Symbol, Value};
 
 struct Entry<Kind> {
     kind: Kind,
@@ -39,6 +39,8 @@ pub struct Span {
 pub enum Shared {
     Quantized(Tensor),
     Float(Tensor),
+    /// On the levels that calibration gave it.
+    Bytes(Value),
     /// With the dimensions that a backend's operator expects.
     Rearranged(Tensor),
     /// With a matrix for each head, and whether those are transposed.

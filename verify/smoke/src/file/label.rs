@@ -36,7 +36,10 @@ pub fn check_record(record: &ExportRecord, label: Precision, eight_bits: Precisi
     if record.layers.is_empty() && record.census().of(Vocabulary).any(|(precision, _)| precision < Some(widest)) {
         return Err(format!("the vocabulary is stored wider than {widest}"));
     }
-    Ok(share)
+    Ok(match record.in_float.len() {
+        0 => share,
+        count => format!("{share}; the export left {count} of the layers in fp32"),
+    })
 }
 
 pub fn misfit(precision: Precision, found: u128, recorded: u128) -> String {

@@ -6,6 +6,7 @@ mod fuzz;
 mod layouts;
 mod operators;
 mod partitions;
+mod precisions;
 mod real;
 mod refusals;
 mod sizes;

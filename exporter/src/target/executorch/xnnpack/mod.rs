@@ -1,6 +1,7 @@
 //! The CPU, through XNNPACK. A tensor has the shape of its value.
 
 mod attention;
+mod bytes;
 mod nodes;
 mod ops;
 mod prepare;

@@ -39,6 +39,10 @@ impl Lowering<'_, '_> {
     }
 
     pub fn binary(&mut self, node: BinaryNode, a: Tensor, b: Tensor) -> Tensor {
+        self.binary_to(Kind::Float, node, a, b)
+    }
+
+    pub fn binary_to(&mut self, kind: Kind, node: BinaryNode, a: Tensor, b: Tensor) -> Tensor {
         let shape = broadcast(&self.shape(a), &self.shape(b));
         // Older runtimes write the result over an operand for good, if the two are equally large at the first call.
         // They never write over one of the delegate's own results.
@@ -49,7 +53,7 @@ impl Lowering<'_, '_> {
                 self.expose(operand);
             }
         }
-        self.pair(node, [a, b], &shape, 0)
+        self.pair_to(kind, node, [a, b], &shape, 0)
     }
 
     pub fn with_scalar(&mut self, node: BinaryNode, x: Tensor, scalar: f32) -> Tensor {
@@ -79,9 +83,13 @@ impl Lowering<'_, '_> {
         self.pair(NodeKind::XnnBatchMatrixMultiply, [a, b], &shape, flags)
     }
 
-    pub fn pair(&mut self, node: BinaryNode, [a, b]: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
+    pub fn pair(&mut self, node: BinaryNode, inputs: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
+        self.pair_to(Kind::Float, node, inputs, shape, flags)
+    }
+
+    fn pair_to(&mut self, kind: Kind, node: BinaryNode, [a, b]: [Tensor; 2], shape: &[Extent], flags: u32) -> Tensor {
         let table = |output_id| table::Binary { input1_id: a.0, input2_id: b.0, output_id, flags };
-        self.node(&[a, b], Kind::Float, shape, |output_id| node(Box::new(table(output_id))))
+        self.node(&[a, b], kind, shape, |output_id| node(Box::new(table(output_id))))
     }
 
     pub fn fully_connected(&mut self, x: Tensor, filter: Placed, bias: Option<&[f32]>) -> Tensor {
@@ -118,7 +126,7 @@ impl Lowering<'_, '_> {
             return x;
         }
         let (num_dims, new_shape) = (shape.len() as u32, Some(sizes(shape)));
-        self.node(&[x], Kind::Float, shape, |output_id| {
+        self.node(&[x], self.kind(x), shape, |output_id| {
             NodeKind::XnnStaticReshape(Box::new(table::Reshape { num_dims, new_shape, input_id: x.0, output_id }))
         })
     }
@@ -127,14 +135,14 @@ impl Lowering<'_, '_> {
     pub fn transpose(&mut self, x: Tensor, order: &[usize]) -> Tensor {
         let shape = Vec::from_iter(order.iter().map(|&axis| self.shape(x)[axis]));
         let (num_dims, perm) = (order.len() as u32, Some(order.iter().map(|&axis| axis as u32).collect()));
-        self.node(&[x], Kind::Float, &shape, |output_id| {
+        self.node(&[x], self.kind(x), &shape, |output_id| {
             NodeKind::XnnStaticTranspose(Box::new(table::Transpose { num_dims, perm, input_id: x.0, output_id }))
         })
     }
 
     /// XNNPACK folds it into the convolution, product or sum before it.
     pub fn clamp(&mut self, x: Tensor, output_min: f32, output_max: f32) -> Tensor {
-        let result = self.unary(NodeKind::XnnClamp, x);
+        let result = self.unary_to(self.kind(x), NodeKind::XnnClamp, x);
         let bounds = Some(Box::new(table::Bounds { output_min, output_max }));
         self.open_nodes.last_mut().into_iter().for_each(|node| node.output_min_max = bounds.clone());
         result
@@ -149,7 +157,7 @@ impl Lowering<'_, '_> {
         let mut offsets = vec![0; shape.len()];
         offsets[axis] = start as u32;
         let (num_dims, offsets, sizes) = (shape.len() as u32, Some(offsets), Some(sizes(&shape)));
-        self.node(&[x], Kind::Float, &shape, |output_id| {
+        self.node(&[x], self.kind(x), &shape, |output_id| {
             NodeKind::XnnStaticSlice(Box::new(table::Slice { num_dims, offsets, sizes, input_id: x.0, output_id }))
         })
     }
@@ -177,7 +185,7 @@ impl Lowering<'_, '_> {
         let axis = axis as u32;
         let [input1_id, input2_id, input3_id, input4_id] =
             [0, 1, 2, 3].map(|n| parts.get(n).map_or(NO_VALUE, |part| part.0));
-        self.node(parts, Kind::Float, &shape, |output_id| {
+        self.node(parts, self.kind(parts[0]), &shape, |output_id| {
             node(Box::new(table::Concatenate { axis, input1_id, input2_id, input3_id, input4_id, output_id }))
         })
     }

@@ -15,6 +15,11 @@ impl Delegate for Xnnpack {
     const NAME: &str = "XNNPACK";
 
     fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
+        let scheme = this.store.quantized.plan.schemes.get(this.graph.name);
+        if let Some(result) = scheme.and_then(|scheme| this.on_bytes(scheme, value, &inputs.concat())) {
+            return Ok(vec![result]);
+        }
+        inputs.iter_mut().flatten().for_each(|input| *input = this.in_floats(*input));
         let (node, inputs) = (&this.graph[value], inputs.concat());
         let mut types = node.inputs.iter().map(|&input| &this.graph[input].ty).chain([&node.ty]);
         let is_plain = |ty: &TensorType| ty.dtype == DType::F32 && ty.shape.len() <= MOST_AXES && !ty.can_be_empty();
@@ -32,7 +37,7 @@ impl Delegate for Xnnpack {
             Op::Multiply => this.multiply(inputs[0], inputs[1]),
             Op::Scale(factors) => this.scale(inputs[0], factors),
             &Op::Clamp { low, high } => this.clamp(inputs[0], low, high),
-            Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node)?,
+            Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node),
             Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(NO_OPERATOR)?,
             Op::Rope { frequencies, head } => this.rope(inputs[0], inputs[1], frequencies, *head),
             Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
@@ -56,11 +61,12 @@ impl Lowering<'_, '_> {
         self.add(x, table)
     }
 
-    fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
+    pub(super) fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
         let filter = self.store.place(weight);
         if filter.precision >= Precision::Int8 {
-            x = self
-                .once_in_delegate(Shared::Quantized(x), |this| this.unary_to(Kind::Quantized, NodeKind::XnnConvert, x));
+            x = self.once_in_delegate(Shared::Quantized(x), |this| {
+                this.unary_to(Kind::Quantized(1), NodeKind::XnnConvert, x)
+            });
         }
         self.fully_connected(x, filter, bias)
     }
@@ -90,7 +96,7 @@ impl Lowering<'_, '_> {
         self.reshape(y, &shape)
     }
 
-    fn activation(&mut self, x: Tensor, activation: Activation) -> Tensor {
+    pub(super) fn activation(&mut self, x: Tensor, activation: Activation) -> Tensor {
         let gate = match activation {
             Activation::Gelu => return self.unary(NodeKind::XnnGelu, x),
             Activation::Relu => return self.with_scalar(NodeKind::XnnMaximum, x, 0.0),

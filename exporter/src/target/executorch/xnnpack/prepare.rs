@@ -3,13 +3,15 @@
 use modelcut_manifests::Precision;
 
 use crate::error::Result;
-use crate::ir::{Conv, Expr, Graph, Model, Op, Resize, Rewriter, TensorOp, Value, Weight, Window};
+use crate::ir::{Conv, Expr, Graph, Model, Op, Resize, Rewriter, Storage, TensorOp, Value, Weight, WeightId, Window};
 use crate::math::Matrix;
 use crate::passes::channels_last;
 use crate::quant::{Plan, Quantized};
 
 /// A kernel computes about so many channels at once, so a group of them costs no more than one.
 const GROUP: usize = 16;
+/// The largest window of its depthwise kernels. Beyond that it multiplies a matrix for each channel, ten times as slowly.
+const MOST_PLACES: usize = 25;
 
 /// Each of the methods that are `chosen`.
 pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Result<()> {
@@ -25,9 +27,14 @@ pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Re
 
 fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value, plan: &mut Plan) -> Option<Expr<'a>> {
     let node = &rewriter.old[value];
+    if let Op::Conv { weight, bias, conv } = &node.op {
+        return in_parts(rewriter.input(value, 0), *weight, bias, *conv, plan);
+    }
     match *node.tensor_op()? {
-        // It has no node for this, and a transposed convolution that copies each channel does it at any size.
-        TensorOp::Resize { resize: resize @ Resize::Repeat(times), .. } => {
+        // Its reshape works out one size at most, and a transposed convolution that copies each channel takes any.
+        TensorOp::Resize { resize: resize @ Resize::Repeat(times), .. }
+            if node.ty.shape.iter().filter(|it| it.constant().is_none()).count() > 1 =>
+        {
             let x = rewriter.input(value, 0);
             let Some(channels) = node.ty.shape[1].constant() else { return Some(x.resize_by_lookups(resize)) };
             let (group, places) = ((1..=GROUP).rfind(|&it| channels.is_multiple_of(it))?, times[0] * times[1]);
@@ -45,4 +52,40 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value, plan: &mut Plan) -> Opti
         }
         _ => None,
     }
+}
+
+/// A large depthwise filter as the sum of its middle rows and of each pair of rows around those, which is a dilated one.
+fn in_parts<'a>(x: Expr<'a>, id: WeightId, bias: &[f32], conv: Conv, plan: &mut Plan) -> Option<Expr<'a>> {
+    let ([down, across], mut weights) = (conv.windows, x.builder.weights());
+    let whole = &weights[id];
+    let most_rows = MOST_PLACES / across.size;
+    let pairs = down.size.saturating_sub(most_rows).div_ceil(2);
+    let is_depthwise = conv.transposed.is_none() && conv.groups == whole.rows && conv.inputs(whole.columns) == 1;
+    let is_padded = down.padding.iter().all(|&padding| padding >= pairs * down.dilation);
+    if !is_depthwise || conv.groups == 1 || pairs == 0 || most_rows < 2 || !is_padded {
+        return None;
+    }
+    let (filters, name, role) = (whole.read_all().ok()?, whole.name.clone(), whole.role);
+    let mut part = |first: usize| {
+        let inner = down.size - 2 * first;
+        let (size, gap) = if first == pairs { (inner, 1) } else { (2, inner - 1) };
+        let place = |column: usize| (first + column / across.size * gap) * across.size + column % across.size;
+        let values = Matrix::from_fn(filters.rows(), size * across.size, |row, column| filters.row(row)[place(column)]);
+        let shape = [values.rows(), values.columns()];
+        let part = Weight::new(&format!("{name}.{first}"), role, Storage::Computed(values), shape);
+        // The middle takes the whole's place, so that no weight is counted twice.
+        let (weight, bias) = if first == pairs {
+            weights[id] = part;
+            (id, bias.to_vec())
+        } else {
+            (weights.add(part), vec![0.0; bias.len()])
+        };
+        plan.set_like(weight, id);
+        let padding = down.padding.map(|padding| padding - first * down.dilation);
+        let down = Window { size, dilation: gap * down.dilation, padding, ..down };
+        Op::Conv { weight, bias, conv: Conv { windows: [down, across], ..conv } }
+    };
+    let parts = Vec::from_iter((0..=pairs).map(&mut part));
+    drop(weights);
+    parts.into_iter().map(|part| x.then(part)).reduce(|sum, part| sum + part)
 }

@@ -13,28 +13,43 @@ const ASYMMETRIC_FLAG: u32 = 4;
 const ALIGN_CORNERS_FLAG: u32 = 8;
 
 impl Lowering<'_, '_> {
-    /// XNNPACK tells a depthwise one by its groups.
+    /// On floats. One in int8 rounds them as it runs: each pixel by itself if it is pointwise, and otherwise each image.
     pub(super) fn convolution(
         &mut self,
-        x: Tensor,
+        mut x: Tensor,
         weight: WeightId,
         bias: &[f32],
         conv: &Conv,
         node: &Node,
-    ) -> Result<Tensor, String> {
-        let placed = self.store.place(weight);
-        if placed.precision >= Precision::Int8 {
-            return Err(format!("it has no convolution in {}", placed.precision));
+    ) -> Tensor {
+        let precision = self.store.quantized.plan.of(weight);
+        if precision != Precision::Fp32 && conv.is_pointwise() {
+            return self.linear(x, weight, Some(bias));
+        } else if precision == Precision::Int8 {
+            x = self.unary_to(Kind::Quantized(3), NodeKind::XnnConvert, x);
         }
+        // The XNNPACK of react-native-executorch 0.9 reads an fp16 filter's bias as fp16 too, whatever its type.
+        let added = (precision == Precision::Fp16 && bias.iter().any(|&it| it != 0.0)).then(|| self.floats(bias));
+        let bias = if added.is_some() { self.bias(&vec![0.0; bias.len()]) } else { self.bias(bias) };
+        let y = self.convolution_to(Kind::Float, [x, bias], weight, conv, &self.shape_of(node));
+        added.map_or(y, |bias| self.add(y, bias))
+    }
+
+    /// XNNPACK tells a depthwise one by its groups.
+    pub(super) fn convolution_to(
+        &mut self,
+        kind: Kind,
+        [x, bias]: [Tensor; 2],
+        weight: WeightId,
+        conv: &Conv,
+        shape: &[Extent],
+    ) -> Tensor {
+        let placed = self.store.place(weight);
         let ([top, right, bottom, left], [size, stride, dilation]) = fields(conv.windows);
         let (inputs, extra) = (self.width(x) / conv.groups, conv.transposed.unwrap_or_default());
         let filter = self
             .held(Kind::Packed(placed), &[placed.rows, conv.windows[0].size, conv.windows[1].size, inputs].map(Fixed));
-        // The XNNPACK of react-native-executorch 0.9 reads an fp16 filter's bias as fp16 too, whatever its type.
-        let added =
-            (placed.precision == Precision::Fp16 && bias.iter().any(|&it| it != 0.0)).then(|| self.floats(bias));
-        let bias = if added.is_some() { self.bias(&vec![0.0; bias.len()]) } else { self.bias(bias) };
-        let y = self.node(&[x, filter, bias], Kind::Float, &self.shape_of(node), |output_id| {
+        self.node(&[x, filter, bias], kind, shape, |output_id| {
             let table = Box::new(table::Conv {
                 padding_top: top,
                 padding_right: right,
@@ -57,13 +72,12 @@ impl Lowering<'_, '_> {
                 output_id,
             });
             if conv.transposed.is_some() { NodeKind::XnnConvTranspose2d(table) } else { NodeKind::XnnConv2d(table) }
-        });
-        Ok(added.map_or(y, |bias| self.add(y, bias)))
+        })
     }
 
     pub(super) fn pooling(&mut self, x: Tensor, pool: &Pool, shape: &[Extent]) -> Tensor {
         let ([top, right, bottom, left], [size, stride, dilation]) = fields(pool.windows);
-        self.node(&[x], Kind::Float, shape, |output_id| {
+        self.node(&[x], self.kind(x), shape, |output_id| {
             let table = Box::new(table::Pool {
                 padding_top: top,
                 padding_right: right,
@@ -83,10 +97,10 @@ impl Lowering<'_, '_> {
     }
 
     /// `[batch, 1, 1, channels]`
-    pub(super) fn pixel_means(&mut self, x: Tensor) -> Tensor {
+    pub(super) fn pixel_means(&mut self, kind: Kind, x: Tensor) -> Tensor {
         let mut shape = self.shape(x);
         shape[1..3].fill(Fixed(1));
-        self.node(&[x], Kind::Float, &shape, |output_id| {
+        self.node(&[x], kind, &shape, |output_id| {
             NodeKind::XnnGlobalAvgPooling2d(Box::new(table::Unary { input_id: x.0, output_id, flags: KEEP_DIMS_FLAG }))
         })
     }
@@ -104,7 +118,7 @@ impl Lowering<'_, '_> {
             Coordinates::AlignCorners => ALIGN_CORNERS_FLAG,
             Coordinates::Asymmetric => ASYMMETRIC_FLAG,
         };
-        self.node(&[x], Kind::Float, shape, |output_id| {
+        self.node(&[x], self.kind(x), shape, |output_id| {
             let table = table::Resize { new_height, new_width, input_id: x.0, output_id, flags };
             NodeKind::XnnStaticResizeBilinear2D(Box::new(table))
         })

@@ -59,12 +59,20 @@ impl Lowering<'_, '_> {
                 let side =
                     |side: usize| margins.iter().map(|it| Some(it[side].constant()? as u32)).collect::<Option<_>>();
                 let (pre_paddings, post_paddings) = (Some(side(0)?), Some(side(1)?));
-                self.node(&[x], Kind::Float, &shape, |output_id| {
+                self.node(&[x], self.kind(x), &shape, |output_id| {
                     let table = table::Pad { pre_paddings, post_paddings, padding_value, input_id: x.0, output_id };
                     NodeKind::XnnStaticConstantPad(Box::new(table))
                 })
             }
             TensorOp::Pool(pool) if pool.channels_last => self.pooling(x, &pool, &shape),
+            // Each pixel is followed by its copies, and then each row.
+            TensorOp::Resize { resize: Resize::Repeat([down, across]), channels_last: true }
+                if has_one_unknown(&shape) =>
+            {
+                let wide = self.concatenate_along(3, &vec![x; across]);
+                let tall = self.concatenate_along(2, &vec![wide; down]);
+                self.reshape(tall, &shape)
+            }
             TensorOp::Resize { resize: Resize::Bilinear(size, coordinates), channels_last: true } => {
                 self.bilinear(x, size, coordinates, &shape)
             }
@@ -120,7 +128,7 @@ impl Lowering<'_, '_> {
         };
         (first..end).all(|axis| axes.contains(&axis) || given[axis].is_one()).then(|| {
             let image = self.reshape(x, &image);
-            let means = self.pixel_means(image);
+            let means = self.pixel_means(Kind::Float, image);
             let means = self.reshape(means, shape);
             if factor == 1 { means } else { self.with_scalar(NodeKind::XnnMultiply, means, factor as f32) }
         })

@@ -1,10 +1,10 @@
 //! How XNNPACK is told of a tensor at each precision.
 
 use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
-use modelcut_formats::pte::write::XnnpackGraph;
+use modelcut_formats::pte::write::{Blob, Element, XnnpackGraph};
 use modelcut_manifests::Precision;
 
-use crate::quant::{GROUP, encoded_bytes};
+use crate::quant::{GROUP, Levels, encoded_bytes};
 use crate::target::executorch::backend::Argument;
 use crate::target::executorch::{self, Backend, Member, Placed, Tensor};
 
@@ -16,8 +16,15 @@ const OUTPUT_FLAG: u32 = 2;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Float,
-    /// Activations that were rounded to 8 bits, with a scale for each row.
-    Quantized,
+    /// Activations that are rounded to 8 bits as they come, with a scale for each slice of so many last axes.
+    Quantized(i32),
+    /// Activations in 8 bits, on levels that were calibrated.
+    Bytes(Levels),
+    /// Of a convolution on those.
+    IntegerBias {
+        data: Blob,
+        scales: Blob,
+    },
     /// A filter or bias, which XNNPACK copies into a layout of its own at load.
     Packed(Placed),
 }
@@ -34,6 +41,10 @@ impl Backend for Xnnpack {
     type Node = table::Node;
     type Kind = Kind;
     const FLOAT: Kind = Kind::Float;
+
+    fn element(kind: Kind) -> Element {
+        if matches!(kind, Kind::Bytes(_)) { Element::I8 } else { Element::F32 }
+    }
 
     fn delegate(&mut self, nodes: Vec<table::Node>, tensors: &[Member<Kind>]) -> XnnpackGraph {
         let mut graph = XnnpackGraph::new(nodes);
@@ -59,9 +70,18 @@ fn define(graph: &mut XnnpackGraph, &Member { tensor: Tensor(id), kind, shape, a
     }
     let quantization = match kind {
         Kind::Float => None,
-        Kind::Quantized => {
+        Kind::Quantized(num_nonbatch_dims) => {
             tensor.datatype = Datatype::Qdint8;
-            Some(Quantization::PerTokenDynamicQuant(Box::new(table::TokenScales { num_nonbatch_dims: 1 })))
+            Some(Quantization::PerTokenDynamicQuant(Box::new(table::TokenScales { num_nonbatch_dims })))
+        }
+        Kind::Bytes(Levels { scale, zero_point }) => {
+            tensor.datatype = Datatype::Qint8;
+            Some(Quantization::PerTensorQuant(Box::new(table::TensorScale { scale, zero_point: zero_point.into() })))
+        }
+        Kind::IntegerBias { data, scales } => {
+            let rows = shape[0].bound();
+            (tensor.datatype, tensor.constant_buffer_idx) = (Datatype::Qcint32, graph.constant(data, 4 * rows as u64));
+            Some(row_scales(graph, scales, rows))
         }
         Kind::Packed(placed) => packed(graph, &mut tensor, placed),
     };
@@ -85,15 +105,7 @@ fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) 
         }
         Precision::Fp32 => (Datatype::Fp32, None),
         Precision::Fp16 => (Datatype::Fp16, None),
-        Precision::Int8 => {
-            let scales = table::RowScales {
-                scale: Some(Vec::new()),
-                channel_dim: 0,
-                scale_buffer_idx: graph.constant(placed.scales, scale_bytes),
-                num_scales: placed.rows as u32,
-            };
-            (Datatype::Qcint8, Some(Quantization::PerChannelQuant(Box::new(scales))))
-        }
+        Precision::Int8 => (Datatype::Qcint8, Some(row_scales(graph, placed.scales, placed.rows))),
         Precision::Int4 => {
             let scales = table::GroupScales {
                 scale: Some(Vec::new()),
@@ -106,4 +118,11 @@ fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) 
         }
     };
     quantization
+}
+
+fn row_scales(graph: &mut XnnpackGraph, scales: Blob, rows: usize) -> Quantization {
+    let scale_buffer_idx = graph.constant(scales, 4 * rows as u64);
+    let scales =
+        table::RowScales { scale: Some(Vec::new()), channel_dim: 0, scale_buffer_idx, num_scales: rows as u32 };
+    Quantization::PerChannelQuant(Box::new(scales))
 }

@@ -34,6 +34,7 @@ pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<E
         interface: Interface::Prebuilt { methods: signatures(&contents) },
         weights: census(&contents).shares(),
         layers: Vec::new(),
+        in_float: Vec::new(),
         mixed,
         calibration: None,
         on_cpu: Vec::new(),
