@@ -76,7 +76,7 @@ pub fn encode(block: &Matrix, precision: Precision) -> Option<Encoded> {
             q4_0::Q4_0::encode_with(block, |it| step(it).map(|it| q8_0::storable(it.abs()).copysign(it)))
         }
         Precision::Q8_0 => q8_0::encode_with(block, step),
-        _ => int8::encode_with(block, step),
+        _ => int8::encode_with(block, |_, row| step(row)),
     })
 }
 

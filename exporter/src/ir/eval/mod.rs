@@ -74,7 +74,7 @@ impl<'a> Run<'a> {
             Op::Input(Port::Tokens, _) => column(batch.tokens.clone()),
             Op::Input(Port::TokenTypes, _) => column(batch.token_types()),
             // The batch itself knows where texts begin and end.
-            Op::Input(Port::Mask | Port::TokenTypes | Port::Start | Port::Starts, _) => column(Vec::new()),
+            Op::Input(Port::Mask | Port::Start | Port::Starts, _) => column(Vec::new()),
             Op::Input(
                 Port::Image { .. } | Port::Page | Port::TextLine | Port::Samples | Port::Rows | Port::Tensor,
                 _,

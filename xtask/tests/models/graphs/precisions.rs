@@ -127,7 +127,7 @@ fn a_calibrated_network_stays_in_bytes_at_any_size_and_thread_count() {
     let summary = Summary::read(&artifact.file).unwrap();
     let [delegate] = Vec::from_iter(summary.delegates())[..] else { panic!("it has several delegates") };
     // At both ends, around each of two tables, and three around the layer on one pixel.
-    assert_eq!(delegate.operators.as_ref().unwrap()["Convert"], 9);
+    assert_eq!(delegate.operators.as_ref().unwrap()["XNNConvert"], 9);
 
     for threads in [1, 5] {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
