@@ -75,8 +75,9 @@ impl<'a> Export<'a> {
 
     /// Each method as text, with the precision of each matrix.
     pub fn print_graph(&self) -> String {
-        let Quantized { model, plan, .. } = &self.quantized;
+        let Quantized { model, plan, rounded } = &self.quantized;
         let note = |op: &Op| match *op {
+            Op::Conv { weight, .. } if rounded.contains_key(&weight) => format!(", static {}", plan.of(weight)),
             Op::Linear { weight, .. } | Op::Conv { weight, .. } | Op::Embedding(weight) => {
                 let grid = if model.weights[weight].is_on_grid { " on its own grid" } else { "" };
                 format!(", {}{grid}", plan.of(weight))

@@ -6,6 +6,7 @@ use std::ops::Range;
 use half::bf16;
 use rayon::prelude::*;
 
+use super::each::Part;
 use crate::ir::{Attention, AttentionMask, MASKED, Value};
 use crate::math::{self, Matrix, multiply_into, vectorized};
 
@@ -14,7 +15,7 @@ pub fn attend(
     shape: &Attention,
     [q, k, v]: [&Matrix; 3],
     [queries, keys]: [&[Range<usize>]; 2],
-    added: &[(Vec<usize>, &[f32])],
+    added: &[Part],
 ) -> Matrix {
     let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
     let scale = (size as f32).sqrt().recip();

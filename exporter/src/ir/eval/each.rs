@@ -11,8 +11,10 @@ use super::tensor::apply;
 use crate::ir::{Array, Binary, DType, Data, Graph, Op, TensorOp, TensorType, Unary, Value};
 use crate::math::{self, Matrix, vectorized};
 
-/// The shape and the elements that each sample has of a value.
-pub fn parts<'a>(x: &'a Matrix, ty: &TensorType, sizes: &[Sizes]) -> Vec<(Vec<usize>, &'a [f32])> {
+/// The shape and the elements that one sample has of a value.
+pub type Part<'a> = (Vec<usize>, &'a [f32]);
+
+pub fn parts<'a>(x: &'a Matrix, ty: &TensorType, sizes: &[Sizes]) -> Vec<Part<'a>> {
     let mut rest = x.values();
     let part = |shape: Vec<usize>| rest.split_off(..shape.iter().product()).map(|values| (shape, values));
     sizes.iter().map(|sizes| sizes.shape(ty)).filter_map(part).collect()
@@ -36,7 +38,7 @@ pub fn applied(graph: &Graph, value: Value, inputs: &[&Matrix], sizes: &mut [Siz
         if let Some(&TensorOp::Random { is_normal, .. }) = node.tensor_op() {
             return Some(noise(is_normal, sizes.shape(&node.ty).iter().product()));
         }
-        let data = |(parts, ty): (&Vec<(Vec<usize>, &[f32])>, &&TensorType)| match (&parts[sample], ty.dtype) {
+        let data = |(parts, ty): (&Vec<Part>, &&TensorType)| match (&parts[sample], ty.dtype) {
             ((shape, values), DType::F32) => Data::Floats(Array { shape: shape.clone(), values: values.to_vec() }),
             ((shape, values), _) => Data::Ints(Array::new(shape, values.iter().map(|&x| x as i64))),
         };

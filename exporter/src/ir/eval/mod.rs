@@ -118,7 +118,7 @@ impl<'a> Run<'a> {
             }
             Op::Conv { weight, bias, conv } => {
                 let filter = weights[*weight].whole()?;
-                let convolve = |((shape, x), sizes): ((Vec<usize>, &[f32]), &Sizes)| {
+                let convolve = |((shape, x), sizes): (each::Part, &Sizes)| {
                     spatial::convolve(x, [&shape, &sizes.shape(&node.ty)], &filter, bias, conv)
                 };
                 each::joined(&node.ty, parts(0).into_par_iter().zip(&self.sizes).map(convolve).collect::<Vec<_>>())
