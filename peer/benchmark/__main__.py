@@ -4,6 +4,7 @@ Run it from the repository's root, on an idle machine, with a Python that has `p
 
     python peer/benchmark [audit] [defaults] [embedder] [decoder] [large] [gemma]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity]
+    python peer/benchmark --photos FOLDER graphs
 """
 
 import argparse
@@ -11,28 +12,33 @@ import subprocess
 from pathlib import Path
 
 import exports
+import graphs
 import llama_cpp
 from report import Report
 
 SUITES = ["audit", "defaults", "embedder", "decoder", "large", "gemma"]
 GGUF_SUITES = ["gguf", "perplexity"]
+ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(SUITES + GGUF_SUITES)} (default: all)")
+    parser.add_argument("suites", nargs="*", help=f"any of {', '.join(ALL_SUITES)} (default: all)")
     parser.add_argument("--work", type=Path, default=Path("target/benchmark"), help="where the files go")
     parser.add_argument("--modelcut", type=Path, help="the binary to measure (default: build this checkout's)")
     parser.add_argument("--prose", type=Path, default=Path(__file__).with_name("prose.txt"), help="a passage a line")
     parser.add_argument("--llama-cpp", type=Path, help="llama.cpp's source, without which GGUF is left out")
     parser.add_argument("--text", type=Path, help="to measure perplexity on (default: Python's language reference)")
+    parser.add_argument("--photos", type=Path, help="to calibrate on, without which ONNX graphs are left out")
     parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
     args = parser.parse_args()
-    suites = args.suites or SUITES + (GGUF_SUITES if args.llama_cpp else [])
-    if unknown := set(suites) - set(SUITES + GGUF_SUITES):
+    suites = args.suites or SUITES + (GGUF_SUITES if args.llama_cpp else []) + (["graphs"] if args.photos else [])
+    if unknown := set(suites) - set(ALL_SUITES):
         parser.error(f"no suite is called {', '.join(unknown)}")
     if set(suites) & set(GGUF_SUITES) and not args.llama_cpp:
         parser.error("the GGUF suites need --llama-cpp")
+    if "graphs" in suites and not args.photos:
+        parser.error("the suite graphs needs --photos")
     if args.modelcut is None:
         subprocess.run(["cargo", "xtask", "--version"], check=True, stdout=subprocess.DEVNULL)
     args.work.mkdir(parents=True, exist_ok=True)
@@ -40,7 +46,10 @@ def main() -> None:
     report = Report()
     bench = exports.Bench((args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report)
     for suite in [] if args.no_export else suites:
-        getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
+        if suite == "graphs":
+            graphs.export(bench, args.photos)
+        else:
+            getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
 
     # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
     if suites := [suite for suite in suites if suite not in ["audit", "defaults", *GGUF_SUITES]]:

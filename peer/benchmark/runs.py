@@ -1,15 +1,19 @@
 """Both sides' files in the official Python runtime, on one thread: their speed, and their distance from PyTorch."""
 
 import importlib
+import os
 import statistics
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from executorch.extension.pybindings import portable_lib
 from exports import DECODER, EMBEDDER, EMBEDDER_PRECISIONS
+from graphs import GRAPHS
 from report import Report
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -17,23 +21,33 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 # Only after `portable_lib`: in the other order, prefill is several times slower. The peer's decoder needs the second.
 importlib.import_module("executorch.kernels.quantized")
 importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+onnxruntime = importlib.import_module("onnxruntime")
 
 Program = Any
 CHUNK = 128
 PASSAGE_TOKENS = 320
 
 
-def milliseconds(programs: list[Program], calls: list[list[torch.Tensor]], rounds: int) -> list[float]:
-    """Each program's median time for all of `calls`. They take turns, so that a slow moment hits them alike."""
-    times: list[list[float]] = [[] for _ in programs]
+def in_turns(runners: list[Callable[[Any], object]], calls: list[Any], rounds: int) -> list[float]:
+    """Each runner's median milliseconds for all of `calls`. They take turns, so that a slow moment hits them alike."""
+    times: list[list[float]] = [[] for _ in runners]
     for _ in range(rounds + 1):
-        for program, taken in zip(programs, times, strict=True):
-            program.forward(calls[0])
+        for run, taken in zip(runners, times, strict=True):
+            run(calls[0])
             started = time.perf_counter()
             for call in calls:
-                program.forward(call)
+                run(call)
             taken.append(1000 * (time.perf_counter() - started))
     return [statistics.median(taken[1:]) for taken in times]
+
+
+def milliseconds(programs: list[Program], calls: list[list[torch.Tensor]], rounds: int) -> list[float]:
+    return in_turns([program.forward for program in programs], calls, rounds)
+
+
+def in_onnx_runtime(session: Program, call: list[torch.Tensor]) -> list[Any]:
+    return session.run(None, {session.get_inputs()[0].name: call[0].numpy()})
 
 
 def feed(tokens: torch.Tensor, start: int, end: int, chunk: int = CHUNK) -> list[list[torch.Tensor]]:
@@ -125,3 +139,18 @@ class Race:
         name = f"Generated Gemma 4 E2B: cosine of its logits with and without an image ({seconds:.0f} s)"
         cosine = torch.cosine_similarity(shown, call("text_decoder", torch.cat([words, words], 1), start)).item()
         self.report.row(name, f"{cosine:.3f}", "", "", self.report.judge("finite, under 0.99", cosine < 0.99))
+
+    def graphs(self) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        for graph in GRAPHS:
+            original = partial(in_onnx_runtime, onnxruntime.InferenceSession(self.work / f"{graph.stem}.onnx", options))
+            files = [self.load(stem).forward for stem in [graph.stem, f"{graph.stem}_peer"]]
+            rounded = partial(self.load(f"{graph.model}_int8").run_method, graph.method)
+            call = [torch.rand([int(size) for size in graph.shape.split("x")], generator=torch.manual_seed(1))]
+            ours, peer, int8, onnx = in_turns([*files, rounded, original], [call], 11)
+            self.report.cost(f"{graph.name} fp32 at {graph.shape}, ms", ours, peer, 1)
+            self.report.cost("The same in int8 (peer: ONNX Runtime on the original), ms", int8, onnx, 2)
+            errors = [float((file(call)[0] - torch.from_numpy(original(call)[0])).abs().max()) for file in files]
+            verdict = self.report.judge("under 1e-3", errors[0] < 1e-3)
+            self.report.row("Largest fp32 difference from ONNX Runtime", *(f"{it:.1e}" for it in errors), "", verdict)
