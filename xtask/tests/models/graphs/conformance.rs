@@ -9,7 +9,7 @@ use modelcut_formats::archive::extract;
 use modelcut_formats::tensors::Element;
 use modelcut_io::progress::{Progress, Silent, Unit};
 use modelcut_manifests::Target;
-use modelcut_manifests::export::{Interface, TensorDtype};
+use modelcut_manifests::export::{ExportOptions, Interface, TensorDtype};
 use modelcut_manifests::smoke::{Array, Limits};
 use modelcut_runtime::{Executor, Tensor, Value};
 use prost::Message;
@@ -27,13 +27,19 @@ const DISPUTED: &str = "test_l2normalization_axis_0";
 #[test]
 #[ignore = "runs thousands of graphs, for minutes"]
 fn node_tests_pass_on_the_sdk() {
-    check(&*RUNTIME, &[Bound::AllButFirst, Bound::None, Bound::All]);
+    check(&*RUNTIME, Target::Xnnpack, &[Bound::AllButFirst, Bound::None, Bound::All]);
 }
 
 #[test]
 #[ignore = "runs thousands of graphs, for minutes"]
 fn node_tests_pass_on_the_shipped_library() {
-    check(&*SHIPPED, &[Bound::AllButFirst, Bound::None]);
+    check(&*SHIPPED, Target::Xnnpack, &[Bound::AllButFirst, Bound::None]);
+}
+
+#[test]
+#[ignore = "runs thousands of graphs, for many minutes without a GPU"]
+fn node_tests_pass_on_vulkan() {
+    check(&*SHIPPED, Target::Vulkan, &[Bound::AllButFirst, Bound::None]);
 }
 
 /// Which of a case's inputs become constants. The three reach layers, CPU kernels and folding.
@@ -53,7 +59,7 @@ enum Outcome {
     Refused(String),
 }
 
-fn check(executor: &dyn Executor, forms: &[Bound]) {
+fn check(executor: &dyn Executor, backend: Target, forms: &[Bound]) {
     let folder = tempfile::tempdir().unwrap();
     let listed = BTreeSet::from_iter(modelcut_exporter::onnx_operators().map(|[_, name, _]| name));
     let (filter, mut counts) = (regex::Regex::new(&env::var("CASES").unwrap_or_default()).unwrap(), BTreeMap::new());
@@ -66,7 +72,7 @@ fn check(executor: &dyn Executor, forms: &[Bound]) {
             case.inputs.first().is_none_or(|(_, it)| it.dims.len() < 2 && it.element != 1 || it.dims.is_empty());
         let forms = [forms, if is_sizes { &[Bound::All] } else { &[] }].concat();
         let forms = BTreeMap::from_iter(forms.into_iter().map(|form| (case.free(form), form)));
-        let mut outcomes = Vec::from_iter(forms.values().map(|&form| (case.run(form, executor, name), form)));
+        let mut outcomes = Vec::from_iter(forms.values().map(|&form| (case.run(form, executor, backend, name), form)));
         outcomes.retain(|(outcome, form)| *outcome != Outcome::Passes || *form != Bound::All || is_sizes);
         let (outcome, form) = outcomes.into_iter().min_by(|a, b| a.0.cmp(&b.0)).unwrap();
         let kind = match outcome {
@@ -135,7 +141,7 @@ impl Case {
         }
     }
 
-    fn run(&self, form: Bound, executor: &dyn Executor, name: &str) -> Outcome {
+    fn run(&self, form: Bound, executor: &dyn Executor, backend: Target, name: &str) -> Outcome {
         let (source, file) = (self.folder.join("bound.onnx"), self.folder.join("bound.pte"));
         let (free, bound) = self.inputs.split_at(self.free(form));
         // Messages that follow each other are merged.
@@ -144,7 +150,8 @@ impl Case {
         };
         let more = Model { graph: Graph { initializers: bound.iter().map(named).collect(), ..Graph::default() } };
         fs::write(&source, [fs::read(self.folder.join("model.onnx")).unwrap(), more.encode_to_vec()].concat()).unwrap();
-        let interface = match modelcut_exporter::export(&*source, &bounded(""), &file, &Silent) {
+        let options = ExportOptions { backend, ..bounded("") };
+        let interface = match modelcut_exporter::export(&*source, &options, &file, &Silent) {
             Ok(record) => record.interface,
             Err(error) => return Outcome::Refused(error.cause),
         };
@@ -152,7 +159,7 @@ impl Case {
         let arrays = Vec::from_iter(free.iter().map(|(_, it)| it.array().unwrap()));
         let inputs = Vec::from_iter(arrays.iter().zip(specs).map(|(array, spec)| tensor(array, spec.dtype)));
         let limits = Limits { threads: 1.try_into().ok(), ..Limits::default() };
-        let session = executor.open(&file, Target::Xnnpack, &interface, &limits);
+        let session = executor.open(&file, backend, &interface, &limits);
         let found = match session.and_then(|mut session| session.call("forward", &inputs)) {
             Ok(output) => Vec::from_iter(output.values.into_iter().map(array)),
             Err(failure) => return Outcome::Fails(failure.to_string()),

@@ -148,7 +148,7 @@ fn elements_are_mapped_reduced_and_moved_at_any_rank() {
         Slice y,#1,#-1,#2,#2 d
         Concat d,x,d,y y_joined axis=2
         Unsqueeze y,#1 e
-        Add e,3x1x1x1 f
+        Add e,1x3x1x1x1 f
         Sigmoid f g
         Concat f,g y_five_axes axis=0
         Transpose y turned perm=0:1:3:2
@@ -166,7 +166,8 @@ fn what_is_too_long_for_a_texture_stays_on_the_gpu() {
         MatMul a,8300x2 y_narrow
         Add a,~100 b
         ReduceSum b,#2 y_beyond_fp16
-        ReduceMax a,#2 y_largest";
+        ReduceMax a,#2 y_largest
+        LayerNormalization a,8300,8300 y_normed";
     assert_all_on_the_gpu("1x1..3x4", Fp32, columns);
 }
 

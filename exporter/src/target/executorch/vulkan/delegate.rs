@@ -22,7 +22,7 @@ pub struct Vulkan {
     pub kinds: Vec<Kind>,
     /// Of that method, unless it is made of sequences alone.
     pub layouts: Option<Rc<Layouts>>,
-    /// Whether that method's GELU is worth three more calls.
+    /// Whether that method's GELU is worth six more calls.
     pub has_fine_gelu: bool,
     /// The filters of transposed convolutions.
     pub transposed: BTreeMap<WeightId, Blob>,

@@ -24,7 +24,8 @@ impl Lowering<'_, '_> {
         let made = inputs.iter().zip(&node.inputs).filter(|(shards, _)| !self.is_outside(shards[0]));
         let given = made.max_by_key(|(_, input)| self.graph[**input].ty.elements()).map(|(it, _)| self.kind(it[0]));
         let kind = layouts.choose(self.graph, value, given);
-        if !(kind.is_some() && matches!(node.tensor_op(), Some(TensorOp::Binary(_)))) {
+        let is_arithmetic = kind.is_some() && matches!(node.tensor_op(), Some(TensorOp::Binary(_)));
+        if !is_arithmetic || node.ty.shape.len() > 4 {
             inputs.iter_mut().flatten().for_each(|x| *x = self.in_method(*x));
         }
         let kind = kind.ok_or_else(|| self.obstacle(node))?;
@@ -98,7 +99,7 @@ impl Lowering<'_, '_> {
         }
     }
 
-    /// Only arithmetic takes constants of the delegate. Kernels and other calls get one of the method.
+    /// Only arithmetic, on up to four axes, takes constants of the delegate. Kernels and other calls get one of the method.
     fn in_method(&mut self, x: Tensor) -> Tensor {
         let (Kind::Constant(blob, _), shape) = (self.kind(x), self.shape(x)) else { return x };
         self.once(Shared::Rearranged(x), |this| {

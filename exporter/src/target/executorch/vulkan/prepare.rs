@@ -40,7 +40,7 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
     let is_taken = || !choices(node, rewriter.old).is_empty();
     let built = match node.op {
         Op::Linear { .. } if rank != 2 || !node.ty.shape[0].is_one() => by_rows(x, &node.op),
-        Op::Norm(ref norm) if norm.gain.len() > WIDTH => Ok(spelled_out(x, norm, rank - 1)),
+        Op::Norm(ref norm) if norm.gain.len() > WIDTH => spelled_out(x, norm, rank - 1),
         Op::Norm(_) if !is_taken() => by_rows(x, &node.op),
         ref op if (is_unary(op) && rank > 4) || (matches!(op, Op::Activation(_)) && rank == 0) => {
             Ok(x.flatten(0, rank).then(op.clone()).reshape(&node.ty.shape))
@@ -107,11 +107,11 @@ fn in_runs(x: Expr<'_>, axis: usize, longest: usize, fill: f32) -> Built<Expr<'_
     Ok(x.pad(&margins, fill).slice(axis, 0, filled).reshape_axes(axis, axis + 1, &[runs.into(), run]))
 }
 
-fn spelled_out<'a>(x: Expr<'a>, norm: &Norm, axis: usize) -> Expr<'a> {
+fn spelled_out<'a>(x: Expr<'a>, norm: &Norm, axis: usize) -> Built<Expr<'a>> {
     let row = |values: &[f32]| x.builder.floats(&[values.len()], values.to_vec());
-    let x = if norm.centred { x - x.reduce(Reduction::Mean, [axis]) } else { x };
-    let y = x / ((x * x).reduce(Reduction::Mean, [axis]) + norm.epsilon).sqrt() * row(&norm.gain);
-    norm.bias.as_deref().map_or(y, |bias| y + row(bias))
+    let x = if norm.centred { x - reduction(x, Reduction::Mean, axis)? } else { x };
+    let y = x / (reduction(x * x, Reduction::Mean, axis)? + norm.epsilon).sqrt() * row(&norm.gain);
+    Ok(norm.bias.as_deref().map_or(y, |bias| y + row(bias)))
 }
 
 /// One axis at a time has far more threads than the backend gives to two.

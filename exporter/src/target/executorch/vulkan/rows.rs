@@ -9,11 +9,10 @@ use crate::ir::{Activation, Norm, Pooling};
 use crate::target::executorch::{Tensor, with_width};
 
 /// With these, `x * sigmoid(a * x + b * x³)` is within 0.0003 of the exact GELU, which the backend lacks.
-const EXACT_GELU: [f32; 2] = [1.600_31, 0.069_40];
-/// With a third term it is within 0.00003, if that takes `x²` to be at most [`FINE_REACH`].
-const FINE_GELU: [f32; 3] = [1.595_015, 0.074_012, -0.000_703_2];
-const FINE_REACH: f32 = 36.0;
-const TANH_GELU: [f32; 2] = [Activation::GELU_SLOPE, Activation::GELU_SLOPE * Activation::GELU_CUBIC];
+const EXACT_GELU: &[f32] = &[1.600_31, 0.069_40];
+/// With terms up to `x⁹`, it is within 0.000005.
+const FINE_GELU: &[f32] = &[1.595_655_2, 0.072_939_86, -2.509_523e-4, -6.093_441e-5, 2.225_264e-6];
+const TANH_GELU: &[f32] = &[Activation::GELU_SLOPE, Activation::GELU_SLOPE * Activation::GELU_CUBIC];
 
 impl Lowering<'_, '_> {
     pub(super) fn norm(&mut self, x: Tensor, norm: &Norm, kind: Kind) -> Tensor {
@@ -66,26 +65,25 @@ impl Lowering<'_, '_> {
             Activation::Tanh => return self.unary_as(kind, "aten.tanh.default", x),
             Activation::Silu => x,
             Activation::QuickGelu => self.scale(x, &[Activation::QUICK_SLOPE]),
-            Activation::Gelu if self.backend.has_fine_gelu => {
-                let [linear, cubic] = [0, 1].map(|term| self.constant(&FINE_GELU[term..=term]));
-                let squares = self.multiply(x, x);
-                let squares = self.clamp(squares, 0.0, Some(FINE_REACH));
-                let rest = self.add_scaled(cubic, FINE_GELU[2], squares);
-                let rest = self.multiply(rest, squares);
-                let slope = self.add(rest, linear);
-                self.multiply(slope, x)
-            }
             // The backend's own GELU takes the tanh of a cube, which on Mali is NaN from about 13 on.
-            Activation::Gelu | Activation::GeluTanh => {
-                let [linear, cubic] = if activation == Activation::Gelu { EXACT_GELU } else { TANH_GELU };
-                let (linear, squares) = (self.constant(&[linear]), self.multiply(x, x));
-                let slope = self.add_scaled(linear, cubic, squares);
-                self.multiply(slope, x)
-            }
+            Activation::GeluTanh => self.odd_polynomial(x, TANH_GELU),
+            Activation::Gelu => self.odd_polynomial(x, if self.backend.has_fine_gelu { FINE_GELU } else { EXACT_GELU }),
         };
         // The first operand decides the type of the product.
         let gate = self.unary_as(kind, "aten.sigmoid.default", gate);
         self.multiply(gate, x)
+    }
+
+    /// `x * (terms[0] + terms[1] * x² + ..)`, of two terms or more.
+    fn odd_polynomial(&mut self, x: Tensor, terms: &[f32]) -> Tensor {
+        let (lower, highest) = terms.split_at(terms.len() - 2);
+        let (next, squares) = (self.constant(&highest[..1]), self.multiply(x, x));
+        let mut sum = self.add_scaled(next, highest[1], squares);
+        for &term in lower.iter().rev() {
+            let (product, term) = (self.multiply(sum, squares), self.constant(&[term]));
+            sum = self.add(product, term);
+        }
+        self.multiply(sum, x)
     }
 
     pub(super) fn pool(&mut self, x: Tensor, tokens: Tensor, pooling: Pooling) -> Tensor {
@@ -128,10 +126,10 @@ mod tests {
     fn the_gelu_is_as_close_to_the_exact_one_as_stated() {
         for x in (-2000..2000).map(|step| step as f32 / 100.0).chain([-1e6, 1e6]) {
             let exact = x * (1.0 + libm::erff(x / 2f32.sqrt())) / 2.0;
-            let error = |terms: &[f32], square: f32| {
-                (x / (1.0 + (-x * terms.iter().rfold(0.0, |sum, term| sum * square + term)).exp()) - exact).abs()
+            let error = |terms: &[f32]| {
+                (x / (1.0 + (-x * terms.iter().rfold(0.0, |sum, term| sum * x * x + term)).exp()) - exact).abs()
             };
-            assert!(error(&EXACT_GELU, x * x) < 3e-4 && error(&FINE_GELU, FINE_REACH.min(x * x)) < 3e-5, "at {x}");
+            assert!(error(EXACT_GELU) < 3e-4 && error(FINE_GELU) < 5e-6, "at {x}");
         }
     }
 }
