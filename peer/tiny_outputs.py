@@ -88,7 +88,8 @@ def text_classifier(case: Case) -> torch.Tensor:
 
 def tagger(case: Case) -> torch.Tensor:
     head = load_file(case.adapter / "adapter_model.safetensors") if case.adapter else {}
-    settings = {"num_labels": len(bias) for name, bias in head.items() if name.endswith("classifier.bias")}
+    bias = head.get("base_model.model.classifier.bias")
+    settings = {} if bias is None else {"num_labels": len(bias)}
     return case.model(transformers.AutoModelForTokenClassification, **settings)(case.ids).logits.flatten()
 
 

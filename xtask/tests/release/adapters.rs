@@ -13,7 +13,7 @@ use crate::support::{Tiny, derived};
 fn adapted(base: &str) -> Project {
     let project = Project::embedder();
     derived::adapt(&project.path("tiny"), json!({ "target_modules": ["value"], "base_model_name_or_path": base }));
-    assert_holds(project.run("export tiny -o both.pte", 2).stderr, ["adapter", "tiny"]);
+    assert_holds(project.run("export tiny --precision fp32 -o both.pte", 2).stderr, ["adapter", "tiny"]);
     fs::create_dir(project.path("lora")).unwrap();
     for file in ["adapter_config.json", "adapter_model.safetensors"] {
         fs::rename(project.path("tiny").join(file), project.path("lora").join(file)).unwrap();
@@ -49,12 +49,15 @@ fn an_adapter_is_released_on_the_base_that_it_names_and_the_lock_pins_both() {
 #[test]
 fn a_base_that_is_not_found_can_be_named_and_only_an_adapter_has_one() {
     let project = adapted("/home/trainer/models/tiny");
-    assert_holds(project.run("export lora -o lora.pte", 2).stderr, ["/home/trainer/models/tiny", "--base"]);
-    project.run("export lora --base tiny -o lora.pte", 0);
-    project.run("export tiny -o tiny.pte", 0);
+    assert_holds(
+        project.run("export lora --precision fp32 -o lora.pte", 2).stderr,
+        ["/home/trainer/models/tiny", "--base"],
+    );
+    project.run("export lora --base tiny --precision fp32 -o lora.pte", 0);
+    project.run("export tiny --precision fp32 -o tiny.pte", 0);
     assert_ne!(project.read("lora.pte"), project.read("tiny.pte"));
-    assert_holds(project.run("export tiny --base tiny -o no.pte", 2).stderr, ["is no adapter"]);
-    assert_holds(project.run("export lora --base lora -o no.pte", 2).stderr, ["cannot be a base"]);
+    assert_holds(project.run("export tiny --base tiny --precision fp32 -o no.pte", 2).stderr, ["is no adapter"]);
+    assert_holds(project.run("export lora --base lora --precision fp32 -o no.pte", 2).stderr, ["cannot be a base"]);
 
     project.write("modelcut.toml", MANIFEST.replace(r#"path = "tiny""#, "path = 'lora'\nbase = './tiny'"));
     project.run("update", 0);
