@@ -18,7 +18,7 @@ use crate::exporting::{assert_refused, set_key};
 use crate::gguf::running::export_with;
 use crate::gguf::{self, SMOLLM};
 use crate::harness::{Artifact, SHIPPED, assert_check, assert_passed, checkpoint, options, relative_error};
-use crate::support::tokenizer::{BEGIN, END};
+use crate::support::tokenizer::{BEGIN, END, IMAGE};
 use crate::support::{Tiny, derived};
 
 const SETTINGS: &str = "config_sentence_transformers.json";
@@ -93,7 +93,8 @@ fn embedders_pass_however_the_app_calls_them() {
 #[ignore = "takes a minute; docs/contributing.md has the command"]
 fn each_passes_in_every_precision_on_the_shipped_library() {
     for (name, tiny) in variations() {
-        let folder = checkpoint(&tiny);
+        // With random weights, a decoder may choose a spare row, for which the app has no token.
+        let folder = checkpoint(&tiny.set("vocab_size", IMAGE));
         for (backend, precision) in [(Target::Xnnpack, Int8), (Target::Xnnpack, Int4), (Target::Vulkan, Fp16)] {
             let options =
                 ExportOptions { backend, calibration: Calibration::Auto, max_tokens: Some(24), ..options(precision) };
