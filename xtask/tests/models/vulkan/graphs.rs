@@ -172,8 +172,9 @@ fn what_is_too_long_for_a_texture_stays_on_the_gpu() {
 }
 
 #[test]
-fn a_norm_of_three_texels_is_right() {
+fn a_norm_of_two_or_three_texels_is_right() {
     assert_all_on_the_gpu("2x4..5x10", Fp32, "LayerNormalization x,10,10 y");
+    assert_all_on_the_gpu("3x4..5x6", Fp32, "LayerNormalization x,6,6 y");
 }
 
 #[test]

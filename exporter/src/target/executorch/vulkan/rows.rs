@@ -27,8 +27,8 @@ impl Lowering<'_, '_> {
 
     fn layer_norm(&mut self, x: Tensor, norm: &Norm, kind: Kind) -> Tensor {
         let length = norm.gain.len();
-        // Three texels can make a workgroup three wide, and its shader adds up only over a power of two.
-        if length.div_ceil(4) == 3 && self.shape(x).iter().rev().skip(2).any(|&extent| extent != Fixed(1)) {
+        // Two or three texels, at such a depth, make a workgroup three wide. Its sum needs a power of two.
+        if matches!(length.div_ceil(4), 2 | 3) && self.shape(x).iter().rev().skip(2).any(|&extent| extent != Fixed(1)) {
             let mean = self.reduce_rows("aten.mean.dim", x);
             let centred = self.add_scaled(x, -1.0, mean);
             return self.rms_norm(centred, norm);
