@@ -18,7 +18,7 @@ globalThis.Date = class extends Date {
 console.warn = () => {};
 
 let job;
-const tensor = () => ({ dispose() {}, copyTo() {} });
+const tensor = () => ({ dispose() {}, copyTo() {}, setData() {} });
 const readConfig = async () => JSON.stringify(job.config);
 const native = {
   "@huggingface/jinja": { Template: function (text) { return new (require(`${tools}/node_modules/jinja-${job.jinja}`).Template)(text); } },
@@ -38,7 +38,7 @@ Module._load = (name, ...rest) => Object.entries(native).find(([end]) => name.en
 
 const jsi = (globalThis.__rnexecutorch_jsi__ = {
   createTensor: tensor,
-  loadModel: () => ({ schema: job.schema, dispose() {} }),
+  loadModel: (path) => ({ schema: job.schemas?.[path] ?? job.schema, dispose() {} }),
   nlp: { loadTokenizer: () => ({ tokenToId: () => 0, getVocabSize: () => 1, dispose() {} }) },
   llm: {},
 });
@@ -93,8 +93,8 @@ const chats = {
 };
 
 /** A task of 0.10 matches a file's schema against its own as it loads. */
-async function open({ task: [file, create], labels }) {
-  const config = { supportedLanguages: ["en"], modelOpts: { labels: Array(labels) } };
+async function open({ task: [file, create], labels, options }) {
+  const config = { supportedLanguages: ["en"], modelOpts: { labels: Array(labels) }, ...options };
   await require(`${tools}/0.10/src/extensions/${file}.ts`)[create](config);
   return {};
 }

@@ -1,5 +1,7 @@
 //! The mel spectrogram by which two sounds are compared, as a listener hears no phase.
 
+use std::ops::RangeInclusive;
+
 use crate::media::mel::{MelBands, window};
 use crate::prelude::*;
 
@@ -10,8 +12,9 @@ const BANDS: usize = 40;
 const RANGE: i16 = 6000;
 /// A sound with no band above this has no sample above about a ten-thousandth.
 const AUDIBLE: i16 = -3500;
-/// How many frames one sound may run ahead of the other, once both are stretched to one length.
-const SLACK: usize = 12;
+/// How many frames one sound may run ahead of the other, once both are stretched to one length. It grows with the
+/// difference of their lengths, and no further, as warping also hides gaps.
+const SLACK: RangeInclusive<usize> = 3..=12;
 
 /// Each frame's bands, in hundredths of a decibel.
 #[derive(Serialize, Deserialize)]
@@ -34,6 +37,7 @@ impl Spectrogram {
     /// The mean difference of a band, in decibels. Time is warped a little, as rounding can add a frame to a phoneme.
     pub fn distance(&self, found: &Self) -> f64 {
         let (floor, (rows, columns)) = (self.peak().saturating_sub(RANGE), (self.0.len(), found.0.len()));
+        let slack = (SLACK.start() + rows.abs_diff(columns)).min(*SLACK.end());
         let apart = |a: &[i16], b: &[i16]| -> f64 {
             a.iter().zip(b).map(|(&a, &b)| f64::from(a.max(floor).abs_diff(b.max(floor)))).sum()
         };
@@ -42,7 +46,7 @@ impl Spectrogram {
         above[0] = 0.0;
         for (row, frame) in self.0.iter().enumerate() {
             let mut costs = vec![f64::INFINITY; columns + 1];
-            for column in (row * columns / rows).saturating_sub(SLACK)..columns.min((row + 1) * columns / rows + SLACK)
+            for column in (row * columns / rows).saturating_sub(slack)..columns.min((row + 1) * columns / rows + slack)
             {
                 let cost = apart(frame, &found.0[column]);
                 costs[column + 1] = cost + (above[column] + cost).min(above[column + 1]).min(costs[column]);
