@@ -67,7 +67,8 @@ fn swapped_channels_other_scaling_and_other_characters_fail_and_a_missing_softma
     for (check, words) in [("cosine", "maps together"), ("divergence", "mean KL"), ("characters", "it reads")] {
         assert_failed(&swapped, check, words);
     }
-    assert_failed(&export(&recognizer(), "mean=0.5,0.5,0.5").smoke_against(&cases), "magnitude", "off by");
+    assert_failed(&export(&recognizer(), "mean=0.5,0.5,0.5").smoke_against(&cases), "cosine", "maps together");
+    assert_failed(&swapped, "magnitude", "off by");
     let characters = folder.path().join("characters.txt");
     std::fs::write(&characters, "b\na\nc\nd\né\n字\n").unwrap();
     let renamed = export(&recognizer(), &format!("labels={}", characters.display())).smoke_against(&cases);
