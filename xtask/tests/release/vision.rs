@@ -84,7 +84,7 @@ fn ocr_is_released_with_its_characters_run_and_timed() {
     assert_holds(bench(&project), ["read a page of", "0 of the reference's"]);
 }
 
-/// PP-OCRv6 on ONNX Runtime reads the page without a fault, so its text is the reference's too.
+/// Against the true text, which PP-OCRv6 on ONNX Runtime reads without a fault where no line is cut.
 #[test]
 #[ignore = "needs the example's graphs: cargo test --release --workspace --test release -- --ignored paddleocr"]
 fn the_paddleocr_example_reads_a_page_of_200_words() {

@@ -72,10 +72,15 @@ fn schema(graph: &Graph) -> Option<Value> {
 /// Which of the sizes that stand in these places are equal, and which are whole multiples of others.
 fn constraints(places: &BTreeMap<Dim, Vec<Value>>) -> Vec<Value> {
     let equal = places.values().filter(|dims| dims.len() > 1).map(|dims| json!({ "kind": "equality", "dims": dims }));
-    let linear = |((left, lefts), (right, rights)): ((&Dim, &Vec<Value>), (&Dim, &Vec<Value>))| {
-        let factor = left.divided(right)?.constant().filter(|&factor| factor > 1)?;
-        Some(json!({ "kind": "linear", "dimLhs": lefts[0], "dimRhs": rights[0], "coefficients": [factor, 0] }))
-    };
-    let pairs = places.iter().flat_map(|left| places.iter().map(move |right| (left, right)));
-    equal.chain(pairs.filter_map(linear)).collect()
+    let mut constraints = Vec::from_iter(equal);
+    for (left, lefts) in places {
+        for (right, rights) in places {
+            if let Some(factor @ 2..) = left.divided(right).and_then(|quotient| quotient.constant()) {
+                let (left, right) = (&lefts[0], &rights[0]);
+                constraints
+                    .push(json!({ "kind": "linear", "dimLhs": left, "dimRhs": right, "coefficients": [factor, 0] }));
+            }
+        }
+    }
+    constraints
 }
