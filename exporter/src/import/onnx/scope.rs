@@ -10,7 +10,7 @@ use super::call::{Call, Outputs, Surroundings};
 use super::data::DataFiles;
 use super::proto::{Attribute, Function, Graph, Node, Tensor};
 use super::{operators, order};
-use crate::ir::{Builder, Built, Dim, Expr, Unfit, Value};
+use crate::ir::{Builder, Built, DType, Dim, Expr, Unfit, Value};
 
 /// Of subgraphs and functions within each other.
 const DEEPEST: usize = 32;
@@ -88,7 +88,7 @@ impl<'a, 'f> Scope<'a, 'f> {
         let &Walk { builder, functions, opset, reached, .. } = self.walk;
         reached.update(|count| count + 1);
         builder.name(node.label());
-        let inputs = node.inputs.iter().map(|name| self.get(name)).collect::<Built<Vec<_>>>()?;
+        let inputs = node.inputs.iter().map(|name| Ok(self.get(name)?.map(widened))).collect::<Built<Vec<_>>>()?;
         let attributes = Vec::from_iter(node.attributes.iter().filter_map(|it| match &*it.reference {
             "" => Some((&*it.name, it)),
             name => self.arguments.iter().find(|argument| argument.0 == name).map(|argument| (&*it.name, argument.1)),
@@ -137,7 +137,7 @@ impl<'a> Surroundings<'a> for Scope<'a, '_> {
         let (depth, arguments) = (self.depth + 1, self.arguments.clone());
         let scope = Scope { depth, outer: Some(self), arguments, ..Scope::new(self.walk, &graph.initializers) };
         graph.inputs.iter().zip(inputs).for_each(|(input, &value)| scope.bind(&input.name, Some(value)));
-        scope.run(&graph.nodes, &graph.output_names())
+        Ok(scope.run(&graph.nodes, &graph.output_names())?.into_iter().map(widened).collect())
     }
 
     fn computed(&self, name: &str, size: Expr<'a>) -> Built<Dim> {
@@ -149,4 +149,9 @@ impl<'a> Surroundings<'a> for Scope<'a, '_> {
         // Its name may serve several sizes.
         size.as_size(&format!("{name}#{}", size.value()?.0), min.min(1), max)
     }
+}
+
+/// What is computed from `int32` has 64 bits, and must go together with what is given.
+fn widened(value: Expr<'_>) -> Expr<'_> {
+    if value.dtype() == DType::I32 { value.cast(DType::I64) } else { value }
 }

@@ -83,6 +83,15 @@ fn signals_products_and_samples_follow_their_sizes() {
 }
 
 #[test]
+fn the_first_bin_of_a_real_signal_lies_on_the_side_of_the_angle_pi() {
+    let graph = from("1,6,1").node("DFT", "x", "y").with("onesided", 1).output("y", F32, "*");
+    let signal = modelcut_runtime::Tensor::F32 { shape: vec![1, 6, 1], data: vec![-1.0; 6] };
+    let output = passing(&graph, "").load().call("forward", &[signal]).unwrap();
+    let bins = output.into_floats(3).unwrap().1.values;
+    assert!(bins[0] == -6.0 && bins[1] > 0.0 && bins[1] < 1e-20, "{bins:?}");
+}
+
+#[test]
 fn loops_and_sequences_are_written_out() {
     let body = Graph::new().input("i", I64, "").input("on", BOOL, "").input("sum", F32, "*");
     let body =

@@ -70,5 +70,10 @@ fn transformed<'a>(call: &Call, x: Expr<'a>, length: &Dim, is_onesided: bool) ->
         [[cos, minus_sin], [sin, cos]][row % 2][column % parts]
     });
     let samples = x.pad_axis(last, [0.into(), Dim::from(length) - x.length(last)?]).flatten(last, last + 2);
-    Ok(samples.exact_linear(call.node.label(), basis).reshape_axes(last, last + 1, &[bins.into(), 2.into()]))
+    // At such lengths ONNX Runtime leaves noise in that part, whose sign decides between the angles π and -π where a
+    // graph spells out `atan2`. A trace above 0 gives π, which PyTorch gave in training.
+    let is_real = |bin: usize| parts == 1 && !length.is_power_of_two() && (2 * bin).is_multiple_of(length);
+    let traces = x.builder.floats(&[2 * bins], (0..bins).flat_map(|bin| [0.0, f32::from(is_real(bin)) * 1e-30]));
+    let spectrum = samples.exact_linear(call.node.label(), basis) + traces;
+    Ok(spectrum.reshape_axes(last, last + 1, &[bins.into(), 2.into()]))
 }

@@ -36,7 +36,10 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value, plan: &mut Plan) -> Opti
             if node.ty.shape.iter().filter(|it| it.constant().is_none()).count() > 1 =>
         {
             let x = rewriter.input(value, 0);
-            let Some(channels) = node.ty.shape[1].constant() else { return Some(x.resize_by_lookups(resize)) };
+            let is_allowed = |channels: &usize| rewriter.builder.allow(channels * GROUP * times[0] * times[1]).is_ok();
+            let Some(channels) = node.ty.shape[1].constant().filter(is_allowed) else {
+                return Some(x.resize_by_lookups(resize));
+            };
             let (group, places) = ((1..=GROUP).rfind(|&it| channels.is_multiple_of(it))?, times[0] * times[1]);
             let copies =
                 Matrix::from_fn(channels, group * places, |row, column| f32::from(column / places == row % group));
