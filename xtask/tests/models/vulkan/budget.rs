@@ -136,7 +136,7 @@ fn what_no_cut_can_mend_is_refused() {
         &refuse(Tiny::new("llama").set("head_dim", 12), options(Fp16)),
         &[
             "heads have size 12",
-            "node %6 of `forward`, Rope(head size 12) at `model.layers.0.self_attn.q_proj`",
+            "node %6 of `forward`, Rope(12 of head size 12) at `model.layers.0.self_attn.q_proj`",
             "xnnpack",
         ],
     );
