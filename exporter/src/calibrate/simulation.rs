@@ -59,7 +59,7 @@ impl Simulation {
                 Op::Linear { weight, .. } | Op::Conv { weight, .. } | Op::Embedding(weight) | Op::AddTable(weight) => {
                     *weight = weights.add(held(&stored[*weight], stored[*weight].read_all()?));
                 }
-                // It is within 0.0005 of the other, and ten times as fast.
+                // It is within 0.0005 of the other, and has no call of `erf`, which is slow.
                 Op::Activation(function @ Activation::Gelu) => *function = Activation::GeluTanh,
                 _ => {}
             }

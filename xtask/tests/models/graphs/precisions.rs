@@ -2,12 +2,13 @@
 
 use std::fs;
 
+use modelcut_exporter::Export;
 use modelcut_formats::pte::read::Summary;
 use modelcut_formats::tensors::{self, Element};
 use modelcut_io::progress::Silent;
 use modelcut_manifests::Calibration;
 use modelcut_manifests::Precision::{self, Fp16, Fp32, Int4, Int8};
-use modelcut_manifests::export::{ExportOptions, LayerPrecision};
+use modelcut_manifests::export::{ExportOptions, LayerPrecision, OnnxTask, SourceFiles};
 use modelcut_manifests::manifest::list_calibration_media;
 use modelcut_manifests::smoke::{Array, Outcome, Quality};
 use rand::rngs::ChaCha8Rng;
@@ -15,9 +16,10 @@ use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use super::{bounded, operations, passing};
-use crate::harness::{Artifact, SHIPPED, assert_check, assert_passed};
+use crate::harness::{Artifact, SHIPPED, assert_check, assert_passed, repository};
 use crate::support::onnx::{F32, Graph, I64};
 use crate::support::tokenizer;
+use crate::support::vision::{ending, text_detector, text_recognizer};
 
 const BOUNDS: &str = "h=8..24:4 w=8..32:4";
 
@@ -249,4 +251,23 @@ fn a_large_depthwise_filter_is_cut_into_parts_that_have_a_kernel() {
         let artifact = passing(&graph, "h=1..12 w=12..14");
         assert_eq!(artifact.export.weights[0].count as usize, 3 * size[0] * size[1]);
     }
+}
+
+#[test]
+fn pictures_are_fed_as_the_app_feeds_them() {
+    let (graphs, pictures) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    fs::copy(repository().join("manifests/examples/page.png"), pictures.path().join("page.png")).unwrap();
+    let roles = [("detect", text_detector()), ("recognize", ending(text_recognizer(8), "Softmax", 2))];
+    let files = SourceFiles::of_graphs(
+        roles.map(|(role, graph)| (role, graph.write(graphs.path().join(format!("{role}.onnx"))))),
+    );
+    let mut options = calibrated(&pictures, "detect=1x3x64..288x64..448 recognize=1x3x16x32..128");
+    options.onnx.task = OnnxTask::Ocr;
+    // Loose enough that no layer is spared.
+    options.floors.max_cer = Some(0.5);
+    let export = Export::prepare(files, &options).unwrap().compile(None, &Silent).unwrap();
+    assert_eq!(export.print_graph().matches("static int8").count(), 2);
+    assert_eq!(export.record().calibration.and_then(|it| it.media).map(|it| (it.own, it.built_in)), Some((1, 0)));
+
+    assert_refused(&network(), &calibrated(&pictures, BOUNDS), &["pictures need a `--task`"]);
 }

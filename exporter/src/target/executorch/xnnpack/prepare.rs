@@ -10,7 +10,7 @@ use crate::quant::{Plan, Quantized};
 
 /// A kernel computes about so many channels at once, so a group of them costs no more than one.
 const GROUP: usize = 16;
-/// The largest window of its depthwise kernels. Beyond that it multiplies a matrix for each channel, ten times as slowly.
+/// The largest window of its depthwise kernels. Beyond that it multiplies a matrix for each channel, which is far slower.
 const MOST_PLACES: usize = 25;
 
 /// Each of the methods that are `chosen`.
