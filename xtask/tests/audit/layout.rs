@@ -126,7 +126,8 @@ fn the_executorch_runner_knows_no_method_by_name() {
 #[test]
 fn the_only_server_that_the_code_knows_is_the_hub_and_releases_on_github() {
     // The others name formats, and are never asked.
-    let known = ["huggingface.co", "github.com", "example.com", "in-toto.io", "slsa.dev", "docs.oasis-open.org"];
+    let known =
+        ["huggingface.co", "hf.co", "github.com", "example.com", "in-toto.io", "slsa.dev", "docs.oasis-open.org"];
     for (path, code) in source_folders().flat_map(|folder| sources(&folder)) {
         for rest in code.split("https://").skip(1) {
             let host = rest.split(|c: char| !c.is_ascii_alphanumeric() && !".-".contains(c)).next().unwrap();

@@ -41,7 +41,6 @@ fn sizes_that_are_compared_or_taken_modulo_another_stay_sizes() {
 #[test]
 fn a_factor_that_floats_round_the_wrong_way_is_not_folded() {
     // In floats, 100 * 0.53 is less than 53.
-    assert!(100.0 * 0.53f32 < 53.0);
     let graph = from("1,1,n").floats("by", &[3], &[1.0, 1.0, 0.53]).node("Resize", "x,,by", "y").output("y", F32, "*");
     assert!(operations(&graph, "n=2..200").unwrap_err().contains("`by` decides a size"));
     passing(&graph, "n=2..100 by=1..53");

@@ -120,6 +120,18 @@ fn assert_refused(graph: &Graph, options: &ExportOptions, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)) && !out.exists(), "{text}");
 }
 
+/// The shipped library keeps packed filters by their bytes.
+#[test]
+fn equal_filters_with_other_windows_or_scales_are_kept_apart() {
+    let first = conv(image(), "x", "a", [32, 3, 3, 3]);
+    let shared = first.clone().weight("up", &[32, 32, 2, 2]).node("ConvTranspose", "a,up", "b").with("strides", [2, 2]);
+    passing_everywhere(&shared.node("ConvTranspose", "b,up", "y").output("y", F32, "*"), &bounded(BOUNDS));
+
+    let twice = first.floats("twice", &[4], &[1.0, 1.0, 2.0, 2.0]).node("Resize", "a,,twice", "b");
+    let twice = conv(twice, "b", "c", [32, 32, 1, 1]).node("Relu", "c", "d").node("Resize", "d,,twice", "e");
+    passing_everywhere(&conv(twice, "e", "y", [8, 32, 1, 1]).output("y", F32, "*"), &calibrated(&samples(), BOUNDS));
+}
+
 #[test]
 fn a_calibrated_network_stays_in_bytes_at_any_size_and_thread_count() {
     let samples = samples();

@@ -4,7 +4,7 @@ use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::Extent::Fixed;
 
 use super::values::{Kind, Lowering};
-use crate::ir::{Activation, Op, Value, WeightId};
+use crate::ir::{Activation, Conv, Op, Value, WeightId};
 use crate::quant::{Kernel, Levels, Scheme, int8};
 use crate::target::executorch::{Shared, Tensor};
 
@@ -17,7 +17,7 @@ impl Lowering<'_, '_> {
         let (x, kind, shape) = (inputs[0], Kind::Bytes(levels), self.shape_of(node));
         Some(match (kernel, &node.op) {
             (_, Op::Conv { weight, bias, conv }) => {
-                let bias = self.integer_bias(*weight, bias, scheme.levels[node.inputs[0].0]);
+                let bias = self.integer_bias(*weight, bias, conv, [scheme.levels[node.inputs[0].0], levels]);
                 self.convolution_to(kind, [x, bias], *weight, conv, &shape)
             }
             (_, &Op::Clamp { low, high }) => {
@@ -59,12 +59,12 @@ impl Lowering<'_, '_> {
     }
 
     /// In steps of the input's scale times each filter's.
-    fn integer_bias(&mut self, weight: WeightId, bias: &[f32], input: Levels) -> Tensor {
+    fn integer_bias(&mut self, weight: WeightId, bias: &[f32], conv: &Conv, [input, output]: [Levels; 2]) -> Tensor {
         let scales =
             Vec::from_iter(int8::scales(&self.store.quantized.rounded[&weight]).iter().map(|it| it * input.scale));
         let steps = Vec::from_iter(bias.iter().zip(&scales).map(|(bias, scale)| (bias / scale).round() as i32));
         let kind = Kind::IntegerBias {
-            data: self.store.program.literal(bytemuck::cast_slice(&steps)),
+            data: self.marked_bias(bytemuck::cast_slice(&steps), (conv, input, output, &scales)),
             scales: self.store.floats(&scales),
         };
         self.held(kind, &[Fixed(bias.len())])

@@ -94,7 +94,10 @@ impl Lowering<'_, '_> {
 
     pub fn fully_connected(&mut self, x: Tensor, filter: Placed, bias: Option<&[f32]>) -> Tensor {
         let shape = with_width(self.shape(x), filter.rows);
-        let bias = bias.map(|bias| self.bias(bias));
+        let bias = bias.map(|bias| {
+            let placed = self.float_row(bias);
+            self.held(Kind::Packed(placed), &[Fixed(bias.len())])
+        });
         let filter = self.held(Kind::Packed(filter), &[Fixed(filter.rows), Fixed(filter.columns)]);
         let inputs: Vec<Tensor> = [x, filter].into_iter().chain(bias).collect();
         self.node(&inputs, Kind::Float, &shape, |output_id| {
@@ -108,11 +111,6 @@ impl Lowering<'_, '_> {
     pub fn row_sums(&mut self, x: Tensor, factor: f32, offset: Option<f32>) -> Tensor {
         let filter = self.float_row(&vec![factor; self.width(x)]);
         self.fully_connected(x, filter, offset.as_ref().map(std::slice::from_ref))
-    }
-
-    pub fn bias(&mut self, values: &[f32]) -> Tensor {
-        let placed = self.float_row(values);
-        self.held(Kind::Packed(placed), &[Fixed(values.len())])
     }
 
     fn float_row(&mut self, values: &[f32]) -> Placed {

@@ -1,12 +1,15 @@
 //! XNNPACK's nodes on images, whose channels are last.
 
+use std::fmt::Debug;
+
 use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
+use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::{self, Fixed};
-use modelcut_manifests::Precision;
+use modelcut_manifests::{Digest, Precision};
 
 use super::values::{Kind, Lowering};
 use crate::ir::{Conv, Coordinates, Node, Pool, WeightId, Window};
-use crate::target::executorch::Tensor;
+use crate::target::executorch::{Placed, Tensor};
 
 const KEEP_DIMS_FLAG: u32 = 0x40;
 const ASYMMETRIC_FLAG: u32 = 4;
@@ -30,9 +33,19 @@ impl Lowering<'_, '_> {
         }
         // The XNNPACK of react-native-executorch 0.9 reads an fp16 filter's bias as fp16 too, whatever its type.
         let added = (precision == Precision::Fp16 && bias.iter().any(|&it| it != 0.0)).then(|| self.floats(bias));
-        let bias = if added.is_some() { self.bias(&vec![0.0; bias.len()]) } else { self.bias(bias) };
+        let bias = if added.is_some() { vec![0.0; bias.len()] } else { bias.to_vec() };
+        let (data, scales) =
+            (self.marked_bias(bytemuck::cast_slice(&bias), (&node.name, conv)), self.store.floats(&[]));
+        let placed = Placed { rows: 1, columns: bias.len(), precision: Precision::Fp32, data, scales };
+        let bias = self.held(Kind::Packed(placed), &[Fixed(bias.len())]);
         let y = self.convolution_to(Kind::Float, [x, bias], weight, conv, &self.shape_of(node));
         added.map_or(y, |bias| self.add(y, bias))
+    }
+
+    /// Apps keep packed filters by the keys of the filter and its bias alone, though the window and the scales go into
+    /// them too. So a digest of that `rest` follows the bias, where only its key sees it.
+    pub(super) fn marked_bias(&mut self, bias: &[u8], rest: impl Debug) -> Blob {
+        self.store.program.literal(&[bias, Digest::of(format!("{rest:?}")).to_string().as_bytes()].concat())
     }
 
     /// XNNPACK tells a depthwise one by its groups.
