@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::synthetic_images;
-use crate::error::{Result, refusal};
+use crate::error::{Error, Result, refusal};
 use crate::ir::eval::{Batch, Run, Sample};
 use crate::ir::{Array, Dim, Graph, Model, Op, Port, TensorType};
 
@@ -70,7 +70,7 @@ fn of_tensors(graphs: &[Graph], files: &[MediaFile]) -> Result<Vec<Vec<Sample>>>
         "save one call's inputs under their names, as `numpy.savez` does; pictures need a `--task` that takes them";
     let mut samples = Vec::from_iter(graphs.iter().map(|_| Vec::new()));
     for MediaFile { path, .. } in files {
-        let named = tensors::read(path).map_err(|error| refusal(path, error.cause, hint))?;
+        let named = tensors::read(path).map_err(|error| Error::of(error.cause, hint))?;
         if named.iter().any(|(_, array)| array.values.iter().any(|value| value.is_nan())) {
             return Err(refusal(path, "it holds a NaN", "leave it out"));
         }

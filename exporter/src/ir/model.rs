@@ -41,7 +41,8 @@ impl Source {
 
     /// The same, of one of its files.
     pub fn error_in(&self, file: &str, cause: impl Display, hint: impl Display) -> Error {
-        refusal(&self.folder.join(file), cause, hint)
+        // A graph is a single file.
+        if self.folder.is_file() { self.error(cause, hint) } else { refusal(&self.folder.join(file), cause, hint) }
     }
 }
 

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{DimRange, Dimension, OnnxOptions, TensorDtype, TensorSpec};
 
+use super::call::for_shell;
 use super::file::{Declared, DeclaredDim, OnnxFile};
 use crate::ir::{Builder, Built, DType, Dim, Expr, Port, Unfit};
 
@@ -50,8 +51,8 @@ impl Arguments {
 
     /// The loosest of these at which the graph holds.
     ///
-    /// Files do not say that two sizes must be equal, or one a multiple of 32, so each such thing is tried where a node
-    /// does not fit.
+    /// Files do not say that two sizes must be equal, or one a multiple of 32 or as long as a window, so each such thing
+    /// is tried where a node does not fit.
     pub fn fitted(mut self, file: &OnnxFile) -> Built<Self> {
         let attempt = |arguments: &Self| {
             let builder = Builder::new("attempt");
@@ -71,7 +72,14 @@ impl Arguments {
                 let narrow =
                     |all: Self, (name, range): &(String, DimRange)| all.with(name, name, multiples(*range, step));
                 let loosen = |all: Self, (name, range): &(String, DimRange)| {
-                    Some(all.with(name, name, *range)).filter(gets_further).unwrap_or(all)
+                    // A step also raises the least size, which may be all that a window needs.
+                    let from = |min: usize| all.with(name, name, DimRange { min, ..*range });
+                    let raised = multiples(*range, step).min;
+                    if !gets_further(&from(raised)) {
+                        return all;
+                    }
+                    let lower = Vec::from_iter((range.min..raised).step_by(range.step));
+                    from(*lower.get(lower.partition_point(|&min| !gets_further(&from(min)))).unwrap_or(&raised))
                 };
                 let changes = suspects.iter().any(|(_, range)| multiples(*range, step) != *range);
                 changes
@@ -135,17 +143,18 @@ fn multiples(range: DimRange, step: usize) -> DimRange {
 
 fn argument(input: &Declared, given: Option<&Vec<DimRange>>, named: &BTreeMap<String, DimRange>) -> Built<TensorSpec> {
     let Declared { name, dtype, shape } = input;
+    let typed = for_shell(name);
     let unknown = given.map(|given| vec![DeclaredDim::Unnamed; given.len()]);
     let Some(declared) = shape.as_ref().or(unknown.as_ref()) else {
         return Err(Unfit::from(format!("input `{name}` declares no shape"))
-            .with_hint(format!("give one, as in `--shape {name}=1x3x224x224`")));
+            .with_hint(format!("give one, as in `--shape {typed}=1x3x224x224`")));
     };
     let written = |open: &dyn Fn(&DeclaredDim) -> String| {
         let dim = |dim: &DeclaredDim| if let DeclaredDim::Fixed(size) = dim { size.to_string() } else { open(dim) };
         Vec::from_iter(declared.iter().map(dim)).join("x")
     };
     let example = format!(
-        "--shape {name}={}",
+        "--shape {typed}={}",
         written(&|dim| if std::ptr::eq(dim, &declared[0]) && declared.len() > 1 { "1" } else { "MIN..MAX" }.to_owned())
     );
     let is_kept = |(dim, range): (&DeclaredDim, &DimRange)| !matches!(*dim, DeclaredDim::Fixed(size) if (range.min, range.max) != (size, size));
@@ -171,7 +180,7 @@ fn argument(input: &Declared, given: Option<&Vec<DimRange>>, named: &BTreeMap<St
     let shape = declared.iter().enumerate().map(dimension).collect::<Option<_>>().ok_or_else(|| {
         let flag = |dim: &DeclaredDim| match dim {
             DeclaredDim::Named(name) if shared(dim).is_none() => {
-                Some(format!("`--dim {name}=N` or `--dim {name}=MIN..MAX`, "))
+                Some(format!("`--dim {0}=SIZE` or `--dim {0}=MIN..MAX`, ", for_shell(name)))
             }
             _ => None,
         };

@@ -163,6 +163,11 @@ impl<'a, 'b> Call<'a, 'b> {
     }
 }
 
+/// One of a graph's names, for a hint that is pasted into a shell.
+pub fn for_shell(name: &str) -> String {
+    shlex::try_quote(name).unwrap_or_default().into_owned()
+}
+
 /// A size that must not vary.
 pub fn fixed(size: &Dim, what: &str) -> Built<usize> {
     size.constant().ok_or_else(|| Unfit::from(format!("{what} must be fixed, and is {size}")).about(size))

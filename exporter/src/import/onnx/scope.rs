@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 
 use modelcut_manifests::export::DimRange;
 
-use super::call::{Call, Outputs, Surroundings};
+use super::call::{Call, Outputs, Surroundings, for_shell};
 use super::data::DataFiles;
 use super::proto::{Attribute, Function, Graph, Node, Tensor};
 use super::{operators, order};
@@ -143,8 +143,10 @@ impl<'a> Surroundings<'a> for Scope<'a, '_> {
     fn computed(&self, name: &str, size: Expr<'a>) -> Built<Dim> {
         let DimRange { min, max, .. } = (self.walk.computed)(name).ok_or_else(|| {
             let cause = format!("`{name}` decides a size, which has no bound until the graph runs");
-            Unfit::from(cause)
-                .with_hint(format!("bound it, as in `--dim {name}=1..1000`, or under `dims` in a manifest"))
+            Unfit::from(cause).with_hint(format!(
+                "bound it, as in `--dim {}=1..1000`, or under `dims` in a manifest",
+                for_shell(name)
+            ))
         })?;
         // Its name may serve several sizes.
         size.as_size(&format!("{name}#{}", size.value()?.0), min.min(1), max)

@@ -62,13 +62,13 @@ pub fn is_table(weight: &Weight) -> bool {
 
 /// Counts the weights as they are stored, where equal matrices are one, and as they are used. A record lies between.
 /// A file shows only what is multiplied by, which counts as a layer here, and what is only looked up.
-/// The one-row filters with which norms take a mean are left out.
+/// The one-row filters with which norms take a mean, which are in fp32, are left out.
 fn census(weights: &[Weight]) -> Result<(Census, Census), String> {
     let (mut stored, mut used, mut seen) = (Census::default(), Census::default(), HashSet::new());
     let filters = weights.iter().filter(|weight| weight.usage == Usage::Filter).map(|weight| (Layer, weight));
     for (role, weight) in filters.chain(weights.iter().filter(|weight| is_table(weight)).map(|it| (Vocabulary, it))) {
         let (rows, columns) = match weight.dims[..] {
-            [rows @ (2..), columns] => (rows, columns),
+            [rows, columns] if rows > 1 || weight.dtype != "fp32" => (rows, columns),
             [rows, height, width, channels] => (rows, height.saturating_mul(width).saturating_mul(channels)),
             _ => continue,
         };

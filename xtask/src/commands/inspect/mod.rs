@@ -4,12 +4,13 @@ mod gguf;
 mod package;
 mod pte;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use modelcut_audit::{PackageSpec, Policy};
 use modelcut_bundle::Bundle;
 use modelcut_formats::gguf::Header;
 use modelcut_formats::identify::{self, ModelFile, Outline};
 use modelcut_formats::pte::read::Summary;
+use modelcut_manifests::export::is_onnx;
 use modelcut_report::{self as report, Section};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -47,6 +48,9 @@ pub enum Report<'a> {
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let name = args.file.to_string();
     let model = match &args.file {
+        PackageSpec::Path(path) if path.is_file() && is_onnx(path) => bail!(
+            "{name}: is an ONNX graph, and no exported file\nhint: `modelcut export --print-graph` shows what becomes of it"
+        ),
         PackageSpec::Path(path) if path.is_file() => identify::model_file(path)?.map(|model| (path, model)),
         _ => None,
     };

@@ -50,3 +50,13 @@ fn a_file_that_names_no_node_still_shows_the_kernel() {
     let partitions = partitions(&Artifact::of(&Tiny::new("llama"), Precision::Fp32));
     assert_eq!([&partitions[0]["end"]["at"], &partitions[0]["end"]["origin"]], [&json!("kernel"), &Value::Null]);
 }
+
+#[test]
+fn a_graph_that_is_not_exported_yet_is_told_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let graph = Graph::new().input("x", F32, "2").node("Relu", "x", "y").output("y", F32, "2");
+    let mut command = Command::new(env!("CARGO_BIN_EXE_modelcut"));
+    let output = command.arg("inspect").arg(graph.write(folder.path().join("net.onnx"))).output().unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("net.onnx: is an ONNX graph"));
+}

@@ -283,3 +283,13 @@ fn pictures_are_fed_as_the_app_feeds_them() {
 
     assert_refused(&network(), &calibrated(&pictures, BOUNDS), &["pictures need a `--task`"]);
 }
+
+/// As the head of a network that gives one mask.
+#[test]
+fn a_pointwise_convolution_to_one_channel_bears_out_its_label() {
+    let graph = conv(conv(image(), "x", "a", [16, 3, 3, 3]), "a", "y", [1, 16, 1, 1]).output("y", F32, "*");
+    for precision in [Fp32, Fp16, Int8] {
+        let options = ExportOptions { precision, calibration: Calibration::None, ..bounded(BOUNDS) };
+        assert_passed(precision.name(), &Artifact::of_graph(&graph, &options).smoke());
+    }
+}

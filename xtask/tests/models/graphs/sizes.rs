@@ -4,7 +4,7 @@ use modelcut_manifests::export::Interface;
 
 use super::{operations, passing};
 use crate::harness::{SHIPPED, assert_passed};
-use crate::support::onnx::{F32, Graph, I64};
+use crate::support::onnx::{F32, Graph, I32, I64, Tensor};
 
 /// The sizes that its record gives each input.
 fn recorded(graph: &Graph, bounds: &str) -> String {
@@ -29,6 +29,19 @@ fn only_the_size_that_must_be_a_multiple_gets_a_step() {
 }
 
 #[test]
+fn a_size_that_is_too_small_for_a_window_is_raised_and_gets_no_step() {
+    let graph = Graph::new().input("x", F32, "1,2,h,w").weight("filter", &[2, 2, 5, 3]).node("Conv", "x,filter", "y");
+    assert_eq!(recorded(&graph.output("y", F32, "*"), "h=1..32 w=1..32"), "1 2 5..32 3..32");
+}
+
+#[test]
+fn the_flags_in_a_hint_can_be_pasted_into_a_shell() {
+    let graph = Graph::new().input("my input", F32, "batch size,4").node("Relu", "my input", "y").output("y", F32, "*");
+    let refusal = operations(&graph, "").unwrap_err();
+    assert!(refusal.contains("`--dim 'batch size'=SIZE`") && refusal.contains("`--shape 'my input'=1x4`"), "{refusal}");
+}
+
+#[test]
 fn sizes_without_a_name_are_made_equal_where_they_must_be() {
     let sum = Graph::new().input("a", F32, "1,?").input("b", F32, "1,?").node("Add", "a,b", "y").output("y", F32, "*");
     assert_eq!(recorded(&sum, "a=1x2..9 b=1x2..9"), "1 2..9 1 2..9");
@@ -38,7 +51,7 @@ fn sizes_without_a_name_are_made_equal_where_they_must_be() {
 #[test]
 fn a_bound_that_is_missing_or_fits_nothing_is_refused_with_the_flag_to_give() {
     for (bounds, words) in [
-        ("h=8", "`--dim w=N` or `--dim w=MIN..MAX`"),
+        ("h=8", "`--dim w=SIZE` or `--dim w=MIN..MAX`"),
         ("h=8 w=4 width=3", "no input has a dimension `width`"),
         ("z=1x2x8x8", "the graph has no input `z`"),
         ("x=1x3x8x8", "is declared as 1x2x?x?"),
@@ -68,6 +81,15 @@ fn recurrent_cells_take_any_length_on_the_sdk_and_on_the_shipped_library() {
         let graph = graph.with("direction", "bidirectional").output("y", F32, "*").output("last", F32, "*");
         assert_passed(cell, &passing(&graph, "t=1..9 b=1..2").smoke_on(&*SHIPPED));
     }
+}
+
+#[test]
+fn the_sequences_of_a_batch_may_end_early() {
+    let lengths = Tensor::raw(I32, &[3], [5, 1, 3].into_iter().flat_map(i32::to_le_bytes));
+    let graph = Graph::new().input("x", F32, "5,3,2").weight("w", &[2, 16, 2]).weight("r", &[2, 16, 4]);
+    let graph = graph.initializer("lengths", lengths).node("LSTM", "x,w,r,,lengths", "y,last,memory");
+    let graph = graph.with("hidden_size", 4).with("direction", "bidirectional");
+    passing(&graph.output("y", F32, "*").output("last", F32, "*").output("memory", F32, "*"), "");
 }
 
 #[test]

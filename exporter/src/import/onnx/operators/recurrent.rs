@@ -32,7 +32,7 @@ fn recur<'a>(call: &Call<'a, '_>, cell: Cell) -> Outputs<'a> {
     // Steps past a sequence's length run too, and are then left out.
     let lengths =
         call.optional(4).filter(|it| it.as_sizes().is_none_or(|all| all.iter().any(|length| *length != steps)));
-    let (time, lengths) = (builder.range(&steps).along(0, 3), lengths.map(|it| it.along(1, 3)));
+    let (time, lengths) = (builder.range(&steps).along(0, 3), lengths.map(|it| it.along(1, 3).with_rank(3)));
     let at = |x: Expr<'a>, times: Expr<'a>| Ok::<_, Unfit>(x.gather(0, times.max(0.0).expand(&x.shape()?[1..])));
     let reversed = |x: Expr<'a>| lengths.map_or(Ok(x.flip(0)), |lengths| at(x, lengths - 1.0 - time));
 
