@@ -55,7 +55,7 @@ fn a_bad_export_writes_nothing_and_destroys_nothing() {
     for (arguments, words) in [
         ("tiny --precision int9 -o a.pte", "did you mean `int8`?"),
         ("./tinny --precision int8 -o a.pte", "there is no folder"),
-        ("tiny/model.safetensors --precision int8 -o a.pte", "name the checkpoint's folder"),
+        ("tiny/model.safetensors --precision int8 -o a.pte", "or the checkpoint's folder"),
         ("tiny/1_Pooling --precision int8 -o a.pte", "has no model.safetensors"),
         ("tiny --precision int8 -o tiny/model.safetensors", "is a file of the checkpoint"),
     ] {

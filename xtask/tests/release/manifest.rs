@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::project::{MANIFEST, Project, example, run};
 use crate::support::Tiny;
+use crate::support::vision::{text_detector, text_recognizer};
 use crate::{assert_holds, names_in};
 
 #[test]
@@ -26,9 +27,20 @@ fn without_a_manifest_the_built_in_one_is_planned_and_nothing_is_written() {
 fn every_example_is_valid() {
     let names: Vec<_> = names_in(&example("")).into_iter().filter(|name| name.ends_with(".toml")).collect();
     assert!(!names.is_empty());
-    for name in names {
-        run(Project::empty().command("plan").arg(example(&name)), 0);
+    for name in names.iter().filter(|name| *name != "paddleocr.toml") {
+        run(Project::empty().command("plan").arg(example(name)), 0);
     }
+
+    // This one names graphs that its user downloads, for which generated ones stand in.
+    let (project, sign) = (Project::empty(), "../../verify/smoke/src/media/sign.png");
+    for file in ["paddleocr.toml", sign] {
+        project.write(&format!("manifests/examples/{file}"), fs::read(example(file)).unwrap());
+    }
+    let graph =
+        |role| project.path(&format!("manifests/examples/downloads/rapidocr/models/PP-OCRv6_{role}_small.onnx"));
+    text_detector().write(graph("det"));
+    text_recognizer(8).write(graph("rec"));
+    project.run("plan manifests/examples/paddleocr.toml", 0);
 }
 
 #[test]

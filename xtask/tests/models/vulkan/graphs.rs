@@ -189,6 +189,8 @@ fn attention_adds_a_mask() {
         Softmax masked weights
         MatMul weights,heads y";
     assert_all_on_the_gpu("1x2..7x8", Fp32, lines);
+    let hidden = lines.replace("Add scores,mask", "Min mask,~-3.4028235e38 all\nAdd scores,all");
+    assert_all_on_the_gpu("1x2..7x8", Fp32, &format!("{hidden}\nAdd mask,all sum\nSoftmax sum y_row"));
 }
 
 #[test]

@@ -40,7 +40,10 @@ impl TextInput {
         let max_tokens = b.checkpoint.length_within(request.max_tokens, usual, limit)?;
         let tokenizer = b.checkpoint.require_tokenizer()?;
         let (mut opening, word) = (tokenizer.encode("")?, tokenizer.encode("a")?);
-        let prompt = if let Form::Text(prompt) = form { prompt_tokens(b, tokenizer, prompt)? } else { Vec::new() };
+        let prompt = match form {
+            Form::Text(prompt) if !prompt.is_empty() => prompt_tokens(b, tokenizer, prompt)?,
+            _ => Vec::new(),
+        };
         let added = if let Form::Pair = form { tokenizer.encode_pair("", "")?.0.len() } else { opening.len() };
         if max_tokens <= added + prompt.len() {
             let prompt = if prompt.is_empty() { "" } else { " and the default prompt" };

@@ -39,7 +39,7 @@ impl DryRun<'_> {
         let method = |graph: &&Graph| {
             vulkan.kinds = self.fp16.kinds(graph, &self.quantized.plan);
             vulkan.layouts = Layouts::are_needed_by(graph).then(|| Layouts::of(graph).into());
-            vulkan.has_fine_gelu = vulkan.layouts.is_some() && self.options.precision == Precision::Fp32;
+            vulkan.has_fine_gelu = vulkan.layouts.is_some() && self.options.precision <= Precision::Fp16;
             let aside = if self.graphs.len() > 1 { keep_on_cpu(graph) + ", or " } else { String::new() };
             let smaller = if has_bounds(graph) { format!("{LOWER_THE_BOUNDS}, or ") } else { String::new() };
             let refuse = |cause| self.quantized.model.source.error(cause, smaller + &aside + USE_THE_CPU);

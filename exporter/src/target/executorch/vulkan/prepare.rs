@@ -6,9 +6,12 @@ use super::filter::in_sound_form;
 use super::layouts::{Layouts, choices, is_unary};
 use super::limits::{HEIGHT, WIDTH};
 use crate::error::Result;
+use crate::ir::{Attention, AttentionMask, TensorOp, Unary, Unfit, Value, Window};
 use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
-use crate::ir::{TensorOp, Unary, Unfit, Value, Window};
 use crate::quant::Quantized;
+
+/// The softmax shader gives zeros for a row that lies wholly below about this, as one of `f32::MIN` does.
+const LEAST_SCORE: f32 = -3.4e38;
 
 /// Each of the methods that are `chosen`.
 pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Result<()> {
@@ -40,6 +43,9 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
     let is_taken = || !choices(node, rewriter.old).is_empty();
     let built = match node.op {
         Op::Linear { .. } if rank != 2 || !node.ty.shape[0].is_one() => by_rows(x, &node.op),
+        Op::Attention(Attention { mask: AttentionMask::Added, .. }) => Ok(rewriter
+            .builder
+            .apply(node.op.clone(), &[x, input(1), input(2), input(3).clamp(LEAST_SCORE, f32::INFINITY)])),
         Op::Norm(ref norm) if norm.gain.len() > WIDTH => spelled_out(x, norm, rank - 1),
         Op::Norm(_) if !is_taken() => by_rows(x, &node.op),
         ref op if (is_unary(op) && rank > 4) || (matches!(op, Op::Activation(_)) && rank == 0) => {
@@ -67,7 +73,11 @@ fn decompose<'a>(rewriter: &Rewriter<'a>, value: Value) -> Option<Expr<'a>> {
             {
                 axes.iter().rev().try_fold(x, |x, &axis| reduction(x, kind, axis))
             }
-            TensorOp::Softmax(axis) if !is_taken() => along_last(x, axis, TensorOp::Softmax(2)),
+            TensorOp::Softmax(axis) => {
+                let may_be_masked = matches!(x.source(), Some((TensorOp::Binary(Binary::Add) | TensorOp::Where, _)));
+                let x = if may_be_masked { x.clamp(LEAST_SCORE, f32::INFINITY) } else { x };
+                if is_taken() { Ok(x.softmax(axis)) } else { along_last(x, axis, TensorOp::Softmax(2)) }
+            }
             TensorOp::LogSoftmax(axis) if !is_taken() => along_last(x, axis, TensorOp::LogSoftmax(2)),
             TensorOp::Concat(axis) if rank > 4 => {
                 let parts = (0..node.inputs.len()).map(|index| input(index).flatten(axis, rank).flatten(0, axis));
