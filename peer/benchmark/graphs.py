@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import sys
 import zipfile
 from dataclasses import dataclass
@@ -88,6 +89,10 @@ def export(bench: Bench, photos: Path) -> None:
         manifest, out = bench.work / f"{name}.toml", bench.work / f"{name}_release"
         manifest.write_text(f'version = 1\ntag = "v1"\n[[models]]\nname = "{name}"\n{keys}\nvariants = [{variant}]\n')
         shutil.rmtree(out, ignore_errors=True)
-        # A file that misses a floor gets no tag, which ends the benchmark with the reason.
-        measure([bench.modelcut, "release", manifest, "--out", out])
-        shutil.copy(next(out.rglob("*.pte")), bench.work / f"{name}_int8.pte")
+        (bench.work / f"{name}_int8.pte").unlink(missing_ok=True)
+        refused = subprocess.run([bench.modelcut, "release", manifest, "--out", out], capture_output=True).returncode
+        bench.report.row(
+            f"`{name}` in int8 is released", "no" if refused else "yes", "", "", bench.report.judge("yes", not refused)
+        )
+        if not refused:
+            shutil.copy(next(out.rglob("*.pte")), bench.work / f"{name}_int8.pte")

@@ -146,11 +146,15 @@ class Race:
         for graph in GRAPHS:
             original = partial(in_onnx_runtime, onnxruntime.InferenceSession(self.work / f"{graph.stem}.onnx", options))
             files = [self.load(stem).forward for stem in [graph.stem, f"{graph.stem}_peer"]]
-            rounded = partial(self.load(f"{graph.model}_int8").run_method, graph.method)
+            # A file that missed its task's floors was not released, and its speed counts for nothing.
+            released = [self.load(path.stem) for path in self.work.glob(f"{graph.model}_int8.pte")]
             call = [torch.rand([int(size) for size in graph.shape.split("x")], generator=torch.manual_seed(1))]
-            ours, peer, int8, onnx = in_turns([*files, rounded, original], [call], 11)
+            rounded = [partial(program.run_method, graph.method) for program in released]
+            ours, peer, onnx, *int8 = in_turns([*files, original, *rounded], [call], 11)
             self.report.cost(f"{graph.name} fp32 at {graph.shape}, ms", ours, peer, 1)
-            self.report.cost("The same in int8 (peer: ONNX Runtime on the original), ms", int8, onnx, 2)
+            self.report.cost("The same (peer: ONNX Runtime on the original), ms", ours, onnx)
+            for taken in int8:
+                self.report.cost("The same in int8, ms", taken, onnx, 2)
             errors = [float((file(call)[0] - torch.from_numpy(original(call)[0])).abs().max()) for file in files]
             verdict = self.report.judge("under 1e-3", errors[0] < 1e-3)
             self.report.row("Largest fp32 difference from ONNX Runtime", *(f"{it:.1e}" for it in errors), "", verdict)
