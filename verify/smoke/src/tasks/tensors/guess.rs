@@ -61,8 +61,7 @@ impl Guesser<'_> {
 
     fn by_name(&self, index: usize, shapes: &[Vec<usize>], variation: usize, caution: usize) -> Option<Fill> {
         let (input, length) = (&self.inputs[index], shapes[index].last().copied().unwrap_or(1));
-        let name = input.name.to_lowercase();
-        let has = |words: &[&str]| name.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word));
+        let has = |words: &[&str]| is_called(input, words);
         let two_parts = |first, second| match caution < 4 && variation == PADDED {
             true => (0..length).map(|at| if at < length - length / 4 { first } else { second }).collect(),
             false => vec![first],
@@ -89,7 +88,9 @@ impl Guesser<'_> {
         let (low, high) = match input.dtype {
             TensorDtype::Bool => return Fill::Random { low: 0, high: 1, seed },
             TensorDtype::I64 | TensorDtype::I32 => {
-                let below = TABLE_SIZES[caution].min(if is_setting { 10 } else { i64::MAX });
+                // A graph may take any number for a byte, and make the same of all that are none.
+                let usual = if is_called(input, &["byte", "bytes", "image", "pixels"]) { 256 } else { i64::MAX };
+                let below = TABLE_SIZES[caution].min(if is_setting { 10 } else { usual });
                 let (low, high) = range.map_or((0, below - 1), |(low, high)| (low as i64, high as i64));
                 return Fill::Random { low, high, seed };
             }
@@ -110,4 +111,8 @@ impl Guesser<'_> {
         let axis = input.shape.iter().rposition(|dimension| matches!(dimension, Dimension::Dynamic { .. }));
         shape.get(axis.unwrap_or(1).max(1)).copied()
     }
+}
+
+fn is_called(input: &TensorSpec, words: &[&str]) -> bool {
+    input.name.to_lowercase().split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word))
 }
