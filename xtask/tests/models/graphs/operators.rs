@@ -148,3 +148,11 @@ fn what_onnx_runtimes_optimizer_fuses_is_read() {
     graph = own(graph, "FusedGemm", "table,w,wb", "f").with("activation", "LeakyRelu").with("activation_alpha", 0.3f32);
     check(graph, "a,m,s,p,c,e,f", "n=1..9");
 }
+
+#[test]
+fn integers_are_not_interpolated() {
+    let bytes = Graph::new().input("x", U8, "1,1,3,3").floats("by", &[4], &[1.0, 1.0, 2.0, 2.0]);
+    let resized = bytes.node("Resize", "x,,by", "y").output("y", U8, "*");
+    passing(&resized, "");
+    assert!(operations(&resized.with("mode", "linear"), "").unwrap_err().contains("cast the image to floats"));
+}

@@ -17,7 +17,7 @@ pub fn refused(operator: &str) -> &'static str {
         "NonMaxSuppression" => "A `max_output_boxes_per_class` that is not constant or a size",
         "QuantizeLinear" | "com.microsoft.QuantizeLinear" => "Types other than int8 and uint8",
         "Resize" | "Upsample" => {
-            "`tf_crop_and_resize`, scales that follow from values, and `align_corners` with a scale that gives no \
+            "`tf_crop_and_resize`, interpolated integers, scales that follow from values, and `align_corners` with a scale that gives no \
              whole size"
         }
         "Scan" => "Opset 8, and a length that varies or is over 4,096",

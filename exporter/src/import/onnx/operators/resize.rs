@@ -34,6 +34,10 @@ fn resize<'a>(call: &Call<'a, '_>) -> Outputs<'a> {
             .about(&it.length)
             .with_hint("resize to a size, or give sizes that the scale divides"));
     }
+    if x.dtype() != DType::F32 && call.text("mode", "nearest") != "nearest" {
+        let cause = "runtimes round interpolated integers in different ways";
+        return Err(Unfit::from(cause).with_hint("cast the image to floats before it is resized"));
+    }
     if let Some(resize) = with_kernel(call, x, &stretches).filter(|_| !stretches.iter().any(|it| smooths(call, it))) {
         let op = TensorOp::Resize { resize, channels_last: false };
         return one(if x.rank()? == 3 { x.unsqueeze(2).then(op).squeeze(2) } else { x.then(op) });
@@ -144,7 +148,7 @@ fn look_up<'a>(call: &Call, x: Expr<'a>, stretch: &Stretch<'a>) -> Built<Expr<'a
         ("nearest", "round_prefer_floor") => x.sample(axis, (places - 0.5).unary(Unary::Ceil)),
         ("nearest", _) => x.sample(axis, (places + 0.5).unary(Unary::Floor)),
         ("linear", _) if is_smoothed => filtered(call, x, stretch, places, 1, |far| (-far + 1.0).max(0.0))?,
-        ("linear" | "bilinear", _) => x.cast(DType::F32).interpolate(axis, places).cast(x.dtype()),
+        ("linear" | "bilinear", _) => x.interpolate(axis, places),
         ("cubic", _) => filtered(call, x, stretch, places, 2, |far| cubic(far, call.float("cubic_coeff_a", -0.75)))?,
         (other, _) => return unsupported("mode", other),
     })
