@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::project::{MANIFEST, Project, example, run};
 use crate::support::Tiny;
-use crate::support::vision::{text_detector, text_recognizer};
+use crate::support::vision::{ending, text_detector, text_recognizer};
 use crate::{assert_holds, names_in};
 
 #[test]
@@ -39,7 +39,7 @@ fn every_example_is_valid() {
     let graph =
         |role| project.path(&format!("manifests/examples/downloads/rapidocr/models/PP-OCRv6_{role}_small.onnx"));
     text_detector().write(graph("det"));
-    text_recognizer(8).write(graph("rec"));
+    ending(text_recognizer(8), "Softmax", 2).write(graph("rec"));
     project.run("plan manifests/examples/paddleocr.toml", 0);
 }
 
