@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Export SmolLM2-135M-Instruct as XNNPACK 8da4w (group 32, int8 table) with the official export_llm.
+"""Export a SmolLM2 model as XNNPACK 8da4w (group 32, int8 table) with the official export_llm.
 
-usage: export_smollm2.py OUT.pte
+usage: export_smollm2.py MODEL OUT.pte
 
 The result calls llama:: kernels, so it runs only through the Python bindings.
 """
@@ -29,39 +29,38 @@ RENAMES = {
     "input_layernorm": "attention_norm",
     "post_attention_layernorm": "ffn_norm",
 }
-PARAMS = dict(
-    dim=576,
-    ffn_dim_multiplier=1,
-    hidden_dim=1536,
-    n_heads=9,
-    n_kv_heads=3,
-    n_layers=30,
-    norm_eps=1e-5,
-    rope_theta=1e5,
-    use_scaled_rope=False,
-    vocab_size=49152,
-    use_hf_rope=False,
-    attention_qkv_bias=False,
-)
+PARAMS = {
+    "dim": "hidden_size",
+    "hidden_dim": "intermediate_size",
+    "n_heads": "num_attention_heads",
+    "n_kv_heads": "num_key_value_heads",
+    "n_layers": "num_hidden_layers",
+    "norm_eps": "rms_norm_eps",
+    "rope_theta": "rope_theta",
+    "vocab_size": "vocab_size",
+}
+FIXED = {"ffn_dim_multiplier": 1, "use_scaled_rope": False, "use_hf_rope": False, "attention_qkv_bias": False}
 
 
-def meta_checkpoint() -> dict[str, torch.Tensor]:
+def meta_checkpoint(model: str) -> dict[str, torch.Tensor]:
     """The weights under the names export_llm wants, with RoPE pairs interleaved."""
     weights = {}
-    for name, tensor in load_file(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "model.safetensors")).items():
+    for name, tensor in load_file(hf_hub_download(model, "model.safetensors")).items():
         if "q_proj" in name or "k_proj" in name:
-            tensor = tensor.view(-1, 2, 32, 576).transpose(1, 2).reshape(tensor.shape)
+            tensor = tensor.view(-1, 2, 32, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
         for old, new in RENAMES.items():
             name = name.replace(old, new)
         weights[name] = tensor
     return weights | {"output.weight": weights["tok_embeddings.weight"]}
 
 
-def main(out: str) -> None:
+def main(model: str, out: str) -> None:
+    with open(hf_hub_download(model, "config.json")) as file:
+        config = json.load(file)
     with tempfile.TemporaryDirectory() as scratch:
-        torch.save(meta_checkpoint(), f"{scratch}/model.pth")
+        torch.save(meta_checkpoint(model), f"{scratch}/model.pth")
         with open(f"{scratch}/params.json", "w") as file:
-            json.dump(PARAMS, file)
+            json.dump(FIXED | {ours: config[theirs] for ours, theirs in PARAMS.items()}, file)
         settings = {
             "base.model_class": "smollm2",
             "base.checkpoint": "model.pth",
@@ -84,6 +83,6 @@ def main(out: str) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
+    if len(sys.argv) != 3:
         sys.exit(__doc__)
-    main(sys.argv[1])
+    main(*sys.argv[1:])

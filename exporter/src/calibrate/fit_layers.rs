@@ -41,7 +41,7 @@ pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) ->
         };
         // A GGUF file has no place for a bias that its architecture lacks.
         let precision = plan.of(id);
-        let biased = precision == Precision::Int4 || matches!(graph[value].op, Op::Linear { bias: Some(_), .. });
+        let biased = precision.is_int4() || matches!(graph[value].op, Op::Linear { bias: Some(_), .. });
         // Layers that read one value follow each other, and share its statistics.
         let input = match statistics.take() {
             Some((shared, input)) if shared == source && input.importance == importance && input.biased == biased => {

@@ -53,6 +53,8 @@ pub struct Weight {
     pub columns: usize,
     /// Whether its values are those that its precision can hold, so that any edit or refitting would only lose.
     pub is_on_grid: bool,
+    /// Whether it is a table that holds an embedding for each layer.
+    pub is_per_layer: bool,
     storage: Storage,
     edits: Vec<Edit>,
 }
@@ -80,7 +82,16 @@ pub enum Edit {
 
 impl Weight {
     pub fn new(name: &str, role: WeightRole, storage: Storage, [rows, columns]: [usize; 2]) -> Self {
-        Self { name: name.to_owned(), role, rows, columns, is_on_grid: false, storage, edits: Vec::new() }
+        Self {
+            name: name.to_owned(),
+            role,
+            rows,
+            columns,
+            is_on_grid: false,
+            is_per_layer: false,
+            storage,
+            edits: Vec::new(),
+        }
     }
 
     pub fn stored(name: &str, role: WeightRole, tensor: Stored, shape: [usize; 2]) -> Self {

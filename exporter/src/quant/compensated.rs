@@ -5,7 +5,7 @@ use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
 use super::Encoded;
-use super::four_bits::{FourBits, GROUP, level};
+use super::grouped::{Grouped, level};
 use super::int4::Int4;
 use super::q4_0::Q4_0;
 use crate::math::{Matrix, View, add_scaled, multiply_into, vectorized};
@@ -83,9 +83,9 @@ impl Hessian {
         let pieces = weights.values_mut().par_chunks_mut(ROWS_AT_ONCE * self.order.len());
         let pieces: Vec<Encoded> = pieces
             .map(|rows| {
-                vectorized!(match precision {
-                    Precision::Q4_0 => self.round_rows::<Q4_0>(rows),
-                    _ => self.round_rows::<Int4>(rows),
+                vectorized!(match Int4::of(precision, self.order.len()) {
+                    Some(form) => self.round_rows(&form, rows),
+                    None => self.round_rows(&Q4_0, rows),
                 })
             })
             .collect();
@@ -96,26 +96,27 @@ impl Hessian {
     }
 
     #[inline(always)]
-    fn round_rows<Format: FourBits>(&self, rows: &mut [f32]) -> Encoded {
+    fn round_rows(&self, format: &impl Grouped, rows: &mut [f32]) -> Encoded {
         let width = self.order.len();
-        let (height, groups) = (rows.len() / width, width / GROUP);
-        let importance = self.importance.as_chunks::<GROUP>().0;
+        let (height, length, groups) = (rows.len() / width, format.group(), width.div_ceil(format.group()));
         let mut scales = Vec::with_capacity(height * groups);
-        for (group, importance) in rows.as_chunks::<GROUP>().0.iter().zip(importance.iter().cycle()) {
-            scales.push(Format::search_scale(group, importance));
+        for (group, importance) in
+            rows.chunks(width).flat_map(|row| row.chunks(length).zip(self.importance.chunks(length)))
+        {
+            scales.push(format.search_scale(group, importance));
         }
 
         // Transposed and ranked: row `rank` holds that column's error in each row of weights.
         substitute(self.feedback.view(), true, &mut Matrix::zeros(width, height), |rank, row, error, owed| {
             let column = self.order[rank];
-            let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / GROUP]);
+            let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / length]);
             let rounded = level((*weight + owed) / scale) * scale;
             (*error, *weight) = (*weight - rounded, rounded);
         });
 
         let mut encoded = Encoded::default();
-        for (group, &scale) in rows.as_chunks::<GROUP>().0.iter().zip(&scales) {
-            Format::push_group(&mut encoded, group, scale);
+        for (group, &scale) in rows.chunks(width).flat_map(|row| row.chunks(length)).zip(&scales) {
+            format.push_group(&mut encoded, group, scale);
         }
         encoded
     }
@@ -176,7 +177,8 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
-    use crate::quant::int4::decode;
+
+    const FORM: Int4 = Int4 { group: 32, groups: 4, is_by_row: false };
 
     fn noise(rows: usize, columns: usize, seed: u64) -> Matrix {
         let mut random = ChaCha8Rng::seed_from_u64(seed);
@@ -201,10 +203,10 @@ mod tests {
         let weights = noise(100, 128, 1);
         let mut rounded = weights.clone();
         let encoded = Hessian::of(&inputs(10), 0.0).unwrap().round(&mut rounded, Precision::Int4);
-        assert_eq!(decode(&encoded), rounded.values());
+        assert_eq!(FORM.decode(&encoded), rounded.values());
 
-        let plain = output_error(&inputs(20), &weights, decode(&Int4::encode(&weights)));
-        let compensated = output_error(&inputs(20), &weights, decode(&encoded));
+        let plain = output_error(&inputs(20), &weights, FORM.decode(&FORM.encode(&weights)));
+        let compensated = output_error(&inputs(20), &weights, FORM.decode(&encoded));
         assert!(compensated < plain / 2.0, "{compensated} against {plain}");
     }
 

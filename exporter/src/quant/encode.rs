@@ -6,8 +6,9 @@ use half::f16;
 use half::slice::HalfFloatSliceExt;
 use modelcut_manifests::Precision;
 
-use super::four_bits::FourBits;
-use super::{Encoded, GROUP, grid, int4, int8, q4_0, q6_k, q8_0};
+use super::grouped::Grouped;
+use super::int4::Int4;
+use super::{Encoded, GROUP, grid, int8, q4_0, q6_k, q8_0};
 use crate::error::Result;
 use crate::ir::Weight;
 use crate::math::{self, Matrix};
@@ -37,11 +38,10 @@ pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) ->
             unscaled(bytemuck::cast_slice(&halves))
         }
         Precision::Int8 => int8::encode(block),
-        Precision::Int4 => int4::Int4::encode(block),
         Precision::Q8_0 => q8_0::encode(block),
         Precision::Q6K => q6_k::encode(block),
-        Precision::Q4_0 => q4_0::Q4_0::encode(block),
-        Precision::Q5K | Precision::Q4K => unreachable!("no backend exports these"),
+        Precision::Q4_0 => q4_0::Q4_0.encode(block),
+        _ => Int4::of(precision, weight.columns).expect("no matrix is planned in any other").encode(block),
     })
 }
 
@@ -54,23 +54,30 @@ pub fn round_activations(activations: &mut Matrix, precision: Precision) {
 /// A row's length must be a multiple of this.
 pub fn group_length(precision: Precision) -> usize {
     match precision {
-        Precision::Fp32 | Precision::Fp16 | Precision::Int8 => 1,
-        Precision::Q8_0 | Precision::Int4 | Precision::Q4_0 => GROUP,
+        Precision::Q8_0 | Precision::Q4_0 => GROUP,
         Precision::Q6K | Precision::Q5K | Precision::Q4K => q6_k::BLOCK,
+        _ => 1,
     }
+}
+
+/// A row's length in the file, with any padding.
+pub fn stored_columns(columns: usize, precision: Precision) -> usize {
+    Int4::of(precision, columns).map_or(columns, Int4::columns)
 }
 
 /// The lengths of [`Encoded::data`] and [`Encoded::scales`].
 pub fn encoded_bytes(rows: usize, columns: usize, precision: Precision) -> (u64, u64) {
-    let (rows, count) = (rows as u64, (rows * columns) as u64);
+    let (rows, count) = (rows as u64, (rows * stored_columns(columns, precision)) as u64);
+    if let Some(form) = Int4::of(precision, columns) {
+        return (count / 2, rows * (form.groups * form.scale_bytes()) as u64);
+    }
     match precision {
         Precision::Fp32 => (4 * count, 0),
         Precision::Fp16 => (2 * count, 0),
         Precision::Int8 => (count, 4 * rows),
-        Precision::Int4 => (count / 2, 2 * count / GROUP as u64),
         Precision::Q8_0 => (count / GROUP as u64 * q8_0::BLOCK_BYTES as u64, 0),
         Precision::Q6K => (count / q6_k::BLOCK as u64 * q6_k::BLOCK_BYTES as u64, 0),
         Precision::Q4_0 => (count / GROUP as u64 * q4_0::BLOCK_BYTES as u64, 0),
-        Precision::Q5K | Precision::Q4K => unreachable!("no backend exports these"),
+        _ => unreachable!("no matrix is planned in {precision}"),
     }
 }

@@ -6,8 +6,9 @@ use modelcut_manifests::Precision;
 
 use super::GROUP;
 use super::encoded::Encoded;
-use super::four_bits::FourBits;
-use super::{int4, int8, q4_0, q8_0};
+use super::grouped::Grouped;
+use super::int4::Int4;
+use super::{int8, q4_0, q8_0};
 use crate::error::Result;
 use crate::ir::Weight;
 use crate::math::{self, Matrix};
@@ -33,8 +34,10 @@ impl Grid {
             Self { reach: 8, group: GROUP, is_signed: false, tolerance: 1.0 / 120.0 },
             Self { reach: 128, group: GROUP, is_signed: false, tolerance: 1e-5 },
         );
+        if let Some(Int4 { group, .. }) = Int4::of(precision, columns) {
+            return Some(Self { group, ..four });
+        }
         match precision {
-            Precision::Int4 => Some(four),
             Precision::Q4_0 => Some(Self { is_signed: true, ..four }),
             Precision::Int8 if columns >= GROUP => Some(Self { group: columns, ..eight }),
             Precision::Q8_0 => Some(eight),
@@ -62,7 +65,11 @@ impl Grid {
 pub fn holds(weight: &Weight, precision: Precision) -> Result<bool> {
     let Some(grid) = Grid::of(precision, weight.columns) else { return Ok(false) };
     let sample = weight.read(0..weight.rows.min(SAMPLED_ROWS))?;
-    let mut groups = sample.values().chunks(grid.group).filter(|group| group.iter().any(|&it| it != 0.0)).peekable();
+    let mut groups = sample
+        .iter_rows()
+        .flat_map(|row| row.chunks(grid.group))
+        .filter(|group| group.iter().any(|&it| it != 0.0))
+        .peekable();
     Ok(groups.peek().is_some() && groups.all(|group| grid.step(group).is_some()))
 }
 
@@ -70,11 +77,11 @@ pub fn holds(weight: &Weight, precision: Precision) -> Result<bool> {
 pub fn encode(block: &Matrix, precision: Precision) -> Option<Encoded> {
     let grid = Grid::of(precision, block.columns())?;
     let step = |group: &[f32]| grid.step(group);
+    if let Some(form) = Int4::of(precision, block.columns()) {
+        return Some(form.encode_with(block, |group| step(group).map(|step| form.storable(step))));
+    }
     Some(match precision {
-        Precision::Int4 => int4::Int4::encode_with(block, |group| step(group).map(int4::storable)),
-        Precision::Q4_0 => {
-            q4_0::Q4_0::encode_with(block, |it| step(it).map(|it| q8_0::storable(it.abs()).copysign(it)))
-        }
+        Precision::Q4_0 => q4_0::Q4_0.encode_with(block, |it| step(it).map(|it| q8_0::storable(it.abs()).copysign(it))),
         Precision::Q8_0 => q8_0::encode_with(block, step),
         _ => int8::encode_with(block, |_, row| step(row)),
     })
@@ -96,7 +103,7 @@ mod tests {
     fn levels_are_kept_though_the_weights_were_written_as_bf16() {
         let block = weights(-5, 11, |weight| bf16::from_f32(weight).to_f32());
         assert!(holds(&Weight::auxiliary("layer", block.clone()), Precision::Int4).unwrap());
-        let decoded = int4::decode(&encode(&block, Precision::Int4).unwrap());
+        let decoded = Int4::of(Precision::Int4, 64).unwrap().decode(&encode(&block, Precision::Int4).unwrap());
         assert!(decoded.iter().zip(block.values()).all(|(ours, given)| (ours - given).abs() <= given.abs() / 100.0));
     }
 

@@ -1,42 +1,92 @@
-//! ExecuTorch's four bits: a positive bf16 scale for each group, kept apart from the levels.
+//! ExecuTorch's four bits: a positive scale for each group, kept apart from the levels. A row is padded to whole groups.
 
 use half::bf16;
+use modelcut_manifests::Precision;
 
 use super::Encoded;
-use super::four_bits::{FourBits, GROUP, nibbles, search_among};
+use super::grouped::{GROUP, Grouped, nibbles, search_among};
 use super::int8::SMALLEST_SCALE;
 
-pub struct Int4;
+/// A form of `8da4w`, for rows of one length.
+#[derive(Clone, Copy)]
+pub struct Int4 {
+    pub group: usize,
+    /// In a row.
+    pub groups: usize,
+    /// The scale of a whole row is an f32, and that of a group a bf16.
+    pub is_by_row: bool,
+}
 
-impl FourBits for Int4 {
+impl Int4 {
+    pub fn of(precision: Precision, columns: usize) -> Option<Self> {
+        let group = match precision {
+            Precision::Int4 => GROUP,
+            Precision::Int4G64 => 64,
+            Precision::Int4G128 => 128,
+            Precision::Int4G256 => 256,
+            Precision::Int4Row => columns.next_multiple_of(GROUP),
+            _ => return None,
+        };
+        Some(Self { group, groups: columns.div_ceil(group), is_by_row: precision == Precision::Int4Row })
+    }
+
+    /// With the padding.
+    pub fn columns(self) -> usize {
+        self.group * self.groups
+    }
+
+    pub fn scale_bytes(self) -> usize {
+        if self.is_by_row { 4 } else { 2 }
+    }
+
+    /// The nearest scale that a file can hold.
     #[inline(always)]
-    fn search_scale(group: &[f32; GROUP], importance: &[f32; GROUP]) -> f32 {
-        search_among(group, importance, storable)
+    pub fn storable(self, scale: f32) -> f32 {
+        let (half, kept) = if self.is_by_row { (0, u32::MAX) } else { (0x8000, 0xffff_0000) };
+        f32::from_bits((scale.max(SMALLEST_SCALE).to_bits() + half) & kept)
+    }
+
+    /// Each of the scales that these bytes hold.
+    pub fn scales(self, bytes: &[u8]) -> impl Iterator<Item = f32> {
+        bytes.chunks_exact(self.scale_bytes()).map(|bytes| match *bytes {
+            [a, b, c, d] => f32::from_le_bytes([a, b, c, d]),
+            _ => bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+        })
+    }
+
+    /// Reads the bytes as the format describes them, padding and all.
+    #[cfg(test)]
+    pub fn decode(self, encoded: &Encoded) -> Vec<f32> {
+        let groups = encoded.data.chunks(self.group / 2).zip(self.scales(&encoded.scales));
+        let nibbles = |byte: &u8| [byte & 15, byte >> 4];
+        groups
+            .flat_map(|(bytes, scale)| bytes.iter().flat_map(nibbles).map(move |n| (f32::from(n) - 8.0) * scale))
+            .collect()
+    }
+}
+
+impl Grouped for Int4 {
+    #[inline(always)]
+    fn group(&self) -> usize {
+        self.group
+    }
+
+    #[inline(always)]
+    fn search_scale(&self, group: &[f32], importance: &[f32]) -> f32 {
+        search_among(group, importance, |scale| self.storable(scale))
     }
 
     /// Two levels to a byte, the even column in the low half.
     #[inline(always)]
-    fn push_group(encoded: &mut Encoded, group: &[f32; GROUP], scale: f32) {
-        encoded.data.extend(nibbles(group, scale).as_chunks::<2>().0.iter().map(|[even, odd]| even | odd << 4));
-        encoded.scales.extend(bf16::from_f32(scale).to_le_bytes());
+    fn push_group(&self, encoded: &mut Encoded, group: &[f32], scale: f32) {
+        let mut runs = group.chunks(GROUP);
+        for _ in 0..self.group / GROUP {
+            let nibbles = nibbles(runs.next().unwrap_or_default(), scale);
+            encoded.data.extend(nibbles.as_chunks::<2>().0.iter().map(|[even, odd]| even | odd << 4));
+        }
+        // A bf16 is the upper half of an f32.
+        encoded.scales.extend(&scale.to_le_bytes()[4 - self.scale_bytes()..]);
     }
-}
-
-/// The nearest scale that a file can hold.
-#[inline(always)]
-pub fn storable(scale: f32) -> f32 {
-    f32::from_bits((scale.max(SMALLEST_SCALE).to_bits() + 0x8000) & 0xffff_0000)
-}
-
-#[cfg(test)]
-/// Reads the bytes as the format describes them.
-pub fn decode(encoded: &Encoded) -> Vec<f32> {
-    let scales = encoded.scales.as_chunks::<2>().0.iter().map(|&bytes| bf16::from_le_bytes(bytes).to_f32());
-    let groups = encoded.data.chunks(GROUP / 2).zip(scales);
-    let nibbles = |byte: &u8| [byte & 15, byte >> 4];
-    groups
-        .flat_map(|(bytes, scale)| bytes.iter().flat_map(nibbles).map(move |n| (f32::from(n) - 8.0) * scale))
-        .collect()
 }
 
 #[cfg(test)]
@@ -47,12 +97,28 @@ mod tests {
     use super::*;
     use crate::math::Matrix;
 
+    const FORM: Int4 = Int4 { group: GROUP, groups: 1, is_by_row: false };
+
+    #[test]
+    fn each_form_pads_a_row_with_zeros_and_longer_groups_lose_more() {
+        let weights =
+            Matrix::from_fn(20, 300, |row, column| ((row * 300 + column) as f32).sin().powi(9) * column as f32);
+        let losses = Precision::INT4.map(|precision| {
+            let form = Int4::of(precision, 300).unwrap();
+            let decoded = Matrix::new(form.columns(), form.decode(&form.encode(&weights)));
+            assert!(decoded.rows() == 20 && decoded.iter_rows().all(|row| row[300..].iter().all(|&it| it == 0.0)));
+            let pairs = weights.iter_rows().zip(decoded.iter_rows()).flat_map(|(a, b)| a.iter().zip(b));
+            pairs.map(|(a, b)| (a - b).powi(2)).sum::<f32>() / weights.values().iter().map(|a| a * a).sum::<f32>()
+        });
+        assert!(losses.is_sorted() && losses[4] < 0.02, "{losses:?}");
+    }
+
     #[test]
     fn weights_on_the_grid_come_back_exactly() {
         let weights: Vec<f32> = (0..GROUP).map(|column| (column % 16) as f32 * 0.25 - 2.0).collect();
-        let encoded = Int4::encode(&Matrix::new(GROUP, weights.clone()));
+        let encoded = FORM.encode(&Matrix::new(GROUP, weights.clone()));
         assert_eq!(encoded.data[..2], [0x10, 0x32]);
-        assert_eq!(decode(&encoded), weights);
+        assert_eq!(FORM.decode(&encoded), weights);
     }
 
     proptest! {
@@ -64,9 +130,9 @@ mod tests {
             size in prop::sample::select(vec![0.0, 1e-6, 1.0, 1e5]),
         ) {
             let group = group.map(|weight| weight * size);
-            let encoded = Int4::encode(&Matrix::new(GROUP, group.to_vec()));
+            let encoded = FORM.encode(&Matrix::new(GROUP, group.to_vec()));
             prop_assert!(bf16::from_le_bytes([encoded.scales[0], encoded.scales[1]]).to_f32() > 0.0);
-            let squares: f32 = decode(&encoded).iter().zip(group).map(|(a, b)| (a - b).powi(2)).sum();
+            let squares: f32 = FORM.decode(&encoded).iter().zip(group).map(|(a, b)| (a - b).powi(2)).sum();
             prop_assert!((squares / GROUP as f32).sqrt() <= size / 7.0 / 2.0);
         }
     }

@@ -3,8 +3,8 @@
 mod compensated;
 mod encode;
 mod encoded;
-mod four_bits;
 mod grid;
+mod grouped;
 mod int4;
 pub mod int8;
 mod levels;
@@ -15,9 +15,10 @@ mod q8_0;
 mod scheme;
 
 pub use compensated::Hessian;
-pub use encode::{encode_rows, encoded_bytes, round_activations};
+pub use encode::{encode_rows, encoded_bytes, round_activations, stored_columns};
 pub use encoded::Encoded;
-pub use four_bits::GROUP;
+pub use grouped::GROUP;
+pub use int4::Int4;
 pub use levels::Levels;
 pub use plan::{Plan, Quantized};
 pub use scheme::{Kernel, Scheme};

@@ -7,7 +7,7 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 
-use super::encode::{encoded_bytes, group_length};
+use super::encode::{encoded_bytes, group_length, stored_columns};
 use super::scheme::Scheme;
 use super::{Encoded, grid};
 use crate::error::Result;
@@ -79,13 +79,10 @@ impl Plan {
             plan.asked.extend(asked.map(|_| id));
             let precision = match (weight.role, asked.map(|layer| layer.precision)) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
-                (WeightRole::Vocabulary, Some(asked)) if asked.is_four_bit() => {
-                    return refuse(asked, "word tables need more bits".to_owned());
+                (_, Some(asked)) if asked.is_int4() && filters.contains(&id) => {
+                    return refuse(asked, "no convolution has four bits".to_owned());
                 }
-                (_, Some(Precision::Int4)) if filters.contains(&id) => {
-                    return refuse(Precision::Int4, "no convolution has four bits".to_owned());
-                }
-                (_, None) if options.precision == Precision::Int4 && filters.contains(&id) => {
+                (_, None) if options.precision.is_int4() && filters.contains(&id) => {
                     plan.leave_in_float(id);
                     continue;
                 }
@@ -146,8 +143,10 @@ impl Plan {
         sizes.map(|(data, scales)| data + scales).sum()
     }
 
+    /// As the file holds them, with any padding.
     pub fn census(&self, weights: &Weights) -> Census {
-        weights.iter().map(|(id, weight)| (weight.role, Some(self.of(id)), weight.count())).collect()
+        let count = |id, weight: &Weight| (weight.rows * stored_columns(weight.columns, self.of(id))) as u64;
+        weights.iter().map(|(id, weight)| (weight.role, Some(self.of(id)), count(id, weight))).collect()
     }
 }
 
@@ -156,7 +155,9 @@ fn table_precision(weights: &Weights, table: WeightId, label: Precision) -> Prec
     // GGUF's are as llama.cpp's own quantizer makes them, so that the file is no larger than people expect.
     let is_only_looked_up = || weights.iter().any(|(id, other)| id != table && other.name == "lm_head");
     match label {
-        Precision::Int4 => Precision::Int8,
+        // Its rows only add to what the layers compute, and it can be half of a model.
+        _ if label.is_int4() && weights[table].is_per_layer => label,
+        _ if label.is_int4() => Precision::Int8,
         Precision::Q4_0 if is_only_looked_up() => Precision::Q4_0,
         Precision::Q4_0 if weights[table].columns.is_multiple_of(group_length(Precision::Q6K)) => Precision::Q6K,
         Precision::Q4_0 => Precision::Q8_0,

@@ -30,6 +30,11 @@ impl Census {
         self.of(role).map(|(_, count)| count).sum()
     }
 
+    /// With all the forms of a precision counted as one.
+    pub fn by_family(&self) -> Self {
+        self.0.iter().map(|(&(role, precision), &count)| (role, precision.map(Precision::family), count)).collect()
+    }
+
     pub fn shares(&self) -> Vec<WeightShare> {
         let total: f64 = self.0.values().map(|&count| count as f64).sum();
         let labelled = self.0.iter().filter_map(|(&(role, precision), &count)| Some((role, precision?, count)));

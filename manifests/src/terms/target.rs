@@ -78,7 +78,7 @@ impl Target {
         self.runtime() == runtime
     }
 
-    /// Those that its variants can have, from the widest to the narrowest.
+    /// Those that its variants can have, from the widest to the narrowest, with one form of each.
     pub fn precisions(self) -> &'static [Precision] {
         match self.format() {
             Format::Pte => &[Precision::Fp32, Precision::Fp16, Precision::Int8, Precision::Int4],
@@ -87,7 +87,7 @@ impl Target {
     }
 
     pub fn accepts(self, precision: Precision) -> Result<(), Invalid> {
-        if self.precisions().contains(&precision) {
+        if self.precisions().contains(&precision.family()) {
             return Ok(());
         }
         let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();

@@ -17,18 +17,37 @@ vocabulary! {
         /// Like `q4_k`, only ever in a file that was exported elsewhere.
         Q5K = "q5_k" | "q5_k_m" | "q5_k_s",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
-        Int4 = "8da4w" | "int4" | "q4" | "4bit",
+        Int4 = "8da4w" | "int4" | "q4" | "4bit" | "8da4w-g32",
+        Int4G64 = "8da4w-g64",
+        Int4G128 = "8da4w-g128",
+        Int4G256 = "8da4w-g256",
+        /// The same with one scale for each row, which has the fastest kernels.
+        Int4Row = "8da4w-row",
         /// GGUF's 4 bits in blocks of 256 columns.
         Q4K = "q4_k" | "q4_k_m" | "q4_k_s",
         /// GGUF's 4 bits, with a scale for each 32 columns.
         Q4_0 = "q4_0",
+        /// Only a label: tuning gives each matrix one of the others.
+        Auto = "auto",
     }
 }
 
 impl Precision {
+    /// The forms of `8da4w`, by how many columns share a scale.
+    pub const INT4: [Self; 5] = [Self::Int4, Self::Int4G64, Self::Int4G128, Self::Int4G256, Self::Int4Row];
+
+    pub fn is_int4(self) -> bool {
+        Self::INT4.contains(&self)
+    }
+
+    /// `8da4w` for any form of it. They have one kind of levels and the same floors.
+    pub fn family(self) -> Self {
+        if self.is_int4() { Self::Int4 } else { self }
+    }
+
     /// These are the ones that calibration improves.
     pub fn is_four_bit(self) -> bool {
-        matches!(self, Self::Int4 | Self::Q4_0)
+        self.is_int4() || self == Self::Q4_0
     }
 }
 

@@ -39,6 +39,8 @@ pub struct Span {
 pub enum Shared {
     Quantized(Tensor),
     Float(Tensor),
+    /// With zeros after each row, up to this width.
+    Padded(Tensor, usize),
     /// On the levels that calibration gave it.
     Bytes(Value),
     /// With the dimensions that a backend's operator expects.

@@ -10,7 +10,7 @@ use modelcut_manifests::export::{Census, ExportRecord};
 use crate::checks::finding::Verdict;
 
 pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Verdict {
-    let ((stored, used), recorded) = (census(weights)?, record.census());
+    let ((stored, used), recorded) = (census(weights)?, record.census().by_family());
     for &precision in Precision::ALL {
         let at = |census: &Census, roles: &[WeightRole]| {
             roles.iter().map(|&role| census.count(role, precision)).sum::<u128>()
@@ -22,11 +22,10 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Ver
         }
     }
     // A Fourier basis can outweigh a graph's layers. At the label's own precision it hides nothing.
-    let as_labelled = recorded.count(Auxiliary, label).min(stored.count(Layer, label));
+    let as_labelled = recorded.count(Auxiliary, label.family()).min(stored.count(Layer, label.family()));
     if stored.total(Layer) - as_labelled > 2 * recorded.total(Layer) + recorded.total(Vocabulary) {
         return Err("the record calls most of the file's linear weights auxiliary".to_owned());
     }
-    // Tables are looked up by row, which takes 8 bits at the least.
     check_record(record, label, Precision::Int8)
 }
 
@@ -51,7 +50,7 @@ pub fn precision_of(dtype: &str) -> Option<Precision> {
         "fp32" => Some(Precision::Fp32),
         "fp16" => Some(Precision::Fp16),
         "int8" | "qint8" | "qcint8" => Some(Precision::Int8),
-        "int4" | "qbint4" | "qcint4" => Some(Precision::Int4),
+        "uint8" | "int4" | "qbint4" | "qcint4" => Some(Precision::Int4),
         _ => None,
     }
 }
@@ -68,6 +67,9 @@ fn census(weights: &[Weight]) -> Result<(Census, Census), String> {
     let filters = weights.iter().filter(|weight| weight.usage == Usage::Filter).map(|weight| (Layer, weight));
     for (role, weight) in filters.chain(weights.iter().filter(|weight| is_table(weight)).map(|it| (Vocabulary, it))) {
         let (rows, columns) = match weight.dims[..] {
+            // A 4-bit table's scales, and its levels, which are two to a byte.
+            _ if role == Vocabulary && weight.dtype == "bf16" => continue,
+            [rows, bytes] if role == Vocabulary && weight.dtype == "uint8" => (rows, bytes.saturating_mul(2)),
             [rows, columns] if rows > 1 || weight.dtype != "fp32" => (rows, columns),
             [rows, height, width, channels] => (rows, height.saturating_mul(width).saturating_mul(channels)),
             _ => continue,

@@ -16,13 +16,14 @@ pub enum Element {
     F16 = 5,
     F32 = 6,
     Bool = 11,
+    Bf16 = 15,
 }
 
 impl Element {
     pub fn size(self) -> u64 {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,
-            Self::F16 => 2,
+            Self::F16 | Self::Bf16 => 2,
             Self::I32 | Self::F32 => 4,
             Self::I64 => 8,
         }

@@ -38,6 +38,7 @@ impl Decoder for Gemma {
     fn extend_embedding(&self, b: &mut Builder, decoder: &DecoderConfig, tokens: Value, words: Value) -> Result<Value> {
         let Some((name, shape)) = self.per_layer_table(decoder) else { return Ok(words) };
         let table = b.matrix(&name, WeightRole::Vocabulary, shape)?;
+        b.weights[table].is_per_layer = true;
         let own = b.embed(tokens, table);
         Ok(b.concatenate(&[words, own]))
     }

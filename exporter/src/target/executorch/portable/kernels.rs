@@ -3,10 +3,9 @@
 use std::ops::Range;
 
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
-use modelcut_formats::pte::write::{Blob, Element, Slot};
-use modelcut_manifests::Precision;
+use modelcut_formats::pte::write::{Element, Slot};
 
-use crate::target::executorch::{Backend, Lowering, Placed, Tensor, broadcast, with_width};
+use crate::target::executorch::{Backend, Lowering, Tensor, broadcast, with_width};
 
 impl<B: Backend> Lowering<'_, '_, B> {
     /// Calls a kernel that ends in an `out` argument, which it also returns.
@@ -194,41 +193,6 @@ impl<B: Backend> Lowering<'_, '_, B> {
         let axis = self.method.int(1);
         let arguments = [self.slot(x), self.method.int_list(&[axis]), self.method.bool(false)];
         self.call("aten::amax.out", &arguments, Element::F32, &[Fixed(1), Fixed(self.width(x))])
-    }
-
-    /// Makes the method fail unless each of `indices` is below `rows`, by looking them up in a column of floats.
-    pub fn require_within(&mut self, indices: Tensor, column: Blob, rows: usize) {
-        self.look_up(Placed { rows, columns: 1, precision: Precision::Fp32, data: column, scales: column }, indices);
-    }
-
-    pub fn look_up(&mut self, table: Placed, ids: Tensor) -> Tensor {
-        let found = self.look_up_unwidened(table, ids);
-        if table.precision == Precision::Fp16 { self.cast(found, Element::F32) } else { found }
-    }
-
-    /// The rows of an fp16 table stay in fp16.
-    pub fn look_up_unwidened(&mut self, table: Placed, ids: Tensor) -> Tensor {
-        let shape = [self.shape(ids), vec![Fixed(table.columns)]].concat();
-        let element = match table.precision {
-            Precision::Fp32 => Element::F32,
-            Precision::Fp16 => Element::F16,
-            // The plan gives no table fewer than 8 bits.
-            _ => Element::I8,
-        };
-        if element == Element::I8 {
-            // Its kernel aborts the process at an id outside the table, where that for floats fails the call.
-            self.require_within(ids, table.scales, table.rows);
-        }
-        let (ids, method) = (self.slot(ids), &mut self.method);
-        let rows = method.constant(element, &[Fixed(table.rows), Fixed(table.columns)], table.data);
-        if element == Element::I8 {
-            let scales = method.constant(Element::F32, &[Fixed(table.rows)], table.scales);
-            let arguments = [rows, scales, method.none(), method.int(-128), method.int(127), ids];
-            return self.call("quantized_decomposed::embedding_byte.out", &arguments, Element::F32, &shape);
-        }
-        // The last three arguments concern training only.
-        let arguments = [rows, ids, method.int(-1), method.bool(false), method.bool(false)];
-        self.call("aten::embedding.out", &arguments, element, &shape)
     }
 
     /// Writes `rows` at `positions` of a new cache of `capacity` rows, and returns the cache up to row `end`.

@@ -5,6 +5,7 @@ mod scan;
 mod signal;
 mod sizes;
 mod special_tokens;
+mod tables;
 mod tensor;
 mod tokens;
 

@@ -46,9 +46,6 @@ impl Lowering<'_, '_> {
                 let dtype = if tile.precision == Precision::Fp16 { Dtype::F16 } else { Dtype::F32 };
                 ("aten.linear.default", arguments![x, constant(Some(tile.data), dtype, &[rows, columns]), bias])
             }
-            Precision::Q8_0 | Precision::Q6K | Precision::Q5K | Precision::Q4K | Precision::Q4_0 => {
-                unreachable!("only GGUF is planned in these")
-            }
             Precision::Int8 => {
                 let levels = constant(Some(tile.data), Dtype::I8, &[rows, columns]);
                 ("et_vk.linear_q8csw.default", arguments![x, levels, constant(tile.scales, Dtype::F32, &[rows]), bias])
@@ -63,6 +60,7 @@ impl Lowering<'_, '_> {
                     None => ("et_vk.linear_q4gsw.default", arguments![x, levels, scales, group, bias]),
                 }
             }
+            other => unreachable!("{other} is refused before"),
         };
         let call = PendingCall::new(operator, arguments, Kind::Texture, &shape);
         let product = if tile.sums.is_some() { self.with_rounded_input(x, call) } else { self.make(call) };

@@ -5,12 +5,11 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use half::bf16;
 use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 
 use crate::ir::{Weight, WeightId};
-use crate::quant::{Encoded, GROUP, encoded_bytes};
+use crate::quant::{Encoded, GROUP, Int4, encoded_bytes};
 use crate::target::executorch::store::Repacked;
 use crate::target::executorch::{Placed, Store};
 
@@ -142,18 +141,15 @@ impl TileBuffer {
         let [start, end] = [columns.start, columns.end].map(|columns| encoded_bytes(1, columns, precision));
         let data = &data[start.0 as usize..end.0 as usize];
         self.data.extend(data);
-        if precision != Precision::Int4 {
-            return self.scales.extend(scales.as_chunks().0);
-        }
+        let Some(form) = Int4::of(precision, columns.len()) else { return self.scales.extend(scales.as_chunks().0) };
         let [groups, stride] = self.tile.group_shape();
         self.scales.resize(groups * stride, [0; 4]);
         self.sums.resize(groups * stride, [0; 4]);
-        let scales = scales[start.1 as usize..].as_chunks().0;
-        for (group, (levels, &scale)) in data.chunks(GROUP / 2).zip(scales).enumerate() {
+        let scales = form.scales(&scales[start.1 as usize..]);
+        for (group, (levels, scale)) in data.chunks(GROUP / 2).zip(scales).enumerate() {
             let place = group * stride + row - rows.start;
             let sum: i32 = levels.iter().map(|byte| i32::from((byte & 15) + (byte >> 4)) - 16).sum();
-            (self.scales[place], self.sums[place]) =
-                (bf16::from_le_bytes(scale).to_f32().to_le_bytes(), sum.to_le_bytes());
+            (self.scales[place], self.sums[place]) = (scale.to_le_bytes(), sum.to_le_bytes());
         }
     }
 }

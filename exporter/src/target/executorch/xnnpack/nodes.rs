@@ -160,6 +160,17 @@ impl Lowering<'_, '_> {
         })
     }
 
+    /// With zeros after each row, up to `width`.
+    pub fn padded(&mut self, x: Tensor, width: usize) -> Tensor {
+        let shape = with_width(self.shape(x), width);
+        let zeros = |last: usize| Some(vec![0; shape.len() - 1].into_iter().chain([last as u32]).collect());
+        let (pre_paddings, post_paddings) = (zeros(0), zeros(width - self.width(x)));
+        self.node(&[x], self.kind(x), &shape, |output_id| {
+            let table = table::Pad { pre_paddings, post_paddings, padding_value: 0.0, input_id: x.0, output_id };
+            NodeKind::XnnStaticConstantPad(Box::new(table))
+        })
+    }
+
     /// Side by side.
     pub fn concatenate(&mut self, parts: &[Tensor]) -> Tensor {
         self.concatenate_along(self.shape(parts[0]).len() - 1, parts)

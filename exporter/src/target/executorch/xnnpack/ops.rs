@@ -7,6 +7,7 @@ use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Activation, DType, Norm, Op, Pooling, TensorType, Value, WeightId};
+use crate::quant::stored_columns;
 use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Shared, Tensor};
 
 const MOST_AXES: usize = 6;
@@ -62,7 +63,11 @@ impl Lowering<'_, '_> {
     }
 
     pub(super) fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
-        let filter = self.store.place(weight);
+        let mut filter = self.store.place(weight);
+        filter.columns = stored_columns(filter.columns, filter.precision);
+        if filter.columns > self.width(x) {
+            x = self.once_in_delegate(Shared::Padded(x, filter.columns), |this| this.padded(x, filter.columns));
+        }
         if filter.precision >= Precision::Int8 {
             x = self.once_in_delegate(Shared::Quantized(x), |this| {
                 this.unary_to(Kind::Quantized(1), NodeKind::XnnConvert, x)

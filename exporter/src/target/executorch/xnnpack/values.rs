@@ -4,7 +4,7 @@ use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, Quantizati
 use modelcut_formats::pte::write::{Blob, Element, XnnpackGraph};
 use modelcut_manifests::Precision;
 
-use crate::quant::{GROUP, Levels, encoded_bytes};
+use crate::quant::{Int4, Levels, encoded_bytes};
 use crate::target::executorch::backend::Argument;
 use crate::target::executorch::{self, Backend, Member, Placed, Tensor};
 
@@ -99,23 +99,24 @@ fn packed(graph: &mut XnnpackGraph, tensor: &mut table::Tensor, placed: Placed) 
     let (data_bytes, scale_bytes) = encoded_bytes(placed.rows, placed.columns, placed.precision);
     tensor.constant_buffer_idx = graph.constant(placed.data, data_bytes);
     let quantization;
-    (tensor.datatype, quantization) = match placed.precision {
-        Precision::Q8_0 | Precision::Q6K | Precision::Q5K | Precision::Q4K | Precision::Q4_0 => {
-            unreachable!("only GGUF is planned in these")
+    (tensor.datatype, quantization) = match (placed.precision, Int4::of(placed.precision, placed.columns)) {
+        (_, Some(Int4 { is_by_row: true, .. })) => {
+            (Datatype::Qcint4, Some(row_scales(graph, placed.scales, placed.rows)))
         }
-        Precision::Fp32 => (Datatype::Fp32, None),
-        Precision::Fp16 => (Datatype::Fp16, None),
-        Precision::Int8 => (Datatype::Qcint8, Some(row_scales(graph, placed.scales, placed.rows))),
-        Precision::Int4 => {
+        (_, Some(Int4 { group, groups, .. })) => {
             let scales = table::GroupScales {
                 scale: Some(Vec::new()),
-                group_size: GROUP as i32,
+                group_size: group as i32,
                 scale_buffer_idx: graph.constant(placed.scales, scale_bytes),
-                num_scales: (placed.rows * placed.columns / GROUP) as u32,
+                num_scales: (placed.rows * groups) as u32,
                 ..Default::default()
             };
             (Datatype::Qbint4, Some(Quantization::PerChannelGroupQuant(Box::new(scales))))
         }
+        (Precision::Fp32, _) => (Datatype::Fp32, None),
+        (Precision::Fp16, _) => (Datatype::Fp16, None),
+        (Precision::Int8, _) => (Datatype::Qcint8, Some(row_scales(graph, placed.scales, placed.rows))),
+        (other, _) => unreachable!("only GGUF is planned in {other}"),
     };
     quantization
 }
