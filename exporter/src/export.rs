@@ -101,6 +101,7 @@ impl<'a> Export<'a> {
             layers: self.options.layers.clone(),
             in_float: plan.in_float().map(|id| model.weights[id].name.clone()).collect(),
             mixed: None,
+            tuning: None,
             calibration: self.calibration.record,
             on_cpu: self.options.on_cpu.clone(),
         }

@@ -21,4 +21,4 @@ pub use self::records::{audit, lock, release, share};
 pub use self::terms::location::{Location, redact};
 pub use self::terms::target::{Accelerator, Format, RuntimeKind, Target};
 pub use self::terms::variant::{Calibration, Precision};
-pub use self::terms::{check, export, gpu};
+pub use self::terms::{check, export, gpu, tuning};

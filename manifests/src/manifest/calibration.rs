@@ -13,7 +13,8 @@ use crate::{Calibration, Digest, Precision};
 
 /// Whether an export with `options` has any weights to calibrate.
 pub fn is_calibrated(options: &ExportOptions) -> bool {
-    rounds_to(options, Precision::is_four_bit) || !options.calibration_media.is_empty()
+    rounds_to(options, |precision| precision.is_four_bit() || precision == Precision::Auto)
+        || !options.calibration_media.is_empty()
 }
 
 fn rounds_to(options: &ExportOptions, is_meant: fn(Precision) -> bool) -> bool {

@@ -9,6 +9,7 @@ use crate::document::Span;
 use crate::export::{ExportOptions, ExportRecord, OnnxOptions};
 use crate::release::{FileRecord, VariantRecord, artifact_path};
 use crate::smoke::{Floors, PrebuiltCases, UserCase};
+use crate::tuning::Goal;
 use crate::{Digest, Location};
 
 pub struct Model {
@@ -63,6 +64,8 @@ pub struct Variant {
     pub prebuilt: Option<PrebuiltFile>,
     /// Those left unset are the smoke test's own.
     pub floors: Floors,
+    /// For the precision `auto`.
+    pub goal: Option<Goal>,
     /// Why it is to be released without being run.
     pub untested: Option<String>,
     pub span: Span,

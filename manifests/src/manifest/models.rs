@@ -12,7 +12,8 @@ use crate::document::Span;
 use crate::export::{ExportOptions, LayerPrecision, OnnxOptions, is_onnx};
 use crate::fleet::table;
 use crate::reading::spanned::{Spanned, Word};
-use crate::{Calibration, Target, lock, release};
+use crate::tuning::{Aim, Goal};
+use crate::{Calibration, Precision, Target, lock, release};
 
 /// What lies at a bundle's root, beside the models' folders.
 const ROOT_FILES: [&str; 12] = [
@@ -141,7 +142,15 @@ impl Checker<'_> {
             onnx: onnx.clone(),
             ..ExportOptions::new(backend?, precision?)
         };
-        self.accept(variant.precision.span(), options.backend.accepts(options.precision))?;
+        let goal = match (options.precision, &variant.tune) {
+            (Precision::Auto, _) => Some(self.goal(entry)?),
+            (_, Some(tune)) => {
+                self.refuse(tune.span(), "only the precision `auto` is tuned", "write `precision = \"auto\"`")?
+            }
+            (precision, None) => {
+                self.accept(variant.precision.span(), options.backend.accepts(precision)).map(|()| None)?
+            }
+        };
         for (written, layer) in variant.layers.iter().zip(&options.layers) {
             self.accept(written.precision.span(), options.backend.accepts_for_a_layer(layer.precision))?;
         }
@@ -162,7 +171,23 @@ impl Checker<'_> {
         }
         let layer_spans = variant.layers.iter().map(|layer| layer.pattern.span()).collect();
         let untested = variant.untested.as_ref().and_then(|reason| self.untested(reason, options.backend));
-        Some(Variant { options, prebuilt: None, floors: variant.floors, untested, span: entry.span(), layer_spans })
+        Some(Variant {
+            options,
+            prebuilt: None,
+            floors: variant.floors,
+            goal,
+            untested,
+            span: entry.span(),
+            layer_spans,
+        })
+    }
+
+    fn goal(&mut self, variant: &Spanned<written::Variant>) -> Option<Goal> {
+        let (tune, floors) = (variant.get_ref().tune.as_ref().map(Spanned::get_ref), variant.get_ref().floors);
+        let aim = tune.and_then(|it| it.aim.as_ref()).map_or(Some(Aim::Speed), |word| self.parse(word))?;
+        let margin = tune.and_then(|it| it.margin).unwrap_or(Goal::MARGIN);
+        let goal = Goal { aim, max_mb: tune.and_then(|it| it.max_mb), margin, floors };
+        self.accept(variant.span(), goal.check().map(|()| goal))
     }
 
     pub(super) fn untested(&mut self, reason: &Spanned<toml::Value>, backend: Target) -> Option<String> {

@@ -86,8 +86,20 @@ pub struct Variant {
     pub layers: Vec<Layer>,
     #[serde(default)]
     pub floors: Floors,
+    /// For the precision `auto`.
+    pub tune: Option<Spanned<Tune>>,
     #[schemars(with = "Option<String>")]
     pub untested: Option<Spanned<toml::Value>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "{ for = \"speed\" } or { for = \"size\" }")]
+pub struct Tune {
+    #[serde(rename = "for")]
+    #[schemars(with = "Option<crate::tuning::Aim>")]
+    pub aim: Option<Word>,
+    pub max_mb: Option<f64>,
+    pub margin: Option<f64>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::document::Document;
+use crate::tuning::Tuning;
 use crate::{Digest, Hasher};
 
 /// Raised only by a change that an older reader would misread; readers skip keys that they do not know.
@@ -20,15 +21,28 @@ pub const FILE_NAME: &str = "modelcut.lock";
 /// The part of a package's pin that is the package. Its other parts are what it downloads.
 pub const ITSELF: &str = "(itself)";
 
+const TUNING: &str = "tuning of ";
+
 const HEADER: &str = "# Written by modelcut. Commit it with the manifest, and change it with `modelcut update`.\n";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Lock {
     pub version: u32,
     /// The name and version of the exporter, which decides the artifacts' bytes too.
     pub tool: String,
     /// By kind and name, as in `model minilm` or `file prompts.txt`.
     pub inputs: BTreeMap<String, Pin>,
+    /// For each variant whose precision is `auto`, by its label. A choice rests on timings, which do not repeat.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tuned: BTreeMap<String, Tuned>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tuned {
+    /// Of the model and of the variant's settings. With any other, the variant is tuned again.
+    pub request: Digest,
+    #[serde(flatten)]
+    pub tuning: Tuning,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -59,7 +73,8 @@ pub struct Move {
 
 impl Default for Lock {
     fn default() -> Self {
-        Self { version: VERSION, tool: format!("modelcut {}", env!("CARGO_PKG_VERSION")), inputs: BTreeMap::new() }
+        let tool = format!("modelcut {}", env!("CARGO_PKG_VERSION"));
+        Self { version: VERSION, tool, inputs: BTreeMap::new(), tuned: BTreeMap::new() }
     }
 }
 
@@ -91,7 +106,8 @@ impl Lock {
             replaced: false,
         });
         let inputs = differing(&self.inputs, &new.inputs).map(|(input, old, new)| Move::between(input, old, new));
-        tool.into_iter().chain(inputs).collect()
+        let tuned = differing(&self.tuned, &new.tuned).map(|(label, old, new)| Move::of_tuning(label, old, new));
+        tool.into_iter().chain(inputs).chain(tuned).collect()
     }
 }
 
@@ -124,6 +140,16 @@ impl Pin {
 }
 
 impl Move {
+    pub fn of_tuning(label: &str, old: Option<&Tuned>, new: Option<&Tuned>) -> Self {
+        let show = |it: &Tuned| format!("{:.12}", Digest::of(toml::to_string(it).unwrap_or_default()));
+        let input = format!("{TUNING}{label}");
+        Self { input, from: old.map(show), to: new.map(show), parts: Vec::new(), replaced: false }
+    }
+
+    pub fn is_tuning(&self) -> bool {
+        self.input.starts_with(TUNING)
+    }
+
     fn between(input: &str, old: Option<&Pin>, new: Option<&Pin>) -> Self {
         let both = old.zip(new);
         let same_origin = both.is_some_and(|(old, new)| (&old.source, &old.revision) == (&new.source, &new.revision));

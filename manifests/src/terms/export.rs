@@ -1,5 +1,6 @@
 //! What an export is asked for, and its record of what it made.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
@@ -13,6 +14,7 @@ pub use super::source_files::{ONLY_ROLE, SourceFiles, is_onnx, side_files, side_
 pub use super::speech::{Detector, Synthesizer};
 pub use super::supertonic;
 pub use super::task_settings::{ChannelOrder, SettingFile, TaskSettings};
+use super::tuning::Tuning;
 pub use super::variant::{Encoder, Pooling};
 pub use super::vision::{DetectionHead, OcrSizes, PixelScaling, Resize};
 use crate::gpu::GpuBudget;
@@ -33,6 +35,8 @@ pub struct ExportOptions {
     pub floors: Floors,
     /// Exceptions to `precision`. Where several match a layer, the last wins.
     pub layers: Vec<LayerPrecision>,
+    /// For the precision `auto`: what tuning chose for each matrix, by its name.
+    pub tuned: BTreeMap<String, Precision>,
     /// An embedder's longest input or a decoder's context, if not the checkpoint's default.
     pub max_tokens: Option<usize>,
     /// The most tokens that a decoder reads at once, if not the default.
@@ -67,6 +71,7 @@ impl ExportOptions {
             calibration_media: Vec::new(),
             floors: Floors::default(),
             layers: Vec::new(),
+            tuned: BTreeMap::new(),
             max_tokens: None,
             prefill_chunk: None,
             encoder: None,
@@ -100,6 +105,9 @@ pub struct ExportRecord {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mixed: Option<String>,
     pub calibration: Option<CalibrationRecord>,
+    /// For the precision `auto`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tuning: Option<Tuning>,
     /// The methods of a Vulkan artifact that run on XNNPACK.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub on_cpu: Vec<String>,
@@ -122,11 +130,27 @@ impl ExportRecord {
                 Err(format!("no layer is there to be {label}"))
             };
         }
+        if label == Precision::Auto {
+            return Ok(format!("the weights are as tuned: {}", self.shares()));
+        }
         self.census().judge(label, !(self.layers.is_empty() && self.in_float.is_empty()))
+    }
+
+    /// As in `38.0% int8, 62.0% 8da4w`.
+    pub fn shares(&self) -> String {
+        let shares = Precision::ALL.iter().filter_map(|&precision| {
+            let share: f64 =
+                self.weights.iter().filter(|part| part.precision == precision).map(|part| part.share).sum();
+            (share > 0.0).then(|| format!("{:.1}% {precision}", share * 100.0))
+        });
+        Vec::from_iter(shares).join(", ")
     }
 
     /// The built-in ones of a file with this `label`.
     pub fn floors(&self, label: Precision) -> Floors {
+        if let Some(tuning) = self.tuning.as_ref().filter(|_| label == Precision::Auto) {
+            return tuning.goal.all_floors();
+        }
         let narrowest = self.layers.iter().map(|layer| layer.precision).fold(label, Precision::max);
         Floors::standard(narrowest, self.calibration.is_some())
     }

@@ -15,5 +15,6 @@ mod speech;
 pub mod supertonic;
 pub(crate) mod target;
 mod task_settings;
+pub mod tuning;
 pub(crate) mod variant;
 mod vision;

@@ -106,6 +106,7 @@ impl Checker<'_> {
         let (backend, precision): (Target, Precision) = (backend?, precision?);
         self.accept(written.precision.span(), backend.accepts_prebuilt(precision));
         Some(Variant {
+            goal: None,
             options: ExportOptions { calibration: Calibration::None, ..ExportOptions::new(backend, precision) },
             prebuilt: Some(PrebuiltFile { source: source?, sha256, mixed }),
             floors: written.floors,

@@ -30,6 +30,7 @@ pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<E
     let contents = Contents::read(file, backend)?;
     let architecture = if let Contents::Gguf(header) = &contents { header.architecture() } else { None };
     Ok(ExportRecord {
+        tuning: None,
         architecture: architecture.unwrap_or(UNKNOWN).to_owned(),
         interface: Interface::Prebuilt { methods: signatures(&contents) },
         weights: census(&contents).shares(),
