@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-pub use modelcut_io::Error;
+pub use modelcut_io::{Error, OUR_FAULT};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

@@ -6,14 +6,18 @@ use std::path::Path;
 use modelcut_io::progress::{Progress, Task, Unit};
 use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, SourceFiles};
 
-use crate::calibrate::Calibration;
+use crate::calibrate::{Calibration, Shared};
 use crate::error::Result;
 use crate::import::import;
 use crate::ir::{Graph, Op};
 use crate::output::Output;
 use crate::passes::{self, Context};
 use crate::quant::{Plan, Quantized};
+use crate::store::Store;
 use crate::target::{self, Writer};
+
+/// What any export may hold: the program, the tokenizer and some blocks of rows.
+const STREAMING_BYTES: u64 = 100_000_000;
 
 /// A model that has been imported, planned, and admitted by its target.
 pub struct Export<'a> {
@@ -21,6 +25,7 @@ pub struct Export<'a> {
     quantized: Quantized,
     calibration: Calibration,
     writer: Box<dyn Writer>,
+    store: Option<&'a dyn Store>,
 }
 
 impl<'a> Export<'a> {
@@ -38,7 +43,18 @@ impl<'a> Export<'a> {
             "the backend has no kernel for the others at that precision",
             "choose a wider precision",
         )?;
-        Ok(Self { options, calibration, quantized, writer })
+        Ok(Self { options, calibration, quantized, writer, store: None })
+    }
+
+    /// Takes from `store` what other exports of this checkpoint have calibrated, and leaves its own there.
+    /// The file is the same either way.
+    pub fn sharing(self, store: &'a dyn Store) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    /// About the most bytes that it will hold at once. Only calibration needs many.
+    pub fn memory(&self) -> u64 {
+        STREAMING_BYTES + self.calibration.memory(&self.quantized)
     }
 
     pub fn interface(&self) -> &Interface {
@@ -53,9 +69,10 @@ impl<'a> Export<'a> {
         let files = out.map(|path| (path, bytes)).into_iter().chain(parts.iter().map(|(_, path)| (&**path, 0)));
         let outputs = files.map(|(path, bytes)| Output::create(path, bytes)).collect::<Result<Vec<_>>>()?;
 
-        let Self { quantized, calibration, writer, options } = &mut self;
+        let Self { quantized, calibration, writer, options, store } = &mut self;
+        let shared = Shared { store: *store, options };
         let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
-        passes::run(Context { quantized, calibration, progress, stores_graph, rounds_activations })?;
+        passes::run(Context { quantized, calibration, shared, progress, stores_graph, rounds_activations })?;
         require_label(
             quantized,
             options,

@@ -12,6 +12,7 @@ mod math;
 mod output;
 mod passes;
 mod quant;
+mod store;
 mod target;
 
 use std::path::Path;
@@ -23,6 +24,7 @@ use error::Result;
 pub use export::Export;
 pub use import::hf::embedding_space;
 pub use import::onnx::{data_files as onnx_data_files, operators as onnx_operators};
+pub use store::{Product, Store};
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
 pub fn preview(source: impl Into<SourceFiles>, options: &ExportOptions) -> Result<ExportRecord> {

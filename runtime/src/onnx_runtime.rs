@@ -5,7 +5,7 @@ use std::{env, fs};
 
 use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_io::progress::Silent;
-use modelcut_io::{AtPath, Error, disk};
+use modelcut_io::{AtPath, Error, OUR_FAULT, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::Platform;
 
@@ -49,8 +49,7 @@ impl Library {
             Platform::LinuxArm64 => "2303372a85299b6757b0e11e1cbf13e410ddf7e10c37f4b37e99d1c90e7daf7c",
             Platform::MacosArm64 => "366b9e53d07812cc5c92822cecf7563b76a8a0f32ba3bb8dd232a206ac3bcb6c",
         };
-        let sha256 =
-            sha256.parse().map_err(|cause| Error::of(cause, "this is a fault in modelcut; please report it"))?;
+        let sha256 = sha256.parse().map_err(|cause| Error::of(cause, OUR_FAULT))?;
         let file = match platform {
             Platform::MacosArm64 => format!("libonnxruntime.{VERSION}.dylib"),
             _ => format!("libonnxruntime.so.{VERSION}"),

@@ -4,6 +4,9 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
+/// The hint where the user can do nothing.
+pub const OUR_FAULT: &str = "this is a fault in modelcut; please report it";
+
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{cause}\nhint: {hint}")]
 pub struct Error {

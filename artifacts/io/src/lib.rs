@@ -7,4 +7,4 @@ pub mod os_metadata;
 pub mod progress;
 
 pub use digest::{Digest, Hasher};
-pub use error::{AtPath, Error, one_line};
+pub use error::{AtPath, Error, OUR_FAULT, one_line};

@@ -73,6 +73,14 @@ impl General {
         Ok(Self { takes_text, files: files.clone(), rounds_four_bits, allowance })
     }
 
+    /// How many it runs at once: all for four bits, and otherwise one.
+    pub fn samples(&self) -> usize {
+        match self.files.len() {
+            0 if self.rounds_four_bits && !self.takes_text => SYNTHETIC.0,
+            files => files.min(if self.rounds_four_bits { samples::MOST_FILES } else { 1 }),
+        }
+    }
+
     /// Says what it ran on, if anything.
     pub fn run(self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<Option<CalibrationMedia>> {
         let files = subsample(self.files.clone(), |_| 1, samples::MOST_FILES);

@@ -13,9 +13,12 @@ mod fit_layers;
 mod general;
 mod loss;
 mod media;
+mod memory;
+mod packed;
 mod round_tower;
 mod sample;
 mod samples;
+mod shared;
 mod simulation;
 mod spare;
 mod statistics;
@@ -24,6 +27,7 @@ mod text;
 
 use std::sync::Arc;
 
+use modelcut_io::Digest;
 use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
 use modelcut_manifests::manifest::is_calibrated;
@@ -31,11 +35,15 @@ use modelcut_manifests::manifest::is_calibrated;
 use self::feed::Feed;
 use self::general::General;
 use self::media::Media;
+pub use self::shared::Shared;
+use self::shared::cpu;
 use self::text::Text;
 use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::Batch;
+use crate::math::Matrix;
 use crate::quant::Quantized;
+use crate::store::Product;
 
 /// What a model is calibrated on: its first method on the media, and its last on the text. The default is nothing.
 #[derive(Default)]
@@ -44,8 +52,8 @@ pub struct Calibration {
     general: Option<General>,
     text: Option<Text>,
     feed: Feed,
-    /// The text, once the model has written its part.
-    batch: Option<Batch>,
+    /// The text, once the model has written its part, and its digest.
+    batch: Option<(Batch, Digest)>,
     /// Of what has been done.
     pub record: Option<CalibrationRecord>,
 }
@@ -82,24 +90,38 @@ impl Calibration {
         Ok(())
     }
 
-    pub fn round_tower(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
-        let Some(media) = self.media.take() else { return Ok(()) };
-        let features = round_tower::run(quantized, 0, &Batch::default().with(media.inputs), media.damping, progress)?;
-        (self.feed.features, self.record().media) = (Some(Arc::new(features)), Some(media.record));
-        Ok(())
+    /// The text comes right after it, as the model talks of what its tower gives.
+    pub fn round_tower(&mut self, quantized: &mut Quantized, shared: Shared, progress: &dyn Progress) -> Result<()> {
+        let Some(Media { inputs, damping, record }) = self.media.take() else { return Ok(()) };
+        let (given, batch) = (floats(&inputs), Batch::default().with(inputs));
+        let round = |quantized: &mut _| round_tower::run(quantized, 0, &batch, damping, progress);
+        let features = shared.rounding(Product::Tower, quantized, given, round)?;
+        (self.feed.features, self.record().media) = (Some(Arc::new(features)), Some(record));
+        self.gather_text(&quantized.model, shared, progress)
     }
 
-    pub fn gather_text(&mut self, model: &Model, progress: &dyn Progress) -> Result<()> {
-        let Some(text) = self.text.take() else { return Ok(()) };
-        let (texts, text) = text.texts(model, &self.feed, progress)?;
+    /// Before any pass that depends on the plan, so that a model writes the same text for every variant.
+    pub fn gather_text(&mut self, model: &Model, shared: Shared, progress: &dyn Progress) -> Result<()> {
+        let Some(text) = self.text.take_if(|_| self.media.is_none()) else { return Ok(()) };
+        let seen = self.feed.features.as_deref().map(floats);
+        let (texts, text) = text.texts(model, &self.feed, (shared, seen), progress)?;
         let batch = self.feed.batch(model, &texts, 0)?;
-        (self.record().text, self.record().tokens, self.batch) =
-            (Some(text), texts.iter().map(Vec::len).sum(), Some(batch));
+        (self.record().text, self.record().tokens) = (Some(text), texts.iter().map(Vec::len).sum());
+        self.batch = Some((batch, Digest::of(format!("{texts:?} {seen:?}"))));
         Ok(())
     }
 
-    pub fn fit_layers(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {
-        self.batch.take().map_or(Ok(()), |batch| fit_layers::run(quantized, &batch, progress))
+    pub fn fit_layers(&mut self, quantized: &mut Quantized, shared: Shared, progress: &dyn Progress) -> Result<()> {
+        let Some((batch, given)) = self.batch.take() else { return Ok(()) };
+        shared.rounding(Product::Layers, quantized, given, |quantized| fit_layers::run(quantized, &batch, progress))
+    }
+
+    /// About the most bytes that the steps to come hold at once.
+    pub fn memory(&self, quantized: &Quantized) -> u64 {
+        let of_general = self.general.as_ref().map(|it| memory::of_samples(quantized, it.samples()));
+        let of_tower = self.media.as_ref().map(|it| memory::of_tower(quantized, it.inputs.rows()));
+        let of_text = self.text.as_ref().map(|it| memory::of_text(quantized, it.extent(&quantized.model)));
+        [of_general, of_tower, of_text].into_iter().flatten().max().unwrap_or(0)
     }
 
     fn record(&mut self) -> &mut CalibrationRecord {
@@ -107,16 +129,6 @@ impl Calibration {
     }
 }
 
-/// Matrix products are summed in an order that depends on the CPU's vectors and caches.
-fn cpu() -> String {
-    let vectors = format!("{:?}", pulp::Arch::new());
-    let vectors = vectors.split('(').next().unwrap_or_default().to_lowercase();
-    // Only Linux has this file.
-    let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    let field = |name: &str| {
-        let (_, value) = info.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.trim() == name)?;
-        Some(format!(", {name} {}", value.trim()))
-    };
-    let model: String = ["model name", "cpu family", "model", "CPU part"].into_iter().filter_map(field).collect();
-    format!("{} {vectors}{model}", std::env::consts::ARCH)
+fn floats(matrix: &Matrix) -> Digest {
+    Digest::of(bytemuck::cast_slice::<_, u8>(matrix.values()))
 }

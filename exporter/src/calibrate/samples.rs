@@ -8,7 +8,7 @@ use rand::rngs::ChaCha8Rng;
 use rayon::prelude::*;
 
 use super::synthetic_images;
-use crate::error::{Error, Result, refusal};
+use crate::error::{Error, OUR_FAULT, Result, refusal};
 use crate::ir::eval::{Batch, Run, Sample};
 use crate::ir::{Array, Dim, Graph, Model, Op, Port, TensorType};
 
@@ -157,7 +157,7 @@ fn pictures(
     let sample = |image: &Image| {
         let ImageSize { height, width } = image.size();
         let sample = Sample::new(graph, vec![Array::new(&[1, 3, height, width], values(image))]);
-        sample.map_err(|cause| model.source.error(cause, "this is a fault in modelcut; please report it"))
+        sample.map_err(|cause| model.source.error(cause, OUR_FAULT))
     };
     images.iter().map(sample).collect()
 }

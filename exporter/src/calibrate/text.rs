@@ -8,10 +8,13 @@ use tokenizers::{Encoding, TruncationDirection};
 
 use super::conversation;
 use super::feed::Feed;
+use super::memory::Extent;
 use super::sample::{self, Prompt};
+use super::shared::Shared;
 use crate::error::Result;
 use crate::ir::eval::FEW_ROWS;
 use crate::ir::{Model, Port};
+use crate::store::Product;
 
 /// One passage a line, on many subjects and in several languages. No test or benchmark uses it.
 const BUILT_IN: &str = include_str!("passages.txt");
@@ -72,14 +75,26 @@ impl Text {
         Ok(Self { prompts, given, record })
     }
 
-    /// Has the model write its part.
-    pub fn texts(self, model: &Model, feed: &Feed, progress: &dyn Progress) -> Result<Texts> {
-        let mut texts = match self.prompts.is_empty() {
-            true => Vec::new(),
-            false => sample::write_texts(model, feed, self.prompts, sampled_length(model), progress)?,
-        };
+    /// Has the model write its part. `seen` is the digest of what its tower gave.
+    pub fn texts(
+        self,
+        model: &Model,
+        feed: &Feed,
+        (shared, seen): (Shared, Option<Digest>),
+        progress: &dyn Progress,
+    ) -> Result<Texts> {
+        let prompts = Vec::from_iter(self.prompts.iter().map(|it| (&it.opening, &it.follow_ups)));
+        let (is_all_given, inputs) = (prompts.is_empty(), Digest::of(format!("{prompts:?} {seen:?}")));
+        let write = || sample::write_texts(model, feed, self.prompts, sampled_length(model), progress);
+        let mut texts = if is_all_given { Vec::new() } else { shared.exact(Product::Text, model, inputs, write)? };
         texts.extend(self.given);
         Ok((texts, self.record))
+    }
+
+    pub fn extent(&self, model: &Model) -> Extent {
+        let sampled = self.prompts.len() * sampled_length(model);
+        let tokens = sampled + self.given.iter().map(Vec::len).sum::<usize>();
+        Extent { inputs: self.prompts.len() + self.given.len(), tokens, sampled }
     }
 }
 

@@ -8,7 +8,7 @@ use modelcut_manifests::export::{Interface, WeightRole};
 use modelcut_text::Tokenizer;
 
 use super::{DecoderConfig, Graph, Port, TensorType, Tensors, Weight, Weights};
-use crate::error::{Error, Result, refusal};
+use crate::error::{Error, OUR_FAULT, Result, refusal};
 
 pub struct Model {
     pub source: Arc<Source>,
@@ -79,6 +79,6 @@ impl Model {
 
     pub fn verify(&self, pass: &str) -> Result<()> {
         let verified = self.methods.iter().try_for_each(|graph| graph.verify(&self.weights, pass));
-        verified.map_err(|fault| self.source.error(fault, "this is a fault in modelcut; please report it"))
+        verified.map_err(|fault| self.source.error(fault, OUR_FAULT))
     }
 }

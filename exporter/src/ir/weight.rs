@@ -1,9 +1,12 @@
 //! Handles to matrices. Their values are read when needed, a block of rows at a time.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::mem::discriminant;
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
+use modelcut_io::{Digest, Hasher};
 use modelcut_manifests::export::WeightRole;
 
 use super::Stored;
@@ -27,6 +30,30 @@ impl Weights {
 
     pub fn iter(&self) -> impl Iterator<Item = (WeightId, &Weight)> {
         self.0.iter().enumerate().map(|(index, weight)| (WeightId(index), weight))
+    }
+
+    /// All that decides their values, besides the files in which they are stored.
+    pub fn describe(&self, hasher: &mut Hasher) {
+        let floats = |values: &[f32]| Digest::of(bytemuck::cast_slice::<_, u8>(values));
+        let place = |tensor: &Stored| format!("{:?}", (&tensor.name, tensor.offset, &tensor.shape));
+        // One rotation serves most layers.
+        let mut rotations = BTreeMap::new();
+        let mut turn = |it: &Arc<Matrix>| *rotations.entry(Arc::as_ptr(it)).or_insert_with(|| floats(it.values()));
+        for Weight { name, role, rows, columns, storage, edits, .. } in &self.0 {
+            hasher.update(format!("{:?}", (name, role, rows, columns, discriminant(storage))));
+            hasher.update(match storage {
+                Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => place(it),
+                Storage::Computed(values) => floats(values.values()).to_string(),
+            });
+            for edit in edits {
+                let operand = match edit {
+                    Edit::ScaleColumns(factors) | Edit::ScaleRows(factors) => floats(factors),
+                    Edit::RotateInput(rotation) | Edit::RotateOutput(rotation) => turn(rotation),
+                    Edit::ChannelsLast(channels) => Digest::of(channels.to_ne_bytes()),
+                };
+                hasher.update(format!("{:?}{operand}", discriminant(edit)));
+            }
+        }
     }
 }
 

@@ -2,12 +2,13 @@
 
 use modelcut_io::progress::Progress;
 
-use crate::calibrate::Calibration;
+use crate::calibrate::{Calibration, Shared};
 use crate::quant::Quantized;
 
 pub struct Context<'a> {
     pub quantized: &'a mut Quantized,
     pub calibration: &'a mut Calibration,
+    pub shared: Shared<'a>,
     pub progress: &'a dyn Progress,
     /// Otherwise the runtime has a graph of its own, and the file has no place for a new node.
     pub stores_graph: bool,

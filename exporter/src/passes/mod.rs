@@ -16,13 +16,13 @@ type Pass = fn(&mut Context) -> Result<()>;
 
 /// Each does nothing where the model, its precision or its target has no use for it.
 const PASSES: [(&str, Pass); 8] = [
+    ("sample-text", |cx| cx.calibration.gather_text(&cx.quantized.model, cx.shared, cx.progress)),
     ("equalize-columns", equalize::run),
     ("isolate-outlier-neurons", outlier_neurons::run),
     ("calibrate-on-samples", |cx| cx.calibration.run_samples(cx.quantized, cx.progress)),
-    ("calibrate-tower", |cx| cx.calibration.round_tower(cx.quantized, cx.progress)),
-    ("sample-text", |cx| cx.calibration.gather_text(&cx.quantized.model, cx.progress)),
+    ("calibrate-tower", |cx| cx.calibration.round_tower(cx.quantized, cx.shared, cx.progress)),
     ("rotate-residual-stream", rotate::run),
-    ("calibrate-layers", |cx| cx.calibration.fit_layers(cx.quantized, cx.progress)),
+    ("calibrate-layers", |cx| cx.calibration.fit_layers(cx.quantized, cx.shared, cx.progress)),
     // Only now: calibration needs every token in every layer.
     ("narrow-to-last-token", last_token::run),
 ];

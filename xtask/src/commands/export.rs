@@ -8,18 +8,18 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use modelcut_exporter::Export;
-use modelcut_fetch::Freshness;
+use modelcut_fetch::{Cache, Freshness};
 use modelcut_io::{AtPath, disk, one_line};
 use modelcut_manifests::export::{Encoder, ExportOptions, ExportRecord, LayerPrecision, PROJECTOR, Pooling};
 use modelcut_manifests::gpu::GpuBudget;
-use modelcut_manifests::manifest::{list_calibration_media, read_calibration_text};
+use modelcut_manifests::manifest::{is_calibrated, list_calibration_media, read_calibration_text};
 use modelcut_manifests::release::Origin;
 use modelcut_manifests::{Calibration, Format as FileFormat, Precision, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::{SourceChoice, output_path};
-use crate::pipeline::fetch;
+use crate::pipeline::{Input, Steps, fetch};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal, bytes};
@@ -54,6 +54,9 @@ pub struct Args {
     /// Calibrate on the images or recordings in this folder, before the built-in ones; for ONNX, also on files of tensors
     #[arg(long, value_name = "FOLDER")]
     calibration_media: Option<PathBuf>,
+    /// Calibrate afresh, and keep nothing for later exports
+    #[arg(long)]
+    no_cache: bool,
     /// Which half of a model such as CLIP: image or text
     #[arg(long)]
     encoder: Option<Encoder>,
@@ -128,15 +131,19 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         checkpoint.refuse_as_output(output)?;
         require_replaceable(output, args.backend.format())?;
     }
-    if checkpoint.origin != Origin::Folder || checkpoint.base.is_some() {
-        // The download was checked when it arrived, but may have been damaged in the cache since.
-        checkpoint.record(terminal)?;
-    }
+    let cache = Cache::from_env().ok().filter(|_| is_calibrated(&options) && !args.no_cache);
+    // A download was checked when it arrived, but may have been damaged in the cache since.
+    let is_hashed = cache.is_some() || checkpoint.origin != Origin::Folder || checkpoint.base.is_some();
+    let input = is_hashed.then(|| Input::hash(checkpoint.clone(), Vec::new(), terminal)).transpose()?;
+    let steps = cache.as_ref().map(|cache| Steps::new(cache, terminal)).transpose()?;
+    let variant = format!("{source} {} {}", args.backend, args.precision);
+    let store = steps.as_ref().zip(input.as_ref()).map(|(steps, input)| steps.calibrations(&variant, input));
     let unlinked = |error| checkpoint.unlinked(error);
     let export = Export::prepare(checkpoint.source_files(), &options).map_err(unlinked)?;
     for (_, part) in args.output.iter().flat_map(|output| export.interface().parts(args.backend.format(), output)) {
         require_replaceable(&part, args.backend.format())?;
     }
+    let export = store.iter().fold(export, |export, store| export.sharing(store));
     let export = export.compile(args.output.as_deref(), terminal).map_err(unlinked)?;
     if args.print_graph {
         terminal.print(export.print_graph())?;

@@ -3,13 +3,11 @@
 use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, UndefinedBehavior};
-use modelcut_io::{Error, one_line};
+use modelcut_io::{Error, OUR_FAULT, one_line};
 use modelcut_report::{code, prose};
 use serde_json::Value;
 
 use crate::terminal::inert;
-
-const OUR_FAULT: &str = "this is a fault in modelcut; please report it";
 
 const TEMPLATES: [(&str, &str); 6] = [
     ("style.css", include_str!("templates/style.css")),

@@ -5,8 +5,10 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use modelcut_fetch::Checkpoint;
 use modelcut_formats::settings::{self, CONFIG};
+use modelcut_manifests::Digest;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::SourceRecord;
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::terminal::Terminal;
@@ -29,6 +31,11 @@ impl Input {
         let config: Value = settings::json(&self.checkpoint.dir, CONFIG).unwrap_or_default();
         let is_packed = ["quantization", "quantization_config"].iter().any(|key| config[key].is_object());
         self.source.files.values().map(|file| file.bytes).sum::<u64>() * if is_packed { 4 } else { 1 }
+    }
+
+    /// Of what this `build` of the program makes of it with these `settings`.
+    pub fn key(&self, build: Digest, settings: &impl Serialize) -> Result<Digest> {
+        Ok(Digest::of(serde_json::to_vec(&(build, &self.source.files, &self.checkpoint.graphs, settings))?))
     }
 
     /// Training may save over a checkpoint at any time, and what was made of the new files must not take the old key.

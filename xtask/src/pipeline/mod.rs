@@ -3,6 +3,7 @@
 //! Whatever can fail in a moment runs before whatever takes minutes, and nothing is compiled against a runtime, or
 //! run on it, before its audit has passed.
 
+mod calibrations;
 mod executors;
 mod input;
 pub mod libraries;
@@ -23,6 +24,7 @@ use modelcut_fetch::Cache;
 use modelcut_manifests::runtime::RuntimeRecord;
 
 pub use self::executors::Executors;
+pub use self::input::Input;
 pub use self::outcome::{Decision, Outcome};
 pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
@@ -37,6 +39,7 @@ use self::stages::tag::Existing;
 // The commands that do a part of a release by themselves call these too.
 pub use self::stages::{builds, defaults, fetch, lock, prebuilt};
 use self::stages::{export, reports, reproduce, runtimes, shares, smoke, tag};
+pub use self::steps::Steps;
 use crate::terminal::Terminal;
 
 /// Makes the tag, or the plan's share of it. A refusal is an `Outcome`; an error means that it could not run.

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Result;
+use modelcut_exporter::Export;
 use modelcut_fetch::{Bucket, Cache, Fetcher};
-use modelcut_io::progress::{Progress, Silent, Task, Unit};
+use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::{ExportOptions, ExportRecord};
@@ -16,6 +17,7 @@ use modelcut_smoke::{self as smoke, Onnx};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::calibrations::Calibrations;
 use super::input::Input;
 use crate::terminal::Terminal;
 
@@ -49,20 +51,22 @@ impl<'a> Steps<'a> {
     pub fn export(&self, model: &str, input: &Input, options: &ExportOptions) -> Result<Output<ExportRecord>> {
         let variant = format!("{model} {} {}", options.backend, options.precision);
         self.cached(&format!("Exporting {variant}"), EXPORTS, input, options, |out| {
-            Ok(modelcut_exporter::export(
-                input.checkpoint.source_files(),
-                options,
-                out,
-                &Named(&variant, self.terminal),
-            )?)
+            let store = self.calibrations(&variant, input);
+            let export = Export::prepare(input.checkpoint.source_files(), options)?.sharing(&store);
+            Ok(export.compile(Some(out), &self.terminal.named(&variant))?.record())
         })
+    }
+
+    /// What an export of `input` is to be [`Export::sharing`]. Others are told that `variant` made what it leaves.
+    pub fn calibrations<'s>(&'s self, variant: &'s str, input: &'s Input) -> Calibrations<'s> {
+        Calibrations { cache: self.cache, terminal: self.terminal, build: self.build, input, variant }
     }
 
     /// The smoke test's inputs, with what the reference implementation makes of them.
     pub fn smoke_cases(&self, model: &Model, input: &Input) -> Result<Output<()>> {
         let mut interfaces = input.interfaces.clone();
         interfaces.dedup();
-        let (files, progress) = (&input.checkpoint.source_files(), &Named(&model.name, self.terminal));
+        let (files, progress) = (&input.checkpoint.source_files(), &self.terminal.named(&model.name));
         let onnx = model.onnx().map(|options| Library::from_env().map(|it| (options, it.name()))).transpose()?;
         self.cached(&format!("Running the reference for {}", model.name), CASES, input, &(&interfaces, &onnx), |out| {
             let cases = match (&onnx, interfaces.first()) {
@@ -106,8 +110,7 @@ impl<'a> Steps<'a> {
         settings: &impl Serialize,
         make: impl FnOnce(&Path) -> Result<T>,
     ) -> Result<Output<T>> {
-        let key =
-            Digest::of(serde_json::to_vec(&(self.build, &input.source.files, &input.checkpoint.graphs, settings))?);
+        let key = input.key(self.build, settings)?;
         let read = |entry: &Path| Some(Output { file: entry.join(OUTPUT), record: read_record(entry)? });
         let mut reused = true;
         let output = self.cache.checked_entry(bucket, key, self.terminal, read, |entry| {
@@ -136,13 +139,4 @@ fn read_record<T: DeserializeOwned>(entry: &Path) -> Option<T> {
 
 fn write_record(entry: &Path, record: impl Serialize) -> Result<()> {
     Ok(fs::write(entry.join(RECORD), serde_json::to_vec(&record)?).at(entry)?)
-}
-
-/// Says whose each task is, as several steps report at once.
-struct Named<'a>(&'a str, &'a Terminal);
-
-impl Progress for Named<'_> {
-    fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
-        self.1.start(&format!("{}: {label}", self.0), total, unit)
-    }
 }

@@ -68,3 +68,18 @@ impl Task for Log {
         }
     }
 }
+
+impl Terminal {
+    /// Says whose each task is, as several steps report at once.
+    pub fn named<'a>(&'a self, owner: &'a str) -> impl Progress {
+        Named(owner, self)
+    }
+}
+
+struct Named<'a>(&'a str, &'a Terminal);
+
+impl Progress for Named<'_> {
+    fn start(&self, label: &str, total: Option<u64>, unit: Unit) -> Box<dyn Task> {
+        self.1.start(&format!("{}: {label}", self.0), total, unit)
+    }
+}

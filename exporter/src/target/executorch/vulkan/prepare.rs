@@ -5,7 +5,7 @@ use modelcut_manifests::Precision;
 use super::filter::in_sound_form;
 use super::layouts::{Layouts, choices, is_unary};
 use super::limits::{HEIGHT, WIDTH};
-use crate::error::Result;
+use crate::error::{OUR_FAULT, Result};
 use crate::ir::{Attention, AttentionMask, TensorOp, Unary, Unfit, Value, Window};
 use crate::ir::{Binary, Built, Conv, DType, Dim, Expr, Graph, Model, Node, Norm, Op, Reduction, Rewriter};
 use crate::quant::Quantized;
@@ -26,9 +26,9 @@ pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Re
                 return Err(source.error(cause, "choose fp16, or int8 on the xnnpack backend"));
             }
         }
-        *graph = graph.rewritten(weights, decompose).map_err(|Unfit { cause, hint, .. }| {
-            source.error(cause, hint.as_deref().unwrap_or("this is a fault in modelcut; please report it"))
-        })?;
+        *graph = graph
+            .rewritten(weights, decompose)
+            .map_err(|Unfit { cause, hint, .. }| source.error(cause, hint.as_deref().unwrap_or(OUR_FAULT)))?;
     }
     Ok(())
 }

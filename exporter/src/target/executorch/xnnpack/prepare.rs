@@ -2,7 +2,7 @@
 
 use modelcut_manifests::Precision;
 
-use crate::error::Result;
+use crate::error::{OUR_FAULT, Result};
 use crate::ir::{Conv, Expr, Graph, Model, Op, Resize, Rewriter, Storage, TensorOp, Value, Weight, WeightId, Window};
 use crate::math::Matrix;
 use crate::passes::channels_last;
@@ -19,8 +19,7 @@ pub fn prepare(quantized: &mut Quantized, chosen: impl Fn(&Graph) -> bool) -> Re
     for graph in methods.iter_mut().filter(|graph| graph.has_tensor_ops() && chosen(graph)) {
         let decomposed = graph.rewritten(weights, |rewriter, value| decompose(rewriter, value, plan));
         let prepared = decomposed.and_then(|graph| channels_last(&graph, weights));
-        *graph =
-            prepared.map_err(|fault| source.error(fault.cause, "this is a fault in modelcut; please report it"))?;
+        *graph = prepared.map_err(|fault| source.error(fault.cause, OUR_FAULT))?;
     }
     Ok(())
 }
