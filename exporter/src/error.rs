@@ -5,7 +5,7 @@ use std::path::Path;
 
 pub use modelcut_io::{Error, OUR_FAULT};
 
-pub type Result<T> = std::result::Result<T, Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub fn refusal(file: &Path, cause: impl Display, hint: impl Display) -> Error {
     // A cause may quote a checkpoint, whose text must not drive the terminal.

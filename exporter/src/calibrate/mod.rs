@@ -11,6 +11,8 @@ mod equalize_channels;
 mod feed;
 mod fit_layers;
 mod general;
+#[allow(dead_code)]
+pub mod gradients;
 mod loss;
 mod media;
 mod memory;

@@ -130,6 +130,11 @@ impl Graph {
         })
     }
 
+    /// Where a decoder keeps only its last token's state.
+    pub fn last_token(&self) -> Option<Value> {
+        self.values().find(|&value| matches!(self[value].op, Op::LastToken))
+    }
+
     pub fn has_tensor_ops(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Tensor(_) | Op::Conv { .. }))
     }

@@ -33,6 +33,11 @@ impl Matrix {
         matrix
     }
 
+    /// One below the other.
+    pub fn stacked(columns: usize, parts: Vec<Self>) -> Self {
+        Self::new(columns, Vec::from_iter(parts.iter().map(Self::values)).concat())
+    }
+
     pub fn rows(&self) -> usize {
         self.values.len() / self.columns
     }

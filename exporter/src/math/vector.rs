@@ -96,6 +96,13 @@ pub fn softmax(row: &mut [f32], factor: f32) {
     row.iter_mut().for_each(|x| *x = if *x < 1e-20 { 0.0 } else { *x * scale });
 }
 
+/// Turns the gradient of what [`softmax`] gave into that of what it took.
+#[inline(always)]
+pub fn through_softmax(gradient: &mut [f32], result: &[f32], factor: f32) {
+    let mean = dot(gradient, result);
+    gradient.iter_mut().zip(result).for_each(|(gradient, chance)| *gradient = factor * chance * (*gradient - mean));
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

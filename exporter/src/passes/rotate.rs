@@ -72,7 +72,7 @@ impl Stream {
         let layer = |value: Value| graph[value].op.layer().filter(|&weight| weights[weight].role == WeightRole::Layer);
         let entry =
             graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_) | Op::Input(Port::Rows, _)))?;
-        let exit = graph.values().find(|&value| matches!(graph[value].op, Op::LastToken))?;
+        let exit = graph.last_token()?;
         let mut stream = Self { entry, exit, readers: Vec::new(), writers: Vec::new() };
         let mut sums = BTreeSet::from([entry]);
         for value in graph.values() {

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::each::Part;
 use crate::ir::{Attention, AttentionMask, MASKED, Value};
-use crate::math::{self, Matrix, multiply_into, vectorized};
+use crate::math::{self, Matrix, View, multiply_into, vectorized};
 
 /// The spans of `queries` take the spans of `keys` in turn. Each has a tensor that is `added` to its scores, or none has.
 pub fn attend(
@@ -17,34 +17,88 @@ pub fn attend(
     [queries, keys]: [&[Range<usize>]; 2],
     added: &[Part],
 ) -> Matrix {
-    let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
-    let scale = (size as f32).sqrt().recip();
+    let size = q.columns() / shape.heads;
     let text = |(index, queries): (usize, &Range<usize>)| {
-        let keys = &keys[index % keys.len()];
         let mut mixed = Matrix::zeros(queries.len(), q.columns());
-        let mut scores = Matrix::zeros(queries.len(), keys.len());
-        for head in 0..shape.heads {
-            let columns = |head: usize| head * size..(head + 1) * size;
-            let [k, v] = [k, v].map(|x| x.view().get(keys.clone(), columns(head / repeats)));
-            let q = q.view().get(queries.clone(), columns(head));
-            multiply_into(scores.values_mut(), keys.len(), q, k.transpose());
-            scores.update_rows(|query, row| {
-                shape.bias.iter().for_each(|bias| math::add_scaled(row, scale.recip(), bias.row(head, query)));
-                if let Some((shape, added)) = added.get(index) {
-                    let added = &added[(head % shape[0] * shape[1] + query % shape[1]) * row.len()..];
-                    row.iter_mut().zip(added).for_each(|(score, added)| *score += added.max(MASKED) / scale);
-                }
-                let seen = seen(shape.mask, query, keys.len());
-                math::softmax(&mut row[seen.clone()], scale);
-                row[..seen.start].fill(0.0);
-                row[seen.end..].fill(0.0);
-            });
-            multiply_into(&mut mixed.values_mut()[head * size..], size * shape.heads, scores.view(), v);
-        }
+        let spans = [queries, &keys[index % keys.len()]];
+        each_head(shape, [q, k, v], spans, added.get(index), |head, weights, [.., v]| {
+            multiply_into(&mut mixed.values_mut()[head * size..], q.columns(), weights.view(), v);
+        });
         mixed
     };
-    let mixed: Vec<Matrix> = queries.par_iter().enumerate().map(text).collect();
-    Matrix::new(q.columns(), mixed.iter().map(Matrix::values).collect::<Vec<_>>().concat())
+    Matrix::stacked(q.columns(), queries.par_iter().enumerate().map(text).collect::<Vec<_>>())
+}
+
+/// From the gradient of what [`attend`] gives, those of the queries, the keys and the values.
+pub fn gradients(
+    shape: &Attention,
+    inputs @ [q, k, _]: [&Matrix; 3],
+    [queries, keys]: [&[Range<usize>]; 2],
+    added: &[Part],
+    gradient: &Matrix,
+) -> [Matrix; 3] {
+    let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
+    let text = |(index, queries): (usize, &Range<usize>)| {
+        let spans @ [_, keys] = [queries, &keys[index % keys.len()]];
+        // Those of keys and values are still apart for each head of queries.
+        let mut found = [queries, keys, keys].map(|rows| Matrix::zeros(rows.len(), q.columns()));
+        let mut scores = Matrix::zeros(queries.len(), keys.len());
+        each_head(shape, inputs, spans, added.get(index), |head, weights, [q, k, v]| {
+            let mixed = gradient.view().get(queries.clone(), head * size..(head + 1) * size);
+            multiply_into(scores.values_mut(), keys.len(), mixed, v.transpose());
+            scores
+                .update_rows(|query, row| math::through_softmax(row, weights.row(query), (size as f32).sqrt().recip()));
+            let factors = [(scores.view(), k), (scores.view().transpose(), q), (weights.view().transpose(), mixed)];
+            for (found, (a, b)) in found.iter_mut().zip(factors) {
+                multiply_into(&mut found.values_mut()[head * size..], size * shape.heads, a, b);
+            }
+        });
+        found
+    };
+    let (mut of_queries, mut shared) = (Vec::new(), [(); 2].map(|()| Matrix::zeros(k.rows(), k.columns())));
+    let texts: Vec<_> = queries.par_iter().enumerate().map(text).collect();
+    for ([own, rest @ ..], keys) in texts.into_iter().zip(keys.iter().cycle()) {
+        of_queries.push(own);
+        for (total, found) in shared.iter_mut().zip(rest) {
+            for (key, heads) in keys.clone().zip(found.iter_rows()) {
+                for (head, part) in heads.chunks(size).enumerate() {
+                    math::add_scaled(&mut total.row_mut(key)[head / repeats * size..], 1.0, part);
+                }
+            }
+        }
+    }
+    let [of_keys, of_values] = shared;
+    [Matrix::stacked(q.columns(), of_queries), of_keys, of_values]
+}
+
+/// Gives each head of one text how much each query attends to each key, and its queries, keys and values.
+fn each_head(
+    shape: &Attention,
+    [q, k, v]: [&Matrix; 3],
+    [queries, keys]: [&Range<usize>; 2],
+    added: Option<&Part>,
+    mut visit: impl FnMut(usize, &Matrix, [View; 3]),
+) {
+    let (size, repeats) = (q.columns() / shape.heads, shape.heads / shape.key_heads);
+    let (scale, mut scores) = ((size as f32).sqrt().recip(), Matrix::zeros(queries.len(), keys.len()));
+    for head in 0..shape.heads {
+        let columns = |head: usize| head * size..(head + 1) * size;
+        let [k, v] = [k, v].map(|x| x.view().get(keys.clone(), columns(head / repeats)));
+        let q = q.view().get(queries.clone(), columns(head));
+        multiply_into(scores.values_mut(), keys.len(), q, k.transpose());
+        scores.update_rows(|query, row| {
+            shape.bias.iter().for_each(|bias| math::add_scaled(row, scale.recip(), bias.row(head, query)));
+            if let Some((shape, added)) = added {
+                let added = &added[(head % shape[0] * shape[1] + query % shape[1]) * row.len()..];
+                row.iter_mut().zip(added).for_each(|(score, added)| *score += added.max(MASKED) / scale);
+            }
+            let seen = seen(shape.mask, query, keys.len());
+            math::softmax(&mut row[seen.clone()], scale);
+            row[..seen.start].fill(0.0);
+            row[seen.end..].fill(0.0);
+        });
+        visit(head, &scores, [q, k, v]);
+    }
 }
 
 /// Which of `keys` keys a query sees.

@@ -197,7 +197,7 @@ fn pixel_means(x: &Array<f32>) -> Vec<f32> {
     x.values.chunks_exact(pixels * channels).flat_map(means).collect()
 }
 
-fn product(a: &Array<f32>, b: &Array<f32>, transposed: bool, shape: &[usize]) -> Option<Vec<f32>> {
+pub fn product(a: &Array<f32>, b: &Array<f32>, transposed: bool, shape: &[usize]) -> Option<Vec<f32>> {
     let (batches, &[rows, columns]) = shape.split_last_chunk()?;
     let [(a, inner), (b, width)] = [a, b].map(|x| {
         let matrix = &x.shape[batches.len()..];
