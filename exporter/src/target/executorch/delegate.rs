@@ -11,14 +11,29 @@ use crate::ir::{DType, Graph, Op, Value};
 /// A value's columns, in as many tensors as its delegate needs. Most values have one.
 pub type Shards = Vec<Tensor>;
 
-/// The cause where a delegate has no operator for a node.
-pub const NO_OPERATOR: &str = "neither that nor the CPU has such an operator";
+/// Why a delegate does not take a node.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Declined {
+    /// The node is beyond this limit of an operator that it has.
+    Limit(String),
+    NoOperator,
+}
+
+impl Declined {
+    /// Of the refusal, where the CPU does not take the node either.
+    fn cause(&self) -> &str {
+        match self {
+            Self::Limit(limit) => limit,
+            Self::NoOperator => "neither that nor the CPU has such an operator",
+        }
+    }
+}
 
 pub trait Delegate: Backend + Sized {
     const NAME: &str;
 
     /// Lowers a node, or says why it does not. Then it leaves the `inputs` in a form that CPU kernels can read.
-    fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, String>;
+    fn take(lowering: &mut Lowering<Self>, value: Value, inputs: &mut [Shards]) -> Result<Shards, Declined>;
 }
 
 /// The error is the cause of a refusal, with each node that it holds for.
@@ -26,7 +41,7 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
     let mut lowering = Lowering::new(delegate, graph, store);
     lowering.begin_chunks();
     let mut results: Vec<Shards> = Vec::new();
-    let mut refused: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    let mut refused: BTreeMap<Declined, Vec<String>> = BTreeMap::new();
     for (value, node) in graph.values().zip(&graph.nodes) {
         let mut inputs = Vec::from_iter(node.inputs.iter().map(|input| results[input.0].clone()));
         let open = inputs.iter().flatten().copied().find(|&input| lowering.in_open_delegate(input));
@@ -63,7 +78,8 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
         }
     }
     if !refused.is_empty() {
-        let causes = Vec::from_iter(refused.iter().map(|(cause, nodes)| format!("{cause}: {}", nodes.join("; "))));
+        let causes =
+            Vec::from_iter(refused.iter().map(|(why, nodes)| format!("{}: {}", why.cause(), nodes.join("; "))));
         return Err(format!("it cannot run on {}: {}", D::NAME, causes.join("; and ")));
     }
     lowering.end_chunks();
@@ -71,11 +87,11 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
 }
 
 /// `declined` is what the delegate said, unless it took the node.
-fn why_on_cpu<D: Delegate>(graph: &Graph, value: Value, declined: Option<String>) -> String {
+fn why_on_cpu<D: Delegate>(graph: &Graph, value: Value, declined: Option<Declined>) -> String {
     let types = || graph[value].inputs.iter().chain([&value]).map(|&it| &graph[it].ty);
     match declined {
         None => format!("{} needs CPU kernels for a part of it", D::NAME),
-        Some(reason) if reason != NO_OPERATOR => reason,
+        Some(Declined::Limit(reason)) => reason,
         _ if types().any(|ty| ty.dtype != DType::F32) => format!("{} takes no integers or booleans", D::NAME),
         _ if types().any(|ty| ty.can_be_empty()) => format!("{} takes no tensor that can be empty", D::NAME),
         _ if types().any(|ty| ty.fixed().is_none()) => format!("{} lacks it, at least where sizes vary", D::NAME),

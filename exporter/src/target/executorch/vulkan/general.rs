@@ -11,10 +11,15 @@ use super::layouts::Layouts;
 use super::spatial::UNBOUNDED;
 use super::tiles::{SIDE, bands};
 use crate::ir::{Activation, Constant, Data, Node, Op, TensorOp, Value};
-use crate::target::executorch::{NO_OPERATOR, Shards, Shared, Tensor};
+use crate::target::executorch::{Declined, Shards, Shared, Tensor};
 
 impl Lowering<'_, '_> {
-    pub(super) fn general(&mut self, layouts: &Layouts, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
+    pub(super) fn general(
+        &mut self,
+        layouts: &Layouts,
+        value: Value,
+        inputs: &mut [Shards],
+    ) -> Result<Shards, Declined> {
         let node = &self.graph[value];
         if let Some(Constant::Data(_, Data::Floats(floats))) = node.constant().filter(|_| node.ty.elements() > 0) {
             let blob = self.store.floats(&floats.values);
@@ -34,7 +39,7 @@ impl Lowering<'_, '_> {
 
         if let Op::Linear { weight, bias } = &node.op {
             if self.store.quantized.plan.of(*weight) >= Precision::Int8 && !node.ty.shape[0].is_one() {
-                return Err(format!("a rounded layer takes at most {TEXTURE_3D} rows"));
+                return Err(Declined::Limit(format!("a rounded layer takes at most {TEXTURE_3D} rows")));
             }
             let x = self.in_bands(&inputs[0]);
             return Ok(self.linear(&x, *weight, bias.as_deref()));
@@ -52,7 +57,9 @@ impl Lowering<'_, '_> {
             _ if node.inputs.first().is_some_and(|&input| self.bounds_after(layouts, input).is_some()) => x,
             Op::Conv { weight, bias, conv } => {
                 if !filter::fits(conv, &self.store.quantized.model.weights[*weight]) {
-                    return Err(format!("a filter needs a texture of more than {TEXTURE_2D} texels a side"));
+                    return Err(Declined::Limit(format!(
+                        "a filter needs a texture of more than {TEXTURE_2D} texels a side"
+                    )));
                 }
                 let bounds = self.bounds_after(layouts, value).unwrap_or(UNBOUNDED);
                 self.convolution(x, (*weight, bias, conv), bounds, &shape)
@@ -61,12 +68,12 @@ impl Lowering<'_, '_> {
             Op::Attention(attention) => self.attention(attention, &inputs, node, narrowest),
             &Op::Activation(function) => self.activation(x, function, narrowest),
             &Op::Clamp { low, high } => self.clamp(x, low, Some(high)),
-            _ => node.tensor_op().and_then(|op| self.tensor(op, &inputs, kind, node)).ok_or(NO_OPERATOR)?,
+            _ => node.tensor_op().and_then(|op| self.tensor(op, &inputs, kind, node)).ok_or(Declined::NoOperator)?,
         }])
     }
 
     /// Brings the inputs of an operation on sequences into the kind that it takes, or else that kernels do.
-    pub(super) fn as_sequences(&mut self, node: &Node, inputs: &mut [Shards]) -> Result<(), String> {
+    pub(super) fn as_sequences(&mut self, node: &Node, inputs: &mut [Shards]) -> Result<(), Declined> {
         inputs.iter_mut().flatten().for_each(|x| *x = self.in_method(*x));
         for (shards, &input) in inputs.iter_mut().zip(&node.inputs) {
             if let [x] = &mut shards[..]
@@ -80,12 +87,12 @@ impl Lowering<'_, '_> {
     }
 
     /// Why the GPU does not take a node, which matters if the CPU does not either.
-    fn obstacle(&self, node: &Node) -> String {
+    fn obstacle(&self, node: &Node) -> Declined {
         let types = || node.inputs.iter().map(|&input| &self.graph[input].ty).chain([&node.ty]);
         match node.op {
-            Op::Tensor(_) => NO_OPERATOR.to_owned(),
-            _ if types().any(|ty| ty.can_be_empty()) => "a layer's input can be empty".to_owned(),
-            _ => format!("a layer needs a texture of more than {TEXTURE_3D} texels a side"),
+            Op::Tensor(_) => Declined::NoOperator,
+            _ if types().any(|ty| ty.can_be_empty()) => Declined::Limit("a layer's input can be empty".to_owned()),
+            _ => Declined::Limit(format!("a layer needs a texture of more than {TEXTURE_3D} texels a side")),
         }
     }
 

@@ -8,14 +8,14 @@ use super::layouts::is_general;
 use super::limits::{self, HEIGHT};
 use super::tiles::{SIDE, bands};
 use crate::ir::{Node, Op, Value};
-use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Tensor};
+use crate::target::executorch::{Declined, Delegate, Shards, Tensor};
 
 impl Delegate for Vulkan {
     const NAME: &str = "Vulkan";
 
-    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Declined> {
         let (node, kind) = (&this.graph[value], this.backend.kinds[value.0]);
-        let within = |limit: Option<String>| limit.map_or(Ok(()), Err);
+        let within = |limit: Option<String>| limit.map(Declined::Limit).map_or(Ok(()), Err);
         if let Some(layouts) = this.backend.layouts.clone() {
             if is_general(&node.op) {
                 within(limits::of_operation(node, this.store.quantized))?;
@@ -41,7 +41,7 @@ impl Delegate for Vulkan {
             return Ok(vec![this.taken_as(kind, rows)]);
         }
         within(limits::of_textures(node, this.graph))?;
-        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or_else(|| NO_OPERATOR.to_owned())
+        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Declined::NoOperator)
     }
 }
 

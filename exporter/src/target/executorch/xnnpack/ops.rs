@@ -8,14 +8,14 @@ use modelcut_manifests::Precision;
 use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Activation, DType, Norm, Op, Pooling, TensorType, Value, WeightId};
 use crate::quant::stored_columns;
-use crate::target::executorch::{Delegate, NO_OPERATOR, Shards, Shared, Tensor};
+use crate::target::executorch::{Declined, Delegate, Shards, Shared, Tensor};
 
 const MOST_AXES: usize = 6;
 
 impl Delegate for Xnnpack {
     const NAME: &str = "XNNPACK";
 
-    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, String> {
+    fn take(this: &mut Lowering, value: Value, inputs: &mut [Shards]) -> Result<Shards, Declined> {
         let scheme = this.store.quantized.plan.schemes.get(this.graph.name);
         if let Some(result) = scheme.and_then(|scheme| this.on_bytes(scheme, value, &inputs.concat())) {
             return Ok(vec![result]);
@@ -27,7 +27,7 @@ impl Delegate for Xnnpack {
         // What follows from sizes alone is mostly indices, whose next kernel would end the delegate.
         let is_worthwhile = this.backend.varying[value.0] && !node.ty.shape.is_empty();
         if matches!(node.op, Op::Tensor(_) | Op::Clamp { .. }) && !(types.all(is_plain) && is_worthwhile) {
-            return Err(NO_OPERATOR.to_owned());
+            return Err(Declined::NoOperator);
         }
         let result = match &node.op {
             Op::Linear { weight, bias } => this.linear(inputs[0], *weight, bias.as_deref()),
@@ -39,7 +39,7 @@ impl Delegate for Xnnpack {
             Op::Scale(factors) => this.scale(inputs[0], factors),
             &Op::Clamp { low, high } => this.clamp(inputs[0], low, high),
             Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node),
-            Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(NO_OPERATOR)?,
+            Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(Declined::NoOperator)?,
             Op::Rope { frequencies, head } => this.rope(inputs[0], inputs[1], frequencies, *head),
             Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
             Op::SplitHeads(heads) => this.split_heads(inputs[0], *heads, node),
@@ -47,7 +47,7 @@ impl Delegate for Xnnpack {
             Op::Pool(pooling) => this.pool(inputs[0], inputs[1], *pooling),
             Op::Concatenate if !inputs.iter().all(|&part| this.is_outside(part)) => this.concatenate(&inputs),
             Op::Normalize => this.normalize(inputs[0]),
-            _ => return Err(NO_OPERATOR.to_owned()),
+            _ => return Err(Declined::NoOperator),
         };
         Ok(vec![result])
     }
