@@ -110,7 +110,7 @@ impl Filter<'_> {
         let offers = BTreeMap::from_iter(model.offers.iter().map(key).zip(0..));
         let offer_of = |row: &Row| {
             let find = |precision: &str| offers.get(&(row.of.engine, fold_precision(precision))).copied();
-            find(&row.of.precision).or_else(|| find(Precision::meant_by(&row.of.precision)?.name()))
+            find(&row.of.precision).or_else(|| find(Precision::meant_by(&row.of.precision)?.main_type().name()))
         };
         // Without a bundle, the bytes that were measured last are taken as the current ones.
         let latest: BTreeMap<usize, _> = rows.iter().filter_map(|row| Some((offer_of(row)?, row.of.sha256?))).collect();

@@ -5,9 +5,8 @@ use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
 use super::Encoded;
-use super::grouped::{Grouped, level};
-use super::int4::Int4;
-use super::q4_0::Q4_0;
+use super::formats::with_format;
+use super::grouped::{Grouped, Scale};
 use crate::math::{Matrix, View, add_scaled, multiply_into, vectorized};
 
 /// Rows that are rounded together, one to a vector lane.
@@ -82,12 +81,7 @@ impl Hessian {
     pub fn round(&self, weights: &mut Matrix, precision: Precision) -> Encoded {
         let pieces = weights.values_mut().par_chunks_mut(ROWS_AT_ONCE * self.order.len());
         let pieces: Vec<Encoded> = pieces
-            .map(|rows| {
-                vectorized!(match Int4::of(precision, self.order.len()) {
-                    Some(form) => self.round_rows(&form, rows),
-                    None => self.round_rows(&Q4_0, rows),
-                })
-            })
+            .map(|rows| with_format!(precision, self.order.len(), |format| vectorized!(self.round_rows(format, rows))))
             .collect();
         Encoded {
             data: pieces.iter().flat_map(|piece| &piece.data).copied().collect(),
@@ -99,24 +93,22 @@ impl Hessian {
     fn round_rows(&self, format: &impl Grouped, rows: &mut [f32]) -> Encoded {
         let width = self.order.len();
         let (height, length, groups) = (rows.len() / width, format.group(), width.div_ceil(format.group()));
-        let mut scales = Vec::with_capacity(height * groups);
-        for (group, importance) in
-            rows.chunks(width).flat_map(|row| row.chunks(length).zip(self.importance.chunks(length)))
-        {
-            scales.push(format.search_scale(group, importance));
+        let mut scales = vec![Scale::default(); height * groups];
+        for (row, scales) in rows.chunks(width).zip(scales.chunks_mut(groups)) {
+            format.search_row(row, &self.importance, scales);
         }
 
         // Transposed and ranked: row `rank` holds that column's error in each row of weights.
         substitute(self.feedback.view(), true, &mut Matrix::zeros(width, height), |rank, row, error, owed| {
             let column = self.order[rank];
             let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / length]);
-            let rounded = level((*weight + owed) / scale) * scale;
+            let rounded = format.nearest(*weight + owed, scale);
             (*error, *weight) = (*weight - rounded, rounded);
         });
 
         let mut encoded = Encoded::default();
-        for (group, &scale) in rows.chunks(width).flat_map(|row| row.chunks(length)).zip(&scales) {
-            format.push_group(&mut encoded, group, scale);
+        for (row, scales) in rows.chunks(width).zip(scales.chunks(groups)) {
+            format.push_row(&mut encoded, row, scales);
         }
         encoded
     }
@@ -177,6 +169,7 @@ mod tests {
     use rand::{RngExt, SeedableRng};
 
     use super::*;
+    use crate::quant::Int4;
 
     const FORM: Int4 = Int4 { group: 32, groups: 4, is_by_row: false };
 

@@ -4,20 +4,26 @@ use std::ops::Range;
 
 use half::f16;
 use half::slice::HalfFloatSliceExt;
+use modelcut_formats::gguf::TensorType;
 use modelcut_manifests::Precision;
 
+use super::formats::with_format;
 use super::grouped::Grouped;
 use super::int4::Int4;
-use super::{Encoded, GROUP, grid, int8, q4_0, q6_k, q8_0};
+use super::{Encoded, ggml, grid, int8};
 use crate::error::Result;
 use crate::ir::Weight;
 use crate::math::{self, Matrix};
 
 /// Reads some rows of a weight, and rounds each by itself.
 pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) -> Result<Encoded> {
-    let block = &weight.read(rows)?;
+    encode_block(weight, precision, &weight.read(rows)?)
+}
+
+/// The same for rows that have been read.
+pub fn encode_block(weight: &Weight, precision: Precision, block: &Matrix) -> Result<Encoded> {
     // GGUF's scales are fp16 too.
-    if matches!(precision, Precision::Fp16 | Precision::Q8_0 | Precision::Q6K | Precision::Q4_0) {
+    if precision != Precision::Fp32 && TensorType::of(precision).is_some() {
         let largest = math::vectorized!(math::max(block.values(), f32::abs));
         if f16::from_f32(largest).is_infinite() {
             let hint = format!("set the precision of `{}` to fp32 under `layers`", weight.name);
@@ -26,11 +32,14 @@ pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) ->
             );
         }
     }
-    if let Some(kept) = weight.is_on_grid.then(|| grid::encode(block, precision)).flatten() {
-        return Ok(kept);
-    }
+    let kept = weight.is_on_grid.then(|| grid::encode(block, precision)).flatten();
+    Ok(kept.unwrap_or_else(|| encode(block, precision)))
+}
+
+/// Rounds each weight by itself.
+pub fn encode(block: &Matrix, precision: Precision) -> Encoded {
     let unscaled = |data: &[u8]| Encoded { data: data.to_vec(), scales: Vec::new() };
-    Ok(match precision {
+    match precision {
         Precision::Fp32 => unscaled(bytemuck::cast_slice(block.values())),
         Precision::Fp16 => {
             let mut halves = vec![f16::ZERO; block.values().len()];
@@ -38,25 +47,25 @@ pub fn encode_rows(weight: &Weight, precision: Precision, rows: Range<usize>) ->
             unscaled(bytemuck::cast_slice(&halves))
         }
         Precision::Int8 => int8::encode(block),
-        Precision::Q8_0 => q8_0::encode(block),
-        Precision::Q6K => q6_k::encode(block),
-        Precision::Q4_0 => q4_0::Q4_0.encode(block),
-        _ => Int4::of(precision, weight.columns).expect("no matrix is planned in any other").encode(block),
-    })
+        _ => with_format!(precision, block.columns(), |format| format.encode(block)),
+    }
 }
 
-/// Rounds a layer's input as the runtime does for weights of `precision`, which has four bits.
+/// The values that a runtime reads, in rows of so many `columns`.
+#[allow(dead_code)]
+pub fn decode(encoded: &Encoded, precision: Precision, columns: usize) -> Matrix {
+    if let Some(form) = Int4::of(precision, columns) {
+        let padded = form.decode(encoded);
+        return Matrix::new(columns, padded.chunks(form.columns()).flat_map(|row| &row[..columns]).copied().collect());
+    }
+    ggml::decode(&encoded.data, precision).map_or_else(|| int8::decode(encoded), |values| Matrix::new(columns, values))
+}
+
+/// Rounds a layer's input as the runtime does for quantized weights of `precision`.
 pub fn round_activations(activations: &mut Matrix, precision: Precision) {
-    let round = if precision == Precision::Q4_0 { q8_0::round_activations } else { int8::round_activations };
-    round(activations)
-}
-
-/// A row's length must be a multiple of this.
-pub fn group_length(precision: Precision) -> usize {
-    match precision {
-        Precision::Q8_0 | Precision::Q4_0 => GROUP,
-        Precision::Q6K | Precision::Q5K | Precision::Q4K => q6_k::BLOCK,
-        _ => 1,
+    match TensorType::of(precision) {
+        Some(_) => ggml::round_activations(activations, precision),
+        None => int8::round_activations(activations),
     }
 }
 
@@ -71,13 +80,9 @@ pub fn encoded_bytes(rows: usize, columns: usize, precision: Precision) -> (u64,
     if let Some(form) = Int4::of(precision, columns) {
         return (count / 2, rows * (form.groups * form.scale_bytes()) as u64);
     }
-    match precision {
-        Precision::Fp32 => (4 * count, 0),
-        Precision::Fp16 => (2 * count, 0),
-        Precision::Int8 => (count, 4 * rows),
-        Precision::Q8_0 => (count / GROUP as u64 * q8_0::BLOCK_BYTES as u64, 0),
-        Precision::Q6K => (count / q6_k::BLOCK as u64 * q6_k::BLOCK_BYTES as u64, 0),
-        Precision::Q4_0 => (count / GROUP as u64 * q4_0::BLOCK_BYTES as u64, 0),
-        _ => unreachable!("no matrix is planned in {precision}"),
+    match TensorType::of(precision).and_then(|dtype| dtype.bytes(count)) {
+        Some(bytes) => (bytes, 0),
+        None if precision == Precision::Int8 => (count, 4 * rows),
+        None => unreachable!("no matrix is planned in {precision}"),
     }
 }

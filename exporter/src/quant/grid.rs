@@ -8,7 +8,7 @@ use super::GROUP;
 use super::encoded::Encoded;
 use super::grouped::Grouped;
 use super::int4::Int4;
-use super::{int8, q4_0, q8_0};
+use super::{ggml, int8};
 use crate::error::Result;
 use crate::ir::Weight;
 use crate::math::{self, Matrix};
@@ -78,11 +78,11 @@ pub fn encode(block: &Matrix, precision: Precision) -> Option<Encoded> {
     let grid = Grid::of(precision, block.columns())?;
     let step = |group: &[f32]| grid.step(group);
     if let Some(form) = Int4::of(precision, block.columns()) {
-        return Some(form.encode_with(block, |group| step(group).map(|step| form.storable(step))));
+        return Some(form.encode_with(block, &|group| step(group).map(|step| form.storable(step))));
     }
     Some(match precision {
-        Precision::Q4_0 => q4_0::Q4_0.encode_with(block, |it| step(it).map(|it| q8_0::storable(it.abs()).copysign(it))),
-        Precision::Q8_0 => q8_0::encode_with(block, step),
+        Precision::Q4_0 => ggml::Q4_0.encode_with(block, &|it| step(it).map(ggml::signed)),
+        Precision::Q8_0 => ggml::Q8_0.encode_with(block, &|it| step(it).map(ggml::storable)),
         _ => int8::encode_with(block, |_, row| step(row)),
     })
 }

@@ -4,8 +4,9 @@ use half::bf16;
 use modelcut_manifests::Precision;
 
 use super::Encoded;
-use super::grouped::{GROUP, Grouped, nibbles, search_among};
+use super::grouped::{CANDIDATES, GROUP, Grouped, Scale, Search, codes, level};
 use super::int8::SMALLEST_SCALE;
+use crate::math;
 
 /// A form of `8da4w`, for rows of one length.
 #[derive(Clone, Copy)]
@@ -55,7 +56,6 @@ impl Int4 {
     }
 
     /// Reads the bytes as the format describes them, padding and all.
-    #[cfg(test)]
     pub fn decode(self, encoded: &Encoded) -> Vec<f32> {
         let groups = encoded.data.chunks(self.group / 2).zip(self.scales(&encoded.scales));
         let nibbles = |byte: &u8| [byte & 15, byte >> 4];
@@ -72,20 +72,34 @@ impl Grouped for Int4 {
     }
 
     #[inline(always)]
-    fn search_scale(&self, group: &[f32], importance: &[f32]) -> f32 {
-        search_among(group, importance, |scale| self.storable(scale))
+    fn level(&self, steps: f32) -> f32 {
+        level(steps)
+    }
+
+    #[inline(always)]
+    fn search_block(&self, group: &[f32], importance: &[f32], scales: &mut [Scale]) {
+        let spanning = math::max(group, |x| if x < 0.0 { x * (-1.0 / 8.0) } else { x * (1.0 / 7.0) });
+        // The extremes of a longer group lie further out, so its candidates spread further.
+        let spreads = group.len().div_ceil(GROUP).ilog2().div_ceil(2);
+        let mut search = Search::new(self, group, importance, Scale::of(self.storable(spanning)));
+        for fractions in CANDIDATES.as_chunks().0 {
+            let mut steps = fractions.map(|fraction| spanning * fraction);
+            (0..spreads).for_each(|_| steps.iter_mut().zip(fractions).for_each(|(step, fraction)| *step *= fraction));
+            search.consider(steps.map(|step| self.storable(step)), Default::default());
+        }
+        scales[0] = search.best;
     }
 
     /// Two levels to a byte, the even column in the low half.
     #[inline(always)]
-    fn push_group(&self, encoded: &mut Encoded, group: &[f32], scale: f32) {
+    fn push_block(&self, encoded: &mut Encoded, group: &[f32], scales: &[Scale]) {
         let mut runs = group.chunks(GROUP);
         for _ in 0..self.group / GROUP {
-            let nibbles = nibbles(runs.next().unwrap_or_default(), scale);
+            let nibbles: [u8; GROUP] = codes(self, runs.next().unwrap_or_default(), scales[0], 8);
             encoded.data.extend(nibbles.as_chunks::<2>().0.iter().map(|[even, odd]| even | odd << 4));
         }
         // A bf16 is the upper half of an f32.
-        encoded.scales.extend(&scale.to_le_bytes()[4 - self.scale_bytes()..]);
+        encoded.scales.extend(&scales[0].step.to_le_bytes()[4 - self.scale_bytes()..]);
     }
 }
 

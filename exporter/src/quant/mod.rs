@@ -3,19 +3,20 @@
 mod compensated;
 mod encode;
 mod encoded;
+pub mod formats;
+pub mod ggml;
 mod grid;
 mod grouped;
 mod int4;
 pub mod int8;
 mod levels;
 mod plan;
-mod q4_0;
-mod q6_k;
-mod q8_0;
 mod scheme;
 
 pub use compensated::Hessian;
-pub use encode::{encode_rows, encoded_bytes, round_activations, stored_columns};
+#[allow(unused_imports)]
+pub use encode::{decode, encode};
+pub use encode::{encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};
 pub use encoded::Encoded;
 pub use grouped::GROUP;
 pub use int4::Int4;

@@ -7,7 +7,7 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 
-use super::encode::{encoded_bytes, group_length, stored_columns};
+use super::encode::{encoded_bytes, stored_columns};
 use super::scheme::Scheme;
 use super::{Encoded, grid};
 use crate::error::Result;
@@ -71,28 +71,21 @@ impl Plan {
         let mut plan = Self::default();
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
-            let refuse = |precision: Precision, cause: String| {
-                let wider = backend.precisions().iter().rfind(|&&it| group_length(it) == 1).unwrap_or(&Precision::Fp32);
-                let hint = format!("set the precision of `{}` to {wider} under `layers`", weight.name);
-                Err(source.error(format!("`{}` cannot be {precision}: {cause}", weight.name), hint))
-            };
             plan.asked.extend(asked.map(|_| id));
             let precision = match (weight.role, asked.map(|layer| layer.precision)) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
                 (_, Some(asked)) if asked.is_int4() && filters.contains(&id) => {
-                    return refuse(asked, "no convolution has four bits".to_owned());
+                    let hint = format!("set the precision of `{}` to int8 under `layers`", weight.name);
+                    let cause = format!("`{}` cannot be {asked}: no convolution has four bits", weight.name);
+                    return Err(source.error(cause, hint));
                 }
                 (_, None) if options.precision.is_int4() && filters.contains(&id) => {
                     plan.leave_in_float(id);
                     continue;
                 }
-                (WeightRole::Vocabulary, None) => table_precision(weights, id, options.precision),
+                (WeightRole::Vocabulary, None) => table_precision(weight, options.precision),
                 (_, asked) => asked.unwrap_or(options.precision),
             };
-            let (columns, group) = (weight.columns, group_length(precision));
-            if !columns.is_multiple_of(group) {
-                return refuse(precision, format!("its {columns} inputs do not make whole groups of {group}"));
-            }
             plan.set(id, precision);
         }
         Ok(plan)
@@ -104,7 +97,9 @@ impl Plan {
 
     /// The node's weights, if it is a layer that is to be rounded to 4 bits.
     pub fn four_bit_layer(&self, node: &Node, weights: &Weights) -> Option<WeightId> {
-        node.op.layer().filter(|&weight| self.of(weight).is_four_bit() && !weights[weight].is_on_grid)
+        let is_meant =
+            |id| self.of(id).is_four_bit() && (weights[id].role == WeightRole::Layer || self.of(id) != Precision::Q6K);
+        node.op.layer().filter(|&weight| is_meant(weight) && !weights[weight].is_on_grid)
     }
 
     /// Plans a matrix that was added to the model later, or overrules the plan for one.
@@ -150,17 +145,8 @@ impl Plan {
     }
 }
 
-/// What a word table or an output projection gets under a label.
-fn table_precision(weights: &Weights, table: WeightId, label: Precision) -> Precision {
-    // GGUF's are as llama.cpp's own quantizer makes them, so that the file is no larger than people expect.
-    let is_only_looked_up = || weights.iter().any(|(id, other)| id != table && other.name == "lm_head");
-    match label {
-        // Its rows only add to what the layers compute, and it can be half of a model.
-        _ if label.is_int4() && weights[table].is_per_layer => label,
-        _ if label.is_int4() => Precision::Int8,
-        Precision::Q4_0 if is_only_looked_up() => Precision::Q4_0,
-        Precision::Q4_0 if weights[table].columns.is_multiple_of(group_length(Precision::Q6K)) => Precision::Q6K,
-        Precision::Q4_0 => Precision::Q8_0,
-        _ => label,
-    }
+/// What a word table or an output projection gets under a label, unless the target has a rule of its own.
+fn table_precision(table: &Weight, label: Precision) -> Precision {
+    // The rows of a per-layer table only add to what the layers compute, and it can be half of a model.
+    if label.is_int4() && !table.is_per_layer { Precision::Int8 } else { label }
 }

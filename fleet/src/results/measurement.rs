@@ -92,7 +92,7 @@ impl Measurement {
     }
 }
 
-/// As [`fold`], and `int4` is `8da4w`. `q4_k_m` and `q4_k_s` have one label, and are two files.
+/// As [`fold`], and `int4` is `8da4w`. `q4_k_s` is brought as `q4_k`, and may be another file.
 pub fn fold_precision(name: &str) -> String {
     match Precision::meant_by(name) {
         Some(Precision::Q4K | Precision::Q5K) | None => fold(name),

@@ -71,6 +71,6 @@ pub fn list_calibration_media(folder: &Path, options: &ExportOptions, is_onnx: b
 }
 
 fn require_use(path: &Path, options: &ExportOptions) -> Result<(), Error> {
-    let unused = "would not be used: only 4-bit weights with calibration `auto` are calibrated, and an ONNX graph's int8 on its samples";
+    let unused = "would not be used: only weights of fewer than 8 bits with calibration `auto` are calibrated, and an ONNX graph's int8 on its samples";
     if is_calibrated(options) { Ok(()) } else { Err(Error::new(path.display(), unused, "leave it out")) }
 }

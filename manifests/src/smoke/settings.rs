@@ -95,8 +95,12 @@ impl Floors {
             Precision::Fp32 => (0.99999, None, 1e-4, 0.99, 0.0),
             Precision::Fp16 => (0.9999, None, 1e-3, 0.99, 0.0),
             Precision::Int8 | Precision::Q8_0 | Precision::Q6K => (0.99, None, 0.12, 0.9, 0.05),
-            Precision::Q5K => (0.94, Some(0.98), 0.15, 0.8, 0.1),
-            Precision::Int4 | Precision::Q4_0 if is_calibrated => (0.94, Some(0.98), 0.15, 0.8, 0.1),
+            Precision::Q5KM | Precision::Q5_1 | Precision::Q5K | Precision::Q5_0 => (0.94, Some(0.98), 0.15, 0.8, 0.1),
+            Precision::Int4 | Precision::Q4KM | Precision::Q4K | Precision::Iq4Nl | Precision::Q4_0
+                if is_calibrated =>
+            {
+                (0.94, Some(0.98), 0.15, 0.8, 0.1)
+            }
             _ => (0.8, Some(0.96), 0.6, 0.6, 0.2),
         };
         let [min_ndcg, min_entity_f1] = match narrowest {

@@ -35,6 +35,13 @@ impl Census {
         self.0.iter().map(|(&(role, precision), &count)| (role, precision.map(Precision::family), count)).collect()
     }
 
+    /// With the types that a mix can hold counted as its `label`. Only a file shows whether they are in proportion.
+    pub fn by_mix(&self, label: Precision) -> Self {
+        let is_held = |it: Precision| label.is_mix() && (Precision::Q8_0..=label.main_type()).contains(&it);
+        let counted = |it| if is_held(it) { label } else { it };
+        self.0.iter().map(|(&(role, precision), &count)| (role, precision.map(counted), count)).collect()
+    }
+
     pub fn shares(&self) -> Vec<WeightShare> {
         let total: f64 = self.0.values().map(|&count| count as f64).sum();
         let labelled = self.0.iter().filter_map(|(&(role, precision), &count)| Some((role, precision?, count)));

@@ -133,7 +133,7 @@ impl ExportRecord {
         if label == Precision::Auto {
             return Ok(format!("the weights are as tuned: {}", self.shares()));
         }
-        self.census().judge(label, !(self.layers.is_empty() && self.in_float.is_empty()))
+        self.census().by_mix(label).judge(label, !(self.layers.is_empty() && self.in_float.is_empty()))
     }
 
     /// As in `38.0% int8, 62.0% 8da4w`.

@@ -80,29 +80,42 @@ impl Target {
 
     /// Those that its variants can have, from the widest to the narrowest, with one form of each.
     pub fn precisions(self) -> &'static [Precision] {
+        use Precision::*;
         match self.format() {
-            Format::Pte => &[Precision::Fp32, Precision::Fp16, Precision::Int8, Precision::Int4],
-            Format::Gguf => &[Precision::Fp16, Precision::Q8_0, Precision::Q4_0],
+            Format::Pte => &[Fp32, Fp16, Int8, Int4],
+            Format::Gguf => &[Fp16, Q8_0, Q6K, Q5KM, Q4KM, Iq4Nl, Q4_0],
+        }
+    }
+
+    /// The same for a single matrix, which can always stay in fp32.
+    pub fn layer_precisions(self) -> &'static [Precision] {
+        use Precision::*;
+        match self.format() {
+            Format::Pte => self.precisions(),
+            Format::Gguf => &[Fp32, Fp16, Q8_0, Q6K, Q5_1, Q5K, Q5_0, Q4K, Iq4Nl, Q4_0],
         }
     }
 
     pub fn accepts(self, precision: Precision) -> Result<(), Invalid> {
-        if self.precisions().contains(&precision.family()) {
+        self.require(self.precisions(), precision, "")
+    }
+
+    /// Other tools also label a file by the one type of its layers.
+    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), Invalid> {
+        self.accepts_for_a_layer(precision).or_else(|_| self.accepts(precision))
+    }
+
+    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), Invalid> {
+        let scope = if self.precisions().contains(&precision) { " for a single layer" } else { "" };
+        self.require(self.layer_precisions(), precision, scope)
+    }
+
+    fn require(self, known: &[Precision], precision: Precision, scope: &str) -> Result<(), Invalid> {
+        if known.contains(&precision.family()) {
             return Ok(());
         }
-        let names: Vec<&str> = self.precisions().iter().map(|other| other.name()).collect();
-        Err((format!("the {self} backend has no {precision}"), format!("use one of {}", names.join(", "))).into())
-    }
-
-    /// Other tools write kinds of GGUF that modelcut does not.
-    pub fn accepts_prebuilt(self, precision: Precision) -> Result<(), Invalid> {
-        let is_others = matches!(precision, Precision::Fp32 | Precision::Q6K | Precision::Q5K | Precision::Q4K);
-        if self.format() == Format::Gguf && is_others { Ok(()) } else { self.accepts(precision) }
-    }
-
-    /// A single layer can always stay in fp32.
-    pub fn accepts_for_a_layer(self, precision: Precision) -> Result<(), Invalid> {
-        if precision == Precision::Fp32 { Ok(()) } else { self.accepts(precision) }
+        let names = Vec::from_iter(known.iter().map(|other| other.name())).join(", ");
+        Err((format!("the {self} backend has no {precision}{scope}"), format!("use one of {names}")).into())
     }
 }
 

@@ -12,10 +12,16 @@ vocabulary! {
         Int8 = "int8",
         /// GGUF's 8 bits, with a scale for each 32 columns.
         Q8_0 = "q8_0" | "q8",
-        /// GGUF's 6 bits. No export has this label: it is what the output table of a `q4_0` file gets.
+        /// GGUF's 6 bits in blocks of 256 columns.
         Q6K = "q6_k",
-        /// Like `q4_k`, only ever in a file that was exported elsewhere.
-        Q5K = "q5_k" | "q5_k_m" | "q5_k_s",
+        /// Only a label: llama.cpp's mix of `q5_k` and wider types.
+        Q5KM = "q5_k_m",
+        /// GGUF's 5 bits, with a scale and a minimum for each 32 columns.
+        Q5_1 = "q5_1",
+        /// GGUF's 5 bits in blocks of 256 columns.
+        Q5K = "q5_k" | "q5_k_s",
+        /// GGUF's 5 bits, with a scale for each 32 columns.
+        Q5_0 = "q5_0",
         /// 4-bit weights with a scale for each 32 columns, and 8-bit activations.
         Int4 = "8da4w" | "int4" | "q4" | "4bit" | "8da4w-g32",
         Int4G64 = "8da4w-g64",
@@ -23,8 +29,12 @@ vocabulary! {
         Int4G256 = "8da4w-g256",
         /// The same with one scale for each row, which has the fastest kernels.
         Int4Row = "8da4w-row",
+        /// Only a label: llama.cpp's mix of `q4_k` and wider types.
+        Q4KM = "q4_k_m",
         /// GGUF's 4 bits in blocks of 256 columns.
-        Q4K = "q4_k" | "q4_k_m" | "q4_k_s",
+        Q4K = "q4_k" | "q4_k_s",
+        /// As `q4_0`, with levels that lie closer together near zero.
+        Iq4Nl = "iq4_nl",
         /// GGUF's 4 bits, with a scale for each 32 columns.
         Q4_0 = "q4_0",
         /// Only a label: tuning gives each matrix one of the others.
@@ -45,9 +55,23 @@ impl Precision {
         if self.is_int4() { Self::Int4 } else { self }
     }
 
-    /// These are the ones that calibration improves.
+    /// Of fewer than 8 bits. These are the ones that calibration improves.
     pub fn is_four_bit(self) -> bool {
-        self.is_int4() || self == Self::Q4_0
+        (Self::Q6K..=Self::Q4_0).contains(&self)
+    }
+
+    /// Whether, as a label, it stands for a mix of GGUF's types, from `q8_0` down to its [`Self::main_type`].
+    pub fn is_mix(self) -> bool {
+        matches!(self, Self::Q6K | Self::Q5KM | Self::Q4KM | Self::Iq4Nl)
+    }
+
+    /// What most layers have under this label, if their widths allow it.
+    pub fn main_type(self) -> Self {
+        match self {
+            Self::Q5KM => Self::Q5K,
+            Self::Q4KM => Self::Q4K,
+            _ => self,
+        }
     }
 }
 
@@ -72,7 +96,7 @@ vocabulary! {
 }
 
 vocabulary! {
-    /// How 4-bit weights are rounded.
+    /// How weights of fewer than 8 bits are rounded.
     Calibration, "calibration" {
         /// Compensate rounding errors, guided by text that is run through the model.
         Auto = "auto",

@@ -31,7 +31,7 @@ pub struct Args {
     /// What runs the model on the device: xnnpack (the CPU), vulkan (the GPU) or gguf (llama.cpp)
     #[arg(long, default_value = "xnnpack")]
     backend: Target,
-    /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0 or q4_0
+    /// fp32, fp16, int8 or 8da4w; for gguf, fp16, q8_0, q6_k, q5_k_m, q4_k_m, iq4_nl or q4_0
     #[arg(
         long,
         required = false,

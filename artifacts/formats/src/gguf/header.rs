@@ -10,7 +10,9 @@ use modelcut_manifests::Precision;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{TensorType, keys};
+use super::mix::{Mix, fitting};
+use super::spec::keys;
+use super::tensor_type::{TensorType, file_type};
 
 #[derive(Clone, Debug)]
 pub struct Header {
@@ -100,8 +102,48 @@ impl Header {
         counts
     }
 
-    /// The precision of more than half of the layers' weights, whatever the metadata says. `None` if it is not ours.
+    /// Whether its `general.file_type`, which apps show, is that of `label`.
+    pub fn claims(&self, label: Precision) -> bool {
+        self.integer(keys::FILE_TYPE) == file_type(label).map(u64::from)
+    }
+
+    /// The rule for a label that is a mix: most of the layers' weights have a type from its main one to the one that
+    /// llama.cpp gives them. Unless exceptions were declared, none is narrower, and together they are no larger.
+    pub fn judge_mix(&self, label: Precision, has_exceptions: bool) -> Result<String, String> {
+        let layers = Vec::from_iter(self.tensors.iter().filter(|tensor| tensor.is_layer()));
+        let matrices = Vec::from_iter(layers.iter().map(|it| (it.name.as_str(), it.dims[0])));
+        let usual = Mix { label, has_importance: false, shares_values: true }.types(&matrices);
+        let sum = |part: &dyn Fn(&Tensor, Precision) -> Option<u64>| -> u128 {
+            layers.iter().zip(&usual).filter_map(|(layer, &usual)| part(layer, usual)).map(u128::from).sum()
+        };
+        let from = |layer: &Tensor, widest: Precision| {
+            let range = widest..=fitting(label.main_type(), layer.dims[0]);
+            layer.dtype.precision().filter(|it| range.contains(it)).map(|_| layer.elements())
+        };
+        let (labelled, total) = (sum(&from), sum(&|layer, _| Some(layer.elements())));
+        let narrower = total.saturating_sub(sum(&|layer, _| from(layer, Precision::Fp32)));
+        let bytes = sum(&|layer, _| Some(layer.least_bytes()));
+        let allowed = sum(&|layer, usual| TensorType::of(usual)?.bytes(layer.elements()));
+        if labelled <= total / 2 {
+            Err(format!("only {labelled} of {total} layer weights have the types of {label}"))
+        } else if has_exceptions {
+            Ok(format!("{labelled} of {total} layer weights have the types of {label}"))
+        } else if narrower > 0 {
+            Err(format!("{narrower} of {total} layer weights have too narrow a type for {label}"))
+        } else if bytes > allowed {
+            Err(format!("the layers take {bytes} bytes, and those of llama.cpp's {label} take {allowed}"))
+        } else {
+            Ok(format!("{total} layer weights are a mix of {label}"))
+        }
+    }
+
+    /// The mix that the file claims and bears out, or else the precision of more than half of the layers' weights.
+    /// `None` if it is not ours.
     pub fn label(&self) -> Option<Precision> {
+        let mut mixes = Precision::ALL.iter().copied().filter(|label| label.is_mix() && self.claims(*label));
+        if let Some(label) = mixes.find(|&label| self.judge_mix(label, true).is_ok()) {
+            return Some(label);
+        }
         let counts = self.elements_by_type(Tensor::is_layer);
         let total = counts.values().fold(0u64, |total, &count| total.saturating_add(count));
         counts.into_iter().find(|&(_, count)| count > total / 2)?.0.precision()
@@ -124,8 +166,7 @@ impl Tensor {
 
     /// `None` if its type is unknown.
     pub fn bytes(&self) -> Option<u64> {
-        let (elements, bytes) = self.dtype.block()?;
-        Some(self.elements().checked_div(elements)?.saturating_mul(bytes))
+        self.dtype.bytes(self.elements())
     }
 
     /// No type takes less than a bit for an element.

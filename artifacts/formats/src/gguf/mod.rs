@@ -2,6 +2,7 @@
 
 mod header;
 mod layout;
+mod mix;
 mod reader;
 mod spec;
 mod tensor_type;
@@ -12,8 +13,9 @@ use modelcut_manifests::export::{PROJECTOR, part_path};
 
 pub use header::{Entry, Header, Tensor};
 pub use layout::{Layout, Metadata, Value};
+pub use mix::{Mix, fitting};
 pub use spec::keys;
-pub use tensor_type::TensorType;
+pub use tensor_type::{TensorType, file_type};
 
 /// Where the image projector of the model in `file` lies.
 pub fn projector_path(file: &Path) -> PathBuf {

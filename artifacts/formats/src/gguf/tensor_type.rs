@@ -57,15 +57,23 @@ const TYPES: [(u32, &str, u64, u64); 44] = [
 ];
 
 /// Each precision's type, and the `general.file_type` of a file that is mostly of it.
-const PRECISIONS: [(Precision, TensorType, u32); 7] = [
+const PRECISIONS: [(Precision, TensorType, u32); 10] = [
     (Precision::Fp32, TensorType::F32, 0),
     (Precision::Fp16, TensorType(1), 1),
     (Precision::Q8_0, TensorType(8), 7),
     (Precision::Q6K, TensorType(14), 18),
+    (Precision::Q5_1, TensorType(7), 9),
     (Precision::Q5K, TensorType(13), 17),
+    (Precision::Q5_0, TensorType(6), 8),
     (Precision::Q4K, TensorType(12), 15),
+    (Precision::Iq4Nl, TensorType(20), 25),
     (Precision::Q4_0, TensorType(2), 2),
 ];
+
+/// The `general.file_type` of a file with this label.
+pub fn file_type(label: Precision) -> Option<u32> {
+    PRECISIONS.iter().find(|row| row.0 == label.main_type()).map(|row| row.2)
+}
 
 impl TensorType {
     pub const F32: Self = Self(0);
@@ -75,7 +83,7 @@ impl TensorType {
         TYPES.iter().map(|row| Self(row.0))
     }
 
-    /// `None` for a precision that only a `.pte` has.
+    /// `None` for a precision that only a `.pte` has, or that is only a label.
     pub fn of(precision: Precision) -> Option<Self> {
         PRECISIONS.iter().find(|row| row.0 == precision).map(|row| row.1)
     }
@@ -84,14 +92,20 @@ impl TensorType {
         PRECISIONS.iter().find(|row| row.1 == self).map(|row| row.0)
     }
 
-    /// The `general.file_type` of a file that is mostly of this type, if it is one that we write.
-    pub fn file_type(self) -> Option<u32> {
-        PRECISIONS.iter().find(|row| row.1 == self).map(|row| row.2)
-    }
-
     /// The elements and the bytes in one block, if the type is known.
     pub fn block(self) -> Option<(u64, u64)> {
         TYPES.iter().find(|row| row.0 == self.0).map(|row| (row.2, row.3))
+    }
+
+    /// Whether a row of this length is whole blocks.
+    pub fn fits(self, columns: u64) -> bool {
+        self.block().is_some_and(|(length, _)| columns.is_multiple_of(length))
+    }
+
+    /// The size of so many elements, if the type is known.
+    pub fn bytes(self, elements: u64) -> Option<u64> {
+        let (length, bytes) = self.block()?;
+        Some(elements.checked_div(length)?.saturating_mul(bytes))
     }
 }
 

@@ -1,6 +1,6 @@
 //! What a file holds of a model, under llama.cpp's names.
 
-use modelcut_formats::gguf::{Metadata, TensorType, Value, keys};
+use modelcut_formats::gguf::{Metadata, Value, file_type, keys};
 use modelcut_manifests::Precision;
 
 use super::layer::Layer;
@@ -30,7 +30,7 @@ pub enum Order {
     /// In each head of this size, the two halves alternate: for RoPE that turns neighbours, where the checkpoint's
     /// turns an element of each half.
     Interleaved(usize),
-    /// Each row is heads, of whole quantized blocks.
+    /// Each row is heads. Only weights that are yet to be rounded can be put in this order.
     TiledColumns(Tiling),
 }
 
@@ -76,7 +76,7 @@ impl Contents {
         let mut metadata = Metadata::default();
         metadata.set(keys::ARCHITECTURE, architecture);
         metadata.set("general.type", kind);
-        if let Some(file_type) = TensorType::of(label).and_then(TensorType::file_type) {
+        if let Some(file_type) = file_type(label) {
             metadata.set(keys::FILE_TYPE, file_type);
         }
         metadata.set("general.quantization_version", QUANTIZATION_VERSION);

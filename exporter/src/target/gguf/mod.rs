@@ -1,12 +1,14 @@
 //! From a model to a GGUF file, which is renamed tensors plus metadata: the graph is llama.cpp's own.
 //!
-//! Each family's file fills the `contents`, `vocabulary` describes the tokenizer, and `write` streams the tensors.
+//! Each family's file fills the `contents`, `types` gives each matrix its type, `vocabulary` describes the tokenizer,
+//! and `write` streams the tensors.
 
 mod contents;
 mod decoder;
 mod layer;
 mod pooling;
 mod refusal;
+mod types;
 mod vocabulary;
 mod write;
 
@@ -69,10 +71,10 @@ impl Writer for GgufWriter {
             let cause = format!("`{}` is rounded without calibration", model.source.architecture);
             return Err(model.source.error(cause, "leave the calibration's text and media out"));
         }
+        let contents = contents(model, options)?;
+        types::choose(&contents, model, plan, options)?;
         // A projector's matrices are the auxiliary ones. They are fp16 under any label, unless every other is fp32.
-        if contents(model, options)?.projector.is_some()
-            && model.weights.iter().any(|it| plan.of(it.0) != Precision::Fp32)
-        {
+        if contents.projector.is_some() && model.weights.iter().any(|it| plan.of(it.0) != Precision::Fp32) {
             let auxiliary = model.weights.iter().filter(|(_, weight)| weight.role == WeightRole::Auxiliary);
             auxiliary.for_each(|(id, _)| plan.set(id, Precision::Fp16));
         }

@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use super::contents::{Contents, Order, Tensor};
 use crate::error::Result;
 use crate::ir::{BLOCK_ELEMENTS, WeightId};
+use crate::math::Matrix;
 use crate::output::Output;
 use crate::quant::{self, Quantized};
 
@@ -56,11 +57,19 @@ pub fn write(
     let write = |&(weight, order, ref rows, start): &(WeightId, Order, Range<usize>, u64)| -> Result<()> {
         let length = row_bytes(weight);
         let bytes = match rounded.get(&weight) {
-            Some(whole) => whole.data[rows.start * length..rows.end * length].to_vec(),
-            None => quant::encode_rows(&model.weights[weight], plan.of(weight), rows.clone())?.data,
+            Some(whole) => order.apply(whole.data[rows.start * length..rows.end * length].to_vec(), length),
+            None => {
+                let (precision, weight) = (plan.of(weight), &model.weights[weight]);
+                let mut block = weight.read(rows.clone())?;
+                // Before they are rounded, since a head may be shorter than a block.
+                if !matches!(order, Order::Kept) {
+                    block = Matrix::new(weight.columns, order.apply(block.values().to_vec(), weight.columns));
+                }
+                quant::encode_block(weight, precision, &block)?.data
+            }
         };
         task.advance(bytes.len() as u64);
-        file.write_all_at(&order.apply(bytes, length), start + (rows.start * length) as u64).at(path)
+        file.write_all_at(&bytes, start + (rows.start * length) as u64).at(path)
     };
     // The first failure in the file's order, so that the message does not depend on the threads.
     blocks.par_iter().find_map_first(|block| write(block).err()).map_or(Ok(()), Err)

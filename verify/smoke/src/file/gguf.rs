@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use modelcut_formats::gguf::{Header, Tensor, TensorType, keys, projector_path};
+use modelcut_formats::gguf::{Header, Tensor, keys, projector_path};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::{Census, ExportRecord, WeightRole};
@@ -61,9 +61,11 @@ pub fn check_label(header: &Header, label: Precision, record: &ExportRecord) -> 
             return Err(misfit(odd, found.count(role, odd), recorded.count(role, odd)));
         }
     }
-    let share = check_record(record, label, Precision::Q8_0)?;
-    let file_type = TensorType::of(label).and_then(TensorType::file_type).map(u64::from);
-    if header.integer(keys::FILE_TYPE) != file_type {
+    let mut share = check_record(record, label, Precision::Q8_0)?;
+    if label.is_mix() {
+        share = header.judge_mix(label, !record.layers.is_empty())?;
+    }
+    if !header.claims(label) {
         return Err(format!("{share}, but `{}` says otherwise", keys::FILE_TYPE));
     }
     Ok(share)

@@ -63,7 +63,10 @@ fn variants(source: &ModelSource, base: Option<&ModelSource>, onnx: &OnnxOptions
         // Whether a graph bears fewer bits than 16 depends on samples, which only its owner has.
         let is_usual = |&&precision: &&Precision| match source.is_onnx() {
             true => precision <= Precision::Fp16,
-            false => precision != Precision::Fp32,
+            false => matches!(
+                precision,
+                Precision::Fp16 | Precision::Int8 | Precision::Q8_0 | Precision::Int4 | Precision::Q4KM
+            ),
         };
         let precisions = backend.precisions().iter().filter(is_usual);
         Vec::from_iter(precisions.map(|&precision| ExportOptions {

@@ -36,7 +36,7 @@ fn a_variant_is_released_only_as_untested_and_with_its_projector() {
         .unwrap();
     };
     write_manifest("precision = 'int8'");
-    assert!(modelcut(project.path(), "plan", 2).contains("use one of fp16, q8_0, q4_0"));
+    assert!(modelcut(project.path(), "plan", 2).contains("use one of fp16, q8_0, q6_k, q5_k_m, q4_k_m, iq4_nl, q4_0"));
     write_manifest("precision = 'q8_0'");
     assert!(modelcut(project.path(), "release", 1).contains(r#"smoke = "llama.cpp""#));
 

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 
 use modelcut_fetch::{Cache, Fetcher};
 use modelcut_io::progress::Silent;
+use modelcut_manifests::Calibration;
 use modelcut_manifests::Precision::{self, Fp16, Q4_0, Q8_0};
 use modelcut_manifests::export::{Encoder, ExportOptions};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
-use modelcut_manifests::{Calibration, Target};
 use modelcut_runtime::llama::Llama;
 
 use super::tokenizers::{Kind, PRE_TOKENIZERS, ROWS, SMOLLM, UNCASED, edit};
@@ -107,11 +107,11 @@ fn the_decoder_of_a_model_that_sees_passes() {
 }
 
 #[test]
-fn every_family_passes_in_every_precision() {
+fn every_family_passes_in_every_plain_precision() {
     for (name, tiny, kind) in every_family() {
         let folder = checkpoint(&tiny, kind);
         let cases = export(folder.path(), Fp16).cases();
-        for &precision in Target::Gguf.precisions() {
+        for precision in [Fp16, Q8_0, Q4_0] {
             assert_passed(&format!("{name} {precision}"), &export(folder.path(), precision).smoke_against(&cases));
         }
         if ["llama-biased", "qwen2", "gemma4-text", "lfm2", "bert"].contains(&name) {

@@ -43,11 +43,13 @@ pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<E
 }
 
 pub fn check_label(contents: &Contents, subject: &Subject) -> Verdict {
+    let (label, is_mixed) = (subject.precision, subject.export.mixed.is_some());
     match contents {
         Contents::Program(summary) if hides_weights(summary) => {
             Err("its linear layers keep their weights where they cannot be counted; export it again".to_owned())
         }
-        _ => judge(&census(contents), subject.precision, subject.export.mixed.is_some()),
+        Contents::Gguf(header) if label.is_mix() => header.judge_mix(label, is_mixed),
+        _ => judge(&census(contents), label, is_mixed),
     }
 }
 
