@@ -110,6 +110,7 @@ impl<'a> Export<'a> {
     }
 
     pub fn record(self) -> ExportRecord {
+        let on_cpu = self.writer.layers_on_cpu(&self.quantized, self.options);
         let Quantized { model, plan, .. } = self.quantized;
         ExportRecord {
             weights: plan.census(&model.weights).shares(),
@@ -121,6 +122,7 @@ impl<'a> Export<'a> {
             tuning: None,
             calibration: self.calibration.record,
             on_cpu: self.options.on_cpu.clone(),
+            layers_on_cpu: on_cpu.into_iter().map(|id| model.weights[id].name.clone()).collect(),
         }
     }
 }

@@ -144,11 +144,13 @@ class Bench:
         shutil.rmtree(folder)
 
     def gemma_on_vulkan(self, folder: Path) -> None:
-        """Does what each refusal advises, which must end in a file."""
+        """Does what the refusal advises, which must end in a file within the default budget."""
         export: Command = [*self.export(folder, "8da4w", "gemma_vulkan", "none"), "--backend", "vulkan"]
-        export += ["--on-cpu", advice(export, r"keep `(\w+)` on the CPU")]
-        needed = advice(export, r"(?s)(\d+) MB.*--gpu-memory-mb")
-        cost = measure([*export, "--gpu-memory-mb", str(int(needed) + 1)])
-        (self.work / "gemma_vulkan.pte").unlink()
-        name = f"The same for Vulkan, with its tower on the CPU and the {needed} MB of GPU that it asks for, peak MB"
+        cost = measure([*export, "--on-cpu", advice(export, r"keep `(\w+)` on the CPU")])
+        file = self.work / "gemma_vulkan.pte"
+        gpu = json.loads(measure([self.modelcut, "inspect", file, "--format", "json"]).output)["gpu"]
+        file.unlink()
+        name = "The same for Vulkan, with its tower on the CPU, peak MB"
         self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 2000", cost.megabytes < 2000))
+        verdict = self.report.judge("the default budget", not gpu["objections"])
+        self.report.row("Its estimated GPU memory, MB", figure(gpu["memory_bytes"] / 1e6), "", "", verdict)

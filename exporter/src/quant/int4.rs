@@ -25,7 +25,7 @@ impl Int4 {
             Precision::Int4G64 => 64,
             Precision::Int4G128 => 128,
             Precision::Int4G256 => 256,
-            Precision::Int4Row => columns.next_multiple_of(GROUP),
+            Precision::Int4Row => columns.max(1).next_multiple_of(GROUP),
             _ => return None,
         };
         Some(Self { group, groups: columns.div_ceil(group), is_by_row: precision == Precision::Int4Row })

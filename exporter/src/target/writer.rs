@@ -4,7 +4,7 @@ use modelcut_io::progress::Task;
 use modelcut_manifests::export::ExportOptions;
 
 use crate::error::Result;
-use crate::ir::Model;
+use crate::ir::{Model, WeightId};
 use crate::output::Output;
 use crate::quant::Quantized;
 
@@ -24,4 +24,9 @@ pub trait Writer {
 
     /// Into the file, and its projector if it has one. `task` counts the bytes of weights.
     fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()>;
+
+    /// Those that a target for the GPU has no room for.
+    fn layers_on_cpu(&self, _: &Quantized, _: &ExportOptions) -> Vec<WeightId> {
+        Vec::new()
+    }
 }

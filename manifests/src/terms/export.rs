@@ -111,6 +111,9 @@ pub struct ExportRecord {
     /// The methods of a Vulkan artifact that run on XNNPACK.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub on_cpu: Vec<String>,
+    /// The last layers of its decoder, which run there too because the GPU's budget has no room for them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub layers_on_cpu: Vec<String>,
 }
 
 impl ExportRecord {

@@ -190,10 +190,14 @@ fn text(report: &Report) -> String {
     let in_float = (!export.in_float.is_empty()).then(|| {
         format!("\n  layers left in fp32 ({}): {}", export.in_float.len(), one_line(&export.in_float.join(", ")))
     });
+    let on_cpu = export.layers_on_cpu.first().map(|first| {
+        let count = export.layers_on_cpu.len();
+        format!("\n  layers left to XNNPACK, to fit the GPU's budget ({count}): from {} on", one_line(first))
+    });
     let parts = report.projector.iter().map(|file| (&"image projector", file)).chain(&report.parts);
     let parts = String::from_iter(parts.map(|(name, file)| format!("\n  {name}: {}", file.display())));
     format!(
-        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{}{parts}",
+        "Wrote {} ({}, {backend} {precision}) in {seconds:.2} s\n  {}: {}\n  weights: {}{}{}{}{parts}",
         file.display(),
         bytes(report.bytes),
         export.architecture,
@@ -201,5 +205,6 @@ fn text(report: &Report) -> String {
         shares.collect::<Vec<_>>().join(", "),
         calibration.unwrap_or_default(),
         in_float.unwrap_or_default(),
+        on_cpu.unwrap_or_default(),
     )
 }

@@ -40,13 +40,30 @@ pub trait Delegate: Backend + Sized {
 pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) -> Result<Method, String> {
     let mut lowering = Lowering::new(delegate, graph, store);
     lowering.begin_chunks();
-    let mut results: Vec<Shards> = Vec::new();
+    lower_rest(lowering, Vec::new())
+}
+
+/// Ends a method of whose first nodes these are the `results`.
+pub fn lower_rest<D: Delegate>(mut lowering: Lowering<D>, mut results: Vec<Shards>) -> Result<Method, String> {
+    let end = lowering.graph.nodes.len();
+    lower_until(&mut lowering, &mut results, end)?;
+    lowering.end_chunks();
+    Ok(lowering.finish())
+}
+
+/// Lowers further nodes, until there are `end` results.
+pub fn lower_until<D: Delegate>(
+    lowering: &mut Lowering<D>,
+    results: &mut Vec<Shards>,
+    end: usize,
+) -> Result<(), String> {
+    let graph = lowering.graph;
     let mut refused: BTreeMap<Declined, Vec<String>> = BTreeMap::new();
-    for (value, node) in graph.values().zip(&graph.nodes) {
+    for (value, node) in graph.values().zip(&graph.nodes[..end]).skip(results.len()) {
         let mut inputs = Vec::from_iter(node.inputs.iter().map(|input| results[input.0].clone()));
         let open = inputs.iter().flatten().copied().find(|&input| lowering.in_open_delegate(input));
         let (first_call, mut declined) = (lowering.calls(), None);
-        let result = D::take(&mut lowering, value, &mut inputs).or_else(|reason| {
+        let result = D::take(lowering, value, &mut inputs).or_else(|reason| {
             declined = Some(reason.clone());
             let inputs = Vec::from_iter(inputs.iter().map(|shards| lowering.joined(shards)));
             lowering.portable(node, &inputs).map(|result| vec![result]).ok_or(reason)
@@ -82,8 +99,7 @@ pub fn lower<D: Delegate>(graph: &Graph, delegate: &mut D, store: &mut Store) ->
             Vec::from_iter(refused.iter().map(|(why, nodes)| format!("{}: {}", why.cause(), nodes.join("; "))));
         return Err(format!("it cannot run on {}: {}", D::NAME, causes.join("; and ")));
     }
-    lowering.end_chunks();
-    Ok(lowering.finish())
+    Ok(())
 }
 
 /// `declined` is what the delegate said, unless it took the node.

@@ -45,6 +45,8 @@ pub enum Shared {
     Bytes(Value),
     /// With the dimensions that a backend's operator expects.
     Rearranged(Tensor),
+    /// The queries, keys and values of this attention, in one tensor.
+    Projections(Value),
     /// With a matrix for each head, and whether those are transposed.
     ByHead(Tensor, bool),
     /// In a buffer or else a texture, packed along this axis.
@@ -227,7 +229,7 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
 
     /// How many calls there are before the open delegate.
     pub fn calls(&self) -> usize {
-        self.steps.len()
+        self.method.calls() + self.steps.len()
     }
 
     /// See [`Method::repeat`].
@@ -236,6 +238,23 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
     }
 
     pub fn finish(mut self) -> Method {
+        self.make_calls();
+        self.method
+    }
+
+    /// Lets another backend go on with the method. It can read the tensors that have a slot, which keep their numbers.
+    pub fn hand_over<'c, Next: Backend>(mut self, next: &'c mut Next) -> Lowering<'c, 'b, Next>
+    where
+        'a: 'c,
+    {
+        self.make_calls();
+        let Self { method, store, graph, chunks, spans, symbols, sizes, entries, .. } = self;
+        let outside = |Entry { shape, slot, .. }: Entry<B::Kind>| Entry { kind: Next::FLOAT, shape, maker: None, slot };
+        let entries = entries.into_iter().map(outside).collect();
+        Lowering { method, chunks, spans, symbols, sizes, entries, ..Lowering::new(next, graph, store) }
+    }
+
+    fn make_calls(&mut self) {
         let mut number = 0;
         for step in std::mem::take(&mut self.steps) {
             match step {
@@ -247,7 +266,6 @@ impl<'a, 'b, B: Backend> Lowering<'a, 'b, B> {
                 }
             }
         }
-        self.method
     }
 
     fn declare(&mut self, kind: B::Kind, shape: &[Extent], maker: Option<usize>, slot: Option<Slot>) -> Tensor {

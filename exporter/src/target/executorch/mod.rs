@@ -14,6 +14,6 @@ pub mod vulkan;
 pub mod xnnpack;
 
 use self::backend::{Backend, Member, Tensor, broadcast, with_width};
-use self::delegate::{Declined, Delegate, Shards, lower};
+use self::delegate::{Declined, Delegate, Shards, lower, lower_rest, lower_until};
 use self::lowering::{Lowering, Shared};
 use self::store::{Placed, Store};

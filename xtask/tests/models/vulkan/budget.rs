@@ -5,7 +5,7 @@ use std::io::Write;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use modelcut_formats::pte::read::Summary;
+use modelcut_formats::pte::read::{Summary, Usage};
 use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{Fp16, Int4, Int8};
 use modelcut_manifests::export::{ExportOptions, Interface};
@@ -13,7 +13,7 @@ use modelcut_manifests::gpu::GpuBudget;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::{assert_says, cramped, long_decoder, long_embedder, options, tight};
+use super::{assert_says, cramped, long_decoder, long_embedder, options, short_of_memory, tight};
 use crate::harness::{Artifact, checkpoint};
 use crate::support::Tiny;
 
@@ -71,7 +71,27 @@ fn a_model_that_needs_3_6_gb_is_refused_with_what_to_change() {
     let memory_mb = NonZeroU32::new(3700).unwrap();
     let raised = ExportOptions { gpu: GpuBudget { memory_mb, ..GpuBudget::PHONE }, ..options(Fp16) };
     modelcut_exporter::preview(folder.path(), &raised).unwrap();
-    assert_says(&refusal(folder.path(), &options(Int4)), &["budget is 1200 MB"]);
+    modelcut_exporter::preview(folder.path(), &options(Int4)).unwrap();
+
+    // The GPU would keep less than half of the layers.
+    let gpu = GpuBudget { memory_mb: NonZeroU32::new(600).unwrap(), ..GpuBudget::PHONE };
+    assert_says(&refusal(folder.path(), &ExportOptions { gpu, ..options(Int4) }), &["budget is 600 MB"]);
+}
+
+#[test]
+fn a_four_bit_decoder_gives_up_its_head_then_its_sums_and_then_its_last_layers() {
+    let given_up = |share| {
+        let (folder, options) = short_of_memory(share);
+        let artifact = Artifact::from_folder(folder.path(), &options);
+        let summary = Summary::read(&artifact.file).unwrap();
+        assert_eq!(summary.gpu().unwrap().objections(&options.gpu), [""; 0]);
+        let on_cpu =
+            summary.weights.iter().filter(|weight| weight.usage == Usage::Filter && weight.dtype.starts_with('q'));
+        assert_eq!(on_cpu.count(), artifact.export.layers_on_cpu.len());
+        let mut operators = summary.delegates().flat_map(|delegate| delegate.operators.iter().flatten());
+        (artifact.export.layers_on_cpu.len().min(2), operators.any(|(name, _)| name.contains("dq8ca")))
+    };
+    assert_eq!([0.05, 0.37, 0.6].map(given_up), [(1, true), (1, false), (2, false)]);
 }
 
 #[test]

@@ -10,13 +10,14 @@ mod structure;
 use std::fs;
 use std::num::NonZeroU32;
 
-use modelcut_manifests::export::ExportOptions;
+use modelcut_formats::pte::read::Summary;
+use modelcut_manifests::export::{ExportOptions, LayerPrecision};
 use modelcut_manifests::gpu::GpuBudget;
 use modelcut_manifests::{Precision, Target};
 use tempfile::TempDir;
 
 use crate::catalogue::{decoders, embedders, hybrids, towers};
-use crate::harness::{self, checkpoint};
+use crate::harness::{self, Artifact, checkpoint};
 use crate::support::Module::{Dense, Pooling};
 use crate::support::Tiny;
 
@@ -95,6 +96,30 @@ pub fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOption
     ];
     let written = cases.into_iter().map(|(name, tiny, options)| (name, checkpoint(&tiny), options));
     written.chain([("long whisper", long_whisper(), options(precision))]).collect()
+}
+
+/// Every 4-bit form, on widths that fill no group. Its tied table and its widest layer, which gets `widest`, are tiled.
+fn in_every_form(widest: Precision) -> (TempDir, ExportOptions) {
+    let tiny = Tiny::new("llama").set("num_hidden_layers", 1).set("hidden_size", 288).set("intermediate_size", 4200);
+    let forms = ["q_proj", "k_proj", "v_proj", "gate_proj", "up_proj"].into_iter().zip(Precision::INT4);
+    let layer = |(name, precision)| LayerPrecision { pattern: format!("*{name}"), precision };
+    let layers = forms.chain([("down_proj", widest), ("embed_tokens", widest)]).map(layer).collect();
+    let folder = checkpoint(&tiny.set("vocab_size", 4099).set("tie_word_embeddings", true));
+    (folder, ExportOptions { layers, ..options(Precision::Int4G64) })
+}
+
+/// A decoder whose layers share caches, with a budget that is short by this share of its weights.
+fn short_of_memory(share: f64) -> (TempDir, ExportOptions) {
+    let folder = checkpoint(
+        &Tiny::new("gemma4_text")
+            .set("intermediate_size", 6144)
+            .set("vocab_size", 40_000)
+            .set("vocab_size_per_layer_input", 40_000),
+    );
+    let options = ExportOptions { prefill_chunk: Some(4), ..options(Precision::Int4) };
+    let memory = Summary::read(&Artifact::from_folder(folder.path(), &options).file).unwrap().gpu().unwrap().memory;
+    let memory_mb = NonZeroU32::new(((memory.total() as f64 - share * memory.weights as f64) / 1e6) as u32).unwrap();
+    (folder, ExportOptions { gpu: GpuBudget { memory_mb, ..options.gpu }, ..options })
 }
 
 #[track_caller]

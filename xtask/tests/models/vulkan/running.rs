@@ -14,7 +14,7 @@ use modelcut_smoke::tasks::speech_to_text::transcriber::Transcriber;
 use modelcut_smoke::tasks::text_embedding::calls::{Rows, embed};
 use modelcut_smoke::tasks::text_generation::decoder::Decoder;
 
-use super::{awkward, every_architecture, options};
+use super::{awkward, every_architecture, in_every_form, options, short_of_memory};
 use crate::harness::{self, Artifact, RUNTIME, SHIPPED, assert_passed, checkpoint, relative_error};
 use crate::support::tokenizer::{IMAGE, PAD};
 use crate::support::{Module, Tiny};
@@ -105,6 +105,19 @@ fn tiles_and_cuts_agree_with_the_sdk() {
     for (name, folder, options) in awkward(Precision::Int4) {
         assert_agree(name, folder.path(), &options);
     }
+}
+
+#[test]
+fn every_four_bit_form_agrees_with_the_sdk() {
+    for (folder, options) in [Precision::Int4G128, Precision::Int4Row].map(in_every_form) {
+        assert_agree("every form", folder.path(), &options);
+    }
+}
+
+#[test]
+fn a_decoder_that_ends_on_the_cpu_agrees_with_the_sdk() {
+    let (folder, options) = short_of_memory(0.6);
+    assert_agree("handed over", folder.path(), &options);
 }
 
 #[test]

@@ -6,22 +6,23 @@ use std::path::Path;
 use std::process::Command;
 
 use modelcut_formats::pte::read::{Summary, Usage};
-use modelcut_manifests::export::ExportOptions;
+use modelcut_manifests::export::{ExportOptions, LayerPrecision};
 use modelcut_manifests::{Calibration, Precision};
 use serde_json::{Value, json};
 
-use super::{awkward, every_architecture, options};
+use super::{awkward, every_architecture, in_every_form, options};
 use crate::harness::{Artifact, checkpoint, repository, scale_tensors};
 use crate::schemas::sdk;
 use crate::support::Tiny;
 
 /// How many arguments the backend reads for each operator that we call, the result included.
-const ARITIES: [(usize, &[&str]); 7] = [
+const ARITIES: [(usize, &[&str]); 8] = [
     (2, &["relu", "rsqrt", "sigmoid", "sqrt", "tanh"]),
     (3, &["bmm", "cat", "clone", "div", "mul", "permute_copy", "view_copy"]),
-    (4, &["_softmax", "add", "amax", "clamp", "linear", "update_cache"]),
+    (4, &["_softmax", "add", "amax", "clamp", "constant_pad_nd", "linear", "update_cache"]),
     (5, &["linear_q8csw", "mean", "sum"]),
-    (6, &["apply_rotary_emb_hf", "linear_q4gsw", "native_layer_norm", "slice_copy", "zeros"]),
+    (6, &["addmm", "apply_rotary_emb_hf", "linear_q4gsw", "native_layer_norm", "slice_copy", "zeros"]),
+    (8, &["_to_dim_order_copy"]),
     (9, &["custom_sdpa", "linear_dq8ca_q4gsw"]),
     (11, &["choose_qparams_affine"]),
 ];
@@ -114,6 +115,8 @@ fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registe
     for (name, folder, options) in [Precision::Fp16, Precision::Int4].into_iter().flat_map(awkward) {
         assert_sound(name, folder.path(), &options, &registry);
     }
+    let (folder, forms) = in_every_form(Precision::Int4G256);
+    assert_sound("every form", folder.path(), &forms, &registry);
     let calibrated = ExportOptions { calibration: Calibration::Auto, ..options(Precision::Int4) };
     for (name, options) in [("llama", &calibrated), ("whisper", &options(Precision::Fp32))] {
         assert_sound(name, checkpoint(&Tiny::new(name)).path(), options, &registry);
@@ -169,6 +172,27 @@ fn a_tied_table_is_stored_once_though_the_gpu_takes_it_in_tiles() {
     let summary = Summary::read(&Artifact::with_options(&tiny, &options(Precision::Fp16)).file).unwrap();
     assert_eq!(summary.weights.iter().filter(|weight| weight.usage == Usage::Filter).count(), 2 * 7 + 5);
     assert!(summary.file_bytes < 20_000 * 64 * 2 * 5 / 4, "{}", summary.file_bytes);
+
+    let layers = vec![LayerPrecision { pattern: "*embed_tokens".to_owned(), precision: Precision::Int4G64 }];
+    let artifact = Artifact::with_options(&tiny, &ExportOptions { layers, ..options(Precision::Int4) });
+    // Only its scales are there twice.
+    assert!(fs::metadata(&artifact.file).unwrap().len() < 20_000 * 64 / 2 * 3 / 2);
+}
+
+#[test]
+fn a_window_keeps_in_fp16_only_what_a_norm_bounds() {
+    let halves = |model_type, precision, factor| {
+        let folder = checkpoint(&Tiny::new(model_type));
+        scale_tensors(folder.path(), "k_norm.weight", factor);
+        let graph = graphs(&Artifact::from_folder(folder.path(), &options(precision)).file).remove(0);
+        let updates = graph["chain"].as_array().unwrap().iter().filter(|call| call["name"] == "update_cache.default");
+        let caches = updates.map(|call| &graph["values"][numbers(&call["args"])[1]]["value"]);
+        caches.filter(|cache| cache["datatype"] == "FLOAT16").count()
+    };
+    // Two of its layers have a window and keys and values of their own.
+    assert_eq!(halves("gemma4_text", Precision::Int8, 1.0), 2 * 2);
+    assert_eq!(halves("gemma4_text", Precision::Int8, 1e5), 2);
+    assert_eq!(halves("gemma4_text", Precision::Fp16, 1.0), 0);
 }
 
 #[test]

@@ -71,18 +71,20 @@ fn filter<'a>(tensors: &[&'a Tensor]) -> Option<&'a Tensor> {
 pub fn weight_bytes(operator: &str, tensors: &[&Tensor]) -> u64 {
     let constants = tensors.iter().filter(|tensor| tensor.is_constant());
     let bytes = sum(constants.clone().map(|tensor| tensor.dense_bytes()));
-    match (Family::of(operator), constants.into_iter().find(|tensor| tensor.dims.len() == 2)) {
+    let padded = |matrix, height| sum([bytes, padding(matrix, height)]);
+    match (Family::of(operator), constants.into_iter().find(|tensor| tensor.dims.len() >= 2)) {
         // An upload's copy is its result, which the file lists.
         (Family::Upload, _) => 0,
-        (Family::Linear, Some(matrix)) => sum([bytes, padding(matrix)]),
+        (Family::Linear, Some(matrix)) if matrix.dtype == Dtype::U8 => padded(matrix, matrix.size(1).div_ceil(8)),
+        (Family::Linear, Some(matrix)) => padded(matrix, matrix.size(0).div_ceil(4)),
+        (Family::Product, Some(matrix)) => padded(matrix, product([matrix.size(2), matrix.size(1).div_ceil(4)])),
         _ => bytes,
     }
 }
 
 /// A matrix becomes a 2-D texture, whose height drivers round up: to 128 texels, or a power of two below that.
-fn padding(matrix: &Tensor) -> u64 {
-    let height = if matrix.dtype == Dtype::U8 { matrix.size(1).div_ceil(8) } else { matrix.size(0).div_ceil(4) };
-    let padded = height.next_power_of_two().min(rounded_up(height, 128));
+fn padding(matrix: &Tensor, height: u64) -> u64 {
+    let padded = if height < 128 { height.next_power_of_two() } else { rounded_up(height, 128) };
     product([matrix.dense_bytes().checked_div(height).unwrap_or(0), padded.saturating_sub(height)])
 }
 

@@ -30,14 +30,16 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     let found = structure(root, budget)?;
 
     let mut graph = Graph { gpu: Some(Needs::of(&found)), ..Graph::default() };
-    let mut filters = BTreeSet::new();
+    let (mut filters, mut transposed) = (BTreeSet::new(), BTreeSet::new());
     for call in &found.calls {
         graph.count(call.operator.clone());
         graph.shaders.extend(gpu::shader(&found, call));
-        if matches!(Family::of(&call.operator), Family::Linear | Family::Convolution) {
-            let is_filter =
-                |&id: &u32| found.tensor(id).is_some_and(|tensor| tensor.is_constant() && tensor.dims.len() >= 2);
-            filters.extend(found.operands(call).find(is_filter));
+        let is_matrix = |&id: &u32| found.tensor(id).is_some_and(|it| it.is_constant() && it.dims.len() >= 2);
+        let mut matrices = found.operands(call).filter(is_matrix);
+        match Family::of(&call.operator) {
+            Family::Linear | Family::Convolution => filters.extend(matrices.next()),
+            Family::Product => transposed.extend(matrices.last()),
+            _ => {}
         }
     }
     let factors = factors(&found);
@@ -52,9 +54,13 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             // Two weights to a byte.
             (true, Dtype::U8, &[rows, bytes]) => (Usage::Filter, "int4", vec![rows, bytes.saturating_mul(2)]),
             (true, ..) => (Usage::Filter, dtype.name(), dims.clone()),
+            // A layer whose inputs are in parts.
+            (_, _, &[parts, inputs, rows]) if transposed.contains(&id) => {
+                (Usage::Filter, dtype.name(), vec![rows, parts.saturating_mul(inputs)])
+            }
             (false, ..) => (Usage::Vulkan, dtype.name(), dims.clone()),
         };
-        let is_factor = filters.contains(&id) || factors.contains(&id);
+        let is_factor = usage == Usage::Filter || factors.contains(&id);
         graph.weights.push(Weight { is_factor, ..blob.weight(usage, dtype.to_owned(), dims, place)? });
     }
     Ok(graph)

@@ -177,6 +177,10 @@ impl Method {
         self.calls.push((Callee::Repeat(first), vec![done]));
     }
 
+    pub fn calls(&self) -> usize {
+        self.calls.len()
+    }
+
     /// Says for which of the source's nodes the call of this number is made, and why.
     pub fn explain(&mut self, call: usize, node: &str, reason: String) {
         self.origins

@@ -7,44 +7,50 @@ use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
 use super::cache::CacheView;
 use super::calls::arguments;
 use super::delegate::Lowering;
+use super::fp16_activations::is_normed;
 use super::kind::Kind;
-use crate::ir::{Attention, AttentionMask, Node};
+use crate::ir::{Attention, AttentionMask, Node, Value};
 use crate::target::executorch::{Shared, Tensor};
 
 /// Heads take turns if they would have more scores than this at once: 12 MiB, which is about a feed-forward layer's room.
 const MOST_SCORES: usize = 3 << 20;
 
 impl Lowering<'_, '_> {
-    pub(super) fn attention(&mut self, attention: &Attention, inputs: &[Tensor], node: &Node, kind: Kind) -> Tensor {
+    pub(super) fn attention(&mut self, attention: &Attention, inputs: &[Tensor], value: Value, kind: Kind) -> Tensor {
+        let node = &self.graph[value];
         let (three, head_size) = ([inputs[0], inputs[1], inputs[2]], node.ty.width() / attention.heads);
         let mixed = match attention.mask {
             AttentionMask::None => {
                 let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, inputs[3]));
-                self.attend_to_all(three, attention.heads, bias)
+                self.attend_to_all(three, [attention.heads, head_size], bias)
             }
-            AttentionMask::Added => self.attend_to_all(three, attention.heads, Some(inputs[3])),
+            AttentionMask::Added => self.attend_to_all(three, [attention.heads, head_size], Some(inputs[3])),
             AttentionMask::Causal { context, window } => {
                 let past = CacheView { positions: inputs[3], context, head_size };
                 let Some(window) = window else {
                     let mixed = self.attend_to_past(three, past);
                     return self.in_texture(mixed);
                 };
-                self.attend_to_recent(three, attention, past, window)
+                let [k, v] = [1, 2].map(|index| {
+                    let is_narrow = self.backend.has_narrow_caches && is_normed(self.graph, node.inputs[index]);
+                    self.recent(inputs[index], past, window, is_narrow)
+                });
+                self.attend_to_recent([inputs[0], k, v], attention, past, window)
             }
         };
         if self.shape(mixed)[0] == Fixed(1) {
             return self.stored_as(kind, mixed);
+        } else if self.is_read_by_head(value) {
+            return mixed;
         }
         let mixed = self.permute(mixed, [1, 0, 2]);
         self.reshape_as(kind, mixed, &self.shape_of(node))
     }
 
     /// Returns `[heads, n, size]`.
-    fn attend_to_all(&mut self, inputs: [Tensor; 3], heads: usize, bias: Option<Tensor>) -> Tensor {
+    fn attend_to_all(&mut self, inputs: [Tensor; 3], [heads, size]: [usize; 2], bias: Option<Tensor>) -> Tensor {
         let [q, k, v] = inputs.map(|x| self.in_texture(x));
-        let scale = ((self.width(q) / heads) as f32).powf(-0.5);
-        // With a bias, the call that adds it scales the scores too.
-        let q = if bias.is_none() { self.scale(q, &[scale]) } else { q };
+        let scale = (size as f32).powf(-0.5);
         let by_head = [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, heads, transposed));
         let groups = head_groups(heads, self.shape(q)[1].bound() * self.shape(k)[1].bound());
         let mixed: Vec<Tensor> = groups.map(|heads| self.mix_some(heads, by_head, bias, scale)).collect();
@@ -62,7 +68,7 @@ impl Lowering<'_, '_> {
     ) -> Tensor {
         let (groups, repeats) = (attention.key_heads, attention.heads / attention.key_heads);
         let bias = self.window_bias(past, window, repeats);
-        let (q, k, v) = (self.in_texture(q), self.recent(k, past, window), self.recent(v, past, window));
+        let q = self.in_texture(q);
         let [q, k, v] =
             [(q, false), (k, true), (v, false)].map(|(x, transposed)| self.heads_first(x, groups, transposed));
         let queries = UpTo(self.shape(past.positions)[0].bound() * repeats);
@@ -71,11 +77,11 @@ impl Lowering<'_, '_> {
         self.reshape(mixed, &self.shape(q))
     }
 
-    /// `[1, n, width]` to `[heads, n, size]`, or `[heads, size, n]`. Several layers may ask for the same.
+    /// `[1, n, width]` or `[heads, n, size]` to the latter, or `[heads, size, n]`. Several layers may ask for the same.
     fn heads_first(&mut self, x: Tensor, heads: usize, transposed: bool) -> Tensor {
-        self.once(Shared::ByHead(x, transposed), |this| match (heads, transposed) {
-            (1, false) => x,
-            (1, true) => this.permute(x, [0, 2, 1]),
+        self.once(Shared::ByHead(x, transposed), |this| match (this.shape(x)[0] == Fixed(heads), transposed) {
+            (true, false) => x,
+            (true, true) => this.permute(x, [0, 2, 1]),
             _ => {
                 let x = this.reshape(x, &[this.shape(x)[1], Fixed(heads), Fixed(this.width(x) / heads)]);
                 this.permute(x, if transposed { [1, 2, 0] } else { [1, 0, 2] })
@@ -95,8 +101,13 @@ impl Lowering<'_, '_> {
 
     /// The keys come transposed.
     fn mix(&mut self, [q, k, v]: [Tensor; 3], bias: Option<Tensor>, scale: f32) -> Tensor {
-        let scores = self.matmul(q, k);
-        let scores = bias.map_or(scores, |bias| self.add_scaled(bias, scale, scores));
+        let scores = if let Some(bias) = bias {
+            let scores = self.matmul(q, k);
+            self.add_scaled(bias, scale, scores)
+        } else {
+            let (shape, zero) = ([self.shape(q)[0], self.shape(q)[1], self.shape(k)[2]], self.constant(&[0.0]));
+            self.like(q, "aten.addmm.default", arguments![zero, q, k, 1.0, scale], &shape)
+        };
         let weights = self.like(scores, "aten._softmax.default", arguments![scores, -1, false], &self.shape(scores));
         self.matmul(weights, v)
     }

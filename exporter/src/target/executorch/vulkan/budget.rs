@@ -7,8 +7,9 @@ use modelcut_formats::pte::write::Method;
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::ExportOptions;
 
-use super::delegate::Vulkan;
+use super::delegate::{Economy, Vulkan};
 use super::fp16_activations::Fp16Activations;
+use super::handover;
 use super::layouts::Layouts;
 use crate::error::{Result, refusal};
 use crate::ir::{Graph, Op};
@@ -28,22 +29,53 @@ const LOWER_THE_BOUNDS: &str = "give smaller sizes with `dims` (--dim) or `shape
 pub struct DryRun<'a> {
     pub graphs: Vec<&'a Graph>,
     pub fp16: Fp16Activations,
+    pub economy: Economy,
     pub quantized: &'a Quantized,
     pub options: &'a ExportOptions,
 }
 
-impl DryRun<'_> {
+impl<'a> DryRun<'a> {
+    pub fn new(graphs: Vec<&'a Graph>, quantized: &'a Quantized, options: &'a ExportOptions) -> Self {
+        Self { graphs, fp16: Fp16Activations::default(), economy: Economy::default(), quantized, options }
+    }
+
+    /// With the least economy that brings a 4-bit model within the budget's memory, if any does.
+    /// A wider one is better off with a narrower precision.
+    pub fn economized(self) -> Self {
+        let Self { quantized, options, .. } = self;
+        let is_too_large = |&economy: &Economy| {
+            let needs =
+                Self { economy, ..Self::new(self.graphs.clone(), quantized, options) }.least_needs(&self.graphs);
+            needs.map_or(true, |needs| needs.memory.total() > options.gpu.memory_bytes())
+        };
+        if !quantized.plan.has_four_bits() || !is_too_large(&self.economy) {
+            return self;
+        }
+        let starts = Vec::from_iter(self.graphs.iter().flat_map(|it| handover::starts(it, &quantized.model.weights)));
+        // The output projection goes first: it takes one token at a time, for which the GPU is no faster.
+        let head = Economy { has_no_sums: false, cpu_from: starts.first().copied() };
+        let later = starts.iter().skip(1).map(|&start| Economy { has_no_sums: true, cpu_from: Some(start) });
+        let steps = Vec::from_iter([head, Economy { has_no_sums: true, ..head }].into_iter().chain(later));
+        Self { economy: steps.get(steps.partition_point(is_too_large)).copied().unwrap_or_default(), ..self }
+    }
+
     /// Also returns what each of the methods' delegates needs.
     pub fn lower(&self, graphs: &[&Graph], cut_after: u64, store: &mut Store) -> Result<(Vec<Method>, Vec<Needs>)> {
-        let mut vulkan = Vulkan { submission_flop: self.options.gpu.submission_flop(), cut_after, ..Vulkan::default() };
+        let (submission_flop, economy) = (self.options.gpu.submission_flop(), self.economy);
+        let has_narrow_caches = self.options.precision >= Precision::Int8;
+        let mut vulkan = Vulkan { submission_flop, cut_after, economy, has_narrow_caches, ..Vulkan::default() };
         let method = |graph: &&Graph| {
             vulkan.kinds = self.fp16.kinds(graph, &self.quantized.plan);
+            vulkan.readers = graph.readers();
             vulkan.layouts = Layouts::are_needed_by(graph).then(|| Layouts::of(graph).into());
             vulkan.has_fine_gelu = vulkan.layouts.is_some() && self.options.precision <= Precision::Fp16;
             let aside = if self.graphs.len() > 1 { keep_on_cpu(graph) + ", or " } else { String::new() };
             let smaller = if has_bounds(graph) { format!("{LOWER_THE_BOUNDS}, or ") } else { String::new() };
             let refuse = |cause| self.quantized.model.source.error(cause, smaller + &aside + USE_THE_CPU);
-            lower(graph, &mut vulkan, store).map_err(refuse)
+            match handover::layers_from(graph, economy.cpu_from).next() {
+                Some((first, _)) => handover::lower(graph, first, &mut vulkan, store).map_err(refuse),
+                None => lower(graph, &mut vulkan, store).map_err(refuse),
+            }
         };
         Ok((graphs.iter().map(method).collect::<Result<_>>()?, vulkan.needs))
     }

@@ -1,5 +1,6 @@
 //! Attention over a cache that stays on the GPU, and rotary positions. Both work on buffers of `[1, n, heads, size]`.
 
+use modelcut_formats::pte::gpu::Dtype;
 use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
@@ -36,15 +37,19 @@ impl Lowering<'_, '_> {
     }
 
     /// Adds `x` to a cache, and returns the rows that any token of this call has in its window, `[1, m, width]`.
-    pub(super) fn recent(&mut self, x: Tensor, past: CacheView, window: usize) -> Tensor {
+    pub(super) fn recent(&mut self, x: Tensor, past: CacheView, window: usize, is_narrow: bool) -> Tensor {
         self.once(Shared::Cached(x, window), |this| {
             let (start, (ends, length)) = (this.checked_start(past), this.span_of_windows(past, window));
             let [first, end] = ends.map(|end| this.taken_as(Kind::Position, end));
-            let new = this.by_head(x, past.head_size);
-            let mut shape = this.shape(new);
+            let mut new = this.by_head(x, past.head_size);
+            let (mut shape, kind) = (this.shape(new), if is_narrow { Kind::HalfBuffer } else { Kind::Buffer });
+            if is_narrow {
+                let arguments = arguments![new, NULL, NULL, NULL, NULL, false, NULL];
+                new = this.make(PendingCall::new("dim_order_ops._to_dim_order_copy.default", arguments, kind, &shape));
+            }
             shape[1] = length;
             let rows = this.read_caches([new], start, past.context, |[cache]| {
-                PendingCall::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], Kind::Buffer, &shape)
+                PendingCall::new("aten.slice_copy.Tensor", arguments![cache, 1, first, end, 1], kind, &shape)
             });
             this.in_texture(rows)
         })
@@ -127,10 +132,13 @@ impl Lowering<'_, '_> {
 
     /// As every other operation takes it: a texture of `[1, n, width]`.
     pub(super) fn in_texture(&mut self, x: Tensor) -> Tensor {
-        let (Kind::Buffer, &[_, rows, heads, size]) = (self.kind(x), &self.shape(x)[..]) else { return x };
+        let (kind @ (Kind::Buffer | Kind::HalfBuffer), &[_, rows, heads, size]) = (self.kind(x), &self.shape(x)[..])
+        else {
+            return x;
+        };
         self.once(Shared::Rearranged(x), |this| {
             let x = this.reshape(x, &[Fixed(1), rows, Fixed(heads.bound() * size.bound())]);
-            this.stored_as(Kind::Texture, x)
+            this.stored_as(if kind == Kind::Buffer { Kind::Texture } else { Kind::Half }, x)
         })
     }
 
@@ -147,7 +155,7 @@ impl Lowering<'_, '_> {
         let fresh = new.map(|new| {
             let mut shape = self.shape(new);
             shape[1] = Fixed(context);
-            self.held(Kind::Cache, &shape)
+            self.held(Kind::Cache(if self.kind(new) == Kind::Buffer { Dtype::F32 } else { Dtype::F16 }), &shape)
         });
         let update = |index: usize| PendingCall {
             operator: UPDATE,

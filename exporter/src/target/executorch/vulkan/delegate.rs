@@ -9,7 +9,7 @@ use modelcut_formats::pte::write::{Blob, Element, VulkanGraph};
 use super::kind::Kind;
 use super::layouts::Layouts;
 use super::tiles::Tiles;
-use crate::ir::WeightId;
+use crate::ir::{self, WeightId};
 use crate::target::executorch::{self, Backend, Member, Tensor};
 
 #[derive(Default)]
@@ -18,18 +18,33 @@ pub struct Vulkan {
     pub submission_flop: u64,
     /// A delegate with more work than so many full submissions ends at its next one.
     pub cut_after: u64,
+    pub economy: Economy,
     /// How each value of the method in hand is stored.
     pub kinds: Vec<Kind>,
+    pub readers: Vec<Vec<ir::Value>>,
     /// Of that method, unless it is made of sequences alone.
     pub layouts: Option<Rc<Layouts>>,
+    /// Whether the weights are rounded so far that fp16 is enough for a cache.
+    pub has_narrow_caches: bool,
     /// Whether that method's GELU is worth six more calls.
     pub has_fine_gelu: bool,
-    /// The filters of transposed convolutions.
+    /// The matrices that follow each other in one blob, by the first.
+    pub stacked: BTreeMap<WeightId, Blob>,
+    /// Those that have their inputs first.
     pub transposed: BTreeMap<WeightId, Blob>,
     /// Of the matrices that are repacked.
     pub tiles: BTreeMap<WeightId, Tiles>,
     /// Of each delegate that has been built.
     pub needs: Vec<Needs>,
+}
+
+/// What a model gives up to fit the GPU's memory.
+#[derive(Clone, Copy, Default)]
+pub struct Economy {
+    /// Whether 4-bit layers multiply floats, which spares them the sums that rounded inputs need.
+    pub has_no_sums: bool,
+    /// The layer of a decoder from which XNNPACK takes over.
+    pub cpu_from: Option<WeightId>,
 }
 
 pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Vulkan>;
@@ -54,7 +69,7 @@ impl Backend for Vulkan {
     const FLOAT: Kind = Kind::Texture;
 
     fn element(kind: Kind) -> Element {
-        if kind == Kind::Half { Element::F16 } else { Element::F32 }
+        if matches!(kind, Kind::Half | Kind::HalfBuffer) { Element::F16 } else { Element::F32 }
     }
 
     fn delegate(&mut self, calls: Vec<Call>, tensors: &[Member<Kind>]) -> VulkanGraph {

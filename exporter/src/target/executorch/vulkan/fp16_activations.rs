@@ -65,6 +65,15 @@ impl Fp16Activations {
     }
 }
 
+/// Whether fp16 holds it because it comes from a norm, and has at most been turned since.
+pub fn is_normed(graph: &Graph, value: Value) -> bool {
+    match &graph[value].op {
+        Op::Rope { .. } => is_normed(graph, graph[value].inputs[0]),
+        Op::Norm(norm) => length(norm, norm.gain.len()) < LARGEST,
+        _ => false,
+    }
+}
+
 /// No activation enlarges its input, and attention takes a mean of its values.
 fn no_larger_than(graph: &Graph, value: Value) -> Option<Value> {
     match graph[value].op {

@@ -54,18 +54,18 @@ impl Lowering<'_, '_> {
         let inputs = Vec::from_iter(inputs.iter().map(|shards| self.gathered(given, shards)));
         let (x, shape) = (inputs[0], self.shape_of(node));
         Ok(vec![match &node.op {
-            _ if node.inputs.first().is_some_and(|&input| self.bounds_after(layouts, input).is_some()) => x,
+            _ if node.inputs.first().is_some_and(|&input| self.bounds_after(input).is_some()) => x,
             Op::Conv { weight, bias, conv } => {
                 if !filter::fits(conv, &self.store.quantized.model.weights[*weight]) {
                     return Err(Declined::Limit(format!(
                         "a filter needs a texture of more than {TEXTURE_2D} texels a side"
                     )));
                 }
-                let bounds = self.bounds_after(layouts, value).unwrap_or(UNBOUNDED);
+                let bounds = self.bounds_after(value).unwrap_or(UNBOUNDED);
                 self.convolution(x, (*weight, bias, conv), bounds, &shape)
             }
             Op::Norm(norm) => self.norm(x, norm, narrowest),
-            Op::Attention(attention) => self.attention(attention, &inputs, node, narrowest),
+            Op::Attention(attention) => self.attention(attention, &inputs, value, narrowest),
             &Op::Activation(function) => self.activation(x, function, narrowest),
             &Op::Clamp { low, high } => self.clamp(x, low, Some(high)),
             _ => node.tensor_op().and_then(|op| self.tensor(op, &inputs, kind, node)).ok_or(Declined::NoOperator)?,
@@ -97,8 +97,10 @@ impl Lowering<'_, '_> {
     }
 
     /// If `value` is a convolution that only a clamp reads, the bounds that it applies itself.
-    fn bounds_after(&self, layouts: &Layouts, value: Value) -> Option<[f32; 2]> {
-        let (Op::Conv { .. }, &[reader]) = (&self.graph[value].op, &layouts.readers[value.0][..]) else { return None };
+    fn bounds_after(&self, value: Value) -> Option<[f32; 2]> {
+        let (Op::Conv { .. }, &[reader]) = (&self.graph[value].op, &self.backend.readers[value.0][..]) else {
+            return None;
+        };
         match self.graph[reader].op {
             Op::Clamp { low, high } => Some([low.max(f32::MIN), high.min(f32::MAX)]),
             Op::Activation(Activation::Relu) => Some([0.0, f32::MAX]),

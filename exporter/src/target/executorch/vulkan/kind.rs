@@ -23,8 +23,10 @@ pub enum Kind {
     Large,
     /// For attention over a cache, which can be longer than a texture.
     Buffer,
+    /// One of fp16, for a window's cache.
+    HalfBuffer,
     /// A buffer that keeps its contents from call to call.
-    Cache,
+    Cache(Dtype),
     /// A texture of bytes.
     ZeroPoints,
     /// An integer that the method passes in a tensor, which older backends insist on.
@@ -39,7 +41,8 @@ impl Kind {
             Self::Texture | Self::Image => (Dtype::F32, Storage::Texture3d, Home::Shared(0)),
             Self::Half => (Dtype::F16, Storage::Texture3d, Home::Shared(0)),
             Self::Buffer | Self::Large => (Dtype::F32, Storage::Buffer, Home::Shared(0)),
-            Self::Cache => (Dtype::F32, Storage::Buffer, Home::Own),
+            Self::HalfBuffer => (Dtype::F16, Storage::Buffer, Home::Shared(0)),
+            Self::Cache(dtype) => (dtype, Storage::Buffer, Home::Own),
             Self::ZeroPoints => (Dtype::I8, Storage::Texture3d, Home::Shared(0)),
             Self::Constant(_, dtype) => (dtype, Storage::Texture3d, Home::Constant(0)),
             Self::Position => return None,

@@ -17,7 +17,6 @@ pub struct Layouts {
     /// For each value, the kind that a layer wants of it, if the GPU can go all the way there.
     wishes: Vec<Option<Kind>>,
     varying: Vec<bool>,
-    pub readers: Vec<Vec<Value>>,
 }
 
 impl Layouts {
@@ -40,7 +39,7 @@ impl Layouts {
             };
             node.inputs.iter().for_each(|input| wishes[input.0] = wish.or(wishes[input.0]));
         }
-        Self { choices, wishes, varying: graph.varying(), readers: graph.readers() }
+        Self { choices, wishes, varying: graph.varying() }
     }
 
     /// `None` leaves the node to the CPU. `given` is the kind of its largest input that the GPU has made.

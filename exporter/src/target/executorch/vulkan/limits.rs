@@ -29,11 +29,8 @@ pub fn of_operation(node: &Node, Quantized { model, plan, .. }: &Quantized) -> O
     let layer = |size: usize, side: &str| (size, format!("a layer has {size} {side}"));
     let ((size, subject), needs, multiple) = match node.op {
         Op::Linear { weight, .. } => match plan.of(weight) {
-            form if form.is_int4() && (form != Precision::Int4 || model.weights[weight].columns % 32 != 0) => {
-                return Some("only whole groups of 32 are lowered".to_owned());
-            }
             Precision::Int8 => (layer(model.weights[weight].columns, "inputs"), "int8 needs", 4),
-            Precision::Int4 if node.ty.shape.len() > 2 => (layer(node.ty.width(), "outputs"), "8da4w needs", 4),
+            form if form.is_int4() && node.ty.shape.len() > 2 => (layer(node.ty.width(), "outputs"), "8da4w needs", 4),
             _ => return None,
         },
         Op::Rope { ref frequencies, head } => match 2 * frequencies.len() {

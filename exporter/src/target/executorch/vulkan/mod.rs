@@ -13,12 +13,14 @@ mod delegate;
 mod filter;
 mod fp16_activations;
 mod general;
+mod handover;
 mod kind;
 mod layouts;
 mod limits;
 mod linear;
 mod ops;
 mod prepare;
+mod products;
 mod rows;
 mod spatial;
 mod tensor;
@@ -33,7 +35,7 @@ use self::budget::DryRun;
 use self::fp16_activations::Fp16Activations;
 use super::{Store, xnnpack};
 use crate::error::Result;
-use crate::ir::{Graph, Model, Op};
+use crate::ir::{Graph, Model, Op, WeightId};
 use crate::output::Output;
 use crate::passes::narrowed;
 use crate::quant::Quantized;
@@ -65,13 +67,11 @@ impl Writer for VulkanWriter {
         }
         xnnpack::lower(on_cpu, &mut Store::new(quantized))?;
         loop {
-            let model = &quantized.model;
-            let graphs = Vec::from_iter(split(model, options).1.into_iter().map(|it| narrowed(it, &model.weights)));
-            let dry_run =
-                DryRun { graphs: graphs.iter().collect(), fp16: Fp16Activations::default(), quantized, options };
+            let (model, graphs) = (&quantized.model, narrowed_for_gpu(&quantized.model, options));
+            let dry_run = DryRun::new(graphs.iter().collect(), quantized, options);
             let half = model.methods.iter().find_map(|graph| graph.chunk).map_or(0, |chunk| chunk / 2);
             if half < SMALLEST_CHUNK || options.prefill_chunk.is_some() || !dry_run.gains_by_shorter_calls()? {
-                return dry_run.require_fit(&model.source.folder).map(drop);
+                return dry_run.economized().require_fit(&model.source.folder).map(drop);
             }
             let Model { methods, interface, .. } = &mut quantized.model;
             let chunks = methods.iter_mut().filter_map(|graph| graph.chunk.as_mut());
@@ -82,16 +82,30 @@ impl Writer for VulkanWriter {
     fn write(&self, quantized: &Quantized, options: &ExportOptions, files: &[Output], task: &dyn Task) -> Result<()> {
         let ((on_cpu, graphs), mut store) = (split(&quantized.model, options), Store::new(quantized));
         let mut methods = xnnpack::lower(on_cpu, &mut store)?;
-        let run = DryRun { fp16: Fp16Activations::measure(&graphs, quantized)?, graphs, quantized, options };
+        let run = DryRun {
+            fp16: Fp16Activations::measure(&graphs, quantized)?,
+            ..DryRun::new(graphs, quantized, options).economized()
+        };
         // Calibration may have added a little since the model was admitted.
         methods.extend(run.lower(&run.graphs, run.choose_cuts(files[0].path)?, &mut store)?.0);
         store.write(methods, &files[0], task)
+    }
+
+    fn layers_on_cpu(&self, quantized: &Quantized, options: &ExportOptions) -> Vec<WeightId> {
+        let graphs = narrowed_for_gpu(&quantized.model, options);
+        let start = DryRun::new(graphs.iter().collect(), quantized, options).economized().economy.cpu_from;
+        graphs.iter().flat_map(|graph| handover::layers_from(graph, start)).map(|(_, weight)| weight).collect()
     }
 }
 
 /// The methods that are kept on the CPU, and the others.
 fn split<'a>(model: &'a Model, options: &ExportOptions) -> (Vec<&'a Graph>, Vec<&'a Graph>) {
     model.methods.iter().partition(|graph| is_on_cpu(graph, options))
+}
+
+/// The latter as they will be written.
+fn narrowed_for_gpu(model: &Model, options: &ExportOptions) -> Vec<Graph> {
+    split(model, options).1.into_iter().map(|graph| narrowed(graph, &model.weights)).collect()
 }
 
 fn is_on_cpu(graph: &Graph, options: &ExportOptions) -> bool {

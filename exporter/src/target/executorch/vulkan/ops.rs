@@ -32,6 +32,10 @@ impl Delegate for Vulkan {
             inputs[0] = vec![this.rearranged(powers, &this.shape_of(node))];
         }
         within(limits::of_operation(node, this.store.quantized))?;
+        let x = inputs.first().cloned().unwrap_or_default();
+        if let Some(result) = this.projection(value, &x).or_else(|| this.layer_in_parts(value, &x)) {
+            return Ok(vec![result]);
+        }
         if let Some(shards) = this.shard_by_shard(node, inputs, kind) {
             return Ok(shards);
         }
@@ -41,7 +45,7 @@ impl Delegate for Vulkan {
             return Ok(vec![this.taken_as(kind, rows)]);
         }
         within(limits::of_textures(node, this.graph))?;
-        this.whole(node, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Declined::NoOperator)
+        this.whole(value, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Declined::NoOperator)
     }
 }
 
@@ -67,7 +71,8 @@ impl Lowering<'_, '_> {
     }
 
     /// Those that need each value in one texture.
-    fn whole(&mut self, node: &Node, inputs: &[Tensor], kind: Kind) -> Option<Tensor> {
+    fn whole(&mut self, value: Value, inputs: &[Tensor], kind: Kind) -> Option<Tensor> {
+        let node = &self.graph[value];
         Some(match &node.op {
             Op::Norm(norm) => self.norm(inputs[0], norm, kind),
             Op::AddTable(table) => {
@@ -76,7 +81,7 @@ impl Lowering<'_, '_> {
                 self.add(inputs[0], table)
             }
             Op::Rope { frequencies, head } => self.rope(inputs[0], inputs[1], frequencies, *head),
-            Op::Attention(attention) => self.attention(attention, inputs, node, kind),
+            Op::Attention(attention) => self.attention(attention, inputs, value, kind),
             Op::SplitHeads(heads) => self.split_heads(inputs[0], *heads, node),
             Op::JoinHeads(heads) => self.join_heads(inputs[0], *heads, node),
             Op::Pool(pooling) => self.pool(inputs[0], inputs[1], *pooling),

@@ -92,10 +92,11 @@ impl Lowering<'_, '_> {
             Pooling::Max => {
                 self.like(x, "aten.amax.default", arguments![x, vec![1], true], &[1, 1, self.width(x)].map(Fixed))
             }
-            Pooling::Mean | Pooling::RootMean => {
+            Pooling::Mean => self.reduce("aten.mean.dim", x, 1),
+            Pooling::RootMean => {
                 let ones = self.ones(tokens);
                 let (sum, count) = (self.matmul(ones, x), self.reduce_rows("aten.sum.dim_IntList", ones));
-                let divisor = if pooling == Pooling::Mean { count } else { self.unary("aten.sqrt.default", count) };
+                let divisor = self.unary("aten.sqrt.default", count);
                 self.divide(sum, divisor)
             }
         };

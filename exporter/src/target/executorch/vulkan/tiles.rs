@@ -9,7 +9,7 @@ use modelcut_formats::pte::write::{Blob, Program, ProgramFile};
 use modelcut_manifests::Precision;
 
 use crate::ir::{Weight, WeightId};
-use crate::quant::{Encoded, GROUP, Int4, encoded_bytes};
+use crate::quant::{Encoded, Int4, encoded_bytes};
 use crate::target::executorch::store::Repacked;
 use crate::target::executorch::{Placed, Store};
 
@@ -17,11 +17,13 @@ use crate::target::executorch::{Placed, Store};
 ///
 /// The backend puts a larger matrix in a buffer, where a shader for fp32 activations would misread fp16 weights.
 pub const SIDE: usize = 4096;
+/// A multiple of the group of every 4-bit form, but for the one that has a group a row.
+const WHOLE_GROUPS: usize = 256;
 
 /// Cuts a dimension into nearly equal runs of whole groups. Equal lengths are always cut alike,
 /// so the shards that one layer writes are the shards that the next one reads.
 pub fn bands(length: usize) -> impl Iterator<Item = Range<usize>> {
-    let step = length.div_ceil(length.div_ceil(SIDE)).next_multiple_of(GROUP);
+    let step = length.div_ceil(length.div_ceil(SIDE)).next_multiple_of(WHOLE_GROUPS);
     (0..length).step_by(step).map(move |start| start..length.min(start + step))
 }
 
@@ -44,11 +46,12 @@ impl Tile {
     pub fn place(id: WeightId, with_sums: bool, store: &mut Store, known: &mut BTreeMap<WeightId, Tiles>) -> Tiles {
         let (weight, precision) = (&store.quantized.model.weights[id], store.quantized.plan.of(id));
         // Runs of whole rows need no bytes of their own, so a tied word table is still stored once.
-        if weight.columns <= SIDE && precision != Precision::Int4 {
-            return Self::parts_of(store.place(id), &mut store.program);
+        let whole = (weight.columns <= SIDE).then(|| store.place(id));
+        if let Some(whole) = whole.filter(|_| !precision.is_int4()) {
+            return bands(weight.rows).map(|rows| vec![Self::part_of(whole, rows, &mut store.program)]).collect();
         }
         let repack = || {
-            let tiled = Tiled::reserve(weight, precision, with_sums, &mut store.program);
+            let tiled = Tiled::reserve(weight, precision, whole, with_sums, &mut store.program);
             let tiles = tiled.bands.iter().map(|band| band.iter().map(|it| it.tile.clone()).collect()).collect();
             store.repacked.insert(id, Box::new(tiled));
             tiles
@@ -56,24 +59,22 @@ impl Tile {
         known.entry(id).or_insert_with(repack).clone()
     }
 
-    fn parts_of(whole: Placed, program: &mut Program) -> Tiles {
+    fn part_of(whole: Placed, rows: Range<usize>, program: &mut Program) -> Self {
         let Placed { columns, precision, .. } = whole;
-        let tile = |rows: Range<usize>| {
-            let [start, end] = [rows.start, rows.end].map(|rows| encoded_bytes(rows, columns, precision));
-            let data = program.part(whole.data, start.0..end.0);
-            let scales = (precision == Precision::Int8).then(|| program.part(whole.scales, start.1..end.1));
-            vec![Self { rows, columns: 0..columns, precision, data, scales, sums: None }]
-        };
-        bands(whole.rows).map(tile).collect()
+        let [start, end] = [rows.start, rows.end].map(|rows| encoded_bytes(rows, columns, precision));
+        let data = program.part(whole.data, start.0..end.0);
+        let scales = (precision == Precision::Int8).then(|| program.part(whole.scales, start.1..end.1));
+        Self { rows, columns: 0..columns, precision, data, scales, sums: None }
+    }
+
+    /// Where a matrix has a scale for each row, each tile of the row repeats it.
+    pub fn form(&self) -> Option<Int4> {
+        Int4::of(self.precision, self.columns.len())
     }
 
     /// Groups by rows, with the rows padded to whole texels.
-    pub fn group_shape(&self) -> [usize; 2] {
-        [self.columns.len() / GROUP, self.rows.len().next_multiple_of(4)]
-    }
-
-    fn scale_bytes(&self) -> usize {
-        4 * if self.precision == Precision::Int4 { self.group_shape().iter().product() } else { self.rows.len() }
+    pub fn group_shape(&self, form: Int4) -> [usize; 2] {
+        [form.groups, self.rows.len().next_multiple_of(4)]
     }
 }
 
@@ -81,6 +82,8 @@ impl Tile {
 struct Tiled {
     /// Of one row's data and scales.
     row_bytes: (u64, u64),
+    /// Otherwise the tiles have only their scales and sums to themselves.
+    owns_data: bool,
     bands: Vec<Vec<TileBuffer>>,
     rows_done: usize,
 }
@@ -94,18 +97,27 @@ struct TileBuffer {
 }
 
 impl Tiled {
-    fn reserve(weight: &Weight, precision: Precision, with_sums: bool, program: &mut Program) -> Self {
+    fn reserve(
+        weight: &Weight,
+        precision: Precision,
+        whole: Option<Placed>,
+        with_sums: bool,
+        program: &mut Program,
+    ) -> Self {
         let mut buffer = |rows: Range<usize>, columns: Range<usize>| {
-            let data = program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0);
+            let data = match whole {
+                Some(whole) => Tile::part_of(whole, rows.clone(), program).data,
+                None => program.reserve(encoded_bytes(rows.len(), columns.len(), precision).0),
+            };
             let mut tile = Tile { rows, columns, precision, data, scales: None, sums: None };
-            let bytes = tile.scale_bytes() as u64;
-            tile.scales = (precision >= Precision::Int8).then(|| program.reserve(bytes));
-            tile.sums = (precision == Precision::Int4 && with_sums).then(|| program.reserve(bytes));
+            let scales = tile.form().map_or(tile.rows.len(), |form| tile.group_shape(form).iter().product());
+            tile.scales = (precision >= Precision::Int8).then(|| program.reserve(4 * scales as u64));
+            tile.sums = with_sums.then(|| program.reserve(4 * scales as u64));
             TileBuffer { tile, data: Vec::new(), scales: Vec::new(), sums: Vec::new() }
         };
         let band = |rows: Range<usize>| bands(weight.columns).map(|columns| buffer(rows.clone(), columns)).collect();
         let bands = bands(weight.rows).map(band).collect();
-        Self { row_bytes: encoded_bytes(1, weight.columns, precision), bands, rows_done: 0 }
+        Self { row_bytes: encoded_bytes(1, weight.columns, precision), owns_data: whole.is_none(), bands, rows_done: 0 }
     }
 }
 
@@ -124,10 +136,13 @@ impl Repacked for Tiled {
                 buffer.take(row, &encoded.data[data..][..data_bytes], &encoded.scales[scales..][..scale_bytes]);
             }
             let TileBuffer { tile, data, scales, sums } = buffer;
-            file.append(tile.data, &std::mem::take(data))?;
+            let data = std::mem::take(data);
+            if self.owns_data {
+                file.append(tile.data, &data)?;
+            }
             if rows.end == tile.rows.end {
-                for (blob, words) in [(tile.scales, scales), (tile.sums, sums)] {
-                    blob.map_or(Ok(()), |blob| file.append(blob, std::mem::take(words).as_flattened()))?;
+                for (blob, words) in [(tile.scales, std::mem::take(scales)), (tile.sums, std::mem::take(sums))] {
+                    blob.map_or(Ok(()), |blob| file.append(blob, words.as_flattened()))?;
                 }
             }
         }
@@ -141,12 +156,12 @@ impl TileBuffer {
         let [start, end] = [columns.start, columns.end].map(|columns| encoded_bytes(1, columns, precision));
         let data = &data[start.0 as usize..end.0 as usize];
         self.data.extend(data);
-        let Some(form) = Int4::of(precision, columns.len()) else { return self.scales.extend(scales.as_chunks().0) };
-        let [groups, stride] = self.tile.group_shape();
+        let Some(form) = self.tile.form() else { return self.scales.extend(scales.as_chunks().0) };
+        let [groups, stride] = self.tile.group_shape(form);
         self.scales.resize(groups * stride, [0; 4]);
         self.sums.resize(groups * stride, [0; 4]);
-        let scales = form.scales(&scales[start.1 as usize..]);
-        for (group, (levels, scale)) in data.chunks(GROUP / 2).zip(scales).enumerate() {
+        let scales = form.scales(&scales[if form.is_by_row { 0 } else { start.1 as usize }..]);
+        for (group, (levels, scale)) in data.chunks(form.group / 2).zip(scales).enumerate() {
             let place = group * stride + row - rows.start;
             let sum: i32 = levels.iter().map(|byte| i32::from((byte & 15) + (byte >> 4)) - 16).sum();
             (self.scales[place], self.sums[place]) = (scale.to_le_bytes(), sum.to_le_bytes());

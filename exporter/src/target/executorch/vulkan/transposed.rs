@@ -1,4 +1,4 @@
-//! The filter of a transposed convolution, which the backend wants with its input channels first.
+//! A matrix with its inputs first, as the backend wants it for a transposed convolution or a batch of products.
 
 use std::fs::File;
 use std::io;

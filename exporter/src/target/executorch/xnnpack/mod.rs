@@ -14,7 +14,7 @@ use modelcut_io::progress::Task;
 use modelcut_manifests::export::ExportOptions;
 
 pub use self::prepare::prepare;
-use super::Store;
+use super::{Backend, Lowering, Shards, Store, lower_rest};
 use crate::error::Result;
 use crate::ir::Graph;
 use crate::output::Output;
@@ -45,4 +45,10 @@ pub fn lower<'a>(graphs: impl IntoIterator<Item = &'a Graph>, store: &mut Store)
         graphs.into_iter().map(|graph| super::lower(graph, &mut values::Xnnpack { varying: graph.varying() }, store));
     let methods: std::result::Result<_, _> = methods.collect();
     methods.map_err(|cause| store.quantized.model.source.error(cause, "choose another backend"))
+}
+
+/// Ends a method that another backend has begun, with these `results`.
+pub(super) fn take_over(begun: Lowering<impl Backend>, results: Vec<Shards>) -> std::result::Result<Method, String> {
+    let mut xnnpack = values::Xnnpack { varying: begun.graph.varying() };
+    lower_rest(begun.hand_over(&mut xnnpack), results)
 }

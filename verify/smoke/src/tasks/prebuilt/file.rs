@@ -39,6 +39,7 @@ pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<E
         mixed,
         calibration: None,
         on_cpu: Vec::new(),
+        layers_on_cpu: Vec::new(),
     })
 }
 
