@@ -3,7 +3,7 @@
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
     python peer/benchmark [audit] [defaults] [embedder] [decoder] [large] [gemma]
-    python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity]
+    python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity] [divergence] [mixes]
     python peer/benchmark --photos FOLDER graphs
 """
 
@@ -17,7 +17,7 @@ import llama_cpp
 from report import Report
 
 SUITES = ["audit", "defaults", "embedder", "decoder", "large", "gemma"]
-GGUF_SUITES = ["gguf", "perplexity"]
+GGUF_SUITES = ["gguf", "perplexity", "divergence", "mixes"]
 ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs"]
 
 

@@ -28,7 +28,12 @@ fn of_type(number: u32) -> Vec<u8> {
 fn a_type_of_tensor_must_be_one_that_the_build_s_ggml_has() {
     for (number, name, on_old, on_new) in [
         (1, "f16", Present, Present),
+        (6, "q5_0", Present, Present),
+        (7, "q5_1", Present, Present),
         (12, "q4_k", Present, Present),
+        (13, "q5_k", Present, Present),
+        (14, "q6_k", Present, Present),
+        (20, "iq4_nl", Present, Present),
         (30, "bf16", Present, Present),
         (31, "q4_0_4_4", Missing, Missing),
         (39, "mxfp4", Missing, Present),

@@ -161,6 +161,8 @@ fn a_gguf_from_another_writer_is_labelled_by_its_tensors() {
     bringing(r#"precision = "q8_0""#).assert_refused("plan", ["label: only 0 of 6144", "4096 are q4_k"]);
     bringing(r#"precision = "q4_k""#).assert_refused("plan", ["label: only 4096 of 6144", "`mixed`"]);
     bringing(r#"precision = "q4_k", mixed = "It is a Q4_K_M.""#).run("plan", 0);
+    bringing(r#"precision = "q4_k_m""#).run("plan", 0);
+    bringing(r#"precision = "q5_k_m""#).assert_refused("plan", ["label: only 2048 of 6144"]);
     project.expecting(json!([{ "text": "water", "embedding": [1.0, 0.0] }])).assert_refused("plan", ["does not pool"]);
 }
 

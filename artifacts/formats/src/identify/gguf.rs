@@ -18,6 +18,7 @@ pub fn outline(file: impl Read, file_bytes: u64) -> io::Result<Outline> {
     let mut properties =
         BTreeMap::from([("version", header.version.to_string()), ("tensors", header.tensors.len().to_string())]);
     properties.extend(PROPERTIES.iter().filter_map(|&(name, key)| Some((name, header.text(key)?.to_owned()))));
+    properties.extend(header.label().map(|label| ("precision", label.to_string())));
     properties.extend(header.is_big_endian.then(|| ("byte order", "big-endian".to_owned())));
 
     let mut parts = BTreeMap::<String, u64>::new();

@@ -2,6 +2,7 @@
 
 mod added;
 mod files;
+mod mixes;
 pub mod qwen35;
 mod releasing;
 pub mod running;

@@ -21,7 +21,7 @@ use crate::support::Tiny;
 use crate::support::tokenizer::CHAT_TEMPLATE;
 
 static LLAMA: LazyLock<Llama> = LazyLock::new(|| {
-    let build = std::env::var_os("LLAMA_CPP").map_or_else(install, PathBuf::from);
+    let build = std::env::var_os("LLAMA_CPP").map_or_else(|| INSTALLED.clone(), PathBuf::from);
     Llama::build(&build, &Fetcher::new(&Cache::at(&*CACHE), &Silent)).unwrap_or_else(|error| panic!("{error}"))
 });
 
@@ -40,6 +40,8 @@ pub fn assert_tokenizes(kind: Kind, result: &SmokeResult) {
 }
 
 /// Kept between runs.
+pub static INSTALLED: LazyLock<PathBuf> = LazyLock::new(install);
+
 fn install() -> PathBuf {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("llama.cpp");
     if !folder.join("lib/libllama.so").exists() {
