@@ -16,6 +16,7 @@ use crate::terminal::Terminal;
 
 fn main() -> ExitCode {
     modelcut_smoke::forbid_telemetry();
+    modelcut_smoke::count_threads();
     let Cli { command, quiet } = match Cli::try_parse() {
         Ok(cli) => cli,
         // A complaint quotes the arguments, so it is shown as any other error is.

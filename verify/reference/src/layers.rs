@@ -6,6 +6,7 @@ use candle_core::{D, DType, Device, Tensor};
 use serde::Deserialize;
 
 use super::config::Result;
+use super::kernels;
 use super::weights::Weights;
 
 #[derive(Clone, Copy, Debug, Deserialize)]
@@ -24,13 +25,13 @@ pub enum Activation {
 
 impl Activation {
     pub fn apply(self, x: &Tensor) -> Result<Tensor> {
-        match self {
+        kernels::map(x, |x| match self {
             Self::Gelu => x.gelu_erf(),
             Self::GeluTanh => x.gelu(),
             Self::QuickGelu => x * candle_nn::ops::sigmoid(&(x * 1.702)?)?,
             Self::Relu => x.relu(),
             Self::Silu => x.silu(),
-        }
+        })
     }
 }
 
@@ -52,7 +53,7 @@ impl Linear {
     }
 
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        let multiply = |x: &Tensor| self.shift(x.matmul(&self.weight.to_dtype(DType::F32)?.t()?)?);
+        let multiply = |x: &Tensor| self.shift(kernels::project(x, &self.weight)?);
         let Some([low, high, least, most]) = self.bounds else { return multiply(x) };
         multiply(&x.clamp(low, high)?)?.clamp(least, most)
     }
@@ -127,10 +128,8 @@ pub fn attend(queries: &Tensor, keys: &Tensor, values: &Tensor, mask: Option<&Te
     let (heads, tokens, size) = queries.dims3()?;
     let (groups, length, _) = keys.dims3()?;
     let queries = (queries / (size as f64).sqrt())?.reshape((groups, (), size))?;
-    let mut scores = queries.matmul(&keys.t()?)?;
-    if let Some(mask) = mask {
-        scores = scores.reshape((heads, tokens, length))?.broadcast_add(mask)?.reshape((groups, (), length))?;
-    }
-    let mixed = candle_nn::ops::softmax_last_dim(&scores)?.matmul(values)?;
+    let scores = queries.matmul(&keys.t()?)?.reshape((heads, tokens, length))?;
+    kernels::softmax(&scores, &mask.cloned().map_or_else(|| Tensor::zeros(length, DType::F32, &Device::Cpu), Ok)?)?;
+    let mixed = scores.reshape((groups, (), length))?.matmul(values)?;
     mixed.reshape((heads, tokens, size))?.transpose(0, 1)?.reshape((tokens, heads * size))
 }

@@ -10,9 +10,11 @@ mod clip;
 mod config;
 mod decoder;
 mod images;
+mod kernels;
 mod language_model;
 mod layers;
 mod mel;
+mod memory;
 mod onnx;
 mod pixels;
 mod rope;
@@ -24,9 +26,11 @@ mod whisper;
 
 pub use self::decoder::Decoder;
 pub use self::images::ImageModel;
+pub use self::kernels::count_threads;
 pub use self::language_model::{
     Ending, Generation, LanguageModel, SpeechModel, best_token, decode_greedily, find_image,
 };
+pub use self::memory::memory;
 pub use self::onnx::{OnnxGraph, OnnxRuntime, Port, forbid_telemetry};
 pub use self::sentence::Embedder;
 pub use self::vision::VisionLanguage;

@@ -18,7 +18,7 @@ mod task;
 pub mod tasks;
 mod texts;
 
-pub use modelcut_reference::forbid_telemetry;
+pub use modelcut_reference::{count_threads, forbid_telemetry, memory as reference_memory};
 
 pub use self::checks::vectors::cosine;
 pub use self::examine::examine;

@@ -22,7 +22,7 @@ use super::layers::{Linear, lookup};
 use super::weights::Weights;
 
 /// Long inputs are read this many tokens at a time, which bounds the attention scores in memory.
-const CHUNK: usize = 256;
+pub const CHUNK: usize = 256;
 
 pub const LLAMAS: [&str; 6] = ["llama", "ministral", "mistral", "phi3", "qwen2", "qwen3"];
 
@@ -60,7 +60,7 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
-        within(folder, || Self::take(folder, context, &mut Weights::read(folder, "model.")?))
+        within(folder, || Self::take(folder, context, &mut Weights::read(folder, "model.")?.unwidened()))
     }
 
     /// The decoder may be one part of a larger model, whose other weights are left.

@@ -26,7 +26,7 @@ pub struct VisionLanguage {
 impl VisionLanguage {
     pub fn load(folder: &Path, context: usize) -> Result<Self, Error> {
         within(folder, || {
-            let weights = &mut Weights::read(folder, "model.")?;
+            let weights = &mut Weights::read(folder, "model.")?.unwidened();
             let (tower, statistics) = match model_type(folder)?.as_str() {
                 "idefics3" | "smolvlm" => (idefics3::load(folder, weights)?, Some(CENTRED)),
                 "lfm2_vl" | "lfm2-vl" => (lfm2::load(folder, weights)?, Some(CENTRED)),

@@ -23,6 +23,8 @@ pub struct Stored {
 pub struct Pending {
     /// About how many values it has.
     pub count: usize,
+    /// The bytes of each, as it is loaded.
+    pub width: usize,
     /// Whether it is computed from several tensors, which is done in fp32.
     pub is_computed: bool,
     pub load: Arc<dyn Fn() -> Result<Tensor> + Send + Sync>,
@@ -47,11 +49,12 @@ impl Stored {
 
 impl Pending {
     pub fn stored(stored: Stored) -> Self {
-        Self { count: stored.count(), is_computed: false, load: Arc::new(move || stored.tensor()) }
+        let (count, width) = (stored.count(), stored.info.dtype.bitsize().div_ceil(8));
+        Self { count, width, is_computed: false, load: Arc::new(move || stored.tensor()) }
     }
 
     pub fn computed(count: usize, load: impl Fn() -> Result<Tensor> + Send + Sync + 'static) -> Self {
-        Self { count, is_computed: true, load: Arc::new(load) }
+        Self { count, width: size_of::<f32>(), is_computed: true, load: Arc::new(load) }
     }
 }
 

@@ -15,13 +15,15 @@ use serde::Deserialize;
 use self::files::Pending;
 use super::config::Result;
 
-/// Up to this many weights are widened to fp32 once. A larger model stays as stored and is widened at each use,
-/// which is slower and takes half the memory.
+/// Up to this many weights are widened to fp32 once. A larger model stays in 16 bits and is widened at each use,
+/// which takes half the memory.
 const WIDEN_UP_TO: usize = 1_000_000_000;
 
 pub struct Weights {
     tensors: HashMap<String, Pending>,
-    widen: bool,
+    is_small: bool,
+    /// Whether the tensors that are stored, and not computed, are widened.
+    widens_stored: bool,
 }
 
 #[derive(Deserialize)]
@@ -45,15 +47,27 @@ impl Weights {
         let tensors = quantized::unpacked(&read_json(&folder.join("config.json"))?, stored);
         let mut tensors = tensors.into_iter().map(|(name, tensor)| (modern_name(&name, ""), tensor)).collect();
         lora::merge(folder, &mut tensors)?;
-        let widen = tensors.values().map(|tensor| tensor.count).sum::<usize>() <= WIDEN_UP_TO;
+        let is_small = tensors.values().map(|tensor| tensor.count).sum::<usize>() <= WIDEN_UP_TO;
         let tensors = tensors.into_iter().map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect();
-        Ok(Self { tensors, widen })
+        Ok(Self { tensors, is_small, widens_stored: is_small })
+    }
+
+    /// For a model that reads one token at a time, and so spends its time fetching weights.
+    pub fn unwidened(self) -> Self {
+        Self { widens_stored: false, ..self }
+    }
+
+    /// Once all are taken, and while the largest is read.
+    pub fn bytes(&self) -> u64 {
+        let width = |it: &Pending| self.dtype(it).map_or(it.width, |dtype| dtype.size_in_bytes());
+        let held: usize = self.tensors.values().map(|it| it.count * width(it)).sum();
+        (held + self.tensors.values().map(|it| it.count * it.width).max().unwrap_or(0)) as u64
     }
 
     /// Splits off the tensors whose names begin with `prefix`, and drops it from them.
     pub fn take_all(&mut self, prefix: &str) -> Self {
         let taken = self.tensors.extract_if(|name, _| name.starts_with(prefix));
-        Self { tensors: taken.map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect(), widen: self.widen }
+        Self { tensors: taken.map(|(name, tensor)| (modern_name(&name, prefix), tensor)).collect(), ..*self }
     }
 
     /// Drops `prefix` from the names that have it.
@@ -69,11 +83,16 @@ impl Weights {
     /// A tensor that may still need widening.
     pub fn take(&mut self, name: &str) -> Result<Tensor> {
         let missing = || candle_core::Error::CannotFindTensor { path: name.to_owned() };
-        let Pending { is_computed, load, .. } = self.tensors.remove(name).ok_or_else(missing)?;
-        match (self.widen, is_computed) {
-            (true, _) => load()?.to_dtype(DType::F32),
-            (false, true) => load()?.to_dtype(DType::F16),
-            (false, false) => load(),
+        let pending = self.tensors.remove(name).ok_or_else(missing)?;
+        let tensor = (pending.load)()?;
+        tensor.to_dtype(self.dtype(&pending).unwrap_or(tensor.dtype()))
+    }
+
+    /// What it is held as, if not as it is stored.
+    fn dtype(&self, tensor: &Pending) -> Option<DType> {
+        match tensor.is_computed {
+            true => Some(if self.is_small { DType::F32 } else { DType::F16 }),
+            false => self.widens_stored.then_some(DType::F32),
         }
     }
 }

@@ -27,8 +27,12 @@ pub fn summarize(logits: &[f32]) -> Prediction {
     // Four decimals keep the file small. Since `divergence` renormalizes, they move its result by about 1e-9.
     let stored = |log_mass: f64| (((log_mass - total) * 1e4).round() / 1e4) as f32;
     let mut ranked: Vec<(u32, f32)> = (0..).zip(logits.iter().copied()).collect();
-    ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let (top, rest) = ranked.split_at(KEPT.min(ranked.len().saturating_sub(1)));
+    let order = |a: &(u32, f32), b: &(u32, f32)| b.1.total_cmp(&a.1).then(a.0.cmp(&b.0));
+    let kept = KEPT.min(ranked.len().saturating_sub(1));
+    if kept > 0 {
+        ranked.select_nth_unstable_by(kept, order).0.sort_by(order);
+    }
+    let (top, rest) = ranked.split_at(kept);
     Prediction {
         top: top.iter().map(|&(token, logit)| (token, stored(logit.into()))).collect(),
         rest: stored(log_sum(rest.iter().map(|&(_, logit)| logit))),
