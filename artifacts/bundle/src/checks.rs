@@ -6,7 +6,7 @@ use std::path::Path;
 
 use modelcut_io::os_metadata::is_overlooked;
 use modelcut_io::progress::{Progress, Unit};
-use modelcut_io::{Error, disk};
+use modelcut_io::{Error, disk, side_by_side};
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Audit, Status};
 use modelcut_manifests::release::{self, FileRecord, Release, ShippedRecord, Standing, VariantRecord};
@@ -80,20 +80,19 @@ impl Bundle {
     fn file_faults(&self, progress: &dyn Progress) -> Result<Vec<String>, Error> {
         let files = &self.release().files;
         let task = progress.start("Checking the bundle's hashes", Some(total_bytes(files.values())), Unit::Bytes);
-        let mut faults = Vec::new();
-        for (name, listed) in files {
+        let fault = |(name, listed): (&String, &FileRecord)| {
             let path = self.root().join(name);
-            match fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) {
-                None => faults.push(format!("{name} is missing")),
+            Ok::<_, Error>(match fs::metadata(&path).ok().filter(fs::Metadata::is_file).map(|file| file.len()) {
+                None => Some(format!("{name} is missing")),
                 Some(bytes) if bytes != listed.bytes => {
-                    faults.push(format!("{name} has {bytes} bytes in place of {}", listed.bytes));
+                    Some(format!("{name} has {bytes} bytes in place of {}", listed.bytes))
                 }
-                Some(_) => match disk::sha256(&path, task.as_ref())? {
-                    sha256 if sha256 == listed.sha256 => {}
-                    sha256 => faults.push(format!("{name} has the sha256 {sha256} in place of {}", listed.sha256)),
-                },
-            }
-        }
+                Some(_) => Some(disk::sha256(&path, task.as_ref())?)
+                    .filter(|sha256| *sha256 != listed.sha256)
+                    .map(|sha256| format!("{name} has the sha256 {sha256} in place of {}", listed.sha256)),
+            })
+        };
+        let mut faults = Vec::from_iter(side_by_side(files, fault)?.into_iter().flatten());
         for variant in self.release().variants() {
             if files.get(&variant.file) != Some(&FileRecord { sha256: variant.sha256, bytes: variant.bytes }) {
                 faults.push(format!("{} is not listed with the digest of its variant", variant.file));

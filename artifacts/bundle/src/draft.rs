@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use modelcut_io::disk::{self, Scratch};
 use modelcut_io::progress::{Progress, Silent};
-use modelcut_io::{AtPath, Error};
+use modelcut_io::{AtPath, Error, side_by_side};
 use modelcut_manifests::release::{self, FileRecord, Release};
 
 use crate::derived::Derived;
@@ -27,10 +27,9 @@ impl Draft {
     /// A draft with the very bytes of a bundle, `release.json` and its signature included, sealed again.
     pub fn reseal(bundle: &Bundle, out: &Path, progress: &dyn Progress) -> Result<Sealed, OpenError> {
         let mut draft = Self::within(out)?;
-        for name in bundle.files().keys() {
-            draft.copy(name, &bundle.root().join(name))?;
-        }
-        Bundle::open(draft.root(), progress)?;
+        draft.copy_all(&Vec::from_iter(
+            bundle.files().into_keys().map(|name| (name.clone(), bundle.root().join(name))),
+        ))?;
         draft.pack(progress)
     }
 
@@ -44,17 +43,27 @@ impl Draft {
 
     /// A copy and not a link, so that nothing done to the source can change a tag.
     pub fn copy(&mut self, name: &str, source: &Path) -> Result<FileRecord, Error> {
-        let mut source = File::open(source).at(source)?;
-        disk::require_space(self.root(), source.metadata().map_or(0, |file| file.len()))?;
-        self.add(name, &mut source)
+        self.copy_all(&[(name.to_owned(), source.to_owned())]).map(|()| self.files[name])
+    }
+
+    /// The same for several files, each with its name.
+    pub fn copy_all(&mut self, files: &[(String, PathBuf)]) -> Result<(), Error> {
+        let bytes = files.iter().filter_map(|(_, source)| fs::metadata(source).ok()).map(|file| file.len()).sum();
+        disk::require_space(self.root(), bytes)?;
+        let copy = |(name, source): &(String, PathBuf)| self.create(name, &mut File::open(source).at(source)?);
+        let records = side_by_side(files, copy)?;
+        self.files.extend(files.iter().map(|(name, _)| name.clone()).zip(records));
+        Ok(())
     }
 
     pub fn write(&mut self, name: &str, contents: impl AsRef<[u8]>) -> Result<FileRecord, Error> {
-        self.add(name, &mut contents.as_ref())
+        let record = self.create(name, &mut contents.as_ref())?;
+        self.files.insert(name.to_owned(), record);
+        Ok(record)
     }
 
-    /// Adds the documents that follow from `release`, and then `release.json`, which lists the draft's files. Checks
-    /// that no file has changed since it was added, and only then signs and packs.
+    /// Adds the documents that follow from `release`, and then `release.json`, which lists the draft's files. Signs
+    /// and packs it, and fails if any file has changed since it was added.
     pub fn seal(
         mut self,
         release: &Release,
@@ -65,29 +74,30 @@ impl Draft {
         for (name, text) in &derived.texts {
             self.write(name, text)?;
         }
-        Bundle::open(self.root(), progress)?;
         if let Some(key) = key {
-            // Its digests were taken before the tests ran, and have just been found again.
+            // Its digests were taken before the tests ran, and packing requires that they are found again.
             self.write(release::SIGNATURE, derived.signature(key))?;
         }
         self.pack(progress)
     }
 
+    /// Checks the files while it packs them.
     fn pack(self, progress: &dyn Progress) -> Result<Sealed, OpenError> {
         let zip = self.root().with_extension("zip");
-        zipped::pack(self.root(), &self.files, &zip, progress)?;
+        side_by_side([true, false], |is_check| match is_check {
+            true => Bundle::open(self.root(), progress).map(drop),
+            false => Ok(zipped::pack(self.root(), &self.files, &zip, progress)?),
+        })?;
         Ok(Sealed { scratch: self.scratch, zip })
     }
 
-    fn add(&mut self, name: &str, contents: &mut impl io::Read) -> Result<FileRecord, Error> {
+    fn create(&self, name: &str, contents: &mut impl io::Read) -> Result<FileRecord, Error> {
         let path = self.root().join(name);
         disk::create_parent(&path)?;
         let mut file = File::create_new(&path).at(&path)?;
         let bytes = io::copy(contents, &mut file).at(&path)?;
         file.sync_all().at(&path)?;
-        let record = FileRecord { sha256: disk::sha256(&path, &Silent)?, bytes };
-        self.files.insert(name.to_owned(), record);
-        Ok(record)
+        Ok(FileRecord { sha256: disk::sha256(&path, &Silent)?, bytes })
     }
 }
 

@@ -119,6 +119,11 @@ impl Cache {
         bucket.read(&entry, read).inspect(|_| drop(touch()))
     }
 
+    /// Whether there is an entry for `key`, which may yet turn out to be damaged.
+    pub fn has(&self, bucket: Bucket, key: Digest) -> bool {
+        self.path(bucket, key).is_dir()
+    }
+
     /// A folder in which another program keeps a cache of its own. It may be missing, if the cache is read-only.
     pub fn lend(&self, bucket: Bucket, key: Digest) -> PathBuf {
         self.claim();

@@ -10,7 +10,7 @@ use modelcut_formats::settings::{self, CONFIG};
 use modelcut_formats::word_list;
 use modelcut_io::disk::Scratch;
 use modelcut_io::progress::{Progress, Unit};
-use modelcut_io::{AtPath, Error, disk, one_line};
+use modelcut_io::{AtPath, Error, disk, one_line, side_by_side};
 use modelcut_manifests::export::SourceFiles;
 use modelcut_manifests::manifest::ModelSource;
 use modelcut_manifests::release::{BaseRecord, FileRecord, Origin, SourceRecord, TOKENIZER, TOKENIZER_CONFIG};
@@ -110,8 +110,7 @@ impl Checkpoint {
         let size = |file: &str| fs::metadata(self.path(file)).map(|file| file.len()).at(self.path(file));
         let total = self.files.keys().map(|file| size(file)).sum::<Result<u64, Error>>()?;
         let task = progress.start("Hashing the checkpoint", Some(total), Unit::Bytes);
-        let mut files = BTreeMap::new();
-        for (file, stated) in &self.files {
+        let hash = |(file, stated): (&String, &Option<Checksum>)| {
             let path = self.path(file);
             let sha256 = disk::sha256(&path, task.as_ref())?;
             let intact = match stated {
@@ -123,8 +122,9 @@ impl Checkpoint {
                 let hint = format!("delete {} and run again", path.canonicalize().at(&path)?.display());
                 return Err(Error::new(path.display(), "has changed since it was downloaded", hint));
             }
-            files.insert(file.clone(), FileRecord { sha256, bytes: size(file)? });
-        }
+            Ok((file.clone(), FileRecord { sha256, bytes: size(file)? }))
+        };
+        let files = BTreeMap::from_iter(side_by_side(&self.files, hash)?);
         let base = self.base.as_ref().map(|base| &base.checkpoint);
         let base = base.map(|it| BaseRecord { origin: it.origin.clone(), files: it.files.keys().cloned().collect() });
         Ok(SourceRecord { origin: self.origin.clone(), files, base })

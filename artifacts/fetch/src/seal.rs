@@ -6,9 +6,9 @@ use std::path::Path;
 
 use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_io::progress::Silent;
-use modelcut_io::{AtPath, Error, disk};
-use modelcut_manifests::{Digest, Hasher};
-use walkdir::WalkDir;
+use modelcut_io::{AtPath, Error, disk, side_by_side};
+use modelcut_manifests::Digest;
+use walkdir::{DirEntry, WalkDir};
 
 /// It lies inside the entry, so that the two arrive by one rename.
 const SEAL: &str = ".seal";
@@ -25,18 +25,19 @@ pub fn is_intact(entry: &Path) -> bool {
 
 /// Of each file's name, its bytes and whether it can be run, and of where each link leads.
 fn digest(entry: &Path) -> Result<Digest, Error> {
-    let mut listing = Hasher::default();
-    for file in WalkDir::new(entry).sort_by_file_name() {
-        let file = file.map_err(Into::into).at(entry)?;
+    let files = WalkDir::new(entry).sort_by_file_name().min_depth(1).into_iter().collect::<Result<Vec<_>, _>>();
+    let line = |file: &DirEntry| {
         let (path, name) = (file.path(), file.path().strip_prefix(entry).unwrap_or(file.path()));
-        if file.depth() == 0 || name == SEAL || is_os_metadata(&name.to_string_lossy()) {
-            continue;
+        Ok::<_, Error>(if name == SEAL || is_os_metadata(&name.to_string_lossy()) {
+            String::new()
         } else if file.file_type().is_file() {
             let is_program = fs::metadata(path).at(path)?.permissions().mode() & 0o100 != 0;
-            listing.update(format!("{name:?} {is_program} {}\n", disk::sha256(path, &Silent)?));
+            format!("{name:?} {is_program} {}\n", disk::sha256(path, &Silent)?)
         } else if file.file_type().is_symlink() {
-            listing.update(format!("{name:?} -> {:?}\n", fs::read_link(path).at(path)?));
-        }
-    }
-    Ok(listing.finish())
+            format!("{name:?} -> {:?}\n", fs::read_link(path).at(path)?)
+        } else {
+            String::new()
+        })
+    };
+    Ok(Digest::of(side_by_side(&files.map_err(Into::into).at(entry)?, line)?.concat()))
 }

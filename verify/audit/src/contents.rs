@@ -1,4 +1,4 @@
-//! Reads one file or folder into facts: one thread unpacks while another searches.
+//! Reads one file or folder into facts: one thread unpacks, one searches, and one hashes.
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
@@ -54,15 +54,15 @@ impl Contents {
         let (release, released) = mpsc::channel();
         let is_refused = &AtomicBool::new(false);
         thread::scope(|scope| {
+            let whole = path.is_file().then(|| scope.spawn(|| digest(path, is_refused)));
             let searcher = scope.spawn(move || {
-                let whole = path.is_file().then(|| digest(path, is_refused)).transpose();
                 let (mut contents, mut listing) = (Contents::default(), Hasher::default());
                 for found in queued {
                     let bytes = weight(&found);
                     contents.add(found, search, &mut listing);
                     release.send(bytes).ok();
                 }
-                Ok((contents, whole?.unwrap_or(listing.finish())))
+                (contents, listing.finish())
             });
             let (mut count, mut in_flight) = (0, 0);
             let mut sink = move |found| {
@@ -83,7 +83,8 @@ impl Contents {
             let walked = if is_folder { walker.folder(path, name, skip) } else { walker.file(path, name) };
             drop(sink);
             is_refused.store(walked.is_err(), Ordering::Relaxed);
-            let (mut contents, sha256): (Contents, Digest) = walked.and(joined(searcher))?;
+            let (mut contents, listing) = walked.map(|()| joined(searcher))?;
+            let sha256 = whole.map_or(Ok(listing), joined)?;
             contents.binaries.iter_mut().for_each(|binary| binary.origin = path.into());
             contents.settle_links();
             let parts = contents.models.clone();
@@ -177,7 +178,7 @@ fn weight(found: &Found) -> usize {
     match found {
         Found::Binary(member) | Found::Wanted(member) => member.bytes.len(),
         // Each is an open file too.
-        Found::Model { bytes, .. } => (*bytes).clamp(1 << 20, QUEUED_BYTES as u64 + 1) as usize,
+        Found::Model { copied, .. } => (*copied).clamp(1 << 20, QUEUED_BYTES as u64 + 1) as usize,
         Found::Link { .. } | Found::Unreadable { .. } => 0,
     }
 }

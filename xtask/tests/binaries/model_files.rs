@@ -8,14 +8,14 @@ use candle_core::{DType, Device, Tensor};
 use modelcut_formats::identify::{self, ModelFile, Outline};
 use modelcut_formats::pte::read::{Summary, TensorType, Usage, Value};
 use modelcut_formats::pte::tables::{litertlm, program as pte, xnnpack::NodeKind};
-use modelcut_io::Error;
+use modelcut_io::{Digest, Error};
 use planus::Builder;
 use proptest::collection::vec;
 use proptest::prelude::*;
 
-use crate::fixtures::{zip, zip_with};
+use crate::fixtures::{CORE, library, zip, zip_with};
 use crate::programs::{Program, TABLE_BYTES, identified, names};
-use crate::seeded;
+use crate::{scan_bytes, seeded};
 
 pub fn read(bytes: &[u8]) -> Result<Summary, Error> {
     Summary::from_reader("model.pte", Cursor::new(bytes))
@@ -144,4 +144,18 @@ fn litertlm_and_task_files_are_identified() {
         assert_eq!(outline(&bytes).unwrap().unwrap().format, "task");
     }
     assert_eq!(outline(&zip(&[("lib/libx.so", b""), ("assets/a.tflite", b"")])).unwrap(), None);
+}
+
+#[test]
+fn a_model_that_an_app_stores_is_read_in_place_as_a_compressed_one_is_and_must_have_its_checksum() {
+    let (first, second, core) = (mixed().bytes(), Program::default().bytes(), library(&[CORE], &[]));
+    let files = [("assets/a.pte", &first[..]), ("assets/b.pte", &second), ("lib/x86_64/libcore.so", &core)];
+    let audit = |apk: &[u8]| scan_bytes("a.apk", apk).unwrap().audit(&Default::default()).unwrap();
+    let mut stored = zip_with(&files, zip::CompressionMethod::Stored);
+    let found = audit(&stored).models;
+    assert_eq!(Vec::from_iter(found.iter().map(|model| model.sha256)), [&first, &second].map(Digest::of));
+    assert_eq!(format!("{found:?}"), format!("{:?}", audit(&zip(&files)).models));
+
+    stored[first.len()] ^= 1;
+    assert_eq!(Vec::from_iter(audit(&stored).gaps.iter().map(|gap| &*gap.path)), ["a.apk!assets/a.pte"]);
 }

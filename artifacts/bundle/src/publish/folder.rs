@@ -5,7 +5,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use modelcut_io::progress::{Counted, Progress, Silent, Task, Unit};
-use modelcut_io::{AtPath, Error, disk};
+use modelcut_io::{AtPath, Error, disk, side_by_side};
 use modelcut_manifests::Digest;
 
 use super::{File, Site, Survey, Tree};
@@ -74,17 +74,15 @@ fn gather(tree: &Tree, root: &Path, progress: &dyn Progress) -> Result<(), Error
     let left = tree.files.iter().map(|file| file.bytes - done(file)).sum();
     disk::require_space(root, left)?;
     let task = progress.start("Copying", Some(left), Unit::Bytes);
-    for file in &tree.files {
+    let bring = |file: &File| {
         let (target, start) = (root.join(&file.name), done(file));
         let is_right_from = |start| -> Result<bool, Error> {
             copy(file, &target, start, task.as_ref())?;
             Ok(disk::sha256(&target, &Silent)? == file.sha256)
         };
-        if !(start > 0 && is_right_from(start)? || is_right_from(0)?) {
-            return Err(file.changed());
-        }
-    }
-    Ok(())
+        (start > 0 && is_right_from(start)? || is_right_from(0)?).then_some(()).ok_or_else(|| file.changed())
+    };
+    side_by_side(&tree.files, bring).map(drop)
 }
 
 fn copy(file: &File, target: &Path, start: u64, task: &dyn Task) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Finds the native binaries and the models in a file or folder, through nested archives.
 //!
 //! Formats go by their magic. A binary is held in memory while it is in use. A nested zip or model is copied, into a
-//! nameless temporary file if it is large.
+//! nameless temporary file if it is large. A model that a zip on disk stores as it is, as an APK does, is read in place.
 
 #![deny(clippy::arithmetic_side_effects)]
 
@@ -15,6 +15,7 @@ mod files;
 mod limits;
 mod links;
 mod pack;
+mod section;
 mod sniff;
 mod unpack;
 mod walker;

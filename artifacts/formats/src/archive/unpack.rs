@@ -12,6 +12,7 @@ use zip::result::ZipError;
 use super::embedded::{self, ZIP_MEMBER};
 use super::limits::{Metered, Quota};
 use super::links::Links;
+use super::section::Section;
 use super::sniff::{self, Format, head};
 use super::{Found, Member, Placement, Walker, bad_download};
 
@@ -54,9 +55,9 @@ pub fn file(walker: &mut Walker, mut file: File, path: &str, is_target: bool) ->
     let is_zip = format == Format::Zip || (format == Format::Other && ZipArchive::new(&file).is_ok());
     file.rewind()?;
     let result = if is_zip {
-        unpacker.zip(path, BufReader::new(file), 0, 0).inspect(|()| task.advance(size))
+        unpacker.zip(path, BufReader::new(&file), Some(&file), 0, 0).inspect(|()| task.advance(size))
     } else if format == Format::Model && !is_target {
-        unpacker.report(Found::Model { path: path.to_owned(), bytes: size, file: Box::new(file) })
+        unpacker.report(Found::Model { path: path.to_owned(), copied: 0, file: Box::new(file) })
     } else {
         let place = Place { is_target, ..Place::member(path, size, 0) };
         unpacker.stream(place, &mut Counted(BufReader::new(file), task))
@@ -72,16 +73,18 @@ pub struct Place<'a> {
     pub depth: u32,
     pub is_target: bool,
     pub placement: Placement,
+    /// The file on disk that holds these very bytes, and where they start.
+    pub on_disk: Option<(&'a File, u64)>,
 }
 
 impl<'a> Place<'a> {
     pub fn member(path: &'a str, size: u64, depth: u32) -> Self {
-        Self { path, size: Some(size), depth, is_target: false, placement: Placement::Loose }
+        Self { path, size: Some(size), depth, is_target: false, placement: Placement::Loose, on_disk: None }
     }
 
     /// Of what is wrapped in it.
     fn inner(self, quota: &Quota) -> io::Result<Self> {
-        Ok(Self { size: None, depth: quota.descend(self.depth)?, placement: Placement::Loose, ..self })
+        Ok(Self { size: None, depth: quota.descend(self.depth)?, placement: Placement::Loose, on_disk: None, ..self })
     }
 }
 
@@ -92,7 +95,7 @@ pub struct Unpacker<'a, 'w> {
 
 impl Unpacker<'_, '_> {
     pub fn stream(&mut self, place: Place, rest: &mut dyn Read) -> Result<(), Stop> {
-        let (quota, Place { path, size, depth, is_target, placement }) = (self.quota, place);
+        let (quota, Place { path, size, depth, is_target, placement, on_disk }) = (self.quota, place);
         let head = head(rest)?;
         let mut reader = head.as_slice().chain(rest);
         let member = |bytes| Member { path: path.to_owned(), bytes, placement };
@@ -105,15 +108,21 @@ impl Unpacker<'_, '_> {
                 self.report(Found::Binary(member(bytes)))
             }
             Format::Tar => self.tar(path, &mut reader, quota.descend(depth)?),
-            Format::Zip => self.zip(path, BufReader::new(quota.spool(reader, 0)?.0), 0, depth),
+            Format::Zip => self.zip(path, BufReader::new(quota.spool(reader, 0)?.0), None, 0, depth),
             Format::Compressed(compression) => {
                 let mut inner = Metered(compression.decoder(reader), |bytes| quota.expand(bytes));
                 self.stream(place.inner(quota)?, &mut inner)
             }
             Format::Unsupported(name) => Err(Stop::Unreadable(format!("it is {name}, which must be unpacked first"))),
+            Format::Model if let Some((file, start)) = on_disk => {
+                // Reading it to its end checks it against the archive's checksum.
+                let length = io::copy(&mut BufReader::with_capacity(1 << 18, reader), &mut io::sink())?;
+                let file = Box::new(Section::of(file, start, length)?);
+                self.report(Found::Model { path: path.to_owned(), copied: 0, file })
+            }
             Format::Model if !is_target => {
-                let (file, bytes) = quota.spool(reader, 0)?;
-                self.report(Found::Model { path: path.to_owned(), bytes, file: Box::new(file) })
+                let (file, copied) = quota.spool(reader, 0)?;
+                self.report(Found::Model { path: path.to_owned(), copied, file: Box::new(file) })
             }
             Format::Other if !is_target && (self.walker.wants)(path) => match size {
                 Some(..=MAX_WANTED_BYTES) => self.report(Found::Wanted(member(quota.hold(reader, size)?))),
@@ -140,7 +149,7 @@ impl Unpacker<'_, '_> {
         if found.start.starts_with(ZIP_MEMBER) {
             // Its directory may count from the start of the file.
             let start = offset.saturating_add(found.offset);
-            self.zip(place.path, BufReader::new(self.quota.spool(reader, start)?.0), start, place.depth)?;
+            self.zip(place.path, BufReader::new(self.quota.spool(reader, start)?.0), None, start, place.depth)?;
         } else {
             self.stream(Place { is_target: false, ..place.inner(self.quota)? }, &mut reader)?;
         }

@@ -22,8 +22,8 @@ pub enum Found {
     Binary(Member),
     /// A small file that the caller asked for by its path.
     Wanted(Member),
-    /// A `.pte`, a GGUF or a `tokenizer.json`, open at its start.
-    Model { path: String, bytes: u64, file: Box<dyn Input> },
+    /// A `.pte`, a GGUF or a `tokenizer.json`, open at its start. So many of its bytes had to be `copied`.
+    Model { path: String, copied: u64, file: Box<dyn Input> },
     /// Another name for the file at `target`, which is walked too.
     Link { path: String, target: String },
     /// Something that may hold a binary, and that is damaged or in a format that we cannot open.

@@ -1,5 +1,6 @@
 //! Walks a zip: what its directory lists, and then every byte that the directory does not account for.
 
+use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 
@@ -19,8 +20,15 @@ use super::{Found, Placement};
 const MAX_PREFIX_BYTES: u64 = 64;
 
 impl Unpacker<'_, '_> {
-    /// What comes before `start` has been looked at already.
-    pub fn zip(&mut self, path: &str, reader: impl Read + Seek, start: u64, depth: u32) -> Result<(), Stop> {
+    /// What comes before `start` has been looked at already. `file` is what `reader` reads, if it is on disk.
+    pub fn zip(
+        &mut self,
+        path: &str,
+        reader: impl Read + Seek,
+        file: Option<&File>,
+        start: u64,
+        depth: u32,
+    ) -> Result<(), Stop> {
         let depth = self.quota.descend(depth)?;
         let mut archive = ZipArchive::new(reader)?;
         if archive.has_duplicate_names() {
@@ -49,7 +57,7 @@ impl Unpacker<'_, '_> {
             } else if !(name.ends_with('/') && size == 0) {
                 links.add_file(&name, &path);
                 let placement = app.as_ref().map_or(Placement::Loose, |app| app.placement(&name, stored_at));
-                let place = Place { placement, ..Place::member(&path, size, depth) };
+                let place = Place { placement, on_disk: file.zip(stored_at), ..Place::member(&path, size, depth) };
                 self.member(&path, |this| this.sized(place, archive.by_index(index)?, size))?;
             }
         }

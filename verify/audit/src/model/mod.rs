@@ -52,20 +52,28 @@ pub enum Loader {
 impl Model {
     /// The first part of a split GGUF is read with the others.
     pub fn read(path: &Path, name: impl Into<String>) -> Result<Self, Error> {
-        let mut model = Self::open(path)?;
+        Self::read_known(path, name, None)
+    }
+
+    /// As [`Self::read`], for a caller that may have hashed the file already.
+    pub fn read_known(path: &Path, name: impl Into<String>, sha256: Option<Digest>) -> Result<Self, Error> {
+        let mut model = Self::open(path, sha256)?;
         if model.split.is_some_and(|split| split.index > 0) {
             model.add_flaw("a split file that is not opened by its first part".to_owned());
         }
-        model.join(|part| Path::new(part).exists().then(|| Self::open(Path::new(part))).transpose())?;
+        model.join(|part| Path::new(part).exists().then(|| Self::open(Path::new(part), None)).transpose())?;
         Ok(Self { name: name.into(), ..model })
     }
 
-    fn open(path: &Path) -> Result<Self, Error> {
+    fn open(path: &Path, sha256: Option<Digest>) -> Result<Self, Error> {
         let mut file = File::open(path).at(path)?;
         let mut model = Self::unread(&path.to_string_lossy(), &mut file).at(path)?;
         model.parse(&mut file)?;
         // The digest comes last, so that a huge file of the wrong kind is refused at once.
-        model.hashed(&mut file).at(path)
+        match sha256 {
+            Some(sha256) => Ok(Self { sha256, ..model }),
+            None => model.hashed(&mut file).at(path),
+        }
     }
 
     /// One that lies inside the target. If it cannot be parsed, it does not load either.

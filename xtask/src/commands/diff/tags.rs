@@ -60,8 +60,8 @@ impl Gates {
     }
 
     pub fn compare(&self, old: &Path, new: &Path, terminal: &Terminal) -> Result<Report> {
-        let (old, new) = (Bundle::open(old, terminal)?, Bundle::open(new, terminal)?);
-        let bundles = Change { old: &old, new: &new };
+        let opened = modelcut_io::side_by_side([old, new], |path| Bundle::open(path, terminal))?;
+        let bundles = Change { old: &opened[0], new: &opened[1] };
         let releases = bundles.map(|bundle| bundle.release());
         let mut benches = None;
         if let [old, new] = self.bench.as_slice() {

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use modelcut_bundle::{Bundle, Draft};
+use modelcut_io::side_by_side;
 use modelcut_manifests::fleet::table;
 use modelcut_manifests::lock::{self, differing};
 use modelcut_manifests::release::{self, FileRecord, Release};
@@ -68,11 +69,9 @@ pub fn create(run: Run, release: Release) -> Result<Decision> {
 impl Existing {
     /// Fails if the name is taken by anything but an intact bundle.
     fn find(destination: &Destination, terminal: &Terminal) -> Result<Option<Self>> {
-        let mut forms = Vec::new();
-        for path in [&destination.folder, &destination.zip].into_iter().filter(|path| path.exists()) {
-            let refusal = || format!("the tag {} is taken, and a tag is never overwritten", destination.tag);
-            forms.push((path.clone(), Bundle::open(path, terminal).with_context(refusal)?));
-        }
+        let refusal = || format!("the tag {} is taken, and a tag is never overwritten", destination.tag);
+        let open = |path: &PathBuf| Bundle::open(path, terminal).map(|it| (path.clone(), it)).with_context(refusal);
+        let forms = side_by_side([&destination.folder, &destination.zip].into_iter().filter(|it| it.exists()), open)?;
         Ok((!forms.is_empty()).then_some(Self { forms }))
     }
 
