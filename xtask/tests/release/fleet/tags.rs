@@ -1,6 +1,7 @@
 //! `diff` between two tags.
 
 use modelcut_formats::gguf::projector_path;
+use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::FileRecord;
 use serde_json::{Value, json};
 
@@ -209,10 +210,18 @@ fn a_pooling_that_was_assumed_and_is_now_stated_is_no_change() {
 
 /// Copies the shared release to `old` and to `new`, each with its own text for one more file.
 fn with_file(name: &str, old: &str, new: &str) -> Project {
+    with_file_and(name, [old, new], |_| {})
+}
+
+/// The same, with `edit` made to the records of both.
+fn with_file_and(name: &str, [old, new]: [&str; 2], edit: fn(&mut Value)) -> Project {
     let project = Project::empty();
     for (tag, text) in [("old", old), ("new", new)] {
         project.write(&format!("{tag}/{name}"), text);
-        project.copy_of_released(tag, |release| release["files"][name] = json!(FileRecord::of(text)));
+        project.copy_of_released(tag, |release| {
+            release["files"][name] = json!(FileRecord::of(text));
+            edit(release);
+        });
     }
     project
 }
@@ -229,11 +238,27 @@ fn other_labels_are_another_interface_under_any_name() {
 #[test]
 fn a_projector_or_a_tokenizer_that_grew_fails_on_size() {
     let projector = projector_path("tiny/xnnpack/tiny_xnnpack_fp32.pte".as_ref()).display().to_string();
-    for (name, words) in
-        [(&*projector, "tiny xnnpack fp32 grew by"), ("tiny/tokenizer.model", "with the files beside it, grew")]
-    {
-        assert_holds(with_file(name, "x", &"x".repeat(50_000)).run("diff old new --fail-on size", 1).stdout, [words]);
-        with_file(name, "x", "xx").run("diff old new --fail-on size", 0);
+    let sees: fn(&mut Value) = |release| {
+        let variant = &mut release["models"][0]["variants"][0];
+        variant["backend"] = json!("gguf");
+        variant["export"]["interface"] = json!({
+            "task": "vision-language", "image": { "height": 8, "width": 8 }, "image_tokens": 1, "width": 8,
+            "context": 8, "prefill_chunk": 8, "vocabulary": 8, "stop_tokens": [],
+        });
+        let interface: Interface = serde_json::from_value(variant["export"]["interface"].clone()).unwrap();
+        let passed = |name| json!({ "name": name, "outcome": "pass", "detail": "" });
+        let checks = Vec::from_iter(interface.contract().required_checks.iter().map(passed));
+        for place in ["/smoke/checks", "/runs/0/smoke/checks"] {
+            variant.pointer_mut(place).unwrap().as_array_mut().unwrap().extend(checks.clone());
+        }
+    };
+    for (name, edit, words) in [
+        (&*projector, sees, "tiny gguf fp32 grew by"),
+        ("tiny/tokenizer.model", |_| {}, "with the files beside it, grew"),
+    ] {
+        let diff = |new: &str, status| with_file_and(name, ["x", new], edit).run("diff old new --fail-on size", status);
+        assert_holds(diff(&"x".repeat(50_000), 1).stdout, [words]);
+        diff("xx", 0);
     }
 }
 

@@ -21,10 +21,7 @@ impl<'a> Download<'a> {
         let of_model = |model: &'a ModelRecord| {
             let shared_bytes = release.files.iter().filter(|(path, _)| model.needs(path)).map(|(_, it)| it.bytes).sum();
             model.variants.iter().map(move |variant| {
-                let (folder, file) = variant.file.rsplit_once('/').unwrap_or_default();
-                let is_part =
-                    |path: &str| path.starts_with(&format!("{folder}/")) && path.ends_with(&format!("-{file}"));
-                let parts = release.files.iter().filter(|(path, _)| is_part(path)).map(|(_, it)| *it).collect();
+                let parts = variant.parts().filter_map(|(_, path)| release.files.get(&path).copied()).collect();
                 Self { name: model.label(variant), release, variant, parts, shared_bytes }
             })
         };
