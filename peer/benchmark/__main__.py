@@ -5,12 +5,14 @@ Run it from the repository's root, on an idle machine, with a Python that has `p
     python peer/benchmark [audit] [defaults] [embedder] [decoder] [large] [gemma]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity] [divergence] [mixes]
     python peer/benchmark --photos FOLDER graphs
+    python peer/benchmark commands
 """
 
 import argparse
 import subprocess
 from pathlib import Path
 
+import commands
 import exports
 import graphs
 import llama_cpp
@@ -18,7 +20,7 @@ from report import Report
 
 SUITES = ["audit", "defaults", "embedder", "decoder", "large", "gemma"]
 GGUF_SUITES = ["gguf", "perplexity", "divergence", "mixes"]
-ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs"]
+ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs", "commands"]
 
 
 def main() -> None:
@@ -48,11 +50,13 @@ def main() -> None:
     for suite in [] if args.no_export else suites:
         if suite == "graphs":
             graphs.export(bench, args.photos)
+        elif suite == "commands":
+            commands.run(bench)
         else:
             getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
 
     # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
-    if suites := [suite for suite in suites if suite not in ["audit", "defaults", *GGUF_SUITES]]:
+    if suites := [suite for suite in suites if suite not in ["audit", "commands", "defaults", *GGUF_SUITES]]:
         import runs
 
         passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
