@@ -17,7 +17,7 @@ use crate::store::Store;
 use crate::target::{self, Writer};
 
 /// What any export may hold: the program, the tokenizer and some blocks of rows.
-const STREAMING_BYTES: u64 = 100_000_000;
+pub const STREAMING_BYTES: u64 = 100_000_000;
 
 /// A model that has been imported, planned, and admitted by its target.
 pub struct Export<'a> {

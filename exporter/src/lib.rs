@@ -21,7 +21,7 @@ use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{ExportOptions, ExportRecord, SourceFiles};
 
 use error::Result;
-pub use export::Export;
+pub use export::{Export, STREAMING_BYTES};
 pub use import::hf::embedding_space;
 pub use import::onnx::{data_files as onnx_data_files, operators as onnx_operators};
 pub use store::{Product, Store};

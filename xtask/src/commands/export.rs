@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::{SourceChoice, output_path};
-use crate::pipeline::{Input, Steps, fetch};
+use crate::pipeline::{Input, Steps, Work, fetch};
 use crate::status::Status;
 use crate::summary;
 use crate::terminal::{Format, Terminal, bytes};
@@ -140,6 +140,9 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let store = steps.as_ref().zip(input.as_ref()).map(|(steps, input)| steps.calibrations(&variant, input));
     let unlinked = |error| checkpoint.unlinked(error);
     let export = Export::prepare(checkpoint.source_files(), &options).map_err(unlinked)?;
+    if is_calibrated(&options) {
+        Work::Calibration.require_memory(&variant, export.memory())?;
+    }
     for (_, part) in args.output.iter().flat_map(|output| export.interface().parts(args.backend.format(), output)) {
         require_replaceable(&part, args.backend.format())?;
     }

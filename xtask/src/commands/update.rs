@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
-use crate::pipeline::fetch::Inputs;
+use crate::pipeline::fetch::{self, Inputs};
 use crate::pipeline::lock;
 use crate::pipeline::preflight;
 use crate::status::Status;
@@ -44,7 +44,8 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let old = Lock::read(&manifest.lock_path)?.unwrap_or_default();
     let held = (!args.models.is_empty()).then(|| without_models(&old, &args.models, &manifest)).transpose()?;
     let (ships, fetcher) = (preflight::ships(&manifest)?, Fetcher::new(&cache, terminal));
-    let inputs = Inputs::fetch(&manifest, &ships, held.as_ref(), |_| false, &fetcher, terminal)?;
+    let models = fetch::models(&manifest, held.as_ref(), |_| false, terminal)?;
+    let inputs = Inputs::fetch(&manifest, &ships, held.as_ref(), models, &fetcher)?;
     if let Some(caveat) = inputs.models.iter().flatten().find_map(|input| input.checkpoint.caveat.as_ref()) {
         bail!("{caveat}\nhint: only the Hub can say where a branch points now; run again when it can be asked");
     }

@@ -4,12 +4,10 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use modelcut_fetch::Checkpoint;
-use modelcut_formats::settings::{self, CONFIG};
 use modelcut_manifests::Digest;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::SourceRecord;
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::terminal::Terminal;
 
@@ -24,13 +22,6 @@ pub struct Input {
 impl Input {
     pub fn hash(checkpoint: Checkpoint, interfaces: Vec<Interface>, terminal: &Terminal) -> Result<Self> {
         Ok(Self { modified: checkpoint.modified()?, source: checkpoint.record(terminal)?, checkpoint, interfaces })
-    }
-
-    /// The size of its files, were no weight packed into fewer than 16 bits.
-    pub fn bytes(&self) -> u64 {
-        let config: Value = settings::json(&self.checkpoint.dir, CONFIG).unwrap_or_default();
-        let is_packed = ["quantization", "quantization_config"].iter().any(|key| config[key].is_object());
-        self.source.files.values().map(|file| file.bytes).sum::<u64>() * if is_packed { 4 } else { 1 }
     }
 
     /// Of what this `build` of the program makes of it with these `settings`.

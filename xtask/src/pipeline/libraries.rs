@@ -18,6 +18,8 @@ pub struct Library {
     pub record: LibraryRecord,
     /// What it is and holds, by itself.
     pub findings: Audit,
+    /// The targets that it adds to the SDK's.
+    pub add_ons: Vec<Target>,
 }
 
 impl Library {
@@ -50,12 +52,12 @@ impl Library {
             abis.join(", ")
         );
         let scanned = scanned.renamed(&name);
-        Ok((Self { file, record: LibraryRecord { name, sha256 }, findings }, scanned))
+        Ok((Self { file, record: LibraryRecord { name, sha256 }, add_ons: add_ons(&findings), findings }, scanned))
     }
 
     pub fn add_to(&self, runtime: &mut Runtime) {
         runtime.backends.push(self.file.path.clone());
-        runtime.add_ons.extend(add_ons(&self.findings));
+        runtime.add_ons.extend(&self.add_ons);
         runtime.record.backend_libraries.push(self.record.clone());
     }
 

@@ -8,6 +8,7 @@ mod executors;
 mod input;
 pub mod libraries;
 mod machine;
+mod memory;
 mod outcome;
 mod parallel;
 mod plan;
@@ -25,6 +26,7 @@ use modelcut_manifests::runtime::RuntimeRecord;
 
 pub use self::executors::Executors;
 pub use self::input::Input;
+pub use self::memory::Work;
 pub use self::outcome::{Decision, Outcome};
 pub use self::parallel::Budget;
 pub use self::plan::{Options, Plan};
@@ -46,7 +48,9 @@ use crate::terminal::Terminal;
 pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcome> {
     decide(plan, cache, terminal, |mut run| {
         let (held, is_needed) = (plan.lock.as_ref(), |model| plan.builds_model(model));
-        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, is_needed, run.fetcher, terminal)?;
+        let models = fetch::models(&plan.manifest, held, is_needed, terminal)?;
+        export::require_memory(&run, &models)?;
+        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, models, run.fetcher)?;
         lock::settle(&mut run, inputs.lock)?;
         let native = NativeCode::audit(&mut run, inputs.packages)?;
         let (executors, runtime) = runtimes::build(&mut run, &native)?;
@@ -69,7 +73,8 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
     decide(plan, cache, terminal, |mut run| {
         let shares = Shares::find(&mut run, folders)?;
         let held = plan.lock.as_ref().or(shares.lock());
-        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, |_| false, run.fetcher, terminal)?;
+        let models = fetch::models(&plan.manifest, held, |_| false, terminal)?;
+        let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, models, run.fetcher)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
         let native = NativeCode::audit(&mut run, inputs.packages)?;
@@ -86,6 +91,7 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     let held = reproduce::lock_of(bundle)?;
     let (files, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
+        export::require_memory(&run, &models)?;
         prebuilt::variants(&mut run)?;
         export::variants(&mut run, &models, reproduce::reader_of(bundle))?;
         builds::reproduce(&mut run)?;

@@ -7,7 +7,7 @@ use std::thread;
 
 use anyhow::Result;
 
-use super::machine;
+use super::memory::free;
 
 #[derive(Clone, Copy, Default)]
 pub struct Budget {
@@ -28,7 +28,7 @@ pub fn map<I: Sync, T: Send>(
     work: impl Fn(&I) -> Result<T> + Sync,
 ) -> Result<Vec<T>> {
     let jobs = budget.jobs.or(thread::available_parallelism().ok()).map_or(1, usize::from);
-    let room = budget.memory_bytes.unwrap_or_else(|| machine::free_memory().unwrap_or(0) / 4 * 3);
+    let room = budget.memory_bytes.unwrap_or(free()?.unwrap_or(0) / 4 * 3);
     let (report, reports) = mpsc::channel();
     thread::scope(|scope| {
         let (mut threads, mut running, mut held) = (Vec::new(), 0, 0u64);

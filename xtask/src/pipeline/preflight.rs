@@ -1,5 +1,6 @@
 //! Finds, in a moment, what would otherwise fail after minutes, and shows it at its line of the manifest.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use modelcut_audit::{AppPackage, PackageSpec};
@@ -103,8 +104,11 @@ fn shipped(manifest: &Manifest, ship: &Ship) -> Result<Shipped, Invalid> {
 
 /// Warns of each version that is written out, and so has stayed behind when the app moved on.
 pub fn stale_versions(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
-    let warning = |ship: &Shipped| {
-        let PackageSpec::Npm { name, .. } = &ship.target else { return None };
+    let written = ships.iter().filter(|ship| ship.app.is_none()).filter_map(|ship| match &ship.target {
+        PackageSpec::Npm { name, .. } => Some(name),
+        _ => None,
+    });
+    let warning = |name: &String| {
         let app = AppPackage::of(&manifest.folder.join("."), name, &manifest.audit.ledger).ok()??;
         let (shipped, file) = (&app.target, app.file.display());
         ships
@@ -112,7 +116,5 @@ pub fn stale_versions(manifest: &Manifest, ships: &[Shipped]) -> Vec<String> {
             .all(|ship| ship.target != *shipped)
             .then(|| format!("{file} has {shipped}, which is not checked; `npm:{name}` would follow it"))
     };
-    let mut warnings = Vec::from_iter(ships.iter().filter_map(warning));
-    warnings.dedup();
-    warnings
+    BTreeSet::from_iter(written).into_iter().filter_map(warning).collect()
 }

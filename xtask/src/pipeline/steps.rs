@@ -9,7 +9,7 @@ use modelcut_fetch::{Bucket, Cache, Fetcher};
 use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
-use modelcut_manifests::export::{ExportOptions, ExportRecord};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, OnnxOptions};
 use modelcut_manifests::manifest::Model;
 use modelcut_manifests::smoke::SmokeResult;
 use modelcut_runtime::onnx_runtime::Library;
@@ -64,20 +64,26 @@ impl<'a> Steps<'a> {
 
     /// The smoke test's inputs, with what the reference implementation makes of them.
     pub fn smoke_cases(&self, model: &Model, input: &Input) -> Result<Output<()>> {
-        let mut interfaces = input.interfaces.clone();
-        interfaces.dedup();
+        let settings @ (interfaces, onnx) = &case_settings(model, input)?;
         let (files, progress) = (&input.checkpoint.source_files(), &self.terminal.named(&model.name));
-        let onnx = model.onnx().map(|options| Library::from_env().map(|it| (options, it.name()))).transpose()?;
-        self.cached(&format!("Running the reference for {}", model.name), CASES, input, &(&interfaces, &onnx), |out| {
-            let cases = match (&onnx, interfaces.first()) {
+        self.cached(&format!("Running the reference for {}", model.name), CASES, input, settings, |out| {
+            let cases = match (onnx, interfaces.first()) {
                 (Some((options, _)), Some(interface)) => {
                     let source = Onnx { files, options, fetcher: &Fetcher::new(self.cache, self.terminal) };
                     smoke::prepare_onnx(&source, interface, progress)?
                 }
-                _ => smoke::prepare(&files.path, &interfaces, progress)?,
+                _ => smoke::prepare(&files.path, interfaces, progress)?,
             };
             Ok(fs::write(out, serde_json::to_vec(&cases)?).at(out)?)
         })
+    }
+
+    pub fn has_export(&self, input: &Input, options: &ExportOptions) -> Result<bool> {
+        Ok(self.cache.has(EXPORTS, input.key(self.build, options)?))
+    }
+
+    pub fn has_smoke_cases(&self, model: &Model, input: &Input) -> Result<bool> {
+        Ok(self.cache.has(CASES, input.key(self.build, &case_settings(model, input)?)?))
     }
 
     /// What `run` finds or, with `reuse`, the pass that it last found for the same `test`. A failure is never kept.
@@ -131,6 +137,16 @@ impl<T> Output<T> {
     pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Output<U> {
         Output { file: self.file, record: change(self.record) }
     }
+}
+
+/// For a graph, its options and the ONNX Runtime that judges it.
+type Judge<'a> = Option<(&'a OnnxOptions, String)>;
+
+/// What decides a model's cases, besides its files.
+fn case_settings<'a>(model: &'a Model, input: &Input) -> Result<(Vec<Interface>, Judge<'a>)> {
+    let mut interfaces = input.interfaces.clone();
+    interfaces.dedup();
+    Ok((interfaces, model.onnx().map(|options| Library::from_env().map(|it| (options, it.name()))).transpose()?))
 }
 
 fn read_record<T: DeserializeOwned>(entry: &Path) -> Option<T> {

@@ -24,6 +24,7 @@ mod mismatches;
 mod ranking_and_tagging;
 mod schemas;
 mod sdk;
+mod sharing;
 mod supervision;
 mod tensors;
 mod text_classification;

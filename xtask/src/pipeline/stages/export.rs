@@ -2,17 +2,18 @@
 
 use anyhow::{Context, Result};
 use modelcut_audit::Package;
-use modelcut_manifests::export::{ExportOptions, ExportRecord, part_path};
+use modelcut_exporter::{Export, STREAMING_BYTES};
+use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, part_path};
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
-use modelcut_smoke::{Onnx, read_cases, tasks};
+use modelcut_smoke::{Onnx, read_cases, reference_memory, tasks};
 use modelcut_text::bundled::Reader;
 
 use crate::pipeline::input::Input;
-use crate::pipeline::machine::MB;
+use crate::pipeline::memory::Work;
 use crate::pipeline::steps::{Output, Steps};
-use crate::pipeline::{Run, parallel, preflight};
+use crate::pipeline::{Plan, Run, parallel, preflight};
 
 /// A step that needs no other's result.
 #[derive(Clone, Copy)]
@@ -21,21 +22,47 @@ enum Job<'a> {
     Reference(&'a Model, &'a Input),
 }
 
-/// Does the costly steps side by side, and then copies their results in the manifest's order.
-pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Result<()> {
-    let (plan, steps) = (run.plan, run.steps);
+/// Only an export has a record.
+type Made = Output<Option<ExportRecord>>;
+
+/// Refuses a calibration or a reference that the machine cannot hold, even with nothing beside it.
+pub fn require_memory(run: &Run, inputs: &[Option<Input>]) -> Result<()> {
+    jobs(run.plan, inputs).iter().try_for_each(|job| {
+        let (work, subject) = match *job {
+            Job::Export(model, _, it) => (Work::Calibration, format!("{} {} {}", model.name, it.backend, it.precision)),
+            Job::Reference(model, _) => (Work::Reference, model.name.clone()),
+        };
+        job.memory(run.steps)?.map_or(Ok(()), |need| work.require_memory(&subject, need))
+    })
+}
+
+/// The models that are made from a checkpoint, each with this run's variants.
+fn models<'a>(plan: &'a Plan, inputs: &'a [Option<Input>]) -> Vec<(&'a Model, &'a Input, Vec<&'a Variant>)> {
     let with_input = |(index, model, variants): (usize, _, _)| Some((model, inputs.get(index)?.as_ref()?, variants));
-    let models: Vec<(&Model, &Input, Vec<&Variant>)> = plan.models().filter_map(with_input).collect();
+    plan.models().filter_map(with_input).collect()
+}
+
+fn jobs<'a>(plan: &'a Plan, inputs: &'a [Option<Input>]) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
-    for (model, input, variants) in &models {
+    for (model, input, variants) in models(plan, inputs) {
         jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
         jobs.extend((!plan.options.payload_only).then_some(Job::Reference(model, input)));
     }
-    let mut outputs = parallel::map(&jobs, plan.options.budget, Job::memory, |job| job.perform(steps))?.into_iter();
+    jobs
+}
 
-    for (model, input, variants) in models {
+/// Does the costly steps side by side, and then copies their results in the manifest's order.
+pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Result<()> {
+    let (plan, steps) = (run.plan, run.steps);
+    // A job that cannot tell will fail with the reason.
+    let memory = |job: &Job| job.memory(steps).ok().flatten().unwrap_or(STREAMING_BYTES);
+    let mut outputs =
+        parallel::map(&jobs(plan, inputs), plan.options.budget, memory, |job| job.perform(steps))?.into_iter();
+
+    for (model, input, variants) in models(plan, inputs) {
         let mut next = || outputs.next().context("a step gave no result");
-        let variants = variants.iter().map(|variant| exported(run, model, variant, next()?)).collect::<Result<_>>()?;
+        let made = variants.iter().map(|&variant| Ok((variant, next()?))).collect::<Result<_>>()?;
+        let variants = exported(run, model, made)?;
         let license = license(run, model, input);
         let files = &input.checkpoint.source_files();
         let (checkpoint, interface) = (files.folder(), input.interfaces.first().context("there is no variant")?);
@@ -83,36 +110,42 @@ fn license(run: &mut Run, model: &Model, input: &Input) -> Option<String> {
     })
 }
 
-fn exported(
-    run: &mut Run,
-    model: &Model,
-    variant: &Variant,
-    output: Output<Option<ExportRecord>>,
-) -> Result<VariantRecord> {
-    let file = model.artifact_path(variant);
-    let contents = run.draft.copy(&file, &output.file)?;
-    let export = output.record.context("an export gave no record")?;
-    let record = variant.record(file, contents, export);
-    for (name, path) in record.parts() {
-        run.draft.copy(&path, &part_path(&output.file, name))?;
-    }
-    Ok(record)
+fn exported(run: &mut Run, model: &Model, made: Vec<(&Variant, Made)>) -> Result<Vec<VariantRecord>> {
+    run.draft.copy_all(&Vec::from_iter(made.iter().map(|(it, made)| (model.artifact_path(it), made.file.clone()))))?;
+    let record = |(variant, made): (&Variant, Made)| {
+        let (file, export) = (model.artifact_path(variant), made.record.context("an export gave no record")?);
+        let record = variant.record(file.clone(), run.draft.files()[&file], export);
+        run.draft.copy_all(&Vec::from_iter(record.parts().map(|(name, path)| (path, part_path(&made.file, name)))))?;
+        Ok(record)
+    };
+    made.into_iter().map(record).collect()
 }
 
 impl Job<'_> {
-    /// Above what was measured: a plain export streams its weights, and the reference holds them all in fp32.
-    fn memory(&self) -> u64 {
-        match self {
-            Self::Export(_, input, options) if is_calibrated(options) => 500 * MB + input.bytes(),
-            Self::Export(..) => 150 * MB,
-            Self::Reference(_, input) => 500 * MB + 3 * input.bytes(),
-        }
+    /// From the model's shapes. `None` for one that only streams: a plain export, or one whose result is in the cache.
+    fn memory(&self, steps: &Steps) -> Result<Option<u64>> {
+        Ok(Some(match *self {
+            Self::Export(_, input, options) if is_calibrated(options) && !steps.has_export(input, options)? => {
+                Export::prepare(input.checkpoint.source_files(), options)?.memory()
+            }
+            Self::Reference(model, input) if !steps.has_smoke_cases(model, input)? => match model.onnx() {
+                // ONNX Runtime holds the weights, and a packed copy of each.
+                Some(_) => STREAMING_BYTES + 2 * input.source.files.values().map(|file| file.bytes).sum::<u64>(),
+                None => reference_memory(&input.checkpoint.dir, input.interfaces.iter().filter_map(context).max())?,
+            },
+            _ => return Ok(None),
+        }))
     }
 
-    fn perform(self, steps: &Steps) -> Result<Output<Option<ExportRecord>>> {
+    fn perform(self, steps: &Steps) -> Result<Made> {
         match self {
             Self::Export(model, input, options) => Ok(steps.export(&model.name, input, options)?.map(Some)),
             Self::Reference(model, input) => Ok(steps.smoke_cases(model, input)?.map(|()| None)),
         }
     }
+}
+
+/// Of a decoder that writes replies.
+fn context(interface: &Interface) -> Option<usize> {
+    interface.stop_tokens().and(interface.max_tokens())
 }

@@ -22,15 +22,14 @@ pub struct Inputs {
 }
 
 impl Inputs {
+    /// All that is left to get, once the [`models`] are here.
     pub fn fetch(
         manifest: &Manifest,
         ships: &[Shipped],
         held: Option<&Lock>,
-        is_needed: impl Fn(usize) -> bool,
+        models: Vec<Option<Input>>,
         fetcher: &Fetcher,
-        terminal: &Terminal,
     ) -> Result<Self> {
-        let models = models(manifest, held, is_needed, terminal)?;
         let ships = manifest.audit.ships.iter().zip(ships);
         let packages =
             ships.map(|(ship, shipped)| scan(manifest, ship, shipped, fetcher)).collect::<Result<Vec<_>>>()?;

@@ -25,8 +25,8 @@ pub struct NativeCode<'a> {
     /// The user's backend libraries. With the SDK, they are the runtime.
     pub libraries: Vec<Library>,
     pub builds: Builds<'a>,
-    /// The targets that the runtime has beyond the SDK's.
-    pub add_ons: BTreeSet<Target>,
+    /// The targets that a runtime which was built from source has beyond the SDK's.
+    pub built_add_ons: Vec<Target>,
     /// The runtime, and then what ships.
     packages: Vec<(Package, Option<Ship>)>,
 }
@@ -43,25 +43,30 @@ impl<'a> NativeCode<'a> {
         let is_wanted = |it: &Recipe, target: &BuildTarget| is_whole || it.smoke.is_some() && target.name == HOST;
         let builds = Builds::make(manifest, is_wanted, fetcher)?;
         builds.admit(run)?;
-        let built = builds.host(RuntimeKind::Executorch).map(|build| &build.audit);
-        let audits = libraries.iter().map(|library: &Library| &library.findings).chain(built);
-        let add_ons: BTreeSet<Target> = audits.flat_map(libraries::add_ons).collect();
+        let built_add_ons = builds.host(RuntimeKind::Executorch).map(|build| libraries::add_ons(&build.audit));
+        let mut native = Self {
+            manifest,
+            libraries,
+            builds,
+            built_add_ons: built_add_ons.unwrap_or_default(),
+            packages: Vec::new(),
+        };
         // Whether a package that ships can be hosted shows only after its audit.
-        let may_run = |backend: Target| !backend.is_add_on() || add_ons.contains(&backend) || !ship.is_empty();
+        let may_run = |backend: Target| native.runs(backend) || !ship.is_empty();
         run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
-        let mut runtime = scan_runtime(run, &builds)?;
+        let Self { builds, packages, .. } = &mut native;
+        let mut runtime = scan_runtime(run, builds)?;
         scans.into_iter().for_each(|library| runtime.load(library));
-        let mut packages = vec![(runtime, None)];
+        packages.push((runtime, None));
         packages.extend(ship.into_iter().zip(manifest.audit.ships.iter().cloned().map(Some)));
         for build in builds.targets.iter().filter(|build| build.is_packed()) {
             packages.push((builds::scan(manifest, &build.built, fetcher)?, Some(Ship::default())));
         }
-        for (package, _) in &mut packages {
+        for (package, _) in packages {
             let own = builds.targets.iter().map(|build| &build.built.receipt);
             manifest.audit.receipts.iter().chain(own).for_each(|receipt| package.trust_if_recorded(receipt));
         }
-        let native = Self { manifest, libraries, builds, add_ons, packages };
         native.judge(run)?;
         Ok(native)
     }
@@ -74,7 +79,8 @@ impl<'a> NativeCode<'a> {
     /// A gate: requires of each package its fixes, and what the artifacts that have been made so far need of it.
     pub fn judge(&self, run: &mut Run) -> Result<()> {
         let (root, mut artifacts) = (run.draft.root(), Vec::new());
-        let read = |file: &str| Model::read(&root.join(file), file);
+        let read =
+            |file: &str| Model::read_known(&root.join(file), file, run.draft.files().get(file).map(|it| it.sha256));
         for model in &run.outcome.models {
             for variant in &model.variants {
                 let is_run = self.tests(variant.backend, &variant.untested);
@@ -109,7 +115,12 @@ impl<'a> NativeCode<'a> {
 
     /// Whether such a variant is tested on the runtime, and not only on what ships.
     fn tests(&self, backend: Target, untested: &Option<String>) -> bool {
-        untested.is_none() && (!backend.is_add_on() || self.add_ons.contains(&backend))
+        untested.is_none() && self.runs(backend)
+    }
+
+    fn runs(&self, backend: Target) -> bool {
+        let mut add_ons = self.libraries.iter().flat_map(|library| &library.add_ons).chain(&self.built_add_ons);
+        !backend.is_add_on() || add_ons.any(|&it| it == backend)
     }
 
     /// A package that ships answers for every variant, and needs the fixes whose lack could hurt one.

@@ -49,7 +49,7 @@ fn own(run: &Run, native: &NativeCode) -> Result<Runtime> {
         (None, Some(pin)) => Runtime::build(pin, run.fetcher)?,
         (None, None) => return Ok(Runtime::of_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?),
     };
-    runtime.add_ons.clone_from(&native.add_ons);
+    runtime.add_ons.extend(&native.built_add_ons);
     native.libraries.iter().for_each(|library| library.add_to(&mut runtime));
     Ok(runtime.with_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?)
 }
