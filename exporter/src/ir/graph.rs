@@ -10,7 +10,8 @@ use super::{Constant, DType, Data, Dim, Op, Port, TensorOp, TensorType, Weights}
 #[derive(Clone, Default)]
 pub struct Graph {
     pub name: &'static str,
-    /// The most tokens that the nodes take at once. They take more a chunk at a time, and the last result counts.
+    /// The most tokens that the nodes take at once. They take more a chunk at a time. A result with a row for each
+    /// token holds all their rows, and of any other the last chunk's counts.
     pub chunk: Option<usize>,
     /// Whether callers are not to be told how its sizes depend on each other.
     pub is_unconstrained: bool,

@@ -19,12 +19,15 @@ fn inspect_explains_a_pte_and_says_when_it_is_truncated() {
         "XnnpackBackend, in 1 delegate",
         "XNNFullyConnected",
         "embedding_byte",
+        "qbint4, 4 bits in groups of 32",
         "get_model_schema() = {",
     ] {
         assert!(text.contains(expected), "{expected}: {text}");
     }
     // Two layers, each of four 64 x 64 and two 64 x 96 matrices, at four bits a weight.
-    assert_eq!(json(&files, "inspect 8da4w.pte", 0)["bytes_by_precision"]["qbint4"], 4 * 64 * 64 + 2 * 64 * 96);
+    let (found, layers) = (json(&files, "inspect 8da4w.pte", 0), 4 * 64 * 64 + 2 * 64 * 96);
+    assert_eq!(found["bytes_by_precision"]["qbint4"], layers);
+    assert_eq!(found["bytes_by_group"], json!({ "groups of 32": layers }));
 
     let bytes = fs::read(files.path().join("8da4w.pte")).unwrap();
     fs::write(files.path().join("cut.pte"), &bytes[..bytes.len() - 1]).unwrap();

@@ -99,9 +99,9 @@ fn damaged_weights_are_refused() {
 }
 
 #[test]
-fn a_layer_that_cannot_take_four_bits_is_refused_until_the_user_decides() {
+fn a_layer_of_any_width_takes_four_bits_unless_the_user_decides_otherwise() {
     let folder = checkpoint(&Tiny::new("llama").set("intermediate_size", 80));
-    assert_refused(folder.path(), &calibrated(), "down_proj` cannot be 8da4w");
+    assert_passed("padded", &Artifact::from_folder(folder.path(), &calibrated()).smoke());
 
     let with = |pattern: &str| {
         let layers = vec![LayerPrecision { pattern: pattern.to_owned(), precision: Precision::Int8 }];

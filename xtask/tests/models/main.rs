@@ -4,6 +4,7 @@
 mod support;
 
 mod architectures;
+mod attention;
 mod bounds;
 mod broken;
 mod catalogue;
@@ -11,6 +12,7 @@ mod derivatives;
 mod digests;
 mod exporting;
 mod exporting_towers;
+mod forms;
 mod framing;
 mod gates;
 mod gguf;

@@ -3,7 +3,8 @@
 //! Callers cannot be left to cut it. Upstream's multimodal runner never does, and its text runner takes a file whose
 //! calls are shorter than its context to have no end. Yet memory goes by the most tokens that a node ever meets.
 
-use modelcut_formats::pte::write::{Element, Extent};
+use modelcut_formats::pte::write::Element;
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 
 use super::lowering::Chunks;
 use super::{Backend, Lowering, Tensor};
@@ -26,6 +27,17 @@ impl<B: Backend> Lowering<'_, '_, B> {
         self.kernel("executorch_prim::ge.Scalar", vec![chunks.span[1], total, is_last]);
         self.chunks = Some(Chunks { is_last: Some(is_last), ..chunks });
         self.span(input, chunks.span, element, length)
+    }
+
+    /// A result that has a row for each token gathers those of every chunk. Of any other, the last counts.
+    pub fn of_all_chunks(&mut self, result: Tensor) -> Tensor {
+        let (Some(chunks), &[Fixed(1), tokens @ UpTo(_), width]) = (self.chunks, &self.shape(result)[..]) else {
+            return result;
+        };
+        let (rows, count) = (self.rearranged(result, &[tokens, width]), self.size(result, 1));
+        let end = self.int_sum(chunks.span[0], count);
+        let places = self.range(chunks.span[0], end, Element::I64, tokens);
+        self.append_to_cache(rows, places, end, self.graph.max_tokens())
     }
 
     pub fn end_chunks(&mut self) {

@@ -5,8 +5,8 @@
 mod backend;
 mod chunks;
 mod delegate;
-
 mod lowering;
+mod magnitude;
 mod metadata;
 mod portable;
 mod store;

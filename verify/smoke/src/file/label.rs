@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use modelcut_formats::pte::read::{Usage, Weight};
+use modelcut_formats::pte::read::{Group, Usage, Weight};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole::{self, Auxiliary, Layer, Vocabulary};
 use modelcut_manifests::export::{Census, ExportRecord};
@@ -10,7 +10,11 @@ use modelcut_manifests::export::{Census, ExportRecord};
 use crate::checks::finding::Verdict;
 
 pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Verdict {
-    let ((stored, used), recorded) = (census(weights)?, record.census().by_family());
+    // Where a file does not show its groups, all the forms of four bits count as one.
+    let hides_group = |it: &Weight| it.group.is_none() && is_matrix(it) && precision_of(it) == Some(Precision::Int4);
+    let (shows_groups, (stored, used)) = (!weights.iter().any(hides_group), census(weights)?);
+    let [stored, used, recorded] =
+        [stored, used, record.census()].map(|census| if shows_groups { census } else { census.by_family() });
     for &precision in Precision::ALL {
         let at = |census: &Census, roles: &[WeightRole]| {
             roles.iter().map(|&role| census.count(role, precision)).sum::<u128>()
@@ -45,14 +49,22 @@ pub fn misfit(precision: Precision, found: u128, recorded: u128) -> String {
     format!("the file holds {found} weights in {precision}, which does not fit the {recorded} in its record")
 }
 
-pub fn precision_of(dtype: &str) -> Option<Precision> {
-    match dtype {
-        "fp32" => Some(Precision::Fp32),
-        "fp16" => Some(Precision::Fp16),
-        "int8" | "qint8" | "qcint8" => Some(Precision::Int8),
-        "uint8" | "int4" | "qbint4" | "qcint4" => Some(Precision::Int4),
+pub fn precision_of(weight: &Weight) -> Option<Precision> {
+    match (weight.dtype.as_str(), weight.group) {
+        ("fp32", _) => Some(Precision::Fp32),
+        ("fp16", _) => Some(Precision::Fp16),
+        ("int8" | "qint8" | "qcint8", _) => Some(Precision::Int8),
+        ("uint8" | "int4" | "qbint4" | "qcint4", None) | (_, Some(Group::Columns(32))) => Some(Precision::Int4),
+        (_, Some(Group::Columns(64))) => Some(Precision::Int4G64),
+        (_, Some(Group::Columns(128))) => Some(Precision::Int4G128),
+        (_, Some(Group::Columns(256))) => Some(Precision::Int4G256),
+        (_, Some(Group::Row)) => Some(Precision::Int4Row),
         _ => None,
     }
+}
+
+fn is_matrix(weight: &Weight) -> bool {
+    weight.usage == Usage::Filter || is_table(weight)
 }
 
 pub fn is_table(weight: &Weight) -> bool {
@@ -74,8 +86,9 @@ fn census(weights: &[Weight]) -> Result<(Census, Census), String> {
             [rows, height, width, channels] => (rows, height.saturating_mul(width).saturating_mul(channels)),
             _ => continue,
         };
-        let unnamed = || format!("the file holds a matrix in {}, which no label names", weight.dtype);
-        let precision = Some(precision_of(&weight.dtype).ok_or_else(unnamed)?);
+        let form = || weight.group.map_or_else(|| weight.dtype.clone(), |group| group.to_string());
+        let unnamed = || format!("the file holds a matrix in {}, which no label names", form());
+        let precision = Some(precision_of(weight).ok_or_else(unnamed)?);
         if seen.insert(&weight.extent) {
             stored.add(role, precision, rows.saturating_mul(columns));
         }

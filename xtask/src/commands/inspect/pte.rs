@@ -26,6 +26,8 @@ pub struct Program<'a> {
     backends: BTreeSet<&'a str>,
     kernels: BTreeSet<&'a str>,
     bytes_by_precision: BTreeMap<&'a str, u64>,
+    /// The bytes of its 4-bit weights, by which of them share a scale.
+    bytes_by_group: BTreeMap<String, u64>,
     /// How many of its weights lie in another file.
     external_weights: usize,
     /// Null without a Vulkan delegate.
@@ -51,6 +53,7 @@ impl<'a> Program<'a> {
             budget: GpuBudget::PHONE,
             objections: needs.objections(&GpuBudget::PHONE),
         };
+        let groups = summary.bytes_by(|weight| weight.group).into_iter();
         Self {
             file_bytes: summary.file_bytes,
             expected_bytes: summary.expected_bytes,
@@ -58,6 +61,7 @@ impl<'a> Program<'a> {
             backends: summary.backends(),
             kernels: summary.kernels(),
             bytes_by_precision: summary.bytes_by_dtype(),
+            bytes_by_group: groups.filter_map(|(group, bytes)| Some((group?.to_string(), bytes))).collect(),
             external_weights: external_weights(summary),
             gpu: summary.gpu().map(gpu),
             methods: &summary.methods,
@@ -76,13 +80,13 @@ pub fn sections(name: &str, summary: &Summary) -> Vec<Section> {
     let constant = |method: &&Method| format!("{}() = {}", method.name, list(&method.outputs, constant));
     sections.push(Section::new("Constant methods", constants.iter().map(constant)));
 
-    let mut sizes = Vec::from_iter(summary.bytes_by_dtype());
+    let mut sizes = Vec::from_iter(summary.bytes_by(|weight| (weight.dtype.as_str(), weight.group)));
     sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
     let rest = summary.expected_bytes.saturating_sub(sizes.iter().map(|(_, size)| size).sum());
     let mut table = Table::new(["precision", "size", "share"]).right([1, 2]);
-    for (dtype, size) in sizes.into_iter().chain([("graphs and the rest", rest)]) {
+    for ((dtype, group), size) in sizes.into_iter().chain([(("graphs and the rest", None), rest)]) {
         table.row([
-            dtype.to_owned(),
+            group.map_or_else(|| dtype.to_owned(), |group| format!("{dtype}, 4 bits in {group}")),
             bytes(size),
             format!("{:.1}%", 100.0 * size as f64 / summary.expected_bytes as f64),
         ]);

@@ -75,7 +75,7 @@ impl<'a> Blob<'a> {
             Some(key) => (Some(self.budget.text(Some(key))?), self.named.get(key).cloned()),
             None => (None, Some(part(&self.inline, place.offset, place.size, "a delegate's constant")?)),
         };
-        Ok(Weight { usage, is_factor: false, dtype, dims, key, extent, uses: 1 })
+        Ok(Weight { usage, is_factor: false, dtype, dims, group: None, key, extent, uses: 1 })
     }
 }
 

@@ -20,7 +20,7 @@ use std::path::Path;
 use fault::Fault;
 use modelcut_io::Error;
 pub use summary::{
-    Delegate, Demand, End, Method, Origin, Partition, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK,
+    Delegate, Demand, End, Group, Method, Origin, Partition, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK,
 };
 
 impl Summary {

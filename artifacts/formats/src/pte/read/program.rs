@@ -11,13 +11,16 @@ use super::demands::Demands;
 use super::partitions::partitions;
 use super::source::{Input, Source, part};
 use super::summary::scalar_type;
-use super::{Delegate, Fault, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack};
+use super::{
+    Delegate, Fault, Group, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack,
+};
 use crate::pte::tables::program::{
     CallRef, DataLocation, DelegateRef, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
 };
 
 /// How the names of the CPU kernels that multiply begin.
 const PRODUCTS: [&str; 3] = ["aten::mul.", "aten::mm.", "aten::bmm."];
+const LOOKUP: &str = "aten::embedding.out";
 
 pub fn summarise(input: &mut dyn Input) -> Result<Summary, Fault> {
     let mut source = Source::new(input)?;
@@ -143,7 +146,18 @@ impl Program<'_> {
             Some(kernel) => Usage::Kernel(self.budget.text(Some(kernel))?),
             None => Usage::Unread,
         };
-        Ok(Some(Weight { usage, is_factor: false, dtype, dims, key, extent, uses: 1 }))
+        Ok(Some(Weight { usage, is_factor: false, dtype, dims, group: None, key, extent, uses: 1 }))
+    }
+}
+
+/// A table of four bits is looked up as bytes, and its scales next.
+fn group_of_table(table: &Weight, scales: &Weight) -> Option<Group> {
+    let (&[rows, bytes], &[scaled_rows, groups]) = (&table.dims[..], &scales.dims[..]) else { return None };
+    match (table.dtype.as_str(), scales.dtype.as_str(), groups) {
+        _ if rows != scaled_rows => None,
+        ("uint8", "fp32", 1) => Some(Group::Row),
+        ("uint8", "bf16", _) => bytes.saturating_mul(2).checked_div(groups).map(Group::Columns),
+        _ => None,
     }
 }
 
@@ -169,7 +183,7 @@ impl Walk<'_, '_> {
         }
 
         let (mut calls, mut readers, mut runs_nothing) = (vec![0usize; names.len()], HashMap::new(), true);
-        let (mut factors, mut delegated) = (HashSet::new(), Vec::new());
+        let (mut factors, mut delegated, mut tables) = (HashSet::new(), Vec::new(), Vec::new());
         for chain in budget.list(plan.chains()?)? {
             for instruction in budget.list(chain?.instructions()?)? {
                 runs_nothing = false;
@@ -181,7 +195,9 @@ impl Walk<'_, '_> {
                             kernel.ok_or_else(|| Fault::damaged("it calls a kernel that it does not name"))?;
                         *count = count.saturating_add(1);
                         let is_product = PRODUCTS.iter().any(|product| name.starts_with(product));
-                        for argument in budget.list(call.args()?)? {
+                        let arguments = budget.list(call.args()?)?;
+                        tables.extend(arguments.get(0).filter(|_| name == LOOKUP));
+                        for argument in arguments {
                             readers.entry(argument).or_insert(name);
                             factors.extend(is_product.then_some(argument));
                         }
@@ -201,6 +217,13 @@ impl Walk<'_, '_> {
             {
                 self.weights.push(weight);
                 constants.push(index);
+            }
+        }
+
+        let place = |value| constants.binary_search(value).ok().map(|place| first.saturating_add(place));
+        for (table, next) in tables.iter().zip(tables.iter().skip(1)) {
+            if let Some((table, next)) = place(table).zip(place(next)) {
+                self.weights[table].group = group_of_table(&self.weights[table], &self.weights[next]);
             }
         }
 

@@ -118,12 +118,21 @@ pub struct Weight {
     pub is_factor: bool,
     pub dtype: String,
     pub dims: Vec<u64>,
+    /// Of four bits, where the file shows it.
+    pub group: Option<Group>,
     /// The name of its segment, or of its entry in an external data file.
     pub key: Option<String>,
     /// Its bytes in the file; `None` if they are in an external data file.
     pub extent: Option<Range<u64>>,
     /// How often the program names it. Equal bytes are stored once, so it can be several layers of the checkpoint.
     pub uses: u64,
+}
+
+/// The weights that share a scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Group {
+    Columns(u64),
+    Row,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -193,18 +202,31 @@ impl Summary {
         self.methods.iter().flat_map(|method| method.kernels.keys()).map(String::as_str).collect()
     }
 
-    /// The bytes that weights of each type take. Bytes that two weights share count for the first.
-    pub fn bytes_by_dtype(&self) -> BTreeMap<&str, u64> {
+    /// The bytes that weights of each kind take. Bytes that two weights share count for the first.
+    pub fn bytes_by<'a, Kind: Ord>(&'a self, kind: impl Fn(&'a Weight) -> Kind) -> BTreeMap<Kind, u64> {
         let mut totals = BTreeMap::<_, u64>::new();
         let mut counted = 0;
         for weight in &self.weights {
             if let Some(extent) = weight.extent.as_ref().filter(|extent| extent.end > counted) {
-                let total = totals.entry(weight.dtype.as_str()).or_default();
+                let total = totals.entry(kind(weight)).or_default();
                 *total = total.saturating_add(extent.end.saturating_sub(extent.start.max(counted)));
                 counted = extent.end;
             }
         }
         totals
+    }
+
+    pub fn bytes_by_dtype(&self) -> BTreeMap<&str, u64> {
+        self.bytes_by(|weight| weight.dtype.as_str())
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Columns(columns) => write!(f, "groups of {columns}"),
+            Self::Row => write!(f, "whole rows"),
+        }
     }
 }
 

@@ -6,8 +6,10 @@ use planus::{ReadAsRoot, errors::ErrorKind};
 
 use super::blob::{Blob, Graph, Place};
 use super::budget::entry;
-use super::{Fault, Usage, Weight};
-use crate::pte::tables::xnnpack::{GraphRef, NodeKindRef, QuantizationRef, TensorRef, ValueKindRef, ValueRef};
+use super::{Fault, Group, Usage, Weight};
+use crate::pte::tables::xnnpack::{
+    Datatype, GraphRef, NodeKindRef, QuantizationRef, TensorRef, ValueKindRef, ValueRef,
+};
 
 pub const MAGIC: &[u8; 4] = b"XH00";
 /// The flag of a tensor that is one of the delegate's arguments.
@@ -80,17 +82,21 @@ fn weights(
         blob.weight(usage, dtype, dims, place).map(Some)
     };
     let scales = |index, dtype: &str, count: u32| constant(index, Usage::Scales, dtype.to_owned(), vec![count.into()]);
-    let scales = match quantization {
-        Some(QuantizationRef::PerChannelQuant(rows)) => scales(rows.scale_buffer_idx()?, "fp32", rows.num_scales()?)?,
-        Some(QuantizationRef::PerChannelGroupQuant(groups)) => {
-            scales(groups.scale_buffer_idx()?, "bf16", groups.num_scales()?)?
-        }
-        _ => None,
+    let (scales, group) = match quantization {
+        Some(QuantizationRef::PerChannelQuant(rows)) => (
+            scales(rows.scale_buffer_idx()?, "fp32", rows.num_scales()?)?,
+            matches!(tensor.datatype(), Ok(Datatype::Qcint4)).then_some(Group::Row),
+        ),
+        Some(QuantizationRef::PerChannelGroupQuant(groups)) => (
+            scales(groups.scale_buffer_idx()?, "bf16", groups.num_scales()?)?,
+            Some(Group::Columns(groups.group_size()?.try_into().unwrap_or(0))),
+        ),
+        _ => (None, None),
     };
     let usage = if filters.contains(&tensor.id_out()?) { Usage::Filter } else { Usage::Xnnpack };
     let data = constant(tensor.constant_buffer_idx()?, usage, dtype(tensor), blob.budget.dims(tensor.dims()?)?)?;
     let is_factor = filters.contains(&tensor.id_out()?) || factors.contains(&tensor.id_out()?);
-    Ok(data.map(|weight| Weight { is_factor, ..weight }).into_iter().chain(scales).collect())
+    Ok(data.map(|weight| Weight { is_factor, group, ..weight }).into_iter().chain(scales).collect())
 }
 
 fn dtype(tensor: TensorRef) -> String {

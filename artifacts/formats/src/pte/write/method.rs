@@ -64,6 +64,8 @@ enum Storage {
     State,
     /// Lies over the start of a state tensor.
     Window(Slot),
+    /// An input that stays in the caller's memory.
+    Borrowed,
 }
 
 enum Value {
@@ -143,6 +145,11 @@ impl Method {
 
     pub fn constant(&mut self, element: Element, shape: &[Extent], blob: Blob) -> Slot {
         self.stored(element, shape, Storage::Constant(blob))
+    }
+
+    /// For an input that is not to be copied. No slack follows it, so only CPU kernels may read it.
+    pub fn borrowed(&mut self, element: Element, shape: &[Extent]) -> Slot {
+        self.stored(element, shape, Storage::Borrowed)
     }
 
     /// A tensor that lasts between calls. It starts undefined.
@@ -256,6 +263,7 @@ impl Method {
                     Storage::Constant(blob) => tensor.data_buffer_idx = constant_index(blob),
                     Storage::Scratch | Storage::State => tensor.allocation_info = allocation(plan.offsets[slot]),
                     Storage::Window(state) => tensor.allocation_info = allocation(plan.offsets[state.0]),
+                    Storage::Borrowed => {}
                 }
                 ValueKind::Tensor(Box::new(tensor))
             }

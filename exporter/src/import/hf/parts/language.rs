@@ -130,6 +130,7 @@ impl<'a> Language<'a> {
         // react-native-executorch 0.9 embeds a whole prompt at once, and gives the decoder a position for each token.
         let tokens = b.token_input(Port::Tokens, context);
         let (rows, table) = self.embed(&mut b, family, tokens)?;
+        b.graph.chunk = Some(self.prefill_chunk);
         b.method("token_embedding", rows);
 
         let x = b.input(Port::Rows, F32.of([1.into(), Dim::symbol("tokens", 1, context), width.into()]));

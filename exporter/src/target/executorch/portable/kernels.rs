@@ -200,16 +200,17 @@ impl<B: Backend> Lowering<'_, '_, B> {
     /// The result lies over the cache's own bytes. `empty` sets its length and touches nothing,
     /// so the cost of a call does not grow with what is already cached.
     pub fn append_to_cache(&mut self, rows: Tensor, positions: Tensor, end: Slot, capacity: usize) -> Tensor {
-        let width = self.width(rows);
-        let cache = self.method.state(Element::F32, &[Fixed(capacity), Fixed(width)]);
+        let (width, kind) = (self.width(rows), self.kind(rows));
+        let cache = self.method.state(B::element(kind), &[Fixed(capacity), Fixed(width)]);
         self.put(cache, positions, rows);
 
         let method = &mut self.method;
         let shape = [Fixed(1), UpTo(capacity), Fixed(width)];
-        let window = method.window(Element::F32, &shape, cache);
+        let window = method.window(B::element(kind), &shape, cache);
         let sizes = [method.int(1), end, method.int(width as i64)];
         let resize = vec![method.int_list(&sizes), method.none(), window, window];
         self.kernel("aten::empty.out", resize);
-        self.outside(&shape, window)
+        let cached = self.outside(&shape, window);
+        self.taken_as(kind, cached)
     }
 }

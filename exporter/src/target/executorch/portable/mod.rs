@@ -20,7 +20,8 @@ impl<B: Backend> Lowering<'_, '_, B> {
         Some(match &node.op {
             Op::Input(port, ty) => self.input(*port, ty),
             Op::Output => {
-                let result = self.slot(inputs[0]);
+                let whole = self.of_all_chunks(inputs[0]);
+                let result = self.slot(whole);
                 self.method.output(result);
                 inputs[0]
             }

@@ -45,12 +45,13 @@ impl<B: Backend> Lowering<'_, '_, B> {
     /// also the output projection would be stored twice. Here each byte is looked up in turn, as a pair of levels.
     fn look_up_nibbles(&mut self, table: Placed, form: Int4, ids: Tensor) -> Tensor {
         let bytes = self.rows_of(table.data, Element::U8, [table.rows, form.columns() / 2], ids);
-        let pairs = Vec::from_iter((0..=u8::MAX).flat_map(|byte| [byte & 15, byte >> 4]).map(|it| f32::from(it) - 8.0));
-        let (bytes, pairs) = (self.cast(bytes, Element::I64), self.store.floats(&pairs));
-        let levels = self.rows_of(pairs, Element::F32, [256, 2], bytes);
+        // A reader of the file knows the scales by their coming next.
         let element = if form.is_by_row { Element::F32 } else { Element::Bf16 };
         let scales = self.rows_of(table.scales, element, [table.rows, form.groups], ids);
         let scales = if form.is_by_row { scales } else { self.cast(scales, Element::F32) };
+        let pairs = Vec::from_iter((0..=u8::MAX).flat_map(|byte| [byte & 15, byte >> 4]).map(|it| f32::from(it) - 8.0));
+        let (bytes, pairs) = (self.cast(bytes, Element::I64), self.store.floats(&pairs));
+        let levels = self.rows_of(pairs, Element::F32, [256, 2], bytes);
 
         let groups = UpTo(self.shape(scales).iter().map(|extent| extent.bound()).product());
         let (levels, scales) =

@@ -11,7 +11,11 @@ use crate::target::executorch::{Backend, Lowering, Shared, Tensor};
 impl<B: Backend> Lowering<'_, '_, B> {
     pub fn input(&mut self, port: Port, ty: &TensorType) -> Tensor {
         let (element, shape) = (element(ty.dtype), extents(&ty.shape, None));
-        let slot = self.method.tensor(element, &shape);
+        // Rows are large. Only a chunk at a time is read of them, which may as well be from the caller's own memory.
+        let slot = match port == Port::Rows && self.chunks.is_some() {
+            true => self.method.borrowed(element, &shape),
+            false => self.method.tensor(element, &shape),
+        };
         self.method.input(slot);
         let input = self.outside(&shape, slot);
         let input = if port == Port::Starts { self.first(input) } else { input };
@@ -32,6 +36,15 @@ impl<B: Backend> Lowering<'_, '_, B> {
         let positions = self.range(start, end, Element::I64, self.shape(tokens)[1]);
         self.spans.insert(positions, Span { start: first, end });
         positions
+    }
+
+    /// The first position that a call at `start` sees through a window, and the most that it sees.
+    pub fn window_start(&mut self, start: Tensor, window: usize, positions: Tensor) -> (Tensor, usize) {
+        let first = self.once(Shared::WindowStart(window), |this| {
+            let (first, bounds) = (this.shifted(start, 1 - window as i64), [this.method.int(0), this.method.none()]);
+            this.map("aten::clamp.out", first, &bounds, Element::I64)
+        });
+        (first, window - 1 + self.shape(positions)[0].bound())
     }
 
     /// `[1, 1, n]`, by which to sum over the `tokens`.

@@ -77,15 +77,12 @@ impl Lowering<'_, '_> {
     /// The first position in any token's window and the one after the last token, and how many lie between.
     fn span_of_windows(&mut self, past: CacheView, window: usize) -> ([Tensor; 2], Extent) {
         let start = self.checked_start(past);
-        let first = self.once(Shared::WindowStart(window), |this| {
-            let (first, bounds) = (this.shifted(start, 1 - window as i64), [this.method.int(0), this.method.none()]);
-            this.map("aten::clamp.out", first, &bounds, Element::I64)
-        });
+        let (first, length) = self.window_start(start, window, past.positions);
         let end = self.once(Shared::End, |this| {
             let count = this.size(past.positions, 0);
             this.shifted_by(start, count)
         });
-        ([first, end], UpTo(past.context.min(window - 1 + self.shape(past.positions)[0].bound())))
+        ([first, end], UpTo(past.context.min(length)))
     }
 
     /// A shader would write outside the cache without a word, so the CPU first refuses such positions.

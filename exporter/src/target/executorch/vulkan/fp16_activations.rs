@@ -2,18 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use half::f16;
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
 
 use super::kind::Kind;
 use crate::error::Result;
-use crate::ir::{Attention, AttentionMask, Graph, Norm, Op, Value, Weight, WeightId};
-use crate::math;
+use crate::ir::{Attention, AttentionMask, Graph, Norm, Op, Value, WeightId};
 use crate::quant::{Plan, Quantized};
-
-/// Half of what fp16 holds, which leaves room for the rounding of weights and sums.
-const LARGEST: f32 = f16::MAX.to_f32_const() / 2.0;
+use crate::target::executorch::magnitude::{LARGEST, largest, length, longest_row};
 
 /// What the weights say about the size of activations. The default has read none, and so proves less.
 #[derive(Default)]
@@ -89,19 +85,4 @@ fn norm_before(graph: &Graph, value: Value) -> Option<&Norm> {
         Op::Norm(norm) if norm.centred => Some(norm),
         _ => None,
     }
-}
-
-/// The most that a row of the norm's result can measure: before gain and bias, its squares add up to its `width`.
-fn length(norm: &Norm, width: usize) -> f32 {
-    (width as f32).sqrt() * (largest(&norm.gain) + norm.bias.as_deref().map_or(0.0, largest))
-}
-
-fn longest_row(weight: &Weight) -> Result<f32> {
-    let mut squares = Vec::new();
-    weight.for_each_row(|row| squares.push(math::dot(row, row)))?;
-    Ok(largest(&squares).sqrt())
-}
-
-fn largest(values: &[f32]) -> f32 {
-    values.iter().fold(0.0, |largest, value| value.abs().max(largest))
 }

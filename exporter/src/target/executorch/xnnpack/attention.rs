@@ -1,17 +1,30 @@
 //! Attention, its masks and rotary positions.
 
 use modelcut_formats::pte::tables::xnnpack::NodeKind;
-use modelcut_formats::pte::write::Element;
-use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
+use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::pte::write::{Element, Slot};
 
-use super::values::Lowering;
+use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Attention, AttentionMask, MASKED, Node};
-use crate::target::executorch::{Shared, Tensor, with_width};
+use crate::target::executorch::lowering::Span;
+use crate::target::executorch::{Backend, Shared, Tensor, with_width};
+
+/// The tokens of one call, and what they may see of those before them.
+#[derive(Clone, Copy)]
+struct Past {
+    positions: Tensor,
+    context: usize,
+    window: Option<usize>,
+}
+
+/// Beyond so many scores, heads take turns. That costs more nodes, and keeps the scores small and near the core.
+const MOST_SCORES: usize = 4 << 20;
 
 impl Lowering<'_, '_> {
-    pub(super) fn attention(&mut self, attention: &Attention, [q, k, v]: [Tensor; 3], rest: &[Tensor]) -> Tensor {
-        let head_size = self.width(q) / attention.heads;
-        let q = self.with_scalar(NodeKind::XnnMultiply, q, (head_size as f32).powf(-0.5));
+    pub(super) fn attention(&mut self, attention: &Attention, inputs: &[Tensor], node: &Node) -> Tensor {
+        let (k, v, rest) = (inputs[1], inputs[2], &inputs[3..]);
+        let head_size = self.width(inputs[0]) / attention.heads;
+        let q = self.with_scalar(NodeKind::XnnMultiply, inputs[0], (head_size as f32).powf(-0.5));
         match attention.mask {
             AttentionMask::None => {
                 let bias = attention.bias.as_ref().map(|bias| self.distance_bias(bias, rest[0]));
@@ -19,19 +32,26 @@ impl Lowering<'_, '_> {
             }
             AttentionMask::Added => self.attend_to_all(attention.heads, [q, k, v], Some(rest[0])),
             AttentionMask::Causal { context, window } => {
-                let (positions, repeats) = (rest[0], attention.heads / attention.key_heads);
-                let cached = self.cached([k, v], attention.key_heads, positions, context);
-                let bias = self.causal_bias(positions, repeats, context, window);
+                let (past, heads) = (Past { positions: rest[0], context, window }, attention.key_heads);
+                let kept = [1, 2].map(|at| (inputs[at], self.backend.halves.contains(&node.inputs[at])));
+                let cached = self.cached(kept, heads, past);
+                let bias = self.causal_bias(past, attention.heads / heads);
                 self.attend_to_past(q, cached, bias)
             }
         }
     }
 
     fn attend_to_all(&mut self, heads: usize, inputs: [Tensor; 3], bias: Option<Tensor>) -> Tensor {
-        if heads == 1 {
-            return self.mix(inputs, bias);
-        }
         let (shape, size) = (self.shape(inputs[0]), self.width(inputs[0]) / heads);
+        if heads == 1 || heads * shape[1].bound() * self.shape(inputs[1])[1].bound() > MOST_SCORES {
+            let attend = |head: usize| {
+                let own = inputs.map(|x| self.slice(x, 2, head * size, size));
+                let bias = bias.map(|bias| self.slice(bias, 0, head, 1));
+                self.mix(own, bias)
+            };
+            let heads = Vec::from_iter((0..heads).map(attend));
+            return self.concatenate(&heads);
+        }
         let by_head = inputs.map(|x| {
             let x = self.reshape(x, &[self.shape(x)[1], Fixed(heads), Fixed(size)]);
             self.transpose(x, &[1, 0, 2])
@@ -72,37 +92,68 @@ impl Lowering<'_, '_> {
         self.concatenate(&heads)
     }
 
-    /// For each head, its keys and values up to the last of `positions`.
-    fn cached(&mut self, pair: [Tensor; 2], heads: usize, positions: Tensor, context: usize) -> Vec<[Tensor; 2]> {
-        let (end, size) = (self.spans[&positions].end, self.width(pair[0]) / heads);
-        if self.made(&Shared::Cached(pair[0], 0)).is_none() {
+    /// For each head, the keys and values that any token of this call sees. With each of the `pair` comes whether it
+    /// is kept as fp16.
+    fn cached(&mut self, pair: [(Tensor, bool); 2], heads: usize, past: Past) -> Vec<[Tensor; 2]> {
+        let (end, size) = (self.spans[&past.positions].end, self.width(pair[0].0) / heads);
+        if self.made(&Shared::Cached(pair[0].0, 0)).is_none() {
             // All are cut first, so that writing them ends only one delegate.
-            let rows = pair.map(|x| self.reshape(x, &self.shape(x)[1..]));
-            let new: Vec<_> = (0..heads).map(|head| rows.map(|x| self.slice(x, 1, head * size, size))).collect();
-            for (head, new) in new.into_iter().enumerate() {
-                for (x, rows) in pair.into_iter().zip(new) {
-                    self.once(Shared::Cached(x, head), |this| this.append_to_cache(rows, positions, end, context));
-                }
+            let new = pair.map(|(x, is_half)| {
+                let rows = self.reshape(x, &self.shape(x)[1..]);
+                let rows = if is_half { self.unary_to(Kind::Half, NodeKind::XnnConvert, rows) } else { rows };
+                Vec::from_iter((0..heads).map(|head| (x, head, self.slice(rows, 1, head * size, size))))
+            });
+            for (x, head, rows) in new.concat() {
+                self.once(Shared::Cached(x, head), |this| {
+                    this.append_to_cache(rows, past.positions, end, past.context)
+                });
             }
         }
         let made = |x, head| self.made(&Shared::Cached(x, head));
-        (0..heads).filter_map(|head| Some([made(pair[0], head)?, made(pair[1], head)?])).collect()
+        let caches =
+            Vec::from_iter((0..heads).filter_map(|head| Some([made(pair[0].0, head)?, made(pair[1].0, head)?])));
+        caches.into_iter().map(|pair| pair.map(|cache| self.within_window(cache, past))).collect()
+    }
+
+    /// The cache itself keeps every token, so that a caller may go back to any.
+    fn within_window(&mut self, cache: Tensor, past: Past) -> Tensor {
+        let Some(window) = past.window else { return cache };
+        self.once(Shared::Cached(cache, window), |this| {
+            let ((ends, length), kind) = (this.seen(past), this.kind(cache));
+            let rows = this.span(cache, ends, Xnnpack::element(kind), length);
+            this.taken_as(kind, rows)
+        })
+    }
+
+    /// The first position that any token sees and the one after the last token, and how many lie between.
+    fn seen(&mut self, Past { positions, context, window }: Past) -> ([Slot; 2], Extent) {
+        let Span { start, end } = self.spans[&positions];
+        let Some((window, start)) = window.zip(start) else { return ([self.method.int(0), end], UpTo(context)) };
+        let (first, length) = self.window_start(start, window, positions);
+        ([self.item(first), end], UpTo(context.min(length)))
     }
 
     fn mix(&mut self, [q, k, v]: [Tensor; 3], bias: Option<Tensor>) -> Tensor {
+        // Each is widened just before its product, so that the core still has it at hand.
+        let k = self.widened(k);
         let scores = self.matmul(q, k, true);
         let scores = bias.map_or(scores, |bias| self.add(scores, bias));
         let weights = self.unary(NodeKind::XnnSoftmax, scores);
+        let v = self.widened(v);
         self.matmul(weights, v, false)
     }
 
+    fn widened(&mut self, x: Tensor) -> Tensor {
+        let widen = |this: &mut Self| this.unary(NodeKind::XnnConvert, x);
+        if matches!(self.kind(x), Kind::Half) { self.once_in_delegate(Shared::Float(x), widen) } else { x }
+    }
+
     /// `[n * repeats, cached]`: 0 where the query sees the key, else at most [`MASKED`].
-    fn causal_bias(&mut self, positions: Tensor, repeats: usize, context: usize, window: Option<usize>) -> Tensor {
+    fn causal_bias(&mut self, past @ Past { positions, window, .. }: Past, repeats: usize) -> Tensor {
         self.once(Shared::CausalBias(positions, repeats, window), |this| {
-            let (queries, end) = (this.float(positions), this.spans[&positions].end);
-            let tokens = this.shape(positions)[0];
-            let (start, zeros) = (this.method.int(0), this.floats(&vec![0.0; repeats]));
-            let keys = this.range(start, end, Element::F32, UpTo(context));
+            let (queries, ([first, end], length)) = (this.float(positions), this.seen(past));
+            let (tokens, zeros) = (this.shape(positions)[0], this.floats(&vec![0.0; repeats]));
+            let keys = this.range(first, end, Element::F32, length);
             let queries = this.reshape(queries, &[tokens, Fixed(1)]);
             let queries = this.add(queries, zeros);
             let queries = this.reshape(queries, &[UpTo(tokens.bound() * repeats), Fixed(1)]);

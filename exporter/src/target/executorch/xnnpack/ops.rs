@@ -7,10 +7,12 @@ use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Activation, DType, Norm, Op, Pooling, TensorType, Value, WeightId};
-use crate::quant::stored_columns;
+use crate::quant::{encoded_bytes, stored_columns};
 use crate::target::executorch::{Declined, Delegate, Shards, Shared, Tensor};
 
 const MOST_AXES: usize = 6;
+/// While a delegate loads, its weights are in memory twice: as the file has them, and packed.
+const MOST_DELEGATE_BYTES: u64 = 128 << 20;
 
 impl Delegate for Xnnpack {
     const NAME: &str = "XNNPACK";
@@ -41,7 +43,7 @@ impl Delegate for Xnnpack {
             Op::Conv { weight, bias, conv } => this.convolution(inputs[0], *weight, bias, conv, node),
             Op::Tensor(op) => this.tensor(op, &inputs, node).ok_or(Declined::NoOperator)?,
             Op::Rope { frequencies, head } => this.rope(inputs[0], inputs[1], frequencies, *head),
-            Op::Attention(attention) => this.attention(attention, [inputs[0], inputs[1], inputs[2]], &inputs[3..]),
+            Op::Attention(attention) => this.attention(attention, &inputs, node),
             Op::SplitHeads(heads) => this.split_heads(inputs[0], *heads, node),
             Op::JoinHeads(heads) => this.join_heads(inputs[0], *heads, node),
             Op::Pool(pooling) => this.pool(inputs[0], inputs[1], *pooling),
@@ -65,6 +67,13 @@ impl Lowering<'_, '_> {
     pub(super) fn linear(&mut self, mut x: Tensor, weight: WeightId, bias: Option<&[f32]>) -> Tensor {
         let mut filter = self.store.place(weight);
         filter.columns = stored_columns(filter.columns, filter.precision);
+        let (own, _) = encoded_bytes(filter.rows, filter.columns, filter.precision);
+        let open = self.backend.packed.filter(|&(latest, _)| self.in_open_delegate(latest));
+        let mut bytes = own + open.map_or(0, |(_, bytes)| bytes);
+        if open.is_some() && bytes > MOST_DELEGATE_BYTES {
+            self.close();
+            bytes = own;
+        }
         if filter.columns > self.width(x) {
             x = self.once_in_delegate(Shared::Padded(x, filter.columns), |this| this.padded(x, filter.columns));
         }
@@ -73,7 +82,9 @@ impl Lowering<'_, '_> {
                 this.unary_to(Kind::Quantized(1), NodeKind::XnnConvert, x)
             });
         }
-        self.fully_connected(x, filter, bias)
+        let result = self.fully_connected(x, filter, bias);
+        self.backend.packed = Some((result, bytes));
+        result
     }
 
     fn norm(&mut self, x: Tensor, norm: &Norm) -> Tensor {

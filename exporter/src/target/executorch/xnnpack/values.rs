@@ -1,9 +1,12 @@
 //! How XNNPACK is told of a tensor at each precision.
 
+use std::collections::BTreeSet;
+
 use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
 use modelcut_formats::pte::write::{Blob, Element, XnnpackGraph};
 use modelcut_manifests::Precision;
 
+use crate::ir::{Graph, Value};
 use crate::quant::{Int4, Levels, encoded_bytes};
 use crate::target::executorch::backend::Argument;
 use crate::target::executorch::{self, Backend, Member, Placed, Tensor};
@@ -16,6 +19,8 @@ const OUTPUT_FLAG: u32 = 2;
 #[derive(Clone, Copy)]
 pub enum Kind {
     Float,
+    /// Only to be kept: nothing computes in it.
+    Half,
     /// Activations that are rounded to 8 bits as they come, with a scale for each slice of so many last axes.
     Quantized(i32),
     /// Activations in 8 bits, on levels that were calibrated.
@@ -30,8 +35,18 @@ pub enum Kind {
 }
 
 pub struct Xnnpack {
-    /// See [`crate::ir::Graph::varying`].
+    /// See [`Graph::varying`].
     pub varying: Vec<bool>,
+    /// The keys and values that are cached as fp16.
+    pub halves: BTreeSet<Value>,
+    /// The latest layer's result, and the bytes of the layers in its delegate.
+    pub packed: Option<(Tensor, u64)>,
+}
+
+impl Xnnpack {
+    pub fn new(graph: &Graph, halves: BTreeSet<Value>) -> Self {
+        Self { varying: graph.varying(), halves, packed: None }
+    }
 }
 
 pub type Lowering<'a, 'b> = executorch::Lowering<'a, 'b, Xnnpack>;
@@ -43,7 +58,11 @@ impl Backend for Xnnpack {
     const FLOAT: Kind = Kind::Float;
 
     fn element(kind: Kind) -> Element {
-        if matches!(kind, Kind::Bytes(_)) { Element::I8 } else { Element::F32 }
+        match kind {
+            Kind::Bytes(_) => Element::I8,
+            Kind::Half => Element::F16,
+            _ => Element::F32,
+        }
     }
 
     fn delegate(&mut self, nodes: Vec<table::Node>, tensors: &[Member<Kind>]) -> XnnpackGraph {
@@ -70,6 +89,10 @@ fn define(graph: &mut XnnpackGraph, &Member { tensor: Tensor(id), kind, shape, a
     }
     let quantization = match kind {
         Kind::Float => None,
+        Kind::Half => {
+            tensor.datatype = Datatype::Fp16;
+            None
+        }
         Kind::Quantized(num_nonbatch_dims) => {
             tensor.datatype = Datatype::Qdint8;
             Some(Quantization::PerTokenDynamicQuant(Box::new(table::TokenScales { num_nonbatch_dims })))

@@ -33,7 +33,7 @@ pub fn census(contents: &Contents) -> Census {
             _ => continue,
         };
         if seen.insert((&weight.extent, &weight.key)) {
-            census.add(role, precision_of(&weight.dtype), count(weight));
+            census.add(role, precision_of(weight).or(weight.group.map(|_| Precision::Int4)), count(weight));
         }
     }
     census
@@ -44,6 +44,9 @@ pub fn judge(census: &Census, label: Precision, is_mixed: bool) -> Verdict {
     if census.total(WeightRole::Layer) == 0 && label == Precision::Fp32 {
         return Ok("the file holds no layer weights".to_owned());
     }
+    // Other exporters call any form `8da4w`.
+    let family = census.by_family();
+    let census = if label == Precision::Int4 { &family } else { census };
     let name = |precision: Option<Precision>| precision.map_or("a type with no label", Precision::name);
     let others = census.of(WeightRole::Layer).filter(|(precision, _)| *precision != Some(label));
     let others = others.map(|(precision, count)| format!(", {count} are {}", name(precision)));
