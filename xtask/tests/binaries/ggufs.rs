@@ -46,6 +46,9 @@ fn a_type_of_tensor_must_be_one_that_the_build_s_ggml_has() {
             assert_eq!(check(package, "model", &of_type(number)), (verdict, lacked));
         }
     }
+    let before_iq4_nl = scan_bytes("libllama.so", &library(&[&strings(&LLAMA)], &[])).unwrap();
+    let (verdict, lacked) = check(&before_iq4_nl, "model", &of_type(20));
+    assert!(verdict == Missing && lacked.contains("tensor type iq4_nl"), "{lacked}");
     // Without the ggml that it runs with, nothing shows.
     let alone: Vec<&str> = LLAMA.into_iter().filter(|name| *name != "q4_K").collect();
     let alone = scan_bytes("libllama.so", &library(&[&strings(&alone)], &[])).unwrap();

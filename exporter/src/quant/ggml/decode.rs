@@ -42,3 +42,38 @@ pub fn decode(data: &[u8], precision: Precision) -> Option<Vec<f32>> {
     }
     Some(values)
 }
+
+#[cfg(test)]
+mod tests {
+    use modelcut_manifests::Target;
+
+    use super::*;
+    use crate::quant::encoded::Encoded;
+    use crate::quant::formats::with_format;
+    use crate::quant::grouped::{Grouped, Scale};
+
+    /// Compensated rounding counts on it.
+    #[test]
+    fn the_bytes_hold_the_nearest_values_even_of_blocks_that_are_flat_or_lopsided() {
+        let wave = |at: usize| (at as f32 * 1.7).sin() * (1 + at / 32 % 5) as f32;
+        let shapes: [&dyn Fn(usize) -> f32; 6] =
+            [&wave, &|at| wave(at) * 1e-3, &|at| wave(at).abs() + 2.0, &|at| wave(at) * 1e4, &|_| -0.5, &|_| 0.0];
+        let importance = Vec::from_iter((0..512).map(|at| 1e9 * (1 + at % 7) as f32));
+        for &precision in Target::Gguf.layer_precisions().iter().filter(|&&it| it >= Precision::Q8_0) {
+            for row in shapes.map(|shape| Vec::from_iter((0..512).map(shape))) {
+                let mut encoded = Encoded::default();
+                let nearest = with_format!(precision, row.len(), |format| {
+                    let mut scales = vec![Scale::default(); row.len() / format.group()];
+                    format.search_row(&row, &importance, &mut scales);
+                    let nearest = |at: usize| format.nearest(row[at], scales[at / format.group()]);
+                    let nearest = Vec::from_iter((0..row.len()).map(nearest));
+                    format.push_row(&mut encoded, &nearest, &scales);
+                    nearest
+                });
+                assert_eq!(decode(&encoded.data, precision).unwrap(), nearest, "{precision}");
+                let largest = crate::math::max(&row, f32::abs).max(1e-4);
+                assert!(row.iter().zip(nearest).all(|(a, b)| (a - b).abs() < largest / 4.0), "{precision}");
+            }
+        }
+    }
+}
