@@ -9,9 +9,12 @@ use rand::rngs::ChaCha8Rng;
 use rand::{Rng, SeedableRng};
 
 use crate::error::Result;
-use crate::ir::eval::{Batch, FEW_ROWS, NoBackward, Run, Visitor, check_backward};
+use crate::ir::eval::{Batch, NoBackward, Run, Visitor, check_backward};
 use crate::ir::{Graph, Model, Value, Weights};
 use crate::math::{self, Matrix};
+
+/// Each run of them reads the output projection twice.
+const LOGITS_AT_ONCE: usize = 26 << 20;
 
 /// Of a model's last method.
 pub struct Gradients<'a> {
@@ -43,20 +46,21 @@ impl<'a> Gradients<'a> {
     }
 
     /// Visits each `Linear` and `Embedding` that the last result depends on, from the last to the first, with a row for
-    /// each token. What follows a decoder's `LastToken` is visited once for each run of [`FEW_ROWS`] tokens, in order.
+    /// each token. What follows a decoder's `LastToken` is visited once for each run of some hundred tokens, in order.
     pub fn visit(&self, batch: &Batch, visit: &mut Visitor) -> Result<()> {
         let (model @ (graph, _), run) = ((self.graph, self.weights), Run::new(self.graph, batch, None));
         let last = Value(graph.nodes.len() - 1);
         let Some(exit) = self.exit else {
             return run.backward(model, last, |y, _| Ok(self.loss.probe(y, 0, y.rows())), visit).map(drop);
         };
+        let length = (LOGITS_AT_ONCE / graph[last].ty.width()).max(64);
         let through_head = |states: &Matrix, visit: &mut Visitor| {
             let part = |first: usize| {
-                let run = Run::after(graph, batch, exit, states.slice(first..states.rows().min(first + FEW_ROWS)));
+                let run = Run::after(graph, batch, exit, states.slice(first..states.rows().min(first + length)));
                 let found = run.backward(model, last, |y, _| Ok(self.loss.probe(y, first, states.rows())), visit)?;
                 Ok(found.into_values().next())
             };
-            let parts = (0..states.rows()).step_by(FEW_ROWS).map(part).filter_map(Result::transpose);
+            let parts = (0..states.rows()).step_by(length).map(part).filter_map(Result::transpose);
             Ok(Matrix::stacked(states.columns(), parts.collect::<Result<_>>()?))
         };
         run.backward(model, graph[exit].inputs[0], through_head, visit).map(drop)
@@ -72,7 +76,8 @@ impl Loss {
         };
         let (mut probe, size) = (answers.clone(), size.sqrt().recip());
         probe.update_rows(|index, row| {
-            let (mut random, mut signs) = (ChaCha8Rng::seed_from_u64((first + index) as u64), vec![size; row.len()]);
+            let (mut random, mut signs) =
+                (ChaCha8Rng::seed_from_u64((count as u64) << 32 | (first + index) as u64), vec![size; row.len()]);
             for run in signs.chunks_mut(32) {
                 let bits = random.next_u32();
                 run.iter_mut().enumerate().for_each(|(bit, it)| *it = if bits >> bit & 1 == 0 { *it } else { -*it });

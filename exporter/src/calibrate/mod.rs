@@ -11,7 +11,6 @@ mod equalize_channels;
 mod feed;
 mod fit_layers;
 mod general;
-#[allow(dead_code)]
 pub mod gradients;
 mod loss;
 mod media;
@@ -20,6 +19,7 @@ mod packed;
 mod round_tower;
 mod sample;
 mod samples;
+mod sensitivity;
 mod shared;
 mod simulation;
 mod spare;

@@ -8,8 +8,8 @@ use modelcut_io::progress::{Progress, Unit};
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
 use crate::ir::{Op, Value};
-use crate::math::Matrix;
-use crate::quant::{Hessian, Quantized};
+use crate::math::{Factor, Matrix};
+use crate::quant::{Hessian, Quantized, scaled_together};
 
 /// With more inputs than this for each row that it sees, as a tower's last projection has, a layer is rounded plainly.
 const MOST_INPUTS_PER_ROW: usize = 4;
@@ -35,7 +35,7 @@ pub fn run(
     let keeps_first_row = graph.nodes.iter().any(|node| matches!(node.op, Op::Gather(_)) && node.ty.shape.len() == 2);
 
     let mut run = Run::new(graph, batch, None);
-    let mut statistics: Option<(Value, Hessian)> = None;
+    let mut statistics: Option<((Value, usize), Hessian)> = None;
     for value in graph.values() {
         if let Some(id) = plan.four_bit_layer(&graph[value], weights) {
             let source = graph[value].inputs[0];
@@ -44,13 +44,14 @@ pub fn run(
                 && weights[id].columns <= MOST_INPUTS_PER_ROW * run[source].rows()
             {
                 // Layers that read one value follow each other, and share its statistics.
+                let group = scaled_together(plan.of(id), weights[id].columns);
                 let hessian = match statistics.take() {
-                    Some((shared, hessian)) if shared == source => hessian,
-                    _ => hessian(&run[source], keeps_first_row.then(|| rows.bound()), damping)
+                    Some((shared, hessian)) if shared == (source, group) => hessian,
+                    _ => hessian(&run[source], keeps_first_row.then(|| rows.bound()), damping, group)
                         .ok_or_else(|| weights[id].overflow())?,
                 };
                 rounded.insert(id, hessian.round(&mut weights[id].read_all()?, plan.of(id)));
-                statistics = Some((source, hessian));
+                statistics = Some(((source, group), hessian));
             }
             task.advance(weights[id].count());
         }
@@ -60,11 +61,11 @@ pub fn run(
 }
 
 /// With `class_every`, the first of each so many rows is all that the tower returns, and counts for more.
-fn hessian(inputs: &Matrix, class_every: Option<usize>, damping: f32) -> Option<Hessian> {
+fn hessian(inputs: &Matrix, class_every: Option<usize>, damping: f32, group: usize) -> Option<Hessian> {
     let mut inputs = inputs.clone();
     if let Some(rows) = class_every {
         let emphasis = (CLASS_SHARE * rows as f32).sqrt().max(1.0);
         inputs.iter_rows_mut().step_by(rows).flatten().for_each(|x| *x *= emphasis);
     }
-    Hessian::of(&inputs, damping)
+    Hessian::of_moments(&Factor::of(inputs.view().transpose()).lower_gram(), inputs.rows() as f32, damping, group)
 }

@@ -20,14 +20,16 @@ use crate::store::Product;
 const BUILT_IN: &str = include_str!("passages.txt");
 
 const ENCODER_TOKENS: usize = 16_384;
-const DECODER_TOKENS: usize = SAMPLED_TEXTS * SAMPLED_LENGTH;
+const DECODER_TOKENS: usize = 9216;
+/// Narrow layers have less to estimate: up to this width, a decoder gets so many.
+const NARROW: (usize, usize) = (768, 6144);
 /// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
-const SAMPLED_TEXTS: usize = 48;
-const SAMPLED_LENGTH: usize = 170;
-/// A shorter context gets no more texts: a step of sampling would then hold the whole output projection in memory.
+const SAMPLED_LENGTH: usize = 128;
+const CONVERSED_LENGTH: usize = 170;
+/// A shorter context gets no more texts than a step of sampling takes without reading whole layers.
 const SHORTEST_SAMPLE: usize = DECODER_TOKENS.div_ceil(FEW_ROWS);
-/// What a model that sees spends on talking about images: of the tokens that it samples, or beside the user's text.
-const CONVERSED_TOKENS: usize = DECODER_TOKENS / 4 * 3;
+/// What a model that sees spends on talking about images: of its tokens, or beside the user's text.
+const CONVERSED_TOKENS: usize = 36 * CONVERSED_LENGTH;
 /// Half of a transcriber's text is its own transcripts. The other half keeps its other languages in view.
 const TRANSCRIBED_TOKENS: usize = 2048;
 /// With less, fitting to the text does more harm than good.
@@ -53,6 +55,7 @@ impl Text {
         let mut prompts = Vec::new();
         let budget = match model.tower() {
             None if model.generator().is_none() => ENCODER_TOKENS,
+            None if own.is_none() && model.generator().is_some_and(|it| it.width <= NARROW.0) => NARROW.1,
             None => DECODER_TOKENS,
             Some(_) if model.takes_sound() => {
                 prompts = sample::openings(model, None, count(TRANSCRIBED_TOKENS));
@@ -67,8 +70,13 @@ impl Text {
         let (given, record) = if model.generator().is_some() && own.is_none() {
             let empty = model.source.tokenizer.as_ref().and_then(|tokenizer| tokenizer.encode("").ok());
             let prefix = empty.and_then(|empty| empty.first().copied());
-            prompts.extend(sample::openings(model, prefix, count(budget)));
-            (Vec::new(), CalibrationText::Sampled { seed: sample::SEED })
+            // Our own passages take no time to write, and are better prose than a small model's.
+            let read_tokens = if model.source.tokenizer.is_some() { budget / 3 } else { 0 };
+            prompts.extend(sample::openings(model, prefix, count(budget - read_tokens)));
+            (
+                if read_tokens > 0 { read(model, None, read_tokens)?.0 } else { Vec::new() },
+                CalibrationText::Sampled { seed: sample::SEED },
+            )
         } else {
             read(model, own, budget)?
         };
@@ -99,7 +107,11 @@ impl Text {
 }
 
 fn sampled_length(model: &Model) -> usize {
-    longest_text(model).min(if model.takes_sound() { SAMPLED_LENGTH / 2 } else { SAMPLED_LENGTH })
+    longest_text(model).min(match model.tower() {
+        None => SAMPLED_LENGTH,
+        Some(_) if model.takes_sound() => CONVERSED_LENGTH / 2,
+        Some(_) => CONVERSED_LENGTH,
+    })
 }
 
 /// About `budget` tokens of the user's text, or of our own.

@@ -11,7 +11,7 @@ use modelcut_manifests::export::WeightRole;
 
 use super::Stored;
 use crate::error::{Error, Result, refusal};
-use crate::math::Matrix;
+use crate::math::{Matrix, quick_product};
 
 /// Elements in a block of rows: enough to keep a core busy, few enough to stay in its cache.
 pub const BLOCK_ELEMENTS: usize = 1 << 16;
@@ -99,7 +99,7 @@ pub enum Storage {
 pub enum Edit {
     ScaleColumns(Vec<f32>),
     ScaleRows(Vec<f32>),
-    /// The layer now reads `rotation * x` where it read `x`.
+    /// Each row is now `rotation * row`. If that is orthogonal, the layer reads `rotation * x` where it read `x`.
     RotateInput(Arc<Matrix>),
     /// The layer now writes `rotation * y` where it wrote `y`.
     RotateOutput(Arc<Matrix>),
@@ -145,6 +145,11 @@ impl Weight {
         (0..self.rows).step_by(step).map(|start| start..self.rows.min(start + step)).collect()
     }
 
+    /// The same, in pieces that are large enough to share among cores.
+    pub fn stretches(&self) -> Vec<Range<usize>> {
+        self.blocks().chunks(64).map(|blocks| blocks[0].start..blocks[blocks.len() - 1].end).collect()
+    }
+
     pub fn read_all(&self) -> Result<Matrix> {
         self.read(0..self.rows)
     }
@@ -163,16 +168,22 @@ impl Weight {
     }
 
     pub fn pick_rows(&self, rows: impl IntoIterator<Item = usize>) -> Result<Matrix> {
-        let mut values = Vec::new();
-        rows.into_iter().try_for_each(|row| self.read(row..row + 1).map(|row| values.extend(row.values())))?;
-        Ok(Matrix::new(self.columns, values))
+        let (rows, whole) = (Vec::from_iter(rows), self.mixes_rows().then(|| self.read_all()).transpose()?);
+        let row =
+            |&row: &usize| whole.as_ref().map_or_else(|| self.unedited(row..row + 1), |it| Ok(it.slice(row..row + 1)));
+        let block = Matrix::stacked(self.columns, rows.iter().map(row).collect::<Result<_>>()?);
+        Ok(if whole.is_some() { block } else { self.edited(block, rows.into_iter()) })
     }
 
     pub fn read(&self, rows: Range<usize>) -> Result<Matrix> {
         if self.mixes_rows() && rows.len() < self.rows {
             return Ok(self.read_all()?.slice(rows));
         }
-        let mut block = match &self.storage {
+        Ok(self.edited(self.unedited(rows.clone())?, rows))
+    }
+
+    fn unedited(&self, rows: Range<usize>) -> Result<Matrix> {
+        Ok(match &self.storage {
             Storage::Stored(tensor) => {
                 Matrix::new(self.columns, tensor.read(rows.start * self.columns..rows.end * self.columns)?)
             }
@@ -186,13 +197,16 @@ impl Weight {
                 block.iter_rows_mut().zip(stored.chunks(width)).for_each(|(to, row)| to[..width].copy_from_slice(row));
                 block
             }
-            Storage::Computed(values) => values.slice(rows.clone()),
-        };
+            Storage::Computed(values) => values.slice(rows),
+        })
+    }
+
+    fn edited(&self, mut block: Matrix, rows: impl Iterator<Item = usize> + Clone) -> Matrix {
         for edit in &self.edits {
             match edit {
                 Edit::ScaleColumns(factors) => block.scale_columns(factors),
                 Edit::ScaleRows(factors) => {
-                    let rows = block.iter_rows_mut().zip(&factors[rows.clone()]);
+                    let rows = block.iter_rows_mut().zip(rows.clone().map(|row| factors[row]));
                     rows.for_each(|(row, factor)| row.iter_mut().for_each(|weight| *weight *= factor));
                 }
                 &Edit::ChannelsLast(channels) => {
@@ -202,11 +216,11 @@ impl Weight {
                         block = Matrix::from_fn(block.rows(), self.columns, moved);
                     }
                 }
-                Edit::RotateInput(rotation) => block = Matrix::product(block.view(), rotation.view().transpose()),
-                Edit::RotateOutput(rotation) => block = Matrix::product(rotation.view(), block.view()),
+                Edit::RotateInput(rotation) => block = quick_product(block.view(), rotation.view().transpose()),
+                Edit::RotateOutput(rotation) => block = quick_product(rotation.view(), block.view()),
             }
         }
-        Ok(block)
+        block
     }
 
     /// An error that names the file that the weight came from.

@@ -58,10 +58,12 @@ impl Matrix {
         &mut self.values
     }
 
+    #[inline(always)]
     pub fn row(&self, index: usize) -> &[f32] {
         &self.values[index * self.columns..][..self.columns]
     }
 
+    #[inline(always)]
     pub fn row_mut(&mut self, index: usize) -> &mut [f32] {
         &mut self.values[index * self.columns..][..self.columns]
     }
@@ -126,9 +128,9 @@ impl Matrix {
     pub fn column_means(&self, weights: &[f32]) -> Vec<f32> {
         let total: f32 = weights.iter().sum();
         let mut means = vec![0.0; self.columns];
-        for (row, weight) in self.iter_rows().zip(weights) {
+        vectorized!(for (row, weight) in self.iter_rows().zip(weights) {
             add_scaled(&mut means, weight / total, row);
-        }
+        });
         means
     }
 
@@ -137,11 +139,11 @@ impl Matrix {
         Self::by_stripes(rows, columns, |rows, stripe| multiply_into(stripe, columns, a.rows(rows), b))
     }
 
-    /// The lower triangle of `selfᵀ * self`. What lies above it is unspecified.
-    pub fn lower_gram(&self) -> Self {
-        Self::by_stripes(self.columns, self.columns, |rows, stripe| {
-            let needed = self.view().get(0..self.rows(), 0..rows.end);
-            multiply_into(stripe, self.columns, needed.transpose().rows(rows), needed);
+    /// The lower triangle of `x * xᵀ`. What lies above it is unspecified.
+    pub fn lower_gram(x: View) -> Self {
+        let [size, _] = x.shape();
+        Self::by_stripes(size, size, |rows, stripe| {
+            multiply_into(stripe, size, x.rows(rows.clone()), x.rows(0..rows.end).transpose());
         })
     }
 

@@ -16,7 +16,7 @@ macro_rules! vectorized {
 pub(crate) use vectorized;
 
 /// Adding this pushes the fraction out of a float, and leaves the integer in its low bits.
-const ROUNDER: f32 = 12_582_912.0;
+pub const ROUNDER: f32 = 12_582_912.0;
 
 /// Rounds to the nearest integer, ties to even, for `|x| < 2^22`.
 #[inline(always)]
@@ -43,6 +43,16 @@ pub fn exp(x: f32) -> f32 {
     let t = (power - round(power)) * std::f32::consts::LN_2;
     let series = 1.0 + t * (1.0 + t * (0.5 + t * (1.0 / 6.0 + t * (1.0 / 24.0 + t * (1.0 / 120.0 + t / 720.0)))));
     series * f32::from_bits((power + ROUNDER).to_bits().wrapping_add(127) << 23)
+}
+
+/// The share of a standard normal distribution that lies below `x`, to about one part in a million of the whole
+/// (Abramowitz and Stegun, 26.2.17).
+#[inline(always)]
+pub fn normal_share(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.231_641_9 * x.abs());
+    let series = t * (0.319_381_53 + t * (-0.356_563_78 + t * (1.781_477_9 + t * (-1.821_256 + t * 1.330_274_5))));
+    let tail = 0.398_942_3 * exp((-0.5 * x * x).max(-40.0)) * series;
+    if x < 0.0 { tail } else { 1.0 - tail }
 }
 
 /// Combines `values` lane by lane and then across lanes.
@@ -111,6 +121,13 @@ mod tests {
     fn exp_agrees_with_the_library() {
         for x in (-800..800).map(|tenths| tenths as f32 / 10.0) {
             assert!((exp(x) / x.exp() - 1.0).abs() < 1e-5, "exp({x}) = {}", exp(x));
+        }
+    }
+
+    #[test]
+    fn the_normal_share_agrees_with_the_library() {
+        for x in (-900..900).map(|hundredths| hundredths as f32 / 100.0) {
+            assert!((normal_share(x) - libm::erfcf(-x / 2f32.sqrt()) / 2.0).abs() < 1e-6, "{x}");
         }
     }
 

@@ -19,6 +19,7 @@ impl<'a> View<'a> {
         self.shape
     }
 
+    #[inline(always)]
     pub fn transpose(self) -> Self {
         Self { shape: [self.shape[1], self.shape[0]], strides: [self.strides[1], self.strides[0]], ..self }
     }
@@ -33,6 +34,19 @@ impl<'a> View<'a> {
         self.get(rows, 0..self.shape[1])
     }
 
+    /// Whether the elements of a row lie side by side. Otherwise those of a column do.
+    #[inline(always)]
+    pub fn is_by_row(self) -> bool {
+        self.strides[1] == 1
+    }
+
+    /// Of a view that [`Self::is_by_row`].
+    #[inline(always)]
+    pub fn row(self, row: usize) -> &'a [f32] {
+        &self.values[row * self.strides[0]..][..self.shape[1]]
+    }
+
+    #[inline(always)]
     pub fn at(self, row: usize, column: usize) -> f32 {
         self.values[row * self.strides[0] + column * self.strides[1]]
     }

@@ -1,10 +1,10 @@
 //! Rotates a decoder's residual stream, which spreads its few loud channels over all the others.
 //!
 //! An RMS norm without a gain commutes with a rotation, so the rotation folds into the layers that
-//! read and write the stream. Only its two ends need a matrix of their own, which leaves the word
-//! table unrotated, and so still equal to a tied output projection.
+//! read and write the stream. Only its two ends need a matrix of their own. A rounded word table and output
+//! projection are turned too, which evens out their rows, and can spare the first of those.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::f64::consts::TAU;
 use std::sync::Arc;
 
@@ -15,9 +15,12 @@ use rand::{RngExt, SeedableRng};
 
 use super::Context;
 use crate::error::Result;
-use crate::ir::{Edit, Graph, Model, Norm, Op, Port, Value, Weight, WeightId, Weights};
-use crate::math::Matrix;
+use crate::ir::{Edit, Graph, Model, Node, Norm, Op, Port, Value, Weight, WeightId, Weights};
+use crate::math::{self, Matrix};
 use crate::quant::Quantized;
+
+/// So many rows of a table tell its mean.
+const SAMPLED_ROWS: usize = 2048;
 
 /// Does nothing to a graph whose stream cannot be rotated, such as an encoder's.
 pub fn run(cx: &mut Context) -> Result<()> {
@@ -43,13 +46,41 @@ pub fn run(cx: &mut Context) -> Result<()> {
         let Op::Linear { weight, bias } = &mut graph[writer].op else { continue };
         weights[*weight].edit(Edit::RotateOutput(rotation.clone()));
         if let Some(bias) = bias {
-            *bias = rotation.iter_rows().map(|row| crate::math::dot(row, bias)).collect();
+            *bias = rotation.iter_rows().map(|row| math::dot(row, bias)).collect();
         }
     }
 
-    let inverse = Matrix::from_fn(width, width, |row, column| rotation.row(column)[row]);
+    let Stream { entry, exit, head, .. } = stream;
+    let lookup = if let Op::Embedding(table) = graph[entry].op { Some(table) } else { None };
+    let ends = [lookup, head.map(|it| it.1)];
+    // For each table that can be turned, what stretches its rows back to their length.
+    let mut turned = BTreeMap::new();
+    for table in BTreeSet::from_iter(ends.into_iter().flatten()) {
+        let uses = |node: &&Node| matches!(node.op, Op::Embedding(it) | Op::Linear { weight: it, .. } if it == table);
+        let is_only_at_ends = methods.iter().flat_map(|graph| &graph.nodes).filter(uses).count()
+            == ends.iter().filter(|&&end| end == Some(table)).count();
+        if is_only_at_ends && plan.of(table) >= Precision::Int8 && !weights[table].is_on_grid {
+            let common = plan.of(table).is_four_bit().then(|| common_direction(&weights[table])).transpose()?;
+            let shrunk = common.as_ref().map(|(unit, factor)| stretched(&rotation, unit, *factor).into());
+            weights[table].edit(Edit::RotateInput(shrunk.unwrap_or_else(|| rotation.clone())));
+            turned.insert(table, common.map(|(unit, factor)| stretched(&rotation, &unit, factor.recip())));
+        }
+    }
+
+    let Some(graph) = methods.last_mut() else { return Ok(()) };
+    let back = |matrix: &Matrix| Matrix::product(matrix.view(), rotation.view().transpose());
+    let last = match head.and_then(|(norm, table)| Some((norm, turned.get(&table)?))) {
+        Some((norm, restoring)) if let Op::Norm(Norm { gain, .. }) = &mut graph[norm].op => {
+            let mut matrix = restoring.as_ref().unwrap_or(&rotation).clone();
+            matrix.scale_columns(&std::mem::replace(gain, vec![1.0; width]));
+            (norm, "unrotate", Some(back(&matrix)))
+        }
+        _ => (exit, "unrotate", Some(Matrix::from_fn(width, width, |row, column| rotation.row(column)[row]))),
+    };
+    let first = lookup.and_then(|it| turned.get(&it)).map_or(Some((*rotation).clone()), |it| it.as_ref().map(back));
     // The later one first, so that the other's number stays valid.
-    for (after, name, matrix) in [(stream.exit, "unrotate", inverse), (stream.entry, "rotate", (*rotation).clone())] {
+    for (after, name, matrix) in [last, (entry, "rotate", first)] {
+        let Some(matrix) = matrix else { continue };
         let weight = weights.add(Weight::auxiliary(name, matrix));
         plan.set(weight, Precision::Fp16);
         graph.insert(graph.node(Op::Linear { weight, bias: None }, &[after], weights), |_| true);
@@ -57,10 +88,29 @@ pub fn run(cx: &mut Context) -> Result<()> {
     Ok(())
 }
 
+/// The direction of a table's mean row, which can hold half of its energy, and the factor to shrink that by. The
+/// projection's input grows by as much there, so the two share the excess.
+fn common_direction(table: &Weight) -> Result<(Vec<f32>, f32)> {
+    let mut rows = table.pick_rows((0..table.rows).step_by(table.rows.div_ceil(SAMPLED_ROWS)))?;
+    rows.normalize_rows();
+    let mean = rows.column_means(&vec![1.0; rows.rows()]);
+    let (length, usual) = (math::dot(&mean, &mean).sqrt().max(1e-12), (table.columns as f32).sqrt().recip());
+    Ok((mean.iter().map(|x| x / length).collect(), (usual / length).sqrt().min(1.0)))
+}
+
+/// `rotation`, after a stretch along `unit` by `factor`.
+fn stretched(rotation: &Matrix, unit: &[f32], factor: f32) -> Matrix {
+    let mut matrix = rotation.clone();
+    matrix.update_rows(|_, row| math::add_scaled(row, (factor - 1.0) * math::dot(row, unit), unit));
+    matrix
+}
+
 /// The chain of sums from an embedding to the last token's row.
 struct Stream {
     entry: Value,
     exit: Value,
+    /// The norm after that, if only an output projection reads it, and its weights.
+    head: Option<(Value, WeightId)>,
     /// Each norm on the stream, with the layers that read it.
     readers: Vec<(Value, Vec<WeightId>)>,
     writers: Vec<Value>,
@@ -73,7 +123,11 @@ impl Stream {
         let entry =
             graph.values().find(|&value| matches!(graph[value].op, Op::Embedding(_) | Op::Input(Port::Rows, _)))?;
         let exit = graph.last_token()?;
-        let mut stream = Self { entry, exit, readers: Vec::new(), writers: Vec::new() };
+        let only_reader = |value: Value| if let [only] = readers[value.0][..] { Some(only) } else { None };
+        let commutes = |&value: &Value| matches!(&graph[value].op, Op::Norm(Norm { centred: false, bias: None, gain, .. }) if gain.len() == graph[value].ty.width());
+        let head =
+            only_reader(exit).filter(commutes).and_then(|norm| Some((norm, graph[only_reader(norm)?].op.layer()?)));
+        let mut stream = Self { entry, exit, head, readers: Vec::new(), writers: Vec::new() };
         let mut sums = BTreeSet::from([entry]);
         for value in graph.values() {
             match (&graph[value].op, &graph[value].inputs[..]) {
@@ -82,9 +136,7 @@ impl Stream {
                     stream.writers.push(update);
                     sums.insert(value);
                 }
-                (Op::Norm(Norm { centred: false, bias: None, gain, .. }), _)
-                    if gain.len() == graph[value].ty.width() =>
-                {
+                _ if commutes(&value) => {
                     stream.readers.push((value, readers[value.0].iter().copied().map(layer).collect::<Option<_>>()?));
                 }
                 _ if value == exit => {}

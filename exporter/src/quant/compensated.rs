@@ -1,5 +1,8 @@
-//! Error-compensated 4-bit rounding: each column's error is passed on to those not yet rounded,
-//! so that the layer's output moves as little as possible (the method of GPTQ).
+//! Error-compensated rounding: each weight's error is passed on to those not yet rounded, so that the model's answer
+//! moves as little as possible. It goes along a row by the layer's inputs (as in GPTQ), and down a column by the
+//! gradients of its outputs (as in YAQA).
+
+use std::ops::Range;
 
 use modelcut_manifests::Precision;
 use rayon::prelude::*;
@@ -7,21 +10,33 @@ use rayon::prelude::*;
 use super::Encoded;
 use super::formats::with_format;
 use super::grouped::{Grouped, Scale};
-use crate::math::{Matrix, View, add_scaled, multiply_into, vectorized};
+use crate::math::{Factor, Matrix, View, add_scaled, multiply_into, vectorized};
 
-/// Rows that are rounded together, one to a vector lane.
+/// Rows that are rounded together, where none depends on another.
 const ROWS_AT_ONCE: usize = 96;
 /// Columns whose errors are passed on one by one; errors from outside the run come by a matrix product.
 const RUN: usize = 48;
+/// The longest block whose columns are rounded in one run. A longer one gains more by the order of its columns.
+const LONGEST_BLOCK: usize = 256;
+
+/// The `group` for [`Hessian::of_moments`] that suits a precision.
+pub fn scaled_together(precision: Precision, columns: usize) -> usize {
+    let block = with_format!(precision, columns, |format| format.block());
+    if block <= LONGEST_BLOCK { block } else { 1 }
+}
 
 /// How an error in a layer's weights shows in its output: the second moments of its input.
 pub struct Hessian {
     /// Columns by rising energy. Rounding goes from the last, so the weightiest column has the most help.
     order: Vec<usize>,
+    /// The ranks that are rounded together.
+    runs: Vec<Range<usize>>,
     /// `F`, above the diagonal, where the moments in that order are `Fᵀ * diag(importance) * F`.
     feedback: Matrix,
     /// By original column: what an error there costs once the other columns have made up for it.
     importance: Vec<f32>,
+    /// By original column: what damping has added to its energy.
+    ridge: Vec<f32>,
 }
 
 impl Hessian {
@@ -29,24 +44,37 @@ impl Hessian {
     ///
     /// `extra_damping` is for inputs that only resemble real ones: so many times the energy of a loud column is granted to all.
     pub fn of(inputs: &Matrix, extra_damping: f32) -> Option<Self> {
-        let moments = inputs.lower_gram();
-        let width = inputs.columns();
+        Self::of_moments(&Factor::of(inputs.view().transpose()).lower_gram(), inputs.rows() as f32, extra_damping, 1)
+    }
+
+    /// From the lower triangle of moments that are worth so many `samples`. Each `group` of neighbouring columns stays
+    /// together, so that its scale can be chosen when the errors that it must make up for are known.
+    pub fn of_moments(moments: &Matrix, samples: f32, extra_damping: f32, group: usize) -> Option<Self> {
+        let width = moments.rows();
         let energy = |column: usize| moments.row(column)[column];
         let mut order: Vec<usize> = (0..width).collect();
         order.sort_by(|&a, &b| energy(a).total_cmp(&energy(b)));
 
         // Damping distrusts what few tokens have shown, so it grows as they become scarce.
         // It follows the median: one loud channel would make the mean drown all the others.
-        let damping = 0.25 * width as f32 / inputs.rows() as f32 + 0.001;
+        let damping = 0.25 * width as f32 / samples + 0.001;
         let typical = energy(order[width / 2]).max(energy(order[width - 1]) * 1e-6).max(1e-12);
-        let granted = extra_damping * energy(order[width * 9 / 10]);
+        let granted = damping * typical + extra_damping * energy(order[width * 9 / 10]);
+        let ridge = Vec::from_iter((0..width).map(|column| granted + 1e-3 * energy(column)));
+
+        let mut loudest = vec![0; width.div_ceil(group)];
+        order.iter().enumerate().for_each(|(rank, column)| loudest[column / group] = rank);
+        order.sort_by_key(|column| loudest[column / group]);
+        let lengths = match group {
+            1 => Vec::from_iter(order.chunks(RUN).map(<[_]>::len)),
+            _ => Vec::from_iter(order.chunk_by(|a, b| a / group == b / group).map(<[_]>::len)),
+        };
+        let runs =
+            lengths.into_iter().scan(0, |end, length| Some(std::mem::replace(end, *end + length)..*end)).collect();
+
         let mut feedback = Matrix::from_fn(width, width, |i, j| {
             let (a, b) = (order[i].max(order[j]), order[i].min(order[j]));
-            if j < i {
-                0.0
-            } else {
-                moments.row(a)[b] + if i == j { damping * typical + granted + 1e-3 * energy(a) } else { 0.0 }
-            }
+            if j < i { 0.0 } else { moments.row(a)[b] + if i == j { ridge[a] } else { 0.0 } }
         });
         vectorized!(cholesky(&mut feedback))?;
 
@@ -56,68 +84,145 @@ impl Hessian {
             let scale = row[rank].recip();
             row[rank..].iter_mut().for_each(|x| *x *= scale);
         });
-        Some(Self { order, feedback, importance })
+        Some(Self { order, runs, feedback, importance, ridge })
     }
 
-    /// The least-squares change of weights, given each output's error times each input, summed over tokens.
-    pub fn solve(&self, mut correlations: Matrix) -> Matrix {
+    /// The least-squares change of `weights`, given each wanted output times each input, summed over tokens.
+    /// Damping holds it back.
+    pub fn correction(&self, mut correlations: Matrix, weights: &Matrix) -> Matrix {
         let (width, feedback) = (self.order.len(), self.feedback.view());
-        correlations.values_mut().par_chunks_mut(ROWS_AT_ONCE * width).for_each(|rows| {
+        let pieces = correlations.values_mut().par_chunks_mut(ROWS_AT_ONCE * width);
+        pieces.zip(weights.values().par_chunks(ROWS_AT_ONCE * width)).for_each(|(rows, weights)| {
             let mut ranked = Matrix::zeros(width, rows.len() / width);
             vectorized!({
-                substitute(feedback.transpose(), false, &mut ranked, |rank, row, x, owed| {
-                    *x = rows[row * width + self.order[rank]] - owed;
+                substitute(feedback.transpose(), false, &mut ranked, |rank, x, owed| {
+                    let column = self.order[rank];
+                    for (at, (x, owed)) in (column..).step_by(width).zip(x.iter_mut().zip(owed)) {
+                        *x = rows[at] + self.ridge[column] * weights[at] - owed;
+                    }
                 });
-                substitute(feedback, true, &mut ranked, |rank, row, x, owed| {
-                    *x = *x / self.importance[self.order[rank]] - owed;
-                    rows[row * width + self.order[rank]] = *x;
+                substitute(feedback, true, &mut ranked, |rank, x, owed| {
+                    let column = self.order[rank];
+                    for (at, (x, owed)) in (column..).step_by(width).zip(x.iter_mut().zip(owed)) {
+                        *x = *x / self.importance[column] - owed;
+                        rows[at] = *x - weights[at];
+                    }
                 });
             });
         });
         correlations
     }
 
-    /// Replaces `weights` with their rounded values, and returns those as bytes of a 4-bit `precision`.
+    /// Replaces `weights` with their rounded values, and returns those as bytes of `precision`.
     pub fn round(&self, weights: &mut Matrix, precision: Precision) -> Encoded {
-        let pieces = weights.values_mut().par_chunks_mut(ROWS_AT_ONCE * self.order.len());
-        let pieces: Vec<Encoded> = pieces
-            .map(|rows| with_format!(precision, self.order.len(), |format| vectorized!(self.round_rows(format, rows))))
-            .collect();
-        Encoded {
-            data: pieces.iter().flat_map(|piece| &piece.data).copied().collect(),
-            scales: pieces.iter().flat_map(|piece| &piece.scales).copied().collect(),
-        }
+        self.round_for(weights, precision, &[])
     }
 
-    #[inline(always)]
-    fn round_rows(&self, format: &impl Grouped, rows: &mut [f32]) -> Encoded {
-        let width = self.order.len();
-        let (height, length, groups) = (rows.len() / width, format.group(), width.div_ceil(format.group()));
-        let mut scales = vec![Scale::default(); height * groups];
-        for (row, scales) in rows.chunks(width).zip(scales.chunks_mut(groups)) {
-            format.search_row(row, &self.importance, scales);
-        }
+    /// The same, where `outputs` has the moments of the gradients for each block of rows, or for none.
+    pub fn round_for(&self, weights: &mut Matrix, precision: Precision, outputs: &[Self]) -> Encoded {
+        let (width, height) = (self.order.len(), outputs.first().map_or(ROWS_AT_ONCE, |first| first.order.len()));
+        let round = |(index, rows): (usize, &mut [f32])| {
+            with_format!(precision, width, |format| self.round_rows(format, rows, outputs.get(index)))
+        };
+        let pieces: Vec<Encoded> = weights.values_mut().par_chunks_mut(height * width).enumerate().map(round).collect();
+        pieces.into_iter().collect()
+    }
 
-        // Transposed and ranked: row `rank` holds that column's error in each row of weights.
-        substitute(self.feedback.view(), true, &mut Matrix::zeros(width, height), |rank, row, error, owed| {
-            let column = self.order[rank];
-            let (weight, scale) = (&mut rows[row * width + column], scales[row * groups + column / length]);
-            let rounded = format.nearest(*weight + owed, scale);
-            (*error, *weight) = (*weight - rounded, rounded);
-        });
+    fn round_rows(&self, format: &impl Grouped, rows: &mut [f32], outputs: Option<&Self>) -> Encoded {
+        let width = self.order.len();
+        let (height, groups) = (rows.len() / width, width.div_ceil(format.group()));
+        // By rank, both ways.
+        let mut errors = Matrix::zeros(height, width);
+        let (mut scales, mut is_scaled) = (vec![Scale::default(); height * groups], vec![false; groups]);
+        for run in self.runs.iter().rev() {
+            let (length, settled) = (run.len(), run.end..width);
+            let mut owed = Matrix::zeros(height, length);
+            let feedback = self.feedback.view().get(run.clone(), settled.clone()).transpose();
+            multiply_into(owed.values_mut(), length, errors.view().get(0..height, settled), feedback);
+
+            let columns = &self.order[run.clone()];
+            let blocks = columns.iter().map(|column| column / format.block());
+            let onward = |from: usize, to: usize| {
+                if to < from { self.feedback.row(run.start + to)[run.start + from] } else { 0.0 }
+            };
+            let step = Step {
+                columns,
+                groups: Vec::from_iter(columns.iter().map(|column| column / format.group())),
+                new_blocks: Vec::from_iter(blocks.filter(|&block| !std::mem::replace(&mut is_scaled[block], true))),
+                feedback: Matrix::from_fn(length, length, onward),
+                importance: &self.importance,
+            };
+            // What is left of a row's errors, once its later columns have made up for them, goes on to the other rows.
+            let mut settle = |rank: usize, left: &mut [f32], passed: &[f32]| {
+                let row = outputs.map_or(rank, |outputs| outputs.order[rank]);
+                let (weights, scales) = (&mut rows[row * width..][..width], &mut scales[row * groups..][..groups]);
+                add_scaled(owed.row_mut(rank), 1.0, passed);
+                step.round(format, weights, scales, owed.row_mut(rank), &mut errors.row_mut(rank)[run.clone()]);
+                for (((left, owed), passed), error) in
+                    left.iter_mut().zip(owed.row(rank)).zip(passed).zip(&errors.row(rank)[run.clone()])
+                {
+                    *left = owed - passed + error;
+                }
+            };
+            let (mut left, nothing) = (Matrix::zeros(height, length), vec![0.0; length]);
+            match outputs {
+                Some(outputs) => vectorized!(substitute(outputs.feedback.view(), true, &mut left, &mut settle)),
+                None => (0..height).for_each(|row| settle(row, left.row_mut(row), &nothing)),
+            }
+        }
 
         let mut encoded = Encoded::default();
-        for (row, scales) in rows.chunks(width).zip(scales.chunks(groups)) {
+        vectorized!(for (row, scales) in rows.chunks(width).zip(scales.chunks(groups)) {
             format.push_row(&mut encoded, row, scales);
-        }
+        });
         encoded
     }
 }
 
-/// Goes down a lower triangle, or `upward` through an upper one. Each element of `x` is settled in turn, given its row,
-/// its column, and the product of that row of the triangle with what is already settled in that column.
+/// One run of columns, which is rounded in each row in turn.
+struct Step<'a> {
+    /// By rank, and the group of each.
+    columns: &'a [usize],
+    groups: Vec<usize>,
+    /// Those whose scales are yet to be chosen.
+    new_blocks: Vec<usize>,
+    /// For each column, how much of its error each earlier one is owed.
+    feedback: Matrix,
+    importance: &'a [f32],
+}
+
+impl Step<'_> {
+    /// Each of the run's weights is `owed` something, to which the run's own `errors` add.
+    fn round(
+        &self,
+        format: &impl Grouped,
+        row: &mut [f32],
+        scales: &mut [Scale],
+        owed: &mut [f32],
+        errors: &mut [f32],
+    ) {
+        vectorized!({
+            for ((&column, owed), error) in self.columns.iter().zip(&*owed).zip(&mut *errors) {
+                (*error, row[column]) = (row[column], row[column] + owed);
+            }
+            for block in &self.new_blocks {
+                let columns = block * format.block()..row.len().min((block + 1) * format.block());
+                let scales = &mut scales[columns.start / format.group()..columns.end.div_ceil(format.group())];
+                format.search_row(&row[columns.clone()], &self.importance[columns], scales);
+            }
+            for (at, &column) in self.columns.iter().enumerate().rev() {
+                row[column] = format.nearest(errors[at] + owed[at], scales[self.groups[at]]);
+                errors[at] -= row[column];
+                add_scaled(owed, errors[at], self.feedback.row(at));
+            }
+        })
+    }
+}
+
+/// Goes down a lower triangle, or `upward` through an upper one. Each row of `x` is settled in turn, given its index
+/// and the product of that row of the triangle with the rows that are already settled.
 #[inline(always)]
-fn substitute(triangle: View, upward: bool, x: &mut Matrix, mut settle: impl FnMut(usize, usize, &mut f32, f32)) {
+fn substitute(triangle: View, upward: bool, x: &mut Matrix, mut settle: impl FnMut(usize, &mut [f32], &[f32])) {
     let (size, mut owed) = (x.rows(), Matrix::zeros(RUN, x.columns()));
     let in_turn = |count: usize| (0..count).map(move |index| if upward { count - 1 - index } else { index });
     for run in in_turn(size.div_ceil(RUN)).map(|run| run * RUN..size.min((run + 1) * RUN)) {
@@ -133,11 +238,7 @@ fn substitute(triangle: View, upward: bool, x: &mut Matrix, mut settle: impl FnM
             for done in if upward { row + 1..run.end } else { run.start..row } {
                 add_scaled(owed, triangle.at(row, done), x.row(done));
             }
-            x.row_mut(row)
-                .iter_mut()
-                .zip(owed)
-                .enumerate()
-                .for_each(|(column, (x, owed))| settle(row, column, x, *owed));
+            settle(row, x.row_mut(row), owed);
         }
     }
 }
@@ -204,10 +305,33 @@ mod tests {
     }
 
     #[test]
+    fn each_precision_gains_by_the_gradients_of_outputs_and_stores_what_it_rounded_to() {
+        let weights = noise(128, 256, 1);
+        let x = Matrix::product(inputs(10).view(), noise(128, 256, 2).view());
+        let moments = Factor::of(x.view().transpose()).lower_gram();
+        let outputs = [Hessian::of(&inputs(30), 0.0).unwrap()];
+        for precision in [Precision::Int4, Precision::Int4Row, Precision::Q4_0, Precision::Q4K, Precision::Iq4Nl] {
+            let hessian = Hessian::of_moments(&moments, 2000.0, 0.1, scaled_together(precision, 256)).unwrap();
+            let [alone, together] = [&[][..], &outputs].map(|outputs| {
+                let mut rounded = weights.clone();
+                let mut error =
+                    crate::quant::decode(&hessian.round_for(&mut rounded, precision, outputs), precision, 256);
+                assert!(error.values().iter().zip(rounded.values()).all(|(a, b)| (a - b).abs() < 1e-5), "{precision}");
+                error.add_scaled(-1.0, &weights);
+                let felt = Matrix::product(inputs(40).view().rows(0..200), error.view());
+                output_error(&x.slice(0..200), &Matrix::zeros(200, 256), felt.into_values())
+            });
+            assert!(together < alone / 2.0, "{precision}: {together} against {alone}");
+        }
+    }
+
+    #[test]
     fn solving_finds_the_weights_that_made_the_outputs() {
         let (x, weights) = (noise(4000, 64, 2), noise(5, 64, 3));
         let y = Matrix::product(x.view(), weights.view().transpose());
-        let found = Hessian::of(&x, 0.0).unwrap().solve(Matrix::product(y.view().transpose(), x.view()));
+        let mut found = noise(5, 64, 4);
+        let correlations = Matrix::product(y.view().transpose(), x.view());
+        found.add_scaled(1.0, &Hessian::of(&x, 0.0).unwrap().correction(correlations, &found));
         assert!(found.values().iter().zip(weights.values()).all(|(a, b)| (a - b).abs() < 0.05));
     }
 

@@ -6,3 +6,21 @@ pub struct Encoded {
     pub data: Vec<u8>,
     pub scales: Vec<u8>,
 }
+
+impl Encoded {
+    /// One of so many `rows`.
+    pub fn row(&self, index: usize, rows: usize) -> Self {
+        let own = |bytes: &[u8]| bytes[index * (bytes.len() / rows)..][..bytes.len() / rows].to_vec();
+        Self { data: own(&self.data), scales: own(&self.scales) }
+    }
+}
+
+impl FromIterator<Self> for Encoded {
+    fn from_iter<I: IntoIterator<Item = Self>>(blocks: I) -> Self {
+        blocks.into_iter().fold(Self::default(), |mut all, block| {
+            all.data.extend(block.data);
+            all.scales.extend(block.scales);
+            all
+        })
+    }
+}

@@ -13,7 +13,7 @@ mod levels;
 mod plan;
 mod scheme;
 
-pub use compensated::Hessian;
+pub use compensated::{Hessian, scaled_together};
 #[allow(unused_imports)]
 pub use encode::{decode, encode};
 pub use encode::{encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};

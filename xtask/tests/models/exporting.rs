@@ -239,6 +239,27 @@ fn calibration_brings_a_decoder_closer_to_the_exact_model() {
 }
 
 #[test]
+fn a_tied_table_in_four_bits_is_calibrated_though_its_rows_have_most_in_common() {
+    let folder = checkpoint(&Tiny::new("llama").set("tie_word_embeddings", true));
+    change_tensors(folder.path(), "embed_tokens.weight", |table| table.broadcast_add(&(table.get(0)? * 3.0)?));
+    let logits = |options: &ExportOptions| -> Vec<f32> {
+        let mut decoder = Decoder::new(Artifact::from_folder(folder.path(), options).load()).unwrap();
+        let text = "Nor was this one.".bytes().map(tokenizer::byte).enumerate();
+        let centred = |logits: Vec<f32>| {
+            let mean = logits.iter().sum::<f32>() / logits.len() as f32;
+            logits.into_iter().map(move |logit| logit - mean)
+        };
+        text.flat_map(|(position, token)| centred(decoder.feed(&[token], position).unwrap().values)).collect()
+    };
+    let exact = logits(&options(Precision::Fp32));
+    let [plain, fitted] = [Calibration::None, Calibration::Auto].map(|calibration| {
+        let layers = vec![LayerPrecision { pattern: "*embed_tokens".to_owned(), precision: Precision::Int4Row }];
+        relative_error(&logits(&ExportOptions { calibration, layers, ..options(Precision::Int4Row) }), &exact)
+    });
+    assert!(fitted < 0.75 * plain, "{fitted} against {plain}");
+}
+
+#[test]
 fn the_users_text_is_used_however_its_lines_end_and_must_be_long_enough() {
     let folder = checkpoint(&Tiny::new("llama"));
     let with = |text: &str| ExportOptions { calibration_text: Some(text.to_owned()), ..calibrated() };

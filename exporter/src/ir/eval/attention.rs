@@ -7,8 +7,9 @@ use half::bf16;
 use rayon::prelude::*;
 
 use super::each::Part;
-use crate::ir::{Attention, AttentionMask, MASKED, Value};
-use crate::math::{self, Matrix, View, multiply_into, vectorized};
+use crate::error::Result;
+use crate::ir::{Attention, AttentionMask, MASKED, Value, Weight};
+use crate::math::{self, Factor, Matrix, View, multiply_into, vectorized};
 
 /// The spans of `queries` take the spans of `keys` in turn. Each has a tensor that is `added` to its scores, or none has.
 pub fn attend(
@@ -128,6 +129,9 @@ pub struct Cache {
     heads: BTreeMap<Value, Vec<Head>>,
     /// For each node that looks back, the rows that it has yet to give.
     delayed: BTreeMap<Value, VecDeque<Matrix>>,
+    /// For the first layers, each block of their weights, and the bytes of all those.
+    held: BTreeMap<Value, Vec<Factor>>,
+    bytes: usize,
 }
 
 /// In bf16, which is plenty for sampling and halves the largest thing that calibration holds.
@@ -137,9 +141,24 @@ struct Head {
 }
 
 impl Cache {
+    /// The most bytes of weights that are held from step to step. The others are read at each.
+    pub const HELD_BYTES: usize = 400 << 20;
+
     /// For texts of up to `tokens` tokens.
     pub fn new(tokens: usize) -> Self {
-        Self { tokens, heads: BTreeMap::new(), delayed: BTreeMap::new() }
+        Self { tokens, heads: BTreeMap::new(), delayed: BTreeMap::new(), held: BTreeMap::new(), bytes: 0 }
+    }
+
+    pub(super) fn hold(&mut self, layer: Value, weight: &Weight) -> Result<Option<&[Factor]>> {
+        if !self.held.contains_key(&layer)
+            && self.bytes + size_of::<f32>() * weight.count() as usize <= Self::HELD_BYTES
+        {
+            let blocks = weight.blocks().into_par_iter().map(|rows| Ok(Factor::of(weight.read(rows)?.view())));
+            let blocks: Vec<Factor> = blocks.collect::<Result<_>>()?;
+            self.bytes += blocks.iter().map(Factor::bytes).sum::<usize>();
+            self.held.insert(layer, blocks);
+        }
+        Ok(self.held.get(&layer).map(Vec::as_slice))
     }
 
     pub(super) fn delay(&mut self, node: Value, x: &Matrix, steps: usize) -> Matrix {

@@ -1,13 +1,12 @@
 //! From the gradient of one node's result, those of its inputs.
 
+use std::ops::Range;
+
 use super::run::Run;
 use super::{attention, each, ops, tensor_gradients};
 use crate::error::Result;
 use crate::ir::{Activation, AttentionMask, Graph, Norm, Op, Pooling, Value, Weight, Weights};
 use crate::math::{self, Matrix};
-
-/// So many blocks of a weight are read at once.
-const BLOCKS_AT_ONCE: usize = 32;
 
 /// Whether a gradient can pass through the operation to the input at this `place`.
 pub fn passes(op: &Op, place: usize) -> bool {
@@ -107,11 +106,12 @@ pub fn of_inputs(run: &Run, graph: &Graph, weights: &Weights, value: Value, mut 
 }
 
 fn linear(g: &Matrix, weight: &Weight) -> Result<Matrix> {
-    let mut total = Matrix::zeros(g.rows(), weight.columns);
-    for blocks in weight.blocks().chunks(BLOCKS_AT_ONCE) {
-        let rows = blocks[0].start..blocks[blocks.len() - 1].end;
-        total.add_scaled(1.0, &Matrix::product(g.view().get(0..g.rows(), rows.clone()), weight.read(rows)?.view()));
-    }
+    let part = |rows: Range<usize>| -> Result<Matrix> {
+        Ok(math::quick_product(g.view().get(0..g.rows(), rows.clone()), weight.read(rows)?.view()))
+    };
+    let mut parts = weight.stretches().into_iter().map(part);
+    let mut total = parts.next().unwrap_or_else(|| Ok(Matrix::zeros(g.rows(), weight.columns)))?;
+    parts.try_for_each(|part| part.map(|part| total.add_scaled(1.0, &part)))?;
     Ok(total)
 }
 

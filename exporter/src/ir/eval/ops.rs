@@ -1,14 +1,13 @@
 //! The operations other than attention, on matrices with a row for each token.
 
 use std::collections::BTreeMap;
-use std::f32::consts::FRAC_1_SQRT_2;
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::ir::{Activation, Norm, Pooling, Weight};
-use crate::math::{self, Matrix, multiply_into};
+use crate::math::{self, Factor, Matrix};
 
 /// Up to this many rows, reading the weights costs more than multiplying by them.
 pub const FEW_ROWS: usize = 128;
@@ -22,21 +21,22 @@ pub fn look_up(table: &Weight, ids: &Matrix) -> Result<Matrix> {
     }
 }
 
-pub fn linear(x: &Matrix, weight: &Weight, bias: Option<&[f32]>) -> Result<Matrix> {
-    let mut y = if x.rows() > FEW_ROWS {
-        Matrix::product(x.view(), weight.read_all()?.view().transpose())
-    } else {
-        // Each block of weights goes from the file to the cache and is used there, so none is held.
-        let by_column = Matrix::from_fn(x.columns(), x.rows(), |column, row| x.row(row)[column]);
-        let part = |rows: Range<usize>| {
-            let mut part = Matrix::zeros(rows.len(), x.rows());
-            multiply_into(part.values_mut(), x.rows(), weight.read(rows)?.view(), by_column.view());
-            Ok(part)
-        };
-        let parts = weight.blocks().into_par_iter().map(part).collect::<Result<Vec<_>>>()?;
-        let outputs: Vec<&[f32]> = parts.iter().flat_map(Matrix::iter_rows).collect();
-        Matrix::from_fn(x.rows(), weight.rows, |row, output| outputs[output][row])
+/// `held` is the weight's blocks, if they are at hand.
+pub fn linear(x: &Matrix, weight: &Weight, held: Option<&[Factor]>, bias: Option<&[f32]>) -> Result<Matrix> {
+    if x.rows() == 0 {
+        return Ok(Matrix::zeros(0, weight.rows));
+    }
+    let (is_few, x) = (x.rows() <= FEW_ROWS, Factor::of(x.view()));
+    let part = |(index, rows): (usize, Range<usize>)| match held.filter(|_| is_few) {
+        Some(blocks) => Ok(x.times(&blocks[index])),
+        None => Ok(x.times(&Factor::of(weight.read(rows)?.view()))),
     };
+    let mut parts: Vec<Matrix> = match is_few {
+        // Each block of weights goes from the file to the cache and is used there.
+        true => weight.blocks().into_par_iter().enumerate().map(part).collect::<Result<_>>()?,
+        false => weight.stretches().into_iter().enumerate().map(part).collect::<Result<_>>()?,
+    };
+    let mut y = if parts.len() == 1 { parts.remove(0) } else { concatenate(&Vec::from_iter(&parts)) };
     if let Some(bias) = bias {
         y.add_to_rows(bias);
     }
@@ -60,7 +60,7 @@ pub fn activate(x: &mut Matrix, activation: Activation) {
     // The bound keeps results clear of subnormal numbers, which are slow.
     let gated = |x: f32, gate: f32| x / (1.0 + math::exp((-gate).min(40.0)));
     match activation {
-        Activation::Gelu => x.update_values(|x| 0.5 * x * (1.0 + libm::erff(x * FRAC_1_SQRT_2))),
+        Activation::Gelu => x.update_values(|x| x * math::normal_share(x)),
         Activation::GeluTanh => {
             x.update_values(|x| gated(x, Activation::GELU_SLOPE * (x + Activation::GELU_CUBIC * x * x * x)))
         }
@@ -119,6 +119,6 @@ pub fn token_shift(x: &Matrix, texts: &[Range<usize>], steps: usize) -> Matrix {
 }
 
 pub fn concatenate(parts: &[&Matrix]) -> Matrix {
-    let values = (0..parts[0].rows()).flat_map(|row| parts.iter().flat_map(move |part| part.row(row)));
-    Matrix::new(parts.iter().map(|part| part.columns()).sum(), values.copied().collect())
+    let runs = (0..parts[0].rows()).flat_map(|row| parts.iter().map(move |part| part.row(row)));
+    Matrix::new(parts.iter().map(|part| part.columns()).sum(), Vec::from_iter(runs).concat())
 }

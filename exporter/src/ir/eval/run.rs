@@ -34,7 +34,7 @@ impl<'a> Run<'a> {
     }
 
     /// Goes on from `rows` as the value of a node, where nothing later reads an earlier one. With a decoder's states
-    /// for its `LastToken`, that gives the logits of any tokens. [`ops::FEW_ROWS`] at a time hold no table in memory.
+    /// for its `LastToken`, that gives the logits of any tokens.
     pub fn after(graph: &Graph, batch: &'a Batch, value: Value, rows: Matrix) -> Self {
         let mut run = Self::new(graph, batch, None);
         run.set(graph, value, rows);
@@ -84,7 +84,10 @@ impl<'a> Run<'a> {
             Op::PositionsAfterPadding(padding) => column(batch.positions_after_padding(*padding)),
             Op::Indices(indices) => column(indices.to_vec()),
             Op::Embedding(table) => ops::look_up(&weights[*table], input(0))?,
-            Op::Linear { weight, bias } => ops::linear(input(0), &weights[*weight], bias.as_deref())?,
+            Op::Linear { weight, bias } => {
+                let held = self.cache.as_mut().map(|cache| cache.hold(value, &weights[*weight])).transpose()?;
+                ops::linear(input(0), &weights[*weight], held.flatten(), bias.as_deref())?
+            }
             Op::Attention(shape) => {
                 let inputs = [input(0), input(1), input(2)];
                 match (&mut self.cache, shape.mask) {

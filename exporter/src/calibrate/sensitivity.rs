@@ -1,0 +1,172 @@
+//! Which errors the model's answer feels: in which directions of a layer's result or a table's rows, and at which tokens.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use modelcut_manifests::Precision;
+use modelcut_manifests::export::WeightRole;
+
+use super::gradients::Gradients;
+use crate::error::Result;
+use crate::ir::eval::Batch;
+use crate::ir::{Model, Op, Value, Weight, WeightId};
+use crate::math::{self, Factor, Matrix};
+use crate::quant::{Hessian, Quantized};
+
+/// The tokens that go back through the model at once.
+const PART: usize = 1024;
+/// The most outputs of a layer that make up for each other.
+const BLOCK: usize = 768;
+/// Gradients have heavy tails, so it takes many to tell as much as one sample would: for a layer, and for a table.
+const GRADIENTS_A_SAMPLE: [f32; 2] = [12.0, 6.0];
+/// Covers the directions that the text happened to leave quiet.
+const EXTRA_DAMPING: f32 = 0.02;
+
+#[derive(Default)]
+pub struct Sensitivity {
+    /// For each block of a layer's outputs, the second moments of their gradients.
+    outputs: BTreeMap<Value, Vec<Matrix>>,
+    /// For a table: those of what its rows are multiplied by, as it is looked up and as it projects.
+    tables: BTreeMap<WeightId, Matrix>,
+    /// For a layer, the energy of each token's gradient.
+    tokens: BTreeMap<Value, Vec<f32>>,
+    /// About how many independent gradients have been seen.
+    samples: usize,
+}
+
+/// The texts that go back together, and their tokens. Every token of a decoder has a probe of its own, so there one
+/// part is enough for the layers, and two for a table.
+pub fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(Range<usize>, usize)> {
+    let of_samples = batch.samples.iter().map(|sample| sample.arguments[0].values.len());
+    let mut parts: Vec<(Range<usize>, usize)> = Vec::new();
+    for (index, length) in batch.texts.iter().map(Range::len).chain(of_samples).enumerate() {
+        match parts.last_mut() {
+            Some((texts, tokens)) if *tokens < PART => (texts.end, *tokens) = (index + 1, *tokens + length),
+            _ => parts.push((index..index + 1, length)),
+        }
+    }
+    let has_table = model.weights.iter().any(|(id, weight)| is_rounded_table(weight, plan.of(id)));
+    parts.truncate(if writes(model) { 1 + usize::from(has_table) } else { parts.len() });
+    parts
+}
+
+/// A table with an embedding for each layer is too wide for its moments to be had.
+fn is_rounded_table(weight: &Weight, precision: Precision) -> bool {
+    precision.is_four_bit() && weight.role == WeightRole::Vocabulary && !weight.is_on_grid && !weight.is_per_layer
+}
+
+fn writes(model: &Model) -> bool {
+    model.generator().is_some() || model.takes_sound()
+}
+
+/// Whether a layer of this shape is rounded with regard to its outputs. Those of a layer that widens are gated one by
+/// one, and so have too little in common.
+fn has_outputs(rows: usize, columns: usize) -> bool {
+    rows <= 2 * columns
+}
+
+impl Sensitivity {
+    /// Knows nothing of a graph that has no backward pass. `advance` gets the multiplications of each layer's visit.
+    pub fn of(quantized: &Quantized, batch: &Batch, advance: &dyn Fn(u64)) -> Result<Self> {
+        let (Quantized { model, plan, .. }, mut found) = (quantized, Self::default());
+        let (Ok(gradients), Some(graph)) = (Gradients::of(model), model.methods.last()) else { return Ok(found) };
+        for (texts, tokens) in parts(quantized, batch) {
+            found.samples += if writes(model) { tokens } else { tokens.min(4 * texts.len()) };
+            gradients.visit(&part(model, batch, texts), &mut |value, input, gradient| {
+                let (Op::Embedding(id) | Op::Linear { weight: id, .. }) = graph[value].op else { return Ok(()) };
+                let (weight, layer) = (&model.weights[id], plan.four_bit_layer(&graph[value], &model.weights));
+                let energies = Vec::from_iter(gradient.iter_rows().map(|row| math::vectorized!(math::dot(row, row))));
+                if weight.role == WeightRole::Vocabulary {
+                    if is_rounded_table(weight, plan.of(id)) {
+                        let rows = if graph[value].op.layer().is_some() {
+                            scaled(input, &energies)
+                        } else {
+                            tempered(gradient, &energies)
+                        };
+                        let total =
+                            found.tables.entry(id).or_insert_with(|| Matrix::zeros(rows.columns(), rows.columns()));
+                        total.add_scaled(1.0, &Factor::of(rows.view().transpose()).lower_gram());
+                    }
+                } else if layer.is_some() {
+                    if has_outputs(weight.rows, weight.columns) {
+                        found.add_outputs(value, &tempered(gradient, &energies));
+                    }
+                    found.tokens.entry(value).or_default().extend(energies);
+                    advance(weight.count() * tokens as u64);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(found)
+    }
+
+    fn add_outputs(&mut self, layer: Value, gradient: &Matrix) {
+        let (width, totals) = (gradient.columns(), self.outputs.entry(layer).or_default());
+        let length = width.div_ceil(width.div_ceil(BLOCK));
+        for (index, start) in (0..width).step_by(length).enumerate() {
+            let block = gradient.view().get(0..gradient.rows(), start..width.min(start + length));
+            let moments = Factor::of(block.transpose()).lower_gram();
+            match totals.get_mut(index) {
+                Some(total) => total.add_scaled(1.0, &moments),
+                None => totals.push(moments),
+            }
+        }
+    }
+
+    /// For each block of a layer's outputs, or none if nothing is known of them.
+    pub fn take_outputs(&mut self, layer: Value) -> Vec<Hessian> {
+        let blocks = self.outputs.remove(&layer).unwrap_or_default();
+        let hessians = blocks.into_iter().map(|moments| self.hessian(moments, 1, GRADIENTS_A_SAMPLE[0]));
+        hessians.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Each table, with what an error in one of its rows costs. `group` gives the columns that share a scale.
+    pub fn take_tables(&mut self, group: impl Fn(WeightId) -> usize) -> Vec<(WeightId, Hessian)> {
+        let tables = std::mem::take(&mut self.tables).into_iter();
+        tables
+            .filter_map(|(id, moments)| Some((id, self.hessian(moments, group(id), GRADIENTS_A_SAMPLE[1])?)))
+            .collect()
+    }
+
+    fn hessian(&self, mut moments: Matrix, group: usize, gradients_a_sample: f32) -> Option<Hessian> {
+        let largest = (0..moments.rows()).map(|at| moments.row(at)[at]).fold(1e-30, f32::max);
+        moments.scale_columns(&[largest.recip()]);
+        Hessian::of_moments(&moments, self.samples as f32 / gradients_a_sample, EXTRA_DAMPING, group)
+    }
+
+    /// How much each of so many tokens matters to these layers, with a mean of 1, if all of them have been seen.
+    pub fn of_tokens(&self, layers: &[Value], count: usize) -> Option<Vec<f32>> {
+        let mut totals = vec![0.0; count];
+        for energies in layers.iter().filter_map(|layer| self.tokens.get(layer)).filter(|it| it.len() == count) {
+            math::add_scaled(&mut totals, 1.0, energies);
+        }
+        let mean = Some(math::sum(&totals, |it| it) / count as f32).filter(|mean| mean.is_normal())?;
+        Some(totals.iter().map(|total| total / mean).collect())
+    }
+}
+
+fn part(model: &Model, batch: &Batch, range: Range<usize>) -> Batch {
+    let Some(texts) = batch.texts.get(range.clone()) else { return Batch::of(batch.samples[range].iter().cloned()) };
+    let rows = texts[0].start..texts[texts.len() - 1].end;
+    let own =
+        |floats: &Arc<Matrix>| if model.takes_sound() { floats.clone() } else { floats.slice(rows.clone()).into() };
+    let tokens = Vec::from_iter(texts.iter().map(|text| batch.tokens[text.clone()].to_vec()));
+    Batch { floats: batch.floats.as_ref().map(own), ..Batch::new(&tokens, batch.start) }
+}
+
+/// With each row's energy times its factor.
+fn scaled(rows: &Matrix, factors: &[f32]) -> Matrix {
+    let mut rows = rows.clone();
+    rows.update_rows(|index, row| {
+        let scale = factors[index].sqrt();
+        row.iter_mut().for_each(|x| *x *= scale);
+    });
+    rows
+}
+
+/// The same energy in all, shared out by the root of each row's own, so that a few tokens do not decide alone.
+fn tempered(gradient: &Matrix, energies: &[f32]) -> Matrix {
+    let share = math::sum(energies, |it| it) / math::sum(energies, f32::sqrt).max(1e-15);
+    scaled(gradient, &Vec::from_iter(energies.iter().map(|energy| share / energy.sqrt().max(1e-15))))
+}
