@@ -88,6 +88,10 @@ fn a_blind_image_path_fails_even_under_the_loosest_ceiling() {
 fn both_the_shape_and_the_colour_must_be_named() {
     let artifact = Artifact::of(&geographer("idefics3"), Fp32);
     let cases = artifact.cases();
+    // Its replies are a word long, and the ceiling is meant for a dozen predictions.
+    for view in cases.suite["vision-language"]["views"].as_array().unwrap() {
+        assert!(view["reading"]["predictions"].as_object().unwrap().len() >= 12);
+    }
     let expecting = |words: [&str; 2]| {
         let mut cases = cases.clone();
         let views = cases.suite["vision-language"]["views"].as_array_mut().unwrap();

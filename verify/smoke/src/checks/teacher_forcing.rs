@@ -13,7 +13,9 @@ use super::predictions::{Prediction, agreement, divergence, mean, nats, require_
 
 /// A share of fewer positions than this says too little to gate on.
 const FEWEST_FAVOURITES: usize = 32;
-/// The mean over a few predictions strays further than the mean over many, on which the ceiling is set.
+/// The predictions that are compared after a prompt. One alone is too noisy to judge a quantized model by.
+pub const WINDOW: usize = 12;
+/// The mean over so few predictions strays further than the mean over many, on which the ceiling is set.
 pub const SHORT_ALLOWANCE: f64 = 3.0;
 
 /// Tokens that a decoder is made to read, and what the reference expects after so many of them.

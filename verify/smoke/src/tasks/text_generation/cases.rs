@@ -10,8 +10,6 @@ use crate::texts::{FACTS, PASSAGE, STORY_OPENING, STORY_REQUEST};
 
 /// The positions on which quality is scored.
 const SCORED: usize = 256;
-/// The predictions that are compared after each prefill. One alone is too noisy to judge a quantized model by.
-const WINDOW: usize = 12;
 /// GPU kernels change their tiling at this many tokens.
 const TILE: usize = 32;
 /// How many of the last window's tokens come from the far end of the word table.

@@ -7,6 +7,7 @@ use crate::media::{CAT, RED_CIRCLE, red_circle, store_image};
 use crate::prelude::*;
 use crate::tasks::text_generation;
 use crate::tasks::text_generation::cases::GenerationCases;
+use crate::texts::PASSAGE;
 
 /// The tokens within which the reference must name the answer.
 const ANSWER_TOKENS: usize = 32;
@@ -28,7 +29,7 @@ pub struct View {
     pub image: Media,
     pub question: String,
     pub prompt: Vec<u32>,
-    /// The prompt, and then the reference's reply.
+    /// The prompt, and then the reference's reply, which some text follows if it is short.
     #[serde(rename = "reading")]
     pub forced: ForcedTokens,
     /// Words of which a reply must hold one, if the reference's does.
@@ -50,6 +51,7 @@ pub fn prepare(
         ("What shape is in this image?", &["circle", "circular", "round", "disc", "disk"][..]),
         ("What color is the circle?", &["red"]),
     ];
+    let passage = tokenizer.encode_plain(PASSAGE)?;
     let of_cat = [("Describe this image.", &["cat", "cats", "kitten", "tabby", "feline"][..])];
     let bar = progress.start("Showing images to the reference", Some(3), Unit::Steps);
     let (mut views, mut strays) = (Vec::<View>::new(), Vec::new());
@@ -64,7 +66,7 @@ pub fn prepare(
         }
         for (question, words) in questions {
             let prompt = ask(&tokenizer, question, image_tokens)?;
-            let (reply, forced) = reply(&mut model.decoder, &prompt, name)?;
+            let (reply, forced) = reply(&mut model.decoder, &prompt, &passage, name)?;
             let reply = tokenizer.decode(&reply)?;
             let answer = match words.iter().any(|word| holds(&reply, word)) {
                 true => Trial::Fair(words.iter().map(|&word| word.to_owned()).collect()),
@@ -80,14 +82,21 @@ pub fn prepare(
     Ok(VisionLanguageCases { text, framing: framing.to_string(), image_tokens, views, contrast: mean(&strays) })
 }
 
-/// What the reference says of the image in view, and what it expects at each token of that.
-fn reply(model: &mut reference::Decoder, prompt: &[u32], image: &str) -> Result<(Vec<u32>, ForcedTokens), Error> {
+/// What the reference says of the image in view, and what it expects at each token of that. After a short reply it
+/// reads on in the `passage`, for as many predictions as the ceiling is meant for.
+fn reply(
+    model: &mut reference::Decoder,
+    prompt: &[u32],
+    passage: &[u32],
+    image: &str,
+) -> Result<(Vec<u32>, ForcedTokens), Error> {
     if prompt.len() >= model.context() {
         let cause = format!("an image and a question take {} tokens, and leave no room for a reply", prompt.len());
         return Err(Error::new(model.folder.display(), cause, format!("raise `max_tokens` from {}", model.context())));
     }
     let reply = model.generate(prompt, ANSWER_TOKENS, |_| {})?.tokens;
-    let tokens: Vec<u32> = prompt.iter().chain(&reply).copied().take(model.context()).collect();
+    let after = reply.iter().chain(passage).take(reply.len().max(WINDOW - 1));
+    let tokens: Vec<u32> = prompt.iter().chain(after).copied().take(model.context()).collect();
     Ok((reply, ForcedTokens::record(model, tokens, prompt.len(), image)?))
 }
 

@@ -6,8 +6,6 @@ use modelcut_text::{Role, samples};
 use crate::prelude::*;
 use crate::texts::PASSAGE;
 
-/// The predictions that are compared after each question.
-const WINDOW: usize = 12;
 /// The tokens within which the reference must answer and stop.
 const ANSWER_TOKENS: usize = 32;
 
