@@ -26,7 +26,7 @@ const NARROW: (usize, usize) = (768, 6144);
 /// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
 const SAMPLED_LENGTH: usize = 128;
 const CONVERSED_LENGTH: usize = 170;
-/// A shorter context gets no more texts than a step of sampling takes without reading whole layers.
+/// A shorter context gets no more texts: a step of sampling would then take too many rows for the weights that it holds.
 const SHORTEST_SAMPLE: usize = DECODER_TOKENS.div_ceil(FEW_ROWS);
 /// What a model that sees spends on talking about images: of its tokens, or beside the user's text.
 const CONVERSED_TOKENS: usize = 36 * CONVERSED_LENGTH;
@@ -73,10 +73,8 @@ impl Text {
             // Our own passages take no time to write, and are better prose than a small model's.
             let read_tokens = if model.source.tokenizer.is_some() { budget / 3 } else { 0 };
             prompts.extend(sample::openings(model, prefix, count(budget - read_tokens)));
-            (
-                if read_tokens > 0 { read(model, None, read_tokens)?.0 } else { Vec::new() },
-                CalibrationText::Sampled { seed: sample::SEED },
-            )
+            let passages = if read_tokens > 0 { read(model, None, read_tokens)?.0 } else { Vec::new() };
+            (passages, CalibrationText::Sampled { seed: sample::SEED })
         } else {
             read(model, own, budget)?
         };
