@@ -81,7 +81,7 @@ fn a_model_that_needs_3_6_gb_is_refused_with_what_to_change() {
 #[test]
 fn a_four_bit_decoder_gives_up_its_head_then_its_sums_and_then_its_last_layers() {
     let given_up = |share| {
-        let (folder, options) = short_of_memory(share);
+        let (folder, options) = short_of_memory(options(Int4), share);
         let artifact = Artifact::from_folder(folder.path(), &options);
         let summary = Summary::read(&artifact.file).unwrap();
         assert_eq!(summary.gpu().unwrap().objections(&options.gpu), [""; 0]);

@@ -109,14 +109,14 @@ fn in_every_form(widest: Precision) -> (TempDir, ExportOptions) {
 }
 
 /// A decoder whose layers share caches, with a budget that is short by this share of its weights.
-fn short_of_memory(share: f64) -> (TempDir, ExportOptions) {
+fn short_of_memory(options: ExportOptions, share: f64) -> (TempDir, ExportOptions) {
     let folder = checkpoint(
         &Tiny::new("gemma4_text")
             .set("intermediate_size", 6144)
             .set("vocab_size", 40_000)
             .set("vocab_size_per_layer_input", 40_000),
     );
-    let options = ExportOptions { prefill_chunk: Some(4), ..options(Precision::Int4) };
+    let options = ExportOptions { prefill_chunk: Some(4), ..options };
     let memory = Summary::read(&Artifact::from_folder(folder.path(), &options).file).unwrap().gpu().unwrap().memory;
     let memory_mb = NonZeroU32::new(((memory.total() as f64 - share * memory.weights as f64) / 1e6) as u32).unwrap();
     (folder, ExportOptions { gpu: GpuBudget { memory_mb, ..options.gpu }, ..options })

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use modelcut_fetch::{Checkpoint, Freshness};
 use modelcut_io::progress::Silent;
-use modelcut_manifests::export::{ExportOptions, Interface};
+use modelcut_manifests::export::{ExportOptions, Interface, LayerPrecision};
 use modelcut_manifests::{Calibration, Precision, Target};
 use modelcut_media::Image;
 use modelcut_reference::{LanguageModel, SpeechModel};
@@ -108,6 +108,14 @@ fn tiles_and_cuts_agree_with_the_sdk() {
 }
 
 #[test]
+fn a_long_layer_that_is_summed_from_parts_agrees_with_the_sdk() {
+    for (model_type, precision) in [("bert", Precision::Fp16), ("llama", Precision::Fp32)] {
+        let tiny = Tiny::new(model_type).set("num_hidden_layers", 1).set("intermediate_size", 216);
+        assert_agree("three parts", checkpoint(&tiny).path(), &options(precision));
+    }
+}
+
+#[test]
 fn every_four_bit_form_agrees_with_the_sdk() {
     for (folder, options) in [Precision::Int4G128, Precision::Int4Row].map(in_every_form) {
         assert_agree("every form", folder.path(), &options);
@@ -116,7 +124,10 @@ fn every_four_bit_form_agrees_with_the_sdk() {
 
 #[test]
 fn a_decoder_that_ends_on_the_cpu_agrees_with_the_sdk() {
-    let (folder, options) = short_of_memory(0.6);
+    // Four bits in a table alone, so that no rounded activation hides a fault.
+    let layers = vec![LayerPrecision { pattern: "*embed_tokens_per_layer".to_owned(), precision: Precision::Int4 }];
+    let (folder, options) = short_of_memory(ExportOptions { layers, ..options(Precision::Fp32) }, 0.55);
+    assert!(modelcut_exporter::preview(folder.path(), &options).unwrap().layers_on_cpu.len() > 7);
     assert_agree("handed over", folder.path(), &options);
 }
 

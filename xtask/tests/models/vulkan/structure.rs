@@ -17,7 +17,7 @@ use crate::support::Tiny;
 
 /// How many arguments the backend reads for each operator that we call, the result included.
 const ARITIES: [(usize, &[&str]); 8] = [
-    (2, &["relu", "rsqrt", "sigmoid", "sqrt", "tanh"]),
+    (2, &["prepack", "relu", "rsqrt", "sigmoid", "sqrt", "tanh"]),
     (3, &["bmm", "cat", "clone", "div", "mul", "permute_copy", "view_copy"]),
     (4, &["_softmax", "add", "amax", "clamp", "constant_pad_nd", "linear", "update_cache"]),
     (5, &["linear_q8csw", "mean", "sum"]),
@@ -157,7 +157,8 @@ fn layers_that_share_keys_share_their_cache() {
 fn a_lost_argument_and_a_clash_in_memory_are_noticed() {
     let sound = graphs(&Artifact::with_options(&Tiny::new("bert"), &options(Precision::Fp16)).file).remove(0);
     let mut short = sound.clone();
-    short["chain"][0]["args"].as_array_mut().unwrap().remove(2);
+    let mut calls = short["chain"].as_array_mut().unwrap().iter_mut();
+    calls.find(|call| call["name"] == "aten.add.Tensor").unwrap()["args"].as_array_mut().unwrap().remove(2);
     assert_eq!(faults(&short), ["aten.add.Tensor has 3 arguments"]);
 
     let mut crowded = sound;
@@ -206,13 +207,13 @@ fn only_activations_that_cannot_overflow_are_fp16() {
         graph["values"].as_array().unwrap().iter().map(|value| &value["value"]).filter(is_half).count()
     };
     let (bert, as_it_is) = (|louder| halves("bert", Precision::Fp16, louder), ("weight", 1.0));
-    // The words, and in each of two layers: two norms, the attention, and the GELU with its gate.
-    assert_eq!(bert(as_it_is), 1 + 2 * 5);
+    // The words, and in each of two layers: two norms, the attention with its values, and the GELU with its gate.
+    assert_eq!(bert(as_it_is), 1 + 2 * 6);
     // That norm, and the attention whose values come from it.
-    assert_eq!(bert(("embeddings.LayerNorm.weight", 1e4)), 11 - 2);
-    assert_eq!(bert(("0.attention.self.value.weight", 1e4)), 11 - 1);
-    assert_eq!(bert(("0.intermediate.dense.weight", 1e4)), 11 - 2);
-    assert_eq!(bert(("intermediate.dense.bias", 1e6)), 11 - 4);
+    assert_eq!(bert(("embeddings.LayerNorm.weight", 1e4)), 13 - 3);
+    assert_eq!(bert(("0.attention.self.value.weight", 1e4)), 13 - 2);
+    assert_eq!(bert(("0.intermediate.dense.weight", 1e4)), 13 - 2);
+    assert_eq!(bert(("intermediate.dense.bias", 1e6)), 13 - 4);
     assert_eq!(halves("bert", Precision::Fp32, as_it_is), 0);
     assert_eq!(halves("llama", Precision::Fp16, as_it_is), 0);
 }

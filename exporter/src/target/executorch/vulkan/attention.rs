@@ -10,7 +10,7 @@ use super::delegate::Lowering;
 use super::fp16_activations::is_normed;
 use super::kind::Kind;
 use crate::ir::{Attention, AttentionMask, Node, Value};
-use crate::target::executorch::{Shared, Tensor};
+use crate::target::executorch::{Shared, Tensor, with_width};
 
 /// Heads take turns if they would have more scores than this at once: 12 MiB, which is about a feed-forward layer's room.
 const MOST_SCORES: usize = 3 << 20;
@@ -74,7 +74,7 @@ impl Lowering<'_, '_> {
         let queries = UpTo(self.shape(past.positions)[0].bound() * repeats);
         let rows = self.reshape(q, &[Fixed(groups), queries, Fixed(past.head_size)]);
         let mixed = self.mix([rows, k, v], Some(bias), (past.head_size as f32).powf(-0.5));
-        self.reshape(mixed, &self.shape(q))
+        self.reshape_as(Kind::Texture, mixed, &self.shape(q))
     }
 
     /// `[1, n, width]` or `[heads, n, size]` to the latter, or `[heads, size, n]`. Several layers may ask for the same.
@@ -109,7 +109,8 @@ impl Lowering<'_, '_> {
             self.like(q, "aten.addmm.default", arguments![zero, q, k, 1.0, scale], &shape)
         };
         let weights = self.like(scores, "aten._softmax.default", arguments![scores, -1, false], &self.shape(scores));
-        self.matmul(weights, v)
+        // A mean of the values fits wherever they do.
+        self.like(v, "aten.bmm.default", arguments![weights, v], &with_width(self.shape(weights), self.width(v)))
     }
 
     pub(super) fn split_heads(&mut self, x: Tensor, heads: usize, node: &Node) -> Tensor {

@@ -107,6 +107,11 @@ impl<'a> DryRun<'a> {
         Ok(fewest > 0 && (most > fewest || !needs.objections(budget).is_empty()))
     }
 
+    pub fn has_too_many_weights(&self) -> Result<bool> {
+        let weights = self.least_needs(&self.graphs)?.memory.weights;
+        Ok(Memory { weights, ..Memory::default() }.total() > self.options.gpu.memory_bytes())
+    }
+
     /// With the number of their delegates.
     fn needs(&self, graphs: &[&Graph], cut_after: u64) -> Result<(Needs, usize)> {
         let (_, each) = self.lower(graphs, cut_after, &mut Store::new(self.quantized))?;

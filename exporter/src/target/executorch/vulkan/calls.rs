@@ -146,10 +146,14 @@ impl Lowering<'_, '_> {
     }
 
     pub fn slice(&mut self, x: Tensor, axis: usize, range: Range<usize>) -> Tensor {
+        self.slice_as(self.kind(x), x, axis, range)
+    }
+
+    pub fn slice_as(&mut self, kind: Kind, x: Tensor, axis: usize, range: Range<usize>) -> Tensor {
         let mut shape = self.shape(x);
         shape[axis] = Fixed(range.len());
         let arguments = arguments![x, axis as i64, range.start as i64, range.end as i64, 1];
-        self.like(x, "aten.slice_copy.Tensor", arguments, &shape)
+        self.make(PendingCall::new("aten.slice_copy.Tensor", arguments, kind, &shape))
     }
 
     /// Of tensors with three dimensions.

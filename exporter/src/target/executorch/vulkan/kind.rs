@@ -27,6 +27,8 @@ pub enum Kind {
     HalfBuffer,
     /// A buffer that keeps its contents from call to call.
     Cache(Dtype),
+    /// A texture that is filled once, at load.
+    Table,
     /// A texture of bytes.
     ZeroPoints,
     /// An integer that the method passes in a tensor, which older backends insist on.
@@ -43,6 +45,7 @@ impl Kind {
             Self::Buffer | Self::Large => (Dtype::F32, Storage::Buffer, Home::Shared(0)),
             Self::HalfBuffer => (Dtype::F16, Storage::Buffer, Home::Shared(0)),
             Self::Cache(dtype) => (dtype, Storage::Buffer, Home::Own),
+            Self::Table => (Dtype::F32, Storage::Texture3d, Home::Own),
             Self::ZeroPoints => (Dtype::I8, Storage::Texture3d, Home::Shared(0)),
             Self::Constant(_, dtype) => (dtype, Storage::Texture3d, Home::Constant(0)),
             Self::Position => return None,

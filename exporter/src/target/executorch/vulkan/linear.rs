@@ -74,14 +74,16 @@ impl Lowering<'_, '_> {
         let margin = [[0, form.columns() - tile.columns.len()]];
         let x = self.once(Shared::Padded(x, form.columns()), |this| this.pad(x, &margin, 0.0));
         let (rows, group, by_group) = (tile.rows.len(), form.group as i64, tile.group_shape(form));
+        // A scale for each row has no axis of groups, by which a reader tells it from a group of the same length.
+        let by_group = &by_group[usize::from(form.is_by_row)..];
         let levels = self.matrix(tile.data, Dtype::U8, &[rows, form.columns() / 2]);
-        let scales = tile.scales.map(|scales| self.matrix(scales, Dtype::F32, &by_group));
+        let scales = tile.scales.map(|scales| self.matrix(scales, Dtype::F32, by_group));
         let shape = with_width(self.shape(x), rows);
         let Some(sums) = sums else {
             let arguments = arguments![x, levels, scales, group, NULL];
             return self.make(PendingCall::new("et_vk.linear_q4gsw.default", arguments, Kind::Texture, &shape));
         };
-        let arguments = arguments![x, levels, self.matrix(sums, Dtype::I32, &by_group), scales, group, NULL];
+        let arguments = arguments![x, levels, self.matrix(sums, Dtype::I32, by_group), scales, group, NULL];
         self.with_rounded_input(
             x,
             PendingCall::new("et_vk.linear_dq8ca_q4gsw.default", arguments, Kind::Texture, &shape),

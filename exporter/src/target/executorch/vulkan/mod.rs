@@ -68,7 +68,11 @@ impl Writer for VulkanWriter {
         xnnpack::lower(on_cpu, &mut Store::new(quantized))?;
         loop {
             let (model, graphs) = (&quantized.model, narrowed_for_gpu(&quantized.model, options));
-            let dry_run = DryRun::new(graphs.iter().collect(), quantized, options);
+            let mut dry_run = DryRun::new(graphs.iter().collect(), quantized, options);
+            // No chunk is short enough then, and a longer one costs the GPU less than a layer.
+            if dry_run.has_too_many_weights()? {
+                dry_run = dry_run.economized();
+            }
             let half = model.methods.iter().find_map(|graph| graph.chunk).map_or(0, |chunk| chunk / 2);
             if half < SMALLEST_CHUNK || options.prefill_chunk.is_some() || !dry_run.gains_by_shorter_calls()? {
                 return dry_run.economized().require_fit(&model.source.folder).map(drop);

@@ -1,7 +1,9 @@
 //! The nodes that the Vulkan backend takes.
 
-use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::Extent::{Fixed, UpTo};
+use modelcut_manifests::Precision;
 
+use super::calls::{PendingCall, arguments};
 use super::delegate::{Lowering, Vulkan};
 use super::kind::Kind;
 use super::layouts::is_general;
@@ -45,6 +47,9 @@ impl Delegate for Vulkan {
             return Ok(vec![this.taken_as(kind, rows)]);
         }
         within(limits::of_textures(node, this.graph))?;
+        if let Some(rows) = this.first_rows(node, &x) {
+            return Ok(vec![rows]);
+        }
         this.whole(value, &inputs.concat(), kind).map(|result| vec![result]).ok_or(Declined::NoOperator)
     }
 }
@@ -95,6 +100,21 @@ impl Lowering<'_, '_> {
             }
             Op::Normalize => self.normalize(inputs[0]),
             _ => return None,
+        })
+    }
+
+    /// A small table's rows at the positions from 0 on, which the GPU keeps so that they are not sent at every call.
+    fn first_rows(&mut self, node: &Node, ids: &[Tensor]) -> Option<Tensor> {
+        let (&Op::Embedding(id), &[ids]) = (&node.op, ids) else { return None };
+        let end = self.spans.get(&ids).filter(|span| span.start.is_none())?.end;
+        let (table, shape) = (self.store.place(id), self.shape_of(node));
+        let (&[UpTo(longest), _], Precision::Fp32) = (&shape[..], table.precision) else { return None };
+        (longest <= table.rows && table.rows <= HEIGHT).then(|| {
+            let whole = [table.rows, table.columns].map(Fixed);
+            let (table, end) = (self.stored_constant(table.data, &whole), self.passed(end));
+            let table = self.make(PendingCall::new("et_vk.prepack.default", arguments![table], Kind::Table, &whole));
+            let arguments = arguments![table, 0, 0, end, 1];
+            self.make(PendingCall::new("aten.slice_copy.Tensor", arguments, Kind::Texture, &shape))
         })
     }
 

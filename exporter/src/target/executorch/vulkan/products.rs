@@ -61,7 +61,9 @@ impl Lowering<'_, '_> {
             this.permute(all, [1, 0, 2])
         });
         let place = layers.iter().position(|&(_, layer)| layer == value)?;
-        Some(self.slice(all, 0, place * heads..(place + 1) * heads))
+        // What proves that fp16 holds the attention's result is a bound on its values.
+        let kind = if graph[attention].inputs[2] == value { self.backend.kinds[attention.0] } else { Kind::Texture };
+        Some(self.slice_as(kind, all, 0, place * heads..(place + 1) * heads))
     }
 
     /// The results of `layers` side by side, each of which is so wide.

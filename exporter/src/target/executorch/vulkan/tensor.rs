@@ -1,7 +1,7 @@
 //! The tensor operations that the backend has operators for. `layouts` has said which forms of them it takes.
 
-use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::pte::write::{Element, Slot};
 
 use super::calls::{NULL, PendingCall, arguments};
 use super::delegate::{Argument, Lowering};
@@ -91,11 +91,15 @@ impl Lowering<'_, '_> {
 
     /// A size that the method works out and hands to the delegate.
     fn passed_size(&mut self, dim: &Dim) -> Option<Tensor> {
-        let arguments = [self.ints([&1.into()])?, self.int(dim)?];
-        Some(self.once(Shared::Size(dim.clone()), |this| {
-            let size = this.call("aten::full.out", &arguments, Element::I64, &[Fixed(1)]);
-            this.taken_as(Kind::Position, size)
-        }))
+        let size = self.int(dim)?;
+        Some(self.once(Shared::Size(dim.clone()), |this| this.passed(size)))
+    }
+
+    pub(super) fn passed(&mut self, integer: Slot) -> Tensor {
+        let one = self.method.int(1);
+        let arguments = [self.method.int_list(&[one]), integer];
+        let tensor = self.call("aten::full.out", &arguments, Element::I64, &[Fixed(1)]);
+        self.taken_as(Kind::Position, tensor)
     }
 }
 
