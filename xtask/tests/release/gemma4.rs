@@ -99,7 +99,7 @@ fn the_example_is_released_and_a_pixel_10_never_gets_vulkan_for_an_image() {
             assert!(checks.iter().any(|check| check["name"] == name && check["outcome"] == "pass"), "{checks:?}");
         }
     }
-    assert_eq!(variants[1]["smoke"]["gpu"]["budget"], json!({ "memory_mb": 2500, "submission_gflop": 20 }));
+    assert_eq!(variants[1]["smoke"]["gpu"]["budget"], json!({ "memory_mb": 1200, "submission_gflop": 20 }));
     let file = Summary::read(&project.path(VULKAN_FILE)).unwrap();
     assert!(file.method("vision_encoder").unwrap().delegates.iter().all(|delegate| delegate.backend == XNNPACK));
 
@@ -139,7 +139,7 @@ fn the_example_refuses_a_runtime_without_the_fix_and_a_model_over_its_budget_bef
     assert_holds(refused(1), ["npm:react-native-executorch@0.9.2: executorch-22147 is missing"]);
 
     // A tiny model is far within the real budget.
-    project.write("modelcut.toml", sound).edit("modelcut.toml", "memory_mb = 2500", "memory_mb = 1");
+    project.write("modelcut.toml", sound).edit("modelcut.toml", "memory_mb = 1200", "memory_mb = 1");
     assert_holds(refused(2), ["the budget is 1 MB"]);
 }
 

@@ -7,11 +7,12 @@ use std::process::Command;
 
 use modelcut_formats::pte::read::{Summary, Usage};
 use modelcut_manifests::export::{ExportOptions, LayerPrecision};
+use modelcut_manifests::smoke::Outcome;
 use modelcut_manifests::{Calibration, Precision};
 use serde_json::{Value, json};
 
 use super::{awkward, every_architecture, in_every_form, options};
-use crate::harness::{Artifact, checkpoint, repository, scale_tensors};
+use crate::harness::{Artifact, assert_check, assert_failed, checkpoint, repository, scale_tensors};
 use crate::schemas::sdk;
 use crate::support::Tiny;
 
@@ -178,6 +179,22 @@ fn a_tied_table_is_stored_once_though_the_gpu_takes_it_in_tiles() {
     let artifact = Artifact::with_options(&tiny, &ExportOptions { layers, ..options(Precision::Int4) });
     // Only its scales are there twice.
     assert!(fs::metadata(&artifact.file).unwrap().len() < 20_000 * 64 / 2 * 3 / 2);
+}
+
+#[test]
+fn a_file_bears_out_its_label_and_no_other_groups() {
+    let folder = checkpoint(&Tiny::new("bert").set("intermediate_size", 128));
+    let export = |precision| Artifact::from_folder(folder.path(), &options(precision));
+    let cases = export(Precision::Fp16).cases();
+    assert_check(&export(Precision::Fp16).examine(&cases), "label", Outcome::Pass, "are fp16");
+    // Most of its rows are one group of 64.
+    for (own, other) in [(Precision::Int4G64, Precision::Int4Row), (Precision::Int4Row, Precision::Int4G64)] {
+        let mut artifact = export(own);
+        assert_check(&artifact.examine(&cases), "label", Outcome::Pass, own.name());
+        artifact.export.weights.iter_mut().filter(|it| it.precision == own).for_each(|it| it.precision = other);
+        artifact.precision = other;
+        assert_failed(&artifact.examine(&cases), "label", "which does not fit");
+    }
 }
 
 #[test]

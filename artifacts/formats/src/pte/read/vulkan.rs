@@ -1,12 +1,12 @@
 //! The operators and constants of a Vulkan delegate, and what it asks of the GPU.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use planus::{ReadAsRoot, Vector, VectorRead, errors::ErrorKind};
 
 use super::blob::{Blob, Graph, Place};
 use super::budget::{Budget, entry};
-use super::{Fault, Usage, Weight};
+use super::{Fault, Group, Usage, Weight};
 use crate::pte::gpu::{self, Dtype, Family, Home, Needs, Storage, Value};
 use crate::pte::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
 
@@ -30,14 +30,14 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
     let found = structure(root, budget)?;
 
     let mut graph = Graph { gpu: Some(Needs::of(&found)), ..Graph::default() };
-    let (mut filters, mut transposed) = (BTreeSet::new(), BTreeSet::new());
+    let (mut filters, mut transposed) = (BTreeMap::new(), BTreeSet::new());
     for call in &found.calls {
         graph.count(call.operator.clone());
         graph.shaders.extend(gpu::shader(&found, call));
         let is_matrix = |&id: &u32| found.tensor(id).is_some_and(|it| it.is_constant() && it.dims.len() >= 2);
         let mut matrices = found.operands(call).filter(is_matrix);
         match Family::of(&call.operator) {
-            Family::Linear | Family::Convolution => filters.extend(matrices.next()),
+            Family::Linear | Family::Convolution => filters.extend(matrices.next().map(|id| (id, group(&found, call)))),
             Family::Product => transposed.extend(matrices.last()),
             _ => {}
         }
@@ -50,7 +50,7 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
         let Value::Tensor(gpu::Tensor { home: Home::Constant(index), dtype, dims, .. }) = value else { continue };
         let constant = entry(root.constants()?, *index, "Vulkan constant")??;
         let place = Place { key: constant.named_key()?, offset: constant.offset()?, size: constant.length()? };
-        let (usage, dtype, dims) = match (filters.contains(&id), *dtype, &dims[..]) {
+        let (usage, dtype, dims) = match (filters.contains_key(&id), *dtype, &dims[..]) {
             // Two weights to a byte.
             (true, Dtype::U8, &[rows, bytes]) => (Usage::Filter, "int4", vec![rows, bytes.saturating_mul(2)]),
             (true, ..) => (Usage::Filter, dtype.name(), dims.clone()),
@@ -61,9 +61,23 @@ pub fn read(blob: &Blob) -> Result<Graph, Fault> {
             (false, ..) => (Usage::Vulkan, dtype.name(), dims.clone()),
         };
         let is_factor = usage == Usage::Filter || factors.contains(&id);
-        graph.weights.push(Weight { is_factor, ..blob.weight(usage, dtype.to_owned(), dims, place)? });
+        let group = filters.get(&id).copied().flatten();
+        graph.weights.push(Weight { is_factor, group, ..blob.weight(usage, dtype.to_owned(), dims, place)? });
     }
     Ok(graph)
+}
+
+/// Of a 4-bit layer, whose scales are the first floats after its levels.
+fn group(graph: &gpu::Graph, call: &gpu::Call) -> Option<Group> {
+    let mut constants = graph.tensors_of(call).into_iter().filter(|tensor| tensor.is_constant());
+    let columns = constants.find(|tensor| tensor.dtype == Dtype::U8)?.size(0).saturating_mul(2);
+    match constants.find(|tensor| [Dtype::F16, Dtype::F32].contains(&tensor.dtype))?.dims[..] {
+        [_] => Some(Group::Row),
+        // Other exporters give a row's one scale an axis of groups too.
+        [1, _] if columns > 256 => Some(Group::Row),
+        [groups, _] => columns.checked_div(groups).map(Group::Columns),
+        _ => None,
+    }
 }
 
 /// The operands of products, and whatever is only copied into those.
