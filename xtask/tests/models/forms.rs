@@ -55,8 +55,8 @@ fn all_forms_in_one_file_are_right_on_arm64() {
     let tiny = Tiny::new("gemma4_text").set("intermediate_size", 138);
     let artifact = Artifact::with_options(&tiny, &with_layers(Int4, &layers));
     let expected = logits(artifact.load());
-    for abi in ["x86_64", "arm64-v8a"] {
-        let agreed = cosine(&logits(artifact.load_on(&host("0.9.2", abi))), &expected);
+    for (abi, library) in [("x86_64", &*SHIPPED), ("arm64", &host("0.9.2", "arm64-v8a"))] {
+        let agreed = cosine(&logits(artifact.load_on(library)), &expected);
         assert!(agreed > 0.995, "{abi}: {agreed}");
     }
 }
