@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use modelcut_io::progress::{Progress, Task, Unit};
+use modelcut_manifests::Precision;
 use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, SourceFiles};
 
 use crate::calibrate::{Calibration, Shared};
@@ -11,6 +12,7 @@ use crate::error::Result;
 use crate::import::import;
 use crate::ir::{Graph, Op};
 use crate::output::Output;
+use crate::passes::Kind::{Calibrate, Narrow, Rewrite};
 use crate::passes::{self, Context};
 use crate::quant::{Plan, Quantized};
 use crate::store::Store;
@@ -63,22 +65,54 @@ impl<'a> Export<'a> {
 
     /// Runs the passes, and writes the file if one is named. It appears whole or not at all.
     pub fn compile(mut self, out: Option<&Path>, progress: &dyn Progress) -> Result<Self> {
-        let bytes = self.quantized.plan.bytes(&self.quantized.model.weights);
         let parts =
             Vec::from_iter(out.iter().flat_map(|out| self.interface().parts(self.options.backend.format(), out)));
+        let bytes = self.quantized.plan.bytes(&self.quantized.model.weights);
         let files = out.map(|path| (path, bytes)).into_iter().chain(parts.iter().map(|(_, path)| (&**path, 0)));
         let outputs = files.map(|(path, bytes)| Output::create(path, bytes)).collect::<Result<Vec<_>>>()?;
-
-        let Self { quantized, calibration, writer, options, store } = &mut self;
-        let shared = Shared { store: *store, options };
-        let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
-        passes::run(Context { quantized, calibration, shared, progress, stores_graph, rounds_activations })?;
+        self.run(&[Rewrite, Calibrate, Narrow], progress)?;
         require_label(
-            quantized,
-            options,
+            &self.quantized,
+            self.options,
             "the others would cost the floor on the samples",
             "choose fp16, or lower the variant's `floors`",
         )?;
+        self.write(outputs, progress).map(|()| self)
+    }
+
+    /// The exact model, in the form in which it would be rounded.
+    pub(crate) fn rewritten(mut self, progress: &dyn Progress) -> Result<Quantized> {
+        self.run(&[Rewrite], progress).map(|()| self.quantized)
+    }
+
+    /// Writes the file, and gives the model that is in it, with an answer for every token.
+    pub(crate) fn tried(mut self, out: &Path, progress: &dyn Progress) -> Result<Quantized> {
+        let output = Output::create(out, self.quantized.plan.bytes(&self.quantized.model.weights))?;
+        self.run(&[Rewrite, Calibrate], progress)?;
+        let methods = self.quantized.model.methods.clone();
+        self.run(&[Narrow], progress)?;
+        self.write(vec![output], progress)?;
+        self.quantized.model.methods = methods;
+        Ok(self.quantized)
+    }
+
+    pub(crate) fn slow_forms(&self) -> &'static [Precision] {
+        self.writer.slow_forms()
+    }
+
+    pub(crate) fn rounds_activations(&self) -> bool {
+        self.writer.rounds_activations()
+    }
+
+    fn run(&mut self, kinds: &[passes::Kind], progress: &dyn Progress) -> Result<()> {
+        let Self { quantized, calibration, writer, options, store } = self;
+        let shared = Shared { store: *store, options };
+        let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
+        passes::run(Context { quantized, calibration, shared, progress, stores_graph, rounds_activations }, kinds)
+    }
+
+    fn write(&mut self, outputs: Vec<Output>, progress: &dyn Progress) -> Result<()> {
+        let Self { quantized, writer, options, .. } = self;
         if !outputs.is_empty() {
             let task =
                 progress.start("Writing weights", Some(quantized.plan.bytes(&quantized.model.weights)), Unit::Bytes);
@@ -87,7 +121,7 @@ impl<'a> Export<'a> {
                 roles => write_apart(&**writer, quantized, options, roles.iter().copied().zip(&outputs), &*task)?,
             }
         }
-        outputs.into_iter().rev().try_for_each(Output::keep).map(|()| self)
+        outputs.into_iter().rev().try_for_each(Output::keep)
     }
 
     /// Each method as text, with the precision of each matrix.

@@ -1,7 +1,7 @@
 //! A small compiler, from a checkpoint to a file for one target.
 //!
 //! `import` gives a model in the `ir`, `quant` plans the precision of each matrix, `passes` rewrite the graph and
-//! `calibrate` it, and a `target` writes the file. `export` knows the order.
+//! `calibrate` it, and a `target` writes the file. `export` knows the order, and `tune` chooses what to ask of it.
 
 mod calibrate;
 mod error;
@@ -14,6 +14,7 @@ mod passes;
 mod quant;
 mod store;
 mod target;
+mod tune;
 
 use std::path::Path;
 
@@ -25,6 +26,7 @@ pub use export::{Export, STREAMING_BYTES};
 pub use import::hf::embedding_space;
 pub use import::onnx::{data_files as onnx_data_files, operators as onnx_operators};
 pub use store::{Product, Store};
+pub use tune::{KernelTimes, OutOfReach, Probes, Tuner};
 
 /// Refuses whatever [`export`] would refuse for its configuration, or gives its record but for what rounding would add.
 pub fn preview(source: impl Into<SourceFiles>, options: &ExportOptions) -> Result<ExportRecord> {

@@ -2,7 +2,7 @@
 
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
-    python peer/benchmark [audit] [defaults] [embedder] [decoder] [large] [gemma]
+    python peer/benchmark [audit] [defaults] [embedder] [decoder] [unseen] [large] [gemma]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity] [divergence] [mixes]
     python peer/benchmark --photos FOLDER graphs
     python peer/benchmark commands
@@ -18,7 +18,7 @@ import graphs
 import llama_cpp
 from report import Report
 
-SUITES = ["audit", "defaults", "embedder", "decoder", "large", "gemma"]
+SUITES = ["audit", "defaults", "embedder", "decoder", "unseen", "large", "gemma"]
 GGUF_SUITES = ["gguf", "perplexity", "divergence", "mixes"]
 ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs", "commands"]
 
@@ -33,6 +33,7 @@ def main() -> None:
     parser.add_argument("--text", type=Path, help="to measure perplexity on (default: Python's language reference)")
     parser.add_argument("--photos", type=Path, help="to calibrate on, without which ONNX graphs are left out")
     parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
+    parser.add_argument("--keep-peer", action="store_true", help="take the peer's files that an earlier run left")
     args = parser.parse_args()
     suites = args.suites or SUITES + (GGUF_SUITES if args.llama_cpp else []) + (["graphs"] if args.photos else [])
     if unknown := set(suites) - set(ALL_SUITES):
@@ -46,7 +47,9 @@ def main() -> None:
     args.work.mkdir(parents=True, exist_ok=True)
 
     report = Report()
-    bench = exports.Bench((args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report)
+    bench = exports.Bench(
+        (args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report, args.keep_peer
+    )
     for suite in [] if args.no_export else suites:
         if suite == "graphs":
             graphs.export(bench, args.photos)
@@ -60,7 +63,7 @@ def main() -> None:
         import runs
 
         passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-        race = runs.Race(bench.work, passages, report)
+        race = runs.Race(bench, passages)
         for suite in suites:
             getattr(race, suite)()
     raise SystemExit(report.finish())

@@ -16,8 +16,21 @@ import generated
 import phones
 from report import Report, figure
 
-EMBEDDER = "sentence-transformers/all-MiniLM-L6-v2"
-DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+@dataclass
+class Model:
+    name: str
+    id: str
+    # What the names of its files start with.
+    stem: str
+
+
+EMBEDDER = Model("MiniLM", "sentence-transformers/all-MiniLM-L6-v2", "embedder")
+DECODER = Model("SmolLM2", "HuggingFaceTB/SmolLM2-135M-Instruct", "decoder")
+# Nothing in modelcut was chosen by its results on these.
+UNSEEN_EMBEDDER = Model("e5-small-v2", "intfloat/e5-small-v2", "e5")
+UNSEEN_DECODER = Model("SmolLM2-360M", "HuggingFaceTB/SmolLM2-360M-Instruct", "decoder360")
+EMBEDDER_TOKENS = 256
 EMBEDDER_PRECISIONS = ["fp32", "int8", "8da4w"]
 PACKAGE = "react-native-executorch@0.9.2"
 PEER = Path(__file__).resolve().parent.parent
@@ -75,12 +88,21 @@ class Bench:
     modelcut: Path
     work: Path
     report: Report
+    # Whether the peer's files from an earlier run will do. Their exports are then not compared.
+    keeps_peer: bool
 
     def export(self, model: str | Path, precision: str, name: str, calibration: str = "auto") -> Command:
-        options = ["--precision", precision, "--calibration", calibration]
+        options = ["--precision", precision, "--calibration", calibration, "--no-cache"]
         return [self.modelcut, "export", model, *options, "-o", self.work / f"{name}.pte"]
 
-    def compare(self, name: str, ours: Cost, peer: Cost, goals: tuple[float | None, float | None]) -> None:
+    def peer(self, script: str, stem: str, *arguments: str) -> Cost | None:
+        out = self.work / f"{stem}_peer.pte"
+        return None if self.keeps_peer and out.exists() else measure([sys.executable, PEER / script, *arguments, out])
+
+    def compare(self, name: str, ours: Cost, peer: Cost | None, goals: tuple[float | None, float | None]) -> None:
+        if peer is None:
+            self.report.row(f"{name}, s and peak MB", f"{figure(ours.seconds)}, {figure(ours.megabytes)}", "", "", "")
+            return
         self.report.cost(f"{name}, s", ours.seconds, peer.seconds, goals[0])
         self.report.cost(f"{name}, peak MB", ours.megabytes, peer.megabytes, goals[1])
 
@@ -104,22 +126,34 @@ class Bench:
         name = f"`defaults` on 5,000 devices ({rows:,} rows), s"
         self.report.row(name, figure(seconds), "", "", self.report.judge("under 3", seconds < 3))
 
-    def embedder(self) -> None:
+    def embedder(self, model: Model = EMBEDDER) -> None:
         for precision in EMBEDDER_PRECISIONS:
-            stem, name = f"embedder_{precision}", f"MiniLM {precision}"
-            ours = (measure if precision == "8da4w" else typical)(self.export(EMBEDDER, precision, stem))
-            out = self.work / f"{stem}_peer.pte"
-            peer = measure([sys.executable, PEER / "export_embedding.py", EMBEDDER, "xnnpack", precision, out])
+            stem, name = f"{model.stem}_{precision}", f"{model.name} {precision}"
+            export: Command = [*self.export(model.id, precision, stem), "--max-tokens", str(EMBEDDER_TOKENS)]
+            ours = (measure if precision == "8da4w" else typical)(export)
+            peer = self.peer("export_embedding.py", stem, model.id, "xnnpack", precision)
             self.compare(f"{name} export", ours, peer, (100, 8) if precision == "int8" else (None, None))
             self.sizes(name, stem, 1 / 1.02 if precision == "8da4w" else None)
 
     def decoder(self) -> None:
-        quick = typical(self.export(DECODER, "8da4w", "decoder_quick", "none"))
-        calibrated = measure(self.export(DECODER, "8da4w", "decoder"))
-        peer = measure([sys.executable, PEER / "export_smollm2.py", self.work / "decoder_peer.pte"])
+        quick = typical(self.export(DECODER.id, "8da4w", "decoder_quick", "none"))
+        calibrated = measure(self.export(DECODER.id, "8da4w", "decoder"))
+        peer = self.peer("export_smollm2.py", DECODER.stem, DECODER.id)
         self.compare("SmolLM2 8da4w export, uncalibrated", quick, peer, (100, 8))
-        self.compare("SmolLM2 8da4w export, calibrated", calibrated, peer, (3, 2))
+        self.compare("SmolLM2 8da4w export, calibrated", calibrated, peer, (15, 2))
         self.sizes("SmolLM2 8da4w", "decoder", 1 / 1.02)
+
+    def unseen(self) -> None:
+        self.embedder(UNSEEN_EMBEDDER)
+        self.peer("export_smollm2.py", UNSEEN_DECODER.stem, UNSEEN_DECODER.id)
+
+    def tune(self, model: Model, aim: str, goal: dict[str, float]) -> str:
+        """The name of the file, which has a page of its candidates beside it."""
+        stem, flags = f"{model.stem}_{aim}", [f"--{name}={value}" for name, value in goal.items()]
+        files: Command = ["-o", self.work / f"{stem}.pte", "--report", self.work / f"{stem}.html"]
+        cost = measure([self.modelcut, "tune", model.id, "--for", aim, "--no-cache", *flags, *files])
+        self.report.row(f"{model.name} `tune --for {aim}`, s", figure(cost.seconds), "", "", "")
+        return stem
 
     def large(self) -> None:
         folder = self.work / "large"

@@ -32,7 +32,9 @@ class Converter:
             raise SystemExit(f"{self.source} has no convert_hf_to_gguf.py; name llama.cpp's source with --llama-cpp")
         if missing := [name for name in PROGRAMS if not shutil.which(name)]:
             raise SystemExit(f"{' and '.join(missing)} must be on the path")
-        locate = f"import huggingface_hub as hub; print(hub.snapshot_download({DECODER!r}, allow_patterns={FILES!r}))"
+        locate = (
+            f"import huggingface_hub as hub; print(hub.snapshot_download({DECODER.id!r}, allow_patterns={FILES!r}))"
+        )
         self.checkpoint = measure([sys.executable, "-c", locate]).output.strip()
 
     def file(self, name: str) -> Path:

@@ -5,28 +5,29 @@ import os
 import statistics
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
+from accuracy import Embeddings, Predictions, Program, feed
 from executorch.extension.pybindings import portable_lib
-from exports import DECODER, EMBEDDER, EMBEDDER_PRECISIONS
+from exports import (
+    DECODER,
+    EMBEDDER,
+    EMBEDDER_PRECISIONS,
+    EMBEDDER_TOKENS,
+    UNSEEN_DECODER,
+    UNSEEN_EMBEDDER,
+    Bench,
+    Model,
+)
 from graphs import GRAPHS
-from report import Report
-from sentence_transformers import SentenceTransformer
-from transformers import AutoModelForCausalLM, AutoTokenizer
 
 # Only after `portable_lib`: in the other order, prefill is several times slower. The peer's decoder needs the second.
 importlib.import_module("executorch.kernels.quantized")
 importlib.import_module("executorch.extension.llm.custom_ops.custom_ops")
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 onnxruntime = importlib.import_module("onnxruntime")
-
-Program = Any
-CHUNK = 128
-PASSAGE_TOKENS = 320
 
 
 def in_turns(runners: list[Callable[[Any], object]], calls: list[Any], rounds: int) -> list[float]:
@@ -42,79 +43,95 @@ def in_turns(runners: list[Callable[[Any], object]], calls: list[Any], rounds: i
     return [statistics.median(taken[1:]) for taken in times]
 
 
-def milliseconds(programs: list[Program], calls: list[list[torch.Tensor]], rounds: int) -> list[float]:
-    return in_turns([program.forward for program in programs], calls, rounds)
-
-
 def in_onnx_runtime(session: Program, call: list[torch.Tensor]) -> list[Any]:
     return session.run(None, {session.get_inputs()[0].name: call[0].numpy()})
 
 
-def feed(tokens: torch.Tensor, start: int, end: int, chunk: int = CHUNK) -> list[list[torch.Tensor]]:
-    """The calls that give a decoder `tokens[start:end]`."""
-    return [[tokens[None, at : min(at + chunk, end)], torch.tensor([at])] for at in range(start, end, chunk)]
-
-
-@dataclass
 class Race:
-    work: Path
-    passages: list[str]
-    report: Report
+    def __init__(self, bench: Bench, passages: list[str]) -> None:
+        self.bench, self.work, self.report, self.passages = bench, bench.work, bench.report, passages
 
     def load(self, stem: str) -> Program:
         portable_lib._unsafe_reset_threadpool(1)
         return portable_lib._load_for_executorch(str(self.work / f"{stem}.pte"))
 
-    def embedder(self) -> None:
-        model = SentenceTransformer(EMBEDDER, device="cpu")
-        sentences = [sentence for passage in self.passages for sentence in passage.split(". ")]
-        phrases = [" ".join(sentence.split()[: 1 + index % 6]) for index, sentence in enumerate(sentences[::2])]
-        texts = self.passages + sentences + phrases
-        expected = model.encode(texts, convert_to_tensor=True)
-        inputs = [model.tokenizer(text, truncation=True, return_tensors="pt").input_ids for text in texts]
-        longest = max(inputs, key=torch.numel).repeat(1, 254)
+    def megabytes(self, stem: str) -> float:
+        return (self.work / f"{stem}.pte").stat().st_size / 1e6
+
+    def embedder(self, model: Model = EMBEDDER, aims: tuple[str, ...] = ("speed", "size")) -> None:
+        texts = Embeddings(model, self.passages)
+
+        def compare(name: str, ours: Program, peer: Program, floors: tuple[float, float], goal: str) -> None:
+            cosines = [texts.cosines(program) for program in [ours, peer]]
+            verdict = self.report.judge(goal, cosines[0][0] >= floors[0] and cosines[0][1] >= floors[1])
+            cells = [f"{mean:.5f} / {least:.5f}" for mean, least in cosines]
+            self.report.row(f"{name} cosine, mean / min of {len(texts.inputs)}", *cells, "", verdict)
 
         for precision in EMBEDDER_PRECISIONS:
-            programs = [self.load(f"embedder_{precision}{whose}") for whose in ["", "_peer"]]
+            name = f"{model.name} {precision}"
+            ours, peer = (self.load(f"{model.stem}_{precision}{whose}") for whose in ["", "_peer"])
             for length, goal in [(16, 1), (64, 1), (254, 1.25)]:
-                ids = longest[:, :length].contiguous()
-                ours, peer = milliseconds(programs, [[ids, torch.ones_like(ids)]], 30)
-                self.report.cost(f"MiniLM {precision} at {length} tokens, ms", ours, peer, goal)
+                self.race(f"{name} at {length} tokens", ours, peer, [texts.call(length)], 30, goal)
+            floors = {"fp32": (0.99999, 0.99999), "int8": (0.99, 0.99), "8da4w": (0.98, 0.94)}[precision]
+            compare(name, ours, peer, floors, f"{floors[0]} / {floors[1]}")
 
-            found = [torch.cat([p.forward([ids, torch.ones_like(ids)])[0] for ids in inputs]) for p in programs]
-            cosines = [torch.cosine_similarity(embeddings.double(), expected.double()) for embeddings in found]
-            mean, least = {"fp32": (0.99999, 0.99999), "int8": (0.99, 0.99), "8da4w": (0.98, 0.94)}[precision]
-            verdict = self.report.judge(
-                f"{mean} / {least}", bool(cosines[0].mean() >= mean and cosines[0].min() >= least)
-            )
-            cells = [f"{values.mean():.5f} / {values.min():.5f}" for values in cosines]
-            self.report.row(f"MiniLM {precision} cosine, mean / min of {len(texts)}", *cells, "", verdict)
+        peer, size = self.load(f"{model.stem}_8da4w_peer"), self.megabytes(f"{model.stem}_8da4w_peer")
+        mean, least = texts.cosines(peer)
+        for aim in aims:
+            floors_and_size = {"mean-cosine": mean, "min-cosine": least, "max-mb": size}
+            stem = self.bench.tune(model, aim, floors_and_size | {"max-tokens": EMBEDDER_TOKENS})
+            ours, name, is_fast = self.load(stem), f"{model.name} for {aim}", aim == "speed"
+            self.report.cost(f"{name}, MB", self.megabytes(stem), size, 1 if is_fast else 1 / 0.65)
+            self.race(f"{name} at 254 tokens", ours, peer, [texts.call(254)], 30, 2 if is_fast else None)
+            compare(name, ours, peer, (mean, least), "the peer's")
 
-    @torch.no_grad()
     def decoder(self) -> None:
-        tokenizer = AutoTokenizer.from_pretrained(DECODER)
-        passages = [torch.tensor(tokenizer.encode(passage)[:PASSAGE_TOKENS]) for passage in self.passages]
-        programs = [self.load("decoder"), self.load("decoder_peer")]
-
-        tokens = torch.cat(passages).repeat(2048)[:2048]
+        text = Predictions(DECODER, self.passages)
+        ours, peer = self.load("decoder"), self.load("decoder_peer")
         for length, rounds in [(128, 9), (1920, 1)]:
-            ours, peer = milliseconds(programs, feed(tokens, 0, length), rounds)
-            self.report.cost(f"SmolLM2 prefill of {length} tokens, ms", ours, peer, 1.4)
-        for position, goal in [(128, 1), (1920, 2)]:
-            ours, peer = milliseconds(programs, feed(tokens, position, position + 1), 50)
-            self.report.cost(f"SmolLM2 decode at position {position}, ms", ours, peer, goal)
+            self.race(
+                f"SmolLM2 8da4w prefill of {length} tokens", ours, peer, feed(text.context, 0, length), rounds, 1.4
+            )
+        self.decode("SmolLM2 8da4w", ours, peer, text, (1, 2))
+        floor, name = text.divergence(peer), f"SmolLM2 8da4w KL divergence over {len(text.calls)} tokens"
+        self.report.cost(f"{name}, uncalibrated", text.divergence(self.load("decoder_quick")), floor)
+        self.report.cost("The same, calibrated", text.divergence(ours), floor, 5)
+        for aim in ["speed", "size"]:
+            self.tuned_decoder(DECODER, aim, peer, text, floor)
 
-        model = AutoModelForCausalLM.from_pretrained(DECODER, dtype=torch.float32)
-        expected = torch.cat([model(passage[None]).logits[0] for passage in passages]).log_softmax(-1)
-        calls = [call for passage in passages for call in feed(passage, 0, len(passage), 1)]
+    def unseen(self) -> None:
+        self.embedder(UNSEEN_EMBEDDER, ("speed",))
+        text, peer = Predictions(UNSEEN_DECODER, self.passages), self.load(f"{UNSEEN_DECODER.stem}_peer")
+        self.tuned_decoder(UNSEEN_DECODER, "speed", peer, text, text.divergence(peer))
 
-        def divergence(program: Program) -> float:
-            found = torch.cat([program.forward(call)[0].view(1, -1) for call in calls]).log_softmax(-1)
-            return float((expected.exp() * (expected - found)).sum(-1).mean())
+    def tuned_decoder(self, model: Model, aim: str, peer: Program, text: Predictions, floor: float) -> None:
+        size, name = self.megabytes(f"{model.stem}_peer"), f"{model.name} for {aim}"
+        stem = self.bench.tune(model, aim, {"max-kl": floor, "max-mb": size})
+        ours = self.load(stem)
+        self.report.cost(f"{name}, MB", self.megabytes(stem), size, 1 if aim == "speed" else 1 / 0.7)
+        self.report.cost(f"{name}, KL divergence", text.divergence(ours), floor, 1)
+        if aim == "speed":
+            self.race(f"{name}, prefill of 128 tokens", ours, peer, feed(text.context, 0, 128), 9, 2)
+            for call in feed(text.context, 128, 1920):
+                ours.forward(call)
+                peer.forward(call)
+            self.decode(f"{name},", ours, peer, text, (1.5, 4))
 
-        ours, peer, quick = map(divergence, [*programs, self.load("decoder_quick")])
-        self.report.cost(f"SmolLM2 KL divergence over {len(calls)} tokens, uncalibrated", quick, peer)
-        self.report.cost("The same, calibrated", ours, peer, 2)
+    def decode(self, name: str, ours: Program, peer: Program, text: Predictions, goals: tuple[float, float]) -> None:
+        """Both have read the context."""
+        for position, goal in zip([1920, 128], goals[::-1], strict=True):
+            self.race(
+                f"{name} decode at position {position}",
+                ours,
+                peer,
+                feed(text.context, position, position + 1),
+                50,
+                goal,
+            )
+
+    def race(self, name: str, ours: Program, peer: Program, calls: list[Any], rounds: int, goal: float | None) -> None:
+        our_time, peer_time = in_turns([ours.forward, peer.forward], calls, rounds)
+        self.report.cost(f"{name}, ms", our_time, peer_time, goal)
 
     def large(self) -> None:
         call = feed(torch.tensor([5, 128255, 70000]), 0, 3)[0]

@@ -1,10 +1,13 @@
 //! Models and their test results, in words for people.
 
+use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
+use modelcut_manifests::Precision;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::release::{ModelRecord, ShippedRecord, Standing, VariantRecord};
 use modelcut_manifests::smoke::{Outcome, SmokeResult};
+use modelcut_manifests::tuning::{Timed, Tuning};
 
 use crate::terminal::{Table, bytes, paragraphs};
 
@@ -118,4 +121,32 @@ pub fn size(file_bytes: u64, expected_bytes: u64) -> String {
     } else {
         format!("{}, whole", bytes(file_bytes))
     }
+}
+
+/// How a tuning's figures came about.
+pub fn tuning_method(tuning: &Tuning) -> [String; 2] {
+    let time = match &tuning.timed {
+        None => "No kernel was timed: a layer is taken to cost as much as its bytes.".to_owned(),
+        Some(Timed { cpu, input_tokens, reply_tokens }) => {
+            let reply = if *reply_tokens > 0 { format!(" and a reply of {reply_tokens}") } else { String::new() };
+            format!("Times are of the linear layers alone, for {input_tokens} tokens{reply}, on one thread of: {cpu}.")
+        }
+    };
+    let least = tuning.min_cosine.map(|cosine| format!(", least cosine {cosine:.4}"));
+    let others =
+        String::from_iter(least.into_iter().chain(tuning.top1.map(|top| format!(", top-1 {:.0}%", 100.0 * top))));
+    let mean = format!("{} {}", tuning.measure.title(), tuning.measure.figure(tuning.chosen.loss));
+    [
+        format!(
+            "The chosen file is measured on text that nothing was fitted to: {mean}{others}. The others are predicted."
+        ),
+        time,
+    ]
+}
+
+/// The names of the matrices that have each form.
+pub fn by_form(tuning: &Tuning) -> BTreeMap<Precision, Vec<&str>> {
+    let mut forms: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    tuning.forms.iter().for_each(|(name, &form)| forms.entry(form).or_default().push(name.as_str()));
+    forms
 }

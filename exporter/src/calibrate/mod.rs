@@ -11,7 +11,7 @@ mod equalize_channels;
 mod feed;
 mod fit_layers;
 mod general;
-pub mod gradients;
+mod gradients;
 mod loss;
 mod media;
 mod memory;
@@ -34,12 +34,14 @@ use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
 use modelcut_manifests::manifest::is_calibrated;
 
-use self::feed::Feed;
+pub use self::feed::Feed;
 use self::general::General;
+pub use self::gradients::Gradients;
 use self::media::Media;
 pub use self::shared::Shared;
-use self::shared::cpu;
+pub use self::shared::cpu;
 use self::text::Text;
+pub use self::text::read as read_text;
 use crate::error::Result;
 use crate::ir::Model;
 use crate::ir::eval::Batch;
@@ -81,7 +83,7 @@ impl Calibration {
     }
 
     pub fn has_text(&self) -> bool {
-        self.batch.is_some()
+        self.text.is_some() || self.batch.is_some()
     }
 
     pub fn run_samples(&mut self, quantized: &mut Quantized, progress: &dyn Progress) -> Result<()> {

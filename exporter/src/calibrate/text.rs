@@ -113,7 +113,7 @@ fn sampled_length(model: &Model) -> usize {
 }
 
 /// About `budget` tokens of the user's text, or of our own.
-fn read(model: &Model, own: Option<&str>, budget: usize) -> Result<Texts> {
+pub fn read(model: &Model, own: Option<&str>, budget: usize) -> Result<Texts> {
     let refusal = |cause, hint| model.source.error_in("tokenizer.json", cause, hint);
     let failed = |error| refusal(format!("cannot tokenize: {error}"), "check the tokenizer");
     let Some(tokenizer) = &model.source.tokenizer else {

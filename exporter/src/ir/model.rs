@@ -52,6 +52,11 @@ impl Model {
         !self.methods.is_empty()
     }
 
+    /// The one that gives the model's answer, of a model that has a graph.
+    pub fn last_method(&self) -> &Graph {
+        &self.methods[self.methods.len() - 1]
+    }
+
     /// The decoder of a model that writes replies.
     pub fn generator(&self) -> Option<&DecoderConfig> {
         self.decoder.as_ref().filter(|_| self.interface.stop_tokens().is_some())

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use modelcut_io::{Digest, Hasher};
 use modelcut_manifests::export::WeightRole;
 
-use super::Stored;
+use super::{Derived, Stored};
 use crate::error::{Error, Result, refusal};
 use crate::math::{Matrix, quick_product};
 
@@ -44,6 +44,7 @@ impl Weights {
             hasher.update(match storage {
                 Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => place(it),
                 Storage::Computed(values) => floats(values.values()).to_string(),
+                Storage::Derived(it) => format!("{:p}", Arc::as_ptr(it)),
             });
             for edit in edits {
                 let operand = match edit {
@@ -93,6 +94,8 @@ pub enum Storage {
     /// A tensor of this shape, with zeros below it and to its right.
     Padded(Stored, [usize; 2]),
     Computed(Matrix),
+    /// Only in a model that tuning makes for a moment, and that shares nothing.
+    Derived(Arc<dyn Derived>),
 }
 
 /// A change that is applied whenever a weight is read.
@@ -198,6 +201,7 @@ impl Weight {
                 block
             }
             Storage::Computed(values) => values.slice(rows),
+            Storage::Derived(it) => Matrix::new(self.columns, it.rows(rows)?),
         })
     }
 
@@ -227,7 +231,7 @@ impl Weight {
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
         match &self.storage {
             Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => it.error(complaint, hint),
-            Storage::Computed(_) => refusal(self.name.as_ref(), complaint, hint),
+            Storage::Computed(_) | Storage::Derived(_) => refusal(self.name.as_ref(), complaint, hint),
         }
     }
 

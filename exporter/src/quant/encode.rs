@@ -52,7 +52,6 @@ pub fn encode(block: &Matrix, precision: Precision) -> Encoded {
 }
 
 /// The values that a runtime reads, in rows of so many `columns`.
-#[allow(dead_code)]
 pub fn decode(encoded: &Encoded, precision: Precision, columns: usize) -> Matrix {
     if let Some(form) = Int4::of(precision, columns) {
         let padded = form.decode(encoded);

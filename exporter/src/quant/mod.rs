@@ -14,9 +14,7 @@ mod plan;
 mod scheme;
 
 pub use compensated::{Hessian, scaled_together};
-#[allow(unused_imports)]
-pub use encode::{decode, encode};
-pub use encode::{encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};
+pub use encode::{decode, encode, encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};
 pub use encoded::Encoded;
 pub use grouped::GROUP;
 pub use int4::Int4;

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
+use modelcut_manifests::{Format, Precision};
 
 use super::encode::{encoded_bytes, stored_columns};
 use super::scheme::Scheme;
@@ -41,7 +41,7 @@ impl Quantized {
 #[derive(Default)]
 pub struct Plan {
     precisions: BTreeMap<WeightId, Precision>,
-    /// Those whose precision one of the user's patterns gives, which nothing overrules.
+    /// Those whose precision one of the user's patterns or tuning gives, which nothing overrules.
     asked: BTreeSet<WeightId>,
     /// Those that are fp32 in place of the label's precision.
     in_float: BTreeSet<WeightId>,
@@ -51,10 +51,9 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(Model { weights, source, methods, .. }: &Model, options: &ExportOptions) -> Result<Self> {
-        let backend = options.backend;
-        let accepted = backend.accepts(options.precision);
-        let accepted =
-            options.layers.iter().fold(accepted, |all, layer| all.and(backend.accepts_for_a_layer(layer.precision)));
+        let (backend, label) = (options.backend, Self::label(options));
+        let named = options.layers.iter().map(|layer| layer.precision).chain(options.tuned.values().copied());
+        let accepted = named.fold(backend.accepts(label), |all, named| all.and(backend.accepts_for_a_layer(named)));
         accepted.map_err(|cause| source.error(cause, "choose a precision that the backend has"))?;
 
         let of_checkpoint = || weights.iter().map(|(_, weight)| weight).filter(|w| w.role != WeightRole::Auxiliary);
@@ -71,24 +70,34 @@ impl Plan {
         let mut plan = Self::default();
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
+            let asked = asked.map(|layer| layer.precision).or(options.tuned.get(&weight.name).copied());
             plan.asked.extend(asked.map(|_| id));
-            let precision = match (weight.role, asked.map(|layer| layer.precision)) {
+            let precision = match (weight.role, asked) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,
                 (_, Some(asked)) if asked.is_int4() && filters.contains(&id) => {
                     let hint = format!("set the precision of `{}` to int8 under `layers`", weight.name);
                     let cause = format!("`{}` cannot be {asked}: no convolution has four bits", weight.name);
                     return Err(source.error(cause, hint));
                 }
-                (_, None) if options.precision.is_int4() && filters.contains(&id) => {
+                (_, None) if label.is_int4() && filters.contains(&id) => {
                     plan.leave_in_float(id);
                     continue;
                 }
-                (WeightRole::Vocabulary, None) => table_precision(weight, options.precision),
-                (_, asked) => asked.unwrap_or(options.precision),
+                (WeightRole::Vocabulary, None) => table_precision(weight, label),
+                (_, asked) => asked.unwrap_or(label),
             };
             plan.set(id, precision);
         }
         Ok(plan)
+    }
+
+    /// What decides for a matrix that nothing names. Until it is tuned, a model is checked in its smallest form.
+    pub fn label(options: &ExportOptions) -> Precision {
+        match (options.precision, options.backend.format()) {
+            (Precision::Auto, Format::Pte) => Precision::Int4Row,
+            (Precision::Auto, Format::Gguf) => Precision::Q4KM,
+            (label, _) => label,
+        }
     }
 
     pub fn of(&self, weight: WeightId) -> Precision {

@@ -1,6 +1,7 @@
 //! What the exporter asks of a target.
 
 use modelcut_io::progress::Task;
+use modelcut_manifests::Precision;
 use modelcut_manifests::export::ExportOptions;
 
 use crate::error::Result;
@@ -12,6 +13,11 @@ pub trait Writer {
     /// Whether it rounds the inputs of int8 layers.
     fn rounds_activations(&self) -> bool {
         false
+    }
+
+    /// Those for which its kernel is slower than their bytes would suggest.
+    fn slow_forms(&self) -> &'static [Precision] {
+        &[]
     }
 
     /// Whether it takes this kind of model at all.

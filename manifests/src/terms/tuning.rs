@@ -91,6 +91,11 @@ pub struct Tuning {
     pub timed: Option<Timed>,
     /// Its size and its loss are measured. Those of the other candidates are predicted.
     pub chosen: Candidate,
+    /// Also measured, where the model has such a floor: that one may be what decided.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min_cosine: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top1: Option<f64>,
     /// With every matrix in one precision.
     pub uniform: BTreeMap<Precision, Candidate>,
     /// The best for other floors, from the lowest to the highest.

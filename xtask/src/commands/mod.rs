@@ -21,6 +21,7 @@ mod runtime;
 mod schema;
 mod select;
 mod smoke;
+mod tune;
 mod update;
 mod verify;
 mod verify_bundle;
@@ -58,6 +59,8 @@ pub enum Command {
     Reproduce(reproduce::Args),
     /// Export one model to one file, without testing it
     Export(export::Args),
+    /// Choose each layer's precision, for the fastest or the smallest file that keeps to a floor of quality
+    Tune(tune::Args),
     /// Work with the pinned runtime
     #[command(subcommand)]
     Runtime(runtime::Action),
@@ -103,6 +106,7 @@ impl Command {
             Self::Reproduce(args) => reproduce::run(args, terminal),
             Self::Update(args) => update::run(args, terminal),
             Self::Export(args) => export::run(args, terminal),
+            Self::Tune(args) => tune::run(args, terminal),
             Self::Runtime(action) => runtime::run(action, terminal),
             Self::Verify(args) => verify::run(args, terminal),
             Self::Publish(args) => publish::run(args, terminal),

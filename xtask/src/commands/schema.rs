@@ -17,7 +17,7 @@ use modelcut_report::diff::packages::Diff;
 use schemars::Schema;
 
 use super::report::Records;
-use super::{cache, diff, doctor, export, inspect, plan, publish, run, runtime, select, smoke, update};
+use super::{cache, diff, doctor, export, inspect, plan, publish, run, runtime, select, smoke, tune, update};
 use crate::pipeline::{Outcome, Reproduction};
 use crate::status::Status;
 use crate::terminal::Terminal;
@@ -43,6 +43,7 @@ const NAMES: &[Name] = &[
     Name("reproduce", report::<Reproduction>),
     Name("update", report::<update::Report>),
     Name("export", report::<export::Report>),
+    Name("tune", report::<tune::Report>),
     Name("runtime", report::<runtime::Report>),
     Name("verify", report::<Audit>),
     Name("verify-bundle", report::<Verification>),

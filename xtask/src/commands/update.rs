@@ -7,13 +7,13 @@ use modelcut_fetch::{Cache, Fetcher};
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::lock::{Lock, Move};
 use modelcut_manifests::manifest::Manifest;
+use modelcut_runtime::Runtime;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::options::ManifestChoice;
 use crate::pipeline::fetch::{self, Inputs};
-use crate::pipeline::lock;
-use crate::pipeline::preflight;
+use crate::pipeline::{Steps, lock, preflight, tune, tuning};
 use crate::status::Status;
 use crate::terminal::{Format, Table, Terminal};
 
@@ -44,13 +44,32 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let old = Lock::read(&manifest.lock_path)?.unwrap_or_default();
     let held = (!args.models.is_empty()).then(|| without_models(&old, &args.models, &manifest)).transpose()?;
     let (ships, fetcher) = (preflight::ships(&manifest)?, Fetcher::new(&cache, terminal));
-    let models = fetch::models(&manifest, held.as_ref(), |_| false, terminal)?;
-    let inputs = Inputs::fetch(&manifest, &ships, held.as_ref(), models, &fetcher)?;
+    let is_tuned = |index: usize| manifest.models[index].variants.iter().any(|variant| variant.goal.is_some());
+    let models = fetch::models(&manifest, held.as_ref(), is_tuned, terminal)?;
+    let mut inputs = Inputs::fetch(&manifest, &ships, held.as_ref(), models, &fetcher)?;
     if let Some(caveat) = inputs.models.iter().flatten().find_map(|input| input.checkpoint.caveat.as_ref()) {
         bail!("{caveat}\nhint: only the Hub can say where a branch points now; run again when it can be asked");
     }
 
-    let moved = old.moves_to(&inputs.lock);
+    lock::keep_tunings(&mut inputs.lock, &manifest, &old)?;
+    let mut untuned = Vec::new();
+    for (index, model, variant) in tune::open(&manifest, &inputs.lock) {
+        let label = model.label(variant);
+        if args.check {
+            untuned.extend((!old.tuned.contains_key(&label)).then(|| Move::of_tuning(&label, None, None)));
+            continue;
+        }
+        let input = inputs.models[index].as_ref().context("a model was not fetched")?;
+        let is_timed = tuning::is_timed(variant.options.backend);
+        let runtime = is_timed.then(|| Runtime::build(&manifest.runtime, &fetcher)).transpose()?;
+        let (executor, steps) = (runtime.as_ref().map(|runtime| runtime as _), Steps::new(&cache, terminal)?);
+        match tune::choose((model, variant, input), &inputs.lock, executor, &steps, terminal)? {
+            Ok(tuned) => inputs.lock.tuned.insert(label, tuned),
+            Err(objection) => bail!(objection),
+        };
+    }
+
+    let moved = [old.moves_to(&inputs.lock), untuned].concat();
     let written = !moved.is_empty() && !args.check;
     if written {
         lock::write(&manifest, &inputs.lock)?;

@@ -9,8 +9,10 @@ mod models;
 mod render;
 mod report;
 mod runtimes;
+mod tuning;
 mod waivers;
 
 pub use self::card::card;
 pub use self::fleet::defaults;
 pub use self::report::report;
+pub use self::tuning::tuning;

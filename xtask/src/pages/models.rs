@@ -11,6 +11,7 @@ use modelcut_manifests::smoke::{Cost, Outcome, Picture, Score, SideBySide, Smoke
 use serde_json::{Value, json};
 
 use super::chart::{Axis, Chart, Point, figure};
+use super::tuning;
 use crate::summary;
 use crate::terminal::bytes;
 
@@ -37,6 +38,7 @@ pub fn model(release: &Release, model: &ModelRecord, table: &Table) -> Value {
             "file": variant.file,
             "sha256": variant.sha256,
             "runs": runs,
+            "tuning": variant.export.tuning.as_ref().map(tuning::part),
         })
     };
     let size = |variant: &VariantRecord| Some(variant.bytes as f64 / 1e6);

@@ -9,12 +9,13 @@ use serde_json::Value;
 
 use crate::terminal::inert;
 
-const TEMPLATES: [(&str, &str); 6] = [
+const TEMPLATES: [(&str, &str); 7] = [
     ("style.css", include_str!("templates/style.css")),
     ("page.html", include_str!("templates/page.html")),
     ("parts.html", include_str!("templates/parts.html")),
     ("defaults.html", include_str!("templates/defaults.html")),
     ("report.html", include_str!("templates/report.html")),
+    ("tuning.html", include_str!("templates/tuning.html")),
     ("card.md.jinja", include_str!("templates/card.md.jinja")),
 ];
 

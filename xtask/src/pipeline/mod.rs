@@ -16,6 +16,7 @@ pub mod preflight;
 mod run;
 mod stages;
 mod steps;
+pub mod tuning;
 
 use std::path::PathBuf;
 
@@ -39,7 +40,7 @@ use self::stages::shares::Shares;
 pub use self::stages::smoke::smoke_test;
 use self::stages::tag::Existing;
 // The commands that do a part of a release by themselves call these too.
-pub use self::stages::{builds, defaults, fetch, lock, prebuilt};
+pub use self::stages::{builds, defaults, fetch, lock, prebuilt, tune};
 use self::stages::{export, reports, reproduce, runtimes, shares, smoke, tag};
 pub use self::steps::Steps;
 use crate::terminal::Terminal;
@@ -52,8 +53,13 @@ pub fn release(plan: &Plan, cache: &Cache, terminal: &Terminal) -> Result<Outcom
         export::require_memory(&run, &models)?;
         let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, models, run.fetcher)?;
         lock::settle(&mut run, inputs.lock)?;
+        if plan.options.locked || plan.share.is_some() {
+            tune::require_choices(&mut run)?;
+        }
         let native = NativeCode::audit(&mut run, inputs.packages)?;
         let (executors, runtime) = runtimes::build(&mut run, &native)?;
+        tune::variants(&mut run, &inputs.models, &executors)?;
+        lock::add_to_bundle(&mut run)?;
         prebuilt::variants(&mut run)?;
         export::variants(&mut run, &inputs.models, export::reader(native.shipped().map(|it| it.0)))?;
         builds::add_to_bundle(&mut run, &native.builds, &runtime)?;
@@ -77,6 +83,8 @@ pub fn merge(plan: &Plan, folders: &[PathBuf], cache: &Cache, terminal: &Termina
         let inputs = Inputs::fetch(&plan.manifest, &plan.ships, held, models, run.fetcher)?;
         shares.require_lock(&mut run, &inputs.lock)?;
         lock::settle(&mut run, inputs.lock)?;
+        tune::require_choices(&mut run)?;
+        lock::add_to_bundle(&mut run)?;
         let native = NativeCode::audit(&mut run, inputs.packages)?;
         let runtime = shares.unite(&mut run)?;
         builds::add_to_bundle(&mut run, &native.builds, &runtime)?;
@@ -92,10 +100,13 @@ pub fn reproduce(plan: &Plan, bundle: &Bundle, cache: &Cache, terminal: &Termina
     let (files, outcome) = Run::attempt(plan, cache, terminal, |mut run| {
         let models = fetch::models(&plan.manifest, held.as_ref(), |_| true, terminal)?;
         export::require_memory(&run, &models)?;
+        run.outcome.lock = lock::of(&plan.manifest, &models, &[], None)?;
+        // Even of inputs that have moved, so that the files can be compared.
+        run.outcome.lock.tuned = held.as_ref().map(|held| held.tuned.clone()).unwrap_or_default();
+        tune::require_choices(&mut run)?;
         prebuilt::variants(&mut run)?;
         export::variants(&mut run, &models, reproduce::reader_of(bundle))?;
         builds::reproduce(&mut run)?;
-        run.outcome.lock = lock::of(&plan.manifest, &models, &[], None)?;
         Ok(run.draft.files().clone())
     })?;
     let files = files.with_context(|| reproduce::refusal(&outcome))?;

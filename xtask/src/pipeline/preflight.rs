@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 
 use modelcut_audit::{AppPackage, PackageSpec};
+use modelcut_exporter::Tuner;
 use modelcut_formats::word_list::has_tokenizer;
 use modelcut_io::Error;
 use modelcut_manifests::Invalid;
@@ -51,6 +52,9 @@ fn check_variant(
         let culprit = variant.layer_spans.iter().enumerate().rfind(|(index, _)| passes_before(*index));
         manifest.locate(culprit.map_or(&variant.span, |(_, span)| span), error)
     })?;
+    if let Some(goal) = variant.goal {
+        Tuner::prepare(files.clone(), &variant.options, goal).map_err(|error| manifest.locate(&variant.span, error))?;
+    }
     let metrics = smoke::tasks::of(&interface).spec().metrics;
     variant.floors.check(metrics).map_err(|error| manifest.locate(&variant.span, error))?;
     Ok(interface)

@@ -6,6 +6,7 @@ use std::{env, fs};
 use anyhow::Result;
 use modelcut_exporter::Export;
 use modelcut_fetch::{Bucket, Cache, Fetcher};
+use modelcut_io::disk::Scratch;
 use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
@@ -60,6 +61,11 @@ impl<'a> Steps<'a> {
     /// What an export of `input` is to be [`Export::sharing`]. Others are told that `variant` made what it leaves.
     pub fn calibrations<'s>(&'s self, variant: &'s str, input: &'s Input) -> Calibrations<'s> {
         Calibrations { cache: self.cache, terminal: self.terminal, build: self.build, input, variant }
+    }
+
+    /// For files that are too large for a folder in memory.
+    pub fn scratch(&self) -> Result<Scratch> {
+        Ok(Scratch::within(self.cache.root())?)
     }
 
     /// The smoke test's inputs, with what the reference implementation makes of them.

@@ -34,6 +34,7 @@ mod starting;
 mod stored;
 mod text_classification;
 mod trust;
+mod tuning;
 mod vision;
 mod voices;
 mod vulkan;

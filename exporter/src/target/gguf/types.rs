@@ -22,7 +22,7 @@ pub fn choose(contents: &Contents, model: &Model, plan: &mut Plan, options: &Exp
         let Block { mixer, heads, .. } = &decoder.blocks[0];
         !matches!(mixer, Mixer::Convolution { .. }) && heads.queries >= 4 * heads.keys
     });
-    let label = options.precision;
+    let label = Plan::label(options);
     let types = Mix { label, has_importance: options.calibration == Calibration::Auto, shares_values }.types(&matrices);
 
     for (id, weight) in model.weights.iter().filter(|(_, weight)| weight.role != WeightRole::Auxiliary) {

@@ -36,7 +36,8 @@ pub fn check(weights: &[Weight], label: Precision, record: &ExportRecord) -> Ver
 /// Unless layers were overridden, word tables are no wider than the label, or than `eight_bits` under a narrower one.
 pub fn check_record(record: &ExportRecord, label: Precision, eight_bits: Precision) -> Verdict {
     let (share, widest) = (record.judge_label(label)?, label.min(eight_bits));
-    if record.layers.is_empty() && record.census().of(Vocabulary).any(|(precision, _)| precision < Some(widest)) {
+    let is_plain = record.layers.is_empty() && label != Precision::Auto;
+    if is_plain && record.census().of(Vocabulary).any(|(precision, _)| precision < Some(widest)) {
         return Err(format!("the vocabulary is stored wider than {widest}"));
     }
     Ok(match record.in_float.len() {

@@ -2,6 +2,7 @@
 
 mod built;
 mod bundle;
+mod export;
 mod library;
 mod output;
 mod policy;
@@ -10,6 +11,7 @@ mod release;
 mod source;
 
 pub use self::bundle::{BundleChoice, BundleRuntime};
+pub use self::export::{ExportChoice, Request, require_replaceable};
 pub use self::output::output_path;
 pub use self::policy::PolicyChoice;
 pub use self::reading::Reading;

@@ -11,6 +11,7 @@ use modelcut_manifests::manifest::{Complaints, LibraryPin, Model, ModelSource, i
 use modelcut_manifests::recipe::{Layout, Recipe, Source};
 use modelcut_manifests::runtime::RuntimePin;
 use modelcut_manifests::smoke::Floors;
+use modelcut_manifests::tuning::Goal;
 use modelcut_manifests::{Calibration, Digest, Precision, RuntimeKind, Target};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -64,6 +65,9 @@ pub struct VariantPreview<'a> {
     pub own_calibration_text: bool,
     pub layers: &'a [LayerPrecision],
     pub floors: Floors,
+    /// For the precision `auto`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub goal: Option<Goal>,
     pub untested: Option<&'a str>,
     /// Where a prebuilt file is.
     pub from: Option<String>,
@@ -179,6 +183,7 @@ fn model_preview<'a>(model: &'a Model, pinned: Option<ModelSource>, interfaces: 
             own_calibration_text: options.calibration_text.is_some(),
             layers: &options.layers,
             floors: variant.floors,
+            goal: variant.goal,
             untested: variant.untested.as_deref(),
             from: variant.prebuilt.as_ref().map(|file| file.source.to_string()),
             interface: interfaces.get(index).filter(|own| Some(*own) != interface).cloned(),

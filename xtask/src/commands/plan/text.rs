@@ -128,6 +128,6 @@ fn settings(variant: &VariantPreview) -> String {
     let floors = floors.into_iter().filter_map(|(name, floor)| Some(format!("{name} {}", floor?)));
     let untested = variant.untested.map(|reason| format!("UNTESTED: {reason:?}"));
     let interface = variant.interface.as_ref().map(summary::interface);
-    let from = variant.from.iter().map(|source| format!("from {source}"));
+    let from = variant.from.iter().map(|source| format!("from {source}")).chain(variant.goal.map(|it| it.to_string()));
     from.chain(calibration).chain(layers).chain(floors).chain(interface).chain(untested).collect::<Vec<_>>().join(", ")
 }

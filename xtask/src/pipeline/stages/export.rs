@@ -4,21 +4,22 @@ use anyhow::{Context, Result};
 use modelcut_audit::Package;
 use modelcut_exporter::{Export, STREAMING_BYTES};
 use modelcut_manifests::export::{ExportOptions, ExportRecord, Interface, part_path};
+use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest::{Model, Variant, is_calibrated};
 use modelcut_manifests::release::{self, ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::Cases;
 use modelcut_smoke::{Onnx, read_cases, reference_memory, tasks};
 use modelcut_text::bundled::Reader;
 
+use super::tune;
 use crate::pipeline::input::Input;
 use crate::pipeline::memory::Work;
 use crate::pipeline::steps::{Output, Steps};
 use crate::pipeline::{Plan, Run, parallel, preflight};
 
 /// A step that needs no other's result.
-#[derive(Clone, Copy)]
 enum Job<'a> {
-    Export(&'a Model, &'a Input, &'a ExportOptions),
+    Export(&'a Model, &'a Input, Box<ExportOptions>),
     Reference(&'a Model, &'a Input),
 }
 
@@ -27,8 +28,8 @@ type Made = Output<Option<ExportRecord>>;
 
 /// Refuses a calibration or a reference that the machine cannot hold, even with nothing beside it.
 pub fn require_memory(run: &Run, inputs: &[Option<Input>]) -> Result<()> {
-    jobs(run.plan, inputs).iter().try_for_each(|job| {
-        let (work, subject) = match *job {
+    jobs(run.plan, &run.outcome.lock, inputs).iter().try_for_each(|job| {
+        let (work, subject) = match job {
             Job::Export(model, _, it) => (Work::Calibration, format!("{} {} {}", model.name, it.backend, it.precision)),
             Job::Reference(model, _) => (Work::Reference, model.name.clone()),
         };
@@ -42,10 +43,13 @@ fn models<'a>(plan: &'a Plan, inputs: &'a [Option<Input>]) -> Vec<(&'a Model, &'
     plan.models().filter_map(with_input).collect()
 }
 
-fn jobs<'a>(plan: &'a Plan, inputs: &'a [Option<Input>]) -> Vec<Job<'a>> {
+/// A variant that is yet to be tuned counts as its smallest form.
+fn jobs<'a>(plan: &'a Plan, lock: &Lock, inputs: &'a [Option<Input>]) -> Vec<Job<'a>> {
     let mut jobs = Vec::new();
     for (model, input, variants) in models(plan, inputs) {
-        jobs.extend(variants.iter().map(|variant| Job::Export(model, input, &variant.options)));
+        jobs.extend(
+            variants.iter().map(|variant| Job::Export(model, input, Box::new(tune::options(lock, model, variant)))),
+        );
         jobs.extend((!plan.options.payload_only).then_some(Job::Reference(model, input)));
     }
     jobs
@@ -57,7 +61,8 @@ pub fn variants(run: &mut Run, inputs: &[Option<Input>], reader: Reader) -> Resu
     // A job that cannot tell will fail with the reason.
     let memory = |job: &Job| job.memory(steps).ok().flatten().unwrap_or(STREAMING_BYTES);
     let mut outputs =
-        parallel::map(&jobs(plan, inputs), plan.options.budget, memory, |job| job.perform(steps))?.into_iter();
+        parallel::map(&jobs(plan, &run.outcome.lock, inputs), plan.options.budget, memory, |job| job.perform(steps))?
+            .into_iter();
 
     for (model, input, variants) in models(plan, inputs) {
         let mut next = || outputs.next().context("a step gave no result");
@@ -114,7 +119,8 @@ fn exported(run: &mut Run, model: &Model, made: Vec<(&Variant, Made)>) -> Result
     run.draft.copy_all(&Vec::from_iter(made.iter().map(|(it, made)| (model.artifact_path(it), made.file.clone()))))?;
     let record = |(variant, made): (&Variant, Made)| {
         let (file, export) = (model.artifact_path(variant), made.record.context("an export gave no record")?);
-        let record = variant.record(file.clone(), run.draft.files()[&file], export);
+        let tuning = run.outcome.lock.tuned.get(&model.label(variant)).map(|tuned| tuned.tuning.clone());
+        let record = variant.record(file.clone(), run.draft.files()[&file], ExportRecord { tuning, ..export });
         run.draft.copy_all(&Vec::from_iter(record.parts().map(|(name, path)| (path, part_path(&made.file, name)))))?;
         Ok(record)
     };
@@ -125,7 +131,7 @@ impl Job<'_> {
     /// From the model's shapes. `None` for one that only streams: a plain export, or one whose result is in the cache.
     fn memory(&self, steps: &Steps) -> Result<Option<u64>> {
         Ok(Some(match *self {
-            Self::Export(_, input, options) if is_calibrated(options) && !steps.has_export(input, options)? => {
+            Self::Export(_, input, ref options) if is_calibrated(options) && !steps.has_export(input, options)? => {
                 Export::prepare(input.checkpoint.source_files(), options)?.memory()
             }
             Self::Reference(model, input) if !steps.has_smoke_cases(model, input)? => match model.onnx() {
@@ -137,7 +143,7 @@ impl Job<'_> {
         }))
     }
 
-    fn perform(self, steps: &Steps) -> Result<Made> {
+    fn perform(&self, steps: &Steps) -> Result<Made> {
         match self {
             Self::Export(model, input, options) => Ok(steps.export(&model.name, input, options)?.map(Some)),
             Self::Reference(model, input) => Ok(steps.smoke_cases(model, input)?.map(|()| None)),

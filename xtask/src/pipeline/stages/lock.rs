@@ -10,8 +10,9 @@ use modelcut_io::os_metadata::is_os_metadata;
 use modelcut_io::progress::Silent;
 use modelcut_io::{AtPath, disk};
 use modelcut_manifests::Digest;
+use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
-use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, is_hub_id};
+use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, Variant, is_hub_id};
 use modelcut_manifests::release::Origin;
 use walkdir::{DirEntry, WalkDir};
 
@@ -29,14 +30,19 @@ const PACKAGE: &str = "package ";
 /// A folder with more files, such as a source tree, is pinned by its digest alone.
 const MAX_LISTED_FILES: usize = 64;
 
-/// The gate on drift. It puts the lock of the inputs that were `found` in the bundle.
+/// The gate on drift, from the lock beside the manifest to that of the inputs that were `found`.
 pub fn settle(run: &mut Run, found: Lock) -> Result<()> {
     let moved = run.plan.lock.as_ref().map(|lock| lock.moves_to(&found)).unwrap_or_default();
     let objections = objections(run.plan, &moved);
     run.outcome.moved = moved;
     run.outcome.admit(objections)?;
-    run.draft.write(FILE_NAME, found.to_string())?;
     run.outcome.lock = found;
+    Ok(())
+}
+
+/// Once it holds every tuning.
+pub fn add_to_bundle(run: &mut Run) -> Result<()> {
+    run.draft.write(FILE_NAME, run.outcome.lock.to_string())?;
     Ok(())
 }
 
@@ -54,7 +60,7 @@ pub fn objections(plan: &Plan, moved: &[Move]) -> Vec<String> {
 /// What has moved, leaving out the models and the packages, which would have to be fetched.
 pub fn moved_at_hand(manifest: &Manifest, lock: &Lock) -> Result<Vec<Move>> {
     let mut moved = lock.moves_to(&of(manifest, &[], &[], None)?);
-    moved.retain(|moved| !moved.input.starts_with(MODEL) && !is_package(moved));
+    moved.retain(|moved| !moved.input.starts_with(MODEL) && !is_package(moved) && !moved.is_tuning());
     Ok(moved)
 }
 
@@ -120,7 +126,8 @@ pub fn held_at(pin: Option<&Pin>, source: &ModelSource) -> Option<ModelSource> {
     hub.at(commit).ok().filter(|_| holds).map(|hub| source.at(hub))
 }
 
-/// The lock of all that a manifest's release reads. A model that was not fetched keeps its pin from `held`.
+/// The lock of all that a manifest's release reads. A model that was not fetched keeps its pin from `held`,
+/// and so does each tuning that still holds.
 pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], held: Option<&Lock>) -> Result<Lock> {
     let mut lock = Lock::default();
     lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
@@ -146,7 +153,30 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
         };
         lock.add(format!("{kind} {}", public_name(path, manifest).display()), pin);
     }
-    Ok(lock)
+    held.map_or(Ok(()), |held| keep_tunings(&mut lock, manifest, held)).map(|()| lock)
+}
+
+/// Those of `held` that answer what the manifest still asks.
+pub fn keep_tunings(lock: &mut Lock, manifest: &Manifest, held: &Lock) -> Result<()> {
+    for (model, variant) in manifest.models.iter().flat_map(|model| model.variants.iter().map(move |it| (model, it))) {
+        let label = model.label(variant);
+        if let Some(tuned) = held.tuned.get(&label)
+            && tuned.request == request(lock, model, variant)?
+        {
+            lock.tuned.insert(label, tuned.clone());
+        }
+    }
+    Ok(())
+}
+
+/// Of all that a variant's tuning answers. A choice is kept for as long as this stays the same.
+pub fn request(lock: &Lock, model: &Model, variant: &Variant) -> Result<Digest> {
+    let files = names_of(model).map(|name| lock.inputs.get(&name).map(|pin| pin.sha256));
+    let ExportOptions {
+        calibration, calibration_text, calibration_media, layers, max_tokens, encoder, pooling, ..
+    } = &variant.options;
+    let settings = (calibration, calibration_text, calibration_media, layers, max_tokens, encoder, pooling);
+    Ok(Digest::of(serde_json::to_vec(&(files, variant.goal, settings))?))
 }
 
 /// Of the model, and then of any base.

@@ -13,3 +13,4 @@ pub mod runtimes;
 pub mod shares;
 pub mod smoke;
 pub mod tag;
+pub mod tune;

@@ -28,6 +28,7 @@ mod tiles;
 mod transposed;
 
 use modelcut_io::progress::Task;
+use modelcut_manifests::Precision;
 use modelcut_manifests::document::suggest;
 use modelcut_manifests::export::ExportOptions;
 
@@ -47,6 +48,11 @@ const SMALLEST_CHUNK: usize = 16;
 pub struct VulkanWriter;
 
 impl Writer for VulkanWriter {
+    /// These multiply in floats.
+    fn slow_forms(&self) -> &'static [Precision] {
+        &[Precision::Int4G256, Precision::Int4Row]
+    }
+
     /// Unless the user chose it, halves a decoder's prefill chunk for as long as that saves memory that
     /// the budget lacks, or a cut. Each delegate has activations of its own, and a wait at every token.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()> {
