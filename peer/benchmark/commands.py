@@ -123,7 +123,7 @@ class Commands:
     def reference(self) -> None:
         """No command runs it alone, so a release is watched until it moves on."""
         manifest = self.manifest(LARGEST, "int8")
-        command = [self.bench.modelcut, "release", manifest, "--out", self.work / "largest", "--jobs", "1"]
+        command: Command = [self.bench.modelcut, "release", manifest, "--out", self.work / "largest", "--jobs", "1"]
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
 
             def reaches(words: str) -> float:

@@ -4,6 +4,7 @@ use std::num::NonZeroUsize;
 use std::{env, thread};
 
 use candle_core::{CpuStorage, CustomOp1, CustomOp2, DType, InplaceOp2, Layout, Shape, Tensor, bail};
+use half::bf16;
 use half::slice::HalfFloatSliceExt;
 use rayon::prelude::*;
 
@@ -83,8 +84,16 @@ impl CustomOp2 for Dots {
         by_output.par_chunks_mut(each * rows.max(1)).enumerate().try_for_each(|(piece, results)| {
             let mut room = vec![0.0; inputs];
             for (results, output) in results.chunks_mut(rows).zip(piece * each..) {
-                widen(weight, of_weight.start_offset() + output * inputs, &mut room)?;
-                results.iter_mut().zip(x.chunks(inputs)).for_each(|(result, x)| *result = dot(x, &room));
+                let (start, results) =
+                    (of_weight.start_offset() + output * inputs, results.iter_mut().zip(x.chunks(inputs)));
+                match weight {
+                    CpuStorage::F32(all) => results.for_each(|(it, x)| *it = dot(x, &all[start..][..inputs], |it| it)),
+                    CpuStorage::BF16(all) => results.for_each(|(it, x)| *it = dot(x, &all[start..][..inputs], shifted)),
+                    _ => {
+                        widen(weight, start, &mut room)?;
+                        results.for_each(|(it, x)| *it = dot(x, &room, |it| it));
+                    }
+                }
             }
             Result::<_>::Ok(())
         })?;
@@ -146,20 +155,23 @@ fn widen(stored: &CpuStorage, start: usize, wide: &mut [f32]) -> Result<()> {
     let range = start..start + wide.len();
     match stored {
         CpuStorage::F16(all) => all[range].convert_to_f32_slice(wide),
-        CpuStorage::BF16(all) => {
-            wide.iter_mut().zip(&all[range]).for_each(|(to, it)| *to = f32::from_bits(u32::from(it.to_bits()) << 16));
-        }
+        CpuStorage::BF16(all) => wide.iter_mut().zip(&all[range]).for_each(|(to, &it)| *to = shifted(it)),
         _ => wide.copy_from_slice(&stored.as_slice()?[range]),
     }
     Ok(())
 }
 
-fn dot(a: &[f32], b: &[f32]) -> f32 {
+/// Unlike the library's conversion, it has no branch.
+fn shifted(value: bf16) -> f32 {
+    f32::from_bits(u32::from(value.to_bits()) << 16)
+}
+
+fn dot<T: Copy>(a: &[f32], b: &[T], wide: impl Fn(T) -> f32) -> f32 {
     let ((a, a_rest), (b, b_rest), mut sums) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>(), [0.0; LANES]);
     for (a, b) in a.iter().zip(b) {
-        sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), b)| *sum += a * b);
+        sums.iter_mut().zip(a).zip(b).for_each(|((sum, a), &b)| *sum += a * wide(b));
     }
-    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, b)| a * b)).sum()
+    sums.into_iter().chain(a_rest.iter().zip(b_rest).map(|(a, &b)| a * wide(b))).sum()
 }
 
 fn fold(values: &[f32], first: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
