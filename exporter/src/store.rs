@@ -20,6 +20,7 @@ pub trait Store: Sync {
 pub enum Product {
     Text,
     Tower,
+    Statistics,
     Layers,
 }
 
@@ -28,6 +29,7 @@ impl fmt::Display for Product {
         f.write_str(match self {
             Self::Text => "sampled text",
             Self::Tower => "rounded tower",
+            Self::Statistics => "statistics",
             Self::Layers => "rounded layers",
         })
     }

@@ -7,7 +7,7 @@ use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole;
 
-use super::sensitivity::{self, Sensitivity};
+use super::sensitivity::Sensitivity;
 use crate::error::Result;
 use crate::ir::eval::{Batch, Run};
 use crate::ir::{Binary, Graph, Model, Op, TensorOp, Value, Weight};
@@ -22,19 +22,20 @@ const HELD_OUT: usize = 16;
 const TOKENS_A_SAMPLE: [f32; 2] = [16.0, 5.0];
 
 /// Rounds the last method's 4-bit matrices, and gives their nodes the biases that go with them.
-pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) -> Result<()> {
+pub fn run(
+    quantized: &mut Quantized,
+    batch: &Batch,
+    mut sensitivity: Sensitivity,
+    progress: &dyn Progress,
+) -> Result<()> {
     let Quantized { model, plan, .. } = &*quantized;
     let Some(graph) = model.methods.last() else { return Ok(()) };
     let layers = graph.nodes.iter().map(|node| plan.four_bit_layer(node, &model.weights));
     let layers = Vec::from_iter(layers.map(|layer| layer.filter(|&id| model.weights[id].role == WeightRole::Layer)));
     let needed = layers.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
-    // A token costs about as much on its way back as it does in the fit.
-    let traced: usize = sensitivity::parts(quantized, batch).iter().map(|part| part.1).sum();
-    let tokens = batch.tokens.len().max(traced) as u64;
     let count: u64 = layers.iter().flatten().map(|&id| model.weights[id].count()).sum();
-    let task = progress.start("Calibrating layers", Some(count * (traced as u64 + tokens)), Unit::Steps);
+    let task = progress.start("Calibrating layers", Some(count), Unit::Steps);
 
-    let mut sensitivity = Sensitivity::of(quantized, batch, &|work| task.advance(work))?;
     let Quantized { model: Model { methods, weights, .. }, plan, rounded } = quantized;
     let Some(graph) = methods.last_mut() else { return Ok(()) };
     for (id, hessian) in sensitivity.take_tables(|id| quant::scaled_together(plan.of(id), weights[id].columns)) {
@@ -90,7 +91,7 @@ pub fn run(quantized: &mut Quantized, batch: &Batch, progress: &dyn Progress) ->
         lossy.set(graph, value, apply(&input.tokens, &matrix, bias.as_deref()));
         graph[value].op = Op::Linear { weight: id, bias };
         statistics = (readers[source.0].last() != Some(&value)).then_some((source, input));
-        task.advance(weights[id].count() * tokens);
+        task.advance(weights[id].count());
     }
     Ok(())
 }

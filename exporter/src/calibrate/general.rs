@@ -5,6 +5,7 @@ use modelcut_manifests::export::{CalibrationMedia, ExportOptions, MediaFile, Wei
 use modelcut_manifests::{Calibration, Precision};
 
 use super::loss::Allowance;
+use super::sensitivity::Sensitivity;
 use super::text::{FEWEST_TOKENS, subsample};
 use super::{eight_bits, fit_layers, media, round_tower, samples};
 use crate::error::Result;
@@ -104,7 +105,10 @@ impl General {
             }
             match &quantized.model.methods[..] {
                 _ if !self.rounds_four_bits => {}
-                [graph] if tokens(graph, &batch) >= FEWEST_TOKENS => fit_layers::run(quantized, &batch, progress)?,
+                [graph] if tokens(graph, &batch) >= FEWEST_TOKENS => {
+                    let sensitivity = Sensitivity::of(quantized, &batch, progress)?;
+                    fit_layers::run(quantized, &batch, sensitivity, progress)?;
+                }
                 _ => drop(round_tower::run(quantized, method, &batch, SYNTHETIC.1, progress)?),
             }
         }

@@ -14,7 +14,7 @@ use crate::ir::{Graph, Model, Value, Weights};
 use crate::math::{self, Matrix};
 
 /// Each run of them reads the output projection twice.
-const LOGITS_AT_ONCE: usize = 26 << 20;
+pub const LOGITS_AT_ONCE: usize = 26 << 20;
 
 /// Of a model's last method.
 pub struct Gradients<'a> {

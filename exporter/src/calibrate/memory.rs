@@ -1,5 +1,10 @@
 //! How many bytes each step of calibration holds at its peak, from the model's shapes alone.
 
+use modelcut_manifests::export::WeightRole;
+
+use super::gradients::LOGITS_AT_ONCE;
+use super::sensitivity::{self, PART};
+use crate::ir::eval::{Cache, STRETCH};
 use crate::ir::{AttentionMask, Graph, Node, Op, Value};
 use crate::quant::{Quantized, encoded_bytes};
 
@@ -27,18 +32,41 @@ impl Extent {
     }
 }
 
-/// Sampling a text, or rounding the last method on it.
+/// Sampling a text, tracing errors on it, or rounding the last method on it.
 pub fn of_text(quantized: &Quantized, extent: Extent) -> u64 {
     let Some(graph) = quantized.model.methods.last() else { return 0 };
+    sampling(quantized, graph, extent)
+        .max(tracing(quantized, graph, extent))
+        .max(rounding(quantized, graph, extent, true))
+}
+
+/// The keys and values of every token, and the weights that are held from step to step, in 16 bits.
+fn sampling(Quantized { model, .. }: &Quantized, graph: &Graph, Extent { sampled, .. }: Extent) -> u64 {
     let is_cached =
         |node: &&Node| matches!(&node.op, Op::Attention(it) if matches!(it.mask, AttentionMask::Causal { .. }));
     let cached = graph.nodes.iter().filter(is_cached).flat_map(|node| &node.inputs[1..3]);
-    let cache: u64 = cached.map(|&value| FLOAT * (graph[value].ty.width() * extent.sampled) as u64).sum();
-    cache.max(rounding(quantized, graph, extent, 2))
+    let cache: u64 = cached.map(|&value| FLOAT * (graph[value].ty.width() * sampled) as u64).sum();
+    let layers: u64 = graph.nodes.iter().filter_map(|node| node.op.layer()).map(|id| model.weights[id].count()).sum();
+    if sampled == 0 { 0 } else { cache + (2 * layers).min(Cache::HELD_BYTES as u64) }
+}
+
+/// The moments of every layer, a stretch of values with its gradients, and a run of logits with its probe.
+fn tracing(quantized: &Quantized, graph: &Graph, extent: Extent) -> u64 {
+    let inputs = (extent.inputs * PART).div_ceil(extent.tokens.max(PART));
+    let part = Extent { inputs, tokens: extent.tokens.min(PART), ..extent };
+    let values: u64 = graph.nodes.iter().map(|node| part.bytes(node)).sum();
+    let stretch = values.min(FLOAT * STRETCH as u64) + 2 * live(graph, part).into_iter().max().unwrap_or(0);
+    let vocabulary = graph.last_token().and(graph.results().last()).map_or(0, |ty| ty.width());
+    moments(quantized) + stretch + 2 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
+}
+
+fn moments(quantized: &Quantized) -> u64 {
+    let (layers, weights) = (sensitivity::scope(quantized).0, &quantized.model.weights);
+    layers.into_iter().map(|id| FLOAT * sensitivity::moments(&weights[id]) as u64).sum()
 }
 
 pub fn of_tower(quantized: &Quantized, inputs: usize) -> u64 {
-    rounding(quantized, &quantized.model.methods[0], Extent::of(inputs), 1)
+    rounding(quantized, &quantized.model.methods[0], Extent::of(inputs), false)
 }
 
 /// A general graph is held whole, exact and rounded.
@@ -49,18 +77,24 @@ pub fn of_samples(quantized: &Quantized, samples: usize) -> u64 {
     if samples == 0 { 0 } else { 2 * (values + weights) }
 }
 
-/// With so many `runs` of the graph side by side.
-fn rounding(Quantized { model, plan, .. }: &Quantized, graph: &Graph, extent: Extent, runs: u64) -> u64 {
-    let (mut rounded, mut most) = (0, 0);
+/// Where the layers are fitted, the exact graph runs beside the rounded one, and moments give way to rounded weights.
+fn rounding(quantized: &Quantized, graph: &Graph, extent: Extent, is_fitted: bool) -> u64 {
+    let Quantized { model, plan, .. } = quantized;
+    let (runs, mut held) = if is_fitted { (2, moments(quantized)) } else { (1, 0) };
+    let mut most = 0;
     for (node, live) in graph.nodes.iter().zip(live(graph, extent)) {
         let Some(id) = plan.four_bit_layer(node, &model.weights) else { continue };
         let weight = &model.weights[id];
         let (data, scales) = encoded_bytes(weight.rows, weight.columns, plan.of(id));
-        rounded += data + scales;
-        let statistics = FLOAT * (2 * weight.columns.pow(2) as u64 + 3 * weight.count());
-        most = most.max(rounded + statistics + runs * live + extent.bytes(&graph[node.inputs[0]]) + extent.bytes(node));
+        held += data + scales;
+        if weight.role == WeightRole::Layer {
+            let statistics = FLOAT * (2 * weight.columns.pow(2) as u64 + 3 * weight.count());
+            let copies = runs * extent.bytes(&graph[node.inputs[0]]) + extent.bytes(node);
+            most = most.max(held + statistics + runs * live + copies);
+            held = held.saturating_sub(if is_fitted { FLOAT * sensitivity::moments(weight) as u64 } else { 0 });
+        }
     }
-    most
+    most.max(held)
 }
 
 /// For each node, its value and those that are still needed when it runs.

@@ -38,6 +38,7 @@ pub use self::feed::Feed;
 use self::general::General;
 pub use self::gradients::Gradients;
 use self::media::Media;
+use self::sensitivity::Sensitivity;
 pub use self::shared::Shared;
 pub use self::shared::cpu;
 use self::text::Text;
@@ -117,7 +118,12 @@ impl Calibration {
 
     pub fn fit_layers(&mut self, quantized: &mut Quantized, shared: Shared, progress: &dyn Progress) -> Result<()> {
         let Some((batch, given)) = self.batch.take() else { return Ok(()) };
-        shared.rounding(Product::Layers, quantized, given, |quantized| fit_layers::run(quantized, &batch, progress))
+        shared.rounding(Product::Layers, quantized, given, |quantized| {
+            let inputs = Digest::of(format!("{given} {:?}", sensitivity::scope(quantized)));
+            let trace = || Sensitivity::of(quantized, &batch, progress);
+            let sensitivity = shared.exact(Product::Statistics, &quantized.model, inputs, trace)?;
+            fit_layers::run(quantized, &batch, sensitivity, progress)
+        })
     }
 
     /// About the most bytes that the steps to come hold at once.

@@ -1,9 +1,11 @@
 //! The results of calibration as bytes, in this machine's order, and back.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
 use modelcut_io::Digest;
 
+use crate::ir::{Value, WeightId};
 use crate::math::Matrix;
 use crate::quant::Encoded;
 
@@ -51,6 +53,32 @@ impl<T: Packed> Packed for Vec<T> {
         (0..usize::unpack(input)?).map(|_| T::unpack(input)).collect()
     }
 }
+
+impl<K: Packed + Ord, V: Packed> Packed for BTreeMap<K, V> {
+    fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.len().pack(out)?;
+        self.iter().try_for_each(|(key, value)| key.pack(out).and_then(|()| value.pack(out)))
+    }
+
+    fn unpack(input: &mut dyn Read) -> io::Result<Self> {
+        Vec::<(K, V)>::unpack(input).map(Self::from_iter)
+    }
+}
+
+macro_rules! index {
+    ($($index:ident),*) => {$(
+        impl Packed for $index {
+            fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
+                self.0.pack(out)
+            }
+
+            fn unpack(input: &mut dyn Read) -> io::Result<Self> {
+                usize::unpack(input).map(Self)
+            }
+        }
+    )*};
+}
+index!(Value, WeightId);
 
 impl Packed for () {
     fn pack(&self, _: &mut dyn Write) -> io::Result<()> {

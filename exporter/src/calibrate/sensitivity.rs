@@ -1,13 +1,16 @@
 //! Which errors the model's answer feels: in which directions of a layer's result or a table's rows, and at which tokens.
 
 use std::collections::BTreeMap;
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::sync::Arc;
 
+use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole;
 
 use super::gradients::Gradients;
+use super::packed::Packed;
 use crate::error::Result;
 use crate::ir::eval::Batch;
 use crate::ir::{Model, Op, Value, Weight, WeightId};
@@ -15,7 +18,7 @@ use crate::math::{self, Factor, Matrix};
 use crate::quant::{Hessian, Quantized};
 
 /// The tokens that go back through the model at once.
-const PART: usize = 1024;
+pub const PART: usize = 1024;
 /// The most outputs of a layer that make up for each other.
 const BLOCK: usize = 768;
 /// Gradients have heavy tails, so it takes many to tell as much as one sample would: for a layer, and for a table.
@@ -37,7 +40,7 @@ pub struct Sensitivity {
 
 /// The texts that go back together, and their tokens. Every token of a decoder has a probe of its own, so there one
 /// part is enough for the layers, and two for a table.
-pub fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(Range<usize>, usize)> {
+fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(Range<usize>, usize)> {
     let of_samples = batch.samples.iter().map(|sample| sample.arguments[0].values.len());
     let mut parts: Vec<(Range<usize>, usize)> = Vec::new();
     for (index, length) in batch.texts.iter().map(Range::len).chain(of_samples).enumerate() {
@@ -49,6 +52,19 @@ pub fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(R
     let has_table = model.weights.iter().any(|(id, weight)| is_rounded_table(weight, plan.of(id)));
     parts.truncate(if writes(model) { 1 + usize::from(has_table) } else { parts.len() });
     parts
+}
+
+/// The layers and the tables that are to be rounded, to whichever form of four bits.
+pub fn scope(Quantized { model, plan, .. }: &Quantized) -> (Vec<WeightId>, Vec<WeightId>) {
+    let nodes = model.methods.last().into_iter().flat_map(|graph| &graph.nodes);
+    let layers = nodes.filter_map(|node| plan.four_bit_layer(node, &model.weights));
+    let tables = model.weights.iter().filter(|(id, weight)| is_rounded_table(weight, plan.of(*id)));
+    (layers.filter(|&id| model.weights[id].role != WeightRole::Vocabulary).collect(), tables.map(|it| it.0).collect())
+}
+
+/// The second moments that are held for a layer until it is rounded.
+pub fn moments(&Weight { rows, columns, .. }: &Weight) -> usize {
+    if has_outputs(rows, columns) { rows * rows.min(BLOCK) } else { 0 }
 }
 
 /// A table with an embedding for each layer is too wide for its moments to be had.
@@ -67,11 +83,15 @@ fn has_outputs(rows: usize, columns: usize) -> bool {
 }
 
 impl Sensitivity {
-    /// Knows nothing of a graph that has no backward pass. `advance` gets the multiplications of each layer's visit.
-    pub fn of(quantized: &Quantized, batch: &Batch, advance: &dyn Fn(u64)) -> Result<Self> {
+    /// Knows nothing of a graph that has no backward pass. Of the plan it reads only its [`scope`].
+    pub fn of(quantized: &Quantized, batch: &Batch, progress: &dyn Progress) -> Result<Self> {
         let (Quantized { model, plan, .. }, mut found) = (quantized, Self::default());
         let (Ok(gradients), Some(graph)) = (Gradients::of(model), model.methods.last()) else { return Ok(found) };
-        for (texts, tokens) in parts(quantized, batch) {
+        let (parts, (layers, _)) = (parts(quantized, batch), scope(quantized));
+        let count: u64 = layers.iter().map(|&id| model.weights[id].count()).sum();
+        let work = count * parts.iter().map(|part| part.1 as u64).sum::<u64>();
+        let task = progress.start("Tracing what errors cost", Some(work), Unit::Steps);
+        for (texts, tokens) in parts {
             found.samples += if writes(model) { tokens } else { tokens.min(4 * texts.len()) };
             gradients.visit(&part(model, batch, texts), &mut |value, input, gradient| {
                 let (Op::Embedding(id) | Op::Linear { weight: id, .. }) = graph[value].op else { return Ok(()) };
@@ -93,7 +113,7 @@ impl Sensitivity {
                         found.add_outputs(value, &tempered(gradient, &energies));
                     }
                     found.tokens.entry(value).or_default().extend(energies);
-                    advance(weight.count() * tokens as u64);
+                    task.advance(weight.count() * tokens as u64);
                 }
                 Ok(())
             })?;
@@ -143,6 +163,20 @@ impl Sensitivity {
         }
         let mean = Some(math::sum(&totals, |it| it) / count as f32).filter(|mean| mean.is_normal())?;
         Some(totals.iter().map(|total| total / mean).collect())
+    }
+}
+
+impl Packed for Sensitivity {
+    fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.outputs.pack(out)?;
+        self.tables.pack(out)?;
+        self.tokens.pack(out)?;
+        self.samples.pack(out)
+    }
+
+    fn unpack(input: &mut dyn Read) -> io::Result<Self> {
+        let ((outputs, tables), (tokens, samples)) = Packed::unpack(input)?;
+        Ok(Self { outputs, tables, tokens, samples })
     }
 }
 

@@ -3,6 +3,7 @@
 //! A step is known by the model as it finds it, and not by the options that led there. So targets share a step
 //! just when their passes have left them the same graph, and a pass that is added later needs no thought here.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
@@ -12,7 +13,7 @@ use modelcut_manifests::export::ExportOptions;
 
 use super::packed::Packed;
 use crate::error::{Error, OUR_FAULT, Result};
-use crate::ir::{Model, Norm, Op};
+use crate::ir::{Model, Norm, Op, WeightId};
 use crate::quant::{Encoded, Quantized};
 use crate::store::{Product, Store};
 
@@ -22,11 +23,11 @@ pub struct Shared<'a> {
     pub options: &'a ExportOptions,
 }
 
-/// The rounded weights by their numbers, and each node's gain and bias.
-type Rounding = (Vec<(usize, Encoded)>, Vec<(Vec<f32>, Vec<f32>)>);
+/// The rounded weights, and each node's gain and bias.
+type Rounding = (BTreeMap<WeightId, Encoded>, Vec<(Vec<f32>, Vec<f32>)>);
 
 impl Shared<'_> {
-    /// What `make` gives, which may depend on the model and on `inputs`, but not on the plan.
+    /// What `make` gives, which may depend on the model and on `inputs`, and on nothing else of the plan.
     pub fn exact<T: Packed>(
         self,
         product: Product,
@@ -86,18 +87,16 @@ fn write(value: &impl Packed, path: &Path) -> Result<()> {
 }
 
 fn take(Quantized { model, rounded, .. }: &mut Quantized) -> Rounding {
-    let weights = model.weights.iter().enumerate().filter_map(|(index, (id, _))| Some((index, rounded.remove(&id)?)));
     let vectors = model.methods.iter().flat_map(|graph| &graph.nodes).map(|node| match &node.op {
         Op::Linear { bias, .. } => (Vec::new(), bias.clone().unwrap_or_default()),
         Op::Norm(Norm { gain, bias, .. }) => (gain.clone(), bias.clone().unwrap_or_default()),
         _ => Default::default(),
     });
-    (weights.collect(), vectors.collect())
+    (std::mem::take(rounded), vectors.collect())
 }
 
 fn restore(Quantized { model, rounded, .. }: &mut Quantized, (weights, vectors): Rounding) {
-    let ids = Vec::from_iter(model.weights.iter().map(|(id, _)| id));
-    rounded.extend(weights.into_iter().map(|(index, encoded)| (ids[index], encoded)));
+    *rounded = weights;
     for (node, (gain, bias)) in model.methods.iter_mut().flat_map(|graph| &mut graph.nodes).zip(vectors) {
         let kept = Some(bias).filter(|bias| !bias.is_empty());
         match &mut node.op {

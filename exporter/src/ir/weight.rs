@@ -17,7 +17,7 @@ use crate::math::{Matrix, quick_product};
 pub const BLOCK_ELEMENTS: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct WeightId(usize);
+pub struct WeightId(pub usize);
 
 #[derive(Default)]
 pub struct Weights(Vec<Weight>);

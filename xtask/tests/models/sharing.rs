@@ -12,6 +12,7 @@ use crate::harness::{checkpoint, scale_tensors};
 use crate::support::Tiny;
 
 const TEXT: &str = "reusing the sampled text";
+const STATISTICS: &str = "reusing the statistics";
 const LAYERS: &str = "reusing the rounded layers";
 
 /// A folder to work in, with a cache of its own.
@@ -61,23 +62,24 @@ impl Desk {
         (said, fs::read(self.path(backend)).unwrap())
     }
 
-    /// Whether it reused the text and the layers. The file must be the one that an export by itself gives.
+    /// Whether it reused the text, the statistics and the layers. The file must be the one that an export by itself gives.
     #[track_caller]
-    fn reuses(&self, backend: &str, precision: &str, options: &str) -> [bool; 2] {
+    fn reuses(&self, backend: &str, precision: &str, options: &str) -> [bool; 3] {
         let (said, file) = self.export(backend, precision, options);
         let (alone, expected) = self.export(backend, precision, &format!("{options} --no-cache"));
         assert!(file == expected && !alone.contains("reusing"), "{said}\n{alone}");
-        [TEXT, LAYERS].map(|words| said.contains(words))
+        [TEXT, STATISTICS, LAYERS].map(|words| said.contains(words))
     }
 }
 
 #[test]
-fn forms_share_the_text_and_targets_the_rounding_and_no_byte_changes() {
+fn forms_share_text_and_statistics_and_targets_the_rounding_and_no_byte_changes() {
     let desk = Desk::decoder("q4_0");
-    assert_eq!(desk.reuses("xnnpack", "8da4w", ""), [false, false]);
-    assert_eq!(desk.reuses("vulkan", "8da4w", "--prefill-chunk 4"), [true, true]);
-    assert_eq!(desk.reuses("xnnpack", "8da4w", "--layer *.0.mlp.*=fp16"), [true, false]);
-    assert_eq!(desk.reuses("gguf", "q4_0", ""), [true, false]);
+    assert_eq!(desk.reuses("xnnpack", "8da4w", ""), [false; 3]);
+    assert_eq!(desk.reuses("vulkan", "8da4w", "--prefill-chunk 4"), [true, false, true]);
+    assert_eq!(desk.reuses("xnnpack", "8da4w-row", ""), [true, true, false]);
+    assert_eq!(desk.reuses("xnnpack", "8da4w", "--layer *.0.mlp.*=fp16"), [true, false, false]);
+    assert_eq!(desk.reuses("gguf", "q4_0", ""), [true, false, false]);
 
     assert!(desk.run("release", 0).contains("tiny gguf q4_0: reusing the rounded layers of"));
     assert!(desk.run("cache info", 0).contains("calibrations-v1"));

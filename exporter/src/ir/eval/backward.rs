@@ -12,7 +12,7 @@ use crate::ir::{Binary, DType, Graph, Op, TensorOp, Value, Weights};
 use crate::math::Matrix;
 
 /// A stretch ends at the first sum after it holds so many elements.
-const STRETCH: usize = if cfg!(test) { 64 } else { 32 << 20 };
+pub const STRETCH: usize = if cfg!(test) { 64 } else { 32 << 20 };
 
 /// Gets a `Linear` or an `Embedding`, its input, and the gradient of its result.
 pub type Visitor<'a> = dyn FnMut(Value, &Matrix, &Matrix) -> Result<()> + 'a;
