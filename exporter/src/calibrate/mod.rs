@@ -129,7 +129,7 @@ impl Calibration {
     /// About the most bytes that the steps to come hold at once.
     pub fn memory(&self, quantized: &Quantized) -> u64 {
         let of_general = self.general.as_ref().map(|it| memory::of_samples(quantized, it.samples()));
-        let of_tower = self.media.as_ref().map(|it| memory::of_tower(quantized, it.inputs.rows()));
+        let of_tower = self.media.as_ref().map(|it| memory::of_tower(quantized, it.record.own + it.record.built_in));
         let of_text = self.text.as_ref().map(|it| memory::of_text(quantized, it.extent(&quantized.model)));
         [of_general, of_tower, of_text].into_iter().flatten().max().unwrap_or(0)
     }
