@@ -57,9 +57,13 @@ pub fn run(
             }
             continue;
         };
-        let (source, precision, mut matrix) = (graph[value].inputs[0], plan.of(id), weights[id].read_all()?);
+        let (source, precision) = (graph[value].inputs[0], plan.of(id));
+        let given = &exact[source];
+        let (matrix, given) = rayon::join(|| weights[id].read_all(), || Factor::of(given.view()));
+        let mut matrix = matrix?;
         let own_bias = bias_of(graph, value);
-        let result = apply(&Factor::of(exact[source].view()), &matrix, own_bias);
+        let result = apply(&given, &matrix, own_bias);
+        drop(given);
         let felt = sensitivity.of_tokens(&readers[source.0], result.rows());
         let (target, importance) = match residual(graph, &readers, value) {
             Some(stream) => aim_at_sum(&result, &exact[stream], &lossy[stream]),
@@ -198,12 +202,15 @@ impl Input {
     fn of(activations: &Matrix, form: Form) -> Option<Self> {
         let mut rounded = activations.clone();
         quant::round_activations(&mut rounded, form.precision);
-        let (tokens, mean) = (Factor::of(rounded.view()), form.mean(&rounded));
-        let (channels, held_out) = (form.channels(&rounded, &mean), form.weighed(&rounded, &mean, true));
-        let group = quant::scaled_together(form.precision, mean.len());
+        let (mean, group) = (form.mean(&rounded), quant::scaled_together(form.precision, rounded.columns()));
+        let (channels, samples) = (form.channels(&rounded, &mean), rounded.rows() as f32 / form.tokens_a_sample);
         let moments = channels.lower_gram();
-        let hessian = Hessian::of_moments(&moments, rounded.rows() as f32 / form.tokens_a_sample, 0.0, group)?;
-        Some(Self { form, tokens, mean, channels, held_out, hessian, restoration: None })
+        // Factoring takes only one core.
+        let (hessian, (tokens, held_out)) = rayon::join(
+            || Hessian::of_moments(&moments, samples, 0.0, group),
+            || (Factor::of(rounded.view()), form.weighed(&rounded, &mean, true)),
+        );
+        Some(Self { form, tokens, mean, channels, held_out, hessian: hessian?, restoration: None })
     }
 
     /// Moves `weights` so that their result comes nearer to `target`, and returns the mean of that.

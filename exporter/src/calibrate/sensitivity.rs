@@ -8,6 +8,7 @@ use std::sync::Arc;
 use modelcut_io::progress::{Progress, Unit};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole;
+use rayon::prelude::*;
 
 use super::gradients::Gradients;
 use super::packed::Packed;
@@ -20,7 +21,9 @@ use crate::quant::{Hessian, Quantized};
 /// The tokens that go back through the model at once.
 pub const PART: usize = 1024;
 /// The most outputs of a layer that make up for each other.
-const BLOCK: usize = 768;
+const BLOCK: usize = 384;
+/// A block holds whole heads, if they are no longer than this.
+const HEAD: usize = 64;
 /// Gradients have heavy tails, so it takes many to tell as much as one sample would: for a layer, and for a table.
 const GRADIENTS_A_SAMPLE: [f32; 2] = [12.0, 6.0];
 /// Covers the directions that the text happened to leave quiet.
@@ -123,7 +126,7 @@ impl Sensitivity {
 
     fn add_outputs(&mut self, layer: Value, gradient: &Matrix) {
         let (width, totals) = (gradient.columns(), self.outputs.entry(layer).or_default());
-        let length = width.div_ceil(width.div_ceil(BLOCK));
+        let length = width.div_ceil(width.div_ceil(BLOCK)).next_multiple_of(HEAD);
         for (index, start) in (0..width).step_by(length).enumerate() {
             let block = gradient.view().get(0..gradient.rows(), start..width.min(start + length));
             let moments = Factor::of(block.transpose()).lower_gram();
@@ -137,7 +140,7 @@ impl Sensitivity {
     /// For each block of a layer's outputs, or none if nothing is known of them.
     pub fn take_outputs(&mut self, layer: Value) -> Vec<Hessian> {
         let blocks = self.outputs.remove(&layer).unwrap_or_default();
-        let hessians = blocks.into_iter().map(|moments| self.hessian(moments, 1, GRADIENTS_A_SAMPLE[0]));
+        let hessians = blocks.into_par_iter().map(|moments| self.hessian(moments, 1, GRADIENTS_A_SAMPLE[0]));
         hessians.collect::<Option<_>>().unwrap_or_default()
     }
 

@@ -12,10 +12,19 @@ const STRIPE: usize = 192;
 /// The same, of elements that are changed one by one.
 const RUN: usize = 1 << 14;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub struct Matrix {
     columns: usize,
     values: Vec<f32>,
+}
+
+/// On all cores, since the first touch of a page takes longer than the copy.
+impl Clone for Matrix {
+    fn clone(&self) -> Self {
+        let mut values = vec![0.0; self.values.len()];
+        values.par_chunks_mut(RUN).zip(self.values.par_chunks(RUN)).for_each(|(to, from)| to.copy_from_slice(from));
+        Self::new(self.columns, values)
+    }
 }
 
 impl Matrix {
