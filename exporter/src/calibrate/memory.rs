@@ -5,7 +5,7 @@ use modelcut_manifests::export::WeightRole;
 use super::gradients::LOGITS_AT_ONCE;
 use super::sensitivity::{self, PART};
 use crate::ir::eval::{Cache, STRETCH};
-use crate::ir::{AttentionMask, Graph, Node, Op, Value};
+use crate::ir::{AttentionMask, Graph, Node, Op, Symbol, Value};
 use crate::quant::{Quantized, encoded_bytes};
 
 const FLOAT: u64 = size_of::<f32>() as u64;
@@ -27,7 +27,9 @@ impl Extent {
 
     fn bytes(self, node: &Node) -> u64 {
         let length = self.tokens.div_ceil(self.inputs.max(1));
-        let sizes = node.ty.shape.iter().map(|dim| dim.at(&|symbol| length.max(symbol.min).min(symbol.max)) as u64);
+        // A method that an app calls token by token is calibrated on whole texts all the same.
+        let size = |it: &Symbol| length.max(it.min).min(if it.max == 1 { usize::MAX } else { it.max });
+        let sizes = node.ty.shape.iter().map(|dim| dim.at(&size) as u64);
         sizes.fold(FLOAT * self.inputs as u64, u64::saturating_mul)
     }
 }
@@ -50,14 +52,14 @@ fn sampling(Quantized { model, .. }: &Quantized, graph: &Graph, Extent { sampled
     if sampled == 0 { 0 } else { cache + (2 * layers).min(Cache::HELD_BYTES as u64) }
 }
 
-/// The moments of every layer, a stretch of values with its gradients, and a run of logits with its probe.
+/// The moments of every layer, a stretch of values with its gradients, and a run of logits with its probe and a copy of each.
 fn tracing(quantized: &Quantized, graph: &Graph, extent: Extent) -> u64 {
     let inputs = (extent.inputs * PART).div_ceil(extent.tokens.max(PART));
     let part = Extent { inputs, tokens: extent.tokens.min(PART), ..extent };
     let values: u64 = graph.nodes.iter().map(|node| part.bytes(node)).sum();
     let stretch = values.min(FLOAT * STRETCH as u64) + 2 * live(graph, part).into_iter().max().unwrap_or(0);
     let vocabulary = graph.last_token().and(graph.results().last()).map_or(0, |ty| ty.width());
-    moments(quantized) + stretch + 2 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
+    moments(quantized) + stretch + 4 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
 }
 
 fn moments(quantized: &Quantized) -> u64 {

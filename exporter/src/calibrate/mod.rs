@@ -131,7 +131,8 @@ impl Calibration {
         let of_general = self.general.as_ref().map(|it| memory::of_samples(quantized, it.samples()));
         let of_tower = self.media.as_ref().map(|it| memory::of_tower(quantized, it.record.own + it.record.built_in));
         let of_text = self.text.as_ref().map(|it| memory::of_text(quantized, it.extent(&quantized.model)));
-        [of_general, of_tower, of_text].into_iter().flatten().max().unwrap_or(0)
+        // The allocator keeps some of what earlier steps have freed.
+        [of_general, of_tower, of_text].into_iter().flatten().max().map_or(0, |most| most + most / 10)
     }
 
     fn record(&mut self) -> &mut CalibrationRecord {
