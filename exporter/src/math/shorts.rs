@@ -92,16 +92,16 @@ impl Shorts {
 impl Block {
     #[inline(always)]
     fn of(part: View) -> Self {
-        let ([rows, depth], mut scales) = (part.shape(), [0.0; PANEL]);
+        let ([rows, depth], mut scales) = (part.shape(), [0f32; PANEL]);
         let mut pairs = vec![Pairs(Default::default()); depth.div_ceil(2)];
         // What is not finite stays so, through its scale.
         let scale = |energy: f32| (energy + 1e-30).sqrt() / LENGTH;
         if part.is_by_row() {
             let mut levels = [0; RUN];
-            for lane in 0..rows {
+            for (lane, own) in scales[..rows].iter_mut().enumerate() {
                 let row = part.row(lane);
-                scales[lane] = scale(dot(row, row));
-                let inverse = scales[lane].recip();
+                *own = scale(dot(row, row));
+                let inverse = 1.0 / *own;
                 levels.iter_mut().zip(row).for_each(|(level, x)| *level = round_to_short(x * inverse));
                 pairs.iter_mut().zip(levels.as_chunks::<2>().0).for_each(|(pairs, pair)| pairs.0[lane] = *pair);
             }
