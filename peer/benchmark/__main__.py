@@ -34,6 +34,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="to calibrate on, without which ONNX graphs are left out")
     parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
     parser.add_argument("--keep-peer", action="store_true", help="take the peer's files that an earlier run left")
+    parser.add_argument("--earlier", type=Path, help="an earlier modelcut, to compare Gemma's memory with")
     args = parser.parse_args()
     suites = args.suites or SUITES + (GGUF_SUITES if args.llama_cpp else []) + (["graphs"] if args.photos else [])
     if unknown := set(suites) - set(ALL_SUITES):
@@ -48,7 +49,11 @@ def main() -> None:
 
     report = Report()
     bench = exports.Bench(
-        (args.modelcut or Path("target/release/modelcut")).resolve(), args.work.resolve(), report, args.keep_peer
+        (args.modelcut or Path("target/release/modelcut")).resolve(),
+        args.work.resolve(),
+        report,
+        args.keep_peer,
+        args.earlier,
     )
     for suite in [] if args.no_export else suites:
         if suite == "graphs":

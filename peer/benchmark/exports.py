@@ -15,6 +15,7 @@ from pathlib import Path
 import generated
 import phones
 from report import Report, figure
+from runner import FLOAT, LONG, Runner, row, words
 
 
 @dataclass
@@ -31,6 +32,7 @@ DECODER = Model("SmolLM2", "HuggingFaceTB/SmolLM2-135M-Instruct", "decoder")
 UNSEEN_EMBEDDER = Model("e5-small-v2", "intfloat/e5-small-v2", "e5")
 UNSEEN_DECODER = Model("SmolLM2-360M", "HuggingFaceTB/SmolLM2-360M-Instruct", "decoder360")
 EMBEDDER_TOKENS = 256
+GEMMA_CONTEXT = 4096
 EMBEDDER_PRECISIONS = ["fp32", "int8", "8da4w"]
 PACKAGE = "react-native-executorch@0.9.2"
 PEER = Path(__file__).resolve().parent.parent
@@ -90,6 +92,8 @@ class Bench:
     report: Report
     # Whether the peer's files from an earlier run will do. Their exports are then not compared.
     keeps_peer: bool
+    # An earlier modelcut, with whose Gemma the memory is compared.
+    earlier: Path | None
 
     def export(self, model: str | Path, precision: str, name: str, calibration: str = "auto") -> Command:
         options = ["--precision", precision, "--calibration", calibration, "--no-cache"]
@@ -170,12 +174,34 @@ class Bench:
     def gemma(self) -> None:
         folder = self.work / "gemma"
         billions = generated.gemma_4_e2b().write(folder) / 1e9
-        cost = measure(self.export(folder, "8da4w", "gemma", "none"))
-        size = (self.work / "gemma.pte").stat().st_size / 1e9
-        name = f"Generated Gemma 4 E2B ({billions:.1f}B) as 8da4w ({size:.1f} GB, {cost.seconds:.0f} s), peak MB"
+        options: Command = ["--precision", "8da4w", "--calibration", "none", "--max-tokens", str(GEMMA_CONTEXT), "-o"]
+        file = self.work / "gemma.pte"
+        if self.earlier:
+            measure([self.earlier, "export", folder, *options, file])
+        earlier = self.resident(file) if self.earlier else None
+        cost = measure([self.modelcut, "export", folder, *options, file])
+        size = file.stat().st_size / 1e9
+        name = f"Generated Gemma 4 E2B ({billions:.1f}B) as 8da4w ({cost.seconds:.0f} s), peak MB"
         self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 2000", cost.megabytes < 2000))
+        self.report.row("Its file, GB", figure(size), "", "", self.report.judge("under 2.7", size < 2.7))
+        name, resident = f"Its resident memory at a context of {GEMMA_CONTEXT}", self.resident(file)
+        if earlier:
+            self.report.cost(f"{name} (peer: the earlier modelcut's file), MB", resident, earlier, 1.5)
+        else:
+            self.report.row(f"{name}, MB", figure(resident), "", "", "")
         self.gemma_on_vulkan(folder)
         shutil.rmtree(folder)
+
+    def resident(self, gemma: Path) -> float:
+        """On the SDK, which embeds a whole context and decodes its last 128 tokens."""
+        built = measure([self.modelcut, "runtime", "build", "--demo", "--format", "json"])
+        runner = Runner(Path(json.loads(built.output)["runner"]), gemma)
+        _, rows = runner.call("token_embedding", row(list(range(0, 64 * GEMMA_CONTEXT, 64))))
+        width = len(rows) // 4 // GEMMA_CONTEXT
+        runner.call(
+            "text_decoder", (FLOAT, [1, 128, width], rows[: 4 * 128 * width]), (LONG, [1], words(GEMMA_CONTEXT - 128))
+        )
+        return runner.finish()
 
     def gemma_on_vulkan(self, folder: Path) -> None:
         """Does what the refusal advises, which must end in a file within the default budget."""

@@ -13,16 +13,14 @@ import math
 import random
 import re
 import statistics
-import struct
-import subprocess
 from array import array
 from pathlib import Path
 
 from report import Report
+from runner import Runner, row
 
 CALLS = 200
 GOALS = {3: None, 16: None, 64: None, 128: None, 254: 1.5}
-LONG = 4
 MODULE, STRING = r"_ZN10executorch9extension6module6Module", r"ERKNSt6__ndk112basic_string\w+EEEE"
 ENTRY_POINTS = {
     "runtime_init": r"_ZN10executorch7runtime12runtime_initEv",
@@ -37,37 +35,12 @@ ENTRY_POINTS = {
 }
 
 
-def words(*values: int) -> bytes:
-    return struct.pack(f"<{len(values)}q", *values)
-
-
-class Runner:
-    """Speaks the protocol of `runtime/src/driver/wire.rs`."""
-
-    def __init__(self, runner: Path, library: Path, file: Path) -> None:
-        symbols = library.read_bytes().decode("latin-1")
-        entries = [f"{key}={re.findall(pattern, symbols, re.ASCII)[0]}" for key, pattern in ENTRY_POINTS.items()]
-        settings = ["task=program", "method=forward", "value_bytes=16", f"library={library.resolve()}", *entries]
-        command = [str(runner.resolve()), str(file.resolve()), "1", *settings]
-        self.child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, cwd=runner.parent)
-        self.read(self.integers(4)[-1])
-
-    def read(self, count: int) -> bytes:
-        if not self.child.stdout or len(found := self.child.stdout.read(count)) < count:
-            raise SystemExit(f"the runner ended with {self.child.wait()}")
-        return found
-
-    def integers(self, count: int) -> tuple[int, ...]:
-        return struct.unpack(f"<{count}q", self.read(8 * count))
-
-    def embed(self, ids: list[int]) -> tuple[float, list[float]]:
-        """The milliseconds that the library took, and the vector."""
-        rows = [words(LONG, 2, 1, len(ids), 8 * len(ids), *row) for row in [ids, [1] * len(ids)]]
-        assert self.child.stdin
-        self.child.stdin.write(words(7) + b"forward" + words(2) + b"".join(rows))
-        self.child.stdin.flush()
-        nanoseconds, *_, rank = self.integers(5)
-        return nanoseconds / 1e6, list(array("f", self.read(self.integers(rank + 1)[-1])))
+def hosted(runner: Path, library: Path, file: Path) -> Runner:
+    symbols = library.read_bytes().decode("latin-1")
+    entries = [f"{key}={re.findall(pattern, symbols, re.ASCII)[0]}" for key, pattern in ENTRY_POINTS.items()]
+    return Runner(
+        runner, file, "task=program", "method=forward", "value_bytes=16", f"library={library.resolve()}", *entries
+    )
 
 
 def main() -> None:
@@ -75,16 +48,18 @@ def main() -> None:
     for name in ["runner", "library", "ours", "peer"]:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    runners = [Runner(args.runner, args.library, file) for file in [args.ours, args.peer]]
+    runners = [hosted(args.runner, args.library, file) for file in [args.ours, args.peer]]
     report, source, cosines = Report(), random.Random(1), []
 
     def race(name: str, lengths: list[int], goal: float | None) -> None:
         texts = [[101, *source.choices(range(2000, 3000), k=length - 2), 102] for length in lengths]
-        calls = [[runner.embed(ids) for runner in runners] for ids in texts]
+        calls = [[runner.call("forward", row(ids), row([1] * len(ids))) for runner in runners] for ids in texts]
         ours, peer = (statistics.median(ms for ms, _ in side) for side in zip(*calls, strict=True))
         report.cost(f"{name}, ms", ours, peer, goal)
         # Both vectors have a length of 1.
-        cosines.extend(math.fsum(a * b for a, b in zip(x, y, strict=True)) for (_, x), (_, y) in calls)
+        cosines.extend(
+            math.fsum(a * b for a, b in zip(array("f", x), array("f", y), strict=True)) for (_, x), (_, y) in calls
+        )
 
     for length, goal in GOALS.items():
         race(f"At {length} tokens", [length] * CALLS, goal)

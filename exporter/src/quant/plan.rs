@@ -83,7 +83,7 @@ impl Plan {
                     plan.leave_in_float(id);
                     continue;
                 }
-                (WeightRole::Vocabulary, None) => table_precision(weight, label),
+                (WeightRole::Vocabulary, None) => table_precision(weights, weight, label),
                 (_, asked) => asked.unwrap_or(label),
             };
             plan.set(id, precision);
@@ -155,7 +155,13 @@ impl Plan {
 }
 
 /// What a word table or an output projection gets under a label, unless the target has a rule of its own.
-fn table_precision(table: &Weight, label: Precision) -> Precision {
-    // The rows of a per-layer table only add to what the layers compute, and it can be half of a model.
-    if label.is_int4() && !table.is_per_layer { Precision::Int8 } else { label }
+fn table_precision(weights: &Weights, table: &Weight, label: Precision) -> Precision {
+    match label {
+        _ if !label.is_int4() => label,
+        // Its rows only add to what the layers compute.
+        _ if table.is_per_layer => label.max(Precision::Int4G128),
+        // Such a model is mostly tables, and with 8 bits in them too large for the phones that it was made for.
+        _ if weights.iter().any(|(_, other)| other.is_per_layer) => label,
+        _ => Precision::Int8,
+    }
 }

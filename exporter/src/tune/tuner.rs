@@ -196,7 +196,7 @@ impl<'a> Tuner<'a> {
             let weight = &model.weights[id];
             if !losses.contains_key(&id) {
                 // Text shows nothing of a tower, or of a table that another method looks up.
-                let kept = if weight.is_per_layer { Precision::Int4 } else { Precision::Int8 };
+                let kept = if weight.is_per_layer { Precision::Int4G128 } else { Precision::Int8 };
                 forms = vec![forms.iter().copied().rfind(|&form| form <= kept).unwrap_or(Precision::Fp16)];
             }
             let sums = by_name
