@@ -30,7 +30,7 @@ pub fn run(
 ) -> Result<()> {
     let Quantized { model, plan, .. } = &*quantized;
     let Some(graph) = model.methods.last() else { return Ok(()) };
-    let layers = graph.nodes.iter().map(|node| plan.four_bit_layer(node, &model.weights));
+    let layers = graph.nodes.iter().map(|node| plan.low_bit_layer(node, &model.weights));
     let layers = Vec::from_iter(layers.map(|layer| layer.filter(|&id| model.weights[id].role == WeightRole::Layer)));
     let needed = layers.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
     let count: u64 = layers.iter().flatten().map(|&id| model.weights[id].count()).sum();

@@ -32,7 +32,7 @@ impl General {
     pub fn choose(quantized: &mut Quantized, options: &ExportOptions, rounds_activations: bool) -> Result<Self> {
         let (Quantized { model, plan, .. }, files) = (&*quantized, &options.calibration_media);
         let is_auto = options.calibration == Calibration::Auto;
-        let rounds_four_bits = is_auto && quantized.rounds_to_four_bits();
+        let rounds_four_bits = is_auto && quantized.rounds_to_low_bits();
         let allowance = (rounds_activations && !files.is_empty()).then(|| {
             Allowance::new(options.floors, options.precision.max(Precision::Int8), &model.interface.contract())
         });

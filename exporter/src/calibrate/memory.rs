@@ -85,7 +85,7 @@ fn rounding(quantized: &Quantized, graph: &Graph, extent: Extent, is_fitted: boo
     let (runs, mut held) = if is_fitted { (2, moments(quantized)) } else { (1, 0) };
     let mut most = 0;
     for (node, live) in graph.nodes.iter().zip(live(graph, extent)) {
-        let Some(id) = plan.four_bit_layer(node, &model.weights) else { continue };
+        let Some(id) = plan.low_bit_layer(node, &model.weights) else { continue };
         let weight = &model.weights[id];
         let (data, scales) = encoded_bytes(weight.rows, weight.columns, plan.of(id));
         held += data + scales;

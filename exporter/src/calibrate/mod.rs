@@ -68,7 +68,7 @@ impl Calibration {
     pub fn choose(quantized: &mut Quantized, options: &ExportOptions, rounds_activations: bool) -> Result<Self> {
         let general = quantized.model.is_general().then(|| General::choose(quantized, options, rounds_activations));
         let (general, Quantized { model, .. }) = (general.transpose()?, &*quantized);
-        if !(is_calibrated(options) && quantized.rounds_to_four_bits() && model.has_graph()) {
+        if !(is_calibrated(options) && quantized.rounds_to_low_bits() && model.has_graph()) {
             return Ok(Self { general, ..Self::default() });
         }
         let own_text = options.calibration_text.as_deref();

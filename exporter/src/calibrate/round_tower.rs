@@ -28,7 +28,7 @@ pub fn run(
     let (graph, weights) = (&model.methods[method], &model.weights);
     let work = graph
         .values()
-        .filter_map(|value| plan.four_bit_layer(&graph[value], weights))
+        .filter_map(|value| plan.low_bit_layer(&graph[value], weights))
         .map(|id| weights[id].count())
         .sum();
     let task = progress.start("Calibrating the tower", Some(work), Unit::Steps);
@@ -37,7 +37,7 @@ pub fn run(
     let mut run = Run::new(graph, batch, None);
     let mut statistics: Option<((Value, usize), Hessian)> = None;
     for value in graph.values() {
-        if let Some(id) = plan.four_bit_layer(&graph[value], weights) {
+        if let Some(id) = plan.low_bit_layer(&graph[value], weights) {
             let source = graph[value].inputs[0];
             let rows = &graph[source].ty.rows();
             if (graph[source].ty.outer().len() == 2 || model.is_general())

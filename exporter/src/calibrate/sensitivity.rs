@@ -60,7 +60,7 @@ fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(Range
 /// The layers and the tables that are to be rounded, to whichever form of four bits.
 pub fn scope(Quantized { model, plan, .. }: &Quantized) -> (Vec<WeightId>, Vec<WeightId>) {
     let nodes = model.methods.last().into_iter().flat_map(|graph| &graph.nodes);
-    let layers = nodes.filter_map(|node| plan.four_bit_layer(node, &model.weights));
+    let layers = nodes.filter_map(|node| plan.low_bit_layer(node, &model.weights));
     let tables = model.weights.iter().filter(|(id, weight)| is_rounded_table(weight, plan.of(*id)));
     (layers.filter(|&id| model.weights[id].role != WeightRole::Vocabulary).collect(), tables.map(|it| it.0).collect())
 }
@@ -72,7 +72,7 @@ pub fn moments(&Weight { rows, columns, .. }: &Weight) -> usize {
 
 /// A table with an embedding for each layer is too wide for its moments to be had.
 fn is_rounded_table(weight: &Weight, precision: Precision) -> bool {
-    precision.is_four_bit() && weight.role == WeightRole::Vocabulary && !weight.is_on_grid && !weight.is_per_layer
+    precision.is_low_bit() && weight.role == WeightRole::Vocabulary && !weight.is_on_grid && !weight.is_per_layer
 }
 
 fn writes(model: &Model) -> bool {
@@ -98,7 +98,7 @@ impl Sensitivity {
             found.samples += if writes(model) { tokens } else { tokens.min(4 * texts.len()) };
             gradients.visit(&part(model, batch, texts), &mut |value, input, gradient| {
                 let (Op::Embedding(id) | Op::Linear { weight: id, .. }) = graph[value].op else { return Ok(()) };
-                let (weight, layer) = (&model.weights[id], plan.four_bit_layer(&graph[value], &model.weights));
+                let (weight, layer) = (&model.weights[id], plan.low_bit_layer(&graph[value], &model.weights));
                 let energies = Vec::from_iter(gradient.iter_rows().map(|row| math::vectorized!(math::dot(row, row))));
                 if weight.role == WeightRole::Vocabulary {
                     if is_rounded_table(weight, plan.of(id)) {

@@ -22,7 +22,7 @@ const SMALLEST_FACTOR: f32 = 1.0 / 64.0;
 pub fn run(cx: &mut Context) -> Result<()> {
     let Quantized { model: Model { methods, weights, decoder, .. }, plan, .. } = cx.quantized;
     // In a runtime's own graph only a decoder's norms can take up the factors, and only four bits gain by them.
-    let applies = cx.stores_graph || decoder.is_some() && plan.has_four_bits();
+    let applies = cx.stores_graph || decoder.is_some() && plan.has_low_bits();
     let equalize = |graph| equalize(graph, weights, plan, cx.rounds_activations);
     methods.iter_mut().filter(|_| applies).try_for_each(equalize)
 }

@@ -60,7 +60,7 @@ pub fn run(cx: &mut Context) -> Result<()> {
         let is_only_at_ends = methods.iter().flat_map(|graph| &graph.nodes).filter(uses).count()
             == ends.iter().filter(|&&end| end == Some(table)).count();
         if is_only_at_ends && plan.of(table) >= Precision::Int8 && !weights[table].is_on_grid {
-            let common = plan.of(table).is_four_bit().then(|| common_direction(&weights[table])).transpose()?;
+            let common = plan.of(table).is_low_bit().then(|| common_direction(&weights[table])).transpose()?;
             let shrunk = common.as_ref().map(|(unit, factor)| stretched(&rotation, unit, *factor).into());
             weights[table].edit(Edit::RotateInput(shrunk.unwrap_or_else(|| rotation.clone())));
             turned.insert(table, common.map(|(unit, factor)| stretched(&rotation, &unit, factor.recip())));

@@ -31,10 +31,10 @@ impl Quantized {
         Ok(())
     }
 
-    /// Whether any layer is yet to be rounded to four bits.
-    pub fn rounds_to_four_bits(&self) -> bool {
+    /// Whether any layer is yet to be rounded to fewer than 8 bits.
+    pub fn rounds_to_low_bits(&self) -> bool {
         let is_rounded = |weight: &Weight| weight.role == WeightRole::Layer && !weight.is_on_grid;
-        self.model.weights.iter().any(|(id, weight)| self.plan.of(id).is_four_bit() && is_rounded(weight))
+        self.model.weights.iter().any(|(id, weight)| self.plan.of(id).is_low_bit() && is_rounded(weight))
     }
 }
 
@@ -104,10 +104,10 @@ impl Plan {
         self.precisions[&weight]
     }
 
-    /// The node's weights, if it is a layer that is to be rounded to 4 bits.
-    pub fn four_bit_layer(&self, node: &Node, weights: &Weights) -> Option<WeightId> {
+    /// The node's weights, if it is a layer that is to be rounded to fewer than 8 bits.
+    pub fn low_bit_layer(&self, node: &Node, weights: &Weights) -> Option<WeightId> {
         let is_meant =
-            |id| self.of(id).is_four_bit() && (weights[id].role == WeightRole::Layer || self.of(id) != Precision::Q6K);
+            |id| self.of(id).is_low_bit() && (weights[id].role == WeightRole::Layer || self.of(id) != Precision::Q6K);
         node.op.layer().filter(|&weight| is_meant(weight) && !weights[weight].is_on_grid)
     }
 
@@ -138,8 +138,8 @@ impl Plan {
         self.in_float.iter().copied()
     }
 
-    pub fn has_four_bits(&self) -> bool {
-        self.precisions.values().any(|planned| planned.is_four_bit())
+    pub fn has_low_bits(&self) -> bool {
+        self.precisions.values().any(|planned| planned.is_low_bit())
     }
 
     pub fn bytes(&self, weights: &Weights) -> u64 {

@@ -81,7 +81,7 @@ impl Survey<'_> {
         let rows = drawn(weight, &energies)?;
         let exact = Matrix::product(inputs.view(), rows.view().transpose());
         let loss = |&form: &Precision| {
-            let rounded = match hessian.as_ref().filter(|_| form.is_four_bit()) {
+            let rounded = match hessian.as_ref().filter(|_| form.is_low_bit()) {
                 Some(hessian) => quant::decode(&hessian.round(&mut rows.clone(), form), form, weight.columns),
                 None => plainly(&rows, form),
             };

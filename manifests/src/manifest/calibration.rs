@@ -13,7 +13,7 @@ use crate::{Calibration, Digest, Precision};
 
 /// Whether an export with `options` has any weights to calibrate.
 pub fn is_calibrated(options: &ExportOptions) -> bool {
-    rounds_to(options, |precision| precision.is_four_bit() || precision == Precision::Auto)
+    rounds_to(options, |precision| precision.is_low_bit() || precision == Precision::Auto)
         || !options.calibration_media.is_empty()
 }
 

@@ -56,7 +56,7 @@ impl Precision {
     }
 
     /// Of fewer than 8 bits. These are the ones that calibration improves.
-    pub fn is_four_bit(self) -> bool {
+    pub fn is_low_bit(self) -> bool {
         (Self::Q6K..=Self::Q4_0).contains(&self)
     }
 

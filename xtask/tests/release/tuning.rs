@@ -46,9 +46,23 @@ fn a_higher_floor_costs_size_and_the_file_is_that_of_its_choice() {
 }
 
 #[test]
+fn each_backend_and_each_kind_of_text_model_is_tuned() {
+    let classifier = Tiny::text_classifier(&["no", "yes", "maybe"]);
+    for (tiny, backend) in [(Tiny::new("llama"), "gguf"), (classifier, "vulkan"), (Tiny::new("gemma4"), "xnnpack")] {
+        let command = format!("tune tiny --backend {backend} --for size --calibration none -o t.bin --format json");
+        let tuning = &Project::of(&tiny).run(&command, 0).json()["export"]["tuning"];
+        let uniform = tuning["uniform"].as_object().unwrap();
+        let is_dearer = |it: &Value| it != &uniform["fp16"] && number(&it["loss"]) > number(&uniform["fp16"]["loss"]);
+        assert_eq!(uniform.values().filter(|it| is_dearer(it)).count(), uniform.len() - 1, "{tuning:#}");
+        assert!(number(&tuning["chosen"]["bytes"]) < number(&uniform["fp16"]["bytes"]), "{tuning:#}");
+        assert_eq!(tuning["timed"].is_object(), backend == "xnnpack");
+    }
+}
+
+#[test]
 fn what_cannot_be_had_writes_nothing() {
     let project = Project::embedder();
-    Graph::new().input("x", F32, "1x4").node("Relu", "x", "y").output("y", F32, "1x4").write(project.path("g.onnx"));
+    Graph::new().input("x", F32, "1,4").node("Relu", "x", "y").output("y", F32, "1,4").write(project.path("g.onnx"));
     Tiny::new("vit").write(project.path("vit"));
     let before = names_in(&project.path(""));
     for (arguments, status, words) in [

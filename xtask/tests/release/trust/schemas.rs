@@ -14,13 +14,14 @@ use crate::support::Tiny;
 use crate::{assert_holds, names_in};
 
 /// Each schema of a report, with a command that prints one. `PACKAGE` stands for a folder of native code.
-const REPORTS: [(&str, &str); 26] = [
+const REPORTS: [(&str, &str); 27] = [
     ("plan", "plan"),
     ("release", "release --key release.key"),
     ("merge", "merge --tag v2"),
     ("reproduce", "reproduce dist/v1"),
     ("update", "update"),
     ("export", "export ./tiny --backend vulkan --precision fp16 -o vulkan.pte"),
+    ("tune", "tune ./tiny --calibration none -o tuned.pte"),
     ("runtime", "runtime build"),
     ("verify", "verify PACKAGE"),
     ("verify-bundle", "verify dist/v1 --key other.pub"),

@@ -48,7 +48,7 @@ impl<'a> DryRun<'a> {
                 Self { economy, ..Self::new(self.graphs.clone(), quantized, options) }.least_needs(&self.graphs);
             needs.map_or(true, |needs| needs.memory.total() > options.gpu.memory_bytes())
         };
-        if !quantized.plan.has_four_bits() || !is_too_large(&self.economy) {
+        if !quantized.plan.has_low_bits() || !is_too_large(&self.economy) {
             return self;
         }
         let starts = Vec::from_iter(self.graphs.iter().flat_map(|it| handover::starts(it, &quantized.model.weights)));
