@@ -15,10 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
-from exports import DECODER, EMBEDDER, PACKAGE, Bench, Command, measure
+from exports import DECODER, EMBEDDER, PACKAGE, UNSEEN_DECODER, Bench, Command, measure
 from report import figure
 
-LARGEST = "HuggingFaceTB/SmolLM2-360M-Instruct"
+LARGEST = UNSEEN_DECODER.id
 # What a release makes of a model. The rest of the cache, such as the SDK and its runner, is there for a cold one too.
 RESULTS = ("calibrations-", "exports-", "smoke-")
 APK_BYTES = 1_000_000_000
@@ -28,10 +28,10 @@ def run(bench: Bench) -> None:
     with tempfile.TemporaryDirectory(dir=bench.work) as folder:
         suite = Commands(bench, Path(folder))
         # This fetches and builds whatever is missing.
-        measure([bench.modelcut, "release", suite.manifest(EMBEDDER, "int8"), "--out", suite.work / "first"])
+        measure([bench.modelcut, "release", suite.manifest(EMBEDDER.id, "int8"), "--out", suite.work / "first"])
         with suite.without_results():
-            suite.bundle("MiniLM", EMBEDDER, "int8")
-            suite.app(suite.bundle("SmolLM2", DECODER, "int8", "fp16"))
+            suite.bundle("MiniLM", EMBEDDER.id, "int8")
+            suite.app(suite.bundle("SmolLM2", DECODER.id, "int8", "fp16"))
             suite.reference()
 
 
@@ -54,7 +54,7 @@ class Commands:
         variants = ", ".join(f'{{ backend = "xnnpack", precision = "{precision}" }}' for precision in precisions)
         path = self.work / f"{Path(model).name}.toml"
         # Half the usual context keeps the suite within four minutes.
-        limit = "max_tokens = 1024\n" if model == DECODER else ""
+        limit = "max_tokens = 1024\n" if model == DECODER.id else ""
         path.write_text(f'version = 1\ntag = "v1"\n[[models]]\nid = "{model}"\n{limit}variants = [{variants}]\n')
         return path
 
