@@ -49,7 +49,8 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     runners = [hosted(args.runner, args.library, file) for file in [args.ours, args.peer]]
-    report, source, cosines = Report(), random.Random(1), []
+    report, source = Report(), random.Random(1)
+    cosines: list[float] = []
 
     def race(name: str, lengths: list[int], goal: float | None) -> None:
         texts = [[101, *source.choices(range(2000, 3000), k=length - 2), 102] for length in lengths]

@@ -46,9 +46,9 @@ fn a_higher_floor_costs_size_and_the_file_is_that_of_its_choice() {
 }
 
 #[test]
-fn each_backend_and_each_kind_of_text_model_is_tuned() {
+fn a_classifier_for_vulkan_and_a_model_that_sees_are_tuned() {
     let classifier = Tiny::text_classifier(&["no", "yes", "maybe"]);
-    for (tiny, backend) in [(Tiny::new("llama"), "gguf"), (classifier, "vulkan"), (Tiny::new("gemma4"), "xnnpack")] {
+    for (tiny, backend) in [(classifier, "vulkan"), (Tiny::new("gemma4"), "xnnpack")] {
         let command = format!("tune tiny --backend {backend} --for size --calibration none -o t.bin --format json");
         let tuning = &Project::of(&tiny).run(&command, 0).json()["export"]["tuning"];
         let uniform = tuning["uniform"].as_object().unwrap();

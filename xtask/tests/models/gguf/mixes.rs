@@ -5,10 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use modelcut_exporter::Tuner;
 use modelcut_formats::gguf::{Header, Tensor, TensorType, keys};
+use modelcut_io::progress::Silent;
 use modelcut_manifests::Precision::{self, Fp16, Iq4Nl, Q4_0, Q4K, Q4KM, Q5_0, Q5KM, Q6K, Q8_0};
 use modelcut_manifests::export::{ExportOptions, LayerPrecision};
-use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::smoke::{Floors, Outcome};
+use modelcut_manifests::tuning::{Aim, Goal};
 use modelcut_manifests::{Calibration, Target};
 use tempfile::TempDir;
 
@@ -118,6 +121,22 @@ fn mixes_pass_on_llama_cpp_with_and_without_calibration() {
             assert_passed(&format!("{name} {label}"), &artifact.smoke_against(&cases));
         }
     }
+}
+
+#[test]
+fn a_tuned_file_is_as_close_on_llama_cpp_as_its_trial_said() {
+    let (_, folder) = families().into_iter().find(|(name, _)| *name == "qwen3").unwrap();
+    let floors = Floors { max_kl: Some(0.003), ..Floors::default() };
+    let (goal, auto) = (Goal { aim: Aim::Size, max_mb: None, margin: 0.3, floors }, options(Precision::Auto));
+    let tuner = Tuner::prepare(folder.path(), &auto, goal).unwrap();
+    let tuning = tuner.run(None, TempDir::new().unwrap().path(), None, &Silent).unwrap().ok().unwrap();
+    assert!(tuning.chosen.bytes < tuning.uniform[&Q8_0].bytes && tuning.uniform[&Q4_0].loss > 0.003, "{tuning:#?}");
+
+    let mut artifact = export_with(folder.path(), &ExportOptions { tuned: tuning.forms.clone(), ..auto.clone() });
+    artifact.export.tuning = Some(tuning);
+    let result = artifact.smoke();
+    assert_passed("tuned", &result);
+    assert_eq!(result.floors.max_kl, floors.max_kl);
 }
 
 #[test]
