@@ -107,7 +107,7 @@ impl<'a> Export<'a> {
     fn run(&mut self, kinds: &[passes::Kind], progress: &dyn Progress) -> Result<()> {
         let Self { quantized, calibration, writer, options, store } = self;
         let shared = Shared { store: *store, options };
-        let (stores_graph, rounds_activations) = (options.backend.format().has_methods(), writer.rounds_activations());
+        let (stores_graph, rounds_activations) = (options.backend.format().holds_graph(), writer.rounds_activations());
         passes::run(Context { quantized, calibration, shared, progress, stores_graph, rounds_activations }, kinds)
     }
 

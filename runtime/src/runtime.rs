@@ -81,6 +81,7 @@ impl Executor for Runtime {
             _ if backend.is_add_on() => self.add_ons.contains(&backend),
             RuntimeKind::Executorch => self.runner.is_some(),
             RuntimeKind::LlamaCpp => self.llama.is_some(),
+            RuntimeKind::LitertLm => false,
         };
         (!has_it).then_some(Lack::Backend)
     }
@@ -94,6 +95,7 @@ impl Executor for Runtime {
         let llama = match backend.runtime() {
             RuntimeKind::Executorch => return self.load(file, limits),
             RuntimeKind::LlamaCpp => self.llama.as_ref().ok_or_else(|| lacking(RuntimeKind::LlamaCpp))?,
+            RuntimeKind::LitertLm => return Err(lacking(RuntimeKind::LitertLm)),
         };
         // ggml's threads spin until all have finished each operation, so one that has no core stalls the rest.
         let limits = Limits { threads: limits.threads.or_else(|| Some(threads::on_free_cores())), ..*limits };

@@ -94,7 +94,7 @@ impl Plan {
     /// What decides for a matrix that nothing names. Until it is tuned, a model is checked in its smallest form.
     pub fn label(options: &ExportOptions) -> Precision {
         match (options.precision, options.backend.format()) {
-            (Precision::Auto, Format::Pte) => Precision::Int4Row,
+            (Precision::Auto, Format::Pte | Format::Litertlm) => Precision::Int4Row,
             (Precision::Auto, Format::Gguf) => Precision::Q4KM,
             (label, _) => label,
         }

@@ -15,7 +15,7 @@ fn writer(target: Target) -> Box<dyn Writer> {
     match target {
         Target::Xnnpack => Box::new(executorch::xnnpack::XnnpackWriter),
         Target::Vulkan => Box::new(executorch::vulkan::VulkanWriter),
-        Target::Gguf => Box::<gguf::GgufWriter>::default(),
+        Target::Gguf | Target::Litert => Box::<gguf::GgufWriter>::default(),
     }
 }
 

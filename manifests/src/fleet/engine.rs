@@ -24,6 +24,8 @@ impl Engine {
     pub const VULKAN: Self = Self::gpu("vulkan", "executorch");
     pub const GGUF: Self = Self::cpu("gguf", "ggml");
     pub const GGUF_VULKAN: Self = Self::gpu("gguf-vulkan", "ggml");
+    pub const LITERT_CPU: Self = Self::cpu("litert-lm-cpu", "litert-lm");
+    pub const LITERT_GPU: Self = Self::gpu("litert-lm-gpu", "litert-lm");
 
     pub const ALL: &[Self] = &[
         Self::XNNPACK,
@@ -34,8 +36,8 @@ impl Engine {
         Self::GGUF_VULKAN,
         Self::cpu("mediapipe-cpu", "mediapipe"),
         Self::gpu("mediapipe-gpu", "mediapipe"),
-        Self::cpu("litert-lm-cpu", "litert-lm"),
-        Self::gpu("litert-lm-gpu", "litert-lm"),
+        Self::LITERT_CPU,
+        Self::LITERT_GPU,
     ];
 
     const fn cpu(name: &'static str, runtime: &'static str) -> Self {
@@ -52,6 +54,7 @@ impl Engine {
             Target::Xnnpack => &[Self::XNNPACK],
             Target::Vulkan => &[Self::VULKAN],
             Target::Gguf => &[Self::GGUF, Self::GGUF_VULKAN],
+            Target::Litert => &[Self::LITERT_CPU, Self::LITERT_GPU],
         };
         engines.iter().copied()
     }

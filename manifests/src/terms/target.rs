@@ -10,6 +10,7 @@ vocabulary! {
         Xnnpack = "xnnpack",
         Vulkan = "vulkan",
         Gguf = "gguf" | "llama.cpp" | "llama-cpp" | "ggml",
+        Litert = "litert" | "litert-lm" | "litertlm",
     }
 }
 
@@ -18,6 +19,7 @@ vocabulary! {
     RuntimeKind, "runtime" {
         Executorch = "executorch",
         LlamaCpp = "llama.cpp" | "ggml" | "gguf",
+        LitertLm = "litert-lm" | "litertlm" | "litert",
     }
 }
 
@@ -27,6 +29,8 @@ pub enum Format {
     Pte,
     /// Weights and a tokenizer, for a graph that the runtime has.
     Gguf,
+    /// A decoder's graph, its tokenizer and its chat template, for a runtime that does all the rest.
+    Litertlm,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,6 +48,7 @@ impl Target {
             Self::Xnnpack => (RuntimeKind::Executorch, Format::Pte, Accelerator::Cpu),
             Self::Vulkan => (RuntimeKind::Executorch, Format::Pte, Accelerator::Gpu),
             Self::Gguf => (RuntimeKind::LlamaCpp, Format::Gguf, Accelerator::Any),
+            Self::Litert => (RuntimeKind::LitertLm, Format::Litertlm, Accelerator::Any),
         }
     }
 
@@ -82,7 +87,7 @@ impl Target {
     pub fn precisions(self) -> &'static [Precision] {
         use Precision::*;
         match self.format() {
-            Format::Pte => &[Fp32, Fp16, Int8, Int4],
+            Format::Pte | Format::Litertlm => &[Fp32, Fp16, Int8, Int4],
             Format::Gguf => &[Fp16, Q8_0, Q6K, Q5KM, Q4KM, Iq4Nl, Q4_0],
         }
     }
@@ -91,7 +96,7 @@ impl Target {
     pub fn layer_precisions(self) -> &'static [Precision] {
         use Precision::*;
         match self.format() {
-            Format::Pte => self.precisions(),
+            Format::Pte | Format::Litertlm => self.precisions(),
             Format::Gguf => &[Fp32, Fp16, Q8_0, Q6K, Q5_1, Q5K, Q5_0, Q4K, Iq4Nl, Q4_0],
         }
     }
@@ -124,7 +129,13 @@ impl Format {
         match self {
             Self::Pte => "pte",
             Self::Gguf => "gguf",
+            Self::Litertlm => "litertlm",
         }
+    }
+
+    /// If not, its runtime has a graph for each architecture.
+    pub fn holds_graph(self) -> bool {
+        self != Self::Gguf
     }
 
     pub fn has_methods(self) -> bool {
@@ -133,7 +144,7 @@ impl Format {
 
     /// If not, the app loads `tokenizer.json` beside the file.
     pub fn holds_tokenizer(self) -> bool {
-        self == Self::Gguf
+        self != Self::Pte
     }
 
     /// Whether an image encoder goes in a file of its own.
@@ -148,6 +159,7 @@ impl RuntimeKind {
         match self {
             Self::Executorch => "ExecuTorch",
             Self::LlamaCpp => "llama.cpp",
+            Self::LitertLm => "LiteRT-LM",
         }
     }
 
@@ -156,6 +168,7 @@ impl RuntimeKind {
         match self {
             Self::Executorch => "executorch",
             Self::LlamaCpp => "ggml",
+            Self::LitertLm => "litert-lm",
         }
     }
 }

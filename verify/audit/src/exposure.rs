@@ -119,6 +119,7 @@ impl Exposure {
             let holders = Vec::from_iter(binaries.iter().filter(|binary| match backend.runtime() {
                 RuntimeKind::LlamaCpp => binary.llama.is_some(),
                 RuntimeKind::Executorch => binary.holds(EXECUTORCH, Some(backend.name())),
+                RuntimeKind::LitertLm => binary.holds(backend.runtime().component(), None),
             }));
             let is_offered = |abi: &Abi| !(backend.needs_gpu() && abi.system() == System::Apple);
             let is_targeted = |abi: &Abi| binaries.iter().any(|binary| binary.abi.system() == abi.system());

@@ -139,7 +139,7 @@ impl Plan {
         for (_, model, variant) in self.variants(share).filter(|(.., variant)| variant.untested.is_none()) {
             let (is_runnable, remedy) = match variant.options.backend.runtime() {
                 RuntimeKind::LlamaCpp => (has_llama, SUPPLY_LLAMA_CPP),
-                RuntimeKind::Executorch => (can_run(variant.options.backend), SUPPLY_A_RUNTIME),
+                RuntimeKind::Executorch | RuntimeKind::LitertLm => (can_run(variant.options.backend), SUPPLY_A_RUNTIME),
             };
             if !is_runnable {
                 objections.push(format!("{} cannot be tested", model.label(variant)));

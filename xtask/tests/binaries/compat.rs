@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use modelcut_audit::{Model, Package, Policy};
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::tables::xnnpack::NodeKind;
 use modelcut_manifests::audit::Verdict::{Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::audit::{Audit, Need, RuntimeCheck, Status};
 use modelcut_manifests::ledger::MODEL_COMPAT;

@@ -5,8 +5,8 @@ use std::fs::File;
 
 use modelcut_audit::{Model, Package, Policy};
 use modelcut_formats::pte::gpu::{Call, Dtype, Home, Storage, Tensor, Value};
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::{self, Method, ProgramFile, VulkanGraph};
+use modelcut_formats::tables::xnnpack::NodeKind;
 use modelcut_manifests::Digest;
 use modelcut_manifests::audit::Verdict::{self, Missing, NotApplicable, Present, Unknown};
 use modelcut_manifests::audit::{Audit, Status};

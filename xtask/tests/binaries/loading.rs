@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use modelcut_audit::{Model, Package, Policy};
-use modelcut_formats::pte::tables::program as pte;
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
+use modelcut_formats::tables::program as pte;
+use modelcut_formats::tables::xnnpack::NodeKind;
 use modelcut_manifests::audit::Verdict::{self, Missing, Present, Unknown};
 use modelcut_manifests::audit::{Audit, Status};
 use modelcut_manifests::ledger::MODEL_COMPAT;

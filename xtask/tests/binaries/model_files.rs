@@ -7,7 +7,7 @@ use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Tensor};
 use modelcut_formats::identify::{self, ModelFile, Outline};
 use modelcut_formats::pte::read::{Summary, TensorType, Usage, Value};
-use modelcut_formats::pte::tables::{litertlm, program as pte, xnnpack::NodeKind};
+use modelcut_formats::tables::{litertlm, program as pte, xnnpack::NodeKind};
 use modelcut_io::{Digest, Error};
 use planus::Builder;
 use proptest::collection::vec;

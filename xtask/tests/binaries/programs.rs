@@ -1,6 +1,6 @@
 //! `.pte` files put together table by table, as another exporter might write them.
 
-use modelcut_formats::pte::tables::{program as pte, vulkan, xnnpack};
+use modelcut_formats::tables::{program as pte, vulkan, xnnpack};
 use planus::{Builder, WriteAsOffset};
 
 /// The bytes of the one table that each program holds, which a kernel and its XNNPACK delegate share.

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use planus::ReadAsRoot;
 
 use super::Outline;
-use crate::pte::tables::litertlm::HeaderRef;
+use crate::tables::litertlm::HeaderRef;
 
 const TABLES_START: u64 = 32;
 /// Far above a real header, which fits in a few pages.

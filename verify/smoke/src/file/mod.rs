@@ -21,7 +21,7 @@ impl Contents {
     /// Refuses a file that is cut short, or is of another format than `backend` runs.
     pub fn read(file: &Path, backend: Target) -> Result<Self, Error> {
         Ok(match backend.format() {
-            Format::Pte => Self::Program(Summary::read(file)?),
+            Format::Pte | Format::Litertlm => Self::Program(Summary::read(file)?),
             Format::Gguf => Self::Gguf(gguf::whole_header(file)?),
         })
     }

@@ -130,6 +130,7 @@ pub fn require_replaceable(output: &Path, format: Format) -> Result<()> {
     let (kind, start, magic) = match format {
         Format::Pte => ("a .pte file", 4, b"ET12"),
         Format::Gguf => ("a GGUF file", 0, b"GGUF"),
+        Format::Litertlm => ("a LiteRT-LM file", 0, b"LITE"),
     };
     Ok(disk::require_replaceable(output, kind, |head| head.get(start..start + 4) == Some(magic))?)
 }

@@ -57,7 +57,7 @@ pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
 
 pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
     let mut summary = match variant.backend.format() {
-        Format::Pte => Summary::read(file)?,
+        Format::Pte | Format::Litertlm => Summary::read(file)?,
         Format::Gguf => {
             let header = Header::read(file)?;
             let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);

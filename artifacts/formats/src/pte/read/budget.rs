@@ -9,7 +9,7 @@ use planus::{Vector, VectorRead};
 
 use super::Fault;
 use super::summary::{TensorType, scalar_type};
-use crate::pte::tables::program::{Dynamism, TensorRef};
+use crate::tables::program::{Dynamism, TensorRef};
 
 /// Far above real use: a language model has some ten thousand values and calls.
 const STEPS: usize = 1 << 23;

@@ -8,8 +8,8 @@ use super::blob::Blob;
 use super::budget::Budget;
 use super::summary::scalar_type;
 use super::{Demand, Fault, Weight};
-use crate::pte::tables::program::{CallRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorRef, ValueKindRef};
-use crate::pte::tables::{vulkan, xnnpack};
+use crate::tables::program::{CallRef, Dynamism, ExecutionPlanRef, ProgramRef, TensorRef, ValueKindRef};
+use crate::tables::{vulkan, xnnpack};
 
 const MAX_RANK: usize = 16;
 const LAST_SCALAR_TYPE: i8 = 29;

@@ -6,7 +6,7 @@ use planus::Vector;
 
 use super::budget::Budget;
 use super::{Delegate, End, Fault, Origin, Partition};
-use crate::pte::tables::program::{CallRef, ChainRef, ExecutionPlanRef, TensorRef, ValueKindRef};
+use crate::tables::program::{CallRef, ChainRef, ExecutionPlanRef, TensorRef, ValueKindRef};
 
 /// `kernels` are the names of the plan's operators.
 pub fn partitions(

@@ -14,7 +14,7 @@ use super::summary::scalar_type;
 use super::{
     Delegate, Fault, Group, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack,
 };
-use crate::pte::tables::program::{
+use crate::tables::program::{
     CallRef, DataLocation, DelegateRef, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
 };
 

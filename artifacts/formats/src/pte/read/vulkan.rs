@@ -8,7 +8,7 @@ use super::blob::{Blob, Graph, Place};
 use super::budget::{Budget, entry};
 use super::{Fault, Group, Usage, Weight};
 use crate::pte::gpu::{self, Dtype, Family, Home, Needs, Storage, Value};
-use crate::pte::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
+use crate::tables::vulkan::{GraphRef, TensorRef, ValueKindRef};
 
 pub const MAGIC: &[u8; 4] = b"VH00";
 /// Twice what the backend takes. With a bound, a tensor costs the same each time that a call names it.

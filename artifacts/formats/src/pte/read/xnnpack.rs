@@ -7,9 +7,7 @@ use planus::{ReadAsRoot, errors::ErrorKind};
 use super::blob::{Blob, Graph, Place};
 use super::budget::entry;
 use super::{Fault, Group, Usage, Weight};
-use crate::pte::tables::xnnpack::{
-    Datatype, GraphRef, NodeKindRef, QuantizationRef, TensorRef, ValueKindRef, ValueRef,
-};
+use crate::tables::xnnpack::{Datatype, GraphRef, NodeKindRef, QuantizationRef, TensorRef, ValueKindRef, ValueRef};
 
 pub const MAGIC: &[u8; 4] = b"XH00";
 /// The flag of a tensor that is one of the delegate's arguments.

@@ -8,7 +8,7 @@ use modelcut_manifests::{Digest, Hasher};
 
 use super::blob::{Blob, Delegate, flatbuffer};
 use super::method::Method;
-use crate::pte::tables::program as table;
+use crate::tables::program as table;
 
 /// Methods, and the blobs that they share.
 #[derive(Default)]

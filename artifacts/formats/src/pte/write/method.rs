@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::blob::{Blob, Delegate};
 use super::memory::{self, Request};
-use crate::pte::tables::program::{self as table, Call, Dynamism, ValueKind};
+use crate::tables::program::{self as table, Call, Dynamism, ValueKind};
 
 /// The element types that we write, with PyTorch's numbers for them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

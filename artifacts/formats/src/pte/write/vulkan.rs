@@ -6,7 +6,7 @@ use modelcut_manifests::Digest;
 
 use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
 use crate::pte::gpu::{Call, Graph, Home, Storage, Tensor, Value};
-use crate::pte::tables::vulkan::{self as table, ValueKind};
+use crate::tables::vulkan::{self as table, ValueKind};
 
 /// A graph whose constants are all named blobs of the program.
 #[derive(Default)]

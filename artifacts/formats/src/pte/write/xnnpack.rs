@@ -3,7 +3,7 @@
 use modelcut_manifests::Digest;
 
 use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
-use crate::pte::tables::xnnpack as table;
+use crate::tables::xnnpack as table;
 
 /// A graph whose constants are all named blobs of the program.
 #[derive(Default)]

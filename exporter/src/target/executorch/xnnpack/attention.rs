@@ -1,8 +1,8 @@
 //! Attention, its masks and rotary positions.
 
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
 use modelcut_formats::pte::write::{Element, Slot};
+use modelcut_formats::tables::xnnpack::NodeKind;
 
 use super::values::{Kind, Lowering, Xnnpack};
 use crate::ir::{Attention, AttentionMask, MASKED, Node};

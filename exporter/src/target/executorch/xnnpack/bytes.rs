@@ -1,7 +1,7 @@
 //! The nodes that compute on calibrated bytes, and the conversions around them.
 
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::tables::xnnpack::NodeKind;
 
 use super::values::{Kind, Lowering};
 use crate::ir::{Activation, Conv, Op, Value, WeightId};

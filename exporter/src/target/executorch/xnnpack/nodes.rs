@@ -1,7 +1,7 @@
 //! XNNPACK's nodes, each with the shape of its result.
 
-use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
 use modelcut_formats::pte::write::Extent::{self, Fixed, UpTo};
+use modelcut_formats::tables::xnnpack::{self as table, NodeKind};
 use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, NO_VALUE};

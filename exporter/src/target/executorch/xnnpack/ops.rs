@@ -1,8 +1,8 @@
 //! The nodes that XNNPACK takes, and those of them that need no cache.
 
-use modelcut_formats::pte::tables::xnnpack::NodeKind;
 use modelcut_formats::pte::write::Element;
 use modelcut_formats::pte::write::Extent::Fixed;
+use modelcut_formats::tables::xnnpack::NodeKind;
 use modelcut_manifests::Precision;
 
 use super::values::{Kind, Lowering, Xnnpack};

@@ -2,9 +2,9 @@
 
 use std::fmt::Debug;
 
-use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
 use modelcut_formats::pte::write::Blob;
 use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_formats::tables::xnnpack::{self as table, NodeKind};
 use modelcut_manifests::{Digest, Precision};
 
 use super::values::{Kind, Lowering};

@@ -1,7 +1,7 @@
 //! The tensor operations that XNNPACK has nodes for. They are of floats, and none is empty.
 
-use modelcut_formats::pte::tables::xnnpack::{self as table, NodeKind};
 use modelcut_formats::pte::write::Extent::{self, Fixed};
+use modelcut_formats::tables::xnnpack::{self as table, NodeKind};
 
 use super::values::{Kind, Lowering};
 use crate::ir::{Binary, Dim, Node, Reduction, Resize, TensorOp, Unary};

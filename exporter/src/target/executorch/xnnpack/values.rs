@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_formats::pte::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
 use modelcut_formats::pte::write::{Blob, Element, XnnpackGraph};
+use modelcut_formats::tables::xnnpack::{self as table, Datatype, Quantization, ValueKind};
 use modelcut_manifests::Precision;
 
 use crate::ir::{Graph, Value};

@@ -1,0 +1,4 @@
+//! LiteRT-LM's `.litertlm` container, and the TFLite models inside it.
+
+pub mod container;
+pub mod metadata;
