@@ -3,6 +3,7 @@
 pub mod archive;
 pub mod canonical;
 pub mod cmvn;
+mod fault;
 pub mod gguf;
 pub mod identify;
 pub mod image_graph;

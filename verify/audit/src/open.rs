@@ -59,7 +59,7 @@ fn check_path(path: &Path) -> Result<(), Error> {
         refuse("there is no such file", &format!("for a package of the registry, write npm:{shown}"))
     } else if path.is_file() && project::is_part(path) {
         refuse("is only a part of a project", "name the folder that holds it")
-    } else if path.is_file() && matches!(identify::model_file(path), Ok(Some(ModelFile::Pte))) {
+    } else if path.is_file() && matches!(identify::model_file(path), Ok(Some(ModelFile::Pte | ModelFile::Litert))) {
         refuse("is a model, not a package", "`inspect` explains it, and `verify PACKAGE --model FILE` checks it")
     } else {
         Ok(())

@@ -54,6 +54,10 @@ pub fn check_file(subject: &Subject) -> (SmokeResult, bool) {
         (check::LABEL, task.check_label(&contents, subject)),
     ];
     result.checks.extend(verdicts.map(|(name, verdict)| Finding::from(verdict).named(name)));
+    // It is run whatever this finds, so that the scores show what a defect does.
+    if let Contents::Litert(file) = &contents {
+        result.checks.push(Finding::from(litert::check_contract(file)).named(CheckName::new("contract")));
+    }
     let Contents::Program(summary) = contents else { return (result, true) };
     let (needs, overflow) = (summary.gpu(), overflows.into_iter().next());
     result.checks.extend(overflow.map(|cause| Finding::fail(cause).named(CheckName::new("constants"))));

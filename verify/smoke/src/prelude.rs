@@ -20,7 +20,7 @@ pub use serde::{Deserialize, Serialize};
 pub use serde_json::Value as Json;
 
 pub use crate::checks::{finding::*, phrases::*, predictions::*, teacher_forcing::*, user_cases::Answer, vectors::*};
-pub use crate::file::{Contents, gguf, signatures};
+pub use crate::file::{Contents, gguf, litert, signatures};
 pub use crate::harness::{onnx::Onnx, request::*, smoke_test::*, subject::*, workload::*};
 pub(crate) use crate::media;
 pub use crate::task::{Spec, Task, store};

@@ -15,7 +15,7 @@ use serde::Serialize;
 use serde_json::Value as Json;
 
 use crate::checks::finding::Verdict;
-use crate::file::{Contents, gguf, label};
+use crate::file::{Contents, gguf, label, litert};
 use crate::harness::onnx::Onnx;
 use crate::harness::request::{Request, RunError};
 use crate::harness::smoke_test::{Abort, SmokeTest};
@@ -34,6 +34,7 @@ pub trait Task {
         match file {
             Contents::Program(summary) => label::check(&summary.weights, subject.precision, subject.export),
             Contents::Gguf(header) => gguf::check_label(header, subject.precision, subject.export),
+            Contents::Litert(file) => litert::check_label(file, subject.precision, subject.export),
         }
     }
 

@@ -93,7 +93,7 @@ fn binaries() -> Vec<Vec<u8>> {
 
 fn fuzz_all(config: &Config, binaries: &[Vec<u8>]) {
     let wrapped = (0..archives::LAYERS).map(|layer| archives::wrap(layer, &archives::wrap(4, b"\x7fELF and more")));
-    let foreign = [model_files::gguf(GgmlDType::Q4_0).0, model_files::litertlm()];
+    let foreign = [model_files::gguf(GgmlDType::Q4_0).0];
     let fewer = Config { cases: config.cases / 8, ..config.clone() };
     let shares = [
         (
@@ -102,7 +102,7 @@ fn fuzz_all(config: &Config, binaries: &[Vec<u8>]) {
                 model_files::read(bytes).inspect(|summary| drop(summary.bytes_by_dtype())).is_ok()
             }),
         ),
-        ("GGUF and litertlm", fuzz(config, &foreign, |bytes| model_files::outline(bytes).is_ok())),
+        ("GGUF", fuzz(config, &foreign, |bytes| model_files::outline(bytes).is_ok())),
         (
             "archive",
             fuzz(&fewer, &wrapped.collect::<Vec<_>>(), |bytes| archives::walk(bytes, Limits::default()).is_ok()),

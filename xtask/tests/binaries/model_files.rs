@@ -7,7 +7,7 @@ use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
 use candle_core::{DType, Device, Tensor};
 use modelcut_formats::identify::{self, ModelFile, Outline};
 use modelcut_formats::pte::read::{Summary, TensorType, Usage, Value};
-use modelcut_formats::tables::{litertlm, program as pte, xnnpack::NodeKind};
+use modelcut_formats::tables::{program as pte, xnnpack::NodeKind};
 use modelcut_io::{Digest, Error};
 use planus::Builder;
 use proptest::collection::vec;
@@ -107,18 +107,6 @@ pub fn gguf(dtype: GgmlDType) -> (Vec<u8>, u64) {
     (file.into_inner(), tensor.storage_size_in_bytes() as u64)
 }
 
-pub fn litertlm() -> Vec<u8> {
-    let section = litertlm::Section { begin_offset: 256, end_offset: 300, data_type: 3, ..Default::default() };
-    let sections = litertlm::Sections { objects: Some(vec![section]) };
-    let tables = Builder::new()
-        .finish(litertlm::Header { section_metadata: Some(sections.into()), ..Default::default() }, None)
-        .to_vec();
-    let version = [1u32, 7, 0, 0].map(u32::to_le_bytes).concat();
-    let mut file = [&b"LITERTLM"[..], &version, &(32 + tables.len() as u64).to_le_bytes(), &tables].concat();
-    file.resize(300, 0);
-    file
-}
-
 #[test]
 fn gguf_sizes_agree_with_a_second_writer() {
     use GgmlDType::*;
@@ -132,13 +120,7 @@ fn gguf_sizes_agree_with_a_second_writer() {
 }
 
 #[test]
-fn litertlm_and_task_files_are_identified() {
-    let cut = outline(&litertlm()[..280]).unwrap().unwrap();
-    assert_eq!(
-        (cut.properties["version"].as_str(), cut.parts, cut.expected_bytes),
-        ("1.7.0", vec![("TFLite model".to_owned(), 44)], 300)
-    );
-
+fn task_files_are_identified() {
     let task = zip_with(&[("TF_LITE_PREFILL_DECODE", b"model"), ("METADATA", b"")], zip::CompressionMethod::Stored);
     for bytes in [task.clone(), [vec![0; 4], task].concat()] {
         assert_eq!(outline(&bytes).unwrap().unwrap().format, "task");

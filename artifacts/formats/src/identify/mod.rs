@@ -3,7 +3,6 @@
 #![deny(clippy::arithmetic_side_effects)]
 
 mod gguf;
-mod litertlm;
 mod outline;
 mod task;
 
@@ -18,6 +17,8 @@ pub use self::outline::{Outline, damaged};
 pub enum ModelFile {
     /// To be read with [`crate::pte::read::Summary`].
     Pte,
+    /// A `.litertlm` or `.tflite` file, to be read with [`crate::litert::read::Summary`].
+    Litert,
     Foreign(Outline),
 }
 
@@ -35,8 +36,8 @@ pub fn from_reader(mut file: impl Read + Seek, file_bytes: u64) -> io::Result<Op
     file.rewind()?;
     let outline = match head.as_slice() {
         [_, _, _, _, b'E', b'T', b'1', b'2'] => return Ok(Some(ModelFile::Pte)),
+        b"LITERTLM" | [_, _, _, _, b'T', b'F', b'L', b'3'] => return Ok(Some(ModelFile::Litert)),
         [b'G', b'G', b'U', b'F', ..] => Some(gguf::outline(file, file_bytes)?),
-        b"LITERTLM" => Some(litertlm::outline(file, file_bytes)?),
         [b'P', b'K', ..] | [0, 0, 0, 0, b'P', b'K', ..] => task::outline(file, file_bytes),
         _ => None,
     };

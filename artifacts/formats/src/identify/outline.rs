@@ -8,7 +8,7 @@ use modelcut_io::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-/// What the header of a GGUF, `.task` or `.litertlm` file says.
+/// What the header of a GGUF, `.task`, `.litertlm` or `.tflite` file says.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
 pub struct Outline {
     pub format: &'static str,

@@ -13,6 +13,7 @@ pub mod data_type {
     pub const METADATA: u8 = 5;
     /// The length of `tokenizer.json` in eight bytes, then its zlib stream.
     pub const TOKENIZER: u8 = 6;
+    pub const EXECUTOR_METADATA: u8 = 9;
 }
 
 /// The keys of a model's section.

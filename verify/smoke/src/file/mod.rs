@@ -2,6 +2,7 @@
 
 pub mod gguf;
 pub mod label;
+pub mod litert;
 pub mod schema;
 pub mod signatures;
 
@@ -15,22 +16,25 @@ use modelcut_manifests::{Format, Target};
 pub enum Contents {
     Program(Summary),
     Gguf(Header),
+    Litert(Box<litert::Summary>),
 }
 
 impl Contents {
     /// Refuses a file that is cut short, or is of another format than `backend` runs.
     pub fn read(file: &Path, backend: Target) -> Result<Self, Error> {
         Ok(match backend.format() {
-            Format::Pte | Format::Litertlm => Self::Program(Summary::read(file)?),
+            Format::Pte => Self::Program(Summary::read(file)?),
             Format::Gguf => Self::Gguf(gguf::whole_header(file)?),
+            Format::Litertlm => Self::Litert(litert::whole_file(file)?.into()),
         })
     }
 
-    /// For a task that no GGUF file can have.
+    /// For a task that only a `.pte` can have.
     pub fn program(&self) -> Result<&Summary, String> {
         match self {
             Self::Program(summary) => Ok(summary),
             Self::Gguf(header) => Err(gguf::other_kind(header)),
+            Self::Litert(_) => Err("a LiteRT-LM file only writes text, unlike its record".to_owned()),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! `modelcut inspect`
 
 mod gguf;
+mod litert;
 mod package;
 mod pte;
 
@@ -22,7 +23,7 @@ use crate::terminal::{Format, Table, Terminal, bytes};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .pte, GGUF, .task or .litertlm file, or a native package as `verify` takes it
+    /// A .pte, GGUF, .task, .litertlm or .tflite file, or a native package as `verify` takes it
     file: PackageSpec,
     #[command(flatten)]
     reading: Reading,
@@ -42,6 +43,8 @@ pub enum Report<'a> {
         outline: &'a Outline,
         #[serde(flatten)]
         gguf: Option<gguf::Contents<'a>>,
+        #[serde(flatten)]
+        litert: Option<litert::Contents<'a>>,
     },
 }
 
@@ -61,11 +64,25 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             terminal.report(args.format, &report, || report::plain(&pte::sections(&name, &summary)))?;
             (summary.file_bytes, summary.expected_bytes, true)
         }
+        Some((path, ModelFile::Litert)) => {
+            let file = litert::Summary::read_partial(path)?;
+            let report = Report::Foreign {
+                outline: &litert::outline(&file),
+                gguf: None,
+                litert: Some(litert::Contents::of(&file)),
+            };
+            terminal.report(args.format, &report, || report::plain(&litert::sections(&name, &file)))?;
+            if file.sections.iter().any(|section| section.damage.is_some()) {
+                return Ok(Status::Fail);
+            }
+            (file.file_bytes, file.expected_bytes, true)
+        }
         Some((path, ModelFile::Foreign(outline))) => {
             let header = (outline.format == "gguf").then(|| Header::read(path)).transpose()?;
             let sections =
                 || outline_sections(&name, &outline).into_iter().chain(header.iter().flat_map(gguf::sections));
-            let report = Report::Foreign { outline: &outline, gguf: header.as_ref().map(gguf::Contents::of) };
+            let report =
+                Report::Foreign { outline: &outline, gguf: header.as_ref().map(gguf::Contents::of), litert: None };
             terminal.report(args.format, &report, || report::plain(&Vec::from_iter(sections())))?;
             (outline.file_bytes, outline.expected_bytes, outline.is_exact)
         }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use super::budget::Budget;
-use super::source::{Source, integer, part};
+use super::source::{Source, integer};
 use super::{Fault, Usage, Weight};
+use crate::fault::part;
 use crate::pte::gpu::Needs;
 
 const HEADER_BYTES: u64 = 30;

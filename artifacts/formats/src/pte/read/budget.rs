@@ -66,5 +66,5 @@ pub fn entry<'a, T: VectorRead<'a>>(
     what: &str,
 ) -> Result<T, Fault> {
     let found = list.zip(index.try_into().ok()).and_then(|(list, index)| list.get(index));
-    found.ok_or_else(|| Fault::Damaged(format!("it refers to a {what} that it does not have")))
+    found.ok_or_else(|| Fault::absent(what))
 }

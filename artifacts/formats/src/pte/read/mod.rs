@@ -5,7 +5,6 @@
 mod blob;
 mod budget;
 mod demands;
-mod fault;
 mod partitions;
 mod program;
 mod source;
@@ -17,11 +16,12 @@ use std::fs::File;
 use std::io::{Read, Seek};
 use std::path::Path;
 
-use fault::Fault;
 use modelcut_io::Error;
 pub use summary::{
     Delegate, Demand, End, Group, Method, Origin, Partition, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK,
 };
+
+use crate::fault::Fault;
 
 impl Summary {
     /// Reads a whole file: a truncated one is an error.

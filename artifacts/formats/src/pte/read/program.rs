@@ -9,11 +9,12 @@ use super::blob::{Blob, Graph, NamedData};
 use super::budget::{Budget, entry};
 use super::demands::Demands;
 use super::partitions::partitions;
-use super::source::{Input, Source, part};
+use super::source::{Input, Source};
 use super::summary::scalar_type;
 use super::{
     Delegate, Fault, Group, Method, Summary, TensorType, Usage, VULKAN, Value, Weight, XNNPACK, vulkan, xnnpack,
 };
+use crate::fault::part;
 use crate::tables::program::{
     CallRef, DataLocation, DelegateRef, ExecutionPlanRef, ProgramRef, TensorLocation, TensorRef, ValueKindRef,
 };

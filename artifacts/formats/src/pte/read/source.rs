@@ -69,10 +69,3 @@ impl<'a> Source<'a> {
 pub fn integer(bytes: &[u8], range: Range<usize>) -> Option<u64> {
     Some(bytes.get(range)?.iter().rev().fold(0, |value, &byte| value << 8 | u64::from(byte)))
 }
-
-/// The `size` bytes at `offset` in `outer`, which must hold them.
-pub fn part(outer: &Range<u64>, offset: u64, size: u64, what: &str) -> Result<Range<u64>, Fault> {
-    let start = outer.start.checked_add(offset);
-    let inner = start.and_then(|start| Some(start..start.checked_add(size)?));
-    inner.filter(|inner| inner.end <= outer.end).ok_or_else(|| Fault::Damaged(format!("{what} is out of bounds")))
-}

@@ -21,14 +21,18 @@ fn signatures(contents: &Contents) -> Vec<String> {
     match contents {
         Contents::Program(summary) => summary.methods.iter().filter(|it| !it.constant).map(signature).collect(),
         Contents::Gguf(header) if header.is_embedder() => vec!["text -> embedding".to_owned()],
-        Contents::Gguf(_) => vec!["prompt -> reply".to_owned()],
+        Contents::Gguf(_) | Contents::Litert(_) => vec!["prompt -> reply".to_owned()],
     }
 }
 
 /// Stands in for the record of an export. All of it is read from the file, but for the reason that it is `mixed`.
 pub fn describe(file: &Path, backend: Target, mixed: Option<String>) -> Result<ExportRecord, Error> {
     let contents = Contents::read(file, backend)?;
-    let architecture = if let Contents::Gguf(header) = &contents { header.architecture() } else { None };
+    let architecture = match &contents {
+        Contents::Program(_) => None,
+        Contents::Gguf(header) => header.architecture(),
+        Contents::Litert(file) => file.architecture(),
+    };
     Ok(ExportRecord {
         tuning: None,
         architecture: architecture.unwrap_or(UNKNOWN).to_owned(),
@@ -93,6 +97,9 @@ fn fits(exchange: &Exchange, contents: &Contents, store: &Store) -> Result<(), S
         }
         (Exchange::Embedding { .. }, Contents::Gguf(header)) if !header.is_embedder() => {
             Err("expects an embedding, and the file does not pool its tokens".to_owned())
+        }
+        (Exchange::Embedding { .. }, Contents::Litert(_)) => {
+            Err("expects an embedding, and the file writes text".to_owned())
         }
         (Exchange::Reply { .. }, Contents::Gguf(header)) if header.is_embedder() => {
             Err("expects a reply, and the file is an embedder".to_owned())

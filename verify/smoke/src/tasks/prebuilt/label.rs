@@ -16,6 +16,7 @@ pub fn census(contents: &Contents) -> Census {
     let weights = match contents {
         Contents::Program(summary) => &summary.weights,
         Contents::Gguf(header) => return gguf::census(header),
+        Contents::Litert(file) => return litert::census_of_any_form(file),
     };
     let count = |weight: &Weight| weight.dims.iter().copied().fold(1, u64::saturating_mul);
     let words = weights.iter().filter(|weight| is_table(weight)).max_by_key(|weight| count(weight));

@@ -32,6 +32,7 @@ impl TextGeneration {
             Contents::Program(summary) if summary.method(PREFILL_CHUNK).is_some() => (PREFILL_CHUNK, context),
             Contents::Program(_) => ("get_max_seq_len", prefill_chunk),
             Contents::Gguf(header) => return self.check_gguf(header),
+            Contents::Litert(file) => return litert::check_decoder(file, context, self.vocabulary, stop_tokens),
         };
         signatures::check(file, &methods(longest), |file| {
             vec![
