@@ -4,6 +4,7 @@ pub mod archive;
 pub mod canonical;
 pub mod cmvn;
 mod fault;
+mod flatbuffer;
 pub mod gguf;
 pub mod identify;
 pub mod image_graph;

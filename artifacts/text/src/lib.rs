@@ -6,6 +6,7 @@ mod charsmap;
 pub mod chat;
 mod files;
 mod image_marks;
+pub mod litert;
 pub mod samples;
 mod template;
 mod tokenizer;

@@ -12,6 +12,7 @@ pub mod int8;
 mod levels;
 mod plan;
 mod scheme;
+mod stream;
 
 pub use compensated::{Hessian, scaled_together};
 pub use encode::{decode, encode, encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};
@@ -21,3 +22,4 @@ pub use int4::Int4;
 pub use levels::Levels;
 pub use plan::{Plan, Quantized};
 pub use scheme::{Kernel, Scheme};
+pub use stream::stream;

@@ -2,6 +2,7 @@
 
 mod executorch;
 mod gguf;
+mod litert;
 mod writer;
 
 use modelcut_manifests::Target;
@@ -15,7 +16,8 @@ fn writer(target: Target) -> Box<dyn Writer> {
     match target {
         Target::Xnnpack => Box::new(executorch::xnnpack::XnnpackWriter),
         Target::Vulkan => Box::new(executorch::vulkan::VulkanWriter),
-        Target::Gguf | Target::Litert => Box::<gguf::GgufWriter>::default(),
+        Target::Gguf => Box::<gguf::GgufWriter>::default(),
+        Target::Litert => Box::<litert::LitertWriter>::default(),
     }
 }
 

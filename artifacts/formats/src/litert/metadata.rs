@@ -14,11 +14,21 @@ pub struct Metadata {
     pub affixes: Option<Roles>,
     #[prost(int32, tag = "5")]
     pub max_tokens: i32,
+    /// Without one, the runtime guesses it from the tokenizer.
+    #[prost(message, optional, tag = "6")]
+    pub family: Option<Family>,
     /// In Jinja.
     #[prost(string, optional, tag = "7")]
     pub template: Option<String>,
     #[prost(string, optional, tag = "14")]
     pub min_runtime_version: Option<String>,
+}
+
+/// Whose way with images and tool calls the runtime is to follow.
+#[derive(Clone, PartialEq, Message)]
+pub struct Family {
+    #[prost(message, optional, tag = "1")]
+    pub generic: Option<()>,
 }
 
 /// It has one of the two.

@@ -3,3 +3,4 @@
 pub mod container;
 pub mod metadata;
 pub mod read;
+pub mod write;

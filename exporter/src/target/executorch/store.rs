@@ -3,22 +3,17 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
-use std::ops::Range;
 
 use modelcut_formats::pte::write::{Blob, Method, Program, ProgramFile};
 use modelcut_io::AtPath;
 use modelcut_io::progress::Task;
 use modelcut_manifests::Precision;
-use rayon::prelude::*;
 
 use super::metadata;
 use crate::error::Result;
 use crate::ir::{Weight, WeightId};
 use crate::output::Output;
 use crate::quant::{self, Encoded, Quantized};
-
-/// Blocks that are encoded while the previous ones are written: a few megabytes in flight.
-const BLOCKS_IN_FLIGHT: usize = 16;
 
 /// A matrix as the file holds it.
 #[derive(Clone, Copy)]
@@ -64,8 +59,8 @@ impl<'a> Store<'a> {
 
     /// Writes the whole file.
     pub fn write(self, methods: Vec<Method>, &Output { ref file, path, .. }: &Output, task: &dyn Task) -> Result<()> {
-        let Self { mut program, quantized: Quantized { model, plan, rounded }, placed, mut repacked } = self;
-        methods.into_iter().chain(metadata::methods(model)).for_each(|method| program.add(method));
+        let Self { mut program, quantized, placed, mut repacked } = self;
+        methods.into_iter().chain(metadata::methods(&quantized.model)).for_each(|method| program.add(method));
         let ids: BTreeSet<WeightId> = placed.keys().chain(repacked.keys()).copied().collect();
         let mut file = ProgramFile::create(program, file).at(path)?;
         let mut append = |id: WeightId, encoded: &Encoded| {
@@ -77,24 +72,7 @@ impl<'a> Store<'a> {
             repacked.get_mut(&id).map_or(Ok(()), |repacked| repacked.append(encoded, &mut file))
         };
 
-        let mut blocks = Vec::new();
-        for id in ids {
-            match rounded.get(&id) {
-                Some(encoded) => append(id, encoded).at(path)?,
-                None => blocks.extend(model.weights[id].blocks().into_iter().map(|rows| (id, rows))),
-            }
-        }
-        let mut ready: Vec<(WeightId, Encoded)> = Vec::new();
-        for batch in blocks.chunks(BLOCKS_IN_FLIGHT).chain([&[][..]]) {
-            let encode =
-                |(id, rows): &(_, Range<_>)| quant::encode_rows(&model.weights[*id], plan.of(*id), rows.clone());
-            let (written, next) = rayon::join(
-                || ready.iter().try_for_each(|(id, encoded)| append(*id, encoded)),
-                || batch.par_iter().map(encode).collect::<Vec<_>>(),
-            );
-            written.at(path)?;
-            ready = batch.iter().zip(next).map(|(block, encoded)| Ok((block.0, encoded?))).collect::<Result<_>>()?;
-        }
+        quant::stream(quantized, ids, |id, encoded| append(id, encoded).at(path))?;
         file.finish().at(path)?;
         Ok(())
     }

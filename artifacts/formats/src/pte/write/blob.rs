@@ -22,18 +22,6 @@ pub trait Delegate: Send {
     fn serialize(&self, key: &dyn Fn(Blob) -> Digest) -> Vec<u8>;
 }
 
-/// Finishes a FlatBuffer with `identifier` after the root offset, and `header` after that.
-///
-/// The header's length must be a multiple of 8, or the tables would lose their alignment.
-pub(super) fn flatbuffer<T>(root: impl planus::WriteAsOffset<T>, identifier: &[u8; 4], header: &[u8]) -> Vec<u8> {
-    // planus can write an identifier, but puts it before the root offset, where no reader looks.
-    let mut builder = planus::Builder::new();
-    let (offset, tables) = builder.finish(root, None).split_at(4);
-    let inserted = [identifier, header, &[0; 4]].concat();
-    let offset = u32::from_le_bytes([offset[0], offset[1], offset[2], offset[3]]) + inserted.len() as u32;
-    [&offset.to_le_bytes(), &inserted[..], tables].concat()
-}
-
 /// A delegate's blob: the header that both backends use, with `magic`, then the finished `graph`.
 pub(super) fn delegate_blob(magic: &[u8; 4], graph: &[u8]) -> Vec<u8> {
     const HEADER_BYTES: u16 = 30;

@@ -6,8 +6,9 @@ use std::ops::Range;
 
 use modelcut_manifests::{Digest, Hasher};
 
-use super::blob::{Blob, Delegate, flatbuffer};
+use super::blob::{Blob, Delegate};
 use super::method::Method;
+use crate::flatbuffer;
 use crate::tables::program as table;
 
 /// Methods, and the blobs that they share.
@@ -201,7 +202,7 @@ impl Layout {
             mutable_data_segments: Some(Vec::new()),
             named_data: Some(named_data),
         };
-        let mut bytes = flatbuffer(&program, b"ET12", &[0; HEADER_BYTES as usize]);
+        let mut bytes = flatbuffer::finish(planus::Builder::new(), &program, b"ET12", &[0; HEADER_BYTES as usize]);
         let sizes = [bytes.len() as u64, base, self.bytes].map(u64::to_le_bytes);
         let header = [b"eh00", &HEADER_BYTES.to_le_bytes(), sizes.as_flattened()].concat();
         bytes[8..][..header.len()].copy_from_slice(&header);

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use modelcut_manifests::Digest;
 
-use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
+use super::blob::{Blob, Delegate, delegate_blob};
+use crate::flatbuffer;
 use crate::pte::gpu::{Call, Graph, Home, Storage, Tensor, Value};
 use crate::tables::vulkan::{self as table, ValueKind};
 
@@ -98,7 +99,7 @@ impl Delegate for VulkanGraph {
             output_ids: Some(self.graph.outputs.clone()),
             constants: Some(self.constants.iter().map(named).collect()),
         };
-        delegate_blob(b"VH00", &flatbuffer(&graph, b"VK00", &[]))
+        delegate_blob(b"VH00", &flatbuffer::finish(planus::Builder::new(), &graph, b"VK00", &[]))
     }
 }
 

@@ -2,7 +2,8 @@
 
 use modelcut_manifests::Digest;
 
-use super::blob::{Blob, Delegate, delegate_blob, flatbuffer};
+use super::blob::{Blob, Delegate, delegate_blob};
+use crate::flatbuffer;
 use crate::tables::xnnpack as table;
 
 /// A graph whose constants are all named blobs of the program.
@@ -48,6 +49,6 @@ impl Delegate for XnnpackGraph {
             constant_data: Some([Default::default()].into_iter().chain(self.constants.iter().map(named)).collect()),
             ..Default::default()
         };
-        delegate_blob(b"XH00", &flatbuffer(&graph, b"XN01", &[]))
+        delegate_blob(b"XH00", &flatbuffer::finish(planus::Builder::new(), &graph, b"XN01", &[]))
     }
 }
