@@ -64,7 +64,8 @@ pub fn run(
         let own_bias = bias_of(graph, value);
         let result = apply(&given, &matrix, own_bias);
         drop(given);
-        let felt = sensitivity.of_tokens(&readers[source.0], result.rows());
+        let felt =
+            sensitivity.of_tokens(readers[source.0].iter().filter_map(|&it| graph[it].op.layer()), result.rows());
         let (target, importance) = match residual(graph, &readers, value) {
             Some(stream) => aim_at_sum(&result, &exact[stream], &lossy[stream]),
             None => (None, vec![1.0; result.rows()]),
@@ -89,7 +90,7 @@ pub fn run(
         drop(target);
         exact.set(graph, value, result);
 
-        rounded.insert(id, input.hessian.round_for(&mut matrix, precision, &sensitivity.take_outputs(value)));
+        rounded.insert(id, input.hessian.round_for(&mut matrix, precision, &sensitivity.take_outputs(id)));
         let bias = centre.iter().zip(matrix.iter_rows()).map(|(centre, row)| centre - math::dot(row, &input.mean));
         let bias = input.form.biased.then(|| Vec::from_iter(bias));
         lossy.set(graph, value, apply(&input.tokens, &matrix, bias.as_deref()));
@@ -107,7 +108,7 @@ fn round_table(table: &Weight, hessian: &Hessian, precision: Precision) -> Resul
 }
 
 fn look_up(rounded: &Encoded, table: &Weight, precision: Precision, ids: &Matrix) -> Matrix {
-    let rows = ids.values().iter().map(|&id| rounded.row(id as usize, table.rows));
+    let rows = ids.values().iter().map(|&id| rounded.rows(id as usize..id as usize + 1, table.rows));
     quant::decode(&rows.collect(), precision, table.columns)
 }
 

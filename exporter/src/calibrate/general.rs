@@ -106,7 +106,7 @@ impl General {
             match &quantized.model.methods[..] {
                 _ if !self.rounds_four_bits => {}
                 [graph] if tokens(graph, &batch) >= FEWEST_TOKENS => {
-                    let sensitivity = Sensitivity::of(quantized, &batch, progress)?;
+                    let sensitivity = Sensitivity::of(quantized, None, &batch, progress)?;
                     fit_layers::run(quantized, &batch, sensitivity, progress)?;
                 }
                 _ => drop(round_tower::run(quantized, method, &batch, SYNTHETIC.1, progress)?),

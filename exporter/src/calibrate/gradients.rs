@@ -35,7 +35,7 @@ enum Loss {
 
 impl<'a> Gradients<'a> {
     pub fn of(model: &'a Model) -> Result<Self, NoBackward> {
-        let graph = &model.methods[model.methods.len() - 1];
+        let graph = model.last_method();
         let (loss, exit) = match model.interface.contract().output {
             OutputKind::Reply { .. } | OutputKind::Transcript { .. } => (Loss::Divergence, graph.last_token()),
             OutputKind::Logits { classes: 2.. } | OutputKind::TokenLogits { .. } => (Loss::Divergence, None),

@@ -6,7 +6,7 @@ use super::gradients::LOGITS_AT_ONCE;
 use super::sensitivity::{self, PART};
 use crate::ir::eval::{Cache, STRETCH};
 use crate::ir::{AttentionMask, Graph, Node, Op, Symbol, Value};
-use crate::quant::{Quantized, encoded_bytes};
+use crate::quant::{Quantized, stored_bytes};
 
 const FLOAT: u64 = size_of::<f32>() as u64;
 
@@ -52,14 +52,14 @@ fn sampling(Quantized { model, .. }: &Quantized, graph: &Graph, Extent { sampled
     if sampled == 0 { 0 } else { cache + (2 * layers).min(Cache::HELD_BYTES as u64) }
 }
 
-/// The moments of every layer, a stretch of values with its gradients, and a run of logits with its probe and a copy of each.
+/// The moments of every layer, some also as if rotated, a stretch of values with its gradients, and a run of logits with its probe and a copy of each.
 fn tracing(quantized: &Quantized, graph: &Graph, extent: Extent) -> u64 {
     let inputs = (extent.inputs * PART).div_ceil(extent.tokens.max(PART));
     let part = Extent { inputs, tokens: extent.tokens.min(PART), ..extent };
     let values: u64 = graph.nodes.iter().map(|node| part.bytes(node)).sum();
     let stretch = values.min(FLOAT * STRETCH as u64) + 2 * live(graph, part).into_iter().max().unwrap_or(0);
     let vocabulary = graph.last_token().and(graph.results().last()).map_or(0, |ty| ty.width());
-    moments(quantized) + stretch + 4 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
+    2 * moments(quantized) + stretch + 4 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
 }
 
 fn moments(quantized: &Quantized) -> u64 {
@@ -87,8 +87,7 @@ fn rounding(quantized: &Quantized, graph: &Graph, extent: Extent, is_fitted: boo
     for (node, live) in graph.nodes.iter().zip(live(graph, extent)) {
         let Some(id) = plan.low_bit_layer(node, &model.weights) else { continue };
         let weight = &model.weights[id];
-        let (data, scales) = encoded_bytes(weight.rows, weight.columns, plan.of(id));
-        held += data + scales;
+        held += stored_bytes(weight, plan.of(id));
         if weight.role == WeightRole::Layer {
             let statistics = FLOAT * (2 * weight.columns.pow(2) as u64 + 3 * weight.count());
             let copies = runs * extent.bytes(&graph[node.inputs[0]]) + extent.bytes(node);

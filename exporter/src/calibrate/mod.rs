@@ -2,9 +2,11 @@
 //!
 //! For 8 bits, `eight_bits` finds the ranges of a general graph's activations, and the layers to leave in floats.
 //!
-//! For 4 bits, `fit_layers` rounds it layer by layer, each making up for the errors of those before.
+//! For 4 bits, `sensitivity` traces what errors cost, `balance` evens that out between a layer's columns, and
+//! `fit_layers` rounds the model layer by layer, each making up for the errors of those before.
 //! An image or audio tower goes before that, through `round_tower`, which trusts its inputs less.
 
+mod balance;
 mod conversation;
 mod eight_bits;
 mod equalize_channels;
@@ -38,7 +40,7 @@ pub use self::feed::Feed;
 use self::general::General;
 pub use self::gradients::Gradients;
 use self::media::Media;
-use self::sensitivity::Sensitivity;
+pub use self::sensitivity::{Rotation, Sensitivity};
 pub use self::shared::Shared;
 pub use self::shared::cpu;
 use self::text::Text;
@@ -59,6 +61,8 @@ pub struct Calibration {
     feed: Feed,
     /// The text, once the model has written its part, and its digest.
     batch: Option<(Batch, Digest)>,
+    /// Empty until it is traced.
+    pub sensitivity: Sensitivity,
     /// Of what has been done.
     pub record: Option<CalibrationRecord>,
 }
@@ -116,14 +120,28 @@ impl Calibration {
         Ok(())
     }
 
+    /// Before any pass that depends on the target, so that every variant shares it.
+    pub fn trace(
+        &mut self,
+        quantized: &Quantized,
+        rotation: impl FnOnce() -> Option<Rotation>,
+        (shared, progress): (Shared, &dyn Progress),
+    ) -> Result<()> {
+        let Some((batch, given)) = &self.batch else { return Ok(()) };
+        let inputs = Digest::of(format!("{given} {:?}", sensitivity::scope(quantized)));
+        let trace = || Sensitivity::of(quantized, rotation().as_ref(), batch, progress);
+        self.sensitivity = shared.exact(Product::Statistics, &quantized.model, inputs, trace)?;
+        Ok(())
+    }
+
+    pub fn balance(&mut self, quantized: &mut Quantized) -> Result<()> {
+        balance::run(quantized, &mut self.sensitivity)
+    }
+
     pub fn fit_layers(&mut self, quantized: &mut Quantized, shared: Shared, progress: &dyn Progress) -> Result<()> {
         let Some((batch, given)) = self.batch.take() else { return Ok(()) };
-        shared.rounding(Product::Layers, quantized, given, |quantized| {
-            let inputs = Digest::of(format!("{given} {:?}", sensitivity::scope(quantized)));
-            let trace = || Sensitivity::of(quantized, &batch, progress);
-            let sensitivity = shared.exact(Product::Statistics, &quantized.model, inputs, trace)?;
-            fit_layers::run(quantized, &batch, sensitivity, progress)
-        })
+        let sensitivity = std::mem::take(&mut self.sensitivity);
+        shared.rounding(Product::Layers, quantized, given, |it| fit_layers::run(it, &batch, sensitivity, progress))
     }
 
     /// About the most bytes that the steps to come hold at once.

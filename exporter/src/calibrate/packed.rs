@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 
 use modelcut_io::Digest;
 
-use crate::ir::{Value, WeightId};
+use crate::ir::WeightId;
 use crate::math::Matrix;
 use crate::quant::Encoded;
 
@@ -65,20 +65,15 @@ impl<K: Packed + Ord, V: Packed> Packed for BTreeMap<K, V> {
     }
 }
 
-macro_rules! index {
-    ($($index:ident),*) => {$(
-        impl Packed for $index {
-            fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
-                self.0.pack(out)
-            }
+impl Packed for WeightId {
+    fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.0.pack(out)
+    }
 
-            fn unpack(input: &mut dyn Read) -> io::Result<Self> {
-                usize::unpack(input).map(Self)
-            }
-        }
-    )*};
+    fn unpack(input: &mut dyn Read) -> io::Result<Self> {
+        usize::unpack(input).map(Self)
+    }
 }
-index!(Value, WeightId);
 
 impl Packed for () {
     fn pack(&self, _: &mut dyn Write) -> io::Result<()> {

@@ -42,7 +42,7 @@ pub fn write_texts(
     length: usize,
     progress: &dyn Progress,
 ) -> Result<Vec<Vec<u32>>> {
-    let graph = &model.methods[model.methods.len() - 1];
+    let graph = model.last_method();
     let mut random = ChaCha8Rng::seed_from_u64(SEED + 1);
     let (mut texts, mut follow_ups): (Vec<_>, Vec<_>) =
         prompts.into_iter().map(|prompt| (prompt.opening, prompt.follow_ups.into_iter())).unzip();

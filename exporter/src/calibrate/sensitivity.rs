@@ -14,7 +14,7 @@ use super::gradients::Gradients;
 use super::packed::Packed;
 use crate::error::Result;
 use crate::ir::eval::Batch;
-use crate::ir::{Model, Op, Value, Weight, WeightId};
+use crate::ir::{Model, Op, Weight, WeightId};
 use crate::math::{self, Factor, Matrix};
 use crate::quant::{Hessian, Quantized};
 
@@ -29,14 +29,25 @@ const GRADIENTS_A_SAMPLE: [f32; 2] = [12.0, 6.0];
 /// Covers the directions that the text happened to leave quiet.
 const EXTRA_DAMPING: f32 = 0.02;
 
+/// What some targets will do to a decoder's residual stream.
+pub struct Rotation {
+    pub matrix: Matrix,
+    pub writers: Vec<WeightId>,
+}
+
+/// It is taken before the model is balanced or rotated, and follows those changes, so that it serves every target.
 #[derive(Default)]
 pub struct Sensitivity {
     /// For each block of a layer's outputs, the second moments of their gradients.
-    outputs: BTreeMap<Value, Vec<Matrix>>,
+    outputs: BTreeMap<WeightId, Vec<Matrix>>,
+    /// The same for the layers that write the residual stream, should that be rotated.
+    rotated: BTreeMap<WeightId, Vec<Matrix>>,
     /// For a table: those of what its rows are multiplied by, as it is looked up and as it projects.
     tables: BTreeMap<WeightId, Matrix>,
     /// For a layer, the energy of each token's gradient.
-    tokens: BTreeMap<Value, Vec<f32>>,
+    tokens: BTreeMap<WeightId, Vec<f32>>,
+    /// For a layer, the energy of each of its inputs, where a token counts by its gradient's.
+    pub inputs: BTreeMap<WeightId, Vec<f32>>,
     /// About how many independent gradients have been seen.
     samples: usize,
 }
@@ -57,12 +68,11 @@ fn parts(Quantized { model, plan, .. }: &Quantized, batch: &Batch) -> Vec<(Range
     parts
 }
 
-/// The layers and the tables that are to be rounded, to whichever form of four bits.
+/// The layers, and the tables that are to be rounded to whichever form of four bits.
 pub fn scope(Quantized { model, plan, .. }: &Quantized) -> (Vec<WeightId>, Vec<WeightId>) {
-    let nodes = model.methods.last().into_iter().flat_map(|graph| &graph.nodes);
-    let layers = nodes.filter_map(|node| plan.low_bit_layer(node, &model.weights));
+    let layers = model.methods.last().into_iter().flat_map(|graph| &graph.nodes).filter_map(|node| node.op.layer());
     let tables = model.weights.iter().filter(|(id, weight)| is_rounded_table(weight, plan.of(*id)));
-    (layers.filter(|&id| model.weights[id].role != WeightRole::Vocabulary).collect(), tables.map(|it| it.0).collect())
+    (layers.filter(|&id| model.weights[id].role == WeightRole::Layer).collect(), tables.map(|it| it.0).collect())
 }
 
 /// The second moments that are held for a layer until it is rounded.
@@ -70,9 +80,13 @@ pub fn moments(&Weight { rows, columns, .. }: &Weight) -> usize {
     if has_outputs(rows, columns) { rows * rows.min(BLOCK) } else { 0 }
 }
 
-/// A table with an embedding for each layer is too wide for its moments to be had.
+/// A table with an embedding for each layer is too wide for its moments to be had, and six bits gain little by them.
 fn is_rounded_table(weight: &Weight, precision: Precision) -> bool {
-    precision.is_low_bit() && weight.role == WeightRole::Vocabulary && !weight.is_on_grid && !weight.is_per_layer
+    precision.is_low_bit()
+        && precision != Precision::Q6K
+        && weight.role == WeightRole::Vocabulary
+        && !weight.is_on_grid
+        && !weight.is_per_layer
 }
 
 fn writes(model: &Model) -> bool {
@@ -87,7 +101,12 @@ fn has_outputs(rows: usize, columns: usize) -> bool {
 
 impl Sensitivity {
     /// Knows nothing of a graph that has no backward pass. Of the plan it reads only its [`scope`].
-    pub fn of(quantized: &Quantized, batch: &Batch, progress: &dyn Progress) -> Result<Self> {
+    pub fn of(
+        quantized: &Quantized,
+        rotation: Option<&Rotation>,
+        batch: &Batch,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
         let (Quantized { model, plan, .. }, mut found) = (quantized, Self::default());
         let (Ok(gradients), Some(graph)) = (Gradients::of(model), model.methods.last()) else { return Ok(found) };
         let (parts, (layers, _)) = (parts(quantized, batch), scope(quantized));
@@ -98,7 +117,7 @@ impl Sensitivity {
             found.samples += if writes(model) { tokens } else { tokens.min(4 * texts.len()) };
             gradients.visit(&part(model, batch, texts), &mut |value, input, gradient| {
                 let (Op::Embedding(id) | Op::Linear { weight: id, .. }) = graph[value].op else { return Ok(()) };
-                let (weight, layer) = (&model.weights[id], plan.low_bit_layer(&graph[value], &model.weights));
+                let weight = &model.weights[id];
                 let energies = Vec::from_iter(gradient.iter_rows().map(|row| math::vectorized!(math::dot(row, row))));
                 if weight.role == WeightRole::Vocabulary {
                     if is_rounded_table(weight, plan.of(id)) {
@@ -111,11 +130,20 @@ impl Sensitivity {
                             found.tables.entry(id).or_insert_with(|| Matrix::zeros(rows.columns(), rows.columns()));
                         total.add_scaled(1.0, &Factor::of(rows.view().transpose()).lower_gram());
                     }
-                } else if layer.is_some() {
+                } else if weight.role == WeightRole::Layer && graph[value].op.layer().is_some() {
                     if has_outputs(weight.rows, weight.columns) {
-                        found.add_outputs(value, &tempered(gradient, &energies));
+                        let gradient = tempered(gradient, &energies);
+                        add_blocks(found.outputs.entry(id).or_default(), &gradient);
+                        if let Some(Rotation { matrix, .. }) = rotation.filter(|it| it.writers.contains(&id)) {
+                            let gradient = math::quick_product(gradient.view(), matrix.view().transpose());
+                            add_blocks(found.rotated.entry(id).or_default(), &gradient);
+                        }
                     }
-                    found.tokens.entry(value).or_default().extend(energies);
+                    let totals = found.inputs.entry(id).or_insert_with(|| vec![0.0; weight.columns]);
+                    math::vectorized!(for (row, energy) in input.iter_rows().zip(&energies) {
+                        totals.iter_mut().zip(row).for_each(|(total, x)| *total += energy * x * x);
+                    });
+                    found.tokens.entry(id).or_default().extend(energies);
                     task.advance(weight.count() * tokens as u64);
                 }
                 Ok(())
@@ -124,21 +152,29 @@ impl Sensitivity {
         Ok(found)
     }
 
-    fn add_outputs(&mut self, layer: Value, gradient: &Matrix) {
-        let (width, totals) = (gradient.columns(), self.outputs.entry(layer).or_default());
-        let length = width.div_ceil(width.div_ceil(BLOCK)).next_multiple_of(HEAD);
-        for (index, start) in (0..width).step_by(length).enumerate() {
-            let block = gradient.view().get(0..gradient.rows(), start..width.min(start + length));
-            let moments = Factor::of(block.transpose()).lower_gram();
-            match totals.get_mut(index) {
-                Some(total) => total.add_scaled(1.0, &moments),
-                None => totals.push(moments),
-            }
+    /// Follows a layer whose outputs have been divided by these `factors`.
+    pub fn scale_outputs(&mut self, layer: WeightId, mut factors: &[f32]) {
+        for moments in self.outputs.get_mut(&layer).into_iter().flatten() {
+            let own = factors.split_off(..moments.rows()).unwrap_or_default();
+            moments.scale_columns(own);
+            moments.update_rows(|index, row| row.iter_mut().for_each(|moment| *moment *= own[index]));
         }
     }
 
+    /// Follows the [`Rotation`].
+    pub fn rotate(&mut self) {
+        self.outputs.append(&mut self.rotated);
+    }
+
+    /// Follows a table that was turned, so that what its rows are multiplied by is now `turn` times that.
+    pub fn turn_table(&mut self, table: WeightId, turn: &Matrix) {
+        let Some(lower) = self.tables.get_mut(&table) else { return };
+        let whole = Matrix::from_fn(lower.rows(), lower.rows(), |i, j| lower.row(i.max(j))[i.min(j)]);
+        *lower = Matrix::product(Matrix::product(turn.view(), whole.view()).view(), turn.view().transpose());
+    }
+
     /// For each block of a layer's outputs, or none if nothing is known of them.
-    pub fn take_outputs(&mut self, layer: Value) -> Vec<Hessian> {
+    pub fn take_outputs(&mut self, layer: WeightId) -> Vec<Hessian> {
         let blocks = self.outputs.remove(&layer).unwrap_or_default();
         let hessians = blocks.into_par_iter().map(|moments| self.hessian(moments, 1, GRADIENTS_A_SAMPLE[0]));
         hessians.collect::<Option<_>>().unwrap_or_default()
@@ -159,9 +195,9 @@ impl Sensitivity {
     }
 
     /// How much each of so many tokens matters to these layers, with a mean of 1, if all of them have been seen.
-    pub fn of_tokens(&self, layers: &[Value], count: usize) -> Option<Vec<f32>> {
+    pub fn of_tokens(&self, layers: impl Iterator<Item = WeightId>, count: usize) -> Option<Vec<f32>> {
         let mut totals = vec![0.0; count];
-        for energies in layers.iter().filter_map(|layer| self.tokens.get(layer)).filter(|it| it.len() == count) {
+        for energies in layers.filter_map(|layer| self.tokens.get(&layer)).filter(|it| it.len() == count) {
             math::add_scaled(&mut totals, 1.0, energies);
         }
         let mean = Some(math::sum(&totals, |it| it) / count as f32).filter(|mean| mean.is_normal())?;
@@ -172,14 +208,29 @@ impl Sensitivity {
 impl Packed for Sensitivity {
     fn pack(&self, out: &mut dyn Write) -> io::Result<()> {
         self.outputs.pack(out)?;
+        self.rotated.pack(out)?;
+        self.inputs.pack(out)?;
         self.tables.pack(out)?;
         self.tokens.pack(out)?;
         self.samples.pack(out)
     }
 
     fn unpack(input: &mut dyn Read) -> io::Result<Self> {
-        let ((outputs, tables), (tokens, samples)) = Packed::unpack(input)?;
-        Ok(Self { outputs, tables, tokens, samples })
+        let (((outputs, rotated), (inputs, tables)), (tokens, samples)) = Packed::unpack(input)?;
+        Ok(Self { outputs, rotated, inputs, tables, tokens, samples })
+    }
+}
+
+fn add_blocks(totals: &mut Vec<Matrix>, gradient: &Matrix) {
+    let width = gradient.columns();
+    let length = width.div_ceil(width.div_ceil(BLOCK)).next_multiple_of(HEAD);
+    for (index, start) in (0..width).step_by(length).enumerate() {
+        let block = gradient.view().get(0..gradient.rows(), start..width.min(start + length));
+        let moments = Factor::of(block.transpose()).lower_gram();
+        match totals.get_mut(index) {
+            Some(total) => total.add_scaled(1.0, &moments),
+            None => totals.push(moments),
+        }
     }
 }
 

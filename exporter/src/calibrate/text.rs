@@ -22,7 +22,7 @@ const BUILT_IN: &str = include_str!("passages.txt");
 const ENCODER_TOKENS: usize = 16_384;
 const DECODER_TOKENS: usize = 9216;
 /// Narrow layers have less to estimate: up to this width, a decoder gets so many.
-const NARROW: (usize, usize) = (768, 6144);
+const NARROW: (usize, usize) = (768, 4608);
 /// Each step of sampling reads the whole model, so many short texts cost less than a few long ones.
 const SAMPLED_LENGTH: usize = 128;
 const CONVERSED_LENGTH: usize = 170;

@@ -11,7 +11,7 @@ use modelcut_manifests::export::WeightRole;
 
 use super::{Derived, Stored};
 use crate::error::{Error, Result, refusal};
-use crate::math::{Matrix, quick_product};
+use crate::math::{self, Matrix, quick_product};
 
 /// Elements in a block of rows: enough to keep a core busy, few enough to stay in its cache.
 pub const BLOCK_ELEMENTS: usize = 1 << 16;
@@ -168,6 +168,18 @@ impl Weight {
     /// Holds only a block at a time.
     pub fn for_each_row(&self, mut visit: impl FnMut(&[f32])) -> Result<()> {
         self.blocks().into_iter().try_for_each(|rows| self.read(rows).map(|it| it.iter_rows().for_each(&mut visit)))
+    }
+
+    /// Each column's share of a row's energy, summed over the rows. They count alike, since each has its own scale.
+    pub fn column_energies(&self) -> Result<Vec<f32>> {
+        let mut energies = vec![0.0; self.columns];
+        self.for_each_row(|row| {
+            math::vectorized!({
+                let share = math::dot(row, row).max(1e-20).recip();
+                energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
+            });
+        })?;
+        Ok(energies)
     }
 
     pub fn pick_rows(&self, rows: impl IntoIterator<Item = usize>) -> Result<Matrix> {

@@ -113,6 +113,11 @@ pub fn through_softmax(gradient: &mut [f32], result: &[f32], factor: f32) {
     gradient.iter_mut().zip(result).for_each(|(gradient, chance)| *gradient = factor * chance * (*gradient - mean));
 }
 
+/// Of an even number of values, the upper of the two in the middle.
+pub fn median(values: &[f32]) -> f32 {
+    *values.to_vec().select_nth_unstable_by(values.len() / 2, f32::total_cmp).1
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -77,24 +77,14 @@ fn last_feed_forward<'a>(graph: &Graph, weights: &'a Weights, norm: Value) -> Op
 fn outlier_ratios(layer: &Weight) -> Result<Vec<f32>> {
     let mut largest = Vec::new();
     layer.for_each_row(|row| largest.push(math::max(row, f32::abs)))?;
-    let mut sorted = largest.clone();
-    sorted.sort_by(f32::total_cmp);
-    let median = sorted[sorted.len() / 2].max(1e-20);
+    let median = math::median(&largest).max(1e-20);
     Ok(largest.iter().map(|largest| (largest / median).clamp(1.0, SMALLEST_FACTOR.recip())).collect())
 }
 
-/// Each column's root mean square as a multiple of the whole's. Every row counts alike, since each has its own scale.
+/// Each column's root mean square as a multiple of the whole's.
 fn column_sizes(layers: &[&Weight]) -> Result<Vec<f32>> {
-    let energies_of = |layer: &&Weight| {
-        let mut energies = vec![0.0; layer.columns];
-        layer.for_each_row(|row| {
-            let share = math::dot(row, row).max(1e-20).recip();
-            energies.iter_mut().zip(row).for_each(|(energy, x)| *energy += share * x * x);
-        })?;
-        Ok(energies)
-    };
     let mut energies = vec![0.0; layers[0].columns];
-    for part in layers.par_iter().map(energies_of).collect::<Result<Vec<_>>>()? {
+    for part in layers.par_iter().map(|layer| layer.column_energies()).collect::<Result<Vec<_>>>()? {
         math::add_scaled(&mut energies, 1.0, &part);
     }
     let mean = math::sum(&energies, |energy| energy).max(1e-20) / energies.len() as f32;

@@ -26,12 +26,16 @@ pub enum Kind {
 }
 
 /// Each does nothing where the model, its precision or its target has no use for it.
-const PASSES: [(&str, Kind, Pass); 8] = [
+const PASSES: [(&str, Kind, Pass); 10] = [
     ("sample-text", Calibrate, |cx| cx.calibration.gather_text(&cx.quantized.model, cx.shared, cx.progress)),
     ("equalize-columns", Rewrite, equalize::run),
     ("isolate-outlier-neurons", Rewrite, outlier_neurons::run),
     ("calibrate-on-samples", Calibrate, |cx| cx.calibration.run_samples(cx.quantized, cx.progress)),
     ("calibrate-tower", Calibrate, |cx| cx.calibration.round_tower(cx.quantized, cx.shared, cx.progress)),
+    ("trace-errors", Calibrate, |cx| {
+        cx.calibration.trace(cx.quantized, || rotate::foreseen(&cx.quantized.model), (cx.shared, cx.progress))
+    }),
+    ("balance-columns", Calibrate, |cx| cx.calibration.balance(cx.quantized)),
     ("rotate-residual-stream", Rewrite, rotate::run),
     ("calibrate-layers", Calibrate, |cx| cx.calibration.fit_layers(cx.quantized, cx.shared, cx.progress)),
     ("narrow-to-last-token", Narrow, last_token::run),

@@ -14,6 +14,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::Context;
+use crate::calibrate::Rotation;
 use crate::error::Result;
 use crate::ir::{Edit, Graph, Model, Node, Norm, Op, Port, Value, Weight, WeightId, Weights};
 use crate::math::{self, Matrix};
@@ -21,6 +22,14 @@ use crate::quant::Quantized;
 
 /// So many rows of a table tell its mean.
 const SAMPLED_ROWS: usize = 2048;
+
+/// What [`run`] would do, whatever the target.
+pub fn foreseen(model: &Model) -> Option<Rotation> {
+    let graph = model.last_method();
+    let Stream { entry, writers, .. } = Stream::find(graph, &model.weights)?;
+    let writers = writers.into_iter().filter_map(|writer| graph[writer].op.layer()).collect();
+    Some(Rotation { matrix: flat_rotation(graph[entry].ty.width()), writers })
+}
 
 /// Does nothing to a graph whose stream cannot be rotated, such as an encoder's.
 pub fn run(cx: &mut Context) -> Result<()> {
@@ -33,6 +42,7 @@ pub fn run(cx: &mut Context) -> Result<()> {
     let Some((stream, graph)) = graph.and_then(|it| Some((Stream::find(it, weights)?, it))) else { return Ok(()) };
     let width = graph[stream.entry].ty.width();
     let rotation = Arc::new(flat_rotation(width));
+    cx.calibration.sensitivity.rotate();
 
     for (norm, readers) in stream.readers {
         let Op::Norm(Norm { gain, .. }) = &mut graph[norm].op else { continue };
@@ -63,7 +73,9 @@ pub fn run(cx: &mut Context) -> Result<()> {
             let common = plan.of(table).is_low_bit().then(|| common_direction(&weights[table])).transpose()?;
             let shrunk = common.as_ref().map(|(unit, factor)| stretched(&rotation, unit, *factor).into());
             weights[table].edit(Edit::RotateInput(shrunk.unwrap_or_else(|| rotation.clone())));
-            turned.insert(table, common.map(|(unit, factor)| stretched(&rotation, &unit, factor.recip())));
+            let restoring = common.map(|(unit, factor)| stretched(&rotation, &unit, factor.recip()));
+            cx.calibration.sensitivity.turn_table(table, restoring.as_ref().unwrap_or(&rotation));
+            turned.insert(table, restoring);
         }
     }
 

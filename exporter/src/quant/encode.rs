@@ -73,6 +73,12 @@ pub fn stored_columns(columns: usize, precision: Precision) -> usize {
     Int4::of(precision, columns).map_or(columns, Int4::columns)
 }
 
+/// With its scales.
+pub fn stored_bytes(weight: &Weight, precision: Precision) -> u64 {
+    let (data, scales) = encoded_bytes(weight.rows, weight.columns, precision);
+    data + scales
+}
+
 /// The lengths of [`Encoded::data`] and [`Encoded::scales`].
 pub fn encoded_bytes(rows: usize, columns: usize, precision: Precision) -> (u64, u64) {
     let (rows, count) = (rows as u64, (rows * stored_columns(columns, precision)) as u64);

@@ -1,5 +1,7 @@
 //! What every precision's encoder gives.
 
+use std::ops::Range;
+
 /// Rows of a matrix as a file stores them. Blocks of rows concatenate. GGUF keeps its scales among the data.
 #[derive(Clone, Default)]
 pub struct Encoded {
@@ -8,9 +10,9 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// One of so many `rows`.
-    pub fn row(&self, index: usize, rows: usize) -> Self {
-        let own = |bytes: &[u8]| bytes[index * (bytes.len() / rows)..][..bytes.len() / rows].to_vec();
+    /// Some `rows` of so many in `all`.
+    pub fn rows(&self, rows: Range<usize>, all: usize) -> Self {
+        let own = |bytes: &[u8]| bytes[rows.start * (bytes.len() / all)..rows.end * (bytes.len() / all)].to_vec();
         Self { data: own(&self.data), scales: own(&self.scales) }
     }
 }

@@ -15,7 +15,9 @@ mod scheme;
 mod stream;
 
 pub use compensated::{Hessian, scaled_together};
-pub use encode::{decode, encode, encode_block, encode_rows, encoded_bytes, round_activations, stored_columns};
+pub use encode::{
+    decode, encode, encode_block, encode_rows, encoded_bytes, round_activations, stored_bytes, stored_columns,
+};
 pub use encoded::Encoded;
 pub use grouped::GROUP;
 pub use int4::Int4;

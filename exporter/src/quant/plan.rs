@@ -7,7 +7,7 @@ use modelcut_manifests::export::{Census, ExportOptions, WeightRole};
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::{Format, Precision};
 
-use super::encode::{encoded_bytes, stored_columns};
+use super::encode::{stored_bytes, stored_columns};
 use super::scheme::Scheme;
 use super::{Encoded, grid};
 use crate::error::Result;
@@ -143,8 +143,7 @@ impl Plan {
     }
 
     pub fn bytes(&self, weights: &Weights) -> u64 {
-        let sizes = weights.iter().map(|(id, weight)| encoded_bytes(weight.rows, weight.columns, self.of(id)));
-        sizes.map(|(data, scales)| data + scales).sum()
+        weights.iter().map(|(id, weight)| stored_bytes(weight, self.of(id))).sum()
     }
 
     /// As the file holds them, with any padding.

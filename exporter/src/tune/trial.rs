@@ -58,15 +58,15 @@ impl Quality {
 /// The exact model, and its answers to texts that nothing was fitted to.
 pub struct Judge<'a> {
     exact: Answers<'a>,
-    texts: Texts,
+    texts: &'a Texts,
     measure: Measure,
     /// Whether an answer is a choice among its columns.
     chooses: bool,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(model: &'a Model, texts: Texts, measure: Measure, chooses: bool) -> Result<Self> {
-        Ok(Self { exact: Answers::of(model, &texts, |_| None)?, texts, measure, chooses })
+    pub fn new(model: &'a Model, texts: &'a Texts, measure: Measure, chooses: bool) -> Result<Self> {
+        Ok(Self { exact: Answers::of(model, texts, |_| None)?, texts, measure, chooses })
     }
 
     pub fn measure(&self, quantized: Quantized, rounds_inputs: impl Fn(Precision) -> bool) -> Result<Quality> {
@@ -79,7 +79,7 @@ impl<'a> Judge<'a> {
         }
         let graph = model.last_method();
         let rounding = |value: Value| graph[value].op.layer().map(|id| plan.of(id)).filter(|&it| rounds_inputs(it));
-        let (found, mut misses) = (Answers::of(&model, &self.texts, rounding)?, Vec::new());
+        let (found, mut misses) = (Answers::of(&model, self.texts, rounding)?, Vec::new());
         for first in (0..found.states.rows()).step_by(FEW_ROWS) {
             let (exact, found) = (self.exact.some(first, |_| None)?, found.some(first, rounding)?);
             misses.par_extend((0..exact.rows()).into_par_iter().map(|row| self.miss(exact.row(row), found.row(row))));
@@ -169,11 +169,7 @@ impl Derived for AsStored {
         let (precision, columns) = (self.precision, self.weight.columns);
         let encoded = match &self.rounded {
             None => quant::encode_rows(&self.weight, precision, rows)?,
-            Some(Encoded { data, scales }) => {
-                let [from, to] = [rows.start, rows.end].map(|rows| quant::encoded_bytes(rows, columns, precision));
-                let (data, scales) = (&data[from.0 as usize..to.0 as usize], &scales[from.1 as usize..to.1 as usize]);
-                Encoded { data: data.to_vec(), scales: scales.to_vec() }
-            }
+            Some(whole) => whole.rows(rows, self.weight.rows),
         };
         Ok(quant::decode(&encoded, precision, columns).into_values())
     }

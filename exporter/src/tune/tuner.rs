@@ -38,6 +38,7 @@ pub struct Tuner<'a> {
     goal: Goal,
     /// As it was imported.
     exact: Model,
+    held_out: Texts,
     measure: Measure,
     /// Whether its answers are choices.
     chooses: bool,
@@ -69,8 +70,7 @@ impl<'a> Tuner<'a> {
             OutputKind::Logits { .. } | OutputKind::TokenLogits { .. } => (Measure::Cosine, true),
             _ => (Measure::Cosine, false),
         };
-        Texts::held_out(&exact)?;
-        Ok(Self { files, options, goal, exact, measure, chooses })
+        Ok(Self { files, options, goal, held_out: Texts::held_out(&exact)?, exact, measure, chooses })
     }
 
     pub fn interface(&self) -> &Interface {
@@ -105,7 +105,7 @@ impl<'a> Tuner<'a> {
         let (names, menu) = self.menu(&rewritten, &self.survey(&rewritten, &rounds_inputs, progress)?, times, slow);
         let choice = |mix: &Mix| BTreeMap::from_iter(names.iter().cloned().zip(menu.forms(mix).map(|it| it.0)));
 
-        let judge = Judge::new(&self.exact, Texts::held_out(&self.exact)?, measure, self.chooses)?;
+        let judge = Judge::new(&self.exact, &self.held_out, measure, self.chooses)?;
         let room = match measure {
             Measure::Cosine => floors.mean_cosine.map(|floor| 1.0 - floor),
             Measure::Kl => floors.max_kl,
@@ -120,7 +120,7 @@ impl<'a> Tuner<'a> {
         };
         let weights = &rewritten.model.weights;
         let others = weights.iter().filter(|(_, weight)| !names.contains(&weight.name));
-        let other_bytes = others.map(|(id, it)| size(it.rows, it.columns, rewritten.plan.of(id))).sum();
+        let other_bytes = others.map(|(id, it)| quant::stored_bytes(it, rewritten.plan.of(id))).sum();
         let chosen = match search::run(&menu, &goal, (room, other_bytes), try_out)? {
             Ok(chosen) => chosen,
             Err(closest) => return Ok(Err(OutOfReach { goal, measure, closest })),
@@ -203,7 +203,7 @@ impl<'a> Tuner<'a> {
                 .entry(weight.name.clone())
                 .or_insert_with(|| forms.iter().map(|&it| (it, Cost::default())).collect());
             for (place, (form, sum)) in sums.iter_mut().enumerate() {
-                let bytes = size(weight.rows, weight.columns, *form);
+                let bytes = quant::stored_bytes(weight, *form);
                 let count = (weight.rows * quant::stored_columns(weight.columns, *form)) as f64;
                 let time = |node: &Node| {
                     let Some([many, one]) = times.map(|times| times.0[form]) else {
@@ -231,11 +231,6 @@ impl<'a> Tuner<'a> {
 fn forms(target: Target) -> Vec<Precision> {
     let is_known = |&&form: &&Precision| form != Precision::Fp32 && target.accepts_for_a_layer(form).is_ok();
     Precision::ALL.iter().filter(is_known).copied().collect()
-}
-
-fn size(rows: usize, columns: usize, form: Precision) -> u64 {
-    let (data, scales) = quant::encoded_bytes(rows, columns, form);
-    data + scales
 }
 
 /// The best mixes for losses in even steps, down from that of the cheapest.

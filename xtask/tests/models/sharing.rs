@@ -76,10 +76,12 @@ impl Desk {
 fn forms_share_text_and_statistics_and_targets_the_rounding_and_no_byte_changes() {
     let desk = Desk::decoder("q4_0");
     assert_eq!(desk.reuses("xnnpack", "8da4w", ""), [false; 3]);
-    assert_eq!(desk.reuses("vulkan", "8da4w", "--prefill-chunk 4"), [true, false, true]);
+    assert_eq!(desk.reuses("vulkan", "8da4w", "--prefill-chunk 4"), [true; 3]);
     assert_eq!(desk.reuses("xnnpack", "8da4w-row", ""), [true, true, false]);
     assert_eq!(desk.reuses("xnnpack", "8da4w", "--layer *.0.mlp.*=fp16"), [true, false, false]);
-    assert_eq!(desk.reuses("gguf", "q4_0", ""), [true, false, false]);
+    assert_eq!(desk.reuses("litert", "8da4w", ""), [true; 3]);
+    assert_eq!(desk.reuses("gguf", "q4_0", "--layer *embed*=q8_0 --layer lm_head=q8_0"), [true, true, false]);
+    desk.export("gguf", "q4_0", "");
 
     assert!(desk.run("release", 0).contains("tiny gguf q4_0: reusing the rounded layers of"));
     assert!(desk.run("cache info", 0).contains("calibrations-v1"));
