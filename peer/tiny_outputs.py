@@ -124,6 +124,16 @@ def patches(pixels: torch.Tensor, side: int) -> tuple[torch.Tensor, int]:
     return pixels.reshape(3, across, side, across, side).permute(1, 3, 2, 4, 0).reshape(1, across**2, -1), across
 
 
+def gemma3n(case: Case) -> torch.Tensor:
+    """Its text model alone, since the checkpoint has no towers."""
+    config = transformers.AutoConfig.from_pretrained(case.original).text_config
+    model = transformers.Gemma3nForCausalLM(config).eval()
+    stored = load_file(case.original / "model.safetensors")
+    model.model.load_state_dict({name.removeprefix("model.language_model."): it for name, it in stored.items()})
+    shutil.copytree(case.original, case.saved)
+    return model(case.ids).logits[0, -1]
+
+
 def gemma4(case: Case) -> torch.Tensor:
     model = case.model(transformers.AutoModelForImageTextToText)
     processor = case.companion(transformers.Gemma4ImageProcessorPil)
@@ -149,6 +159,8 @@ RUNS = {
     "clip_text_model": clip_text,
     "clip_vision_model": clip_image,
     "gemma3_text": decoder,
+    "gemma3n": gemma3n,
+    "gemma3n_text": decoder,
     "gemma4": gemma4,
     "gemma4_text": decoder,
     "idefics3": vision_language,

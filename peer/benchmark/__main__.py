@@ -2,7 +2,7 @@
 
 Run it from the repository's root, on an idle machine, with a Python that has `peer/requirements.txt` installed:
 
-    python peer/benchmark [audit] [defaults] [embedder] [decoder] [unseen] [large] [gemma]
+    python peer/benchmark [audit] [defaults] [embedder] [decoder] [unseen] [large] [gemma] [gemma3n]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity] [divergence] [mixes]
     python peer/benchmark --photos FOLDER graphs
     python peer/benchmark commands
@@ -18,7 +18,7 @@ import graphs
 import llama_cpp
 from report import Report
 
-SUITES = ["audit", "defaults", "embedder", "decoder", "unseen", "large", "gemma"]
+SUITES = ["audit", "defaults", "embedder", "decoder", "unseen", "large", "gemma", "gemma3n"]
 GGUF_SUITES = ["gguf", "perplexity", "divergence", "mixes"]
 ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs", "commands"]
 

@@ -192,6 +192,17 @@ class Bench:
         self.gemma_on_vulkan(folder)
         shutil.rmtree(folder)
 
+    def gemma3n(self) -> None:
+        folder = self.work / "gemma3n"
+        billions = generated.gemma_3n_e2b().write(folder) / 1e9
+        options = ["--precision", "8da4w", "--calibration", "none", "--no-cache"]
+        for backend, file in [("litert", self.work / "gemma3n.litertlm"), ("xnnpack", self.work / "gemma3n.pte")]:
+            cost = measure([self.modelcut, "export", folder, "--backend", backend, *options, "-o", file])
+            size = f"{file.stat().st_size / 1e9:.1f} GB, {cost.seconds:.0f} s"
+            name = f"Generated Gemma 3n E2B ({billions:.1f}B) as 8da4w for {backend} ({size}), peak MB"
+            self.report.row(name, figure(cost.megabytes), "", "", self.report.judge("under 256", cost.megabytes < 256))
+        shutil.rmtree(folder)
+
     def resident(self, gemma: Path) -> float:
         """On the SDK, which embeds a whole context and decodes its last 128 tokens."""
         built = measure([self.modelcut, "runtime", "build", "--demo", "--format", "json"])

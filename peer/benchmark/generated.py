@@ -56,7 +56,7 @@ def bf16(value: float) -> bytes:
 
 
 def constant(tensor: str) -> float:
-    """Of a gain or a bound. Gemma 4 does not scale its scores down, so its queries must be small."""
+    """Of a gain or a bound. Gemma 3n and 4 do not scale their scores down, so their queries must be small."""
     return {"_min": -8, "_max": 8}.get(tensor[-4:], 0.1 if "q_norm" in tensor else 1)
 
 
@@ -157,3 +157,54 @@ def gemma_4_e2b() -> Design:
     }
     config = {"model_type": "gemma4", "text_config": text, "vision_config": vision}
     return Design(shapes, {"config.json": config, "preprocessor_config.json": {"max_soft_tokens": 280}})
+
+
+def gemma_3n_e2b() -> Design:
+    """Without its towers, which are not exported."""
+    vocabulary, own_vocabulary, width, inner, layers, own, streams, rank = 262400, 262144, 2048, 8192, 30, 256, 4, 64
+    tables = {
+        "embed_tokens": [vocabulary, width],
+        "embed_tokens_per_layer": [own_vocabulary, layers * own],
+        "per_layer_model_projection": [layers * own, width],
+        "per_layer_projection_norm": [own],
+        "norm": [width],
+    }
+    for end in ["altup_projections", "altup_unembed_projections"]:
+        tables |= {f"{end}.{index}": [width, width] for index in range(streams - 1)}
+    shapes = weights("model.language_model", tables)
+    layer = linears(width, 8 * 256, 2 * 256, inner) | gemma_norms(width, 256)
+    layer |= {
+        "altup.modality_router": [streams, width],
+        "altup.router_norm": [width],
+        "altup.prediction_coefs": [streams * streams, streams],
+        "altup.correction_coefs": [streams, streams],
+        "laurel.linear_left": [rank, width],
+        "laurel.linear_right": [width, rank],
+        "laurel.post_laurel_norm": [width],
+        "per_layer_input_gate": [own, width],
+        "per_layer_projection": [width, own],
+        "post_per_layer_input_norm": [width],
+    }
+    for index in range(layers):
+        prefix = f"model.language_model.layers.{index}"
+        shapes |= weights(prefix, layer) | {f"{prefix}.altup.correct_output_scale": [width]}
+
+    text = {"intermediate_size": [inner] * layers, "num_hidden_layers": layers, "num_kv_shared_layers": 10}
+    config = {"model_type": "gemma3n", "text_config": text | {"bos_token_id": 2, "eos_token_id": 1}}
+    return Design(shapes, {"config.json": config} | byte_tokenizer())
+
+
+def byte_tokenizer() -> dict[str, dict]:
+    """For a file that holds its tokenizer. It has Gemma's first special tokens, and then a token for each byte."""
+    special = ["<pad>", "<eos>", "<bos>", "<unk>"]
+    tokens = special + [f"<0x{byte:02X}>" for byte in range(256)]
+    flags = {"single_word": False, "lstrip": False, "rstrip": False, "normalized": False, "special": True}
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    tokenizer = {
+        "added_tokens": [{"id": index, "content": token} | flags for index, token in enumerate(special)],
+        "decoder": {"type": "ByteFallback"},
+        "model": {"type": "BPE", "byte_fallback": True, "vocab": vocabulary, "merges": []},
+    }
+    template = "{{ bos_token }}{% for message in messages %}{{ message.content }}{{ eos_token }}{% endfor %}"
+    settings = {"bos_token": "<bos>", "eos_token": "<eos>", "chat_template": template}
+    return {"tokenizer.json": tokenizer, "tokenizer_config.json": settings}

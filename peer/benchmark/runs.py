@@ -157,6 +157,15 @@ class Race:
         cosine = torch.cosine_similarity(shown, call("text_decoder", torch.cat([words, words], 1), start)).item()
         self.report.row(name, f"{cosine:.3f}", "", "", self.report.judge("finite, under 0.99", cosine < 0.99))
 
+    def gemma3n(self) -> None:
+        # The last id has no row of its own among the embeddings for each layer.
+        program, tokens = self.load("gemma3n"), torch.tensor([2, 105, 262143, 262399])
+        at_once = program.forward(feed(tokens, 0, 4)[0])[0].clone()
+        program.forward(feed(tokens, 0, 3)[0])
+        cosine = torch.cosine_similarity(at_once, program.forward(feed(tokens, 3, 4)[0])[0]).item()
+        name = "Generated Gemma 3n E2B: cosine of its logits for a prompt read at once and in two calls"
+        self.report.row(name, f"{cosine:.3f}", "", "", self.report.judge("over 0.9", cosine > 0.9))
+
     def graphs(self) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1

@@ -14,6 +14,7 @@ pub struct DecoderConfig {
     pub activation: Activation,
     pub epsilon: f32,
     pub logit_cap: Option<f32>,
+    pub streams: Option<Streams>,
     /// Of a tower that has no graph.
     pub vision: Option<VisionConfig>,
 }
@@ -22,6 +23,19 @@ impl DecoderConfig {
     pub fn name(&self, part: &str) -> String {
         [self.prefix, part].concat()
     }
+}
+
+/// Of a decoder that keeps several streams for each token, and computes only one in its blocks.
+#[derive(Clone)]
+pub struct Streams {
+    pub count: usize,
+    pub active: usize,
+    /// Whether that one is scaled on its way to the gate of a block's own embedding.
+    pub scales_output: bool,
+    /// Of the path beside each attention.
+    pub laurel_rank: usize,
+    /// For each block that is sparse, by how many deviations a neuron must exceed the mean of all to fire.
+    pub cutoffs: Vec<Option<f32>>,
 }
 
 /// A block that does not attend has the heads and the RoPE of those that do.
@@ -59,6 +73,10 @@ impl Mixer {
 
     pub fn window(self) -> Option<usize> {
         if let Self::Attention { window, .. } = self { window } else { None }
+    }
+
+    pub fn reuses(self) -> bool {
+        matches!(self, Self::Attention { reuses: true, .. })
     }
 }
 

@@ -46,9 +46,9 @@ pub fn infer(op: &Op, inputs: &[&TensorType], weights: &Weights) -> Option<Tenso
             (weight.columns == width && fits(bias, weight.rows)).then(|| with_width(weight.rows))
         }
         (Op::Norm(norm), [F32]) => same_if(width.is_multiple_of(norm.gain.len()) && fits(&norm.bias, norm.gain.len())),
-        (Op::Normalize | Op::LogScale, [F32]) => Some(x.clone()),
+        (Op::Normalize | Op::LogScale | Op::Sqrt, [F32]) => Some(x.clone()),
         (Op::Add | Op::Multiply, [F32, F32]) => {
-            same_if(x.shape.ends_with(&inputs[1].shape) && x.rows() == inputs[1].rows())
+            same_if(x.shape.ends_with(&inputs[1].shape) && x.rows() == inputs[1].rows() || *inputs[1] == with_width(1))
         }
         (Op::AddTable(table), [F32]) => {
             let table = &weights[*table];

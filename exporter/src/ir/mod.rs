@@ -16,7 +16,7 @@ mod verify;
 mod weight;
 
 pub use build::{Builder, Built, Expr, Rewriter, Unfit};
-pub use decoder::{Block, DecoderConfig, Extension, Heads, Mixer, Rope, VisionConfig};
+pub use decoder::{Block, DecoderConfig, Extension, Heads, Mixer, Rope, Streams, VisionConfig};
 pub use dim::{Dim, Factor, Symbol};
 pub use graph::{Graph, Node, Value};
 pub use model::{Model, Source};

@@ -42,11 +42,13 @@ pub enum Op {
     Norm(Norm),
     /// `x`
     Activation(Activation),
-    /// `a, b`
+    /// `x`
+    Sqrt,
+    /// `a, b`, where `b` may have one column for all of those of `a`.
     Add,
     /// `x`: plus an auxiliary matrix of its own shape, or of one row.
     AddTable(WeightId),
-    /// `a, b`
+    /// `a, b`, as for `Add`.
     Multiply,
     /// `x`: each column times its factor, or all times one.
     Scale(Vec<f32>),

@@ -42,8 +42,11 @@ impl Weights {
         for Weight { name, role, rows, columns, storage, edits, .. } in &self.0 {
             hasher.update(format!("{:?}", (name, role, rows, columns, discriminant(storage))));
             hasher.update(match storage {
-                Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => place(it),
+                Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) | Storage::Extended(it) => {
+                    place(it)
+                }
                 Storage::Computed(values) => floats(values.values()).to_string(),
+                Storage::Zeros => String::new(),
                 Storage::Derived(it) => format!("{:p}", Arc::as_ptr(it)),
             });
             for edit in edits {
@@ -93,7 +96,10 @@ pub enum Storage {
     Transposed(Stored),
     /// A tensor of this shape, with zeros below it and to its right.
     Padded(Stored, [usize; 2]),
+    /// A table whose first row also stands for each row that it lacks.
+    Extended(Stored),
     Computed(Matrix),
+    Zeros,
     /// Only in a model that tuning makes for a moment, and that shares nothing.
     Derived(Arc<dyn Derived>),
 }
@@ -212,7 +218,16 @@ impl Weight {
                 block.iter_rows_mut().zip(stored.chunks(width)).for_each(|(to, row)| to[..width].copy_from_slice(row));
                 block
             }
+            Storage::Extended(tensor) => {
+                let [start, end] = [rows.start, rows.end].map(|row| row.min(tensor.shape[0]));
+                let mut values = tensor.read(start * self.columns..end * self.columns)?;
+                if end < rows.end {
+                    values.extend(tensor.read(0..self.columns)?.repeat(rows.len() - (end - start)));
+                }
+                Matrix::new(self.columns, values)
+            }
             Storage::Computed(values) => values.slice(rows),
+            Storage::Zeros => Matrix::zeros(rows.len(), self.columns),
             Storage::Derived(it) => Matrix::new(self.columns, it.rows(rows)?),
         })
     }
@@ -242,8 +257,10 @@ impl Weight {
     /// An error that names the file that the weight came from.
     pub fn error(&self, complaint: &str, hint: &str) -> Error {
         match &self.storage {
-            Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) => it.error(complaint, hint),
-            Storage::Computed(_) | Storage::Derived(_) => refusal(self.name.as_ref(), complaint, hint),
+            Storage::Stored(it) | Storage::Transposed(it) | Storage::Padded(it, _) | Storage::Extended(it) => {
+                it.error(complaint, hint)
+            }
+            Storage::Computed(_) | Storage::Zeros | Storage::Derived(_) => refusal(self.name.as_ref(), complaint, hint),
         }
     }
 

@@ -55,6 +55,14 @@ pub fn normal_share(x: f32) -> f32 {
     if x < 0.0 { tail } else { 1.0 - tail }
 }
 
+/// The value below which this share of a normal distribution lies, by bisection.
+pub fn normal_quantile(share: f64) -> f32 {
+    let is_below = |x: f64| libm::erfc(-x / std::f64::consts::SQRT_2) < 2.0 * share;
+    (0..48)
+        .map(|halvings| 8.0 / (1u64 << halvings) as f64)
+        .fold(0.0, |x, step| if is_below(x) { x + step } else { x - step }) as f32
+}
+
 /// Combines `values` lane by lane and then across lanes.
 #[inline(always)]
 fn reduce(values: &[f32], start: f32, map: impl Fn(f32) -> f32, combine: impl Fn(f32, f32) -> f32) -> f32 {

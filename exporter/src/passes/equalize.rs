@@ -23,11 +23,17 @@ pub fn run(cx: &mut Context) -> Result<()> {
     let Quantized { model: Model { methods, weights, decoder, .. }, plan, .. } = cx.quantized;
     // In a runtime's own graph only a decoder's norms can take up the factors, and only four bits gain by them.
     let applies = cx.stores_graph || decoder.is_some() && plan.has_low_bits();
-    let equalize = |graph| equalize(graph, weights, plan, cx.rounds_activations);
+    let equalize = |graph| equalize(graph, weights, plan, cx.rounds_activations, cx.stores_graph);
     methods.iter_mut().filter(|_| applies).try_for_each(equalize)
 }
 
-fn equalize(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs: bool) -> Result<()> {
+fn equalize(
+    graph: &mut Graph,
+    weights: &mut Weights,
+    plan: &Plan,
+    rounds_inputs: bool,
+    adds_nodes: bool,
+) -> Result<()> {
     let readers = graph.readers();
     // From the end, so that a new node leaves the numbers of the norms still to come.
     for value in graph.values().rev() {
@@ -38,6 +44,9 @@ fn equalize(graph: &mut Graph, weights: &mut Weights, plan: &Plan, rounds_inputs
         let layers = graph.nodes.iter().filter(|node| node.inputs == [value]).filter_map(|node| node.op.layer());
         let layers = Vec::from_iter(layers.filter(|&layer| weights[layer].role == WeightRole::Layer));
         if layers.iter().all(|&it| plan.of(it) < Precision::Int8) || layers.iter().any(|&it| weights[it].is_on_grid) {
+            continue;
+        }
+        if !adds_nodes && layers.len() < readers[value.0].len() {
             continue;
         }
         let mut factors = column_sizes(&layers.iter().map(|&id| &weights[id]).collect::<Vec<_>>())?;

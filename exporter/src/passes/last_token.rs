@@ -18,9 +18,14 @@ pub fn narrowed(graph: &Graph, weights: &Weights) -> Graph {
     for (value, readers) in graph.readers().iter().enumerate().rev() {
         narrow[value] = match graph.nodes[value].op {
             Op::LastToken => true,
-            Op::Linear { .. } | Op::Norm(_) | Op::Activation(_) | Op::Add | Op::Multiply | Op::Scale(_) => {
-                !readers.is_empty() && readers.iter().all(|reader| narrow[reader.0])
-            }
+            Op::Linear { .. }
+            | Op::Norm(_)
+            | Op::Activation(_)
+            | Op::Add
+            | Op::Multiply
+            | Op::Scale(_)
+            | Op::Sqrt
+            | Op::Clamp { .. } => !readers.is_empty() && readers.iter().all(|reader| narrow[reader.0]),
             _ => false,
         };
     }

@@ -1,8 +1,10 @@
 //! The parts of models with rotary positions: RMS norms, attention in groups of heads, and gated feed-forward layers.
 
+use std::f64::consts::SQRT_2;
 use std::num::NonZeroUsize;
 
-use candle_core::{DType, Device, Tensor};
+use candle_core::cpu::erf::erf_inv;
+use candle_core::{D, DType, Device, Tensor};
 use candle_nn::ops::{rms_norm, sigmoid};
 
 use super::config::Result;
@@ -87,15 +89,24 @@ pub struct GatedMlp {
     up: Linear,
     down: Linear,
     activation: Activation,
+    /// The share of the gate's values that is to be zero, if they were normally distributed.
+    pub sparsity: f64,
 }
 
 impl GatedMlp {
     pub fn new([gate, up, down]: [Result<Linear>; 3], activation: Activation) -> Result<Self> {
-        Ok(Self { gate: gate?, up: up?, down: down?, activation })
+        Ok(Self { gate: gate?, up: up?, down: down?, activation, sparsity: 0.0 })
     }
 
     pub fn apply(&self, x: &Tensor) -> Result<Tensor> {
-        self.down.apply(&(self.activation.apply(&self.gate.apply(x)?)? * self.up.apply(x)?)?)
+        let mut gate = self.gate.apply(x)?;
+        if self.sparsity > 0.0 {
+            let mean = gate.mean_keepdim(D::Minus1)?;
+            let deviation = gate.broadcast_sub(&mean)?.sqr()?.mean_keepdim(D::Minus1)?.sqrt()?;
+            let cutoff = (mean + deviation * (SQRT_2 * erf_inv(2.0 * self.sparsity - 1.0)))?;
+            gate = gate.broadcast_sub(&cutoff)?.relu()?;
+        }
+        self.down.apply(&(self.activation.apply(&gate)? * self.up.apply(x)?)?)
     }
 }
 
@@ -123,8 +134,10 @@ impl Block {
 /// A layer of Gemma, for text or for images, which normalizes before and after each part.
 pub struct GemmaLayer {
     pub attention: Attention,
-    mlp: GatedMlp,
+    pub mlp: GatedMlp,
     norms: [RmsNorm; 4],
+    /// Gemma 3n's two layers of low rank beside the attention, and the norm after them.
+    pub laurel: Option<(Linear, Linear, RmsNorm)>,
 }
 
 impl GemmaLayer {
@@ -133,11 +146,15 @@ impl GemmaLayer {
         let names =
             ["input_layernorm", "post_attention_layernorm", "pre_feedforward_layernorm", "post_feedforward_layernorm"];
         let [first, second, third, fourth] = names.map(norm);
-        Ok(Self { attention, mlp, norms: [first?, second?, third?, fourth?] })
+        Ok(Self { attention, mlp, norms: [first?, second?, third?, fourth?], laurel: None })
     }
 
     pub fn apply(&self, x: &Tensor, place: &Positions, cache: &mut Option<KeyValues>) -> Result<Tensor> {
-        let x = (x + self.norms[1].apply(&self.attention.apply(&self.norms[0].apply(x)?, place, cache)?)?)?;
+        let normed = self.norms[0].apply(x)?;
+        let mut x = (x + self.norms[1].apply(&self.attention.apply(&normed, place, cache)?)?)?;
+        if let Some((left, right, norm)) = &self.laurel {
+            x = ((x + (&normed + norm.apply(&right.apply(&left.apply(&normed)?)?)?)?)? / SQRT_2)?;
+        }
         &x + self.norms[3].apply(&self.mlp.apply(&self.norms[2].apply(&x)?)?)?
     }
 }

@@ -76,6 +76,7 @@ pub fn hybrids() -> Vec<(&'static str, Tiny)> {
         ("gemma4-plain", plain.set("num_key_value_heads", 2)),
         ("gemma4", Tiny::new("gemma4").dtype(Dtype::Bf16)),
         ("gemma4-standardized", standardized.set("vision_config.use_clipped_linears", false).shards(2)),
+        ("gemma3n-text", Tiny::new("gemma3n_text")),
         ("lfm2", Tiny::new("lfm2")),
         ("lfm2-biased", Tiny::new("lfm2").set("conv_bias", true).set("conv_L_cache", 4)),
         ("lfm2-vl", Tiny::new("lfm2_vl")),
@@ -84,6 +85,15 @@ pub fn hybrids() -> Vec<(&'static str, Tiny)> {
             Tiny::new("lfm2_vl").set("vision_config.num_patches", 49).set("projector_use_layernorm", false),
         ),
     ]
+}
+
+/// With the settings of the published models, which are mostly left to their defaults, and which llama.cpp assumes.
+pub fn published_gemma3n() -> Tiny {
+    let usual = ["layer_types", "activation_sparsity_pattern"]
+        .iter()
+        .fold(Tiny::new("gemma3n_text"), |tiny, key| tiny.set(key, json!(null)));
+    let deep = usual.set("num_hidden_layers", 25).set("num_kv_shared_layers", 5).set("intermediate_size", 256);
+    deep.set("laurel_rank", 64).set("hidden_size_per_layer_input", 256).set("final_logit_softcapping", 30.0)
 }
 
 /// As Phi-4-mini, with a window besides: three quarters of each head turn, and it names code that transformers has too.
@@ -123,6 +133,7 @@ pub fn variations() -> Vec<(&'static str, Tiny)> {
     let sliding = |model_type| Tiny::new(model_type).set("use_sliding_window", true).set("sliding_window", 12);
     let bare = Tiny::new("llama").set("architectures", ["TinyModel"]).set("tie_word_embeddings", true).modules(&[]);
     let classifier = |model_type| Tiny::with_head(model_type, "ForSequenceClassification", &["no", "maybe", "yes"]);
+    let rearranged = Tiny::new("gemma3n_text").set("altup_num_inputs", 3).set("altup_active_idx", 1);
     vec![
         ("phi3", Tiny::new("phi3").set("sliding_window", 12).dtype(Dtype::Bf16)),
         ("phi4", phi4()),
@@ -132,6 +143,9 @@ pub fn variations() -> Vec<(&'static str, Tiny)> {
         ("qwen3-yarn", yarn("qwen3")),
         ("llama-yarn", Tiny::new("llama").set("rope_scaling", ramp)),
         ("llama-bare", bare),
+        ("gemma3n", Tiny::new("gemma3n").dtype(Dtype::Bf16)),
+        ("gemma3n-rearranged", rearranged.set("altup_correct_scale", false).set("attention_bias", true)),
+        ("gemma3n-published", published_gemma3n()),
         ("qwen3-embedder", last_token_embedder().then(derived::close_with_padding)),
         (
             "llama-embedder",

@@ -5,13 +5,14 @@ use std::path::Path;
 use serde_json::{Value, json};
 
 use super::tensors::{Tensors, size};
-use super::tokenizer::{self, BEGIN, CHAT_TEMPLATE, END, IMAGE, PAD, VOCABULARY};
+use super::tokenizer::{self, BEGIN, CHAT_TEMPLATE, END, IMAGE, PAD, VOCABULARY, byte};
 use super::towers::{CLIP_PARTS, IMAGE_TEMPLATE};
 use super::{Tiny, write_json};
 
-pub const HYBRIDS: [&str; 5] = ["gemma3_text", "gemma4_text", "gemma4", "lfm2", "lfm2_vl"];
+pub const HYBRIDS: [&str; 7] = ["gemma3_text", "gemma3n_text", "gemma3n", "gemma4_text", "gemma4", "lfm2", "lfm2_vl"];
 
-/// Windows are 12 tokens long. Gemma 4's last two layers reuse keys and values, and its image is 64 tokens.
+/// Windows are 12 tokens long. The last two layers of Gemma 3n and 4 reuse keys and values. Gemma 3n has no embeddings
+/// for each layer past the lower-case `u`, and no weights for its towers. Gemma 4's image is 64 tokens.
 pub fn config(model_type: &str) -> Value {
     let (sliding, full) = ("sliding_attention", "full_attention");
     let text = |own: Value| {
@@ -28,6 +29,13 @@ pub fn config(model_type: &str) -> Value {
             "num_hidden_layers": 3, "sliding_window": 12, "sliding_window_pattern": 2, "head_dim": 32,
             "query_pre_attn_scalar": 48, "rope_theta": 900.0, "rope_local_base_freq": 50.0,
         })),
+        "gemma3n_text" => text(json!({
+            "num_hidden_layers": 4, "layer_types": [sliding, full, sliding, full], "sliding_window": 12, "head_dim": 16,
+            "num_kv_shared_layers": 2, "intermediate_size": [192, 128, 96, 96], "laurel_rank": 32,
+            "activation_sparsity_pattern": [0.8, 0.6, 0.0, 0.0], "hidden_size_per_layer_input": 32,
+            "vocab_size_per_layer_input": byte(b'v'), "final_logit_softcapping": 6.0,
+        })),
+        "gemma3n" => json!({ "text_config": self::config("gemma3n_text"), "vision_config": {}, "audio_config": {} }),
         "gemma4_text" => text(json!({
             "num_hidden_layers": 5, "layer_types": [sliding, sliding, full, sliding, full], "sliding_window": 12,
             "num_key_value_heads": 1, "head_dim": 16, "global_head_dim": 32, "num_kv_shared_layers": 2,
@@ -79,7 +87,11 @@ pub fn write(folder: &Path, Tiny { config, seed, .. }: &Tiny) -> Tensors {
         }
         kind => {
             tokenizer::write(folder, None, &[], Some(CHAT_TEMPLATE));
-            if kind == "lfm2" { tensors.lfm2("model", config) } else { tensors.gemma("model", config) }
+            match kind {
+                "lfm2" => tensors.lfm2("model", config),
+                "gemma3n" => tensors.gemma("model.language_model", &config["text_config"]),
+                _ => tensors.gemma("model", config),
+            }
         }
     }
     tensors
@@ -91,14 +103,17 @@ impl Tensors {
             ["vocab_size", "hidden_size", "num_hidden_layers", "num_attention_heads", "num_key_value_heads"]
                 .map(|key| size(config, key));
         let optional = |key: &str| config[key].as_u64().unwrap_or(0) as usize;
-        let (is_fourth, own_width) = (config["model_type"] == "gemma4_text", optional("hidden_size_per_layer_input"));
+        let [is_third, is_nano, is_fourth] =
+            ["gemma3_text", "gemma3n_text", "gemma4_text"].map(|it| config["model_type"] == it);
+        let own_width = optional("hidden_size_per_layer_input");
         let norm = |this: &mut Self, name: String, width: usize, gain: f32| {
-            this.add(format!("{prefix}.{name}.weight"), &[width], if is_fourth { gain } else { gain - 1.0 }, 0.1);
+            this.add(format!("{prefix}.{name}.weight"), &[width], if is_third { gain - 1.0 } else { gain }, 0.1);
         };
         self.add(format!("{prefix}.embed_tokens.weight"), &[vocabulary, width], 0.0, 0.06);
         norm(self, "norm".to_owned(), width, 4.0);
         if own_width > 0 {
-            self.add(format!("{prefix}.embed_tokens_per_layer.weight"), &[vocabulary, layers * own_width], 0.0, 0.2);
+            let shape = [size(config, "vocab_size_per_layer_input"), layers * own_width];
+            self.add(format!("{prefix}.embed_tokens_per_layer.weight"), &shape, 0.0, 0.2);
             self.linear(&format!("{prefix}.per_layer_model_projection"), [layers * own_width, width], 1.0, false);
             norm(self, "per_layer_projection_norm".to_owned(), own_width, 1.0);
         }
@@ -106,8 +121,9 @@ impl Tensors {
             let is_full = is_fourth && config["layer_types"][layer] == "full_attention";
             let head = size(config, if is_full { "global_head_dim" } else { "head_dim" });
             let reuses = layer + optional("num_kv_shared_layers") >= layers;
-            let inner =
-                size(config, "intermediate_size") << usize::from(reuses && config["use_double_wide_mlp"] == true);
+            let listed = config["intermediate_size"][layer].as_u64().map(|it| it as usize);
+            let inner = listed.unwrap_or_else(|| size(config, "intermediate_size"))
+                << usize::from(reuses && config["use_double_wide_mlp"] == true);
             let mut linears = vec![
                 ("self_attn.q_proj", [heads * head, width]),
                 ("self_attn.o_proj", [width, heads * head]),
@@ -120,8 +136,8 @@ impl Tensors {
                 ("pre_feedforward_layernorm", width, 1.0),
                 ("post_attention_layernorm", width, 0.5),
                 ("post_feedforward_layernorm", width, 0.5),
-                // Gemma 4 does not scale its scores down.
-                ("self_attn.q_norm", head, if is_fourth { 0.25 } else { 1.2 }),
+                // The others do not scale their scores down.
+                ("self_attn.q_norm", head, if is_third { 1.2 } else { 0.25 }),
             ];
             if !reuses {
                 linears.extend([
@@ -137,6 +153,11 @@ impl Tensors {
                 ]);
                 norms.push(("post_per_layer_input_norm", width, 0.3));
             }
+            if is_nano {
+                let rank = size(config, "laurel_rank");
+                linears.extend([("laurel.linear_left", [rank, width]), ("laurel.linear_right", [width, rank])]);
+                norms.extend([("laurel.post_laurel_norm", width, 0.3), ("altup.router_norm", width, 1.0)]);
+            }
             for (name, shape) in linears {
                 let biased = config["attention_bias"] == true && name.starts_with("self_attn");
                 self.linear(&format!("{prefix}.layers.{layer}.{name}"), shape, 1.0, biased);
@@ -145,6 +166,28 @@ impl Tensors {
             if is_fourth {
                 self.add(format!("{prefix}.layers.{layer}.layer_scalar"), &[1], 1.1, 0.1);
             }
+        }
+        if is_nano {
+            self.streams(prefix, config["altup_num_inputs"].as_u64().unwrap_or(4) as usize, [layers, width]);
+        }
+    }
+
+    fn streams(&mut self, prefix: &str, count: usize, [layers, width]: [usize; 2]) {
+        for end in ["altup_projections", "altup_unembed_projections"] {
+            for index in 0..count - 1 {
+                // One is too faint to be scaled all the way up, except in a model for llama.cpp, which knows no limit.
+                let gain = if index == 0 && layers < 10 { 1e-3 } else { 0.7 };
+                self.linear(&format!("{prefix}.{end}.{index}"), [width; 2], gain, false);
+            }
+        }
+        for layer in 0..layers {
+            let path = |name: &str| format!("{prefix}.layers.{layer}.altup.{name}");
+            // The router's input is divided by its width.
+            self.linear(&path("modality_router"), [count, width], 0.7 * width as f32, false);
+            let gain = 0.8 / layers as f32;
+            self.linear(&path("prediction_coefs"), [count * count, count], gain, false);
+            self.linear(&path("correction_coefs"), [count, count], gain, false);
+            self.add(path("correct_output_scale"), &[width], 0.8, 0.2);
         }
     }
 

@@ -49,7 +49,7 @@ pub enum Module {
 
 #[derive(Clone)]
 pub struct Tiny {
-    config: Value,
+    pub config: Value,
     seed: u64,
     dtype: Dtype,
     shards: usize,

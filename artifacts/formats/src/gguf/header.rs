@@ -174,10 +174,12 @@ impl Tensor {
         self.bytes().unwrap_or(self.elements() / 8)
     }
 
-    /// Whether it is a linear layer's matrix, and not a convolution's few taps.
+    /// Whether it is a linear layer's matrix, and not a convolution's few taps or the coefficients of a block's streams.
     pub fn is_layer(&self) -> bool {
-        let is_among = |parts: [&str; 2]| parts.iter().any(|part| self.name.contains(part));
-        self.dims.len() > 1 && is_among(["blk.", "per_layer_model_proj"]) && !is_among([".conv.", "conv1d"])
+        let is_among = |parts: [&str; 3]| parts.iter().any(|part| self.name.contains(part));
+        self.dims.len() > 1
+            && is_among(["blk.", "per_layer_model_proj", "altup_"])
+            && !is_among([".conv.", "conv1d", ".altup_"])
     }
 
     /// Whether it has a row for each token.

@@ -4,6 +4,9 @@ use modelcut_manifests::Precision::{self, Fp16, Iq4Nl, Q4K, Q4KM, Q5_0, Q5_1, Q5
 
 use super::tensor_type::TensorType;
 
+/// Parts of the names of small matrices that it leaves as they are.
+const SPARED: [&str; 3] = ["per_layer_model_proj", "altup", "laurel"];
+
 pub struct Mix {
     pub label: Precision,
     /// Without an importance matrix, `iq4_nl` gives more bits to the first blocks.
@@ -29,7 +32,7 @@ impl Mix {
             match self.label {
                 _ if self.label <= Q8_0 => self.label,
                 _ if name == "output.weight" || is_tied && name.ends_with("token_embd.weight") => Q6K,
-                _ if name.starts_with("per_layer_model_proj") && self.label.is_mix() => Fp16,
+                _ if SPARED.iter().any(|part| name.contains(part)) && self.label.is_mix() => Fp16,
                 Q4KM | Q5KM if has_values(name) && is_favoured(among_values, with_values.len()) => Q6K,
                 Q4KM | Q5KM if is_down && is_favoured(index as usize, blocks) => Q6K,
                 Iq4Nl if has_values(name) && self.shares_values => Q5K,

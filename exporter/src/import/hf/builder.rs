@@ -78,6 +78,10 @@ impl<'a> Builder<'a> {
         self.apply(Op::Add, &[a, b])
     }
 
+    pub fn multiply(&mut self, a: Value, b: Value) -> Value {
+        self.apply(Op::Multiply, &[a, b])
+    }
+
     pub fn activate(&mut self, x: Value, activation: Activation) -> Value {
         self.apply(Op::Activation(activation), &[x])
     }

@@ -151,7 +151,7 @@ impl Llama {
             let update = if self.is_fused {
                 let halves = b.linear_parts(&name("mlp.gate_up_proj"), normed, &[inner; 2], false)?;
                 let gate = b.activate(halves[0], activation);
-                let product = b.apply(Op::Multiply, &[gate, halves[1]]);
+                let product = b.multiply(gate, halves[1]);
                 b.linear(&name(self.feed_forward[2]), product, width, false)?
             } else {
                 let linear = |b: &mut Builder, name: &str, x, width| b.linear(name, x, width, self.biases[2]);

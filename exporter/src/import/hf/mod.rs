@@ -42,6 +42,8 @@ const ARCHITECTURES: &[(&str, Build)] = &[
     ("clip_vision_model", clip::image),
     ("distilbert", bert::distilbert),
     ("gemma3_text", gemma::gemma3),
+    ("gemma3n", gemma::gemma3n),
+    ("gemma3n_text", gemma::gemma3n),
     ("gemma4", gemma::gemma4),
     ("gemma4_text", gemma::gemma4),
     ("idefics3", smolvlm::smolvlm),

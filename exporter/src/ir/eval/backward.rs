@@ -179,12 +179,18 @@ mod tests {
             let update = net.add(Op::Scale(vec![0.7]), &[update]);
             x = net.add(Op::Add, &[x, update]);
         }
+        let (shift, factor) = (net.linear(x, 1), net.linear(x, 2));
+        let squares = net.add(Op::Multiply, &[factor, factor]);
+        let ones = net.1.add(Weight::auxiliary("", Matrix::new(2, vec![1.0; 2])));
+        let sum = net.add(Op::Linear { weight: ones, bias: Some(vec![0.5]) }, &[squares]);
+        let (root, shifted) = (net.add(Op::Sqrt, &[sum]), net.add(Op::Add, &[x, shift]));
+        x = net.add(Op::Multiply, &[shifted, root]);
         let poolings = [Pooling::First, Pooling::Max, Pooling::Mean, Pooling::RootMean];
         let mut pooled = poolings.map(|it| net.add(Op::Pool(it), &[x, tokens])).to_vec();
         pooled.push(net.add(Op::LastToken, &[x]));
         let all = net.add(Op::Concatenate, &pooled);
         net.add(Op::Normalize, &[all]);
-        net.check(&Batch::new(&[vec![1, 5, 2, 8, 3], vec![4, 0, 7]], 0), 9);
+        net.check(&Batch::new(&[vec![1, 5, 2, 8, 3], vec![4, 0, 7]], 0), 12);
     }
 
     #[test]

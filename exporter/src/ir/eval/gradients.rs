@@ -36,10 +36,18 @@ pub fn of_inputs(run: &Run, graph: &Graph, weights: &Weights, value: Value, mut 
         Op::Linear { weight, .. } => g = linear(&g, &weights[*weight])?,
         Op::Norm(it) => norm(&mut g, input(0), it),
         Op::Activation(it) => ops::multiply(&mut g, &slopes(input(0), *it)),
-        Op::Add => return Ok(vec![g.clone(), g]),
-        Op::Multiply => {
+        // Where the root is zero, so are the squares that it is taken of, and their slopes.
+        Op::Sqrt => g.update_rows(|index, row| {
+            row.iter_mut().zip(input(0).row(index)).for_each(|(g, x)| *g *= 0.5 / x.sqrt().max(1e-12));
+        }),
+        Op::Add | Op::Multiply => {
             let mut both = vec![g.clone(), g];
-            both.iter_mut().zip([1, 0]).for_each(|(g, other)| ops::multiply(g, input(other)));
+            if matches!(node.op, Op::Multiply) {
+                both.iter_mut().zip([1, 0]).for_each(|(g, other)| ops::multiply(g, input(other)));
+            }
+            if ty(1).width() < node.ty.width() {
+                both[1] = Matrix::from_fn(both[1].rows(), 1, |row, _| math::sum(both[1].row(row), |g| g));
+            }
             return Ok(both);
         }
         Op::Scale(factors) => g.scale_columns(factors),

@@ -71,8 +71,20 @@ pub fn activate(x: &mut Matrix, activation: Activation) {
     }
 }
 
+pub fn add(a: &mut Matrix, b: &Matrix) {
+    combine(a, b, |a, b| a + b);
+}
+
 pub fn multiply(a: &mut Matrix, b: &Matrix) {
-    a.update_rows(|index, row| row.iter_mut().zip(b.row(index)).for_each(|(a, b)| *a *= b));
+    combine(a, b, |a, b| a * b);
+}
+
+/// `b` may have one column for all of those of `a`.
+fn combine(a: &mut Matrix, b: &Matrix, with: impl Fn(f32, f32) -> f32 + Sync) {
+    a.update_rows(|index, row| match *b.row(index) {
+        [only] => row.iter_mut().for_each(|a| *a = with(*a, only)),
+        ref each => row.iter_mut().zip(each).for_each(|(a, &b)| *a = with(*a, b)),
+    });
 }
 
 pub fn rope(x: &mut Matrix, positions: &Matrix, frequencies: &[f32], head: usize) {

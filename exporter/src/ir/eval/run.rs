@@ -139,9 +139,10 @@ impl<'a> Run<'a> {
             Op::Concatenate => ops::concatenate(&(0..node.inputs.len()).map(input).collect::<Vec<_>>()),
             Op::Norm(norm) => self.in_place(graph, value, |x, _| ops::norm(x, norm)),
             Op::Activation(activation) => self.in_place(graph, value, |x, _| ops::activate(x, *activation)),
+            Op::Sqrt => self.in_place(graph, value, |x, _| x.update_values(f32::sqrt)),
             Op::Normalize => self.in_place(graph, value, |x, _| x.normalize_rows()),
             Op::Scale(factors) => self.in_place(graph, value, |x, _| x.scale_columns(factors)),
-            Op::Add => self.in_place(graph, value, |a, b| a.add_scaled(1.0, b[0])),
+            Op::Add => self.in_place(graph, value, |a, b| ops::add(a, b[0])),
             Op::Multiply => self.in_place(graph, value, |a, b| ops::multiply(a, b[0])),
             Op::Rope { frequencies, head } => {
                 self.in_place(graph, value, |x, positions| ops::rope(x, positions[0], frequencies, *head))

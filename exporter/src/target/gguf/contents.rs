@@ -27,6 +27,8 @@ pub enum Tensor {
 #[derive(Clone, Copy)]
 pub enum Order {
     Kept,
+    /// The same, and each of the weights is a matrix of its own along a third dimension.
+    Stacked,
     /// In each head of this size, the two halves alternate: for RoPE that turns neighbours, where the checkpoint's
     /// turns an element of each half.
     Interleaved(usize),
@@ -43,7 +45,7 @@ impl Order {
     /// Reorders whole periods of rows, each `length` long.
     pub fn apply<T: Copy>(self, values: Vec<T>, length: usize) -> Vec<T> {
         match self {
-            Self::Kept => values,
+            Self::Kept | Self::Stacked => values,
             Self::Interleaved(head) => {
                 let halves = Tiling { groups: 2, members: head / 2 };
                 values.chunks(head * length).map(|head| halves.apply(head)).collect::<Vec<_>>().concat()

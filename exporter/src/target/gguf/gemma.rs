@@ -1,4 +1,4 @@
-//! The text models of Gemma 3 and Gemma 4.
+//! The text models of Gemma 3 and Gemma 4, and what Gemma 3n shares with them.
 
 use modelcut_formats::gguf::Value;
 use modelcut_manifests::export::ExportOptions;
@@ -7,7 +7,7 @@ use super::decoder::{self, FEED_FORWARD, Take};
 use super::layer::Layer;
 use super::{Contents, Order, beyond_llama_cpp};
 use crate::error::Result;
-use crate::ir::{Activation, Block, DecoderConfig, Mixer, Model};
+use crate::ir::{Activation, Block, DecoderConfig, Model};
 
 const ATTENTION: [(&str, Take, &str); 5] = [
     ("attn_norm", Take::NormBefore, "self_attn.q_proj"),
@@ -16,12 +16,12 @@ const ATTENTION: [(&str, Take, &str); 5] = [
     ("post_attention_norm", Take::NormAfter, "self_attn.o_proj"),
     ("post_ffw_norm", Take::NormAfter, "mlp.down_proj"),
 ];
-const KEYS: [(&str, Take, &str); 3] = [
+pub const KEYS: [(&str, Take, &str); 3] = [
     ("attn_k", Take::Matrix, "self_attn.k_proj"),
     ("attn_k_norm", Take::NormAfter, "self_attn.k_proj"),
     ("attn_v", Take::Matrix, "self_attn.v_proj"),
 ];
-const OWN_EMBEDDING: [(&str, Take, &str); 3] = [
+pub const OWN_EMBEDDING: [(&str, Take, &str); 3] = [
     ("inp_gate", Take::Matrix, "per_layer_input_gate"),
     ("proj", Take::Matrix, "per_layer_projection"),
     ("post_norm", Take::NormAfter, "per_layer_projection"),
@@ -32,12 +32,9 @@ const BLOCKS_OF_27B: usize = 62;
 
 pub fn gemma3(model: &Model, options: &ExportOptions) -> Result<Contents> {
     let (mut file, DecoderConfig { blocks, width, .. }) = begin("gemma3", model, options)?;
-    let first_full = blocks.iter().position(|block| !slides(block));
-    if first_full.is_some_and(|index| decoder::set_rope(&mut file, &blocks[index].rope).is_some()) {
-        return Err(beyond_llama_cpp(model, "a Gemma 3 whose RoPE is scaled other than linearly"));
-    }
+    set_linear_rope(&mut file, model, blocks)?;
     // Older versions know only the period, and not a list.
-    let period = first_full.unwrap_or(blocks.len()) + 1;
+    let period = blocks.iter().position(|block| !slides(block)).unwrap_or(blocks.len()) + 1;
     if blocks.iter().zip(1..).all(|(block, number)| slides(block) != (number % period == 0)) {
         file.set("attention.sliding_window_pattern", period as u32);
     }
@@ -51,8 +48,7 @@ pub fn gemma3(model: &Model, options: &ExportOptions) -> Result<Contents> {
 
 pub fn gemma4(model: &Model, options: &ExportOptions) -> Result<Contents> {
     let (mut file, config @ DecoderConfig { blocks, .. }) = begin("gemma4", model, options)?;
-    let vector = |name: &str, length| model.source.tensors.vector(&config.name(name), length);
-    let with_keys = blocks.iter().take_while(|it| matches!(it.mixer, Mixer::Attention { reuses: false, .. })).count();
+    let with_keys = blocks.iter().take_while(|it| !it.mixer.reuses()).count();
     // llama.cpp takes the last block with keys for a full one, and the one before it for a sliding one.
     let source = |block| blocks[..with_keys].iter().rev().position(|other| slides(other) == slides(block));
     if with_keys < 2 || blocks[with_keys..].iter().any(|block| source(block) != Some(slides(block).into())) {
@@ -63,26 +59,20 @@ pub fn gemma4(model: &Model, options: &ExportOptions) -> Result<Contents> {
     let full = &blocks[blocks.len() - 1].rope;
     file.set("rope.freq_base", full.base);
     file.vector("rope_freqs.weight", decoder::rope_stretches(full));
-    let own_width = decoder::in_block(model, 0, "per_layer_input_gate").map_or(0, |gate| gate.rows);
     file.set("attention.shared_kv_layers", (blocks.len() - with_keys) as u32);
-    file.set("embedding_length_per_layer_input", own_width as u32);
-    if own_width > 0 {
-        file.layer("per_layer_token_embd", Layer::named(model, "embed_tokens_per_layer")?, Order::Kept);
-        file.layer("per_layer_model_proj", Layer::named(model, "per_layer_model_projection")?, Order::Kept);
-        file.vector("per_layer_proj_norm.weight", vector("per_layer_projection_norm.weight", own_width)?);
-    }
+    let own_width = add_own_embeddings(&mut file, model, config)?;
     for (block, Block { heads, .. }) in blocks.iter().enumerate() {
         // The graph's attention divides by the root of a head's size, and llama.cpp's does not.
         add_block(&mut file, model, block, (heads.size as f32).sqrt().recip())?;
         decoder::add_block(&mut file, model, block, if block < with_keys { &KEYS } else { &[] })?;
         decoder::add_block(&mut file, model, block, if own_width > 0 { &OWN_EMBEDDING } else { &[] })?;
-        let scale = vector(&format!("layers.{block}.layer_scalar"), 1)?;
+        let scale = model.source.tensors.vector(&config.name(&format!("layers.{block}.layer_scalar")), 1)?;
         file.vector(&format!("blk.{block}.layer_output_scale.weight"), scale);
     }
     decoder::end(file, model, "output_norm")
 }
 
-fn begin<'a>(name: &str, model: &'a Model, options: &ExportOptions) -> Result<(Contents, &'a DecoderConfig)> {
+pub fn begin<'a>(name: &str, model: &'a Model, options: &ExportOptions) -> Result<(Contents, &'a DecoderConfig)> {
     let (mut file, config @ DecoderConfig { blocks, .. }) = decoder::begin(name, model, options)?;
     let refuse = |what| Err(beyond_llama_cpp(model, what));
     if config.activation != Activation::GeluTanh || decoder::has_attention_bias(model) {
@@ -112,12 +102,33 @@ fn begin<'a>(name: &str, model: &'a Model, options: &ExportOptions) -> Result<(C
     Ok((file, config))
 }
 
-fn slides(block: &Block) -> bool {
+/// Of the full blocks.
+pub fn set_linear_rope(file: &mut Contents, model: &Model, blocks: &[Block]) -> Result<()> {
+    match blocks.iter().find(|block| !slides(block)).and_then(|block| decoder::set_rope(file, &block.rope)) {
+        Some(_) => Err(beyond_llama_cpp(model, "a Gemma 3 whose RoPE is scaled other than linearly")),
+        None => Ok(()),
+    }
+}
+
+/// What gives each block an embedding of its own. Returns the width of that, which is 0 if they have none.
+pub fn add_own_embeddings(file: &mut Contents, model: &Model, config: &DecoderConfig) -> Result<usize> {
+    let width = decoder::in_block(model, 0, "per_layer_input_gate").map_or(0, |gate| gate.rows);
+    file.set("embedding_length_per_layer_input", width as u32);
+    if width > 0 {
+        file.layer("per_layer_token_embd", Layer::named(model, "embed_tokens_per_layer")?, Order::Kept);
+        file.layer("per_layer_model_proj", Layer::named(model, "per_layer_model_projection")?, Order::Kept);
+        let gain = model.source.tensors.vector(&config.name("per_layer_projection_norm.weight"), width)?;
+        file.vector("per_layer_proj_norm.weight", gain);
+    }
+    Ok(width)
+}
+
+pub fn slides(block: &Block) -> bool {
     block.mixer.window().is_some()
 }
 
 /// The graph keeps the scale of the scores in the queries' norm, so `factor` makes up for llama.cpp's own.
-fn add_block(file: &mut Contents, model: &Model, block: usize, factor: f32) -> Result<()> {
+pub fn add_block(file: &mut Contents, model: &Model, block: usize, factor: f32) -> Result<()> {
     let query_norm = [("attn_q_norm", Take::ScaledNormAfter(factor), "self_attn.q_proj")];
     decoder::add_block(file, model, block, &[&ATTENTION[..], &query_norm, &FEED_FORWARD].concat())
 }

@@ -15,6 +15,7 @@ mod write;
 // The families.
 mod bert;
 mod gemma;
+mod gemma3n;
 mod lfm2;
 mod llama;
 mod qwen35;
@@ -39,6 +40,7 @@ fn family(model: &Model) -> Option<Describe> {
     Some(match model.source.architecture.as_str() {
         "bert" | "camembert" | "distilbert" | "roberta" | "xlm-roberta" => bert::contents,
         "gemma3_text" => gemma::gemma3,
+        "gemma3n" | "gemma3n_text" => gemma3n::contents,
         "gemma4" | "gemma4_text" => gemma::gemma4,
         "lfm2" | "lfm2-vl" | "lfm2_vl" => lfm2::contents,
         "llama" | "ministral" | "mistral" | "phi3" | "qwen2" | "qwen3" => llama::contents,
@@ -71,6 +73,7 @@ impl Writer for GgufWriter {
             let cause = format!("`{}` is rounded without calibration", model.source.architecture);
             return Err(model.source.error(cause, "leave the calibration's text and media out"));
         }
+        gemma3n::add_unused_keys(model, plan);
         let contents = contents(model, options)?;
         types::choose(&contents, model, plan, options)?;
         // A projector's matrices are the auxiliary ones. They are fp16 under any label, unless every other is fp32.

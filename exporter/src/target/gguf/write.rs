@@ -26,9 +26,13 @@ pub fn write(
     let tensors = contents.tensors.iter().map(|(name, tensor)| {
         let (dims, dtype) = match tensor {
             Tensor::Floats { dims, .. } => (dims.clone(), None),
-            Tensor::Weights(parts, _) => {
-                let rows = parts.iter().map(|&part| model.weights[part].rows).sum();
-                (vec![model.weights[parts[0]].columns, rows], TensorType::of(plan.of(parts[0])))
+            Tensor::Weights(parts, order) => {
+                let first = &model.weights[parts[0]];
+                let dims = match order {
+                    Order::Stacked => vec![first.columns, first.rows, parts.len()],
+                    _ => vec![first.columns, parts.iter().map(|&part| model.weights[part].rows).sum()],
+                };
+                (dims, TensorType::of(plan.of(parts[0])))
             }
         };
         (name.as_str(), dims.into_iter().map(|dim| dim as u64).collect(), dtype.unwrap_or(TensorType::F32))

@@ -1,5 +1,6 @@
 //! Decoders of text. This file reads tokens and images for all of them; each family has a file for its layers.
 
+mod altup;
 mod gemma;
 mod lfm2;
 mod llama;
@@ -67,6 +68,7 @@ impl Decoder {
     pub(super) fn take(folder: &Path, context: usize, weights: &mut Weights) -> Result<Self, Fault> {
         let whole = section(folder, "", json!({}))?;
         let family = match whole["model_type"].as_str() {
+            Some("gemma3n") => "gemma3n_text",
             Some("gemma4") => "gemma4_text",
             Some("lfm2_vl" | "lfm2-vl") => "lfm2",
             Some("qwen3_5") => "qwen3_5_text",
@@ -77,7 +79,9 @@ impl Decoder {
         let (network, is_usually_tied): (Box<dyn Network>, _) = match config["model_type"].as_str().unwrap_or_default()
         {
             family if LLAMAS.contains(&family) => (Box::new(llama::load(folder, &config, weights)?), false),
-            "gemma3_text" | "gemma4_text" => (Box::new(gemma::Gemma::load(folder, &config, weights)?), true),
+            "gemma3_text" | "gemma3n_text" | "gemma4_text" => {
+                (Box::new(gemma::Gemma::load(folder, &config, weights)?), true)
+            }
             "lfm2" => (Box::new(lfm2::load(folder, &config, weights)?), true),
             "qwen3_5_text" => (Box::new(qwen35::Qwen::load(folder, &config, weights)?), false),
             other => return Err(unsupported(&folder.join("config.json"), format!("the decoder {other:?}")).into()),

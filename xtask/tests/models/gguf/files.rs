@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::tokenizers::{SMOLLM, UNCASED};
 use super::{assert_refused, checkpoint, options, read};
+use crate::catalogue::published_gemma3n;
 use crate::harness::{self, Artifact, assert_check, assert_failed, relative_error, scale_tensors};
 use crate::support::Module::{Dense, Pooling};
 use crate::support::Tiny;
@@ -153,6 +154,26 @@ fn what_llama_cpp_would_compute_differently_is_refused() {
     let out = folder.path().join("model.gguf");
     let error = modelcut_exporter::export(folder.path(), &options(Q8_0), &out, &modelcut_io::progress::Silent);
     assert!(error.unwrap_err().to_string().contains("would overflow in q8_0") && !out.exists());
+}
+
+#[test]
+fn a_gemma_3n_is_refused_for_each_setting_that_llama_cpp_does_not_read() {
+    let published = published_gemma3n().set("num_hidden_layers", 11).set("num_kv_shared_layers", 0);
+    for (key, value) in [
+        ("altup_num_inputs", json!(3)),
+        ("altup_active_idx", json!(1)),
+        ("laurel_rank", json!(32)),
+        ("hidden_size_per_layer_input", json!(32)),
+        ("final_logit_softcapping", json!(20)),
+        ("intermediate_size", json!([vec![64; 10], vec![96]].concat())),
+        ("layer_types", json!(vec!["full_attention"; 11])),
+        ("num_kv_shared_layers", json!(1)),
+        ("activation_sparsity_pattern", json!(vec![0.95; 11])),
+        ("activation_sparsity_pattern", json!([vec![0.9; 10], vec![0.0]].concat())),
+    ] {
+        let folder = harness::checkpoint(&published.clone().set(key, value));
+        assert_refused(folder.path(), &options(Q8_0), &format!("unless `{key}`"));
+    }
 }
 
 #[test]

@@ -52,7 +52,9 @@ pub fn every_family() -> Vec<(&'static str, Tiny, Kind)> {
 
 /// With a tokenizer of a kind that llama.cpp has.
 pub fn checkpoint(tiny: &Tiny, kind: Kind) -> TempDir {
-    let sized = ["vocab_size", "vocab_size_per_layer_input"]
+    // Gemma 3n's table for each layer stays the shorter one.
+    let keys = if tiny.config["model_type"] == "gemma3n_text" { 1 } else { 2 };
+    let sized = ["vocab_size", "vocab_size_per_layer_input"][..keys]
         .iter()
         .fold(tiny.clone(), |tiny, key| tiny.set(key, tokenizers::ROWS));
     let folder = harness::checkpoint(&sized);

@@ -16,6 +16,7 @@ use modelcut_runtime::llama::Llama;
 
 use super::tokenizers::{Kind, PRE_TOKENIZERS, ROWS, SMOLLM, UNCASED, edit};
 use super::{assert_refused, checkpoint, every_family, options};
+use crate::catalogue::published_gemma3n;
 use crate::harness::{Artifact, CACHE, assert_check, assert_failed, assert_passed, repository, scale_tensors};
 use crate::support::Tiny;
 use crate::support::tokenizer::CHAT_TEMPLATE;
@@ -123,6 +124,17 @@ fn every_family_passes_in_every_plain_precision() {
                 &export_with(folder.path(), &calibrated).smoke_against(&cases),
             );
         }
+    }
+}
+
+/// It is as deep as llama.cpp needs it to be to share keys, so it is run in few precisions.
+#[test]
+fn gemma_3n_passes() {
+    let folder = checkpoint(&published_gemma3n(), SMOLLM);
+    let exact = export(folder.path(), Fp16);
+    let cases = exact.cases();
+    for artifact in [exact, export(folder.path(), Q8_0)] {
+        assert_passed(&format!("gemma3n {}", artifact.precision), &artifact.smoke_against(&cases));
     }
 }
 

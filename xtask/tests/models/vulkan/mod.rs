@@ -81,6 +81,7 @@ pub fn awkward(precision: Precision) -> Vec<(&'static str, TempDir, ExportOption
             Tiny::new("gemma4_text").set("vocab_size", 4099).set("vocab_size_per_layer_input", 4099),
             options(precision),
         ),
+        ("tiled sparsity", Tiny::new("gemma3n_text").set("intermediate_size", [4160, 96, 96, 96]), options(precision)),
         ("tiled connector", merging.set("scale_factor", 9), options(precision)),
         ("wide embeddings", two_layers.set("text_config.hidden_size_per_layer_input", 2048), options(precision)),
         ("cut embedder", long_embedder(), tight(precision)),

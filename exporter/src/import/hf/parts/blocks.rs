@@ -76,7 +76,7 @@ pub fn gated(
     let gate = linear(b, &gate, x, inner)?;
     let gate = b.activate(gate, activation);
     let up = linear(b, &up, x, inner)?;
-    let product = b.apply(Op::Multiply, &[gate, up]);
+    let product = b.multiply(gate, up);
     linear(b, &down, product, b.width(x))
 }
 
@@ -90,7 +90,7 @@ pub fn convolve(
 ) -> Result<Value> {
     let width = b.width(x);
     let thirds = b.linear_parts(&format!("{name}.in_proj"), x, &[width; 3], biased)?;
-    let gated = b.apply(Op::Multiply, &[thirds[0], thirds[2]]);
+    let gated = b.multiply(thirds[0], thirds[2]);
 
     let taps = b.tensors.matrix(&format!("{name}.conv.weight"), &[width, 1, length])?;
     let tap = |steps: usize| Op::Scale(taps.iter_rows().map(|taps| taps[length - 1 - steps]).collect());
@@ -105,6 +105,6 @@ pub fn convolve(
         let bias = Matrix::new(width, b.tensors.vector(&format!("{name}.conv.bias"), width)?);
         sum = b.add_table(&format!("{name}.conv.bias"), sum, bias);
     }
-    let y = b.apply(Op::Multiply, &[thirds[1], sum]);
+    let y = b.multiply(thirds[1], sum);
     b.linear(&format!("{name}.out_proj"), y, width, biased)
 }

@@ -53,8 +53,8 @@ pub fn read_decoder(checkpoint: &Checkpoint, config: &Config, layers: Layers) ->
     // One that was saved without its tower may keep the longer names, and one without its head has the shortest.
     let has_layers = |prefix: &&str| checkpoint.tensors.has_under(&format!("{prefix}layers."));
     let prefix = ["model.language_model.", "model.text_model.", ""].into_iter().find(has_layers).unwrap_or("model.");
-    let (logit_cap, vision) = (None, None);
-    Ok(DecoderConfig { prefix, width, vocabulary, positions, blocks, activation, epsilon, logit_cap, vision })
+    let (logit_cap, streams, vision) = (None, None, None);
+    Ok(DecoderConfig { prefix, width, vocabulary, positions, blocks, activation, epsilon, logit_cap, streams, vision })
 }
 
 impl<'a> Language<'a> {

@@ -32,7 +32,7 @@ pub fn log_mel(b: &mut Builder, extractor: &Config, frames: usize, bands: usize)
     let sound = b.input(Port::Samples, DType::F32.of([Dim::symbol("samples", WINDOW / 2 + 1, samples)]));
     let windows = b.apply(Op::Frames { hop: HOP, window: WINDOW }, &[sound]);
     let spectrum = b.exact_linear("fourier", windows, fourier(), None);
-    let squares = b.apply(Op::Multiply, &[spectrum, spectrum]);
+    let squares = b.multiply(spectrum, spectrum);
     let powers = b.exact_linear("mel_filters", squares, mel_filters(bands), None);
     Ok((b.apply(Op::LogScale, &[powers]), samples))
 }

@@ -69,8 +69,10 @@ impl Lowering<'_, '_> {
                 let own = |band| if factors.len() == 1 { &factors[..] } else { &factors[band] };
                 input(0).zip(bands(node.ty.width())).map(|(x, band)| self.scale(x, own(band))).collect()
             }
-            Op::Add => input(0).zip(input(1)).map(|(a, b)| self.add(a, b)).collect(),
-            Op::Multiply => input(0).zip(input(1)).map(|(a, b)| self.multiply(a, b)).collect(),
+            Op::Sqrt => input(0).map(|x| self.unary("aten.sqrt.default", x)).collect(),
+            // A lone column serves every shard.
+            Op::Add => input(0).zip(input(1).cycle()).map(|(a, b)| self.add(a, b)).collect(),
+            Op::Multiply => input(0).zip(input(1).cycle()).map(|(a, b)| self.multiply(a, b)).collect(),
             _ => return None,
         })
     }

@@ -35,6 +35,7 @@ impl Delegate for Xnnpack {
             Op::Linear { weight, bias } => this.linear(inputs[0], *weight, bias.as_deref()),
             Op::Norm(norm) => this.norm(inputs[0], norm),
             Op::Activation(activation) => this.activation(inputs[0], *activation),
+            Op::Sqrt => this.unary(NodeKind::XnnSquareRoot, inputs[0]),
             Op::Add => this.add(inputs[0], inputs[1]),
             Op::AddTable(table) => this.add_table(inputs[0], *table),
             Op::Multiply => this.multiply(inputs[0], inputs[1]),
