@@ -1,11 +1,13 @@
-// A Vulkan layer that changes nothing, and notes on which GPU a device is created.
+// A Vulkan layer that changes nothing, and notes on which GPU a device is created, and whether that gets any work.
 //
 // Backends choose their GPU by rules of their own, and most look Vulkan's functions up at run time. A layer is the one
 // place that sees the choice however they were built. The few parts of Vulkan's ABI that it needs are declared here,
 // so that it compiles without Vulkan's headers.
 
+#include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 namespace {
@@ -16,6 +18,7 @@ using Lookup = Function (*)(Handle, const char*);
 
 constexpr int32_t kSuccess = 0, kInitializationFailed = -3;
 constexpr int32_t kInstanceChain = 47, kDeviceChain = 48, kNextLayer = 0;
+constexpr uint32_t kSoftware = 4;
 
 // Every extensible structure starts like this.
 struct Header {
@@ -63,6 +66,9 @@ struct Driver {
 Handle instance;
 Lookup next_for_instance, next_for_device;
 char description[1024];
+bool is_software;
+Function next_dispatch;
+std::atomic<uint64_t> dispatches;
 
 // Takes our link off the loader's chain, as each layer must before it calls the next.
 const Link* take_link(const Header* request, int32_t type) {
@@ -85,6 +91,7 @@ void describe(Handle gpu) {
   properties.header.next = &subgroups;
   subgroups.header.next = &driver;
   reinterpret_cast<void (*)(Handle, Properties*)>(query)(gpu, &properties);
+  is_software = properties.device_type == kSoftware;
   std::snprintf(description, sizeof description, "%u %u %u %u %u\n%s\n%s %s", properties.device_type,
                 properties.vendor_id, properties.device_id, properties.driver_version, subgroups.size, properties.name,
                 driver.name, driver.release);
@@ -106,13 +113,24 @@ int32_t create_device(Handle gpu, const Header* request, const void* allocator, 
   next_for_device = link->device_lookup;
   const auto next = reinterpret_cast<decltype(&create_device)>(link->instance_lookup(instance, "vkCreateDevice"));
   const int32_t result = next(gpu, request, allocator, created);
-  if (result == kSuccess) describe(gpu);
+  if (result != kSuccess) return result;
+  describe(gpu);
+  // For a backend that cannot be told to pass over software drivers. 69 is the runner's status for no device.
+  if (is_software && std::getenv("MODELCUT_NO_SOFTWARE_GPU")) std::_Exit(69);
   return result;
+}
+
+void dispatch(Handle commands, uint32_t x, uint32_t y, uint32_t z) {
+  dispatches++;
+  reinterpret_cast<decltype(&dispatch)>(next_dispatch)(commands, x, y, z);
 }
 
 Function for_device(Handle device, const char* name) {
   if (!std::strcmp(name, "vkGetDeviceProcAddr")) return reinterpret_cast<Function>(for_device);
-  return next_for_device(device, name);
+  const auto next = next_for_device(device, name);
+  if (!next || std::strcmp(name, "vkCmdDispatch")) return next;
+  next_dispatch = next;
+  return reinterpret_cast<Function>(dispatch);
 }
 
 Function for_instance(Handle owner, const char* name) {
@@ -135,3 +153,4 @@ extern "C" int32_t vkNegotiateLoaderLayerInterfaceVersion(void* offer) {
 
 // The runner's. Empty until a device has been created; src/gpu.rs reads it.
 extern "C" const char* probed_gpu() { return description; }
+extern "C" uint64_t probed_dispatches() { return dispatches; }

@@ -7,19 +7,31 @@ use modelcut_manifests::Target;
 use modelcut_manifests::export::{Interface, part_path};
 use modelcut_manifests::smoke::Limits;
 
-use crate::llama::Llama;
-use crate::{App, AppTokenizer, Failure, Session};
+use crate::{App, AppTokenizer, Failure, Session, Usage};
 
-/// The release's own [`Runtime`](crate::Runtime), or the libraries of an app, [`Hosted`](crate::android::Hosted) here.
+/// One runtime on this machine, all of a release's as a [`Runtime`](crate::Runtime), or the libraries of an app,
+/// [`Hosted`](crate::android::Hosted) here.
 pub trait Executor: Debug {
     /// What results call the runtime that runs files for `backend`.
     fn name(&self, backend: Target) -> String;
 
+    /// With what tells one build from another, for timings that are compared.
+    fn exact_name(&self, backend: Target) -> String {
+        self.name(backend)
+    }
+
     /// Why it cannot run such files, if it cannot.
-    fn lacks(&self, backend: Target) -> Option<Lack>;
+    fn lacks(&self, _backend: Target) -> Option<Lack> {
+        None
+    }
 
     /// Loads a file in a process of its own.
-    fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure>;
+    fn open_as(&self, file: &Path, backend: Target, usage: &Usage, limits: &Limits) -> Result<Session, Failure>;
+
+    /// The same, as its record says, and on the CPU if there is a choice.
+    fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
+        self.open_as(file, backend, &Usage::of(interface), limits)
+    }
 
     /// Loads a variant's file, and each part that its contract names.
     fn load_variant(
@@ -43,11 +55,6 @@ pub trait Executor: Debug {
 
     /// The app whose runtime it is.
     fn app(&self) -> Option<App> {
-        None
-    }
-
-    /// What runs its GGUF files, for tests that choose the processor.
-    fn llama(&self) -> Option<&Llama> {
         None
     }
 }

@@ -10,6 +10,9 @@ use serde_json::json;
 pub const PROBE: &str = "gpu_probe";
 pub const PROBE_SOURCE: &str = include_str!("../runner/gpu_probe.cpp");
 
+/// With this in its environment, a runner that opens a software driver ends as if it had found no device.
+pub const NO_SOFTWARE: &str = "MODELCUT_NO_SOFTWARE_GPU";
+
 const LAYER: &str = "VK_LAYER_MODELCUT_gpu_probe";
 /// `VK_PHYSICAL_DEVICE_TYPE_CPU`
 const SOFTWARE: u32 = 4;

@@ -1,7 +1,7 @@
 //! Where ONNX Runtime comes from, which judges the exports of ONNX graphs: its makers' pinned wheel, or the user.
 
+use std::env;
 use std::path::{self, PathBuf};
-use std::{env, fs};
 
 use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_io::progress::Silent;
@@ -9,13 +9,13 @@ use modelcut_io::{AtPath, Error, OUR_FAULT, disk};
 use modelcut_manifests::Digest;
 use modelcut_manifests::runtime::Platform;
 
-use crate::runtime::host;
-use crate::wheel;
+use crate::wheel::{self, Distribution, host};
 
 /// Names a library of the user's own, in place of the pinned one.
 pub const VARIABLE: &str = "MODELCUT_ONNXRUNTIME";
 
 const VERSION: &str = "1.32.0";
+const WHEELS: Distribution = Distribution { name: "onnxruntime", glibc: "2_28" };
 const LIBRARIES: Bucket = Bucket::new("onnxruntime", 1);
 
 pub enum Library {
@@ -55,10 +55,11 @@ impl Library {
             _ => format!("libonnxruntime.so.{VERSION}"),
         };
         let entry = fetcher.cache.entry(LIBRARIES, sha256, fetcher.progress, |folder| {
-            let unpacked = folder.join("wheel");
-            wheel::unpack(&wheel::download("onnxruntime", VERSION, platform, sha256, fetcher)?, &unpacked)?;
-            let kept = fs::rename(unpacked.join("onnxruntime/capi").join(&file), folder.join(&file));
-            kept.and_then(|()| fs::remove_dir_all(&unpacked)).at(&unpacked)
+            wheel::unpack_file(
+                &WHEELS.download(VERSION, platform, sha256, fetcher)?,
+                ("onnxruntime/capi", &file),
+                folder,
+            )
         })?;
         Ok(entry.join(file))
     }

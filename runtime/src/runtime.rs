@@ -1,115 +1,105 @@
-//! The runners of one release, and which of them gets a file.
+//! The runtimes of one release, and which of them gets a file.
 
-use std::collections::BTreeSet;
-use std::env::consts::{ARCH, OS};
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::Path;
 
 use modelcut_fetch::Fetcher;
-use modelcut_formats::pte::read::Summary;
 use modelcut_io::Error;
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::runtime::{Platform, RuntimePin, RuntimeRecord};
+use modelcut_manifests::runtime::{LitertPin, RuntimePin, RuntimeRecord};
 use modelcut_manifests::smoke::Limits;
 use modelcut_manifests::{RuntimeKind, Target};
 
 use crate::compiler::Compiler;
-use crate::driver::{bounds, threads};
-use crate::llama::{Device, Llama, Usage};
+use crate::litert::LitertLm;
+use crate::llama::Llama;
 use crate::source::Built;
-use crate::{Executor, Failure, Lack, Session};
+use crate::wheel::host;
+use crate::{ExecuTorch, Executor, Failure, Lack, Session, Usage};
 
+/// Each is there only if it was asked for.
 #[derive(Clone, Debug)]
 pub struct Runtime {
-    /// What runs `.pte` files, if there is an ExecuTorch.
-    pub runner: Option<PathBuf>,
-    /// ExecuTorch's libraries, which that runner links.
-    pub libraries: Vec<PathBuf>,
-    /// Further libraries that it opens before it loads a program.
-    pub backends: Vec<PathBuf>,
-    /// The targets that the SDK lacks, and that those libraries were seen to hold.
-    pub add_ons: BTreeSet<Target>,
-    /// What runs GGUF files, if there is a build of llama.cpp.
+    pub executorch: Option<ExecuTorch>,
     pub llama: Option<Llama>,
+    pub litert: Option<LitertLm>,
+    /// It names the first that was added.
     pub record: RuntimeRecord,
 }
 
 impl Runtime {
-    /// For GGUF files alone, which need no SDK. Without a build of llama.cpp, it runs nothing.
-    pub fn of_llama(built: Option<&Built>, fetcher: &Fetcher) -> Result<Self, Error> {
-        let platform = host()?;
-        let record = match built {
-            None => RuntimeRecord::not_built(platform),
-            Some(built) => RuntimeRecord {
-                name: RuntimeKind::LlamaCpp,
-                pin: RuntimePin::of_source(built.receipt.source.pin()),
-                build: Some(built.id()),
-                platform,
-                compiler: Compiler::find()?.version,
-                backend_libraries: Vec::new(),
-            },
-        };
-        Self::without_runners(record).with_llama(built, fetcher)
+    /// It runs nothing yet.
+    pub fn empty() -> Result<Self, Error> {
+        Ok(Self { executorch: None, llama: None, litert: None, record: RuntimeRecord::not_built(host()?) })
     }
 
-    pub(crate) fn without_runners(record: RuntimeRecord) -> Self {
-        Self { runner: None, libraries: vec![], backends: vec![], add_ons: BTreeSet::new(), llama: None, record }
+    /// With ExecuTorch's pinned SDK.
+    pub fn build(pin: &RuntimePin, fetcher: &Fetcher) -> Result<Self, Error> {
+        let executorch = Some(ExecuTorch::of_sdk(pin, fetcher)?);
+        Self { executorch, ..Self::empty()? }.recorded(RuntimeKind::Executorch, pin.without_sources(), None)
+    }
+
+    /// With a build of ExecuTorch in place of that.
+    pub fn from_source(built: &Built, fetcher: &Fetcher) -> Result<Self, Error> {
+        let executorch = Some(ExecuTorch::of_build(built, fetcher)?);
+        Self { executorch, ..Self::empty()? }.recorded(RuntimeKind::Executorch, built.pin(), Some(built))
+    }
+
+    /// The targets that its ExecuTorch was seen to hold, and that the SDK lacks.
+    pub fn with_add_ons(mut self, add_ons: impl IntoIterator<Item = Target>) -> Self {
+        if let Some(executorch) = &mut self.executorch {
+            executorch.add_ons.extend(add_ons);
+        }
+        self
     }
 
     pub fn with_llama(self, built: Option<&Built>, fetcher: &Fetcher) -> Result<Self, Error> {
-        Ok(Self { llama: built.map(|built| Llama::build(&built.folder, fetcher)).transpose()?, ..self })
+        let Some(built) = built else { return Ok(self) };
+        let llama = Some(Llama::build(&built.folder, fetcher)?);
+        Self { llama, ..self }.recorded(RuntimeKind::LlamaCpp, built.pin(), Some(built))
     }
 
-    /// Loads a `.pte` file.
-    pub fn load(&self, program: &Path, limits: &Limits) -> Result<Session, Failure> {
-        let runner = self.runner.as_ref().ok_or_else(|| lacking(RuntimeKind::Executorch))?;
-        let planned_bytes = bounds::planned_bytes(Summary::read(program).ok().as_ref());
-        Session::start(Command::new(runner), program, planned_bytes, limits, |command| command.args(&self.backends))
+    pub fn with_litert(self, pin: Option<&LitertPin>, fetcher: &Fetcher) -> Result<Self, Error> {
+        let Some(pin) = pin else { return Ok(self) };
+        let litert = Some(LitertLm::build(pin, fetcher)?);
+        Ok(Self { litert, record: self.record.with_litert(pin, Compiler::find()?.version), ..self })
+    }
+
+    fn recorded(mut self, name: RuntimeKind, pin: RuntimePin, built: Option<&Built>) -> Result<Self, Error> {
+        if !self.record.is_built() {
+            let (build, compiler) = (built.map(Built::id), Compiler::find()?.version);
+            self.record = RuntimeRecord { name, pin, build, compiler, ..self.record };
+        }
+        Ok(self)
+    }
+
+    fn executor(&self, backend: Target) -> Result<&dyn Executor, Failure> {
+        let executor: Option<&dyn Executor> = match backend.runtime() {
+            RuntimeKind::Executorch => self.executorch.as_ref().map(|it| it as _),
+            RuntimeKind::LlamaCpp => self.llama.as_ref().map(|it| it as _),
+            RuntimeKind::LitertLm => self.litert.as_ref().map(|it| it as _),
+        };
+        executor.ok_or_else(|| Failure::CannotStart(format!("there is no build of {}", backend.runtime().title())))
     }
 }
 
 impl Executor for Runtime {
     fn name(&self, backend: Target) -> String {
-        match backend.runtime() {
-            RuntimeKind::Executorch => format!("ExecuTorch {}", self.record.pin.version),
-            kind => kind.title().to_owned(),
-        }
+        self.executor(backend).map_or_else(|_| backend.runtime().title().to_owned(), |it| it.name(backend))
+    }
+
+    fn exact_name(&self, backend: Target) -> String {
+        self.executor(backend).map_or_else(|_| self.name(backend), |it| it.exact_name(backend))
     }
 
     fn lacks(&self, backend: Target) -> Option<Lack> {
-        let has_it = match backend.runtime() {
-            _ if backend.is_add_on() => self.add_ons.contains(&backend),
-            RuntimeKind::Executorch => self.runner.is_some(),
-            RuntimeKind::LlamaCpp => self.llama.is_some(),
-            RuntimeKind::LitertLm => false,
-        };
-        (!has_it).then_some(Lack::Backend)
+        self.executor(backend).map_or(Some(Lack::Backend), |it| it.lacks(backend))
     }
 
-    fn llama(&self) -> Option<&Llama> {
-        self.llama.as_ref()
-    }
-
-    /// A GGUF file runs on the CPU.
     fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
-        let llama = match backend.runtime() {
-            RuntimeKind::Executorch => return self.load(file, limits),
-            RuntimeKind::LlamaCpp => self.llama.as_ref().ok_or_else(|| lacking(RuntimeKind::LlamaCpp))?,
-            RuntimeKind::LitertLm => return Err(lacking(RuntimeKind::LitertLm)),
-        };
-        // ggml's threads spin until all have finished each operation, so one that has no core stalls the rest.
-        let limits = Limits { threads: limits.threads.or_else(|| Some(threads::on_free_cores())), ..*limits };
-        llama.load(file, &Usage::of(interface), Device::Cpu, &limits)
+        self.executor(backend)?.open(file, backend, interface, limits)
     }
-}
 
-fn lacking(runtime: RuntimeKind) -> Failure {
-    Failure::CannotStart(format!("there is no build of {}", runtime.title()))
-}
-
-pub(crate) fn host() -> Result<Platform, Error> {
-    Platform::host().ok_or_else(|| {
-        let hint = "run this step on Linux (x86-64 or arm64) or on macOS (arm64)";
-        Error::new(format!("{OS} on {ARCH}"), "modelcut has no runner for this platform", hint)
-    })
+    fn open_as(&self, file: &Path, backend: Target, usage: &Usage, limits: &Limits) -> Result<Session, Failure> {
+        self.executor(backend)?.open_as(file, backend, usage, limits)
+    }
 }

@@ -88,6 +88,9 @@ impl Checker<'_> {
                 self.complain(kind.span(), "another build is this runtime already", "remove `smoke` from one of them");
             } else if *kind.get_ref() == RuntimeKind::Executorch && *sdk != RuntimePin::default() {
                 self.complain(kind.span(), "this build takes the place of the SDK", "remove the [runtime] table");
+            } else if *kind.get_ref() == RuntimeKind::LitertLm {
+                let hint = "remove `smoke`, and pin a wheel of your build under [litert_lm]";
+                self.complain(kind.span(), "LiteRT-LM is run only from a wheel", hint);
             }
         }
         builds.iter().filter_map(|build| self.recipe(build, ledger)).collect()

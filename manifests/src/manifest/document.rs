@@ -14,9 +14,10 @@ use super::written::{self, VERSION, built_in_document};
 use super::{Complaints, Defaults, Tag, builds, defaults, prebuilt};
 use crate::document::{CORRECT_IT, Document, Span};
 use crate::gpu::GpuBudget;
+use crate::native::wheels::resolve_paths;
 use crate::reading::spanned::{Spanned, Word};
 use crate::recipe::Recipe;
-use crate::runtime::RuntimePin;
+use crate::runtime::{LitertPin, RuntimePin};
 use crate::smoke::Limits;
 use crate::{Digest, Invalid, RuntimeKind};
 
@@ -38,6 +39,8 @@ struct Written {
     #[serde(default)]
     runtime: RuntimePin,
     #[serde(default)]
+    litert_lm: LitertPin,
+    #[serde(default)]
     builds: Vec<builds::Build>,
     #[serde(default)]
     backend_libraries: Vec<Spanned<written::Library>>,
@@ -57,6 +60,7 @@ pub struct Manifest {
     /// The prebuilt ones come first.
     pub models: Vec<Model>,
     pub runtime: RuntimePin,
+    pub litert_lm: LitertPin,
     pub builds: Vec<Recipe>,
     /// What the runner loads beside the SDK, in this order.
     pub backend_libraries: Vec<LibraryPin>,
@@ -105,7 +109,8 @@ impl Manifest {
     /// ExecuTorch, unless the manifest has nothing for it to do.
     pub fn runtime_name(&self) -> RuntimeKind {
         let is_supplied = !self.backend_libraries.is_empty() || self.smoke_build(RuntimeKind::Executorch).is_some();
-        let first_used = self.variants().map(|it| it.options.backend.runtime()).min();
+        let can_be_had = |&kind: &RuntimeKind| kind != RuntimeKind::LlamaCpp || self.smoke_build(kind).is_some();
+        let first_used = self.variants().map(|it| it.options.backend.runtime()).filter(can_be_had).min();
         if is_supplied { RuntimeKind::Executorch } else { first_used.unwrap_or(RuntimeKind::LlamaCpp) }
     }
 
@@ -114,6 +119,11 @@ impl Manifest {
         let is_needed =
             self.runtime_name() == RuntimeKind::Executorch && self.smoke_build(RuntimeKind::Executorch).is_none();
         is_needed.then_some(&self.runtime)
+    }
+
+    /// The pinned LiteRT-LM, if any variant is for it.
+    pub fn litert(&self) -> Option<&LitertPin> {
+        self.variants().any(|it| it.options.backend.is_on(RuntimeKind::LitertLm)).then_some(&self.litert_lm)
     }
 
     /// The build of this runtime that smoke tests run on.
@@ -167,7 +177,8 @@ pub fn schema() -> schemars::Schema {
 fn validate(document: Document, path: &Path) -> Result<Manifest, Complaints> {
     let mut written: Written = document.parse_versioned_toml(VERSION, CORRECT_IT)?;
     let folder = path.parent().unwrap_or(Path::new(""));
-    written.runtime.resolve_paths(folder);
+    resolve_paths(&mut written.runtime.sdk, folder);
+    resolve_paths(&mut written.litert_lm.sdk, folder);
 
     let mut checker = Checker::new(&document, folder, written.gpu);
     // `runtime build` needs no model.
@@ -183,6 +194,7 @@ fn validate(document: Document, path: &Path) -> Result<Manifest, Complaints> {
         defaults: checker.defaults(&written.defaults)?,
         inputs: checker.finish()?,
         runtime: written.runtime,
+        litert_lm: written.litert_lm,
         gpu: written.gpu,
         limits: written.smoke,
         folder: folder.to_owned(),

@@ -2,47 +2,30 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use super::litert::LitertPin;
+pub use super::wheels::{Platform, Wheel, WheelSource, Wheels};
+use super::wheels::{Stock, WrittenWheel, without_sources};
 use crate::manifest::is_commit;
-use crate::reading::vocabulary::vocabulary;
-use crate::terms::location::download_url;
 use crate::{Digest, RuntimeKind};
 
-const STOCK_VERSION: &str = "1.6.0";
 const STOCK_COMMIT: &str = "4776f71b6f0daa5dfc7d758d5836fc1cc0d40154";
-const STOCK_WHEELS: [(Platform, &str); 3] = [
-    (Platform::LinuxX64, "b63361e9d0b4702f4ff9a4e01471595f3913aa40e05160ae164ad7594dccc72f"),
-    (Platform::LinuxArm64, "74ab544352a6c8034fac51f16855c9b07d50c48ea3c2fb9953e49c4991d4a11f"),
-    (Platform::MacosArm64, "2cca78ecb6454ebe710a2499de7cc960a5403ad5e03870bb8e7b618a412c9e78"),
-];
+const STOCK: Stock = Stock {
+    runtime: RuntimeKind::Executorch,
+    version: "1.6.0",
+    digests: [
+        (Platform::LinuxX64, "b63361e9d0b4702f4ff9a4e01471595f3913aa40e05160ae164ad7594dccc72f"),
+        (Platform::LinuxArm64, "74ab544352a6c8034fac51f16855c9b07d50c48ea3c2fb9953e49c4991d4a11f"),
+        (Platform::MacosArm64, "2cca78ecb6454ebe710a2499de7cc960a5403ad5e03870bb8e7b618a412c9e78"),
+    ],
+};
 
 // What a record has in place of an SDK's version.
 const FROM_SOURCE: &str = "from source";
 const NOT_BUILT: &str = "not built";
-
-vocabulary! {
-    /// A host for which upstream publishes the SDK.
-    Platform, "platform" {
-        LinuxX64 = "linux-x86_64",
-        LinuxArm64 = "linux-arm64" | "linux-aarch64",
-        MacosArm64 = "macos-arm64",
-    }
-}
-
-impl Platform {
-    pub fn host() -> Option<Self> {
-        match (std::env::consts::OS, std::env::consts::ARCH) {
-            ("linux", "x86_64") => Some(Self::LinuxX64),
-            ("linux", "aarch64") => Some(Self::LinuxArm64),
-            ("macos", "aarch64") => Some(Self::MacosArm64),
-            _ => None,
-        }
-    }
-}
 
 /// The manifest's `[runtime]` table, with whatever it leaves out taken from the stock SDK.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -51,23 +34,7 @@ pub struct RuntimePin {
     pub version: String,
     /// The commit that the SDK must say it was built from.
     pub commit: String,
-    pub sdk: BTreeMap<Platform, Wheel>,
-}
-
-/// The Python wheel that holds one platform's headers and libraries.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
-pub struct Wheel {
-    pub sha256: Digest,
-    /// Never written out: a path or a URL may be private, and a bundle must not choose where code comes from.
-    #[serde(skip)]
-    pub source: WheelSource,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum WheelSource {
-    Pip,
-    Path(PathBuf),
-    Url(String),
+    pub sdk: Wheels,
 }
 
 impl RuntimePin {
@@ -76,28 +43,18 @@ impl RuntimePin {
         Self { version: FROM_SOURCE.to_owned(), commit, sdk: BTreeMap::new() }
     }
 
-    /// Makes paths relative to `folder`, which holds the manifest.
-    pub fn resolve_paths(&mut self, folder: &Path) {
-        for wheel in self.sdk.values_mut() {
-            if let WheelSource::Path(path) = &mut wheel.source {
-                *path = folder.join(&path);
-            }
-        }
-    }
+    /// The name that pip knows it by.
+    pub const DISTRIBUTION: &str = "executorch";
 
     /// The same pin, with every wheel to come through pip.
     pub fn without_sources(&self) -> Self {
-        let mut pin = self.clone();
-        pin.sdk.values_mut().for_each(|wheel| wheel.source = WheelSource::Pip);
-        pin
+        Self { sdk: without_sources(&self.sdk), ..self.clone() }
     }
 }
 
 impl Default for RuntimePin {
     fn default() -> Self {
-        let wheel = |sha256: &str| Some(Wheel { sha256: sha256.parse().ok()?, source: WheelSource::Pip });
-        let sdk = STOCK_WHEELS.iter().filter_map(|&(platform, sha256)| Some((platform, wheel(sha256)?))).collect();
-        Self { version: STOCK_VERSION.to_owned(), commit: STOCK_COMMIT.to_owned(), sdk }
+        Self { version: STOCK.version.to_owned(), commit: STOCK_COMMIT.to_owned(), sdk: STOCK.wheels() }
     }
 }
 
@@ -110,57 +67,27 @@ struct WrittenPin {
     sdk: BTreeMap<Platform, WrittenWheel>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct WrittenWheel {
-    sha256: Option<Digest>,
-    path: Option<PathBuf>,
-    url: Option<String>,
-}
-
 impl TryFrom<WrittenPin> for RuntimePin {
     type Error = String;
 
     fn try_from(written: WrittenPin) -> Result<Self, String> {
-        let version = written.version.as_deref().map_or(STOCK_VERSION, str::trim).to_owned();
-        let in_version = |c: char| c.is_ascii_alphanumeric() || ".+".contains(c);
-        if !version.starts_with(|c: char| c.is_ascii_digit()) || !version.chars().all(in_version) {
-            return Err(format!("{version:?} is not an exact version, such as \"{STOCK_VERSION}\""));
-        }
+        let version = STOCK.version(written.version.as_deref())?;
         let commit = match written.commit {
             Some(commit) => commit.trim().to_ascii_lowercase(),
-            None if version == STOCK_VERSION => STOCK_COMMIT.to_owned(),
-            None => return Err(format!("ExecuTorch {version} needs its `commit`; only {STOCK_VERSION} is built in")),
+            None if version == STOCK.version => STOCK_COMMIT.to_owned(),
+            None => return Err(format!("ExecuTorch {version} needs its `commit`; only {} is built in", STOCK.version)),
         };
         if !is_commit(&commit) {
             return Err(format!("{commit:?} is not a full commit of 40 hexadecimal digits"));
         }
-
-        let mut sdk = if version == STOCK_VERSION { Self::default().sdk } else { BTreeMap::new() };
-        for (platform, wheel) in written.sdk {
-            let source = match (wheel.path, wheel.url) {
-                (None, None) => WheelSource::Pip,
-                (Some(path), None) => WheelSource::Path(path),
-                (None, Some(url)) => WheelSource::Url(
-                    download_url(&url).map_err(|_| format!("`sdk.{platform}.url` is not an http or https URL"))?,
-                ),
-                (Some(_), Some(_)) => return Err(format!("`sdk.{platform}` takes a `path` or a `url`, not both")),
-            };
-            let sha256 = wheel.sha256.or(sdk.get(&platform).map(|stock| stock.sha256));
-            let sha256 = sha256.ok_or_else(|| format!("`sdk.{platform}` needs the wheel's `sha256`"))?;
-            sdk.insert(platform, Wheel { sha256, source });
-        }
-        if sdk.is_empty() {
-            return Err(format!("ExecuTorch {version} needs a wheel's digest, as in `sdk.linux-x86_64.sha256`"));
-        }
-        Ok(Self { version, commit, sdk })
+        Ok(Self { sdk: STOCK.overridden(&version, written.sdk)?, version, commit })
     }
 }
 
 /// The runtime that a release was smoke-tested on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RuntimeRecord {
-    /// ExecuTorch, unless every variant is a GGUF file.
+    /// ExecuTorch, unless no variant is for it.
     pub name: RuntimeKind,
     #[serde(flatten, deserialize_with = "recorded_pin")]
     pub pin: RuntimePin,
@@ -173,6 +100,17 @@ pub struct RuntimeRecord {
     /// The user's own libraries, which the runner loaded beside the SDK's.
     #[serde(default)]
     pub backend_libraries: Vec<LibraryRecord>,
+    /// What its `.litertlm` files ran on, if it has any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub litert_lm: Option<LitertPin>,
+}
+
+/// A wheel that files ran on.
+pub struct UsedWheel<'a> {
+    pub runtime: RuntimeKind,
+    pub distribution: &'static str,
+    pub version: &'a str,
+    pub sha256: Digest,
 }
 
 impl RuntimeRecord {
@@ -186,7 +124,25 @@ impl RuntimeRecord {
             platform,
             compiler: String::new(),
             backend_libraries: Vec::new(),
+            litert_lm: None,
         }
+    }
+
+    /// LiteRT-LM is the release's first runtime only if it has no other. Its wheel names no commit.
+    pub fn with_litert(mut self, pin: &LitertPin, compiler: String) -> Self {
+        if !self.is_built() {
+            (self.name, self.pin.version, self.compiler) = (RuntimeKind::LitertLm, pin.version.clone(), compiler);
+        }
+        Self { litert_lm: Some(pin.without_sources()), ..self }
+    }
+
+    pub fn wheels(&self) -> impl Iterator<Item = UsedWheel<'_>> {
+        let sdk = (RuntimeKind::Executorch, RuntimePin::DISTRIBUTION, &self.pin.version, &self.pin.sdk);
+        let litert =
+            self.litert_lm.iter().map(|it| (RuntimeKind::LitertLm, LitertPin::DISTRIBUTION, &it.version, &it.sdk));
+        [sdk].into_iter().chain(litert).filter_map(|(runtime, distribution, version, wheels)| {
+            Some(UsedWheel { runtime, distribution, version, sha256: wheels.get(&self.platform)?.sha256 })
+        })
     }
 
     pub fn is_built(&self) -> bool {
@@ -197,17 +153,17 @@ impl RuntimeRecord {
 /// As in `ExecuTorch 1.6.0 (4776f71b6f)`.
 impl fmt::Display for RuntimeRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.is_built() {
-            true => write!(f, "{} {} ({:.10})", self.name.title(), self.pin.version, self.pin.commit),
-            false => f.write_str("no runtime"),
-        }
+        let RuntimePin { version, commit, .. } = &self.pin;
+        let first = (!commit.is_empty()).then(|| format!("{} {version} ({commit:.10})", self.name.title()));
+        let names = Vec::from_iter(first.into_iter().chain(self.litert_lm.iter().map(LitertPin::to_string)));
+        if names.is_empty() { f.write_str("no runtime") } else { f.write_str(&names.join(" and ")) }
     }
 }
 
 fn recorded_pin<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<RuntimePin, D::Error> {
     match WrittenPin::deserialize(deserializer)? {
         WrittenPin { version: Some(version), commit: Some(commit), .. }
-            if [FROM_SOURCE, NOT_BUILT].contains(&version.as_str()) =>
+            if version == FROM_SOURCE || commit.is_empty() =>
         {
             Ok(RuntimePin { version, commit, sdk: BTreeMap::new() })
         }
@@ -264,6 +220,7 @@ mod tests {
             platform,
             compiler,
             backend_libraries: Vec::new(),
+            litert_lm: None,
         };
         let json = serde_json::to_string(&record).unwrap();
         assert!(!json.contains("example.com"), "{json}");

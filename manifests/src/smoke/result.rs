@@ -24,7 +24,7 @@ pub struct SmokeResult {
     /// Only for an artifact that uses a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu: Option<GpuResult>,
-    /// The Vulkan device on which llama.cpp ran a GGUF file, if it did.
+    /// The Vulkan device on which llama.cpp or LiteRT-LM ran the file too, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub llama_gpu: Option<GpuDevice>,
     /// What the reference and the file made of an input. A release keeps those of one run of each variant.

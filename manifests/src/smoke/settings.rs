@@ -232,7 +232,7 @@ pub struct Limits {
     pub memory_mb: Option<NonZeroU32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub threads: Option<NonZeroUsize>,
-    /// Whether a GGUF file must also run on llama.cpp's Vulkan backend, on a software driver if need be.
+    /// Whether a GGUF or LiteRT-LM file is also run through Vulkan, on a software driver if need be.
     /// If unset, it does so where there is a GPU.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub compare_vulkan: Option<bool>,

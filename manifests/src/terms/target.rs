@@ -147,6 +147,11 @@ impl Format {
         self != Self::Pte
     }
 
+    /// If not, its runtime takes texts, and gives only their scores and its replies.
+    pub fn gives_logits(self) -> bool {
+        self != Self::Litertlm
+    }
+
     /// Whether an image encoder goes in a file of its own.
     pub fn has_projector(self) -> bool {
         self == Self::Gguf

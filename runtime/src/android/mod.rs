@@ -13,7 +13,6 @@ use std::sync::OnceLock;
 use modelcut_fetch::{Bucket, Fetcher};
 use modelcut_formats::pte::read::Summary;
 use modelcut_io::{AtPath, Error};
-use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 use modelcut_manifests::{Digest, Target};
 
@@ -21,7 +20,7 @@ use self::libraries::Libraries;
 use self::machine::Machine;
 pub use self::machine::Processor;
 use crate::driver::bounds;
-use crate::{App, AppTokenizer, Executor, Failure, Lack, Session};
+use crate::{App, AppTokenizer, Executor, Failure, Lack, Session, Usage};
 
 const PROBES: Bucket = Bucket::new("probes", 1);
 const HOMES: Bucket = Bucket::new("shaders", 1);
@@ -151,7 +150,7 @@ impl Executor for Hosted {
         }
     }
 
-    fn open(&self, file: &Path, _: Target, _: &Interface, limits: &Limits) -> Result<Session, Failure> {
+    fn open_as(&self, file: &Path, _: Target, _: &Usage, limits: &Limits) -> Result<Session, Failure> {
         self.load(file, limits)
     }
 

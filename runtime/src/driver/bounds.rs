@@ -9,6 +9,9 @@ use modelcut_manifests::smoke::Limits;
 
 use super::memory::MB;
 
+/// A software Vulkan driver compiles each shader on first use, and then reads about a token a second.
+pub const SOFTWARE_SLOWDOWN: u64 = 15;
+
 pub struct Bounds {
     pub total: Duration,
     pub call: Duration,

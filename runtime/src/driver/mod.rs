@@ -106,7 +106,7 @@ impl Session {
 
     /// Asks a runner that has a tokenizer. `is_framed` adds the special tokens that it puts around a text.
     pub(crate) fn tokenize(&mut self, text: &str, is_framed: bool) -> Result<Vec<u32>, Failure> {
-        let inputs = [Tensor::row(text.bytes().map(u32::from)), Tensor::row([is_framed.into()])];
+        let inputs = [Tensor::text(text), Tensor::row([is_framed.into()])];
         let token = |value| if let Value::Int(token) = value { u32::try_from(token).ok() } else { None };
         let tokens: Option<_> = self.call("tokenize", &inputs)?.values.into_iter().map(token).collect();
         tokens.ok_or_else(|| Failure::Contract("the tokenizer gives something other than tokens".to_owned()))
@@ -114,10 +114,7 @@ impl Session {
 
     pub(crate) fn detokenize(&mut self, tokens: &[u32], shows_special: bool) -> Result<String, Failure> {
         let inputs = [Tensor::row(tokens.iter().copied()), Tensor::row([shows_special.into()])];
-        match self.call("detokenize", &inputs)?.values.pop() {
-            Some(Value::Text(text)) => Ok(text),
-            _ => Err(Failure::Contract("the tokenizer gives no text".to_owned())),
-        }
+        self.call("detokenize", &inputs)?.into_text()
     }
 
     /// The most resident memory seen so far, in bytes.

@@ -18,7 +18,14 @@ const GRACE: Duration = Duration::from_secs(2);
 const STDERR_BYTES: usize = 4096;
 const STDERR_LINES: usize = 8;
 /// What runtimes and drivers log on every start.
-const ROUTINE: [&str; 2] = ["Resetting threadpool", "Registering override fallback regex"];
+const ROUTINE: [&str; 6] = [
+    "Resetting threadpool",
+    "Registering override fallback regex",
+    "Logging before InitGoogle",
+    "INFO: [",
+    "XDG_RUNTIME_DIR",
+    "artificially reduced",
+];
 
 // The runner's exit statuses.
 const REFUSED: i32 = 1;

@@ -29,6 +29,11 @@ impl Tensor {
         Self::I64 { shape: vec![1, data.len()], data }
     }
 
+    /// A row of its bytes.
+    pub(crate) fn text(text: &str) -> Self {
+        Self::row(text.bytes().map(u32::from))
+    }
+
     /// An `i64[1]` tensor, as a decoder takes its position.
     pub fn position(position: usize) -> Self {
         Self::I64 { shape: vec![1], data: vec![position as i64] }
@@ -51,6 +56,13 @@ pub struct Output<T = Vec<Value>> {
 }
 
 impl Output {
+    pub(crate) fn into_text(mut self) -> Result<String, Failure> {
+        match self.values.pop() {
+            Some(Value::Text(text)) => Ok(text),
+            _ => Err(Failure::Contract("the runtime gives no text".to_owned())),
+        }
+    }
+
     /// The only result, which must be an `f32[1, n]` tensor.
     pub fn into_row(self) -> Result<Output<Vec<f32>>, Failure> {
         Ok(self.into_floats(2)?.1)

@@ -1,15 +1,16 @@
 //! ExecuTorch's headers and libraries, taken from its pinned Python wheel. Nothing in the wheel is run.
 
-use std::fs::{self, File};
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use modelcut_fetch::{Bucket, Fetcher};
-use modelcut_io::{AtPath, Error};
+use modelcut_io::Error;
 use modelcut_manifests::Digest;
-use modelcut_manifests::runtime::{Platform, RuntimePin, Wheel, WheelSource};
+use modelcut_manifests::runtime::{Platform, RuntimePin};
 
-use crate::wheel;
+use crate::wheel::{self, Distribution};
 
+const SDK: Distribution = Distribution { name: RuntimePin::DISTRIBUTION, glibc: "2_28" };
 const SDKS: Bucket = Bucket::new("sdks", 1);
 
 /// An unpacked SDK whose digest and commit have been checked.
@@ -27,7 +28,7 @@ impl Sdk {
             Error::new(&name, "no SDK is pinned", format!("set `runtime.sdk.{platform}.sha256` in the manifest"))
         })?;
         let entry = fetcher.cache.entry(SDKS, wheel.sha256, fetcher.progress, |folder| {
-            wheel::unpack(&obtain(wheel, &pin.version, platform, fetcher)?, folder)
+            wheel::unpack(&SDK.obtain("runtime", wheel, &pin.version, platform, fetcher)?, folder)
         })?;
 
         let root = entry.join("executorch");
@@ -41,23 +42,6 @@ impl Sdk {
             None => {
                 Err(Error::new(name, "the wheel names no commit in executorch/version.py", "pin an ExecuTorch wheel"))
             }
-        }
-    }
-}
-
-fn obtain(wheel: &Wheel, version: &str, platform: Platform, fetcher: &Fetcher) -> Result<PathBuf, Error> {
-    match &wheel.source {
-        WheelSource::Pip => wheel::download("executorch", version, platform, wheel.sha256, fetcher),
-        WheelSource::Url(url) => Ok(fetcher.url(url, Some(wheel.sha256))?.path),
-        WheelSource::Path(path) => {
-            let found = File::open(path).and_then(Digest::of_reader).at(path)?;
-            if found != wheel.sha256 {
-                let cause = format!("its sha256 is {found}, and the pin is {}", wheel.sha256);
-                let hint =
-                    format!("use the pinned wheel, or set `runtime.sdk.{platform}.sha256` if you trust this one");
-                return Err(Error::new(path.display(), cause, hint));
-            }
-            Ok(path.clone())
         }
     }
 }

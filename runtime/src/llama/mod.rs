@@ -8,18 +8,18 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use modelcut_formats::gguf::{Entry, Header, keys, projector_path};
+use modelcut_manifests::Target;
 use modelcut_manifests::export::Interface;
 use modelcut_manifests::smoke::Limits;
 
 pub use self::text::FileTokenizer;
-use crate::driver::bounds::stretched;
-use crate::{Failure, Session};
+use crate::driver::bounds::{SOFTWARE_SLOWDOWN, stretched};
+use crate::driver::threads;
+use crate::{Device, Executor, Failure, Session, Usage};
 
 /// Where ggml looks for the Vulkan devices to use. Without it, it passes over software drivers.
 const VISIBLE_DEVICES: &str = "GGML_VK_VISIBLE_DEVICES";
 const LIBRARY_PATH: &str = "LD_LIBRARY_PATH";
-/// A software driver compiles each shader on first use, and then reads about a token a second.
-const SOFTWARE_SLOWDOWN: u64 = 15;
 
 // For a file that comes with no record of how it is used.
 pub const CONTEXT: usize = 2048;
@@ -31,42 +31,26 @@ pub struct Llama {
     pub runner: PathBuf,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Device {
-    Cpu,
-    /// The GPU that llama.cpp chooses.
-    Vulkan,
-    /// The same or, if there is none, a software driver.
-    AnyVulkan,
-}
-
-/// What an app chooses when it loads a file. Whatever is unset follows the file.
-#[derive(Clone, Debug, Default)]
-pub struct Usage {
-    /// A decoder's context, or an embedder's longest input.
-    pub context: Option<usize>,
-    /// The most tokens that a decoder reads at once. An embedder always reads its whole input.
-    pub batch: Option<usize>,
-    /// The tokens at which a reply should end. It ends at those of them at which llama.cpp would end it.
-    pub stop_tokens: Vec<u32>,
-    /// Whether to load the image projector that lies beside the file. It always runs on the CPU.
-    pub sees: bool,
-}
-
-impl Usage {
-    pub fn of(interface: &Interface) -> Self {
-        Self {
-            context: interface.max_tokens(),
-            batch: interface.prefill_chunk(),
-            stop_tokens: interface.stop_tokens().unwrap_or_default().to_vec(),
-            sees: interface.image().is_some(),
-        }
+impl Executor for Llama {
+    fn name(&self, backend: Target) -> String {
+        backend.runtime().title().to_owned()
     }
-}
 
-impl Llama {
-    pub fn load(&self, file: &Path, usage: &Usage, device: Device, limits: &Limits) -> Result<Session, Failure> {
-        let header = Header::read(file).map_err(|error| Failure::Contract(error.to_string()))?;
+    /// It has no version to pin.
+    fn exact_name(&self, backend: Target) -> String {
+        let folder = self.runner.parent().and_then(Path::file_name).unwrap_or_default();
+        format!("{}, build {:.12}", self.name(backend), folder.to_string_lossy())
+    }
+
+    fn open(&self, file: &Path, backend: Target, interface: &Interface, limits: &Limits) -> Result<Session, Failure> {
+        // ggml's threads spin until all have finished each operation, so one that has no core stalls the rest.
+        let limits = Limits { threads: limits.threads.or_else(|| Some(threads::on_free_cores())), ..*limits };
+        self.open_as(file, backend, &Usage::of(interface), &limits)
+    }
+
+    fn open_as(&self, file: &Path, _: Target, usage: &Usage, limits: &Limits) -> Result<Session, Failure> {
+        let (header, device) =
+            (Header::read(file).map_err(|error| Failure::Contract(error.to_string()))?, usage.device);
         let context =
             usage.context.unwrap_or(header.size("context_length").map_or(CONTEXT, |own| CONTEXT.min(own as usize)));
         let (task, batch) = match header.entry(keys::NORMALIZE) {

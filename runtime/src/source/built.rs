@@ -10,6 +10,7 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
 use modelcut_manifests::receipt::{self, Receipt};
 use modelcut_manifests::recipe::is_within;
+use modelcut_manifests::runtime::RuntimePin;
 
 use super::log;
 
@@ -44,6 +45,11 @@ impl Built {
     /// Changes with any output, and with nothing else.
     pub fn id(&self) -> Digest {
         super::entry::key(&self.receipt.outputs)
+    }
+
+    /// What a release records in place of an SDK.
+    pub fn pin(&self) -> RuntimePin {
+        RuntimePin::of_source(self.receipt.source.pin())
     }
 
     /// Copies the outputs, the receipt and the log to `place`.

@@ -2,14 +2,15 @@
 
 use modelcut_formats::gguf::{Entry, Header};
 use modelcut_runtime::llama::FileTokenizer;
-use modelcut_text::{Role, samples};
+use modelcut_text::Role;
 
+use crate::checks::token_ids::{self, CHAT_TEMPLATE, TOKEN_IDS};
 use crate::prelude::*;
-use crate::texts::{FACTS, PASSAGE, SENTENCES};
+use crate::texts::{FACTS, SENTENCES};
 
 pub fn check(test: &mut SmokeTest, load: impl FnOnce() -> Result<Session, Failure>) {
     let (subject, mut comparison) = (test.subject, None);
-    test.check(CheckName::new("token-ids"), || {
+    test.check(TOKEN_IDS, || {
         let (ours, theirs) = (Tokenizer::open(&subject.folder)?, FileTokenizer::open(&subject.file)?);
         let strips_accents = Header::read(&subject.file)?.entry(STRIPS_ACCENTS) == Some(&Entry::Bool(true));
         comparison.insert(Comparison { session: load()?, ours, theirs, strips_accents }).texts()
@@ -19,7 +20,7 @@ pub fn check(test: &mut SmokeTest, load: impl FnOnce() -> Result<Session, Failur
         test.check(CheckName::new("token-scripts"), || comparison.syllables());
     }
     if let Some(stop_tokens) = subject.export.interface.stop_tokens() {
-        test.check(CheckName::new("chat-template"), || comparison.conversations());
+        test.check(CHAT_TEMPLATE, || comparison.conversations());
         test.check(CheckName::new("end-tokens"), || {
             let ends: Vec<u32> = comparison.session.integers("get_eos_ids")?;
             let detail = format!("llama.cpp ends a reply at {ends:?} of the record's {stop_tokens:?}");
@@ -28,6 +29,7 @@ pub fn check(test: &mut SmokeTest, load: impl FnOnce() -> Result<Session, Failur
     }
 }
 
+const RUNTIME: &str = "llama.cpp";
 const STRIPS_ACCENTS: &str = "tokenizer.ggml.normalizer.strip_accents";
 
 /// Hangul, and the scripts of India. llama.cpp takes parts of their syllables for accents, whatever a file says.
@@ -45,21 +47,15 @@ struct Comparison {
 
 impl Comparison {
     fn texts(&mut self) -> Result<Finding, Halt> {
-        let awkward = samples::awkward_texts(self.ours.library(), |_| true);
-        let mut texts = Vec::from_iter(SENTENCES.lines().chain([PASSAGE]).chain(awkward.iter().map(String::as_str)));
+        let mut texts = token_ids::texts(&self.ours);
         texts.retain(|text| !(self.strips_accents && syllabic_letters(text) > 0));
-        let differences = self.differences(&texts)?;
-        Ok(match differences.first() {
-            None => {
-                Finding::pass(format!("llama.cpp gives the Hugging Face tokenizer's ids for {} texts", texts.len()))
-            }
-            Some(first) => Finding::fail(format!("{} of {} texts differ; {first}", differences.len(), texts.len())),
-        })
+        Ok(token_ids::judge(RUNTIME, &self.differences(&texts)?, texts.len()))
     }
 
     /// No file can mend these. A model that has only single letters of those scripts is none the worse.
     fn syllables(&mut self) -> Result<Finding, Halt> {
-        let texts: Vec<&str> = SENTENCES.lines().filter(|text| syllabic_letters(text) > 0).collect();
+        let texts: Vec<String> =
+            SENTENCES.lines().filter(|text| syllabic_letters(text) > 0).map(str::to_owned).collect();
         let count = self.differences(&texts)?.len();
         if count == 0 {
             return Ok(Finding::pass("the same ids for Korean and Hindi"));
@@ -76,18 +72,9 @@ impl Comparison {
         Ok(Finding::not_run(format!("{detail}, of which the model knows no words")))
     }
 
-    fn differences(&mut self, texts: &[&str]) -> Result<Vec<String>, Halt> {
-        let mut differences = Vec::new();
-        for text in texts {
-            let name = excerpt(text, 32);
-            let found = self.theirs.encode(&mut self.session, text).on(&name)?;
-            differences.extend(self.difference(&name, &found, &self.ours.encode(text)?));
-        }
-        Ok(differences)
-    }
-
-    fn difference(&self, name: &str, found: &[u32], expected: &[u32]) -> Option<String> {
-        Some(format!("on {name}, llama.cpp gives {}", self.ours.difference(found, expected)?))
+    fn differences(&mut self, texts: &[String]) -> Result<Vec<String>, Halt> {
+        let encode = |text: &str| Ok([self.theirs.encode(&mut self.session, text)?, self.ours.encode(text)?]);
+        token_ids::differences((RUNTIME, &self.ours), texts, encode)
     }
 
     fn conversations(&mut self) -> Result<Finding, Halt> {
@@ -102,8 +89,8 @@ impl Comparison {
         let messages = turns.map(|(role, content)| role.says(content));
         for (name, messages) in [("a question", &messages[..1]), ("a second question", &messages[..])] {
             let found = self.theirs.encode_chat(&mut self.session, messages)?;
-            if let Some(difference) = self.difference(name, &found, &self.ours.encode_chat(messages)?) {
-                return Ok(Finding::fail(difference));
+            if let Some(difference) = self.ours.difference(&found, &self.ours.encode_chat(messages)?) {
+                return Ok(Finding::fail(format!("on {name}, {RUNTIME} gives {difference}")));
             }
         }
         Ok(Finding::pass("the file's own template and tokenizer give the same ids for 2 conversations"))

@@ -63,7 +63,7 @@ pub trait Task {
     /// Runs the built-in cases, then calls the file as the app does, and then runs the user's cases.
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort>;
 
-    /// Compares a GGUF file on llama.cpp's Vulkan backend with the same file on its CPU backend.
+    /// Checks a file on Vulkan that has passed on the CPU, where its runtime leaves that choice to the app.
     fn smoke_on_vulkan(&self, _test: &mut SmokeTest, _cpu: Session, _gpu: Session) -> Result<(), Abort> {
         Ok(())
     }

@@ -16,7 +16,6 @@ use modelcut_manifests::fleet::bench::{self, Bench, Outcome};
 use modelcut_manifests::ledger::wildcard_matches;
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_report::{self as report, Section};
-use modelcut_runtime::Runtime;
 use modelcut_runtime::android::Hosted;
 use modelcut_smoke::bench::{Candidate, Findings, Settings, name_of, this_machine, time_variants};
 
@@ -97,8 +96,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 findings.skipped.push(format!("{name}: no runtime for it was given; pass {option}"));
                 continue;
             };
-            let runtime =
-                executors.own.as_ref().map_or_else(|| executor.name(variant.backend), |own| runtime_name(own, variant));
+            let runtime = executor.exact_name(variant.backend);
             candidates.push(Candidate { variant, engine, architecture, executor, runtime });
         }
         if !candidates.is_empty() {
@@ -120,17 +118,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         false if bench.runs.is_empty() => Status::Undecided,
         false => Status::Pass,
     })
-}
-
-/// llama.cpp has no version to pin, and its runner's folder is named by a digest of its libraries.
-fn runtime_name(runtime: &Runtime, variant: &VariantRecord) -> String {
-    match runtime.llama.as_ref().filter(|_| variant.backend.is_on(RuntimeKind::LlamaCpp)) {
-        Some(llama) => {
-            let folder = llama.runner.parent().and_then(Path::file_name).unwrap_or_default();
-            format!("llama.cpp, build {:.12}", folder.to_string_lossy())
-        }
-        None => format!("ExecuTorch {} ({:.12})", runtime.record.pin.version, runtime.record.pin.commit),
-    }
 }
 
 fn offers(model: &ModelRecord) -> impl Iterator<Item = (&VariantRecord, Engine)> {

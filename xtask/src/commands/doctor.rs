@@ -66,24 +66,25 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
 fn examine(manifest: &Manifest, online: bool) -> Vec<Prerequisite> {
     let ships =
         |registry| manifest.audit.ships.iter().any(|ship| ship.package.trim().to_lowercase().starts_with(registry));
-    let wheel = Platform::host().and_then(|host| manifest.sdk()?.sdk.get(&host));
+    let pins = manifest.sdk().map(|pin| &pin.sdk).into_iter().chain(manifest.litert().map(|pin| &pin.sdk));
+    let mut wheels = pins.clone().filter_map(|wheels| wheels.get(&Platform::host()?));
     let needs_git = manifest.builds.iter().any(|it| matches!(it.source, Source::Git(_)) || !it.patches.is_empty());
     let sources = manifest.models.iter().filter_map(|model| model.checkpoint());
     let hub_models = Vec::from_iter(sources.clone().filter_map(ModelSource::hub));
     let (has_graphs, reference) = (sources.clone().any(ModelSource::is_onnx), Library::from_env());
     let needs_pip = ships("pypi:")
-        || wheel.is_some_and(|wheel| wheel.source == WheelSource::Pip)
+        || wheels.any(|wheel| wheel.source == WheelSource::Pip)
         || has_graphs && matches!(reference, Ok(Library::Pinned));
     let reference = reference.map(|library| library.name()).map_err(Into::into);
     let pip = version(&["python3", "-m", "pip"]).or_else(|_| version(&["pip3"])).or_else(|_| version(&["pip"]));
     let has_builds = !manifest.builds.is_empty();
-    let needs_compiler = has_builds || manifest.sdk().is_some();
+    let needs_compiler = has_builds || pins.count() > 0;
 
     // Each one's name, whether it is needed, what was found, and what to do without it.
     let mut checks = vec![
         ("platform", true, platform(manifest), "release on Linux (x86-64 or arm64) or on macOS (arm64)"),
         ("C++17 compiler", needs_compiler, compiler(), "install g++ or clang++, or name one in CXX"),
-        ("pip", needs_pip, pip, "install Python 3 with pip; it downloads the SDK"),
+        ("pip", needs_pip, pip, "install Python 3 with pip; it downloads the pinned runtimes"),
         ("npm", ships("npm:"), version(&["npm"]), "install Node.js; npm downloads packages to audit"),
         ("cmake", has_builds, version(&["cmake"]), "install CMake for the [[builds]]"),
         ("git", needs_git, version(&["git"]), "install git; it fetches and patches sources"),
@@ -112,7 +113,15 @@ impl Prerequisite {
 
 fn platform(manifest: &Manifest) -> Result<String> {
     let host = Platform::host().with_context(|| format!("ExecuTorch has no SDK for {OS} on {ARCH}"))?;
-    if manifest.runtime_name() == RuntimeKind::LlamaCpp {
+    let found = executorch(manifest, host)?;
+    let Some(pin) = manifest.litert() else { return Ok(found) };
+    let hint = format!("set `litert_lm.sdk.{host}.sha256`");
+    ensure!(pin.sdk.contains_key(&host), Error::of(format!("the manifest pins no LiteRT-LM for {host}"), hint));
+    Ok(format!("{found}, and with {pin}"))
+}
+
+fn executorch(manifest: &Manifest, host: Platform) -> Result<String> {
+    if manifest.runtime_name() != RuntimeKind::Executorch {
         return Ok(format!("{host}, with no need of ExecuTorch"));
     }
     if manifest.smoke_build(RuntimeKind::Executorch).is_some() {

@@ -15,6 +15,7 @@ use modelcut_manifests::recipe::{BuildTarget, Recipe};
 use modelcut_manifests::release::BuildRecord;
 use modelcut_manifests::runtime::RuntimeRecord;
 use modelcut_report as report;
+use modelcut_runtime::litert::LitertLm;
 use modelcut_runtime::{Runtime, source};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -54,6 +55,9 @@ pub struct Report<'a> {
     packs: Vec<PathBuf>,
     #[serde(flatten)]
     runner: Option<RunnerReport>,
+    /// The runner of `.litertlm` files, if the manifest has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    litert_lm: Option<PathBuf>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -83,8 +87,15 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
     }
     let builds = Builds::make(&manifest, |_, target| targets.is_empty() || targets.contains(&target.name), &fetcher)?;
     let Builds { status, objections, sources, .. } = &builds;
-    let mut report =
-        Report { status: *status, objections, sources, builds: Vec::new(), packs: Vec::new(), runner: None };
+    let mut report = Report {
+        status: *status,
+        objections,
+        sources,
+        builds: Vec::new(),
+        packs: Vec::new(),
+        runner: None,
+        litert_lm: None,
+    };
     let has_passed = *status == Status::Pass;
     for recipe in manifest.builds.iter().filter(|_| has_passed) {
         report.packs.extend(save_pack(&builds, recipe, &out, &fetcher)?);
@@ -101,9 +112,12 @@ pub fn run(Action::Build(Args { manifest, targets, out, format }): Action, termi
         }
         None => None,
     };
-    report.runner = runtime.and_then(|Runtime { record, runner, libraries, .. }| {
-        Some(RunnerReport { record, runner: runner?, libraries })
+    report.runner = runtime.and_then(|Runtime { record, executorch, .. }| {
+        executorch.map(|it| RunnerReport { record, runner: it.runner, libraries: it.libraries })
     });
+    // So that a later release needs no network.
+    let litert = manifest.litert().filter(|_| has_passed && targets.is_empty());
+    report.litert_lm = litert.map(|pin| LitertLm::build(pin, &fetcher)).transpose()?.map(|it| it.runner);
     terminal.report(format, &report, || text(&report))?;
     Ok(*status)
 }
@@ -144,6 +158,7 @@ fn text(report: &Report) -> String {
             "ExecuTorch {version} for {platform}\n  commit    {commit}\n  compiler  {compiler}\n  runner    {runner}"
         ));
     }
+    sections.extend(report.litert_lm.iter().map(|runner| format!("LiteRT-LM\n  runner    {}", runner.display())));
     if report.status == Status::Pass && sections.is_empty() {
         sections.push("There is nothing to build: the manifest has only GGUF files, and no [[builds]].".to_owned());
     }

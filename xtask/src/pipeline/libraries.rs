@@ -56,8 +56,9 @@ impl Library {
     }
 
     pub fn add_to(&self, runtime: &mut Runtime) {
-        runtime.backends.push(self.file.path.clone());
-        runtime.add_ons.extend(&self.add_ons);
+        let Some(executorch) = &mut runtime.executorch else { return };
+        executorch.backends.push(self.file.path.clone());
+        executorch.add_ons.extend(&self.add_ons);
         runtime.record.backend_libraries.push(self.record.clone());
     }
 

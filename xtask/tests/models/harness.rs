@@ -20,7 +20,7 @@ use modelcut_manifests::smoke::{Cases, Floors, Limits, Outcome, SmokeResult};
 use modelcut_manifests::{Calibration, Precision, Target};
 use modelcut_reference::OnnxGraph;
 use modelcut_runtime::android::Hosted;
-use modelcut_runtime::{Executor, Runtime, Session};
+use modelcut_runtime::{ExecuTorch, Executor, Runtime, Session};
 use modelcut_smoke::{self as smoke, Onnx, Subject};
 use modelcut_text::bundled::Reader;
 use tempfile::TempDir;
@@ -84,7 +84,7 @@ impl Artifact {
     }
 
     fn export(source: SourceFiles, options: &ExportOptions, scratch: TempDir) -> Self {
-        let file = scratch.path().join("model.pte");
+        let file = scratch.path().join("model").with_extension(options.backend.format().extension());
         let export = modelcut_exporter::export(source.clone(), options, &file, &Silent)
             .unwrap_or_else(|error| panic!("{error}"));
         // Idle threads of the runtime spin, which slows the tests that run beside this one.
@@ -105,7 +105,11 @@ impl Artifact {
     }
 
     pub fn load(&self) -> Session {
-        self.runtime.load(&self.file, &self.limits).unwrap()
+        self.executorch().load(&self.file, &self.limits).unwrap()
+    }
+
+    pub fn executorch(&self) -> &ExecuTorch {
+        self.runtime.executorch.as_ref().unwrap()
     }
 
     pub fn prepare(&self) -> Result<Cases, Error> {
@@ -172,14 +176,15 @@ impl Artifact {
         assert!(
             Command::new("c++").args(["-shared", "-fPIC", "-o"]).args([&library, &source]).status().unwrap().success()
         );
-        self.runtime.backends.push(library);
+        self.runtime.executorch.as_mut().unwrap().backends.push(library);
         self
     }
 
     /// Puts `faulty_runner.py` in front of the real runner. It finds its own arguments where backends go.
     pub fn with_fault(mut self, fault: &str) -> Self {
-        self.runtime.backends = vec![RUNTIME.runner.clone().unwrap(), fault.into()];
-        self.runtime.runner = Some(repository().join("xtask/tests/models/faulty_runner.py"));
+        let executorch = self.runtime.executorch.as_mut().unwrap();
+        executorch.backends = vec![RUNTIME.executorch.clone().unwrap().runner, fault.into()];
+        executorch.runner = repository().join("xtask/tests/models/faulty_runner.py");
         self
     }
 }

@@ -21,6 +21,7 @@ mod harness;
 mod hosted;
 mod images_and_speech;
 mod incidents;
+mod litert;
 mod media;
 mod mismatches;
 mod ranking_and_tagging;

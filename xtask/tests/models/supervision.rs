@@ -46,7 +46,7 @@ fn the_real_runtimes_errors_and_aborts_are_survived() {
     assert!(matches!(past_the_table, Failure::Crashed { .. } | Failure::Refused { .. }), "{past_the_table}");
     let too_long = embed(&mut artifact.load(), &[7; 49]).unwrap_err();
     assert!(too_long.to_string().contains("cannot run `forward`"), "{too_long}");
-    let not_a_program = artifact.runtime.load(&artifact.checkpoint.join("config.json"), &artifact.limits);
+    let not_a_program = artifact.executorch().load(&artifact.checkpoint.join("config.json"), &artifact.limits);
     assert!(matches!(not_a_program, Err(Failure::Refused { stderr }) if stderr.contains("cannot load the program")));
     assert!(
         matches!(Decoder::new(artifact.load()), Err(Failure::Contract(cause)) if cause.contains("get_max_seq_len"))
@@ -115,12 +115,8 @@ fn a_hung_runner_ends_when_its_parent_dies() {
     let artifact = embedder()
         .with_backend(r#"fputs("hanging", stderr); kill(getppid(), SIGKILL); sleep(30); fputs(" on", stderr);"#);
     let mut parent = Command::new("sh");
-    parent
-        .args(["-c", "\"$@\" & wait", "sh"])
-        .arg(artifact.runtime.runner.as_ref().unwrap())
-        .arg(&artifact.file)
-        .arg("1");
+    parent.args(["-c", "\"$@\" & wait", "sh"]).arg(&artifact.executorch().runner).arg(&artifact.file).arg("1");
     // This returns only once the runner has closed the pipes that it inherited.
-    let output = parent.args(&artifact.runtime.backends).output().unwrap();
+    let output = parent.args(&artifact.executorch().backends).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stderr), "hanging");
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Audit, Binary};
 use modelcut_manifests::release::{self, BuildRecord, ModelRecord, Origin, Release, Standing, VariantRecord};
+use modelcut_manifests::runtime::{RuntimeRecord, UsedWheel};
+use modelcut_manifests::{Digest, RuntimeKind};
 use serde_json::{Value, json};
 
 use super::license;
-use super::names::{checkpoint_url, package, package_url, sums};
+use super::names::{checkpoint_url, package, package_url, sums, wheel_url};
 
 const ROOT: &str = "release";
 
@@ -20,8 +21,11 @@ pub fn bill_of_materials(release: &Release) -> Value {
     }
     // The first audit is of the runtime that the smoke tests ran on, and the others are of packages that ship.
     for (index, audit) in release.audits.iter().enumerate().skip(usize::from(!release.runtime.is_built())) {
-        let package = if index == 0 { test_runtime(release, audit) } else { shipped(audit) };
+        let package = if index == 0 { test_runtime(&release.runtime, audit) } else { shipped(audit) };
         bill.add_package(format!("package:{index}"), package, audit);
+    }
+    for wheel in release.runtime.wheels().filter(|wheel| wheel.runtime != release.runtime.name) {
+        bill.add(ROOT, format!("runtime:{}", wheel.runtime), test_wheel(&wheel));
     }
     for (index, build) in release.builds.iter().enumerate() {
         bill.add_package(format!("build:{index}"), built(build), &build.audit);
@@ -147,17 +151,31 @@ fn artifact(model: &ModelRecord, variant: &VariantRecord) -> Value {
     })
 }
 
-fn test_runtime(release: &Release, audit: &Audit) -> Value {
-    let pin = &release.runtime.pin;
-    let wheel = pin.sdk.get(&release.runtime.platform);
+fn test_runtime(runtime: &RuntimeRecord, audit: &Audit) -> Value {
+    let (name, commit) = (runtime.name, &runtime.pin.commit);
+    let mut component = match runtime.wheels().find(|wheel| wheel.runtime == name) {
+        Some(wheel) => test_wheel(&wheel),
+        None => tested_on(name, commit, None, audit.target.sha256),
+    };
+    if !commit.is_empty() {
+        component["properties"] = properties([("role", "tested-on".to_owned()), ("commit", commit.clone())]);
+    }
+    component
+}
+
+fn test_wheel(wheel: &UsedWheel) -> Value {
+    tested_on(wheel.runtime, wheel.version, wheel_url(wheel), wheel.sha256)
+}
+
+fn tested_on(runtime: RuntimeKind, version: &str, url: Option<String>, sha256: Digest) -> Value {
     json!({
         "type": "library",
-        "name": release.runtime.name,
-        "version": wheel.map_or(&pin.commit, |_| &pin.version),
-        "purl": wheel.and_then(|_| package_url(&format!("pypi:executorch=={}", pin.version))),
-        "hashes": hashes(wheel.map_or(audit.target.sha256, |wheel| wheel.sha256)),
-        "licenses": license::of_runtime(release.runtime.name.component()),
-        "properties": properties([("role", "tested-on".to_owned()), ("commit", pin.commit.clone())]),
+        "name": runtime,
+        "version": version,
+        "purl": url,
+        "hashes": hashes(sha256),
+        "licenses": license::of_runtime(runtime.component()),
+        "properties": properties([("role", "tested-on".to_owned())]),
     })
 }
 

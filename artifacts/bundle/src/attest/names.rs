@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use modelcut_manifests::release::{FileRecord, Origin, SUMS};
+use modelcut_manifests::runtime::UsedWheel;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
@@ -37,4 +38,8 @@ pub fn package_url(target: &str) -> Option<String> {
     let name = if registry == "pypi" { name.to_lowercase().replace('_', "-") } else { name.to_owned() };
     let [name, version] = [&name, version].map(|part| utf8_percent_encode(part, RESERVED));
     Some(format!("pkg:{registry}/{name}@{version}"))
+}
+
+pub(super) fn wheel_url(wheel: &UsedWheel) -> Option<String> {
+    package_url(&format!("pypi:{}=={}", wheel.distribution, wheel.version))
 }

@@ -5,7 +5,7 @@ use modelcut_manifests::receipt::{NamedFile, Receipt, SourceRecord};
 use modelcut_manifests::release::{self, Release};
 use serde_json::{Value, json};
 
-use super::names::{STATEMENT_TYPE, checkpoint_url, package_url};
+use super::names::{STATEMENT_TYPE, checkpoint_url, package_url, wheel_url};
 
 pub fn provenance(release: &Release) -> Value {
     let (payload, accounts): (Vec<_>, Vec<_>) = release.files.iter().partition(|(name, _)| release::is_payload(name));
@@ -43,10 +43,9 @@ fn inputs(release: &Release) -> Vec<Value> {
             }));
         }
     }
-    let (pin, platform) = (&release.runtime.pin, release.runtime.platform);
-    inputs.extend(pin.sdk.get(&platform).map(|wheel| {
-        let url = package_url(&format!("pypi:executorch=={}", pin.version));
-        resource(&format!("ExecuTorch SDK for {platform}"), wheel.sha256, url)
+    inputs.extend(release.runtime.wheels().map(|wheel| {
+        let name = format!("{} SDK for {}", wheel.runtime.title(), release.runtime.platform);
+        resource(&name, wheel.sha256, wheel_url(&wheel))
     }));
     inputs.extend(release.runtime.backend_libraries.iter().map(|it| resource(&it.name, it.sha256, None)));
     for target in release.shipped_audits().iter().map(|audit| &audit.target) {

@@ -2,14 +2,13 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
-use modelcut_manifests::RuntimeKind;
+use modelcut_manifests::Accelerator;
 use modelcut_manifests::export::OutputKind;
 use modelcut_manifests::fleet::Engine;
 use modelcut_manifests::fleet::bench::{Outcome, Run, Timed, median_and_spread};
 use modelcut_manifests::release::{ModelRecord, VariantRecord};
 use modelcut_manifests::smoke::{GpuDevice, Limits};
-use modelcut_runtime::Executor;
-use modelcut_runtime::llama::{Device, Usage};
+use modelcut_runtime::{Device, Executor, Usage};
 
 use crate::examine::floors_for;
 use crate::prelude::*;
@@ -72,12 +71,12 @@ impl<'a> Timer<'a> {
         let (Candidate { executor, engine, .. }, interface) = (candidate, &subject.export.interface);
         // It waits for the others, so only each call has a deadline.
         let limits = Limits { deadline_seconds: Some(NonZeroU32::MAX), threads, ..subject.limits };
-        let mut session = match executor.llama().filter(|_| subject.backend.is_on(RuntimeKind::LlamaCpp)) {
-            Some(llama) => {
+        let mut session = match subject.backend.accelerator() {
+            Accelerator::Any => {
                 let device = if engine.is_gpu { Device::Vulkan } else { Device::Cpu };
-                llama.load(&subject.file, &Usage::of(interface), device, &limits)?
+                executor.open_as(&subject.file, subject.backend, &Usage { device, ..Usage::of(interface) }, &limits)?
             }
-            None => executor.load_variant(&subject.file, subject.backend, interface, &limits)?,
+            _ => executor.load_variant(&subject.file, subject.backend, interface, &limits)?,
         };
         let (gpu, floors) = (if engine.is_gpu { session.gpu()? } else { None }, floors_for(subject));
         Ok(Self {

@@ -4,6 +4,8 @@ pub mod finding;
 pub mod gpu;
 pub mod phrases;
 pub mod predictions;
+pub mod probes;
 pub mod teacher_forcing;
+pub mod token_ids;
 pub mod user_cases;
 pub mod vectors;

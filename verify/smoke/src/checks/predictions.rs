@@ -17,7 +17,7 @@ const CLEAR_LEAD: f32 = 0.5;
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Prediction {
     /// The likeliest tokens with their log-probabilities, best first.
-    top: Vec<(u32, f32)>,
+    pub(super) top: Vec<(u32, f32)>,
     /// The log-probability of all other tokens together.
     rest: f32,
 }
@@ -67,8 +67,12 @@ pub fn kl_of_guessing<'a>(expected: impl Iterator<Item = &'a Prediction>, vocabu
 
 /// Whether `logits` pick the reference's favourite, if it has a clear one.
 pub fn agreement(expected: &Prediction, logits: &[f32]) -> Option<bool> {
+    clear_favourite(expected).map(|favourite| best_token(logits) == favourite)
+}
+
+pub fn clear_favourite(expected: &Prediction) -> Option<u32> {
     let [(favourite, first), (_, second), ..] = expected.top[..] else { return None };
-    (first - second >= CLEAR_LEAD).then(|| best_token(logits) == favourite)
+    (first - second >= CLEAR_LEAD).then_some(favourite)
 }
 
 /// The log-probability that `logits` give to `token`.

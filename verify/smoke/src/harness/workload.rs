@@ -86,9 +86,14 @@ pub fn prediction_proof(input: String, forced: &ForcedTokens, job: impl FnOnce(V
     let job = job(forced.tokens.clone(), stops);
     Box::new(move |session, floors| {
         let divergences = expected.iter().zip(job(session)?.values).map(|(it, logits)| divergence(it, &logits));
-        let (kl, ceiling) = (mean(&Vec::from_iter(divergences)), floors.max_kl.unwrap_or(0.0) * SHORT_ALLOWANCE);
-        Ok(verdict(kl <= ceiling, format!("KL {} (ceiling {})", nats(kl), nats(ceiling)), &input))
+        Ok(short_verdict(mean(&Vec::from_iter(divergences)), floors, &input))
     })
+}
+
+/// On the mean divergence of a few predictions.
+pub fn short_verdict(kl: f64, floors: Floors, input: &str) -> Verdict {
+    let ceiling = floors.max_kl.unwrap_or(0.0) * SHORT_ALLOWANCE;
+    verdict(kl <= ceiling, format!("KL {} (ceiling {})", nats(kl), nats(ceiling)), input)
 }
 
 fn verdict(is_right: bool, figure: String, input: &str) -> Verdict {

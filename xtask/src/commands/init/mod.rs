@@ -11,7 +11,7 @@ use modelcut_fetch::Hub;
 use modelcut_io::AtPath;
 use modelcut_manifests::export::{Encoder, ExportOptions, OnnxOptions};
 use modelcut_manifests::manifest::{self, FILE_NAME, HubModel, ModelSource};
-use modelcut_manifests::{Precision, RuntimeKind, Target};
+use modelcut_manifests::{Precision, Target};
 
 use super::options::SourceChoice;
 use crate::pipeline::{fetch, preflight};
@@ -32,9 +32,10 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     let (source, base) = (args.source.source()?, args.source.base.clone());
     let source = source.hub().map_or(source.clone(), |model| source.at(pin(model.clone(), terminal)));
     let (onnx, settings) = args.source.onnx()?;
-    let variants = variants(&source, base.as_ref(), &onnx)?;
-    let ships =
-        ships::choose(&args.ships, variants.iter().any(|it| it.backend.is_on(RuntimeKind::LlamaCpp)), terminal)?;
+    let first = if ships::names_litert(&args.ships)? { Target::Litert } else { Target::Xnnpack };
+    let variants = variants(&source, base.as_ref(), &onnx, first)?;
+    let runtime = variants.first().map_or(first, |it| it.backend).runtime();
+    let ships = ships::choose(&args.ships, runtime, terminal)?;
     let text = manifest::starter((&source, base.as_ref()), &variants, &settings, &ships);
     match File::create_new(FILE_NAME) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
@@ -57,8 +58,13 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     Ok(Status::Pass)
 }
 
-/// The usual three, or those that a checkpoint on this machine allows. One that allows none is refused.
-fn variants(source: &ModelSource, base: Option<&ModelSource>, onnx: &OnnxOptions) -> Result<Vec<ExportOptions>> {
+/// The usual three for the `first` target, or those that a checkpoint on this machine allows. One that allows none is refused.
+fn variants(
+    source: &ModelSource,
+    base: Option<&ModelSource>,
+    onnx: &OnnxOptions,
+    first: Target,
+) -> Result<Vec<ExportOptions>> {
     let usual = |backend: Target, encoder| {
         // Whether a graph bears fewer bits than 16 depends on samples, which only its owner has.
         let is_usual = |&&precision: &&Precision| match source.is_onnx() {
@@ -75,9 +81,13 @@ fn variants(source: &ModelSource, base: Option<&ModelSource>, onnx: &OnnxOptions
             ..ExportOptions::new(backend, precision)
         }))
     };
-    let Some(checkpoint) = fetch::at_hand(source, (base, None))? else { return Ok(usual(Target::Xnnpack, None)) };
+    let Some(checkpoint) = fetch::at_hand(source, (base, None))? else { return Ok(usual(first, None)) };
     let mut refusals = Vec::new();
-    for (backend, encoder) in [(Target::Xnnpack, None), (Target::Xnnpack, Some(Encoder::Image)), (Target::Gguf, None)] {
+    let choices: &[_] = match first {
+        Target::Litert => &[(first, None), (first, Some(Encoder::Text))],
+        _ => &[(first, None), (first, Some(Encoder::Image)), (Target::Gguf, None)],
+    };
+    for &(backend, encoder) in choices {
         let mut variants = usual(backend, encoder);
         variants.retain(|it| {
             preflight::interface(source, &checkpoint.source_files(), it).map_err(|why| refusals.push(why)).is_ok()

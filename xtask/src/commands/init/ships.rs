@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use modelcut_audit::{App, AppPackage, EXECUTORCH, GGML, PackageSpec};
+use modelcut_audit::{App, AppPackage, PackageSpec};
+use modelcut_manifests::RuntimeKind;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::StarterShip;
 
@@ -12,10 +13,18 @@ use crate::terminal::Terminal;
 /// For each system of a React Native app, the folder of its native project and the ABI of its phones.
 const PHONES: [(&str, &str); 2] = [("android", "android-arm64-v8a"), ("ios", "ios-arm64")];
 
+/// Whether a package is LiteRT-LM's by its name, and so can load no other runtime's files.
+pub fn names_litert(named: &[String]) -> Result<bool> {
+    let (ledger, litert) = (Ledger::load(&[])?, RuntimeKind::LitertLm.component());
+    let packages =
+        named.iter().map(Path::new).filter(|path| !path.is_dir()).filter_map(|path| path.file_name()?.to_str());
+    Ok(packages.filter_map(|name| ledger.runtime_named(name)).any(|runtime| runtime == litert))
+}
+
 /// The packages that the user `named`, or else those that the nearest apps run such files with.
-pub fn choose(named: &[String], is_gguf: bool, terminal: &Terminal) -> Result<Vec<StarterShip>> {
+pub fn choose(named: &[String], runtime: RuntimeKind, terminal: &Terminal) -> Result<Vec<StarterShip>> {
     let ledger = Ledger::load(&[])?;
-    let component = ledger.components().get(if is_gguf { GGML } else { EXECUTORCH });
+    let component = ledger.components().get(runtime.component());
     let libraries = component.map(|component| component.app_libraries.as_slice()).unwrap_or_default();
     let of_apps = |folder: &str| -> Result<Vec<StarterShip>> {
         let mut apps = App::find(Path::new(folder), libraries, &ledger)?;

@@ -13,7 +13,7 @@ use modelcut_manifests::document::suggest;
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::manifest::Manifest;
 use modelcut_manifests::release::{ModelRecord, Release, VariantRecord};
-use modelcut_manifests::runtime::WheelSource;
+use modelcut_manifests::runtime::{LitertPin, WheelSource, Wheels};
 use modelcut_manifests::{Precision, RuntimeKind, Target};
 use modelcut_runtime::{Executor, Lack, Runtime};
 
@@ -43,10 +43,10 @@ pub struct BundleChoice {
     /// Only that package's libraries for this ABI, such as arm64-v8a, which is emulated if need be
     #[arg(long, requires = "on")]
     abi: Option<String>,
-    /// Take the ExecuTorch wheel that the bundle pins from this file, not through pip
+    /// Take a wheel that the bundle pins, ExecuTorch's or LiteRT-LM's, from this file and not through pip; may be repeated
     #[arg(long, value_name = "WHEEL")]
-    sdk: Option<PathBuf>,
-    /// Run on the ExecuTorch that this manifest's [runtime] pins, to try a published bundle before moving that pin
+    sdk: Vec<PathBuf>,
+    /// Run on what this manifest's [runtime] and [litert_lm] pin, to try a published bundle before moving a pin
     #[arg(long, value_name = "MANIFEST", conflicts_with_all = ["sdk", "folders"])]
     pin: Option<PathBuf>,
     /// A host build that `modelcut runtime build` wrote, such as dist/runtime/NAME/host
@@ -116,7 +116,7 @@ impl BundleChoice {
         let mut runtimes = if self.on.is_empty() || self.on.contains(&On::Sdk) {
             self.own(bundle, &fetcher, terminal)?
         } else {
-            let is_for_sdk = self.sdk.is_some() || self.pin.is_some() || !self.libraries.is_empty();
+            let is_for_sdk = !self.sdk.is_empty() || self.pin.is_some() || !self.libraries.is_empty();
             ensure!(!is_for_sdk, "--on: --sdk, --pin and --backend-library are for the SDK\nhint: add `--on sdk`");
             BundleRuntime { executors: Executors::default(), warnings: Vec::new(), no_llama: None, release }
         };
@@ -148,12 +148,15 @@ impl BundleChoice {
         let given = GivenBuilds::open(&self.folders)?;
         let llama = given.of(RuntimeKind::LlamaCpp, release, terminal);
         let built_llama = llama.as_ref().ok().copied().flatten();
-        let is_pte = |variant: &VariantRecord| variant.backend.is_on(RuntimeKind::Executorch);
-        let mut runtime = if self.models(bundle)?.iter().flat_map(|model| &model.variants).any(is_pte) {
-            self.executorch(&given, release, fetcher, terminal)?.with_llama(built_llama, fetcher)?
+        let models = self.models(bundle)?;
+        let uses = |kind| models.iter().flat_map(|model| &model.variants).any(|variant| variant.backend.is_on(kind));
+        let first = if uses(RuntimeKind::Executorch) {
+            self.executorch(&given, release, fetcher, terminal)?
         } else {
-            Runtime::of_llama(built_llama, fetcher)?
+            Runtime::empty()?
         };
+        let litert = uses(RuntimeKind::LitertLm).then(|| self.litert(release)).transpose()?;
+        let mut runtime = first.with_llama(built_llama, fetcher)?.with_litert(litert.as_ref(), fetcher)?;
 
         let required = release.audits.iter().take(1).flat_map(|audit| &audit.required).map(String::as_str);
         let required: BTreeSet<&str> = required.chain([VULKAN_FIX]).collect();
@@ -187,14 +190,30 @@ impl BundleChoice {
         }
         if let Some(built) = given.of(RuntimeKind::Executorch, release, terminal)? {
             let recorded = release.smoke_build(RuntimeKind::Executorch);
-            let add_ons = recorded.into_iter().flat_map(|build| libraries::add_ons(&build.audit)).collect();
-            return Ok(Runtime { add_ons, ..Runtime::from_source(built, fetcher)? });
+            let add_ons = recorded.into_iter().flat_map(|build| libraries::add_ons(&build.audit));
+            return Ok(Runtime::from_source(built, fetcher)?.with_add_ons(add_ons));
         }
         let mut pin = release.runtime.pin.clone();
-        for wheel in pin.sdk.values_mut() {
-            wheel.source = self.sdk.clone().map_or(WheelSource::Pip, WheelSource::Path);
-        }
+        self.choose_source(&mut pin.sdk, false);
         Ok(Runtime::build(&pin, fetcher)?)
+    }
+
+    fn litert(&self, release: &Release) -> Result<LitertPin> {
+        if let Some(path) = &self.pin {
+            return Ok(Manifest::read(path)?.litert_lm);
+        }
+        let mut pin = release.runtime.litert_lm.clone().unwrap_or_default();
+        self.choose_source(&mut pin.sdk, true);
+        Ok(pin)
+    }
+
+    /// Never the bundle's choice. A wheel's name begins with its project's.
+    fn choose_source(&self, wheels: &mut Wheels, is_litert: bool) {
+        let prefix = LitertPin::DISTRIBUTION.replace('-', "_");
+        let is_meant =
+            |path: &&PathBuf| path.file_name().unwrap_or_default().to_string_lossy().starts_with(&prefix) == is_litert;
+        let source = self.sdk.iter().find(is_meant).cloned().map_or(WheelSource::Pip, WheelSource::Path);
+        wheels.values_mut().for_each(|wheel| wheel.source = source.clone());
     }
 }
 

@@ -9,7 +9,7 @@ use modelcut_manifests::ledger::Waiver;
 use modelcut_manifests::lock::Move;
 use modelcut_manifests::manifest::{Complaints, LibraryPin, Model, ModelSource, is_calibrated};
 use modelcut_manifests::recipe::{Layout, Recipe, Source};
-use modelcut_manifests::runtime::RuntimePin;
+use modelcut_manifests::runtime::{LitertPin, RuntimePin};
 use modelcut_manifests::smoke::Floors;
 use modelcut_manifests::tuning::Goal;
 use modelcut_manifests::{Calibration, Digest, Precision, RuntimeKind, Target};
@@ -27,8 +27,11 @@ pub struct Preview<'a> {
     /// Whether the tag is there already.
     pub exists: bool,
     pub models: Vec<ModelPreview<'a>>,
-    /// `None` if ExecuTorch is built from source, or every variant is a GGUF file.
+    /// `None` if ExecuTorch is built from source, or no variant is for it.
     pub runtime: Option<&'a RuntimePin>,
+    /// Only if a variant is for it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub litert_lm: Option<&'a LitertPin>,
     pub builds: Vec<BuildPreview<'a>>,
     pub backend_libraries: Vec<LibraryPreview>,
     /// `None` if no variant uses a GPU.
@@ -141,6 +144,7 @@ impl<'a> Preview<'a> {
             exists: destination.is_taken(),
             models: Complaints::gather(models)?,
             runtime: manifest.sdk(),
+            litert_lm: manifest.litert(),
             builds: manifest.builds.iter().map(BuildPreview::of).collect(),
             backend_libraries: manifest.backend_libraries.iter().map(library).collect(),
             gpu: manifest.variants().any(|variant| variant.options.backend.needs_gpu()).then_some(manifest.gpu),

@@ -11,7 +11,7 @@ use crate::summary;
 use crate::terminal::{Table, inert};
 
 pub fn report(preview: &Preview) -> String {
-    let Preview { tag, runtime, .. } = preview;
+    let Preview { tag, runtime, litert_lm, .. } = preview;
     let mut lines = vec![format!("Release {tag} to {} and {}", preview.folder.display(), preview.zip.display())];
     if preview.exists {
         lines.push(
@@ -51,10 +51,11 @@ pub fn report(preview: &Preview) -> String {
     lines.push("\nAudit, and check each artifact against".into());
     lines.extend(runtime.map(|pin| format!("  ExecuTorch {} ({:.8})", pin.version, pin.commit)));
     lines.extend(preview.builds.iter().filter_map(|it| Some(format!("  {} as built above", it.smoke?.title()))));
-    if runtime.is_none() && preview.builds.iter().all(|build| build.smoke.is_none()) {
+    if runtime.is_none() && litert_lm.is_none() && preview.builds.iter().all(|build| build.smoke.is_none()) {
         lines.push("  no runtime".into());
     }
     lines.extend(preview.backend_libraries.iter().map(|it| format!("    with {} ({:.8})", it.source, it.sha256)));
+    lines.extend(litert_lm.map(|pin| format!("  {pin}")));
     for ship in &preview.ships {
         let list = |label, items: &[String]| (!items.is_empty()).then(|| format!("; {label} {}", items.join(", ")));
         let extras = [list("on", ship.abis), list("also requires", ship.required)];

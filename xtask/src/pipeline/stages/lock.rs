@@ -14,6 +14,7 @@ use modelcut_manifests::export::ExportOptions;
 use modelcut_manifests::lock::{FILE_NAME, ITSELF, Lock, Move, Pin};
 use modelcut_manifests::manifest::{Manifest, Model, ModelSource, Ship, Variant, is_hub_id};
 use modelcut_manifests::release::Origin;
+use modelcut_manifests::runtime::Wheels;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::pipeline::input::Input;
@@ -24,6 +25,7 @@ use crate::terminal::Terminal;
 const MANIFEST: &str = "manifest";
 const LEDGER: &str = "ledger";
 const RUNTIME: &str = "runtime";
+const LITERT: &str = "runtime litert-lm";
 const MODEL: &str = "model ";
 const PACKAGE: &str = "package ";
 
@@ -78,11 +80,12 @@ pub fn is_package(moved: &Move) -> bool {
 
 /// The others only judge a release.
 pub fn may_change_files(moved: &Move) -> bool {
-    let only_judges =
-        |table: &String| ["audit", "backend_libraries", "defaults", "runtime", "smoke"].contains(&&**table);
+    let only_judges = |table: &String| {
+        ["audit", "backend_libraries", "defaults", "litert_lm", "runtime", "smoke"].contains(&&**table)
+    };
     match moved.input.as_str() {
         MANIFEST => !moved.parts.iter().all(only_judges),
-        input => ![LEDGER, RUNTIME].contains(&input),
+        input => ![LEDGER, RUNTIME, LITERT].contains(&input),
     }
 }
 
@@ -132,8 +135,8 @@ pub fn of(manifest: &Manifest, models: &[Option<Input>], packages: &[Package], h
     let mut lock = Lock::default();
     lock.add(MANIFEST.to_owned(), Pin::of_parts(manifest.table_digests()?));
     lock.add(LEDGER.to_owned(), Pin::of(manifest.audit.ledger.digest()));
-    let wheels = manifest.runtime.sdk.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
-    lock.add(RUNTIME.to_owned(), Pin { revision: Some(manifest.runtime.commit.clone()), ..Pin::of_parts(wheels) });
+    lock.add(RUNTIME.to_owned(), runtime_pin(&manifest.runtime.commit, &manifest.runtime.sdk));
+    manifest.litert().into_iter().for_each(|pin| lock.add(LITERT.to_owned(), runtime_pin(&pin.version, &pin.sdk)));
     for (model, input) in manifest.models.iter().zip(models) {
         for (index, name) in names_of(model).into_iter().enumerate() {
             let pin = match input {
@@ -177,6 +180,11 @@ pub fn request(lock: &Lock, model: &Model, variant: &Variant) -> Result<Digest> 
     } = &variant.options;
     let settings = (calibration, calibration_text, calibration_media, layers, max_tokens, encoder, pooling);
     Ok(Digest::of(serde_json::to_vec(&(files, variant.goal, settings))?))
+}
+
+fn runtime_pin(revision: &str, wheels: &Wheels) -> Pin {
+    let wheels = wheels.iter().map(|(platform, wheel)| (platform.to_string(), wheel.sha256));
+    Pin { revision: Some(revision.to_owned()), ..Pin::of_parts(wheels) }
 }
 
 /// Of the model, and then of any base.

@@ -11,9 +11,9 @@ use modelcut_manifests::export::PROJECTOR;
 use modelcut_manifests::manifest::{LibraryPin, Manifest, Ship};
 use modelcut_manifests::recipe::{BuildTarget, HOST, Recipe};
 use modelcut_manifests::release::TOKENIZER;
-use modelcut_manifests::runtime::Platform;
+use modelcut_manifests::runtime::{LitertPin, Platform};
 use modelcut_manifests::{RuntimeKind, Target};
-use modelcut_runtime::Sdk;
+use modelcut_runtime::{Sdk, litert};
 
 use super::builds::{self, Builds};
 use crate::pipeline::Run;
@@ -56,8 +56,10 @@ impl<'a> NativeCode<'a> {
         run.outcome.admit(run.plan.unrunnable(None, may_run))?;
 
         let Self { builds, packages, .. } = &mut native;
-        let mut runtime = scan_runtime(run, builds)?;
-        scans.into_iter().for_each(|library| runtime.load(library));
+        let mut litert = manifest.litert().map(|pin| scan_litert(run, pin)).transpose()?;
+        let first = litert.take_if(|_| manifest.runtime_name() == RuntimeKind::LitertLm);
+        let mut runtime = first.map_or_else(|| scan_runtime(run, builds), Ok)?;
+        scans.into_iter().chain(litert).for_each(|library| runtime.load(library));
         packages.push((runtime, None));
         packages.extend(ship.into_iter().zip(manifest.audit.ships.iter().cloned().map(Some)));
         for build in builds.targets.iter().filter(|build| build.is_packed()) {
@@ -165,15 +167,21 @@ fn scan_runtime(run: &Run, builds: &Builds) -> Result<Package> {
     if let Some(build) = builds.host(manifest.runtime_name()) {
         return builds::scan(manifest, &build.built, run.fetcher);
     }
-    let scan = |folder: &Path, name: String| {
-        let target = PackageSpec::Path(folder.to_owned());
-        Ok(Package::scan(&target, None, &manifest.audit.ledger, &Sources::new(run.fetcher))?.renamed(name))
-    };
     let Some(pin) = manifest.sdk() else {
-        return scan(Scratch::within(&env::temp_dir())?.path(), "no runtime".to_owned());
+        return scan(run, Scratch::within(&env::temp_dir())?.path(), "no runtime".to_owned());
     };
     let platform =
         Platform::host().context("ExecuTorch has no SDK for this machine\nhint: release on Linux or macOS")?;
     run.terminal.note(format!("Auditing ExecuTorch {}", pin.version));
-    scan(&Sdk::fetch(pin, platform, run.fetcher)?.root, format!("executorch-{}-sdk", pin.version))
+    scan(run, &Sdk::fetch(pin, platform, run.fetcher)?.root, format!("executorch-{}-sdk", pin.version))
+}
+
+fn scan_litert(run: &Run, pin: &LitertPin) -> Result<Package> {
+    run.terminal.note(format!("Auditing {pin}"));
+    scan(run, &litert::library(pin, run.fetcher)?, format!("{}-{}", LitertPin::DISTRIBUTION, pin.version))
+}
+
+fn scan(run: &Run, path: &Path, name: String) -> Result<Package> {
+    let (target, ledger) = (PackageSpec::Path(path.to_owned()), &run.plan.manifest.audit.ledger);
+    Ok(Package::scan(&target, None, ledger, &Sources::new(run.fetcher))?.renamed(name))
 }

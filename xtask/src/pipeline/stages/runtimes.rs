@@ -47,9 +47,11 @@ fn own(run: &Run, native: &NativeCode) -> Result<Runtime> {
     let mut runtime = match (built(RuntimeKind::Executorch), run.plan.manifest.sdk()) {
         (Some(built), _) => Runtime::from_source(built, run.fetcher)?,
         (None, Some(pin)) => Runtime::build(pin, run.fetcher)?,
-        (None, None) => return Ok(Runtime::of_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?),
+        (None, None) => Runtime::empty()?,
     };
-    runtime.add_ons.extend(&native.built_add_ons);
+    runtime = runtime.with_add_ons(native.built_add_ons.iter().copied());
     native.libraries.iter().for_each(|library| library.add_to(&mut runtime));
-    Ok(runtime.with_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?)
+    Ok(runtime
+        .with_llama(built(RuntimeKind::LlamaCpp), run.fetcher)?
+        .with_litert(run.plan.manifest.litert(), run.fetcher)?)
 }

@@ -106,6 +106,8 @@ impl Weight {
             Usage::Other => return None,
             _ if self.name.starts_with("auxiliary/") => WeightRole::Auxiliary,
             Usage::Table => WeightRole::Auxiliary,
+            // One column only scales a number, as when positions become angles.
+            Usage::Filter if matches!(self.dims[..], [_, 1]) => WeightRole::Auxiliary,
             Usage::Filter => WeightRole::Layer,
             Usage::Head | Usage::Words => WeightRole::Vocabulary,
         })

@@ -49,7 +49,7 @@ impl TagDiff {
 
     /// The runtime, the checkpoints, and the files beside the artifacts.
     fn surroundings(&mut self, old: &Release, new: &Release) {
-        if old.runtime.pin.commit != new.runtime.pin.commit {
+        if (&old.runtime.pin.commit, &old.runtime.litert_lm) != (&new.runtime.pin.commit, &new.runtime.litert_lm) {
             self.changes.push(format!("{} -> {}", old.runtime, new.runtime));
         }
         for receipt in new.builds.iter().map(|build| &build.receipt) {

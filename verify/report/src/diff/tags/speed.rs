@@ -41,7 +41,7 @@ impl TagDiff {
         let code = releases.map(|release| {
             let tested_on = release.builds.iter().map(|build| &build.receipt).filter(|receipt| receipt.smoke.is_some());
             (
-                &release.runtime.pin,
+                (&release.runtime.pin, &release.runtime.litert_lm),
                 &release.runtime.backend_libraries,
                 Vec::from_iter(release.shipped.iter().flat_map(|it| &it.libraries).map(|library| library.sha256)),
                 Vec::from_iter(tested_on.map(|receipt| &receipt.outputs)),

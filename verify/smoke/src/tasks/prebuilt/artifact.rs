@@ -4,6 +4,7 @@ use std::iter::repeat_n;
 
 use modelcut_manifests::release::TOKENIZER;
 use modelcut_manifests::smoke::{Array, Exchange, PrebuiltCase};
+use modelcut_runtime::litert::{Engine, Style};
 use modelcut_runtime::llama::FileTokenizer;
 use modelcut_text::Role;
 
@@ -11,6 +12,7 @@ use super::file::method_of;
 use crate::harness::arrays::{Found, Store, narrow};
 use crate::prelude::*;
 use crate::tasks::text_generation::decoder::Decoder;
+use crate::tasks::text_generation::litert::replies::ask;
 
 pub struct Artifact {
     pub contents: Contents,
@@ -22,6 +24,8 @@ pub struct Artifact {
 enum TextCodec {
     Beside(Box<Tokenizer>),
     Inside(FileTokenizer),
+    /// The runtime takes texts.
+    Unseen,
     None,
 }
 
@@ -44,6 +48,7 @@ impl Artifact {
     pub fn new(subject: &Subject) -> Result<Self, Error> {
         let (contents, folder) = (Contents::read(&subject.file, subject.backend)?, &subject.folder);
         let tokenizer = match contents {
+            _ if !subject.backend.format().gives_logits() => TextCodec::Unseen,
             Contents::Gguf(_) => TextCodec::Inside(FileTokenizer::open(&subject.file)?),
             _ if folder.join(TOKENIZER).exists() => TextCodec::Beside(Box::new(Tokenizer::open(folder)?)),
             _ => TextCodec::None,
@@ -98,6 +103,13 @@ impl Artifact {
     }
 
     fn reply(&self, session: &mut Session, prompt: &str, chat: bool, limit: usize) -> Result<Output<Response>, Halt> {
+        if let TextCodec::Unseen = self.tokenizer {
+            let mut engine = Engine::new(session)?;
+            engine.converse(&[], if chat { Style::Brief } else { Style::Plain })?;
+            let started = Instant::now();
+            let (_, text, Generation { tokens, ending }) = ask(&mut engine, prompt, limit, &mut |_| {})?;
+            return Ok(Output { values: Response::Reply { text, tokens, ending }, elapsed: started.elapsed() });
+        }
         let prompt = self.encode(session, prompt, chat)?;
         let mut decoder = Decoder::new(&mut *session)?;
         let started = Instant::now();
@@ -106,7 +118,7 @@ impl Artifact {
         let text = match &self.tokenizer {
             TextCodec::Beside(tokenizer) => tokenizer.decode(&tokens)?,
             TextCodec::Inside(tokenizer) => tokenizer.decode(session, &tokens)?,
-            TextCodec::None => return Err(no_tokenizer()),
+            TextCodec::Unseen | TextCodec::None => return Err(no_tokenizer()),
         };
         Ok(Output { values: Response::Reply { text, tokens, ending }, elapsed })
     }
@@ -121,7 +133,7 @@ impl Artifact {
             }
             (TextCodec::Inside(tokenizer), true) => tokenizer.encode_chat(session, &turn)?,
             (TextCodec::Inside(tokenizer), false) => tokenizer.encode(session, text)?,
-            (TextCodec::None, _) => return Err(no_tokenizer()),
+            (TextCodec::Unseen | TextCodec::None, _) => return Err(no_tokenizer()),
         })
     }
 }

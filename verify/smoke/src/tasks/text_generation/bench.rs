@@ -13,14 +13,23 @@ pub fn prompts(lengths: &[usize], room: usize) -> impl Iterator<Item = (usize, u
     lengths_within(lengths, room - reply).map(move |length| (length, reply))
 }
 
+/// The stored prompt that is nearest to `length`, and where decoding after it ends.
+pub fn nearest(cases: &GenerationCases, length: usize) -> Option<(usize, usize)> {
+    cases.prefills.iter().map(|(&start, &end)| (start, end)).min_by_key(|&(start, _)| length_ratio(start, length))
+}
+
+pub fn work(length: usize, reply: usize) -> String {
+    format!("read {length} tokens, and decode {reply}")
+}
+
 pub fn workload(cases: &GenerationCases, length: usize, reply: usize) -> Option<Workload> {
-    let (&start, &end) = cases.prefills.iter().min_by_key(|(start, _)| length_ratio(**start, length))?;
+    let (start, end) = nearest(cases, length)?;
     let predictions = (start..=end).map(|length| Some((length, cases.predictions.get(&length)?.clone())));
     let forced = ForcedTokens { tokens: cases.tokens.clone(), predictions: predictions.collect::<Option<_>>()? };
     let proof =
         prediction_proof(format!("a prompt of {start} tokens"), &forced, |tokens, stops| job(None, tokens, stops));
     let timed = job(None, forced.tokens, (length..=length + reply).collect());
-    Some(Workload::new(Some(length), format!("read {length} tokens, and decode {reply}"), timed, proof))
+    Some(Workload::new(Some(length), work(length, reply), timed, proof))
 }
 
 /// An `image` comes with the token that stands for it.

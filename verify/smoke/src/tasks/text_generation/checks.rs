@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use super::app;
 use super::app::chat::Convention;
-use super::cases::{GenerationCases, Prompt, Question};
+use super::cases::GenerationCases;
 use super::decoder::Decoder;
-use super::reply::{self, REPLY_TOKENS, STORY_TOKENS};
+use super::judges::{self, KNOWN_ANSWER, PREFILL, PROMPTS, REPETITION, STOP_TOKENS, worst_prompt};
+use super::reply::REPLY_TOKENS;
 use crate::prelude::*;
 
 pub struct Test<'a> {
@@ -31,15 +32,23 @@ impl<'a> Test<'a> {
         let (stepped, prefilled, picks, times) = Default::default();
         let mut this = Self { decoder, tokenizer, cases, floors, repeats, stepped, prefilled, picks, kl: None, times };
         let steps: [Step<Self>; _] = [
-            (check::TOKENIZER, Self::tokenizer),
-            (CheckName::new("stop-tokens"), Self::stop_tokens),
+            (check::TOKENIZER, |test| judges::tokenizer(&test.tokenizer, test.cases)),
+            (STOP_TOKENS, |test| {
+                judges::stop_tokens(test.decoder.stop_tokens(), &test.cases.stop_tokens, &test.tokenizer)
+            }),
             (check::DIVERGENCE, Self::divergence),
             (check::TOP_1, |test| Ok(test.picks.judge(test.floors.min_top1))),
-            (CheckName::new("prompts"), Self::prompts),
-            (CheckName::new("prefill"), Self::prefill),
+            (PROMPTS, Self::prompts),
+            (PREFILL, Self::prefill),
             (check::REPEATABLE, Self::repeatable),
-            (CheckName::new("known-answer"), |test| test.cases.questions.judge(|it| test.known_answer(it))),
-            (CheckName::new("repetition"), |test| test.cases.story.judge(|it| test.repetition(it))),
+            (KNOWN_ANSWER, |test| {
+                test.cases.questions.judge(|it| {
+                    judges::known_answer(it, test.decoder.context(), |prompt: &_, limit| test.generate(prompt, limit))
+                })
+            }),
+            (REPETITION, |test| {
+                test.cases.story.judge(|it| judges::repetition(it, |prompt: &_, limit| test.generate(prompt, limit)))
+            }),
         ];
         test.steps(&mut this, &steps);
         let quality = this.kl.map(|kl| Quality::Divergence { kl, top1: this.picks.share() });
@@ -48,8 +57,7 @@ impl<'a> Test<'a> {
     }
 
     pub fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
-        let Input::Text(text) = input else { return Ok(None) };
-        let prompt = reply::encode(&self.tokenizer, text, self.tokenizer.has_chat_template())?;
+        let Some(prompt) = judges::prompt_of(input, &self.tokenizer)? else { return Ok(None) };
         Ok(Some(Answer::Words(self.generate(&prompt, REPLY_TOKENS)?.0)))
     }
 
@@ -70,47 +78,11 @@ impl<'a> Test<'a> {
         app::checks::Test { convention, decoder, tokenizer, cases, image, ceiling }.check()
     }
 
-    fn tokenizer(&mut self) -> Result<Finding, Halt> {
-        let mut prompts = vec![("the passage", &self.cases.passage)];
-        if let Trial::Fair(questions) = &self.cases.questions {
-            prompts.extend(questions.iter().map(|question| ("a question", &question.prompt)));
-        }
-        if let Trial::Fair(story) = &self.cases.story {
-            prompts.push(("the story", story));
-        }
-        for (name, prompt) in &prompts {
-            let tokens = reply::encode(&self.tokenizer, &prompt.text, prompt.chat).on(name)?;
-            if tokens != prompt.tokens {
-                let part = if prompt.chat { "chat template" } else { "tokenizer" };
-                return Ok(Finding::fail(format!("the bundled {part} and the checkpoint's disagree on {name}")));
-            }
-        }
-        let chats = prompts.iter().filter(|(_, prompt)| prompt.chat).count();
-        Ok(Finding::pass(format!(
-            "the checkpoint's tokens for {} of {0} texts, {chats} through the chat template",
-            prompts.len()
-        )))
-    }
-
-    /// The file may add special tokens to the checkpoint's, but a word of ordinary text must not end a reply.
-    fn stop_tokens(&mut self) -> Result<Finding, Halt> {
-        let (declared, named) = (self.decoder.stop_tokens(), &self.cases.stop_tokens);
-        if declared.is_empty() && named.is_empty() {
-            return Ok(Finding::not_run("the checkpoint names no stop token"));
-        }
-        let shares_one = declared.iter().any(|token| named.contains(token));
-        let all_fit = declared.iter().all(|&token| named.contains(&token) || self.tokenizer.is_special(token));
-        Ok(Finding::judge(
-            shares_one && all_fit,
-            format!("the file stops at {declared:?}; the checkpoint names {named:?}"),
-        ))
-    }
-
     /// Reads the passage token by token, as far as is scored and past the longest prompt that is near a chunk.
     fn divergence(&mut self) -> Result<Finding, Halt> {
         let GenerationCases { scored, prefills, predictions, .. } = self.cases;
         if are_alike(predictions.values()) {
-            return Ok(Finding::fail("the checkpoint predicts the same after every text; check its weights"));
+            return Ok(Finding::fail(judges::ALWAYS_THE_SAME));
         }
         let near_chunk = prefills.range(..=self.decoder.prefill_chunk + 1).next_back().map_or(0, |(&length, _)| length);
         let mut divergences = Vec::new();
@@ -127,10 +99,7 @@ impl<'a> Test<'a> {
         }
         let (kl, ceiling) = (mean(&divergences), self.ceiling());
         self.kl = kl.is_finite().then_some(kl);
-        Ok(Finding::judge(
-            kl <= ceiling,
-            format!("mean KL {} over {scored} positions (ceiling {})", nats(kl), nats(ceiling)),
-        ))
+        Ok(judges::mean_divergence(kl, *scored, ceiling))
     }
 
     /// Prefills each length, decodes a few tokens after it, and compares all that with the reference.
@@ -167,40 +136,6 @@ impl<'a> Test<'a> {
         repeat(&name, &first, self.repeats, &passed, || Ok(self.feed(0..chunk)?.values))
     }
 
-    /// Most answers must be right, since a small quantized model can lose a fact without being broken.
-    fn known_answer(&mut self, questions: &[Question]) -> Result<Finding, Halt> {
-        let mut misses = Vec::new();
-        for Question { prompt, answer } in questions {
-            let limit = if prompt.chat { REPLY_TOKENS } else { REPLY_TOKENS / 10 };
-            let (text, Generation { ending, .. }) =
-                self.generate(&prompt.tokens, limit).on(format!("{:?}", prompt.text))?;
-            if prompt.chat && ending == Ending::ContextFull {
-                let context = self.decoder.context();
-                let advice = "a larger `max_tokens` would show whether it stops";
-                misses
-                    .push(format!("; the reply to {:?} fills the context of {context} tokens ({advice})", prompt.text));
-            } else if !reply::names_answer(&text, answer) {
-                misses.push(format!("; {:?} got {}, without {answer:?}", prompt.text, excerpt(&text, 60)));
-            } else if prompt.chat && ending == Ending::Limit {
-                misses.push(format!("; the reply to {:?} reaches no stop token", prompt.text));
-            }
-        }
-        let (right, asked) = (questions.len() - misses.len(), questions.len());
-        let manner = match questions.iter().all(|question| question.prompt.chat) {
-            true => "answers are right and end at a stop token",
-            false => "completions are right; with no chat template, stopping was not tried",
-        };
-        Ok(Finding::judge(2 * right > asked, format!("{right} of {asked} {manner}{}", misses.concat())))
-    }
-
-    fn repetition(&mut self, story: &Prompt) -> Result<Finding, Halt> {
-        let (text, Generation { tokens, .. }) =
-            self.generate(&story.tokens, STORY_TOKENS).on(format!("{:?}", story.text))?;
-        let looping = reply::is_degenerate(&tokens);
-        let verdict = if looping { "a loop" } else { "no loop" };
-        Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text, 60))))
-    }
-
     /// Reads some of the passage's positions, after those before them.
     fn feed(&mut self, positions: Range<usize>) -> Result<Output<Vec<f32>>, Halt> {
         let name = match positions.len() {
@@ -229,17 +164,4 @@ impl<'a> Test<'a> {
     pub fn ceiling(&self) -> f64 {
         self.floors.max_kl.unwrap_or(0.0)
     }
-}
-
-/// Judges prompts, each a length and a divergence, by the one that strays furthest.
-fn worst_prompt(prompts: &[(usize, f64)], from: &str, ceiling: f64) -> Finding {
-    let Some(&(length, kl)) = prompts.iter().max_by(|a, b| a.1.total_cmp(&b.1)) else {
-        return Finding::not_run("no prompt was run");
-    };
-    let lengths: Vec<usize> = prompts.iter().map(|prompt| prompt.0).collect();
-    let (kl_text, ceiling_text) = (nats(kl), nats(ceiling));
-    Finding::judge(
-        kl <= ceiling,
-        format!("KL {from} at most {kl_text} (ceiling {ceiling_text}), at {length} of {lengths:?} tokens"),
-    )
 }

@@ -5,6 +5,8 @@ pub mod bench;
 pub mod cases;
 pub mod checks;
 pub mod decoder;
+mod judges;
+pub mod litert;
 pub mod reply;
 pub mod run;
 pub mod vulkan;
@@ -32,7 +34,9 @@ impl TextGeneration {
             Contents::Program(summary) if summary.method(PREFILL_CHUNK).is_some() => (PREFILL_CHUNK, context),
             Contents::Program(_) => ("get_max_seq_len", prefill_chunk),
             Contents::Gguf(header) => return self.check_gguf(header),
-            Contents::Litert(file) => return litert::check_decoder(file, context, self.vocabulary, stop_tokens),
+            Contents::Litert(file) => {
+                return crate::file::litert::check_decoder(file, context, self.vocabulary, stop_tokens);
+            }
         };
         signatures::check(file, &methods(longest), |file| {
             vec![
@@ -83,6 +87,9 @@ impl Task for TextGeneration {
 
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort> {
         let suite = test.subject.suite()?;
+        if !test.subject.backend.format().gives_logits() {
+            return litert::checks::on_cpu(test, session, &suite);
+        }
         let mut decoder = checks::Test::run(test, session, &suite)?;
         test.as_the_app(|app, tokenizer| decoder.as_the_app(app, tokenizer, None))?;
         test.user_cases(|input| decoder.answer(input));
@@ -90,7 +97,13 @@ impl Task for TextGeneration {
     }
 
     fn smoke_on_vulkan(&self, test: &mut SmokeTest, cpu: Session, gpu: Session) -> Result<(), Abort> {
-        vulkan::check(test, cpu, gpu, &test.subject.suite()?)
+        let suite = test.subject.suite()?;
+        if test.subject.backend.format().gives_logits() {
+            return vulkan::check(test, cpu, gpu, &suite);
+        }
+        // Its CPU rounds activations to 8 bits and its GPU does not, so only the reference is a measure for that.
+        drop(cpu);
+        litert::checks::on_gpu(test, gpu, &suite)
     }
 
     fn kl_of_guessing(&self, subject: &Subject) -> Option<f64> {
@@ -98,11 +111,14 @@ impl Task for TextGeneration {
     }
 
     fn run(&self, request: &Request) -> Result<(), RunError> {
-        run::run(request, 0)
+        if request.variant.backend.format().gives_logits() { run::run(request, 0) } else { litert::run::run(request) }
     }
 
     fn workloads(&self, subject: &Subject, lengths: &[usize]) -> Option<Vec<Workload>> {
         let cases: GenerationCases = subject.suite().ok()?;
+        if !subject.backend.format().gives_logits() {
+            return litert::bench::workloads(cases, Tokenizer::open(&subject.folder).ok()?, lengths);
+        }
         bench::prompts(lengths, cases.tokens.len())
             .map(|(length, reply)| bench::workload(&cases, length, reply))
             .collect()

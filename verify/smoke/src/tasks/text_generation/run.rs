@@ -1,5 +1,7 @@
 //! Answers a person's prompt, or holds a conversation, with greedy decoding.
 
+use std::fmt::Display;
+
 use jiff::Timestamp;
 use modelcut_io::one_line;
 use modelcut_text::Role;
@@ -33,12 +35,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
     let (Request { options, console, .. }, (session, files)) = (request, request.open()?);
     let (mut decoder, mut tokenizer) = (Decoder::new(session)?, Tokenizer::open(&request.folder)?);
     tokenizer.now = Timestamp::now();
-    let (system, is_chat) = (options.system.as_deref(), tokenizer.has_chat_template() && !options.raw);
-    if !is_chat && system.is_some() {
-        return Err(
-            Error::of("--system needs a chat template, and this model has none", "put the text in the prompt").into()
-        );
-    }
+    let (system, is_chat) = (options.system.as_deref(), is_chat(request, &tokenizer)?);
     let (context, image) = (decoder.context(), files.images.first());
     let image_tokens = image.map(|_| image_tokens);
 
@@ -56,16 +53,8 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
     // Not before the first question: the deadline for its first token counts from when the image is shown.
     let mut unseen = image;
     let mut history = Vec::from_iter(system.map(|text| Role::System.says(text)));
-    let mut take_turn = |text: String| -> Result<(), RunError> {
-        let too_long = |length: String| {
-            let hint = "shorten it, or release the model with a larger `max_tokens`";
-            Err(Error::of(format!("the prompt has {length} tokens, and the model takes 1 to {context}"), hint).into())
-        };
-        for text in system.into_iter().chain([text.as_str()]) {
-            if tokenizer.start_of(text, context)?.len() < text.len() {
-                return too_long(format!("over {context}"));
-            }
-        }
+    let take_turn = |text: String| -> Result<(), RunError> {
+        require_short(system.into_iter().chain([text.as_str()]), &tokenizer, context)?;
         history.push(Role::User.says(&text));
         let prompt = match (&caller, image_tokens) {
             (Caller::App(_), _) => tokenizer.encode_as_published(&history, image_tokens)?,
@@ -74,7 +63,7 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
             (Caller::Direct(_), None) => tokenizer.encode(&text)?,
         };
         if !(1..=context).contains(&prompt.len()) {
-            return too_long(prompt.len().to_string());
+            return Err(too_long(prompt.len(), context));
         }
         if let Some((name, image)) = unseen.take() {
             let started = Instant::now();
@@ -100,7 +89,42 @@ pub fn run(request: &Request, image_tokens: usize) -> Result<(), RunError> {
         history.push(Role::Assistant.says(&content));
         Ok(())
     };
+    take_turns(request, is_chat, take_turn)
+}
 
+pub fn is_chat(Request { options, .. }: &Request, tokenizer: &Tokenizer) -> Result<bool, Error> {
+    let is_chat = tokenizer.has_chat_template() && !options.raw;
+    if !is_chat && options.system.is_some() {
+        return Err(Error::of("--system needs a chat template, and this model has none", "put the text in the prompt"));
+    }
+    Ok(is_chat)
+}
+
+/// Refuses a text that is far too long, without encoding all of it.
+pub fn require_short<'a>(
+    texts: impl Iterator<Item = &'a str>,
+    tokenizer: &Tokenizer,
+    context: usize,
+) -> Result<(), RunError> {
+    for text in texts {
+        if tokenizer.start_of(text, context)?.len() < text.len() {
+            return Err(too_long(format!("over {context}"), context));
+        }
+    }
+    Ok(())
+}
+
+pub fn too_long(length: impl Display, context: usize) -> RunError {
+    let hint = "shorten it, or release the model with a larger `max_tokens`";
+    Error::of(format!("the prompt has {length} tokens, and the model takes 1 to {context}"), hint).into()
+}
+
+/// The prompt on the command line, or each that a person types, or else stdin.
+pub fn take_turns(
+    Request { options, console, .. }: &Request,
+    is_chat: bool,
+    mut take_turn: impl FnMut(String) -> Result<(), RunError>,
+) -> Result<(), RunError> {
     if !options.text.is_empty() {
         take_turn(options.text.join(" "))
     } else if is_chat && console.converse(&mut take_turn)? {
@@ -123,7 +147,7 @@ fn suits(convention: &Convention, tokenizer: &Tokenizer, has_image: bool, reques
 }
 
 /// Shows and times a reply. `write` gives the prompt's length, and the reply as text and as tokens.
-fn reply(
+pub fn reply(
     request: &Request,
     write: impl FnOnce(usize, &mut dyn FnMut(&str)) -> Result<(usize, String, Generation), RunError>,
 ) -> Result<String, RunError> {

@@ -2,6 +2,7 @@
 
 use super::cases::GenerationCases;
 use super::decoder::Decoder;
+use super::judges::VULKAN_ANSWER;
 use crate::checks::gpu::{LONGEST_ON_VULKAN, PAST_32, VULKAN_REPEATABLE, vulkan_lengths, vulkan_repeats};
 use crate::prelude::*;
 
@@ -47,7 +48,7 @@ pub fn check(test: &mut SmokeTest, cpu: Session, gpu: Session, cases: &Generatio
         let is_within = |figures: &[f64], ceiling| figures.iter().all(|&kl| kl <= ceiling);
         Ok(Finding::judge(is_within(&from_cpu, cpu_ceiling) && is_within(&from_reference, ceiling), detail))
     });
-    test.check(CheckName::new("vulkan-answer"), || answer(&mut cpu, &mut gpu, cases));
+    test.check(VULKAN_ANSWER, || answer(&mut cpu, &mut gpu, cases));
     test.check(VULKAN_REPEATABLE, || vulkan_repeats(longest, repeats, |length| read(&mut gpu, 0, length)));
     Ok(())
 }

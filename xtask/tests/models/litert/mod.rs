@@ -1,0 +1,4 @@
+//! `.litertlm` files, on LiteRT-LM itself.
+
+mod gates;
+pub mod running;
