@@ -15,6 +15,7 @@ pub fn lower_node(t: &mut Tensors, past: &mut Past, op: &Op, inputs: &[Tensor]) 
         Op::Linear { weight, bias } => t.linear(x, *weight, bias.as_deref()),
         Op::Norm(norm) => normalize(t, x, norm),
         &Op::Activation(activation) => activate(t, x, activation),
+        Op::Sqrt => t.each(Operator::Sqrt, &[x]),
         Op::Add => t.each(Operator::Add, inputs),
         Op::Multiply => t.each(Operator::Mul, inputs),
         &Op::AddTable(table) => {
