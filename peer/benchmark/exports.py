@@ -1,5 +1,6 @@
 """Whole commands, from start to exit: their time and their peak resident memory."""
 
+import contextlib
 import json
 import os
 import re
@@ -57,6 +58,9 @@ class Cost:
 def measure(command: Command, status: int = 0) -> Cost:
     # The official exporter looks for its own `flatc` on the path.
     environment = os.environ | {"PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])}
+    # On Linux a child's peak memory starts from its parent's, which this sets back to what the parent holds now.
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as log:
         started = time.perf_counter()
         child = subprocess.Popen(command, stdout=output, stderr=log, env=environment)
