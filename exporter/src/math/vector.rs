@@ -7,13 +7,20 @@ pub const LANES: usize = 8;
 /// Rust neither fuses nor reorders floating-point operations. Only inlined code benefits.
 macro_rules! vectorized {
     ($work:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::math::dispatch(
             #[inline(always)]
             || $work,
         )
     };
 }
 pub(crate) use vectorized;
+
+/// The bound makes `work` a closure of that very kind. One of another kind is called through a shim, which is not
+/// inlined if it is large, and so is compiled for the narrowest vectors.
+#[inline(always)]
+pub fn dispatch<T>(work: impl FnOnce() -> T) -> T {
+    pulp::Arch::new().dispatch(work)
+}
 
 /// Adding this pushes the fraction out of a float, and leaves the integer in its low bits.
 pub const ROUNDER: f32 = 12_582_912.0;
@@ -58,9 +65,8 @@ pub fn normal_share(x: f32) -> f32 {
 /// The value below which this share of a normal distribution lies, by bisection.
 pub fn normal_quantile(share: f64) -> f32 {
     let is_below = |x: f64| libm::erfc(-x / std::f64::consts::SQRT_2) < 2.0 * share;
-    (0..48)
-        .map(|halvings| 8.0 / (1u64 << halvings) as f64)
-        .fold(0.0, |x, step| if is_below(x) { x + step } else { x - step }) as f32
+    let nearer = |x: f64, halvings| x + 0.5f64.powi(halvings) * if is_below(x) { 8.0 } else { -8.0 };
+    (0..48).fold(0.0, nearer) as f32
 }
 
 /// Combines `values` lane by lane and then across lanes.
