@@ -4,7 +4,7 @@ use modelcut_manifests::export::WeightRole;
 
 use super::gradients::LOGITS_AT_ONCE;
 use super::sensitivity::{self, PART};
-use crate::ir::eval::{Cache, STRETCH};
+use crate::ir::eval::{Cache, STARTS_IN_STRETCH, STRETCH};
 use crate::ir::{AttentionMask, Graph, Node, Op, Symbol, Value};
 use crate::quant::{Quantized, stored_bytes};
 
@@ -52,12 +52,18 @@ fn sampling(Quantized { model, .. }: &Quantized, graph: &Graph, Extent { sampled
     if sampled == 0 { 0 } else { cache + (2 * layers).min(Cache::HELD_BYTES as u64) }
 }
 
-/// The moments of every layer, some also as if rotated, a stretch of values with its gradients, and a run of logits with its probe and a copy of each.
+/// The moments of every layer, some also as if rotated, a stretch of values with its gradients, what the other stretches start with,
+/// and a run of logits with its probe and a copy of each.
 fn tracing(quantized: &Quantized, graph: &Graph, extent: Extent) -> u64 {
     let inputs = (extent.inputs * PART).div_ceil(extent.tokens.max(PART));
     let part = Extent { inputs, tokens: extent.tokens.min(PART), ..extent };
     let values: u64 = graph.nodes.iter().map(|node| part.bytes(node)).sum();
-    let stretch = values.min(FLOAT * STRETCH as u64) + 2 * live(graph, part).into_iter().max().unwrap_or(0);
+    let live = live(graph, part);
+    let at_sums = Vec::from_iter(graph.nodes.iter().zip(&live).filter(|it| matches!(it.0.op, Op::Add)).map(|it| *it.1));
+    let start = at_sums.iter().sum::<u64>() / at_sums.len().max(1) as u64;
+    let length = (FLOAT * STRETCH as u64).max(STARTS_IN_STRETCH as u64 * start);
+    // Gradients read about half of the values.
+    let stretch = values.min(length) + 2 * live.iter().max().unwrap_or(&0) + values / 2 / length * start;
     let vocabulary = graph.last_token().and(graph.results().last()).map_or(0, |ty| ty.width());
     2 * moments(quantized) + stretch + 4 * FLOAT * (vocabulary * part.tokens).min(LOGITS_AT_ONCE) as u64
 }

@@ -13,6 +13,8 @@ use crate::math::Matrix;
 
 /// A stretch ends at the first sum after it holds so many elements.
 pub const STRETCH: usize = if cfg!(test) { 64 } else { 32 << 20 };
+/// And so many times those that the next one starts with, since each start is kept to the end.
+pub const STARTS_IN_STRETCH: usize = if cfg!(test) { 1 } else { 8 };
 
 /// Gets a `Linear` or an `Embedding`, its input, and the gradient of its result.
 pub type Visitor<'a> = dyn FnMut(Value, &Matrix, &Matrix) -> Result<()> + 'a;
@@ -64,8 +66,12 @@ impl Run<'_> {
         for value in (self.done..=last.0).map(Value) {
             self.step(graph, weights, value)?;
             let is_sum = matches!(graph[value].op, Op::Add | Op::Tensor(TensorOp::Binary(Binary::Add)));
-            if is_sum && value < last && self.values.values().map(|it| it.values().len()).sum::<usize>() > STRETCH {
-                self.values.retain(|held, _| last_readers[held.0] > Some(value));
+            let is_needed = |held: &Value| last_readers[held.0] > Some(value);
+            let size = |counts: &dyn Fn(&Value) -> bool| -> usize {
+                self.values.iter().filter(|(held, _)| counts(held)).map(|(_, it)| it.values().len()).sum()
+            };
+            if is_sum && value < last && size(&|_| true) > STRETCH.max(STARTS_IN_STRETCH * size(&is_needed)) {
+                self.values.retain(|held, _| is_needed(held));
                 starts.push((self.done, self.values.clone()));
             }
         }

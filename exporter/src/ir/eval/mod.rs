@@ -18,7 +18,7 @@ mod tensor;
 mod tensor_gradients;
 
 pub use attention::Cache;
-pub use backward::{NoBackward, STRETCH, Visitor, check_backward};
+pub use backward::{NoBackward, STARTS_IN_STRETCH, STRETCH, Visitor, check_backward};
 pub use batch::Batch;
 pub use movement::{expanded, moved};
 pub use ops::FEW_ROWS;
