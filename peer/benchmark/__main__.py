@@ -5,6 +5,7 @@ Run it from the repository's root, on an idle machine, with a Python that has `p
     python peer/benchmark [audit] [defaults] [embedder] [decoder] [unseen] [large] [gemma] [gemma3n]
     python peer/benchmark --llama-cpp SOURCE [gguf] [perplexity] [divergence] [mixes]
     python peer/benchmark --photos FOLDER graphs
+    python peer/benchmark --litert ENVIRONMENT litert
     python peer/benchmark commands
 """
 
@@ -15,12 +16,13 @@ from pathlib import Path
 import commands
 import exports
 import graphs
+import litert
 import llama_cpp
 from report import Report
 
 SUITES = ["audit", "defaults", "embedder", "decoder", "unseen", "large", "gemma", "gemma3n"]
 GGUF_SUITES = ["gguf", "perplexity", "divergence", "mixes"]
-ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs", "commands"]
+ALL_SUITES = [*SUITES, *GGUF_SUITES, "graphs", "litert", "commands"]
 
 
 def main() -> None:
@@ -32,6 +34,7 @@ def main() -> None:
     parser.add_argument("--llama-cpp", type=Path, help="llama.cpp's source, without which GGUF is left out")
     parser.add_argument("--text", type=Path, help="to measure perplexity on (default: Python's language reference)")
     parser.add_argument("--photos", type=Path, help="to calibrate on, without which ONNX graphs are left out")
+    parser.add_argument("--litert", type=Path, help="a virtual environment with peer/requirements-litert.txt")
     parser.add_argument("--no-export", action="store_true", help="only run the files that the last run left")
     parser.add_argument("--keep-peer", action="store_true", help="take the peer's files that an earlier run left")
     parser.add_argument("--earlier", type=Path, help="an earlier modelcut, to compare Gemma's memory with")
@@ -43,6 +46,8 @@ def main() -> None:
         parser.error("the GGUF suites need --llama-cpp")
     if "graphs" in suites and not args.photos:
         parser.error("the suite graphs needs --photos")
+    if "litert" in suites and not args.litert:
+        parser.error("the suite litert needs --litert")
     if args.modelcut is None:
         subprocess.run(["cargo", "xtask", "--version"], check=True, stdout=subprocess.DEVNULL)
     args.work.mkdir(parents=True, exist_ok=True)
@@ -58,13 +63,15 @@ def main() -> None:
     for suite in [] if args.no_export else suites:
         if suite == "graphs":
             graphs.export(bench, args.photos)
+        elif suite == "litert":
+            litert.run(bench, args.litert, args.prose)
         elif suite == "commands":
             commands.run(bench)
         else:
             getattr(llama_cpp.Converter(bench, args.llama_cpp, args.text) if suite in GGUF_SUITES else bench, suite)()
 
     # A child's peak memory starts from its parent's, so PyTorch is imported only when all children are done.
-    if suites := [suite for suite in suites if suite not in ["audit", "commands", "defaults", *GGUF_SUITES]]:
+    if suites := [suite for suite in suites if suite not in ["audit", "commands", "defaults", "litert", *GGUF_SUITES]]:
         import runs
 
         passages = [line for line in args.prose.read_text(encoding="utf-8-sig").splitlines() if line.strip()]

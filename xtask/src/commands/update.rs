@@ -52,7 +52,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
     }
 
     lock::keep_tunings(&mut inputs.lock, &manifest, &old)?;
-    let mut untuned = Vec::new();
+    let (mut untuned, mut runtime) = (Vec::new(), None);
     for (index, model, variant) in tune::open(&manifest, &inputs.lock) {
         let label = model.label(variant);
         if args.check {
@@ -61,8 +61,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         }
         let input = inputs.models[index].as_ref().context("a model was not fetched")?;
         let is_timed = tuning::is_timed(variant.options.backend);
-        let runtime = is_timed.then(|| Runtime::build(&manifest.runtime, &fetcher)).transpose()?;
-        let (executor, steps) = (runtime.as_ref().map(|runtime| runtime as _), Steps::new(&cache, terminal)?);
+        if is_timed && runtime.is_none() {
+            runtime = Some(Runtime::build(&manifest.runtime, &fetcher)?);
+        }
+        let (executor, steps) =
+            (runtime.as_ref().filter(|_| is_timed).map(|it| it as _), Steps::new(&cache, terminal)?);
         match tune::choose((model, variant, input), &inputs.lock, executor, &steps, terminal)? {
             Ok(tuned) => inputs.lock.tuned.insert(label, tuned),
             Err(objection) => bail!(objection),

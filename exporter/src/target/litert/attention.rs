@@ -53,18 +53,19 @@ impl Past {
         window: Option<usize>,
     ) -> Tensor {
         let (shape, size, repeats) = (t.shape(q), t.shape(q)[2] / heads, heads / key_heads);
-        let by_head = |t: &mut Tensors, x: Tensor| {
+        let by_head = |t: &mut Tensors, x: Tensor, order| {
             let x = t.in_heads(x, size);
-            t.transpose(x, [0, 2, 1, 3])
+            t.transpose(x, order)
         };
-        let [k, v] = [('k', k), ('v', v)].map(|(letter, x)| self.cached(t, letter, x, by_head));
+        let k = self.cached(t, ('k', 2), k, |t| by_head(t, k, [0, 2, 1, 3]));
+        let v = self.cached(t, ('v', 3), v, |t| by_head(t, v, [0, 2, 3, 1]));
         let q = t.scale(q, &[(size as f32).sqrt().recip()]);
-        let q = by_head(t, q);
+        let q = by_head(t, q, [0, 2, 1, 3]);
         let q = t.reshape(q, &[1, key_heads, repeats * self.tokens, size]);
-        let (scores, mask) = (t.matmul(q, k, true), self.mask(t, window, repeats));
+        let (scores, mask) = (self.times(t, q, k), self.mask(t, window, repeats));
         let scores = t.each(Operator::Add, &[scores, mask]);
         let weights = t.each(Operator::Softmax, &[scores]);
-        let mixed = t.matmul(weights, v, false);
+        let mixed = self.times(t, weights, v);
         let mixed = t.reshape(mixed, &[1, heads, self.tokens, size]);
         let mixed = t.transpose(mixed, [0, 2, 1, 3]);
         t.reshape(mixed, &shape)
@@ -73,7 +74,7 @@ impl Past {
     /// For each token, the row of `x` that lies so many `steps` before it, or zeros if none does.
     pub fn earlier(&mut self, t: &mut Tensors, x: Tensor, steps: usize) -> Tensor {
         let shape = t.shape(x);
-        let cache = self.cached(t, 'c', x, |t, x| t.reshape(x, &[1, 1, shape[1], shape[2]]));
+        let cache = self.cached(t, ('c', 2), x, |t| t.reshape(x, &[1, 1, shape[1], shape[2]]));
         let places = t.with(Operator::Sub, self.places, &[steps as f32]);
         let from_start = t.each(Operator::Relu, &[places]);
         let indices = t.cast(from_start, Element::I32);
@@ -113,27 +114,37 @@ impl Past {
         t.reshape(sum, &t.shape(x))
     }
 
-    /// The cache of `x`, with this call's tokens in it. `arrange` gives them as `[1, heads, tokens, size]`.
+    /// The cache of `x`, with this call's tokens in it. `arrange` gives those, along the `axis`.
     fn cached(
         &mut self,
         t: &mut Tensors,
-        letter: char,
+        (letter, axis): (char, usize),
         x: Tensor,
-        arrange: impl Fn(&mut Tensors, Tensor) -> Tensor,
+        arrange: impl FnOnce(&mut Tensors) -> Tensor,
     ) -> Tensor {
         self.once(Shared::Cache(x), |this| {
-            let (new, count) = (arrange(t, x), this.caches.entry(letter).or_default());
+            let (new, count) = (arrange(t), this.caches.entry(letter).or_default());
             let (name, mut shape) = (format!("kv_cache_{letter}_{count}"), t.shape(new));
-            (*count, shape[2]) = (*count + 1, this.capacity);
-            let starts = this.once(Shared::Starts(2), |this| {
-                let parts = [t.ints(&[0, 0]), t.slice(this.positions, 0, 0..1), t.ints(&[0])];
-                t.concatenate(&parts, 0)
+            (*count, shape[axis]) = (*count + 1, this.capacity);
+            let starts = this.once(Shared::Starts(axis), |this| {
+                let parts = [t.ints(&vec![0; axis]), t.slice(this.positions, 0, 0..1), t.ints(&[0])];
+                t.concatenate(&parts[..5 - axis], 0)
             });
             let cache = t.signature.input(&name, Element::F32, &shape);
             let cache = t.signature.apply(Operator::DynamicUpdateSlice, &[cache, new, starts], Element::F32, &shape);
             t.signature.output(&name, cache);
             cache
         })
+    }
+
+    /// `rows` times the transpose of a `cache`. The CPU packs the second factor at every call, which for one token
+    /// takes longer than the product, so there the cache goes first.
+    fn times(&self, t: &mut Tensors, rows: Tensor, cache: Tensor) -> Tensor {
+        if self.tokens > 1 {
+            return t.matmul(rows, cache);
+        }
+        let product = t.matmul(cache, rows);
+        t.transpose(product, [0, 1, 3, 2])
     }
 
     /// The runtime's own mask for a window is laid out for a ring buffer, so the window is computed here.

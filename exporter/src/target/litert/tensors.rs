@@ -95,8 +95,9 @@ impl<'a> Tensors<'a> {
         self.resized(Operator::Mean, &[x, axes], last, 1)
     }
 
-    pub fn matmul(&mut self, a: Tensor, b: Tensor, transposed: bool) -> Tensor {
-        self.resized(Operator::BatchMatmul { transposed }, &[a, b], 3, self.shape(b)[if transposed { 2 } else { 3 }])
+    /// With the transpose of `b`.
+    pub fn matmul(&mut self, a: Tensor, b: Tensor) -> Tensor {
+        self.resized(Operator::BatchMatmul, &[a, b], 3, self.shape(b)[2])
     }
 
     pub fn reshape(&mut self, x: Tensor, shape: &[usize]) -> Tensor {

@@ -6,10 +6,8 @@ use crate::tables::tflite::Options;
 #[derive(Clone, Copy)]
 pub enum Operator {
     Add,
-    /// `a, b`: times the transpose of `b`, if it is `transposed`.
-    BatchMatmul {
-        transposed: bool,
-    },
+    /// `a, b`: with the transpose of `b`.
+    BatchMatmul,
     Cast,
     Concatenation {
         axis: usize,
@@ -80,7 +78,7 @@ impl Operator {
             Self::Sqrt => 75,
             Self::Rsqrt => 76,
             Self::Cos => 108,
-            Self::BatchMatmul { .. } => 126,
+            Self::BatchMatmul => 126,
             Self::Gelu { .. } => 150,
             Self::DynamicUpdateSlice => 151,
         }
@@ -95,7 +93,7 @@ impl Operator {
             Self::Concatenation { axis } => (10, [axis as u32, 0, 0, 0]),
             Self::Gather { axis } => (23, [axis as u32, 0, 0, 0]),
             Self::Mean => (27, [1, 0, 0, 0]),
-            Self::BatchMatmul { transposed } => (101, [0, transposed.into(), 0, 0]),
+            Self::BatchMatmul => (101, [0, 1, 0, 0]),
             Self::Gelu { approximate } => (116, [approximate.into(), 0, 0, 0]),
             _ => return None,
         };
