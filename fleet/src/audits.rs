@@ -9,7 +9,7 @@ use modelcut_manifests::fleet::{Facts, Test, When, fact};
 use crate::rules::Rules;
 
 /// Stands for the audited runtime where it has no single version. No range of versions holds it.
-const AS_AUDITED: &str = "as audited";
+pub(crate) const AS_AUDITED: &str = "as audited";
 
 /// Each runtime's version, and each fix's worst verdict.
 pub fn runtime_facts(audits: &[Audit]) -> Facts {
@@ -18,10 +18,22 @@ pub fn runtime_facts(audits: &[Audit]) -> Facts {
     versions(audits).iter().map(version_fact).chain(fixes).collect()
 }
 
+/// Says of each of `runtimes` that the audited packages lack, that the app has none.
+pub fn absences<'a>(audits: &[Audit], runtimes: impl IntoIterator<Item = &'a str>) -> Facts {
+    let is_absent = |runtime: &&str| {
+        let may_hold = |audit: &Audit| {
+            audit.binaries.iter().any(|binary| binary.components.contains_key(*runtime))
+                || audit.gaps.iter().any(|gap| gap.may_hide(Some(runtime)))
+        };
+        !audits.is_empty() && !audits.iter().any(may_hold)
+    };
+    runtimes.into_iter().filter(is_absent).map(|it| (fact::version_of(it), fact::NO_RUNTIME.to_owned())).collect()
+}
+
 /// An app that says nothing has the audited runtime. One that states another version has none of its fixes.
-pub(crate) fn inferences(audits: &[Audit], rules: &Rules) -> Vec<Inference> {
+pub(crate) fn inferences(audits: &[Audit], rules: &Rules, absent: Facts) -> Vec<Inference> {
     let versions = versions(audits);
-    let then: Facts = versions.iter().map(version_fact).collect();
+    let then: Facts = versions.iter().map(version_fact).chain(absent).collect();
     let mut inferences = Vec::from_iter((!then.is_empty()).then(|| Inference { when: When::default(), then }));
     let fixes: BTreeMap<_, _> = rules.rules.iter().flat_map(|rule| &rule.lifted_by).map(|fix| (&fix.id, fix)).collect();
     for (id, fix) in fixes {

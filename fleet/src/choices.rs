@@ -1,15 +1,20 @@
 //! A model's ordered rows: what each measured device prefers, and then what any device may have.
 
-use modelcut_manifests::fleet::table::Choice;
-use modelcut_manifests::fleet::{Band, Test, When, fact};
+use std::collections::BTreeSet;
 
+use modelcut_manifests::fleet::table::Choice;
+use modelcut_manifests::fleet::{Band, Engine, Test, When, fact};
+
+use crate::audits::AS_AUDITED;
 use crate::device::Device;
 use crate::evidence::ModelResults;
 use crate::fallback;
-use crate::offer::Offer;
+use crate::limits::settle;
+use crate::offer::{Model, Offer};
 use crate::ranking::{Entry, Trial, rank};
+use crate::rules::{Rule, Rules};
 
-pub fn of(results: &ModelResults, devices: &[Device], band: Band) -> Vec<Choice> {
+pub fn of(results: &ModelResults, devices: &[Device], rules: &Rules, band: Band) -> Vec<Choice> {
     let offers = &results.model.offers;
     let general = fallback::order(results, band);
     let (mut preferred, mut last_resorts) = (Vec::new(), Vec::new());
@@ -31,9 +36,32 @@ pub fn of(results: &ModelResults, devices: &[Device], band: Band) -> Vec<Choice>
         preferred.extend(rows.at_any_length(&trials));
         last_resorts.extend(rows.unpaired(&trials));
     }
+    preferred.extend(rules.rules.iter().flat_map(|rule| instead(rule, &results.model, &general)));
     let why = |reason| format!("no measurement on this device favours another, and {reason}");
     let general = general.iter().map(|(offer, reason)| offer.choice(When::default(), why(reason)));
     preferred.into_iter().chain(general).chain(last_resorts).collect()
+}
+
+/// Where a rule is known to apply, the runtime that it names comes before the others.
+///
+/// What the rule denies need not be in the release: it may be what the app has used so far.
+fn instead(rule: &Rule, model: &Model, general: &[(&Offer, String)]) -> Vec<Choice> {
+    let mut choices = Vec::new();
+    for (offer, _) in general.iter().filter(|(offer, _)| Some(offer.engine.runtime) == rule.instead.as_deref()) {
+        let mut of_the_model = rule.clone();
+        of_the_model
+            .when
+            .0
+            .retain(|name, _| ![fact::RUNTIME, fact::BACKEND, fact::PROCESSOR, fact::PRECISION].contains(&&**name));
+        let Some((when, _)) = settle(&of_the_model, &model.facts(offer)) else { continue };
+        // An audit may find a runtime, and not its version. That counts as affected.
+        let versions = Engine::ALL.iter().map(|it| fact::version_of(it.runtime)).filter(|it| when.0.contains_key(it));
+        let unread = versions.fold(when.clone(), |when, version| when.and(&version, Test::is([AS_AUDITED])));
+        let why =
+            format!("the rule {} applies here, and names {} in place of what it denies", rule.id, offer.engine.runtime);
+        choices.extend(BTreeSet::from([when, unread]).into_iter().map(|when| offer.choice(when, why.clone())));
+    }
+    choices
 }
 
 struct Rows<'a> {

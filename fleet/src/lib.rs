@@ -15,6 +15,7 @@ mod offer;
 mod ranking;
 pub mod results;
 pub mod rules;
+mod runtimes;
 mod select;
 mod spelling;
 mod typescript;
@@ -25,13 +26,14 @@ use modelcut_manifests::fleet::{Band, Facts, Table, table};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use self::audits::runtime_facts;
+pub use self::audits::{absences, runtime_facts};
 pub use self::comparison::{Comparison, Flip, Side, Winner};
 use self::evidence::Evidence;
 pub use self::offer::{Model, Traits};
 pub use self::ranking::milliseconds;
 use self::results::{Results, SetAside};
 use self::rules::Rules;
+pub use self::runtimes::{limit_to_shipped, runtimes_of};
 pub use self::select::{Applied, Selection, select};
 pub use self::spelling::check_names;
 pub use self::typescript::typescript;
@@ -85,15 +87,14 @@ pub fn decide(inputs: Inputs) -> Result<Decision, Error> {
         sizes: results.model.sizes,
         files: results.model.files.clone(),
         variants: results.model.offers.iter().map(offer::Offer::variant).collect(),
-        choices: choices::of(results, &devices, band),
+        choices: choices::of(results, &devices, rules, band),
         limits: limits::of(results, &devices, rules),
     };
-    let table = Table {
-        version: table::VERSION,
-        band,
-        inferences: [device::inferences(&devices, rules), audits::inferences(audits, rules)].concat(),
-        models: by_model.iter().map(model).collect(),
-    };
+    let mut models = Vec::from_iter(by_model.iter().map(model));
+    let absent = absences(audits, models.iter().flat_map(runtimes_of));
+    models.iter_mut().for_each(|model| limit_to_shipped(model, &absent));
+    let inferences = [device::inferences(&devices, rules), audits::inferences(audits, rules, absent)].concat();
+    let table = Table { version: table::VERSION, band, inferences, models };
 
     let comparer = comparison::Comparer::new(&table, &devices, baseline);
     let (mut comparisons, mut flip_details, mut failures) = (Vec::new(), Vec::new(), Vec::new());

@@ -75,7 +75,7 @@ fn by_rule(rule: &Rule, memory: &Memory) -> Vec<Limit> {
 }
 
 /// The tests that are left for the device, and a remark on what was assumed. `None` if the variant is not concerned.
-fn settle(rule: &Rule, facts: &Facts) -> Option<(When, String)> {
+pub fn settle(rule: &Rule, facts: &Facts) -> Option<(When, String)> {
     let is_settled = |name: &String| fact::OF_A_VARIANT.contains(&name.as_str()) || facts.contains_key(name);
     let (settled, left) = rule.when.0.clone().into_iter().partition(|(name, _)| is_settled(name));
     let caveat = match When(settled).judge(facts) {

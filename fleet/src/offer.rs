@@ -46,12 +46,15 @@ pub(crate) struct Offer {
 }
 
 /// What only a variant's file can tell.
+#[derive(Default)]
 pub struct Traits {
     pub architecture: Option<String>,
     /// Activations and caches, at their upper bounds.
     pub working_bytes: u64,
     /// The facts of [`fact::OF_A_GRAPH`], for a Vulkan file.
     pub graph: Facts,
+    /// The processors, `cpu` or `gpu`, that it forbids its runtime to use.
+    pub barred: Vec<&'static str>,
 }
 
 impl Model {
@@ -143,7 +146,7 @@ impl Offer {
             untested: untested(variant, engine),
             is_faithful: results.clone().filter_map(|smoke| smoke.quality?.score().is_faithful).min(),
         };
-        Engine::of(variant.backend).map(offer).collect()
+        Engine::of(variant.backend).filter(|engine| !traits.barred.contains(&engine.processor())).map(offer).collect()
     }
 
     pub fn id(&self) -> String {
@@ -197,11 +200,14 @@ fn listed((path, file): (&String, &FileRecord)) -> File {
     File { path: path.clone(), sha256: file.sha256, bytes: file.bytes }
 }
 
-/// A GGUF file is tested on the CPU, and compared with that on a GPU only where the release had one.
+/// A file for either processor is tested on the CPU, and compared with that on a GPU only where the release had one.
 fn untested(variant: &VariantRecord, engine: Engine) -> Option<String> {
     if variant.standing() != Standing::Passed {
         Some(variant.untested.clone().unwrap_or_else(|| "it did not pass its smoke test".to_owned()))
-    } else if engine == Engine::GGUF_VULKAN && !variant.smoke.iter().any(|smoke| smoke.has_passed(&VULKAN_PARITY)) {
+    } else if engine.is_gpu
+        && !variant.backend.needs_gpu()
+        && !variant.smoke.iter().any(|smoke| smoke.has_passed(&VULKAN_PARITY))
+    {
         Some("its output through Vulkan was not compared with the CPU's".to_owned())
     } else {
         None

@@ -16,7 +16,7 @@ export type Device = {
   input?: "text" | "image" | "audio";
   /** The usual length of an input, in tokens. */
   length?: number;
-  /** Leave versions out if the app has the runtime that was audited. Give "unknown" for one that cannot be read. */
+  /** Leave versions out if the app has the runtime that was audited. Give "unknown" for one that cannot be read, and "none" for one that the app lacks. */
   executorch_version?: string;
   ggml_version?: string;
   mediapipe_version?: string;

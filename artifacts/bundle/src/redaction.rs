@@ -9,7 +9,7 @@ use modelcut_io::{AtPath, Error};
 use modelcut_manifests::audit::Rule;
 use modelcut_manifests::check::{self, CheckName};
 use modelcut_manifests::export::Interface;
-use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
+use modelcut_manifests::fleet::table::{FAILED_RUN, NOT_SHIPPED, UNTESTED};
 use modelcut_manifests::fleet::{Table, table};
 use modelcut_manifests::ledger::Ledger;
 use modelcut_manifests::lock::{self, Lock, Pin};
@@ -133,6 +133,7 @@ pub fn withhold_notes(table: &mut Table) -> Result<BTreeSet<Private>, Error> {
     for limit in table.models.iter_mut().flat_map(|model| &mut model.limits) {
         let (kind, why) = match limit.rule.as_str() {
             id if built_in.iter().any(|rule| rule.id == id) => continue,
+            NOT_SHIPPED => continue,
             UNTESTED => (Private::Reasons, "it was released untested"),
             FAILED_RUN => (Private::DeviceNotes, "it failed on this device"),
             _ => (Private::DeviceNotes, "a rule of the publisher's says so"),

@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use modelcut_io::Error;
 use modelcut_manifests::document::Document;
 use modelcut_manifests::fleet::fold;
-use modelcut_manifests::fleet::table::{FAILED_RUN, UNTESTED};
+use modelcut_manifests::fleet::table::{FAILED_RUN, NOT_SHIPPED, UNTESTED};
 use modelcut_manifests::ledger::Ledger;
 use toml::Spanned;
 
@@ -39,7 +39,7 @@ impl Rules {
         for (place, device) in all.devices.iter().enumerate().rev() {
             all.places.extend(device.names.iter().map(|name| (fold(name), place)));
         }
-        let mut ids = BTreeSet::from([UNTESTED, FAILED_RUN].map(String::from));
+        let mut ids = BTreeSet::from([UNTESTED, FAILED_RUN, NOT_SHIPPED].map(String::from));
         for (document, entries, is_built_in) in files {
             for entry in entries {
                 let reader = written::Reader { document, ledger, so_far: &all, is_built_in };

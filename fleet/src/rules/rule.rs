@@ -25,6 +25,8 @@ pub struct Rule {
     pub when: When,
     pub lifted_by: Option<Fix>,
     pub effect: Effect,
+    /// A runtime that is known to work where this applies.
+    pub instead: Option<String>,
     /// With this, the rule denies only the variants that take more.
     pub memory: Option<Allowance>,
     /// As `rules.toml:12`; `None` for a built-in one.

@@ -42,6 +42,7 @@ pub struct Entry {
     when: BTreeMap<Spanned<String>, Value>,
     lifted_by: Option<Spanned<String>>,
     replaces: Option<Spanned<String>>,
+    instead: Option<Spanned<String>>,
     #[serde(default)]
     deny: bool,
     #[serde(default)]
@@ -117,6 +118,18 @@ impl Reader<'_> {
                 false => Err(refuse(word, &format!("there is no rule `{id}`"), &suggest(&id, known()))),
             }
         };
+        let runtime = |word: &Spanned<String>| {
+            let runtimes = BTreeSet::from_iter(Engine::ALL.iter().map(|engine| engine.runtime));
+            match runtimes.iter().find(|runtime| fold(runtime) == fold(word.get_ref())) {
+                Some(runtime) if entry.deny => Ok((*runtime).to_owned()),
+                Some(_) => Err(refuse(word, "this rule denies nothing to replace", "add `deny = true`")),
+                None => Err(refuse(
+                    word,
+                    &format!("unknown runtime `{}`", word.get_ref()),
+                    &suggest(word.get_ref(), runtimes),
+                )),
+            }
+        };
         let line = self.document.text()[..entry.id.span().start].split('\n').count();
         let rule = Rule {
             id,
@@ -125,6 +138,7 @@ impl Reader<'_> {
             when,
             lifted_by: entry.lifted_by.as_ref().map(fix).transpose()?,
             effect,
+            instead: entry.instead.as_ref().map(runtime).transpose()?,
             memory: entry.memory.map(Spanned::into_inner),
             origin: (!self.is_built_in).then(|| format!("{}:{line}", self.document.name())),
         };

@@ -41,6 +41,9 @@ pub mod fact {
     pub const OF_A_VARIANT: [&str; 9] =
         [MODEL, TASK, ARCHITECTURE, RUNTIME, BACKEND, PROCESSOR, PRECISION, OPERATORS, LINEAR_ROWS];
 
+    /// The version of a runtime that the app does not have.
+    pub const NO_RUNTIME: &str = "none";
+
     pub fn version_of(runtime: &str) -> String {
         format!("{}_version", runtime.replace('-', "_"))
     }

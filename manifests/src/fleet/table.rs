@@ -24,6 +24,7 @@ pub const SCHEMA_FILE_NAME: &str = "defaults.schema.json";
 // Limits that come from the evidence. No rule may take their names.
 pub const UNTESTED: &str = "untested";
 pub const FAILED_RUN: &str = "failed-run";
+pub const NOT_SHIPPED: &str = "not-shipped";
 
 /// Which variant of each model to load on a device. Complete the device's facts by `inferences`, collect the
 /// model's `limits` that may apply, and take the first of its `choices` that holds and that no limit denies.
@@ -93,7 +94,7 @@ pub struct File {
     pub bytes: u64,
 }
 
-/// One way to run a model. A GGUF file is two: on the CPU, and on the GPU.
+/// One way to run a model. A GGUF or LiteRT-LM file is two: on the CPU, and on the GPU.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Variant {
     pub id: String,
@@ -129,7 +130,7 @@ pub struct Choice {
 /// It applies unless `when` is known to fail: an unknown fact counts as affected.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Limit {
-    /// The id of its rule; or `untested`, or `failed-run`.
+    /// The id of its rule; or `untested`, `failed-run` or `not-shipped`.
     pub rule: String,
     pub variants: Vec<String>,
     pub when: When,

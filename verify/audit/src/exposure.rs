@@ -9,7 +9,7 @@ use modelcut_manifests::manifest::PlannedFile;
 use modelcut_manifests::{RuntimeKind, Target};
 
 use crate::binary::Abi;
-use crate::{EXECUTORCH, Facts, GGML, Loader, Model};
+use crate::{EXECUTORCH, Facts, Loader, Model};
 
 #[derive(Clone, Default)]
 pub struct Exposure {
@@ -30,20 +30,21 @@ struct File<'a> {
 }
 
 impl File<'_> {
-    fn is_gguf(&self) -> bool {
-        self.plan.is_some_and(|plan| plan.backend.is_on(RuntimeKind::LlamaCpp))
-            || self.model.is_some_and(|it| it.loader == Loader::LlamaCpp)
+    /// Its runtime, as the ledger calls it.
+    fn component(&self) -> &'static str {
+        let planned = self.plan.map(|plan| plan.backend.runtime().component());
+        planned.or(self.model.map(|it| it.loader.component())).unwrap_or(EXECUTORCH)
     }
 
     fn is_prebuilt(&self) -> bool {
         self.plan.is_none_or(|plan| plan.is_prebuilt)
     }
 
-    /// Whether it runs on the code that `fix` changes. Which of its backends llama.cpp uses is up to the app.
+    /// Whether it runs on the code that `fix` changes. Outside ExecuTorch, the app chooses the backend.
     fn runs_on(&self, fix: &Fix, ledger: &Ledger) -> bool {
         let Some(component) = fix.component.as_deref() else { return true };
-        if self.is_gguf() {
-            return component == GGML;
+        if self.component() != EXECUTORCH {
+            return component == self.component();
         }
         let uses = |backend: &String| {
             let is_planned = |plan: &PlannedFile| {
@@ -72,7 +73,7 @@ impl Exposure {
             return Some(format!("no file runs on {}", fix.backend.as_ref().or(fix.component.as_ref())?));
         }
         let may_be = |file: &File, test: &dyn Fn(&Model) -> bool| {
-            file.is_gguf() || file.model.map_or(!self.is_provisional, test)
+            file.component() != EXECUTORCH || file.model.map_or(!self.is_provisional, test)
         };
         if let Some(kind) = kind {
             files.retain(|file| match kind {

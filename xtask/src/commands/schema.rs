@@ -13,6 +13,7 @@ use modelcut_manifests::lock::Lock;
 use modelcut_manifests::manifest;
 use modelcut_manifests::release::Release;
 use modelcut_manifests::schema::{report, stored};
+use modelcut_report::diff::files::FileDiff;
 use modelcut_report::diff::packages::Diff;
 use schemars::Schema;
 
@@ -56,6 +57,7 @@ const NAMES: &[Name] = &[
     Name("inspect", report::<inspect::Report>),
     Name("diff", report::<Diff>),
     Name("diff-bundles", report::<diff::tags::Report>),
+    Name("diff-files", report::<FileDiff>),
     Name("publish", report::<publish::Report>),
     Name("cache", report::<cache::Report>),
     Name("doctor", report::<doctor::Report>),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow};
 use modelcut_bundle::Bundle;
 use modelcut_fleet::results::stated;
-use modelcut_fleet::{Applied, Selection, runtime_facts, select};
+use modelcut_fleet::{Applied, Selection, absences, limit_to_shipped, runtime_facts, runtimes_of, select};
 use modelcut_manifests::document::{Document, suggest};
 use modelcut_manifests::fleet::task::INPUTS;
 use modelcut_manifests::fleet::{Engine, Facts, Table, fact, fold};
@@ -59,7 +59,7 @@ struct Device {
     /// The usual length of an input
     #[arg(long, value_name = "TOKENS")]
     length: Option<u32>,
-    /// The app's runtime, if it is not the audited one, as in ggml=0.28.0 or ggml=unknown
+    /// The app's runtime, if it is not the audited one, as in ggml=0.28.0, ggml=unknown or ggml=none
     #[arg(long, value_name = "NAME=VERSION")]
     runtime: Vec<String>,
     /// A fix that the app's runtime has, or with =missing, lacks
@@ -77,10 +77,12 @@ pub struct Report<'a> {
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
-    let table = match args.bundle.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+    let mut table = match args.bundle.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
         true => Table::parse(&Document::read(&args.bundle)?)?,
         false => Bundle::open(&args.bundle, terminal)?.defaults()?,
     };
+    let facts = args.device.facts(&table)?;
+    table.models.iter_mut().for_each(|model| limit_to_shipped(model, &facts));
     let models = match &args.model {
         Some(name) => vec![table.model(name).ok_or_else(|| {
             let advice = suggest(name, table.models.iter().map(|model| model.name.as_str()));
@@ -88,7 +90,6 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         })?],
         None => table.models.iter().collect(),
     };
-    let facts = args.device.facts(&table)?;
     let selections = Vec::from_iter(models.into_iter().map(|model| select(&table, model, &facts)));
     let status = if selections.iter().all(|it| it.variant.is_some()) { Status::Pass } else { Status::Fail };
     terminal.report(args.format, &Report { status, selections: &selections }, || text(&selections))?;
@@ -101,7 +102,9 @@ impl Device {
         let number = |value: Option<u32>| value.map(|value| value.to_string());
         let family =
             self.gpu_family.as_deref().map(|word| choose("--gpu-family", word, table.gpu_families())).transpose()?;
-        let mut facts = runtime_facts(&read_audits(&self.audit)?);
+        let audits = read_audits(&self.audit)?;
+        let mut facts = runtime_facts(&audits);
+        facts.extend(absences(&audits, table.models.iter().flat_map(runtimes_of)));
         facts.extend(stated([
             (fact::DEVICE, self.device.clone()),
             (fact::PLATFORM, self.platform.clone()),

@@ -118,7 +118,7 @@ fn audit(args: Args, terminal: &Terminal) -> Result<Status> {
     Ok(audit.status)
 }
 
-/// A folder stands for every `.pte` and GGUF file below it and, if it has a `.pte`, for every `tokenizer.json`.
+/// A folder stands for every `.pte`, GGUF and `.litertlm` file below it and, if it has a `.pte`, for every `tokenizer.json`.
 fn models(path: &Path) -> Result<Vec<Model>> {
     let read = |file: &Path| Model::read(file, file.display().to_string());
     if !path.is_dir() {
@@ -132,10 +132,11 @@ fn models(path: &Path) -> Result<Vec<Model>> {
     }
     let has_pte = files.iter().any(|(name, _)| name.ends_with(".pte"));
     files.retain(|(name, _)| {
-        name.ends_with(".pte") || name.ends_with(".gguf") || (has_pte && name.ends_with(TOKENIZER))
+        [".pte", ".gguf", ".litertlm"].iter().any(|ending| name.ends_with(ending))
+            || (has_pte && name.ends_with(TOKENIZER))
     });
     let hint = "name a model's file, or a folder with some";
-    ensure!(!files.is_empty(), "{}: holds no .pte or GGUF file\nhint: {hint}", path.display());
+    ensure!(!files.is_empty(), "{}: holds no .pte or GGUF file, and no .litertlm\nhint: {hint}", path.display());
     let mut models = files.iter().map(|(_, file)| read(file)).collect::<Result<Vec<_>, _>>()?;
     let later_parts = Vec::from_iter(models.iter().filter_map(Model::later_parts).flatten());
     models.retain(|model| !later_parts.contains(&model.name));

@@ -87,10 +87,12 @@ pub fn inflates_to_code(compression: Compression, head: &[u8]) -> bool {
 /// By its name too, so that an empty download or a Git LFS pointer in a model's place is seen.
 fn is_model(path: &str, head: &[u8]) -> bool {
     let name = path.rsplit(['/', '!']).next().unwrap_or(path).to_lowercase();
-    let is_named = [".pte", ".gguf", "tokenizer.json"].iter().any(|end| name.ends_with(end)) && !name.starts_with("._");
+    let is_named = [".pte", ".gguf", ".litertlm", "tokenizer.json"].iter().any(|end| name.ends_with(end))
+        && !name.starts_with("._");
     let text = head.strip_prefix(b"\xef\xbb\xbf").unwrap_or(head).trim_ascii_start();
     is_named
         || matches!(head, [b'G', b'G', b'U', b'F', _, 0, 0, _, ..] | [_, _, _, _, b'E', b'T', b'1', b'2', ..])
+        || (head.starts_with(crate::litert::container::MAGIC) && head.get(9..12) == Some(&[0; 3]))
         || (text.starts_with(b"{") && memmem::find(text, b"\"added_tokens\"").is_some())
 }
 

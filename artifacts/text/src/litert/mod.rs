@@ -4,6 +4,7 @@
 //! message and with it, and reads only what the second adds to the first.
 
 mod dialect;
+pub mod reading;
 
 use modelcut_io::Error;
 use serde_json::Value;

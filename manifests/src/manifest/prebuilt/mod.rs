@@ -128,7 +128,7 @@ impl Prebuilt {
         for case in &self.cases.cases {
             let (fault, hint) = match &case.exchange {
                 Exchange::Call { .. } if !has_methods => {
-                    ("calls a method, and a GGUF has none", "use `text` or `prompt`")
+                    ("calls a method, and only a .pte has any", "use `text` or `prompt`")
                 }
                 Exchange::Call { inputs, outputs, .. } => {
                     let is_stored = inputs.iter().chain(outputs).any(|it| matches!(it, Operand::Stored(_)));

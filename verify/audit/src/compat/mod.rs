@@ -4,6 +4,7 @@
 
 mod builds;
 mod executorch;
+mod litert;
 
 use std::collections::BTreeSet;
 
@@ -113,6 +114,14 @@ impl Package {
                 builds(binaries.filter(|it| it.names.is_some())).map(|it| self.on_executorch(model, it, abis)).collect()
             }
             Loader::LlamaCpp => binaries.filter_map(|it| Some((it.abi, self.on_llama(model, it)?))).collect(),
+            Loader::LitertLm => {
+                let check = |binary| {
+                    let library = litert::Library::of(self, binary)?;
+                    let has = |need: &Need| model.signs.get(need).map_or(Verdict::Missing, |sign| library.has(sign));
+                    Some((binary.abi, judged(binary.abi, Some(binary), model.needs.iter(), has)))
+                };
+                binaries.filter_map(check).collect()
+            }
             Loader::Tokenizer => {
                 binaries.flat_map(|it| self.on_tokenizers(&model.needs, it).map(|check| (it.abi, check))).collect()
             }

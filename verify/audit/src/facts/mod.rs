@@ -5,6 +5,7 @@
 mod cpp_tokenizer;
 mod executorch;
 mod immediates;
+pub mod litert;
 mod llama;
 pub mod search;
 mod suffixes;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 use memchr::memmem;
 use modelcut_formats::archive::{Member, Placement};
-use modelcut_manifests::Digest;
 use modelcut_manifests::ledger::{EXECUTORCH, Evidence, GGML, Ledger, Probe, Trace};
+use modelcut_manifests::{Digest, RuntimeKind};
 
 use self::executorch::Names;
+use self::litert::Litert;
 use self::llama::Llama;
 use self::search::{Hit, Search};
 use self::tensor_types::TensorTypes;
@@ -47,6 +49,7 @@ pub struct Facts {
     pub parts: BTreeMap<String, Part>,
     /// What it registers with ExecuTorch, if it has to do with ExecuTorch at all.
     pub names: Option<Arc<Names>>,
+    pub litert: Option<Arc<Litert>>,
     pub llama: Option<Arc<Llama>>,
     /// The types of tensor that it reads, if it has ggml's core.
     pub ggml: Option<Arc<TensorTypes>>,
@@ -100,6 +103,7 @@ impl Facts {
                 placement: *placement,
                 parts: BTreeMap::new(),
                 names: None,
+                litert: None,
                 llama: Llama::gather(image).map(Arc::new),
                 ggml: None,
                 tokenizers: Tokenizers::gather(image).map(Arc::new),
@@ -113,6 +117,8 @@ impl Facts {
                 registers.then(|| Names::gather(image, facts.abi.cpu, |it| facts.holds(EXECUTORCH, Some(it))).into());
             let has_ggml = facts.holds(GGML, None) || facts.llama.is_some();
             facts.ggml = has_ggml.then(|| TensorTypes::gather(image)).flatten().map(Arc::new);
+            let has_litert_lm = facts.holds(RuntimeKind::LitertLm.component(), None);
+            facts.litert = Litert::gather(image, has_litert_lm).map(Arc::new);
             facts
         };
         Ok(images.iter().map(gather).collect())

@@ -54,7 +54,7 @@ impl Rust {
     pub fn has(&self, Need { kind, name }: &Need) -> Verdict {
         match (kind, name.as_str()) {
             (NeedKind::Flaw, _) | (NeedKind::Feature, file::BYTE_ORDER_MARK) => Verdict::Missing,
-            (NeedKind::TokenizerStep, "FixedLengthPreTokenizer") if !self.has_fixed_length => Verdict::Missing,
+            (NeedKind::TokenizerStep, file::FIXED_LENGTH) if !self.has_fixed_length => Verdict::Missing,
             (NeedKind::TokenizerStep, _) if self.minor_version < Some(WHOLE_RUST_VERSION) => Verdict::Unknown,
             _ => Verdict::Present,
         }

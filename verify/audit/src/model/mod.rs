@@ -1,13 +1,14 @@
-//! What a file needs of whatever loads it: a `.pte`, a GGUF or a `tokenizer.json`.
+//! What a file needs of whatever loads it: a `.pte`, a GGUF, a `.litertlm` or a `tokenizer.json`.
 
 #![deny(clippy::arithmetic_side_effects)]
 
 pub mod gguf;
+pub mod litert;
 pub mod pte;
 mod re2;
 pub mod tokenizer;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufReader, Read, SeekFrom};
 use std::path::Path;
@@ -17,9 +18,9 @@ use modelcut_formats::gguf::Header;
 use modelcut_formats::identify;
 use modelcut_formats::pte::read::Summary;
 use modelcut_io::{AtPath, Error};
-use modelcut_manifests::Digest;
 use modelcut_manifests::audit::{Need, NeedKind};
 use modelcut_manifests::ledger::{EXECUTORCH, GGML};
+use modelcut_manifests::{Digest, RuntimeKind};
 
 use self::gguf::Split;
 use crate::paths::app_of;
@@ -36,6 +37,8 @@ pub struct Model {
     pub needs: BTreeSet<Need>,
     /// Of a `.pte`.
     pub schema_version: u32,
+    /// Of a `.litertlm`: how a library shows each need.
+    pub(crate) signs: BTreeMap<Need, litert::Sign>,
     split: Option<Split>,
     /// What the paths of the binaries start with that answer for it.
     pub(crate) scope: String,
@@ -45,6 +48,7 @@ pub struct Model {
 pub enum Loader {
     Executorch,
     LlamaCpp,
+    LitertLm,
     /// ExecuTorch's C++ tokenizer, or Hugging Face's in Rust.
     Tokenizer,
 }
@@ -94,7 +98,8 @@ impl Model {
 
     fn unread(name: &str, file: &mut dyn Input) -> io::Result<Self> {
         let (loader, name, needs) = (Loader::of(name, file)?, name.to_owned(), BTreeSet::new());
-        Ok(Self { name, sha256: Digest::of(""), loader, needs, schema_version: 0, split: None, scope: String::new() })
+        let (sha256, signs) = (Digest::of(""), BTreeMap::new());
+        Ok(Self { name, sha256, loader, needs, schema_version: 0, signs, split: None, scope: String::new() })
     }
 
     fn hashed(self, file: &mut dyn Input) -> io::Result<Self> {
@@ -113,6 +118,10 @@ impl Model {
                 let header = Header::from_reader(BufReader::new(file));
                 let header = header.map_err(|error| identify::damaged(path, &error))?.whole(path, bytes)?;
                 (self.needs, self.split) = (gguf::needs(&header), Split::of(&header));
+            }
+            Loader::LitertLm => {
+                self.signs = litert::needs(name, file)?;
+                self.needs = self.signs.keys().cloned().collect();
             }
             Loader::Tokenizer if bytes > MAX_TOKENIZER_BYTES => {
                 return Err(Error::new(name, "is past the limit of 256 MiB", "name a tokenizer.json"));
@@ -162,6 +171,10 @@ impl Loader {
         Ok(match head.as_slice() {
             [b'G', b'G', b'U', b'F', ..] => Self::LlamaCpp,
             [_, _, _, _, b'E', b'T', ..] => Self::Executorch,
+            [b'L', b'I', b'T', b'E', b'R', b'T', b'L', b'M', ..] | [_, _, _, _, b'T', b'F', b'L', b'3', ..] => {
+                Self::LitertLm
+            }
+            _ if name.ends_with(".litertlm") => Self::LitertLm,
             _ if name.ends_with(".pte") => Self::Executorch,
             _ if name.ends_with(".gguf") => Self::LlamaCpp,
             _ if name.ends_with(".json") || text.starts_with(b"{") => Self::Tokenizer,
@@ -173,6 +186,7 @@ impl Loader {
         let name = match self {
             Self::Executorch => EXECUTORCH,
             Self::LlamaCpp => "llama.cpp",
+            Self::LitertLm => RuntimeKind::LitertLm.component(),
             Self::Tokenizer => "a tokenizer library",
         };
         Need { kind: NeedKind::Runtime, name: name.to_owned() }
@@ -180,6 +194,10 @@ impl Loader {
 
     /// The component of the ledger that it ships with.
     pub(crate) fn component(self) -> &'static str {
-        if self == Self::LlamaCpp { GGML } else { EXECUTORCH }
+        match self {
+            Self::Executorch | Self::Tokenizer => EXECUTORCH,
+            Self::LlamaCpp => GGML,
+            Self::LitertLm => RuntimeKind::LitertLm.component(),
+        }
     }
 }

@@ -20,6 +20,7 @@ pub const NO_ADDED_TOKENS: &str = "a file without added_tokens";
 pub const NO_PRE_TOKENIZER: &str = "a file without a pre-tokenizer";
 pub const SHARED_ID: &str = "two tokens of one id";
 pub const UNTYPED_MODEL: &str = "a model other than BPE that does not name its type";
+pub const FIXED_LENGTH: &str = "FixedLengthPreTokenizer";
 const EMPTY_SEQUENCE: &str = "an empty Sequence";
 
 #[derive(Deserialize)]

@@ -9,6 +9,7 @@ use modelcut_io::{Error, one_line};
 use modelcut_manifests::Precision;
 use modelcut_manifests::export::WeightRole::{Layer, Vocabulary};
 use modelcut_manifests::export::{Census, ExportRecord};
+use modelcut_text::litert::reading::Reading;
 
 use super::gguf::agree;
 use super::label::{check_record, misfit};
@@ -30,7 +31,12 @@ pub fn whole_file(path: &Path) -> Result<Summary, Error> {
 
 /// The runtime says nothing of most of these, and a wrong file may still get a short case right.
 pub fn check_contract(file: &Summary) -> Verdict {
-    let defects = Vec::from_iter(file.defects().into_iter().map(|defect| one_line(&defect.what)));
+    let mut defects = Vec::from_iter(file.defects().into_iter().map(|defect| one_line(&defect.what)));
+    if file.settings.iter().flat_map(|it| &it.template).any(|template| Reading::of(template).takes_only_strings) {
+        defects.push(
+            "a chat template that takes a message for a string, where the runtime gives a list of parts".to_owned(),
+        );
+    }
     match defects.is_empty() {
         true => Ok("the runtime fills every input, has a stop token, and finds each section on a page".to_owned()),
         false => Err(format!("the file has {}", defects.join("; and "))),

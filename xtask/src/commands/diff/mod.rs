@@ -1,5 +1,6 @@
 //! `modelcut diff`
 
+mod files;
 mod packages;
 pub mod tags;
 
@@ -8,8 +9,10 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use modelcut_audit::PackageSpec;
 use modelcut_bundle::Bundle;
+use modelcut_formats::identify::{self, ModelFile};
 use modelcut_report as report;
 use modelcut_report::diff::Change;
+use modelcut_report::diff::files::FileDiff;
 use modelcut_report::diff::packages::Diff;
 
 use super::options::Reading;
@@ -18,9 +21,9 @@ use crate::terminal::{Terminal, paragraphs};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A bundle, or what is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
+    /// A bundle, a .litertlm or .tflite file, or what is pinned now: a file, a folder, a URL, npm:NAME@VERSION or pypi:NAME==VERSION
     old: PackageSpec,
-    /// The next bundle, or what would be pinned
+    /// The next bundle or file, or what would be pinned
     new: PackageSpec,
     #[arg(long, value_enum, default_value_t, ignore_case = true)]
     format: Format,
@@ -60,6 +63,21 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 "--fail-on and --bench apply between two bundles, and these are none\nhint: check the paths, or gate a package with `modelcut verify`"
             )
         }
+        (None, None) if let (Some(old), Some(new)) = (model(&args.old), model(&args.new)) => {
+            let diff = FileDiff::between(&Change { old, new })?;
+            terminal.print(match args.format {
+                Format::Text => report::plain(&files::sections(&diff)),
+                Format::Json => serde_json::to_string_pretty(&diff)?,
+                Format::Markdown => document(diff.files.map(|file| &*file.name), &files::markdown(&diff)),
+            })?;
+            Ok(diff.status)
+        }
+        (None, None) if let Some(path) = model(&args.old).or(model(&args.new)) => {
+            bail!(
+                "{}: only one of the two is a .litertlm or .tflite file\nhint: check the other's path",
+                path.display()
+            )
+        }
         (None, None) => {
             let ledger = args.reading.ledger()?;
             let scan = |target| args.reading.scan(target, &ledger, terminal);
@@ -82,6 +100,17 @@ fn document(names: Change<&str>, parts: &[String]) -> String {
 fn bundle(target: &PackageSpec) -> Option<&Path> {
     match target {
         PackageSpec::Path(path) if Bundle::is_at(path) => Some(path),
+        _ => None,
+    }
+}
+
+fn model(target: &PackageSpec) -> Option<&Path> {
+    match target {
+        PackageSpec::Path(path)
+            if path.is_file() && matches!(identify::model_file(path), Ok(Some(ModelFile::Litert))) =>
+        {
+            Some(path)
+        }
         _ => None,
     }
 }

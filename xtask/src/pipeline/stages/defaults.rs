@@ -7,9 +7,10 @@ use anyhow::Result;
 use modelcut_fleet::rules::Rules;
 use modelcut_fleet::{Decision, Inputs, Model, Traits, decide};
 use modelcut_formats::gguf::Header;
+use modelcut_formats::litert::read as litert;
 use modelcut_formats::pte::read::Summary;
 use modelcut_manifests::Format;
-use modelcut_manifests::fleet::{Facts, Table, fact, table};
+use modelcut_manifests::fleet::{Engine, Facts, Table, fact, table};
 use modelcut_manifests::release::{Release, VariantRecord};
 use modelcut_runtime::llama;
 
@@ -35,7 +36,11 @@ fn warnings(decision: &Decision, rules: &Rules) -> Vec<String> {
     }
     warnings.extend(decision.doubts.iter().cloned());
     for rule in rules.rules.iter().filter(|rule| rule.origin.is_some() && rule.effect != Default::default()) {
-        if !models.iter().flat_map(|model| &model.limits).any(|limit| limit.rule == rule.id) {
+        let is_named = |it: &table::Variant| {
+            it.backend.parse().is_ok_and(|it: Engine| Some(it.runtime) == rule.instead.as_deref())
+        };
+        let limits = |model: &table::Model| model.limits.iter().any(|limit| limit.rule == rule.id);
+        if !models.iter().any(|model| limits(model) || model.variants.iter().any(is_named)) {
             warnings.push(format!("the rule {} concerns no variant of this release", rule.id));
         }
     }
@@ -57,13 +62,14 @@ pub fn offered(release: &Release, root: &Path) -> Result<Vec<Model>> {
 
 pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
     let mut summary = match variant.backend.format() {
-        Format::Pte | Format::Litertlm => Summary::read(file)?,
+        Format::Pte => Summary::read(file)?,
+        Format::Litertlm => return litert_traits(variant, file),
         Format::Gguf => {
             let header = Header::read(file)?;
             let context = variant.export.interface.max_tokens().unwrap_or(llama::CONTEXT);
             let working_bytes = llama::cache_bytes(&header, context);
             let architecture = header.architecture().map(str::to_owned);
-            return Ok(Traits { architecture, working_bytes, graph: Facts::new() });
+            return Ok(Traits { architecture, working_bytes, ..Traits::default() });
         }
     };
     for (name, path) in variant.export.interface.parts(Format::Pte, file) {
@@ -74,7 +80,19 @@ pub fn traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
     let on_gpu = summary.gpu().map_or(0, |needs| needs.memory.total().saturating_sub(summary.file_bytes));
     let architecture = Some(variant.export.architecture.clone()).filter(|name| !name.is_empty());
     let working_bytes = planned.saturating_add(on_gpu);
-    Ok(Traits { architecture, working_bytes, graph: graph_facts(&summary) })
+    Ok(Traits { architecture, working_bytes, graph: graph_facts(&summary), barred: Vec::new() })
+}
+
+fn litert_traits(variant: &VariantRecord, file: &Path) -> Result<Traits> {
+    let file = litert::Summary::read(file)?;
+    Ok(Traits {
+        // A file of ours calls itself generic, so that the runtime leaves its prompts alone.
+        architecture: Some(file.architecture().unwrap_or(&variant.export.architecture).to_owned()),
+        // A call reads one copy of the cache and may write another.
+        working_bytes: file.decoder().map_or(0, |decoder| decoder.cache_bytes().saturating_mul(2)),
+        graph: Facts::new(),
+        barred: ["cpu", "gpu"].into_iter().filter(|processor| !file.allows(processor)).collect(),
+    })
 }
 
 fn graph_facts(summary: &Summary) -> Facts {

@@ -104,7 +104,7 @@ impl<'a> NativeCode<'a> {
             policy.models.retain(|model| match model.loader {
                 Loader::Executorch if ship.is_none() => true,
                 // An app may take a runtime from another of its packages, but must take it from one.
-                Loader::Executorch | Loader::LlamaCpp => {
+                Loader::Executorch | Loader::LlamaCpp | Loader::LitertLm => {
                     package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_load(model)))
                 }
                 // It may tokenize by itself.

@@ -66,6 +66,7 @@ fn header(pages: &Pages) -> Result<Summary, Fault> {
     })?;
     Ok(Summary {
         version: Some([major, minor, patch]),
+        header_bytes: end,
         expected_bytes: sections.iter().map(|it| it.offset.saturating_add(it.bytes)).fold(end, u64::max),
         properties: root.table(0)?.map(|all| items(all.list(0)?)).transpose()?.unwrap_or_default(),
         sections,

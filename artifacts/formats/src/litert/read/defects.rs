@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::decoder::{Decoder, Input};
-use super::graph::{Signature, Tensor};
+use super::graph::{Signature, Tensor, ZeroPoints};
 use super::settings::Token;
 use super::summary::Summary;
 use crate::litert::container::{SECTION_ALIGNMENT, data_type, model_type};
@@ -72,6 +72,11 @@ impl Summary {
     /// Of a whole `.litertlm` file, the worst first.
     pub fn defects(&self) -> Vec<Defect> {
         let mut found = Defects::default();
+        found.require(self.header_bytes <= SECTION_ALIGNMENT, "a header of more than 16 KiB");
+        found.require(
+            self.weights().all(|it| it.zero_points != ZeroPoints::Short),
+            "a matrix with fewer zero points than scales",
+        );
         if !self.is_for_another_engine() {
             let has_tokenizer = self.section(data_type::TOKENIZER).or(self.section(data_type::SENTENCEPIECE)).is_some();
             found.require(has_tokenizer, "no tokenizer");
@@ -105,9 +110,11 @@ impl Decoder<'_> {
         let embedders =
             [(Input::Embeddings, model_type::EMBEDDER), (Input::PerLayerEmbeddings, model_type::PER_LAYER_EMBEDDER)];
         for (input, section) in embedders {
-            let is_served = !takes(input) || takes(Input::Tokens) || self.file.model(section).is_some();
+            let is_served = !takes(input) || self.file.model(section).is_some();
             found.require(is_served, &format!("a decoder that takes embeddings, and no section {section}"));
         }
+        let is_fillable = |mask: &Tensor| ["bool", "fp32", "fp16"].contains(&mask.dtype);
+        found.require(Input::Mask.of(self.decode).is_none_or(is_fillable), "a mask of neither bool, fp32 nor fp16");
         self.check_inputs(found);
         self.check_tokens(found);
         if takes(Input::LocalMask) {
@@ -118,9 +125,9 @@ impl Decoder<'_> {
     /// The runtime finds the names in `decode`, and uses those for every signature.
     fn check_inputs(&self, found: &mut Defects) {
         use Input::*;
-        let by_embeddings = [Embeddings, PerLayerEmbeddings].into_iter().filter(|_| Tokens.of(self.decode).is_none());
         let local_mask = Mask.of(self.decode).map(|_| LocalMask);
-        let inputs = [Tokens, Positions, Mask, CacheBounds].into_iter().chain(by_embeddings).chain(local_mask);
+        let inputs =
+            [Tokens, Embeddings, PerLayerEmbeddings, Positions, Mask, CacheBounds].into_iter().chain(local_mask);
         let filled = Vec::from_iter(inputs.filter_map(|it| Some(&it.of(self.decode)?.name)));
         // An adapter's matrices stay zero until the app loads one.
         let is_adapter = |name: &str| name.starts_with("lora_") || name.contains("_w_prime_");
@@ -131,12 +138,8 @@ impl Decoder<'_> {
                 }
             }
         }
-        for prefill in &self.prefills {
-            for name in filled.iter().filter(|name| prefill.inputs.iter().all(|input| input.name != ***name)) {
-                found
-                    .add(Effect::Refused, format!("an input `{name}` that `decode` has and a prefill signature lacks"));
-            }
-        }
+        let has_positions = self.prefills.iter().all(|prefill| Positions.of(prefill).is_some());
+        found.require(has_positions, "a prefill signature without `input_pos`");
     }
 
     fn check_tokens(&self, found: &mut Defects) {

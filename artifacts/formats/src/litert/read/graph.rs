@@ -15,7 +15,7 @@ pub struct Graph {
     pub description: String,
     /// A model that declares none has one without a name, for its first subgraph.
     pub signatures: Vec<Signature>,
-    /// With the number of calls to each, in all subgraphs.
+    /// With the number of calls to each, in all subgraphs. The runtime must have even one that is never called.
     pub operators: BTreeMap<Operator, usize>,
     /// Each constant once, however many subgraphs share it.
     pub weights: Vec<Weight>,
@@ -61,8 +61,7 @@ pub struct Weight {
     pub dtype: &'static str,
     pub dims: Vec<u64>,
     pub scales: Scales,
-    /// Whether its zero points are all there, and the first of them are 0.
-    pub is_symmetric: bool,
+    pub zero_points: ZeroPoints,
     pub usage: Usage,
     /// Whether an operator widens it before it is used.
     pub is_widened: bool,
@@ -79,6 +78,15 @@ pub enum Scales {
     Columns(u64),
     /// A form of quantization that we do not open.
     Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZeroPoints {
+    /// Going by the first few.
+    Zero,
+    Other,
+    /// There are fewer than scales.
+    Short,
 }
 
 /// Of several, the last counts.

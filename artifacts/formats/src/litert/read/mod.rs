@@ -21,7 +21,7 @@ use modelcut_io::Error;
 
 pub use self::decoder::{Decoder, Input, is_placeholder};
 pub use self::defects::{Defect, Effect};
-pub use self::graph::{Graph, Operator, OperatorKind, Scales, Signature, Tensor, Usage, Weight};
+pub use self::graph::{Graph, Operator, OperatorKind, Scales, Signature, Tensor, Usage, Weight, ZeroPoints};
 pub use self::settings::{Affixes, Executor, Sampler, Settings, Token};
 pub use self::summary::{Section, Summary};
 use crate::fault::Fault;

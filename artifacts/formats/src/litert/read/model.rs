@@ -5,7 +5,7 @@ use std::collections::btree_map::{BTreeMap, Entry};
 use std::ops::Range;
 
 use super::decoder::{Input, LOGITS};
-use super::graph::{Graph, Operator, OperatorKind, Scales, Signature, Tensor, Usage, Weight};
+use super::graph::{Graph, Operator, OperatorKind, Scales, Signature, Tensor, Usage, Weight, ZeroPoints};
 use super::lazy::{Buffer, List, Table};
 use super::names;
 use crate::fault::Fault;
@@ -56,15 +56,13 @@ pub fn read(buffer: &Buffer) -> Result<(Graph, u64), Fault> {
             let index = call.number(0, 4)? as usize;
             let (code, uses) =
                 codes.get(index).zip(uses.get_mut(index)).ok_or_else(|| Fault::absent("kind of operator"))?;
-            let count = match call.table(12)? {
-                Some(options) if code.name == "STABLEHLO_COMPOSITE" => {
-                    let composite =
-                        Operator { kind: OperatorKind::Composite, name: options.text(0)?, version: code.version };
-                    operators.entry(composite).or_default()
-                }
-                _ => uses,
-            };
-            *count = count.saturating_add(1);
+            *uses = uses.saturating_add(1);
+            if let Some(options) = call.table(12)?.filter(|_| code.name == "STABLEHLO_COMPOSITE") {
+                let composite =
+                    Operator { kind: OperatorKind::Composite, name: options.text(0)?, version: code.version };
+                let count = operators.entry(composite).or_default();
+                *count = count.saturating_add(1);
+            }
             Ok(Call { operator: &code.name, inputs: call.integers(1)?, outputs: call.integers(2)? })
         })?;
         let tensors = subgraph.list(0)?;
@@ -87,7 +85,7 @@ pub fn read(buffer: &Buffer) -> Result<(Graph, u64), Fault> {
             }
         }
     }
-    for (code, uses) in codes.into_iter().zip(uses).filter(|(_, uses)| *uses > 0) {
+    for (code, uses) in codes.into_iter().zip(uses) {
         let count = operators.entry(code).or_default();
         *count = count.saturating_add(uses);
     }
@@ -159,7 +157,7 @@ fn home(tensor: &Table, extents: &[Range<u64>]) -> Result<Option<Home>, Fault> {
 fn weight(model: &Buffer, table: &Table, home: Home) -> Result<Weight, Fault> {
     let Tensor { name, dtype, dims } = tensor(table)?;
     let size = |dim: i32| u64::try_from(dim).map_err(|_| Fault::damaged("a constant has a negative size"));
-    let (mut scales, mut is_symmetric) = (Scales::None, true);
+    let (mut scales, mut zero_points) = (Scales::None, ZeroPoints::Zero);
     if let Some(quantization) = table.table(4)? {
         let (count, zeros) = (quantization.list(2)?.len, quantization.list(3)?);
         scales = match (quantization.number(4, 1)?, quantization.table(5)?, count) {
@@ -170,11 +168,15 @@ fn weight(model: &Buffer, table: &Table, home: Home) -> Result<Weight, Fault> {
             _ => Scales::Other,
         };
         let first = model.read(zeros.offset, zeros.len.min(ZERO_POINTS_READ).saturating_mul(8))?;
-        is_symmetric = zeros.len >= count && first.iter().all(|&byte| byte == 0);
+        zero_points = match first.iter().all(|&byte| byte == 0) {
+            _ if zeros.len < count => ZeroPoints::Short,
+            true => ZeroPoints::Zero,
+            false => ZeroPoints::Other,
+        };
     }
     let extent = if let Home::Inside(start, end) = home { Some(start..end) } else { None };
     let dims = dims.into_iter().map(size).collect::<Result<_, _>>()?;
-    let weight = Weight { name, dtype, dims, scales, is_symmetric, usage: Usage::Other, is_widened: false, extent };
+    let weight = Weight { name, dtype, dims, scales, zero_points, usage: Usage::Other, is_widened: false, extent };
     let is_dense = table.table(6)?.is_none();
     match home {
         Home::Inside(start, end) if is_dense && end.saturating_sub(start) < names::bytes(dtype, weight.count()) => {

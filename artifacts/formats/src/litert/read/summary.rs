@@ -1,6 +1,6 @@
 //! What a `.litertlm` file holds, as plain values. A bare TFLite model is a file of one section.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::graph::{Graph, Weight};
 use super::names;
@@ -11,6 +11,7 @@ use crate::litert::container::{data_type, item, model_type};
 pub struct Summary {
     /// Of the container. `None` for a bare TFLite model.
     pub version: Option<[u32; 3]>,
+    pub header_bytes: u64,
     pub file_bytes: u64,
     /// Where the file's own tables say that it ends, as far as they are there.
     pub expected_bytes: u64,
@@ -51,7 +52,8 @@ impl Summary {
     /// Its metadata in words, but for the template.
     pub fn metadata(&self) -> Vec<(String, String)> {
         let Some(settings) = &self.settings else { return Vec::new() };
-        let stop_tokens = Vec::from_iter(settings.stop_tokens.iter().map(ToString::to_string)).join(", ");
+        let stop_tokens = Vec::from_iter(BTreeSet::from_iter(&settings.stop_tokens).iter().map(ToString::to_string));
+        let stop_tokens = stop_tokens.join(", ");
         let executor = self.executor.as_ref();
         let plain = [
             ("model type", settings.model_type.clone()),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use modelcut_manifests::fleet::table::{FAILED_RUN, Limit, Model, UNTESTED};
+use modelcut_manifests::fleet::table::{FAILED_RUN, Limit, Model, NOT_SHIPPED, UNTESTED};
 use modelcut_manifests::fleet::{Table, When, fact, fold};
 
 use super::variants::Download;
@@ -47,7 +47,11 @@ impl TagDiff {
                 self.regress(Aspect::Quality, format!("{name} ran on a device, and now {why}"));
             }
             let rules = limits.map(|all| BTreeSet::from_iter(all.iter().map(|limit| &limit.rule)));
-            for rule in rules.old.symmetric_difference(&rules.new).filter(|rule| **rule != UNTESTED) {
+            for rule in rules
+                .old
+                .symmetric_difference(&rules.new)
+                .filter(|rule| ![UNTESTED, NOT_SHIPPED].contains(&rule.as_str()))
+            {
                 let when = if rules.new.contains(rule) { "now" } else { "no longer" };
                 self.changes.push(format!("{name} is {when} held back by {rule}"));
             }

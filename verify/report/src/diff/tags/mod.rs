@@ -1,5 +1,6 @@
 //! What changed between two tags, and which of the changes are regressions.
 
+mod contents;
 mod defaults;
 mod findings;
 mod fixes;
@@ -38,7 +39,9 @@ impl TagDiff {
             diff.variant(name, downloads.map(|side| side.iter().find(|it| it.name == *name)), tolerances);
         }
         for models in kept_models(old, new) {
-            diff.space(&Change { old: (bundles.old, models.old), new: (bundles.new, models.new) })?;
+            let sides = Change { old: (bundles.old, models.old), new: (bundles.new, models.new) };
+            diff.space(&sides)?;
+            diff.contents(&sides)?;
         }
         diff.speed(releases, benches, tolerances.slowdown);
         diff.surroundings(old, new);
