@@ -94,7 +94,8 @@ fn embedders_pass_however_the_app_calls_them() {
 fn each_passes_in_every_precision_on_the_shipped_library() {
     for (name, tiny) in variations() {
         // With random weights, a decoder may choose a spare row, for which the app has no token.
-        let folder = checkpoint(&tiny.set("vocab_size", IMAGE));
+        let key = if tiny.config["text_config"].is_object() { "text_config.vocab_size" } else { "vocab_size" };
+        let folder = checkpoint(&tiny.set(key, IMAGE));
         for (backend, precision) in [(Target::Xnnpack, Int8), (Target::Xnnpack, Int4), (Target::Vulkan, Fp16)] {
             let options =
                 ExportOptions { backend, calibration: Calibration::Auto, max_tokens: Some(24), ..options(precision) };

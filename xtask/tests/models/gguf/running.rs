@@ -133,7 +133,7 @@ fn gemma_3n_passes() {
     let folder = checkpoint(&published_gemma3n(), SMOLLM);
     let exact = export(folder.path(), Fp16);
     let cases = exact.cases();
-    for artifact in [exact, export(folder.path(), Q8_0)] {
+    for artifact in [exact, export(folder.path(), Precision::Q4KM)] {
         assert_passed(&format!("gemma3n {}", artifact.precision), &artifact.smoke_against(&cases));
     }
 }
