@@ -18,8 +18,8 @@ use modelcut_manifests::{Precision, Target};
 use serde_json::json;
 use tempfile::TempDir;
 
-pub use self::tokenizers::SMOLLM;
-use self::tokenizers::{Kind, UNCASED};
+use self::tokenizers::UNCASED;
+pub use self::tokenizers::{Kind, SMOLLM};
 use crate::catalogue;
 use crate::harness::{self, Artifact};
 use crate::support::Module::Pooling;

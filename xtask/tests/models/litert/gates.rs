@@ -4,12 +4,13 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use modelcut_manifests::Precision::{Fp32, Int4, Int8};
+use modelcut_manifests::Precision::{Fp32, Int4};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
 use modelcut_manifests::smoke::{Quality, SmokeResult};
 
 use super::running::{export, on_litert, options};
-use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, checkpoint};
+use crate::gguf::{self, Kind};
+use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, checkpoint, scale_tensors};
 use crate::support::Tiny;
 use crate::support::tokenizer::{ASSISTANT, END, PAD, PARIS};
 
@@ -60,6 +61,18 @@ fn a_sound_file_passes_each_check_and_nothing_is_written_beside_it() {
     assert_check(&result, "chat", Pass, "on a long text");
 }
 
+/// Most of its tokens cannot be asked about by themselves.
+#[test]
+fn a_tokenizer_that_opens_each_text_with_a_space_is_scored_too() {
+    let folder = gguf::checkpoint(&decoder().without_chat_template(), Kind::SentencePiece);
+    let artifact = on_litert(Artifact::from_folder(folder.path(), &options(Fp32)));
+    let cases = artifact.cases();
+    assert_passed("its own weights", &artifact.smoke_against(&cases));
+    scale_tensors(folder.path(), "0.self_attn.o_proj.weight", 1.1);
+    let other = on_litert(Artifact::from_folder(folder.path(), &options(Fp32)));
+    assert_failed(&other.smoke_against(&cases), "divergence", "mean KL");
+}
+
 #[test]
 fn the_divergence_from_scores_is_near_that_from_logits() {
     let kl = |result: SmokeResult| match result.quality {
@@ -74,7 +87,7 @@ fn the_divergence_from_scores_is_near_that_from_logits() {
 
 #[test]
 fn a_misnamed_mask_loads_and_fails_on_its_scores() {
-    let artifact = export(&decoder(), Int8);
+    let artifact = export(&decoder(), Fp32);
     patch(&artifact.file, "\x04\0\0\0mask\0", "\x04\0\0\0veil\0");
     let result = artifact.smoke();
     assert_check(&result, "token-ids", Pass, "");
