@@ -19,7 +19,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use self::tokenizers::UNCASED;
-pub use self::tokenizers::{Kind, SMOLLM};
+pub use self::tokenizers::{Kind, SMOLLM, edit};
 use crate::catalogue;
 use crate::harness::{self, Artifact};
 use crate::support::Module::Pooling;

@@ -7,12 +7,13 @@ use std::path::Path;
 use modelcut_manifests::Precision::{Fp32, Int4};
 use modelcut_manifests::smoke::Outcome::{NotRun, Pass};
 use modelcut_manifests::smoke::{Quality, SmokeResult};
+use serde_json::json;
 
 use super::running::{export, on_litert, options};
 use crate::gguf::{self, Kind};
 use crate::harness::{Artifact, assert_check, assert_failed, assert_passed, checkpoint, scale_tensors};
 use crate::support::Tiny;
-use crate::support::tokenizer::{ASSISTANT, END, PAD, PARIS};
+use crate::support::tokenizer::{ASSISTANT, END, PAD, PARIS, byte};
 
 /// With a line break after each stop token, as most templates have.
 const TEMPLATE: &str = "{{ bos_token }}{% for message in messages %}<|{{ message.role }}|>{{ message.content }}</s>{{ '\\n' }}\
@@ -64,13 +65,31 @@ fn a_sound_file_passes_each_check_and_nothing_is_written_beside_it() {
 /// Most of its tokens cannot be asked about by themselves.
 #[test]
 fn a_tokenizer_that_opens_each_text_with_a_space_is_scored_too() {
-    let folder = gguf::checkpoint(&decoder().without_chat_template(), Kind::SentencePiece);
+    let folder = gguf::checkpoint(&decoder(), Kind::SentencePiece);
+    let steps = json!([
+        { "type": "Replace", "pattern": { "String": "▁" }, "content": " " }, { "type": "ByteFallback" }, { "type": "Fuse" },
+        { "type": "Strip", "content": " ", "start": 1, "stop": 0 },
+    ]);
+    gguf::edit(&folder.path().join("tokenizer.json"), |it| it["decoder"]["decoders"] = steps);
     let artifact = on_litert(Artifact::from_folder(folder.path(), &options(Fp32)));
     let cases = artifact.cases();
     assert_passed("its own weights", &artifact.smoke_against(&cases));
     scale_tensors(folder.path(), "0.self_attn.o_proj.weight", 1.1);
     let other = on_litert(Artifact::from_folder(folder.path(), &options(Fp32)));
     assert_failed(&other.smoke_against(&cases), "divergence", "mean KL");
+}
+
+#[test]
+fn a_model_without_a_template_needs_its_start_token() {
+    let base = decoder().without_chat_template().reciting(&[(byte(b'f'), PARIS)]);
+    let (artifact, folder) = (export(&base, Fp32), checkpoint(&base));
+    let cases = artifact.cases();
+    let result = artifact.smoke_against(&cases);
+    assert_passed("base", &result);
+    assert_check(&result, "known-answer", Pass, "completions are right");
+    gguf::edit(&folder.path().join("tokenizer.json"), |it| it["post_processor"] = json!(null));
+    fs::copy(&Artifact::from_folder(folder.path(), &options(Fp32)).file, &artifact.file).unwrap();
+    assert_failed(&artifact.smoke_against(&cases), "chat-template", "no start token");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::app;
 use super::app::chat::Convention;
-use super::cases::GenerationCases;
+use super::cases::{GenerationCases, Prompt};
 use super::decoder::Decoder;
 use super::judges::{self, KNOWN_ANSWER, PREFILL, PROMPTS, REPETITION, STOP_TOKENS, worst_prompt};
 use super::reply::REPLY_TOKENS;
@@ -43,11 +43,15 @@ impl<'a> Test<'a> {
             (check::REPEATABLE, Self::repeatable),
             (KNOWN_ANSWER, |test| {
                 test.cases.questions.judge(|it| {
-                    judges::known_answer(it, test.decoder.context(), |prompt: &_, limit| test.generate(prompt, limit))
+                    judges::known_answer(it, test.decoder.context(), |it: &Prompt, limit| {
+                        test.generate(&it.tokens, limit)
+                    })
                 })
             }),
             (REPETITION, |test| {
-                test.cases.story.judge(|it| judges::repetition(it, |prompt: &_, limit| test.generate(prompt, limit)))
+                test.cases
+                    .story
+                    .judge(|it| judges::repetition(it, |it: &Prompt, limit| test.generate(&it.tokens, limit)))
             }),
         ];
         test.steps(&mut this, &steps);
@@ -58,7 +62,7 @@ impl<'a> Test<'a> {
 
     pub fn answer(&mut self, input: &Input) -> Result<Option<Answer>, Halt> {
         let Some(prompt) = judges::prompt_of(input, &self.tokenizer)? else { return Ok(None) };
-        Ok(Some(Answer::Words(self.generate(&prompt, REPLY_TOKENS)?.0)))
+        Ok(Some(Answer::Words(self.generate(&prompt.tokens, REPLY_TOKENS)?.0)))
     }
 
     pub fn generate(&mut self, prompt: &[u32], limit: usize) -> Result<(String, Generation), Halt> {

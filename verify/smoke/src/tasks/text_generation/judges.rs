@@ -14,9 +14,9 @@ pub const VULKAN_ANSWER: CheckName = CheckName::new("vulkan-answer");
 pub const ALWAYS_THE_SAME: &str = "the checkpoint predicts the same after every text; check its weights";
 
 /// Continues a prompt greedily, by up to so many tokens.
-pub trait Generate: FnMut(&[u32], usize) -> Result<(String, Generation), Halt> {}
+pub trait Generate: FnMut(&Prompt, usize) -> Result<(String, Generation), Halt> {}
 
-impl<F: FnMut(&[u32], usize) -> Result<(String, Generation), Halt>> Generate for F {}
+impl<F: FnMut(&Prompt, usize) -> Result<(String, Generation), Halt>> Generate for F {}
 
 pub fn tokenizer(tokenizer: &Tokenizer, cases: &GenerationCases) -> Result<Finding, Halt> {
     let mut prompts = vec![("the passage", &cases.passage)];
@@ -55,7 +55,7 @@ pub fn known_answer(questions: &[Question], context: usize, mut generate: impl G
     let mut misses = Vec::new();
     for Question { prompt, answer } in questions {
         let limit = if prompt.chat { REPLY_TOKENS } else { REPLY_TOKENS / 10 };
-        let (text, Generation { ending, .. }) = generate(&prompt.tokens, limit).on(format!("{:?}", prompt.text))?;
+        let (text, Generation { ending, .. }) = generate(prompt, limit).on(format!("{:?}", prompt.text))?;
         if prompt.chat && ending == Ending::ContextFull {
             let advice = "a larger `max_tokens` would show whether it stops";
             misses.push(format!("; the reply to {:?} fills the context of {context} tokens ({advice})", prompt.text));
@@ -74,16 +74,17 @@ pub fn known_answer(questions: &[Question], context: usize, mut generate: impl G
 }
 
 pub fn repetition(story: &Prompt, mut generate: impl Generate) -> Result<Finding, Halt> {
-    let (text, Generation { tokens, .. }) = generate(&story.tokens, STORY_TOKENS).on(format!("{:?}", story.text))?;
+    let (text, Generation { tokens, .. }) = generate(story, STORY_TOKENS).on(format!("{:?}", story.text))?;
     let looping = reply::is_degenerate(&tokens);
     let verdict = if looping { "a loop" } else { "no loop" };
     Ok(Finding::judge(!looping, format!("{verdict} in {} tokens: {}", tokens.len(), excerpt(&text, 60))))
 }
 
 /// The prompt of a user's case.
-pub fn prompt_of(input: &Input, tokenizer: &Tokenizer) -> Result<Option<Vec<u32>>, Halt> {
+pub fn prompt_of(input: &Input, tokenizer: &Tokenizer) -> Result<Option<Prompt>, Halt> {
     let Input::Text(text) = input else { return Ok(None) };
-    Ok(Some(reply::encode(tokenizer, text, tokenizer.has_chat_template())?))
+    let chat = tokenizer.has_chat_template();
+    Ok(Some(Prompt { text: text.clone(), chat, tokens: reply::encode(tokenizer, text, chat)? }))
 }
 
 pub fn mean_divergence(kl: f64, positions: usize, ceiling: f64) -> Finding {

@@ -8,7 +8,7 @@ use crate::checks::gpu::{VULKAN_REPEATABLE, vulkan_lengths, vulkan_repeats};
 use crate::checks::token_ids::{self, CHAT_TEMPLATE, TOKEN_IDS};
 use crate::prelude::*;
 use crate::tasks::text_generation::app::cases::ChatCases;
-use crate::tasks::text_generation::cases::GenerationCases;
+use crate::tasks::text_generation::cases::{GenerationCases, Prompt};
 use crate::tasks::text_generation::judges::{
     self, KNOWN_ANSWER, PREFILL, PROMPTS, REPETITION, STOP_TOKENS, VULKAN_ANSWER, worst_prompt,
 };
@@ -175,7 +175,7 @@ impl<'a> Test<'a> {
         self.scorer.compare(&self.cases.tokens, start..=end, &self.cases.predictions).on(name)
     }
 
-    fn generate(&mut self, prompt: &[u32], limit: usize) -> Result<(String, Generation), Halt> {
+    fn generate(&mut self, prompt: &Prompt, limit: usize) -> Result<(String, Generation), Halt> {
         replies::generate(&mut self.scorer.engine, self.scorer.tokenizer, prompt, limit)
     }
 

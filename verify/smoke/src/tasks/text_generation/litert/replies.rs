@@ -2,8 +2,9 @@
 
 use modelcut_runtime::litert::{Engine, Reply, Style};
 
-use super::spelling::after_start;
+use super::spelling::{after_start, pieces};
 use crate::prelude::*;
+use crate::tasks::text_generation::cases::Prompt;
 
 /// The conversation's next reply, after so many tokens. The runtime shows none, so its own are those of its text.
 pub fn ask(
@@ -24,20 +25,24 @@ pub fn ask(
     Ok((prompt_tokens, text, Generation { tokens, ending }))
 }
 
-/// Begins a conversation without the template, and gives the text in which to send `prompt`.
-pub fn begin_plain(engine: &mut Engine, tokenizer: &Tokenizer, prompt: &[u32]) -> Result<String, Halt> {
+/// Begins a conversation without the template, and gives what to send for `text`. A checkpoint may open plain texts with
+/// a token that its chats lack, and that the file therefore does not add.
+pub fn begin_plain(engine: &mut Engine, tokenizer: &Tokenizer, text: &str) -> Result<String, Halt> {
     engine.converse(&[], Style::Plain)?;
-    let text = tokenizer.library().decode(after_start(prompt, engine.start_token)?, false);
-    text.map_err(|error| Halt(error.to_string()))
+    let opening = tokenizer.encode("")?;
+    Ok(pieces(tokenizer, after_start(&opening, engine.start_token)?).unwrap_or_default().concat() + text)
 }
 
 pub fn generate(
     engine: &mut Engine,
     tokenizer: &Tokenizer,
-    prompt: &[u32],
+    prompt: &Prompt,
     limit: usize,
 ) -> Result<(String, Generation), Halt> {
-    let text = begin_plain(engine, tokenizer, prompt)?;
-    let (_, text, generation) = ask(engine, &text, limit, &mut |_| {})?;
+    let words = match prompt.chat {
+        true => engine.converse(&[], Style::Brief).map(|()| prompt.text.clone())?,
+        false => begin_plain(engine, tokenizer, &prompt.text)?,
+    };
+    let (_, text, generation) = ask(engine, &words, limit, &mut |_| {})?;
     Ok((text, generation))
 }

@@ -17,7 +17,7 @@ pub fn run(request: &Request) -> Result<(), RunError> {
     take_turns(request, is_chat, |mut text| {
         require_short(system.into_iter().chain([text.as_str()]), &tokenizer, context)?;
         if !is_chat {
-            text = begin_plain(&mut engine, &tokenizer, &tokenizer.encode(&text)?).map_err(|Halt(cause)| cause)?;
+            text = begin_plain(&mut engine, &tokenizer, &text).map_err(|Halt(cause)| cause)?;
         }
         // The runtime refuses a prompt that fills the context.
         let length = engine.held + engine.prompt(&text)?.len();
