@@ -85,7 +85,8 @@ fn a_model_without_a_template_needs_its_start_token() {
     let (artifact, folder) = (export(&base, Fp32), checkpoint(&base));
     let cases = artifact.cases();
     let result = artifact.smoke_against(&cases);
-    assert_passed("base", &result);
+    assert_check(&result, "divergence", Pass, "");
+    assert_check(&result, "chat-template", NotRun, "holds no chat");
     assert_check(&result, "known-answer", Pass, "completions are right");
     gguf::edit(&folder.path().join("tokenizer.json"), |it| it["post_processor"] = json!(null));
     fs::copy(&Artifact::from_folder(folder.path(), &options(Fp32)).file, &artifact.file).unwrap();

@@ -39,11 +39,11 @@ pub fn on_cpu(test: &mut SmokeTest, mut session: Session, cases: &GenerationCase
         (PROMPTS, |test| test.prompts(test.cases.prefills.clone())),
         (PREFILL, Test::prefill),
         (check::REPEATABLE, Test::repeatable),
+        (CHAT_TEMPLATE, Test::template),
         (KNOWN_ANSWER, Test::known_answer),
         (REPETITION, |test| {
             test.cases.story.judge(|it| judges::repetition(it, |prompt: &_, limit| test.generate(prompt, limit)))
         }),
-        (CHAT_TEMPLATE, Test::template),
         (CheckName::new("chat"), |test| {
             test.with_chat(|test, chat| {
                 let ceiling = test.ceiling() * SHORT_ALLOWANCE;

@@ -6,12 +6,16 @@ use crate::prelude::*;
 pub fn piece(tokenizer: &Tokenizer, tokens: &[u32]) -> Option<(String, usize)> {
     let mut length = tokens.len();
     while length > 0 {
-        let text = tokenizer.library().decode(&tokens[..length], false).ok()?;
-        let found = tokenizer.encode_plain(&text).ok()?;
-        if found == tokens[..length] && !text.contains('\0') {
-            return Some((text, length));
+        let text = tokenizer.library().decode(&tokens[..length], false).ok()?.replace('\0', "");
+        let mut alike = 0;
+        // A tokenizer may add the first space by itself.
+        for text in [&*text].into_iter().chain(text.strip_prefix(' ')) {
+            let found = tokenizer.encode_plain(text).ok()?;
+            if found == tokens[..length] {
+                return Some((text.to_owned(), length));
+            }
+            alike = alike.max(found.iter().zip(tokens).take_while(|(found, token)| found == token).count());
         }
-        let alike = found.iter().zip(tokens).take_while(|(found, token)| found == token).count();
         length = alike.max(1).min(length - 1);
     }
     None
