@@ -27,7 +27,7 @@ fn chat(project: &Project, arguments: &str, lines: &str) -> String {
 }
 
 #[test]
-fn a_release_for_it_alone_records_its_wheel_and_can_be_run_and_timed() {
+fn a_release_for_it_alone_records_its_wheel_and_can_be_run_timed_and_brought() {
     let project = project("");
     let log = project.run("release", 0);
     assert!(!(log.stdout + &log.stderr).contains("ExecuTorch"));
@@ -50,6 +50,16 @@ fn a_release_for_it_alone_records_its_wheel_and_can_be_run_and_timed() {
     let figures = ["backend", "runtime", "work", "status"].map(|key| &bench["runs"][0][key]);
     assert_eq!(json!(figures), json!(["litert-lm-cpu", "LiteRT-LM 0.20.1", "read 64 tokens, and decode 16", "ok"]));
     assert_eq!(names_in(&project.path("dist/v1/tiny/litert")), ["tiny_litert_int8.litertlm"]);
+
+    let variant = "{ backend = 'litert', precision = 'int8', path = 'dist/v1/tiny/litert/tiny_litert_int8.litertlm' }";
+    let brought =
+        format!("version = 1\ntag = 'v2'\n[[brought]]\nname = 'tiny'\ncases = 'cases.json'\nvariants = [{variant}]");
+    project.write("brought.toml", format!("{brought}\n[smoke]\nthreads = 1\ncompare_vulkan = false"));
+    for (answer, status, words) in [("Rome", 1, "without \"Rome\""), ("Paris", 0, "1 of 1 answers")] {
+        let case = json!({ "prompt": "Where to?", "expect": [answer], "stops": true });
+        project.write("cases.json", json!({ "version": 1, "reference": "an atlas", "cases": [case] }).to_string());
+        assert_holds(project.run("release brought.toml", status).stdout, [words]);
+    }
 }
 
 #[test]

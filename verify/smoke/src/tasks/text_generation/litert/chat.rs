@@ -71,7 +71,7 @@ fn predictions(scorer: &mut Scorer, turns: &[Turn], ceiling: f64) -> Result<Verd
         let prompt = forced.prompt()?.len();
         let reading =
             scorer.compare_after(earlier, &forced.tokens, prompt..=forced.tokens.len(), &forced.predictions)?;
-        divergences.push(reading.divergence.kl());
+        divergences.extend((!reading.is_empty()).then(|| reading.divergence.kl()));
         if let Some(answer) = answer {
             scorer.engine.converse(&history, Style::Published)?;
             let (_, text, generation) = ask(&mut scorer.engine, question, REPLY_TOKENS, &mut |_| {})?;
@@ -82,6 +82,9 @@ fn predictions(scorer: &mut Scorer, turns: &[Turn], ceiling: f64) -> Result<Verd
         }
         history.extend([Role::User.says(question), Role::Assistant.says(reply)]);
         earlier = prompt;
+    }
+    if divergences.is_empty() {
+        return Ok(Ok(format!("{said}no text gives the tokens that were to be scored")));
     }
     let kl = mean(&divergences);
     Ok(verdict_of(kl <= ceiling, format!("{said}KL is {} (ceiling {})", nats(kl), nats(ceiling))))

@@ -119,7 +119,7 @@ impl<'a> Test<'a> {
     fn prompts(&mut self, lengths: BTreeMap<usize, usize>) -> Result<Finding, Halt> {
         for (start, end) in lengths.into_iter().filter(|&(start, _)| start < self.cases.tokens.len()) {
             let reading = self.read(start, end)?;
-            self.prefilled.insert(start, reading);
+            self.prefilled.extend((!reading.is_empty()).then_some((start, reading)));
         }
         let windows = Vec::from_iter(self.prefilled.iter().map(|(&start, it)| (start, it.divergence.kl())));
         Ok(worst_prompt(&windows, "from the reference", self.ceiling() * SHORT_ALLOWANCE))

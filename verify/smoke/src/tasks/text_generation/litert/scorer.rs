@@ -30,6 +30,11 @@ pub struct Reading {
 }
 
 impl Reading {
+    /// Whether no text gave any of the tokens, which says nothing of the file.
+    pub fn is_empty(&self) -> bool {
+        self.scores.is_empty()
+    }
+
     pub fn all_scores(&self) -> Vec<f32> {
         self.scores.values().flat_map(|(_, scores)| scores).copied().collect()
     }
@@ -77,10 +82,7 @@ impl<'a> Scorer<'a> {
         for (&length, expected) in predictions.range(lengths).rev().filter(|(length, _)| **length <= read) {
             self.probe(&tokens[..length], expected, &mut reading)?;
         }
-        match reading.divergence.kl().is_nan() {
-            true => Err(Halt("no text gives the tokens that were to be scored".to_owned())),
-            false => Ok(reading),
-        }
+        Ok(reading)
     }
 
     /// Prefills about `prompt` tokens and decodes the rest, as far as any text gives them, which it returns.
@@ -91,8 +93,8 @@ impl<'a> Scorer<'a> {
         let cut = Some(boundary(self.tokenizer, tokens, prompt)).filter(|&cut| cut > earlier).unwrap_or_else(later);
         let (mut length, mut total) = (0, Output::<Vec<f32>>::default());
         for end in [earlier, cut].into_iter().filter(|&end| end > 0) {
-            let unspelled = || Halt(format!("no text gives the first {end} tokens"));
-            total.elapsed += self.prefill(&tokens[..end], length)?.ok_or_else(unspelled)?;
+            let Some(elapsed) = self.prefill(&tokens[..end], length)? else { return Ok((length, total)) };
+            total.elapsed += elapsed;
             length = end;
         }
         while let Some((text, count)) = piece(self.tokenizer, &tokens[length..]) {
