@@ -17,6 +17,7 @@ mod hub;
 mod images_and_speech;
 mod incidents;
 mod interruptions;
+mod litert_files;
 mod litert_lm;
 mod locking;
 mod manifest;

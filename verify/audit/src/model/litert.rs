@@ -157,7 +157,9 @@ impl Needs {
             );
         }
         let Some(template) = &settings.template else { return };
-        let Reading { takes_only_strings, calls_get, is_malformed } = Reading::of(template);
+        let Some(Reading { takes_only_strings, calls_get, is_malformed }) = Reading::of(template) else {
+            return self.feature("a chat template that is too long to read", Sign::Hidden);
+        };
         let forms = [
             (true, "a chat template in Jinja", Sign::Text(Mark::Jinja)),
             (
@@ -207,7 +209,7 @@ impl Needs {
     fn weight(&mut self, weight: &Weight) {
         let is_table = matches!(weight.usage, Usage::Table | Usage::Words);
         let (sign, how) = match (weight.dtype, weight.scales) {
-            // Older releases ignore its scales, or at least say nothing.
+            // Older releases load it, and what they make of it has not been measured.
             (_, Scales::Columns(_)) if weight.is_widened => (Sign::NotSince(NEWEST), " through DEQUANTIZE"),
             ("fp16" | "int8" | "int4", _) if weight.is_widened => (Sign::Since(OLDEST), " through DEQUANTIZE"),
             (_, Scales::Row) if weight.zero_points == ZeroPoints::Other => (later(), " with zero points"),

@@ -9,7 +9,6 @@ use modelcut_formats::litert::container::{data_type, model_type};
 use modelcut_formats::litert::read::{Graph, Summary, Tensor};
 use modelcut_io::{AtPath, Error};
 use modelcut_manifests::Digest;
-use modelcut_manifests::audit::Status;
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -18,8 +17,6 @@ use super::Change;
 #[derive(Serialize, JsonSchema)]
 pub struct FileDiff {
     pub version: u32,
-    /// It fails if the new file has a defect that the old one lacks.
-    pub status: Status,
     pub files: Change<ModelFile>,
     pub differences: Vec<Difference>,
 }
@@ -66,9 +63,8 @@ impl FileDiff {
         let files = paths.try_map(|path| Summary::read(path))?;
         let facts = Change { old: (paths.old, &files.old), new: (paths.new, &files.new) };
         let differences = differences(&facts.try_map(|(path, file)| Facts::of(path, file, true))?);
-        let is_worse = differences.iter().any(|it| it.topic == Topic::Defects && it.value.old.is_none());
         let files = facts.map(|(path, file)| ModelFile { name: path.display().to_string(), bytes: file.file_bytes });
-        Ok(Self { version: 1, status: if is_worse { Status::Fail } else { Status::Pass }, files, differences })
+        Ok(Self { version: 1, files, differences })
     }
 }
 

@@ -32,7 +32,8 @@ pub fn whole_file(path: &Path) -> Result<Summary, Error> {
 /// The runtime says nothing of most of these, and a wrong file may still get a short case right.
 pub fn check_contract(file: &Summary) -> Verdict {
     let mut defects = Vec::from_iter(file.defects().into_iter().map(|defect| one_line(&defect.what)));
-    if file.settings.iter().flat_map(|it| &it.template).any(|template| Reading::of(template).takes_only_strings) {
+    if file.settings.iter().flat_map(|it| &it.template).filter_map(|it| Reading::of(it)).any(|it| it.takes_only_strings)
+    {
         defects.push(
             "a chat template that takes a message for a string, where the runtime gives a list of parts".to_owned(),
         );

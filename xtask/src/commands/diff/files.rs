@@ -6,7 +6,6 @@ use modelcut_report::diff::Change;
 use modelcut_report::diff::files::{Difference, FileDiff, Topic};
 use modelcut_report::{Section, marked_up};
 
-use crate::status::Status;
 use crate::terminal::{Table, aligned, bytes};
 
 pub fn sections(diff: &FileDiff) -> Vec<Section> {
@@ -19,33 +18,23 @@ pub fn sections(diff: &FileDiff) -> Vec<Section> {
             topic => Section::of_table(format!("{topic:?}"), &aligned(&Vec::from_iter(rows), &[])),
         });
     }
-    let (title, verdict) = verdict(diff);
-    sections.push(Section::new(title, [verdict.to_owned()]));
     sections
 }
 
 pub fn markdown(diff: &FileDiff) -> [String; 3] {
     let (templates, others): (Vec<_>, Vec<_>) = diff.differences.iter().partition(|it| it.topic == Topic::Template);
-    let (mut table, (title, verdict)) = (Table::new(["in", "what", "old", "new"]), verdict(diff));
+    let mut table = Table::new(["in", "what", "old", "new"]);
     for difference in others {
         let [name, old, new] = cells(difference);
         table.row([format!("{:?}", difference.topic), name, old, new]);
     }
     let templates = Vec::from_iter(templates.into_iter().map(template));
-    [format!("**{title}**: {verdict}. Size: {}.", size(diff)), table.markdown(), marked_up(&templates)]
+    [size(diff), table.markdown(), marked_up(&templates)]
 }
 
 fn size(diff: &FileDiff) -> String {
     let Change { old, new } = diff.files.map(|file| bytes(file.bytes));
-    format!("{old} -> {new}")
-}
-
-fn verdict(diff: &FileDiff) -> (&'static str, &'static str) {
-    match diff.status {
-        Status::Pass if diff.differences.is_empty() => ("Passed", "the two hold the same"),
-        Status::Pass => ("Passed", "the new file has no defect that the old one lacks"),
-        _ => ("FAILED", "the new file has a defect that the old one lacks"),
-    }
+    if diff.differences.is_empty() { format!("{new}, with the same contents") } else { format!("{old} -> {new}") }
 }
 
 fn cells(Difference { name, value, .. }: &Difference) -> [String; 3] {

@@ -70,7 +70,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
                 Format::Json => serde_json::to_string_pretty(&diff)?,
                 Format::Markdown => document(diff.files.map(|file| &*file.name), &files::markdown(&diff)),
             })?;
-            Ok(diff.status)
+            Ok(Status::Pass)
         }
         (None, None) if let Some(path) = model(&args.old).or(model(&args.new)) => {
             bail!(

@@ -103,6 +103,8 @@ impl<'a> NativeCode<'a> {
             let mut policy = self.policy(ship.as_ref(), &artifacts);
             policy.models.retain(|model| match model.loader {
                 Loader::Executorch if ship.is_none() => true,
+                // The smoke test loads it there, which settles what no string can.
+                Loader::LitertLm if ship.is_none() => false,
                 // An app may take a runtime from another of its packages, but must take it from one.
                 Loader::Executorch | Loader::LlamaCpp | Loader::LitertLm => {
                     package.may_load(model) || (ship.is_some() && !shipped().any(|it| it.may_load(model)))

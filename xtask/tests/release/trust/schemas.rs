@@ -69,7 +69,7 @@ fn the_manifests_schema_refuses_unknown_keys_and_those_of_our_output_allow_them(
     let manifest = project.run("schema manifest", 0).json();
     assert_eq!(manifest["additionalProperties"], false);
     assert_holds(&manifest["$defs"]["Precision"]["enum"], ["8da4w"]);
-    for name in REPORTS.map(|(name, _)| name).into_iter().chain(["release.json"]) {
+    for name in REPORTS.map(|(name, _)| name).into_iter().chain(["release.json", "diff-files"]) {
         let schema = project.run(&format!("schema {name}"), 0).stdout;
         assert!(schema.contains("\"required\"") && !schema.contains("\"additionalProperties\": false"), "{name}");
     }
