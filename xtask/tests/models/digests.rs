@@ -14,7 +14,7 @@ use modelcut_manifests::{Calibration, Digest, Precision, Target};
 use crate::harness::{change_tensors, checkpoint, options, repository};
 use crate::support::Tiny;
 use crate::support::qwen35::QWEN35;
-use crate::{gguf, vulkan};
+use crate::{gguf, litert, vulkan};
 
 /// A line for each file that was written: what it is, and its digest.
 #[derive(Default)]
@@ -89,6 +89,17 @@ fn gguf_files_have_their_recorded_digests() {
         listing.add_every_precision(name, gguf::qwen35::checkpoint(name).path(), Target::Gguf);
     }
     listing.assert_recorded_in("gguf.txt");
+}
+
+#[test]
+fn litert_files_have_their_recorded_digests() {
+    let mut listing = Listing::default();
+    for (name, folder, options) in litert::architectures::every_decoder() {
+        for precision in [Precision::Fp16, Precision::Int4] {
+            listing.add(name, folder.path(), &ExportOptions { precision, ..options.clone() });
+        }
+    }
+    listing.assert_recorded_in("litert.txt");
 }
 
 /// On another kind of CPU it fails. There, record the list before a change, and compare after it.

@@ -68,7 +68,7 @@ fn read(artifact: &Artifact) -> (Content, File) {
 }
 
 #[track_caller]
-fn assert_refused(folder: &Path, options: &ExportOptions, words: &str) {
+pub fn assert_refused(folder: &Path, options: &ExportOptions, words: &str) {
     let message = modelcut_exporter::preview(folder, options).unwrap_err().to_string();
     assert!(message.contains(words) && message.contains("\nhint: "), "{message}");
 }

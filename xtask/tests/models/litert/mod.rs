@@ -1,4 +1,5 @@
 //! `.litertlm` files, on LiteRT-LM itself.
 
+pub mod architectures;
 mod gates;
 pub mod running;

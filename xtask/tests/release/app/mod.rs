@@ -3,6 +3,7 @@
 mod chats;
 mod families;
 mod hosting;
+mod litert;
 mod manual;
 mod rne;
 mod schemas;
