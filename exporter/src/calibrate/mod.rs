@@ -6,7 +6,6 @@
 //! `fit_layers` rounds the model layer by layer, each making up for the errors of those before.
 //! An image or audio tower goes before that, through `round_tower`, which trusts its inputs less.
 
-mod allot;
 mod balance;
 mod conversation;
 mod eight_bits;
@@ -34,7 +33,6 @@ use std::sync::Arc;
 
 use modelcut_io::Digest;
 use modelcut_io::progress::Progress;
-use modelcut_manifests::Precision;
 use modelcut_manifests::export::{CalibrationRecord, ExportOptions};
 use modelcut_manifests::manifest::is_calibrated;
 
@@ -138,10 +136,6 @@ impl Calibration {
 
     pub fn balance(&mut self, quantized: &mut Quantized) -> Result<()> {
         balance::run(quantized, &mut self.sensitivity)
-    }
-
-    pub fn allot(&self, quantized: &mut Quantized, label: Precision) -> Result<()> {
-        if label.is_mix() { allot::run(quantized, &self.sensitivity) } else { Ok(()) }
     }
 
     pub fn fit_layers(&mut self, quantized: &mut Quantized, shared: Shared, progress: &dyn Progress) -> Result<()> {

@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 /// Each does nothing where the model, its precision or its target has no use for it.
-const PASSES: [(&str, Kind, Pass); 11] = [
+const PASSES: [(&str, Kind, Pass); 10] = [
     ("sample-text", Calibrate, |cx| cx.calibration.gather_text(&cx.quantized.model, cx.shared, cx.progress)),
     ("equalize-columns", Rewrite, equalize::run),
     ("isolate-outlier-neurons", Rewrite, outlier_neurons::run),
@@ -35,7 +35,6 @@ const PASSES: [(&str, Kind, Pass); 11] = [
     ("trace-errors", Calibrate, |cx| {
         cx.calibration.trace(cx.quantized, || rotate::foreseen(&cx.quantized.model), (cx.shared, cx.progress))
     }),
-    ("allot-wider-types", Calibrate, |cx| cx.calibration.allot(cx.quantized, cx.shared.options.precision)),
     ("balance-columns", Calibrate, |cx| cx.calibration.balance(cx.quantized)),
     ("rotate-residual-stream", Rewrite, rotate::run),
     ("calibrate-layers", Calibrate, |cx| cx.calibration.fit_layers(cx.quantized, cx.shared, cx.progress)),

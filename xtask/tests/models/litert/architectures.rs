@@ -13,6 +13,7 @@ use crate::catalogue::{decoders, hybrids, towers, variations};
 use crate::gguf::{self, assert_refused};
 use crate::harness::{Artifact, assert_check, assert_passed, checkpoint};
 use crate::support::Tiny;
+use crate::support::qwen35::QWEN35;
 
 /// Each with the options that give its decoder alone.
 pub fn every_decoder() -> impl Iterator<Item = (&'static str, tempfile::TempDir, ExportOptions)> {
@@ -83,7 +84,7 @@ fn what_it_cannot_hold_is_refused_by_name() {
     refused(Tiny::new("bert"), "`bert` is not exported for litert");
     refused(Tiny::new("whisper"), "`whisper` is not exported for litert");
     refused(Tiny::new("gemma4"), "image tower");
-    let qwen35 = gguf::checkpoint(&Tiny::new("qwen3_5_text"), gguf::Kind::ByteLevel("qwen35"));
+    let qwen35 = gguf::qwen35::checkpoint(QWEN35[0]);
     assert_refused(qwen35.path(), &options(Int8), "the operator `gated_delta_update`");
     let folder = checkpoint(&Tiny::new("llama"));
     fs::remove_file(folder.path().join("tokenizer.json")).unwrap();
