@@ -86,7 +86,8 @@ fn step(mut t: Tensors, tokens: usize, embedders: &BTreeMap<Value, Embedder>) ->
             .error("it has no layer that attends, which LiteRT-LM needs", "choose another backend"));
     };
     let ids = embedders.is_empty().then(|| t.signature.input("tokens", Element::I32, &[1, tokens]));
-    let (mut past, mut lowered) = (Past::new(&mut t, tokens, capacity.next_multiple_of(2)), Vec::<Tensor>::new());
+    // The GPU copies a cache in rows of a multiple of 16 floats.
+    let (mut past, mut lowered) = (Past::new(&mut t, tokens, capacity.next_multiple_of(16)), Vec::<Tensor>::new());
     for value in graph.values() {
         lowered.push(match graph[value].op {
             Op::Input(Port::Tokens, _) if let Some(ids) = ids => ids,

@@ -44,7 +44,8 @@ impl Store {
         let Placed { data, scales, int4 } = *self.placed.entry(id).or_insert_with(|| {
             let (data, scales) = quant::encoded_bytes(weight.rows, weight.columns, precision);
             let int4 = Int4::of(precision, weight.columns);
-            let scales = int4.filter(|form| !form.is_by_row).map(|_| self.model.reserve(scales));
+            // The GPU takes no blocks of which a row has only one.
+            let scales = int4.filter(|form| form.groups > 1).map(|_| self.model.reserve(scales));
             Placed { data: self.model.reserve(data), scales, int4 }
         });
         let blocks = scales.zip(int4).map(|(scales, form)| {

@@ -68,8 +68,15 @@ pub fn check_label(file: &Summary, label: Precision, record: &ExportRecord) -> V
     if let Some(odd) = file.text_weights().find(|it| it.role().is_some() && it.precision().is_none()) {
         return Err(format!("the file holds a matrix in {}, which no label names", odd.form()));
     }
-    let (found, recorded) = (census(file, Weight::precision), record.census());
+    let (found, recorded) = (census(file, Weight::precision).by_family(), record.census().by_family());
+    // A row that is a single group is stored as a whole row, so a short one does not show its form.
+    let shown =
+        census(file, |it| it.precision().filter(|&form| form != Precision::Int4Row || it.dims.last() > Some(&256)));
     for &precision in Precision::ALL {
+        let [shown, stated] = [&shown, &record.census()].map(|it| it.count(Layer, precision));
+        if shown > stated {
+            return Err(misfit(precision, shown, stated));
+        }
         let [layers, words] = [Layer, Vocabulary].map(|role| [&found, &recorded].map(|it| it.count(role, precision)));
         if layers[0] != layers[1] {
             return Err(misfit(precision, layers[0], layers[1]));

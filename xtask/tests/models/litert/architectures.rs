@@ -94,7 +94,7 @@ fn what_it_cannot_hold_is_refused_by_name() {
 /// The runtime would take either length for a placeholder, and rewrite it.
 #[test]
 fn a_prime_context_or_chunk_is_not_written_as_such() {
-    let options = ExportOptions { max_tokens: Some(67 - 32), prefill_chunk: Some(13), ..options(Fp32) };
+    let options = ExportOptions { max_tokens: Some(131 - 32), prefill_chunk: Some(13), ..options(Fp32) };
     let artifact = on_litert(Artifact::with_options(&Tiny::new("llama"), &options));
     assert!(Summary::read(&artifact.file).unwrap().defects().is_empty());
     assert_passed("primes", &artifact.smoke());
