@@ -10,7 +10,6 @@ import statistics
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import litert_lm
 import torch
@@ -22,7 +21,7 @@ DECODED = 32
 PROMPTS = [21, 129, 1025]
 
 
-def score(engine: Any, prompt: str, text: str) -> tuple[float, float, float]:
+def score(engine: litert_lm.Engine, prompt: str, text: str) -> tuple[float, float, float]:
     """The log-probability of `text`, the milliseconds of the prefill, and those of decoding."""
     with engine.create_session(apply_prompt_template=False) as session:
         started = time.perf_counter()
@@ -32,7 +31,7 @@ def score(engine: Any, prompt: str, text: str) -> tuple[float, float, float]:
         return total, 1000 * (prefilled - started), 1000 * (time.perf_counter() - prefilled)
 
 
-def losses(model: str, engines: list[Any], passages: list[str]) -> list[float]:
+def losses(model: str, engines: list[litert_lm.Engine], passages: list[str]) -> list[float]:
     exact = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     totals, count = [0.0 for _ in engines], 0
     for passage in passages:
@@ -46,7 +45,7 @@ def losses(model: str, engines: list[Any], passages: list[str]) -> list[float]:
     return [total / count for total in totals]
 
 
-def times(engines: list[Any], passages: list[str]) -> dict[str, list[float]]:
+def times(engines: list[litert_lm.Engine], passages: list[str]) -> dict[str, list[float]]:
     tokens, found = engines[0].tokenize(" ".join(passages * 2)), {}
     for length in PROMPTS:
         prompt, text = (engines[0].detokenize(part) for part in [tokens[:length], tokens[length:][:DECODED]])
