@@ -6,7 +6,7 @@ use crate::project::Project;
 /// Its gate compares the runtime's prompts with the checkpoint's, turn by turn.
 fn release<'a>(project: &'a Project, family: &Family) -> &'a Project {
     let encoder = if family.words[0].contains("image") { "encoder = 'text'" } else { "" };
-    let model = format!("name = 'tiny'\npath = 'tiny'\nmax_tokens = 256\n{encoder}");
+    let model = format!("name = 'tiny'\npath = 'tiny'\nmax_tokens = 160\n{encoder}");
     let variants = "variants = [{ backend = 'litert', precision = 'fp32' }]";
     project.write("modelcut.toml", format!("version = 1\ntag = 'v1'\n[[models]]\n{model}\n{variants}"))
 }
