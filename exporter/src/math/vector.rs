@@ -7,7 +7,7 @@ pub const LANES: usize = 8;
 /// Rust neither fuses nor reorders floating-point operations. Only inlined code benefits.
 macro_rules! vectorized {
     ($work:expr) => {
-        $crate::math::dispatch(
+        $crate::math::vector::dispatch(
             #[inline(always)]
             || $work,
         )
