@@ -16,10 +16,13 @@ fn runtime(variant: &Variant) -> Option<&'static str> {
 /// Denies a runtime's variants to an app that has none of it. Only a choice between runtimes, or `facts` that say so
 /// already, call for such a limit. An app that says nothing has them all.
 pub fn limit_to_shipped(model: &mut Model, facts: &Facts) {
-    model.limits.retain(|limit| limit.rule != NOT_SHIPPED);
     let runtimes = runtimes_of(model);
     for &name in &runtimes {
         let version = fact::version_of(name);
+        let is_limited = model.limits.iter().any(|it| it.rule == NOT_SHIPPED && it.when.0.contains_key(&version));
+        if is_limited {
+            continue;
+        }
         if runtimes.len() > 1 || facts.get(&version).is_some_and(|stated| fold(stated) == fact::NO_RUNTIME) {
             model.limits.push(Limit {
                 rule: NOT_SHIPPED.to_owned(),

@@ -36,12 +36,12 @@ pub fn run(quantized: &mut Quantized, sensitivity: &mut Sensitivity) -> Result<(
         for layer in layers {
             weights[layer].edit(Edit::ScaleColumns(channels.iter().map(|&channel| factors[channel]).collect()));
         }
-        let divide = |values: &mut Vec<f32>| values.iter_mut().zip(&factors).for_each(|(x, factor)| *x /= factor);
+        let inverses = Vec::from_iter(factors.iter().map(|factor| factor.recip()));
         match &mut graph[maker].op {
-            Op::Norm(norm) => [&mut norm.gain].into_iter().chain(&mut norm.bias).for_each(divide),
+            Op::Norm(norm) => norm.scale(&inverses),
             Op::Linear { weight, bias } => {
-                bias.iter_mut().for_each(divide);
-                weights[*weight].edit(Edit::ScaleRows(factors.iter().map(|factor| factor.recip()).collect()));
+                bias.iter_mut().flatten().zip(&inverses).for_each(|(bias, inverse)| *bias *= inverse);
+                weights[*weight].edit(Edit::ScaleRows(inverses));
                 sensitivity.scale_outputs(*weight, &factors);
             }
             _ => {}

@@ -169,6 +169,15 @@ pub struct Norm {
     pub epsilon: f32,
 }
 
+impl Norm {
+    /// Multiplies each column of its result by a factor.
+    pub fn scale(&mut self, factors: &[f32]) {
+        for values in [&mut self.gain].into_iter().chain(&mut self.bias) {
+            values.iter_mut().zip(factors).for_each(|(x, factor)| *x *= factor);
+        }
+    }
+}
+
 /// One cache of `context` tokens serves the operations on a value, none of which has more `steps` than `reach`.
 #[derive(Clone, Copy, Debug)]
 pub struct TokenShift {

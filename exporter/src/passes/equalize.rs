@@ -61,11 +61,7 @@ fn equalize(
             weights[layer].edit(Edit::ScaleColumns(factors.iter().map(|factor| factor.recip()).collect()));
         }
         match &mut graph[value].op {
-            Op::Norm(norm) if layers.len() == readers[value.0].len() => {
-                let scale =
-                    |values: &mut Vec<f32>| values.iter_mut().zip(&factors).for_each(|(x, factor)| *x *= factor);
-                [&mut norm.gain].into_iter().chain(&mut norm.bias).for_each(scale);
-            }
+            Op::Norm(norm) if layers.len() == readers[value.0].len() => norm.scale(&factors),
             // Something else reads the norm as it is, so the layers get a scaled copy.
             _ => {
                 let scaled = graph.node(Op::Scale(factors), &[value], weights);

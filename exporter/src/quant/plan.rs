@@ -71,6 +71,10 @@ impl Plan {
         for (id, weight) in weights.iter() {
             let asked = options.layers.iter().rfind(|layer| wildcard_matches(&layer.pattern, &weight.name));
             let asked = asked.map(|layer| layer.precision).or(options.tuned.get(&weight.name).copied());
+            if asked.is_none() && !options.tuned.is_empty() && weight.role != WeightRole::Auxiliary {
+                let hint = "delete it from the lock, and run `modelcut update`";
+                return Err(source.error(format!("the tuning has no precision for `{}`", weight.name), hint));
+            }
             plan.asked.extend(asked.map(|_| id));
             let precision = match (weight.role, asked) {
                 (WeightRole::Auxiliary, _) => Precision::Fp32,

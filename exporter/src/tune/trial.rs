@@ -15,9 +15,6 @@ use crate::ir::{Derived, Model, Storage, Value, Weight};
 use crate::math::{self, Matrix};
 use crate::quant::{self, Encoded, Quantized};
 
-/// As in the smoke test, a first choice counts where it is so much likelier than the second, in nats.
-const CLEAR_LEAD: f32 = 0.5;
-
 /// How one answer differs from the exact one.
 #[derive(Clone, Copy)]
 struct Miss {
@@ -55,18 +52,26 @@ impl Quality {
     }
 }
 
+/// How a model's answers are compared, as the smoke test will compare them.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub measure: Measure,
+    /// If an answer is a choice among its columns: by how much a favourite must lead to count.
+    pub lead: Option<f32>,
+    /// Whether all the answers make one vector.
+    pub are_joined: bool,
+}
+
 /// The exact model, and its answers to texts that nothing was fitted to.
 pub struct Judge<'a> {
     exact: Answers<'a>,
     texts: &'a Texts,
-    measure: Measure,
-    /// Whether an answer is a choice among its columns.
-    chooses: bool,
+    rules: Rules,
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(model: &'a Model, texts: &'a Texts, measure: Measure, chooses: bool) -> Result<Self> {
-        Ok(Self { exact: Answers::of(model, texts, |_| None)?, texts, measure, chooses })
+    pub fn new(model: &'a Model, texts: &'a Texts, rules: Rules) -> Result<Self> {
+        Ok(Self { exact: Answers::of(model, texts, |_| None)?, texts, rules })
     }
 
     pub fn measure(&self, quantized: Quantized, rounds_inputs: impl Fn(Precision) -> bool) -> Result<Quality> {
@@ -84,14 +89,19 @@ impl<'a> Judge<'a> {
             let (exact, found) = (self.exact.some(first, |_| None)?, found.some(first, rounding)?);
             misses.par_extend((0..exact.rows()).into_par_iter().map(|row| self.miss(exact.row(row), found.row(row))));
         }
-        Ok(Quality::of(&misses, self.measure))
+        if self.rules.are_joined {
+            let loss = self.miss(self.exact.states.values(), found.states.values()).loss;
+            misses.iter_mut().for_each(|miss| miss.loss = loss);
+        }
+        Ok(Quality::of(&misses, self.rules.measure))
     }
 
     fn miss(&self, exact: &[f32], found: &[f32]) -> Miss {
         let [best, pick] =
             [exact, found].map(|row| (0..row.len()).fold(0, |best, at| if row[at] > row[best] { at } else { best }));
-        let is_clear = self.chooses && exact.iter().filter(|&&score| score > exact[best] - CLEAR_LEAD).count() == 1;
-        let loss = match self.measure {
+        let is_clear =
+            self.rules.lead.is_some_and(|lead| exact.iter().filter(|&&it| it > exact[best] - lead).count() == 1);
+        let loss = match self.rules.measure {
             Measure::Cosine => {
                 1.0 - f64::from(math::dot(exact, found) / (math::dot(exact, exact) * math::dot(found, found)).sqrt())
             }
@@ -121,8 +131,6 @@ impl<'a> Answers<'a> {
         let exit = model.generator().and(graph.last_token());
         let last = exit.map_or(graph.nodes.len() - 1, |exit| graph[exit].inputs[0].0);
         let states = advance(Run::new(graph, &batch, None), model, 0..last + 1, rounding)?;
-        // Single scores are judged together, as the scores of one ranking.
-        let states = if states.columns() == 1 { Matrix::new(states.rows(), states.into_values()) } else { states };
         Ok(Self { model, batch, states, exit })
     }
 

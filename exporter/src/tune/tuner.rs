@@ -8,6 +8,7 @@ use modelcut_formats::gguf::TensorType;
 use modelcut_io::AtPath;
 use modelcut_io::progress::Progress;
 use modelcut_manifests::export::{ExportOptions, Interface, OutputKind, SourceFiles, WeightRole};
+use modelcut_manifests::smoke::{CLASS_LEAD, FEWEST_CLASSES, TOKEN_LEAD};
 use modelcut_manifests::tuning::{Aim, Candidate, Goal, Measure, Timed, Tuning};
 use modelcut_manifests::{Calibration, Precision, Target};
 
@@ -16,7 +17,7 @@ use super::menu::{Cost, Menu, Mix};
 use super::search::{self, Trial};
 use super::survey::{Losses, Survey};
 use super::texts::Texts;
-use super::trial::Judge;
+use super::trial::{Judge, Rules};
 use crate::calibrate::{Gradients, cpu};
 use crate::error::Result;
 use crate::export::Export;
@@ -39,9 +40,7 @@ pub struct Tuner<'a> {
     /// As it was imported.
     exact: Model,
     held_out: Texts,
-    measure: Measure,
-    /// Whether its answers are choices.
-    chooses: bool,
+    rules: Rules,
 }
 
 /// No mix keeps to both the floors and the size.
@@ -60,17 +59,26 @@ impl<'a> Tuner<'a> {
             Err(exact.source.error(cause, "choose a precision, and give exceptions under `layers` (--layer)"))
         };
         let contract = exact.interface.contract();
-        let (measure, chooses) = match contract.output {
+        let (measure, lead, are_joined) = match contract.output {
             _ if exact.is_general() => return refuse("an ONNX graph is not tuned"),
             _ if !exact.has_graph() => return refuse("only its runtime has a graph for it, and tuning runs one"),
-            OutputKind::Reply { .. } => (Measure::Kl, true),
+            OutputKind::Reply { .. } => (Measure::Kl, Some(TOKEN_LEAD), false),
             _ if exact.tower().is_some() => {
                 return refuse("tuning measures a model on text, and this one takes images or sound");
             }
-            OutputKind::Logits { .. } | OutputKind::TokenLogits { .. } => (Measure::Cosine, true),
-            _ => (Measure::Cosine, false),
+            OutputKind::Logits { classes } => (Measure::Cosine, Some(CLASS_LEAD), classes < FEWEST_CLASSES),
+            OutputKind::TokenLogits { .. } => (Measure::Cosine, Some(CLASS_LEAD), true),
+            OutputKind::Score => (Measure::Cosine, None, true),
+            _ => (Measure::Cosine, None, false),
         };
-        Ok(Self { files, options, goal, held_out: Texts::held_out(&exact)?, exact, measure, chooses })
+        Ok(Self {
+            files,
+            options,
+            goal,
+            held_out: Texts::held_out(&exact)?,
+            exact,
+            rules: Rules { measure, lead, are_joined },
+        })
     }
 
     pub fn interface(&self) -> &Interface {
@@ -96,7 +104,7 @@ impl<'a> Tuner<'a> {
         store: Option<&dyn Store>,
         progress: &dyn Progress,
     ) -> Result<Result<Tuning, OutOfReach>> {
-        let (&Self { goal, measure, .. }, floors) = (self, self.goal.all_floors());
+        let (&Self { goal, rules: Rules { measure, .. }, .. }, floors) = (self, self.goal.all_floors());
         let export = Export::prepare(self.files.clone(), self.options)?;
         let rounds_bytes = export.rounds_activations();
         let rounds_inputs = |form: Precision| form > Precision::Int8 || form == Precision::Int8 && rounds_bytes;
@@ -105,7 +113,7 @@ impl<'a> Tuner<'a> {
         let (names, menu) = self.menu(&rewritten, &self.survey(&rewritten, &rounds_inputs, progress)?, times, slow);
         let choice = |mix: &Mix| BTreeMap::from_iter(names.iter().cloned().zip(menu.forms(mix).map(|it| it.0)));
 
-        let judge = Judge::new(&self.exact, &self.held_out, measure, self.chooses)?;
+        let judge = Judge::new(&self.exact, &self.held_out, self.rules)?;
         let room = match measure {
             Measure::Cosine => floors.mean_cosine.map(|floor| 1.0 - floor),
             Measure::Kl => floors.max_kl,
@@ -222,7 +230,7 @@ impl<'a> Tuner<'a> {
     }
 
     fn tokens(&self) -> (usize, usize) {
-        let (input, reply) = if self.measure == Measure::Kl { DECODER_TOKENS } else { (ENCODER_TOKENS, 0) };
+        let (input, reply) = if self.rules.measure == Measure::Kl { DECODER_TOKENS } else { (ENCODER_TOKENS, 0) };
         (input.min(self.exact.last_method().max_tokens()), reply)
     }
 }

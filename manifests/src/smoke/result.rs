@@ -26,7 +26,8 @@ pub struct SmokeResult {
     pub gpu: Option<GpuResult>,
     /// The Vulkan device on which llama.cpp or LiteRT-LM ran the file too, if it did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub llama_gpu: Option<GpuDevice>,
+    #[serde(rename = "llama_gpu")]
+    pub chosen_gpu: Option<GpuDevice>,
     /// What the reference and the file made of an input. A release keeps those of one run of each variant.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pictures: Vec<SideBySide>,
@@ -54,8 +55,8 @@ impl SmokeResult {
     /// The check that names the Vulkan device, if that was the CPU in disguise.
     pub fn software_gpu(&self) -> Option<&Check> {
         let check = self.with(Outcome::Pass).find(|it| [check::GPU, check::VULKAN].contains(&it.name))?;
-        let device = self.gpu.as_ref().map_or(self.llama_gpu.as_ref(), |gpu| gpu.device.as_ref());
-        // Results that were stored without `llama_gpu` have only the text, which is fixed for them for good.
+        let device = self.gpu.as_ref().map_or(self.chosen_gpu.as_ref(), |gpu| gpu.device.as_ref());
+        // Results that were stored without `chosen_gpu` have only the text, which is fixed for them for good.
         device.map_or_else(|| check.detail.contains(", software driver "), |device| device.software).then_some(check)
     }
 
@@ -250,7 +251,7 @@ mod tests {
         let result = |detail: &str, software: Option<bool>| {
             let device = |software| GpuDevice { software, ..GpuDevice::default() };
             let checks = vec![Check { name: check::VULKAN, outcome: Outcome::Pass, detail: detail.to_owned() }];
-            SmokeResult { checks, llama_gpu: software.map(device), ..SmokeResult::default() }.software_gpu().is_some()
+            SmokeResult { checks, chosen_gpu: software.map(device), ..SmokeResult::default() }.software_gpu().is_some()
         };
         let stored = "llvmpipe (LLVM 15.0.6, 256 bits), software driver llvmpipe Mesa 22.3.6, subgroup size 8";
         assert!(result(stored, None) && !result("Mali-G76, driver Mali r26, subgroup size 8", None));

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use modelcut_text::chat::FIXED_DATE;
 use modelcut_text::{Message, Role};
 use serde_json::{Value as Json, json};
 
@@ -18,6 +19,8 @@ pub struct Engine<'a> {
     pub stop_tokens: Vec<u32>,
     /// The tokens that the conversation holds.
     pub held: usize,
+    /// What a template is told that the time is, in seconds since 1970. It starts as the date of every smoke test's cases.
+    pub now: i64,
 }
 
 /// How a conversation's messages become text.
@@ -43,7 +46,7 @@ impl<'a> Engine<'a> {
     pub fn new(session: &'a mut Session) -> Result<Self, Failure> {
         let context = session.integers("get_max_context_len")?.pop().filter(|&it| it > 0).unwrap_or(usize::MAX);
         let (start_token, stop_tokens) = (session.integers("get_start_token")?.pop(), session.integers("get_eos_ids")?);
-        Ok(Self { session, context, start_token, stop_tokens, held: 0 })
+        Ok(Self { session, context, start_token, stop_tokens, held: 0, now: FIXED_DATE.as_second() })
     }
 
     /// It adds no special token.
@@ -72,10 +75,13 @@ impl<'a> Engine<'a> {
     pub fn converse(&mut self, history: &[Message], style: Style) -> Result<(), Failure> {
         let history =
             if history.is_empty() { String::new() } else { Json::from_iter(history.iter().map(in_parts)).to_string() };
-        let context = if style == Style::Brief { r#"{"enable_thinking": false}"# } else { "" };
+        let mut context = json!({ "now": self.now });
+        if style == Style::Brief {
+            context["enable_thinking"] = false.into();
+        }
         let template = if style == Style::Plain { PLAIN_TEMPLATE } else { "" };
         self.held = 0;
-        self.call("converse", 0, &[history, context.to_owned(), template.to_owned()]).map(drop)
+        self.call("converse", 0, &[history, context.to_string(), template.to_owned()]).map(drop)
     }
 
     /// The tokens that the conversation would read next, if the user said this.

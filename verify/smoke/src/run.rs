@@ -93,7 +93,7 @@ fn in_new_sessions(task: &dyn Task, test: &mut SmokeTest) -> Result<(), Abort> {
     });
     let Some((on_cpu, on_gpu, device)) = loaded else { return Ok(()) };
     test.repeats = gpu::repeats(&limits, true, device.as_ref());
-    test.result.llama_gpu = device;
+    test.result.chosen_gpu = device;
     task.smoke_on_vulkan(test, on_cpu, on_gpu)
 }
 

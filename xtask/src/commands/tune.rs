@@ -89,7 +89,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         Tuner::prepare(checkpoint.source_files(), &request.options, goal).map_err(|it| checkpoint.unlinked(it))?;
     let metrics = tasks::of(tuner.interface()).spec().metrics;
     floors.check(metrics).map_err(|(cause, hint)| anyhow!("{}: {cause}\nhint: {}", request.source, as_flags(hint)))?;
-    Work::Calibration.require_memory(&request.label(), tuner.memory()?)?;
+    Work::Tuning.require_memory(&request.label(), tuner.memory()?)?;
     let sdk = || -> Result<_> {
         Ok(Runtime::build(&Manifest::built_in()?.runtime, &Fetcher::new(&Cache::from_env()?, terminal))?)
     };

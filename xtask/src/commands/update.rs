@@ -37,6 +37,9 @@ pub struct Report<'a> {
     lock: &'a Path,
     written: bool,
     moved: Vec<Move>,
+    /// Why a variant cannot be tuned to its goal.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objection: Option<&'a str>,
 }
 
 pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
@@ -68,7 +71,11 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
             (runtime.as_ref().filter(|_| is_timed).map(|it| it as _), Steps::new(&cache, terminal)?);
         match tune::choose((model, variant, input), &inputs.lock, executor, &steps, terminal)? {
             Ok(tuned) => inputs.lock.tuned.insert(label, tuned),
-            Err(objection) => bail!(objection),
+            Err(objection) => {
+                let (lock, moved) = (&manifest.lock_path, old.moves_to(&inputs.lock));
+                let report = Report { status: Status::Fail, lock, written: false, moved, objection: Some(&objection) };
+                return terminal.report(args.format, &report, || objection.clone()).map(|()| Status::Fail);
+            }
         };
     }
 
@@ -78,7 +85,7 @@ pub fn run(args: Args, terminal: &Terminal) -> Result<Status> {
         lock::write(&manifest, &inputs.lock)?;
     }
     let status = if moved.is_empty() || written { Status::Pass } else { Status::Fail };
-    let report = Report { status, lock: &manifest.lock_path, written, moved };
+    let report = Report { status, lock: &manifest.lock_path, written, moved, objection: None };
     terminal.report(args.format, &report, || text(&report))?;
     Ok(status)
 }

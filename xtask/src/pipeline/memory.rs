@@ -15,6 +15,7 @@ const STATED: &str = "MODELCUT_MEMORY_MB";
 #[derive(Clone, Copy)]
 pub enum Work {
     Calibration,
+    Tuning,
     Reference,
 }
 
@@ -42,6 +43,10 @@ impl Work {
             Self::Calibration => (
                 "calibration holds the activations of its samples and the rounded weights, which needs",
                 r#"round without it: calibration = "none" (--calibration none)"#,
+            ),
+            Self::Tuning => (
+                "tuning holds the activations and the gradients of its texts, which needs",
+                "choose a precision in place of auto",
             ),
             Self::Reference => (
                 "the reference that judges it holds all its weights, which needs",

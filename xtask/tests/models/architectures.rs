@@ -2,12 +2,13 @@
 
 use std::num::NonZeroUsize;
 
+use candle_core::{Device, Tensor};
 use modelcut_manifests::export::{ExportOptions, LayerPrecision};
-use modelcut_manifests::smoke::Outcome;
+use modelcut_manifests::smoke::{Outcome, Quality};
 use modelcut_manifests::{Calibration, Precision};
 
 use crate::catalogue::{decoders, embedders, hybrids, towers};
-use crate::harness::{Artifact, assert_check, assert_passed, checkpoint, options};
+use crate::harness::{Artifact, assert_check, assert_passed, change_tensors, checkpoint, options};
 use crate::support::Tiny;
 
 fn passes_in_every_precision(catalogue: Vec<(&str, Tiny)>) {
@@ -53,6 +54,27 @@ fn towers_pass_in_every_precision() {
 #[ignore = "takes a minute or more; docs/contributing.md has the command"]
 fn hybrids_pass_in_every_precision() {
     passes_in_every_precision(hybrids());
+}
+
+/// Each pair of changes gives an equal model, in which every other column of a layer is a quarter as large.
+#[test]
+fn a_model_whose_channels_are_out_of_balance_is_calibrated_as_well() {
+    let divergence = |factor: f32| {
+        let folder = checkpoint(&Tiny::new("llama"));
+        for (writer, reader) in [("up_proj.weight", "down_proj.weight"), ("v_proj.weight", "o_proj.weight")] {
+            let factors = |count| Tensor::from_iter((0..count).map(|at| [1.0, factor][at % 2]), &Device::Cpu);
+            change_tensors(folder.path(), writer, |it| it.broadcast_mul(&factors(it.dim(0)?)?.unsqueeze(1)?));
+            change_tensors(folder.path(), reader, |it| it.broadcast_div(&factors(it.dim(1)?)?));
+        }
+        let calibrated =
+            ExportOptions { calibration: Calibration::Auto, max_tokens: Some(64), ..options(Precision::Int4) };
+        match Artifact::from_folder(folder.path(), &calibrated).smoke().quality {
+            Some(Quality::Divergence { kl, .. }) => kl,
+            other => panic!("{other:?}"),
+        }
+    };
+    let [even, uneven] = [1.0, 4.0].map(divergence);
+    assert!(uneven < 1.4 * even, "{uneven} against {even}");
 }
 
 #[test]

@@ -122,6 +122,10 @@ fn the_lock_holds_the_choice_until_the_request_changes() {
     let failed = project.write("modelcut.lock", lock.to_string()).run("release --locked --tag v3", 1);
     assert_holds(failed.stdout, ["tiny xnnpack auto failed its smoke test"]);
 
+    lock.tuned.get_mut(LABEL).unwrap().tuning.forms.pop_first();
+    let stale = project.write("modelcut.lock", lock.to_string()).run("release --locked --tag v3", 2);
+    assert_holds(stale.stderr, ["the tuning has no precision for"]);
+
     project.write("modelcut.toml", MANIFEST).run("update", 0);
     assert!(project.lock().tuned.is_empty());
 }

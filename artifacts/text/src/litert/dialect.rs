@@ -1,4 +1,4 @@
-//! Translates a template into LiteRT-LM's Jinja, which has none of Python's methods, and whose `is none` means undefined.
+//! Translates a template into LiteRT-LM's Jinja, which has none of Python's methods, and whose `is none` holds of the undefined.
 //!
 //! The runtime replaces some methods by patterns on the text, which go wrong on nested calls. None is left for it.
 

@@ -19,7 +19,9 @@ pub struct Prompting {
 }
 
 pub fn prompting(tokenizer: &Tokenizer, stop_tokens: &[u32]) -> Result<Prompting, Error> {
-    let opening = tokenizer.encode("")?.first().copied().filter(|token| !stop_tokens.contains(token));
+    // The only token of an empty text may be one that closes it.
+    let first = tokenizer.encode("a")?.first().copied();
+    let opening = tokenizer.encode("")?.first().copied().filter(|&token| Some(token) == first);
     let Some(template) = chat::template(&tokenizer.config, "default") else {
         return Ok(Prompting { start_token: opening, template: None });
     };
@@ -46,11 +48,11 @@ pub fn prompting(tokenizer: &Tokenizer, stop_tokens: &[u32]) -> Result<Prompting
     let settings = settings.map(|(name, value)| format!("{{%- set modelcut_{name} = {value} -%}}\n"));
     // The runtime's own special tokens are empty.
     let variables = chat::variables(&tokenizer.config).into_iter().filter(|(name, _)| body.contains(name));
-    let variables = variables.map(|(name, value)| match value {
+    let variables = String::from_iter(variables.map(|(name, value)| match value {
         Value::Null => format!("{{%- set {name} = {name} | default(none) -%}}\n"),
         text => format!("{{%- set {name} = {text} -%}}\n"),
-    });
+    }));
     let [before, after] = [include_str!("before.jinja"), include_str!("after.jinja")].map(|it| it.replace('\r', ""));
-    let template = String::from_iter(settings.into_iter().chain(variables).chain([before, body.clone(), after]));
+    let template = [settings.concat(), variables, before, body, after].concat();
     Ok(Prompting { start_token, template: Some(template) })
 }

@@ -73,7 +73,10 @@ pub fn write(
     task: &dyn Task,
 ) -> Result<()> {
     let (models, placed): (_, Vec<_>) = stores.into_iter().map(|it| ((it.model_type, it.model), it.placed)).unzip();
-    let mut file = LitertFile::create(Contents { metadata, tokenizer: tokenizer.library(), models }, file).at(path)?;
+    // The GPU copies a cache in rows of a multiple of 16 floats, and goes on with errors where it cannot.
+    let is_for_cpu = quantized.model.decoder.iter().flat_map(|it| &it.blocks).any(|it| it.heads.size % 16 != 0);
+    let contents = Contents { metadata, tokenizer: tokenizer.library(), is_for_cpu, models };
+    let mut file = LitertFile::create(contents, file).at(path)?;
     let ids = BTreeSet::from_iter(placed.iter().flat_map(BTreeMap::keys).copied());
     quant::stream(quantized, ids, |id, encoded| {
         task.advance((encoded.data.len() + encoded.scales.len()) as u64);

@@ -42,6 +42,10 @@ impl Finding {
         if self.outcome == Outcome::Pass && next.outcome == Outcome::Fail { next } else { self }
     }
 
+    pub fn has_passed(&self) -> bool {
+        self.outcome == Outcome::Pass
+    }
+
     pub fn named(self, name: CheckName) -> Check {
         Check { name, outcome: self.outcome, detail: self.detail }
     }

@@ -3,15 +3,12 @@
 use std::path::Path;
 
 use modelcut_io::Error;
+use modelcut_manifests::smoke::TOKEN_LEAD;
 use modelcut_reference::best_token;
 use serde::{Deserialize, Serialize};
 
 /// The tokens that keep a probability of their own.
 const KEPT: usize = 64;
-
-/// The reference has a clear favourite where it leads the runner-up by this many nats: about 1.6 to 1.
-/// Below that, rounding alone decides which comes first.
-const CLEAR_LEAD: f32 = 0.5;
 
 /// The head of a distribution over the next token.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -72,7 +69,7 @@ pub fn agreement(expected: &Prediction, logits: &[f32]) -> Option<bool> {
 
 pub fn clear_favourite(expected: &Prediction) -> Option<u32> {
     let [(favourite, first), (_, second), ..] = expected.top[..] else { return None };
-    (first - second >= CLEAR_LEAD).then_some(favourite)
+    (first - second >= TOKEN_LEAD).then_some(favourite)
 }
 
 /// The log-probability that `logits` give to `token`.

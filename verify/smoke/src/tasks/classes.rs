@@ -3,6 +3,7 @@
 use modelcut_formats::settings;
 use modelcut_io::one_line;
 use modelcut_manifests::document::suggest;
+use modelcut_manifests::smoke::CLASS_LEAD;
 use modelcut_manifests::smoke::Expected;
 
 use crate::prelude::*;
@@ -12,10 +13,6 @@ pub const METRICS: Metrics = Metrics(
     ("this model is a classifier, and these floors are a decoder's", "use `min_cosine`, `mean_cosine` and `min_top1`"),
 );
 
-/// With fewer classes, one input's logits can all be near zero, where their direction is noise, so all are joined.
-pub const FEWEST_CLASSES: usize = 32;
-/// The lead in nats at which the reference has a clear favourite. With so few inputs, one near tie would be a large share.
-const CLEAR_LEAD: f32 = 1.0;
 const SHOWN_CLASSES: usize = 5;
 
 /// Refuses a case of the user's that expects a label which the model lacks.
@@ -47,7 +44,7 @@ fn top_1(outputs: &Comparison, labels: &[String], inputs: &str) -> Finding {
     let is_clear = |pair: &&Pair| {
         let mut logits = pair.expected.clone();
         logits.sort_by(|a, b| b.total_cmp(a));
-        matches!(logits[..], [first, second, ..] if first - second >= CLEAR_LEAD)
+        matches!(logits[..], [first, second, ..] if first - second >= CLASS_LEAD)
     };
     let clear: Vec<&Pair> = outputs.pairs.iter().filter(is_clear).collect();
     let Some(first) = clear.first() else {

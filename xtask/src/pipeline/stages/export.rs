@@ -121,6 +121,12 @@ fn exported(run: &mut Run, model: &Model, made: Vec<(&Variant, Made)>) -> Result
         let (file, export) = (model.artifact_path(variant), made.record.context("an export gave no record")?);
         let tuning = run.outcome.lock.tuned.get(&model.label(variant)).map(|tuned| tuned.tuning.clone());
         let record = variant.record(file.clone(), run.draft.files()[&file], ExportRecord { tuning, ..export });
+        // A choice that the lock holds may have been made for other settings.
+        let exceeded = variant.goal.and_then(|it| it.max_mb).filter(|most| record.bytes as f64 > most * 1e6);
+        let advice = "delete its tuning from the lock, and run `modelcut update`";
+        run.outcome.admit(Vec::from_iter(
+            exceeded.map(|most| format!("{} is over its {most} MB; {advice}", model.label(variant))),
+        ))?;
         run.draft.copy_all(&Vec::from_iter(record.parts().map(|(name, path)| (path, part_path(&made.file, name)))))?;
         Ok(record)
     };

@@ -66,7 +66,7 @@ pub fn choose(
     terminal.note(format!("Tuning {label}"));
     let goal = variant.goal.context("only the precision auto is tuned")?;
     let tuner = Tuner::prepare(input.checkpoint.source_files(), &variant.options, goal)?;
-    Work::Calibration.require_memory(&label, tuner.memory()?)?;
+    Work::Tuning.require_memory(&label, tuner.memory()?)?;
     let (store, scratch) = (steps.calibrations(&label, input), steps.scratch()?);
     let timed = (backend, executor.filter(|_| tuning::is_timed(backend)));
     let found = tuning::tune(&tuner, timed, &scratch, Some(&store), &terminal.named(&label))?;

@@ -99,3 +99,12 @@ fn a_prime_context_or_chunk_is_not_written_as_such() {
     assert!(Summary::read(&artifact.file).unwrap().defects().is_empty());
     assert_passed("primes", &artifact.smoke());
 }
+
+#[test]
+fn heads_that_the_gpu_cannot_hold_keep_a_file_on_the_cpu() {
+    let allows_gpu = |size: usize| {
+        let artifact = Artifact::with_options(&Tiny::new("llama").set("head_dim", size), &options(Fp32));
+        Summary::read(&artifact.file).unwrap().allows("gpu")
+    };
+    assert_eq!([24, 32].map(allows_gpu), [false, true]);
+}

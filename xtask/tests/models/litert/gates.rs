@@ -176,7 +176,7 @@ fn neither_a_missing_driver_nor_a_fallback_to_the_cpu_is_a_run_on_the_gpu() {
         let result = on_gpu_through(line);
         assert_passed(line, &result);
         assert_check(&result, "vulkan", NotRun, "no Vulkan driver");
-        assert!(result.llama_gpu.is_none() && !result.has_passed(&modelcut_manifests::check::VULKAN_PARITY));
+        assert!(result.chosen_gpu.is_none() && !result.has_passed(&modelcut_manifests::check::VULKAN_PARITY));
     }
 }
 

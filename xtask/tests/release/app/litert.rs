@@ -12,8 +12,8 @@ fn release<'a>(project: &'a Project, family: &Family) -> &'a Project {
 }
 
 #[test]
-fn templates_that_rewrite_history_or_call_pythons_methods_are_made_right() {
-    for family in FAMILIES.iter().filter(|it| ["gemma-4", "qwen-3"].contains(&it.name)) {
+fn templates_that_rewrite_history_name_the_date_or_call_pythons_methods_are_made_right() {
+    for family in FAMILIES.iter().filter(|it| ["gemma-4", "llama-3", "qwen-3"].contains(&it.name)) {
         release(&family.project(), family).run("release", 0);
     }
 }

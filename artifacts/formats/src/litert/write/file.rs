@@ -21,6 +21,8 @@ pub struct Contents<'a, Tokenizer> {
     pub metadata: &'a Metadata,
     /// As in `tokenizer.json`.
     pub tokenizer: &'a Tokenizer,
+    /// If so, the runtime refuses to load it for the GPU.
+    pub is_for_cpu: bool,
     /// Each with its type.
     pub models: Vec<(&'static str, Model)>,
 }
@@ -58,7 +60,8 @@ impl<'a> LitertFile<'a> {
         for (index, (model_type, mut model)) in contents.models.into_iter().enumerate() {
             let (base, literals) = (model.base(), std::mem::take(&mut model.literals));
             // In fp16, which a GPU would take by default, a trained model's sums of squares overflow.
-            let items = [(item::MODEL_TYPE, model_type), (item::ACTIVATIONS, "fp32")];
+            let mut items = vec![(item::MODEL_TYPE, model_type), (item::ACTIVATIONS, "fp32")];
+            items.extend(contents.is_for_cpu.then_some((item::BACKENDS, "cpu")));
             let start = place(data_type::MODEL, base + model.buffer_bytes(), &items);
             this.models.push(Placed { filled: vec![0; model.places.len()], model, start, base });
             literals.iter().try_for_each(|(bytes, &buffer)| this.append(index, buffer, bytes))?;

@@ -3,6 +3,7 @@
 //! It is called and compared as an image embedder is, and has labels besides.
 
 use modelcut_formats::settings;
+use modelcut_manifests::smoke::FEWEST_CLASSES;
 
 use super::classes::{self, Ranking};
 use super::image_embedding::calls::run_images;
@@ -72,7 +73,7 @@ impl Task for ImageClassification {
 
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort> {
         let suite: ImageCases = test.subject.suite()?;
-        let joined_as = (suite.labels.len() < classes::FEWEST_CLASSES).then_some("all the images together");
+        let joined_as = (suite.labels.len() < FEWEST_CLASSES).then_some("all the images together");
         let mut model = checks::Test::run(test, session, &suite, joined_as);
         classes::check(test, &model.outputs, &suite.labels, "images");
         test.user_cases(|input| {

@@ -4,6 +4,7 @@
 //! app calls the file itself, with the tokens that the app's tokenizer gives an embedder: the same two `app-` checks.
 
 use modelcut_formats::settings;
+use modelcut_manifests::smoke::FEWEST_CLASSES;
 
 use super::classes::{self, Ranking};
 use super::text_embedding::calls::{GivenText, run_texts};
@@ -63,7 +64,7 @@ impl Task for TextClassification {
 
     fn smoke(&self, test: &mut SmokeTest, session: Session) -> Result<(), Abort> {
         let Suite { labels, texts } = test.subject.suite()?;
-        let joined_as = (labels.len() < classes::FEWEST_CLASSES).then_some("all the texts together");
+        let joined_as = (labels.len() < FEWEST_CLASSES).then_some("all the texts together");
         let mut model = checks::Test::run(test, session, &texts, joined_as, checks::AS_AN_EMBEDDER)?;
         classes::check(test, &model.outputs, &labels, "texts");
         test.user_cases(|input| {
@@ -83,7 +84,7 @@ impl Task for TextClassification {
     fn workloads(&self, subject: &Subject, lengths: &[usize]) -> Option<Vec<Workload>> {
         let Suite { labels, mut texts } = subject.suite().ok()?;
         // One text proves each length, and so must be one whose few logits point somewhere.
-        if labels.len() < classes::FEWEST_CLASSES {
+        if labels.len() < FEWEST_CLASSES {
             let usual = mean(&Vec::from_iter(texts.cases.iter().map(|case| length(&case.expected))));
             texts.cases.retain(|case| length(&case.expected) >= usual / 2.0);
         }

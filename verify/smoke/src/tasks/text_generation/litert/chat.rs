@@ -29,12 +29,12 @@ pub fn dialogues(scorer: &mut Scorer, dialogues: &[Dialogue], ceiling: f64) -> R
     for Dialogue { name, turns, .. } in dialogues {
         let fault = turn_by_turn(&mut scorer.engine, scorer.tokenizer, turns).on(name)?;
         match fault.map_or_else(|| predictions(scorer, turns, ceiling).on(name), |fault| Ok(Err(fault)))? {
-            Ok(detail) => details.push(format!("on {name}, {detail}")),
+            Ok(detail) => details.extend(detail.map(|detail| format!("on {name}, {detail}"))),
             Err(fault) => return Ok(Finding::fail(format!("on {name}, {fault}"))),
         }
     }
     Ok(if details.is_empty() {
-        Finding::not_run("no dialogue fits the context")
+        Finding::not_run("no dialogue fits the context and has tokens that a text gives")
     } else {
         Finding::pass(details.join("; "))
     })
@@ -64,8 +64,8 @@ fn turn_by_turn(engine: &mut Engine, tokenizer: &Tokenizer, turns: &[Turn]) -> R
     Ok(None)
 }
 
-/// With the replies that the reference was given, so that the two can be compared.
-fn predictions(scorer: &mut Scorer, turns: &[Turn], ceiling: f64) -> Result<Verdict, Halt> {
+/// With the replies that the reference was given, so that the two can be compared. `None` if no text gives them.
+fn predictions(scorer: &mut Scorer, turns: &[Turn], ceiling: f64) -> Result<Result<Option<String>, String>, Halt> {
     let (mut history, mut earlier, mut divergences, mut said) = (Vec::new(), 0, Vec::new(), String::new());
     for Turn { question, forced, answer, reply } in turns {
         let prompt = forced.prompt()?.len();
@@ -84,8 +84,8 @@ fn predictions(scorer: &mut Scorer, turns: &[Turn], ceiling: f64) -> Result<Verd
         earlier = prompt;
     }
     if divergences.is_empty() {
-        return Ok(Ok(format!("{said}no text gives the tokens that were to be scored")));
+        return Ok(Ok(None));
     }
     let kl = mean(&divergences);
-    Ok(verdict_of(kl <= ceiling, format!("{said}KL is {} (ceiling {})", nats(kl), nats(ceiling))))
+    Ok(verdict_of(kl <= ceiling, format!("{said}KL is {} (ceiling {})", nats(kl), nats(ceiling))).map(Some))
 }

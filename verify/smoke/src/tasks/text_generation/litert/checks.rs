@@ -68,7 +68,7 @@ pub fn on_gpu(test: &mut SmokeTest, mut session: Session, cases: &GenerationCase
     let mut this =
         Test::new(test, &mut session, &tokenizer, cases).map_err(|it| Abort(check::VULKAN_PARITY, it.into()))?;
     let short = vulkan_lengths(cases.scored.saturating_sub(WINDOW).max(1));
-    let prompts = match test.result.llama_gpu {
+    let prompts = match test.result.chosen_gpu {
         Some(GpuDevice { software: false, .. }) => cases.prefills.clone(),
         _ => short.iter().map(|&length| (length, cases.scored.min(length + WINDOW - 1))).collect(),
     };
@@ -117,12 +117,19 @@ impl<'a> Test<'a> {
 
     /// Prefills each length, and decodes up to the one that goes with it.
     fn prompts(&mut self, lengths: BTreeMap<usize, usize>) -> Result<Finding, Halt> {
+        let mut skipped = None;
         for (start, end) in lengths.into_iter().filter(|&(start, _)| start < self.cases.tokens.len()) {
             let reading = self.read(start, end)?;
+            skipped = reading.is_empty().then_some(start);
             self.prefilled.extend((!reading.is_empty()).then_some((start, reading)));
         }
         let windows = Vec::from_iter(self.prefilled.iter().map(|(&start, it)| (start, it.divergence.kl())));
-        Ok(worst_prompt(&windows, "from the reference", self.ceiling() * SHORT_ALLOWANCE))
+        let finding = worst_prompt(&windows, "from the reference", self.ceiling() * SHORT_ALLOWANCE);
+        // Only the longest is sure to pass a sliding window.
+        Ok(match skipped.filter(|_| finding.has_passed()) {
+            Some(length) => Finding::not_run(format!("no text gives the longest prompt, of {length} tokens")),
+            None => finding,
+        })
     }
 
     fn prefill(&mut self) -> Result<Finding, Halt> {

@@ -11,6 +11,7 @@ pub fn run(request: &Request) -> Result<(), RunError> {
     let ((mut session, _), tokenizer) = (request.open()?, Tokenizer::open(&request.folder)?);
     let (mut engine, system) = (Engine::new(&mut session)?, request.options.system.as_deref());
     let (context, is_chat) = (engine.context, is_chat(request, &tokenizer)?);
+    engine.now = jiff::Timestamp::now().as_second();
     if is_chat {
         engine.converse(&Vec::from_iter(system.map(|text| Role::System.says(text))), Style::Brief)?;
     }

@@ -124,7 +124,9 @@ impl<'a> Scorer<'a> {
         {
             let is_certain = probes[0].token == favourite && scores[0].exp() > 0.5;
             let word = if self.engine.stop_tokens.contains(&favourite) { "" } else { &word };
-            reading.picks.0.push(is_certain || self.engine.predict(length)?.trim() == word.trim());
+            // A tokenizer may drop the space before a text's first word.
+            let bare = |text: &str| text.strip_prefix(' ').unwrap_or(text).to_owned();
+            reading.picks.0.push(is_certain || bare(&self.engine.predict(length)?) == bare(word));
         }
         reading.scores.insert(length, (probes, scores));
         Ok(())
