@@ -26,7 +26,8 @@ pub fn choose(model: &Model, &ExportOptions { backend, ref on_cpu, .. }: &Export
     if !writer(backend).takes(model) {
         let others = Target::ALL.iter().filter(|&&other| writer(other).takes(model)).map(|other| other.name());
         let hint = format!("choose the {} backend", Vec::from_iter(others).join(" or "));
-        let cause = format!("`{}` is not exported for {backend}", model.source.architecture);
+        let lack = writer(backend).lacks(model).map(|it| format!(": it needs the operator `{it}`")).unwrap_or_default();
+        let cause = format!("`{}` is not exported for {backend}{lack}", model.source.architecture);
         return Err(model.source.error_in("config.json", cause, hint));
     }
     if !on_cpu.is_empty() && !backend.needs_gpu() {

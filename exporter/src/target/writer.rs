@@ -25,6 +25,11 @@ pub trait Writer {
         model.has_graph()
     }
 
+    /// The operator for whose lack it does not, if that is why.
+    fn lacks(&self, _: &Model) -> Option<&'static str> {
+        None
+    }
+
     /// Makes every check that needs no matrices. It may change the plan, or make the model's calls shorter.
     fn admit(&mut self, quantized: &mut Quantized, options: &ExportOptions) -> Result<()>;
 

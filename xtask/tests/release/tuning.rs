@@ -37,7 +37,8 @@ fn a_higher_floor_costs_size_and_the_file_is_that_of_its_choice() {
     let forms = tuning["forms"].as_object().unwrap();
     assert!(
         BTreeSet::from_iter(forms.values().map(Value::to_string)).len() > 1
-            && !forms.contains_key("encoder.layer.1.output.dense")
+            && !forms.contains_key("encoder.layer.1.output.dense"),
+        "{tuning:#}"
     );
     let layers =
         String::from_iter(forms.iter().map(|(name, form)| format!(" --layer {name}={}", form.as_str().unwrap())));

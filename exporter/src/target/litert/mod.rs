@@ -31,15 +31,16 @@ impl Writer for LitertWriter {
     }
 
     fn takes(&self, model: &Model) -> bool {
-        model.generator().is_some()
+        model.generator().is_some() && model.has_graph()
+    }
+
+    fn lacks(&self, model: &Model) -> Option<&'static str> {
+        let mut blocks = model.decoder.iter().flat_map(|it| &it.blocks);
+        blocks.any(|it| matches!(it.mixer, Mixer::DeltaRule { .. })).then_some("gated_delta_update")
     }
 
     fn admit(&mut self, quantized: &mut Quantized, _: &ExportOptions) -> Result<()> {
         let Quantized { model, .. } = &*quantized;
-        if model.decoder.iter().flat_map(|it| &it.blocks).any(|it| matches!(it.mixer, Mixer::DeltaRule { .. })) {
-            let cause = "its layers need the operator `gated_delta_update`, which is not written for litert";
-            return Err(model.source.error(cause, "choose the gguf backend"));
-        }
         if model.tower().is_some() {
             let hint =
                 "set `encoder` (--encoder) to text for its decoder alone, or choose the xnnpack or vulkan backend";

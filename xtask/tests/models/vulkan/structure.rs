@@ -38,7 +38,8 @@ fn graphs(file: &Path) -> Vec<Value> {
         flatc.args(["--json", "--strict-json", "--defaults-json", "-o"]).arg(folder.path());
         let output = flatc.arg(sdk().join("backends/vulkan/serialization/schema.fbs")).arg("--").arg(&graph).output();
         assert!(output.as_ref().unwrap().status.success(), "{output:?}");
-        serde_json::from_slice(&fs::read(graph.with_extension("json")).unwrap()).unwrap()
+        // Unlike a generic parser, this one is not compiled with the tests, which are not optimized.
+        fs::read_to_string(graph.with_extension("json")).unwrap().parse().unwrap()
     };
     // Segments start at multiples of 128.
     (0..bytes.len()).step_by(128).filter(|&at| bytes[at..].starts_with(b"\0\0\0\0VH00")).map(decode).collect()
