@@ -37,8 +37,15 @@ pub fn run(
     let passes = |trial: &Trial| trial.strain <= most_strain && trial.bytes <= most_bytes;
     let price = |mix: &Mix| if goal.aim == Aim::Speed { menu.cost(mix).time } else { menu.cost(mix).bytes as f64 };
     let (mut trials, mut allowed) = (Vec::<Trial>::new(), room * most_strain * AIM);
+    let most_loss = menu.cost(&menu.least(|cost| cost.bytes as f64)).loss;
     loop {
         let mix = nearest(menu, goal.aim, allowed, most_bytes.saturating_sub(other_bytes));
+        // What held for wide forms says little of narrow ones, so room that is left is tried out.
+        let has_room = trials.iter().all(|it| passes(it) && it.strain < most_strain / 2.0);
+        if has_room && allowed < most_loss && trials.iter().any(|trial| trial.mix == mix) {
+            allowed = (2.0 * allowed).max(most_loss * 1e-6);
+            continue;
+        }
         let best = trials.iter().filter(|it| passes(it)).min_by(|a, b| price(&a.mix).total_cmp(&price(&b.mix)));
         let is_stuck = trials.len() == 2 * TRIALS || trials.iter().any(|trial| trial.mix == mix);
         if let Some(best) = best {

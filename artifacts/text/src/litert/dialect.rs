@@ -22,7 +22,8 @@ fn method(name: &str) -> Option<[String; 3]> {
         "values" => filter("items", " | map('last') | list"),
         "startswith" => ["(", " is startingwith(", "))"].map(str::to_owned),
         "endswith" => ["(", " is endingwith(", "))"].map(str::to_owned),
-        "get" => ["(", "[", "] | default(none))"].map(str::to_owned),
+        // The filter `default` would make an empty text of `none`.
+        "get" => ["([", "[", "], none] | select('defined') | first)"].map(str::to_owned),
         "join" => ["modelcut_join(", ", ", ")"].map(str::to_owned),
         _ => return None,
     })
@@ -69,8 +70,8 @@ pub fn translated(template: &str) -> Result<String, minijinja::Error> {
                 outer.push(std::mem::take(&mut level));
             }
             (_, Token::Comma) if let Some(("get", closing)) = &mut level.call => {
-                edits.push((span, "] | default(".into()));
-                *closing = "))".into();
+                edits.push((span, "], ".into()));
+                *closing = "] | select('defined') | first)".into();
             }
             (_, Token::ParenClose | Token::BracketClose | Token::BraceClose) => {
                 let inner = std::mem::replace(&mut level, outer.pop().unwrap_or_default());

@@ -49,7 +49,7 @@ pub fn prompting(tokenizer: &Tokenizer, stop_tokens: &[u32]) -> Result<Prompting
     // The runtime's own special tokens are empty, and its list of no tools is not `none`.
     let variables = chat::variables(&tokenizer.config).into_iter().filter(|(name, _)| body.contains(name));
     let variables = String::from_iter(variables.map(|(name, value)| match value {
-        Value::Null => format!("{{%- set {name} = {name} | default(none, true) -%}}\n"),
+        Value::Null => format!("{{%- set {name} = {name} or none -%}}\n"),
         text => format!("{{%- set {name} = {text} -%}}\n"),
     }));
     let [before, after] = [include_str!("before.jinja"), include_str!("after.jinja")].map(|it| it.replace('\r', ""));
