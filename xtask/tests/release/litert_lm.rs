@@ -89,7 +89,8 @@ fn smollm2_holds_two_turns_on_three_runtimes() {
     project.run("runtime build", 0);
     for backend in ["xnnpack", "gguf", "litert"] {
         let arguments = format!("dist/v1 --backend {backend} --runtime dist/runtime/llama.cpp/host");
-        let shown = chat(&project, &arguments, "My cat is called Paris.\nWhat is my cat called?");
+        // So small a model needs a question in each turn.
+        let shown = chat(&project, &arguments, "My cat is called Paris. What is 2 + 2?\nWhat is my cat called?");
         // A line on each reply's speed follows it.
         let replies = Vec::from_iter(shown.split("prompt tokens in"));
         assert!(replies.len() == 3 && replies[1].contains("Paris"), "{backend}: {shown}");

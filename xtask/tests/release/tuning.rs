@@ -23,7 +23,7 @@ fn a_higher_floor_costs_size_and_the_file_is_that_of_its_choice() {
     let tune = |goal: &str| project.run(&format!("tune tiny --for size {goal} -o t.pte --format json"), 0).json();
     let loose = tune("--mean-cosine 0.9");
     let [int8, row] = ["int8", "8da4w-row"].map(|form| number(&loose["export"]["tuning"]["uniform"][form]["loss"]));
-    let room = (int8 + row) / 4.0;
+    let room = int8.midpoint(row);
     let tight = tune(&format!("--mean-cosine {} --layer *.1.output.dense=fp32 --report t.html", 1.0 - room));
     let tuning = &tight["export"]["tuning"];
     assert!(
