@@ -105,14 +105,28 @@ fn assert_sound(name: &str, folder: &Path, options: &ExportOptions, registry: &B
     assert!(summary.kernels().iter().all(|&kernel| registry["kernels"].contains(kernel)), "{name}");
 }
 
+const PRECISIONS: [Precision; 3] = [Precision::Fp16, Precision::Int8, Precision::Int4];
+
+fn registry() -> BTreeMap<String, BTreeSet<String>> {
+    let file = repository().join("xtask/tests/binaries/rne-0.9.2-registry.json");
+    serde_json::from_slice(&fs::read(file).unwrap()).unwrap()
+}
+
+#[test]
+#[ignore = "takes a minute; docs/contributing.md has the command"]
+fn every_architecture_is_sound_in_every_precision() {
+    for (name, tiny) in every_architecture() {
+        let (folder, registry) = (checkpoint(&tiny), registry());
+        PRECISIONS.into_iter().for_each(|precision| assert_sound(name, folder.path(), &options(precision), &registry));
+    }
+}
+
+/// The architectures take the precisions in turn.
 #[test]
 fn every_file_is_sound_and_needs_only_what_react_native_executorch_0_9_2_registers() {
-    let registry = fs::read(repository().join("xtask/tests/binaries/rne-0.9.2-registry.json")).unwrap();
-    let registry = serde_json::from_slice(&registry).unwrap();
-    let precisions = [Precision::Fp16, Precision::Int8, Precision::Int4];
-    for (name, tiny) in every_architecture() {
-        let folder = checkpoint(&tiny);
-        precisions.into_iter().for_each(|precision| assert_sound(name, folder.path(), &options(precision), &registry));
+    let registry = registry();
+    for ((name, tiny), precision) in every_architecture().zip(PRECISIONS.into_iter().cycle()) {
+        assert_sound(name, checkpoint(&tiny).path(), &options(precision), &registry);
     }
     for (name, folder, options) in [Precision::Fp16, Precision::Int4].into_iter().flat_map(awkward) {
         assert_sound(name, folder.path(), &options, &registry);
